@@ -1,0 +1,135 @@
+"""Five programs off the beaten path, each with inputs and a reference that does not use nbx."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal
+
+import nbx
+
+
+@dataclass(frozen=True)
+class Case:
+    """`inputs` takes a random generator, and whether to make them full size."""
+
+    name: str
+    function: Callable
+    inputs: Callable
+    reference: Callable
+    tolerance: float
+
+    def error(self, result, args):
+        """The largest error, as a share of the largest value in the reference."""
+        pairs = zip(_as_tuple(result), _as_tuple(self.reference(*args)), strict=True)
+        errors = []
+        for got, want in pairs:
+            if (got.shape, got.dtype) != (want.shape, want.dtype):
+                return np.inf
+            errors.append(np.abs(got - want).max() / np.abs(want).max())
+        return np.max(errors)
+
+
+def _as_tuple(result):
+    return tuple(result) if isinstance(result, list | tuple) else (result,)
+
+
+def normal(rng, shape, dtype):
+    real = np.finfo(dtype).dtype
+    x = rng.standard_normal(shape, real)
+    return x + 1j * rng.standard_normal(shape, real) if np.dtype(dtype).kind == "c" else x
+
+
+def correlate_same(x, w):
+    """Channels last, by SciPy's FFT in double precision."""
+    wide, space = np.result_type(x, np.float64), range(1, x.ndim - 1)
+    flipped = np.flip(w, tuple(range(w.ndim - 2))).astype(wide)[None]
+    outputs = [
+        signal.fftconvolve(x.astype(wide), flipped[..., o], "same", axes=space).sum(-1)
+        for o in range(w.shape[-1])
+    ]
+    return np.stack(outputs, -1).astype(x.dtype)
+
+
+def conv4d(x, w):
+    numbers = ("NXYZWC", "XYZWIO", "NXYZWC")
+    return nbx.conv_general_dilated(x, w, (1, 1, 1, 1), "SAME", dimension_numbers=numbers)
+
+
+def conv4d_inputs(rng, full):
+    side = (11 if full else 5,) * 4
+    return normal(rng, (8, *side, 1), np.float32), normal(rng, (*side, 1, 3), np.float32)
+
+
+def conv2d(x, w):
+    numbers = ("NHWC", "HWIO", "NHWC")
+    return nbx.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers)
+
+
+def conv2d_case(dtype, side):
+    def inputs(rng, full):
+        shapes = [(64 if full else 2, side, side, 16), (3, 3, 16, 32), (32,)]
+        return [normal(rng, shape, dtype) for shape in shapes]
+
+    return Case(
+        f"3×3 convolution, {np.dtype(dtype)}",
+        lambda x, w, bias: conv2d(x, w) + bias,
+        inputs,
+        lambda x, w, bias: correlate_same(x, w) + bias,
+        1e-13,
+    )
+
+
+def vector_products(matrix, u, v):
+    return np.dot(u, v), u @ v, np.dot(matrix, v), matrix @ v, np.dot(u, matrix), u @ matrix
+
+
+def vector_inputs(rng, full):
+    n = 4096 if full else 64
+    return [normal(rng, shape, np.float64) for shape in [(n, n), (n,), (n,)]]
+
+
+def larger(a, b):
+    """Of two (value, index) pairs the larger, or the first if they are equal."""
+    (x, i), (y, j) = a, b
+    keep = (x > y) | ((x == y) & (i < j))
+    return np.where(keep, x, y), np.where(keep, i, j)
+
+
+def column_maxima(x):
+    index = nbx.broadcasted_iota(np.int32, x.shape, 0)
+    return nbx.reduce([x, index], [0, 0], larger, [0])
+
+
+@nbx.jit
+def neighbour_mean(adj, mat):
+    return adj @ mat / np.sum(adj, axis=1)[:, np.newaxis]
+
+
+def graph_inputs(rng, full):
+    batch = 102400 if full else 64
+    # Each node is its own neighbour, so that no row is empty.
+    adj = (rng.random((batch, 10, 10), np.float32) < 0.3) | np.eye(10, dtype=bool)
+    return adj, normal(rng, (batch, 10, 100), np.float64)
+
+
+CASES = [
+    Case("4-D convolution", conv4d, conv4d_inputs, correlate_same, 2e-6),
+    conv2d_case(np.float64, 32),
+    conv2d_case(np.complex128, 16),
+    Case("vector products", vector_products, vector_inputs, vector_products, 1e-12),
+    Case(
+        "reduce with a custom reducer",
+        column_maxima,
+        lambda rng, full: [rng.random((4096, 4096) if full else (67, 45), np.float32)],
+        lambda x: (x.max(0), x.argmax(0).astype(np.int32)),
+        0,
+    ),
+    Case(
+        "vmap over 102,400 graphs",
+        nbx.vmap(neighbour_mean),
+        graph_inputs,
+        lambda adj, mat: np.matmul(adj.astype(float), mat) / adj.sum(2, keepdims=True),
+        1e-14,
+    ),
+]

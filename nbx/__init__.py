@@ -1,0 +1,31 @@
+"""jit and vmap for plain NumPy code, compiled through Numba for the CPU and CUDA."""
+
+from nbx.targets.lookup import get_target
+from nbx.tracing.conv import conv_dimension_numbers
+from nbx.transforms.jit import jit
+from nbx.transforms.operations import (
+    associative_scan,
+    broadcasted_iota,
+    conv_general_dilated,
+    conv_transpose,
+    dot_general,
+    reduce,
+    reduce_window,
+)
+from nbx.transforms.staging import ShapeDtypeStruct
+from nbx.transforms.vmap import vmap
+
+__all__ = [
+    "ShapeDtypeStruct",
+    "associative_scan",
+    "broadcasted_iota",
+    "conv_dimension_numbers",
+    "conv_general_dilated",
+    "conv_transpose",
+    "dot_general",
+    "get_target",
+    "jit",
+    "reduce",
+    "reduce_window",
+    "vmap",
+]

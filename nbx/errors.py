@@ -1,0 +1,75 @@
+"""Errors that name the user's line. Each also derives from the class that NumPy would raise."""
+
+import inspect
+import linecache
+from typing import NamedTuple
+
+import numpy as np
+
+_LIBRARIES = frozenset({"nbx", "numpy", "optree", "opt_einsum", "contextlib", "functools"})
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f": {source}" if source else "")
+
+
+def user_location() -> Location | None:
+    """The innermost line on the stack that belongs to the user."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            return Location(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class NbxError(Exception):
+    """The base of every error that nbx raises."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        Exception.__init__(self, message)
+        self.location = location or user_location()
+
+    def __str__(self) -> str:
+        return self.args[0] + (f"\n  at {self.location}" if self.location else "")
+
+
+class ShapeError(NbxError, ValueError):
+    """Sizes that do not fit together."""
+
+
+class ArgumentError(NbxError, ValueError):
+    """An argument whose value makes no sense."""
+
+
+class AxisError(NbxError, np.exceptions.AxisError):
+    """An axis that the array lacks."""
+
+
+class IndexingError(NbxError, IndexError):
+    """An index that is out of range or malformed."""
+
+
+class DTypeError(NbxError, TypeError):
+    """A dtype that nbx, or the operation, does not take."""
+
+
+class UnsupportedError(NbxError, TypeError, NotImplementedError):
+    """Valid NumPy that nbx cannot compile."""
+
+
+class TracerError(NbxError, TypeError):
+    """A traced array used where only a real one will do, or after its trace ended."""
+
+
+class TargetError(NbxError, RuntimeError):
+    """A target that is unknown, missing or failing."""
+
+
+class SimulatorError(TargetError):
+    """A fault that the GPU simulator caught in a kernel or a launch."""

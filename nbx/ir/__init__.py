@@ -1,0 +1,1 @@
+"""The two IRs, the array graph and the loop IR, with index algebra and scalar functions."""

@@ -1,0 +1,142 @@
+"""Writes loop IR. A Python `for` over one of the builder's loops emits that loop once."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nbx.ir import expr, loops
+from nbx.ir.expr import Expr
+from nbx.ir.index import Index, Mask, Var, as_index
+from nbx.ir.loops import Buffer, Cell, Kernel, Role, Statement
+
+T = TypeVar("T")
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._body: list[Statement] = []
+        self._memo: dict[Hashable, Any] = {}
+        # What the code so far depends on, from which schedules learn its memory layout.
+        self.addresses: list[tuple[Buffer, Index]] = []
+        self.positions: list[Index] = []
+
+    def finish(self, name: str, work: int) -> Kernel:
+        return Kernel(name, tuple(self._body), work)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Reuse the result for `key` until the block ends or memory changes."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    def position(self, index: Index, dtype: DTypeLike) -> Expr:
+        self.positions.append(index)
+        return expr.position(index, dtype)
+
+    def holds(self, mask: Mask) -> Expr:
+        self.positions.extend(mask)
+        return expr.holds(mask)
+
+    def load(self, buffer: Buffer, address: Index, mask: Mask = ()) -> Expr:
+        def emit() -> Expr:
+            result = _register(buffer.dtype, address.lanes)
+            self.addresses.append((buffer, address))
+            self._body.append(
+                loops.Load(result, buffer, address, self.holds(mask) if mask else None)
+            )
+            return result
+
+        return self.once((buffer, address, mask), emit)
+
+    def store(self, buffer: Buffer, address: Index, value: Expr) -> None:
+        assert value.dtype == buffer.dtype, f"{value.dtype} stored in {buffer.dtype}"
+        self.addresses.append((buffer, address))
+        self._body.append(loops.Store(buffer, address, expr.splat(value, address.lanes)))
+        self._memo.clear()
+
+    def get(self, cell: Cell) -> Expr:
+        result = _register(cell.dtype, cell.lanes)
+        self._body.append(loops.Get(result, cell))
+        return result
+
+    def set(self, cell: Cell, value: Expr) -> None:
+        assert value.dtype == cell.dtype, f"{value.dtype} assigned to {cell.dtype}"
+        self._body.append(loops.Set(cell, expr.splat(value, cell.lanes)))
+
+    def barrier(self) -> None:
+        self._body.append(loops.Barrier())
+        self._memo.clear()
+
+    def shuffle(self, value: Expr, xor: int) -> Expr:
+        """`value` as the warp lane `lane ^ xor` has it, moved 32 bits at a time."""
+        if value.dtype.itemsize == 8:
+            bits = value.view(np.uint64)
+            low, high = (
+                self.shuffle(x.to(np.uint32), xor).to(np.uint64) for x in (bits, bits >> 32)
+            )
+            return (high << 32 | low).view(value.dtype)
+        if value.dtype.itemsize < 4:
+            return self.shuffle(value.to(np.uint32), xor).to(value.dtype)
+        result = _register(np.dtype(np.uint32), 1)
+        self._body.append(loops.Shuffle(result, value.view(np.uint32), xor))
+        return result.view(value.dtype)
+
+    def loop(
+        self, stop: Index | int, start: Index | int = 0, role: Role = "serial"
+    ) -> Iterator[Index]:
+        """Count from `start >= 0` up to `stop`."""
+        start, stop = as_index(start), as_index(stop)
+        if stop.high <= start.low:
+            return
+        if role in ("serial", "unrolled") and stop == start + 1:
+            yield start
+            return
+        var = Var(stop.high)
+        with self._block(lambda body: loops.For(var, start, stop, role, body)):
+            yield Index.of(var)
+
+    def tasks(self, count: int) -> Iterator[Index]:
+        return self.loop(count, role="tasks")
+
+    def grid(self, blocks: int, threads: int) -> Iterator[tuple[Index, Index]]:
+        """The block and thread numbers of a GPU kernel."""
+        for block in self.tasks(blocks):
+            for thread in self.loop(threads, role="threads"):
+                yield block, thread
+
+    def chunk(self, number: Index, size: int, total: int) -> Iterator[Index]:
+        """Count through one of the chunks of `size` that cover `range(total)`."""
+        for offset in self.loop((total - number * size).clamp(0, size)):
+            yield number * size + offset
+
+    def where(self, mask: Mask) -> Iterator[None]:
+        """Run the body where `mask` holds. It is not emitted if the mask never can."""
+        if any(index.high < 0 for index in mask):
+            return
+        if mask := tuple(index for index in mask if index.low < 0):
+            with self.when(self.holds(mask)):
+                yield
+        else:
+            yield
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self._block(lambda body: loops.If(condition, body)):
+            yield
+
+    @contextmanager
+    def _block(self, wrap: Callable[[tuple[Statement, ...]], Statement]) -> Iterator[None]:
+        outer, self._body = self._body, []
+        self._memo.clear()
+        yield
+        outer.append(wrap(tuple(self._body)))
+        self._body = outer
+        self._memo.clear()
+
+
+def _register(dtype: np.dtype, lanes: int) -> Expr:
+    """The result of a statement."""
+    return Expr("register", (), dtype, lanes)

@@ -1,0 +1,117 @@
+"""The array graph: immutable values, each made by one node from earlier values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nbx.ir.printer import type_name
+
+Shape = tuple[int, ...]
+
+_serial = itertools.count()
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+
+    def __str__(self) -> str:
+        return f"{type_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+class Op:
+    """What a node does. The primitives are in `nbx.ops`."""
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """An array: a result of `node`, or a parameter if there is none."""
+
+    shape: Shape
+    dtype: np.dtype
+    node: Node | None = None
+
+    @property
+    def type(self) -> Type:
+        return Type(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def op(self) -> Op | None:
+        return self.node.op if self.node else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    op: Op
+    operands: tuple[Value, ...]
+    serial: int = field(default_factory=lambda: next(_serial))
+
+    @cached_property
+    def results(self) -> tuple[Value, ...]:
+        return tuple(Value(*type_, self) for type_ in self.op.infer(*self.operands))
+
+
+def nodes_behind(values: Iterable[Value], stop: Container[Value] = ()) -> list[Node]:
+    """The nodes that `values` depend on, oldest first, looking no further back than `stop`."""
+    seen: set[Node] = set()
+    stack = list(values)
+    while stack:
+        value = stack.pop()
+        if value.node and value.node not in seen and value not in stop:
+            seen.add(value.node)
+            stack.extend(value.node.operands)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+class Past:
+    """Holds every value made by a node before this was, so that a search can stop at them."""
+
+    def __init__(self) -> None:
+        self._serial = next(_serial)
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and bool(value.node and value.node.serial < self._serial)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return nodes_behind(self.outputs, set(self.inputs))
+
+    def __str__(self) -> str:
+        names: dict[Value, str] = {}
+
+        def define(values: Iterable[Value]) -> str:
+            return ", ".join(f"{names.setdefault(v, f'%{len(names)}')}: {v.type}" for v in values)
+
+        def use(values: Iterable[Value]) -> str:
+            return ", ".join(names[value] for value in values)
+
+        lines = [f"graph({define(self.inputs)}):"]
+        for node in self.nodes:
+            head, *body = str(node.op).splitlines()
+            lines.append(f"  {define(node.results)} = {head} {use(node.operands)}".rstrip())
+            lines += [f"    {line}" for line in body]
+        return "\n".join([*lines, f"  return {use(self.outputs)}"])

@@ -1,0 +1,222 @@
+"""Index algebra: integer expressions over loop variables, kept in a simplified linear form.
+
+An `Index` is a constant plus integer multiples of atoms. Every atom is non-negative and has known
+bounds. The bounds let views cancel, drop needless masks, and prove 32-bit arithmetic safe.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Var:
+    """A variable in `range(extent)`. A lane variable takes all its values at once, as a vector."""
+
+    extent: int
+    is_lane: bool = False
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return 0, self.extent - 1
+
+
+@dataclass(frozen=True)
+class Div:
+    of: Index
+    by: int
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.of.low // self.by, self.of.high // self.by
+
+
+@dataclass(frozen=True)
+class Mod:
+    of: Index
+    by: int
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return 0, self.by - 1
+
+
+@dataclass(frozen=True)
+class Clamp:
+    of: Index
+    bounds: tuple[int, int]
+
+
+Atom = Var | Div | Mod | Clamp
+
+
+class Index:
+    __slots__ = ("_hash", "const", "high", "lane", "low", "terms")
+
+    def __init__(self, const: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
+        self.const = self.low = self.high = const
+        self.terms = {atom: factor for atom, factor in terms if factor}
+        self.lane: Var | None = None
+        for atom, factor in self.terms.items():
+            if not isinstance(atom, Var):
+                self.lane = self.lane or atom.of.lane
+            elif atom.is_lane:
+                self.lane = atom
+            low, high = atom.bounds if factor > 0 else reversed(atom.bounds)
+            self.low += factor * low
+            self.high += factor * high
+        self._hash = hash((const, frozenset(self.terms.items())))
+
+    @staticmethod
+    def of(atom: Atom) -> Index:
+        low, high = atom.bounds
+        return Index(low) if low >= high else Index(0, [(atom, 1)])
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and (self.const, self.terms) == (other.const, other.terms)
+
+    def __add__(self, other: Index | int) -> Index:
+        if not isinstance(other, Index):
+            return Index(self.const + other, self.terms.items()) if other else self
+        terms = dict(self.terms)
+        for atom, factor in other.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor
+        return Index(self.const + other.const, terms.items())
+
+    def __mul__(self, by: int) -> Index:
+        if by == 1:
+            return self
+        return Index(self.const * by, ((atom, f * by) for atom, f in self.terms.items()))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Index:
+        return -self + other
+
+    def __floordiv__(self, by: int) -> Index:
+        return divmod(self, by)[0]
+
+    def __mod__(self, by: int) -> Index:
+        return divmod(self, by)[1]
+
+    def __divmod__(self, by: int) -> tuple[Index, Index]:
+        whole, rest = self._split(by)
+        if rest.high < by:
+            return whole, rest
+        # In (8 i + lane) // 16 the lane cannot carry, so the quotient is i // 2.
+        for common in sorted({math.gcd(f, by) for f in rest.terms.values()} - {1}, reverse=True):
+            coarse, fine = rest._split(common)
+            if fine.high < common:
+                quotient, remainder = divmod(coarse, by // common)
+                return whole + quotient, remainder * common + fine
+        return whole + Index.of(Div(rest, by)), Index.of(Mod(rest, by))
+
+    def _split(self, by: int) -> tuple[Index, Index]:
+        """`whole` and `rest` such that `self == whole * by + rest` and `0 <= rest.low < by`."""
+        rest = Index(self.const, ((a, f) for a, f in self.terms.items() if f % by))
+        shift = rest.low // by
+        whole = Index(shift, ((a, f // by) for a, f in self.terms.items() if f % by == 0))
+        return whole, rest - shift * by
+
+    def clamp(self, low: int, high: int) -> Index:
+        """The nearest value in `[low, high]`, where `low >= 0`."""
+        if low <= self.low and self.high <= high:
+            return self
+        bounds = (min(max(self.low, low), high), max(min(self.high, high), low))
+        return Index.of(Clamp(self, bounds))
+
+    def variables(self) -> set[Var]:
+        return set().union(*({a} if isinstance(a, Var) else a.of.variables() for a in self.terms))
+
+    def stride(self, var: Var) -> int | None:
+        """The step for each step of `var`, or None where it is not constant."""
+        if any(not isinstance(a, Var) and var in a.of.variables() for a in self.terms):
+            return None
+        return self.terms.get(var, 0)
+
+    @property
+    def lanes(self) -> int:
+        return self.lane.extent if self.lane else 1
+
+    def without(self, var: Var) -> Index:
+        """The value at `var == 0`, for a variable that has a constant stride."""
+        return Index(self.const, ((a, f) for a, f in self.terms.items() if a is not var))
+
+
+Point = tuple[Index, ...]
+"""A position in an array: one index for each axis."""
+
+Mask = tuple[Index, ...]
+"""A condition, which holds where every one of its indices is non-negative."""
+
+ZERO = Index()
+
+
+def as_index(value: Index | int) -> Index:
+    return value if isinstance(value, Index) else Index(value)
+
+
+@functools.cache
+def lanes(count: int) -> Index:
+    """The vector 0, 1, ..., count - 1."""
+    return Index.of(Var(count, is_lane=True))
+
+
+def within(index: Index, size: Index | int) -> Mask:
+    """The condition `0 <= index < size`, less what the bounds already prove."""
+    return tuple(side for side in (index, as_index(size) - 1 - index) if side.low < 0)
+
+
+def ceil_div(size: int, by: int) -> int:
+    return -(-size // by)
+
+
+def unravel(flat: Index, shape: Sequence[int]) -> Point:
+    """The position of element number `flat` in C order."""
+    point = [ZERO] * len(shape)
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    for axis in reversed(axes[1:]):
+        flat, point[axis] = divmod(flat, shape[axis])
+    if axes:
+        point[axes[0]] = flat
+    return tuple(point)
+
+
+def ravel(point: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The C-order number of a position. It undoes `unravel` symbolically."""
+    flat = ZERO
+    for index, size in zip(point, shape, strict=True):
+        flat = flat * size + index
+    return _rejoin(flat)
+
+
+def _rejoin(index: Index) -> Index:
+    """Put back together the digits that `divmod` took apart."""
+    digits = [(atom, f) for atom, f in index.terms.items() if isinstance(atom, Mod)]
+    for low, factor in digits:
+        quotient = low.of // low.by
+        rest = index - Index.of(low) * factor
+        if _contains(rest, quotient * (factor * low.by)):
+            return _rejoin(rest + (low.of - quotient * low.by) * factor)
+        for high, high_factor in digits:
+            if high_factor == factor * low.by and _contains(high.of, quotient):
+                both = (low.of + (high.of - quotient) * low.by) % (low.by * high.by)
+                return _rejoin(rest - Index.of(high) * high_factor + both * factor)
+    return index
+
+
+def _contains(index: Index, part: Index) -> bool:
+    return bool(part.terms) and part.terms.items() <= index.terms.items()

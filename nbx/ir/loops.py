@@ -1,0 +1,143 @@
+"""The loop IR: structured statements over flat buffers, for every target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from nbx.ir.expr import Expr
+from nbx.ir.index import Index, Var
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Flat memory. A local buffer belongs to one CPU thread, or is shared by one GPU block."""
+
+    dtype: np.dtype
+    size: int
+    local: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A mutable variable of one thread."""
+
+    dtype: np.dtype
+    lanes: int
+
+
+@dataclass(frozen=True)
+class Load:
+    """Lanes that the mask turns off touch no memory, and their result is arbitrary."""
+
+    result: Expr
+    buffer: Buffer
+    address: Index
+    mask: Expr | None
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    address: Index
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Get:
+    result: Expr
+    cell: Cell
+
+
+@dataclass(frozen=True)
+class Set:
+    cell: Cell
+    value: Expr
+
+
+Role = Literal["serial", "unrolled", "tasks", "threads"]
+
+
+@dataclass(frozen=True)
+class For:
+    """A loop. `tasks` are shared out among CPU threads or GPU blocks; `threads` fill one block.
+
+    Only a serial loop may have bounds that are not constants.
+    """
+
+    var: Var
+    start: Index
+    stop: Index
+    role: Role
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Wait for every thread of the block, and see what they wrote to local buffers."""
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """Take a 32-bit value from the warp lane whose number differs by `xor`. All lanes must join."""
+
+    result: Expr
+    value: Expr
+    xor: int
+
+
+Statement = Load | Store | Get | Set | For | If | Barrier | Shuffle
+
+
+def walk(body: tuple[Statement, ...]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, For | If):
+            yield from walk(statement.body)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`name` says which schedule made it. `work` is a rough count of scalar operations."""
+
+    name: str
+    body: tuple[Statement, ...]
+    work: int
+
+    @cached_property
+    def _buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(s.buffer for s in walk(self.body) if isinstance(s, Load | Store)))
+
+    @cached_property
+    def parameters(self) -> list[Buffer]:
+        return [buffer for buffer in self._buffers if not buffer.local]
+
+    @cached_property
+    def locals(self) -> list[Buffer]:
+        return [buffer for buffer in self._buffers if buffer.local]
+
+    @cached_property
+    def tasks(self) -> int:
+        return self._extent("tasks")
+
+    @cached_property
+    def threads(self) -> int:
+        return self._extent("threads")
+
+    def _extent(self, role: Role) -> int:
+        loops = (s for s in walk(self.body) if isinstance(s, For) and s.role == role)
+        return next((loop.stop.const for loop in loops), 1)

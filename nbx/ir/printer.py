@@ -1,0 +1,131 @@
+"""The loop IR as text. Equal text means equal machine code, so it is also the cache key."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbx.ir import loops
+from nbx.ir.expr import Expr, postorder
+from nbx.ir.index import Atom, Clamp, Div, Index, Mod
+from nbx.ir.loops import Kernel, Statement
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A kernel's text, and a name that is unique to that text."""
+
+    text: str
+    symbol: str
+
+
+def listing(kernel: Kernel) -> Listing:
+    text = _Printer().kernel(kernel)
+    return Listing(text, f"nbx_{kernel.name}_{hashlib.sha256(text.encode()).hexdigest()[:24]}")
+
+
+def type_name(dtype: np.dtype, lanes: int = 1) -> str:
+    name = "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+    return name if lanes == 1 else f"{name}x{lanes}"
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.depth = 0
+        self.names: dict[Hashable, str] = {}
+        self.counts: Counter[str] = Counter()
+        self.values: dict[Expr, str] = {}
+
+    def kernel(self, kernel: Kernel) -> str:
+        def declare(buffer: loops.Buffer) -> str:
+            name = self.name(buffer, "local" if buffer.local else "arg")
+            return f"{name}: {type_name(buffer.dtype)}[{buffer.size}]"
+
+        self.line(f"kernel {kernel.name}({', '.join(map(declare, kernel.parameters))}):")
+        self.lines += [f"  {declare(buffer)}" for buffer in kernel.locals]
+        self.block(kernel.body)
+        return "\n".join(self.lines)
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self.depth + text)
+
+    def name(self, thing: Hashable, prefix: str) -> str:
+        if thing not in self.names:
+            self.names[thing] = f"{prefix}{self.counts[prefix]}"
+            self.counts[prefix] += 1
+        return self.names[thing]
+
+    def block(self, body: tuple[Statement, ...]) -> None:
+        outer = dict(self.values)
+        self.depth += 1
+        for statement in body:
+            self.statement(statement)
+        self.depth -= 1
+        self.values = outer
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case loops.Load(result, buffer, address, mask):
+                guard = "" if mask is None else f" if {self.expr(mask)}"
+                self.define(result, f"{self.names[buffer]}[{self.index(address)}]{guard}")
+            case loops.Store(buffer, address, value):
+                self.line(f"{self.names[buffer]}[{self.index(address)}] = {self.expr(value)}")
+            case loops.Get(result, cell):
+                self.define(result, self.name(cell, "cell"))
+            case loops.Set(cell, value):
+                self.line(f"{self.name(cell, 'cell')} = {self.expr(value)}")
+            case loops.For(var, start, stop, role, body):
+                span = f"{self.index(start)}, {self.index(stop)}"
+                self.line(f"for {self.name(var, 'i')} in {role}({span}):")
+                self.block(body)
+            case loops.If(condition, body):
+                self.line(f"if {self.expr(condition)}:")
+                self.block(body)
+            case loops.Barrier():
+                self.line("barrier")
+            case loops.Shuffle(result, value, xor):
+                self.define(result, f"shuffle({self.expr(value)}, xor={xor})")
+
+    def define(self, result: Expr, text: str) -> None:
+        name = self.values[result] = self.name(result, "v")
+        self.line(f"{name}: {type_name(result.dtype, result.lanes)} = {text}")
+
+    def expr(self, root: Expr) -> str:
+        for node in postorder(root, self.values, lambda node: node.args):
+            args = [self.values[arg] for arg in node.args]
+            if node.op == "const":
+                self.values[node] = f"{type_name(node.dtype)}({constant_text(node.detail)})"
+            elif node.op == "splat":
+                self.values[node] = f"{args[0]}x{node.lanes}"
+            elif node.op == "index":
+                self.define(node, self.index(node.detail))
+            else:
+                detail = [] if node.detail is None else [str(node.detail)]
+                self.define(node, f"{node.op}({', '.join(detail + args)})")
+        return self.values[root]
+
+    def index(self, index: Index) -> str:
+        terms = [self.atom(a) if f == 1 else f"{f}*{self.atom(a)}" for a, f in index.terms.items()]
+        if index.const or not terms:
+            terms.append(str(index.const))
+        return " + ".join(terms).replace("+ -", "- ")
+
+    def atom(self, atom: Atom) -> str:
+        match atom:
+            case Div(of, by):
+                return f"div({self.index(of)}, {by})"
+            case Mod(of, by):
+                return f"mod({self.index(of)}, {by})"
+            case Clamp(of, (low, high)):
+                return f"clamp({self.index(of)}, {low}, {high})"
+        return f"lanes({atom.extent})" if atom.is_lane else self.name(atom, "i")
+
+
+def constant_text(value: complex) -> str:
+    """`repr`, but for the sign of a NaN, which `repr` drops and `copysign` can see."""
+    if isinstance(value, complex):
+        return f"complex({constant_text(value.real)}, {constant_text(value.imag)})"
+    return "-nan" if value != value and np.signbit(value) else repr(value)

@@ -1,0 +1,1 @@
+"""NumPy's scalar semantics, written once in loop IR expressions for every target."""

@@ -1,0 +1,101 @@
+"""NumPy's integer functions, which wrap, and never trap."""
+
+import numpy as np
+
+from nbx.ir.expr import Expr, const, where
+
+
+def _width(x: Expr) -> int:
+    return 8 * x.dtype.itemsize
+
+
+def _unsigned(x: Expr) -> Expr:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def _safe_divisor(y: Expr) -> Expr:
+    """Hardware traps on dividing by 0, and on dividing the smallest integer by -1."""
+    return where(y.eq(0) | y.eq(-1) if y.dtype.kind == "i" else y.eq(0), 1, y)
+
+
+def fmod(x: Expr, y: Expr) -> Expr:
+    return x % _safe_divisor(y)
+
+
+def _truncation_rounds_up(x: Expr, y: Expr) -> Expr:
+    rest = fmod(x, y)
+    return rest.ne(0) & ((rest < 0) ^ (y < 0))
+
+
+def remainder(x: Expr, y: Expr) -> Expr:
+    return fmod(x, y) + where(_truncation_rounds_up(x, y), y, 0)
+
+
+def floor_divide(x: Expr, y: Expr) -> Expr:
+    quotient = x / _safe_divisor(y) - _truncation_rounds_up(x, y).to(x.dtype)
+    if x.dtype.kind == "i":
+        quotient = where(y.eq(-1), -x, quotient)
+    return where(y.eq(0), 0, quotient)
+
+
+def reciprocal(x: Expr) -> Expr:
+    return where(_unsigned(abs(x)).eq(1), x, 0)
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """For `y >= 0`. The steps for the high bits fold away when `y` is a constant."""
+    result = const(1, x.dtype)
+    for bit in range(_width(y) if y.op != "const" else y.detail.bit_length()):
+        result = where((y >> bit & 1).ne(0), result * x, result)
+        x = x * x
+    return result
+
+
+def left_shift(x: Expr, y: Expr) -> Expr:
+    return where(_unsigned(y) < _width(x), x << (y & _width(x) - 1), 0)
+
+
+def right_shift(x: Expr, y: Expr) -> Expr:
+    beyond = x >> _width(x) - 1 if x.dtype.kind == "i" else 0
+    return where(_unsigned(y) < _width(x), x >> (y & _width(x) - 1), beyond)
+
+
+def sign(x: Expr) -> Expr:
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def bitwise_count(x: Expr) -> Expr:
+    bits = _unsigned(abs(x))
+    ones = 2 ** _width(x) - 1
+    bits = bits - (bits >> 1 & ones // 3)
+    bits = (bits & ones // 5) + (bits >> 2 & ones // 5)
+    bits = bits + (bits >> 4) & ones // 17
+    return (bits * (ones // 255) >> _width(x) - 8).to(np.uint8)
+
+
+def _trailing_zeros(x: Expr) -> Expr:
+    return bitwise_count(~x & x - 1).to(x.dtype) & _width(x) - 1
+
+
+def gcd(x: Expr, y: Expr) -> Expr:
+    """Stein's binary method. Each step drops a bit from one operand, which bounds the steps."""
+    a, b = _unsigned(abs(x)), _unsigned(abs(y))
+    twos = _trailing_zeros(a | b)
+    a, b = where(a.eq(0), b, a), where(a.eq(0), 0, b)
+    a = a >> _trailing_zeros(a)
+    for _ in range(2 * _width(x)):
+        b = where(b.eq(0), a, b >> _trailing_zeros(b))
+        a, b = where(a < b, a, b), where(a < b, b - a, a - b)
+    return (a << twos).view(x.dtype)
+
+
+def lcm(x: Expr, y: Expr) -> Expr:
+    share = _unsigned(abs(x)) / _safe_divisor(_unsigned(gcd(x, y)))
+    return (share * _unsigned(abs(y))).view(x.dtype)
+
+
+def compare_mixed(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """Two values of one dtype that compare as an int64 and a uint64 do."""
+    if x.dtype.kind == "u":
+        return compare_mixed(y, x)[::-1]
+    return where(x < 0, 0, _unsigned(x)), where(x < 0, 1, y)

@@ -1,0 +1,1 @@
+"""Schedules, which turn a primitive and the work fused round it into loop IR for a machine."""

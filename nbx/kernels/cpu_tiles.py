@@ -1,0 +1,109 @@
+"""What matmul and convolution share on the CPU: the choice of register tile, and packing."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nbx.ir import expr
+from nbx.ir.builder import Builder
+from nbx.ir.index import Index, Point, as_index, ceil_div
+from nbx.ir.loops import Cell, Role
+from nbx.ir.scalar.elements import part_dtypes
+from nbx.kernels.memory import Scratch, Sink, Source
+from nbx.kernels.sweep import serial_sweep
+from nbx.targets.base import Cpu
+
+# Current cores start two multiply-adds and two loads in each cycle; a multiply-add takes four.
+_PORTS, _LATENCY = 2, 4
+_UNROLLED_STEPS = 16
+
+Extents = Sequence[Index | int]
+
+
+def step_cycles(cpu: Cpu, dtype: np.dtype, sums: int, left: int, right: int) -> float:
+    """The time to advance `sums` vectors once, from `left` and `right` loaded vectors.
+
+    The smaller set of loads is held in registers. A tile that would spill takes for ever.
+    """
+    parts = len(part_dtypes(dtype))
+    if parts * (sums + min(left, right) + 1) > cpu.registers:
+        return math.inf
+    loads = parts * (left + right)
+    return max(sums * parts**2 / _PORTS, loads / _PORTS, _LATENCY * parts) + loads / 16 + 0.25
+
+
+def matrix_tile(cpu: Cpu, dtype: np.dtype, rows: int, columns: int) -> tuple[int, int]:
+    """The height and width of the tile that covers a matrix soonest."""
+    lanes = cpu.lanes(dtype)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        height, vectors = tile
+        tiles = ceil_div(rows, height) * ceil_div(columns, vectors * lanes)
+        return tiles * step_cycles(cpu, dtype, height * vectors, height, vectors)
+
+    height, vectors = min(((h, v) for h in range(1, 13) for v in range(1, 5)), key=cycles)
+    return height, vectors * lanes
+
+
+def role_for(steps: int) -> Role:
+    """Unroll a loop if that leaves few steps in all."""
+    return "unrolled" if steps <= _UNROLLED_STEPS else "serial"
+
+
+def round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def shifted(origin: Extents, at: Point) -> Point:
+    return tuple(index + start for start, index in zip(origin, at, strict=True))
+
+
+def pack(
+    b: Builder, cpu: Cpu, source: Source, origin: Extents, extents: Extents, to: Scratch
+) -> None:
+    """Copy a block of `source` to the start of `to`."""
+    serial_sweep(
+        b, cpu, extents, lambda b, at: to.store(b, at, source.load(b, shifted(origin, at)))
+    )
+
+
+def pack_panels(
+    b: Builder, cpu: Cpu, source: Source, origin: Extents, extents: Extents, to: Scratch
+) -> None:
+    """As `pack`, but cuts the last axis into panels, which `to` has as an extra first axis."""
+    width = to.shape[-1]
+    whole, rest = divmod(as_index(extents[-1]), width)
+
+    def copy(first: Index | int, panels: Index | int, columns: Index | int) -> None:
+        def body(b: Builder, at: Point) -> None:
+            *outer, panel, column = at
+            element = source.load(b, shifted(origin, (*outer, (panel + first) * width + column)))
+            to.store(b, (panel + first, *outer, column), element)
+
+        serial_sweep(b, cpu, [*extents[:-1], panels, columns], body)
+
+    copy(0, whole, width)
+    if source.shape[-1] % width:
+        copy(whole, 1, rest)
+
+
+def unpack(
+    b: Builder, cpu: Cpu, block: Scratch, origin: Extents, extents: Extents, to: Sink
+) -> None:
+    """Hand the start of a block of results to a sink."""
+    serial_sweep(b, cpu, extents, lambda b, at: to(b, shifted(origin, at), [block.load(b, at)]))
+
+
+class Resident:
+    """Remembers which block a thread last packed, so that its next task can reuse it."""
+
+    def __init__(self, b: Builder) -> None:
+        self.b, self.cell = b, Cell(np.dtype(np.int64), 1)
+        b.set(self.cell, expr.const(-1, np.int64))
+
+    def unless_holding(self, block: Index) -> Iterator[None]:
+        number = expr.position(block, np.int64)
+        with self.b.when(self.b.get(self.cell).ne(number)):
+            self.b.set(self.cell, number)
+            yield

@@ -1,0 +1,98 @@
+"""Register tiles: many sums of products advanced together, so that they share their loads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbx.ir.builder import Builder
+from nbx.ir.index import Index, Point, as_index, ceil_div
+from nbx.ir.loops import Role
+from nbx.ir.scalar import elements
+from nbx.ir.scalar.elements import Element
+from nbx.kernels.memory import Variables
+
+RUN = 256
+"""A float sum longer than twice this is made of subtotals, so that rounding errors stay small."""
+
+Factors = Callable[[Point], Iterator[tuple[Element, Element]]]
+"""Given the summed indices, yields the two factors for each sum of the tile in turn."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """The terms of one summed axis: `count` of them, from `start`."""
+
+    count: Index | int
+    start: Index | int = 0
+    role: Role = "serial"
+
+    @property
+    def longest(self) -> int:
+        return as_index(self.count).high
+
+
+class Tile:
+    """`count` running sums, each of `lanes` lanes."""
+
+    def __init__(self, b: Builder, dtype: np.dtype, count: int, lanes: int = 1) -> None:
+        self.b, self.dtype, self.count, self.lanes = b, dtype, count, lanes
+        self.sums = [Variables(b, [elements.constant(0, dtype)], lanes) for _ in range(count)]
+
+    def get(self) -> list[Element]:
+        return [total.get()[0] for total in self.sums]
+
+    def add_products(self, factors: Iterator[tuple[Element, Element]]) -> None:
+        for total, (x, y) in zip(self.sums, factors, strict=True):
+            total.set([elements.multiply_add(x, y, total.get()[0])])
+
+    def accumulate(
+        self, spans: Sequence[Span], step: Callable[["Tile", Point], None], terms: int = 1
+    ) -> None:
+        """Run `step`, which adds `terms` products to the tile it is given, over all `spans`."""
+        if not spans:
+            step(self, ())
+            return
+        span, *inner = spans
+        depth = self._depth(inner, terms)
+        group = max(1, RUN // depth)
+        if self.dtype.kind in "iu" or span.longest * depth <= 2 * RUN:
+            for index in self.b.loop(span.count, role=span.role):
+                self.accumulate(inner, _bind(step, index + span.start), terms)
+            return
+
+        def subtotal(tile: Tile, number: Point) -> None:
+            first = number[0] * group
+            part = Tile(self.b, self.dtype, self.count, self.lanes)
+            for index in self.b.loop(1 if group == 1 else (span.count - first).clamp(0, group)):
+                part.accumulate(inner, _bind(step, first + index + span.start), terms)
+            for total, value in zip(tile.sums, part.get(), strict=True):
+                total.set([elements.add(total.get()[0], value)])
+
+        self.accumulate([Span((as_index(span.count) + (group - 1)) // group)], subtotal)
+
+    def _depth(self, spans: Sequence[Span], terms: int) -> int:
+        """How many additions `accumulate` makes directly to its tile."""
+        for span in reversed(spans):
+            count = span.longest
+            if count * terms > 2 * RUN:
+                count, terms = ceil_div(count, max(1, RUN // terms)), 1
+            terms = max(1, count * terms)
+        return terms
+
+
+def _bind(step: Callable[[Tile, Point], None], index: Index) -> Callable[[Tile, Point], None]:
+    return lambda tile, rest: step(tile, (index, *rest))
+
+
+def sum_products(
+    b: Builder, dtype: np.dtype, count: int, lanes: int, spans: Sequence[Span], factors: Factors
+) -> list[Element]:
+    tile = Tile(b, dtype, count, lanes)
+    tile.accumulate(spans, lambda tile, at: tile.add_products(factors(at)))
+    return tile.get()
+
+
+def even_split(size: int, most: int) -> int:
+    """The smallest piece that covers `size` in as few pieces as `most` does."""
+    return ceil_div(size, ceil_div(size, max(1, most)))

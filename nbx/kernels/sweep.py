@@ -1,0 +1,113 @@
+"""Loop nests that visit every position of a shape once."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from nbx.ir.builder import Builder
+from nbx.ir.graph import Shape
+from nbx.ir.index import Index, Point, as_index, ceil_div, lanes, unravel, within
+from nbx.ir.loops import Kernel
+from nbx.kernels.access import Access, Body, Run, best_last
+from nbx.targets.base import Cpu, Gpu, Machine
+
+TASK_WORK = 1 << 14
+"""Enough work to hide the cost of starting a CPU task."""
+
+BLOCK = 256
+"""Threads in a GPU block."""
+
+
+def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
+    """A kernel that runs `body` at every position, with vectors or warps along the best axis."""
+    access = Access(shape, body)
+    width = vector_width(machine, access)
+    runs = best_last(access.runs(range(len(shape))), width)
+    b = Builder()
+    work = cost + access.traffic
+    for indices in sweep(b, machine, [run.size for run in runs], width, work):
+        body(b, access.point(runs, indices))
+    return b.finish(name, math.prod(shape) * work)
+
+
+def vector_width(machine: Machine, access: Access) -> int:
+    return machine.warp if isinstance(machine, Gpu) else machine.vector_bytes // access.itemsize
+
+
+def sweep(
+    b: Builder, machine: Machine, shape: Sequence[int], width: int, work: int
+) -> Iterator[Point]:
+    """Every position, in parallel. On the CPU the last index is a vector of up to `width` lanes."""
+    if isinstance(machine, Cpu):
+        yield from _cpu_sweep(b, shape, width, work)
+        return
+    size = math.prod(shape)
+    threads = min(BLOCK, ceil_div(size, machine.warp) * machine.warp)
+    for block, thread in b.grid(ceil_div(size, threads), threads):
+        flat = block * threads + thread
+        for _ in b.where(within(flat, size)):
+            yield unravel(flat, shape)
+
+
+def _cpu_sweep(b: Builder, shape: Sequence[int], width: int, work: int) -> Iterator[Point]:
+    """A task is several short rows, or a segment of a long one."""
+    *outer, length = shape
+    rows, (vectors, tail) = math.prod(outer), divmod(length, width)
+    rows_each = max(1, TASK_WORK // (length * work))
+    vectors_each = max(1, TASK_WORK // (width * work))
+    counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
+    for task in b.tasks(math.prod(counts)):
+        group, segment = unravel(task, counts)
+        for row in b.chunk(group, rows_each, rows):
+            at = unravel(row, outer)
+            for vector in b.chunk(segment, vectors_each, vectors):
+                yield (*at, vector * width + lanes(width))
+            if tail:
+                for _ in b.where((segment - (counts[1] - 1),)):
+                    yield (*at, vectors * width + lanes(tail))
+
+
+def strips(b: Builder, size: int, width: int) -> Iterator[tuple[Index, int]]:
+    """The start and length of each strip of `width` in `range(size)`; the last may be short."""
+    for strip in b.loop(size // width):
+        yield strip * width, width
+    if size % width:
+        yield Index(size - size % width), size % width
+
+
+def nest(b: Builder, extents: Sequence[Index | int]) -> Iterator[Point]:
+    if not extents:
+        yield ()
+        return
+    for index in b.loop(extents[0]):
+        for rest in nest(b, extents[1:]):
+            yield (index, *rest)
+
+
+def serial_sweep(b: Builder, cpu: Cpu, extents: Sequence[Index | int], body: Body) -> None:
+    """Run `body` over a block on one CPU thread. The extents may depend on the task."""
+    sizes = [as_index(extent) for extent in extents]
+    if any(size.high <= 0 for size in sizes):
+        return
+    access = Access(tuple(size.high for size in sizes), body)
+    width = vector_width(cpu, access)
+    varying = [axis for axis, size in enumerate(sizes) if size.terms]
+    *outer, inner = runs = best_last(access.runs(range(len(sizes)), alone=varying), width)
+
+    def extent(run: Run) -> Index:
+        first = sizes[run.axes[0]] if run.axes else Index(1)
+        return first * (run.size // first.high)
+
+    # An axis of size 1 or 0 is in no run, and still has to be tested.
+    for _ in b.where(tuple(size - 1 for size in sizes if size.high == 1)):
+        for at in nest(b, [extent(run) for run in outer]):
+            for index in _vectors(b, extent(inner), width):
+                body(b, access.point(runs, (*at, index)))
+
+
+def _vectors(b: Builder, size: Index, width: int) -> Iterator[Index]:
+    if not size.terms:
+        yield from (start + lanes(count) for start, count in strips(b, size.const, width))
+        return
+    whole, rest = divmod(size, width)
+    yield from (vector * width + lanes(width) for vector in b.loop(whole))
+    yield from (whole * width + offset for offset in b.loop(rest))

@@ -1,0 +1,106 @@
+"""Constants, counting, and functions applied element by element."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nbx.ir.builder import Builder
+from nbx.ir.graph import Node, Shape, Type, Value
+from nbx.ir.index import Mask, Point
+from nbx.ir.printer import constant_text
+from nbx.ir.scalar import elements, table
+from nbx.ir.scalar.elements import Element
+from nbx.ops import views
+from nbx.ops.base import Fusible, Read
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Fusible):
+    """A scalar, which becomes part of the code, or an array, which the program takes as input."""
+
+    array: np.ndarray
+
+    def __str__(self) -> str:
+        return "const" if self.array.ndim else f"const {constant_text(self.array.item())}"
+
+    @property
+    def cost(self) -> int:
+        return 0
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type(self.array.shape, self.array.dtype)]
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        return elements.constant(self.array[()], self.array.dtype)
+
+
+@dataclass(frozen=True)
+class Iota(Fusible):
+    """0, 1, 2, ... as integers, which wrap."""
+
+    size: int
+    dtype: np.dtype
+
+    def __str__(self) -> str:
+        return "iota"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type((self.size,), self.dtype)]
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        return b.position(at[0], self.dtype)
+
+
+@dataclass(frozen=True)
+class Map(Fusible):
+    """A cast, or a function from the scalar table, on operands of one shape."""
+
+    function: str
+    dtype: np.dtype
+
+    def __str__(self) -> str:
+        return self.function
+
+    @property
+    def cost(self) -> int:
+        return 1 if self.function == "cast" else table.FUNCTIONS[self.function].cost
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type(operands[0].shape, self.dtype)]
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        args = [read(operand, at, mask) for operand in node.operands]
+        if self.function == "cast":
+            return elements.cast(args[0], self.dtype)
+        return table.evaluate(self.function, args, node.operands[0].dtype, self.dtype)
+
+
+def full(shape: Shape, fill: Any, dtype: DTypeLike) -> Value:
+    return views.broadcast(Const(np.array(fill, dtype))(), shape)
+
+
+def scalar_constant(x: Value) -> np.generic | None:
+    """The number that fills `x`, if the graph shows that one does."""
+    if x.node and isinstance(x.op, views.View):
+        (x,) = x.node.operands
+    return x.op.array[()] if isinstance(x.op, Const) and not x.shape else None
+
+
+def iota(shape: Shape, axis: int, dtype: np.dtype) -> Value:
+    counter = dtype if dtype.kind in "iu" else np.dtype(np.int32 if shape[axis] < 2**31 else int)
+    return views.place(cast(Iota(shape[axis], counter)(), dtype), shape, [axis])
+
+
+def cast(x: Value, dtype: DTypeLike) -> Value:
+    return x if x.dtype == dtype else Map("cast", np.dtype(dtype))(x)
+
+
+def apply(function: str, *operands: Value, dtype: DTypeLike | None = None) -> Value:
+    """Map with broadcasting. The result has the last operand's dtype unless told otherwise."""
+    shapes = {operand.shape for operand in operands}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    op = Map(function, operands[-1].dtype if dtype is None else np.dtype(dtype))
+    return op(*(views.broadcast(operand, shape) for operand in operands))

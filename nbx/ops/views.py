@@ -1,0 +1,306 @@
+"""Primitives that only move elements."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from nbx.ir.builder import Builder
+from nbx.ir.graph import Node, Shape, Type, Value
+from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
+from nbx.ir.scalar.elements import Element, select
+from nbx.ops.base import Fusible, Read
+
+
+class Rearrangement(Fusible):
+    """Each element of the result is one element of the operand."""
+
+    shape: Shape
+
+    @property
+    def cost(self) -> int:
+        return 0
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type(self.shape, operands[0].dtype)]
+
+    def source(self, at: Point, operand: Shape) -> Point:
+        raise NotImplementedError
+
+    def destination(self, at: Point, operand: Shape) -> Point:
+        """The inverse of `source`, if `is_invertible`."""
+        raise NotImplementedError
+
+    def is_invertible(self, operand: Shape) -> bool:
+        return True
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        (x,) = node.operands
+        return read(x, self.source(at, x.shape), mask)
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """A position along one axis of an operand: `start`, plus a step for each axis of the view."""
+
+    start: int
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class View(Rearrangement):
+    """Any affine index map: slices, transposes, broadcasts, diagonals and sliding windows."""
+
+    shape: Shape
+    coordinates: tuple[Coordinate, ...]
+
+    def __str__(self) -> str:
+        def text(c: Coordinate) -> str:
+            terms = [f"i{n}" if s == 1 else f"{s}*i{n}" for n, s in enumerate(c.steps) if s]
+            return "+".join([*terms, str(c.start)] if c.start or not terms else terms)
+
+        return f"view[{', '.join(map(text, self.coordinates))}]"
+
+    def source(self, at: Point, operand: Shape) -> Point:
+        return tuple(
+            sum((i * step for i, step in zip(at, c.steps, strict=True) if step), Index(c.start))
+            for c in self.coordinates
+        )
+
+    def is_invertible(self, operand: Shape) -> bool:
+        walked = [self._walked(c) for c in self.coordinates]
+        axes = [axis for axes in walked for axis in axes]
+        return (
+            math.prod(operand) == math.prod(self.shape)
+            and len(set(axes)) == len(axes)
+            and all(
+                [self.shape[axis] for axis in axes] == [size] * (size != 1)
+                for axes, size in zip(walked, operand, strict=True)
+            )
+        )
+
+    def destination(self, at: Point, operand: Shape) -> Point:
+        point = [ZERO] * len(self.shape)
+        for c, index in zip(self.coordinates, at, strict=True):
+            for axis in self._walked(c):
+                point[axis] = (index - c.start) * c.steps[axis]
+        return tuple(point)
+
+    @staticmethod
+    def _walked(coordinate: Coordinate) -> list[int]:
+        return [axis for axis, step in enumerate(coordinate.steps) if step]
+
+    def batched(self, size: int) -> View:
+        first = Coordinate(0, (int(size > 1), *(0 for _ in self.shape)))
+        rest = (Coordinate(c.start, (0, *c.steps)) for c in self.coordinates)
+        return View((size, *self.shape), (first, *rest))
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        batched = self.batched(operands[0].shape[0])
+        return (view(operands[0], batched.shape, batched.coordinates),)
+
+
+@dataclass(frozen=True)
+class Reshape(Rearrangement):
+    shape: Shape
+
+    def __str__(self) -> str:
+        return "reshape"
+
+    def source(self, at: Point, operand: Shape) -> Point:
+        return _reshaped(at, self.shape, operand)
+
+    def destination(self, at: Point, operand: Shape) -> Point:
+        return _reshaped(at, operand, self.shape)
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        return (reshape(operands[0], (operands[0].shape[0], *self.shape)),)
+
+
+def _reshaped(at: Point, old: Shape, new: Shape) -> Point:
+    """Regroups each run of axes on its own, so that an axis that is kept keeps its index."""
+    point: list[Index] = []
+    first = 0
+    for last in range(1, len(old) + 1):
+        size = math.prod(old[first:last])
+        ends = range(len(new), len(point), -1)
+        if end := next((e for e in ends if math.prod(new[len(point) : e]) == size), None):
+            point += unravel(ravel(at[first:last], old[first:last]), new[len(point) : end])
+            first = last
+    return (*point, *(ZERO for _ in new[len(point) :]))
+
+
+@dataclass(frozen=True)
+class Pad(Fusible):
+    """Puts a filler before, after and between elements. A negative edge crops.
+
+    The second operand is the filler, with the shape of the result.
+    """
+
+    widths: tuple[tuple[int, int, int], ...]
+
+    def __str__(self) -> str:
+        return f"pad{list(self.widths)}"
+
+    @property
+    def cost(self) -> int:
+        return 2
+
+    def padded(self, shape: Shape) -> Shape:
+        return tuple(
+            max(0, before + size + max(size - 1, 0) * between + after)
+            for size, (before, after, between) in zip(shape, self.widths, strict=True)
+        )
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [operands[1].type]
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        x, filler = node.operands
+        point, inside = [], []
+        for index, size, (before, _, between) in zip(at, x.shape, self.widths, strict=True):
+            position, gap = divmod(index - before, between + 1)
+            point.append(position)
+            inside += [*within(position, size), *within(gap, 1)]
+        value = read(x, tuple(point), (*mask, *inside))
+        return select(b.holds(tuple(inside)), value, read(filler, at, mask)) if inside else value
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        return Pad(((0, 0, 0), *self.widths)).apply(*operands)
+
+
+@dataclass(frozen=True)
+class Concat(Fusible):
+    axis: int
+    lengths: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"concat[{self.axis}]"
+
+    @property
+    def cost(self) -> int:
+        return 2 * len(self.lengths)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *itertools.accumulate(self.lengths[:-1])]
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type(with_axis(operands[0].shape, self.axis, sum(self.lengths)), operands[0].dtype)]
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        result = None
+        for piece, start, length in zip(node.operands, self.starts, self.lengths, strict=True):
+            index = at[self.axis] - start
+            inside = within(index, length)
+            if result is None or all(side.high >= 0 for side in inside):
+                point = (*at[: self.axis], index, *at[self.axis + 1 :])
+                value = read(piece, point, (*mask, *inside))
+                result = value if result is None else select(b.holds(inside), value, result)
+        assert result is not None
+        return result
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        return replace(self, axis=self.axis + 1).apply(*operands)
+
+
+def with_axis(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def along(axis: int | None, rank: int, start: int = 0, step: int = 1) -> Coordinate:
+    """The coordinate that follows one axis of a view, or that stays put if `axis` is None."""
+    return Coordinate(start, tuple(step * (n == axis) for n in range(rank)))
+
+
+def affine(shape: Shape, coordinates: Sequence[Coordinate]) -> View:
+    """A view in normal form, which takes no steps along an axis of size 1."""
+
+    def normal(c: Coordinate) -> Coordinate:
+        return Coordinate(c.start, tuple(s * (n > 1) for s, n in zip(c.steps, shape, strict=True)))
+
+    return View(shape, tuple(map(normal, coordinates)))
+
+
+def identity(shape: Shape) -> View:
+    return affine(shape, [along(axis, len(shape)) for axis in range(len(shape))])
+
+
+def offset_along(shape: Shape, axis: int, start: int) -> View:
+    rank = len(shape)
+    return affine(shape, [along(n, rank, start * (n == axis)) for n in range(rank)])
+
+
+def view(x: Value, shape: Shape, coordinates: Sequence[Coordinate]) -> Value:
+    if x.node and isinstance(x.op, View):
+        coordinates = [_compose(c, coordinates, len(shape)) for c in x.op.coordinates]
+        (x,) = x.node.operands
+    op = affine(shape, coordinates)
+    return x if shape == x.shape and op == identity(shape) else op(x)
+
+
+def _compose(inner: Coordinate, outer: Sequence[Coordinate], rank: int) -> Coordinate:
+    pairs = [(step, c) for step, c in zip(inner.steps, outer, strict=True) if step]
+    steps = (sum(step * c.steps[axis] for step, c in pairs) for axis in range(rank))
+    return Coordinate(inner.start + sum(step * c.start for step, c in pairs), tuple(steps))
+
+
+def place(x: Value, shape: Shape, axes: Sequence[int]) -> Value:
+    """Axis `n` of `x` becomes `axes[n]`, and the rest repeat. Axes sent together give a diagonal."""
+    pairs = zip(axes, x.shape, strict=True)
+    return view(x, shape, [along(axis if n != 1 else None, len(shape)) for axis, n in pairs])
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else place(x, shape, range(len(shape) - x.ndim, len(shape)))
+
+
+def transpose(x: Value, order: Sequence[int]) -> Value:
+    shape = tuple(x.shape[axis] for axis in order)
+    return place(x, shape, [list(order).index(axis) for axis in range(x.ndim)])
+
+
+def moveaxis(x: Value, source: int, destination: int) -> Value:
+    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+    order.insert(destination % x.ndim, source % x.ndim)
+    return transpose(x, order)
+
+
+def take_range(x: Value, axis: int, picks: range) -> Value:
+    coordinates = list(identity(x.shape).coordinates)
+    coordinates[axis] = along(axis, x.ndim, picks.start, picks.step)
+    return view(x, with_axis(x.shape, axis, len(picks)), coordinates)
+
+
+def take(x: Value, axis: int, index: int) -> Value:
+    return reshape(
+        take_range(x, axis, range(index, index + 1)), x.shape[:axis] + x.shape[axis + 1 :]
+    )
+
+
+def reshape(x: Value, shape: Shape) -> Value:
+    if x.node and isinstance(x.op, Reshape):
+        (x,) = x.node.operands
+    kept = [axis for axis, size in enumerate(shape) if size != 1]
+    if [shape[axis] for axis in kept] != [size for size in x.shape if size != 1]:
+        return Reshape(shape)(x)
+    axes = iter(kept)
+    return place(x, shape, [next(axes) if size != 1 else 0 for size in x.shape])
+
+
+def pad(x: Value, filler: Value, widths: Sequence[tuple[int, int, int]]) -> Value:
+    op = Pad(tuple(widths))
+    if not any(map(any, widths)):
+        return x
+    filler = broadcast(filler, op.padded(x.shape))
+    return op(x, filler) if x.size else filler
+
+
+def concatenate(pieces: Sequence[Value], axis: int) -> Value:
+    pieces = [piece for piece in pieces if piece.shape[axis]] or pieces[:1]
+    if len(pieces) == 1:
+        return pieces[0]
+    return Concat(axis, tuple(piece.shape[axis] for piece in pieces))(*pieces)

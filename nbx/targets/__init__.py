@@ -1,0 +1,1 @@
+"""Loop IR to machine code, and the means to run it: the CPU, CUDA and the GPU simulator."""

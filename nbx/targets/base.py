@@ -1,0 +1,95 @@
+"""What a target is: a capability record for the schedules, a compiler, and memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbx.ir.graph import Type
+from nbx.ir.loops import Buffer, Kernel
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Cpu:
+    vector_bytes: int
+    registers: int
+    # The smallest private caches of current server and laptop cores.
+    l1_bytes: int = 32 * 1024
+    l2_bytes: int = 512 * 1024
+
+    def lanes(self, dtype: np.dtype) -> int:
+        """Elements to a vector. Real and imaginary parts have a vector each."""
+        return self.vector_bytes * (2 if dtype.kind == "c" else 1) // dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Gpu:
+    arch: str
+    warp: int = 32
+    max_grid: Dim3 = (2**31 - 1, 65535, 65535)
+    max_threads: int = 1024
+    shared_bytes: int = 48 * 1024
+    # The most threads that the largest devices run at once; a kernel wants about this many.
+    resident_threads: int = 2**18
+
+
+Machine = Cpu | Gpu
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch of a kernel. Its blocks are numbered from `offset`, x fastest."""
+
+    kernel: str
+    grid: Dim3
+    block: Dim3
+    offset: int = 0
+
+
+Memory = Any
+"""A target's handle on an allocation."""
+
+Runner = Callable[[Sequence[Memory]], None]
+"""Runs a whole kernel, given memory for each of its parameters."""
+
+
+class Target(ABC):
+    """Where compiled code runs. `nbx.get_target` makes one."""
+
+    name: str
+
+    @property
+    @abstractmethod
+    def machine(self) -> Machine: ...
+
+    @abstractmethod
+    def launches(self, kernel: Kernel) -> list[Launch]: ...
+
+    @abstractmethod
+    def code(self, kernel: Kernel, stage: str) -> str:
+        """The kernel as "llvm" or "asm" text."""
+
+    @abstractmethod
+    def load(self, kernel: Kernel) -> Runner: ...
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Entered round every use of the device."""
+        return nullcontext()
+
+    @abstractmethod
+    def allocate(self, buffer: Buffer) -> Memory: ...
+
+    @abstractmethod
+    def free(self, memory: Memory) -> None: ...
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Memory:
+        """Memory with the contents of a C-contiguous array."""
+
+    @abstractmethod
+    def download(self, memory: Memory, type_: Type) -> np.ndarray: ...

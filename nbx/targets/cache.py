@@ -1,0 +1,37 @@
+"""Compiled kernels, shared among all programs whose loop IR reads the same."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from nbx.ir.loops import Kernel
+from nbx.ir.printer import listing
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_lock = threading.RLock()
+
+# A child forked in the middle of a compile would inherit LLVM half way through it.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def by_content(
+    build: Callable[Concatenate[Kernel, str, P], T],
+) -> Callable[Concatenate[Kernel, P], T]:
+    """Cache `build(kernel, symbol, *args)` on the kernel's text, and supply its symbol."""
+    built: dict[Hashable, T] = {}
+
+    def cached(kernel: Kernel, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        symbol = listing(kernel).symbol
+        key = (symbol, *args, *kwargs.items())
+        with _lock:
+            if key not in built:
+                built[key] = build(kernel, symbol, *args, **kwargs)
+            return built[key]
+
+    return cached

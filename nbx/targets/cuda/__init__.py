@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through numba-cuda and the CUDA driver."""

@@ -1,0 +1,42 @@
+"""Compiles LLVM IR for this process with the code generator of Numba's CPU target."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from nbx.targets.base import Cpu
+
+
+@dataclass(frozen=True)
+class HostCode:
+    library: Any
+    address: int
+
+    def text(self, stage: str) -> str:
+        with global_compiler_lock:
+            return self.library.get_llvm_str() if stage == "llvm" else self.library.get_asm_str()
+
+
+def compile_for_host(entry: ir.Function) -> HostCode:
+    """Compile the module that `entry` is in."""
+    with global_compiler_lock:
+        library = cpu_target.target_context.codegen().create_library(entry.name)
+        entry.module.triple = library.create_ir_module(entry.name).triple
+        library.add_ir_module(entry.module)
+        return HostCode(library, library.get_pointer_to_function(entry.name))
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    """The vector unit that Numba compiles for, which `NUMBA_CPU_FEATURES` can narrow."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if "avx512f" in enabled:
+        return Cpu(vector_bytes=64, registers=32)
+    if "avx" in enabled:
+        return Cpu(vector_bytes=32, registers=16)
+    return Cpu(vector_bytes=16, registers=16 if triple.startswith("x86") else 32)

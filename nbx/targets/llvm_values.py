@@ -1,0 +1,249 @@
+"""Expressions and indices of the loop IR as LLVM IR, for every target."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from nbx.ir.expr import Expr, postorder
+from nbx.ir.index import Atom, Clamp, Div, Index, Mod, Var
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+# The builder's method for floats, signed integers and unsigned integers.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("", "srem", "urem"),
+    "and": ("", "and_", "and_"),
+    "or": ("", "or_", "or_"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+
+
+def llvm_type(dtype: np.dtype, lanes: int = 1) -> ir.Type:
+    if dtype.kind == "f":
+        return vector_of(ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType(), lanes)
+    return vector_of(I1 if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize), lanes)
+
+
+def vector_of(scalar: ir.Type, lanes: int) -> ir.Type:
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+
+
+def lanes_of(value: ir.Value) -> int:
+    return value.type.count if isinstance(value.type, ir.VectorType) else 1
+
+
+def suffix(type_: ir.Type) -> str:
+    """How the name of an overloaded intrinsic spells a type."""
+    if isinstance(type_, ir.VectorType):
+        return f"v{type_.count}{suffix(type_.element)}"
+    return type_.intrinsic_name
+
+
+class Values:
+    """Emits each expression where it is first needed, and reuses it for the rest of that block."""
+
+    narrow_indices = False
+    """Whether to compute an index in 32 bits where its bounds allow."""
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        self.ir = builder
+        self.known: dict[Expr | Atom, ir.Value] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = dict(self.known)
+        yield
+        self.known = outer
+
+    def define(self, key: Expr | Var, value: ir.Value) -> None:
+        """Record a value that cannot be worked out again: a statement's result, or a counter."""
+        self.known[key] = value
+
+    def recall(self, key: Expr | Atom) -> ir.Value:
+        return self.known[key]
+
+    def call(self, name: str, result: ir.Type, args: Sequence[ir.Value]) -> ir.Value:
+        function = self.ir.module.globals.get(name)
+        if function is None:
+            signature = ir.FunctionType(result, [arg.type for arg in args])
+            function = ir.Function(self.ir.module, signature, name)
+        return self.ir.call(function, args)
+
+    # Expressions
+
+    def value(self, root: Expr) -> ir.Value:
+        for node in postorder(root, self.known, _eager_operands):
+            self.known[node] = self.rarely(*node.args) if node.op == "rarely" else self.emit(node)
+        return self.recall(root)
+
+    def emit(self, node: Expr) -> ir.Value:
+        args = [self.recall(arg) for arg in node.args]
+        type_ = llvm_type(node.dtype, node.lanes)
+        match node.op:
+            case "const":
+                return self.constant(node.detail, node.dtype)
+            case "index":
+                return self.wrapping_index(node.detail, llvm_type(node.dtype))
+            case "splat":
+                return self.splat(args[0], node.lanes)
+            case "select":
+                return self.ir.select(*args)
+            case "bitcast":
+                return self.ir.bitcast(args[0], type_)
+            case "convert":
+                return self.convert(args[0], node.args[0].dtype, node.dtype, type_)
+            case "permute":
+                return self.permute(node.detail, *args)
+            case "native":
+                return self.native(node.detail, args)
+            case "libm":
+                each = zip(*map(self.unpack, args), strict=True)
+                return self.pack([self.libm(node.detail, lane) for lane in each])
+        kind = node.args[0].dtype.kind
+        if node.op in _COMPARISONS:
+            return self.compare(_COMPARISONS[node.op], kind, *args)
+        return self.arithmetic(_INSTRUCTIONS[node.op][{"f": 0, "i": 1}.get(kind, 2)], *args)
+
+    def constant(self, value: Any, dtype: np.dtype) -> ir.Value:
+        return ir.Constant(llvm_type(dtype), value if dtype.kind == "f" else int(value))
+
+    def arithmetic(self, instruction: str, x: ir.Value, y: ir.Value) -> ir.Value:
+        return getattr(self.ir, instruction)(x, y)
+
+    def compare(self, op: str, kind: str, x: ir.Value, y: ir.Value) -> ir.Value:
+        if kind == "f":
+            return (self.ir.fcmp_unordered if op == "!=" else self.ir.fcmp_ordered)(op, x, y)
+        return (self.ir.icmp_signed if kind == "i" else self.ir.icmp_unsigned)(op, x, y)
+
+    def convert(self, x: ir.Value, old: np.dtype, new: np.dtype, type_: ir.Type) -> ir.Value:
+        b, wider = self.ir, new.itemsize > old.itemsize or old.kind == "b"
+        if old.kind == "f" and new.kind == "f":
+            return (b.fpext if wider else b.fptrunc)(x, type_)
+        if old.kind == "f":
+            return (b.fptosi if new.kind == "i" else b.fptoui)(x, type_)
+        if new.kind == "f":
+            return (b.sitofp if old.kind == "i" else b.uitofp)(x, type_)
+        return ((b.sext if old.kind == "i" else b.zext) if wider else b.trunc)(x, type_)
+
+    def native(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
+        return self.call(f"llvm.{name}.{suffix(args[0].type)}", args[0].type, args)
+
+    def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
+        return self.call(name + "f" * isinstance(args[0].type, ir.FloatType), args[0].type, args)
+
+    def rarely(self, condition: Expr, slow: Expr, fast: Expr) -> ir.Value:
+        needed, usual = self.recall(condition), self.recall(fast)
+        some = self.any(needed)
+        before = self.ir.block
+        with self.ir.if_then(some, likely=False), self.scope():
+            mended = self.ir.select(needed, self.value(slow), usual)
+            inside = self.ir.block
+        return self.join((usual, before), (mended, inside))
+
+    def join(self, *incoming: tuple[ir.Value, ir.Block]) -> ir.Value:
+        phi = self.ir.phi(incoming[0][0].type)
+        for value, block in incoming:
+            phi.add_incoming(value, block)
+        return phi
+
+    # Vectors
+
+    def unpack(self, x: ir.Value) -> list[ir.Value]:
+        if lanes_of(x) == 1:
+            return [x]
+        return [self.ir.extract_element(x, I32(lane)) for lane in range(lanes_of(x))]
+
+    def pack(self, scalars: Sequence[ir.Value]) -> ir.Value:
+        if len(scalars) == 1:
+            return scalars[0]
+        vector = ir.VectorType(scalars[0].type, len(scalars))(ir.Undefined)
+        for lane, scalar in enumerate(scalars):
+            vector = self.ir.insert_element(vector, scalar, I32(lane))
+        return vector
+
+    def splat(self, x: ir.Value, lanes: int) -> ir.Value:
+        if lanes_of(x) == lanes:
+            return x
+        empty = ir.VectorType(x.type, lanes)(ir.Undefined)
+        first = self.ir.insert_element(empty, x, I32(0))
+        return self.ir.shuffle_vector(first, empty, ir.VectorType(I32, lanes)(None))
+
+    def permute(self, picks: Sequence[int], x: ir.Value, y: ir.Value) -> ir.Value:
+        if len(picks) == 1 or lanes_of(x) == 1:
+            scalars = self.unpack(x) + self.unpack(y)
+            return self.pack([scalars[pick] for pick in picks])
+        return self.ir.shuffle_vector(x, y, ir.VectorType(I32, len(picks))(list(picks)))
+
+    def any(self, mask: ir.Value) -> ir.Value:
+        bits = self.ir.bitcast(mask, ir.IntType(lanes_of(mask)))
+        return self.ir.icmp_unsigned("!=", bits, bits.type(0))
+
+    # Indices
+
+    def index_type(self, *indices: Index) -> ir.IntType:
+        fits = all(max(-index.low, index.high) < 2**31 for index in indices)
+        vector = any(index.lane for index in indices)
+        return I32 if fits and (self.narrow_indices or vector) else I64
+
+    def index(self, index: Index) -> ir.Value:
+        return self.wrapping_index(index, self.index_type(index))
+
+    def wrapping_index(self, index: Index, type_: ir.IntType) -> ir.Value:
+        """Partial sums may wrap, and the total is right if it fits in `type_`."""
+
+        def literal(number: int) -> ir.Value:
+            return type_(number % 2**type_.width)
+
+        total = None
+        terms = [(self.atom(atom), factor) for atom, factor in index.terms.items()]
+        for value, factor in sorted(terms, key=lambda term: lanes_of(term[0])):
+            lanes = lanes_of(value)
+            term = self.resize(value, type_)
+            term = term if factor == 1 else self.ir.mul(term, self.splat(literal(factor), lanes))
+            total = term if total is None else self.ir.add(self.splat(total, lanes), term)
+        if total is None:
+            return literal(index.const)
+        if index.const:
+            return self.ir.add(total, self.splat(literal(index.const), lanes_of(total)))
+        return total
+
+    def resize(self, x: ir.Value, type_: ir.IntType) -> ir.Value:
+        """A non-negative integer at another width."""
+        old = x.type.element if lanes_of(x) > 1 else x.type
+        if old.width == type_.width:
+            return x
+        change = self.ir.zext if type_.width > old.width else self.ir.trunc
+        return change(x, vector_of(type_, lanes_of(x)))
+
+    def atom(self, atom: Atom) -> ir.Value:
+        if isinstance(atom, Var):
+            if atom.is_lane:
+                return ir.VectorType(I32, atom.extent)(list(range(atom.extent)))
+        elif atom not in self.known:
+            self.known[atom] = self.derived_atom(atom)
+        return self.recall(atom)
+
+    def derived_atom(self, atom: Div | Mod | Clamp) -> ir.Value:
+        type_ = self.index_type(atom.of, Index(atom.bounds[1]))
+        x = self.wrapping_index(atom.of, type_)
+        if not isinstance(atom, Clamp):
+            divide = self.ir.udiv if isinstance(atom, Div) else self.ir.urem
+            return divide(x, self.splat(type_(atom.by), lanes_of(x)))
+        for op, bound in zip("<>", atom.bounds, strict=True):
+            limit = self.splat(type_(bound), lanes_of(x))
+            x = self.ir.select(self.ir.icmp_signed(op, x, limit), limit, x)
+        return x
+
+
+def _eager_operands(node: Expr) -> Sequence[Expr]:
+    return node.args[::2] if node.op == "rarely" else node.args

@@ -1,0 +1,156 @@
+"""Reductions and scans with a user's own combining function."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from nbx.errors import ShapeError
+from nbx.ir.graph import Type, Value
+from nbx.ops import elementwise, reductions, views
+from nbx.ops.views import Coordinate, take_range
+from nbx.tracing import convert, tracer, trees, windows
+from nbx.tracing.reducers import call_on_states, elementwise_reducer, trace_reducer
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.trees import Structure
+
+Combine = Callable[[Any, Any], Any]
+
+
+def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int) -> Tracer:
+    """An array whose every element is its own index along `dimension`."""
+    shape = convert.shape(shape)
+    return tracer.array(
+        elementwise.iota(shape, convert.axis(dimension, len(shape)), convert.dtype(dtype))
+    )
+
+
+def _operands(tree: Any) -> tuple[list[Value], Structure]:
+    leaves, structure = trees.flatten(tree, lists_are_arrays=True)
+    if not leaves:
+        raise ShapeError("there are no operands; give an array, or a list of arrays")
+    return [convert.value(leaf) for leaf in leaves], structure
+
+
+class _Reduction:
+    """The operands, initial values and reducer that `reduce` and `reduce_window` share."""
+
+    def __init__(self, operands: Any, init_values: Any, computation: Combine) -> None:
+        self.arrays, self.structure = _operands(operands)
+        if len({x.shape for x in self.arrays}) > 1:
+            shapes = ", ".join(str(x.shape) for x in self.arrays)
+            raise ShapeError(f"the operands have shapes {shapes}; they must all be the same")
+        given = trees.leaves_like(self.structure, init_values) or ()
+        self.initial = [convert.value(x, a.dtype) for x, a in zip(given, self.arrays, strict=False)]
+        if len(self.initial) != len(self.arrays) or any(x.shape for x in self.initial):
+            raise ShapeError(
+                f"the initial values must be {len(self.arrays)} scalars, nested as the operands are, "
+                f"not {init_values!r}"
+            )
+        states = _operands(tuple(operands))[1] if self.structure.type is list else self.structure
+        self.reducer = trace_reducer(computation, states, [x.dtype for x in self.arrays])
+
+    def over(self, arrays: Sequence[Value], axes: Sequence[int]) -> Any:
+        results = reductions.reduce(self.reducer, arrays, axes, self.initial)
+        return self.structure.unflatten(map(tracer.result, results))
+
+
+def reduce(operands: Any, init_values: Any, computation: Combine, dimensions: Sequence[int]) -> Any:
+    """Reduces arrays of one shape together along `dimensions`.
+
+    `computation` takes two states, each with a scalar for each operand, and returns one. It must be
+    associative and commutative. Each initial value is combined exactly once.
+    """
+    reduction = _Reduction(operands, init_values, computation)
+    return reduction.over(reduction.arrays, convert.axes(dimensions, reduction.arrays[0].ndim))
+
+
+def reduce_window(
+    operand: Any,
+    init_value: Any,
+    computation: Combine,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Any = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Any:
+    """As `reduce`, for each position of a window with a size for every axis.
+
+    Padding, and the holes that `base_dilation` makes, hold the initial values.
+    """
+    reduction = _Reduction(operand, init_value, computation)
+    shape = reduction.arrays[0].shape
+    rank = len(shape)
+    taps = windows.steps(window_dimensions, rank, "window_dimensions")
+    holes = [step - 1 for step in windows.steps(base_dilation, rank, "base_dilation")]
+    dilated = views.Pad(tuple((0, 0, n) for n in holes)).padded(shape)
+    moves = windows.plan(dilated, taps, window_strides, padding, window_dilation)
+    positions = tuple(w.positions(n, k) for w, n, k in zip(moves, dilated, taps, strict=True))
+    widths = [(w.before, w.after, n) for w, n in zip(moves, holes, strict=True)]
+    coordinates = [
+        Coordinate(
+            0, tuple(step * (n == axis) for step in (w.stride, w.dilation) for n in range(rank))
+        )
+        for axis, w in enumerate(moves)
+    ]
+    padded = (
+        views.pad(x, filler, widths)
+        for x, filler in zip(reduction.arrays, reduction.initial, strict=True)
+    )
+    return reduction.over(
+        [views.view(x, positions + taps, coordinates) for x in padded], range(rank, 2 * rank)
+    )
+
+
+def associative_scan(fn: Combine, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
+    """Every prefix of `elems` along `axis`, combined in order by an associative function.
+
+    `fn` takes two slices of `elems` that keep `axis`, the earlier first, and works on each position
+    along it alone. With `reverse` the scan starts from the end.
+    """
+    arrays, structure = _operands(elems)
+    axis = convert.axis(axis, arrays[0].ndim)
+    if any(x.ndim <= axis or x.shape[axis] != arrays[0].shape[axis] for x in arrays):
+        shapes = ", ".join(str(x.shape) for x in arrays)
+        raise ShapeError(
+            f"the operands have shapes {shapes}; their sizes along axis {axis} must be equal"
+        )
+    order = range(arrays[0].shape[axis])[:: -1 if reverse else 1]
+    arrays = [take_range(x, axis, order) for x in arrays]
+    pairs = [Type(views.with_axis(x.shape, axis, 2), x.dtype) for x in arrays]
+    if reducer := elementwise_reducer(fn, structure, pairs, axis):
+        results: Sequence[Value] = reductions.scan(reducer, arrays, axis)
+    else:
+        results = _scan_by_halves(partial(call_on_states, fn, structure), arrays, axis)
+    return structure.unflatten(tracer.result(take_range(x, axis, order)) for x in results)
+
+
+def _scan_by_halves(combine: Combine, arrays: list[Value], axis: int) -> list[Value]:
+    """For states that are whole arrays, such as matrices: scan the pairs, then fill in between."""
+    length = arrays[0].shape[axis]
+    if length < 2:
+        return arrays
+
+    def every(state: list[Value], *span: int) -> list[Value]:
+        return [take_range(x, axis, range(*span)) for x in state]
+
+    pairs = combine(every(arrays, 0, length - 1, 2), every(arrays, 1, length, 2))
+    odd = _scan_by_halves(combine, pairs, axis)
+    even = combine(every(odd, (length - 1) // 2), every(arrays, 2, length, 2))
+    firsts = every(arrays, 1)
+    return [
+        _interleave(views.concatenate([a, b], axis), c, axis)
+        for a, b, c in zip(firsts, even, odd, strict=True)
+    ]
+
+
+def _interleave(even: Value, odd: Value, axis: int) -> Value:
+    count = odd.shape[axis]
+    columns = (*odd.shape[: axis + 1], 1, *odd.shape[axis + 1 :])
+    pairs = views.concatenate(
+        [views.reshape(take_range(x, axis, range(count)), columns) for x in (even, odd)], axis + 1
+    )
+    last = take_range(even, axis, range(count, even.shape[axis]))
+    return views.concatenate(
+        [views.reshape(pairs, views.with_axis(odd.shape, axis, 2 * count)), last], axis
+    )

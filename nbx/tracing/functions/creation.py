@@ -1,0 +1,71 @@
+"""New arrays that are modelled on others."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.ops import elementwise, views
+from nbx.tracing import convert, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.functions.shapes import axis_order
+from nbx.tracing.tracer import Tracer
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "K") -> Tracer:
+    a = asarray(a)
+    return tracer.array(a.value, axis_order(a, order))
+
+
+@implements(np.ndarray.astype)
+def astype_method(
+    a: Tracer,
+    dtype: Any,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Tracer:
+    dtype = convert.dtype(dtype)
+    convert.require_cast(a.dtype, dtype, casting)
+    axes = axis_order(a, order)
+    if not copy and dtype == a.dtype and (order in "KA" or a.layout.transpose(axes).is_contiguous):
+        return a
+    return (tracer.result if a.is_scalar else tracer.array)(elementwise.cast(a.value, dtype), axes)
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, copy: bool = True) -> Tracer:
+    return astype_method(asarray(x), dtype, copy=copy)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shape: Any = None
+) -> Tracer:
+    a = asarray(a)
+    fill = convert.value(fill_value, convert.dtype(a.dtype if dtype is None else dtype))
+    shape = a.shape if shape is None else convert.shape(shape)
+    convert.require_broadcast(fill.shape, shape)
+    filled = views.broadcast(fill, shape)
+    return tracer.array(
+        filled, axis_order(a if len(shape) == a.ndim else tracer.array(filled), order)
+    )
+
+
+def _filled_with(number: int) -> Callable[..., Tracer]:
+    def like(a: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Tracer:
+        return full_like(a, number, dtype, order, shape)
+
+    return like
+
+
+zeros_like = implements(np.zeros_like)(_filled_with(0))
+ones_like = implements(np.ones_like)(_filled_with(1))
+
+
+@implements(np.empty_like)
+def empty_like(prototype: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Tracer:
+    return zeros_like(prototype, dtype, order, shape)

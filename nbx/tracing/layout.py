@@ -1,0 +1,106 @@
+"""Shapes and strides as NumPy keeps them, which decide what is a view and what is a copy."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nbx.ir.graph import Shape, Value
+from nbx.ir.index import Index, Var, unravel
+from nbx.ops import views
+from nbx.ops.views import Coordinate, View
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Strides and the offset count elements of flat storage."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @staticmethod
+    @functools.lru_cache(1024)
+    def contiguous(shape: Shape) -> Layout:
+        return Layout(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, Layout.contiguous(self.shape).strides, strict=True)
+        return self.size == 0 or all(size == 1 or stride == dense for size, stride, dense in axes)
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes from the largest stride to the smallest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
+    def transpose(self, order: Sequence[int]) -> Layout:
+        shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
+        return Layout(shape, strides, self.offset)
+
+    def broadcast(self, shape: Shape) -> Layout:
+        kept = (
+            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
+        )
+        return Layout(shape, (0,) * (len(shape) - len(self.shape)) + tuple(kept), self.offset)
+
+    def reshape(self, shape: Shape) -> Layout | None:
+        """None where NumPy would have to copy."""
+        if self.is_contiguous:
+            return Layout(shape, Layout.contiguous(shape).strides, self.offset)
+        axes = [(n, step) for n, step in zip(self.shape, self.strides, strict=True) if n != 1]
+        strides: list[int] = []
+        left, stride = 1, 1  # What remains of the run of old axes that is being cut up.
+        for size in reversed(shape):
+            while left % size:
+                outer, outer_stride = axes.pop()
+                if left == 1:
+                    stride = outer_stride
+                elif outer_stride != left * stride:
+                    return None
+                left *= outer
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return Layout(shape, tuple(reversed(strides)), self.offset)
+
+    def read(self, storage: Value) -> Value:
+        """The elements that this layout picks out."""
+        if self.size == storage.size and self.is_contiguous:
+            return views.reshape(storage, self.shape)
+        shape, view = locate(self, storage.shape)
+        return views.view(views.reshape(storage, shape), view.shape, view.coordinates)
+
+
+@functools.lru_cache(4096)
+def locate(layout: Layout, storage: Shape) -> tuple[Shape, View]:
+    """A shape for the storage, its own if possible, on which `layout` is an affine view."""
+    rank, size = len(layout.shape), math.prod(storage)
+    if layout.size == 0:
+        return storage, View(layout.shape, (Coordinate(0, (0,) * rank),) * len(storage))
+    axes = [Var(extent) for extent in layout.shape]
+    flat = sum(
+        (Index.of(a) * s for a, s in zip(axes, layout.strides, strict=True)), Index(layout.offset)
+    )
+    for shape in (storage, _shape_from_strides(layout, size), (size,)):
+        point = unravel(flat, shape)
+        if all(isinstance(atom, Var) for index in point for atom in index.terms):
+            break
+    steps = (Coordinate(i.const, tuple(i.terms.get(axis, 0) for axis in axes)) for i in point)
+    return shape, View(layout.shape, tuple(steps))
+
+
+def _shape_from_strides(layout: Layout, size: int) -> Shape:
+    """Undoes a reshape: cuts the storage at each stride that divides what is left of it."""
+    shape = []
+    for axis in layout.memory_order:
+        stride = abs(layout.strides[axis])
+        if layout.shape[axis] > 1 and 1 < stride < size and size % stride == 0:
+            shape.append(size // stride)
+            size = stride
+    return (*shape, size)

@@ -1,0 +1,149 @@
+"""The stand-in for a scalar argument: a Python number or a NumPy scalar."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import dispatch
+from nbx.tracing.tape import Slot
+from nbx.tracing.trace import Trace
+
+WEAK = (int, float, complex)
+"""Python's own numbers, which take the dtype of the array that they meet."""
+
+
+def is_scalar(x: object) -> bool:
+    return type(x) in (*WEAK, bool, Number) or isinstance(x, np.number | np.bool_)
+
+
+class Number:
+    """Arithmetic among scalars goes on the tape. Any other use of the value fixes it."""
+
+    def __init__(self, trace: Trace, slot: Slot) -> None:
+        self._trace, self._slot = trace, slot
+
+    @property
+    def example(self) -> Any:
+        """The value in this call, for its type alone."""
+        return self._trace.recording.tape.values[self._slot.number]
+
+    @property
+    def slot(self) -> Slot:
+        self._trace.require_open()
+        return self._slot
+
+    def fixed(self) -> Any:
+        return self._trace.recording.tape.fix(self.slot)
+
+    def derive(self, function: Callable[..., Any], *args: Any) -> Number:
+        slots = (arg.slot if type(arg) is Number else arg for arg in args)
+        return Number(self._trace, self._trace.recording.tape.record(function, *slots))
+
+    def __bool__(self) -> bool:
+        return self.derive(bool, self).fixed()
+
+    def __index__(self) -> int:
+        return operator.index(self.fixed())
+
+    def __int__(self) -> int:
+        return self.derive(int, self).fixed()
+
+    def __float__(self) -> float:
+        return float(self.fixed())
+
+    def __complex__(self) -> complex:
+        return complex(self.fixed())
+
+    def __hash__(self) -> int:
+        return hash(self.fixed())
+
+    def __repr__(self) -> str:
+        return repr(self.fixed() if self._trace.is_open else self.example)
+
+    def __str__(self) -> str:
+        return str(self.fixed() if self._trace.is_open else self.example)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.fixed(), spec)
+
+    def __round__(self, digits: int | None = None) -> Number:
+        return self.derive(round, self, digits)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return operator.floordiv(other, self), operator.mod(other, self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(
+                f"{type(self.example).__name__!r} object has no attribute {name!r}"
+            )
+        if name in ("real", "imag"):
+            return self.derive(getattr, self, name)
+        return getattr(self.example if name in ("dtype", "shape", "ndim") else self.fixed(), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.fixed(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if (
+            method == "__call__"
+            and ufunc.nout == 1
+            and not keywords
+            and all(map(is_scalar, inputs))
+        ):
+            return self.derive(ufunc, *inputs)
+        return dispatch.ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if any(type_ is not Number and not issubclass(type_, np.ndarray) for type_ in types):
+            return NotImplemented
+        return function(*_fix_all(args), **{key: _fix_all(x) for key, x in keywords.items()})
+
+
+def _fix_all(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(map(_fix_all, x))
+    return x.fixed() if type(x) is Number else x
+
+
+def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Number, Any], Any]:
+    def method(self: Number, other: Any) -> Any:
+        if not is_scalar(other):
+            return NotImplemented
+        return self.derive(function, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _unary(function: Callable[[Any], Any]) -> Callable[[Number], Number]:
+    return lambda self: self.derive(function, self)
+
+
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+):
+    setattr(Number, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
+    setattr(Number, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Number, f"__{_name}__", _binary(getattr(operator, _name), reflected=False))
+for _name in ("neg", "pos", "abs", "invert", "floor", "ceil", "trunc"):
+    setattr(Number, f"__{_name}__", _unary(getattr(operator, _name, None) or getattr(math, _name)))

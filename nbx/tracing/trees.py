@@ -1,0 +1,74 @@
+"""Nested arguments and results: tuples, lists and dicts of arrays."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import optree
+
+Structure = optree.PyTreeSpec
+
+_NAMESPACE = "nbx"
+
+# A function may depend on the order of a dict, so that order is part of the structure.
+_settings = ExitStack()
+_settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
+
+
+def _numeric_shape(x: Any) -> tuple[int, ...] | None:
+    if type(x) is not list:
+        return (
+            ()
+            if type(x) in (bool, int, float, complex) or isinstance(x, np.number | np.bool_)
+            else None
+        )
+    shapes = set(map(_numeric_shape, x))
+    return (len(x), *inner) if len(shapes) == 1 and (inner := shapes.pop()) is not None else None
+
+
+def is_number_list(x: Any) -> bool:
+    """Whether `x` is a list of numbers, or of such lists of one shape."""
+    return type(x) is list and _numeric_shape(x) is not None
+
+
+def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
+    is_leaf = is_number_list if lists_are_arrays else None
+    return optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
+
+
+def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
+    """The leaves of `tree` in the order of `structure`, or None if it is nested otherwise.
+
+    Lists and tuples stand for each other.
+    """
+    leaves, own = flatten(tree)
+    found = dict(zip(own.paths(), leaves, strict=True))
+    return (
+        [found[path] for path in structure.paths()]
+        if found.keys() == set(structure.paths())
+        else None
+    )
+
+
+def spread(prefix: Any, structure: Structure) -> Sequence[Any] | None:
+    """For each leaf of `structure`, the leaf of `prefix` above it. None if they do not fit."""
+    leaves, own = flatten(prefix)
+    above = dict(zip(own.paths(), leaves, strict=True))
+    chosen = [
+        next((path[:n] for n in range(len(path) + 1) if path[:n] in above), None)
+        for path in structure.paths()
+    ]
+    unused = [path for path in above.keys() - set(chosen) if not _exists(structure, path)]
+    return (
+        None if unused or None in chosen else [above[path] for path in chosen if path is not None]
+    )
+
+
+def _exists(structure: Structure, path: tuple[Any, ...]) -> bool:
+    """Whether a path leads anywhere, if only to an empty container."""
+    for entry in path:
+        if entry not in structure.entries():
+            return False
+        structure = structure.child(structure.entries().index(entry))
+    return True

@@ -1,0 +1,207 @@
+"""Ufuncs and their methods. NumPy itself picks the dtypes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.ir.graph import Value
+from nbx.ir.scalar import table
+from nbx.ops import elementwise, reductions, views
+from nbx.ops.elementwise import apply, cast, full
+from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing.dispatch import implements
+from nbx.tracing.number import Number
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_REORDERABLE = frozenset(
+    "add multiply maximum minimum fmax fmin logical_and logical_or logical_xor bitwise_and "
+    "bitwise_or bitwise_xor hypot logaddexp logaddexp2 gcd".split()
+)
+# The scalar functions that give a ufunc's results, where they are not just its name.
+_SPELLINGS = {
+    "divmod": ("floor_divide", "remainder"),
+    "modf": ("fraction", "trunc"),
+    "frexp": ("mantissa", "exponent"),
+    "float_power": ("power",),
+}
+
+
+@implements("__call__")
+def call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: str = "same_kind") -> Any:
+    names = _SPELLINGS.get(ufunc.__name__, (ufunc.__name__,))
+    if names[0] not in table.FUNCTIONS:
+        raise dispatch.unsupported(ufunc.__name__)
+    inputs = tuple(
+        x if type(x) is Number or type(x) in convert.WEAK else convert.asarray(x) for x in inputs
+    )
+    if ufunc in _COMPARISONS:
+        inputs = _within_range(inputs)
+    kinds = (*map(convert.promotes_as, inputs), *[None] * ufunc.nout)
+    loop = _loop(ufunc, kinds, dtype and convert.dtype(dtype), casting)
+    operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
+    convert.common_shape(*(x.shape for x in operands))
+    order = result_order([x for x in inputs if type(x) is Tracer])
+    results = tuple(
+        tracer.result(_apply(name, operands, as_type), order)
+        for name, as_type in zip(names, loop[ufunc.nin :], strict=True)
+    )
+    return results if ufunc.nout > 1 else results[0]
+
+
+@functools.lru_cache(1024)
+def _loop(
+    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any, reduction: bool = False
+) -> tuple[np.dtype, ...]:
+    """The dtypes of the operands and results of the loop that NumPy would run."""
+    wanted = (dtype, None, None) if reduction else (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    options: dict[str, Any] = {} if dtype is None else {"signature": wanted}
+    try:
+        loop = ufunc.resolve_dtypes(kinds, casting=casting, reduction=reduction, **options)
+    except TypeError as error:
+        given = ", ".join(getattr(k, "__name__", str(k)) for k in kinds if k is not None)
+        raise DTypeError(f"{ufunc.__name__} cannot take ({given}); use astype. {error}") from None
+    return tuple(map(convert.dtype, loop))
+
+
+def _within_range(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
+    for x, other in (inputs, inputs[::-1]):
+        if convert.promotes_as(x) is int and type(other) is Tracer and other.dtype.kind in "iu":
+            limits = np.iinfo(other.dtype)
+            if not limits.min <= x <= limits.max:
+                beyond = np.float32(np.inf if x > 0 else -np.inf)
+                return tuple(convert.asarray(beyond) if y is x else y for y in inputs)
+    return inputs
+
+
+def result_order(operands: Sequence[Tracer]) -> list[int] | None:
+    """NumPy lays a result out like its operands. Ask it how, with tiny arrays laid out alike."""
+    if all(x.layout.memory_order == sorted(range(x.ndim)) for x in operands):
+        return None
+    models: list[Any] = []
+    for x in operands:
+        order = x.layout.memory_order
+        sizes = [2 if x.shape[axis] > 1 and x.layout.strides[axis] else 1 for axis in order]
+        models.append(np.empty(sizes, bool).transpose(np.argsort(order)))
+    strides = np.nditer([*models, None]).operands[-1].strides
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def _apply(name: str, operands: Sequence[Value], dtype: np.dtype) -> Value:
+    if table.FUNCTIONS[name].rule(operands[0].dtype) is None:
+        raise UnsupportedError(f"nbx has no {name} for {operands[0].dtype}; use astype")
+    if name == "power":
+        return _power(*operands)
+    return apply(name, *operands, dtype=dtype)
+
+
+_SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
+    1: lambda x: x,
+    2: lambda x: apply("square", x),
+    3: lambda x: apply("multiply", apply("square", x), x),
+    4: lambda x: apply("square", apply("square", x)),
+    -1: lambda x: apply("reciprocal", x),
+    0.5: lambda x: apply("sqrt", x),
+}
+
+
+def _power(x: Value, y: Value) -> Value:
+    known: Any = elementwise.scalar_constant(y)
+    if y.dtype.kind == "i" and (known is None or known < 0):
+        message = "integers to negative integer powers are not allowed; convert the base to float"
+        negative = apply("less", y, full((), 0, y.dtype), dtype=bool)
+        current().check(any_true(negative), ArgumentError, message)
+    elif known in _SIMPLE_POWERS and (known not in (3, 4) or x.dtype != np.float16):
+        return views.broadcast(_SIMPLE_POWERS[known](x), convert.common_shape(x.shape, y.shape))
+    return apply("power", x, y)
+
+
+def any_true(flags: Value) -> Value:
+    if not flags.size:
+        return full((), False, bool)
+    reducer = reductions.binary_reducer("logical_or", flags.dtype)
+    return reductions.reduce(reducer, [flags], range(flags.ndim))[0]
+
+
+@implements("outer")
+def outer(ufunc: np.ufunc, x: Any, y: Any, dtype: Any = None) -> Any:
+    x, y = convert.asarray(x), convert.asarray(y)
+    return ufunc(x[(..., *[None] * y.ndim)], y, dtype=dtype)
+
+
+def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, np.dtype]:
+    """The dtype of a reduction's result, and the dtype in which to accumulate it."""
+    if ufunc.__name__ not in _REORDERABLE:
+        raise UnsupportedError(f"nbx cannot fold with {ufunc.__name__}, which is not associative")
+    dtype = dtype and convert.dtype(dtype)
+    final = _loop(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)[0]
+    return final, np.dtype(np.float32) if final == np.float16 else final
+
+
+NOTHING: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+@implements("reduce")
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = NOTHING,
+    where: Any = True,
+) -> Tracer:
+    x = convert.asarray(array)
+    axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
+    final, running = _folding(ufunc, x, dtype)
+    terms = cast(cast(x.value, final), running)
+    identity = (
+        None
+        if ufunc.identity is None
+        else full((), np.array(ufunc.identity).astype(running), running)
+    )
+    start = (
+        identity
+        if initial is NOTHING
+        else None
+        if initial is None
+        else cast(convert.value(initial, final), running)
+    )
+    if start is not None and start.shape:
+        raise ShapeError(f"initial must be a scalar, not an array of shape {start.shape}")
+    if start is None and (where is not True or any(x.shape[n] == 0 for n in axes)):
+        raise ShapeError(
+            f"{ufunc.__name__} has no identity, so it cannot reduce a zero-size or masked axis "
+            f"of shape {x.shape}; pass initial="
+        )
+    if where is not True and start is not None:
+        mask = convert.value(where)
+        convert.require_cast(mask.dtype, np.dtype(bool), "safe")
+        convert.require_broadcast(mask.shape, x.shape)
+        # The ufuncs with no identity pick one operand, so a repeated initial value does no harm.
+        terms = apply("where", mask, terms, identity or start)
+    reducer = reductions.binary_reducer(ufunc.__name__, running)
+    (total,) = reductions.reduce(reducer, [terms], axes, [start] if start else [])
+    return reduced(cast(total, final), x, axes, keepdims)
+
+
+def reduced(total: Value, x: Tracer, axes: Sequence[int], keepdims: bool) -> Tracer:
+    """The result of reducing `x`, laid out like it."""
+    kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
+    total = views.reshape(total, tuple(1 if axis in axes else x.shape[axis] for axis in kept))
+    order = result_order([x])
+    return tracer.result(total, order and [kept.index(axis) for axis in order if axis in kept])
+
+
+@implements("accumulate")
+def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Tracer:
+    x = convert.asarray(array)
+    final, _ = _folding(ufunc, x, dtype)
+    reducer = reductions.binary_reducer(ufunc.__name__, final)
+    (prefixes,) = reductions.scan(reducer, [cast(x.value, final)], convert.axis(axis, x.ndim))
+    return tracer.result(prefixes, result_order([x]))

@@ -1,0 +1,1 @@
+"""What users call: `jit`, `vmap`, and the kernels."""

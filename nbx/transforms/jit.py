@@ -1,0 +1,160 @@
+"""`jit`: trace a function once for each kind of call, and run it as machine code."""
+
+import functools
+import inspect
+import os
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, overload
+
+from nbx.errors import ArgumentError, DTypeError
+from nbx.targets.base import Target
+from nbx.tracing import convert
+from nbx.tracing.tape import exact
+from nbx.tracing.trace import current, is_tracing
+from nbx.transforms.lowered import Lowered
+from nbx.transforms.staging import Arguments, Staged
+
+# Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound.
+_MOST_VARIANTS = 64
+
+
+class Jitted:
+    """A function that `jit` has wrapped."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        target: str | Target | None,
+        static_argnums: int | Sequence[int],
+        static_argnames: str | Iterable[str],
+    ) -> None:
+        if not callable(fun):
+            raise DTypeError(f"jit needs a function, not {fun!r}; pass options by keyword")
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._target = fun, target
+        self._static = _static_parameters(fun, static_argnums, static_argnames)
+        self._traces: dict[Hashable, list[Staged]] = {}
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if is_tracing():
+            return self._inline(args, keywords)
+        staged, arguments, scalars = self._stage(args, keywords)
+        return staged.run(staged.program, arguments.arrays, scalars)
+
+    def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
+        """The program for these arguments, without running it. Arrays may be `ShapeDtypeStruct`s."""
+        return Lowered(self._stage(args, keywords)[0])
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _inline(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        targets = current().recording.targets
+        before = len(targets)
+        result = self._fun(*args, **keywords)
+        if self._target is not None:
+            targets[before:] = [self._target]
+        return result
+
+    def _stage(
+        self, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Staged, Arguments, Sequence[Any]]:
+        given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
+        places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in self._static]
+        static = {place: given[place] for place in places if place in given}
+        arguments = Arguments(given | dict.fromkeys(static))
+        key = (arguments.key, _static_key(static), self._target or os.environ.get("NBX_TARGET"))
+        variants = self._traces.get(key, [])
+        for staged in variants:
+            if (scalars := staged.tape.replay(arguments.scalars)) is not None:
+                return staged, arguments, scalars
+
+        def call(traced: dict[Any, Any]) -> Any:
+            traced |= static
+            return self._fun(
+                *(traced[n] for n in range(len(args))), **{n: traced[n] for n in keywords}
+            )
+
+        staged = Staged(call, arguments, self._target)
+        self._traces[key] = [staged, *variants[: _MOST_VARIANTS - 1]]
+        return staged, arguments, staged.tape.values
+
+
+def _static_key(static: dict[Any, Any]) -> Hashable:
+    for place, value in static.items():
+        try:
+            hash(value)
+        except TypeError:
+            raise DTypeError(
+                f"static argument {place!r} is a {type(value).__name__}, which cannot be hashed; "
+                "pass a tuple, or do not make it static"
+            ) from None
+    return exact(tuple(static.items()))
+
+
+def _static_parameters(fun: Callable[..., Any], argnums: Any, argnames: Any) -> list[int | str]:
+    """Positions and names. A parameter named either way is static however it is passed."""
+    numbers = convert.integers(() if argnums is None else argnums, "static_argnums")
+    names = (argnames,) if isinstance(argnames, str) else tuple(argnames or ())
+    if not numbers and not names:
+        return []
+    parameters = inspect.signature(fun).parameters.values()
+    kinds = {p.kind for p in parameters}
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    unknown: list[int | str] = []
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [n for n in numbers if not -len(positional) <= n < len(positional)]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        unknown += [name for name in names if name not in {p.name for p in parameters}]
+    if unknown:
+        raise ArgumentError(
+            f"static argument {unknown[0]!r} is not a parameter of {inspect.signature(fun)}"
+        )
+    both = [
+        place
+        for pair in enumerate(positional)
+        if pair[0] in numbers or pair[1] in names
+        for place in pair
+    ]
+    return list(dict.fromkeys([*numbers, *names, *both]))
+
+
+@overload
+def jit(
+    fun: Callable[..., Any],
+    *,
+    target: str | Target | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Jitted: ...
+
+
+@overload
+def jit(
+    *,
+    target: str | Target | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    target: str | Target | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Any:
+    """Compile a NumPy function. Use it as `@jit`, as `@jit(...)` or as `jit(fun, ...)`.
+
+    The function is traced and compiled once for each combination of shapes, dtypes and static
+    arguments. Static arguments reach it as they are, and must be hashable. `target` is a name or
+    what `get_target` returns; without one, `NBX_TARGET` decides, or else the CPU is used.
+    """
+    options: Any = {
+        "target": target,
+        "static_argnums": static_argnums,
+        "static_argnames": static_argnames,
+    }
+    return functools.partial(Jitted, **options) if fun is None else Jitted(fun, **options)

@@ -1,0 +1,12 @@
+"""The kernels, as users call them: inside a trace or on real arrays."""
+
+from nbx.tracing import contraction, conv, folds
+from nbx.transforms.eager import compiled
+
+associative_scan = compiled(folds.associative_scan, "elems")
+broadcasted_iota = compiled(folds.broadcasted_iota)
+conv_general_dilated = compiled(conv.conv_general_dilated, "lhs", "rhs")
+conv_transpose = compiled(conv.conv_transpose, "lhs", "rhs")
+dot_general = compiled(contraction.dot_general, "lhs", "rhs")
+reduce = compiled(folds.reduce, "operands")
+reduce_window = compiled(folds.reduce_window, "operand")

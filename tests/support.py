@@ -1,0 +1,49 @@
+"""Random data, and comparison with a reference."""
+
+import numpy as np
+import optree
+from hypothesis import strategies as st
+
+import nbx
+
+DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]
+
+dtypes = st.sampled_from(DTYPES)
+rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+
+
+def random(rng, shape, dtype=np.float64):
+    """Integers cover their whole range, and floats are standard normal."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.asarray(rng.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    x = rng.standard_normal(shape)
+    return np.asarray(x + 1j * rng.standard_normal(shape) if dtype.kind == "c" else x).astype(dtype)
+
+
+def assert_same(got, want, ulps=4, scale=None):
+    """Equal in nesting, shape and dtype, and for floats to within `ulps`.
+
+    The ulps are those of each element, or of `scale` for a sum, whose terms may cancel.
+    """
+    (gots, nesting), (wants, wanted) = optree.tree_flatten(got), optree.tree_flatten(want)
+    assert nesting == wanted
+    for x, y in zip(map(np.asarray, gots), map(np.asarray, wants), strict=True):
+        assert (x.shape, x.dtype) == (y.shape, y.dtype)
+        if y.dtype.kind in "fc":
+            eps = float(np.finfo(y.dtype).eps)
+            floor = float(np.finfo(y.dtype).smallest_subnormal)
+            atol = ulps * max(floor, 0 if scale is None else eps * float(scale))
+            np.testing.assert_allclose(x.astype(complex), y.astype(complex), ulps * eps, atol)
+        else:
+            np.testing.assert_array_equal(x, y)
+
+
+def check(function, *args, target, **tolerance):
+    """The compiled function gives what the plain one does."""
+    with np.errstate(all="ignore"):
+        want = function(*args)
+    assert_same(nbx.jit(function, target=target)(*args), want, **tolerance)
