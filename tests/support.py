@@ -1,5 +1,7 @@
 """Random data, and comparison with a reference."""
 
+import tracemalloc
+
 import numpy as np
 import optree
 from hypothesis import strategies as st
@@ -47,3 +49,26 @@ def check(function, *args, target, **tolerance):
     with np.errstate(all="ignore"):
         want = function(*args)
     assert_same(nbx.jit(function, target=target)(*args), want, **tolerance)
+
+
+def widened(x):
+    """In a dtype precise enough for a reference sum."""
+    return x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x
+
+
+def assert_sum(got, want, dtype, terms):
+    """`want` is a wide reference for sums of `terms` products of standard normal numbers."""
+    assert_same(got, np.asarray(want).astype(dtype), ulps=16, scale=np.sqrt(max(terms, 1)))
+
+
+def kernel_names(function, *args, target):
+    return [kernel.name for kernel in nbx.jit(function, target=target).lower(*args).kernels]
+
+
+def peak_bytes(function, *args):
+    function(*args)
+    tracemalloc.start()
+    result = function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return result, peak

@@ -44,7 +44,7 @@ Path = tuple[Move, ...]
 class Group:
     """Computes `value` into `region` of `destination`, or runs `anchor`, or both.
 
-    With both, `path` leads from `value` to the anchor's results, and those in `kept` are stored too.
+    With both, `path` leads from `value` to the anchor's results, of which `kept` are stored too.
     """
 
     value: Value | None = None

@@ -155,7 +155,7 @@ def holds(mask: Mask) -> Expr:
 
 
 def postorder(
-    root: Expr, known: Container[Expr], operands: Callable[[Expr], Sequence[Expr]]
+    root: Expr, known: Container[Any], operands: Callable[[Expr], Sequence[Expr]]
 ) -> Iterator[Expr]:
     """Expressions under `root`, operands first. The caller adds each to `known` as it comes."""
     stack = [root]

@@ -22,7 +22,7 @@ from nbx.ir.scalar.elements import Element, constant
 from nbx.kernels import cpu_tiles
 from nbx.kernels.access import Access
 from nbx.kernels.conv_geometry import Convolution
-from nbx.kernels.cpu_tiles import Resident, round_up, shifted
+from nbx.kernels.cpu_tiles import Extents, Factors, Resident, round_up, shifted
 from nbx.kernels.memory import Scratch
 from nbx.kernels.sums import Span, sum_products
 from nbx.kernels.sweep import TASK_WORK, nest, serial_sweep
@@ -50,11 +50,11 @@ class Tile:
         return tuple(shape)
 
     @property
-    def loads(self) -> tuple[int, int]:
-        """The vectors of input and of filter that one step reads."""
+    def factors(self) -> tuple[Factors, Factors]:
+        """What one step reads of the input and of the filter."""
         return (
-            self.positions * (1 if self.axis == CHANNEL else self.vectors),
-            self.channels * (self.vectors if self.axis in (GROUP, CHANNEL) else 1),
+            Factors(self.positions, 1 if self.axis == CHANNEL else self.vectors),
+            Factors(self.channels, self.vectors if self.axis in (GROUP, CHANNEL) else 1),
         )
 
 
@@ -80,12 +80,10 @@ def _best_tile(cpu: Cpu, p: Convolution) -> Tile:
         return sum(math.prod(access.shape) for access in moved)
 
     def cycles(tile: Tile) -> float:
-        shape, (inputs, filters) = tile.shape(len(p.shape), width), tile.loads
-        step = cpu_tiles.step_cycles(
-            cpu, p.dtype, tile.vectors * tile.positions * tile.channels, inputs, filters
-        )
+        shape = tile.shape(len(p.shape), width)
+        step = cpu_tiles.step_cycles(cpu, p.dtype, *tile.factors)
         if tile.axis == ROW and row.window.stride > 1:
-            step += inputs * width
+            step += shape[ROW]
         steps = 3 + terms * (row_taps(shape[ROW]) if _skips_row_taps(p) else row.taps)
         return math.prod(map(ceil_div, p.shape, shape)) * steps * step + repacking(tile.axis)
 
@@ -169,8 +167,8 @@ class _Writer:
         ]
         for _ in self.resident_filters.unless_holding(group * counts[CHANNEL] + channel):
             inner = p.w.shape[1:-1]
-            start = (origin[GROUP], *(0 for _ in inner), origin[CHANNEL])
-            size = (extents[GROUP], *inner, extents[CHANNEL])
+            start: Extents = (origin[GROUP], *(0 for _ in inner), origin[CHANNEL])
+            size: Extents = (extents[GROUP], *inner, extents[CHANNEL])
             cpu_tiles.pack_panels(b, self.cpu, p.w, start, size, self.filters)
         corner = self.pack_slab(origin, extents)
         tiles = [(n + (size - 1)) // size for n, size in zip(extents, self.tile_shape, strict=True)]
@@ -215,7 +213,7 @@ class _Writer:
         vector = lanes(self.tile_shape[tile.axis])
         first[tile.axis] += vector
         cells = list(itertools.product(range(tile.positions), range(tile.channels)))
-        if tile.loads[0] < tile.loads[1]:
+        if cpu_tiles.holds_left(*tile.factors):
             cells.sort(key=lambda cell: cell[1])
 
         def factors(at: Point) -> Iterator[tuple[Element, Element]]:

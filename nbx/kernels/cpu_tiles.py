@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,15 +22,29 @@ _UNROLLED_STEPS = 16
 Extents = Sequence[Index | int]
 
 
-def step_cycles(cpu: Cpu, dtype: np.dtype, sums: int, left: int, right: int) -> float:
-    """The time to advance `sums` vectors once, from `left` and `right` loaded vectors.
+class Factors(NamedTuple):
+    """One side of a tile's step: `count` operands, each loaded whole into `width` registers."""
 
-    The smaller set of loads is held in registers. A tile that would spill takes for ever.
-    """
-    parts = len(part_dtypes(dtype))
-    if parts * (sums + min(left, right) + 1) > cpu.registers:
+    count: int
+    width: int = 1
+
+    @property
+    def registers(self) -> int:
+        return self.count * self.width
+
+
+def holds_left(left: Factors, right: Factors) -> bool:
+    """Whether to keep all of `left` in registers and stream `right`, and not the reverse."""
+    return left.registers + right.width < right.registers + left.width
+
+
+def step_cycles(cpu: Cpu, dtype: np.dtype, left: Factors, right: Factors) -> float:
+    """The time to add every product of `left` and `right` to its sum. Spilling takes for ever."""
+    parts, sums = len(part_dtypes(dtype)), left.count * right.count * max(left.width, right.width)
+    held, streamed = (left, right) if holds_left(left, right) else (right, left)
+    if parts * (sums + held.registers + streamed.width) > cpu.registers:
         return math.inf
-    loads = parts * (left + right)
+    loads = parts * (left.registers + right.registers)
     return max(sums * parts**2 / _PORTS, loads / _PORTS, _LATENCY * parts) + loads / 16 + 0.25
 
 
@@ -40,7 +55,7 @@ def matrix_tile(cpu: Cpu, dtype: np.dtype, rows: int, columns: int) -> tuple[int
     def cycles(tile: tuple[int, int]) -> float:
         height, vectors = tile
         tiles = ceil_div(rows, height) * ceil_div(columns, vectors * lanes)
-        return tiles * step_cycles(cpu, dtype, height * vectors, height, vectors)
+        return tiles * step_cycles(cpu, dtype, Factors(height), Factors(1, vectors))
 
     height, vectors = min(((h, v) for h in range(1, 13) for v in range(1, 5)), key=cycles)
     return height, vectors * lanes

@@ -16,9 +16,19 @@ from nbx.kernels.access import Access
 from nbx.kernels.cpu_tiles import Resident, round_up
 from nbx.kernels.folds import Folding
 from nbx.kernels.gpu_tiles import tiled_product
-from nbx.kernels.memory import Computed, Scratch, Sink, Source, reindexed
+from nbx.kernels.memory import (
+    Array,
+    Computed,
+    Scratch,
+    Sink,
+    Source,
+    load_or_zero,
+    reindexed,
+    store_each,
+)
 from nbx.kernels.sums import RUN, Span, even_split, sum_products
 from nbx.kernels.sweep import TASK_WORK, strips, sweep
+from nbx.ops.views import with_axis
 from nbx.targets.base import Cpu, Gpu, Machine
 
 
@@ -43,16 +53,22 @@ class Matmul:
 def schedule(machine: Machine, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
     *batch, m, k = lhs.shape
     n = rhs.shape[-1]
-    if 1 in (m, n) or (m * n <= 16 and k > RUN):
+    if 1 in (m, n) or (m * n <= 16 and k > 2 * RUN):
         return _as_reduction(machine, lhs, rhs, sink)
-    problem = Matmul(*merge_batch_axes(len(batch), lhs, rhs, sink))
+    if (parts := _parts_of_sum(machine, math.prod(batch) * m * n, k)) > 1:
+        return _split_sum(machine, lhs, rhs, sink, parts)
+    return [_tiled(machine, lhs, rhs, sink)]
+
+
+def _tiled(machine: Machine, lhs: Source, rhs: Source, sink: Sink) -> Kernel:
+    p = Matmul(*merge_batch_axes(len(lhs.shape) - 2, lhs, rhs, sink))
+    _, m, k, n = p.sizes
     if isinstance(machine, Gpu):
         if min(m, n) < 12 or k < 4:
-            return [_gpu_tiny(machine, problem)]
-        return [tiled_product("matmul_tiled", machine, problem.lhs, problem.rhs, problem.sink)]
-    if k * n * lhs.dtype.itemsize <= machine.l1_bytes // 2:
-        return [_cpu_small(machine, problem)]
-    return [_cpu_blocked(machine, problem)]
+            return _gpu_tiny(machine, p)
+        return tiled_product("matmul_tiled", machine, p.lhs, p.rhs, p.sink)
+    fits = k * n * p.dtype.itemsize <= machine.l1_bytes // 2
+    return (_cpu_small if fits else _cpu_blocked)(machine, p)
 
 
 def merge_batch_axes(
@@ -78,9 +94,39 @@ def _as_reduction(machine: Machine, lhs: Source, rhs: Source, sink: Sink) -> lis
 
     shape = (*lhs.shape[:-1], rhs.shape[-1], lhs.shape[-1])
     terms = Computed(shape, lhs.dtype, lhs.cost + rhs.cost + 1, term)
-    return reduce.schedule(
-        machine, Folding([terms], 1, lambda b, at, x, y: [elements.add(x[0], y[0])], sink)
-    )
+    return reduce.schedule(machine, _summing(terms, sink))
+
+
+def _summing(terms: Source, sink: Sink) -> Folding:
+    return Folding([terms], 1, lambda b, at, x, y: [elements.add(x[0], y[0])], sink)
+
+
+def _parts_of_sum(machine: Machine, outputs: int, k: int) -> int:
+    """A sum is cut up when it is too long to be accurate, or its results too few to share out."""
+    wanted = machine.resident_threads * 4 if isinstance(machine, Gpu) else 16 * TASK_WORK
+    return max(ceil_div(k, 64 * RUN), min(wanted // outputs, k // (8 * RUN)))
+
+
+def _split_sum(machine: Machine, lhs: Source, rhs: Source, sink: Sink, parts: int) -> list[Kernel]:
+    """A batch of products of shorter operands, and then their sum."""
+    k = lhs.shape[-1]
+    length = ceil_div(k, parts)
+
+    def cut(source: Source, axis: int) -> Source:
+        def element(b: Builder, at: Point, mask: Mask) -> Element:
+            part, *rest = at
+            rest[axis] += part * length
+            inside = within(rest[axis], k) if parts * length > k else ()
+            return load_or_zero(b, source, tuple(rest), (*mask, *inside))
+
+        shape = (parts, *with_axis(source.shape, axis, length))
+        return Computed(shape, source.dtype, source.cost + (parts * length > k), element)
+
+    rank = len(lhs.shape)
+    partials = Array.new((parts, *lhs.shape[:-1], rhs.shape[-1]), lhs.dtype)
+    terms = reindexed(partials, (*partials.shape[1:], parts), lambda at: (at[-1], *at[:-1]))
+    product = _tiled(machine, cut(lhs, rank - 1), cut(rhs, rank - 2), store_each([partials]))
+    return [product, *reduce.schedule(machine, _summing(terms, sink))]
 
 
 def _rows_times_column(
@@ -159,7 +205,7 @@ def _block_sizes(cpu: Cpu, p: Matmul, height: int, width: int) -> tuple[int, int
     """A panel of the right block stays in L1, while the left block streams from L2."""
     batches, m, k, n = p.sizes
     itemsize = p.dtype.itemsize
-    depth = even_split(k, min(2 * RUN, cpu.l1_bytes // 2 // (width * itemsize)))
+    depth = even_split(k, min(3 * RUN, cpu.l1_bytes // 2 // (width * itemsize)))
     rows = min(m, cpu.l2_bytes // 2 // (depth * itemsize), 256)
     columns = min(n, cpu.l2_bytes // (rows * itemsize))
     while (

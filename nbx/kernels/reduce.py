@@ -225,7 +225,7 @@ def _fold_lanes(folder: Folder, state: State) -> State:
 
 
 def _on_gpu(gpu: Gpu, plan: Plan, by_rows: bool) -> list[Kernel]:
-    """A team of adjacent threads shares each part of each output. By columns, a team is 1 thread."""
+    """A team of adjacent threads shares each part of each output. By columns, it is 1 thread."""
     team = min(BLOCK, _floor_power_of_two(max(1, plan.length // 4))) if by_rows else 1
     parts = min(gpu.resident_threads // (plan.outputs * team), plan.length // (16 * team))
     split = Split.of(plan.length, parts)

@@ -12,10 +12,12 @@ from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.memory import Variables
 
-RUN = 256
-"""A float sum longer than twice this is made of subtotals, so that rounding errors stay small."""
+RUN = 128
+"""A float sum much longer than this is made of subtotals, so that rounding errors stay small."""
 
-Factors = Callable[[Point], Iterator[tuple[Element, Element]]]
+_LONGEST = RUN * 3 // 2
+
+Products = Callable[[Point], Iterator[tuple[Element, Element]]]
 """Given the summed indices, yields the two factors for each sum of the tile in turn."""
 
 
@@ -56,7 +58,7 @@ class Tile:
         span, *inner = spans
         depth = self._depth(inner, terms)
         group = max(1, RUN // depth)
-        if self.dtype.kind in "iu" or span.longest * depth <= 2 * RUN:
+        if self.dtype.kind in "iu" or span.longest * depth <= _LONGEST:
             for index in self.b.loop(span.count, role=span.role):
                 self.accumulate(inner, _bind(step, index + span.start), terms)
             return
@@ -75,7 +77,7 @@ class Tile:
         """How many additions `accumulate` makes directly to its tile."""
         for span in reversed(spans):
             count = span.longest
-            if count * terms > 2 * RUN:
+            if count * terms > _LONGEST:
                 count, terms = ceil_div(count, max(1, RUN // terms)), 1
             terms = max(1, count * terms)
         return terms
@@ -86,7 +88,7 @@ def _bind(step: Callable[[Tile, Point], None], index: Index) -> Callable[[Tile, 
 
 
 def sum_products(
-    b: Builder, dtype: np.dtype, count: int, lanes: int, spans: Sequence[Span], factors: Factors
+    b: Builder, dtype: np.dtype, count: int, lanes: int, spans: Sequence[Span], factors: Products
 ) -> list[Element]:
     tile = Tile(b, dtype, count, lanes)
     tile.accumulate(spans, lambda tile, at: tile.add_products(factors(at)))

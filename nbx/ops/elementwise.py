@@ -82,8 +82,8 @@ def full(shape: Shape, fill: Any, dtype: DTypeLike) -> Value:
     return views.broadcast(Const(np.array(fill, dtype))(), shape)
 
 
-def scalar_constant(x: Value) -> np.generic | None:
-    """The number that fills `x`, if the graph shows that one does."""
+def scalar_constant(x: Value) -> Any:
+    """The number that fills `x`, or None if the graph does not show that one does."""
     if x.node and isinstance(x.op, views.View):
         (x,) = x.node.operands
     return x.op.array[()] if isinstance(x.op, Const) and not x.shape else None

@@ -249,7 +249,7 @@ def _compose(inner: Coordinate, outer: Sequence[Coordinate], rank: int) -> Coord
 
 
 def place(x: Value, shape: Shape, axes: Sequence[int]) -> Value:
-    """Axis `n` of `x` becomes `axes[n]`, and the rest repeat. Axes sent together give a diagonal."""
+    """Axis `n` of `x` becomes `axes[n]`, and the rest repeat. Axes that meet give a diagonal."""
     pairs = zip(axes, x.shape, strict=True)
     return view(x, shape, [along(axis if n != 1 else None, len(shape)) for axis, n in pairs])
 

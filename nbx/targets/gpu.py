@@ -4,8 +4,12 @@ import math
 from dataclasses import dataclass
 
 from nbx.errors import TargetError
+from nbx.ir.index import ceil_div
 from nbx.ir.loops import Kernel
 from nbx.targets.base import Dim3, Gpu, Launch, Target
+
+SHARED_ALIGNMENT = 16
+"""Of each shared buffer: the widest load that a thread can make."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,13 @@ def launch_fault(gpu: Gpu, kernel: Kernel, launch: Launch) -> str | None:
         return f"a grid of {launch.grid} is outside the limit of {gpu.max_grid}"
     if (threads := math.prod(launch.block)) > gpu.max_threads:
         return f"a block of {threads} threads is over the limit of {gpu.max_threads}"
-    if (shared := sum(buffer.nbytes for buffer in kernel.locals)) > gpu.shared_bytes:
+    shared = SHARED_ALIGNMENT * sum(ceil_div(b.nbytes, SHARED_ALIGNMENT) for b in kernel.locals)
+    if shared > gpu.shared_bytes:
         return f"{shared} bytes of shared memory are over the limit of {gpu.shared_bytes}"
     return None
+
+
+def missing_extra(target: str, what: str) -> TargetError:
+    return TargetError(
+        f'target "{target}" needs {what}; in the nbx folder, run: pip install ".[{target}]"'
+    )

@@ -112,7 +112,7 @@ class Emitter(Values):
 
     def element(self, buffer: Buffer, offset: ir.Value, lanes: int, writing: bool) -> ir.Value:
         """A pointer to `lanes` adjacent elements."""
-        pointer = self.ir.gep(self.pointers[buffer], [self.resize(offset, I64)])
+        pointer = self.ir.gep(self.pointers[buffer], [self.ir.sext(offset, I64)])
         if lanes == 1:
             return pointer
         vector = llvm_type(buffer.dtype, lanes).as_pointer(pointer.type.addrspace)

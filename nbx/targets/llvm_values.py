@@ -63,7 +63,9 @@ class Values:
     def scope(self) -> Iterator[None]:
         outer = dict(self.known)
         yield
-        self.known = outer
+        # In place, since a walk that is under way holds this dict.
+        self.known.clear()
+        self.known.update(outer)
 
     def define(self, key: Expr | Var, value: ir.Value) -> None:
         """Record a value that cannot be worked out again: a statement's result, or a counter."""

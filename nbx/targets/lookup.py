@@ -10,6 +10,7 @@ from dataclasses import replace
 from nbx.errors import TargetError
 from nbx.targets.base import Gpu, Target
 from nbx.targets.cpu import CpuTarget
+from nbx.targets.gpu import missing_extra
 
 _NAMES = ("cpu", "cuda", "cuda-sim")
 
@@ -34,14 +35,20 @@ def get_target(
         from nbx.targets.simulator.target import SimulatorTarget
 
         return SimulatorTarget(_limited(Gpu(arch or "sm_90"), max_grid))
-    if importlib.util.find_spec("numba_cuda") is None:
-        raise TargetError(
-            'target "cuda" needs the cuda extra; in the nbx folder, run: pip install ".[cuda]"'
-        )
-    from nbx.targets.cuda.driver import device
-    from nbx.targets.cuda.target import CudaTarget
+    return _cuda(arch, max_grid)
 
-    gpu = Gpu(arch) if arch else Gpu(device().arch, max_grid=device().max_grid)
+
+def _cuda(arch: str | None, max_grid: Sequence[int] | None) -> Target:
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise missing_extra("cuda", "the cuda extra")
+    try:
+        from nbx.targets.cuda import driver, toolkit
+        from nbx.targets.cuda.target import CudaTarget
+    except ImportError as error:
+        raise missing_extra("cuda", f"the module {error.name}") from error
+
+    gpu = Gpu(arch) if arch else Gpu(driver.device().arch, max_grid=driver.device().max_grid)
+    toolkit.check(gpu.arch)
     return CudaTarget(_limited(gpu, max_grid))
 
 

@@ -16,6 +16,8 @@ from nbx.tracing.tracer import Tracer
 
 Labels = Sequence[Hashable]
 
+_PRECISIONS = "none default high highest fastest float32 tensorfloat32 bfloat16".split()
+
 
 class Term(NamedTuple):
     value: Value
@@ -85,17 +87,7 @@ def product_operands(
     Every `precision` is met, since nbx always works at the full precision of that dtype.
     """
     for each in precision if isinstance(precision, tuple | list) else [precision]:
-        name = str(getattr(each, "name", each)).lower()
-        if name not in (
-            "none",
-            "default",
-            "high",
-            "highest",
-            "fastest",
-            "float32",
-            "tensorfloat32",
-            "bfloat16",
-        ):
+        if str(getattr(each, "name", each)).lower() not in _PRECISIONS:
             raise ArgumentError(
                 f'precision {precision!r} is unknown; use None, "default", "high" or "highest"'
             )

@@ -116,11 +116,11 @@ def _grouped(
     if w.shape[-1] % groups or x.shape[0] % by_batch:
         batch = f", and the batch of {x.shape[0]}" * (by_batch > 1)
         raise ShapeError(
-            f"{described} do not fit: {groups} groups must divide the {w.shape[-1]} output features{batch}"
+            f"{described} do not fit: {groups} groups must divide "
+            f"the {w.shape[-1]} output features{batch}"
         )
-    return _split_groups(x, 0 if by_batch > 1 else x.ndim - 1, groups), _split_groups(
-        w, w.ndim - 1, groups
-    )
+    grouped_axis = 0 if by_batch > 1 else x.ndim - 1
+    return _split_groups(x, grouped_axis, groups), _split_groups(w, w.ndim - 1, groups)
 
 
 def _split_groups(x: Value, axis: int, groups: int) -> Value:

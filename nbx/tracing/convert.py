@@ -37,7 +37,7 @@ def compact(x: Any) -> np.ndarray:
     if x.flags.c_contiguous and x.flags.aligned and x.dtype in _DTYPES:
         return x
     x = x[(*(slice(None if stride else 1) for stride in x.strides), ...)]
-    return np.require(x, dtype(x.dtype), "CA")
+    return np.require(x, dtype(x.dtype), ["C", "A"])
 
 
 def is_traced(x: Any) -> bool:
@@ -107,7 +107,7 @@ def _bytes(x: np.ndarray) -> np.ndarray:
 
 
 def integer(x: Any, name: str) -> int:
-    if not hasattr(x, "__index__") or isinstance(x, np.ndarray) and x.ndim:
+    if not hasattr(x, "__index__") or (isinstance(x, np.ndarray) and x.ndim):
         raise DTypeError(f"{name} must be an integer, not {x!r}")
     return operator.index(x)
 

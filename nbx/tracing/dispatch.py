@@ -31,7 +31,8 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     if original not in FUNCTIONS:
         raise unsupported(name)
     parameters = _signature(original).parameters
-    positional, named = [], {}
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
     for key, value in _signature(original).bind(*args, **keywords).arguments.items():
         if parameters[key].kind is inspect.Parameter.VAR_POSITIONAL:
             positional = [*named.values(), *value]

@@ -43,8 +43,8 @@ class _Reduction:
         self.initial = [convert.value(x, a.dtype) for x, a in zip(given, self.arrays, strict=False)]
         if len(self.initial) != len(self.arrays) or any(x.shape for x in self.initial):
             raise ShapeError(
-                f"the initial values must be {len(self.arrays)} scalars, nested as the operands are, "
-                f"not {init_values!r}"
+                f"the initial values must be {len(self.arrays)} scalars, "
+                f"nested as the operands are, not {init_values!r}"
             )
         states = _operands(tuple(operands))[1] if self.structure.type is list else self.structure
         self.reducer = trace_reducer(computation, states, [x.dtype for x in self.arrays])

@@ -127,20 +127,7 @@ def _unary(function: Callable[[Any], Any]) -> Callable[[Number], Number]:
     return lambda self: self.derive(function, self)
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-):
+for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():
     setattr(Number, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
     setattr(Number, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):

@@ -29,7 +29,8 @@ def call_on_states(
     leaves = trees.leaves_like(structure, returned)
     if leaves is None:
         raise ShapeError(
-            f"the combining function returned {returned!r}; it must return {len(x)} values, nested as its arguments are"
+            f"the combining function returned {returned!r}; "
+            f"it must return {len(x)} values, nested as its arguments are"
         )
     return [_like(leaf, model) for leaf, model in zip(leaves, x, strict=True)]
 
@@ -40,11 +41,13 @@ def _like(leaf: Any, model: Value) -> Value:
     value = convert.value(leaf, dtype if weak else None)
     if value.dtype != model.dtype:
         raise DTypeError(
-            f"the combining function turns {model.dtype} into {value.dtype}; convert the operand first, or end with astype"
+            f"the combining function turns {model.dtype} into {value.dtype}; "
+            "convert the operand first, or end with astype"
         )
     if value.shape not in ((), model.shape):
         raise ShapeError(
-            f"the combining function turns shape {model.shape} into {value.shape}; it must keep the shape"
+            f"the combining function turns shape {model.shape} into {value.shape}; "
+            "it must keep the shape"
         )
     return views.broadcast(value, model.shape)
 
@@ -68,7 +71,8 @@ class _Paths:
         self.count += 1
         if self.count >= _MOST_PATHS:
             raise UnsupportedError(
-                f"the reducer has over {_MOST_PATHS} paths through its if and while statements; use np.where"
+                f"the reducer has over {_MOST_PATHS} paths through its if and while statements; "
+                "use np.where"
             )
 
     def explore(self, given: Sequence[bool] = ()) -> list[Value]:
@@ -94,8 +98,8 @@ def trace_reducer(
     inside, outside = _partition(trace, [*x, *y], outputs)
     if trace.checks or not all(isinstance(node.op, Fusible) for node in inside):
         raise UnsupportedError(
-            "a reducer cannot hold a reduction, a product, or an integer power that may be negative; "
-            "write it with elementwise operations"
+            "a reducer cannot hold a reduction, a product, or an integer power "
+            "that may be negative; write it with elementwise operations"
         )
     if any(value.shape and elementwise.scalar_constant(value) is None for value in outside):
         raise UnsupportedError(

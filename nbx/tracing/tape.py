@@ -22,7 +22,7 @@ class _Step(NamedTuple):
     result: type
 
 
-def exact(x: Any) -> Hashable:
+def exact(x: Any) -> tuple[type, Any]:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(x, tuple | frozenset):
         return type(x), (tuple if isinstance(x, tuple) else frozenset)(map(exact, x))

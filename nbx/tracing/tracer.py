@@ -171,8 +171,9 @@ _PROPERTIES: dict[str, Any] = {
     "imag": np.imag,
 }
 _METHODS = frozenset(
-    "all any argmax argmin argsort choose clip conj conjugate cumprod cumsum diagonal dot max mean "
-    "min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var".split()
+    """all any argmax argmin argsort choose clip conj conjugate cumprod cumsum diagonal dot max mean
+    min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    """.split()
 )
 
 
@@ -185,5 +186,5 @@ def array(value: Value, order: Sequence[int] | None = None) -> Tracer:
 
 
 def result(value: Value, order: Sequence[int] | None = None) -> Tracer:
-    """As `array`, but a scalar if it has no axes, as the results of most of NumPy's functions are."""
+    """As `array`, but a scalar if it has no axes, as most of NumPy's results are."""
     return array(value, order) if value.shape else Tracer(Storage(value), Layout((), ()), True)

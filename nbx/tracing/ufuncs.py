@@ -143,7 +143,7 @@ def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, np.dtype
     return final, np.dtype(np.float32) if final == np.float16 else final
 
 
-NOTHING: Any = np._NoValue  # type: ignore[attr-defined]
+NOTHING: Any = vars(np)["_NoValue"]
 
 
 @implements("reduce")
@@ -160,18 +160,11 @@ def reduce(
     axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
     final, running = _folding(ufunc, x, dtype)
     terms = cast(cast(x.value, final), running)
-    identity = (
-        None
-        if ufunc.identity is None
-        else full((), np.array(ufunc.identity).astype(running), running)
-    )
-    start = (
-        identity
-        if initial is NOTHING
-        else None
-        if initial is None
-        else cast(convert.value(initial, final), running)
-    )
+    identity = start = None
+    if ufunc.identity is not None:
+        identity = start = full((), np.array(ufunc.identity).astype(running), running)
+    if initial is not NOTHING:
+        start = None if initial is None else cast(convert.value(initial, final), running)
     if start is not None and start.shape:
         raise ShapeError(f"initial must be a scalar, not an array of shape {start.shape}")
     if start is None and (where is not True or any(x.shape[n] == 0 for n in axes)):

@@ -19,10 +19,11 @@ def steps(given: Any, rank: int, name: str) -> tuple[int, ...]:
 
 def pairs(padding: Any, rank: int) -> list[tuple[int, ...]]:
     listed = isinstance(padding, Iterable) and not isinstance(padding, str)
-    found = [convert.integers(pair, "padding") for pair in padding] if listed else [()]
+    found = [convert.integers(pair, "padding") for pair in (padding if listed else [()])]
     if len(found) != rank or any(len(pair) != 2 for pair in found):
         raise ArgumentError(
-            f'padding is {padding!r}; give "SAME", "SAME_LOWER", "VALID" or {rank} (low, high) pairs'
+            f'padding is {padding!r}; give "SAME", "SAME_LOWER", "VALID" '
+            f"or {rank} (low, high) pairs"
         )
     return found
 

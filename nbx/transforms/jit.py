@@ -43,7 +43,7 @@ class Jitted:
         return staged.run(staged.program, arguments.arrays, scalars)
 
     def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
-        """The program for these arguments, without running it. Arrays may be `ShapeDtypeStruct`s."""
+        """The program for these arguments, not run. Arrays may be `ShapeDtypeStruct`s."""
         return Lowered(self._stage(args, keywords)[0])
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

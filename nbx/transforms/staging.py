@@ -56,7 +56,7 @@ class Arguments:
     def key(self) -> Hashable:
         return self.structure, self.specs
 
-    def _classify(self, leaf: Any) -> Hashable:
+    def _classify(self, leaf: Any) -> Any:
         if type(leaf) is ShapeDtypeStruct:
             self.arrays.append(leaf)
             return _ArraySpec(leaf.shape, Type(leaf.shape, leaf.dtype))
@@ -160,6 +160,7 @@ def _choose_target(outer: str | Target | None, inner: Sequence[Any]) -> Target:
     first, *others = dict.fromkeys(map(lookup.resolve, dict.fromkeys(inner)))
     if others:
         raise TargetError(
-            f"one program cannot run on both {first} and {others[0]}; give the outer function a target"
+            f"one program cannot run on both {first} and {others[0]}; "
+            "give the outer function a target"
         )
     return first

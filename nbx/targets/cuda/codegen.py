@@ -1,22 +1,22 @@
 """Compiles a kernel to a cubin: LLVM IR inside a numba-cuda intrinsic, then NVVM and nvJitLink."""
 
-import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from cuda.bindings import nvjitlink
 from llvmlite import ir
 
-from nbx.errors import TargetError
 from nbx.ir.loops import Kernel
 from nbx.targets.cache import by_content
+from nbx.targets.cuda import toolkit
+from nbx.targets.gpu import SHARED_ALIGNMENT
 from nbx.targets.gpu_llvm import GpuEmitter
 from nbx.targets.llvm_values import I1, I32, I64, llvm_type
 
 _GLOBAL, _SHARED = 1, 3
+# Every driver takes 4 KiB of parameters. The block offset is one of these words.
+_MOST_WORDS = 4096 // 8
 _REGISTERS = {
     "thread": "tid.x",
     **{f"block_{axis}": f"ctaid.{axis}" for axis in "xyz"},
@@ -26,25 +26,38 @@ _REGISTERS = {
 
 @dataclass(frozen=True)
 class Binary:
-    """The entry takes the launch's block offset and then each buffer's address, all as 64 bits."""
+    """The entry takes the launch's block offset and then each buffer's address, all as 64 bits.
+
+    With `table`, it takes the offset and the address of an array of those addresses.
+    """
 
     entry: str
     llvm: str
     ptx: str
     cubin: bytes
+    table: bool
+
+
+def _needs_table(kernel: Kernel) -> bool:
+    return 1 + len(kernel.parameters) > _MOST_WORDS
 
 
 class _CudaEmitter(GpuEmitter):
     def __init__(self, builder: ir.IRBuilder, kernel: Kernel, words: Sequence[ir.Value]) -> None:
         super().__init__(builder)
         self.offset, *addresses = words
+        if _needs_table(kernel):
+            table = builder.inttoptr(addresses[0], I64.as_pointer(_GLOBAL))
+            slots = (builder.gep(table, [I64(n)]) for n in range(len(kernel.parameters)))
+            addresses = [builder.load(slot) for slot in slots]
         for buffer, address in zip(kernel.parameters, addresses, strict=True):
             type_ = llvm_type(buffer.dtype).as_pointer(_GLOBAL)
             self.pointers[buffer] = builder.inttoptr(address, type_)
         for number, buffer in enumerate(kernel.locals):
             type_ = ir.ArrayType(llvm_type(buffer.dtype), buffer.size)
             array = ir.GlobalVariable(builder.module, type_, f"nbx_shared{number}", _SHARED)
-            array.linkage, array.align, array.initializer = "internal", 16, type_(ir.Undefined)
+            array.linkage, array.initializer = "internal", type_(ir.Undefined)
+            array.align = SHARED_ALIGNMENT
             self.pointers[buffer] = builder.gep(array, [I32(0), I32(0)])
 
     def special(self, name: str) -> ir.Value:
@@ -75,28 +88,12 @@ class _CudaEmitter(GpuEmitter):
         return super().libm(f"__nv_{name}", args)
 
 
-@functools.cache
-def _numba_cuda() -> Any:
-    """numba-cuda registers `np.row_stack` as it starts, a name that NumPy 2.5 removed."""
-    lent = not hasattr(np, "row_stack")
-    if lent:
-        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
-    try:
-        from numba import cuda
-        from numba.cuda.descriptor import cuda_target
-
-        cuda_target.target_context.refresh()
-    finally:
-        if lent:
-            del vars(np)["row_stack"]
-    return cuda
-
-
 @by_content
 def compile_binary(kernel: Kernel, symbol: str, arch: str) -> Binary:
-    cuda = _numba_cuda()
+    cuda = toolkit.numba_cuda()
     modules: list[ir.Module] = []
-    count = 1 + len(kernel.parameters)
+    table = _needs_table(kernel)
+    count = 2 if table else 1 + len(kernel.parameters)
 
     @cuda.extending.intrinsic
     def body(typing_context: Any, words: Any) -> Any:
@@ -111,25 +108,15 @@ def compile_binary(kernel: Kernel, symbol: str, arch: str) -> Binary:
     def shell(words: Any) -> None:
         body(words)
 
-    shell.__name__ = shell.__qualname__ = symbol
-    signature = (cuda.types.UniTuple(cuda.types.uint64, count),)
-    capability = divmod(int(arch.removeprefix("sm_")), 10)
-    if capability not in cuda.cudadrv.nvrtc.get_supported_ccs():
-        raise TargetError(f"the installed CUDA toolkit cannot compile for {arch}")
-    ptx, _ = cuda.compile_ptx(shell, signature, cc=capability, launch_bounds=kernel.threads)
-    (entry,) = re.findall(r"\.entry (\w+)", ptx)
-    return Binary(entry, str(modules[0]), ptx, _link(ptx, arch))
-
-
-def _link(ptx: str, arch: str) -> bytes:
-    """A driver older than the toolkit rejects its PTX, but loads its cubins."""
-    linker = nvjitlink.create(1, [f"-arch={arch}"])
-    try:
-        source = ptx.encode()
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        return bytes(cubin)
-    finally:
-        nvjitlink.destroy(linker)
+    ptx, _ = cuda.compile_ptx(
+        shell,
+        (cuda.types.UniTuple(cuda.types.uint64, count),),
+        cc=divmod(int(arch.removeprefix("sm_")), 10),
+        launch_bounds=kernel.threads,
+        debug=False,  # Numba's environment variables would otherwise decide these two.
+        opt=True,
+    )
+    # Profilers show the entry's name, and the PTX repeats it for every parameter.
+    (mangled,) = re.findall(r"\.entry (\w+)", ptx)
+    ptx = ptx.replace(mangled, symbol)
+    return Binary(symbol, str(modules[0]), ptx, toolkit.link(ptx, arch), table)

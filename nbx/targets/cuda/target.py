@@ -37,8 +37,9 @@ class CudaTarget(GpuTarget):
 
     def load(self, kernel: Kernel) -> Runner:
         launches, binary = self.launches(kernel), self.binary(kernel)
-        function = driver.load_function(binary.cubin, binary.entry, kernel.name)
-        return lambda addresses: driver.run(function, launches, addresses)
+        function = driver.device().function(binary.cubin, binary.entry, kernel.name)
+        run = driver.run_with_table if binary.table else driver.run
+        return lambda addresses: run(function, launches, addresses)
 
     def allocate(self, buffer: Buffer) -> int:
         return driver.allocate(buffer.nbytes)
@@ -47,15 +48,9 @@ class CudaTarget(GpuTarget):
         driver.free(memory)
 
     def upload(self, array: np.ndarray) -> int:
-        address = driver.allocate(array.nbytes)
-        try:
-            driver.copy_to_device(address, array)
-        except BaseException:
-            driver.free(address)
-            raise
-        return address
+        return driver.upload(array)
 
     def download(self, memory: int, type_: Type) -> np.ndarray:
         array = np.empty(*type_)
-        driver.copy_to_host(array, memory)
+        driver.download(memory, array)
         return array

@@ -1,1 +1,1 @@
-"""A GPU simulator, which runs the loop IR and the launch plan that a real GPU gets, and checks them."""
+"""A GPU simulator, which runs and checks the loop IR and the launch plan that a real GPU gets."""

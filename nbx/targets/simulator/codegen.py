@@ -109,7 +109,7 @@ class _StepEmitter(GpuEmitter):
         return self.ir.trunc(self.ir.load(self.word(engine.RECEIVED)), I32)
 
     def element(self, buffer: Buffer, offset: ir.Value, lanes: int, writing: bool) -> ir.Value:
-        number, offset = I64(self.numbers[buffer]), self.resize(offset, I64)
+        number, offset = I64(self.numbers[buffer]), self.ir.sext(offset, I64)
         address = self.ir.call(
             self.access, [self.state, number, offset, I64(lanes), I64(int(writing))]
         )

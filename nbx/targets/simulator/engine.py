@@ -13,7 +13,7 @@ RESUME, SENT, XOR, RECEIVED, FRAME_HEADER = range(5)
 # A step returns DONE, or the number of its stop, which is odd for a shuffle.
 DONE, SHUFFLE, BARRIER = 0, 1, 2
 
-OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, RACE, DIVERGED = range(1, 6)
+OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, UNWRITTEN_SHARED, RACE, DIVERGED = range(1, 7)
 _SEVERAL = -1
 
 
@@ -55,7 +55,7 @@ def _shared_fault(state: Any, past: Any, writing: int) -> int:
     shares_reads = past.read_epoch == epoch and past.reader != thread
     if not writing:
         past.read_epoch, past.reader = epoch, _SEVERAL if shares_reads else thread
-        return UNWRITTEN if past.write_epoch < state.block_epoch else 0
+        return UNWRITTEN_SHARED if past.write_epoch < state.block_epoch else 0
     past.write_epoch, past.writer = epoch, thread
     state.rival = past.reader
     return RACE if shares_reads else 0

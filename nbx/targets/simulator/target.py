@@ -20,6 +20,7 @@ _FAULTS = {
     engine.OUT_OF_BOUNDS: "out-of-bounds access to {place}, which has {size}",
     engine.MISALIGNED: "misaligned access to {place}",
     engine.UNWRITTEN: "read of unwritten memory at {place}",
+    engine.UNWRITTEN_SHARED: "read of unwritten memory at {place}; a barrier may be missing",
     engine.RACE: "shared-memory race with {rival} on {place}; a barrier is missing",
     engine.DIVERGED: "threads diverged: some of them missed a barrier or a shuffle",
 }

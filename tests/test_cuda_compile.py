@@ -1,0 +1,253 @@
+"""NVIDIA's real compilers build the kernels for real architectures. Nothing here runs on a GPU."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nbx
+from examples import cases
+from nbx.errors import TargetError
+from tests.standin import cubin
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pip has the compilers for Linux")
+every_arch = pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+
+
+def arrays(dtype, *shapes):
+    return [nbx.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+
+
+def lower(function, args, arch="sm_90"):
+    return nbx.jit(function, target=nbx.get_target("cuda", arch=arch)).lower(*args)
+
+
+def ptx(function, args):
+    return lower(function, args).as_text("asm")
+
+
+def assert_compiles(function, args, arch):
+    """Each cubin is for `arch`, and has one entry that fits its launches. Gives their names."""
+    program = lower(function, args, arch)._staged.program
+    assert program.kernels
+    for kernel in program.kernels:
+        binary = program.target.binary(kernel)
+        image = cubin.read(binary.cubin)
+        assert (image.arch, list(image.entries)) == (arch, [binary.entry])
+        entry = image.entries[binary.entry]
+        assert entry.code_bytes
+        assert entry.parameter_sizes == [8] * (1 + len(kernel.parameters))
+        assert {launch.block for launch in program.target.launches(kernel)} == {entry.max_threads}
+    return {kernel.name for kernel in program.kernels}
+
+
+FULL_SIZE = [
+    arrays("f4", (8, 11, 11, 11, 11, 1), (11, 11, 11, 11, 1, 3)),
+    arrays("f8", (64, 32, 32, 16), (3, 3, 16, 32), (32,)),
+    arrays("c16", (64, 16, 16, 16), (3, 3, 16, 32), (32,)),
+    arrays("f8", (4096, 4096), (4096,), (4096,)),
+    arrays("f4", (4096, 4096)),
+    arrays("?", (102400, 10, 10)) + arrays("f8", (102400, 10, 100)),
+]
+
+
+@every_arch
+@pytest.mark.parametrize(
+    ("case", "args"),
+    list(zip(cases.CASES, FULL_SIZE, strict=True)),
+    ids=[case.name for case in cases.CASES],
+)
+def test_case_at_full_size(case, args, arch):
+    assert_compiles(case.function, args, arch)
+
+
+KINDS = {
+    "map": (lambda x, y: np.where(x == y, x * y, x + y), [(1000,), (1000,)]),
+    "reduce_rows": (lambda x: x.max(1), [(40, 5000)]),
+    "reduce_columns": (lambda x: x.sum(0), [(50, 4000)]),
+    "scan": (lambda x: nbx.associative_scan(np.add, x), [(1000,)]),
+    "matmul_tiny": (np.matmul, [(100, 4, 4), (100, 4, 4)]),
+    "matmul_tiled": (np.matmul, [(40, 50), (50, 20)]),
+    "conv_direct": (cases.conv2d, [(2, 9, 9, 3), (3, 3, 3, 2)]),
+    "conv_tiled": (cases.conv2d, [(2, 4, 4, 3), (3, 3, 3, 16)]),
+}
+
+
+def kind(name, dtype):
+    function, shapes = KINDS[name]
+    return function, arrays(dtype, *shapes)
+
+
+@every_arch
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex64"])
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_of_kernel(name, dtype, arch):
+    assert name in assert_compiles(*kind(name, dtype), arch)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_100", "sm_120"])
+def test_the_oldest_and_newest_architectures(arch):
+    assert_compiles(*kind("reduce_rows", "f8"), arch)
+
+
+@every_arch
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+def test_transcendental_functions(dtype, arch):
+    def function(x, y):
+        total = np.exp(x) + np.log(x) + np.sin(x) + np.tanh(x) + np.arctan(x) + np.sqrt(x) + x**y
+        return total if x.dtype.kind == "c" else total + x % y + x // y + np.ceil(x)
+
+    assert_compiles(function, arrays(dtype, (100,), (100,)), arch)
+
+
+def test_more_buffers_than_fit_in_the_parameters():
+    text = ptx(lambda *terms: sum(terms), arrays("i4", *[(8,)] * 1001))
+    assert all(entry.count(".param") <= 512 for entry in re.findall(r"\.entry[^)]*", text))
+    assert text.count("ld.global.u32") >= 1001
+
+
+def test_offsets_past_32_bits_are_computed_in_64():
+    text = ptx(np.negative, arrays("i1", (2**40,)))
+    assert "%ctaid.y" in text
+    assert "cvt.u32.u64" not in text
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("map", set()),
+        ("reduce_columns", set()),
+        ("reduce_rows", {"st.shared", "ld.shared", "bar.sync", "shfl.sync.bfly"}),
+        ("matmul_tiled", {"st.shared", "ld.shared", "bar.sync", "fma.rn"}),
+        ("conv_tiled", {"st.shared", "ld.shared", "bar.sync", "fma.rn"}),
+    ],
+)
+def test_instructions(name, expected):
+    text = ptx(*kind(name, "f4"))
+    notable = {"st.shared", "ld.shared", "bar.sync", "shfl.sync.bfly", "fma.rn", ".local"}
+    assert {instruction for instruction in notable if instruction in text} == expected
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_elementwise_arithmetic_rounds_as_numpy_does(bits):
+    text = ptx(lambda a, b, c: (a * b + c) / np.sqrt(a), arrays(f"float{bits}", *[(100,)] * 3))
+    # The assembler may fuse a product that has no rounding mode of its own.
+    assert all(f"{op}.rn.f{bits}" in text for op in ("mul", "div", "sqrt"))
+    assert not re.search(rf"fma\.|mul\.f{bits}|\.ftz|\.approx", text)
+
+
+def test_the_assemblers_complaint_is_reported():
+    from nbx.targets.cuda import toolkit
+
+    with pytest.raises(TargetError, match=r"(?s)nvJitLink failed for sm_90.*nonsense"):
+        toolkit.link(ptx(*kind("map", "f4")).replace("ret;", "nonsense;"), "sm_90")
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"arch": "hopper"}, 'such as "sm_90"'),
+        ({"arch": 90}, 'such as "sm_90"'),
+        ({"arch": "sm_35"}, "cannot compile for sm_35.*sm_80, "),
+        *(
+            ({"arch": "sm_90", "max_grid": grid}, "three sizes from 1 up to")
+            for grid in [7, "abc", (1, 1), (0, 1, 1), (1, 65536, 1), (1.5, 1, 1)]
+        ),
+    ],
+)
+def test_bad_options(options, fix):
+    with pytest.raises(TargetError, match=fix) as caught:
+        nbx.get_target("cuda", **options)
+    assert len(caught.value.args[0]) < 250
+    assert caught.value.location.file == __file__
+
+
+# What depends on the state of a new process
+
+
+def python(*lines, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", "\n".join(lines)],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def error_from(statement, setup="", **environment):
+    message = python(
+        setup,
+        "import nbx, numpy as np",
+        f"try: {statement}",
+        "except nbx.errors.TargetError as error: print(error.args[0])",
+        **environment,
+    )
+    assert len(message) < 300
+    assert "\n" not in message
+    return message
+
+
+TARGET = "nbx.get_target('cuda', arch='sm_90')"
+COMPILE = f"nbx.jit(np.negative, target={TARGET}).lower(np.ones(4)).as_text('asm')"
+
+
+def test_nbx_on_the_cpu_loads_no_gpu_package():
+    loaded = python(
+        "import sys, nbx, numpy as np",
+        "nbx.jit(np.negative, target='cpu')(np.ones(4))",
+        "print(*sys.modules)",
+    ).split()
+    assert "nbx" in loaded
+    gpu = ("cuda.", "numba.cuda", "numba_cuda", "nvidia", "nbx.targets.cuda")
+    assert [name for name in loaded if name.startswith(gpu)] == []
+
+
+@pytest.mark.parametrize("first", ["", "import numba.cuda"])
+def test_numpy_without_row_stack(first):
+    """NumPy 2.5 removed it. Numba itself wants it only under earlier versions."""
+    printed = python(
+        "import numpy as np, numba.np.arrayobj",
+        "vars(np).pop('row_stack', None)",
+        first,
+        "import nbx",
+        f"print('.entry' in {COMPILE}, hasattr(np, 'row_stack'))",
+    )
+    assert printed == "True False"
+
+
+def test_no_gpu():
+    message = error_from("nbx.jit(np.negative, target='cuda')(np.ones(4))", CUDA_VISIBLE_DEVICES="")
+    assert re.match('no CUDA GPU is available.*target="cpu".*arch="sm_90"', message)
+
+
+@pytest.mark.parametrize("module", ["numba_cuda", "cuda.bindings"])
+def test_a_missing_package(module):
+    message = error_from(TARGET, f"import sys; sys.modules[{module!r}] = None")
+    assert 'pip install ".[cuda]"' in message
+
+
+HIDE_LIBRARY = """
+from cuda import pathfinder
+def load(name, load=pathfinder.load_nvidia_dynamic_lib):
+    if name.lower() == {!r}.lower():
+        raise pathfinder.DynamicLibNotFoundError(name)
+    return load(name)
+pathfinder.load_nvidia_dynamic_lib = load
+"""
+
+
+@pytest.mark.parametrize("library", ["NVVM", "nvJitLink", "NVRTC"])
+def test_a_missing_library(library):
+    message = error_from(TARGET, HIDE_LIBRARY.format(library))
+    assert re.search(rf'{library} library.*pip install "\.\[cuda\]"', message)
+
+
+def test_numbas_own_simulator_is_on():
+    assert "unset it" in error_from(COMPILE, NUMBA_ENABLE_CUDASIM="1")

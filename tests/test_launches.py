@@ -1,0 +1,88 @@
+"""The launch planner covers any number of blocks within a target's limits."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import nbx
+from examples.cases import conv2d, correlate_same
+from nbx.ir.builder import Builder
+from nbx.ir.graph import Type
+from nbx.ir.loops import Buffer
+from nbx.targets.simulator.codegen import compile_steps
+from nbx.targets.simulator.target import simulate
+from tests.support import assert_same, random
+
+I64 = np.dtype(np.int64)
+HARDWARE = (2**31 - 1, 65535, 65535)
+
+small_limits = st.tuples(*[st.integers(1, 7)] * 3)
+any_limits = st.tuples(*(st.integers(1, most) for most in HARDWARE))
+blocks_and_limits = (small_limits | any_limits).flatmap(
+    lambda limits: st.tuples(st.integers(1, 20 * math.prod(limits)), st.just(limits))
+)
+
+
+def numbering(blocks, slots):
+    """Each block writes its own number, in a ring of `slots` elements."""
+    b, out = Builder(), Buffer(I64, slots)
+    for block, _ in b.grid(blocks, 1):
+        b.store(out, block % slots, b.position(block, I64))
+    return b.finish("numbering", blocks), out
+
+
+@settings(max_examples=300)
+@given(blocks_and_limits)
+@example((102400, (1, 65535, 65535)))
+@example((2**31, HARDWARE))
+def test_launches_cover_the_blocks_once_within_the_limits(drawn):
+    blocks, limits = drawn
+    launches = nbx.get_target("cuda-sim", max_grid=limits).launches(numbering(blocks, 1)[0])
+    covered = 0
+    for launch in launches:
+        assert launch.offset == covered
+        assert all(1 <= size <= most for size, most in zip(launch.grid, limits, strict=True))
+        covered += math.prod(launch.grid)
+    assert covered == blocks
+    # What full grids leave is some planes, some rows and part of a row.
+    assert len(launches) <= blocks // math.prod(limits) + 3
+
+
+@given(small_limits)
+def test_every_block_learns_its_number(gpu, limits):
+    target, (kernel, out) = nbx.get_target(gpu, max_grid=limits), numbering(101, 101)
+    with target.activate():
+        memory = target.allocate(out)
+        target.load(kernel)([memory])
+        numbers = target.download(memory, Type((101,), I64))
+        target.free(memory)
+    assert numbers.tolist() == list(range(101))
+
+
+def test_a_block_offset_beyond_32_bits_reaches_the_kernel():
+    target, first = nbx.get_target("cuda-sim"), 5 * HARDWARE[0]
+    kernel, out = numbering(first + 3, 3)
+    last, memory = target.launches(kernel)[-1], target.allocate(out)
+    assert last.offset == first > 2**32
+    simulate(target.machine, kernel, compile_steps(kernel), [last], [memory])
+    assert sorted(memory.contents().view(I64)) == [first, first + 1, first + 2]
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "shapes"),
+    [
+        (np.subtract, np.subtract, [(71, 83), (83,)]),
+        (np.matmul, np.matmul, [(17, 20, 20), (17, 20, 20)]),
+        (lambda x: x.sum(1), lambda x: x.sum(1), [(29, 1100)]),
+        (conv2d, correlate_same, [(5, 15, 15, 2), (3, 3, 2, 16)]),
+    ],
+    ids=["elementwise", "matmul", "reduce", "conv"],
+)
+def test_split_kernels_stay_right(function, reference, shapes, gpu, rng):
+    args = [random(rng, shape) for shape in shapes]
+    compiled = nbx.jit(function, target=nbx.get_target(gpu, max_grid=(3, 2, 2)))
+    assert len(compiled.lower(*args).kernels[0].launches) > 1
+    assert_same(compiled(*args), reference(*args), scale=100)

@@ -1,0 +1,115 @@
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nbx
+from tests import references
+from tests.support import assert_same, kernel_names, random, rngs
+
+
+def conv(x, y):
+    return nbx.conv_general_dilated(x[None], y[:, :, None] * [1, 2], (2,), [(1, 2)], (2,))
+
+
+def plain_conv(x, y):
+    return references.conv(x[None], y[:, :, None] * [1, 2], (2,), [(1, 2)], (2,), (1,))
+
+
+# Functions of two square matrices, which between them use every primitive.
+PLAIN = [
+    lambda x, y: np.where(x > y, x * y, 3) - y.T,
+    lambda x, y: x @ y + y[0] @ x,
+    lambda x, y: np.dot(x[0], y[:, -1]),
+    lambda x, y: (x + y).sum(0) * x.max() + y.argmin(1),
+    lambda x, y: np.concatenate([x, y[::-1], x[1:]]).reshape(-1)[::2],
+    lambda x, y: np.stack([x.T.ravel(), y.cumsum()], -1),
+    lambda x, y: np.einsum("ii,ij,kj->k", x, y, x),
+    lambda x, y: x,
+    lambda x, y: np.ones(3),
+]
+FUNCTIONS = [*zip(PLAIN, PLAIN, strict=True), (conv, plain_conv)]
+
+in_axes = st.tuples(*[st.sampled_from([0, None, 1, -1])] * 2).filter(
+    lambda axes: axes != (None, None)
+)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(
+    functions=st.sampled_from(FUNCTIONS),
+    side=st.sampled_from([3, 1, 2, 9]),
+    rng=rngs,
+    levels=st.lists(
+        st.tuples(in_axes, st.sampled_from([0, -1]), st.sampled_from([5, 1, 2])),
+        min_size=1,
+        max_size=3,
+    ),
+)
+def test_nested_maps_equal_loops(target, functions, side, levels, rng):
+    (mapped, loop), shapes = functions, [[side, side], [side, side]]
+    for axes, out_axis, size in levels:
+        mapped, loop = nbx.vmap(mapped, axes, out_axis), references.vmap(loop, axes, out_axis)
+        mapped = nbx.jit(mapped) if rng.random() < 0.3 else mapped
+        for shape, axis in zip(shapes, axes, strict=True):
+            if axis is not None:
+                shape.insert(axis % (len(shape) + 1), size)
+    args = [random(rng, shape, "i8") for shape in shapes]
+    with np.errstate(over="ignore"):
+        assert_same(nbx.jit(mapped, target=target)(*args), loop(*args))
+
+
+@pytest.mark.parametrize("number", range(len(FUNCTIONS)))
+def test_an_empty_batch(target, number):
+    mapped, plain = FUNCTIONS[number]
+    one = np.ones((3, 3))
+    got = nbx.jit(nbx.vmap(mapped, (0, None)), target=target)(np.ones((0, 3, 3)), one)
+    assert_same(got, np.stack([plain(one, one)])[:0])
+
+
+def test_nested_arguments_and_results(rng):
+    Pair = namedtuple("Pair", "scaled shared")
+    x, w, bias = random(rng, (4, 3)), random(rng, (3, 4)), random(rng, 3)
+
+    def f(params, x, *, shift):
+        return {"out": Pair(x * params["w"] + shift, params["b"] * 2), "none": None, "one": 1}
+
+    out_axes = {"out": Pair(1, None), "none": 0, "one": 0}
+    got = nbx.vmap(f, [{"b": None, "w": 1}, 0], out_axes)({"w": w, "b": bias}, x, shift=x[:, 0])
+    assert_same(
+        got, {"out": Pair(x.T * w + x[:, 0], bias * 2), "none": None, "one": np.ones(4, int)}
+    )
+
+
+def test_closures_over_outer_maps(target, rng):
+    x, y = random(rng, 5), random(rng, 7)
+    table = nbx.jit(
+        lambda x, y: nbx.vmap(lambda a: nbx.vmap(lambda b: a - b * x.sum())(y))(x), target=target
+    )
+    assert_same(table(x, y), x[:, None] - y * x.sum(), scale=8)
+
+
+def test_axis_size_and_unmapped_python_values():
+    assert_same(nbx.vmap(lambda: np.arange(2), axis_size=3)(), np.tile(np.arange(2), (3, 1)))
+    repeat = nbx.vmap(lambda x, n, f: np.stack([f(x)] * n), (0, None, None))
+    assert_same(repeat([1.0, 4.0], 3, np.sqrt), np.array([[1.0] * 3, [2.0] * 3]))
+
+
+def test_the_function_is_traced_once_and_shared_weights_make_one_product(rng):
+    calls = []
+
+    def layer(x, w):
+        calls.append(x.shape)
+        return w @ x
+
+    x, w = random(rng, (500, 100)), random(rng, (90, 100))
+    assert kernel_names(nbx.vmap(layer, (0, None)), x, w, target="cpu") == ["matmul_blocked"]
+    assert calls == [(100,)]
+
+
+def test_an_inner_target_is_kept(rng):
+    inner = nbx.jit(lambda x: x + 1, target="cuda-sim")
+    (launch,) = nbx.jit(nbx.vmap(inner)).lower(random(rng, (4, 64))).launches
+    assert launch.block == (256, 1, 1)
