@@ -39,7 +39,8 @@ def assert_same(got, want, ulps=4, scale=None):
             eps = float(np.finfo(y.dtype).eps)
             floor = float(np.finfo(y.dtype).smallest_subnormal)
             atol = ulps * max(floor, 0 if scale is None else eps * float(scale))
-            np.testing.assert_allclose(x.astype(complex), y.astype(complex), ulps * eps, atol)
+            with np.errstate(invalid="ignore"):
+                np.testing.assert_allclose(x.astype(complex), y.astype(complex), ulps * eps, atol)
         else:
             np.testing.assert_array_equal(x, y)
 

@@ -60,7 +60,9 @@ def test_dot_general(target, data, lhs_dtype, rhs_dtype, rng):
 )  # fmt: skip
 def test_each_schedule_off_the_tile_boundaries(target, rng, lhs, rhs, dtype):
     x, y = random(rng, lhs, dtype), random(rng, rhs, dtype)
-    assert_sum(nbx.jit(np.matmul, target=target)(x, y), widened(x) @ widened(y), dtype, lhs[-1])
+    # In double precision, BLAS itself errs by more than the tolerance.
+    wide = x.astype(np.clongdouble) if dtype == "c16" else widened(x)
+    assert_sum(nbx.jit(np.matmul, target=target)(x, y), wide @ widened(y), dtype, lhs[-1])
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

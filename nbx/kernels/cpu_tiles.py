@@ -23,14 +23,14 @@ Extents = Sequence[Index | int]
 
 
 class Factors(NamedTuple):
-    """One side of a tile's step: `count` operands, each loaded whole into `width` registers."""
+    """One side of a tile's step: `operands`, each loaded whole into `width` registers."""
 
-    count: int
+    operands: int
     width: int = 1
 
     @property
     def registers(self) -> int:
-        return self.count * self.width
+        return self.operands * self.width
 
 
 def holds_left(left: Factors, right: Factors) -> bool:
@@ -40,7 +40,10 @@ def holds_left(left: Factors, right: Factors) -> bool:
 
 def step_cycles(cpu: Cpu, dtype: np.dtype, left: Factors, right: Factors) -> float:
     """The time to add every product of `left` and `right` to its sum. Spilling takes for ever."""
-    parts, sums = len(part_dtypes(dtype)), left.count * right.count * max(left.width, right.width)
+    parts, sums = (
+        len(part_dtypes(dtype)),
+        left.operands * right.operands * max(left.width, right.width),
+    )
     held, streamed = (left, right) if holds_left(left, right) else (right, left)
     if parts * (sums + held.registers + streamed.width) > cpu.registers:
         return math.inf

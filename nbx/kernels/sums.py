@@ -91,7 +91,8 @@ def sum_products(
     b: Builder, dtype: np.dtype, count: int, lanes: int, spans: Sequence[Span], factors: Products
 ) -> list[Element]:
     tile = Tile(b, dtype, count, lanes)
-    tile.accumulate(spans, lambda tile, at: tile.add_products(factors(at)))
+    additions = len(elements.part_dtypes(dtype))  # A complex product adds twice to each part.
+    tile.accumulate(spans, lambda tile, at: tile.add_products(factors(at)), additions)
     return tile.get()
 
 

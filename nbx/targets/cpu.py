@@ -53,10 +53,13 @@ class CpuTarget(Target):
             words = words_type(0, claim, *[array.ctypes.data for array in arrays])
 
             # Workers hold the arrays, in case Ctrl-C makes the caller drop them.
-            def work(arrays: Sequence[np.ndarray] = arrays) -> None:
+            held = list(arrays)
+
+            def work(held: list[np.ndarray] = held) -> None:
                 function(words, threads.scratch(scratch_bytes).ctypes if scratch_bytes else None)
 
             threads.run_on_threads(work, count)
+            held.clear()
 
         return run
 

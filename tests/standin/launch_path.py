@@ -50,8 +50,8 @@ def test_case(case, rng, standin):
 def test_split_launches(case, rng, standin):
     args, target = case.inputs(rng, False), nbx.get_target("cuda", max_grid=(3, 2, 2))
     assert case.error(nbx.jit(case.function, target=target)(*args), args) <= case.tolerance
-    *_, second = (launch for launch in standin.launches if launch.offset in (0, 12))
-    assert (second.grid, second.offset) == ((3, 2, 2), 12)
+    *_, first, second = (launch for launch in standin.launches if launch.offset in (0, 12))
+    assert (first.grid, second.offset) == ((3, 2, 2), 12)
 
 
 def test_a_block_offset_keeps_all_64_bits():
