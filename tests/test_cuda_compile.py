@@ -40,7 +40,7 @@ def assert_compiles(function, args, arch):
         assert (image.arch, list(image.entries)) == (arch, [binary.entry])
         entry = image.entries[binary.entry]
         assert entry.code_bytes
-        assert entry.parameter_sizes == [8] * (1 + len(kernel.parameters))
+        assert entry.parameter_sizes == [8] * (1 + len(kernel.parameters) + len(kernel.arguments))
         assert {launch.block for launch in program.target.launches(kernel)} == {entry.max_threads}
     return {kernel.name for kernel in program.kernels}
 

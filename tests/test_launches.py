@@ -13,7 +13,7 @@ from nbx.ir.builder import Builder
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer
 from nbx.targets.simulator.codegen import compile_steps
-from nbx.targets.simulator.target import simulate
+from nbx.targets.simulator.launch import simulate
 from tests.support import assert_same, random
 
 I64 = np.dtype(np.int64)

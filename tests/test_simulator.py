@@ -14,7 +14,7 @@ from nbx.ir.index import Index, lanes
 from nbx.ir.loops import Buffer
 from nbx.targets.base import Launch
 from nbx.targets.simulator.codegen import compile_steps
-from nbx.targets.simulator.target import simulate
+from nbx.targets.simulator.launch import simulate
 
 SIMULATOR = nbx.get_target("cuda-sim")
 I64 = np.dtype(np.int64)

@@ -8,10 +8,11 @@ import numpy as np
 from nbx.compiler.fusion import fuse
 from nbx.compiler.lower import lower
 from nbx.ir.graph import Graph, Value
-from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.loops import Kernel
+from nbx.ir.plan import Call, Plan
 from nbx.kernels.memory import Array
 from nbx.ops.elementwise import Const
-from nbx.targets.base import Memory, Runner, Target
+from nbx.targets.base import Executable, Memory, Target
 
 
 def lift_constants(graph: Graph) -> tuple[Graph, list[np.ndarray]]:
@@ -39,42 +40,27 @@ class Program:
         self.kernels: list[Kernel] = [
             kernel for group in groups for kernel in lower(target.machine, group, arrays)
         ]
-        last_use = {b: step for step, k in enumerate(self.kernels) for b in k.parameters}
-        inputs = enumerate(arrays[value].buffer for value in graph.inputs)
-        self._inputs = [(number, buffer) for number, buffer in inputs if buffer in last_use]
-        self._outputs = [(arrays[value].buffer, value.type) for value in results]
-        for buffer, _ in self._outputs:
-            last_use.pop(buffer, None)
-        self._finished: list[list[Buffer]] = [[] for _ in self.kernels]
-        for buffer, step in last_use.items():
-            self._finished[step].append(buffer)
+        self._types = [value.type for value in results]
+        self.plan = Plan(
+            [Call(kernel, tuple(kernel.parameters)) for kernel in self.kernels],
+            [arrays[value].buffer for value in graph.inputs],
+            [arrays[value].buffer for value in results],
+        )
 
     @cached_property
-    def _runners(self) -> list[Runner]:
-        return [self.target.load(kernel) for kernel in self.kernels]
+    def _run(self) -> Executable:
+        return self.target.prepare(self.plan)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs are C-contiguous, aligned and in native byte order."""
         target = self.target
-        memory: dict[Buffer, Memory] = {}
+        memory: list[Memory] = []
         with target.activate():
             try:
-                runners = self._runners
-                for number, buffer in self._inputs:
-                    memory[buffer] = target.upload(inputs[number])
-                for kernel, run, finished in zip(
-                    self.kernels, runners, self._finished, strict=True
-                ):
-                    for buffer in kernel.parameters:
-                        if buffer not in memory:
-                            memory[buffer] = target.allocate(buffer)
-                    run([memory[buffer] for buffer in kernel.parameters])
-                    for buffer in finished:
-                        target.free(memory.pop(buffer))
-                return [
-                    target.download(memory[buffer], type_) if buffer.size else np.empty(*type_)
-                    for buffer, type_ in self._outputs
-                ]
+                run = self._run
+                memory.extend(map(target.upload, inputs))
+                memory += run(memory)
+                return list(map(target.download, memory[len(inputs) :], self._types))
             finally:
-                for allocation in memory.values():
+                for allocation in memory:
                     target.free(allocation)

@@ -1,6 +1,6 @@
 """Writes loop IR. A Python `for` over one of the builder's loops emits that loop once."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from nbx.ir import expr, loops
 from nbx.ir.expr import Expr
-from nbx.ir.index import Index, Mask, Var, as_index
+from nbx.ir.index import Data, Index, Mask, Var, as_index, lanes
 from nbx.ir.loops import Buffer, Cell, Kernel, Role, Statement
 
 T = TypeVar("T")
@@ -40,9 +40,17 @@ class Builder:
         self.positions.extend(mask)
         return expr.holds(mask)
 
+    def index(self, value: Expr, extent: int) -> Index:
+        """An integer as an index. It is clamped into `range(extent)`, so it is safe to use."""
+        value = value.to(np.int64)
+        if value.op == "const":
+            return Index(min(max(value.detail, 0), extent - 1))
+        clamped = expr.where(value < 0, 0, expr.where(value < extent, value, extent - 1))
+        return Index.of(Data(clamped, extent, _dependence(value) + lanes(value.lanes)))
+
     def load(self, buffer: Buffer, address: Index, mask: Mask = ()) -> Expr:
         def emit() -> Expr:
-            result = _register(buffer.dtype, address.lanes)
+            result = _register(buffer.dtype, address.lanes, address)
             self.addresses.append((buffer, address))
             self._body.append(
                 loops.Load(result, buffer, address, self.holds(mask) if mask else None)
@@ -83,6 +91,25 @@ class Builder:
         result = _register(np.dtype(np.uint32), 1)
         self._body.append(loops.Shuffle(result, value.view(np.uint32), xor))
         return result.view(value.dtype)
+
+    def instruction(
+        self,
+        name: str,
+        dtypes: Sequence[DTypeLike],
+        operands: Sequence[Expr] = (),
+        places: Sequence[tuple[Buffer, Index]] = (),
+    ) -> tuple[Expr, ...]:
+        """One of the target's own instructions, with a scalar result for each of `dtypes`."""
+        results = tuple(_register(np.dtype(dtype), 1) for dtype in dtypes)
+        self._body.append(loops.Instruction(name, results, tuple(operands), tuple(places)))
+        if places:
+            self._memo.clear()
+        return results
+
+    def repeat(self, body: Callable[[], Expr]) -> None:
+        """Run `body` until the condition that it returns is false."""
+        with self._block(lambda statements: loops.Repeat(statements, condition)):
+            condition = body()
 
     def loop(
         self, stop: Index | int, start: Index | int = 0, role: Role = "serial"
@@ -137,6 +164,15 @@ class Builder:
         self._memo.clear()
 
 
-def _register(dtype: np.dtype, lanes: int) -> Expr:
-    """The result of a statement."""
-    return Expr("register", (), dtype, lanes)
+def _register(dtype: np.dtype, lanes: int, address: Index | None = None) -> Expr:
+    """The result of a statement. That of a load remembers its address."""
+    return Expr("register", (), dtype, lanes, address)
+
+
+def _dependence(value: Expr) -> Index:
+    """The sum of the loop variables on which the loads and positions in `value` depend."""
+    seen: dict[Expr, None] = {}
+    for node in expr.postorder(value, seen, lambda node: node.args):
+        seen[node] = None
+    found = {var for x in seen if isinstance(x.detail, Index) for var in x.detail.variables()}
+    return Index(0, ((var, 1) for var in found if not var.is_lane))

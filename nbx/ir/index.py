@@ -10,6 +10,10 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nbx.ir.expr import Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +54,20 @@ class Clamp:
     bounds: tuple[int, int]
 
 
-Atom = Var | Div | Mod | Clamp
+@dataclass(frozen=True, eq=False)
+class Data:
+    """An integer in `range(extent)` that comes from data. It varies with the variables in `of`."""
+
+    value: Expr
+    extent: int
+    of: Index
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return 0, self.extent - 1
+
+
+Atom = Var | Div | Mod | Clamp | Data
 
 
 class Index:

@@ -15,11 +15,15 @@ from nbx.ir.index import Index, Var
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Flat memory. A local buffer belongs to one CPU thread, or is shared by one GPU block."""
+    """Flat memory. A local buffer belongs to one CPU thread, or is shared by one GPU block.
+
+    A private buffer is a small one on a thread's stack, which LLVM may keep in registers.
+    """
 
     dtype: np.dtype
     size: int
     local: bool = False
+    private: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -87,6 +91,14 @@ class If:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """Run the body, and again for as long as it leaves `condition` true."""
+
+    body: tuple[Statement, ...]
+    condition: Expr
+
+
+@dataclass(frozen=True)
 class Barrier:
     """Wait for every thread of the block, and see what they wrote to local buffers."""
 
@@ -100,35 +112,63 @@ class Shuffle:
     xor: int
 
 
-Statement = Load | Store | Get | Set | For | If | Barrier | Shuffle
+@dataclass(frozen=True)
+class Instruction:
+    """Something that only some machines can do. `places` are the memory that it touches."""
+
+    name: str
+    results: tuple[Expr, ...]
+    operands: tuple[Expr, ...]
+    places: tuple[tuple[Buffer, Index], ...]
+
+
+Statement = Load | Store | Get | Set | For | If | Repeat | Barrier | Shuffle | Instruction
 
 
 def walk(body: tuple[Statement, ...]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, For | If):
+        if isinstance(statement, For | If | Repeat):
             yield from walk(statement.body)
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`name` says which schedule made it. `work` is a rough count of scalar operations."""
+    """`name` says which schedule made it. `work` is a rough count of scalar operations.
+
+    Each call gives it memory for its `parameters`, and a 64-bit value for each of its `arguments`.
+    """
 
     name: str
     body: tuple[Statement, ...]
     work: int
+    arguments: tuple[Var, ...] = ()
 
     @cached_property
     def _buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys(s.buffer for s in walk(self.body) if isinstance(s, Load | Store)))
+        found: list[Buffer] = []
+        for statement in walk(self.body):
+            if isinstance(statement, Load | Store):
+                found.append(statement.buffer)
+            elif isinstance(statement, Instruction):
+                found += [buffer for buffer, _ in statement.places]
+        return list(dict.fromkeys(found))
 
     @cached_property
     def parameters(self) -> list[Buffer]:
-        return [buffer for buffer in self._buffers if not buffer.local]
+        return [buffer for buffer in self._buffers if not buffer.local and not buffer.private]
 
     @cached_property
     def locals(self) -> list[Buffer]:
         return [buffer for buffer in self._buffers if buffer.local]
+
+    @cached_property
+    def privates(self) -> list[Buffer]:
+        return [buffer for buffer in self._buffers if buffer.private]
+
+    @cached_property
+    def may_not_end(self) -> bool:
+        return any(isinstance(statement, Repeat) for statement in walk(self.body))
 
     @cached_property
     def tasks(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbx.ir import loops
 from nbx.ir.expr import Expr, postorder
-from nbx.ir.index import Atom, Clamp, Div, Index, Mod
+from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod
 from nbx.ir.loops import Kernel, Statement
 
 
@@ -41,11 +41,13 @@ class _Printer:
 
     def kernel(self, kernel: Kernel) -> str:
         def declare(buffer: loops.Buffer) -> str:
-            name = self.name(buffer, "local" if buffer.local else "arg")
-            return f"{name}: {type_name(buffer.dtype)}[{buffer.size}]"
+            kind = "local" if buffer.local else "private" if buffer.private else "arg"
+            return f"{self.name(buffer, kind)}: {type_name(buffer.dtype)}[{buffer.size}]"
 
-        self.line(f"kernel {kernel.name}({', '.join(map(declare, kernel.parameters))}):")
-        self.lines += [f"  {declare(buffer)}" for buffer in kernel.locals]
+        heads = list(map(declare, kernel.parameters))
+        heads += [f"{self.name(var, 'n')} < {var.extent}" for var in kernel.arguments]
+        self.line(f"kernel {kernel.name}({', '.join(heads)}):")
+        self.lines += [f"  {declare(buffer)}" for buffer in kernel.locals + kernel.privates]
         self.block(kernel.body)
         return "\n".join(self.lines)
 
@@ -58,11 +60,13 @@ class _Printer:
             self.counts[prefix] += 1
         return self.names[thing]
 
-    def block(self, body: tuple[Statement, ...]) -> None:
+    def block(self, body: tuple[Statement, ...], again: Expr | None = None) -> None:
         outer = dict(self.values)
         self.depth += 1
         for statement in body:
             self.statement(statement)
+        if again is not None:
+            self.line(f"again if {self.expr(again)}")
         self.depth -= 1
         self.values = outer
 
@@ -84,6 +88,15 @@ class _Printer:
             case loops.If(condition, body):
                 self.line(f"if {self.expr(condition)}:")
                 self.block(body)
+            case loops.Repeat(body, condition):
+                self.line("repeat:")
+                self.block(body, again=condition)
+            case loops.Instruction(name, results, operands, places):
+                args = [f"&{self.names[buffer]}[{self.index(at)}]" for buffer, at in places]
+                args += map(self.expr, operands)
+                self.values.update({result: self.name(result, "v") for result in results})
+                heads = ", ".join(f"{self.values[x]}: {type_name(x.dtype)}" for x in results)
+                self.line(f"{heads}{' = ' * bool(results)}{name}({', '.join(args)})")
             case loops.Barrier():
                 self.line("barrier")
             case loops.Shuffle(result, value, xor):
@@ -121,6 +134,8 @@ class _Printer:
                 return f"mod({self.index(of)}, {by})"
             case Clamp(of, (low, high)):
                 return f"clamp({self.index(of)}, {low}, {high})"
+            case Data(value, extent):
+                return f"data({self.expr(value)}, {extent})"
         return f"lanes({atom.extent})" if atom.is_lane else self.name(atom, "i")
 
 

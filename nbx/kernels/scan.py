@@ -14,9 +14,10 @@ from nbx.kernels.sweep import TASK_WORK, sweep, vector_width
 from nbx.targets.base import Gpu, Machine
 
 
-def schedule(machine: Machine, problem: Folding) -> list[Kernel]:
+def schedule(machine: Machine, problem: Folding, associative: bool = True) -> list[Kernel]:
+    """A function that is not associative takes the elements of a row strictly one by one."""
     *kept, length = problem.shape
-    chunk = _chunk_length(machine, math.prod(kept), length)
+    chunk = _chunk_length(machine, math.prod(kept), length) if associative else length
     chunks = ceil_div(length, chunk)
     if chunks == 1:
         return [_scan_chunks(machine, problem, chunk, carries=())]

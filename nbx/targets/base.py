@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nbx.ir.graph import Type
-from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.loops import Kernel
+from nbx.ir.plan import Plan
 
 Dim3 = tuple[int, int, int]
 
@@ -36,6 +37,8 @@ class Gpu:
     shared_bytes: int = 48 * 1024
     # The most threads that the largest devices run at once; a kernel wants about this many.
     resident_threads: int = 2**18
+    # The names of the `Instruction`s that it has.
+    instructions: frozenset[str] = frozenset()
 
 
 Machine = Cpu | Gpu
@@ -54,8 +57,8 @@ class Launch:
 Memory = Any
 """A target's handle on an allocation."""
 
-Runner = Callable[[Sequence[Memory]], None]
-"""Runs a whole kernel, given memory for each of its parameters."""
+Executable = Callable[[Sequence[Memory]], list[Memory]]
+"""Runs a plan on memory for each of its inputs, and gives new memory for each of its outputs."""
 
 
 class Target(ABC):
@@ -75,14 +78,11 @@ class Target(ABC):
         """The kernel as "llvm" or "asm" text."""
 
     @abstractmethod
-    def load(self, kernel: Kernel) -> Runner: ...
+    def prepare(self, plan: Plan) -> Executable: ...
 
     def activate(self) -> AbstractContextManager[object]:
         """Entered round every use of the device."""
         return nullcontext()
-
-    @abstractmethod
-    def allocate(self, buffer: Buffer) -> Memory: ...
 
     @abstractmethod
     def free(self, memory: Memory) -> None: ...
@@ -93,3 +93,7 @@ class Target(ABC):
 
     @abstractmethod
     def download(self, memory: Memory, type_: Type) -> np.ndarray: ...
+
+    def download_into(self, memory: Memory, array: np.ndarray) -> None:
+        """Bring back what kernels wrote to an array that was uploaded."""
+        array[...] = self.download(memory, Type(array.shape, array.dtype))

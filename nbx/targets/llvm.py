@@ -1,10 +1,12 @@
 """Statements of the loop IR as LLVM IR. A target supplies its tasks, threads and local memory."""
 
+from collections.abc import Sequence
+
 from llvmlite import ir
 
 from nbx.ir import loops
 from nbx.ir.index import Index
-from nbx.ir.loops import Buffer, Cell, Statement
+from nbx.ir.loops import Buffer, Cell, Kernel, Statement
 from nbx.targets.llvm_values import I32, I64, Values, lanes_of, llvm_type, suffix
 
 
@@ -29,12 +31,29 @@ class Emitter(Values):
     def shuffle(self, value: ir.Value, xor: int) -> ir.Value:
         raise NotImplementedError
 
+    def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
+        """Emit it, and give its results."""
+        raise NotImplementedError
+
+    def may_go_on(self, again: ir.Value) -> ir.Value:
+        """Lets a target break off a loop that might never end."""
+        return again
+
     def reserve(self, type_: ir.Type) -> ir.Value:
         """Room for one thread's variable."""
         with self.ir.goto_entry_block():
             return self.ir.alloca(type_)
 
     # Statements
+
+    def kernel(self, kernel: Kernel, arguments: Sequence[ir.Value]) -> None:
+        for var, value in zip(kernel.arguments, arguments, strict=True):
+            self.define(var, value)
+        for buffer in kernel.privates:
+            array = self.reserve(ir.ArrayType(llvm_type(buffer.dtype), buffer.size))
+            with self.ir.goto_entry_block():
+                self.pointers[buffer] = self.ir.gep(array, [I32(0), I32(0)])
+        self.block(kernel.body)
 
     def block(self, body: tuple[Statement, ...]) -> None:
         with self.scope():
@@ -60,6 +79,11 @@ class Emitter(Values):
             case loops.If(condition, body):
                 with self.ir.if_then(self.value(condition)):
                     self.block(body)
+            case loops.Repeat():
+                self.repeat(statement)
+            case loops.Instruction(_, results):
+                for result, found in zip(results, self.instruction(statement), strict=True):
+                    self.define(result, found)
             case loops.Barrier():
                 self.barrier()
             case loops.Shuffle(result, value, xor):
@@ -92,6 +116,16 @@ class Emitter(Values):
         following = b.add(b.load(counter), start.type(1), flags=["nuw", "nsw"])
         b.store(following, counter)
         branch = b.cbranch(b.icmp_signed("<", following, b.load(limit)), body, after)
+        branch.set_metadata("llvm.loop", self.loop_hints())
+        b.position_at_end(after)
+
+    def repeat(self, loop: loops.Repeat) -> None:
+        b, again = self.ir, Cell(loop.condition.dtype, 1)
+        body, after = b.append_basic_block("repeat"), b.append_basic_block("done")
+        b.branch(body)
+        b.position_at_end(body)
+        self.block((*loop.body, loops.Set(again, loop.condition)))
+        branch = b.cbranch(self.may_go_on(b.load(self.cell(again))), body, after)
         branch.set_metadata("llvm.loop", self.loop_hints())
         b.position_at_end(after)
 

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from nbx.ir.expr import Expr, postorder
-from nbx.ir.index import Atom, Clamp, Div, Index, Mod, Var
+from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod, Var
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
@@ -231,6 +231,8 @@ class Values:
         if isinstance(atom, Var):
             if atom.is_lane:
                 return ir.VectorType(I32, atom.extent)(list(range(atom.extent)))
+        elif isinstance(atom, Data):
+            return self.value(atom.value)
         elif atom not in self.known:
             self.known[atom] = self.derived_atom(atom)
         return self.recall(atom)

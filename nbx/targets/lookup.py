@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from nbx.errors import TargetError
 from nbx.targets.base import Gpu, Target
-from nbx.targets.cpu import CpuTarget
+from nbx.targets.cpu.target import CpuTarget
+from nbx.targets.cuda.capabilities import capabilities
 from nbx.targets.gpu import missing_extra
 
 _NAMES = ("cpu", "cuda", "cuda-sim")
@@ -34,7 +35,7 @@ def get_target(
     if name == "cuda-sim":
         from nbx.targets.simulator.target import SimulatorTarget
 
-        return SimulatorTarget(_limited(Gpu(arch or "sm_90"), max_grid))
+        return SimulatorTarget(_limited(capabilities(arch or "sm_90"), max_grid))
     return _cuda(arch, max_grid)
 
 
@@ -47,7 +48,8 @@ def _cuda(arch: str | None, max_grid: Sequence[int] | None) -> Target:
     except ImportError as error:
         raise missing_extra("cuda", f"the module {error.name}") from error
 
-    gpu = Gpu(arch) if arch else Gpu(driver.device().arch, max_grid=driver.device().max_grid)
+    gpu = capabilities(arch or driver.device().arch)
+    gpu = gpu if arch else replace(gpu, max_grid=driver.device().max_grid)
     toolkit.check(gpu.arch)
     return CudaTarget(_limited(gpu, max_grid))
 

@@ -12,7 +12,8 @@ import numpy as np
 from nbx.errors import SimulatorError
 from nbx.targets.base import Gpu, Launch
 from nbx.targets.simulator.codegen import compile_steps
-from nbx.targets.simulator.target import Allocation, simulate
+from nbx.targets.simulator.launch import simulate
+from nbx.targets.simulator.memory import Allocation
 from tests.standin import cubin, header, library
 
 GPU = Gpu("sm_86")
@@ -202,14 +203,15 @@ class Driver:
             self.complaints.append(error.args[0])
             self.sticky = "ILLEGAL_ADDRESS"
 
-    def _buffers(self, kernel, addresses):
-        count = len(kernel.parameters)
-        if len(addresses) == 1 < count:
-            addresses = self._whole(addresses[0], 8 * count).contents().view(np.uint64).tolist()
+    def _buffers(self, kernel, words):
+        count = len(kernel.parameters) + len(kernel.arguments)
+        if len(words) == 1 < count:
+            words = self._whole(words[0], 8 * count).contents().view(np.uint64).tolist()
+        assert len(words) == count
         return [
             self._whole(address, buffer.nbytes) if buffer.size else Allocation(0)
-            for address, buffer in zip(addresses, kernel.parameters, strict=True)
-        ]
+            for address, buffer in zip(words, kernel.parameters, strict=False)
+        ] + words[len(kernel.parameters) :]
 
     def cuStreamSynchronize(self, stream):
         require(not stream, "INVALID_HANDLE")

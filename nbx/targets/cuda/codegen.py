@@ -26,9 +26,10 @@ _REGISTERS = {
 
 @dataclass(frozen=True)
 class Binary:
-    """The entry takes the launch's block offset and then each buffer's address, all as 64 bits.
+    """The entry takes the launch's block offset and then the kernel's words, all as 64 bits.
 
-    With `table`, it takes the offset and the address of an array of those addresses.
+    The words are each buffer's address and each argument. With `table`, the entry takes the offset
+    and the address of an array of those words.
     """
 
     entry: str
@@ -38,19 +39,24 @@ class Binary:
     table: bool
 
 
+def _word_count(kernel: Kernel) -> int:
+    return len(kernel.parameters) + len(kernel.arguments)
+
+
 def _needs_table(kernel: Kernel) -> bool:
-    return 1 + len(kernel.parameters) > _MOST_WORDS
+    return 1 + _word_count(kernel) > _MOST_WORDS
 
 
 class _CudaEmitter(GpuEmitter):
     def __init__(self, builder: ir.IRBuilder, kernel: Kernel, words: Sequence[ir.Value]) -> None:
         super().__init__(builder)
-        self.offset, *addresses = words
+        self.offset, *words = words
         if _needs_table(kernel):
-            table = builder.inttoptr(addresses[0], I64.as_pointer(_GLOBAL))
-            slots = (builder.gep(table, [I64(n)]) for n in range(len(kernel.parameters)))
-            addresses = [builder.load(slot) for slot in slots]
-        for buffer, address in zip(kernel.parameters, addresses, strict=True):
+            table = builder.inttoptr(words[0], I64.as_pointer(_GLOBAL))
+            slots = (builder.gep(table, [I64(n)]) for n in range(_word_count(kernel)))
+            words = [builder.load(slot) for slot in slots]
+        self.arguments = words[len(kernel.parameters) :]
+        for buffer, address in zip(kernel.parameters, words, strict=False):
             type_ = llvm_type(buffer.dtype).as_pointer(_GLOBAL)
             self.pointers[buffer] = builder.inttoptr(address, type_)
         for number, buffer in enumerate(kernel.locals):
@@ -93,13 +99,14 @@ def compile_binary(kernel: Kernel, symbol: str, arch: str) -> Binary:
     cuda = toolkit.numba_cuda()
     modules: list[ir.Module] = []
     table = _needs_table(kernel)
-    count = 2 if table else 1 + len(kernel.parameters)
+    count = 2 if table else 1 + _word_count(kernel)
 
     @cuda.extending.intrinsic
     def body(typing_context: Any, words: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
             values = [builder.extract_value(args[0], n) for n in range(count)]
-            _CudaEmitter(builder, kernel, values).block(kernel.body)
+            emitter = _CudaEmitter(builder, kernel, values)
+            emitter.kernel(kernel, emitter.arguments)
             modules.append(builder.module)
             return context.get_dummy_value()
 

@@ -8,10 +8,9 @@ import numpy as np
 from nbx.errors import TargetError
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
-from nbx.targets.base import Runner
 from nbx.targets.cuda import driver
 from nbx.targets.cuda.codegen import Binary, compile_binary
-from nbx.targets.gpu import GpuTarget
+from nbx.targets.gpu import GpuTarget, Runner
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class CudaTarget(GpuTarget):
         launches, binary = self.launches(kernel), self.binary(kernel)
         function = driver.device().function(binary.cubin, binary.entry, kernel.name)
         run = driver.run_with_table if binary.table else driver.run
-        return lambda addresses: run(function, launches, addresses)
+        return lambda words: run(function, launches, words)
 
     def allocate(self, buffer: Buffer) -> int:
         return driver.allocate(buffer.nbytes)

@@ -49,10 +49,12 @@ class _StepEmitter(GpuEmitter):
         self.numbers = {buffer: n for n, buffer in enumerate(kernel.parameters + kernel.locals)}
         self.slots: dict[Expr | Atom, ir.Value] = {}
         self.access = self.ir.inttoptr(self.special("access"), _ACCESS)
+        given = self.ir.inttoptr(self.special("arguments"), _WORDS)
+        words = [self.ir.load(self.ir.gep(given, [I64(n)])) for n in range(len(kernel.arguments))]
         start = function.append_basic_block("start")
         self.resumes = self.ir.switch(self.ir.load(self.word(engine.RESUME)), start)
         self.ir.position_at_end(start)
-        self.block(kernel.body)
+        self.kernel(kernel, words)
         self.ir.ret(I64(engine.DONE))
 
     def word(self, number: int) -> ir.Value:
@@ -62,7 +64,7 @@ class _StepEmitter(GpuEmitter):
         return self.ir.load(self.ir.gep(self.state, [I64(engine.word_of(name))]))
 
     def reserve(self, type_: ir.Type) -> ir.Value:
-        count = type_.count if isinstance(type_, ir.VectorType) else 1
+        count = type_.count if isinstance(type_, ir.VectorType | ir.ArrayType) else 1
         # Frames are aligned for a vector of words, and so is each slot.
         size = 1 << (count - 1).bit_length()
         first = ceil_div(self.frame_words, size) * size
@@ -109,6 +111,8 @@ class _StepEmitter(GpuEmitter):
         return self.ir.trunc(self.ir.load(self.word(engine.RECEIVED)), I32)
 
     def element(self, buffer: Buffer, offset: ir.Value, lanes: int, writing: bool) -> ir.Value:
+        if buffer.private:
+            return super().element(buffer, offset, lanes, writing)
         number, offset = I64(self.numbers[buffer]), self.ir.sext(offset, I64)
         address = self.ir.call(
             self.access, [self.state, number, offset, I64(lanes), I64(int(writing))]

@@ -23,7 +23,7 @@ def _record(names: str) -> np.dtype:
 
 STATE = _record(
     "thread block_x block_y block_z grid_x grid_y offset access buffers buffer_count spare "
-    "epoch block_epoch fault fault_buffer fault_element rival"
+    "arguments epoch block_epoch fault fault_buffer fault_element rival"
 )
 BUFFER = _record("base size itemsize shadow shared")
 """A global buffer's shadow is a byte for each element, set once it is written."""

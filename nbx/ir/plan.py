@@ -1,0 +1,70 @@
+"""A whole program as a target sees it: calls of kernels, and jumps among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from nbx.ir.loops import Buffer, Kernel
+
+
+class Call(NamedTuple):
+    """`buffers` stand in for the kernel's parameters, so that one kernel can serve many calls."""
+
+    kernel: Kernel
+    buffers: tuple[Buffer, ...]
+    arguments: tuple[int, ...] = ()
+
+
+class Jump(NamedTuple):
+    """Move `by` steps, forward or back, unless the bool in a buffer is true."""
+
+    by: int
+    unless: Buffer | None = None
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return (self.unless,) if self.unless else ()
+
+
+Step = Call | Jump
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The caller supplies the inputs and keeps the outputs. Other buffers are temporaries."""
+
+    steps: Sequence[Step]
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [step for step in self.steps if isinstance(step, Call)]
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(call.kernel for call in self.calls))
+
+    @cached_property
+    def has_loops(self) -> bool:
+        back = any(isinstance(step, Jump) and step.by < 0 for step in self.steps)
+        return back or any(kernel.may_not_end for kernel in self.kernels)
+
+    @cached_property
+    def finished(self) -> list[set[Buffer]]:
+        """For each step, the temporaries that are not needed once the program is past it."""
+        first: dict[Buffer, int] = {}
+        last: dict[Buffer, int] = {}
+        for at, step in enumerate(self.steps):
+            for buffer in step.buffers:
+                first.setdefault(buffer, at)
+                last[buffer] = at
+            if isinstance(step, Jump) and step.by < 0:
+                # What a loop takes from before it is needed again on its next round.
+                inside = (x for each in self.steps[at + step.by : at] for x in each.buffers)
+                last.update((x, at) for x in inside if first[x] < at + step.by)
+        finished: list[set[Buffer]] = [set() for _ in self.steps]
+        for buffer in last.keys() - {*self.inputs, *self.outputs}:
+            finished[last[buffer]].add(buffer)
+        return finished

@@ -1,0 +1,221 @@
+"""The native loop that follows a plan, so that a step costs nanoseconds and not microseconds.
+
+The calling thread leads: it takes each step in turn, and posts the large ones on a board. Workers
+watch the board and join in. The leader never waits for a worker that has not joined, so a slow or
+absent worker only makes a run take longer.
+"""
+
+import ctypes
+import functools
+import sys
+from typing import Any, NamedTuple
+
+from nbx.targets.host import assemble_for_host
+
+# The words of one run's frame. The task counter has a cache line to itself.
+NEXT_TASK, STOP, SCRATCH, SCRATCH_BYTES, FIRST_SLOT = 0, 8, 9, 10, 11
+# The words of the board. Workers write only to INSIDE.
+ROUND, JOB, FRAME, LEADING, INSIDE, BOARD_WORDS = 0, 1, 2, 3, 16, 32
+
+# A step is a kernel, how many threads it wants, the place of the next step, and the kernel's words.
+# A jump has no kernel: it is 0, where to go if its flag is false, where if true, and the flag's
+# slot and offset. Places count words, and END stops the run.
+END = -1
+
+# A worker goes back to sleep after this many yields with no leader, about a tenth of a millisecond.
+_PATIENCE = 64
+
+_SOURCE = f"""
+define internal ptr @at(ptr %words, i64 %n) alwaysinline {{
+  %place = getelementptr i64, ptr %words, i64 %n
+  ret ptr %place
+}}
+
+define internal i64 @get(ptr %words, i64 %n) alwaysinline {{
+  %place = call ptr @at(ptr %words, i64 %n)
+  %word = load atomic i64, ptr %place seq_cst, align 8
+  ret i64 %word
+}}
+
+define internal void @put(ptr %words, i64 %n, i64 %word) alwaysinline {{
+  %place = call ptr @at(ptr %words, i64 %n)
+  store atomic i64 %word, ptr %place seq_cst, align 8
+  ret void
+}}
+
+define internal void @add(ptr %words, i64 %n, i64 %amount) alwaysinline {{
+  %place = call ptr @at(ptr %words, i64 %n)
+  atomicrmw add ptr %place, i64 %amount seq_cst
+  ret void
+}}
+
+; Watches a word for a moment. If it stays equal, or unequal, to a value, offers the core to others.
+define internal void @linger(ptr %board, i64 %n, i64 %value, i1 %equal, ptr %yield) {{
+entry:
+  br label %look
+look:
+  %looks = phi i64 [0, %entry], [%more, %same]
+  %word = call i64 @get(ptr %board, i64 %n)
+  %is_equal = icmp eq i64 %word, %value
+  %unchanged = icmp eq i1 %is_equal, %equal
+  br i1 %unchanged, label %same, label %done
+same:
+  %more = add i64 %looks, 1
+  %tired = icmp eq i64 %more, 4096
+  br i1 %tired, label %rest, label %look
+rest:
+  call i32 %yield()
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @work(ptr %step, ptr %frame, i64 %seat) {{
+  %kernel = load ptr, ptr %step
+  %words = call ptr @at(ptr %step, i64 3)
+  %first = call i64 @get(ptr %frame, i64 {SCRATCH})
+  %bytes = call i64 @get(ptr %frame, i64 {SCRATCH_BYTES})
+  %offset = mul i64 %seat, %bytes
+  %address = add i64 %first, %offset
+  %scratch = inttoptr i64 %address to ptr
+  call void %kernel(ptr %frame, ptr %words, ptr %scratch)
+  ret void
+}}
+
+define internal void @share(ptr %step, ptr %frame, ptr %board, ptr %yield) {{
+entry:
+  %job = ptrtoint ptr %step to i64
+  call void @put(ptr %board, i64 {JOB}, i64 %job)
+  call void @add(ptr %board, i64 {ROUND}, i64 1)
+  call void @work(ptr %step, ptr %frame, i64 0)
+  call void @put(ptr %board, i64 {JOB}, i64 0)
+  br label %wait
+wait:
+  call void @linger(ptr %board, i64 {INSIDE}, i64 0, i1 false, ptr %yield)
+  %inside = call i64 @get(ptr %board, i64 {INSIDE})
+  %alone = icmp eq i64 %inside, 0
+  br i1 %alone, label %done, label %wait
+done:
+  ret void
+}}
+
+; Takes one step, and gives the place of the next.
+define internal i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield) {{
+entry:
+  %kernel = load ptr, ptr %step
+  %second = call i64 @get(ptr %step, i64 1)
+  %next = call i64 @get(ptr %step, i64 2)
+  %is_jump = icmp eq ptr %kernel, null
+  br i1 %is_jump, label %jump, label %call
+jump:
+  %slot = call i64 @get(ptr %step, i64 3)
+  %base = call i64 @get(ptr %frame, i64 %slot)
+  %offset = call i64 @get(ptr %step, i64 4)
+  %address = add i64 %base, %offset
+  %pointer = inttoptr i64 %address to ptr
+  %flag = load i8, ptr %pointer
+  %is_set = icmp ne i8 %flag, 0
+  %chosen = select i1 %is_set, i64 %next, i64 %second
+  ret i64 %chosen
+call:
+  %counter = call ptr @at(ptr %frame, i64 {NEXT_TASK})
+  store i64 0, ptr %counter
+  %is_large = icmp ugt i64 %second, 1
+  %has_help = icmp ne ptr %board, null
+  %is_shared = and i1 %is_large, %has_help
+  br i1 %is_shared, label %together, label %alone
+together:
+  call void @share(ptr %step, ptr %frame, ptr %board, ptr %yield)
+  ret i64 %next
+alone:
+  call void @work(ptr %step, ptr %frame, i64 0)
+  ret i64 %next
+}}
+
+define void @nbx_lead(ptr %steps, ptr %frame, ptr %board, ptr %yield) {{
+entry:
+  br label %loop
+loop:
+  %place = phi i64 [0, %entry], [%next, %loop]
+  %step = call ptr @at(ptr %steps, i64 %place)
+  %next = call i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield)
+  %stop = call i64 @get(ptr %frame, i64 {STOP})
+  %is_stopped = icmp ne i64 %stop, 0
+  %is_last = icmp eq i64 %next, {END}
+  %is_over = or i1 %is_stopped, %is_last
+  br i1 %is_over, label %done, label %loop
+done:
+  ret void
+}}
+
+; A worker counts itself in before it reads the job, so the leader cannot miss it.
+define internal void @join(ptr %board, i64 %seat) {{
+entry:
+  call void @add(ptr %board, i64 {INSIDE}, i64 1)
+  %job = call i64 @get(ptr %board, i64 {JOB})
+  %step = inttoptr i64 %job to ptr
+  %is_open = icmp ne i64 %job, 0
+  br i1 %is_open, label %open, label %leave
+open:
+  %threads = call i64 @get(ptr %step, i64 1)
+  %is_wanted = icmp ult i64 %seat, %threads
+  br i1 %is_wanted, label %wanted, label %leave
+wanted:
+  %address = call i64 @get(ptr %board, i64 {FRAME})
+  %frame = inttoptr i64 %address to ptr
+  call void @work(ptr %step, ptr %frame, i64 %seat)
+  br label %leave
+leave:
+  call void @add(ptr %board, i64 {INSIDE}, i64 -1)
+  ret void
+}}
+
+define void @nbx_serve(ptr %board, i64 %seat, ptr %yield) {{
+entry:
+  br label %look
+look:
+  %seen = phi i64 [-1, %entry], [%round, %fresh], [%seen, %stale]
+  %idle = phi i64 [0, %entry], [0, %fresh], [%waited, %stale]
+  %round = call i64 @get(ptr %board, i64 {ROUND})
+  %is_new = icmp ne i64 %round, %seen
+  br i1 %is_new, label %fresh, label %stale
+fresh:
+  call void @join(ptr %board, i64 %seat)
+  br label %look
+stale:
+  call void @linger(ptr %board, i64 {ROUND}, i64 %seen, i1 true, ptr %yield)
+  %leading = call i64 @get(ptr %board, i64 {LEADING})
+  %is_led = icmp ne i64 %leading, 0
+  %longer = add i64 %idle, 1
+  %waited = select i1 %is_led, i64 0, i64 %longer
+  %is_bored = icmp ugt i64 %waited, {_PATIENCE}
+  br i1 %is_bored, label %done, label %look
+done:
+  ret void
+}}
+"""
+
+
+class Executor(NamedTuple):
+    """`lead(steps, frame, board, yield_)` and `serve(board, seat, yield_)` release the GIL."""
+
+    lead: Any
+    serve: Any
+    yield_: int
+    code: object
+
+
+@functools.cache
+def executor() -> Executor:
+    lead, serve = code = assemble_for_host(_SOURCE, "nbx_lead", "nbx_serve")
+    pointer = ctypes.c_void_p
+    if sys.platform == "win32":
+        yield_ = ctypes.windll.kernel32.SwitchToThread
+    else:
+        yield_ = ctypes.CDLL(None).sched_yield
+    return Executor(
+        ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer)(lead.address),
+        ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(serve.address),
+        ctypes.cast(yield_, pointer).value or 0,
+        code,
+    )

@@ -1,0 +1,166 @@
+"""The CPU as a target: a plan becomes a table of steps, and its temporaries share one arena."""
+
+import ctypes
+import itertools
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nbx.ir.graph import Type
+from nbx.ir.index import ceil_div
+from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.plan import Call, Jump, Plan
+from nbx.targets.base import Cpu, Executable, Launch, Target
+from nbx.targets.cpu import executor, threads
+from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets
+from nbx.targets.host import aligned_bytes, aligned_size, host_cpu
+
+# Handing a step to a worker takes about a microsecond, and moves its data between caches.
+_WORK_PER_THREAD = 1 << 16
+# Waking a worker takes tens of microseconds, in which one core does about this much.
+_WORK_TO_WAKE = 1 << 19
+# Enough claims to even out the load, and few enough that threads keep to their own pages.
+_CLAIMS_PER_THREAD = 16
+# About a tenth of a second. Past that, Ctrl-C should not have to wait for the end.
+_LONG_WORK = 1 << 30
+# Each thread keeps an arena of up to this size, so that its pages stay mapped between calls.
+_KEPT_BYTES = 64 << 20
+
+_ARENA = executor.FIRST_SLOT
+_kept = threading.local()
+
+
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    name = "cpu"
+
+    @property
+    def machine(self) -> Cpu:
+        return host_cpu()
+
+    def launches(self, kernel: Kernel) -> list[Launch]:
+        return [Launch(kernel.name, (kernel.tasks, 1, 1), (1, 1, 1))]
+
+    def code(self, kernel: Kernel, stage: str) -> str:
+        return compile_kernel(kernel).text(stage)
+
+    def prepare(self, plan: Plan) -> Executable:
+        return _Table(plan)
+
+    def free(self, memory: np.ndarray) -> None:
+        """Dropping the last reference frees an array."""
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def download(self, memory: np.ndarray, type_: Type) -> np.ndarray:
+        return np.ndarray(type_.shape, type_.dtype, memory)
+
+    def download_into(self, memory: np.ndarray, array: np.ndarray) -> None:
+        """Kernels wrote to the array itself."""
+
+
+class _Table:
+    """A plan in the form that the executor follows."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._outputs = plan.outputs
+        work = sum(call.kernel.work for call in plan.calls)
+        self._is_long = plan.has_loops or work > _LONG_WORK
+        wanted = max(map(_threads_for, plan.kernels), default=1)
+        self._threads = wanted if plan.has_loops or work > _WORK_TO_WAKE else 1
+        self._scratch = max((scratch_offsets(k)[-1] for k in plan.kernels), default=0)
+        offsets, self._temporaries = _arrange(plan)
+        slots = enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)
+        places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
+        places |= {buffer: (slot, 0) for slot, buffer in slots}
+        self._code = {kernel: compile_kernel(kernel) for kernel in plan.kernels}
+        self._words = np.array(self._encode(plan, places), np.uint64)
+        self._address = self._words.ctypes.data
+        self._frame = ctypes.c_uint64 * (_ARENA + 1 + len(plan.inputs) + len(plan.outputs))
+
+    def _encode(self, plan: Plan, places: dict[Buffer, tuple[int, int]]) -> list[int]:
+        def size(step: Call | Jump) -> int:
+            return 5 if isinstance(step, Jump) else 4 + 2 * len(step.buffers) + len(step.arguments)
+
+        starts = list(itertools.accumulate(map(size, plan.steps), initial=0))
+        starts[-1] = executor.END % 2**64
+        words: list[int] = []
+        for at, step in enumerate(plan.steps):
+            if isinstance(step, Jump):
+                # A jump that is always taken goes to one place, whatever byte it reads.
+                otherwise = starts[at + (1 if step.unless else step.by)]
+                flag = places[step.unless] if step.unless else (_ARENA, 0)
+                words += [0, starts[at + step.by], otherwise, *flag]
+                continue
+            count = min(self._threads, _threads_for(step.kernel))
+            claim = ceil_div(step.kernel.tasks, count * _CLAIMS_PER_THREAD if count > 1 else 1)
+            words += [self._code[step.kernel].address, count, starts[at + 1], claim]
+            words += [word for buffer in step.buffers for word in places[buffer]]
+            words += step.arguments
+        return words
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        # NumPy asks for huge pages, which makes a large result several times faster to fill.
+        outputs = [np.empty(buffer.size, buffer.dtype) for buffer in self._outputs]
+        if not self._code:
+            return outputs
+        arena, start = _arena(self._temporaries + self._threads * self._scratch)
+        frame = self._frame()
+        frame[executor.SCRATCH :] = [
+            start + self._temporaries,
+            self._scratch,
+            start,
+            *[array.ctypes.data for array in (*inputs, *outputs)],
+        ]
+        if self._is_long:
+            # The frame holds the memory, in case a second Ctrl-C makes the caller drop it.
+            frame.held = self, inputs, outputs, arena  # type: ignore[attr-defined]
+            threads.interruptibly(partial(threads.lead, self._address, frame, self._threads), frame)
+        else:
+            threads.lead(self._address, frame, self._threads)
+        return outputs
+
+
+def _threads_for(kernel: Kernel) -> int:
+    return max(1, min(threads.thread_count(), kernel.tasks, kernel.work // _WORK_PER_THREAD))
+
+
+def _arrange(plan: Plan) -> tuple[dict[Buffer, int], int]:
+    """An offset for each temporary, and the bytes that they need between them."""
+    offsets: dict[Buffer, int] = {}
+    blocks: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = {}
+    given, end = {*plan.inputs, *plan.outputs}, 0
+    for step, finished in zip(plan.steps, plan.finished, strict=True):
+        for buffer in step.buffers:
+            if buffer not in offsets and buffer not in given:
+                size = _block_size(buffer.nbytes)
+                blocks[buffer] = min((n for n in free if n >= size and free[n]), default=size)
+                if free.get(blocks[buffer]):
+                    offsets[buffer] = free[blocks[buffer]].pop()
+                else:
+                    offsets[buffer], end = end, end + size
+        for buffer in sorted(finished, key=offsets.__getitem__):
+            free.setdefault(blocks[buffer], []).append(offsets[buffer])
+    return offsets, end
+
+
+def _block_size(nbytes: int) -> int:
+    """Rounds up by at most an eighth, so that a run of growing temporaries can share blocks."""
+    step = 1 << max(0, nbytes.bit_length() - 4)
+    return aligned_size(ceil_div(nbytes, step) * step)
+
+
+def _arena(nbytes: int) -> tuple[np.ndarray, int]:
+    """At least `nbytes` of aligned memory for this thread, and its address."""
+    found = getattr(_kept, "arena", None)
+    if found is None or found[0].size < nbytes:
+        memory = aligned_bytes(max(nbytes, 1))
+        found = memory, memory.ctypes.data
+        if nbytes <= _KEPT_BYTES:
+            _kept.arena = found
+    return found

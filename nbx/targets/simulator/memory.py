@@ -1,0 +1,32 @@
+"""Simulated device memory."""
+
+import numpy as np
+
+from nbx.errors import SimulatorError
+from nbx.ir.loops import Buffer
+from nbx.targets.host import aligned_bytes
+
+
+class Allocation:
+    """Knows which of its elements have been written."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.bytes = aligned_bytes(nbytes)
+        self._filled = False
+        self._written: np.ndarray | None = None
+
+    def fill(self, data: np.ndarray) -> None:
+        self.bytes[:] = data
+        self._filled, self._written = True, None
+
+    def shadow(self, buffer: Buffer) -> np.ndarray:
+        if buffer.nbytes != self.bytes.size:
+            raise SimulatorError(f"a kernel needs {buffer.nbytes} bytes, and got {self.bytes.size}")
+        if self._written is None:
+            self._written = np.full(buffer.size, self._filled)
+        return self._written
+
+    def contents(self) -> np.ndarray:
+        if not (self._filled if self._written is None else self._written.all()):
+            raise SimulatorError("a copy to the host reads unwritten memory")
+        return self.bytes
