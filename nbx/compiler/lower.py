@@ -45,7 +45,7 @@ class _Lowering:
         match node.op:
             case Contract():
                 lhs, rhs = map(evaluator.source, node.operands)
-                return matmul.schedule(self.machine, lhs, rhs, self.sink)
+                return matmul.schedule(self.machine, node.op, lhs, rhs, self.sink)
             case Conv():
                 x, w = map(evaluator.source, node.operands)
                 return conv.schedule(self.machine, node.op, x, w, self.sink)

@@ -9,6 +9,7 @@ from nbx.ir.index import Index, Point, ceil_div
 from nbx.ir.loops import Kernel
 from nbx.kernels.access import Access, best_last
 from nbx.kernels.folds import Folding
+from nbx.kernels.gpu import scan as gpu_scan
 from nbx.kernels.memory import Array, Variables, store_each
 from nbx.kernels.sweep import TASK_WORK, sweep, vector_width
 from nbx.targets.base import Gpu, Machine
@@ -16,8 +17,10 @@ from nbx.targets.base import Gpu, Machine
 
 def schedule(machine: Machine, problem: Folding, associative: bool = True) -> list[Kernel]:
     """A function that is not associative takes the elements of a row strictly one by one."""
+    if isinstance(machine, Gpu):
+        return gpu_scan.schedule(machine, problem, associative)
     *kept, length = problem.shape
-    chunk = _chunk_length(machine, math.prod(kept), length) if associative else length
+    chunk = _chunk_length(math.prod(kept), length) if associative else length
     chunks = ceil_div(length, chunk)
     if chunks == 1:
         return [_scan_chunks(machine, problem, chunk, carries=())]
@@ -33,10 +36,8 @@ def schedule(machine: Machine, problem: Folding, associative: bool = True) -> li
     ]
 
 
-def _chunk_length(machine: Machine, rows: int, length: int) -> int:
+def _chunk_length(rows: int, length: int) -> int:
     """Chunks cost a second pass, so they pay only when rows are too few to fill the machine."""
-    if isinstance(machine, Gpu):
-        return min(length, max(32, ceil_div(length, max(1, machine.resident_threads // rows))))
     return TASK_WORK if rows < 8 and length >= 16 * TASK_WORK else length
 
 

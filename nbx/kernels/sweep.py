@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index, Point, as_index, ceil_div, lanes, unravel, within
+from nbx.ir.index import Index, Point, as_index, ceil_div, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.kernels.access import Access, Body, Run, best_last
+from nbx.kernels.gpu import sweep as gpu_sweep
 from nbx.targets.base import Cpu, Gpu, Machine
 
 TASK_WORK = 1 << 14
 """Enough work to hide the cost of starting a CPU task."""
 
-BLOCK = 256
-"""Threads in a GPU block."""
-
 
 def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
     """A kernel that runs `body` at every position, with vectors or warps along the best axis."""
+    if isinstance(machine, Gpu):
+        return gpu_sweep.pointwise(name, machine, shape, body, cost)
     access = Access(shape, body)
     width = vector_width(machine, access)
     runs = best_last(access.runs(range(len(shape))), width)
@@ -38,14 +38,8 @@ def sweep(
 ) -> Iterator[Point]:
     """Every position, in parallel. On the CPU the last index is a vector of up to `width` lanes."""
     if isinstance(machine, Cpu):
-        yield from _cpu_sweep(b, shape, width, work)
-        return
-    size = math.prod(shape)
-    threads = min(BLOCK, ceil_div(size, machine.warp) * machine.warp)
-    for block, thread in b.grid(ceil_div(size, threads), threads):
-        flat = block * threads + thread
-        for _ in b.where(within(flat, size)):
-            yield unravel(flat, shape)
+        return _cpu_sweep(b, shape, width, work)
+    return gpu_sweep.sweep(b, machine, shape)
 
 
 def _cpu_sweep(b: Builder, shape: Sequence[int], width: int, work: int) -> Iterator[Point]:

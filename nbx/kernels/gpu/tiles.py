@@ -9,9 +9,9 @@ from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, ceil_div, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.kernels.access import Access
+from nbx.kernels.gpu.sweep import BLOCK
 from nbx.kernels.memory import Scratch, Sink, Source, load_or_zero, reindexed
 from nbx.kernels.sums import Span, Tile
-from nbx.kernels.sweep import BLOCK
 from nbx.targets.base import Gpu
 
 _SIDE = math.isqrt(BLOCK)

@@ -1,0 +1,1 @@
+"""The GPU schedules. They take every fact about the hardware from its `Gpu` record."""
