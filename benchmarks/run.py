@@ -12,11 +12,16 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import headline
+from benchmarks import conv, fused, headline, matmul
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import measure
 
-GROUPS = {"headline": headline.WORKLOADS}
+GROUPS = {
+    "headline": headline.WORKLOADS,
+    "matmul": matmul.WORKLOADS,
+    "conv": conv.WORKLOADS,
+    "fused": fused.WORKLOADS,
+}
 
 
 def in_own_process(workload, library):
