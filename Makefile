@@ -1,7 +1,9 @@
 PYTHON ?= python3
+GPU ?= cuda
 BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-slow lint bench notebook gpu-check
+.PHONY: demo linker test test-slow lint bench notebook gpu-check gpu-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -14,11 +16,16 @@ $(BIN)/python:
 demo: .venv/dev.stamp
 	$(BIN)/python -m examples.demo
 
-# NVIDIA's compilers need no GPU, and pip has them for Linux.
-TEST_STAMPS := .venv/dev.stamp $(if $(filter Linux,$(shell uname -s)),.venv/cuda.stamp)
+# AMD code objects need ROCm's linker, or any recent LLD.
+linker: .venv/dev.stamp
+	@$(BIN)/python -c "from nbx.targets.rocm.toolkit import linker; linker()" 2>/dev/null \
+		|| (set -x; $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq lld-19)
+
+# The GPU compilers need no GPU, and Linux has packages of them.
+TEST_STAMPS := .venv/dev.stamp $(if $(filter Linux,$(shell uname -s)),.venv/cuda.stamp linker)
 
 test: $(TEST_STAMPS)
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist loadgroup
 
 test-slow: $(TEST_STAMPS)
 	$(BIN)/python -m pytest -m slow
@@ -34,6 +41,9 @@ bench: .venv/bench.stamp
 notebook: .venv/dev.stamp
 	$(BIN)/jupyter execute --inplace notebooks/five_cases.ipynb
 
-# Uses the Python that is already installed, and downloads nothing.
+# These use the Python that is already installed, and download nothing.
 gpu-check:
-	$(PYTHON) -m pytest --target cuda
+	$(PYTHON) -m pytest --target $(GPU)
+
+gpu-bench:
+	$(PYTHON) -m benchmarks.gpu $(ONLY)

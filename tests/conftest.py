@@ -6,6 +6,7 @@ import pytest
 
 import nbx
 from nbx.errors import TargetError
+from nbx.targets import lookup
 
 _quick = hypothesis.settings(
     max_examples=25,
@@ -21,22 +22,21 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--target", help="run only the cross-target tests, and only on this target")
-
-
-def _targets_present():
-    try:
-        nbx.get_target("cuda")
-    except TargetError:
-        return ["cpu", "cuda-sim"]
-    return ["cpu", "cuda-sim", "cuda"]
+    parser.addoption("--arch", help="the architecture of the simulator that --target names")
 
 
 def pytest_configure(config):
-    chosen = config.getoption("--target")
+    chosen, arch = config.getoption("--target"), config.getoption("--arch")
+    if arch:
+        if chosen not in lookup.SIMULATED:
+            raise pytest.UsageError("--arch needs a simulator as the --target")
+        lookup.SIMULATED[chosen] = arch
     try:
-        config.targets = [nbx.get_target(chosen).name] if chosen else _targets_present()
+        found = [nbx.get_target(chosen)] if chosen else lookup.devices()
     except TargetError as error:
         raise pytest.UsageError(error.args[0]) from None
+    config.addinivalue_line("markers", "xdist_group(name): tests for one worker")
+    config.targets = [chosen] if chosen else list(dict.fromkeys(target.name for target in found))
 
 
 def pytest_generate_tests(metafunc):
@@ -46,9 +46,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("gpu", [name for name in metafunc.config.targets if name != "cpu"])
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--target"):
         items[:] = [item for item in items if {"target", "gpu"} & set(item.fixturenames)]
+    # The simulators share machine code within a process, so one worker takes all of a test.
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}.{item.originalname}"))
 
 
 @pytest.fixture

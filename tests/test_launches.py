@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 import nbx
 from examples.cases import conv2d, correlate_same
+from nbx.errors import SimulatorError
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer
+from nbx.targets.base import Launch
 from nbx.targets.simulator.codegen import compile_steps
 from nbx.targets.simulator.launch import simulate
 from tests.support import assert_same, random
@@ -26,11 +28,12 @@ blocks_and_limits = (small_limits | any_limits).flatmap(
 )
 
 
-def numbering(blocks, slots):
+def numbering(blocks, slots, threads=1):
     """Each block writes its own number, in a ring of `slots` elements."""
     b, out = Builder(), Buffer(I64, slots)
-    for block, _ in b.grid(blocks, 1):
-        b.store(out, block % slots, b.position(block, I64))
+    for block, thread in b.grid(blocks, threads):
+        for _ in b.where((-thread,)):
+            b.store(out, block % slots, b.position(block, I64))
     return b.finish("numbering", blocks), out
 
 
@@ -69,6 +72,34 @@ def test_a_block_offset_beyond_32_bits_reaches_the_kernel():
     assert last.offset == first > 2**32
     simulate(target.machine, kernel, compile_steps(kernel), [last], [memory])
     assert sorted(memory.contents().view(I64)) == [first, first + 1, first + 2]
+
+
+@given(st.integers(1, 2**45), st.integers(1, 1024))
+@example(2**24, 256)
+def test_an_amd_launch_has_under_2_to_the_32_threads_along_an_axis(blocks, threads):
+    launches = nbx.get_target("rocm-sim").launches(numbering(blocks, 1, threads)[0])
+    assert sum(math.prod(launch.grid) for launch in launches) == blocks
+    assert all(launch.grid[0] * threads < 2**32 for launch in launches)
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1100"])
+def test_the_blocks_past_2_to_the_32_threads_get_a_launch_of_their_own(arch):
+    target, fitting = nbx.get_target("rocm-sim", arch=arch), 2**24 - 1
+    kernel, out = numbering(fitting + 3, 3, threads=256)
+    (first, last), memory = target.launches(kernel), target.allocate(out)
+    assert (first.grid, last.offset) == ((fitting, 1, 1), fitting)
+    simulate(target.machine, kernel, compile_steps(kernel), [last], [memory])
+    assert sorted(memory.contents().view(I64)) == [fitting, fitting + 1, fitting + 2]
+
+    whole = Launch(kernel.name, (fitting + 1, 1, 1), first.block)
+    with pytest.raises(SimulatorError, match=f"{2**32} threads along one axis are over the limit"):
+        simulate(target.machine, kernel, compile_steps(kernel), [whole], [memory])
+
+
+def test_an_array_of_2_to_the_40_elements_fits_amds_launch_limit():
+    lowered = nbx.jit(np.negative, target="rocm-sim").lower(nbx.ShapeDtypeStruct((2**40,), "i1"))
+    assert max(launch.grid[0] * launch.block[0] for launch in lowered.launches) < 2**32
+    assert max(launch.grid[1] for launch in lowered.launches) > 1
 
 
 @pytest.mark.parametrize(

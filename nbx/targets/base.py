@@ -39,6 +39,10 @@ class Gpu:
     resident_threads: int = 2**18
     # The names of the `Instruction`s that it has.
     instructions: frozenset[str] = frozenset()
+    # The most threads along one axis of a grid, over all its blocks.
+    max_grid_threads: int = 2**63
+    # For one thread's private buffers.
+    private_bytes: int = 256 * 1024
 
 
 Machine = Cpu | Gpu
@@ -66,6 +70,10 @@ class Target(ABC):
 
     name: str
 
+    def __str__(self) -> str:
+        """The device. Targets that differ only in their options share one, and its arrays."""
+        return self.name
+
     @property
     @abstractmethod
     def machine(self) -> Machine: ...
@@ -83,6 +91,9 @@ class Target(ABC):
     def activate(self) -> AbstractContextManager[object]:
         """Entered round every use of the device."""
         return nullcontext()
+
+    def wait(self) -> None:  # noqa: B027
+        """Block until everything that was started on the device is done."""
 
     @abstractmethod
     def free(self, memory: Memory) -> None: ...

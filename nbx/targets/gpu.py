@@ -1,28 +1,39 @@
-"""What all GPU targets share: following a plan, and fitting each launch within the limits."""
+"""What all GPU targets share: memory that stays on a device, and launches within the limits."""
 
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from nbx.errors import TargetError
-from nbx.ir.expr import BOOL
-from nbx.ir.graph import Type
 from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import Call, Plan
-from nbx.targets.base import Dim3, Executable, Gpu, Launch, Memory, Target
+from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target
 
 SHARED_ALIGNMENT = 16
-"""Of each shared buffer: the widest load that a thread can make."""
+"""Of each shared buffer, and of each parameter: the widest load that a thread can make."""
 
 Runner = Callable[[Sequence[Memory | int]], None]
 """Runs a whole kernel, given memory for each of its parameters and then each argument."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GpuTarget(Target):
+    """`index` is the device's number among those of its kind."""
+
     gpu: Gpu
+    index: int = 0
+
+    dlpack_type: ClassVar[int]
+    """DLPack's number for the kind of memory that it has."""
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"<target {self}, {self.gpu.arch}>"
 
     @property
     def machine(self) -> Gpu:
@@ -34,47 +45,23 @@ class GpuTarget(Target):
     @abstractmethod
     def allocate(self, buffer: Buffer) -> Memory: ...
 
-    def prepare(self, plan: Plan) -> Executable:
-        runners = {kernel: self.load(kernel) for kernel in plan.kernels}
+    @abstractmethod
+    def part(self, memory: Memory, start: int, nbytes: int) -> Memory:
+        """Another handle, on some of the same bytes. They last until every handle is freed."""
 
-        def run(inputs: Sequence[Memory]) -> list[Memory]:
-            memory = dict(zip(plan.inputs, inputs, strict=True))
-            try:
-                self._follow(plan, runners, memory)
-                for buffer in plan.outputs:
-                    if buffer not in memory:
-                        memory[buffer] = self.allocate(buffer)
-                return [memory.pop(buffer) for buffer in plan.outputs]
-            finally:
-                for buffer in memory.keys() - set(plan.inputs):
-                    self.free(memory[buffer])
+    @abstractmethod
+    def address(self, memory: Memory) -> int: ...
 
-        return run
-
-    def _follow(
-        self, plan: Plan, runners: dict[Kernel, Runner], memory: dict[Buffer, Memory]
-    ) -> None:
-        """Takes the plan's steps. Memory is allocated when first used, and freed when finished."""
-        at = 0
-        while at < len(plan.steps):
-            step, following = plan.steps[at], at + 1
-            if isinstance(step, Call):
-                for buffer in step.buffers:
-                    if buffer not in memory:
-                        memory[buffer] = self.allocate(buffer)
-                runners[step.kernel]([*(memory[x] for x in step.buffers), *step.arguments])
-            elif not step.unless or not self.download(memory[step.unless], Type((), BOOL)):
-                following = at + step.by
-            for finished in plan.finished[at:following]:
-                for buffer in finished & memory.keys():
-                    self.free(memory.pop(buffer))
-            at = following
+    def free_unused_memory(self) -> None:
+        """Give back to the driver what the pool keeps for later arrays."""
 
     def launches(self, kernel: Kernel) -> list[Launch]:
         """Covers the kernel's blocks exactly, each time with the largest grid that fits."""
+        widest, *others = self.gpu.max_grid
+        limits = (min(widest, self.gpu.max_grid_threads // kernel.threads), *others)
         planned, offset = [], 0
         while offset < kernel.tasks:
-            grid = _largest_grid(kernel.tasks - offset, self.gpu.max_grid)
+            grid = _largest_grid(kernel.tasks - offset, limits)
             planned.append(Launch(kernel.name, grid, (kernel.threads, 1, 1), offset))
             offset += math.prod(grid)
         # No later launch is larger than the first.
@@ -83,7 +70,7 @@ class GpuTarget(Target):
         return planned
 
 
-def _largest_grid(blocks: int, limits: Dim3) -> Dim3:
+def _largest_grid(blocks: int, limits: Sequence[int]) -> Dim3:
     x = min(blocks, limits[0])
     y = min(blocks // x, limits[1])
     return x, y, min(blocks // (x * y), limits[2])
@@ -95,6 +82,10 @@ def launch_fault(gpu: Gpu, kernel: Kernel, launch: Launch) -> str | None:
         return f"a grid of {launch.grid} is outside the limit of {gpu.max_grid}"
     if (threads := math.prod(launch.block)) > gpu.max_threads:
         return f"a block of {threads} threads is over the limit of {gpu.max_threads}"
+    if (threads := max(map(operator.mul, launch.grid, launch.block))) > gpu.max_grid_threads:
+        return f"{threads} threads along one axis are over the limit of {gpu.max_grid_threads}"
+    if (private := sum(buffer.nbytes for buffer in kernel.privates)) > gpu.private_bytes:
+        return f"{private} bytes for each thread are over the limit of {gpu.private_bytes}"
     shared = SHARED_ALIGNMENT * sum(ceil_div(b.nbytes, SHARED_ALIGNMENT) for b in kernel.locals)
     if shared > gpu.shared_bytes:
         return f"{shared} bytes of shared memory are over the limit of {gpu.shared_bytes}"

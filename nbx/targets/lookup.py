@@ -5,53 +5,110 @@ import numbers
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from nbx.errors import TargetError
 from nbx.targets.base import Gpu, Target
 from nbx.targets.cpu.target import CpuTarget
-from nbx.targets.cuda.capabilities import capabilities
 from nbx.targets.gpu import missing_extra
 
-_NAMES = ("cpu", "cuda", "cuda-sim")
+if TYPE_CHECKING:
+    from nbx.targets.runtime.target import DriverTarget
+
+NAMES = ("cpu", "cuda", "cuda-sim", "rocm", "rocm-sim")
+SIMULATED = {"cuda-sim": "sm_90", "rocm-sim": "gfx90a"}
+"""The architecture of each simulator, unless another is asked for."""
+
+_SIMULATED_DEVICES = 2
 
 
 def get_target(
     name: str, *, arch: str | None = None, max_grid: Sequence[int] | None = None
 ) -> Target:
-    """The target called `name`: "cpu", "cuda" or "cuda-sim".
+    """The target called `name`: "cpu", "cuda", "rocm", "cuda-sim" or "rocm-sim".
 
-    `arch`, such as "sm_90", names the GPU architecture, so that lowering needs no GPU. `max_grid`
-    lowers the limit on a launch's blocks along x, y and z; larger grids take several launches.
+    A GPU's name may end in the number of a device, as in "cuda:1". `arch`, such as "sm_90" or
+    "gfx942", names the GPU architecture, so that lowering needs no GPU. `max_grid` lowers the limit
+    on a launch's blocks along x, y and z; larger grids take several launches.
     """
-    if name not in _NAMES:
-        raise TargetError(f"unknown target {name!r}; the targets are {', '.join(_NAMES)}")
-    if name == "cpu":
-        if arch is not None or max_grid is not None:
-            raise TargetError("arch and max_grid describe a GPU; leave them out for the CPU")
+    kind, index = _parse(name)
+    if kind == "cpu":
+        if arch is not None or max_grid is not None or index:
+            raise TargetError("arch, max_grid and an index describe a GPU; the CPU takes none")
         return CpuTarget()
-    if arch is not None and not re.fullmatch(r"sm_[1-9][0-9]{1,2}", str(arch)):
-        raise TargetError(f'{arch!r} is not a CUDA architecture; give one such as "sm_90"')
-    if name == "cuda-sim":
+    if kind in SIMULATED:
         from nbx.targets.simulator.target import SimulatorTarget
 
-        return SimulatorTarget(_limited(capabilities(arch or "sm_90"), max_grid))
-    return _cuda(arch, max_grid)
+        if index >= _SIMULATED_DEVICES:
+            raise TargetError(f"there is no {name}; a simulator has {_SIMULATED_DEVICES} devices")
+        gpu = _capabilities(kind, SIMULATED[kind] if arch is None else arch)
+        return SimulatorTarget(_limited(gpu, max_grid), index, kind)
+    vendor = _vendor(kind)
+    if arch is None:
+        device = vendor.numbered(index).description
+        gpu = _capabilities(kind, device.arch)
+        x, y, z = map(min, gpu.max_grid, device.max_grid)
+        gpu = replace(gpu, max_grid=(x, y, z))
+    else:
+        gpu = _capabilities(kind, arch)
+    target = vendor(_limited(gpu, max_grid), index)
+    target.check_tools()
+    return target
 
 
-def _cuda(arch: str | None, max_grid: Sequence[int] | None) -> Target:
+def devices(backend: str | None = None) -> list[Target]:
+    """The devices that can be used here: GPUs first, then the CPU, and then simulated GPUs.
+
+    With `backend`, such as "cuda", only those; if there are none, the error says why.
+    """
+    if backend is None:
+        found: list[Target] = []
+        for name in ("cuda", "rocm", "cpu", *SIMULATED):
+            with suppress(TargetError):
+                found += devices(name)
+        return found
+    kind, _ = _parse(backend)
+    if kind == "cpu" or kind != backend:
+        return [get_target(backend)]
+    count = _SIMULATED_DEVICES if kind in SIMULATED else len(_vendor(kind).present())
+    return [get_target(f"{kind}:{index}") for index in range(count)]
+
+
+def _parse(name: str) -> tuple[str, int]:
+    found = re.fullmatch(r"([a-z-]+)(?::([0-9]{1,9}))?", name) if isinstance(name, str) else None
+    if not found or found[1] not in NAMES:
+        raise TargetError(
+            f'unknown target {name!r}; the targets are {", ".join(NAMES)}, or one like "cuda:1"'
+        )
+    return found[1], int(found[2] or 0)
+
+
+def _capabilities(kind: str, arch: str) -> Gpu:
+    if kind.startswith("rocm"):
+        from nbx.targets.rocm import capabilities as amd
+
+        return amd.capabilities(arch)
+    if not re.fullmatch(r"sm_[1-9][0-9]{1,2}", str(arch)):
+        raise TargetError(f'{arch!r} is not a CUDA architecture; give one such as "sm_90"')
+    from nbx.targets.cuda import capabilities as nvidia
+
+    return nvidia.capabilities(arch)
+
+
+def _vendor(kind: str) -> type["DriverTarget"]:
+    if kind == "rocm":
+        from nbx.targets.rocm.target import RocmTarget
+
+        return RocmTarget
     if importlib.util.find_spec("numba_cuda") is None:
         raise missing_extra("cuda", "the cuda extra")
     try:
-        from nbx.targets.cuda import driver, toolkit
         from nbx.targets.cuda.target import CudaTarget
     except ImportError as error:
         raise missing_extra("cuda", f"the module {error.name}") from error
-
-    gpu = capabilities(arch or driver.device().arch)
-    gpu = gpu if arch else replace(gpu, max_grid=driver.device().max_grid)
-    toolkit.check(gpu.arch)
-    return CudaTarget(_limited(gpu, max_grid))
+    return CudaTarget
 
 
 def _limited(gpu: Gpu, max_grid: Sequence[int] | None) -> Gpu:

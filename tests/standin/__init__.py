@@ -1,7 +1,7 @@
-"""A stand-in for the CUDA driver, which the real `cuda.bindings` loads as libcuda.so.1.
+"""Stand-ins for the CUDA driver and the HIP runtime, which nbx loads as it would the real ones.
 
-It checks each call, and hands launches to the simulator: it reads a cubin and never executes one.
-A process has one driver for life, so use it in a process of its own:
+They check each call, and hand launches to the simulator: they read a cubin or a code object, and
+never execute one. A process has one driver for life, so use them in a process of their own:
 
-    python -m pytest -p tests.standin.plugin --target cuda
+    python -m pytest -p tests.standin.plugin --target rocm
 """

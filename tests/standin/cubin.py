@@ -7,17 +7,12 @@ from dataclasses import dataclass
 
 from elftools.elf.elffile import ELFFile
 
+from tests.standin.core import Entry
+
 # The records of a kernel's .nv.info section, which `cuobjdump -elf` calls EIATTR_*.
 _MAX_THREADS, _KPARAM_INFO = 0x05, 0x17
 _HAS_PAYLOAD = 4
 _STO_CUDA_ENTRY = 0x10
-
-
-@dataclass(frozen=True)
-class Entry:
-    parameter_sizes: list[int]
-    max_threads: tuple[int, int, int]
-    code_bytes: int
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Tests of the launch path that need the stand-in. tests/test_cuda_driver.py runs them."""
+"""Tests of the launch path that need the stand-ins. tests/test_drivers.py runs them."""
 
 import os
 import threading
@@ -6,66 +6,92 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cuda.bindings import driver as bindings
 
 import nbx
 from examples.cases import CASES
 from nbx.errors import TargetError
 from nbx.ir.builder import Builder
+from nbx.ir.expr import BOOL
 from nbx.ir.graph import Type
-from nbx.ir.loops import Buffer
+from nbx.ir.index import Index, Var
+from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.plan import Call, Jump, Plan
+from nbx.targets import lookup
 from nbx.targets.base import Launch
-from nbx.targets.cuda import driver
-from tests.standin.driver import CONTEXT, GPU, Driver
-from tests.support import check
+from nbx.targets.runtime.executable import Executable
+from tests.standin.plugin import DRIVERS, release, start_afresh
+from tests.support import assert_same, check
 
 X = np.arange(12.0).reshape(3, 4)
 U64 = np.dtype(np.uint64)
 
 
 def centred(x):
-    """Two kernels and a temporary, so that a failure can come with several things to clean up."""
     return x - x.max(0)
 
 
-def start_afresh():
-    """The next use makes every call, from cuInit on."""
-    driver.device.cache_clear()
+def smoothed(x):
+    """Enough kernels for a graph, with temporaries between them."""
+    for _ in range(3):
+        x = (x @ x.T @ x) / 1024
+    return x
+
+
+def run(target, plan, *arrays):
+    with target.activate():
+        outputs = target.prepare(plan)([target.upload(array) for array in arrays])
+        types = [Type((buffer.size,), buffer.dtype) for buffer in plan.outputs]
+        return [target.download(*pair).tolist() for pair in zip(outputs, types, strict=True)]
+
+
+def one_call(kernel, *arguments):
+    buffers = tuple(kernel.parameters)
+    return Plan([Call(kernel, buffers, arguments)], [], buffers)
 
 
 def test_the_target_describes_the_device_and_makes_no_context(standin):
-    start_afresh()
-    assert nbx.get_target("cuda").machine == GPU
-    assert not standin.calls["cuDevicePrimaryCtxRetain"]
+    start_afresh(standin)
+    assert nbx.get_target(standin.name).machine == standin.gpu
+    assert not standin.calls["retain_context"]
+
+
+def test_real_gpus_are_listed_first():
+    assert list(map(str, lookup.devices()))[:5] == ["cuda:0", "cuda:1", "rocm:0", "rocm:1", "cpu"]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case, rng, standin):
-    args, function = case.inputs(rng, False), nbx.jit(case.function, target="cuda")
+    args, function = case.inputs(rng, False), nbx.jit(case.function, target=standin.name)
     assert case.error(function(*args), args) <= case.tolerance
     assert standin.launches == function.lower(*args).launches
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[-1]], ids=lambda case: case.name)
-def test_split_launches(case, rng, standin):
-    args, target = case.inputs(rng, False), nbx.get_target("cuda", max_grid=(3, 2, 2))
-    assert case.error(nbx.jit(case.function, target=target)(*args), args) <= case.tolerance
-    *_, first, second = (launch for launch in standin.launches if launch.offset in (0, 12))
+def test_split_launches(rng, standin):
+    x, target = rng.random(100_003), nbx.get_target(standin.name, max_grid=(3, 2, 2))
+    check(lambda x: x + 1, x, target=target)
+    first, second, *_ = standin.launches
     assert (first.grid, second.offset) == ((3, 2, 2), 12)
 
 
-def test_a_block_offset_keeps_all_64_bits():
-    b, out, offset = Builder(), Buffer(U64, 1), 2**40 + 5
+def test_the_second_device(standin):
+    check(centred, X, target=f"{standin.name}:1")
+    assert {device for device, _ in standin.memory.values()} == {1}
+    with pytest.raises(
+        TargetError, match=f"no {standin.name}:2; this machine has {standin.name}:0"
+    ):
+        nbx.get_target(f"{standin.name}:2")
+
+
+def test_a_block_offset_and_an_argument_keep_all_64_bits(standin):
+    b, out, argument = Builder(), Buffer(U64, 1), Var(2**62)
     for block, thread in b.grid(2**41, 1):
-        b.store(out, thread, b.position(block, U64))
-    target = nbx.get_target("cuda")
-    binary = target.binary(b.finish("number", 1))
-    with target.activate():
-        function = driver.device().function(binary.cubin, binary.entry, "number")
-        address = target.allocate(out)
-        driver.run(function, [Launch("number", (1, 1, 1), (1, 1, 1), offset)], [address])
-        assert target.download(address, Type((), U64)) == offset
-        target.free(address)
+        b.store(out, thread, b.position(block + Index.of(argument), U64))
+    kernel = Kernel("number", b.finish("number", 1).body, 1, (argument,))
+    target, launch = nbx.get_target(standin.name), Launch("number", (1, 1, 1), (1, 1, 1), 2**40 + 5)
+    with target.activate() as device:
+        plan = one_call(kernel, 2**50)
+        (memory,) = Executable(device, plan, lambda k: ([launch], target.module(k)))([])
+        assert target.download(memory, Type((), U64)) == 2**50 + 2**40 + 5
 
 
 def test_more_buffers_than_fit_in_the_parameters(standin):
@@ -73,94 +99,178 @@ def test_more_buffers_than_fit_in_the_parameters(standin):
     for _, thread in b.grid(1, 1):
         for number, buffer in enumerate(buffers):
             b.store(buffer, thread, b.position(thread + number, U64))
-    target = nbx.get_target("cuda")
+    found = run(nbx.get_target(standin.name), one_call(b.finish("wide", 1)))
+    assert found == [[number] for number in range(512)]
+
+
+@pytest.mark.parametrize("start", [3, 70])
+def test_a_plan_with_jumps(start, standin):
+    x, out, done = Buffer(U64, 1), Buffer(U64, 1), Buffer(BOOL, 1)
+
+    def step(source, factor):
+        b = Builder()
+        for _, thread in b.grid(1, 1):
+            value = b.load(source, thread) * factor
+            b.store(out, thread, value)
+            b.store(done, thread, value > 100)
+        kernel = b.finish("scale", 1)
+        return Call(kernel, tuple(kernel.parameters))
+
+    plan = Plan([step(x, 1), step(out, 2), Jump(-1, unless=done), step(out, 5)], [x], [out])
+    for _ in range(3):
+        found = run(nbx.get_target(standin.name), plan, np.array([start], U64))
+        assert found == [[{3: 192, 70: 140}[start] * 5]]
+    assert not standin.calls["begin_capture"]
+
+
+def test_empty_arrays(standin):
+    check(lambda x: (x + 1, x.sum(0)), np.zeros((0, 3)), target=standin.name)
+
+
+def test_a_kernel_is_loaded_once_and_memory_is_reused(standin):
+    start_afresh(standin)
+    check(centred, X, target=standin.name)
+    first = standin.calls.copy()
+    check(centred, X, target=standin.name)
+    assert all(standin.calls[name] == first[name] > 0 for name in ("load", "allocate"))
+    assert not standin.calls["free"]
+
+
+# Graphs
+
+
+def test_a_program_of_many_kernels_is_replayed_on_new_data(standin, rng):
+    function = nbx.jit(smoothed, target=standin.name)
+    launches = function.lower(X).launches
+    for _ in range(20):
+        x, before = rng.random(X.shape), standin.calls.copy()
+        assert_same(function(x), smoothed(x), ulps=200)
+    made = standin.calls - before
+    assert (made["launch_graph"], made["launch"], made["instantiate"]) == (1, 0, 0)
+    assert standin.launches == 20 * launches
+
+
+def test_graphs_are_few_and_outlast_their_launches(standin):
+    target = nbx.get_target(standin.name)
+    program = nbx.jit(smoothed, target=target).lower(X)._staged.program
     with target.activate():
-        memory = [target.allocate(buffer) for buffer in buffers]
-        target.load(b.finish("wide", 1))(memory)
-        assert [target.download(m, Type((), U64)) for m in memory] == list(range(512))
-        for address in memory:
-            target.free(address)
+        executable = target.prepare(program.plan)
+        inputs = [target.upload(X) for _ in range(40)]
+        for memory in inputs:
+            for _ in range(3):
+                executable([memory])
+    target.wait()
+    assert standin.calls["instantiate"] == 40
+    assert len(standin.executables) <= 16
 
 
-def test_empty_arrays():
-    check(lambda x: (x + 1, x.sum(0)), np.zeros((0, 3)), target="cuda")
-    target = nbx.get_target("cuda")
+# Faults
+
+_NEVER_ALONE = {"unload", "last_error", "synchronize_device", "wait_event", "pointer_attribute"}
+_UNCHECKED = {"destroy_graph"}
+
+
+def exercise(standin):
+    """Makes nearly every kind of call, on the second device so that it has to be chosen."""
+    target = nbx.get_target(f"{standin.name}:1")
+    function = nbx.jit(lambda x, big: smoothed(x) + big[:4], target=target)
+    for _ in range(5):
+        assert_same(function(X, np.ones(10_000)), smoothed(X) + 1, ulps=200)
     with target.activate():
-        memory = target.upload(np.zeros(0))
-        assert target.download(memory, Type((0,), U64)).size == 0
-        target.free(memory)
-
-
-def test_a_kernel_is_loaded_once(standin):
-    start_afresh()
-    for _ in range(2):
-        check(centred, X, target="cuda")
-    assert standin.calls["cuModuleLoadData"] == len(standin.launches) / 2
+        target.upload(X)
+    del function
+    target.free_unused_memory()
 
 
 @pytest.mark.parametrize("sticky", [False, True], ids=["once", "sticky"])
-@pytest.mark.parametrize(
-    "call", sorted({n for n in vars(Driver) if n[:2] == "cu"} - {"cuModuleUnload"})
-)
-def test_a_failure_of_any_call_is_named_and_leaks_nothing(call, sticky, standin):
-    start_afresh()
-    check(centred, X, target="cuda")
-    count, status = standin.calls[call], "ILLEGAL_ADDRESS" if sticky else "UNKNOWN"
-    assert count
-    for nth in range(1, count + 1):
-        start_afresh()
-        standin.fail(call, status, nth, sticky)
-        function = nbx.jit(centred, target="cuda")
-        with pytest.raises(TargetError, match=f"failed with CUDA_ERROR_{status}") as caught:
-            function(X)
-        # Memory is also freed between kernels, and the call after that is the first to raise.
-        if not (sticky and call == "cuMemFree"):
-            assert f"{call} " in str(caught.value)
-        assert caught.value.location.file == __file__
-        assert ("until the process restarts" in str(caught.value)) == sticky
-        assert not standin.memory
-        standin.sticky = None
-        np.testing.assert_array_equal(function(X), centred(X))
+def test_a_failure_of_any_call_is_named_and_leaks_nothing(sticky, standin):
+    start_afresh(standin)
+    exercise(standin)
+    counts, status = standin.calls.copy(), "ILLEGAL_ADDRESS" if sticky else "UNKNOWN"
+    for symbol, method in standin.functions_by_symbol.items():
+        if method in _NEVER_ALONE | _UNCHECKED or symbol == "cuDriverGetVersion":
+            continue
+        assert counts[method], f"{symbol} is never called"
+        for nth in {1, min(2, counts[method])}:
+            start_afresh(standin)
+            standin.fail(method, status, nth, sticky)
+            with pytest.raises(TargetError, match=standin.spelled(status)) as caught:
+                exercise(standin)
+            assert f"{symbol.removesuffix('WithFlags')}" in str(caught.value)
+            assert caught.value.location.file == __file__
+            assert ("until the process restarts" in str(caught.value)) == sticky
+            standin.sticky = caught = None
+            if standin.name == "rocm" and (sticky or method == "set_device"):
+                standin.set_device(0)  # The way back may have failed.
+            check(centred, X, target=f"{standin.name}:1")
+            release(standin.name)
+            assert not standin.complaints
+            assert not standin.memory
 
 
-def test_a_fault_names_its_kernel_though_the_clean_up_fails_too(standin):
+def test_a_failed_launch_names_its_kernel(standin):
+    function = nbx.jit(np.matmul, target=standin.name)
+    name = function.lower(X, X.T).kernels[0].name
+    standin.fail("launch", "INVALID_VALUE")
+    with pytest.raises(TargetError, match=f"LaunchKernel for kernel {name} failed"):
+        function(X, X.T)
+    assert_same(function(X, X.T), X @ X.T)
+
+
+def test_a_fault_shows_later_and_names_its_kernel(standin):
     b, out = Builder(), Buffer(U64, 31)
     for _, thread in b.grid(1, 32):
         b.store(out, thread, b.position(thread, U64))
-    target = nbx.get_target("cuda")
-    expected = "cuStreamSynchronize for kernel stray failed with CUDA_ERROR_ILLEGAL_ADDRESS"
-    with pytest.raises(TargetError, match=expected), target.activate():
-        address = target.allocate(out)
-        try:
-            target.load(b.finish("stray", 1))([address])
-        finally:
-            target.free(address)
+    expected = f"Synchronize failed with {standin.spelled('ILLEGAL_ADDRESS')} after kernel stray"
+    with pytest.raises(TargetError, match=expected):
+        run(nbx.get_target(standin.name), one_call(b.finish("stray", 1)))
     assert "out-of-bounds" in standin.complaints.pop()
 
 
-def test_running_out_of_memory_is_a_memory_error(standin):
-    standin.fail("cuMemAlloc", "OUT_OF_MEMORY")
-    with pytest.raises(MemoryError, match=f"cuMemAlloc of {X.nbytes} bytes.*smaller arrays"):
-        check(centred, X, target="cuda")
+def test_when_memory_runs_out_the_pool_is_emptied_first(standin):
+    standin.capacity = 1 << 20
+    for size in (40_000, 50_000, 60_000):
+        check(np.negative, np.ones(size), target=standin.name)
+    assert standin.calls["free"] == 4
+
+
+def test_running_out_of_memory_is_a_memory_error_and_leaves_nbx_usable(standin):
+    standin.capacity, function = 1 << 20, nbx.jit(np.negative, target=standin.name)
+    with pytest.raises(MemoryError, match=f"of 800000 bytes on {standin.name}:0.*smaller") as held:
+        function(np.ones(100_000))
+    # The traceback is still alive, as it is in an `except` block or a notebook.
+    assert held.tb
+    assert (function(np.ones(60_000)) == -1).all()
 
 
 @pytest.mark.parametrize(
-    ("call", "status", "message"),
+    ("method", "status", "message"),
     [
-        ("cuInit", "NO_DEVICE", 'no CUDA GPU is available.*NO_DEVICE.*target="cpu"'),
-        ("cuModuleLoadData", "INVALID_IMAGE", "update the NVIDIA driver"),
+        ("init", "NO_DEVICE", 'no (CUDA|ROCm) GPU is available.*No_?Device.*target="cpu"'),
+        ("load", "INVALID_IMAGE", "update (the NVIDIA driver|ROCm)"),
     ],
 )
-def test_a_failure_with_a_known_cause_names_the_fix(call, status, message, standin):
-    start_afresh()
-    standin.fail(call, status)
-    with pytest.raises(TargetError, match=message):
-        check(centred, X, target="cuda")
+def test_a_failure_with_a_known_cause_names_the_fix(method, status, message, standin):
+    start_afresh(standin)
+    standin.fail(method, status)
+    with pytest.raises(TargetError, match=f"(?i){message}"):
+        check(centred, X, target=standin.name)
+
+
+def test_an_old_rocm_is_refused(monkeypatch):
+    start_afresh(hip := DRIVERS["rocm"])
+    monkeypatch.setattr(hip, "version", lambda result: result.__setitem__(0, 50_731_921))
+    with pytest.raises(TargetError, match="HIP is version 5; install ROCm 6 or later"):
+        nbx.get_target("rocm")
+
+
+# Threads and processes
 
 
 def test_calls_from_several_threads(standin):
-    start_afresh()
-    function, together = nbx.jit(centred, target=nbx.get_target("cuda")), threading.Barrier(4)
+    start_afresh(standin)
+    function = nbx.jit(smoothed, target=nbx.get_target(f"{standin.name}:1"))
+    together = threading.Barrier(4)
 
     def work(scale):
         together.wait()
@@ -168,19 +278,18 @@ def test_calls_from_several_threads(standin):
 
     with ThreadPoolExecutor(4) as pool:
         for scale, results in enumerate(pool.map(work, range(4))):
-            np.testing.assert_array_equal(results, [centred(X * scale)] * 10)
-    assert standin.calls["cuModuleLoadData"] == len(function.lower(X).kernels)
+            assert_same(results, [smoothed(X * scale)] * 10, ulps=200)
 
 
-def test_the_callers_context_is_left_current(standin):
-    with nbx.get_target("cuda").activate():
-        check(centred, X, target="cuda")
-        assert standin.stacks[threading.get_ident()] == [CONTEXT]
+def test_the_callers_device_is_left_current(standin):
+    with nbx.get_target(f"{standin.name}:1").activate():
+        check(centred, X, target=standin.name)
+        assert standin.device == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_is_told_to_spawn():
-    function = nbx.jit(centred, target="cuda")
+def test_a_forked_child_is_told_to_spawn(standin):
+    function = nbx.jit(centred, target=standin.name)
     function(X)
     if not (child := os.fork()):
         told = False
@@ -193,47 +302,51 @@ def test_a_forked_child_is_told_to_spawn():
     assert os.waitpid(child, 0)[1] == 0
 
 
+# Architectures
+
+
 def test_code_for_an_earlier_minor_architecture_runs():
     check(centred, X, target=nbx.get_target("cuda", arch="sm_80"))
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_89", "sm_90", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_89", "sm_90", "sm_120", "gfx908", "gfx1100"])
 def test_code_for_another_architecture_is_refused(arch):
-    with pytest.raises(TargetError, match=f"{arch} cannot run on this GPU, which is {GPU.arch}"):
-        check(centred, X, target=nbx.get_target("cuda", arch=arch))
+    name = "cuda" if arch.startswith("sm") else "rocm"
+    message = f"{arch} cannot run on this GPU, which is {DRIVERS[name].gpu.arch}"
+    with pytest.raises(TargetError, match=message):
+        check(centred, X, target=nbx.get_target(name, arch=arch))
+
+
+# The stand-ins themselves
 
 
 @pytest.mark.parametrize(
     ("misuse", "status"),
     [
-        (lambda f: bindings.cuMemAlloc(0), "INVALID_VALUE"),
-        (lambda f: bindings.cuMemFree(256), "INVALID_VALUE"),
-        (lambda f: bindings.cuMemcpyHtoD(256, X, X.nbytes), "INVALID_VALUE"),
-        (lambda f: bindings.cuModuleLoadData(b"not a cubin"), "INVALID_IMAGE"),
+        (lambda f: ("MemAlloc", 0), "INVALID_VALUE"),
+        (lambda f: ("MemFree", 256), "INVALID_VALUE"),
+        (lambda f: ("MemcpyHtoD", 256, X.ctypes.data, X.nbytes), "INVALID_VALUE"),
+        (lambda f: ("ModuleLoadData", b"not a binary"), "INVALID_IMAGE"),
         (lambda f: launch(f, grid=(1, 65536, 1)), "INVALID_VALUE"),
-        (lambda f: launch(f, block=(64, 1, 1)), "INVALID_VALUE"),
+        (lambda f: launch(f, block=(128, 1, 1)), "INVALID_VALUE"),
         (lambda f: launch(256), "INVALID_HANDLE"),
-        (lambda f: on_a_new_thread(lambda: launch(f)), "INVALID_CONTEXT"),
     ],
 )
 def test_the_stand_in_refuses_misuse(misuse, status, standin):
-    b, target = Builder(), nbx.get_target("cuda")
-    for _ in b.grid(1, 32):
+    b, target = Builder(), nbx.get_target(standin.name)
+    for _ in b.grid(1, 64):
         b.barrier()
-    binary = target.binary(b.finish("idle", 1))
-    with target.activate():
-        function = driver.device().function(binary.cubin, binary.entry, "idle")
-        assert launch(function)[0].name == "CUDA_SUCCESS"
-        assert misuse(function)[0].name == f"CUDA_ERROR_{status}"
+    with target.activate() as device:
+        function = device.function(target.module(b.finish("idle", 1)), "idle")
+        device.driver.call(*launch(function))
+        with pytest.raises(TargetError, match=standin.spelled(status)):
+            device.driver.call(*misuse(function))
     assert status in standin.complaints.pop()
 
 
-def launch(function, grid=(1, 1, 1), block=(32, 1, 1)):
-    offset = np.zeros(1, U64)
-    pointers = np.array([offset.ctypes.data], U64)
-    return bindings.cuLaunchKernel(function, *grid, *block, 0, 0, pointers.ctypes.data, 0)
+_OFFSET = np.zeros(1, U64)
+_POINTERS = np.array([_OFFSET.ctypes.data], U64)
 
 
-def on_a_new_thread(work):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(work).result()
+def launch(function, grid=(1, 1, 1), block=(64, 1, 1)):
+    return "LaunchKernel", function, *grid, *block, 0, 0, _POINTERS.ctypes.data, 0

@@ -1,9 +1,7 @@
-"""Makes a Python callback the one export of a shared library, with no compiler or linker."""
+"""Makes Python callbacks the exports of a shared library, with no compiler or linker."""
 
-import ctypes
 import struct
 import sys
-import tempfile
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
@@ -14,31 +12,33 @@ PT_LOAD, PT_DYNAMIC, PT_GNU_STACK = 1, 2, 0x6474E551
 DT_NULL, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT, DT_SONAME = 0, 4, 5, 6, 10, 11, 14
 
 
-def preload(soname, symbol, address):
-    """After this, `dlopen(soname)` finds a library in which `symbol` is at `address`."""
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(_shared_object(soname, symbol, address))
-        file.flush()
-        return ctypes.CDLL(file.name)
+def write(path, exports):
+    """A library whose soname is its file's name, and in which each export is at its address."""
+    path.write_bytes(_shared_object(path.name, exports))
+    return str(path)
 
 
-def _shared_object(soname, symbol, address):
-    strings = f"\0{symbol}\0{soname}\0".encode()
-    # The loader does not relocate an absolute symbol, so it can point outside the library.
-    symbols = bytes(_SYMBOL.size) + _SYMBOL.pack(1, GLOBAL_FUNCTION, 0, SHN_ABS, address, 0)
-    hashes = struct.pack("<5I4x", 1, 2, 1, 0, 0)  # One bucket, which holds symbol 1.
+def _shared_object(soname, exports):
+    strings, symbols = f"\0{soname}\0".encode(), bytes(_SYMBOL.size)
+    for name, address in exports.items():
+        # The loader does not relocate an absolute symbol, so it can point outside the library.
+        symbols += _SYMBOL.pack(len(strings), GLOBAL_FUNCTION, 0, SHN_ABS, address, 0)
+        strings += f"{name}\0".encode()
+    # One bucket, whose chain runs from the last symbol to the first.
+    count = len(exports)
+    hashes = struct.pack(f"<{count + 4}I", 1, count + 1, count, 0, *range(count))
 
     symbols_at = _HEADER.size + 3 * _SEGMENT.size
     hashes_at = symbols_at + len(symbols)
     strings_at = hashes_at + len(hashes)
-    tables = symbols + hashes + strings + bytes(-len(strings) % 8)
+    tables = symbols + hashes + strings + bytes(-len(hashes + strings) % 8)
     tags = {
         DT_SYMTAB: symbols_at,
         DT_SYMENT: _SYMBOL.size,
         DT_HASH: hashes_at,
         DT_STRTAB: strings_at,
         DT_STRSZ: len(strings),
-        DT_SONAME: len(symbol) + 2,
+        DT_SONAME: 1,
         DT_NULL: 0,
     }
     dynamic = b"".join(struct.pack("<qQ", *tag) for tag in tags.items())

@@ -12,8 +12,15 @@ class Allocation:
 
     def __init__(self, nbytes: int) -> None:
         self.bytes = aligned_bytes(nbytes)
-        self._filled = False
+        self._filled = nbytes == 0
         self._written: np.ndarray | None = None
+
+    @classmethod
+    def over(cls, written: np.ndarray) -> "Allocation":
+        """Bytes that already exist."""
+        memory = cls(0)
+        memory.bytes = written
+        return memory
 
     def fill(self, data: np.ndarray) -> None:
         self.bytes[:] = data
@@ -27,6 +34,7 @@ class Allocation:
         return self._written
 
     def contents(self) -> np.ndarray:
-        if not (self._filled if self._written is None else self._written.all()):
+        if not self._filled and (self._written is None or not self._written.all()):
             raise SimulatorError("a copy to the host reads unwritten memory")
+        self._filled = True
         return self.bytes

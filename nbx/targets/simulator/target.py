@@ -1,20 +1,28 @@
 """The simulator as a target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.ir.expr import BOOL
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.plan import Call, Plan
+from nbx.targets.base import Executable, Memory
 from nbx.targets.gpu import GpuTarget, Runner
 from nbx.targets.simulator.codegen import compile_steps
 from nbx.targets.simulator.launch import simulate
 from nbx.targets.simulator.memory import Allocation
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SimulatorTarget(GpuTarget):
-    name = "cuda-sim"
+    """Its memory is the host's. Each buffer has an allocation of its own, so none hides a fault."""
+
+    name: str = "cuda-sim"
+
+    dlpack_type = 1
 
     def code(self, kernel: Kernel, stage: str) -> str:
         return compile_steps(kernel).code.text(stage)
@@ -23,11 +31,47 @@ class SimulatorTarget(GpuTarget):
         launches, steps = self.launches(kernel), compile_steps(kernel)
         return lambda words: simulate(self.gpu, kernel, steps, launches, words)
 
+    def prepare(self, plan: Plan) -> Executable:
+        runners = {kernel: self.load(kernel) for kernel in plan.kernels}
+
+        def run(inputs: Sequence[Memory]) -> list[Memory]:
+            memory = dict(zip(plan.inputs, inputs, strict=True))
+            memory |= {buffer: self.allocate(buffer) for buffer in plan.outputs}
+            self._follow(plan, runners, memory)
+            return [memory[buffer] for buffer in plan.outputs]
+
+        return run
+
+    def _follow(
+        self, plan: Plan, runners: dict[Kernel, Runner], memory: dict[Buffer, Memory]
+    ) -> None:
+        """Takes the plan's steps. Memory is allocated when first used, and freed when finished."""
+        at = 0
+        while at < len(plan.steps):
+            step, following = plan.steps[at], at + 1
+            if isinstance(step, Call):
+                for buffer in step.buffers:
+                    if buffer not in memory:
+                        memory[buffer] = self.allocate(buffer)
+                runners[step.kernel]([*(memory[x] for x in step.buffers), *step.arguments])
+            elif not step.unless or not self.download(memory[step.unless], Type((), BOOL)):
+                following = at + step.by
+            for finished in plan.finished[at:following]:
+                for buffer in finished & memory.keys():
+                    del memory[buffer]
+            at = following
+
     def allocate(self, buffer: Buffer) -> Allocation:
         return Allocation(buffer.nbytes)
 
     def free(self, memory: Allocation) -> None:
         """Dropping the last reference frees an allocation."""
+
+    def part(self, memory: Allocation, start: int, nbytes: int) -> Allocation:
+        return Allocation.over(memory.contents()[start : start + nbytes])
+
+    def address(self, memory: Allocation) -> int:
+        return memory.bytes.ctypes.data
 
     def upload(self, array: np.ndarray) -> Allocation:
         memory = Allocation(array.nbytes)
@@ -35,4 +79,4 @@ class SimulatorTarget(GpuTarget):
         return memory
 
     def download(self, memory: Allocation, type_: Type) -> np.ndarray:
-        return np.ndarray(type_.shape, type_.dtype, memory.contents())
+        return np.ndarray(type_.shape, type_.dtype, memory.contents().copy())

@@ -1,0 +1,31 @@
+"""Lays out a plan's temporaries in one allocation, in which those that never meet share room."""
+
+from nbx.ir.index import ceil_div
+from nbx.ir.loops import Buffer
+from nbx.ir.plan import Plan
+
+
+def arrange(plan: Plan, alignment: int) -> tuple[dict[Buffer, int], int]:
+    """An offset for each temporary, and the bytes that they need between them."""
+    offsets: dict[Buffer, int] = {}
+    blocks: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = {}
+    given, end = {*plan.inputs, *plan.outputs}, 0
+    for step, finished in zip(plan.steps, plan.finished, strict=True):
+        for buffer in step.buffers:
+            if buffer not in offsets and buffer not in given:
+                size = _block_size(buffer.nbytes, alignment)
+                blocks[buffer] = min((n for n in free if n >= size and free[n]), default=size)
+                if free.get(blocks[buffer]):
+                    offsets[buffer] = free[blocks[buffer]].pop()
+                else:
+                    offsets[buffer], end = end, end + size
+        for buffer in sorted(finished, key=offsets.__getitem__):
+            free.setdefault(blocks[buffer], []).append(offsets[buffer])
+    return offsets, end
+
+
+def _block_size(nbytes: int, alignment: int) -> int:
+    """Rounds up by at most an eighth, so that a run of growing temporaries can share blocks."""
+    step = max(alignment, 1 << max(0, nbytes.bit_length() - 4))
+    return ceil_div(nbytes, step) * step

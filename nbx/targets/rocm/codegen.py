@@ -1,0 +1,160 @@
+"""Compiles a kernel to an AMD code object: LLVM's amdgcn back end, and then the linker."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core.compiler_lock import global_compiler_lock
+
+from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
+from nbx.ir.loops import Kernel
+from nbx.targets.cache import by_content
+from nbx.targets.gpu import SHARED_ALIGNMENT
+from nbx.targets.gpu_llvm import GpuEmitter
+from nbx.targets.llvm_values import I32, I64, llvm_type
+from nbx.targets.rocm import libm, toolkit
+
+_TRIPLE = "amdgcn-amd-amdhsa"
+_CODE_OBJECT_VERSION = 500
+_GLOBAL, _SHARED, _CONSTANT, _PRIVATE = 1, 3, 4, 5
+# Of 4 KiB of parameters, the runtime's hidden ones take 256 bytes.
+_MOST_WORDS = (4096 - 256) // 8
+
+
+@dataclass(frozen=True)
+class CodeObject:
+    """Its entry takes the words that `runtime.executable` describes."""
+
+    entry: str
+    llvm: str
+    image: bytes
+    table: bool
+
+
+class _PrivateAlloca(ir.AllocaInstr):
+    """llvmlite's own `alloca` takes no address space."""
+
+    def __init__(self, block: ir.Block, type_: ir.Type) -> None:
+        super().__init__(block, type_, None, "")
+        self.type = type_.as_pointer(_PRIVATE)
+
+    def descr(self, text: list[str]) -> None:
+        text.append(f"alloca {self.allocated_type}, addrspace({_PRIVATE})")
+
+
+class _RocmEmitter(GpuEmitter):
+    def __init__(self, kernel: Kernel, symbol: str) -> None:
+        count = len(kernel.parameters) + len(kernel.arguments)
+        self.table = 1 + count > _MOST_WORDS
+        entry = _entry(symbol, 2 if self.table else 1 + count, kernel.threads)
+        super().__init__(b := ir.IRBuilder(entry.append_basic_block("entry")))
+        self.offset, *words = entry.args
+        if self.table:
+            words = [self.constant_word(words[0], n, I64) for n in range(count)]
+        for buffer, word in zip(kernel.parameters, words, strict=False):
+            self.pointers[buffer] = b.inttoptr(word, llvm_type(buffer.dtype).as_pointer(_GLOBAL))
+        for number, buffer in enumerate(kernel.locals):
+            self.pointers[buffer] = self.shared(number, llvm_type(buffer.dtype), buffer.size)
+        self.kernel(kernel, words[len(kernel.parameters) :])
+        b.ret_void()
+
+    def shared(self, number: int, element: ir.Type, size: int) -> ir.Value:
+        array = ir.GlobalVariable(
+            self.ir.module, ir.ArrayType(element, size), f"shared{number}", _SHARED
+        )
+        array.linkage, array.align = "internal", SHARED_ALIGNMENT
+        return self.ir.gep(array, [I32(0), I32(0)])
+
+    def constant_word(self, address: ir.Value, number: int, type_: ir.Type) -> ir.Value:
+        words = self.ir.inttoptr(address, type_.as_pointer(_CONSTANT))
+        return self.ir.load(self.ir.gep(words, [I32(number)]))
+
+    def reserve(self, type_: ir.Type) -> ir.Value:
+        with self.ir.goto_entry_block():
+            self.ir._insert(slot := _PrivateAlloca(self.ir.block, type_))
+        return slot
+
+    def special(self, name: str) -> ir.Value:
+        kind, _, axis = name.partition("_")
+        if kind == "offset":
+            return self.offset
+        if kind == "grid":
+            # The hidden parameters start with the number of blocks along each axis.
+            hidden = self.call("llvm.amdgcn.implicitarg.ptr", I32.as_pointer(_CONSTANT), [])
+            number = self.ir.load(self.ir.gep(hidden, [I32("xyz".index(axis))]))
+        else:
+            register = "workitem.id.x" if kind == "thread" else f"workgroup.id.{axis}"
+            number = self.call(f"llvm.amdgcn.{register}", I32, [])
+        return self.ir.zext(number, I64)
+
+    def barrier(self) -> None:
+        """The instruction only waits. It is the fences that make writes visible."""
+        self.ir.fence("release", "workgroup")
+        self.call("llvm.amdgcn.s.barrier", ir.VoidType(), [])
+        self.ir.fence("acquire", "workgroup")
+
+    def shuffle(self, value: ir.Value, xor: int) -> ir.Value:
+        lane = I32(0)
+        for half in ("lo", "hi"):  # Each counts the lanes below this one, among 32.
+            lane = self.call(f"llvm.amdgcn.mbcnt.{half}", I32, [I32(-1), lane])
+        byte_address = self.ir.shl(self.ir.xor(lane, I32(xor)), I32(2))
+        return self.call("llvm.amdgcn.ds.bpermute", I32, [byte_address, value])
+
+    def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
+        dtype = np.dtype(np.float32 if isinstance(args[0].type, ir.FloatType) else np.float64)
+        b, operands = Builder(), [Expr("register", (), dtype) for _ in args]
+        result = libm.FUNCTIONS[name](b, *operands)
+        with self.scope():
+            for operand, value in zip(operands, args, strict=True):
+                self.define(operand, value)
+            for statement in b.finish(name, 0).body:
+                self.statement(statement)
+            return self.value(result)
+
+
+def _entry(symbol: str, words: int, threads: int) -> ir.Function:
+    module = ir.Module(symbol)
+    module.triple = _TRIPLE
+    version = [I32(1), "amdhsa_code_object_version", I32(_CODE_OBJECT_VERSION)]
+    module.add_named_metadata("llvm.module.flags", version)
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * words), symbol)
+    entry.calling_convention = "amdgpu_kernel"
+    # llvmlite's own `add` knows no attributes of targets.
+    set.add(entry.attributes, f'"amdgpu-flat-work-group-size"="{threads},{threads}"')
+    set.add(entry.attributes, '"uniform-work-group-size"="true"')
+    return entry
+
+
+@functools.cache
+def _machine(arch: str) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target = binding.Target.from_triple(_TRIPLE)
+    return target.create_target_machine(arch, opt=3, reloc="pic", codemodel="default")
+
+
+def _optimised(llvm: str, arch: str) -> binding.ModuleRef:
+    machine, module = _machine(arch), binding.parse_assembly(llvm)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@by_content
+def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> CodeObject:
+    """The kernel must be within the limits of `arch`, or LLVM ends the process."""
+    emitter = _RocmEmitter(kernel, symbol)
+    llvm = str(emitter.ir.module)
+    with global_compiler_lock:
+        unlinked = _machine(arch).emit_object(_optimised(llvm, arch))
+    return CodeObject(symbol, llvm, toolkit.link(unlinked), emitter.table)
+
+
+def assembly(code: CodeObject, arch: str) -> str:
+    with global_compiler_lock:
+        return _machine(arch).emit_assembly(_optimised(code.llvm, arch))

@@ -1,0 +1,1 @@
+"""Running on a real GPU, for both vendors: their drivers agree on nearly every call."""

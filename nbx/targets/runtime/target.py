@@ -1,0 +1,127 @@
+"""A target that runs on a real GPU."""
+
+import functools
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nbx.errors import TargetError
+from nbx.ir.graph import Type
+from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.plan import Call, Plan
+from nbx.targets.gpu import GpuTarget, Runner
+from nbx.targets.runtime.device import Device, Module
+from nbx.targets.runtime.driver import Driver
+from nbx.targets.runtime.executable import Executable
+from nbx.targets.runtime.memory import Span
+
+_opening = threading.Lock()
+_opened: dict[str, list[Device]] = {}
+
+
+class DriverTarget(GpuTarget):
+    driver: ClassVar[type[Driver]]
+    example_arch: ClassVar[str]
+    dlpack_stream: ClassVar[int]
+    """DLPack's number for the default stream."""
+
+    @abstractmethod
+    def check_tools(self) -> None:
+        """Raise an error that says what to install, if it cannot compile here."""
+
+    @abstractmethod
+    def module(self, kernel: Kernel) -> Module: ...
+
+    @abstractmethod
+    def runs_on(self, arch: str) -> bool: ...
+
+    @classmethod
+    def present(cls) -> list[Device]:
+        """The vendor's GPUs. There is at least one."""
+        with _opening:
+            if cls.name not in _opened:
+                _opened[cls.name] = cls._open()
+            return _opened[cls.name]
+
+    @classmethod
+    def _open(cls) -> list[Device]:
+        try:
+            driver = cls.driver()
+            driver.call("Init", 0)
+            if count := driver.call("DeviceGetCount"):
+                return [Device(driver, n, f"{cls.name}:{n}") for n in range(count)]
+            cause = "the driver reports none"
+        except TargetError as error:
+            cause = error.args[0]
+        raise TargetError(
+            f'no {cls.driver.vendor} GPU is available ({cause}). Use target="cpu", or '
+            f'"{cls.name}-sim" to simulate one. To compile without a GPU, name an architecture, '
+            f'as in nbx.get_target("{cls.name}", arch="{cls.example_arch}")'
+        )
+
+    @classmethod
+    def numbered(cls, index: int) -> Device:
+        present = cls.present()
+        if index >= len(present):
+            names = ", ".join(f"{cls.name}:{device.index}" for device in present)
+            raise TargetError(f"there is no {cls.name}:{index}; this machine has {names}")
+        return present[index]
+
+    @functools.cached_property
+    def device(self) -> Device:
+        device = self.numbered(self.index)
+        if not self.runs_on(arch := device.description.arch):
+            raise TargetError(
+                f"code for {self.gpu.arch} cannot run on this GPU, which is {arch}; "
+                "leave out arch= to compile for it"
+            )
+        return device
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"gpu": self.gpu, "index": self.index}
+
+    def activate(self) -> Device:
+        return self.device
+
+    def prepare(self, plan: Plan) -> Executable:
+        return Executable(self.device, plan, lambda k: (self.launches(k), self.module(k)))
+
+    def load(self, kernel: Kernel) -> Runner:
+        buffers = tuple(kernel.parameters)
+
+        def run(words: Sequence[Any]) -> None:
+            call = Call(kernel, buffers, tuple(words[len(buffers) :]))
+            self.prepare(Plan([call], buffers, []))(words[: len(buffers)])
+
+        return run
+
+    def wait(self) -> None:
+        with self.device as device:
+            device.wait()
+
+    def free_unused_memory(self) -> None:
+        with self.device as device:
+            device.free_unused_memory()
+
+    def allocate(self, buffer: Buffer) -> Span:
+        return self.device.allocate(buffer.nbytes)
+
+    def free(self, memory: Span) -> None:
+        memory.owner = None
+
+    def part(self, memory: Span, start: int, nbytes: int) -> Span:
+        return Span(memory.address + start, nbytes, memory.owner)
+
+    def address(self, memory: Span) -> int:
+        return memory.address
+
+    def upload(self, array: np.ndarray) -> Span:
+        return self.device.upload(array)
+
+    def download(self, memory: Span, type_: Type) -> np.ndarray:
+        array = np.empty(*type_)
+        self.device.download(memory, array)
+        return array

@@ -1,0 +1,38 @@
+"""The real launch paths, against the stand-in drivers, and other runs that need a new process."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="a stand-in is an ELF library")
+STAND_INS = ("-p", "tests.standin.plugin")
+
+
+def assert_passes(*args):
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *args],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@on_linux
+def test_with_the_stand_ins():
+    assert_passes(*STAND_INS, "tests/standin/launch_path.py")
+
+
+@on_linux
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cuda", "rocm"])
+def test_everything_that_gpu_check_runs(name):
+    assert_passes(*STAND_INS, "--target", name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1100"], ids=["waves of 64", "waves of 32"])
+def test_everything_at_each_wave_width(arch):
+    assert_passes("--target", "rocm-sim", "--arch", arch)
