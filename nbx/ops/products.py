@@ -1,7 +1,8 @@
 """Sums of products: matrix multiplication and convolution, with any number of batch axes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +11,19 @@ from nbx.ops import views
 from nbx.ops.base import Primitive
 from nbx.ops.elementwise import cast, full
 
+Precision = Literal["full", "tensorfloat32", "float16"]
+"""To what a schedule may round float32 operands. "float16" says that doing so changes nothing."""
 
+
+@dataclass(frozen=True)
 class Product(Primitive):
     """Both operands have the result's dtype, which is not bool or float16, and are not empty."""
+
+    precision: Precision = field(default="full", kw_only=True)
+
+    @property
+    def _note(self) -> str:
+        return "" if self.precision == "full" else f"<{self.precision}>"
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,7 @@ class Contract(Product):
     """(batch..., M, K) times (batch..., K, N)."""
 
     def __str__(self) -> str:
-        return "contract"
+        return f"contract{self._note}"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         lhs, rhs = operands
@@ -65,7 +76,7 @@ class Conv(Product):
     windows: tuple[Window, ...]
 
     def __str__(self) -> str:
-        return f"conv[{'; '.join(map(str, self.windows))}]"
+        return f"conv{self._note}[{'; '.join(map(str, self.windows))}]"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         x, w = operands
@@ -103,4 +114,6 @@ def multiply(op: Product, lhs: Value, rhs: Value) -> Value:
         return full(op.infer(lhs, rhs)[0].shape, 0, lhs.dtype)
     # A sum of ones in float32 never returns to zero, so it also serves for "any".
     exact = np.float32 if lhs.dtype in (np.bool_, np.float16) else lhs.dtype
+    if lhs.dtype == np.float16:
+        op = replace(op, precision="float16")
     return cast(op(cast(lhs, exact), cast(rhs, exact)), lhs.dtype)

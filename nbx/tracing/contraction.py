@@ -10,13 +10,14 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import reductions, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.ops.products import Contract, multiply
+from nbx.ops.products import Contract, Precision, multiply
 from nbx.tracing import convert, tracer
 from nbx.tracing.tracer import Tracer
 
 Labels = Sequence[Hashable]
 
-_PRECISIONS = "none default high highest fastest float32 tensorfloat32 bfloat16".split()
+_FULL = {"none", "default", "highest", "float32"}
+_REDUCED = {"high", "tensorfloat32", "fastest", "bfloat16"}
 
 
 class Term(NamedTuple):
@@ -50,7 +51,7 @@ def simplify(term: Term, wanted: Labels) -> Term:
     return Term(x, [label for label in labels if label in wanted])
 
 
-def contract(lhs: Term, rhs: Term, result: Labels) -> Value:
+def contract(lhs: Term, rhs: Term, result: Labels, precision: Precision = "full") -> Value:
     """The operands have one dtype. An axis of size 1 broadcasts against its namesake."""
     lhs, rhs = _unbroadcast(lhs, rhs), _unbroadcast(rhs, lhs)
     lhs, rhs = simplify(lhs, [*rhs.labels, *result]), simplify(rhs, [*lhs.labels, *result])
@@ -68,7 +69,9 @@ def contract(lhs: Term, rhs: Term, result: Labels) -> Value:
     columns = [label for label in result if label not in lhs.labels]
     each = [[label] for label in batch]
     product = multiply(
-        Contract(), lhs.grouped(*each, rows, summed), rhs.grouped(*each, summed, columns)
+        Contract(precision=precision),
+        lhs.grouped(*each, rows, summed),
+        rhs.grouped(*each, summed, columns),
     )
     labels = [*batch, *rows, *columns]
     return Term(views.reshape(product, tuple(sizes[n] for n in labels)), labels).arranged(result)
@@ -81,16 +84,14 @@ def _unbroadcast(term: Term, other: Term) -> Term:
 
 def product_operands(
     lhs: Any, rhs: Any, precision: Any, preferred: Any
-) -> tuple[Value, Value, np.dtype]:
-    """Two operands in the dtype to multiply them in, and the dtype of the result.
-
-    Every `precision` is met, since nbx always works at the full precision of that dtype.
-    """
-    for each in precision if isinstance(precision, tuple | list) else [precision]:
-        if str(getattr(each, "name", each)).lower() not in _PRECISIONS:
-            raise ArgumentError(
-                f'precision {precision!r} is unknown; use None, "default", "high" or "highest"'
-            )
+) -> tuple[Value, Value, np.dtype, Precision]:
+    """Two operands in the dtype to multiply them in, the result's dtype, and the precision."""
+    pair = precision if isinstance(precision, tuple | list) else [precision]
+    asked = {str(getattr(each, "name", each)).lower() for each in pair}
+    if not asked <= _FULL | _REDUCED:
+        raise ArgumentError(
+            f'precision {precision!r} is unknown; use None, "default", "high" or "highest"'
+        )
     lhs, rhs = convert.asarray(lhs), convert.asarray(rhs)
     common = convert.result_type(lhs, rhs)
     final = common if preferred is None else convert.dtype(preferred)
@@ -101,7 +102,12 @@ def product_operands(
         )
     # Integers wrap alike at any width, so only floats gain from working wider than the result.
     working = np.result_type(common, final) if common.kind in "fc" else final
-    return convert.value(lhs, working), convert.value(rhs, working), final
+    allowed: Precision = "full"
+    if working == np.float32 and lhs.dtype == rhs.dtype == np.float16:
+        allowed = "float16"
+    elif working == np.float32 and asked and asked <= _REDUCED:
+        allowed = "tensorfloat32"
+    return convert.value(lhs, working), convert.value(rhs, working), final, allowed
 
 
 def dot_general(
@@ -116,9 +122,10 @@ def dot_general(
     `dimension_numbers` is `((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch))`. The result
     has the batch axes, then the other axes of `lhs`, then those of `rhs`. Batch axes of size 1
     broadcast. Mixed dtypes promote as in NumPy, unless `preferred_element_type` names the dtype in
-    which to sum.
+    which to sum. A `precision` of "high" or "tensorfloat32" lets a GPU round float32 operands to 11
+    bits, and use its tensor cores.
     """
-    x, y, final = product_operands(lhs, rhs, precision, preferred_element_type)
+    x, y, final, allowed = product_operands(lhs, rhs, precision, preferred_element_type)
     try:
         (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     except (TypeError, ValueError):
@@ -126,10 +133,17 @@ def dot_general(
             f"dimension_numbers is {dimension_numbers!r}; "
             "give ((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch))"
         ) from None
-    return tracer.result(cast(paired(x, y, (x_summed, y_summed), (x_batch, y_batch)), final))
+    product = paired(x, y, (x_summed, y_summed), (x_batch, y_batch), allowed)
+    return tracer.result(cast(product, final))
 
 
-def paired(x: Value, y: Value, summed: tuple[Any, Any], batch: tuple[Any, Any] = ((), ())) -> Value:
+def paired(
+    x: Value,
+    y: Value,
+    summed: tuple[Any, Any],
+    batch: tuple[Any, Any] = ((), ()),
+    precision: Precision = "full",
+) -> Value:
     """Contracts pairs of axes, given by number."""
     x_summed, x_batch = (convert.axes(axes, x.ndim) for axes in (summed[0], batch[0]))
     y_summed, y_batch = (convert.axes(axes, y.ndim) for axes in (summed[1], batch[1]))
@@ -149,4 +163,4 @@ def paired(x: Value, y: Value, summed: tuple[Any, Any], batch: tuple[Any, Any] =
     shared = dict(zip(y_summed + y_batch, x_summed + x_batch, strict=True))
     y_labels = [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
     free = [label for label in (*range(x.ndim), *y_labels) if label not in shared.values()]
-    return contract(Term(x, range(x.ndim)), Term(y, y_labels), [*x_batch, *free])
+    return contract(Term(x, range(x.ndim)), Term(y, y_labels), [*x_batch, *free], precision)

@@ -77,9 +77,10 @@ def conv_general_dilated(
 
     `padding` is "VALID", "SAME", "SAME_LOWER", or a (low, high) pair for each spatial axis, where a
     negative width crops. The filter is neither flipped nor conjugated. Mixed dtypes promote as in
-    NumPy, unless `preferred_element_type` names the dtype in which to sum.
+    NumPy, unless `preferred_element_type` names the dtype in which to sum. `precision` is as in
+    `dot_general`.
     """
-    x, w, final = product_operands(lhs, rhs, precision, preferred_element_type)
+    x, w, final, allowed = product_operands(lhs, rhs, precision, preferred_element_type)
     described = f"input shape {x.shape} and filter shape {w.shape}"
     x_spec, w_spec, out_spec = conv_dimension_numbers(x.shape, w.shape, dimension_numbers)
     x = views.transpose(x, (x_spec[0], *x_spec[2:], x_spec[1]))
@@ -93,7 +94,8 @@ def conv_general_dilated(
     x = views.pad(x, full((), 0, x.dtype), [(0, 0, n) for n in (0, *holes, 0)])
     moves = windows.plan(x.shape[1:-1], w.shape[:-2], window_strides, padding, rhs_dilation)
     x, w = _grouped(x, w, feature_group_count, batch_group_count, described)
-    y = views.moveaxis(multiply(Conv(moves) if moves else Contract(), x, w), 0, -2)
+    op = Conv(moves, precision=allowed) if moves else Contract(precision=allowed)
+    y = views.moveaxis(multiply(op, x, w), 0, -2)
     y = views.reshape(y, (*y.shape[:-2], y.shape[-2] * y.shape[-1]))
     order = (out_spec[0], *out_spec[2:], out_spec[1])
     return tracer.result(cast(views.transpose(y, [order.index(n) for n in range(y.ndim)]), final))
