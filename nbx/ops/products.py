@@ -1,18 +1,22 @@
 """Sums of products: matrix multiplication and convolution, with any number of batch axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from nbx.ir.graph import Shape, Type, Value
+from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Primitive
 from nbx.ops.elementwise import cast, full
 
 Precision = Literal["full", "tensorfloat32", "float16"]
 """To what a schedule may round float32 operands. "float16" says that doing so changes nothing."""
+
+# A shared matrix this small gains nothing from one large product, and can stay in a mapped loop.
+_TINY = 64
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,14 @@ class Contract(Product):
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         lhs, rhs = operands
-        if not mapped[1]:
+        if not mapped[1] and math.prod(rhs.shape[1:]) > _TINY:
             return (_stacked(lambda x: self(x, views.take(rhs, 0, 0)), lhs, lhs.ndim - 3),)
-        if not mapped[0]:
+        if not mapped[0] and math.prod(lhs.shape[1:]) > _TINY:
             return (_stacked(lambda x: self(views.take(lhs, 0, 0), x), rhs, rhs.ndim - 2),)
         return self.apply(lhs, rhs)
+
+    def row(self, node: Node) -> Primitive | None:
+        return self if node.results[0].ndim > 2 else None
 
 
 @dataclass(frozen=True)
