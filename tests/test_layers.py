@@ -13,6 +13,8 @@ LAYERS = [
     "compiler",
     "transforms",
     "__init__",
+    "selftest",
+    "__main__",
 ]
 ROOT = Path(nbx.__file__).parent
 

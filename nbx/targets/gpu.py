@@ -5,7 +5,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nbx.errors import TargetError
 from nbx.ir.index import ceil_div
@@ -46,11 +46,15 @@ class GpuTarget(Target):
     def allocate(self, buffer: Buffer) -> Memory: ...
 
     @abstractmethod
-    def part(self, memory: Memory, start: int, nbytes: int) -> Memory:
-        """Another handle, on some of the same bytes. They last until every handle is freed."""
+    def locate(self, memory: Memory) -> tuple[int, Any]:
+        """Its address, and an owner: an object that keeps the bytes for as long as it lives."""
 
     @abstractmethod
-    def address(self, memory: Memory) -> int: ...
+    def memory_at(self, address: int, nbytes: int, *owners: Any) -> Memory:
+        """A handle on bytes that already exist. Freeing it leaves them to their owners."""
+
+    def share(self, owner: Any, stream: int | None) -> None:
+        """Get memory ready for another library, whose `stream` must wait for what is queued."""
 
     def free_unused_memory(self) -> None:
         """Give back to the driver what the pool keeps for later arrays."""

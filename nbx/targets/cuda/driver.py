@@ -7,6 +7,8 @@ from cuda.bindings import driver as bindings
 from nbx.errors import TargetError
 from nbx.targets.runtime.driver import Description, Driver
 
+DEVICE_ORDINAL = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+
 
 class Cuda(Driver):
     vendor = "CUDA"
@@ -55,8 +57,3 @@ class Cuda(Driver):
 
     def leave(self, index: int, outer: None) -> None:
         self.call("CtxPopCurrent")
-
-    def index_of(self, address: int) -> int:
-        """The device that some memory is on."""
-        ordinal = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        return self.call("PointerGetAttribute", ordinal, address)

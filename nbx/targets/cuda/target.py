@@ -1,9 +1,10 @@
 """The CUDA target. It compiles anywhere, and asks for a GPU only to run."""
 
 from nbx.ir.loops import Kernel
+from nbx.targets import dlpack
 from nbx.targets.cuda import toolkit
 from nbx.targets.cuda.codegen import Binary, compile_binary
-from nbx.targets.cuda.driver import Cuda
+from nbx.targets.cuda.driver import DEVICE_ORDINAL, Cuda
 from nbx.targets.runtime.device import Module
 from nbx.targets.runtime.target import DriverTarget
 
@@ -12,7 +13,7 @@ class CudaTarget(DriverTarget):
     name = "cuda"
     driver = Cuda
     example_arch = "sm_90"
-    dlpack_type, dlpack_stream = 2, 1
+    dlpack_type, dlpack_stream = dlpack.CUDA, 1
 
     def check_tools(self) -> None:
         toolkit.check(self.gpu.arch)
@@ -31,3 +32,7 @@ class CudaTarget(DriverTarget):
     def runs_on(self, arch: str) -> bool:
         """A cubin runs on its own architecture and on later minor versions of it."""
         return arch[:-1] == self.gpu.arch[:-1] and arch >= self.gpu.arch
+
+    def device_of(self, address: int) -> int:
+        """The number of the device that some memory is on."""
+        return self.device.driver.call("PointerGetAttribute", DEVICE_ORDINAL, address)

@@ -1,6 +1,7 @@
 """The ROCm target. It compiles wherever there is a linker, and asks for a GPU only to run."""
 
 from nbx.ir.loops import Kernel
+from nbx.targets import dlpack
 from nbx.targets.rocm import toolkit
 from nbx.targets.rocm.codegen import CodeObject, assembly, compile_code_object
 from nbx.targets.rocm.driver import Hip
@@ -12,7 +13,7 @@ class RocmTarget(DriverTarget):
     name = "rocm"
     driver = Hip
     example_arch = "gfx942"
-    dlpack_type, dlpack_stream = 10, 0
+    dlpack_type, dlpack_stream = dlpack.ROCM, 0
 
     def check_tools(self) -> None:
         toolkit.linker()

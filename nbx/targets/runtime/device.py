@@ -46,6 +46,7 @@ class Device:
         self._outer: list[Any] = []
         self._functions: dict[bytes, Any] = {}
         self._spare_events: list[Any] = []
+        self._joined: set[int] = set()
         # Clean-ups that must wait for queued work: new ones, and those with an event to wait for.
         self._deferred: list[CleanUp] = []
         self._waiting: deque[tuple[Any, list[CleanUp]]] = deque()
@@ -62,6 +63,9 @@ class Device:
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         try:
+            joined, self._joined = self._joined, set()
+            for stream in () if failure else joined:
+                self.order(DEFAULT_STREAM, then=stream)
             if not failure and (self._deferred or self._waiting):
                 self._tidy()
         except BaseException as error:
@@ -95,6 +99,12 @@ class Device:
             self.driver.call("StreamWaitEvent", then, event, 0)
         finally:
             self._spare_events.append(event)
+
+    def join(self, stream: int) -> None:
+        """Order the rest of this `with` block's work as if it were on another library's stream."""
+        if stream not in self._joined:
+            self.order(stream, then=DEFAULT_STREAM)
+            self._joined.add(stream)
 
     def defer(self, clean_up: CleanUp) -> None:
         """Call it once the work queued so far is done. Finalizers may do this at any time."""
@@ -194,3 +204,13 @@ class Device:
     def _capture_stream(self) -> Any:
         """The default stream cannot be captured."""
         return self.driver.call("StreamCreate", NON_BLOCKING)
+
+
+class Loan:
+    """Owns another library's memory, and keeps it until the work that may use it is done."""
+
+    def __init__(self, device: Device, lender: object, stream: int | None) -> None:
+        self._device, self._lender, self.stream = device, lender, stream
+
+    def __del__(self) -> None:
+        self._device.hold(self._lender)

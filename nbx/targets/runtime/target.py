@@ -4,7 +4,7 @@ import functools
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Plan
 from nbx.targets.gpu import GpuTarget, Runner
-from nbx.targets.runtime.device import Device, Module
-from nbx.targets.runtime.driver import Driver
+from nbx.targets.runtime.device import Device, Loan, Module
+from nbx.targets.runtime.driver import DEFAULT_STREAM, Driver
 from nbx.targets.runtime.executable import Executable
-from nbx.targets.runtime.memory import Span
+from nbx.targets.runtime.memory import Block, Span
 
 _opening = threading.Lock()
 _opened: dict[str, list[Device]] = {}
@@ -112,11 +112,30 @@ class DriverTarget(GpuTarget):
     def free(self, memory: Span) -> None:
         memory.owner = None
 
-    def part(self, memory: Span, start: int, nbytes: int) -> Span:
-        return Span(memory.address + start, nbytes, memory.owner)
+    def locate(self, memory: Span) -> tuple[int, Any]:
+        return memory.address, memory.owner
 
-    def address(self, memory: Span) -> int:
-        return memory.address
+    def memory_at(self, address: int, nbytes: int, *owners: Any) -> Span:
+        for owner in owners:
+            if isinstance(owner, Loan) and owner.stream:
+                self.device.join(owner.stream)
+        return Span(address, nbytes, owners)
+
+    def share(self, owner: Any, stream: int | None) -> None:
+        if isinstance(owner, Block):
+            owner.on_other_streams = True
+        with self.device as device:
+            if isinstance(owner, Loan) and owner.stream:
+                device.join(owner.stream)
+            if self._is_another(stream):
+                device.order(DEFAULT_STREAM, then=stream)
+
+    def loan(self, lender: object, stream: int | None = None) -> Loan:
+        """An owner for another library's memory, which that library uses on `stream`."""
+        return Loan(self.device, lender, stream if self._is_another(stream) else None)
+
+    def _is_another(self, stream: int | None) -> TypeGuard[int]:
+        return stream not in (None, DEFAULT_STREAM, self.dlpack_stream)
 
     def upload(self, array: np.ndarray) -> Span:
         return self.device.upload(array)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from nbx.ir.expr import BOOL
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Plan
+from nbx.targets import dlpack
 from nbx.targets.base import Executable, Memory
 from nbx.targets.gpu import GpuTarget, Runner
 from nbx.targets.simulator.codegen import compile_steps
@@ -22,7 +25,7 @@ class SimulatorTarget(GpuTarget):
 
     name: str = "cuda-sim"
 
-    dlpack_type = 1
+    dlpack_type = dlpack.CPU
 
     def code(self, kernel: Kernel, stage: str) -> str:
         return compile_steps(kernel).code.text(stage)
@@ -67,11 +70,15 @@ class SimulatorTarget(GpuTarget):
     def free(self, memory: Allocation) -> None:
         """Dropping the last reference frees an allocation."""
 
-    def part(self, memory: Allocation, start: int, nbytes: int) -> Allocation:
-        return Allocation.over(memory.contents()[start : start + nbytes])
+    def locate(self, memory: Allocation) -> tuple[int, Any]:
+        return memory.bytes.ctypes.data, memory.contents()
 
-    def address(self, memory: Allocation) -> int:
-        return memory.bytes.ctypes.data
+    def memory_at(self, address: int, nbytes: int, *owners: Any) -> Allocation:
+        if not nbytes:
+            return Allocation(0)
+        interface = {"shape": (nbytes,), "typestr": "u1", "data": (address, False), "version": 3}
+        holder = SimpleNamespace(__array_interface__=interface, owners=owners)
+        return Allocation.over(np.asarray(holder))
 
     def upload(self, array: np.ndarray) -> Allocation:
         memory = Allocation(array.nbytes)

@@ -1,0 +1,94 @@
+"""The structures of dlpack.h, as they lie in a Python capsule."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
+from ctypes import c_void_p as pointer
+from typing import Any
+
+from nbx.errors import ArgumentError, DTypeError
+
+VERSION = (1, 0)
+CPU, CUDA, ROCM, CUDA_MANAGED = 1, 2, 10, 13
+NO_ORDER = -1
+"""The stream by which a consumer asks not to be made to wait."""
+
+_READ_ONLY, _IS_COPIED = 1, 2
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+
+
+class Tensor(ctypes.Structure):
+    """`DLTensor`, with the members of its device and dtype in line."""
+
+    _fields_ = (
+        ("data", c_uint64),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class Legacy(ctypes.Structure):
+    """`DLManagedTensor`. It cannot say whether it may be written, so it is taken as read-only."""
+
+    _fields_ = (("tensor", Tensor), ("context", pointer), ("deleter", pointer))
+    flags = _READ_ONLY
+
+
+class Versioned(ctypes.Structure):
+    """`DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("major", c_uint32),
+        ("minor", c_uint32),
+        ("context", pointer),
+        ("deleter", pointer),
+        ("flags", c_uint64),
+        ("tensor", Tensor),
+    )
+
+
+_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_contents = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _managed(capsule: Any) -> Legacy | Versioned:
+    name = _name(capsule)
+    if name == b"dltensor":
+        return Legacy.from_address(_contents(capsule, name))
+    if name == b"dltensor_versioned":
+        found = Versioned.from_address(_contents(capsule, name))
+        if found.major == VERSION[0]:
+            return found
+    raise ArgumentError("__dlpack__ gave something other than an unused capsule of DLPack 0 or 1")
+
+
+def interface(capsule: Any) -> dict[str, Any]:
+    """The tensor, as NumPy's array interface would describe it. It lasts as long as the capsule."""
+    managed = _managed(capsule)
+    tensor, size = managed.tensor, managed.tensor.bits // 8
+    if tensor.code not in _KINDS or tensor.lanes != 1 or (tensor.code, size) == (5, 4) or not size:
+        raise DTypeError(
+            "the array has a dtype that NumPy lacks, such as bfloat16; convert it to float32"
+        )
+    return {
+        "shape": tensor.shape[: tensor.ndim],
+        "typestr": f"={_KINDS[tensor.code]}{size}",
+        "data": (tensor.data + tensor.byte_offset, bool(managed.flags & _READ_ONLY)),
+        "strides": [size * x for x in tensor.strides[: tensor.ndim]] if tensor.strides else None,
+    }
+
+
+def relabel(capsule: Any, device: tuple[int, int], is_copy: bool) -> None:
+    """Corrects a capsule that NumPy made, which takes all memory to be the host's."""
+    managed = _managed(capsule)
+    managed.tensor.device_type, managed.tensor.device_id = device
+    if is_copy and isinstance(managed, Versioned):
+        managed.flags |= _IS_COPIED
