@@ -1,6 +1,6 @@
 """jit and vmap for plain NumPy code, compiled through Numba for the CPU and CUDA."""
 
-from nbx.targets.lookup import get_target
+from nbx.targets.lookup import devices, get_target
 from nbx.tracing.conv import conv_dimension_numbers
 from nbx.transforms.jit import jit
 from nbx.transforms.operations import (
@@ -22,6 +22,7 @@ __all__ = [
     "conv_dimension_numbers",
     "conv_general_dilated",
     "conv_transpose",
+    "devices",
     "dot_general",
     "get_target",
     "jit",

@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         target = lookup.get_target(options.target)
     except TargetError as error:
-        parser.error(error.args[0])
+        parser.exit(2, f"{error.args[0]}\n")
     print(f"{target}: {target.summary()}")
     return 0 if selftest.run(checks, target) else 1
 

@@ -1,10 +1,15 @@
 """The real launch paths, against the stand-in drivers, and other runs that need a new process."""
 
+import ctypes
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from nbx.targets.rocm import driver as hip
+from tests.standin import hip_header
+from tests.standin.prototypes import callback_type
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="a stand-in is an ELF library")
 STAND_INS = ("-p", "tests.standin.plugin")
@@ -18,6 +23,20 @@ def assert_passes(*args):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_hips_functions_are_bound_as_its_header_declares_them():
+    def form(ctype):
+        if hasattr(ctype, "contents") or ctype._type_ in "Pz":
+            return "pointer"
+        return ctypes.sizeof(ctype), ctype(-1).value < 0
+
+    for function in hip.FUNCTIONS.values():
+        declared = callback_type(hip_header.FUNCTIONS[function.symbol][1])._argtypes_
+        assert list(map(form, function.types)) == list(map(form, declared)), function.symbol
+    offsets = {name: getattr(hip.Properties, name).offset for name in hip_header.PROPERTY_OFFSETS}
+    assert offsets == hip_header.PROPERTY_OFFSETS
+    assert ctypes.sizeof(hip.Properties) == hip_header.PROPERTIES_BYTES
 
 
 @on_linux

@@ -23,6 +23,9 @@ class Cpu:
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
 
+    def __str__(self) -> str:
+        return f"{self.registers} vector registers of {8 * self.vector_bytes} bits"
+
     def lanes(self, dtype: np.dtype) -> int:
         """Elements to a vector. Real and imaginary parts have a vector each."""
         return self.vector_bytes * (2 if dtype.kind == "c" else 1) // dtype.itemsize
@@ -77,6 +80,10 @@ class Target(ABC):
     @property
     @abstractmethod
     def machine(self) -> Machine: ...
+
+    def summary(self) -> str:
+        """A line about the hardware, for people."""
+        return str(self.machine)
 
     @abstractmethod
     def launches(self, kernel: Kernel) -> list[Launch]: ...

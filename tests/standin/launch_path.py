@@ -1,6 +1,7 @@
 """Tests of the launch path that need the stand-ins. tests/test_drivers.py runs them."""
 
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 
 import nbx
 from examples.cases import CASES
+from nbx.__main__ import main
 from nbx.errors import TargetError
 from nbx.ir.builder import Builder
 from nbx.ir.expr import BOOL
@@ -64,6 +66,23 @@ def test_case(case, rng, standin):
     args, function = case.inputs(rng, False), nbx.jit(case.function, target=standin.name)
     assert case.error(function(*args), args) <= case.tolerance
     assert standin.launches == function.lower(*args).launches
+
+
+def test_info_describes_each_gpu(standin, capsys):
+    main(["info"])
+    line = rf"^{standin.name}:1 +(NVIDIA|AMD) stand-in, {standin.gpu.arch}, 16 GiB$"
+    assert re.search(line, capsys.readouterr().out, re.MULTILINE)
+
+
+def test_the_selftest_replays_a_graph(standin):
+    assert main(["selftest", "--target", standin.name, "--only", "graph"]) == 0
+    assert standin.calls["launch_graph"]
+
+
+def test_the_selftest_reports_a_drivers_error(standin, capsys):
+    standin.fail("launch", "INVALID_VALUE")
+    assert main(["selftest", "--target", standin.name, "--only", "running sum"]) == 1
+    assert re.search("(?s)FAILED .*LaunchKernel for kernel.*1 of 2 passed", capsys.readouterr().out)
 
 
 def test_split_launches(rng, standin):

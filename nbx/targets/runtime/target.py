@@ -83,6 +83,10 @@ class DriverTarget(GpuTarget):
     def __getstate__(self) -> dict[str, Any]:
         return {"gpu": self.gpu, "index": self.index}
 
+    def summary(self) -> str:
+        found = self.device.description
+        return f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB"
+
     def activate(self) -> Device:
         return self.device
 

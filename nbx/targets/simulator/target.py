@@ -27,6 +27,9 @@ class SimulatorTarget(GpuTarget):
 
     dlpack_type = dlpack.CPU
 
+    def summary(self) -> str:
+        return f"{self.gpu.arch}, simulated on the CPU"
+
     def code(self, kernel: Kernel, stage: str) -> str:
         return compile_steps(kernel).code.text(stage)
 
