@@ -27,6 +27,17 @@ class Convolution(Workload):
     def inputs(self, rng):
         return [normal(rng, shape, self.dtype) for shape in self.shapes()]
 
+    def multiply_adds(self):
+        """Taps that meet padding do not count."""
+        (images, *space, _), taps = self.shapes()
+        pairs = [
+            sum(
+                min(at + k // 2, n - 1) - max(at - k // 2, 0) + 1 for at in range(0, n, self.stride)
+            )
+            for n, k in zip(space, taps, strict=False)
+        ]
+        return images * math.prod(pairs) * math.prod(taps[-2:])
+
     def _general(self, convolve):
         space, strides = "XYZW"[: self.rank], (self.stride,) * self.rank
         numbers = (f"N{space}C", f"{space}IO", f"N{space}C")

@@ -11,7 +11,7 @@ class Rows(Portable):
     tolerance = 1e-5
 
     def inputs(self, rng):
-        return [normal(rng, (self.scaled(4096), 1024), np.float32)]
+        return [normal(rng, self.shape, np.float32)]
 
 
 class Softmax(Rows):
@@ -28,7 +28,7 @@ class Softmax(Rows):
 
 class LayerNorm(Rows):
     def inputs(self, rng):
-        return [*super().inputs(rng), normal(rng, 1024, np.float32)]
+        return [*super().inputs(rng), normal(rng, self.shape[1], np.float32)]
 
     def written_in(self, xp):
         def layer_norm(x, gain):
@@ -60,7 +60,7 @@ class Haversine(Portable):
 
     def inputs(self, rng):
         limits = (np.pi / 2, np.pi) * 2
-        return [rng.uniform(-limit, limit, self.scaled(10**6)) for limit in limits]
+        return [rng.uniform(-limit, limit, self.shape) for limit in limits]
 
     def written_in(self, xp):
         def distance(lat1, lon1, lat2, lon2):
@@ -73,7 +73,7 @@ class Haversine(Portable):
 
 class ColumnVariance(Portable):
     def inputs(self, rng):
-        return [normal(rng, (max(2, self.scaled(4096)), 1024))]
+        return [normal(rng, (max(2, self.shape[0]), self.shape[1]))]
 
     def written_in(self, xp):
         return lambda x: x.var(axis=0)
@@ -84,9 +84,15 @@ class ColumnVariance(Portable):
 
 class Nearest(Portable):
     tolerance = 0
+    dtype = np.float64
 
     def inputs(self, rng):
-        return normal(rng, (self.scaled(20000), 8)), normal(rng, (128, 8))
+        points, centres, axes = self.shape
+        return normal(rng, (points, axes)), normal(rng, (centres, axes))
+
+    def multiply_adds(self):
+        """A subtraction takes the place of one."""
+        return 2 * math.prod(self.shape)
 
     def written_in(self, xp):
         return lambda p, c: ((p[:, None] - c[None]) ** 2).sum(-1).argmin(1)
@@ -94,7 +100,7 @@ class Nearest(Portable):
 
 class Stencil(Portable):
     def inputs(self, rng):
-        return [normal(rng, (max(3, self.scaled(2048, among=2)),) * 2)]
+        return [normal(rng, [max(3, self.scaled(n, among=2)) for n in self.sizes])]
 
     def written_in(self, xp):
         return lambda u: (
@@ -103,11 +109,11 @@ class Stencil(Portable):
 
 
 WORKLOADS = {
-    "softmax": Softmax(),
-    "layer_norm": LayerNorm(),
-    "gelu": Gelu(),
-    "haversine": Haversine(),
-    "column_var": ColumnVariance(),
-    "nearest": Nearest(),
-    "stencil": Stencil(),
+    "softmax": Softmax(4096, 1024),
+    "layer_norm": LayerNorm(4096, 1024),
+    "gelu": Gelu(4096, 1024),
+    "haversine": Haversine(10**6),
+    "column_var": ColumnVariance(4096, 1024),
+    "nearest": Nearest(20000, 128, 8),
+    "stencil": Stencil(2048, 2048),
 }

@@ -9,9 +9,9 @@ from benchmarks.workload import Portable, Workload, normal
 class GraphMean(Workload):
     def inputs(self, rng):
         # Each node is its own neighbour, so that no row is empty.
-        graphs = self.scaled(102400)
-        adj = (rng.random((graphs, 10, 10), np.float32) < 0.3) | np.eye(10, dtype=bool)
-        return adj, normal(rng, (graphs, 10, 100))
+        graphs, nodes, features = self.shape
+        adj = (rng.random((graphs, nodes, nodes), np.float32) < 0.3) | np.eye(nodes, dtype=bool)
+        return adj, normal(rng, (graphs, nodes, features))
 
     @staticmethod
     def one(adj, mat):
@@ -38,7 +38,7 @@ class ReducePair(Workload):
     tolerance = 0
 
     def inputs(self, rng):
-        return (normal(rng, (self.scaled(4096), 4096), np.float32),)
+        return (normal(rng, self.shape, np.float32),)
 
     @staticmethod
     def _custom(lax, where):
@@ -78,7 +78,7 @@ class VectorDot(Portable):
     tolerance = 1e-6
 
     def inputs(self, rng):
-        return [normal(rng, (self.scaled(200000), 64), np.float32) for _ in range(2)]
+        return [normal(rng, self.shape, np.float32) for _ in range(2)]
 
     def written_in(self, xp):
         return lambda u, v: xp.einsum("bi,bi->b", u, v)
@@ -88,7 +88,7 @@ WORKLOADS = {
     "conv4d": Convolution(np.float32, (8, 11, 11, 11, 11, 1), (11, 11, 11, 11, 1, 3)),
     "conv2d_f64": Convolution(np.float64, (64, 32, 32, 16), (3, 3, 16, 32)),
     "conv2d_c128": Convolution(np.complex128, (64, 16, 16, 16), (3, 3, 16, 32)),
-    "graph_mean": GraphMean(),
-    "reduce_pair": ReducePair(),
-    "vector_dot": VectorDot(),
+    "graph_mean": GraphMean(102400, 10, 100),
+    "reduce_pair": ReducePair(4096, 4096),
+    "vector_dot": VectorDot(200000, 64),
 }

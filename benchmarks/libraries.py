@@ -55,7 +55,12 @@ def _torch():
 def _torch_compile():
     import torch
 
-    return Library("torch", torch.__version__, torch.compile, torch.from_numpy)
+    def compile_afresh(function):
+        """Otherwise a second shape of the same function would get slower, general code."""
+        torch.compiler.reset()
+        return torch.compile(function, dynamic=False)
+
+    return Library("torch", torch.__version__, compile_afresh, torch.from_numpy)
 
 
 LIBRARIES = {

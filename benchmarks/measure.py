@@ -1,5 +1,6 @@
-"""Times one workload in one library. `run.py` gives each call a process of its own."""
+"""Times one workload in one library. `run.py` gives each library a process of its own."""
 
+import functools
 import resource
 import statistics
 import time
@@ -10,22 +11,34 @@ import psutil
 
 from benchmarks.libraries import LIBRARIES
 
-_WARM_UP_SECONDS, _SECONDS, _FEWEST_CALLS = 0.5, 1.5, 7
+_WARM_UP_SECONDS, _SECONDS, _FEWEST_CALLS = 0.25, 0.6, 7
+# A call this slow is too far behind for its exact time to matter.
+_SLOW_SECONDS, _FEWEST_SLOW_CALLS = 0.5, 3
 _SAMPLE = 1_000_003
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`memory` is the peak resident size, less the interpreter, the inputs and the results."""
+    """`data` counts the bytes of the inputs and results.
+
+    `memory` is the peak resident size, less that before the inputs were made. It means something
+    only for the first workload of a process.
+    """
 
     seconds: float
     first_call: float
+    data: int
     memory: int
     answer: list[np.ndarray]
 
 
+@functools.cache
+def _library(name):
+    return LIBRARIES[name]()
+
+
 def measure(workload, name):
-    library = LIBRARIES[name]()
+    library = _library(name)
     function = getattr(workload, library.dialect)()
     if function is None:
         return None
@@ -42,13 +55,14 @@ def measure(workload, name):
 
     arrays = [library.to_array(x) for x in inputs]
     first_call, result = call()
+    memory = _peak_bytes() - idle
     results = [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
     data = sum(x.nbytes for x in (*inputs, *results))
     answer = [_sample(x) for x in results]
     del result, results
-    _repeat(call, _WARM_UP_SECONDS, 1)
-    seconds = statistics.median(_repeat(call, _SECONDS, _FEWEST_CALLS))
-    return Measurement(seconds, first_call, _peak_bytes() - idle - data, answer)
+    is_slow = min(_repeat(call, _WARM_UP_SECONDS, 1)) > _SLOW_SECONDS
+    times = _repeat(call, _SECONDS, _FEWEST_SLOW_CALLS if is_slow else _FEWEST_CALLS)
+    return Measurement(statistics.median(times), first_call, data, memory, answer)
 
 
 def _repeat(call, seconds, fewest):
@@ -66,4 +80,7 @@ def _sample(x):
 
 
 def _peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+    if psutil.LINUX:  # There `getrusage` also counts the process that started this one.
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

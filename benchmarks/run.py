@@ -1,18 +1,20 @@
 """Times workloads beside their peers, and prints a Markdown table for each group.
 
-Each library runs each workload in a fresh process, on all cores, with its own array type. The time
-is the median of several warm calls, each of which allocates its result.
+Each library runs in a process of its own, on all cores, with its own array type. The time is the
+median of several warm calls, each of which allocates its result.
 """
 
 import argparse
+import functools
 import multiprocessing
-import statistics
+import os
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import conv, fused, headline, matmul
+from benchmarks import conv, fused, headline, matmul, odd, report
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import measure
 
@@ -21,12 +23,30 @@ GROUPS = {
     "matmul": matmul.WORKLOADS,
     "conv": conv.WORKLOADS,
     "fused": fused.WORKLOADS,
+    "odd": odd.WORKLOADS,
 }
 
 
+def _new_process(**options):
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), **options)
+
+
+def _use_cache(directory):
+    os.environ["NBX_CACHE_DIR"] = directory
+
+
 def in_own_process(workload, library):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    """A fresh process with an empty cache, for true figures of memory and the first call."""
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        _new_process(initializer=_use_cache, initargs=(cache,)) as process,
+    ):
         return process.submit(measure, workload, library).result()
+
+
+@functools.cache
+def _process_of(peer):
+    return _new_process()
 
 
 def difference(answer, reference):
@@ -42,7 +62,7 @@ def compare(name, workload, peers):
     progress(f"{name}: nbx {1000 * ours.seconds:.2f} ms")
     for peer in peers:
         try:
-            found = in_own_process(workload, peer)
+            found = _process_of(peer).submit(measure, workload, peer).result()
         except Exception as error:
             progress(f"{name}: {peer} failed: {str(error).splitlines()[0]}")
             continue
@@ -58,17 +78,16 @@ def progress(text):
     print(text, file=sys.stderr, flush=True)
 
 
-def report(group, rows):
-    peers = [peer for peer in LIBRARIES if any(peer in theirs for _, theirs in rows.values())]
-    titles = [group, "nbx", *peers, "Speed-up", "First call", "Extra memory"]
-    print(f"\n| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}")
-    ratios = []
-    for name, (ours, theirs) in rows.items():
-        ratios.append(min((m.seconds for m in theirs.values()), default=np.nan) / ours.seconds)
-        times = [f"{1000 * m.seconds:,.2f}" if m else "" for m in (ours, *map(theirs.get, peers))]
-        figures = [f"{ratios[-1]:.2f}×", f"{ours.first_call:.2f} s", f"{ours.memory / 1e6:.0f} MB"]
-        print(f"| {' | '.join([name, *times, *figures])} |")
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×")
+def record(group, name, peers):
+    from benchmarks import limits  # It imports nbx, which the peers' processes do not need.
+
+    workload = GROUPS[group][name]
+    ours, theirs = compare(name, workload, peers)
+    least, bound = limits.least_seconds(workload, ours.data)
+    times = {peer: found.seconds for peer, found in theirs.items()}
+    return report.Row(
+        group, name, ours.seconds, times, ours.first_call, ours.memory, least / ours.seconds, bound
+    )
 
 
 def main():
@@ -77,13 +96,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"groups or workloads: {', '.join(names)}")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--docs", action="store_true", help="put the results in the manual")
     options = parser.parse_args()
     if unknown := set(options.only) - set(names):
         parser.error(f"unknown workload {unknown.pop()}")
+    rows = []
     for group, workloads in GROUPS.items():
-        chosen = [n for n in workloads if not options.only or {group, n} & set(options.only)]
-        if chosen:
-            report(group, {n: compare(n, workloads[n], options.peers) for n in chosen})
+        if chosen := [n for n in workloads if not options.only or {group, n} & set(options.only)]:
+            rows += [record(group, name, options.peers) for name in chosen]
+            print(f"\n{report.table(rows[-len(chosen) :])}")
+    print(f"\n{report.summary(rows)}")
+    if options.docs:
+        report.publish(rows, names)
 
 
 if __name__ == "__main__":

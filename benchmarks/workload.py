@@ -17,6 +17,9 @@ class Workload:
     scale = 1.0
     """How much work there is, as a multiple of the standard size."""
 
+    def __init__(self, *sizes):
+        self.sizes = sizes
+
     def at_scale(self, scale):
         resized = copy.copy(self)
         resized.scale = scale
@@ -26,8 +29,17 @@ class Workload:
         """The length of an axis, where `among` axes share the change of scale."""
         return max(1, round(size * self.scale ** (1 / among)))
 
+    @property
+    def shape(self):
+        """The sizes, of which the first scales."""
+        return self.scaled(self.sizes[0]), *self.sizes[1:]
+
     def inputs(self, rng):
         raise NotImplementedError
+
+    def multiply_adds(self):
+        """How many the direct algorithm makes, in `self.dtype`, where they could set the pace."""
+        return 0
 
     def nbx(self):
         return self.numpy()
