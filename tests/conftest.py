@@ -1,5 +1,7 @@
 """A test that takes `target` runs on every target present, a real GPU included."""
 
+import os
+
 import hypothesis
 import numpy as np
 import pytest
@@ -26,6 +28,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.setdefault("NBX_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "nbx"))
     chosen, arch = config.getoption("--target"), config.getoption("--arch")
     if arch:
         if chosen not in lookup.SIMULATED:

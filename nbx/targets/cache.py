@@ -11,12 +11,14 @@ from nbx.ir.printer import listing
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_lock = threading.RLock()
+compiling = threading.RLock()
 
 # A child forked in the middle of a compile would inherit LLVM half way through it.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
     )
 
 
@@ -29,7 +31,7 @@ def by_content(
     def cached(kernel: Kernel, /, *args: P.args, **kwargs: P.kwargs) -> T:
         symbol = listing(kernel).symbol
         key = (symbol, *args, *kwargs.items())
-        with _lock:
+        with compiling:
             if key not in built:
                 built[key] = build(kernel, symbol, *args, **kwargs)
             return built[key]

@@ -1,59 +1,113 @@
-"""Code and memory for this process. The code generator is that of Numba's CPU target."""
+"""Code and memory for this process."""
 
 import functools
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
+import llvmlite
 import numpy as np
 from llvmlite import binding, ir
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from nbx.ir.index import ceil_div
+from nbx.targets import disk
 from nbx.targets.base import Cpu
+from nbx.targets.cache import compiling
 
 _CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
 class HostCode:
-    library: Any
+    """A function that stays loaded, and what makes its LLVM IR."""
+
     address: int
+    source: Callable[[], object]
 
     def text(self, stage: str) -> str:
-        with global_compiler_lock:
-            return self.library.get_llvm_str() if stage == "llvm" else self.library.get_asm_str()
+        from nbx.targets import host_compiler
+
+        return host_compiler.text(str(self.source()), stage)
 
 
 def compile_for_host(entry: ir.Function) -> HostCode:
     """Compile the module that `entry` is in."""
-    with global_compiler_lock:
-        library = cpu_target.target_context.codegen().create_library(entry.name)
-        entry.module.triple = library.create_ir_module(entry.name).triple
-        library.add_ir_module(entry.module)
-        return HostCode(library, library.get_pointer_to_function(entry.name))
+    source = str(entry.module)
+    return load_for_host(source, lambda: source, entry.name)[0]
 
 
-def assemble_for_host(source: str, *names: str) -> list[HostCode]:
-    """Compile LLVM assembly, and find some of its functions."""
-    with global_compiler_lock:
-        library = cpu_target.target_context.codegen().create_library(names[0])
-        module = binding.parse_assembly(source)
-        module.triple = library.create_ir_module(names[0]).triple
-        library.add_llvm_module(module)
-        return [HostCode(library, library.get_pointer_to_function(name)) for name in names]
+def load_for_host(description: str, source: Callable[[], object], *names: str) -> list[HostCode]:
+    """Some functions of a module, which is made only if nothing so described is on disk."""
+
+    def build() -> bytes:
+        from nbx.targets import host_compiler
+
+        return host_compiler.object_code(str(source()))
+
+    with compiling:
+        code = disk.remembered(f"{_toolchain()}\n{description}", build)
+        engine = _engine()
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return [HostCode(engine.get_function_address(name), source) for name in names]
+
+
+@functools.cache
+def _engine() -> binding.ExecutionEngine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
+    return binding.create_mcjit_compiler(
+        binding.parse_assembly("", binding.create_context()), machine
+    )
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All but the source that decides what machine code comes out."""
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    machine = binding.get_process_triple(), binding.get_host_cpu_name(), sorted(_features())
+    return repr((llvmlite.__version__, binding.llvm_version_info, machine, settings))
+
+
+def _features() -> set[str]:
+    """The instruction sets that Numba compiles for, by its own rules."""
+    listed = os.environ.get("NUMBA_CPU_FEATURES")
+    if listed is None and os.environ.get("NUMBA_CPU_NAME", "").lower() != "generic":
+        try:
+            listed = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot ask every system.
+            return set()
+    return {feature[1:] for feature in (listed or "").split(",") if feature.startswith("+")}
 
 
 @functools.cache
 def host_cpu() -> Cpu:
-    """The vector unit that Numba compiles for, which `NUMBA_CPU_FEATURES` can narrow."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
-    if "avx512f" in enabled:
-        return Cpu(vector_bytes=64, registers=32)
-    if "avx" in enabled:
-        return Cpu(vector_bytes=32, registers=16)
-    return Cpu(vector_bytes=16, registers=16 if triple.startswith("x86") else 32)
+    """The vector unit, which `NUMBA_CPU_FEATURES` can narrow, and the caches."""
+    features, caches = _features(), _cache_sizes()
+    if "avx512f" in features:
+        return Cpu(64, 32, *caches)
+    if "avx" in features:
+        return Cpu(32, 16, *caches)
+    return Cpu(16, 16 if binding.get_process_triple().startswith("x86") else 32, *caches)
+
+
+def _cache_sizes() -> list[int]:
+    """The bytes of L1 and L2 that one hardware thread can count on, where Linux tells."""
+    sizes = {"1": Cpu.l1_bytes, "2": Cpu.l2_bytes}
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            level, kind, size, users = (
+                (cache / name).read_text().strip()
+                for name in ("level", "type", "size", "shared_cpu_map")
+            )
+            share = int(size.rstrip("K")) * 1024 // int(users.replace(",", ""), 16).bit_count()
+        except (OSError, ValueError, ZeroDivisionError):
+            continue
+        if level in sizes and kind != "Instruction":
+            sizes[level] = min(max(share, sizes[level]), 4 * sizes[level])
+    return list(sizes.values())
 
 
 def aligned_size(nbytes: int) -> int:

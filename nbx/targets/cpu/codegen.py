@@ -6,6 +6,7 @@ slot of the frame and an offset from it for each buffer, then the kernel's argum
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 from llvmlite import ir
 
@@ -13,7 +14,7 @@ from nbx.ir import loops
 from nbx.ir.loops import Buffer, Kernel
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor
-from nbx.targets.host import HostCode, aligned_size, compile_for_host
+from nbx.targets.host import HostCode, aligned_size, load_for_host
 from nbx.targets.llvm import Emitter
 from nbx.targets.llvm_values import I8, I64, llvm_type
 
@@ -67,6 +68,10 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
 
 @by_content
 def compile_kernel(kernel: Kernel, symbol: str) -> HostCode:
+    return load_for_host(symbol, partial(llvm_module, kernel, symbol), symbol)[0]
+
+
+def llvm_module(kernel: Kernel, symbol: str) -> ir.Module:
     module = ir.Module(symbol)
     body = _define_body(module, kernel, f"{symbol}_body")
     signature = ir.FunctionType(ir.VoidType(), [_WORDS, _WORDS, I8.as_pointer()])
@@ -82,4 +87,4 @@ def compile_kernel(kernel: Kernel, symbol: str) -> HostCode:
     typed = [b.bitcast(p, arg.type) for p, arg in zip(pointers, body.args[2:], strict=False)]
     b.call(body, [frame, claim, *typed, *(next(given) for _ in kernel.arguments)])
     b.ret_void()
-    return compile_for_host(entry)
+    return module

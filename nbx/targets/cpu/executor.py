@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
-from nbx.targets.host import assemble_for_host
+from nbx.targets.host import load_for_host
 
 # The words of one run's frame. The task counter has a cache line to itself.
 NEXT_TASK, STOP, SCRATCH, SCRATCH_BYTES, FIRST_SLOT = 0, 8, 9, 10, 11
@@ -202,12 +202,11 @@ class Executor(NamedTuple):
     lead: Any
     serve: Any
     yield_: int
-    code: object
 
 
 @functools.cache
 def executor() -> Executor:
-    lead, serve = code = assemble_for_host(_SOURCE, "nbx_lead", "nbx_serve")
+    lead, serve = load_for_host(_SOURCE, lambda: _SOURCE, "nbx_lead", "nbx_serve")
     pointer = ctypes.c_void_p
     if sys.platform == "win32":
         yield_ = ctypes.windll.kernel32.SwitchToThread
@@ -217,5 +216,4 @@ def executor() -> Executor:
         ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer)(lead.address),
         ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(serve.address),
         ctypes.cast(yield_, pointer).value or 0,
-        code,
     )

@@ -1,0 +1,54 @@
+"""LLVM IR to object code for this machine, by the code generator of Numba's CPU target.
+
+Numba is slow to import, so this module is loaded only when something is not in the cache.
+"""
+
+import functools
+
+from llvmlite import binding
+from numba.core import codegen
+from numba.core.compiler_lock import global_compiler_lock
+
+
+class _Library(codegen.AOTCodeLibrary):
+    """Numba optimises three times over, to prune reference counts. Kernels have none."""
+
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
+        module.data_layout = str(self.codegen.target_data)
+
+    def _optimize_final_module(self) -> None:
+        builder = self.codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _Codegen(codegen.JITCPUCodegen):
+    """Compiles for this processor, as Numba's JIT does, and leaves the loading to nbx."""
+
+    _library_class = _Library
+
+    def _add_module(self, module: binding.ModuleRef) -> None:
+        pass
+
+
+_codegen = functools.cache(lambda: _Codegen("nbx"))
+
+
+def _optimised(source: str) -> _Library:
+    library = _codegen().create_library("nbx")
+    module = binding.parse_assembly(source)
+    module.triple = binding.get_process_triple()
+    module.verify()
+    library.add_llvm_module(module)
+    library.finalize()
+    return library
+
+
+def object_code(source: str) -> bytes:
+    with global_compiler_lock:
+        return _optimised(source).emit_native_object()
+
+
+def text(source: str, stage: str) -> str:
+    with global_compiler_lock:
+        library = _optimised(source)
+        return library.get_llvm_str() if stage == "llvm" else library.get_asm_str()
