@@ -15,7 +15,7 @@ from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Var, lanes
 from nbx.ir.loops import Buffer, Cell
-from nbx.targets.rocm import toolkit
+from nbx.targets.rocm import codegen, toolkit
 from nbx.targets.rocm.capabilities import ARCHITECTURES
 from tests.standin import code_object
 from tests.test_cuda_compile import FULL_SIZE, KINDS, arrays, error_from, kind
@@ -164,6 +164,17 @@ def test_limits_are_checked_before_llvm_can_end_the_process(where, fault):
 def test_an_unknown_architecture(name, arch):
     with pytest.raises(TargetError, match='such as "gfx90a"'):
         nbx.get_target(name, arch=arch)
+
+
+def test_a_code_object_is_kept_on_disk_for_its_architecture(tmp_path, monkeypatch):
+    links, link = [], toolkit.link
+    monkeypatch.setenv("NBX_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(toolkit, "link", lambda unlinked: links.append(1) or link(unlinked))
+    (kernel,) = lower(np.negative, arrays("f4", (77,)))._staged.program.kernels
+    for arch in ("gfx90a", "gfx942") * 2:
+        built = codegen.compile_code_object.__wrapped__(kernel, "negative", arch)
+        assert code_object.read(built.image).arch == arch
+    assert len(links) == 2
 
 
 def test_the_linkers_complaint_is_reported():

@@ -1,5 +1,6 @@
 """Compiled kernels, shared among all programs whose loop IR reads the same."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -28,6 +29,7 @@ def by_content(
     """Cache `build(kernel, symbol, *args)` on the kernel's text, and supply its symbol."""
     built: dict[Hashable, T] = {}
 
+    @functools.wraps(build)
     def cached(kernel: Kernel, /, *args: P.args, **kwargs: P.kwargs) -> T:
         symbol = listing(kernel).symbol
         key = (symbol, *args, *kwargs.items())

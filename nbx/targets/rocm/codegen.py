@@ -11,6 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.loops import Kernel
+from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.gpu import SHARED_ALIGNMENT
 from nbx.targets.gpu_llvm import GpuEmitter
@@ -150,9 +151,14 @@ def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> CodeObject:
     """The kernel must be within the limits of `arch`, or LLVM ends the process."""
     emitter = _RocmEmitter(kernel, symbol)
     llvm = str(emitter.ir.module)
-    with global_compiler_lock:
-        unlinked = _machine(arch).emit_object(_optimised(llvm, arch))
-    return CodeObject(symbol, llvm, toolkit.link(unlinked), emitter.table)
+
+    def build() -> bytes:
+        with global_compiler_lock:
+            return toolkit.link(_machine(arch).emit_object(_optimised(llvm, arch)))
+
+    tools = f"LLVM {binding.llvm_version_info} and {toolkit.linker()}"
+    image = disk.remembered(f"{tools}, for {arch}\n{llvm}", build)
+    return CodeObject(symbol, llvm, image, emitter.table)
 
 
 def assembly(code: CodeObject, arch: str) -> str:
