@@ -120,16 +120,16 @@ def test_offsets_past_32_bits_are_computed_in_64():
     ("name", "expected"),
     [
         ("map", set()),
-        ("reduce_columns", set()),
+        ("reduce_columns", {"st.shared", "ld.shared", "bar.sync"}),
         ("reduce_rows", {"st.shared", "ld.shared", "bar.sync", "shfl.sync.bfly"}),
-        ("matmul_tiled", {"st.shared", "ld.shared", "bar.sync", "fma.rn"}),
-        ("conv_tiled", {"st.shared", "ld.shared", "bar.sync", "fma.rn"}),
+        ("matmul_tiled", {"cp.async", "ld.shared", "bar.sync", "fma.rn"}),
+        ("conv_tiled", {"cp.async", "ld.shared", "bar.sync", "fma.rn"}),
     ],
 )
 def test_instructions(name, expected):
     text = ptx(*kind(name, "f4"))
-    notable = {"st.shared", "ld.shared", "bar.sync", "shfl.sync.bfly", "fma.rn", ".local"}
-    assert {instruction for instruction in notable if instruction in text} == expected
+    notable = {"st.shared", "ld.shared", "bar.sync", "shfl.sync.bfly", "fma.rn", "cp.async"}
+    assert {name for name in (*notable, ".local") if name in text} == expected
 
 
 @pytest.mark.parametrize("bits", [32, 64])

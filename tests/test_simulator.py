@@ -1,6 +1,7 @@
 """The simulator catches planted faults, and passes the same kernels without them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from nbx.ir.graph import Type
 from nbx.ir.index import Index, lanes
 from nbx.ir.loops import Buffer
 from nbx.targets.base import Launch
+from nbx.targets.instructions import COMMIT, COPY, WAIT
+from nbx.targets.simulator import counters
 from nbx.targets.simulator.codegen import compile_steps
 from nbx.targets.simulator.launch import simulate
 
@@ -174,17 +177,82 @@ def test_an_output_left_partly_unwritten():
         run(copy, threads=THREADS - 1)
 
 
+def copy_async(b, shared, to, x, source, count=1, wanted=()):
+    operands = [expr.const(8 * count, np.int32), expr.const(False, bool), b.holds(wanted)]
+    b.instruction(COPY, [], operands, [(shared, to), (x, source)])
+    b.instruction(COMMIT, [])
+
+
+def wait(b, pending=0):
+    b.instruction(WAIT, [], [expr.const(pending, np.int32)])
+
+
 def test_a_misaligned_access():
     def pairs_from(first):
         def body(b, thread, x, shared, out):
+            copy_async(b, shared, 2 * thread, x, 2 * thread + first, 2)
+            wait(b)
             pair = 2 * thread + lanes(2)
-            b.store(out, pair, b.load(x, pair + first))
+            b.store(out, pair, b.load(shared, pair))
 
         return body
 
     assert run(pairs_from(0), threads=THREADS // 2) == X.tolist()
     with pytest.raises(SimulatorError, match="misaligned access to element 1 of arg0"):
         run(pairs_from(1), threads=THREADS // 2)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [Builder.barrier],
+        [wait],
+        [Builder.barrier, wait],
+        [partial(wait, pending=1), Builder.barrier],
+    ],
+    ids=["no wait", "no barrier", "wrong order", "too short a wait"],
+)
+def test_a_copy_that_is_read_too_soon(steps):
+    def reversing(steps):
+        def body(b, thread, x, shared, out):
+            copy_async(b, shared, thread, x, thread)
+            for step in steps:
+                step(b)
+            b.store(out, thread, b.load(shared, THREADS - 1 - thread))
+
+        return body
+
+    assert run(reversing([wait, Builder.barrier])) == X[::-1].tolist()
+    with pytest.raises(SimulatorError, match=r"local0.* is missing|barrier may be missing"):
+        run(reversing(steps))
+
+
+def test_a_copy_that_is_not_wanted_reads_nothing_and_writes_zeros():
+    def body(b, thread, x, shared, out):
+        copy_async(b, shared, thread, x, thread + 1, wanted=(THREADS - 2 - thread,))
+        wait(b)
+        b.store(out, thread, b.load(shared, thread))
+
+    assert run(body) == [*X[1:], 0]
+
+
+@pytest.mark.parametrize(
+    ("stride", "width", "sectors", "conflicts"),
+    [(0, 1, 1, 0), (1, 1, 4, 0), (2, 1, 8, 1), (32, 1, 32, 31), (33, 1, 32, 0), (4, 4, 16, 0),
+     (8, 4, 32, 4), (2, 2, 8, 0)],
+)  # fmt: skip
+def test_the_counters_on_a_warp_with_known_strides(stride, width, sectors, conflicts):
+    word, b = np.dtype(np.int32), Builder()
+    x, shared = Buffer(word, 2048), Buffer(word, 2048, local=True)
+    for _, thread in b.grid(1, 32):
+        at = thread * stride + lanes(width)
+        value = b.load(x, at)
+        for _ in b.where((-thread,) if not stride else ()):
+            b.store(shared, at, value)
+    traffic = counters.count(SIMULATOR.machine, b.finish("planted", 1))
+    assert (traffic.sectors, traffic.conflicts) == (sectors, conflicts)
+    assert traffic.least_sectors == (4 * width if stride else 1)
+    assert traffic.sector_use == (32 if stride else 1) * 4 * width / (32 * sectors)
 
 
 @pytest.mark.parametrize("joining", [5, 32], ids=["within a warp", "between warps"])

@@ -12,8 +12,12 @@ from nbx.ops import views
 from nbx.ops.base import Primitive
 from nbx.ops.elementwise import cast, full
 
-Precision = Literal["full", "tensorfloat32", "float16"]
-"""To what a schedule may round float32 operands. "float16" says that doing so changes nothing."""
+Precision = Literal["full", "tensorfloat32", "widened", "float16"]
+"""What a schedule may assume of a product in float32.
+
+With "tensorfloat32" it may round the operands to 11 bits. With "widened" they come from float16,
+and with "float16" the result goes back to that too.
+"""
 
 # A shared matrix this small gains nothing from one large product, and can stay in a mapped loop.
 _TINY = 64

@@ -1,15 +1,31 @@
 """The part of a GPU kernel's LLVM IR that is the same on every vendor and on the simulator."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
 from llvmlite import ir
 
 from nbx.ir import loops
+from nbx.ir.expr import Expr
+from nbx.ir.index import Index, lanes
+from nbx.ir.loops import Buffer, Statement
+from nbx.targets.alignment import access_run, adjacent
 from nbx.targets.llvm import Emitter
+from nbx.targets.llvm_values import I64, lanes_of, llvm_type
 
 
 class GpuEmitter(Emitter):
-    """A thread runs the bodies of the task and thread loops once, with its own numbers."""
+    """A thread runs the bodies of the task and thread loops once, with its own numbers.
+
+    A GPU has no vector arithmetic. A thread's vectors are for moving memory in wide pieces.
+    """
 
     narrow_indices = True
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        super().__init__(builder)
+        self.packed: dict[ir.Value, list[ir.Value]] = {}
 
     def special(self, name: str) -> ir.Value:
         """In 64 bits: thread, block_x, block_y, block_z, grid_x, grid_y or the launch's offset."""
@@ -29,3 +45,100 @@ class GpuEmitter(Emitter):
     def _once(self, loop: loops.For, number: ir.Value) -> None:
         self.define(loop.var, self.resize(number, self.index_type(loop.stop)))
         self.block(loop.body)
+
+    # Vectors
+
+    def emit(self, node: Expr) -> ir.Value:
+        if node.lanes == 1 or node.op in ("index", "permute"):
+            return super().emit(node)
+        if node.op == "splat":
+            return self.pack([self.recall(node.args[0])] * node.lanes)
+        holes = tuple(Expr("register", (), arg.dtype) for arg in node.args)
+        scalar, results = replace(node, args=holes, lanes=1), []
+        for operands in zip(*(self.unpack(self.recall(arg)) for arg in node.args), strict=True):
+            self.known.update(zip(holes, operands, strict=True))
+            results.append(super().emit(scalar))
+        return self.pack(results)
+
+    def pack(self, scalars: Sequence[ir.Value]) -> ir.Value:
+        vector = super().pack(scalars)
+        if len(scalars) > 1:
+            self.packed[vector] = list(scalars)
+        return vector
+
+    def unpack(self, x: ir.Value) -> list[ir.Value]:
+        known = isinstance(x, ir.InsertElement) and self.packed.get(x)
+        return known or super().unpack(x)
+
+    def permute(self, picks: Sequence[int], x: ir.Value, y: ir.Value) -> ir.Value:
+        scalars = self.unpack(x) + self.unpack(y)
+        return self.pack([scalars[pick] for pick in picks])
+
+    def any(self, mask: ir.Value) -> ir.Value:
+        return reduce(self.ir.or_, self.unpack(mask))
+
+    # Memory
+
+    def block(self, body: tuple[Statement, ...]) -> None:
+        """Scalars that are moved one after another, as a complex number's are, move as a vector."""
+        with self.scope():
+            for group in adjacent(body):
+                if len(group) == 1:
+                    self.statement(group[0])
+                elif loads := [s for s in group if isinstance(s, loops.Load)]:
+                    self._load_together(loads)
+                else:
+                    self._store_together([s for s in group if isinstance(s, loops.Store)])
+
+    def _load_together(self, loads: Sequence[loops.Load]) -> None:
+        whole = replace(loads[0], address=loads[0].address + lanes(len(loads)))
+        for load, value in zip(loads, self.unpack(self.masked_load(whole)), strict=True):
+            self.define(load.result, value)
+
+    def _store_together(self, stores: Sequence[loops.Store]) -> None:
+        values = self.pack([self.value(store.value) for store in stores])
+        self.store(stores[0].buffer, stores[0].address + lanes(len(stores)), values)
+
+    def offset_of(self, address: Index) -> ir.Value:
+        """The constant is added last and in 64 bits, so that it can join the instruction."""
+        varying = self.ir.sext(self.index(address - address.const), I64)
+        return self.ir.add(varying, I64(address.const))
+
+    def _starts(self, address: Index, run: int) -> list[ir.Value]:
+        """The offset of each run of lanes."""
+        lane = address.lane
+        if lane is None:
+            return [self.offset_of(address)]
+        if (stride := address.stride(lane)) is None:
+            return self.unpack(self.index(address))
+        first = self.offset_of(address.without(lane))
+        return [self.ir.add(first, I64(stride * n)) for n in range(0, lane.extent, run)]
+
+    def store(self, buffer: Buffer, address: Index, value: ir.Value) -> None:
+        run, scalars = access_run(buffer, address), self.unpack(value)
+        for number, offset in enumerate(self._starts(address, run)):
+            piece = self.pack(scalars[number * run :][:run])
+            pointer = self.element(buffer, offset, run, writing=True)
+            self.ir.store(piece, pointer, align=run * buffer.dtype.itemsize)
+
+    def load(self, buffer: Buffer, offset: ir.Value, run: int) -> ir.Value:
+        pointer = self.element(buffer, offset, run, writing=False)
+        return self.ir.load(pointer, align=run * buffer.dtype.itemsize)
+
+    def masked_load(self, load: loops.Load) -> ir.Value:
+        buffer, run = load.buffer, access_run(load.buffer, load.address)
+        mask = None if load.mask is None else self.value(load.mask)
+        if mask is not None and lanes_of(mask) > 1 and load.address.lane:
+            offsets = zip(self._starts(load.address, 1), self.unpack(mask), strict=True)
+            return self.pack([self.load_if(on, buffer, offset, 1) for offset, on in offsets])
+        on = None if mask is None else self.any(mask)
+        runs = [self.load_if(on, buffer, at, run) for at in self._starts(load.address, run)]
+        return self.pack([scalar for piece in runs for scalar in self.unpack(piece)])
+
+    def load_if(self, on: ir.Value | None, buffer: Buffer, offset: ir.Value, run: int) -> ir.Value:
+        if on is None:
+            return self.load(buffer, offset, run)
+        before = self.ir.block
+        with self.ir.if_then(on):
+            value, inside = self.load(buffer, offset, run), self.ir.block
+        return self.join((llvm_type(buffer.dtype, run)(None), before), (value, inside))

@@ -104,7 +104,7 @@ def product_operands(
     working = np.result_type(common, final) if common.kind in "fc" else final
     allowed: Precision = "full"
     if working == np.float32 and lhs.dtype == rhs.dtype == np.float16:
-        allowed = "float16"
+        allowed = "widened"
     elif working == np.float32 and asked and asked <= _REDUCED:
         allowed = "tensorfloat32"
     return convert.value(lhs, working), convert.value(rhs, working), final, allowed

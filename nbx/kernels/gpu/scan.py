@@ -1,83 +1,163 @@
-"""Scans in order. A long row is cut into chunks, whose totals are scanned to give their carries."""
+"""Scans in order. A long row is cut into chunks, whose totals are scanned to give their carries.
+
+Where a row's elements are adjacent in memory, a team of lanes of one warp scans each chunk, a
+stretch at a time. Otherwise each thread has a chunk of its own, and a warp lies across the rows.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div
+from nbx.ir.index import Index, Point, ceil_div, lanes, unravel, within
 from nbx.ir.loops import Kernel
-from nbx.kernels.access import Access, best_last
-from nbx.kernels.folds import Folding
-from nbx.kernels.gpu.sweep import sweep
+from nbx.ir.scalar.elements import constant
+from nbx.kernels.access import Access, Run, best_last
+from nbx.kernels.folds import Folder, Folding, State
+from nbx.kernels.gpu import vectors
+from nbx.kernels.gpu.sweep import BLOCK, is_large
 from nbx.kernels.memory import Array, Variables, store_each
+from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
+
+# Fewer steps than this in a chunk would not pay for the second pass.
+_FEWEST_STEPS = 16
+_MOST_UNROLLED_WORK = 200
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """At each of `steps`, each of a `team` of threads takes `width` adjacent elements."""
+
+    gpu: Gpu
+    problem: Folding
+    access: Access
+    runs: Sequence[Run]
+    team: int
+    width: int
+    steps: int
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.problem.shape[-1], self.steps * self.team * self.width)
 
 
 def schedule(gpu: Gpu, problem: Folding, associative: bool = True) -> list[Kernel]:
     """A function that is not associative takes the elements of a row strictly one by one."""
-    *kept, length = problem.shape
-    chunk = _chunk_length(gpu, math.prod(kept), length) if associative else length
-    chunks = ceil_div(length, chunk)
-    if chunks == 1:
-        return [_scan_chunks(gpu, problem, chunk, carries=())]
-    totals, carries = problem.partials(chunks - 1), problem.partials(chunks - 1)
+    chunks = _arrange(gpu, problem, associative)
+    if chunks.count == 1:
+        return [_kernel("scan", chunks)]
+    totals, carries = problem.partials(chunks.count - 1), problem.partials(chunks.count - 1)
     store_carry = store_each(carries)
     across = replace(
         problem.over(totals), sink=lambda b, at, x: store_carry(b, (at[-1], *at[:-1]), x)
     )
     return [
-        _total_chunks(gpu, problem, chunk, totals),
+        _kernel("scan_totals", chunks, totals=totals),
         *schedule(gpu, across),
-        _scan_chunks(gpu, problem, chunk, carries),
+        _kernel("scan", chunks, carries=carries),
     ]
 
 
-def _chunk_length(gpu: Gpu, rows: int, length: int) -> int:
-    """Chunks cost a second pass, so they pay only when rows are too few to fill the machine."""
-    return min(length, max(32, ceil_div(length, max(1, gpu.resident_threads // rows))))
+def _arrange(gpu: Gpu, problem: Folding, associative: bool) -> _Chunks:
+    *kept, length = shape = problem.shape
+    access = Access(shape, lambda b, at: problem.sink(b, at, problem.load(b, at)))
+    runs = best_last(access.runs(range(problem.kept)), gpu.warp)
+    spread = partial(vectors.spread, shape, problem.load)
+    by_rows = runs[-1].size < 8 or spread(len(kept)) < spread(runs[-1].axes[-1])
+    width = team = 1
+    if is_large(gpu, math.prod(shape)) and 4 * problem.work <= _MOST_UNROLLED_WORK:
+        width = math.gcd(length, 4)
+        if by_rows:
+            most = min(4, *(vectors.widest(source.dtype) for source in problem.sources))
+            width = vectors.vector_width(shape, problem.load, -1, most)
+    if by_rows and associative:
+        team = min(gpu.warp, floor_power_of_two(2 * length // width - 1))
+    steps = ceil_div(length, team * width)
+    # Chunks cost a second pass, so they pay only when rows are too few to fill the machine.
+    if associative and (wanted := gpu.resident_threads // (math.prod(kept) * team)) >= 4:
+        steps = min(steps, max(_FEWEST_STEPS, ceil_div(steps, wanted)))
+    return _Chunks(gpu, problem, access, runs, team, width, steps)
 
 
-def _each_chunk(
-    gpu: Gpu,
-    problem: Folding,
-    name: str,
-    chunks: int,
-    chunk: int,
-    body: Callable[[Builder, Point, Index, int], None],
+def _kernel(
+    name: str, c: _Chunks, totals: Sequence[Array] = (), carries: Sequence[Array] = ()
 ) -> Kernel:
-    """A kernel that calls `body` with a row, a chunk's number, and the row's lanes."""
-    access = Access(problem.shape, lambda b, at: problem.sink(b, at, problem.load(b, at)))
-    width = gpu.warp
-    runs = best_last(access.runs(range(problem.kept)), width)
-    b = Builder()
-    for at in sweep(b, gpu, [chunks, *(run.size for run in runs)]):
-        body(b, access.point(runs, at[1:])[:-1], at[0], at[-1].lanes)
+    """Stores the `totals` of all chunks but the last, or else sends each result to the sink."""
+    b, problem = Builder(), c.problem
+    shape = [c.count - bool(totals), *(run.size for run in c.runs)]
+    count = math.prod(shape)
+    threads = min(BLOCK, ceil_div(count * c.team, c.gpu.warp) * c.gpu.warp)
+    for block, thread in b.grid(ceil_div(count * c.team, threads), threads):
+        number, member = divmod(block * threads + thread, c.team)
+        # Spare teams repeat the last chunk, since every thread must join the shuffles.
+        chunk, *at = unravel(number.clamp(0, count - 1), shape)
+        row, is_real = c.access.point(c.runs, at)[:-1], within(number, count)
+        folder = problem.folder(b, row, 1)
+        carry = Variables(b, [constant(0, dtype) for dtype in folder.dtypes], 1)
+        for _ in b.where((chunk - 1,)) if carries else ():
+            carry.set([array.load(b, (chunk - 1, *row)) for array in carries])
+        for step in b.loop(c.steps):
+            stretch = chunk * c.steps + step
+            first = (stretch * c.team + member) * c.width
+            earlier = stretch if carries else step
+            results = _step(c, folder, carry, (*row, first), member, earlier)
+            for _ in b.where((*is_real, *within(first, problem.shape[-1]))) if not totals else ():
+                problem.sink(b, (*row, first + lanes(c.width)), results)
+        for _ in b.where((*is_real, -member)) if totals else ():
+            store_each(totals)(b, (chunk, *row), carry.get())
     return b.finish(name, math.prod(problem.shape) * problem.work)
 
 
-def _total_chunks(gpu: Gpu, problem: Folding, chunk: int, totals: Sequence[Array]) -> Kernel:
-    def body(b: Builder, row: Point, number: Index, lanes: int) -> None:
-        folder = problem.folder(b, row, lanes)
-        total = folder.fold([chunk], lambda at: problem.load(b, (*row, number * chunk + at[0])))
-        store_each(totals)(b, (number, *row), total)
+def _step(
+    c: _Chunks, folder: Folder, carry: Variables, at: Point, member: Index, earlier: Index
+) -> State:
+    """This thread's results, as vectors. There is a carry if any stretches came `earlier`.
 
-    return _each_chunk(gpu, problem, "scan_totals", totals[0].shape[0], chunk, body)
+    Past the end of the row it takes the last elements again, which can spoil only what is unused.
+    """
+    last = c.problem.shape[-1] // c.width - 1
+    safe = (at[-1] // c.width).clamp(0, last) * c.width + lanes(c.width)
+    loaded = c.problem.load(folder.b, (*at[:-1], safe))
+    items: list[State] = [[vectors.lane(x, n) for x in loaded] for n in range(c.width)]
+    before = carry.get()
+    if c.team == 1:
+        results = _running(folder, _after(folder, earlier, before, items[0]), items[1:])
+        carry.set(results[-1])
+    else:
+        total, prefix = _scan_team(c, folder, _running(folder, items[0], items[1:])[-1], member)
+        carry.set(_after(folder, earlier, before, total))
+        prefix = folder.choose((member - 1,), _after(folder, earlier, before, prefix), before)
+        results = _running(folder, _after(folder, earlier + member, prefix, items[0]), items[1:])
+    return [vectors.join(each) for each in zip(*results, strict=True)]
 
 
-def _scan_chunks(gpu: Gpu, problem: Folding, chunk: int, carries: Sequence[Array]) -> Kernel:
-    length = problem.shape[-1]
+def _running(folder: Folder, first: State, rest: Sequence[State]) -> list[State]:
+    states = [first]
+    for item in rest:
+        states.append(folder.combine(states[-1], item))
+    return states
 
-    def body(b: Builder, row: Point, number: Index, lanes: int) -> None:
-        folder, start = problem.folder(b, row, lanes), number * chunk
-        state = Variables(b, problem.load(b, (*row, start)), lanes)
-        for _ in b.where((number - 1,)):
-            carry = [array.load(b, (number - 1, *row)) for array in carries]
-            state.set(folder.combine(carry, state.get()))
-        problem.sink(b, (*row, start), state.get())
-        for offset in b.loop((length - start).clamp(1, chunk), start=1):
-            at = (*row, start + offset)
-            state.set(folder.combine(state.get(), problem.load(b, at)))
-            problem.sink(b, at, state.get())
 
-    return _each_chunk(gpu, problem, "scan", ceil_div(length, chunk), chunk, body)
+def _after(folder: Folder, count: Index, earlier: State, later: State) -> State:
+    """No fold has an identity, so `earlier` is left out if it stands for a `count` of nothing."""
+    if count.high < 1:
+        return later
+    return folder.choose((count - 1,), folder.combine(earlier, later), later)
+
+
+def _scan_team(c: _Chunks, folder: Folder, own: State, member: Index) -> tuple[State, State]:
+    """The total of the team, and that of the members before this one, if there are any.
+
+    At each stage two neighbouring groups swap their totals, and the later takes the earlier's in.
+    """
+    total = prefix = own
+    for bit in (1 << n for n in range(c.team.bit_length() - 1)):
+        other = [vectors.shuffle(folder.b, x, bit) for x in total]
+        is_later = (member // bit % 2 - 1,)
+        joined = folder.choose((member % bit - 1,), folder.combine(other, prefix), other)
+        prefix = folder.choose(is_later, joined, prefix)
+        pair = folder.choose(is_later, other, total), folder.choose(is_later, total, other)
+        total = folder.combine(*pair)
+    return total, prefix

@@ -1,26 +1,49 @@
 """Kernels that visit every position of a shape once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import Point, ceil_div, unravel, within
+from nbx.ir.index import Index, Point, Var, ceil_div, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.kernels.access import Access, Body, best_last
+from nbx.kernels.gpu import vectors
 from nbx.targets.base import Gpu
 
 BLOCK = 256
 """Threads in a block."""
 
+# Vectors multiply a kernel's code, and long code is not waiting for memory anyway.
+_MOST_VECTOR_COST = 1200
+_SECTOR_BYTES = 32
+
 
 def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kernel:
+    """A thread for each vector of adjacent positions, and for each position left over."""
     access = Access(shape, body)
     runs = best_last(access.runs(range(len(shape))), gpu.warp)
+    sizes, size = [run.size for run in runs], math.prod(shape)
+
+    def visit(b: Builder, at: Point) -> None:
+        body(b, access.point(runs, at))
+
+    def visit_flat(b: Builder, flat: Index) -> None:
+        visit(b, unravel(flat, sizes))
+
     b = Builder()
-    for indices in sweep(b, gpu, [run.size for run in runs]):
-        body(b, access.point(runs, indices))
-    return b.finish(name, math.prod(shape) * (cost + access.traffic))
+    if (crossing := _crossing(sizes, visit)) is not None:
+        for at in _in_patches(b, gpu, sizes, crossing, _SECTOR_BYTES // access.itemsize):
+            visit(b, at)
+    else:
+        width = _width(gpu, size, visit_flat, cost)
+        whole, rest = divmod(size, width)
+        for (thread,) in sweep(b, gpu, [whole + rest]):
+            for _ in b.where((whole - 1 - thread,) if rest else ()):
+                visit_flat(b, thread * width + lanes(width))
+            for _ in b.where((thread - whole,)) if rest else ():
+                visit_flat(b, thread + whole * (width - 1))
+    return b.finish(name, size * (cost + access.traffic))
 
 
 def sweep(b: Builder, gpu: Gpu, shape: Sequence[int]) -> Iterator[Point]:
@@ -31,3 +54,65 @@ def sweep(b: Builder, gpu: Gpu, shape: Sequence[int]) -> Iterator[Point]:
         flat = block * threads + thread
         for _ in b.where(within(flat, size)):
             yield unravel(flat, shape)
+
+
+def is_large(gpu: Gpu, size: int) -> bool:
+    """Whether there are elements enough to give a thread several, and still fill the machine."""
+    return 4 * size >= gpu.resident_threads
+
+
+def _width(gpu: Gpu, size: int, visit: Callable[[Builder, Index], None], cost: int) -> int:
+    """Vectors that fill the widest access of the widest dtype, if most accesses can take them."""
+    if not is_large(gpu, size):
+        return 1
+
+    def streams(width: int) -> list[tuple[int, bool]]:
+        """For each access of a vector: the bytes of an element, and whether it moves whole."""
+        at = Index.of(Var(max(1, size // width))) * width + lanes(width)
+        found = vectors.addresses(lambda b, at: visit(b, *at), [at])
+        return [
+            (buffer.dtype.itemsize * address.lanes // width, vectors.is_wide(buffer, address))
+            for buffer, address in found
+            if address.lane
+        ]
+
+    width = min(vectors.WIDEST // max((size for size, _ in streams(2)), default=1), size)
+    while width > 1:
+        wide = [is_wide for _, is_wide in streams(width)]
+        if 2 * sum(wide) >= len(wide) and width * cost <= _MOST_VECTOR_COST:
+            break
+        width //= 2
+    return width
+
+
+def _crossing(sizes: Sequence[int], visit: Body) -> int | None:
+    """In a transposition, the axis along which lies an array that does not lie along the last."""
+    variables = [Var(size) for size in sizes]
+    for buffer, address in vectors.addresses(visit, [Index.of(var) for var in variables]):
+        strides = [abs(address.stride(var) or 0) * buffer.dtype.itemsize for var in variables]
+        near = [n for n, stride in enumerate(strides) if 0 < stride <= vectors.WIDEST]
+        if strides[-1] >= _SECTOR_BYTES and near and min(sizes[near[-1]], sizes[-1]) >= 16:
+            return near[-1]
+    return None
+
+
+def _in_patches(
+    b: Builder, gpu: Gpu, sizes: Sequence[int], axis: int, wide: int
+) -> Iterator[Point]:
+    """A block covers a square of `axis` and the last axis, and a warp a few sectors of both."""
+    side = math.isqrt(BLOCK)
+    wide = min(wide, gpu.warp // 4)
+    tall = gpu.warp // wide
+    counts = [
+        ceil_div(size, side) if n in (axis, len(sizes) - 1) else size
+        for n, size in enumerate(sizes)
+    ]
+    for block, thread in b.grid(math.prod(counts), BLOCK):
+        down, across, row, column = unravel(thread, (side // tall, side // wide, tall, wide))
+        at = list(unravel(block, counts))
+        at[axis], at[-1] = (
+            at[axis] * side + down * tall + row,
+            at[-1] * side + across * wide + column,
+        )
+        for _ in b.where((*within(at[axis], sizes[axis]), *within(at[-1], sizes[-1]))):
+            yield tuple(at)

@@ -1,92 +1,170 @@
-"""The GPU's matrix product: a block stages tiles in shared memory, and a thread sums in registers.
+"""The tile engine, on which both matmul and convolution run.
 
-Convolution uses it too, with a left operand that gathers patches as it is loaded.
+A block streams tiles of both operands through a ring in shared memory, a step or two ahead of its
+arithmetic. Each thread keeps a tile of sums in registers, and hands them to the sink at the end.
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div, unravel, within
+from nbx.ir.index import Index, Point, ceil_div, lanes, unravel, within
 from nbx.ir.loops import Kernel
-from nbx.kernels.access import Access
-from nbx.kernels.gpu.sweep import BLOCK
-from nbx.kernels.memory import Scratch, Sink, Source, load_or_zero, reindexed
-from nbx.kernels.sums import Span, Tile
+from nbx.ir.scalar import elements
+from nbx.ir.scalar.elements import Element
+from nbx.kernels.gpu import cores, reduce, tiling, vectors
+from nbx.kernels.gpu.staging import Operand, Stage
+from nbx.kernels.gpu.tiling import Problem, Tiling
+from nbx.kernels.memory import Array, Sink, Variables, reindexed
+from nbx.kernels.products import summing
+from nbx.ops.products import Precision
 from nbx.targets.base import Gpu
+from nbx.targets.instructions import COMMIT, MMAS, WAIT, Mma
 
-_SIDE = math.isqrt(BLOCK)
-"""A block's threads form a square."""
-
-
-def tiled_product(name: str, gpu: Gpu, lhs: Source, rhs: Source, sink: Sink) -> Kernel:
-    """(batch, M, K) times (batch, K, N)."""
-    (batches, m, k), n, dtype = lhs.shape, rhs.shape[2], lhs.dtype
-    height, width = _register_tile(gpu, batches, m, n, dtype.itemsize)
-    depth = min(k, 8 if dtype.itemsize > 8 else 16)
-    left = _Stage(lhs, height * _SIDE, depth)
-    right = _Stage(
-        reindexed(rhs, (batches, n, k), lambda at: (at[0], at[2], at[1])), width * _SIDE, depth
-    )
-    blocks = (batches, ceil_div(m, left.lines), ceil_div(n, right.lines))
-    b = Builder()
-
-    def emit(block: Index, thread: Index) -> None:
-        batch, block_row, block_column = unravel(block, blocks)
-        top, first = block_row * left.lines, block_column * right.lines
-        # Interleaving a thread's rows and columns keeps a warp's accesses adjacent.
-        y, x = divmod(thread, _SIDE)
-        cells = [(y + _SIDE * i, x + _SIDE * j) for i in range(height) for j in range(width)]
-
-        def step(tile: Tile, at: Point) -> None:
-            left.fill(b, thread, batch, top, at[0] * depth)
-            right.fill(b, thread, batch, first, at[0] * depth)
-            b.barrier()
-            for d in b.loop(depth, role="unrolled"):
-                tile.add_products(
-                    (left.shared.load(b, (d, i)), right.shared.load(b, (d, j))) for i, j in cells
-                )
-            b.barrier()
-
-        tile = Tile(b, dtype, len(cells))
-        tile.accumulate([Span(ceil_div(k, depth))], step, terms=depth)
-        for (i, j), total in zip(cells, tile.get(), strict=True):
-            for _ in b.where((*within(top + i, m), *within(first + j, n))):
-                sink(b, (batch, top + i, first + j), [total])
-
-    for block, thread in b.grid(math.prod(blocks), BLOCK):
-        emit(block, thread)
-    return b.finish(name, batches * m * n * k)
+# Blocks that run together cover a patch this many tiles high, and so share operands in the cache.
+_PATCH = 8
 
 
-def _register_tile(gpu: Gpu, batches: int, m: int, n: int, itemsize: int) -> tuple[int, int]:
-    """As large as the registers and the matrix allow, while there are blocks enough."""
-    tile = [min(4, ceil_div(m, _SIDE)), min(2 if itemsize > 8 else 4, ceil_div(n, _SIDE))]
-    if itemsize <= 4 and tile[0] == 4 and batches * m * n >= 32 * gpu.resident_threads // 4:
-        tile[0] = 8
-    return tile[0], tile[1]
+def tiled_product(
+    name: str, gpu: Gpu, precision: Precision, lhs: Operand, rhs: Operand, sink: Sink
+) -> list[Kernel]:
+    """The sum over terms, for each batch, line of `lhs` and line of `rhs`."""
+    dtype, shape = lhs.source.dtype, (*lhs.shape[:2], rhs.shape[1])
+    zero = elements.constant(0, dtype)
+    spread = partial(vectors.spread, shape, lambda b, at: sink(b, at, [zero]))
+    if spread(1) < spread(2):
+        # A warp stores along rows, so make the transpose if that is how the result lies.
+        lhs, rhs, sink = rhs, lhs, partial(_transposed, sink)
+    mma = _matrix_instruction(gpu, dtype, precision)
+    staged = _staged_dtype(dtype, mma)
+    (batches, m, k), n = lhs.shape, rhs.shape[1]
+    feeds = lhs.feed(gpu, staged), rhs.feed(gpu, staged)
+    is_rounded = precision == "float16" or (precision == "tensorfloat32" and mma is not None)
+    t = tiling.choose(gpu, Problem(batches, m, n, k, staged, mma, feeds, is_rounded))
+    if t.parts == 1:
+        return [_kernel(name, t, lhs, rhs, lambda b, at, values: sink(b, at[1:], values))]
+    partials = Array.new((t.parts, batches, m, n), dtype)
+    terms = reindexed(partials, (batches, m, n, t.parts), lambda at: (at[-1], *at[:-1]))
+    product = _kernel(name, t, lhs, rhs, lambda b, at, values: partials.store(b, at, *values))
+    return [product, *reduce.schedule(gpu, summing(terms, sink))]
 
 
-class _Stage:
-    """The shared copy of `lines` lines and `depth` terms of a (batch, lines, K) operand."""
+def _transposed(sink: Sink, b: Builder, at: Point, values: Sequence[Element]) -> None:
+    sink(b, (at[0], at[2], at[1]), values)
 
-    def __init__(self, source: Source, lines: int, depth: int) -> None:
-        self.source, self.lines, self.depth = source, lines, depth
-        access = Access(source.shape, source.load)
-        self.along_depth = access.scatter(2) <= access.scatter(1)
-        # The odd pitch spreads a transposing write over the banks.
-        self.shared = Scratch((depth, lines + 1), source.dtype)
 
-    def fill(self, b: Builder, thread: Index, batch: Index, line0: Index, term0: Index) -> None:
-        """Adjacent threads load adjacent elements. Beyond the operand's edges the tile is zero."""
-        _, lines, terms = self.source.shape
-        size = self.lines * self.depth
-        for turn in b.loop(ceil_div(size, BLOCK), role="unrolled"):
-            slot = turn * BLOCK + thread
-            if self.along_depth:
-                line, term = unravel(slot, (self.lines, self.depth))
-            else:
-                term, line = unravel(slot, (self.depth, self.lines))
-            for _ in b.where(within(slot, size)):
-                inside = (*within(line0 + line, lines), *within(term0 + term, terms))
-                value = load_or_zero(b, self.source, (batch, line0 + line, term0 + term), inside)
-                self.shared.store(b, (term, line), value)
+def _matrix_instruction(gpu: Gpu, dtype: np.dtype, precision: Precision) -> Mma | None:
+    factors = None
+    if dtype in (np.float64, np.complex128):
+        factors = "f64"
+    elif dtype == np.float32:
+        factors = {"float16": "f16", "widened": "f16", "tensorfloat32": "tf32"}.get(precision)
+    present = (mma for name, mma in MMAS.items() if name in gpu.instructions)
+    return next((mma for mma in present if mma.factors == factors), None)
+
+
+def _staged_dtype(dtype: np.dtype, mma: Mma | None) -> np.dtype:
+    """Narrow integers wrap to the same result in 32 bits, which is what the hardware multiplies."""
+    if mma and mma.factors == "f16":
+        return np.dtype(np.float16)
+    return np.dtype(np.int32) if dtype.itemsize < 4 else dtype
+
+
+def _kernel(name: str, t: Tiling, lhs: Operand, rhs: Operand, sink: Sink) -> Kernel:
+    """The sink takes positions (part, batch, row, column)."""
+    b, p = Builder(), t.problem
+    stages = [
+        Stage(operand, feed, p.staged, (t.slots, side.lines, t.depth), cores.grain_bytes(p, feed))
+        for operand, feed, side in zip((lhs, rhs), p.feeds, t.sides, strict=True)
+    ]
+    for number, thread in b.grid(math.prod(t.grid), t.threads):
+        block = _Block(b, t, stages, number, thread)
+        block.store(block.sum(), lhs.source.dtype, sink)
+    return b.finish(name, p.batches * p.m * p.n * p.k)
+
+
+class _Block:
+    def __init__(
+        self, b: Builder, t: Tiling, stages: Sequence[Stage], number: Index, thread: Index
+    ) -> None:
+        self.b, self.t, self.stages, self.thread = b, t, stages, thread
+        parts, batches, down, across = t.grid
+        high = math.gcd(down, _PATCH)
+        at = unravel(number, (parts, batches, down // high, across, high))
+        self.part, self.batch, patch, column, row = at
+        self.origins = (patch * high + row) * t.rows.lines, column * t.columns.lines
+        self.shares = cores.shares(t, thread)
+        self.is_asynchronous = any(feed.is_asynchronous for feed in t.problem.feeds)
+
+    def sum(self) -> list[Element]:
+        b, t = self.b, self.t
+        for early in range(t.stages - 1):
+            for _ in self._fetching(Index(early)):
+                pass
+        totals = self._zeros()
+        if t.has_subtotals:
+            for run in b.loop(ceil_div(t.steps, t.steps_in_subtotal)):
+                subtotals = self._zeros()
+                for step in b.chunk(run, t.steps_in_subtotal, t.steps):
+                    self._step(step, subtotals)
+                totals.set(list(map(elements.add, totals.get(), subtotals.get())))
+        else:
+            for step in b.loop(t.steps):
+                self._step(step, totals)
+        self._wait(0)
+        return totals.get()
+
+    def _zeros(self) -> Variables:
+        zero = elements.constant(0, self.t.problem.sums)
+        return Variables(self.b, [zero] * (self.t.rows.each * self.t.columns.each), 1)
+
+    def _step(self, step: Index, sums: Variables) -> None:
+        """The one barrier both shows this step's tiles, and frees the last step's for refilling."""
+        t = self.t
+        self._wait(t.stages - 2)
+        self.b.barrier()
+        readers = list(map(cores.Reader, self.stages, self.shares, [step % t.stages] * 2))
+        for _ in self._fetching(step + (t.stages - 1)):
+            cores.multiply(self.b, t, readers, sums)
+
+    def _fetching(self, step: Index) -> Iterator[None]:
+        """Fetch the tiles of a step, if there is such a step, while the body runs."""
+        b, t = self.b, self.t
+        term, slot = (self.part * t.steps + step) * t.depth, step % t.stages
+        ends = [
+            stage.fetch(
+                b, self.thread, t.threads, (self.batch, line, term), within(step, t.steps), slot
+            )
+            for stage, line in zip(self.stages, self.origins, strict=True)
+            if step.low < t.steps
+        ]
+        if self.is_asynchronous:
+            b.instruction(COMMIT, [])
+        yield
+        for finish in ends:
+            finish()
+
+    def _wait(self, pending: int) -> None:
+        if self.is_asynchronous:
+            self.b.instruction(WAIT, [], [expr.const(pending, np.int32)])
+
+    def store(self, totals: Sequence[Element], dtype: np.dtype, sink: Sink) -> None:
+        """The sums go to a private array, so that one copy of the sink's code can index them."""
+        b, p, (rows, columns) = self.b, self.t.problem, self.shares
+        tile = Array.new((rows.side.each, columns.side.each), dtype)
+        tile = replace(tile, buffer=replace(tile.buffer, private=True))
+        for at, total in zip(np.ndindex(tile.shape), totals, strict=True):
+            tile.store(b, tuple(map(Index, at)), total)
+        width = math.gcd(columns.run, p.n)
+        for i in b.loop(rows.side.each, role="unrolled"):
+            row = self.origins[0] + rows.line(i)
+            for j in b.loop(columns.side.each // width, role="unrolled"):
+                column = self.origins[1] + columns.line(j * width)
+                for _ in b.where((*within(row, p.m), *within(column, p.n))):
+                    value = tile.load(b, (i, j * width + lanes(width)))
+                    sink(b, (self.part, self.batch, row, column + lanes(width)), [value])

@@ -7,9 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from nbx.ir.loops import Kernel
+from nbx.ir.loops import Instruction, Kernel
 from nbx.targets.cache import by_content
-from nbx.targets.cuda import toolkit
+from nbx.targets.cuda import assembly, toolkit
 from nbx.targets.gpu import SHARED_ALIGNMENT
 from nbx.targets.gpu_llvm import GpuEmitter
 from nbx.targets.llvm_values import I1, I32, I64, llvm_type
@@ -79,6 +79,12 @@ class _CudaEmitter(GpuEmitter):
         args = [every_lane, butterfly, value, I32(xor), last_lane]
         pair = self.call("llvm.nvvm.shfl.sync.i32", ir.LiteralStructType([I32, I1]), args)
         return self.ir.extract_value(pair, 0)
+
+    def instruction(self, instruction: Instruction) -> Sequence[ir.Value]:
+        operands = [self.value(operand) for operand in instruction.operands]
+        places = ((buffer, self.offset_of(address)) for buffer, address in instruction.places)
+        pointers = [self.element(*place, 1, writing=False) for place in places]
+        return assembly.emit(self.ir, instruction, operands, pointers)
 
     def arithmetic(self, instruction: str, x: ir.Value, y: ir.Value) -> ir.Value:
         if instruction != "fmul":

@@ -1,8 +1,10 @@
 """Compiles a GPU kernel for the host, as a function that advances one thread to its next stop.
 
-A thread stops at each barrier and shuffle. Whatever it needs afterwards lives in its frame.
+A thread stops at each barrier, and wherever its warp acts together. Whatever it needs afterwards
+lives in its frame.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -15,7 +17,7 @@ from nbx.targets.cache import by_content
 from nbx.targets.gpu_llvm import GpuEmitter
 from nbx.targets.host import HostCode, compile_for_host
 from nbx.targets.llvm_values import I32, I64, llvm_type
-from nbx.targets.simulator import engine
+from nbx.targets.simulator import engine, instructions, warp
 
 _WORDS = I64.as_pointer()
 _ACCESS = ir.FunctionType(I64, [_WORDS, I64, I64, I64, I64]).as_pointer()
@@ -29,15 +31,18 @@ class Steps:
 
 @by_content
 def compile_steps(kernel: Kernel, symbol: str) -> Steps:
-    emitter = _StepEmitter(kernel, f"{symbol}_step")
-    return Steps(compile_for_host(emitter.ir.function), emitter.frame_words)
+    return StepEmitter(kernel, f"{symbol}_step").compile()
 
 
 def _stops(body: tuple[Statement, ...]) -> bool:
-    return any(isinstance(s, loops.Barrier | loops.Shuffle) for s in loops.walk(body))
+    return any(
+        isinstance(s, loops.Barrier | loops.Shuffle)
+        or (isinstance(s, loops.Instruction) and s.name in warp.COLLECTIVES)
+        for s in loops.walk(body)
+    )
 
 
-class _StepEmitter(GpuEmitter):
+class StepEmitter(GpuEmitter):
     unrolls = False  # Checking accesses takes nearly all the time, so it would only slow compiling.
 
     def __init__(self, kernel: Kernel, name: str) -> None:
@@ -56,6 +61,9 @@ class _StepEmitter(GpuEmitter):
         self.ir.position_at_end(start)
         self.kernel(kernel, words)
         self.ir.ret(I64(engine.DONE))
+
+    def compile(self) -> Steps:
+        return Steps(compile_for_host(self.ir.function), self.frame_words)
 
     def word(self, number: int) -> ir.Value:
         return self.ir.gep(self.frame, [I64(number)])
@@ -110,11 +118,15 @@ class _StepEmitter(GpuEmitter):
         self.stop(engine.SHUFFLE)
         return self.ir.trunc(self.ir.load(self.word(engine.RECEIVED)), I32)
 
+    def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
+        return instructions.emit(self, instruction)
+
     def element(self, buffer: Buffer, offset: ir.Value, lanes: int, writing: bool) -> ir.Value:
         if buffer.private:
             return super().element(buffer, offset, lanes, writing)
+        return self.checked(buffer, offset, lanes, engine.WRITING if writing else engine.READING)
+
+    def checked(self, buffer: Buffer, offset: ir.Value, lanes: int, kind: int) -> ir.Value:
         number, offset = I64(self.numbers[buffer]), self.ir.sext(offset, I64)
-        address = self.ir.call(
-            self.access, [self.state, number, offset, I64(lanes), I64(int(writing))]
-        )
+        address = self.ir.call(self.access, [self.state, number, offset, I64(lanes), I64(kind)])
         return self.ir.inttoptr(address, llvm_type(buffer.dtype, lanes).as_pointer())

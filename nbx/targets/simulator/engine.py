@@ -9,11 +9,15 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 # The words at the start of a thread's frame.
-RESUME, SENT, XOR, RECEIVED, FRAME_HEADER = range(5)
+RESUME, XOR, SENT, RECEIVED, FRAME_HEADER = 0, 1, 2, 18, 22
 # A step returns DONE, or the number of its stop, which is odd for a shuffle.
 DONE, SHUFFLE, BARRIER = 0, 1, 2
+# The kinds of access. The last is the write of an asynchronous copy.
+READING, WRITING, COPYING = range(3)
+# How many groups of copies a thread has closed, has waited for, and had waited for at a barrier.
+COMMITTED, WAITED, SETTLED, GROUP_WORDS = range(4)
 
-OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, UNWRITTEN_SHARED, RACE, DIVERGED = range(1, 7)
+OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, UNWRITTEN_SHARED, RACE, IN_FLIGHT, DIVERGED = range(1, 8)
 _SEVERAL = -1
 
 
@@ -23,13 +27,14 @@ def _record(names: str) -> np.dtype:
 
 STATE = _record(
     "thread block_x block_y block_z grid_x grid_y offset access buffers buffer_count spare "
-    "arguments epoch block_epoch fault fault_buffer fault_element rival"
+    "arguments groups threads pitch collectives log "
+    "epoch block_epoch fault fault_buffer fault_element rival"
 )
 BUFFER = _record("base size itemsize shadow shared")
-"""A global buffer's shadow is a byte for each element, set once it is written."""
+"""A global buffer's shadow is a byte for each element, set once it is written. It is optional."""
 
-HISTORY = _record("write_epoch writer read_epoch reader")
-"""A shared buffer's shadow. An epoch ends at each barrier."""
+HISTORY = _record("write_epoch writer read_epoch reader group")
+"""A shared buffer's shadow. An epoch ends at each barrier. A copy's `group` counts from 1."""
 
 STEP = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -39,7 +44,7 @@ def word_of(field: str) -> int:
 
 
 @intrinsic
-def _pointer(typing_context: Any, address: Any) -> Any:
+def pointer_to(typing_context: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
@@ -47,33 +52,40 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 
 @numba.njit(forceinline=True)
-def _shared_fault(state: Any, past: Any, writing: int) -> int:
+def _shared_fault(state: Any, past: Any, kind: int) -> int:
     thread, epoch = state.thread, state.epoch
+    groups = carray(pointer_to(state.groups), (state.threads, GROUP_WORDS), np.int64)
+    seen = groups[past.writer, WAITED if past.writer == thread else SETTLED]
+    if past.write_epoch >= state.block_epoch and past.group > seen:
+        return IN_FLIGHT
     if past.write_epoch == epoch and past.writer != thread:
         state.rival = past.writer
         return RACE
     shares_reads = past.read_epoch == epoch and past.reader != thread
-    if not writing:
+    if kind == READING:
         past.read_epoch, past.reader = epoch, _SEVERAL if shares_reads else thread
         return UNWRITTEN_SHARED if past.write_epoch < state.block_epoch else 0
     past.write_epoch, past.writer = epoch, thread
+    past.group = groups[thread, COMMITTED] + 1 if kind == COPYING else 0
     state.rival = past.reader
     return RACE if shares_reads else 0
 
 
 @numba.njit(forceinline=True)
-def _fault(state: Any, buffer: Any, first: int, count: int, writing: int) -> int:
+def _fault(state: Any, buffer: Any, first: int, count: int, kind: int) -> int:
     if first < 0 or first > buffer.size - count:
         return OUT_OF_BOUNDS
     if (buffer.base + first * buffer.itemsize) & (count * buffer.itemsize - 1):
         return MISALIGNED
-    written = carray(_pointer(buffer.shadow), buffer.size, np.uint8)
-    history = carray(_pointer(buffer.shadow), buffer.size, HISTORY)
+    if not buffer.shadow:
+        return 0
+    written = carray(pointer_to(buffer.shadow), buffer.size, np.uint8)
+    history = carray(pointer_to(buffer.shadow), buffer.size, HISTORY)
     fault = 0
     for element in range(first, first + count):
         if buffer.shared:
-            fault = max(fault, _shared_fault(state, history[element], writing))
-        elif writing:
+            fault = max(fault, _shared_fault(state, history[element], kind))
+        elif kind == WRITING:
             written[element] = 1
         elif not written[element]:
             fault = UNWRITTEN
@@ -81,12 +93,12 @@ def _fault(state: Any, buffer: Any, first: int, count: int, writing: int) -> int
 
 
 @numba.cfunc(types.int64(types.voidptr, *[types.int64] * 4))
-def access(pointer: Any, number: int, first: int, count: int, writing: int) -> int:
+def access(pointer: Any, number: int, first: int, count: int, kind: int) -> int:
     """The address of some elements. After a fault it is that of spare memory."""
     state = carray(pointer, 1, STATE)[0]
-    buffer = carray(_pointer(state.buffers), state.buffer_count, BUFFER)[number]
+    buffer = carray(pointer_to(state.buffers), state.buffer_count, BUFFER)[number]
     if not state.fault:
-        state.fault = _fault(state, buffer, first, count, writing)
+        state.fault = _fault(state, buffer, first, count, kind)
         state.fault_buffer, state.fault_element = number, first
     return state.spare if state.fault else buffer.base + first * buffer.itemsize
 
@@ -119,10 +131,14 @@ def _run_warp(step: Any, states: Any, frames: Any, first: int, last: int) -> int
 def _run_block(step: Any, states: Any, frames: Any, warp: int) -> None:
     state, threads = states[0], len(frames)
     state.block_epoch = state.epoch + 1
-    frames[:, RESUME] = 0
+    groups = carray(pointer_to(state.groups), (threads, GROUP_WORDS), np.int64)
+    for thread in range(threads):
+        frames[thread, RESUME] = groups[thread, COMMITTED] = groups[thread, WAITED] = 0
     stop = BARRIER
     while stop != DONE:
         state.epoch += 1
+        for thread in range(threads):
+            groups[thread, SETTLED] = groups[thread, WAITED]
         for first in range(0, threads, warp):
             reached = _run_warp(step, states, frames, first, min(first + warp, threads))
             if not state.fault and first and reached != stop:

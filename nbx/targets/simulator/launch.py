@@ -12,7 +12,7 @@ from nbx.ir.loops import Kernel
 from nbx.targets.base import Gpu, Launch
 from nbx.targets.gpu import launch_fault
 from nbx.targets.host import aligned_bytes
-from nbx.targets.simulator import engine
+from nbx.targets.simulator import engine, warp
 from nbx.targets.simulator.codegen import Steps
 
 _FAULTS = {
@@ -21,6 +21,7 @@ _FAULTS = {
     engine.UNWRITTEN: "read of unwritten memory at {place}",
     engine.UNWRITTEN_SHARED: "read of unwritten memory at {place}; a barrier may be missing",
     engine.RACE: "shared-memory race with {rival} on {place}; a barrier is missing",
+    engine.IN_FLIGHT: "a copy to {place} may be under way; a wait or a barrier is missing",
     engine.DIVERGED: "threads diverged: some of them missed a barrier or a shuffle",
 }
 
@@ -32,22 +33,40 @@ def simulate(
     count = len(kernel.parameters)
     memory, arguments = words[:count], np.array(words[count:], np.uint64)
     held = [(m.bytes, m.shadow(b)) for m, b in zip(memory, kernel.parameters, strict=True)]
-    held += [(aligned_bytes(b.nbytes), np.zeros(b.size, engine.HISTORY)) for b in kernel.locals]
-    rows = zip(held, kernel.parameters + kernel.locals, strict=True)
+    places = [(data.ctypes.data, shadow.ctypes.data) for data, shadow in held]
+    run_launches(gpu, kernel, steps, launches, places, arguments)
+
+
+def run_launches(
+    gpu: Gpu,
+    kernel: Kernel,
+    steps: Steps,
+    launches: Sequence[Launch],
+    places: Sequence[tuple[int, int]],
+    arguments: np.ndarray,
+    log: int = 0,
+) -> None:
+    """`places` has the address of each parameter and of its shadow."""
+    shared = [(aligned_bytes(b.nbytes), np.zeros(b.size, engine.HISTORY)) for b in kernel.locals]
+    places = [*places, *((data.ctypes.data, shadow.ctypes.data) for data, shadow in shared)]
+    rows = zip(places, kernel.parameters + kernel.locals, strict=True)
     buffers = np.array(
-        [(x.ctypes.data, b.size, b.dtype.itemsize, s.ctypes.data, b.local) for (x, s), b in rows],
+        [(base, b.size, b.dtype.itemsize, shadow, b.local) for (base, shadow), b in rows],
         engine.BUFFER,
     )
     spare, states = aligned_bytes(256), np.zeros(1, engine.STATE)
-    state = states[0]
+    state, collectives = states[0], warp.addresses(kernel)
+    state["collectives"] = collectives.ctypes.data
     state["access"], state["spare"] = engine.access.address, spare.ctypes.data
     state["buffers"], state["buffer_count"] = buffers.ctypes.data, len(buffers)
-    state["arguments"] = arguments.ctypes.data
+    state["arguments"], state["log"] = arguments.ctypes.data, log
     for launch in launches:
         if fault := launch_fault(gpu, kernel, launch):
             raise SimulatorError(f"kernel {kernel.name}: oversized launch: {fault}")
         threads, pitch = math.prod(launch.block), ceil_div(steps.frame_words, 8) * 8
         frames = aligned_bytes(8 * threads * pitch).view(np.int64).reshape(threads, pitch)
+        groups = np.zeros((threads, engine.GROUP_WORDS), np.int64)
+        state["groups"], state["threads"], state["pitch"] = groups.ctypes.data, threads, pitch
         state["grid_x"], state["grid_y"], state["offset"] = *launch.grid[:2], launch.offset
         engine.run_grid(engine.STEP(steps.code.address), states, frames, gpu.warp, launch.grid[2])
         if state["fault"]:
