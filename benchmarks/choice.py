@@ -1,0 +1,47 @@
+"""Chooses workloads for a GPU, and their sizes."""
+
+import math
+
+import numpy as np
+
+import nbx
+from benchmarks.run import GROUPS
+
+_INPUT_BYTES, _LARGEST_SCALE = 512 << 20, 64
+
+
+def chosen_workloads(parser, only):
+    """Those that `only` names or whose group it names, or all if it is empty."""
+    if unknown := set(only) - {*GROUPS, *(name for group in GROUPS.values() for name in group)}:
+        parser.error(f"unknown workload {unknown.pop()}; the groups are {', '.join(GROUPS)}")
+    return {
+        name: workload
+        for group, workloads in GROUPS.items()
+        for name, workload in workloads.items()
+        if not only or {group, name} & set(only)
+    }
+
+
+def filling_a_gpu(workload):
+    """Scaled up by a power of two, until its inputs are far larger than any cache."""
+    nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in signature(workload))
+    doublings = max(0, (_INPUT_BYTES // nbytes).bit_length() - 1)
+    return workload.at_scale(min(_LARGEST_SCALE, 2**doublings))
+
+
+def signature(workload):
+    """The shapes and dtypes of a workload's inputs."""
+    return [nbx.ShapeDtypeStruct(x.shape, x.dtype) for x in workload.inputs(_OneDraw())]
+
+
+class _OneDraw:
+    """Stands in for a random generator. Its arrays repeat one number, and so take no memory."""
+
+    def __getattr__(self, name):
+        def draw(*args, **options):
+            real = getattr(np.random.default_rng(0), name)
+            at = {"uniform": 2, "integers": 2}.get(name, 0)  # Where the shape is.
+            one = real(*args[:at], 1, *args[at + 1 :], **options)
+            return np.broadcast_to(one[0], args[at])
+
+        return draw
