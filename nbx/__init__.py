@@ -2,31 +2,41 @@
 
 from nbx.targets.lookup import devices, get_target
 from nbx.tracing.conv import conv_dimension_numbers
+from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.jit import jit
 from nbx.transforms.operations import (
     associative_scan,
     broadcasted_iota,
+    cond,
     conv_general_dilated,
     conv_transpose,
     dot_general,
+    fori_loop,
     reduce,
     reduce_window,
+    scan,
+    switch,
+    while_loop,
 )
-from nbx.transforms.staging import ShapeDtypeStruct
 from nbx.transforms.vmap import vmap
 
 __all__ = [
     "ShapeDtypeStruct",
     "associative_scan",
     "broadcasted_iota",
+    "cond",
     "conv_dimension_numbers",
     "conv_general_dilated",
     "conv_transpose",
     "devices",
     "dot_general",
+    "fori_loop",
     "get_target",
     "jit",
     "reduce",
     "reduce_window",
+    "scan",
+    "switch",
     "vmap",
+    "while_loop",
 ]

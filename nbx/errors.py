@@ -55,6 +55,18 @@ class IndexingError(NbxError, IndexError):
     """An index that is out of range or malformed."""
 
 
+class RangeError(NbxError, OverflowError):
+    """A Python number that its dtype cannot hold."""
+
+
+class DivisionError(NbxError, ZeroDivisionError):
+    """A Python number divided by zero."""
+
+
+class LinAlgError(NbxError, np.linalg.LinAlgError):
+    """A matrix that is singular, not square, or not positive definite."""
+
+
 class DTypeError(NbxError, TypeError):
     """A dtype that nbx, or the operation, does not take."""
 

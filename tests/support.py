@@ -4,9 +4,11 @@ import tracemalloc
 
 import numpy as np
 import optree
+import pytest
 from hypothesis import strategies as st
 
 import nbx
+from tests import plain
 
 DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]
 
@@ -46,10 +48,39 @@ def assert_same(got, want, ulps=4, scale=None):
 
 
 def check(function, *args, target, **tolerance):
-    """The compiled function gives what the plain one does."""
+    """The compiled function returns and writes what the plain one does."""
+    _compare(function, nbx.jit(function, target=target), args, tolerance)
+
+
+def check_mapped(function, *args, target, **tolerance):
+    """So does the mapped function, beside a loop."""
+    _compare(plain.vmap(function), nbx.jit(nbx.vmap(function), target=target), args, tolerance)
+
+
+def _compare(reference, compiled, args, tolerance):
+    expected, given = (optree.tree_map(_copy, args) for _ in range(2))
     with np.errstate(all="ignore"):
-        want = function(*args)
-    assert_same(nbx.jit(function, target=target)(*args), want, **tolerance)
+        want = reference(*expected)
+    assert_same(compiled(*given), want, **tolerance)
+    for x, y in zip(optree.tree_leaves(given), optree.tree_leaves(expected), strict=True):
+        if isinstance(x, np.ndarray):
+            assert_same(x, y, **tolerance)
+
+
+def _copy(x):
+    """Only plain arrays are copied, so that odd ones reach the function as they are."""
+    is_plain = type(x) is np.ndarray and x.flags.writeable and x.flags.forc and x.flags.aligned
+    return x.copy("K") if is_plain else x
+
+
+def each(*functions):
+    """Runs a test for each function, under that function's name."""
+    return pytest.mark.parametrize("function", functions, ids=lambda f: f.__name__)
+
+
+def collected(into):
+    """A decorator that gathers functions for `each`."""
+    return lambda function: into.append(function) or function
 
 
 def widened(x):

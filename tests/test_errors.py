@@ -1,5 +1,7 @@
 """Bad input gets a short error with the sizes, the user's line and the fix."""
 
+import collections
+
 import numpy as np
 import pytest
 
@@ -41,8 +43,11 @@ def conv(x, w=np.ones((2, 3, 2)), strides=(1,), padding="SAME", **options):  # n
         (lambda x: x.tofile("never"), TypeError, ["tofile"]),
         (lambda x: np.matmul(x, x.T, axes=[0]), TypeError, ["axes="]),
         (lambda x: np.where(x > 0), TypeError, ["depends on the data"]),
-        (lambda x: x if x[0, 0] > 0 else -x, TypeError, ["np.where"]),
-        (lambda x: float(x[0, 0]), TypeError, ["no data"]),
+        (lambda x: x if x > 0 else -x, ValueError, ["(3, 4)", "any()"]),
+        (lambda x: np.zeros(x.argmax()), TypeError, ["numpy.zeros"]),
+        (lambda x: range(x.argmax()), TypeError, ["no data"]),
+        (lambda x: x[x > 0], TypeError, ["depends on the data", "np.where"]),
+        (lambda x: x[: x.argmax()], TypeError, ["depends on the data", "x[i : i + n]"]),
         (lambda x: conv(x, np.ones((2, 5, 2))), ValueError, ["(1, 3, 4)", "(2, 5, 2)"]),
         (lambda x: conv(x, np.ones((2, 3))), ValueError, ["(2, 3)", "number of axes"]),
         (lambda x: conv(x, strides=(0,)), ValueError, ["strides", "(0,)"]),
@@ -85,7 +90,7 @@ def test_errors_in_traced_code(function, error, words):
         (np.array(["a"]), "<U1"),
         (np.array([None]), "object"),
         (np.zeros(2, "M8[s]"), "datetime64"),
-        (object(), "static_argnums"),
+        (object(), "cannot return"),
         (nbx.ShapeDtypeStruct((2,), "f4"), "lower"),
     ],
 )
@@ -110,10 +115,17 @@ def test_bad_options():
 )
 @pytest.mark.parametrize("transform", [nbx.jit, nbx.vmap])
 def test_an_escaped_tracer(transform, use):
-    kept = []
+    kept = collections.deque()
     transform(lambda x: kept.append(x) or x)(X)
     with pytest.raises(TypeError, match=r"escaped from the call at .*test_errors.py.*\nReturn it"):
         use(kept[0])
+
+
+def test_a_tracer_is_not_left_in_a_list():
+    kept = [1]
+    with pytest.raises(TypeError, match="stores a traced value"):
+        nbx.jit(lambda x: kept.append(x))(X)
+    assert kept == [1]
 
 
 def test_a_tracer_that_escapes_an_inner_map():

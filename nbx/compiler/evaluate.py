@@ -4,21 +4,26 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from nbx.ir.builder import Builder
-from nbx.ir.graph import Graph, Value, nodes_behind
+from nbx.ir.graph import Graph, Node, Op, Value, nodes_behind
 from nbx.ir.index import Mask, Point
 from nbx.ir.scalar.elements import Element
-from nbx.kernels.memory import Array, Computed, Source
+from nbx.kernels.memory import Computed, Source
 from nbx.ops.base import Fusible
-from nbx.ops.elementwise import Map
 
 
 class Evaluator:
-    """`stored` values are loaded. `given` ones are already in registers, at whatever position."""
+    """`stored` values are loaded. `given` ones are already in registers, at whatever position.
+
+    `substitutes` take the place of some nodes' own ops.
+    """
 
     def __init__(
-        self, stored: Mapping[Value, Array], given: Mapping[Value, Element] | None = None
+        self,
+        stored: Mapping[Value, Source],
+        given: Mapping[Value, Element] | None = None,
+        substitutes: Mapping[Node, Op] | None = None,
     ) -> None:
-        self.stored, self.given = stored, given or {}
+        self.stored, self.given, self.substitutes = stored, given or {}, substitutes or {}
 
     def __contains__(self, value: object) -> bool:
         return value in self.stored or value in self.given
@@ -30,33 +35,34 @@ class Evaluator:
             value.shape, value.dtype, cost, lambda b, at, mask: self.read(b, value, at, mask)
         )
 
-    def read(self, b: Builder, value: Value, at: Point, mask: Mask = ()) -> Element:
-        return b.once((self, value, at, mask), lambda: self._maps(b, value, at, mask))
-
-    def _maps(self, b: Builder, root: Value, at: Point, mask: Mask) -> Element:
-        """Maps share a position, so a chain of them needs no recursion, however long it is."""
-        known: dict[Value, Element] = {}
+    def read(self, b: Builder, root: Value, at: Point, mask: Mask = ()) -> Element:
+        """Only a change of position recurses, so a chain of maps may be of any length."""
+        known: dict[Value, Element] = b.once((self, at, mask), dict)
         stack = [root]
         while stack:
-            value = stack[-1]
-            if value in known:
+            if stack[-1] in known:
                 stack.pop()
-            elif value in self or not isinstance(value.op, Map):
-                leaf = partial(self._leaf, b, value, at, mask)
-                known[value] = leaf() if value is root else self.read(b, value, at, mask)
-            elif value.node and (pending := [x for x in value.node.operands if x not in known]):
+            elif pending := [x for x in self._alongside(stack[-1]) if x not in known]:
                 stack.extend(reversed(pending))
-            elif value.node:
-                known[value] = value.op.element(value.node, b, lambda x, *_: known[x], at, mask)
+            else:
+                known[stack[-1]] = self._element(b, stack[-1], at, mask)
         return known[root]
 
-    def _leaf(self, b: Builder, value: Value, at: Point, mask: Mask) -> Element:
+    def _alongside(self, value: Value) -> list[Value]:
+        if value in self:
+            return []
+        assert value.node and isinstance(value.op, Fusible)
+        return [x for n, x in enumerate(value.node.operands) if value.op.keeps_position(n)]
+
+    def _element(self, b: Builder, value: Value, at: Point, mask: Mask) -> Element:
         if value in self.given:
             return self.given[value]
         if value in self.stored:
             return self.stored[value].load(b, at, mask)
-        assert value.node and isinstance(value.op, Fusible)
-        return value.op.element(value.node, b, partial(self.read, b), at, mask)
+        assert value.node
+        op = self.substitutes.get(value.node, value.op)
+        assert isinstance(op, Fusible)
+        return op.element(value.node, b, partial(self.read, b), at, mask)
 
 
 def call(b: Builder, body: Graph, arguments: Sequence[Element]) -> list[Element]:

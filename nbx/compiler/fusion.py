@@ -1,20 +1,25 @@
 """Decides which values are stored, and so cuts a graph into groups that each run as one kernel.
 
 A value is a function from a position to an element, and is computed wherever it is read. It is
-stored only if it is an output, the result of an anchor (a reduction, scan or product), or costly
-and read more than once. An anchor whose only reader visits each of its elements once is then
-delayed, and that reader becomes its epilogue.
+stored only if it is an output, the result of an anchor (a reduction, scan or product), costly and
+read more than once, or made from something that is overwritten before it is read. An anchor whose
+only reader visits each of its elements once is then delayed, and that reader becomes its epilogue.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nbx.ir.graph import Graph, Node, Shape, Value
+from nbx.compiler.hazards import Hazards
+from nbx.ir.graph import Graph, Node, Op, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible
-from nbx.ops.elementwise import Map
-from nbx.ops.products import Contract, Product
+from nbx.ops.control import Loop
+from nbx.ops.each import Each
+from nbx.ops.indexed import Update
+from nbx.ops.products import Contract
+from nbx.ops.reductions import Fold
 from nbx.ops.views import Concat, Rearrangement, View
 
 # The most work, in simple instructions, that is repeated to save a store and a load.
@@ -28,7 +33,7 @@ _MOST_COST, _MOST_MOVES = 1000, 12
 class Move(NamedTuple):
     """A step from a reader toward what it reads, at which the position changes."""
 
-    op: Fusible
+    op: Op
     operand: int
     shape: Shape
 
@@ -42,19 +47,30 @@ Path = tuple[Move, ...]
 
 @dataclass(eq=False)
 class Group:
-    """Computes `value` into `region` of `destination`, or runs `anchor`, or both.
+    """Computes `value` into `destination`, or runs `anchor`, or both.
 
-    With both, `path` leads from `value` to the anchor's results, of which `kept` are stored too.
+    With `update`, it writes only the part that this names, at `indices`. With an anchor too, `path`
+    leads from `value` to the anchor's results, of which `kept` are stored as well.
     """
 
     value: Value | None = None
     destination: Value | None = None
-    region: View | None = None
+    update: Update | None = None
+    indices: tuple[Value, ...] = ()
     anchor: Node | None = None
     path: Path = ()
     kept: list[Value] = field(default_factory=list)
-    reads: list[Value] = field(default_factory=list)
+    # Each stored value that it reads, and whether only at the position that it is writing.
+    reads: dict[Value, bool] = field(default_factory=dict)
+    anchor_reads: set[Value] = field(default_factory=set)
     cost: int = 0
+    time: float = math.inf
+    # If the next group updates what this one writes: whether it can still read `value` meanwhile.
+    may_share: bool | None = None
+
+    @property
+    def writes(self) -> list[Value]:
+        return [self.destination, *self.kept] if self.destination else self.kept
 
 
 class Use(NamedTuple):
@@ -75,37 +91,57 @@ class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.outputs = set(graph.outputs)
+        self.forced = set(graph.outputs)
         self.uses: defaultdict[Value, dict[Use, None]] = defaultdict(dict)
         self.groups: list[Group] = []  # Last first.
-        self.costs = _costs(graph)
+        self.costs, self.hazards = _costs(graph), Hazards(graph)
+        self.time = math.inf
 
     def run(self) -> tuple[list[Group], list[Value]]:
         results, taken = [], set(self.graph.inputs)
         for output in self.graph.outputs:
             results.append(Value(output.shape, output.dtype) if output in taken else output)
-            if output in taken and output.size:
-                self.read(output, self.new_group(output, results[-1]))
+            if output in taken:
+                self.copy(output, results[-1])
             taken.add(output)
         for node in reversed(self.graph.nodes):
-            if node.results[0].size and any(self.is_needed(value) for value in node.results):
-                (self.fusible if isinstance(node.op, Fusible) else self.anchor)(node)
+            self.time = node.serial
+            if any(x.size and (x in self.outputs or x in self.uses) for x in node.results):
+                self.visit(node)
         for value in self.graph.inputs:
             self.leave_in_memory(value)
         return self.groups[::-1], results
 
-    def is_needed(self, value: Value) -> bool:
-        return value in self.outputs or value in self.uses
+    def visit(self, node: Node) -> None:
+        match node.op:
+            case Fusible():
+                self.fusible(node)
+            case Update():
+                self.update(node, node.op)
+            case Loop():
+                self.loop(node, node.op)
+            case _:
+                self.anchor(node)
 
-    def new_group(self, value: Value, destination: Value, region: View | None = None) -> Use:
-        self.groups.append(Group(value, destination, region))
-        return Use(self.groups[-1], (), value.size)
+    def new_group(self, group: Group) -> Group:
+        group.time = self.time
+        self.groups.append(group)
+        return group
+
+    def copy(self, value: Value, destination: Value, update: Update | None = None) -> Group:
+        group = Group(value, destination, update)
+        if value.size:
+            self.read(value, Use(self.new_group(group), (), value.size))
+        return group
 
     def read(self, value: Value, use: Use) -> None:
         self.uses[value][use] = None
 
     def leave_in_memory(self, value: Value) -> None:
-        for group in dict.fromkeys(use.group for use in self.uses.pop(value, ())):
-            group.reads.append(value)
+        for use in self.uses.pop(value, ()):
+            use.group.reads[value] = use.group.reads.get(value, True) and not use.path
+            if use.path and not isinstance(use.path[0].op, Fusible):
+                use.group.anchor_reads.add(value)
 
     def fusible(self, node: Node) -> None:
         (value,) = node.results
@@ -117,19 +153,23 @@ class _Fuser:
         if isinstance(node.op, Concat):
             for piece, start in zip(node.operands, node.op.starts, strict=True):
                 region = views.offset_along(piece.shape, node.op.axis, start)
-                self.read(piece, self.new_group(piece, value, region))
+                self.copy(piece, value, Update(value.shape, region))
         else:
-            self.inline(node, self.new_group(value, value))
+            self.inline(node, Use(self.new_group(Group(value, value)), (), value.size))
 
     def is_worth_storing(self, node: Node) -> bool:
         (value,) = node.results
-        if value in self.outputs:
+        if value in self.forced:
             return True
         # A broadcast is larger than what it reads, so that is the better thing to store.
         if not node.operands or (isinstance(node.op, View) and value.size > node.operands[0].size):
             return False
         uses, own = self.uses[value], _own_cost(node)
         if any(u.group.cost + own > _MOST_COST or len(u.path) >= _MOST_MOVES for u in uses):
+            return True
+        # To read it later would take a copy of the whole array that is overwritten meanwhile.
+        expiry = self.hazards.expiry(node)
+        if 2 * value.size <= expiry.size and any(use.group.time > expiry.time for use in uses):
             return True
         if isinstance(node.op, Rearrangement) or sum(use.elements for use in uses) <= value.size:
             return isinstance(node.op, Concat) and own > _RARELY_REPEATED
@@ -138,41 +178,76 @@ class _Fuser:
 
     def inline(self, node: Node, use: Use) -> None:
         assert isinstance(node.op, Fusible)
-        use.group.cost += _own_cost(node)
+        use.group.cost += node.op.cost
         for number, operand in enumerate(node.operands):
-            move = () if isinstance(node.op, Map) else (Move(node.op, number, operand.shape),)
-            self.read(operand, use._replace(path=use.path + move))
+            if node.op.keeps_position(number):
+                self.read(operand, use)
+            else:
+                self.read(
+                    operand, use._replace(path=(*use.path, Move(node.op, number, operand.shape)))
+                )
+
+    def update(self, node: Node, op: Update) -> None:
+        """Copies the old array and writes the new part. Placement drops the copy where it can."""
+        (result,), (old, new, *indices) = node.results, node.operands
+        self.leave_in_memory(result)
+        group = self.copy(new, result, op)
+        group.indices = tuple(indices)
+        for index in indices:
+            self.read(index, Use(group, (), index.size))
+        clashing = [x for x in (new, *indices) if self.hazards.clashes(node, x)]
+        # Setting a small part aside is cheaper than copying the rest.
+        if indices or 2 * new.size <= old.size:
+            self.forced.update(clashing)
+        self.copy(old, result).may_share = not clashing
+
+    def loop(self, node: Node, op: Loop) -> None:
+        """A loop works on its state in place, and reads everything else from memory."""
+        group = self.new_group(Group(anchor=node, kept=list(node.results[op.carried :])))
+        for value in node.operands[op.carried :]:
+            self.forced.add(value)
+            self.read(value, Use(group, (), value.size))
+        for value in node.results:
+            self.leave_in_memory(value)
+        for initial, state in zip(node.operands[: op.carried], node.results, strict=False):
+            group.reads[state] = False
+            self.copy(initial, state)
 
     def anchor(self, node: Node) -> None:
         uses = {use for value in node.results for use in self.uses.get(value, ())}
-        if len(uses) == 1 and _is_epilogue(use := uses.pop()):
+        if len(uses) == 1 and self.is_epilogue(node, use := uses.pop()):
             group = use.group
             group.path = use.path
             group.kept = [value for value in node.results if value in self.outputs]
         else:
-            group = Group(kept=[value for value in node.results if self.is_needed(value)])
-            self.groups.append(group)
+            needed = [x for x in node.results if x in self.outputs or x in self.uses]
+            group = self.new_group(Group(kept=needed))
             for value in node.results:
                 self.leave_in_memory(value)
         group.anchor = node
         for number, operand in enumerate(node.operands):
-            self.read(operand, _operand_use(group, node, number))
+            path = (Move(node.op, number, operand.shape),)
+            self.read(operand, Use(group, path, *_rereading(node, number)))
+
+    def is_epilogue(self, node: Node, use: Use) -> bool:
+        group = use.group
+        return (
+            not (group.anchor or group.indices or isinstance(node.op, Each))
+            and all(move.is_invertible for move in use.path)
+            and not self.hazards.expiry(node).time <= group.time < math.inf
+        )
 
 
-def _is_epilogue(use: Use) -> bool:
-    group = use.group
-    return group.anchor is None and all(m.is_invertible for m in use.path)
-
-
-def _operand_use(group: Group, node: Node, number: int) -> Use:
+def _rereading(node: Node, number: int) -> tuple[int, int]:
+    """How many elements of an operand an anchor computes, and what work it may repeat."""
     size = node.operands[number].size
-    if not isinstance(node.op, Product):
-        return Use(group, (), size)
+    if isinstance(node.op, Fold):
+        return size, _REPEATED
     if not isinstance(node.op, Contract):
-        return Use(group, (), 2 * size, _RARELY_REPEATED)
+        return 2 * size, _REPEATED if isinstance(node.op, Each) else _RARELY_REPEATED
     m, n = node.results[0].shape[-2:]
     own, other = (m, n) if number == 0 else (n, m)
-    return Use(group, (), size * other, _RARELY_REPEATED if own > 1 else _REPEATED)
+    return size * other, _RARELY_REPEATED if own > 1 else _REPEATED
 
 
 def _own_cost(node: Node) -> int:

@@ -1,90 +1,122 @@
-"""Turns each fused group into kernels, by handing its sources and its sink to a schedule."""
+"""Turns a fused group into kernels, by handing its sources and its sink to a schedule."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from nbx.compiler.evaluate import Evaluator, call
 from nbx.compiler.fusion import Group
 from nbx.ir.builder import Builder
-from nbx.ir.graph import Node, Value
+from nbx.ir.graph import Node, Op, Value
 from nbx.ir.index import Point
 from nbx.ir.loops import Kernel
+from nbx.ir.scalar import table
 from nbx.ir.scalar.elements import Element
-from nbx.kernels import conv, matmul, reduce, scan
+from nbx.kernels import conv, matmul, merge, reduce, scan, scatter
+from nbx.kernels.access import Body
 from nbx.kernels.folds import Folding, State
-from nbx.kernels.memory import Array
+from nbx.kernels.memory import Place
 from nbx.kernels.sweep import pointwise
+from nbx.kernels.team import Team
+from nbx.ops.indexed import picked
 from nbx.ops.products import Contract, Conv
 from nbx.ops.reductions import Fold, Reduce, Scan
-from nbx.ops.views import Rearrangement
+from nbx.ops.sorting import Merge
+from nbx.ops.views import Rearrangement, Reshape
 from nbx.targets.base import Machine
 
 
-def lower(machine: Machine, group: Group, arrays: dict[Value, Array]) -> list[Kernel]:
-    """`arrays` has every value that the group reads or writes."""
-    return _Lowering(machine, group, arrays, {x: arrays[x] for x in group.reads}).kernels()
-
-
 @dataclass(frozen=True)
-class _Lowering:
-    machine: Machine
-    group: Group
-    arrays: dict[Value, Array]
-    reads: dict[Value, Array]
+class Lowering:
+    """`places` has every value that the group reads or writes."""
 
-    def kernels(self) -> list[Kernel]:
-        node, evaluator = self.group.anchor, Evaluator(self.reads)
+    group: Group
+    places: Mapping[Value, Place]
+    substitutes: Mapping[Node, Op] = field(default_factory=dict)
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator({x: self.places[x] for x in self.group.reads}, None, self.substitutes)
+
+    def kernels(self, machine: Machine | Team) -> list[Kernel]:
+        node = self.group.anchor
         if node is None:
-            assert self.group.value
-            shape, cost = self.group.value.shape, self.group.cost
-            return [
-                pointwise(
-                    "map", self.machine, shape, lambda b, at: self.write(b, evaluator, at), cost
-                )
-            ]
+            return [self._pointwise(machine)]
+        if isinstance(machine, Team):
+            return [self._for_team(machine, node)]
+        sources = map(self.evaluator.source, node.operands)
         match node.op:
             case Contract():
-                lhs, rhs = map(evaluator.source, node.operands)
-                return matmul.schedule(self.machine, node.op, lhs, rhs, self.sink)
+                return matmul.schedule(machine, node.op, next(sources), next(sources), self._sink)
             case Conv():
-                x, w = map(evaluator.source, node.operands)
-                return conv.schedule(self.machine, node.op, x, w, self.sink)
-            case Reduce():
-                return reduce.schedule(self.machine, self.folding(node, node.op, evaluator))
-        assert isinstance(node.op, Scan)
-        return scan.schedule(self.machine, self.folding(node, node.op, evaluator))
+                return conv.schedule(machine, node.op, next(sources), next(sources), self._sink)
+            case Merge():
+                return merge.schedule(machine, next(sources), list(sources), self._sink)
+            case Scan():
+                return scan.schedule(machine, self._folding(node), node.op.associative)
+        return reduce.schedule(machine, self._folding(node))
 
-    def write(self, b: Builder, evaluator: Evaluator, at: Point) -> None:
-        value, destination, region = self.group.value, self.group.destination, self.group.region
-        assert value and destination
-        element = evaluator.read(b, value, at)
-        self.arrays[destination].store(
-            b, region.source(at, destination.shape) if region else at, element
-        )
+    def _for_team(self, team: Team, node: Node) -> Kernel:
+        if isinstance(node.op, Contract):
+            lhs, rhs = map(self.evaluator.source, node.operands)
+            return team.matmul(lhs, rhs, self._sink)
+        return (team.scan if isinstance(node.op, Scan) else team.reduce)(self._folding(node))
 
-    def sink(self, b: Builder, at: Point, elements: Sequence[Element]) -> None:
+    def _pointwise(self, machine: Machine | Team) -> Kernel:
+        group = self.group
+        assert group.value
+        shape, cost, name = group.value.shape, group.cost, "scatter" if group.indices else "map"
+        body: Body = lambda b, at: self._write(b, self.evaluator, at)  # noqa: E731
+        if group.update and group.indices and not group.update.distinct:
+            first = group.update.batch_rank
+            rest = len(group.update.region.shape) - first - len(group.indices)
+            shape, body = scatter.in_order(shape, range(first, len(shape) - rest), body)
+            cost = (cost + 8) * group.value.size // math.prod(shape)
+        if isinstance(machine, Team):
+            return machine.pointwise(shape, body, cost)
+        return pointwise(name, machine, shape, body, cost)
+
+    def _write(self, b: Builder, evaluator: Evaluator, at: Point) -> None:
+        group, op = self.group, self.group.update
+        assert group.value and group.destination
+        element, place = evaluator.read(b, group.value, at), self.places[group.destination]
+        if op:
+            if group.indices:
+                indices = [evaluator.read(b, index, at) for index in group.indices]
+                at = picked(b, op.region.shape, op.batch_rank, indices, at)
+            at = Reshape(op.base).source(op.region.source(at, op.base), place.shape)
+            if op.combine:
+                name, _, alone = op.combine.partition(" ")
+                operands = [place.load(b, at), *[element] * (not alone)]
+                element = table.evaluate(name, operands, place.dtype, place.dtype)
+        place.store(b, at, element)
+
+    def _sink(self, b: Builder, at: Point, elements: Sequence[Element]) -> None:
         group = self.group
         assert group.anchor
         results = dict(zip(group.anchor.results, elements, strict=True))
         for value in group.kept:
-            self.arrays[value].store(b, at, results[value])
+            self.places[value].store(b, at, results[value])
         if group.value:
             for move in reversed(group.path):
                 assert isinstance(move.op, Rearrangement)
                 at = move.op.destination(at, move.shape)
-            self.write(b, Evaluator(self.reads, results), at)
+            self._write(b, Evaluator(self.evaluator.stored, results, self.substitutes), at)
 
-    def folding(self, node: Node, op: Fold, evaluator: Evaluator) -> Folding:
+    def _folding(self, node: Node) -> Folding:
+        op, read = node.op, self.evaluator.read
+        assert isinstance(op, Fold)
         seeds = op.width if isinstance(op, Reduce) and op.seeded else 0
         arrays, rest = node.operands[: op.width], node.operands[op.width :]
         initial, captured = rest[:seeds], rest[seeds:]
 
         def combine(b: Builder, at: Point, x: State, y: State) -> State:
-            return call(b, op.body, [*x, *y, *(evaluator.read(b, value, at) for value in captured)])
+            return call(b, op.body, [*x, *y, *(read(b, value, at) for value in captured)])
 
         def seeded_sink(b: Builder, at: Point, state: State) -> None:
-            self.sink(b, at, combine(b, at, [evaluator.read(b, x, at) for x in initial], state))
+            self._sink(b, at, combine(b, at, [read(b, x, at) for x in initial], state))
 
         rank = op.rank if isinstance(op, Reduce) else 1
-        problem = Folding([evaluator.source(x) for x in arrays], rank, combine, self.sink)
+        problem = Folding([self.evaluator.source(x) for x in arrays], rank, combine, self._sink)
         return replace(problem, sink=seeded_sink) if initial else problem

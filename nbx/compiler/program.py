@@ -1,16 +1,15 @@
-"""A graph as a list of kernels for one target, and the loop that runs them."""
+"""A graph compiled for one target, and the moving of its data there and back."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from nbx.compiler.fusion import fuse
-from nbx.compiler.lower import lower
-from nbx.ir.graph import Graph, Value
+from nbx.compiler.planner import plan
+from nbx.ir.graph import Graph
 from nbx.ir.loops import Kernel
-from nbx.ir.plan import Call, Plan
-from nbx.kernels.memory import Array
 from nbx.ops.elementwise import Const
 from nbx.targets.base import Executable, Memory, Target
 
@@ -22,30 +21,31 @@ def lift_constants(graph: Graph) -> tuple[Graph, list[np.ndarray]]:
         for node in graph.nodes
         if isinstance(node.op, Const) and node.op.array.ndim
     }
-    return Graph((*graph.inputs, *found), graph.outputs), list(found.values())
-
-
-class _Arrays(dict[Value, Array]):
-    def __missing__(self, value: Value) -> Array:
-        return self.setdefault(value, Array.new(value.shape, value.dtype))
+    return Graph((*graph.inputs, *found), graph.outputs) if found else graph, list(found.values())
 
 
 class Program:
-    """Made from a graph with no constant arrays. Machine code is compiled on the first run."""
+    """Made from a graph with no constant arrays. Machine code is compiled on the first run.
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.target = target
-        groups, results = fuse(graph)
-        arrays = _Arrays()
-        self.kernels: list[Kernel] = [
-            kernel for group in groups for kernel in lower(target.machine, group, arrays)
-        ]
-        self._types = [value.type for value in results]
-        self.plan = Plan(
-            [Call(kernel, tuple(kernel.parameters)) for kernel in self.kernels],
-            [arrays[value].buffer for value in graph.inputs],
-            [arrays[value].buffer for value in results],
-        )
+    `writes` maps the number of an output to that of the input that it overwrites. If `guarded`, the
+    first output says whether to go on: when it is false, only the second is worth reading.
+    """
+
+    def __init__(
+        self, graph: Graph, target: Target, writes: Mapping[int, int], guarded: bool
+    ) -> None:
+        self.target, self._guarded = target, guarded
+        self.plan = plan(graph, target.machine, writes, 0 if guarded else None)
+        used = {buffer for step in self.plan.steps for buffer in step.buffers}
+        self._used = [n for n, buffer in enumerate(self.plan.inputs) if buffer in used]
+        self._written = [self._used.index(n) for n in writes.values() if n in self._used]
+        self.plan = replace(self.plan, inputs=[self.plan.inputs[n] for n in self._used])
+        self._types = [x.type for n, x in enumerate(graph.outputs) if n not in writes]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """One for each call, in order."""
+        return [call.kernel for call in self.plan.calls]
 
     @cached_property
     def _run(self) -> Executable:
@@ -53,14 +53,21 @@ class Program:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs are C-contiguous, aligned and in native byte order."""
-        target = self.target
+        target, arrays = self.target, [inputs[n] for n in self._used]
         memory: list[Memory] = []
         with target.activate():
             try:
                 run = self._run
-                memory.extend(map(target.upload, inputs))
+                memory.extend(map(target.upload, arrays))
                 memory += run(memory)
-                return list(map(target.download, memory[len(inputs) :], self._types))
+                outputs = map(target.download, memory[len(arrays) :], self._types)
+                found = list(itertools.islice(outputs, 2 * self._guarded))
+                if found and not found[0]:
+                    return found
+                found += outputs
+                for number in self._written:
+                    target.download_into(memory[number], arrays[number])
+                return found
             finally:
                 for allocation in memory:
                     target.free(allocation)

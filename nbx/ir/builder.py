@@ -45,6 +45,8 @@ class Builder:
         value = value.to(np.int64)
         if value.op == "const":
             return Index(min(max(value.detail, 0), extent - 1))
+        if value.op == "index" and value.detail.low >= 0 and value.detail.high < extent:
+            return value.detail
         clamped = expr.where(value < 0, 0, expr.where(value < extent, value, extent - 1))
         return Index.of(Data(clamped, extent, _dependence(value) + lanes(value.lanes)))
 
@@ -105,6 +107,10 @@ class Builder:
         if places:
             self._memo.clear()
         return results
+
+    def splice(self, statements: Sequence[Statement]) -> None:
+        self._body.extend(statements)
+        self._memo.clear()
 
     def repeat(self, body: Callable[[], Expr]) -> None:
         """Run `body` until the condition that it returns is false."""

@@ -139,6 +139,10 @@ def permute(picks: Iterable[int], x: Expr, y: Expr | None = None) -> Expr:
     return Expr("permute", args, x.dtype, len(picks), picks)
 
 
+def any_lane(x: Expr) -> Expr:
+    return x if x.lanes == 1 else Expr("any", (x,), BOOL)
+
+
 def position(index: Index, dtype: DTypeLike) -> Expr:
     """The value of an index, as an integer that wraps."""
     return Expr("index", (), np.dtype(dtype), index.lanes, index)

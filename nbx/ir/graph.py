@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -69,6 +71,46 @@ class Node:
         return tuple(Value(*type_, self) for type_ in self.op.infer(*self.operands))
 
 
+class Sharing:
+    """While one is in force, the same operation on the same operands gives the same node."""
+
+    def __init__(self, on_growth: Callable[[int], None]) -> None:
+        self._nodes: dict[tuple[Op, tuple[Value, ...]], Node] = {}
+        self._on_growth = on_growth
+        self.graphs: dict[str, Graph] = {}
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _sharing.set(self)
+        try:
+            yield
+        finally:
+            _sharing.reset(token)
+            self._nodes.clear()
+
+    def node(self, op: Op, operands: tuple[Value, ...]) -> Node:
+        found = self._nodes.get(key := (op, operands))
+        if found is None:
+            self._nodes[key] = found = Node(op, operands)
+            self._on_growth(len(self._nodes))
+        return found
+
+
+_sharing: ContextVar[Sharing | None] = ContextVar("nbx_sharing", default=None)
+
+
+def make(op: Op, operands: Iterable[Value]) -> tuple[Value, ...]:
+    """The results of `op`."""
+    sharing = _sharing.get()
+    return (sharing.node if sharing else Node)(op, tuple(operands)).results
+
+
+def interned(graph: Graph) -> Graph:
+    """One object for all equal bodies, so that the nodes which hold them can be shared too."""
+    sharing = _sharing.get()
+    return sharing.graphs.setdefault(str(graph), graph) if sharing else graph
+
+
 def nodes_behind(values: Iterable[Value], stop: Container[Value] = ()) -> list[Node]:
     """The nodes that `values` depend on, oldest first, looking no further back than `stop`."""
     seen: set[Node] = set()
@@ -99,6 +141,23 @@ class Graph:
     @cached_property
     def nodes(self) -> list[Node]:
         return nodes_behind(self.outputs, set(self.inputs))
+
+    def inline(
+        self,
+        arguments: Sequence[Value],
+        remake: Callable[[Op, list[Value]], Sequence[Value]] = make,
+    ) -> tuple[Value, ...]:
+        """The outputs for other inputs. `remake` may put something else in a node's place."""
+        copies = dict(zip(self.inputs, arguments, strict=True))
+        for node in self.nodes:
+            results = remake(node.op, [copies[x] for x in node.operands])
+            copies.update(zip(node.results, results, strict=True))
+        return tuple(copies[output] for output in self.outputs)
+
+    @staticmethod
+    def of(function: Callable[..., Sequence[Value]], types: Iterable[Type]) -> Graph:
+        inputs = tuple(Value(*type_) for type_ in types)
+        return Graph(inputs, tuple(function(*inputs)))
 
     def __str__(self) -> str:
         names: dict[Value, str] = {}

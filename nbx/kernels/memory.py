@@ -54,6 +54,35 @@ def reindexed(source: Source, shape: Shape, where: Callable[[Point], Point]) -> 
     )
 
 
+class Place(Source, Protocol):
+    """Memory that holds an array."""
+
+    def store(self, b: Builder, at: Point, value: Element) -> None: ...
+
+
+@dataclass(frozen=True)
+class Part:
+    """The place whose element `at` is element `where(at)` of another."""
+
+    whole: Place
+    shape: Shape
+    where: Callable[[Point], Point]
+
+    @property
+    def cost(self) -> int:
+        return self.whole.cost
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.whole.dtype
+
+    def load(self, b: Builder, at: Point, mask: Mask = ()) -> Element:
+        return self.whole.load(b, self.where(at), mask)
+
+    def store(self, b: Builder, at: Point, value: Element) -> None:
+        self.whole.store(b, self.where(at), value)
+
+
 Sink = Callable[[Builder, Point, Sequence[Element]], None]
 """Takes one element of each of a kernel's results, and does any fused work that follows."""
 
@@ -132,11 +161,18 @@ class Scratch:
 
     cost = 0
 
-    def __init__(self, shape: Shape, dtype: np.dtype, innermost: int = -1) -> None:
+    def __init__(
+        self, shape: Shape, dtype: np.dtype, innermost: int = -1, private: bool = False
+    ) -> None:
         self.shape, self.dtype = shape, dtype
         self.order = sorted(range(len(shape)), key=lambda axis: axis == innermost % len(shape))
         self.planes = [
-            Buffer(np.dtype(np.uint8) if part.kind == "b" else part, math.prod(shape), local=True)
+            Buffer(
+                np.dtype(np.uint8) if part.kind == "b" else part,
+                math.prod(shape),
+                not private,
+                private,
+            )
             for part in part_dtypes(dtype)
         ]
 

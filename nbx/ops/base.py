@@ -1,9 +1,11 @@
 """The rules that a primitive supplies."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 
 from nbx.ir.builder import Builder
-from nbx.ir.graph import Node, Op, Value
+from nbx.ir.graph import Node, Op, Value, make
 from nbx.ir.index import Mask, Point
 from nbx.ir.scalar.elements import Element
 
@@ -17,14 +19,19 @@ class Primitive(Op):
         return result
 
     def apply(self, *operands: Value) -> tuple[Value, ...]:
-        return Node(self, operands).results
+        return make(self, operands)
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         """The results with a new first axis, which the operands all have.
 
-        An operand that is not `mapped` is the same all along that axis.
+        An operand that is not `mapped` is the same all along that axis. A result that turns out
+        to be the same all along it may be given without it.
         """
         return self.apply(*operands)
+
+    def row(self, node: Node) -> Primitive | None:
+        """Undoes `batch`: what makes one row of the results from the same row of each operand."""
+        return None
 
 
 class Fusible(Primitive):
@@ -34,6 +41,10 @@ class Fusible(Primitive):
     def cost(self) -> int:
         """Simple instructions for each element."""
         return 1
+
+    def keeps_position(self, operand: int) -> bool:
+        """Whether an operand is read just where the result is wanted."""
+        return False
 
     def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
         raise NotImplementedError

@@ -8,18 +8,30 @@ from nbx.ops.base import Primitive
 
 
 def batch(nodes: Sequence[Node], inputs: Mapping[Value, Value], size: int) -> dict[Value, Value]:
-    """Maps each value that depends on `inputs` to a batch of it, along a new first axis.
+    """Maps each value that depends on `inputs` to its replacement.
 
-    Work that does not depend on them is left as it is, and so is done once.
+    A replacement with an extra first axis is a batch; one without is shared by the whole batch.
+    Work that does not depend on `inputs` is left as it is, and so is done once.
     """
-    batched = dict(inputs)
+    new = dict(inputs)
     for node in nodes:
-        mapped = [x in batched for x in node.operands]
-        if any(mapped):
+        if any(x in new for x in node.operands):
             assert isinstance(node.op, Primitive)
-            operands = [batched.get(x) or repeat(x, size) for x in node.operands]
-            batched.update(zip(node.results, node.op.batch(operands, mapped), strict=True))
-    return batched
+            operands = [new.get(x, x) for x in node.operands]
+            mapped = [x.ndim > old.ndim for x, old in zip(operands, node.operands, strict=True)]
+            if any(mapped):
+                whole = [x if m else repeat(x, size) for x, m in zip(operands, mapped, strict=True)]
+                results = node.op.batch(whole, mapped)
+            else:
+                results = node.op.apply(*operands)
+            new.update(zip(node.results, results, strict=True))
+    return new
+
+
+def as_batch(single: Value, new: Mapping[Value, Value], size: int) -> Value:
+    """A batch of `single`, given what `batch` returned."""
+    found = new.get(single, single)
+    return found if found.ndim > single.ndim else repeat(found, size)
 
 
 def repeat(x: Value, size: int) -> Value:

@@ -1,6 +1,6 @@
 """Constants, counting, and functions applied element by element."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from nbx.ir.printer import constant_text
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element
 from nbx.ops import views
-from nbx.ops.base import Fusible, Read
+from nbx.ops.base import Fusible, Primitive, Read
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,15 @@ class Const(Fusible):
     """A scalar, which becomes part of the code, or an array, which the program takes as input."""
 
     array: np.ndarray
+
+    def _identity(self) -> Hashable:
+        return id(self.array) if self.array.ndim else (self.array.dtype, self.array.tobytes())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
     def __str__(self) -> str:
         return "const" if self.array.ndim else f"const {constant_text(self.array.item())}"
@@ -70,6 +79,12 @@ class Map(Fusible):
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(operands[0].shape, self.dtype)]
+
+    def keeps_position(self, operand: int) -> bool:
+        return True
+
+    def row(self, node: Node) -> Primitive:
+        return self
 
     def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
         args = [read(operand, at, mask) for operand in node.operands]

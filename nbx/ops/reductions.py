@@ -1,11 +1,12 @@
 """Reductions and scans, whose state is a tuple of scalars combined by a graph."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbx.ir.graph import Graph, Type, Value
+from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import elementwise, views
 from nbx.ops.base import Primitive
 
@@ -18,6 +19,7 @@ class Reducer:
     captured: tuple[Value, ...] = ()
 
 
+@functools.cache
 def binary_reducer(function: str, dtype: np.dtype) -> Reducer:
     x, y = Value((), dtype), Value((), dtype)
     return Reducer(Graph((x, y), (elementwise.apply(function, x, y),)))
@@ -51,13 +53,21 @@ class Reduce(Fold):
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(x.shape[: x.ndim - self.rank], x.dtype) for x in operands[: self.width]]
 
+    def row(self, node: Node) -> Primitive:
+        return self
+
 
 @dataclass(frozen=True)
 class Scan(Fold):
     """Combines every prefix of the last axis, in order. After the arrays come captured values."""
 
+    associative: bool = True
+
     def __str__(self) -> str:
-        return f"scan\n{self.body}"
+        return f"scan{'' if self.associative else '[one by one]'}\n{self.body}"
+
+    def row(self, node: Node) -> Primitive | None:
+        return self if node.results[0].ndim > 1 else None
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [x.type for x in operands[: self.width]]
@@ -79,9 +89,19 @@ def reduce(
     return Reduce(reducer.graph, len(axes), bool(initial)).apply(*arrays, *extras)
 
 
-def scan(reducer: Reducer, arrays: Sequence[Value], axis: int) -> tuple[Value, ...]:
+def scan(
+    reducer: Reducer, arrays: Sequence[Value], axis: int, associative: bool = True
+) -> tuple[Value, ...]:
     if arrays[0].shape[axis] < 2:
         return tuple(arrays)
     arrays = [views.moveaxis(x, axis, -1) for x in arrays]
     captured = [views.broadcast(x, arrays[0].shape[:-1]) for x in reducer.captured]
-    return tuple(views.moveaxis(x, -1, axis) for x in Scan(reducer.graph).apply(*arrays, *captured))
+    prefixes = Scan(reducer.graph, associative).apply(*arrays, *captured)
+    return tuple(views.moveaxis(x, -1, axis) for x in prefixes)
+
+
+def over_all(function: str, x: Value, empty: object) -> Value:
+    """All of `x` reduced to a scalar by a function from the scalar table."""
+    if not x.size:
+        return elementwise.full((), empty, x.dtype)
+    return reduce(binary_reducer(function, x.dtype), [x], range(x.ndim))[0]

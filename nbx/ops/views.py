@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
 from nbx.ir.scalar.elements import Element, select
-from nbx.ops.base import Fusible, Read
+from nbx.ops.base import Fusible, Primitive, Read
 
 
 class Rearrangement(Fusible):
@@ -102,6 +103,23 @@ class View(Rearrangement):
         batched = self.batched(operands[0].shape[0])
         return (view(operands[0], batched.shape, batched.coordinates),)
 
+    def unbatched(self, operand: Shape) -> View | None:
+        rest = (Coordinate(c.start, c.steps[1:]) for c in self.coordinates[1:])
+        row = View(self.shape[1:], tuple(rest))
+        return row if operand and row.batched(operand[0]) == self else None
+
+    def row(self, node: Node) -> Primitive | None:
+        return self.unbatched(node.operands[0].shape)
+
+    def repeats(self, axis: int) -> bool:
+        """Whether the view is the same all along an axis."""
+        return not any(c.steps[axis] for c in self.coordinates)
+
+    def flat(self, operand: Shape) -> Coordinate:
+        """The view's coordinate in its operand laid out flat."""
+        strides = [math.prod(operand[axis + 1 :]) for axis in range(len(operand))]
+        return _compose(Coordinate(0, tuple(strides)), self.coordinates, len(self.shape))
+
 
 @dataclass(frozen=True)
 class Reshape(Rearrangement):
@@ -118,6 +136,9 @@ class Reshape(Rearrangement):
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         return (reshape(operands[0], (operands[0].shape[0], *self.shape)),)
+
+    def row(self, node: Node) -> Primitive | None:
+        return Reshape(self.shape[1:]) if node.operands[0].shape[:1] == self.shape[:1] else None
 
 
 def _reshaped(at: Point, old: Shape, new: Shape) -> Point:
@@ -171,6 +192,9 @@ class Pad(Fusible):
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         return Pad(((0, 0, 0), *self.widths)).apply(*operands)
 
+    def row(self, node: Node) -> Primitive | None:
+        return None if any(self.widths[0]) else Pad(self.widths[1:])
+
 
 @dataclass(frozen=True)
 class Concat(Fusible):
@@ -206,6 +230,9 @@ class Concat(Fusible):
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         return replace(self, axis=self.axis + 1).apply(*operands)
 
+    def row(self, node: Node) -> Primitive | None:
+        return replace(self, axis=self.axis - 1) if self.axis else None
+
 
 def with_axis(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
@@ -225,6 +252,7 @@ def affine(shape: Shape, coordinates: Sequence[Coordinate]) -> View:
     return View(shape, tuple(map(normal, coordinates)))
 
 
+@functools.lru_cache(1024)
 def identity(shape: Shape) -> View:
     return affine(shape, [along(axis, len(shape)) for axis in range(len(shape))])
 

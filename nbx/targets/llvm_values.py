@@ -106,6 +106,8 @@ class Values:
                 return self.convert(args[0], node.args[0].dtype, node.dtype, type_)
             case "permute":
                 return self.permute(node.detail, *args)
+            case "any":
+                return self.any(args[0])
             case "native":
                 return self.native(node.detail, args)
             case "libm":

@@ -6,22 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from nbx.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import elementwise, views
-from nbx.ops.elementwise import Const
-from nbx.tracing import tracer
+from nbx.tracing import adoption, memory, ranges, tracer
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.trace import current
-from nbx.tracing.tracer import Tracer
-
-_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
+from nbx.tracing.tracer import Kind, Tracer
 
 
 def dtype(given: Any) -> np.dtype:
     result = np.dtype(given)
     result = result if result.isnative else result.newbyteorder()
-    if result not in _DTYPES:
+    if result not in memory.DTYPES:
         raise DTypeError(
             f"nbx does not support dtype {result}; convert to bool, an integer type, "
             "float16, float32, float64, complex64 or complex128"
@@ -29,24 +26,41 @@ def dtype(given: Any) -> np.dtype:
     return result
 
 
-def compact(x: Any) -> np.ndarray:
-    """The data as kernels read them: aligned, native, in C order, and with broadcasts undone."""
+def real_array(x: Any) -> np.ndarray:
     if isinstance(x, np.ma.MaskedArray):
         raise DTypeError("nbx would ignore the mask of a masked array; pass x.filled(value)")
-    x = np.asarray(x)
-    if x.flags.c_contiguous and x.flags.aligned and x.dtype in _DTYPES:
-        return x
-    x = x[(*(slice(None if stride else 1) for stride in x.strides), ...)]
-    return np.require(x, dtype(x.dtype), ["C", "A"])
+    if isinstance(x, np.matrix):
+        raise DTypeError("np.matrix has operators of its own, which nbx lacks; pass np.asarray(x)")
+    return np.asarray(x)
 
 
 def is_traced(x: Any) -> bool:
-    return type(x) in (Tracer, Number) or (type(x) in (list, tuple) and any(map(is_traced, x)))
+    return type(x) in (Tracer, Number) or not adoption.is_known(x)
+
+
+def is_weak(x: Any) -> bool:
+    """Whether `x` is a Python number, or stands for one."""
+    x = x.example if type(x) is Number else x
+    return x.kind is Kind.WEAK if type(x) is Tracer else type(x) in (*WEAK, bool)
+
+
+def without_scalars(x: Any) -> Any:
+    return adoption.mapped(lambda leaf: None if type(leaf) is Number else leaf, x)
+
+
+def values_in(x: Any) -> list[Value]:
+    """The values that the arrays in `x` depend on."""
+    leaves: list[Any] = []
+    adoption.mapped(lambda leaf: leaves.append(adoption.adopt(leaf)), x)
+    masks = [leaf.mask for leaf in leaves if hasattr(type(leaf), "is_lazy")]
+    return masks or [leaf.value for leaf in leaves if type(leaf) is Tracer]
 
 
 def promotes_as(x: Any) -> Any:
     """A dtype, or for a Python number its type, which NumPy treats as weak."""
     x = x.example if type(x) is Number else x
+    if type(x) is Tracer:
+        return type(x.dtype.type().item()) if is_weak(x) and x.dtype != bool else x.dtype
     return type(x) if type(x) in WEAK else asarray(x).dtype
 
 
@@ -57,24 +71,43 @@ def result_type(*operands: Any) -> np.dtype:
 
 def value(x: Any, as_type: np.dtype | None = None) -> Value:
     """`x` in the graph. A Python number goes straight to `as_type`, and must fit in it."""
-    if type(x) is Tracer:
-        found = x.value
-    elif type(x) is Number:
-        weak = type(x.example) in WEAK and as_type is not None
-        found = current().recording.tape.feed(
-            x.slot, dtype(as_type if weak else np.asarray(x.example).dtype)
-        )
-    elif is_traced(x):
+    x = x.fixed() if type(x) is Number and x.is_fixed else x
+    if type(x) is Number:
+        natural = as_type if is_weak(x) and as_type is not None else np.asarray(x.example).dtype
+        found = current().recording.tape.feed(x.slot, dtype(natural))
+    elif type(x) in WEAK or isinstance(x, bool | np.generic):
+        data = np.array(x, as_type if type(x) in WEAK else None)
+        found = elementwise.full((), data, dtype(data.dtype))
+    elif type(x) in (list, tuple) and not adoption.is_known(x):
         found = _stack([value(item) for item in x])
     else:
-        found = _capture(np.array(x, as_type) if type(x) in WEAK else x)
+        found = asarray(x).value
+        if is_weak(x) and found.dtype.kind == "i" and as_type is not None and as_type.kind in "iu":
+            _require_fit(found, as_type)
     return found if as_type is None else elementwise.cast(found, as_type)
 
 
+def _require_fit(x: Value, as_type: np.dtype) -> None:
+    limits = np.iinfo(as_type)
+    if failed := ranges.beyond(x, limits.min, limits.max):
+        current().check(failed, RangeError, f"a Python integer is out of bounds for {as_type}")
+
+
 def asarray(x: Any) -> Tracer:
-    if type(x) is Tracer:
+    """The tracer that `x` is or stands for. Scalars stay scalars."""
+    if type(x := adoption.adopt(x)) is Tracer:
         return x
-    return (tracer.array if isinstance(x, np.ndarray) else tracer.result)(value(x))
+    if hasattr(type(x), "is_lazy"):
+        raise x.refusal()
+    if type(x) is Number or type(x) in WEAK or isinstance(x, bool | np.generic):
+        return tracer.result(value(x))
+    if not adoption.is_known(x):
+        return tracer.array(value(x))
+    data = real_array(adoption.real(x))
+    dtype(data.dtype)
+    if x in current().recording.outside and not isinstance(x, list | tuple):
+        current().recording.outside.note(data)
+    return adoption.adopt(data)
 
 
 def _stack(items: Sequence[Value]) -> Value:
@@ -88,26 +121,8 @@ def _stack(items: Sequence[Value]) -> Value:
     )
 
 
-def _capture(x: Any) -> Value:
-    """Copies an array that the function read, since the function may go on to change it."""
-    data, captured = compact(x), current().recording.captured
-    if data.size == 1:
-        return elementwise.full(np.shape(x), data.reshape(()), data.dtype)
-    if id(x) in captured:
-        _, copy, found = captured[id(x)]
-        if found.type == (np.shape(x), data.dtype) and np.array_equal(_bytes(copy), _bytes(data)):
-            return found
-    copy = data.copy()
-    captured[id(x)] = x, copy, views.broadcast(Const(copy)(), np.shape(x))
-    return captured[id(x)][2]
-
-
-def _bytes(x: np.ndarray) -> np.ndarray:
-    return x.reshape(-1).view(np.uint8)
-
-
 def integer(x: Any, name: str) -> int:
-    if not hasattr(x, "__index__") or (isinstance(x, np.ndarray) and x.ndim):
+    if not hasattr(x, "__index__") or (isinstance(x, np.ndarray | Tracer) and x.ndim):
         raise DTypeError(f"{name} must be an integer, not {x!r}")
     return operator.index(x)
 

@@ -1,23 +1,44 @@
-"""The registry of NumPy's functions, and the protocols through which NumPy calls them."""
+"""The registry of NumPy's functions, and the protocols through which NumPy calls them.
+
+A call whose operands are all known is left to NumPy itself, at trace time.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from nbx.errors import UnsupportedError
+import numpy as np
+
+from nbx.errors import ShapeError, UnsupportedError
+from nbx.tracing import adoption, convert, freezing
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-"""By NumPy function, or by the name of a ufunc's method."""
+"""By function or `ndarray` attribute, or by the name of a ufunc's method."""
+
+BUILTINS: dict[Any, Callable[..., Any]] = {}
+"""What rewritten code calls in the place of Python's own functions, known operands or not."""
+
+_WRITERS: set[Any] = set()
+_ALWAYS: set[Any] = set()
+
+REWRITES: dict[Any, str] = {}
+"""For functions whose shape depends on the data: what to write instead."""
 
 
-def implements(*keys: Any) -> Callable[[F], F]:
-    """Register a function. Its parameters have NumPy's names, and are those that it honours."""
+def implements(*keys: Any, writes: bool = False, always: bool = False) -> Callable[[F], F]:
+    """Register a function. Its parameters have NumPy's names, and are those that it honours.
+
+    It gets `out=` for free. Say if it `writes` to its first operand. One that gives a view which
+    NumPy's own result would not keep track of is `always` called, even if its operands are known.
+    """
 
     def register(implementation: F) -> F:
         FUNCTIONS.update(dict.fromkeys(keys, implementation))
+        _WRITERS.update(keys if writes else ())
+        _ALWAYS.update(keys if always else ())
         return implementation
 
     return register
@@ -26,11 +47,102 @@ def implements(*keys: Any) -> Callable[[F], F]:
 _signature = functools.cache(inspect.signature)
 
 
+def name_of(original: Any) -> str:
+    module = getattr(original, "__module__", None)
+    return f"{module}.{original.__name__}" if module else original.__qualname__
+
+
+def is_weak(x: Any) -> bool:
+    return convert.is_weak(x)
+
+
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    name = f"{original.__module__}.{original.__name__}"
+    lazy = next((x for x in (*args, *keywords.values()) if hasattr(type(x), "is_lazy")), None)
+    if lazy is not None and (found := lazy.call(original, args, keywords)) is not NotImplemented:
+        return found
     if original not in FUNCTIONS:
-        raise unsupported(name)
-    parameters = _signature(original).parameters
+        return _either(original, original, args, keywords, None)
+    positional, named = _bind(original, args, keywords)
+
+    def traced() -> Any:
+        return _call(name_of(original), FUNCTIONS[original], positional, named)
+
+    def real(*_: Any, **__: Any) -> Any:
+        given = {key: adoption.real(x, False) for key, x in keywords.items()}
+        return original(*adoption.real(tuple(args), False), **given)
+
+    return _either(original, real, positional, named, traced)
+
+
+def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if any(hasattr(type(x), "is_lazy") for x in (*inputs, *keywords.get("out", ()))):
+        return NotImplemented
+    own = method == "__call__" and original in FUNCTIONS
+
+    def traced() -> Any:
+        name = f"numpy.{original.__name__}" + ("" if method == "__call__" else f".{method}")
+        if own:
+            return _call(name, FUNCTIONS[original], inputs, keywords)
+        return _call(name, FUNCTIONS[method], (original, *inputs), keywords)
+
+    real = original if method == "__call__" else getattr(original, method)
+    return _either(method, real, inputs, keywords, traced if method in FUNCTIONS else None)
+
+
+def attribute(x: Any, name: str) -> Any:
+    """A method with no entry of its own is the NumPy function of the same name."""
+    original = getattr(np.ndarray, name, None) or getattr(x.dtype.type, name)
+    if original in FUNCTIONS:
+
+        def method(*args: Any, **keywords: Any) -> Any:
+            def traced() -> Any:
+                return _call(f"ndarray.{name}", FUNCTIONS[original], (x, *args), keywords)
+
+            return _either(original, original, (x, *args), keywords, traced)
+
+        return method if callable(original) else FUNCTIONS[original](x)
+    if name in _FUNCTION_METHODS:
+        return functools.partial(getattr(np, name), x)
+    if not callable(original):
+        return _either(original, original.__get__, (x,), {}, None)
+    return lambda *args, **keywords: _either(original, original, (x, *args), keywords, None)
+
+
+_FUNCTION_METHODS = frozenset(
+    """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum diagonal
+    dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
+    trace var    """.split()
+)
+
+
+def _either(
+    key: Any, real: Any, args: Sequence[Any], keywords: Mapping[str, Any], traced: Any
+) -> Any:
+    """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
+    operands = (*args, *keywords.values())
+    written = (keywords.get("out"), *operands[: key in _WRITERS])
+    if not traced:
+        if not adoption.is_known(convert.without_scalars(operands)):
+            freezing.attempt(*convert.values_in(operands), scalars=True)
+            raise unsupported(real if isinstance(key, str) else key)
+    elif key in _ALWAYS:
+        return traced()
+    elif not (adoption.is_known(operands) and adoption.can_write_real(written)):
+        result = traced()
+        # The implementation may have fixed the only scalars that were not known.
+        if any(x is not None for x in written) or not adoption.is_known(operands):
+            return result
+    return adoption.call_on_real(real, args, keywords, protected=not traced)
+
+
+def _bind(
+    original: Any, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The arguments by name, less those that have their default values."""
+    try:
+        parameters = _signature(original).parameters
+    except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
+        return args, dict(keywords)
     positional: list[Any] = []
     named: dict[str, Any] = {}
     for key, value in _signature(original).bind(*args, **keywords).arguments.items():
@@ -41,16 +153,7 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
             named.update(value)
         elif not _is_default(value, parameters[key].default):
             named[key] = value
-    return _call(name, FUNCTIONS[original], positional, named)
-
-
-def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    name = f"numpy.{original.__name__}" + ("" if method == "__call__" else f".{method}")
-    if method == "__call__" and original in FUNCTIONS:
-        return _call(name, FUNCTIONS[original], inputs, keywords)
-    if method not in FUNCTIONS:
-        raise unsupported(name)
-    return _call(name, FUNCTIONS[method], (original, *inputs), keywords)
+    return positional, named
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -61,16 +164,32 @@ def _is_default(value: Any, default: Any) -> bool:
 
 def _call(name: str, implementation: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Refuse any keyword that the implementation does not honour, so that none is ignored."""
-    for key in keywords.keys() - _signature(implementation).parameters.keys():
-        if key == "out":
-            raise UnsupportedError(
-                f"nbx cannot write into an array ({name}); write x = x + y, not x += y"
-            )
-        raise UnsupportedError(f"nbx does not support {key}= in {name}; leave it out")
-    return implementation(*args, **keywords)
+    parameters = _signature(implementation).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for key in keywords.keys() - parameters.keys() - {"out"}:
+            raise UnsupportedError(f"nbx does not support {key}= in {name}; leave it out")
+    if "out" not in keywords or "out" in parameters:
+        return implementation(*args, **keywords)
+    rest = dict(keywords)
+    out = rest.pop("out")
+    result = implementation(*args, **rest)
+    if out is None:
+        return result
+    out = convert.asarray(out[0] if isinstance(out, tuple) else out)
+    if result.shape != out.shape:
+        raise ShapeError(f"{name} gives shape {result.shape}, but out has shape {out.shape}")
+    convert.require_cast(result.dtype, out.dtype, rest.get("casting", "same_kind"))
+    # NumPy sums in the dtype of `out`, if that is wider.
+    if "dtype" in parameters and rest.get("dtype") is None and out.dtype > result.dtype:
+        result = implementation(*args, **rest | {"dtype": out.dtype})
+    out[...] = result
+    return out
 
 
-def unsupported(name: str) -> UnsupportedError:
+def unsupported(original: Any) -> UnsupportedError:
+    name = original if isinstance(original, str) else name_of(original)
+    if not isinstance(original, str) and original in REWRITES:
+        return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")
     return UnsupportedError(
         f"nbx cannot compile {name}; call it outside the jitted function and pass in its result, "
         "or write it with supported functions"

@@ -1,66 +1,116 @@
-"""Indexing."""
+"""Reading and writing by index."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import IndexingError, UnsupportedError
-from nbx.tracing import tracer
+from nbx.errors import DTypeError, UnsupportedError
+from nbx.ir.graph import Shape, Type, Value
+from nbx.ops import indexed, views
+from nbx.tracing import adoption, convert, freezing, keys, selection, tracer
 from nbx.tracing.dispatch import implements
+from nbx.tracing.keys import Key
 from nbx.tracing.layout import Layout
-from nbx.tracing.number import Number
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.storage import Lens
+from nbx.tracing.tracer import Kind, Tracer
+
+
+class _Picks:
+    """Part of an array that is picked by positions. `source` has the picked axes first."""
+
+    def __init__(self, x: Tracer, key: Key) -> None:
+        rest = [axis for axis in range(len(key.layout.shape)) if axis not in key.picks]
+        self.key, self.source = key, x.viewed(key.layout.transpose([*key.picks, *rest]))
+        shape, at = key.shape, key.at or 0
+        self.indices = [views.broadcast(pick, shape) for pick in key.picks.values()]
+        others = list(range(len(shape), len(shape) + len(rest)))
+        self.order = [*others[:at], *range(len(shape)), *others[at:]]
+        gathered = (*shape, *(key.layout.shape[axis] for axis in rest))
+        self.shape = tuple(gathered[axis] for axis in self.order)
+
+    def get(self) -> Value:
+        return views.transpose(indexed.gather(self.source.value, self.indices), self.order)
+
+    def put(self, value: Value, combine: str | None = None) -> None:
+        if combine is None and value is self.get():
+            self.source.require_writable()
+            return
+        value = views.transpose(value, np.argsort(self.order).tolist())
+        self.source.scatter(self.indices, value, combine=combine, distinct=self.key.is_distinct)
 
 
 @implements(operator.getitem)
-def getitem(x: Tracer, key: Any) -> Tracer:
-    items = [
-        item.fixed() if type(item) is Number else item
-        for item in (key if isinstance(key, tuple) else (key,))
-    ]
-    view = x.viewed(_basic(x.layout, _expand_ellipsis(items, x.shape)))
-    keeps_array = view.shape or any(item is ... for item in items)
-    return view if keeps_array else tracer.result(view.value)
+def getitem(x: Tracer, index: Any) -> Any:
+    key = keys.parse(x.layout, index)
+    if key.masks:
+        return selection.Selection.of(*_masked(x, key))
+    if not key.picks:
+        view = x.viewed(key.layout)
+        return view if view.shape or key.has_ellipsis else _scalar(view, x.kind)
+    picks = _Picks(x, key)
+    if key.at is None and (picks.shape or key.has_ellipsis):
+        lens = Lens(Type(picks.shape, x.dtype), picks.get, picks.put)
+        return Tracer(lens, Layout.contiguous(picks.shape), picks.source.kind)
+    if x.storage.is_known and len(key.known) == len(key.picks):
+        return adoption.call_on_real(operator.getitem, (x, index), {})
+    found = tracer.array(picks.get())
+    return found if found.shape or key.has_ellipsis else _scalar(found, x.kind)
 
 
-def _expand_ellipsis(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
-    dots = [n for n, item in enumerate(items) if item is ...]
-    used = sum(item is not None for item in items) - len(dots)
-    if len(dots) > 1:
-        raise IndexingError("an index can have only one ellipsis (...)")
-    if used > len(shape):
-        raise IndexingError(f"too many indices for an array of shape {shape}: {used} were given")
-    at = dots[0] if dots else len(items)
-    return [*items[:at], *[slice(None)] * (len(shape) - used), *items[at + 1 :]]
+def _scalar(x: Tracer, within: Kind) -> Any:
+    if (known := x.known()) is not None:
+        return known[()]
+    return tracer.of_kind(x.value, Kind.WEAK if within is Kind.LIST else Kind.SCALAR)
 
 
-def _basic(layout: Layout, items: list[Any]) -> Layout:
-    shape, strides, offset = [], [], layout.offset
-    axes = enumerate(zip(layout.shape, layout.strides, strict=True))
-    for item in items:
-        if item is None:
-            shape.append(1)
-            strides.append(0)
-            continue
-        axis, (size, stride) = next(axes)
-        if isinstance(item, slice):
-            picks = range(size)[item]
-            shape.append(len(picks))
-            strides.append(stride * picks.step)
-            offset += stride * picks.start
-        else:
-            offset += stride * _position(item, axis, size)
-    return Layout(tuple(shape), tuple(strides), offset)
+def _masked(x: Tracer, key: Key) -> tuple[Tracer, Value, int]:
+    """A view, a mask for some of its axes, and the first of those."""
+    axis, mask = next(iter(key.masks.items()))
+    if len(key.masks) > 1 or key.picks or key.at != axis:
+        freezing.attempt(*key.masks.values(), scalars=True)
+        raise selection.refusal()
+    return x.viewed(key.layout), mask, axis
 
 
-def _position(item: Any, axis: int, size: int) -> int:
-    if isinstance(item, Tracer | np.ndarray | list | tuple | bool | np.bool_):
-        raise UnsupportedError(
-            "nbx cannot index with arrays or masks; use integers and slices, or np.where"
-        )
-    if not hasattr(item, "__index__"):
-        raise IndexingError(f"{item!r} is not an index; use integers, slices, ... or None")
-    if not -size <= (index := operator.index(item)) < size:
-        raise IndexingError(f"index {index} is out of bounds for axis {axis} with size {size}")
-    return index % size
+@implements(operator.setitem)
+def setitem(x: Tracer, index: Any, value: Any) -> None:
+    if x.kind is not Kind.ARRAY:
+        x.require_writable()
+    if adoption.is_known((x, value, index)) and x.storage.is_own:
+        adoption.call_on_real(operator.setitem, (x, index, value), {})
+        return
+    key = keys.parse(x.layout, index)
+    if key.masks:
+        selection.assign(*_masked(x, key), value)
+    elif key.picks:
+        picks = _Picks(x, key)
+        picks.put(fitted(value, picks.shape, x.dtype))
+    else:
+        x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype))
+
+
+def fitted(x: Any, shape: Shape, dtype: np.dtype) -> Value:
+    """`x` as an assignment takes it. It may have extra leading axes of size 1."""
+    if convert.promotes_as(x) is complex and dtype.kind not in "bc":
+        raise DTypeError(f"a complex number cannot be stored as {dtype}; take its real part")
+    value = convert.value(x, dtype)
+    extra = value.ndim - len(shape)
+    if shape and extra > 0 and set(value.shape[:extra]) == {1}:
+        value = views.reshape(value, value.shape[extra:])
+    convert.require_broadcast(value.shape, shape)
+    return views.broadcast(value, shape)
+
+
+def combine(x: Tracer, index: Any, value: Value, function: str) -> None:
+    """For `ufunc.at`: an element that is picked again is combined again."""
+    key = keys.parse(x.layout, index)
+    if key.masks:
+        freezing.attempt(*key.masks.values(), scalars=True)
+        raise UnsupportedError("nbx cannot take a mask here; use the ufunc with out= and where=")
+    if key.picks:
+        picks = _Picks(x, key)
+        picks.put(fitted(tracer.array(value), picks.shape, x.dtype), function)
+    else:
+        value = fitted(tracer.array(value), key.layout.shape, x.dtype)
+        x.viewed(key.layout).scatter((), value, combine=function)

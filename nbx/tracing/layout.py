@@ -7,9 +7,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 from nbx.ir.graph import Shape, Value
 from nbx.ir.index import Index, Var, unravel
-from nbx.ops import views
+from nbx.ops import indexed, views
+from nbx.ops.indexed import Update
 from nbx.ops.views import Coordinate, View
 
 
@@ -39,6 +43,32 @@ class Layout:
     def memory_order(self) -> list[int]:
         """The axes from the largest stride to the smallest."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
+    @property
+    def overlaps_itself(self) -> bool:
+        reach = 0
+        for axis in reversed(self.memory_order):
+            if self.shape[axis] > 1:
+                if abs(self.strides[axis]) <= reach:
+                    return self.size > 0 and self._has_repeats()
+                reach += abs(self.strides[axis]) * (self.shape[axis] - 1)
+        return False
+
+    def _has_repeats(self) -> bool:
+        axes = [(n, abs(s)) for n, s in zip(self.shape, self.strides, strict=True) if n > 1]
+        if self.size > 1 + sum((n - 1) * s for n, s in axes):
+            return True
+        places = functools.reduce(np.add.outer, (np.arange(n) * s for n, s in axes))
+        return np.unique(places).size < self.size
+
+    def overlaps(self, other: Layout) -> bool:
+        """NumPy solves this, given arrays with the same addresses. They are never read."""
+        origin = np.empty(1, np.uint8)
+        x, y = (
+            as_strided(as_strided(origin, (v.offset + 1,), (1,))[v.offset :], v.shape, v.strides)
+            for v in (self, other)
+        )
+        return np.may_share_memory(x, y, max_work=100)  # type: ignore[arg-type]
 
     def transpose(self, order: Sequence[int]) -> Layout:
         shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
@@ -75,6 +105,13 @@ class Layout:
             return views.reshape(storage, self.shape)
         shape, view = locate(self, storage.shape)
         return views.view(views.reshape(storage, shape), view.shape, view.coordinates)
+
+    def write(self, storage: Value, new: Value) -> Value:
+        """The storage, with `new` in the place of the elements that this layout picks out."""
+        order = self.memory_order
+        if self.size == storage.size and self.transpose(order).is_contiguous:
+            return views.reshape(views.transpose(new, order), storage.shape)
+        return indexed.update(storage, Update(*locate(self, storage.shape)), new)
 
 
 @functools.lru_cache(4096)

@@ -40,6 +40,10 @@ class Number:
     def fixed(self) -> Any:
         return self._trace.recording.tape.fix(self.slot)
 
+    @property
+    def is_fixed(self) -> bool:
+        return self._trace.recording.tape.is_fixed(self.slot)
+
     def derive(self, function: Callable[..., Any], *args: Any) -> Number:
         slots = (arg.slot if type(arg) is Number else arg for arg in args)
         return Number(self._trace, self._trace.recording.tape.record(function, *slots))
@@ -87,6 +91,8 @@ class Number:
             )
         if name in ("real", "imag"):
             return self.derive(getattr, self, name)
+        if name in ("astype", "conj", "conjugate", "item"):
+            return lambda *args: self.derive(_call_method, self, name, *args)
         return getattr(self.example if name in ("dtype", "shape", "ndim") else self.fixed(), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -103,15 +109,11 @@ class Number:
         return dispatch.ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        if any(type_ is not Number and not issubclass(type_, np.ndarray) for type_ in types):
-            return NotImplemented
-        return function(*_fix_all(args), **{key: _fix_all(x) for key, x in keywords.items()})
+        return dispatch.function(function, args, keywords)
 
 
-def _fix_all(x: Any) -> Any:
-    if type(x) in (list, tuple):
-        return type(x)(map(_fix_all, x))
-    return x.fixed() if type(x) is Number else x
+def _call_method(x: Any, name: str, *args: Any) -> Any:
+    return getattr(x, name)(*args)
 
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Number, Any], Any]:

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, ShapeError, UnsupportedError
-from nbx.ir.graph import Graph, Node, Type, Value
+from nbx.ir.graph import Graph, Node, Type, Value, interned
 from nbx.ops import elementwise, views
 from nbx.ops.base import Fusible
 from nbx.ops.elementwise import Map
 from nbx.ops.reductions import Reducer
-from nbx.tracing import convert, tracer, trees
-from nbx.tracing.trace import Trace
+from nbx.tracing import convert, intercept, paths, tracer, trees
+from nbx.tracing.outcome import Outcome
+from nbx.tracing.trace import Trace, is_ok
 from nbx.tracing.trees import Structure
-
-_MOST_PATHS = 64
 
 
 def call_on_states(
@@ -25,7 +24,8 @@ def call_on_states(
     y: Sequence[Value],
 ) -> list[Value]:
     """Calls a combining function, and checks that it gives a state like those it was given."""
-    returned = function(*(structure.unflatten(map(tracer.result, state)) for state in (x, y)))
+    states = (structure.unflatten(map(tracer.result, state)) for state in (x, y))
+    returned = intercept.call(function, *states)
     leaves = trees.leaves_like(structure, returned)
     if leaves is None:
         raise ShapeError(
@@ -52,61 +52,34 @@ def _like(leaf: Any, model: Value) -> Value:
     return views.broadcast(value, model.shape)
 
 
-class _Paths:
-    """Runs a function once for each way through its `if` statements, and joins the results."""
-
-    def __init__(self, run: Callable[[], list[Value]]) -> None:
-        self.run, self.count = run, 0
-        self.answers: list[bool] = []
-        self.asked: list[Value] = []
-
-    def decide(self, condition: Value) -> bool:
-        self.asked.append(condition)
-        if len(self.asked) > len(self.answers):
-            self.answers.append(True)
-            self._count_path()
-        return self.answers[len(self.asked) - 1]
-
-    def _count_path(self) -> None:
-        self.count += 1
-        if self.count >= _MOST_PATHS:
-            raise UnsupportedError(
-                f"the reducer has over {_MOST_PATHS} paths through its if and while statements; "
-                "use np.where"
-            )
-
-    def explore(self, given: Sequence[bool] = ()) -> list[Value]:
-        self.answers, self.asked = list(given), []
-        results = self.run()
-        answers, asked = self.answers, self.asked
-        for depth in reversed(range(len(given), len(asked))):
-            others = self.explore([*answers[:depth], False])
-            results = [
-                elementwise.apply("where", asked[depth], *pair)
-                for pair in zip(results, others, strict=True)
-            ]
-        return results
+def _explore(
+    function: Callable[[Any, Any], Any], structure: Structure, x: list[Value], y: list[Value]
+) -> Outcome:
+    found = paths.explore(lambda: [*map(tracer.result, call_on_states(function, structure, x, y))])
+    if found.writes:
+        raise UnsupportedError("a combining function cannot write to an array from outside it")
+    return found
 
 
 def trace_reducer(
     function: Callable[[Any, Any], Any], structure: Structure, dtypes: Sequence[np.dtype]
 ) -> Reducer:
     x, y = ([Value((), dtype) for dtype in dtypes] for _ in range(2))
-    paths = _Paths(lambda: call_on_states(function, structure, x, y))
-    with Trace(paths.decide).opened() as trace:
-        outputs = paths.explore()
+    with Trace().opened() as trace:
+        found = _explore(function, structure, x, y)
+    outputs = [leaf.value for leaf in found.leaves]
     inside, outside = _partition(trace, [*x, *y], outputs)
-    if trace.checks or not all(isinstance(node.op, Fusible) for node in inside):
+    if not is_ok(found.statuses) or not all(isinstance(node.op, Fusible) for node in inside):
         raise UnsupportedError(
-            "a reducer cannot hold a reduction, a product, or an integer power "
-            "that may be negative; write it with elementwise operations"
+            "a reducer cannot hold a reduction, a product, a loop, or anything that may raise "
+            "an error; write it with elementwise operations"
         )
     if any(value.shape and elementwise.scalar_constant(value) is None for value in outside):
         raise UnsupportedError(
             "a reducer works on scalars; index any array that it uses from outside"
         )
     captured = tuple(value for value in outside if elementwise.scalar_constant(value) is None)
-    return Reducer(Graph((*x, *y, *captured), tuple(outputs)), captured)
+    return Reducer(interned(Graph((*x, *y, *captured), tuple(outputs))), captured)
 
 
 def _partition(
@@ -131,10 +104,11 @@ def elementwise_reducer(
     """
     x, y = ([Value(*type_) for type_ in types] for _ in range(2))
     with Trace().opened() as trace:
-        outputs = call_on_states(function, structure, x, y)
+        found = _explore(function, structure, x, y)
+    outputs = [leaf.value for leaf in found.leaves]
     inside, outside = _partition(trace, [*x, *y], outputs)
     if (
-        trace.checks
+        not is_ok(found.statuses)
         or len({t.shape for t in types}) > 1
         or not all(isinstance(n.op, Map) for n in inside)
     ):

@@ -35,21 +35,38 @@ class Tape:
     def __init__(self) -> None:
         self.values: list[Any] = []
         self._steps: list[_Step] = []
+        self._known: dict[Hashable, Slot] = {}
         self._fixed: dict[Slot, Hashable] = {}
-        # The graph's scalar inputs, and where each gets its value.
-        self.feeds: dict[Value, Slot] = {}
+        # The arguments that each slot comes from.
+        self.origins: list[frozenset[Slot]] = []
+        # The graph's scalar inputs, by the slot that gives each its value.
+        self.feeds: dict[Slot, Value] = {}
 
     def argument(self, value: Any) -> Slot:
         assert not self._steps
-        return self._append(value)
+        return self._append(value, frozenset({Slot(len(self.values))}))
 
     def record(self, function: Callable[..., Any], *args: Any) -> Slot:
-        result = function(*_fill(args, self.values))
-        self._steps.append(_Step(function, args, type(result)))
-        return self._append(result)
+        key = function, exact(args)
+        if key not in self._known:
+            result = self._attempt(function, args)
+            self._steps.append(_Step(function, args, type(result)))
+            origins = (self.origins[arg.number] for arg in args if type(arg) is Slot)
+            self._known[key] = self._append(result, frozenset().union(*origins))
+        return self._known[key]
 
-    def _append(self, value: Any) -> Slot:
+    def _attempt(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        try:
+            return function(*_fill(args, self.values))
+        except Exception:
+            # The trace may survive the error, and then holds only for values that raise it.
+            for slot in (arg for arg in args if type(arg) is Slot):
+                self.fix(slot)
+            raise
+
+    def _append(self, value: Any, origins: frozenset[Slot]) -> Slot:
         self.values.append(value)
+        self.origins.append(origins)
         return Slot(len(self.values) - 1)
 
     def fix(self, slot: Slot) -> Any:
@@ -57,10 +74,11 @@ class Tape:
         self._fixed[slot] = exact(self.values[slot.number])
         return self.values[slot.number]
 
+    def is_fixed(self, slot: Slot) -> bool:
+        return slot in self._fixed or self.origins[slot.number] <= self._fixed.keys()
+
     def feed(self, slot: Slot, dtype: np.dtype) -> Value:
-        value = Value((), dtype)
-        self.feeds[value] = self.record(np.array, slot, dtype)
-        return value
+        return self.feeds.setdefault(self.record(np.array, slot, dtype), Value((), dtype))
 
     def replay(self, arguments: Sequence[Any]) -> list[Any] | None:
         """Every slot's value for a new call, or None if that call needs a trace of its own."""
@@ -68,12 +86,13 @@ class Tape:
         for function, args, result in self._steps:
             try:
                 values.append(function(*_fill(args, values)))
-            except (ArithmeticError, ValueError):
+            except (ArithmeticError, ValueError, IndexError):
                 return None  # A new trace raises it again, from the user's own line.
             if type(values[-1]) is not result:
                 return None
-        if any(exact(values[slot.number]) != key for slot, key in self._fixed.items()):
-            return None
+        for slot, key in self._fixed.items():
+            if exact(values[slot.number]) != key:
+                return None
         return values
 
 

@@ -1,51 +1,95 @@
-"""The state of one trace. `vmap` and reducers open a child trace within it."""
+"""The state of one trace. Every transform, and every path through an `if`, opens one of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nbx.errors import Location, NbxError, TracerError, user_location
-from nbx.ir.graph import Node, Past, Value, nodes_behind
+from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
+from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
+from nbx.ops import reductions
+from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.tracing.outside import Outside
 from nbx.tracing.tape import Tape
+
+if TYPE_CHECKING:
+    from nbx.tracing.storage import Storage
+
+MOST_NODES = 500_000
+
+OK = np.int32(2**31 - 1)
+"""A status is the number of the first check that failed, or this. So two combine by `minimum`."""
 
 _current: ContextVar[Trace | None] = ContextVar("nbx_trace", default=None)
 
 
-class Check(NamedTuple):
-    """An error to raise at run time if `failed`, a bool scalar, is true."""
-
-    failed: Value
-    error: type[NbxError]
-    message: str
-    location: Location | None
-
-
 @dataclass
 class Recording:
-    """What a trace shares with all its children."""
+    """What a trace shares with all its children.
 
+    `frozen` has the outside arrays, by id, and the tape's slots whose values Python needs.
+    """
+
+    frozen: set[object] = field(default_factory=set)
     tape: Tape = field(default_factory=Tape)
-    # By id: an array that the function read, a copy of it, and its value in the graph.
-    captured: dict[int, tuple[np.ndarray, np.ndarray, Value]] = field(default_factory=dict)
+    outside: Outside = field(default_factory=Outside)
+    # For each check, its status and what makes its error.
+    failures: dict[Hashable, tuple[int, Callable[[], BaseException]]] = field(default_factory=dict)
+    # By id: the tracer for each real array, and the storage for each that owns its memory.
+    tracers: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
+    storages: WeakValueDictionary[int, Storage] = field(default_factory=WeakValueDictionary)
+    # Storages that hold more than their real arrays do, and so must not be forgotten.
+    pinned: set[Storage] = field(default_factory=set)
+    # Constant arrays, by their contents.
+    constants: dict[Hashable, Value] = field(default_factory=dict)
+    # The least and greatest that some integer values can be.
+    bounds: dict[Value, tuple[int, int]] = field(default_factory=dict)
+    # Outside arrays that kernels cannot work on, which the trace has copies of.
+    copied: list[np.ndarray] = field(default_factory=list)
+    # The inputs that stand for outside arrays: the array that owns the memory, and that memory.
+    borrowed: dict[Value, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     # The targets that jitted functions asked for, when called within this trace.
     targets: list[object] = field(default_factory=list)
+    # Each is called with the target once that is chosen, and raises if it will not do.
+    requirements: list[Callable[[Any], None]] = field(default_factory=list)
+    size: int = 0
+
+    def grow(self, size: int) -> None:
+        self.size = size
+        if size > MOST_NODES:
+            raise too_long()
+
+
+def too_long() -> UnsupportedError:
+    return UnsupportedError(
+        f"Python loops are unrolled, and this trace would pass the limit of {MOST_NODES:,} "
+        "operations; use nbx.fori_loop, or jit one step and call it in the loop"
+    )
 
 
 class Trace:
-    def __init__(self, decide: Callable[[Value], bool] | None = None) -> None:
+    def __init__(
+        self, decide: Callable[[Value], bool] | None = None, recording: Recording | None = None
+    ) -> None:
         """`decide` answers when Python asks for the truth of a traced scalar."""
-        self.parent = _current.get()
-        self.recording: Recording = self.parent.recording if self.parent else Recording()
-        self.decide = decide
-        self.checks: list[Check] = []
+        self.parent, self.decide = _current.get(), decide
+        self.root: Trace = self.parent.root if self.parent else self
+        self.recording: Recording = recording or current().recording
+        # How to put back each earlier storage that this trace has written to.
+        self.journal: dict[Storage, Callable[[], None]] = {}
+        # The outcome of the checks so far. It has axes if they were made under vmap.
+        self.statuses = ok()
+        # Whether the code being traced would be reached at all.
+        self.guard = full((), True, bool)
         self.origin = user_location()
         self.is_open = False
+        self._checked: set[Value] = set()
         self._past = Past()
 
     @contextmanager
@@ -53,17 +97,49 @@ class Trace:
         token = _current.set(self)
         self.is_open = True
         try:
-            yield self
+            if self.parent:
+                yield self
+            else:
+                with Sharing(self.recording.grow).in_force():
+                    yield self
         finally:
             self.is_open = False
             _current.reset(token)
+            for restore in self.journal.values():
+                restore()
 
     def nodes(self, values: list[Value]) -> list[Node]:
         """The nodes behind `values` that were made during this trace."""
         return nodes_behind(values, self._past)
 
     def check(self, failed: Value, error: type[NbxError], message: str) -> None:
-        self.checks.append(Check(failed, error, message, user_location()))
+        """Raise an error at run time, if any element of `failed` is true."""
+        if failed.size and failed not in self._checked:
+            self._checked.add(failed)
+            location = user_location()
+            code = self.failure((error, message, location), lambda: error(message, location))
+            self.absorb(
+                apply("where", reductions.over_all("logical_or", failed, False), code, ok())
+            )
+
+    def failure(self, key: Any, error: Callable[[], BaseException]) -> Value:
+        """The status that stands for an error."""
+        failures = self.recording.failures
+        return full((), failures.setdefault(key, (len(failures), error))[0], OK.dtype)
+
+    def absorb(self, statuses: Value) -> None:
+        if is_ok(self.statuses):
+            self.statuses = statuses
+        elif not is_ok(statuses):
+            pair = [self.statuses, statuses]
+            is_alike = self.statuses.shape == statuses.shape
+            self.statuses = apply("minimum", *(pair if is_alike else map(first_failure, pair)))
+
+    @property
+    def allowed(self) -> Value:
+        """Whether this point is reached with every check passed. Otherwise values are junk."""
+        own = both(self.guard, has_passed(self.statuses))
+        return both(self.parent.allowed, own) if self.parent else own
 
     def require_open(self) -> None:
         """Refuse a tracer of this trace that has outlived it, or left its thread."""
@@ -74,6 +150,29 @@ class Trace:
                 "Return it from that function, and do not keep it in a global, an attribute, "
                 "a list or another thread"
             )
+
+
+def ok() -> Value:
+    return full((), OK, OK.dtype)
+
+
+def is_ok(statuses: Value) -> bool:
+    """Whether the graph shows that no check can have failed."""
+    return bool(scalar_constant(statuses) == OK)
+
+
+def first_failure(statuses: Value) -> Value:
+    return reductions.over_all("minimum", statuses, OK)
+
+
+def has_passed(statuses: Value) -> Value:
+    if is_ok(statuses):
+        return full((), True, bool)
+    return apply("equal", first_failure(statuses), ok(), dtype=bool)
+
+
+def both(x: Value, y: Value) -> Value:
+    return x if scalar_constant(y) else y if scalar_constant(x) else apply("logical_and", x, y)
 
 
 def is_tracing() -> bool:

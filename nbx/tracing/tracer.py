@@ -3,58 +3,94 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nbx.errors import ShapeError, TracerError, UnsupportedError
+from nbx.errors import ArgumentError, ShapeError, TracerError
 from nbx.ir.graph import Shape, Type, Value
-from nbx.ops import elementwise, views
-from nbx.tracing import dispatch
-from nbx.tracing.layout import Layout
-from nbx.tracing.trace import Trace, current
+from nbx.ops import elementwise, indexed, views
+from nbx.ops.indexed import Update
+from nbx.tracing import dispatch, freezing
+from nbx.tracing.layout import Layout, locate
+from nbx.tracing.storage import Storage
+from nbx.tracing.trace import current
 
 
-@dataclass(eq=False)
-class Storage:
-    """The memory that some tracers view. `value` holds its contents, in memory order."""
+class Kind(Enum):
+    """What a tracer stands for."""
 
-    value: Value
-    trace: Trace = field(default_factory=current)
+    ARRAY = "an array"
+    READ_ONLY = "a read-only array"
+    LIST = "a list"
+    SCALAR = "a NumPy scalar"
+    WEAK = "a Python number"
 
 
 class Tracer(NDArrayOperatorsMixin):
-    """A view onto a storage. `is_scalar` marks what NumPy gives as a scalar, not a 0-d array."""
+    """A view onto a storage."""
 
-    __slots__ = ("_read", "is_scalar", "layout", "storage", "trace")
+    __slots__ = ("__weakref__", "kind", "layout", "source", "storage")
 
-    def __init__(self, storage: Storage, layout: Layout, is_scalar: bool = False) -> None:
-        self.storage, self.layout, self.is_scalar = storage, layout, is_scalar
-        self.trace = storage.trace
-        self._read: tuple[Value, Value] | None = None
+    def __init__(self, storage: Storage, layout: Layout, kind: Kind = Kind.ARRAY) -> None:
+        self.storage, self.layout, self.kind = storage, layout, kind
+        self.source: np.ndarray | None = None  # The real array that this was made for.
 
     @property
     def value(self) -> Value:
         """The present contents."""
-        self.trace.require_open()
-        if self._read is None or self._read[0] is not self.storage.value:
-            self._read = self.storage.value, self.layout.read(self.storage.value)
-        return self._read[1]
+        self.storage.reads += 1
+        return self.storage.read(self.layout)
 
-    def viewed(self, layout: Layout) -> Tracer:
-        self.trace.require_open()
-        return Tracer(Storage(self.value) if self.is_scalar else self.storage, layout)
+    @property
+    def is_scalar(self) -> bool:
+        return self.kind in (Kind.SCALAR, Kind.WEAK)
+
+    def viewed(self, layout: Layout, read_only: bool = False) -> Tracer:
+        if not self.storage.is_known:
+            self.storage.trace.require_open()
+        if self.is_scalar:
+            return array(self.value).viewed(layout, read_only)
+        return Tracer(self.storage, layout, Kind.READ_ONLY if read_only else self.kind)
+
+    # Writing
+
+    def write(self, value: Value) -> None:
+        """`value` has this array's shape and dtype."""
+        self.require_writable()
+        if self.size and value is not self.value:
+            self.storage.set(self.layout.write(self.storage.value, value))
+
+    def scatter(self, indices: Sequence[Value], value: Value, **options: Any) -> None:
+        """Writes where `gather` would pick. The options are those of `Update`."""
+        self.require_writable()
+        op = Update(*locate(self.layout, self.storage.type.shape), **options)
+        self.storage.set(indexed.update(self.storage.value, op, value, indices))
+
+    def require_writable(self) -> None:
+        if self.kind is not Kind.ARRAY:
+            raise ArgumentError(
+                f"cannot write to {self.kind.value}; write to a copy, made with np.array(x)"
+            )
+        if self.layout.overlaps_itself:
+            raise ArgumentError("cannot write to an array whose elements share memory; copy it")
+
+    # Shape and dtype
 
     @property
     def shape(self) -> Shape:
         return self.layout.shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self.layout = dispatch.FUNCTIONS[np.reshape](self, shape, copy=False).layout
+
     @property
     def dtype(self) -> np.dtype:
-        return self.storage.value.dtype
+        return self.storage.type.dtype
 
     @property
     def ndim(self) -> int:
@@ -73,7 +109,12 @@ class Tracer(NDArrayOperatorsMixin):
         return self.size * self.itemsize
 
     def __repr__(self) -> str:
-        return f"Tracer({Type(self.shape, self.dtype)})"
+        known = self.storage.real(self.layout)
+        return f"Tracer({Type(self.shape, self.dtype)})" if known is None else repr(known)
+
+    def __format__(self, spec: str) -> str:
+        known = self.storage.real(self.layout)
+        return repr(self) if known is None else format(known, spec)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -83,11 +124,16 @@ class Tracer(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Tracer]:
         return (self[n] for n in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Tracer:
+    def __contains__(self, x: Any) -> bool:
+        return bool(np.any(self == x))
+
+    # NumPy's protocols
+
+    def __getitem__(self, key: Any) -> Any:
         return dispatch.FUNCTIONS[operator.getitem](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise UnsupportedError("nbx cannot write into an array; build the result with np.where")
+        dispatch.FUNCTIONS[operator.setitem](self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         return dispatch.ufunc(ufunc, method, inputs, keywords)
@@ -95,86 +141,130 @@ class Tracer(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         return dispatch.function(function, args, keywords)
 
-    def __pow__(self, exponent: Any) -> Any:
-        # NumPy's operator, unlike np.power, squares a bool array into int8.
-        return (
-            np.square(self) if type(exponent) is int and exponent == 2 else np.power(self, exponent)
-        )
-
-    # What needs the data
-
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ShapeError(
-                f"the truth of an array of shape {self.shape} is ambiguous; use any() or all()"
-            )
-        value, decide = self.value, current().decide
-        if decide is None:
-            self._no_data("a Python bool, as if, while, and, or and not need", "use np.where")
-        return decide(elementwise.cast(views.reshape(value, ()), bool))
-
-    def __index__(self) -> int:
-        self._no_data("a Python int", "a size or a count must be a Python int or come from .shape")
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        self._no_data("a NumPy array", "use the traced array itself, or np.stack to join several")
-
-    def item(self, *index: Any) -> Any:
-        self._no_data("a Python number", "keep it as an array, and use NumPy's functions on it")
-
-    __int__ = __float__ = __complex__ = tolist = item
-
-    def _no_data(self, wanted: str, fix: str) -> NoReturn:
-        self.trace.require_open()
-        raise TracerError(
-            f"{self!r} has no data while it is traced, so it cannot become {wanted}; {fix}"
-        )
-
-    # Methods, as NumPy's functions
-
     def __getattr__(self, name: str) -> Any:
-        if name in _PROPERTIES:
-            return _PROPERTIES[name](self)
-        if name in _METHODS:
-            return lambda *args, **keywords: getattr(np, name)(self, *args, **keywords)
-        if not name.startswith("_") and hasattr(np.ndarray, name):
-            raise dispatch.unsupported(f"ndarray.{name}")
-        raise AttributeError(f"a traced array has no attribute {name!r}")
-
-    def reshape(self, *shape: Any, **keywords: Any) -> Tracer:
-        return _numpy.reshape(self, shape[0] if len(shape) == 1 else shape, **keywords)
-
-    def transpose(self, *axes: Any) -> Tracer:
-        return _numpy.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def copy(self, order: str = "C") -> Tracer:
-        return self if self.is_scalar else _numpy.copy(self, order)
+        if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        return dispatch.attribute(self, name)
 
     def __copy__(self, memo: Any = None) -> Tracer:
         return self.copy("K")
 
     __deepcopy__ = __copy__
 
-    def flatten(self, order: str = "C") -> Tracer:
-        return _numpy.ravel(self, order).copy()
+    def __round__(self, digits: int | None = None) -> Any:
+        return dispatch.FUNCTIONS["round"](self, digits)
 
-    def astype(self, *args: Any, **keywords: Any) -> Tracer:
-        return dispatch.FUNCTIONS[np.ndarray.astype](self, *args, **keywords)
+    # What needs the data
+
+    def known(self, protected: bool = True) -> np.ndarray | None:
+        """The real array, if it depends on nothing that is traced.
+
+        If `protected`, it can be written only where the trace would not miss that.
+        """
+        found = self.storage.real(self.layout)
+        if found is not None:
+            self.storage.reads += 1
+            if self.kind is not Kind.ARRAY or (protected and not self.storage.is_own):
+                found.flags.writeable = False
+        return found
+
+    def data(self, wanted: str, fix: str) -> np.ndarray:
+        """The real array, which Python needs for `wanted`."""
+        if (found := self.known()) is not None:
+            return found
+        freezing.attempt(self.value, scalars=True)
+        raise TracerError(
+            f"{self!r} has no data while it is traced, so it cannot become {wanted}; {fix}"
+        )
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ShapeError(
+                f"the truth of an array of shape {self.shape} is ambiguous; use any() or all()"
+            )
+        if self.known() is not None or not (decide := current().decide):
+            return bool(self.data("a Python bool", "use np.where"))
+        freezing.attempt(self.value)
+        return decide(elementwise.cast(views.reshape(self.value, ()), bool))
+
+    def __index__(self) -> int:
+        fix = "sizes, counts and indices into lists must not depend on the data"
+        return operator.index(self.data("a Python int", fix))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        fix = "call what needs it outside the jitted function, and pass in the result"
+        return np.array(self.data("a NumPy array", fix), dtype, copy=copy)
+
+    def _number(self) -> np.ndarray:
+        return self.data("a Python number", "keep it as an array, and use NumPy's functions on it")
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
 
 
-_numpy: Any = np  # NumPy's annotations know nothing of tracers.
+def _part(name: str) -> property:
+    def put(self: Tracer, value: Any) -> None:
+        getattr(self, name)[...] = value
 
-_PROPERTIES: dict[str, Any] = {
-    "T": np.transpose,
-    "mT": np.matrix_transpose,
-    "real": np.real,
-    "imag": np.imag,
-}
-_METHODS = frozenset(
-    """all any argmax argmin argsort choose clip conj conjugate cumprod cumsum diagonal dot max mean
-    min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
-    """.split()
-)
+    return property(lambda self: dispatch.FUNCTIONS[getattr(np, name)](self), put)
+
+
+def power(x: Any, y: Any, **keywords: Any) -> Any:
+    # NumPy's operator, unlike np.power, squares a bool array into int8.
+    is_square = type(y) is int and y == 2 and not getattr(x, "is_scalar", False)
+    return np.square(x, **keywords) if is_square else np.power(x, y, **keywords)
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    """Among Python numbers the result is one too."""
+
+    def method(self: Tracer, *others: Any) -> Any:
+        if others and (others[0] is None or isinstance(others[0], str)):
+            return NotImplemented
+        operands = (*others, self) if reflected else (self, *others)
+        if self.kind is Kind.WEAK and all(map(dispatch.is_weak, others)):
+            return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
+        return function(*operands)
+
+    return method
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    plain = _operator(function)
+
+    def method(self: Tracer, other: Any) -> Any:
+        if self.is_scalar:
+            return plain(self, other)
+        function(self, other, out=self)
+        return self
+
+    return method
+
+
+_ARITHMETIC: dict[str, Any] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "matmul": np.matmul, "pow": power,
+    "truediv": np.divide, "floordiv": np.floor_divide, "mod": np.remainder,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+_OTHERS: dict[str, Any] = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "eq": np.equal, "ne": np.not_equal,
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}  # fmt: skip
+for _name, _function in (_ARITHMETIC | _OTHERS).items():
+    setattr(Tracer, f"__{_name}__", _operator(_function))
+for _name, _function in _ARITHMETIC.items():
+    setattr(Tracer, f"__r{_name}__", _operator(_function, reflected=True))
+    setattr(Tracer, f"__i{_name}__", _in_place(_function))
+for _name in ("real", "imag"):
+    setattr(Tracer, _name, _part(_name))
 
 
 def array(value: Value, order: Sequence[int] | None = None) -> Tracer:
@@ -187,4 +277,8 @@ def array(value: Value, order: Sequence[int] | None = None) -> Tracer:
 
 def result(value: Value, order: Sequence[int] | None = None) -> Tracer:
     """As `array`, but a scalar if it has no axes, as most of NumPy's results are."""
-    return array(value, order) if value.shape else Tracer(Storage(value), Layout((), ()), True)
+    return array(value, order) if value.shape else of_kind(value, Kind.SCALAR)
+
+
+def of_kind(value: Value, kind: Kind) -> Tracer:
+    return Tracer(Storage(value), Layout.contiguous(value.shape), kind)

@@ -72,3 +72,9 @@ def _exists(structure: Structure, path: tuple[Any, ...]) -> bool:
             return False
         structure = structure.child(structure.entries().index(entry))
     return True
+
+
+def copied(tree: Any) -> Any:
+    """New containers round the same leaves."""
+    leaves, structure = flatten(tree)
+    return structure.unflatten(leaves)

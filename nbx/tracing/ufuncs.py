@@ -11,9 +11,8 @@ from nbx.ir.graph import Value
 from nbx.ir.scalar import table
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing import convert, dispatch, indexing, ranges, tracer
 from nbx.tracing.dispatch import implements
-from nbx.tracing.number import Number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -32,25 +31,58 @@ _SPELLINGS = {
 
 
 @implements("__call__")
-def call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: str = "same_kind") -> Any:
+def call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = (),
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    order: str = "K",
+) -> Any:
     names = _SPELLINGS.get(ufunc.__name__, (ufunc.__name__,))
     if names[0] not in table.FUNCTIONS:
         raise dispatch.unsupported(ufunc.__name__)
-    inputs = tuple(
-        x if type(x) is Number or type(x) in convert.WEAK else convert.asarray(x) for x in inputs
-    )
+    inputs = tuple(x if convert.is_weak(x) else convert.asarray(x) for x in inputs)
     if ufunc in _COMPARISONS:
         inputs = _within_range(inputs)
-    kinds = (*map(convert.promotes_as, inputs), *[None] * ufunc.nout)
+    outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
+    kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
     loop = _loop(ufunc, kinds, dtype and convert.dtype(dtype), casting)
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
-    convert.common_shape(*(x.shape for x in operands))
-    order = result_order([x for x in inputs if type(x) is Tracer])
+    mask = None if where is True else _mask(where)
+    convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
+    if mask and names == ("power",):
+        operands[1] = apply("where", mask, operands[1], full((), 1, operands[1].dtype))
+    values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
+    arrays = [x for x in inputs if type(x) is Tracer]
     results = tuple(
-        tracer.result(_apply(name, operands, as_type), order)
-        for name, as_type in zip(names, loop[ufunc.nin :], strict=True)
+        _new(value, mask, arrays, order) if into is None else _store(value, mask, into)
+        for value, into in zip(values, outs, strict=True)
     )
     return results if ufunc.nout > 1 else results[0]
+
+
+def _mask(where: Any) -> Value:
+    mask = convert.value(where)
+    convert.require_cast(mask.dtype, np.dtype(bool), "safe")
+    return mask
+
+
+def _new(value: Value, mask: Value | None, operands: Sequence[Tracer], order: str) -> Tracer:
+    value = apply("where", mask, value, full((), 0, value.dtype)) if mask else value
+    if order == "K":
+        axes = result_order(operands)
+        return tracer.result(value, axes if axes and len(axes) == value.ndim else None)
+    return tracer.result(value, range(value.ndim)[::-1] if order == "F" else None)
+
+
+def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
+    value = cast(value, out.dtype)
+    value = apply("where", mask, value, out.value) if mask else value
+    convert.require_broadcast(value.shape, out.shape)
+    out.write(views.broadcast(value, out.shape))
+    return out
 
 
 @functools.lru_cache(1024)
@@ -72,6 +104,8 @@ def _within_range(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
     for x, other in (inputs, inputs[::-1]):
         if convert.promotes_as(x) is int and type(other) is Tracer and other.dtype.kind in "iu":
+            if type(x) is Tracer:
+                return tuple(tracer.result(x.value) if y is x else y for y in inputs)
             limits = np.iinfo(other.dtype)
             if not limits.min <= x <= limits.max:
                 beyond = np.float32(np.inf if x > 0 else -np.inf)
@@ -112,35 +146,32 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 
 def _power(x: Value, y: Value) -> Value:
     known: Any = elementwise.scalar_constant(y)
-    if y.dtype.kind == "i" and (known is None or known < 0):
+    if y.dtype.kind == "i" and (negative := ranges.beyond(y, 0, 2**63)):
         message = "integers to negative integer powers are not allowed; convert the base to float"
-        negative = apply("less", y, full((), 0, y.dtype), dtype=bool)
-        current().check(any_true(negative), ArgumentError, message)
+        current().check(negative, ArgumentError, message)
     elif known in _SIMPLE_POWERS and (known not in (3, 4) or x.dtype != np.float16):
         return views.broadcast(_SIMPLE_POWERS[known](x), convert.common_shape(x.shape, y.shape))
     return apply("power", x, y)
 
 
-def any_true(flags: Value) -> Value:
-    if not flags.size:
-        return full((), False, bool)
-    reducer = reductions.binary_reducer("logical_or", flags.dtype)
-    return reductions.reduce(reducer, [flags], range(flags.ndim))[0]
-
-
 @implements("outer")
-def outer(ufunc: np.ufunc, x: Any, y: Any, dtype: Any = None) -> Any:
+def outer(ufunc: np.ufunc, x: Any, y: Any, **keywords: Any) -> Any:
     x, y = convert.asarray(x), convert.asarray(y)
-    return ufunc(x[(..., *[None] * y.ndim)], y, dtype=dtype)
+    return ufunc(x[(..., *[None] * y.ndim)], y, **keywords)
 
 
-def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, np.dtype]:
-    """The dtype of a reduction's result, and the dtype in which to accumulate it."""
-    if ufunc.__name__ not in _REORDERABLE:
-        raise UnsupportedError(f"nbx cannot fold with {ufunc.__name__}, which is not associative")
+def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, reductions.Reducer]:
+    """The dtype of a reduction's result, and how to combine two running values."""
+    (name,) = _SPELLINGS.get(ufunc.__name__, (ufunc.__name__,))
+    if name not in table.FUNCTIONS:
+        raise dispatch.unsupported(name)
     dtype = dtype and convert.dtype(dtype)
-    final = _loop(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)[0]
-    return final, np.dtype(np.float32) if final == np.float16 else final
+    final, *others = _loop(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)
+    if set(others) != {final} or table.FUNCTIONS[name].rule(final) is None:
+        raise UnsupportedError(f"nbx cannot fold {x.dtype} with {name}; use nbx.scan")
+    if name == "power" and final.kind == "i":
+        _power(x.value, cast(x.value, final))  # For its check.
+    return final, reductions.binary_reducer(name, final)
 
 
 NOTHING: Any = vars(np)["_NoValue"]
@@ -158,7 +189,12 @@ def reduce(
 ) -> Tracer:
     x = convert.asarray(array)
     axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
-    final, running = _folding(ufunc, x, dtype)
+    final, reducer = _folding(ufunc, x, dtype)
+    if ufunc.__name__ not in _REORDERABLE:
+        return reduced(
+            _in_order(reducer, cast(x.value, final), axes, initial, where), x, axes, keepdims
+        )
+    running = np.dtype(np.float32) if final == np.float16 else final
     terms = cast(cast(x.value, final), running)
     identity = start = None
     if ufunc.identity is not None:
@@ -173,14 +209,33 @@ def reduce(
             f"of shape {x.shape}; pass initial="
         )
     if where is not True and start is not None:
-        mask = convert.value(where)
-        convert.require_cast(mask.dtype, np.dtype(bool), "safe")
+        mask = _mask(where)
         convert.require_broadcast(mask.shape, x.shape)
         # The ufuncs with no identity pick one operand, so a repeated initial value does no harm.
         terms = apply("where", mask, terms, identity or start)
     reducer = reductions.binary_reducer(ufunc.__name__, running)
     (total,) = reductions.reduce(reducer, [terms], axes, [start] if start else [])
     return reduced(cast(total, final), x, axes, keepdims)
+
+
+def _in_order(
+    reducer: reductions.Reducer, terms: Value, axes: Sequence[int], initial: Any, where: Any
+) -> Value:
+    """Folds with a function such as `subtract`, which allows no reordering."""
+    if len(axes) > 1:
+        raise ArgumentError("this ufunc is not reorderable, so it can reduce only one axis")
+    if where is not True:
+        raise UnsupportedError("nbx does not support where= for a ufunc that is not reorderable")
+    for axis in axes:
+        if initial is not NOTHING and initial is not None:
+            first = convert.value(initial, terms.dtype)
+            first = views.broadcast(first, views.with_axis(terms.shape, axis, 1))
+            terms = views.concatenate([first, terms], axis)
+        if not terms.shape[axis]:
+            raise ShapeError("this ufunc has no identity, so it cannot reduce a zero-size axis")
+        (prefixes,) = reductions.scan(reducer, [terms], axis, associative=False)
+        terms = views.take(prefixes, axis, terms.shape[axis] - 1)
+    return terms
 
 
 def reduced(total: Value, x: Tracer, axes: Sequence[int], keepdims: bool) -> Tracer:
@@ -194,7 +249,24 @@ def reduced(total: Value, x: Tracer, axes: Sequence[int], keepdims: bool) -> Tra
 @implements("accumulate")
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Tracer:
     x = convert.asarray(array)
-    final, _ = _folding(ufunc, x, dtype)
-    reducer = reductions.binary_reducer(ufunc.__name__, final)
-    (prefixes,) = reductions.scan(reducer, [cast(x.value, final)], convert.axis(axis, x.ndim))
+    final, reducer = _folding(ufunc, x, dtype)
+    terms, axis = cast(x.value, final), convert.axis(axis, x.ndim)
+    (prefixes,) = reductions.scan(reducer, [terms], axis, ufunc.__name__ in _REORDERABLE)
     return tracer.result(prefixes, result_order([x]))
+
+
+@implements("at", writes=True)
+def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
+    a, name = convert.asarray(a), ufunc.__name__
+    loop = _loop(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
+    # Integers wrap alike at any width under these, and floats lose at most a rounding each.
+    is_alike = all(np.can_cast(each, a.dtype, "same_kind") for each in loop) and (
+        a.dtype.kind in "fc" or name in "add subtract multiply bitwise_and bitwise_or".split()
+    )
+    is_wrapping = a.dtype.kind == "u" and loop[0].kind == "i" and name in ("add", "subtract")
+    if name not in table.FUNCTIONS or not (set(loop) == {a.dtype} or is_alike or is_wrapping):
+        raise UnsupportedError(f"nbx cannot apply {name}.at with these dtypes; use astype")
+    operand = cast(convert.value(b[0]), a.dtype) if b else full((), 0, a.dtype)
+    if name == "power":
+        _power(operand, operand)  # For its check.
+    indexing.combine(a, indices, operand, name if b else f"{name} alone")

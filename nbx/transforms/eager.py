@@ -1,4 +1,4 @@
-"""Lets `vmap` and the kernels be called outside `jit`, by compiling the call on its own.
+"""Lets kernels and control flow be called outside `jit`, by compiling the call on its own.
 
 Each call is traced again, so none can be stale. Programs are reused where the graphs are equal.
 """
@@ -6,37 +6,13 @@ Each call is traced again, so none can be stale. Programs are reused where the g
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, ParamSpec
 
-from nbx.compiler.program import Program
-from nbx.ir.graph import Graph
-from nbx.targets.base import Target
 from nbx.tracing.trace import is_tracing
-from nbx.transforms.staging import Arguments, Staged
+from nbx.transforms.arguments import Arguments
+from nbx.transforms.staging import Overlap, Staged, run_overlapping
 
 P = ParamSpec("P")
-
-
-@dataclass(frozen=True)
-class _ByText:
-    text: str
-    graph: Graph = field(compare=False)
-
-
-@functools.lru_cache(256)
-def _program(key: _ByText, target: Target) -> Program:
-    return Program(key.graph, target)
-
-
-def call(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`function(tree)`, compiled unless it is already part of a trace."""
-    if is_tracing():
-        return function(tree)
-    arguments = Arguments(tree, keep_others=True)
-    staged = Staged(function, arguments, None)
-    program = _program(_ByText(str(staged.graph), staged.graph), staged.target)
-    return staged.run(program, arguments.arrays, ())
 
 
 def compiled(function: Callable[P, Any], *arrays: str) -> Callable[P, Any]:
@@ -45,8 +21,19 @@ def compiled(function: Callable[P, Any], *arrays: str) -> Callable[P, Any]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **keywords: P.kwargs) -> Any:
-        bound = signature.bind(*args, **keywords).arguments
-        run: Any = function
-        return call(lambda traced: run(**bound | traced), {name: bound[name] for name in arrays})
+        if is_tracing():
+            return function(*args, **keywords)
+        given = signature.bind(*args, **keywords).arguments
+        tree = {name: given.pop(name) for name in arrays if name in given}
+
+        def call(traced: dict[str, Any]) -> Any:
+            bound = inspect.BoundArguments(signature, given | traced)
+            return function(*bound.args, **bound.kwargs)
+
+        staged = Staged(call, arguments := Arguments(tree), None, [*given.values()])
+        try:
+            return staged.run(arguments, staged.tape.values)
+        except Overlap:
+            return run_overlapping(call, tree, None, [*given.values()])
 
     return wrapper

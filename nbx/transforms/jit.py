@@ -9,25 +9,29 @@ from typing import Any, overload
 
 from nbx.errors import ArgumentError, DTypeError
 from nbx.targets.base import Target
-from nbx.tracing import convert
+from nbx.tracing import convert, intercept
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import current, is_tracing
+from nbx.transforms.arguments import Arguments
 from nbx.transforms.lowered import Lowered
-from nbx.transforms.staging import Arguments, Staged
+from nbx.transforms.staging import Overlap, Staged, run_overlapping
 
-# Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound.
-_MOST_VARIANTS = 64
+# Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound, and in
+# the globals that they read. The oldest are dropped.
+_MOST_KEYS, _MOST_VARIANTS = 256, 64
 
 
 class Jitted:
     """A function that `jit` has wrapped."""
 
+    __nbx__ = True
+
     def __init__(
         self,
         fun: Callable[..., Any],
-        target: str | Target | None,
-        static_argnums: int | Sequence[int],
-        static_argnames: str | Iterable[str],
+        target: str | Target | None = None,
+        static_argnums: int | Sequence[int] = (),
+        static_argnames: str | Iterable[str] = (),
     ) -> None:
         if not callable(fun):
             raise DTypeError(f"jit needs a function, not {fun!r}; pass options by keyword")
@@ -39,12 +43,16 @@ class Jitted:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
             return self._inline(args, keywords)
-        staged, arguments, scalars = self._stage(args, keywords)
-        return staged.run(staged.program, arguments.arrays, scalars)
+        call = _Call(self._fun, args, keywords, self._static)
+        staged, scalars = self._stage(call)
+        try:
+            return staged.run(call.arguments, scalars)
+        except Overlap:
+            return run_overlapping(call, call.arguments.tree, self._target, [self, *call.roots])
 
     def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
         """The program for these arguments, not run. Arrays may be `ShapeDtypeStruct`s."""
-        return Lowered(self._stage(args, keywords)[0])
+        return Lowered(self._stage(_Call(self._fun, args, keywords, self._static))[0])
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -52,33 +60,57 @@ class Jitted:
     def _inline(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         targets = current().recording.targets
         before = len(targets)
-        result = self._fun(*args, **keywords)
+        result = intercept.call(self._fun, *args, **keywords)
         if self._target is not None:
             targets[before:] = [self._target]
         return result
 
-    def _stage(
-        self, args: Sequence[Any], keywords: dict[str, Any]
-    ) -> tuple[Staged, Arguments, Sequence[Any]]:
-        given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
-        places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in self._static]
-        static = {place: given[place] for place in places if place in given}
-        arguments = Arguments(given | dict.fromkeys(static))
-        key = (arguments.key, _static_key(static), self._target or os.environ.get("NBX_TARGET"))
+    def _stage(self, call: "_Call") -> tuple[Staged, Sequence[Any]]:
+        """A trace that serves the call, and the values on its tape."""
+        key = call.key, self._target or os.environ.get("NBX_TARGET")
         variants = self._traces.get(key, [])
         for staged in variants:
-            if (scalars := staged.tape.replay(arguments.scalars)) is not None:
-                return staged, arguments, scalars
+            scalars = staged.tape.replay(call.arguments.scalars)
+            if scalars is not None and staged.holds():
+                return staged, scalars
+        staged = Staged(call, call.arguments, self._target, [self, *call.roots])
+        if staged.holds():
+            kept = list(self._traces.items())[-_MOST_KEYS:]
+            self._traces = dict(kept) | {key: [staged, *variants[: _MOST_VARIANTS - 1]]}
+        return staged, staged.tape.values
 
-        def call(traced: dict[Any, Any]) -> Any:
-            traced |= static
-            return self._fun(
-                *(traced[n] for n in range(len(args))), **{n: traced[n] for n in keywords}
-            )
 
-        staged = Staged(call, arguments, self._target)
-        self._traces[key] = [staged, *variants[: _MOST_VARIANTS - 1]]
-        return staged, arguments, staged.tape.values
+class _Call:
+    """Called with stand-ins for its `arguments`, it calls the function."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+        static: Sequence[int | str],
+    ) -> None:
+        self._fun, self._static = fun, {}
+        if static:
+            given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
+            places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in static]
+            self._static = {place: given[place] for place in places if place in given}
+            args, keywords = _replaced(args, keywords, dict.fromkeys(self._static))
+        self.arguments = Arguments((args, keywords))
+        self.key = self.arguments.key, _static_key(self._static) if static else None
+
+    @property
+    def roots(self) -> list[Any]:
+        return list(self._static.values())
+
+    def __call__(self, tree: Any) -> Any:
+        args, keywords = _replaced(tree[0], tree[1], self._static)
+        return intercept.call(self._fun, *args, **keywords)
+
+
+def _replaced(args: Any, keywords: dict[str, Any], new: dict[Any, Any]) -> Any:
+    positional = tuple(new.get(n, x) for n, x in enumerate(args))
+    return positional, {name: new.get(name, x) for name, x in keywords.items()}
 
 
 def _static_key(static: dict[Any, Any]) -> Hashable:

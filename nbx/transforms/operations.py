@@ -1,6 +1,6 @@
-"""The kernels, as users call them: inside a trace or on real arrays."""
+"""The kernels and control flow, as users call them: inside a trace or on real arrays."""
 
-from nbx.tracing import contraction, conv, folds
+from nbx.tracing import contraction, control, conv, folds
 from nbx.transforms.eager import compiled
 
 associative_scan = compiled(folds.associative_scan, "elems")
@@ -10,3 +10,9 @@ conv_transpose = compiled(conv.conv_transpose, "lhs", "rhs")
 dot_general = compiled(contraction.dot_general, "lhs", "rhs")
 reduce = compiled(folds.reduce, "operands")
 reduce_window = compiled(folds.reduce_window, "operand")
+
+cond = compiled(control.cond, "pred", "operands")
+fori_loop = compiled(control.fori_loop, "lower", "upper", "init_val")
+scan = compiled(control.scan, "init", "xs")
+switch = compiled(control.switch, "index", "operands")
+while_loop = compiled(control.while_loop, "init_val")

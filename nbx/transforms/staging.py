@@ -1,156 +1,142 @@
 """One call of a function, from its arguments to a trace, and from a trace to its results."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nbx.compiler.program import Program, lift_constants
-from nbx.errors import ArgumentError, DTypeError, TargetError
-from nbx.ir.graph import Graph, Shape, Type, Value
-from nbx.ops import views
+from nbx.errors import ArgumentError, TargetError, UnsupportedError
+from nbx.ir.graph import Graph, Value
 from nbx.targets import lookup
 from nbx.targets.base import Target
-from nbx.tracing import convert, tracer, trees
-from nbx.tracing.number import WEAK, Number
-from nbx.tracing.tape import Slot, exact
-from nbx.tracing.trace import Trace
-from nbx.tracing.tracer import Tracer
+from nbx.tracing import effects, paths
+from nbx.tracing.freezing import Retrace
+from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
+from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
+from nbx.transforms.results import Results
+
+# Graphs up to this size share their programs, which is found by comparing their text.
+_MOST_COMPARED = 2000
 
 
-@dataclass(frozen=True, init=False)
-class ShapeDtypeStruct:
-    """Stands for an array in `lower`, which needs no data."""
-
-    shape: Shape
-    dtype: np.dtype
-
-    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
-        object.__setattr__(self, "shape", convert.shape(shape))
-        object.__setattr__(self, "dtype", convert.dtype(dtype))
-
-
-class _ArraySpec(NamedTuple):
-    """`stored` is the shape once broadcasts are undone."""
-
-    shape: Shape
-    stored: Type
-
-
-class Arguments:
-    """A call's arrays and scalars, and a key that is equal for calls that can share a trace.
-
-    With `keep_others`, only arrays are traced, and any other leaf passes through as it is.
-    """
-
-    def __init__(self, tree: Any, keep_others: bool = False) -> None:
-        self.leaves, self.structure = trees.flatten(tree, lists_are_arrays=True)
-        self.keep_others = keep_others
-        self.arrays: list[Any] = []
-        self.scalars: list[Any] = []
-        self.specs = tuple(map(self._classify, self.leaves))
-
-    @property
-    def key(self) -> Hashable:
-        return self.structure, self.specs
-
-    def _classify(self, leaf: Any) -> Any:
-        if type(leaf) is ShapeDtypeStruct:
-            self.arrays.append(leaf)
-            return _ArraySpec(leaf.shape, Type(leaf.shape, leaf.dtype))
-        if type(leaf) in WEAK or isinstance(leaf, np.number | np.bool_):
-            if self.keep_others:
-                return None
-            self.scalars.append(leaf)
-            return type(leaf)
-        if type(leaf) is list or (hasattr(leaf, "__array__") and not isinstance(leaf, str | type)):
-            leaf = np.asanyarray(leaf)
-            self.arrays.append(data := convert.compact(leaf))
-            return _ArraySpec(leaf.shape, Type(data.shape, data.dtype))
-        if self.keep_others:
-            return None
-        if leaf is None or isinstance(leaf, bool | str | np.dtype | type):
-            return (exact(leaf),)
-        raise DTypeError(
-            f"an argument of type {type(leaf).__name__} is not an array or a number; "
-            "name it in static_argnums or static_argnames"
-        )
-
-    def stand_ins(self, trace: Trace) -> tuple[Any, list[Value]]:
-        """The arguments to trace with, and the graph's inputs."""
-        leaves: list[Any] = []
-        inputs: list[Value] = []
-        for leaf, spec in zip(self.leaves, self.specs, strict=True):
-            if isinstance(spec, _ArraySpec):
-                inputs.append(Value(*spec.stored))
-                leaves.append(tracer.array(views.broadcast(inputs[-1], spec.shape)))
-            elif isinstance(spec, type):
-                leaves.append(Number(trace, trace.recording.tape.argument(leaf)))
-            else:
-                leaves.append(leaf)
-        return self.structure.unflatten(leaves), inputs
-
-
-class _Output(NamedTuple):
-    number: int
-    is_scalar: bool
+class Overlap(Exception):
+    """The call writes to memory that it also reaches by another way."""
 
 
 class Staged:
-    """A traced function, which serves any call with the same key that its tape accepts."""
+    """A traced function. It serves calls with the same key while `holds` and the tape agree.
+
+    `roots` are the objects through which the function reaches what is outside it.
+    """
 
     def __init__(
-        self, function: Callable[[Any], Any], arguments: Arguments, target: str | Target | None
+        self,
+        function: Callable[[Any], Any],
+        arguments: Arguments,
+        target: str | Target | None,
+        roots: Sequence[Any],
     ) -> None:
-        outputs: list[Value] = []
-        with Trace().opened() as trace:
-            tree, inputs = arguments.stand_ins(trace)
-            leaves, self._structure = trees.flatten(function(tree))
-            self._results = [self._result(leaf, outputs) for leaf in leaves]
-        self.tape, self._checks = trace.recording.tape, trace.checks
-        flags = (check.failed for check in self._checks)
-        graph = Graph((*inputs, *self.tape.feeds), (*outputs, *flags))
-        self.graph, self._constants = lift_constants(graph)
-        self.target = _choose_target(target, trace.recording.targets)
+        frozen: set[object] = set()
+        while True:
+            recording = Recording(frozen)
+            recording.outside.note(*roots)
+            rewind = recording.outside.checkpoint()
+            try:
+                with Trace(recording=recording).opened() as trace, effects.contained():
+                    graph = self._trace(function, arguments, trace)
+                break
+            except Retrace:
+                rewind()
+        self.graph, constants = lift_constants(graph)
+        self.tape, self.holds = recording.tape, recording.outside.guard()
+        self._errors = [error for _, error in recording.failures.values()]
+        self._borrowed = [span for _, span in recording.borrowed.values()]
+        self._rest, self._copied = [*self._borrowed, *constants], recording.copied
+        self.target = _choose_target(target, recording.targets)
+        for require in recording.requirements:
+            require(self.target)
 
-    @staticmethod
-    def _result(leaf: Any, outputs: list[Value]) -> Any:
-        if type(leaf) is Number:
-            return leaf.slot
-        if isinstance(leaf, Tracer | np.ndarray):
-            outputs.append(convert.value(leaf))
-            return _Output(len(outputs) - 1, type(leaf) is Tracer and leaf.is_scalar)
-        if leaf is None or isinstance(leaf, (*WEAK, str, np.generic, np.dtype, type)):
-            return leaf
-        raise DTypeError(
-            f"a compiled function cannot return a {type(leaf).__name__}; "
-            "return arrays and numbers, in tuples, lists or dicts"
-        )
+    def _trace(self, function: Callable[[Any], Any], arguments: Arguments, trace: Trace) -> Graph:
+        """Inputs are the arguments, scalars and borrowed arrays. Any statuses come first."""
+        leaves, tracers = arguments.stand_ins(trace)
+        found = paths.explore(lambda: effects.call(function, arguments.structure, leaves))
+        recording = trace.recording
+        given = [x.storage.input for x in tracers if x.storage.input]
+        memories = {x: n for n, x in enumerate((*given, *recording.borrowed))}
+        written = {s.input: x for s, x in found.writes.items() if s.input and x is not s.input}
+        self._results = Results(found, tracers, {x: memories[x] for x in written})
+        self._written = [memories[x] for x in written]
+        checks: list[Value] = [] if is_ok(found.statuses) else [found.statuses]
+        # Arguments stay as they were if a check fails, so then the program itself has to know.
+        if checks and written:
+            checks = [has_passed(found.statuses), first_failure(found.statuses)]
+        self._checks = len(checks)
+        inputs = (*given, *recording.tape.feeds.values(), *recording.borrowed)
+        outputs = (*checks, *self._results.values)
+        self._writes = tuple((len(outputs) + n, inputs.index(x)) for n, x in enumerate(written))
+        return Graph(inputs, (*outputs, *written.values()))
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.graph, self.target)
+        text = str(self.graph) if len(self.graph.nodes) <= _MOST_COMPARED else ""
+        compile_ = _program if text else _program.__wrapped__
+        return compile_(_ByText(text, self.graph), self.target, self._writes, self._checks == 2)
 
-    def run(self, program: Program, arrays: Sequence[Any], scalars: Sequence[Any]) -> Any:
+    def run(self, arguments: Arguments, scalars: Sequence[Any]) -> Any:
         """`scalars` has the value of each slot of the tape."""
-        if any(type(array) is ShapeDtypeStruct for array in arrays):
+        if ShapeDtypeStruct in map(type, arguments.memories):
             raise ArgumentError(
                 "a ShapeDtypeStruct has no data; pass it to lower, or pass an array"
             )
-        feeds = (scalars[slot.number] for slot in self.tape.feeds.values())
-        outputs = program([*arrays, *feeds, *self._constants])
-        for check, failed in zip(reversed(self._checks), reversed(outputs), strict=False):
-            if failed:
-                raise check.error(check.message, check.location)
+        if self._written:
+            self._require_apart(arguments)
+        feeds = [scalars[slot.number] for slot in self.tape.feeds]
+        outputs = self.program([*arguments.memories, *feeds, *self._rest])
+        if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
+            raise self._errors[status]()
+        for number in self._written:
+            if number in arguments.copies:
+                arguments.arrays[number][...] = arguments.copies[number]
+        return self._results.build(outputs[self._checks :], scalars, arguments, self._borrowed)
 
-        def fill(result: Any) -> Any:
-            if type(result) is _Output:
-                return outputs[result.number][()] if result.is_scalar else outputs[result.number]
-            return scalars[result.number] if type(result) is Slot else result
+    def _require_apart(self, arguments: Arguments) -> None:
+        spans = [*map(arguments.footprint, range(len(arguments.memories))), *self._borrowed]
+        for number in self._written:
+            if not spans[number].flags.writeable:
+                raise ArgumentError("the function writes to an array that has become read-only")
+            others = (*spans[:number], *spans[number + 1 :], *self._copied)
+            if any(np.may_share_memory(spans[number], x, 1000) for x in others):  # type: ignore
+                raise Overlap
 
-        return self._structure.unflatten(map(fill, self._results))
+
+def run_overlapping(
+    function: Callable[[Any], Any], tree: Any, target: str | Target | None, roots: Sequence[Any]
+) -> Any:
+    """Traces for just these arrays, and so for the very way in which they overlap."""
+    arguments = Arguments(tree, borrow=True)
+    staged = Staged(function, arguments, target, roots)
+    try:
+        return staged.run(arguments, staged.tape.values)
+    except Overlap:
+        raise UnsupportedError(
+            "the function writes to memory that it also sees with another dtype, or through "
+            "an unrelated array; pass a copy"
+        ) from None
+
+
+@dataclass(frozen=True)
+class _ByText:
+    text: str
+    graph: Graph = field(compare=False)
+
+
+@functools.lru_cache(256)
+def _program(key: _ByText, target: Target, writes: Any, guarded: bool) -> Program:
+    return Program(key.graph, target, dict(writes), guarded)
 
 
 def _choose_target(outer: str | Target | None, inner: Sequence[Any]) -> Target:

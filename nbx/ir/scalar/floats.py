@@ -117,7 +117,9 @@ def _step(x: Expr, outward: Expr, half: bool) -> Expr:
 def nextafter(x: Expr, y: Expr, half: bool = False) -> Expr:
     start = where(x.eq(0), copysign(0, y), x)
     moved = _step(start, (x < y) ^ signbit(start), half)
-    return where(isnan(x) | isnan(y), x + y, where(x.eq(y), x if half else y, moved))
+    # Between two float16 zeros, NumPy gave the first until version 2.5.
+    keeps_first = half and not np.signbit(np.nextafter(np.float16(0), np.float16(-0.0)))
+    return where(isnan(x) | isnan(y), x + y, where(x.eq(y), x if keeps_first else y, moved))
 
 
 def spacing(x: Expr, half: bool = False) -> Expr:

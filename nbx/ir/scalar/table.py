@@ -69,6 +69,20 @@ def _extreme(real: Rule, largest: bool, skip_nan: bool) -> Function:
     return _row(biu=lambda x, y: where(x > y if largest else x < y, x, y), f=real, c=of_complex)
 
 
+def _sorts_before(x: Expr, y: Expr) -> Expr:
+    """NaN comes last."""
+    return (x < y) | (floats.isnan(y) & ~floats.isnan(x))
+
+
+def _complex_sorts_before(x: Complex, y: Complex) -> Expr:
+    """By which parts are NaN, then by the real part, then by the imaginary part."""
+    result = const(False, bool)
+    pairs = [(x.imag, y.imag), (x.real, y.real)]
+    for p, q in pairs + [(floats.isnan(p), floats.isnan(q)) for p, q in pairs]:
+        result = (p < q) | (~(q < p) & result)
+    return result
+
+
 def _rounding(name: str) -> Function:
     return _row(biu=_same, fc=partial(partwise, partial(native, name)))
 
@@ -115,6 +129,7 @@ FUNCTIONS: dict[str, Function] = {
     "less_equal": _comparison(operator.le, cx.less_equal),
     "greater": _comparison(operator.lt, cx.less, swap=True),
     "greater_equal": _comparison(operator.le, cx.less_equal, swap=True),
+    "sorts_before": _row(biu=operator.lt, f=_sorts_before, c=_complex_sorts_before),
     "logical_and": _logical(operator.and_),
     "logical_or": _logical(operator.or_),
     "logical_xor": _logical(operator.xor),

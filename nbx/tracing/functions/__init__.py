@@ -1,3 +1,11 @@
 """NumPy's functions, each a short composition of primitives or of other functions."""
 
-from nbx.tracing.functions import creation, elementwise, products, reductions, shapes  # noqa: F401
+from nbx.tracing.functions import (  # noqa: F401
+    builtins,
+    creation,
+    elementwise,
+    methods,
+    products,
+    reductions,
+    shapes,
+)

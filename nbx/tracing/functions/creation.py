@@ -1,16 +1,57 @@
-"""New arrays that are modelled on others."""
+"""New arrays, and conversions."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from nbx.errors import ArgumentError
 from nbx.ops import elementwise, views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.functions.shapes import axis_order
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.functions.shapes import axis_order, reshape
+from nbx.tracing.tracer import Kind, Tracer
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Tracer:
+    dtype = dtype if dtype is None else convert.dtype(dtype)
+    a = tracer.array(convert.value(object, dtype)) if convert.is_weak(object) else asarray(object)
+    axes = axis_order(a, order or "K")
+    is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and (dtype is None or dtype == a.dtype)
+    if copy or not is_array or (order in ("C", "F") and not a.layout.transpose(axes).is_contiguous):
+        if copy is False:
+            raise ArgumentError("this conversion needs a copy; leave out copy=False")
+        a = tracer.array(convert.value(a, dtype), axes)
+    return a if a.ndim >= ndmin else reshape(a, (1,) * (ndmin - a.ndim) + a.shape)
+
+
+@implements(np.asarray, np.asanyarray)
+def as_array(a: Any, dtype: Any = None, order: Any = None, copy: bool | None = None) -> Tracer:
+    return array(a, dtype, copy, order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Tracer:
+    return array(a, dtype, None, "C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Tracer:
+    return array(a, dtype, None, "F", ndmin=1)
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tracer:
+    return full_like(fill_value, fill_value, dtype, order, shape)
 
 
 @implements(np.copy)

@@ -123,7 +123,7 @@ def flip(m: Any, axis: Any = None) -> Tracer:
 def broadcast_to(array: Any, shape: Any) -> Tracer:
     array, shape = asarray(array), convert.shape(shape)
     convert.require_broadcast(array.shape, shape)
-    return array.viewed(array.layout.broadcast(shape))
+    return array.viewed(array.layout.broadcast(shape), read_only=True)
 
 
 @implements(np.broadcast_arrays)

@@ -1,0 +1,114 @@
+"""Decides whether the graph of one row should run in one kernel, and on how much of a machine."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nbx.compiler.fusion import Group
+from nbx.compiler.placement import Placement, place
+from nbx.ir.graph import Graph, Shape, Value
+from nbx.ops.control import Loop
+from nbx.ops.each import Grain
+from nbx.ops.indexed import Update
+from nbx.ops.products import Contract
+from nbx.ops.reductions import Fold
+from nbx.targets.base import Cpu, Gpu, Machine
+
+TINY = 64
+"""The most elements in a row that are worth moving one by one, to and from a vector lane."""
+
+_LANE_BYTES = 2 << 10
+# What one step of an unmapped loop may cost, before it is worth sharing out.
+_STEP_WORK = 1 << 16
+# A product with a larger shared operand is better as one GEMM over all the rows.
+_SHARED_WEIGHTS = 1 << 10
+# Past this, tiles beat the plain sums that a lane or a block would make.
+_PLAIN_PRODUCT = 1 << 14
+
+
+def place_row(body: Graph, carried: int = 0) -> tuple[Placement, tuple[Value, ...]]:
+    """Places a row's graph, or a loop's body. Also gives a stand-in for each output's memory."""
+    outputs = tuple(Value(*x.type) for x in body.outputs[carried:])
+    writes = {n: n + 1 for n in range(carried)}
+    writes |= {carried + n: len(body.inputs) + n for n in range(len(outputs))}
+    return place(Graph((*body.inputs, *outputs), body.outputs), writes, late=True), outputs
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Every group of a row's graph and of the loops in it, and the temporaries that they need."""
+
+    groups: list[Group]
+    temporaries: list[Value]
+
+    @staticmethod
+    def of(body: Graph, carried: int = 0) -> "Survey":
+        placement, outputs = place_row(body, carried)
+        groups = list(placement.groups)
+        temporaries = list(set(placement.homes.values()) - {*body.inputs, *outputs})
+        for group in placement.groups:
+            if group.anchor and isinstance(loop := group.anchor.op, Loop):
+                inner = Survey.of(loop.body, loop.carried)
+                groups += inner.groups
+                temporaries += inner.temporaries
+        return Survey(groups, temporaries)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x.size * max(4, x.dtype.itemsize) + 16 * (x.size > 1) for x in self.temporaries)
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [g.anchor.op for g in self.groups if g.anchor and isinstance(g.anchor.op, Loop)]
+
+    def sizes(self) -> Iterator[int]:
+        """How many positions each group visits."""
+        for group in self.groups:
+            if group.anchor and isinstance(group.anchor.op, Contract):
+                yield group.anchor.results[0].size * group.anchor.operands[0].shape[-1]
+            elif group.anchor and isinstance(group.anchor.op, Fold):
+                yield group.anchor.operands[0].size
+            else:
+                yield group.value.size if group.value else 1
+
+
+def choose(
+    machine: Machine, body: Graph, mapped: Sequence[bool], rows: Shape, is_strided: bool
+) -> Grain | None:
+    """None if the work is better done a whole batch at a time."""
+    survey = Survey.of(body)
+    anchors = [group.anchor for group in survey.groups if group.anchor]
+    if len(survey.groups) < 2 or not all(isinstance(n.op, Fold | Contract | Loop) for n in anchors):
+        return None
+    pairs = list(zip(survey.groups, survey.sizes(), strict=True))
+    if math.prod(rows) < 8 and sum(size * (1 + g.cost) for g, size in pairs) > _STEP_WORK:
+        return None
+    products = [size for g, size in pairs if g.anchor and isinstance(g.anchor.op, Contract)]
+    shared = [x for x, is_mapped in zip(body.inputs, mapped, strict=True) if not is_mapped]
+    if rows and max(products, default=0) > _SHARED_WEIGHTS < max(
+        (x.size for x in shared), default=0
+    ):
+        return None
+    is_plain = max(products, default=0) <= _PLAIN_PRODUCT
+    if is_plain and _suits_a_lane(machine, survey, body, mapped, rows):
+        return Grain.LANE
+    has_updates = any(isinstance(node.op, Update) for node in body.nodes)
+    if is_strided or not (anchors or has_updates):
+        return None
+    if isinstance(machine, Gpu):
+        fits = is_plain and survey.nbytes + 256 * len(anchors) <= machine.shared_bytes * 3 // 4
+    else:
+        fits = survey.nbytes <= machine.l2_bytes
+    return Grain.CORE if fits else None
+
+
+def _suits_a_lane(
+    machine: Machine, survey: Survey, body: Graph, mapped: Sequence[bool], rows: Shape
+) -> bool:
+    if survey.nbytes > (_LANE_BYTES if isinstance(machine, Cpu) else _LANE_BYTES // 2):
+        return False
+    if math.prod(rows) < 4:
+        return max(survey.sizes()) <= TINY
+    # A loop has time to make up for slow loads and stores.
+    moved = [x for x, is_mapped in zip(body.inputs, mapped, strict=True) if is_mapped]
+    return bool(survey.loops) or all(x.size <= TINY for x in (*moved, *body.outputs))

@@ -1,0 +1,101 @@
+"""From a graph to a plan: which kernels run, in what order, and on which buffers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nbx.compiler import row_kernel, rows
+from nbx.compiler.families import Family, Member, families
+from nbx.compiler.fusion import Group
+from nbx.compiler.lower import Lowering
+from nbx.compiler.placement import Placement, place
+from nbx.ir.graph import Graph, Node, Value
+from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.plan import Call, Jump, Plan, Step
+from nbx.kernels.memory import Array
+from nbx.ops.control import Loop
+from nbx.ops.each import Each
+from nbx.targets.base import Machine
+
+
+def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int | None) -> Plan:
+    """`writes` maps outputs to the inputs that they overwrite. The plan's outputs are the others.
+
+    If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
+    """
+    graph = rows.prepare(graph, machine)
+    flag = None if guard is None or not writes else graph.outputs[guard]
+    placement = place(graph, writes, flag)
+    planner = _Planner(machine, placement, {})
+    steps = planner.steps()
+    before, after = (
+        [step for each in part for step in each]
+        for part in (steps[: placement.guarded], steps[placement.guarded :])
+    )
+    if guard is not None and flag and after:
+        before.append(Jump(1 + len(after), unless=planner.buffer(placement.results[guard])))
+    outputs = [x for n, x in enumerate(placement.results) if n not in writes]
+    return Plan(
+        before + after, *([planner.buffer(x) for x in xs] for xs in (graph.inputs, outputs))
+    )
+
+
+class _Planner:
+    def __init__(
+        self, machine: Machine, placement: Placement, buffers: dict[Value, Buffer]
+    ) -> None:
+        self.machine, self.placement, self.buffers = machine, placement, buffers
+        self.kernels: dict[Family, list[Kernel]] = {}
+
+    def buffer(self, value: Value) -> Buffer:
+        home = self.placement.homes.get(value, value)
+        if home not in self.buffers:
+            self.buffers[home] = Array.new(*home.type).buffer
+        return self.buffers[home]
+
+    def steps(self) -> list[Sequence[Step]]:
+        """For each group."""
+        groups = self.placement.groups
+        members = {g: Member(g, self.placement.homes) for g in groups if not _loop_of(g)}
+        found = families(list(members.values()))
+        return [
+            self.loop(*loop) if (loop := _loop_of(g)) else self.calls(members[g], found[members[g]])
+            for g in groups
+        ]
+
+    def calls(self, member: Member, family: Family) -> list[Call]:
+        if family not in self.kernels:
+            arguments = tuple(family.variables)
+            self.kernels[family] = [replace(k, arguments=arguments) for k in self.lower(family)]
+        pairs = zip(family.homes, member.homes, strict=True)
+        own = {self.buffer(model): self.buffer(home) for model, home in pairs}
+        return [
+            Call(kernel, tuple(own.get(x, x) for x in kernel.parameters), family.arguments[member])
+            for kernel in self.kernels[family]
+        ]
+
+    def lower(self, family: Family) -> list[Kernel]:
+        group, node = family.group, family.group.anchor
+        places = {x: Array(*x.type, self.buffer(x)) for x in (*group.reads, *group.writes)}
+        lowering = Lowering(group, places, family.substitutes)
+        if not node or not isinstance(node.op, Each):
+            return lowering.kernels(self.machine)
+        operands = list(map(lowering.evaluator.source, node.operands))
+        results = [places.get(x) or Array.new(*x.type) for x in node.results]
+        return [row_kernel.lower(self.machine, node.op, operands, results)]
+
+    def loop(self, node: Node, op: Loop) -> list[Step]:
+        """The body's inputs are the loop's own buffers, and it overwrites the state."""
+        outer = (*node.results, *node.operands[op.carried :])
+        buffers = dict(zip(op.body.inputs[1:], map(self.buffer, outer), strict=True))
+        placement = place(op.body, {n: n + 1 for n in range(op.carried)})
+        body = [
+            step for each in _Planner(self.machine, placement, buffers).steps() for step in each
+        ]
+        if op.steps is None:
+            body.append(Jump(-len(body) - 1))
+        return [Jump(len(body) + 1, unless=self.buffer(node.results[0])), *body]
+
+
+def _loop_of(group: Group) -> tuple[Node, Loop] | None:
+    node = group.anchor
+    return (node, node.op) if node and isinstance(node.op, Loop) else None

@@ -1,0 +1,129 @@
+"""Reads at positions that come from data, and writes to part of an array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
+from nbx.ir.graph import Node, Shape, Type, Value
+from nbx.ir.index import Mask, Point
+from nbx.ir.scalar.elements import Element
+from nbx.ops import views
+from nbx.ops.base import Fusible, Primitive, Read
+from nbx.ops.elementwise import full
+from nbx.ops.views import View
+
+
+def picked(b: Builder, shape: Shape, batch: int, indices: Sequence[Element], at: Point) -> Point:
+    """Position `at` of (batch, picks, rest) in a `shape` of (batch, indexed, rest).
+
+    An index out of range counts as the nearest one in range, so no stray memory is touched.
+    """
+    chosen = []
+    for index, size in zip(indices, shape[batch:], strict=False):
+        assert isinstance(index, Expr)
+        chosen.append(b.index(index, size))
+    rest = len(shape) - batch - len(indices)
+    return (*at[:batch], *chosen, *at[len(at) - rest :])
+
+
+@dataclass(frozen=True)
+class Gather(Fusible):
+    """Picks from the first operand, as `picked` says. The indices have the result's shape."""
+
+    batch_rank: int
+
+    def __str__(self) -> str:
+        return f"gather[batch {self.batch_rank}]"
+
+    @property
+    def cost(self) -> int:
+        return 5
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type(operands[1].shape, operands[0].dtype)]
+
+    def keeps_position(self, operand: int) -> bool:
+        return operand > 0
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        x, *indices = node.operands
+        found = [read(index, at, mask) for index in indices]
+        return read(x, picked(b, x.shape, self.batch_rank, found, at), mask)
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        return Gather(self.batch_rank + 1).apply(*operands)
+
+    def row(self, node: Node) -> Primitive | None:
+        return Gather(self.batch_rank - 1) if self.batch_rank else None
+
+
+@dataclass(frozen=True)
+class Update(Primitive):
+    """The first operand, with the second written to `region` of it once reshaped to `base`.
+
+    Any further operands are indices into that region, as `picked` says, with the second's shape.
+    Picks are written in order, unless they are known to be `distinct`. `combine` names a scalar
+    function of the old element and the new, or of the old one "alone", as in "negative alone".
+    """
+
+    base: Shape
+    region: View
+    batch_rank: int = 0
+    combine: str | None = None
+    distinct: bool = False
+
+    def __str__(self) -> str:
+        options = [f"batch {self.batch_rank}", self.combine, "distinct" * self.distinct]
+        return f"update[{list(self.base)} {', '.join(filter(None, [str(self.region), *options]))}]"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [operands[0].type]
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        size = operands[0].shape[0]
+        base, region = (size, *self.base), self.region.batched(size)
+        return replace(self, base=base, region=region, batch_rank=self.batch_rank + 1).apply(
+            *operands
+        )
+
+    def row(self, node: Node) -> Primitive | None:
+        region, is_indexed = self.region.unbatched(self.base), len(node.operands) > 2
+        if not region or self.base[0] != node.results[0].shape[0] or is_indexed > self.batch_rank:
+            return None
+        batch_rank = max(0, self.batch_rank - 1)
+        return replace(self, base=self.base[1:], region=region, batch_rank=batch_rank)
+
+
+def picks_shape(shape: Shape, indices: Sequence[Value], batch: int) -> Shape:
+    return (*indices[0].shape, *shape[batch + len(indices) :])
+
+
+def _widened(indices: Sequence[Value], shape: Shape) -> list[Value]:
+    return [views.place(index, shape, range(index.ndim)) for index in indices]
+
+
+def gather(x: Value, indices: Sequence[Value], batch: int = 0) -> Value:
+    """`x` is (batch..., indexed..., rest...), and each of `indices` is (batch..., picks...)."""
+    shape = picks_shape(x.shape, indices, batch)
+    return Gather(batch)(x, *_widened(indices, shape)) if x.size else full(shape, 0, x.dtype)
+
+
+def update(old: Value, op: Update, new: Value, indices: Sequence[Value] = ()) -> Value:
+    """`indices` are as `gather` takes them."""
+    if not new.size or not old.size or 0 in op.region.shape:
+        return old
+    return op(old, new, *_widened(indices, new.shape))
+
+
+def scatter(
+    old: Value,
+    indices: Sequence[Value],
+    new: Value,
+    batch: int = 0,
+    combine: str | None = None,
+    distinct: bool = False,
+) -> Value:
+    """`old`, with `new` put where `gather` would pick."""
+    op = Update(old.shape, views.identity(old.shape), batch, combine, distinct)
+    return update(old, op, views.broadcast(new, picks_shape(old.shape, indices, batch)), indices)

@@ -1,0 +1,144 @@
+"""Gives tracers for the real arrays that a function meets, and real arrays back where it can.
+
+An array from outside the function is borrowed: the program reads and writes its memory on each
+call. Any other was made during the trace, and is a constant.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import UnsupportedError
+from nbx.ir.graph import Value
+from nbx.tracing import memory
+from nbx.tracing.layout import Layout
+from nbx.tracing.number import Number
+from nbx.tracing.storage import Constant, Storage
+from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.tracer import Kind, Tracer
+
+_ARRAYS = (np.ndarray, np.memmap)
+
+
+def adopt(x: Any) -> Any:
+    """The tracer for an array of numbers. Anything else comes back as it is."""
+    if type(x) not in _ARRAYS or not is_tracing():
+        return x
+    tracers = current().recording.tracers
+    found = tracers.get(id(x))
+    if found is None or not _is_live(found.storage):
+        if x.dtype.kind not in "biufc" or x.dtype.newbyteorder("=") not in memory.DTYPES:
+            return x
+        tracers[id(x)] = found = _tracer(x)
+        found.source = x
+    return found
+
+
+def _is_live(storage: Storage) -> bool:
+    return storage.trace.is_open or storage.is_known
+
+
+def _tracer(x: np.ndarray) -> Tracer:
+    owner = memory.owner(x)
+    if memory.is_plain(x) and memory.is_plain(owner) and x.dtype == owner.dtype:
+        storage, span = _storage(owner)
+        if layout := memory.layout_in(span, x):
+            return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
+    # No write to a copy could reach the array.
+    recording = current().recording
+    if owner in recording.outside:
+        recording.outside.watch_contents(x)
+        recording.copied.append(x)
+    elif (written := recording.storages.get(id(owner))) and not written.is_known:
+        raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
+    copy = x.astype(x.dtype.newbyteorder("="), "C")
+    return Tracer(Constant(copy), Layout.contiguous(x.shape), Kind.READ_ONLY)
+
+
+def _storage(owner: np.ndarray) -> tuple[Storage, np.ndarray]:
+    recording, span = current().recording, memory.span(np.asarray(owner))
+    found = recording.storages.get(id(owner))
+    if found is None or not _is_live(found):
+        found = _borrow(owner, span) if owner in recording.outside else Constant(span)
+        recording.storages[id(owner)], found.owner = found, owner
+    return found, span
+
+
+def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
+    root, value = current().root, Value(span.shape, span.dtype)
+    recording = root.recording
+    recording.borrowed[value] = owner, span
+    if id(owner) in recording.frozen:
+        storage: Storage = Constant(copy := recording.outside.watch_contents(span), root)
+        recording.storages[id(copy)] = storage
+    else:
+        storage = Storage(value, root)
+    storage.input = value
+    recording.pinned.add(storage)
+    return storage
+
+
+def original(x: Any) -> np.ndarray | None:
+    """The real array that a tracer stands for, and will go on standing for after the trace."""
+    if type(x) is not Tracer:
+        return None
+    borrowed = current().recording.borrowed
+    if x.storage.input is None or x.storage.input not in borrowed:
+        return x.known() if x.storage.is_known else None
+    span = borrowed[x.storage.input][1]
+    is_given = x.source is not None and np.may_share_memory(x.source, span)
+    return x.source if is_given else memory.view(span, x.layout)
+
+
+def mapped(function: Callable[[Any], Any], x: Any) -> Any:
+    """Applies a function to what is in `x`, through lists, tuples and slices."""
+    if type(x) in (list, tuple):
+        return type(x)(mapped(function, item) for item in x)
+    if type(x) is slice:
+        return slice(function(x.start), function(x.stop), function(x.step))
+    if isinstance(x, tuple) and hasattr(x, "_make"):
+        return x._make(mapped(function, item) for item in x)
+    return function(x)
+
+
+def is_known(x: Any) -> bool:
+    """Whether there is real data for all that is in `x`."""
+    if type(x) is Tracer:
+        return x.storage.is_known
+    if type(x) is Number:
+        return x.is_fixed
+    if type(x) in (list, tuple):
+        return all(map(is_known, x))
+    if type(x) is slice:
+        return is_known((x.start, x.stop, x.step))
+    if type(x) in _ARRAYS:
+        return (found := adopt(x)) is x or is_known(found)
+    return not hasattr(type(x), "is_lazy")
+
+
+def real(x: Any, protected: bool = True) -> Any:
+    """`x`, with real data wherever there is any. Scalar arguments become fixed."""
+
+    def of_leaf(leaf: Any) -> Any:
+        if type(leaf) is Number:
+            return leaf.fixed()
+        leaf = adopt(leaf)
+        is_real = type(leaf) is Tracer and leaf.storage.is_known
+        return leaf.known(protected) if is_real else leaf
+
+    return mapped(of_leaf, x)
+
+
+def can_write_real(x: Any) -> bool:
+    """Whether NumPy itself may write to these known arrays."""
+    if type(x) is tuple:
+        return all(map(can_write_real, x))
+    return type(x := adopt(x)) is not Tracer or x.storage.is_own
+
+
+def call_on_real(
+    function: Callable[..., Any], args: Any, keywords: Any, protected: bool = True
+) -> Any:
+    named = {key: real(x, protected) for key, x in keywords.items()}
+    return mapped(adopt, function(*real(tuple(args), protected), **named))

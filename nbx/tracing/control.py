@@ -1,0 +1,140 @@
+"""Branches and loops that are compiled as such. The signatures are JAX's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir.graph import Past, Value
+from nbx.ops import views
+from nbx.ops.elementwise import apply, cast, scalar_constant
+from nbx.tracing import adoption, convert, intercept, outcome, paths, tracer, trees
+from nbx.tracing.loops import Looping
+from nbx.tracing.outcome import Outcome
+from nbx.tracing.tracer import Kind, Tracer
+
+Function = Callable[..., Any]
+
+
+def _scalar(x: Any, name: str, kinds: str) -> Value:
+    value = convert.value(x)
+    if value.size != 1:
+        raise ShapeError(
+            f"{name} must be a scalar, not an array of shape {value.shape}; "
+            "use any() or all(), np.where, or nbx.vmap"
+        )
+    if value.dtype.kind not in kinds:
+        raise DTypeError(f"{name} must be an integer, not {value.dtype}")
+    return views.reshape(value, ())
+
+
+def _truth(x: Any, name: str) -> Value:
+    return cast(_scalar(x, name, "biufc"), bool)
+
+
+def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Any) -> Any:
+    """Exactly one of the tests holds."""
+    past = Past()
+
+    def run(test: Value, branch: Function) -> Outcome:
+        return paths.explore(lambda: intercept.call(branch, *trees.copied(operands)), test)
+
+    *others, found = map(run, tests, branches)
+    for test, other in reversed(list(zip(tests, others, strict=False))):
+        found = outcome.join(test, other, found, past)
+    return found.commit()
+
+
+def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred`, and otherwise `false_fun(*operands)`.
+
+    Only one is run. They must give the same nesting, shapes and dtypes.
+    """
+    test = _truth(pred, "the predicate")
+    if (known := scalar_constant(test)) is not None:
+        return intercept.call(true_fun if known else false_fun, *operands)
+    return _first_of([test, apply("logical_not", test)], [true_fun, false_fun], operands)
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """`branches[index](*operands)`. An index out of range counts as the nearest one in range."""
+    if not (branches := list(branches)):
+        raise ArgumentError("switch needs at least one branch")
+    number: Any = tracer.result(_scalar(index, "the index", "biu"))
+    if (known := scalar_constant(number.value)) is not None or len(branches) == 1:
+        return intercept.call(branches[min(max(int(known or 0), 0), len(branches) - 1)], *operands)
+    last = len(branches) - 1
+    tests = [number <= 0, *(number == n for n in range(1, last)), number >= last]
+    return _first_of([test.value for test in tests], branches, operands)
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    """Runs `state = body_fun(state)` for as long as `cond_fun(state)`, and gives the state."""
+
+    def step(number: Tracer, state: Any, rows: Any) -> Any:
+        return intercept.call(body_fun, state), None
+
+    def test(number: Any, state: Any) -> Value:
+        return _truth(intercept.call(cond_fun, state), "the result of cond_fun")
+
+    return Looping(step, init_val, test=test).run()[0]
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Runs `state = body_fun(i, state)` for each `i` in `range(lower, upper)`.
+
+    `unroll` changes no result, and is left to the compiler.
+    """
+    if adoption.is_known(convert.without_scalars((lower, upper))):
+        first: Any = convert.integer(lower, "lower")
+        steps = max(0, convert.integer(upper, "upper") - first)
+        options: dict[str, Any] = {"steps": steps}
+    else:
+        first, last = (
+            tracer.of_kind(cast(_scalar(x, "a bound", "iu"), np.int64), Kind.WEAK)
+            for x in (lower, upper)
+        )
+        options = {"test": lambda number, state: convert.value(number + first < last)}
+
+    def step(number: Tracer, state: Any, rows: Any) -> Any:
+        return intercept.call(body_fun, number + first, state), None
+
+    return Looping(step, init_val, **options).run()[0]
+
+
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each row `x` of `xs`. Gives the carry and the stacked ys.
+
+    `length` is needed only if there is no `xs`. `unroll` changes no result.
+    """
+    leaves, structure = trees.flatten(xs, lists_are_arrays=True)
+    arrays = [convert.value(leaf) for leaf in leaves if leaf is not None]
+    if any(not x.shape for x in arrays):
+        raise ShapeError("scan cannot take rows of a scalar; close over it instead")
+    lengths = [x.shape[0] for x in arrays] + list(() if length is None else convert.shape(length))
+    if len(set(lengths)) != 1:
+        raise ShapeError(f"scan needs one length, from xs or length=, but has {lengths}")
+    order = range(lengths[0])[:: -1 if reverse else 1]
+
+    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
+        given = iter(rows)
+        row = structure.unflatten(None if leaf is None else next(given) for leaf in leaves)
+        returned = intercept.call(f, state, row)
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise ShapeError(f"the body of scan must return a pair (carry, y), not {returned!r}")
+        return tuple(returned)
+
+    scanned = [views.take_range(x, 0, order) for x in arrays]
+    carry, ys = Looping(step, init, steps=len(order), scanned=scanned).run()
+    stacks, nesting = trees.flatten(ys)
+    return carry, nesting.unflatten(y[::-1] if reverse and y is not None else y for y in stacks)

@@ -1,0 +1,65 @@
+"""Side effects that a compiled function could not repeat are refused, and undone."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from nbx.errors import TracerError, UnsupportedError
+from nbx.tracing import adoption, trees
+from nbx.tracing.number import Number
+from nbx.tracing.outside import MISSING, Items, Place
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+
+def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Sequence[Any]) -> Any:
+    """The function gets new containers, so a change to them would not reach the caller."""
+    tree = structure.unflatten(leaves)
+    before, nesting = trees.flatten(tree)
+    result = function(tree)
+    after, changed = trees.flatten(tree)
+    if changed != nesting or not all(map(operator.is_, before, after)):
+        raise UnsupportedError(
+            "the function changes a list or dict that it was given; "
+            'write into the array, as in state["x"][...] = new, or return the new values'
+        )
+    _require_no_tracers()
+    return result
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """However a trace ends, it leaves no tracer in a global, an attribute or a container."""
+    try:
+        yield
+    finally:
+        for place in current().recording.outside.changed():
+            _clean(place)
+
+
+def _require_no_tracers() -> None:
+    for place in current().recording.outside.changed():
+        if not _clean(place):
+            raise TracerError(
+                f"the function stores a traced value in `{place.name}`, which is outside it; "
+                "return the value, or write it into an array that is there, as in x[...] = new"
+            )
+
+
+def _clean(place: Place) -> bool:
+    """Puts back real arrays, as after `self.x += 1`. False if the change had to be undone."""
+    now = place.get()
+    leaves, structure = trees.flatten(tuple(now) if type(now) is Items else now)
+    if not any(type(x) in (Tracer, Number) for x in leaves):
+        return True
+    real = [adoption.original(x) if type(x) in (Tracer, Number) else x for x in leaves]
+    if any(x is None and leaf is not None for x, leaf in zip(real, leaves, strict=True)):
+        place.put(None if place.first is MISSING else place.first)
+        return False
+    if type(now) is Items:
+        # What is nested in a container is a place of its own.
+        place.put(Items(adoption.original(x) if type(x) is Tracer else x for x in now))
+    else:
+        place.put(structure.unflatten(real))
+    return True

@@ -1,0 +1,127 @@
+"""What `vmap` does: trace a function on one element, then batch its graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.ir.graph import Value
+from nbx.ops import batching, views
+from nbx.tracing import convert, effects, intercept, outcome, paths, tracer, trees
+from nbx.tracing.outcome import Held
+from nbx.tracing.storage import Storage
+from nbx.tracing.trace import Trace, current
+from nbx.tracing.tracer import Tracer
+
+
+def call(
+    fun: Callable[..., Any],
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_size: int | None = None,
+) -> Any:
+    leaves, structure = trees.flatten((args, keywords), lists_are_arrays=True)
+    axes = trees.spread((in_axes, 0), structure)
+    if axes is None:
+        raise ArgumentError(
+            f"in_axes {in_axes!r} does not fit the {len(args)} positional arguments; "
+            "give an integer, None, or a tuple with an entry for each"
+        )
+    pairs = enumerate(zip(leaves, axes, strict=True))
+    batches = {
+        n: _batch_first(x, axis) for n, (x, axis) in pairs if not (x is None or axis is None)
+    }
+    values = {n: x.value for n, x in batches.items()}
+    size = _common_size(list(values.values()), axis_size)
+    reads = {x.storage: x.storage.reads for x in batches.values()}
+    with Trace().opened() as trace:
+        singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
+        elements = {n: _element(singles[n], x) for n, x in batches.items()}
+        given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
+        found = paths.explore(
+            lambda: effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
+        )
+    outputs = [None if x is None else _numeric(x) for x in found.leaves]
+    wanted = [*filter(None, outputs), *found.writes.values(), found.statuses]
+    new = batching.batch(trace.nodes(wanted), {singles[n]: values[n] for n in values}, size)
+    written = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
+    for n, x in written.items():
+        batches[n].write(batching.as_batch(x, new, size))
+    if size:
+        current().absorb(new.get(found.statuses, found.statuses))
+    axes = trees.spread(out_axes, found.structure)
+    if axes is None:
+        raise ArgumentError(
+            f"out_axes {out_axes!r} is not nested as the result is: {found.describe()}"
+        )
+    placed = (x and _place(x, new, axis, size) for x, axis in zip(outputs, axes, strict=True))
+    return found.structure.unflatten(placed)
+
+
+def _batch_first(leaf: Any, axis: Any) -> Tracer:
+    x = convert.asarray(leaf)
+    if not x.ndim:
+        raise ShapeError("vmap cannot map over a scalar; give None as its entry in in_axes")
+    first = convert.axis(axis, x.ndim)
+    return x.viewed(x.layout.transpose([first, *(n for n in range(x.ndim) if n != first)]))
+
+
+def _element(single: Value, batch: Tracer) -> Tracer:
+    return tracer.of_kind(single, batch.kind) if single.shape else tracer.result(single)
+
+
+def _numeric(leaf: Any) -> Value:
+    if not outcome.is_numeric(leaf):
+        raise DTypeError(f"a mapped function must return arrays and numbers, not {leaf!r}")
+    return Held.of(leaf).value
+
+
+def _written(
+    storage: Storage,
+    elements: Mapping[int, Tracer],
+    batches: Mapping[int, Tracer],
+    reads: Mapping[Storage, int],
+) -> int:
+    """Which argument a write went to. No element may see another's writes."""
+    number = next((n for n, x in elements.items() if x.storage is storage), None)
+    if number is None:
+        raise UnsupportedError(
+            "a mapped function cannot write to an array that every element would share; "
+            "return the values, or map that array too",
+            storage.written_at,
+        )
+    own = batches[number]
+    others = (x for n, x in batches.items() if n != number and x.storage is own.storage)
+    if own.storage.reads > reads[own.storage] or any(own.layout.overlaps(x.layout) for x in others):
+        raise UnsupportedError(
+            "a mapped function writes to an array that it also reads in another way; "
+            "pass a copy for reading",
+            storage.written_at,
+        )
+    return number
+
+
+def _common_size(batches: Sequence[Value], axis_size: int | None) -> int:
+    sizes = [x.shape[0] for x in batches] + list(
+        () if axis_size is None else convert.shape(axis_size)
+    )
+    if not sizes:
+        raise ArgumentError("vmap has nothing to map over; map an argument, or give axis_size")
+    if len(set(sizes)) > 1:
+        raise ShapeError(
+            f"vmap got mapped axes of sizes {sizes}, which must be equal; "
+            "give None in in_axes for an argument that is not mapped"
+        )
+    return sizes[0]
+
+
+def _place(single: Value, new: Mapping[Value, Value], axis: Any, size: int) -> Tracer:
+    if axis is not None:
+        batch = batching.as_batch(single, new, size)
+        return tracer.array(views.moveaxis(batch, 0, convert.axis(axis, batch.ndim)))
+    if (shared := new.get(single, single)).ndim > single.ndim:
+        raise ArgumentError(
+            "out_axes is None for a result that depends on a mapped argument; give an axis"
+        )
+    return tracer.result(shared)

@@ -1,0 +1,164 @@
+"""What came of running some of the user's code, in a form that outlives its trace."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import DTypeError, ShapeError
+from nbx.ir.graph import Value
+from nbx.ops import branching
+from nbx.ops.elementwise import cast
+from nbx.tracing import adoption, convert, tracer, trees
+from nbx.tracing.number import is_scalar
+from nbx.tracing.storage import Storage
+from nbx.tracing.tape import exact
+from nbx.tracing.trace import Trace, current, first_failure
+from nbx.tracing.tracer import Kind, Tracer
+
+
+@dataclass(frozen=True)
+class Held:
+    """A traced result. `view` is the tracer, if it views memory that is older than the trace."""
+
+    value: Value
+    kind: Kind
+    order: tuple[int, ...] | None = None
+    view: Tracer | None = None
+
+    @staticmethod
+    def of(leaf: Any) -> Held:
+        """Of a number, or of what is held already."""
+        if type(leaf) is Held:
+            return leaf
+        return Held(convert.value(leaf), Kind.WEAK if convert.is_weak(leaf) else Kind.SCALAR)
+
+    def released(self) -> Tracer:
+        if self.view is not None:
+            return self.view
+        if self.kind is Kind.ARRAY:
+            return tracer.array(self.value, self.order)
+        return tracer.of_kind(self.value, self.kind)
+
+    def views(self, x: Tracer) -> bool:
+        own = self.view
+        return own is not None and own.storage is x.storage and own.layout == x.layout
+
+
+def hold(leaf: Any, trace: Trace) -> Any:
+    """Anything but an array comes back as it is."""
+    if hasattr(type(leaf), "is_lazy") or isinstance(leaf, np.ndarray):
+        leaf = convert.asarray(leaf) if leaf.dtype.kind in "biufc" else leaf
+    if type(leaf) is not Tracer:
+        return leaf
+    if leaf.is_scalar:
+        return Held(leaf.value, leaf.kind)
+    order = tuple(leaf.layout.memory_order) if all(leaf.layout.strides) else None
+    is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
+    return Held(leaf.value, Kind.ARRAY, order, leaf if is_older else None)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """If the code raised an `error`, the statuses say so, and it has no result."""
+
+    statuses: Value
+    structure: Any = None
+    leaves: Sequence[Any] = ()
+    writes: dict[Storage, Value] = field(default_factory=dict)
+    error: Exception | None = None
+
+    @staticmethod
+    def of(result: Any, trace: Trace) -> Outcome:
+        leaves, structure = trees.flatten(result)
+        held = [hold(adoption.adopt(leaf), trace) for leaf in leaves]
+        writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}
+        return Outcome(trace.statuses, structure, held, writes)
+
+    def commit(self) -> Any:
+        """Makes it happen in the current trace, and gives the result."""
+        if self.error:
+            raise self.error
+        for storage, value in self.writes.items():
+            storage.set(value)
+        current().absorb(self.statuses)
+        return self.structure.unflatten(x.released() if type(x) is Held else x for x in self.leaves)
+
+    def describe(self) -> str:
+        return str(self.structure.unflatten(map(_Name, self.leaves)))
+
+
+@dataclass(repr=False)
+class _Name:
+    leaf: Any
+
+    def __repr__(self) -> str:
+        return str(Held.of(self.leaf).value.type) if is_numeric(self.leaf) else repr(self.leaf)
+
+
+def is_numeric(leaf: Any) -> bool:
+    return type(leaf) is Held or is_scalar(leaf)
+
+
+def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Outcome:
+    """`x` if `condition`, and otherwise `y`."""
+    statuses = [x.statuses, y.statuses]
+    if x.statuses.shape != y.statuses.shape:
+        statuses = list(map(first_failure, statuses))
+    if x.error or y.error:
+        (status,) = branching.join(condition, statuses[:1], statuses[1:], past)
+        return replace(x if y.error else y, statuses=status)
+    if x.structure != y.structure:
+        raise ShapeError(
+            f"one branch gives {x.describe()} and another {y.describe()}; they must be nested alike"
+        )
+    names = (f"result{accessor.codify('')}" for accessor in x.structure.accessors())
+    pairs = list(map(_agreed, names, x.leaves, y.leaves))
+    differing = [pair for pair in pairs if type(pair[0]) is Held]
+    written = list(x.writes | y.writes)
+    xs, ys = (
+        [
+            statuses[side],
+            *(pair[side].value for pair in differing),
+            *(outcome.writes.get(storage) or storage.value for storage in written),
+        ]
+        for side, outcome in enumerate((x, y))
+    )
+    values = iter(branching.join(condition, xs, ys, past))
+    status = next(values)
+    leaves = [replace(p, value=next(values)) if type(p) is Held else p for p, _ in pairs]
+    return Outcome(status, x.structure, leaves, dict(zip(written, values, strict=True)))
+
+
+def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
+    """Two results with one type. The first has all that is true of both."""
+    is_constant = not convert.is_traced(x) and type(x) is not Held
+    if x is y or (is_constant and type(x) is type(y) and exact(x) == exact(y)):
+        return x, y
+    if not (is_numeric(x) and is_numeric(y)):
+        raise DTypeError(
+            f"{name} is {_Name(x)} in one branch and {_Name(y)} in another; "
+            "only arrays and numbers can depend on the data"
+        )
+    x, y = promoted(Held.of(x), Held.of(y))
+    if x.value.type != y.value.type:
+        error = DTypeError if x.value.shape == y.value.shape else ShapeError
+        raise error(
+            f"{name} is {x.value.type} in one branch and {y.value.type} in another; "
+            "give both the same shape and dtype"
+        )
+    view = y.view if y.view is not None and x.views(y.view) else None
+    kind = y.kind if x.kind is Kind.WEAK else x.kind
+    return Held(x.value, kind, x.order if x.order == y.order else None, view), y
+
+
+def promoted(x: Held, y: Held) -> tuple[Held, Held]:
+    """A Python number takes the dtype of what it stands beside."""
+    pair = x, y
+    models = (h.value.dtype.type().item() if h.kind is Kind.WEAK else h.value.dtype for h in pair)
+    dtype = np.result_type(*models)
+    x, y = (replace(h, value=cast(h.value, dtype)) if h.kind is Kind.WEAK else h for h in pair)
+    return x, y

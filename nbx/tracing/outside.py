@@ -1,0 +1,214 @@
+"""What a function reads from outside its arguments. A trace is stale once any of that changes."""
+
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import memory, rewrite
+from nbx.tracing.tape import exact
+
+MISSING = object()
+
+_PLAIN = (int, float, complex, str, bytes, np.generic, type(None))
+
+
+@dataclass
+class Place:
+    """A global, a closure's cell, an attribute or an item, and what it held when first read."""
+
+    name: str
+    get: Callable[[], Any]
+    put: Callable[[Any], None]
+    first: Any
+    # Whether the value went anywhere but back into the place, as a counter's does not.
+    is_used: bool = False
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    return x is y or (isinstance(x, _PLAIN) and type(x) is type(y) and exact(x) == exact(y))
+
+
+class Items(tuple[Any, ...]):
+    """The contents of a list, dict or set at one time."""
+
+    @staticmethod
+    def of(container: Any) -> "Items":
+        return Items(
+            (*container, *container.values()) if isinstance(container, dict) else container
+        )
+
+    def restore(self, container: Any) -> None:
+        half = len(self) // 2
+        container.clear()
+        if isinstance(container, dict):
+            container.update(zip(self[:half], self[half:], strict=True))
+        else:
+            (container.extend if isinstance(container, list) else container.update)(self)
+
+
+def is_unchanged(now: Any, before: Any) -> bool:
+    if type(now) is Items:
+        return len(now) == len(before) and (
+            all(map(operator.is_, now, before)) or all(map(_is_same, now, before))
+        )
+    return _is_same(now, before)
+
+
+def _cell_contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+class Outside:
+    """The objects that were there before the trace, and the places in them that it read."""
+
+    def __init__(self) -> None:
+        self._objects: dict[int, Any] = {}
+        self._watched: set[tuple[types.CodeType, int]] = set()
+        self.places: dict[tuple[int, Any], Place] = {}
+        self._contents: list[tuple[np.ndarray, np.ndarray]] = []
+        # Packages that count as the user's own, though they are installed.
+        self.packages: set[str] = set()
+
+    def __contains__(self, x: object) -> bool:
+        return id(x) in self._objects
+
+    def note(self, *found: Any) -> None:
+        """These are from outside, and so is all that they hold."""
+        stack = list(found)
+        while stack:
+            x = stack.pop()
+            if not isinstance(x, _PLAIN) and x not in self:
+                self._objects[id(x)] = x
+                stack += self._held(x)
+
+    def _held(self, x: Any) -> Iterable[Any]:
+        if isinstance(x, np.ndarray):
+            return [memory.owner(x)]
+        if isinstance(x, tuple | frozenset):
+            return x
+        if isinstance(x, list | dict | set):
+            put = lambda items: items.restore(x)  # noqa: E731
+            return self._place(x, None, type(x).__name__, partial(Items.of, x), put, False)
+        if isinstance(x, types.MethodType):
+            return x.__self__, x.__func__
+        if isinstance(x, partial):
+            return x.func, *x.args, *x.keywords.values()
+        if isinstance(x, types.FunctionType) and self.is_users(x):
+            return [*self._globals(x), *self._closure(x)]
+        if isinstance(x, type):
+            # Python calls special methods without passing through any hook.
+            special = (f for c in x.__mro__ for name, f in vars(c).items() if name.endswith("__"))
+            return [f for f in special if isinstance(f, types.FunctionType) and self.is_users(f)]
+        wrapped = getattr(x, "__dict__", {}).get("__wrapped__") if callable(x) else None
+        if hasattr(type(x), "__nbx__"):
+            self.trust(wrapped)
+        return [type(x), wrapped]
+
+    def trust(self, function: Any) -> None:
+        """A function that is given to nbx is the user's own, even if it is installed."""
+        package = str(getattr(function, "__module__", "")).partition(".")[0]
+        if package not in ("numpy", "scipy", "None", *sys.stdlib_module_names):
+            self.packages.add(package)
+
+    def is_users(self, function: types.FunctionType) -> bool:
+        package = str(function.__globals__.get("__name__")).partition(".")[0]
+        is_own = package in self.packages or not rewrite.is_installed(function.__code__.co_filename)
+        return is_own and package != "nbx"
+
+    def watch_globals(self, function: types.FunctionType) -> None:
+        self.note(*self._globals(function))
+
+    def _globals(self, function: types.FunctionType) -> list[Any]:
+        space, code = function.__globals__, function.__code__
+        if (code, id(space)) in self._watched:
+            return []
+        self._watched.add((code, id(space)))
+        return [
+            self._place(
+                space,
+                name,
+                name,
+                partial(space.get, name, MISSING),
+                partial(space.__setitem__, name),
+                used,
+            )
+            for name, used in rewrite.names_read(code, "GLOBAL").items()
+        ]
+
+    def _closure(self, function: types.FunctionType) -> list[Any]:
+        code = function.__code__
+        self.watch_attribute(function, "__code__")
+        found = [function.__defaults__, function.__kwdefaults__]
+        used = rewrite.names_read(code, "DEREF")
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            get, put = partial(_cell_contents, cell), partial(setattr, cell, "cell_contents")
+            found.append(self._place(cell, "", name, get, put, used.get(name, True)))
+        return found
+
+    def watch_attribute(self, owner: Any, name: str, used: bool = True) -> None:
+        get, put = partial(getattr, owner, name, MISSING), partial(setattr, owner, name)
+        self.note(self._place(owner, name, f".{name}", get, put, used))
+
+    def watch_item(self, container: Any, key: Any) -> None:
+        """The container is watched too, but not once the function itself has changed it."""
+
+        def get() -> Any:
+            try:
+                return container[key]
+            except LookupError:
+                return MISSING
+
+        self._place(container, (key,), f"[{key!r}]", get, partial(container.__setitem__, key), True)
+
+    def _place(self, owner: Any, key: Any, name: str, get: Any, put: Any, used: bool) -> Any:
+        if (id(owner), key) not in self.places:
+            self.places[id(owner), key] = Place(name, get, put, get())
+        place = self.places[id(owner), key]
+        place.is_used |= used
+        return place.first
+
+    def watch_contents(self, array: np.ndarray) -> np.ndarray:
+        """A copy of an array that the trace depends on the values of."""
+        self._contents.append((array, array.copy()))
+        return self._contents[-1][1]
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that undoes what happens to any place from now on."""
+        before = {key: place.get() for key, place in self.places.items()}
+
+        def rewind() -> None:
+            for key, place in reversed(self.places.items()):
+                old = before.get(key, place.first)
+                if old is not MISSING and not is_unchanged(place.get(), old):
+                    place.put(old)
+
+        return rewind
+
+    def changed(self) -> list[Place]:
+        return [p for p in self.places.values() if not is_unchanged(p.get(), p.first)]
+
+    def guard(self) -> Callable[[], bool]:
+        """Gives a function that tells whether a finished trace still holds.
+
+        If the function changed something that it goes on to use, it never does: each call traces.
+        """
+        kept = [p for p in self.places.values() if p.is_used or is_unchanged(p.get(), p.first)]
+        getters, values = [place.get for place in kept], [place.first for place in kept]
+        return functools.partial(_holds, getters, values, self._contents)
+
+
+def _holds(getters: list[Any], values: list[Any], contents: list[Any]) -> bool:
+    for get, before in zip(getters, values, strict=True):
+        if (now := get()) is not before and not is_unchanged(now, before):
+            return False
+    return not contents or all(memory.same_bits(*pair) for pair in contents)

@@ -1,0 +1,83 @@
+"""Python's `if` on traced data: the function is run again for each answer, and the paths joined."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nbx.errors import TracerError, UnsupportedError
+from nbx.ir.graph import Past, Value
+from nbx.ops.elementwise import apply, scalar_constant
+from nbx.tracing import outcome
+from nbx.tracing.outcome import Outcome
+from nbx.tracing.trace import Trace, both, current
+
+MOST_PATHS = 256
+
+
+def explore(function: Callable[[], Any], guard: Value | None = None) -> Outcome:
+    """The outcome over all paths. With a `guard`, the code runs only if that holds."""
+    found = _Explorer(function, guard).explore(())
+    if found.error and guard is None:
+        raise found.error
+    return found
+
+
+class _Path:
+    """Gives the `answers`, and then True to every new question."""
+
+    def __init__(self, answers: Sequence[bool], on_fork: Callable[[], None]) -> None:
+        self.answers, self.on_fork = list(answers), on_fork
+        self.questions: dict[Value, int] = {}
+
+    def decide(self, condition: Value) -> bool:
+        if (known := scalar_constant(condition)) is not None:
+            return bool(known)
+        number = self.questions.setdefault(condition, len(self.questions))
+        if number == len(self.answers):
+            self.on_fork()
+            self.answers.append(True)
+        answer, trace = self.answers[number], current()
+        trace.guard = both(trace.guard, condition if answer else apply("logical_not", condition))
+        return answer
+
+
+class _Explorer:
+    def __init__(self, function: Callable[[], Any], guard: Value | None) -> None:
+        self.function, self.guard, self.paths = function, guard, 1
+        self.rewind, self.past = current().recording.outside.checkpoint(), Past()
+
+    def explore(self, given: Sequence[bool]) -> Outcome:
+        path = _Path(given, self.count_path)
+        found = self.run(path)
+        for depth, condition in reversed(list(enumerate(path.questions))[len(given) :]):
+            self.rewind()
+            other = self.explore([*path.answers[:depth], False])
+            found = outcome.join(condition, found, other, self.past)
+        return found
+
+    def count_path(self) -> None:
+        self.paths += 1
+        if self.paths > MOST_PATHS:
+            raise UnsupportedError(
+                f"there are over {MOST_PATHS} paths through the tests of traced data here\n"
+                "For `while test(x): x = step(x)`, write x = nbx.while_loop(test, step, x)\n"
+                "For `x = f(x) if test else g(x)`, write x = nbx.cond(test, f, g, x) or np.where"
+            )
+
+    def run(self, path: _Path) -> Outcome:
+        with Trace(path.decide).opened() as trace:
+            trace.guard = self.guard or trace.guard
+            try:
+                return Outcome.of(self.function(), trace)
+            except (UnsupportedError, TracerError):
+                raise
+            except Exception as error:
+                if not path.questions and self.guard is None:
+                    raise
+                trace.absorb(_deferred(error, trace))
+                return Outcome(trace.statuses, error=error)
+
+
+def _deferred(error: Exception, trace: Trace) -> Value:
+    """The status that raises an error again, if the path that raised it is taken."""
+    origin = error.__traceback__
+    return trace.failure((type(error), str(error)), lambda: error.with_traceback(origin))

@@ -1,0 +1,99 @@
+"""What the graph shows about integers, which saves checks and gives traced slices a length."""
+
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from nbx.ir.graph import Value
+from nbx.ops.elementwise import Iota, Map, apply, full, scalar_constant
+from nbx.ops.indexed import Gather
+from nbx.ops.views import Rearrangement
+from nbx.tracing.trace import current
+
+Bounds = tuple[int, int]
+
+_DEPTH = 8
+# Each takes its extremes at the corners of its operands' ranges.
+_MONOTONIC: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "minimum": min,
+    "maximum": max,
+    "cast": int,
+}
+
+
+def promise(x: Value, low: int, high: int) -> Value:
+    current().recording.bounds[x] = low, high
+    return x
+
+
+def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
+    """The least and the greatest that an integer or bool can be."""
+    low, high = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    found = current().recording.bounds.get(x) or (depth and _derived(x, depth - 1))
+    return found if found and low <= found[0] and found[1] <= high else (low, high)
+
+
+def _derived(x: Value, depth: int) -> Bounds | None:
+    if (number := scalar_constant(x)) is not None:
+        return int(number), int(number)
+    if isinstance(x.op, Iota):
+        return 0, x.size - 1
+    if x.node and isinstance(x.op, Rearrangement | Gather):
+        return bounds(x.node.operands[0], depth)
+    if not x.node or not isinstance(x.op, Map):
+        return None
+    if any(operand.dtype.kind in "fc" for operand in x.node.operands):
+        return None
+    name, ranges = x.op.function, [bounds(operand, depth) for operand in x.node.operands]
+    if name == "remainder" and ranges[1][0] > 0:
+        return 0, ranges[1][1] - 1
+    if name == "where":
+        corners = [*ranges[1], *ranges[2]]
+    elif name in _MONOTONIC or (name == "floor_divide" and ranges[1][0] > 0):
+        function = _MONOTONIC.get(name, operator.floordiv)
+        corners = list(itertools.starmap(function, itertools.product(*ranges)))
+    else:
+        return None
+    return min(corners), max(corners)
+
+
+def beyond(x: Value, low: int, high: int) -> Value | None:
+    """Whether each element is outside `low` to `high`, or None if none can be."""
+    least, greatest = bounds(x)
+    sides = [("less", low)] * (least < low) + [("greater", high)] * (greatest > high)
+    tests = [apply(name, x, full((), limit, x.dtype), dtype=bool) for name, limit in sides]
+    return functools.reduce(functools.partial(apply, "logical_or"), tests) if tests else None
+
+
+def difference(x: Value, y: Value) -> int | None:
+    """`x - y`, if that is the same whatever the data."""
+    terms = _terms(x, _DEPTH)
+    terms.subtract(_terms(y, _DEPTH))
+    constant = terms.pop(None, 0)
+    return None if any(terms.values()) else constant
+
+
+def _terms(x: Value, depth: int) -> Counter[Value | None]:
+    """`x` as a sum of multiples of values. None stands for 1."""
+    if (number := scalar_constant(x)) is not None:
+        return Counter({None: int(number)})
+    name = x.op.function if isinstance(x.op, Map) and depth else None
+    if not x.node or any(operand.dtype.kind not in "iu" for operand in x.node.operands):
+        return Counter({x: 1})
+    if name in ("cast", "add", "subtract", "multiply"):
+        first, *others = (_terms(operand, depth - 1) for operand in x.node.operands)
+        if name != "multiply":
+            (first.subtract if name == "subtract" else first.update)(others[0] if others else {})
+            return first
+        for factor, rest in ((first, others[0]), (others[0], first)):
+            if factor.keys() == {None}:
+                return Counter({term: n * factor[None] for term, n in rest.items()})
+    return Counter({x: 1})

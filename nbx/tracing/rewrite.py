@@ -1,0 +1,144 @@
+"""Rewrites a copy of the user's bytecode, to see what NumPy's protocols do not show.
+
+`np.zeros(n)`, `np.array([t, t])`, `table[t]` and `math.sin(t)` never reach a tracer's methods. So
+the copy passes each function that it calls, and each value that it fetches, through a hook. Nothing
+is patched, so other threads and later code are unaffected.
+"""
+
+import dis
+import functools
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Any, Protocol
+
+from bytecode import BinaryOp, Bytecode, Instr
+
+_INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    "<frozen ",
+)
+
+# From 3.13 a callable is followed by `self` or NULL. Before, it follows NULL or is the `self`.
+_CALLABLE_FIRST = sys.version_info >= (3, 13)
+
+
+def is_installed(filename: str) -> bool:
+    return filename.startswith(_INSTALLED)
+
+
+class Hooks(Protocol):
+    """Each takes the value on top of the stack, and gives its replacement."""
+
+    def __hash__(self) -> int: ...
+    def value(self, x: Any) -> Any: ...
+    def callee(self, x: Any) -> Any: ...
+    def iterable(self, x: Any) -> Any: ...
+    def item(self, pair: tuple[Any, Any]) -> Any: ...
+    def attribute(self, name: str, used: bool, owner: Any) -> Any: ...
+
+
+class _Hook:
+    """Called as `hook @ x`, which is the same three instructions in every version of Python."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __matmul__(self, x: Any) -> Any:
+        return self._function(x)
+
+
+_MARK = _Hook(id)
+
+
+@functools.lru_cache(4096)
+def _rewritten(code: CodeType, filename: str, hooks: Hooks) -> CodeType:
+    old = Bytecode.from_code(code)
+    items: list[Any] = list(old)
+    new: list[Any] = []
+    for at, item in enumerate(items):
+        if not isinstance(item, Instr):
+            new.append(item)
+            continue
+        for made in _replace(items, at, hooks):
+            new.append(made if isinstance(made, Instr) else Instr(*made, location=item.location))
+    old.clear()
+    old.extend(new)
+    made = old.to_code()
+    return made.replace(co_consts=(*made.co_consts, _MARK))
+
+
+def rewritten(code: CodeType, hooks: Hooks) -> CodeType:
+    """Code objects from different files can be equal, so the cache also goes by the file."""
+    is_done = bool(code.co_consts) and code.co_consts[-1] is _MARK
+    return code if is_done else _rewritten(code, code.co_filename, hooks)
+
+
+def _through(function: Callable[[Any], Any], depth: int = 1) -> list[Any]:
+    swap = [("SWAP", depth)] * (depth > 1)
+    hook = [("LOAD_CONST", _Hook(function)), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)]
+    return [*swap, *hook, *swap]
+
+
+def _replace(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
+    instr = items[at]
+    name, arg = instr.name, instr.arg
+    # The target of an augmented assignment is read from copies of its owner and key.
+    is_augmented = getattr(items[at - 1], "name", "") == "COPY"
+    as_method = [("PUSH_NULL",), *[("SWAP", 2)] * (not _CALLABLE_FIRST)]
+    if name == "LOAD_CONST" and isinstance(arg, CodeType):
+        return [(name, rewritten(arg, hooks))]
+    if name == "LOAD_DEREF" or (name == "LOAD_GLOBAL" and not arg[0]):
+        return [instr, *_through(hooks.value)]
+    if name in ("LOAD_ATTR", "LOAD_METHOD"):
+        is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
+        get = functools.partial(hooks.attribute, attribute, not is_augmented)
+        return _through(get) + as_method * is_method
+    if name == "LOAD_SUPER_ATTR" and arg[0]:
+        return [(name, (False, *arg[1:])), *as_method]
+    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
+        return (
+            [instr, *_through(hooks.value)]
+            if is_augmented
+            else [("BUILD_TUPLE", 2), *_through(hooks.item)]
+        )
+    if name in ("GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"):
+        return [*_through(hooks.iterable), instr]
+    depth = _callee_depth(items, at)
+    return [*_through(hooks.callee, depth), instr] if depth else [instr]
+
+
+def _callee_depth(items: Sequence[Any], at: int) -> int | None:
+    """How far down the stack the callable lies, if this is the first instruction of a call."""
+    if getattr(items[at - 1], "name", "") in ("KW_NAMES", "PRECALL"):
+        return None
+    instr = items[at + (items[at].name == "KW_NAMES")]
+    if instr.name in ("PRECALL", "CALL", "CALL_KW"):
+        return instr.arg + 1 + (instr.name == "CALL_KW") + _CALLABLE_FIRST
+    if instr.name == "CALL_FUNCTION_EX":
+        return 2 + (instr.arg & 1 if instr.require_arg() else 1) + _CALLABLE_FIRST
+    return None
+
+
+@functools.lru_cache(4096)
+def names_read(code: CodeType, kind: str) -> dict[str, bool]:
+    """The "GLOBAL" or "DEREF" names in code, and whether each is read other than as in `n += 1`."""
+    names: dict[str, bool] = {}
+    for name, used in _reads(code, kind):
+        names[name] = names.get(name, False) or used
+    return names
+
+
+def _reads(code: CodeType, kind: str) -> Iterator[tuple[str, bool]]:
+    instructions = list(dis.get_instructions(code))
+    for at, instr in enumerate(instructions):
+        if isinstance(instr.argval, CodeType):
+            yield from _reads(instr.argval, kind)
+        elif instr.opname in (f"LOAD_{kind}", f"STORE_{kind}"):
+            ahead = [(each.opname, each.argval) for each in instructions[at + 3 : at + 4]]
+            counts = ahead == [(f"STORE_{kind}", instr.argval)]
+            yield instr.argval, instr.opname.startswith("LOAD") and not counts

@@ -1,0 +1,170 @@
+"""`x[mask]`, whose size depends on the data. It keeps every element, and the mask beside them.
+
+That is enough to compute with it, reduce it, or assign it through the same mask.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from nbx.errors import Location, ShapeError, UnsupportedError, user_location
+from nbx.ir.graph import Value
+from nbx.ops import indexed, views
+from nbx.ops.elementwise import apply
+from nbx.tracing import convert, freezing, tracer
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+_MASKABLE: set[Any] = {np.sum, np.prod, np.any, np.all, np.mean, np.var, np.std}
+_EXTREMES: dict[Any, Any] = {np.max: np.min, np.amax: np.min, np.min: np.max, np.amin: np.max}
+_ELEMENTWISE: set[Any] = {np.where, np.clip, np.real, np.imag, np.round, np.astype, np.copy}
+_METHODS = "sum prod any all mean var std max min clip round astype copy conj".split()
+
+
+def refusal(location: Location | None = None) -> UnsupportedError:
+    return UnsupportedError(
+        "the shape of x[mask] depends on the data; use np.where(mask, x, fill), "
+        "reduce it at once as in x[mask].sum(), or assign it as in y[mask] = f(x[mask])",
+        location,
+    )
+
+
+@dataclass(eq=False)
+class Selection(NDArrayOperatorsMixin):
+    """The flat `mask` picks along the axis of `whole` that has `after` more behind it."""
+
+    whole: Tracer
+    mask: Value
+    after: int
+    origin: Location | None = field(default_factory=user_location)
+
+    is_lazy = True
+
+    @staticmethod
+    def of(x: Tracer, mask: Value, axis: int) -> Selection:
+        after = x.shape[axis + mask.ndim :]
+        whole = views.reshape(x.value, (*x.shape[:axis], mask.size, *after))
+        return Selection(tracer.array(whole), views.reshape(mask, (mask.size,)), len(after))
+
+    @property
+    def where(self) -> Tracer:
+        """The mask, shaped to broadcast against `whole`."""
+        return tracer.array(views.reshape(self.mask, (self.mask.size, *[1] * self.after)))
+
+    def refusal(self) -> UnsupportedError:
+        freezing.attempt(self.mask, scalars=True)
+        return refusal(self.origin)
+
+    def aligned(self, x: Any) -> Any:
+        """An operand that lines up with `whole`, however many elements are picked."""
+        if type(x) is Selection:
+            if (x.mask, x.after) != (self.mask, self.after):
+                freezing.attempt(self.mask, x.mask, scalars=True)
+                raise refusal()
+            return x.whole
+        is_array = isinstance(x, Tracer | np.ndarray | list)
+        if is_array and convert.asarray(x).shape[::-1][self.after : self.after + 1] not in (
+            (),
+            (1,),
+        ):
+            raise self.refusal()
+        return x
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        outs = keywords.pop("out", ())
+        if method != "__call__" or ufunc.signature or any(type(x) is not Selection for x in outs):
+            raise self.refusal()
+        operands = list(map(self.aligned, inputs))
+        if ufunc is np.power and not convert.is_weak(operands[1]):
+            operands[1] = np.where(
+                self.where, operands[1], convert.asarray(operands[1]).dtype.type(1)
+            )
+        found = ufunc(
+            *operands, **keywords, **({"out": tuple(map(self.aligned, outs))} if outs else {})
+        )
+        if outs:
+            return outs if ufunc.nout > 1 else outs[0]
+        return (
+            tuple(replace(self, whole=x) for x in found)
+            if ufunc.nout > 1
+            else replace(self, whole=found)
+        )
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if (found := self.call(function, args, keywords)) is NotImplemented:
+            raise self.refusal()
+        return found
+
+    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
+            named = {key: self.aligned(x) for key, x in keywords.items()}
+            return replace(self, whole=function(*map(self.aligned, args), **named))
+        if (function in _MASKABLE or function in _EXTREMES) and args and args[0] is self:
+            return self._reduce(function, *args[1:], **keywords)
+        return NotImplemented
+
+    def _reduce(self, function: Any, axis: Any = None, **options: Any) -> Any:
+        x, axes = self.whole, convert.axes(axis, self.whole.ndim)
+        if "where" in options or "out" in options:
+            raise self.refusal()
+        if x.ndim - 1 - self.after not in axes:
+            dropped = 0 if options.get("keepdims") else sum(n >= x.ndim - self.after for n in axes)
+            return Selection(function(x, axes, **options), self.mask, self.after - dropped)
+        if function in _EXTREMES and "initial" not in options:
+            message = "a mask picks no element, so there is no least or greatest; pass initial="
+            current().check(convert.value(~self.where.any()), ShapeError, message)
+            options["initial"] = _worst(x.dtype, _EXTREMES[function] is np.min)
+        return function(x, axes, where=self.where, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("dtype", "ndim"):
+            return getattr(self.whole, name)
+        if name in ("real", "imag"):
+            return getattr(np, name)(self)
+        if name == "size":
+            return self.where.sum().item() * (self.whole.size // max(1, self.mask.size))
+        if name in _METHODS:
+            return functools.partial(getattr(np, name), self)
+        raise AttributeError(name) if name.startswith("_") else self.refusal()
+
+    def _refuse(self, *args: Any, **keywords: Any) -> Any:
+        raise self.refusal()
+
+    __len__ = __iter__ = __bool__ = __getitem__ = __setitem__ = __array__ = _refuse
+
+
+def _worst(dtype: np.dtype, is_lowest: bool) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if is_lowest else np.iinfo(dtype).max
+    if dtype.kind == "b":
+        return not is_lowest
+    far = -math.inf if is_lowest else math.inf
+    return complex(far, far) if dtype.kind == "c" else far
+
+
+def assign(x: Tracer, mask: Value, axis: int, value: Any) -> None:
+    """`mask` covers axes of `x` from `axis` on."""
+    chosen = Selection.of(x, mask, axis)
+    whole, where = chosen.whole, chosen.where
+    new = convert.value(chosen.aligned(value) if type(value) is Selection else value, x.dtype)
+    along = new.ndim - 1 - chosen.after
+    if type(value) is not Selection and along >= 0 and new.shape[along] != 1:
+        new = _spread(new, along, tracer.array(chosen.mask))
+    convert.require_broadcast(new.shape, whole.shape)
+    x.write(views.reshape(apply("where", where.value, new, whole.value), x.shape))
+
+
+def _spread(values: Value, axis: int, mask: Tracer) -> Value:
+    """Puts the values along `axis`, in order, at the places that a flat mask picks."""
+    count = values.shape[axis]
+    message = f"cannot assign {count} values through a mask that picks another number"
+    current().check(convert.value(mask.sum() != count), ShapeError, message)
+    ranks = convert.value(mask.cumsum() - 1)
+    return views.moveaxis(indexed.gather(views.moveaxis(values, axis, 0), [ranks]), 0, axis)

@@ -1,0 +1,138 @@
+"""The memory that tracers view. A write points it to a new value, which every view sees."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from nbx.errors import Location, user_location
+from nbx.ir.graph import Type, Value
+from nbx.ops.elementwise import Const, full
+from nbx.tracing import memory
+from nbx.tracing.layout import Layout
+from nbx.tracing.trace import Trace, current
+
+# A constant array up to this size is copied whole, however little of it is read.
+_SMALL = 1 << 17
+
+
+class Storage:
+    """`value` holds the contents, in memory order."""
+
+    data: np.ndarray | None = None
+    """The real contents, for as long as they depend on nothing that is traced."""
+
+    input: Value | None = None
+    """For a caller's array, the input that stands for its memory."""
+
+    owner: np.ndarray | None = None
+    """The real array that this stands for, kept so that no other takes its id."""
+
+    written_at: Location | None = None
+    reads = 0
+
+    def __init__(self, value: Value, trace: Trace | None = None) -> None:
+        self._value, self.type, self.trace = value, value.type, trace or current()
+
+    @property
+    def value(self) -> Value:
+        self.trace.require_open()
+        return self._value
+
+    def read(self, layout: Layout) -> Value:
+        return layout.read(self.value)
+
+    @property
+    def is_known(self) -> bool:
+        return self.data is not None
+
+    def real(self, layout: Layout) -> np.ndarray | None:
+        return None if self.data is None else memory.view(self.data, layout)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether NumPy may write to the data. A branch must not change what was before it."""
+        return not self.input and (self.trace is current() or not self.trace.is_open)
+
+    def set(self, value: Value) -> None:
+        trace = current()
+        if trace is not self.trace and self not in trace.journal:
+            trace.journal[self] = partial(vars(self).update, _value=self._value, data=self.data)
+            self.written_at = self.written_at or user_location()
+        self._value, self.data = value, None
+
+
+class Constant(Storage):
+    """Holds real data, on which NumPy itself does the work, until something traced is written."""
+
+    def __init__(self, data: np.ndarray, trace: Trace | None = None) -> None:
+        super().__init__(Value(data.shape, data.dtype), trace)
+        self.data = data
+        self._copy: tuple[np.ndarray, Value] | None = None
+
+    @property
+    def value(self) -> Value:
+        return super().value if self.data is None else self.read(Layout.contiguous(self.type.shape))
+
+    def read(self, layout: Layout) -> Value:
+        """The graph gets a copy, since the function may go on to change the data."""
+        if self.data is None:
+            return super().read(layout)
+        part = layout if layout.size <= self.data.size else Layout.contiguous(self.type.shape)
+        now = memory.view(self.data, part)
+        if self._copy and memory.same_bits(now, memory.view(self._copy[0], part)):
+            return layout.read(self._copy[1])
+        if 8 * now.size < self.data.size and (self._copy or self.data.size > _SMALL):
+            return constant(now.copy())
+        copy = self.data.copy()
+        self._copy = copy, constant(copy)
+        return layout.read(self._copy[1])
+
+    def set(self, value: Value) -> None:
+        if not self.trace.is_open:
+            self.trace = current()
+        self.trace.recording.pinned.add(self)
+        super().set(value)
+
+
+def constant(array: np.ndarray) -> Value:
+    """The graph keeps the array, which is plain and in C order."""
+    first = array.flat[0] if array.size else array.dtype.type()
+    if memory.same_bits(array, np.asarray(first)):
+        return full(array.shape, first, array.dtype)
+    key = array.shape, array.dtype, hashlib.sha256(array.data).digest()
+    return current().recording.constants.setdefault(key, Const(array)())
+
+
+class Lens(Storage):
+    """A view that no layout describes: the real parts of an array, or its row at a traced index."""
+
+    def __init__(
+        self,
+        type_: Type,
+        get: Callable[[], Value],
+        put: Callable[[Value], None],
+        real: Callable[[], np.ndarray | None] = lambda: None,
+    ) -> None:
+        super().__init__(Value(*type_))
+        self._get, self._put, self._real = get, put, real
+
+    @property
+    def value(self) -> Value:
+        self.trace.require_open()
+        return self._get()
+
+    @property
+    def is_own(self) -> bool:
+        return False
+
+    def real(self, layout: Layout) -> np.ndarray | None:
+        """A copy. So a lens never counts as known, or views of it would be cut off."""
+        found = self._real()
+        return None if found is None else memory.view(found.copy(), layout)
+
+    def set(self, value: Value) -> None:
+        self._put(value)

@@ -1,0 +1,129 @@
+"""A call's arguments: the memory that kernels get, and the key under which a trace is reused."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbx.ir.graph import Shape, Value
+from nbx.tracing import adoption, convert, memory, trees
+from nbx.tracing.layout import Layout
+from nbx.tracing.number import WEAK, Number
+from nbx.tracing.storage import Storage
+from nbx.tracing.tape import exact
+from nbx.tracing.trace import Trace
+from nbx.tracing.tracer import Kind, Tracer
+
+_BY_VALUE = (bool, np.bool_, str, bytes, type(None), np.dtype, range, frozenset)
+
+
+@dataclass(frozen=True, init=False)
+class ShapeDtypeStruct:
+    """Stands for an array in `lower`, which needs no data."""
+
+    shape: Shape
+    dtype: np.dtype
+
+    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
+        object.__setattr__(self, "shape", convert.shape(shape))
+        object.__setattr__(self, "dtype", convert.dtype(dtype))
+
+
+class _ArraySpec(NamedTuple):
+    """A view onto memory `number`. Without a layout it is all of that, in C order."""
+
+    number: int
+    shape: Shape
+    dtype: np.dtype
+    kind: Kind
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Same:
+    """A key for one object. What a function reads from it is watched, as a global is."""
+
+    x: Any
+
+    def __hash__(self) -> int:
+        return id(self.x)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.x is self.x
+
+
+class Arguments:
+    """With `borrow`, arrays are treated as globals are, which keeps track of any overlap."""
+
+    def __init__(self, tree: Any, borrow: bool = False) -> None:
+        self.tree, self.borrow = tree, borrow
+        self.leaves, self.structure = trees.flatten(tree, lists_are_arrays=True)
+        # One for each distinct array: what kernels work on, and the caller's own.
+        self.memories: list[Any] = []
+        self.arrays: list[Any] = []
+        # For a memory that is a copy, its view that corresponds to the caller's array.
+        self.copies: dict[int, np.ndarray] = {}
+        self.scalars: list[Any] = []
+        self._seen: dict[int, _ArraySpec] = {}
+        self.specs = tuple(map(self._classify, self.leaves))
+        self.key: Hashable = self.structure, self.specs
+
+    def _classify(self, leaf: Any) -> Any:
+        if type(leaf) in WEAK or isinstance(leaf, np.number):
+            self.scalars.append(leaf)
+            return type(leaf)
+        if isinstance(leaf, _BY_VALUE):
+            return exact(leaf)
+        if type(leaf) is ShapeDtypeStruct:
+            return self._add(leaf, leaf, Kind.ARRAY)
+        if type(leaf) is not list and (not hasattr(leaf, "__array__") or isinstance(leaf, type)):
+            return _Same(leaf)
+        if self.borrow and type(leaf) is not list:
+            return _Same(leaf)
+        if id(leaf) not in self._seen:
+            self._seen[id(leaf)] = self._array(leaf)
+        return self._seen[id(leaf)]
+
+    def _array(self, leaf: Any) -> _ArraySpec:
+        x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
+        flags = x.flags
+        kind = Kind.ARRAY if flags.writeable else Kind.READ_ONLY
+        kind = Kind.LIST if type(leaf) is list else kind
+        if flags.c_contiguous and flags.aligned and x.dtype in memory.DTYPES:
+            return self._add(x, x, kind)
+        plain = x
+        if not (x.size and memory.is_plain(x) and memory.span(x).size <= 2 * x.size):
+            plain = self.copies[len(self.memories)] = memory.repacked(x, convert.dtype(x.dtype))
+        span = memory.span(plain) if x.size else plain
+        return self._add(span, x, kind)._replace(layout=memory.layout_in(span, plain))
+
+    def _add(self, data: Any, array: Any, kind: Kind) -> _ArraySpec:
+        self.memories.append(data)
+        self.arrays.append(array)
+        return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
+
+    def footprint(self, number: int) -> np.ndarray:
+        """The caller's memory that a program may touch for one of its inputs."""
+        return self.arrays[number] if number in self.copies else self.memories[number]
+
+    def stand_ins(self, trace: Trace) -> tuple[list[Any], list[Tracer]]:
+        """The leaves to trace with, and the tracer for each memory."""
+        recording, tape = trace.recording, trace.recording.tape
+        tracers: dict[int, Tracer] = {}
+
+        def stand_in(leaf: Any, spec: Any) -> Any:
+            if isinstance(spec, type):
+                slot = tape.argument(leaf)
+                return tape.fix(slot) if slot in recording.frozen else Number(trace, slot)
+            if type(spec) is not _ArraySpec:
+                recording.outside.note(leaf)
+                return adoption.adopt(leaf)
+            if spec.number not in tracers:
+                storage = Storage(value := Value(spec.shape, spec.dtype))
+                storage.input = value
+                layout = spec.layout or Layout.contiguous(spec.shape)
+                tracers[spec.number] = Tracer(storage, layout, spec.kind)
+            return tracers[spec.number]
+
+        return list(map(stand_in, self.leaves, self.specs)), list(tracers.values())

@@ -1,0 +1,184 @@
+"""Branches and loops, beside the same code run by Python."""
+
+import numpy as np
+import pytest
+
+import nbx
+from tests import plain
+from tests.support import assert_same, collected, each, random
+
+PROGRAMS = []
+program = collected(PROGRAMS)
+
+
+@program
+def negate_if_negative(flow, x):
+    if x.sum() < 0:
+        return -x
+    return x
+
+
+@program
+def chained_tests(flow, x):
+    if x[0] > 0 and not x[1] > 0:
+        y = np.sin(x)
+    elif x[2] > 0.5 or x[3] < -0.5:
+        x[1:] += 1
+        y = x * 2
+    else:
+        y = np.zeros(5)
+    return np.exp(y).sum(), (1 if y[0] > 0 else x[0])
+
+
+@program
+def branches(flow, x):
+    y = flow.cond(x[0] > 0, lambda v: np.outer(v, v) @ np.tanh(v), np.cos, x)
+    return flow.switch(x.argmax() - 1, [np.sin, np.square, lambda v: v[::-1]], y)
+
+
+@program
+def branch_that_writes(flow, x):
+    big = np.zeros((40, 5))
+
+    def fill():
+        big[3] = x
+        x[0] = 9
+
+    flow.cond(x[1] > 0, fill, lambda: None)
+    return big
+
+
+@program
+def halving(flow, x):
+    def step(state):
+        return {"x": state["x"] / 2, "n": state["n"] + 1}
+
+    return flow.while_loop(lambda s: abs(s["x"]).max() > 0.01, step, {"x": x, "n": 0})
+
+
+@program
+def recurrence_in_place(flow, x):
+    def step(i, a):
+        a[i] += 0.5 * a[i - 1]
+        return a
+
+    return flow.fori_loop(1, 5, step, x)
+
+
+@program
+def traced_bound(flow, x):
+    out = np.zeros(5)
+
+    def step(i, total):
+        out[i] = total
+        return total + x[i : i + 1].sum() * i
+
+    return flow.fori_loop(0, x.argmax(), step, 0), out
+
+
+@program
+def running_filter(flow, x):
+    def step(state, row):
+        mean, gain = state
+        gain = gain / (1 + gain)
+        if row > mean:
+            mean = mean + gain * (row - mean)
+        return (mean, gain), {"mean": mean, "pair": np.array([row, gain])}
+
+    return flow.scan(step, (x[0] * 0, 1.0), x, reverse=True)
+
+
+@program
+def nested_loops(flow, x):
+    def outer(total, v):
+        steps = flow.while_loop(lambda n: n * n < abs(v) * 20, lambda n: n + 1, 0)
+        return flow.fori_loop(0, 3, lambda i, t: t + steps * x[i], total), steps
+
+    return flow.scan(outer, 0.0, x)
+
+
+@program
+def no_steps(flow, x):
+    return flow.fori_loop(3, 1, lambda i, v: v + 1, x), flow.while_loop(lambda v: False, abs, x)
+
+
+@program
+def untaken_branch_would_never_end(flow, x):
+    def grow(v):
+        return flow.while_loop(lambda u: u < 100, lambda u: u * 2, v)
+
+    first = flow.cond(x[0] > 0, grow, lambda v: v, x[0])
+    return first + (grow(x[1]) if x[1] > 0 else 0)
+
+
+@program
+def untaken_branch_would_raise(flow, x):
+    i = x.argmax() * 2
+    if x[0] > 99:
+        raise ValueError
+    return flow.cond(i < 5, lambda: x[i], lambda: x[0])
+
+
+@each(*PROGRAMS)
+def test_under_jit(function, target, rng):
+    compiled = nbx.jit(lambda x: function(nbx, x), target=target)
+    for x in random(rng, (6, 5)):
+        y = x.copy()
+        got, want = compiled(x), function(plain, y)
+        assert_same(plain.as_floats((got, x)), plain.as_floats((want, y)), scale=32)
+
+
+@each(*PROGRAMS)
+def test_under_vmap(function, target, rng):
+    x = random(rng, (37, 5))
+    y = x.copy()
+    got = nbx.jit(nbx.vmap(lambda x: function(nbx, x)), target=target)(x)
+    want = plain.vmap(lambda x: function(plain, x))(y)
+    assert_same(plain.as_floats((got, x)), plain.as_floats((want, y)), scale=32)
+
+
+def test_control_flow_outside_jit():
+    x = np.arange(4.0)
+    assert nbx.cond(True, np.sum, np.max, x) == 6
+    assert nbx.switch(7, [np.sum, np.max], x) == 3
+    assert nbx.fori_loop(0, 3, lambda i, t: t + x[i], 0) == 3
+    assert nbx.while_loop(lambda n: n < 10, lambda n: n * 3, 1) == 27
+    assert_same(nbx.scan(lambda c, v: (c + v, c), 0.0, x), (6.0, np.array([0.0, 0, 1, 3])))
+
+
+def test_a_path_that_raises_does_so_only_when_taken(target):
+    def function(x):
+        assert x[0] > 0, "not positive"
+        return np.log(x)
+
+    compiled = nbx.jit(nbx.vmap(function), target=target)
+    assert not compiled(np.ones((3, 2))).any()
+    with pytest.raises(AssertionError, match="not positive"):
+        compiled(np.array([[1.0, 1], [-1, 1], [1, 1]]))
+
+
+def halve(x):
+    while x[0] > 1:
+        x = x / 2
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "words"),
+    [
+        (halve, TypeError, r"(?s)256 paths.*nbx.while_loop.*nbx.cond.*while x\[0\] > 1"),
+        (lambda x: x if x[0] > 0 else x[1:], ValueError, r"f64\[3\] in one .* f64\[2\]"),
+        (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: (x, x > 0)), TypeError, r"result\[1\]"),
+        (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: x), ValueError, "nested alike"),
+        (lambda x: nbx.cond(x, abs, abs, x), ValueError, "scalar"),
+        (lambda x: nbx.switch(x[0], [abs, abs], x), TypeError, "integer"),
+        (lambda x: nbx.fori_loop(0, 2, lambda i, v: v[1:], x), ValueError, r"starts as f64\[3\]"),
+        (lambda x: nbx.fori_loop(0, 2, lambda i, s: [s[0] * 1j], [x]), TypeError, r"state\[0\]"),
+        (lambda x: nbx.fori_loop(0, 4, lambda i, t: t + x[i], 0), IndexError, "size 3"),
+        (lambda x: nbx.scan(lambda c, v: c, 0, x), ValueError, "pair"),
+        (lambda x: nbx.scan(lambda c, v: (c, v), 0, (x, x[1:])), ValueError, r"\[3, 2\]"),
+    ],
+)
+def test_errors(function, error, words):
+    with pytest.raises(error, match=words):
+        nbx.jit(function)(np.ones(3))

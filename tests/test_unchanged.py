@@ -1,0 +1,271 @@
+"""Code that NumPy's protocols do not show, and what a function reads from outside itself."""
+
+import dataclasses
+import math
+import random as python_random
+import sys
+import threading
+from math import cos
+
+import numpy as np
+import pytest
+from numpy import zeros
+
+import nbx
+from tests.support import assert_same, check, check_mapped, collected, each, random
+
+TABLE = np.linspace(0, 1, 10) ** 2
+SCALE = 2.0
+FUNCTIONS = []
+case = collected(FUNCTIONS)
+
+
+@case
+def stores_into_new_arrays(x):
+    made = [np.zeros(3), np.empty(3), np.ones(3), np.full(3, 2.0), np.eye(3)[1], np.ndarray(3)]
+    for n, array in enumerate([*made, zeros(3, np.float32)]):
+        array[:] = n
+        array[1] = x[0]
+    return made, array
+
+
+def rotation(angle):
+    c, s = cos(angle), math.sin(angle)
+    return np.array([[c, -s], [s, c]])
+
+
+@case
+def helper_with_math(x):
+    return rotation(x[0]) @ np.asarray(x)[1:3] * math.sqrt(abs(x[1])) + math.floor(x[2] * 9)
+
+
+@case
+def global_table(x):
+    return TABLE[x.argmax()] + TABLE[(abs(x) * 3).astype(int) % 10]
+
+
+@case
+def python_numbers_stay_weak(x):
+    single = x.astype(np.float32)
+    return single * float(x[0]) + int(x[1] * 5) + single.max().item(), np.float32(x[0]) / 2
+
+
+@case
+def builtins_on_scalars(x):
+    return max(x[0], x[1], 0), min(v * v for v in x), sum(x), abs(x[0]), round(x[0] * 9)
+
+
+@case
+def asks_about_types(x):
+    answers = isinstance(x, np.ndarray), isinstance(x[0], float), np.isscalar(x[0])
+    return x * sum(answers) * (type(x) is np.ndarray)
+
+
+@case
+def lists_of_tracers(x):
+    rows = [[v, 2 * v, 1] for v in x]
+    return np.sum(rows, axis=0), np.sin(rows), np.stack(rows), x[0] * np.array(rows, np.float32)
+
+
+@case
+def known_values_steer_python(x):
+    steps = np.arange(1, 4)
+    for step in steps[steps != 2]:
+        x = x[: int(np.unique(steps).size) + 1] + step if steps.sum() > 2 else -x
+    return x
+
+
+@dataclasses.dataclass
+class Spring:
+    stiffness: float
+    rest: np.ndarray
+
+    @property
+    def matrix(self):
+        return np.array([[self.stiffness, 0], [0, 1]])
+
+    def force(self, x):
+        out = np.zeros(2)
+        out[:] = self.matrix @ (x[:2] - self.rest)
+        return out
+
+
+@case
+def objects(x):
+    return Spring(x[3], np.ones(2)).force(x)
+
+
+@each(*FUNCTIONS)
+def test_plain_code(function, target, rng):
+    check(function, random(rng, 5), target=target, scale=4)
+
+
+@each(*FUNCTIONS)
+def test_plain_code_under_vmap(function, rng):
+    check_mapped(function, random(rng, (7, 5)), target="cpu", scale=4)
+
+
+def test_numpy_is_untouched_during_and_after_a_trace():
+    before, seen = dict(vars(np)), []
+
+    def function(x):
+        thread = threading.Thread(target=lambda: seen.append(type(np.zeros(2)).__name__))
+        thread.start()
+        thread.join()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        nbx.jit(function)(np.ones(2))
+    assert seen == ["ndarray"]
+    assert all(vars(np)[name] is value for name, value in before.items())
+
+
+class Counted:
+    def __init__(self, function):
+        self.traces = 0
+
+        def counted(*args):
+            self.traces += 1
+            return function(*args)
+
+        self.call = nbx.jit(counted)
+
+
+def test_new_scalars_do_not_retrace():
+    f = Counted(lambda x, a, n: x * math.exp(a / n) + x[n] + np.full(4, a) + max(a, n))
+    x = np.arange(4.0)
+    for a, n in [(0.5, 1), (2.5, -2), (-1.0, 3)]:
+        assert_same(f.call(x, a, n), x * math.exp(a / n) + x[n] + a + max(a, n))
+    assert f.traces <= 2  # max gives an int or a float.
+    with pytest.raises(IndexError, match="index 13"):
+        f.call(x, 1.0, 13)
+
+
+def test_sizes_and_flags_become_static():
+    def function(x, n, negate, mode):
+        for _ in range(n):
+            x = x + np.ones(n + 1).sum()
+        return getattr(np, mode or "sin")(-x if negate else x)
+
+    f, x = Counted(function), np.arange(3.0)
+    calls = [(1, True, "cos"), (2, True, "cos"), (2, False, None)]
+    for args in calls * 2:
+        assert_same(f.call(x, *args), function(x, *args))
+    assert f.traces == 3
+
+
+def test_rebinding_retraces(monkeypatch):
+    offset, settings = 1.0, {"power": 1}
+
+    def helper(x):
+        return x * SCALE
+
+    f, x = nbx.jit(lambda x: (helper(x) + offset) ** settings["power"]), np.array([1.0])
+    assert f(x) == 3
+    monkeypatch.setattr(sys.modules[__name__], "SCALE", 5.0)
+    assert f(x) == 6
+    offset = 2.0
+    assert f(x) == 7
+    settings["power"] = 2
+    assert f(x) == 49
+
+    def helper(x):  # noqa: F811
+        return x
+
+    assert f(x) == 9
+
+
+def test_outside_arrays_are_read_and_written_on_each_call(target):
+    weights, total = np.ones(3), np.zeros(3)
+
+    @nbx.jit(target=target)
+    def function(x):
+        total[:] += x * weights
+        return x[: int(weights[0])] * 1
+
+    assert function(np.ones(3)).shape == (1,)
+    weights[:] = 2
+    assert function(np.ones(3)).shape == (2,)
+    assert total.tolist() == [3, 3, 3]
+
+
+def test_a_jitted_method_follows_its_object():
+    class Model:
+        def __init__(self):
+            self.state, self.rate = np.zeros(2), 1.0
+
+        @nbx.jit
+        def step(self, x):
+            self.state += self.rate * x
+
+        @nbx.jit
+        def rebind(self, x):
+            self.state = self.state + x
+
+    model, x = Model(), np.ones(2)
+    model.step(x)
+    model.rate = 3.0
+    model.step(x)
+    with pytest.raises(TypeError, match=r"stores a traced value in `\.state`"):
+        model.rebind(x)
+    assert type(model.state) is np.ndarray
+    assert model.state.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize(
+    "draw", [np.random.rand, np.random.default_rng(0).normal, python_random.random]
+)
+def test_random_draws_are_refused(draw):
+    with pytest.raises(TypeError, match="same numbers on every call"):
+        nbx.jit(lambda x: x + draw())(np.ones(2))
+
+
+def test_changing_a_container_argument_is_refused():
+    def function(state):
+        state["x"] = state["x"] + 1
+
+    with pytest.raises(TypeError, match="changes a list or dict"):
+        nbx.jit(function)({"x": np.ones(2)})
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda x: math.sqrt(x[0]), ValueError),
+        (lambda x: math.exp(-1000 * x[0]), OverflowError),
+        (lambda x: 1 / int(x[1]), ZeroDivisionError),
+        (lambda x: np.arange(10)[x.argmax() + 12], IndexError),
+        (lambda x: x.astype(np.int8) + int(x[0] * 300), OverflowError),
+    ],
+)
+def test_errors_that_depend_on_the_data(function, error, target):
+    x = np.array([-1.0, 0.0])
+    for each_form in (function, nbx.jit(function, target=target)):
+        with pytest.raises(error):
+            each_form(x)
+
+
+def test_a_trace_past_the_limit_is_refused_early():
+    done = 0
+
+    def function(x):
+        nonlocal done
+        for _ in range(10**7):
+            x, _ = np.sin(x), None
+            done += 1
+        return x
+
+    with pytest.raises(TypeError, match="fori_loop"):
+        nbx.jit(function)(np.ones(2))
+    assert done < 20_000
+
+
+def test_steps_that_differ_only_in_offsets_share_kernels(target, rng):
+    def function(a):
+        for i, j, k in np.ndindex(a.shape):
+            a[i, j, k] = a[i - 1, j - 1, k] * 0.5 + i
+        return a
+
+    x = random(rng, (8, 8, 3))
+    check(function, x, target=target, scale=8)
+    assert len(set(nbx.jit(function).lower(x).as_text("loops").split("\n\n"))) < 10
