@@ -19,7 +19,7 @@ MISSING = object()
 _PLAIN = (int, float, complex, str, bytes, np.generic, type(None))
 
 
-@dataclass
+@dataclass(eq=False)
 class Place:
     """A global, a closure's cell, an attribute or an item, and what it held when first read."""
 
@@ -202,7 +202,10 @@ class Outside:
 
         If the function changed something that it goes on to use, it never does: each call traces.
         """
-        kept = [p for p in self.places.values() if p.is_used or is_unchanged(p.get(), p.first)]
+        changed = self.changed()
+        if any(place.is_used for place in changed):
+            return lambda: False
+        kept = [place for place in self.places.values() if place not in changed]
         getters, values = [place.get for place in kept], [place.first for place in kept]
         return functools.partial(_holds, getters, values, self._contents)
 

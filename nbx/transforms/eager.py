@@ -32,7 +32,7 @@ def compiled(function: Callable[P, Any], *arrays: str) -> Callable[P, Any]:
 
         staged = Staged(call, arguments := Arguments(tree), None, [*given.values()])
         try:
-            return staged.run(arguments, staged.tape.values)
+            return staged.run_once(arguments)
         except Overlap:
             return run_overlapping(call, tree, None, [*given.values()])
 

@@ -74,9 +74,8 @@ class Jitted:
             if scalars is not None and staged.holds():
                 return staged, scalars
         staged = Staged(call, call.arguments, self._target, [self, *call.roots])
-        if staged.holds():
-            kept = list(self._traces.items())[-_MOST_KEYS:]
-            self._traces = dict(kept) | {key: [staged, *variants[: _MOST_VARIANTS - 1]]}
+        kept = list(self._traces.items())[-_MOST_KEYS:]
+        self._traces = dict(kept) | {key: [staged, *variants[: _MOST_VARIANTS - 1]]}
         return staged, staged.tape.values
 
 

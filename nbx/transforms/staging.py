@@ -1,10 +1,10 @@
 """One call of a function, from its arguments to a trace, and from a trace to its results."""
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from nbx.transforms.results import Results
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
+
+_programs: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
+_recent: deque[Program] = deque(maxlen=256)
 
 
 class Overlap(Exception):
@@ -82,9 +85,20 @@ class Staged:
 
     @cached_property
     def program(self) -> Program:
-        text = str(self.graph) if len(self.graph.nodes) <= _MOST_COMPARED else ""
-        compile_ = _program if text else _program.__wrapped__
-        return compile_(_ByText(text, self.graph), self.target, self._writes, self._checks == 2)
+        guarded = self._checks == 2
+        if len(self.graph.nodes) > _MOST_COMPARED:
+            return Program(self.graph, self.target, dict(self._writes), guarded)
+        key = str(self.graph), self.target, self._writes, guarded
+        if (found := _programs.get(key)) is None:
+            found = _programs[key] = Program(self.graph, self.target, dict(self._writes), guarded)
+        return found
+
+    def run_once(self, arguments: Arguments) -> Any:
+        """For a trace that is not kept. Its program is, for the next trace that is the same."""
+        result = self.run(arguments, self.tape.values)
+        if self.program not in _recent:
+            _recent.append(self.program)
+        return result
 
     def run(self, arguments: Arguments, scalars: Sequence[Any]) -> Any:
         """`scalars` has the value of each slot of the tape."""
@@ -120,23 +134,12 @@ def run_overlapping(
     arguments = Arguments(tree, borrow=True)
     staged = Staged(function, arguments, target, roots)
     try:
-        return staged.run(arguments, staged.tape.values)
+        return staged.run_once(arguments)
     except Overlap:
         raise UnsupportedError(
             "the function writes to memory that it also sees with another dtype, or through "
             "an unrelated array; pass a copy"
         ) from None
-
-
-@dataclass(frozen=True)
-class _ByText:
-    text: str
-    graph: Graph = field(compare=False)
-
-
-@functools.lru_cache(256)
-def _program(key: _ByText, target: Target, writes: Any, guarded: bool) -> Program:
-    return Program(key.graph, target, dict(writes), guarded)
 
 
 def _choose_target(outer: str | Target | None, inner: Sequence[Any]) -> Target:
