@@ -83,5 +83,9 @@ class TargetError(NbxError, RuntimeError):
     """A target that is unknown, missing or failing."""
 
 
+class RetraceWarning(UserWarning):
+    """A function that is traced and compiled again and again."""
+
+
 class SimulatorError(TargetError):
     """A fault that the GPU simulator caught in a kernel or a launch."""

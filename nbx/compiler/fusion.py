@@ -67,6 +67,8 @@ class Group:
     time: float = math.inf
     # If the next group updates what this one writes: whether it can still read `value` meanwhile.
     may_share: bool | None = None
+    # Why its work is not part of the kernel that reads it.
+    reason: str | None = None
 
     @property
     def writes(self) -> list[Value]:
@@ -145,7 +147,7 @@ class _Fuser:
 
     def fusible(self, node: Node) -> None:
         (value,) = node.results
-        if not self.is_worth_storing(node):
+        if (reason := self.reason_to_store(node)) is None:
             for use in self.uses.pop(value):
                 self.inline(node, use)
             return
@@ -153,28 +155,29 @@ class _Fuser:
         if isinstance(node.op, Concat):
             for piece, start in zip(node.operands, node.op.starts, strict=True):
                 region = views.offset_along(piece.shape, node.op.axis, start)
-                self.copy(piece, value, Update(value.shape, region))
+                self.copy(piece, value, Update(value.shape, region)).reason = reason
         else:
-            self.inline(node, Use(self.new_group(Group(value, value)), (), value.size))
+            self.inline(node, Use(self.new_group(Group(value, value, reason=reason)), (), value.size))
 
-    def is_worth_storing(self, node: Node) -> bool:
+    def reason_to_store(self, node: Node) -> str | None:
         (value,) = node.results
         if value in self.forced:
-            return True
+            return "" if value in self.outputs else "a loop or an in-place write reads it from memory"
         # A broadcast is larger than what it reads, so that is the better thing to store.
         if not node.operands or (isinstance(node.op, View) and value.size > node.operands[0].size):
-            return False
+            return None
         uses, own = self.uses[value], _own_cost(node)
         if any(u.group.cost + own > _MOST_COST or len(u.path) >= _MOST_MOVES for u in uses):
-            return True
+            return "its reader is already as large as a kernel may be"
         # To read it later would take a copy of the whole array that is overwritten meanwhile.
         expiry = self.hazards.expiry(node)
         if 2 * value.size <= expiry.size and any(use.group.time > expiry.time for use in uses):
-            return True
+            return "what it is made from is overwritten before it is read"
         if isinstance(node.op, Rearrangement) or sum(use.elements for use in uses) <= value.size:
-            return isinstance(node.op, Concat) and own > _RARELY_REPEATED
+            is_long = isinstance(node.op, Concat) and own > _RARELY_REPEATED
+            return "it has too many pieces to choose among" if is_long else None
         budget = _RARELY_REPEATED if value.size == 1 else min(use.budget for use in uses)
-        return self.costs[value] > budget
+        return "it is costly, and is read more than once" if self.costs[value] > budget else None
 
     def inline(self, node: Node, use: Use) -> None:
         assert isinstance(node.op, Fusible)
@@ -215,13 +218,14 @@ class _Fuser:
 
     def anchor(self, node: Node) -> None:
         uses = {use for value in node.results for use in self.uses.get(value, ())}
-        if len(uses) == 1 and self.is_epilogue(node, use := uses.pop()):
+        if len(uses) == 1 and self.is_epilogue(node, use := next(iter(uses))):
             group = use.group
             group.path = use.path
             group.kept = [value for value in node.results if value in self.outputs]
         else:
             needed = [x for x in node.results if x in self.outputs or x in self.uses]
-            group = self.new_group(Group(kept=needed))
+            reason = "a reduction, product or sort takes in only a sole, elementwise reader"
+            group = self.new_group(Group(kept=needed, reason=reason if uses else None))
             for value in node.results:
                 self.leave_in_memory(value)
         group.anchor = node

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nbx.compiler import grain
-from nbx.ir.graph import Graph, Node, Op, Shape, Value, make, nodes_behind
+from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, make, nodes_behind
 from nbx.ops import control, views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
@@ -111,9 +111,9 @@ class _Region:
                 inside[x, mapped] = self._bring_in(x, mapped, inputs)
             return inside[x, mapped]
 
-        for node, op in self.ops.items():
+        for node in copying(self.ops):
             mapped = _mapped(node) or [False] * len(node.operands)
-            results = make(op, map(within, node.operands, mapped))
+            results = make(self.ops[node], map(within, node.operands, mapped))
             inside.update(((x, True), y) for x, y in zip(node.results, results, strict=True))
         outputs = tuple(inside[x, True] for x in self.outputs)
         body = _in_step(Graph(tuple(row for *_, row in inputs), outputs))
@@ -183,7 +183,7 @@ class _Finder:
             return self.graph
         copies = {x: x for x in self.graph.inputs}
         # Each region comes after the other nodes of its level. What it leaves unused is dropped.
-        for node in sorted(self.graph.nodes, key=lambda n: (self.levels[n], n in self.ops)):
+        for node in copying(sorted(self.graph.nodes, key=lambda n: (self.levels[n], n in self.ops))):
             if node in self.ops and self.levels[node] in chosen:
                 outputs, op, operands = chosen.pop(self.levels[node])
                 copies |= zip(outputs, op.apply(*_copied(operands, copies)), strict=True)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbx.errors import Location, user_location
 from nbx.ir.printer import type_name
 
 Shape = tuple[int, ...]
@@ -64,6 +65,7 @@ class Value:
 class Node:
     op: Op
     operands: tuple[Value, ...]
+    origin: Location | None = None
     serial: int = field(default_factory=lambda: next(_serial))
 
     @cached_property
@@ -91,18 +93,31 @@ class Sharing:
     def node(self, op: Op, operands: tuple[Value, ...]) -> Node:
         found = self._nodes.get(key := (op, operands))
         if found is None:
-            self._nodes[key] = found = Node(op, operands)
+            self._nodes[key] = found = Node(op, operands, _origin.get() or user_location())
             self._on_growth(len(self._nodes))
         return found
 
 
 _sharing: ContextVar[Sharing | None] = ContextVar("nbx_sharing", default=None)
+_origin: ContextVar[Location | None] = ContextVar("nbx_origin", default=None)
 
 
 def make(op: Op, operands: Iterable[Value]) -> tuple[Value, ...]:
     """The results of `op`."""
-    sharing = _sharing.get()
-    return (sharing.node if sharing else Node)(op, tuple(operands)).results
+    if sharing := _sharing.get():
+        return sharing.node(op, tuple(operands)).results
+    return Node(op, tuple(operands), _origin.get()).results
+
+
+def copying(nodes: Iterable[Node]) -> Iterator[Node]:
+    """For a pass that rewrites a graph: what it makes from a node keeps that node's line."""
+    before = _origin.get()
+    try:
+        for node in nodes:
+            _origin.set(node.origin or before)
+            yield node
+    finally:
+        _origin.set(before)
 
 
 def interned(graph: Graph) -> Graph:
@@ -149,7 +164,7 @@ class Graph:
     ) -> tuple[Value, ...]:
         """The outputs for other inputs. `remake` may put something else in a node's place."""
         copies = dict(zip(self.inputs, arguments, strict=True))
-        for node in self.nodes:
+        for node in copying(self.nodes):
             results = remake(node.op, [copies[x] for x in node.operands])
             copies.update(zip(node.results, results, strict=True))
         return tuple(copies[output] for output in self.outputs)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbx.ir.loops import Buffer, Kernel
 
@@ -14,6 +14,8 @@ class Call(NamedTuple):
     kernel: Kernel
     buffers: tuple[Buffer, ...]
     arguments: tuple[int, ...] = ()
+    # What the compiler made it from, for `explain`.
+    group: Any = None
 
 
 class Jump(NamedTuple):

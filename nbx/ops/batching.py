@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nbx.ir.graph import Node, Value
+from nbx.ir.graph import Node, Value, copying
 from nbx.ops import views
 from nbx.ops.base import Primitive
 
@@ -14,7 +14,7 @@ def batch(nodes: Sequence[Node], inputs: Mapping[Value, Value], size: int) -> di
     Work that does not depend on `inputs` is left as it is, and so is done once.
     """
     new = dict(inputs)
-    for node in nodes:
+    for node in copying(nodes):
         if any(x in new for x in node.operands):
             assert isinstance(node.op, Primitive)
             operands = [new.get(x, x) for x in node.operands]

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nbx.ir.graph import Graph, Node, Op, Type, Value, make
+from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
 from nbx.ops import batching, indexed, reductions, views
 from nbx.ops.base import Primitive
 from nbx.ops.elementwise import apply, full, scalar_constant
@@ -172,7 +172,7 @@ def detached(graph: Graph) -> Graph:
     """A copy whose inputs are not the results of any node."""
     inputs = tuple(Value(*x.type) for x in graph.inputs)
     copies = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes:
+    for node in copying(graph.nodes):
         results = make(node.op, [copies[x] for x in node.operands])
         copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in copies}
     return Graph(inputs, tuple(copies[x] for x in graph.outputs))

@@ -1,6 +1,5 @@
 """What a function reads from outside its arguments. A trace is stale once any of that changes."""
 
-import functools
 import operator
 import sys
 import types
@@ -197,21 +196,32 @@ class Outside:
     def changed(self) -> list[Place]:
         return [p for p in self.places.values() if not is_unchanged(p.get(), p.first)]
 
-    def guard(self) -> Callable[[], bool]:
-        """Gives a function that tells whether a finished trace still holds.
-
-        If the function changed something that it goes on to use, it never does: each call traces.
-        """
+    def guard(self) -> "Guard":
         changed = self.changed()
-        if any(place.is_used for place in changed):
-            return lambda: False
         kept = [place for place in self.places.values() if place not in changed]
-        getters, values = [place.get for place in kept], [place.first for place in kept]
-        return functools.partial(_holds, getters, values, self._contents)
+        return Guard(kept, self._contents, [place for place in changed if place.is_used])
 
 
-def _holds(getters: list[Any], values: list[Any], contents: list[Any]) -> bool:
-    for get, before in zip(getters, values, strict=True):
-        if (now := get()) is not before and not is_unchanged(now, before):
-            return False
-    return not contents or all(memory.same_bits(*pair) for pair in contents)
+class Guard:
+    """Tells whether a finished trace still holds.
+
+    If the function itself changed places that it goes on to use, it never does: each call traces.
+    """
+
+    def __init__(self, kept: list[Place], contents: list[Any], spoilt: list[Place]) -> None:
+        self._kept, self._contents, self._spoilt = kept, contents, spoilt
+        self._pairs = [(place.get, place.first) for place in kept]
+
+    def __call__(self) -> bool:
+        for get, before in self._pairs:
+            if (now := get()) is not before and not is_unchanged(now, before):
+                return False
+        return not self._spoilt and all(memory.same_bits(*pair) for pair in self._contents)
+
+    def complaint(self) -> str:
+        """Why it does not."""
+        if self._spoilt:
+            return f"the function changes `{self._spoilt[0].name}`, and also reads it"
+        changed = (p.name for p in self._kept if not is_unchanged(p.get(), p.first))
+        name = next(changed, None)
+        return f"`{name}` has changed" if name else "an outside array that steers it has changed"

@@ -80,6 +80,11 @@ class Tape:
     def feed(self, slot: Slot, dtype: np.dtype) -> Value:
         return self.feeds.setdefault(self.record(np.array, slot, dtype), Value((), dtype))
 
+    @property
+    def needed(self) -> set[Slot]:
+        """The arguments whose values the trace depends on."""
+        return {origin for slot in self._fixed for origin in self.origins[slot.number]}
+
     def replay(self, arguments: Sequence[Any]) -> list[Any] | None:
         """Every slot's value for a new call, or None if that call needs a trace of its own."""
         values = list(arguments)

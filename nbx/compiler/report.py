@@ -1,0 +1,83 @@
+"""What the compiler made of a graph, in terms of the user's lines."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nbx.compiler.fusion import Group
+from nbx.errors import Location
+from nbx.ir.graph import Node, nodes_behind
+from nbx.ir.loops import Buffer
+from nbx.ir.plan import Call, Jump, Plan
+from nbx.ops.control import Loop
+from nbx.ops.each import Each
+from nbx.ops.views import View
+from nbx.targets.base import Launch, Target
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    """`calls` counts its places in the plan, some of which may be inside a loop."""
+
+    schedule: str
+    results: str
+    lines: tuple[Location, ...]
+    launches: tuple[Launch, ...]
+    calls: int
+    in_loop: bool
+    reason: str | None
+
+
+def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
+    """One for each distinct kernel, in the order in which they first run."""
+    counts = Counter(call.kernel for call in plan.calls)
+    steps = list(enumerate(plan.steps))
+    looped = {n for at, s in steps if isinstance(s, Jump) for n in range(at + s.by, at)}
+    firsts = {s.kernel: (at, s) for at, s in reversed(steps) if isinstance(s, Call)}
+    return [
+        KernelReport(
+            _schedule(call),
+            ", ".join(str(x.type) for x in call.group.writes),
+            tuple(sorted({node.origin for node in _work(call.group) if node.origin})),
+            tuple(target.launches(call.kernel)),
+            counts[call.kernel],
+            at in looped,
+            call.group.reason,
+        )
+        for at, call in map(firsts.__getitem__, plan.kernels)
+    ]
+
+
+def _schedule(call: Call) -> str:
+    op = call.group.anchor and call.group.anchor.op
+    if isinstance(op, Each) and op.rows:
+        return f"{call.kernel.name}, each on {op.grain.value}"
+    return call.kernel.name
+
+
+def _work(group: Group) -> Iterator[Node]:
+    roots = [x for x in (group.value, *group.indices) if x] + group.kept
+    if group.update and group.destination and group.destination.node:
+        yield group.destination.node
+    stack = nodes_behind(roots, group.reads)
+    while stack:
+        node = stack.pop()
+        if isinstance(node.op, Loop | Each):
+            stack += node.op.body.nodes
+        # Equal constants and broadcasts are shared among lines, so they belong to none.
+        elif node.operands and not (isinstance(node.op, View) and not node.operands[0].shape):
+            yield node
+
+
+def temporary_bytes(plan: Plan) -> int:
+    """The most that is in use at once, beyond the arguments and results."""
+    given = {*plan.inputs, *plan.outputs}
+    live: set[Buffer] = set()
+    now = peak = 0
+    for step, finished in zip(plan.steps, plan.finished, strict=True):
+        new = set(step.buffers) - live - given
+        live |= new
+        now += sum(buffer.nbytes for buffer in new)
+        peak = max(peak, now)
+        now -= sum(buffer.nbytes for buffer in finished)
+    return peak

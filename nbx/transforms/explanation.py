@@ -1,0 +1,86 @@
+"""What `f.explain(...)` returns: a report for a terminal or a notebook."""
+
+import linecache
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from nbx.compiler import report
+from nbx.compiler.report import KernelReport
+from nbx.errors import Location
+from nbx.targets.base import Cpu
+from nbx.transforms.staging import Staged
+
+_MOST_KERNELS, _MOST_LINES = 40, 16
+_CELL = "text-align:left; vertical-align:top; padding:0.3em 0.8em; border-top:1px solid #8884"
+
+
+class Explanation:
+    """Print it, or leave it as the last line of a notebook's cell."""
+
+    def __init__(self, name: str, staged: Staged, retraces: Sequence[str]) -> None:
+        # Not the staged program, which may be shared with a function that has other lines.
+        plan = staged.new_program().plan
+        kernels = report.kernel_reports(plan, staged.target)
+        size = _bytes(report.temporary_bytes(plan))
+        self._title = f"{name} on {staged.target}: {_count(len(kernels), 'kernel')}"
+        self._title += f", {size} of temporary memory"
+        is_cpu = isinstance(staged.target.machine, Cpu)
+        self._rows = [(list(_facts(k, is_cpu)), _sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
+        self._notes = [f"Traced again: {reason}." for reason in retraces]
+        if len(kernels) > _MOST_KERNELS:
+            self._notes.insert(0, f"{len(kernels) - _MOST_KERNELS} more kernels are left out.")
+
+    def __repr__(self) -> str:
+        parts = [self._title]
+        for number, ((head, *facts), sources) in enumerate(self._rows, 1):
+            details = [*facts, *(f"| {line}" for line in sources)]
+            parts.append("\n".join([f"{number}. {head}", *(f"   {line}" for line in details)]))
+        return "\n\n".join([*parts, *["\n".join(self._notes)] * bool(self._notes)])
+
+    def _repr_html_(self) -> str:
+        """Built as elements, so that no text of the user's can become markup."""
+        page = Element("div", {"class": "tex2jax_ignore mathjax_ignore"})
+        SubElement(SubElement(page, "p"), "b").text = self._title
+        table = SubElement(page, "table", style="border-collapse:collapse; margin-left:0")
+        for number, ((head, *facts), sources) in enumerate(self._rows, 1):
+            row = SubElement(table, "tr")
+            count, about, code = (SubElement(row, "td", style=_CELL) for _ in range(3))
+            count.text = str(number)
+            SubElement(about, "b").text = head
+            for fact in facts:
+                SubElement(about, "div").text = fact
+            SubElement(code, "pre", style="margin:0; background:none").text = "\n".join(sources)
+        for note in self._notes:
+            SubElement(page, "div").text = note
+        return tostring(page, "unicode", method="html")
+
+
+def _facts(kernel: KernelReport, is_cpu: bool) -> Iterator[str]:
+    yield f"{kernel.schedule} -> {kernel.results}"
+    first = kernel.launches[0]
+    if is_cpu:
+        launches = f"1 launch of {_count(first.grid[0], 'task')}"
+    else:
+        many = "1 launch" if len(kernel.launches) == 1 else f"{len(kernel.launches):,} launches"
+        launches = f"{many} of grid {first.grid}, block {first.block}"
+    repeats = f", {kernel.calls:,} times" if kernel.calls > 1 else ""
+    yield launches + repeats + ", in a loop" * kernel.in_loop
+    if kernel.reason:
+        yield f"not fused: {kernel.reason}"
+
+
+def _sources(lines: Sequence[Location]) -> list[str]:
+    texts = [
+        f"{PurePath(file).name}:{line}  {linecache.getline(file, line).strip()}".rstrip()
+        for file, line in lines[:_MOST_LINES]
+    ]
+    return texts + [f"and {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 10**5 else _count(count, "byte")
