@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,9 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {source}" if source else "")
 
 
-def user_location() -> Location | None:
+def user_location(innermost: FrameType | None = None) -> Location | None:
     """The innermost line on the stack that belongs to the user."""
-    frame = inspect.currentframe()
+    frame = innermost or inspect.currentframe()
     while frame is not None:
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
             return Location(frame.f_code.co_filename, frame.f_lineno)

@@ -55,7 +55,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if {"target", "gpu"} & set(item.fixturenames)]
     # The simulators share machine code within a process, so one worker takes all of a test.
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}.{item.originalname}"))
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}.{item.originalname}"))
 
 
 @pytest.fixture

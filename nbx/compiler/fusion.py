@@ -157,12 +157,16 @@ class _Fuser:
                 region = views.offset_along(piece.shape, node.op.axis, start)
                 self.copy(piece, value, Update(value.shape, region)).reason = reason
         else:
-            self.inline(node, Use(self.new_group(Group(value, value, reason=reason)), (), value.size))
+            self.inline(
+                node, Use(self.new_group(Group(value, value, reason=reason)), (), value.size)
+            )
 
     def reason_to_store(self, node: Node) -> str | None:
         (value,) = node.results
         if value in self.forced:
-            return "" if value in self.outputs else "a loop or an in-place write reads it from memory"
+            return (
+                "" if value in self.outputs else "a loop or an in-place write reads it from memory"
+            )
         # A broadcast is larger than what it reads, so that is the better thing to store.
         if not node.operands or (isinstance(node.op, View) and value.size > node.operands[0].size):
             return None
@@ -224,7 +228,7 @@ class _Fuser:
             group.kept = [value for value in node.results if value in self.outputs]
         else:
             needed = [x for x in node.results if x in self.outputs or x in self.uses]
-            reason = "a reduction, product or sort takes in only a sole, elementwise reader"
+            reason = "it is read more than once, or by another reduction, product or loop"
             group = self.new_group(Group(kept=needed, reason=reason if uses else None))
             for value in node.results:
                 self.leave_in_memory(value)

@@ -68,9 +68,9 @@ class _Planner:
             self.kernels[family] = [replace(k, arguments=arguments) for k in self.lower(family)]
         pairs = zip(family.homes, member.homes, strict=True)
         own = {self.buffer(model): self.buffer(home) for model, home in pairs}
-        arguments = family.arguments[member]
+        numbers = family.arguments[member]
         return [
-            Call(kernel, tuple(own.get(x, x) for x in kernel.parameters), arguments, member.group)
+            Call(kernel, tuple(own.get(x, x) for x in kernel.parameters), numbers, member.group)
             for kernel in self.kernels[family]
         ]
 

@@ -33,6 +33,7 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
     counts = Counter(call.kernel for call in plan.calls)
     steps = list(enumerate(plan.steps))
     looped = {n for at, s in steps if isinstance(s, Jump) for n in range(at + s.by, at)}
+    lasts = {call.group: call for call in plan.calls}
     firsts = {s.kernel: (at, s) for at, s in reversed(steps) if isinstance(s, Call)}
     return [
         KernelReport(
@@ -42,7 +43,7 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
             tuple(target.launches(call.kernel)),
             counts[call.kernel],
             at in looped,
-            call.group.reason,
+            call.group.reason if lasts[call.group] is call else "the next kernel finishes it",
         )
         for at, call in map(firsts.__getitem__, plan.kernels)
     ]

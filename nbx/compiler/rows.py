@@ -183,7 +183,9 @@ class _Finder:
             return self.graph
         copies = {x: x for x in self.graph.inputs}
         # Each region comes after the other nodes of its level. What it leaves unused is dropped.
-        for node in copying(sorted(self.graph.nodes, key=lambda n: (self.levels[n], n in self.ops))):
+        for node in copying(
+            sorted(self.graph.nodes, key=lambda n: (self.levels[n], n in self.ops))
+        ):
             if node in self.ops and self.levels[node] in chosen:
                 outputs, op, operands = chosen.pop(self.levels[node])
                 copies |= zip(outputs, op.apply(*_copied(operands, copies)), strict=True)

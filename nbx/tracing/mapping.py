@@ -1,7 +1,7 @@
 """What `vmap` does: trace a function on one element, then batch its graph."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
@@ -13,6 +13,12 @@ from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Tracer
 
 
+class Options(NamedTuple):
+    in_axes: Any
+    out_axes: Any
+    axis_size: int | None
+
+
 def call(
     fun: Callable[..., Any],
     args: Sequence[Any],
@@ -21,19 +27,13 @@ def call(
     out_axes: Any = 0,
     axis_size: int | None = None,
 ) -> Any:
-    leaves, structure = trees.flatten((args, keywords), lists_are_arrays=True)
-    axes = trees.spread((in_axes, 0), structure)
-    if axes is None:
-        raise ArgumentError(
-            f"in_axes {in_axes!r} does not fit the {len(args)} positional arguments; "
-            "give an integer, None, or a tuple with an entry for each"
-        )
+    leaves, structure, axes = mapped_leaves(args, keywords, in_axes)
     pairs = enumerate(zip(leaves, axes, strict=True))
     batches = {
         n: _batch_first(x, axis) for n, (x, axis) in pairs if not (x is None or axis is None)
     }
     values = {n: x.value for n, x in batches.items()}
-    size = _common_size(list(values.values()), axis_size)
+    size = common_size([x.shape[0] for x in values.values()], axis_size)
     reads = {x.storage: x.storage.reads for x in batches.values()}
     with Trace().opened() as trace:
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
@@ -50,13 +50,26 @@ def call(
         batches[n].write(batching.as_batch(x, new, size))
     if size:
         current().absorb(new.get(found.statuses, found.statuses))
-    axes = trees.spread(out_axes, found.structure)
-    if axes is None:
+    if (places := trees.spread(out_axes, found.structure)) is None:
         raise ArgumentError(
             f"out_axes {out_axes!r} is not nested as the result is: {found.describe()}"
         )
-    placed = (x and _place(x, new, axis, size) for x, axis in zip(outputs, axes, strict=True))
+    placed = (x and _place(x, new, axis, size) for x, axis in zip(outputs, places, strict=True))
     return found.structure.unflatten(placed)
+
+
+def mapped_leaves(
+    args: Sequence[Any], keywords: Mapping[str, Any], in_axes: Any
+) -> tuple[list[Any], trees.Structure, Sequence[Any]]:
+    """The leaves of the arguments, their nesting, and the axis of each."""
+    leaves, structure = trees.flatten((args, keywords), lists_are_arrays=True)
+    axes = trees.spread((in_axes, 0), structure)
+    if axes is None:
+        raise ArgumentError(
+            f"in_axes {in_axes!r} does not fit the {len(args)} positional arguments; "
+            "give an integer, None, or a tuple with an entry for each"
+        )
+    return leaves, structure, axes
 
 
 def _batch_first(leaf: Any, axis: Any) -> Tracer:
@@ -102,10 +115,8 @@ def _written(
     return number
 
 
-def _common_size(batches: Sequence[Value], axis_size: int | None) -> int:
-    sizes = [x.shape[0] for x in batches] + list(
-        () if axis_size is None else convert.shape(axis_size)
-    )
+def common_size(mapped: Sequence[int], axis_size: int | None) -> int:
+    sizes = [*mapped, *(() if axis_size is None else convert.shape(axis_size))]
     if not sizes:
         raise ArgumentError("vmap has nothing to map over; map an argument, or give axis_size")
     if len(set(sizes)) > 1:

@@ -1,9 +1,10 @@
 """Python's `if` on traced data: the function is run again for each answer, and the paths joined."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nbx.errors import TracerError, UnsupportedError
+from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
 from nbx.tracing import outcome
@@ -79,5 +80,14 @@ class _Explorer:
 
 def _deferred(error: Exception, trace: Trace) -> Value:
     """The status that raises an error again, if the path that raised it is taken."""
-    origin = error.__traceback__
-    return trace.failure((type(error), str(error)), lambda: error.with_traceback(origin))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    location = None if isinstance(error, NbxError) else user_location(frames[-1])
+    kind, args, fields = type(error), error.args, dict(vars(error))
+
+    def again() -> Exception:
+        """A copy, since the error's own traceback would keep the call's arguments alive."""
+        copy = kind.__new__(kind, *args)
+        vars(copy).update(fields, **{"__notes__": [f"  at {location}"]} if location else {})
+        return copy
+
+    return trace.failure((kind, str(error), location), again)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
@@ -12,13 +13,18 @@ from nbx.targets.base import Target
 from nbx.tracing import convert, intercept
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import current, is_tracing
+from nbx.transforms import pickling
 from nbx.transforms.arguments import Arguments
+from nbx.transforms.explanation import Explanation
+from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
 from nbx.transforms.staging import Overlap, Staged, run_overlapping
 
 # Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound, and in
 # the globals that they read. The oldest are dropped.
 _MOST_KEYS, _MOST_VARIANTS = 256, 64
+# A trace whose globals have changed is seldom of use again, and keeps the old ones alive.
+_MOST_STALE = 2
 
 
 class Jitted:
@@ -39,10 +45,18 @@ class Jitted:
         self._fun, self._target = fun, target
         self._static = _static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
+        self._history, self._is_copy = History(fun), False
+        # The options of the `vmap` that this is, or directly wraps.
+        self._mapping = getattr(fun, "_mapping", None) if hasattr(type(fun), "__nbx__") else None
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
             return self._inline(args, keywords)
+        if self._mapping and "dask.array" in sys.modules:
+            from nbx.transforms import chunked
+
+            if chunked.is_lazy((args, keywords)):
+                return chunked.call(self, self._staged, (args, keywords), self._mapping)
         call = _Call(self._fun, args, keywords, self._static)
         staged, scalars = self._stage(call)
         try:
@@ -52,7 +66,21 @@ class Jitted:
 
     def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
         """The program for these arguments, not run. Arrays may be `ShapeDtypeStruct`s."""
-        return Lowered(self._stage(_Call(self._fun, args, keywords, self._static))[0])
+        return Lowered(self._staged(*args, **keywords))
+
+    def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
+        """A report of the kernels for these arguments, and of why the function was traced again."""
+        staged = self._staged(*args, **keywords)
+        return Explanation(self._history.name, staged, self._history.reasons)
+
+    def _staged(self, /, *args: Any, **keywords: Any) -> Staged:
+        return self._stage(_Call(self._fun, args, keywords, self._static))[0]
+
+    def __reduce__(self) -> Any:
+        return pickling.reduce(self)
+
+    def _by_value(self) -> Any:
+        return _copy, (self._fun, self._target, self._static)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -74,9 +102,20 @@ class Jitted:
             if scalars is not None and staged.holds():
                 return staged, scalars
         staged = Staged(call, call.arguments, self._target, [self, *call.roots])
-        kept = list(self._traces.items())[-_MOST_KEYS:]
-        self._traces = dict(kept) | {key: [staged, *variants[: _MOST_VARIANTS - 1]]}
+        dropped = [x for x in variants if not x.holds()][_MOST_STALE:]
+        useful = [x for x in variants if x not in dropped][: _MOST_VARIANTS - 1]
+        self._traces = dict(list(self._traces.items())[-_MOST_KEYS:]) | {key: [staged, *useful]}
+        self._history.record(call.arguments, call.static, variants)
+        if self._is_copy:
+            staged.keep_program()
         return staged, staged.tape.values
+
+
+def _copy(fun: Callable[..., Any], target: str | Target | None, static: list[int | str]) -> Jitted:
+    """Dask may unpickle a function for each task, so copies leave their programs behind."""
+    copy = Jitted(fun, target)
+    copy._static, copy._is_copy = static, True
+    return copy
 
 
 class _Call:
@@ -89,21 +128,21 @@ class _Call:
         keywords: dict[str, Any],
         static: Sequence[int | str],
     ) -> None:
-        self._fun, self._static = fun, {}
+        self._fun, self.static = fun, {}
         if static:
             given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
             places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in static]
-            self._static = {place: given[place] for place in places if place in given}
-            args, keywords = _replaced(args, keywords, dict.fromkeys(self._static))
+            self.static = {place: given[place] for place in places if place in given}
+            args, keywords = _replaced(args, keywords, dict.fromkeys(self.static))
         self.arguments = Arguments((args, keywords))
-        self.key = self.arguments.key, _static_key(self._static) if static else None
+        self.key = self.arguments.key, _static_key(self.static) if static else None
 
     @property
     def roots(self) -> list[Any]:
-        return list(self._static.values())
+        return list(self.static.values())
 
     def __call__(self, tree: Any) -> Any:
-        args, keywords = _replaced(tree[0], tree[1], self._static)
+        args, keywords = _replaced(tree[0], tree[1], self.static)
         return intercept.call(self._fun, *args, **keywords)
 
 

@@ -39,7 +39,8 @@ class Results:
         self, outcome: Outcome, arguments: Sequence[Tracer], written: Mapping[Value, int]
     ) -> None:
         self.values: list[Value] = []
-        self._structure = outcome.structure
+        self.structure = outcome.structure
+        self.types = [x.value.type if type(x) is Held else None for x in outcome.leaves]
         self._recipes = [self._recipe(leaf, arguments, written) for leaf in outcome.leaves]
 
     def _recipe(self, leaf: Any, arguments: Sequence[Tracer], written: Mapping[Value, int]) -> Any:
@@ -79,4 +80,4 @@ class Results:
                 return arguments.arrays[recipe.number]
             return memory.view([*arguments.memories, *borrowed][recipe.number], recipe.layout)
 
-        return self._structure.unflatten(map(fill, self._recipes))
+        return self.structure.unflatten(map(fill, self._recipes))

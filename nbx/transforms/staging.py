@@ -10,10 +10,10 @@ import numpy as np
 
 from nbx.compiler.program import Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
-from nbx.ir.graph import Graph, Value
+from nbx.ir.graph import Graph, Type, Value
 from nbx.targets import lookup
 from nbx.targets.base import Target
-from nbx.tracing import effects, paths
+from nbx.tracing import effects, paths, trees
 from nbx.tracing.freezing import Retrace
 from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
@@ -83,22 +83,31 @@ class Staged:
         self._writes = tuple((len(outputs) + n, inputs.index(x)) for n, x in enumerate(written))
         return Graph(inputs, (*outputs, *written.values()))
 
+    def new_program(self) -> Program:
+        return Program(self.graph, self.target, dict(self._writes), self._checks == 2)
+
     @cached_property
     def program(self) -> Program:
-        guarded = self._checks == 2
         if len(self.graph.nodes) > _MOST_COMPARED:
-            return Program(self.graph, self.target, dict(self._writes), guarded)
-        key = str(self.graph), self.target, self._writes, guarded
-        if (found := _programs.get(key)) is None:
-            found = _programs[key] = Program(self.graph, self.target, dict(self._writes), guarded)
-        return found
+            return self.new_program()
+        key = str(self.graph), self.target, self._writes, self._checks
+        return _programs.get(key) or _programs.setdefault(key, self.new_program())
+
+    def keep_program(self) -> None:
+        """For a trace that will not last, so that the next one like it is not compiled again."""
+        if len(self.graph.nodes) <= _MOST_COMPARED and self.program not in list(_recent):
+            _recent.append(self.program)
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._written)
+
+    def result_types(self) -> tuple[list[Type | None], trees.Structure]:
+        return self._results.types, self._results.structure
 
     def run_once(self, arguments: Arguments) -> Any:
-        """For a trace that is not kept. Its program is, for the next trace that is the same."""
-        result = self.run(arguments, self.tape.values)
-        if self.program not in _recent:
-            _recent.append(self.program)
-        return result
+        self.keep_program()
+        return self.run(arguments, self.tape.values)
 
     def run(self, arguments: Arguments, scalars: Sequence[Any]) -> Any:
         """`scalars` has the value of each slot of the tape."""

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from nbx.errors import DTypeError
@@ -10,31 +9,28 @@ from nbx.tracing import mapping
 from nbx.transforms.jit import Jitted
 
 
-@dataclass(eq=False)
 class _Mapped:
-    fun: Callable[..., Any]
-    in_axes: Any
-    out_axes: Any
-    axis_size: int | None
-
     __nbx__ = True
 
-    def __post_init__(self) -> None:
-        functools.update_wrapper(self, self.fun, updated=())
+    def __init__(self, fun: Callable[..., Any], options: mapping.Options) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._mapping = fun, options
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return mapping.call(self.fun, args, keywords, self.in_axes, self.out_axes, self.axis_size)
+        return mapping.call(self._fun, args, keywords, *self._mapping)
 
 
 def vmap(
     fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size: int | None = None
-) -> Callable[..., Any]:
+) -> Jitted:
     """Map `fun` over an axis of its arguments, as a Python loop and `np.stack` would.
 
     `in_axes` gives the axis for each positional argument, or None for one that is not mapped.
     Keyword arguments are mapped along axis 0. `out_axes` says where the axis goes in each result.
     Either may be nested like what it describes. `axis_size` is needed only if nothing is mapped.
+
+    The result is compiled, as if by `jit`. Given Dask arrays, it returns lazy Dask arrays.
     """
     if not callable(fun):
         raise DTypeError(f"vmap needs a function, not {fun!r}")
-    return Jitted(_Mapped(fun, in_axes, out_axes, axis_size))
+    return Jitted(_Mapped(fun, mapping.Options(in_axes, out_axes, axis_size)))

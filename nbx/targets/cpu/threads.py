@@ -17,6 +17,10 @@ from nbx.targets.cpu.executor import BOARD_WORDS, FRAME, LEADING, STOP, executor
 @functools.cache
 def thread_count() -> int:
     setting = os.environ.get("NBX_NUM_THREADS")
+    # Dask, joblib and batch systems tell each of their processes its share of the cores this way.
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    if not setting and share.isdecimal() and int(share):
+        return int(share)
     if not setting:
         has_affinity = hasattr(os, "sched_getaffinity")
         return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
@@ -31,6 +35,8 @@ class _Team:
     def __init__(self) -> None:
         self.board = (ctypes.c_int64 * BOARD_WORDS)()
         self.taken = threading.Lock()
+        # The frames of the callers that work without the team, on a core each.
+        self.loners: set[int] = set()
         self._workers: list[tuple[threading.Thread, threading.Lock]] = []
         self._dismissed = False
 
@@ -72,8 +78,16 @@ if hasattr(os, "register_at_fork"):
 def lead(steps: int, frame: Any, threads: int) -> None:
     """Take the steps at an address. If another caller has the workers, do without them."""
     native, team = executor(), _team()
-    if threads == 1 or not team.taken.acquire(blocking=False):
+    if threads == 1:
         native.lead(steps, frame, None, None)
+        return
+    threads = min(threads, thread_count() - len(team.loners))
+    if threads <= 1 or not team.taken.acquire(blocking=False):
+        team.loners.add(id(frame))
+        try:
+            native.lead(steps, frame, None, None)
+        finally:
+            team.loners.discard(id(frame))
         return
     try:
         team.board[FRAME], team.board[LEADING] = ctypes.addressof(frame), 1

@@ -1,0 +1,96 @@
+"""Why a function was traced again, which `explain` shows and a warning names."""
+
+import contextlib
+import inspect
+import reprlib
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from nbx.errors import RetraceWarning, user_location
+from nbx.ir.graph import Type
+from nbx.tracing.number import is_scalar
+from nbx.tracing.tape import Slot, exact
+from nbx.transforms.arguments import Arguments
+from nbx.transforms.staging import Staged
+
+_WARN_AT = 10
+
+
+class History:
+    def __init__(self, fun: Callable[..., Any]) -> None:
+        self.name = str(getattr(fun, "__name__", type(fun).__name__))
+        self.reasons: deque[str] = deque(maxlen=_WARN_AT)
+        self._fun, self._traces = fun, 0
+        self._last: dict[str, str] = {}
+
+    def record(
+        self, arguments: Arguments, static: Mapping[Any, Any], variants: Sequence[Staged]
+    ) -> None:
+        """`variants` are the traces for just such arguments, of which none served."""
+        names = [self._name(path) for path in arguments.structure.paths()]
+        now = dict(zip(names, map(_describe, arguments.leaves), strict=True))
+        now |= {self._name((0, place)): reprlib.repr(x) for place, x in static.items()}
+        if variants:
+            pairs = zip(names, arguments.specs, strict=True)
+            scalars = [name for name, spec in pairs if isinstance(spec, type)]
+            self.reasons.append(_mismatch(variants[0], scalars, arguments.scalars))
+        elif self._traces:
+            self.reasons.append(_difference(self._last, now))
+        self._last, self._traces = now, self._traces + 1
+        if self._traces == _WARN_AT:
+            self._warn()
+
+    def _name(self, path: tuple[Any, ...]) -> str:
+        _, place, *inner = path
+        if isinstance(place, int):
+            with contextlib.suppress(ValueError, TypeError, IndexError):
+                parameters = inspect.signature(self._fun).parameters.values()
+                place = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][place]
+        inside = "".join(f"[{entry!r}]" for entry in inner)
+        return (
+            f"argument {place}{inside}" if isinstance(place, int) else f"argument `{place}{inside}`"
+        )
+
+    def _warn(self) -> None:
+        subjects = Counter(reason.partition(" was ")[0] for reason in self.reasons)
+        commonest = subjects.most_common(1)[0][0]
+        reason = next(r for r in reversed(self.reasons) if r.startswith(commonest))
+        message = f"{self.name} has been traced {_WARN_AT} times, mostly because {reason}"
+        file, line = user_location() or (self.name, 0)
+        warnings.warn_explicit(message, RetraceWarning, file, line)
+
+
+def _describe(leaf: Any) -> str:
+    if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type):
+        with contextlib.suppress(AttributeError, KeyError):
+            return str(Type(tuple(leaf.shape), leaf.dtype)) + _form(leaf)
+    if type(leaf) is list:
+        return f"a list of {len(leaf)}"
+    if type(leaf) is bool or isinstance(leaf, str | None):
+        return reprlib.repr(leaf)
+    return f"a Python {type(leaf).__name__}" if is_scalar(leaf) else object.__repr__(leaf)
+
+
+def _form(x: Any) -> str:
+    flags = getattr(x, "flags", None)
+    strides = "" if not flags or flags.c_contiguous else f" with strides {x.strides}"
+    return strides + ", read-only" * bool(flags and not flags.writeable)
+
+
+def _difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    for name in {**now, **before}:
+        if (old := before.get(name, "absent")) != (new := now.get(name, "absent")):
+            return f"{name} was {old}, and is now {new}"
+    return "the target changed, or which arguments are the same array"
+
+
+def _mismatch(staged: Staged, names: Sequence[str], scalars: Sequence[Any]) -> str:
+    if staged.tape.replay(scalars) is not None:
+        return staged.holds.complaint()
+    pairs = list(enumerate(zip(staged.tape.values, scalars, strict=False)))
+    changed = [n for n, (old, new) in pairs if exact(old) != exact(new)]
+    number = next((n for n in changed if Slot(n) in staged.tape.needed), changed[0])
+    old, new = pairs[number][1]
+    return f"{names[number]} was {old}, and is now {new}, and Python needs its value"

@@ -1,0 +1,33 @@
+"""Pickles a transformed function: by name if it can be imported, and otherwise by value."""
+
+import io
+import operator
+import sys
+from typing import Any
+
+import cloudpickle
+
+
+def importable_name(function: Any) -> str | None:
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    try:
+        found = operator.attrgetter(name)(sys.modules[module])
+    except (KeyError, AttributeError):
+        return None
+    return name if found is function and module != "__main__" else None
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Plain pickle cannot take the inner function, since its name leads to the wrapper."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if hasattr(type(obj), "_by_value") and not importable_name(obj):
+            return obj._by_value()
+        return super().reducer_override(obj)
+
+
+def reduce(function: Any) -> Any:
+    if name := importable_name(function):
+        return name
+    _Pickler(stream := io.BytesIO()).dump(function)
+    return cloudpickle.loads, (stream.getvalue(),)
