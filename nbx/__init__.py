@@ -1,9 +1,12 @@
 """jit and vmap for plain NumPy code, compiled through Numba for the CPU and CUDA."""
 
 from nbx.targets.lookup import devices, get_target
+from nbx.tracing.blocks import ds, num_programs, program_id, when
 from nbx.tracing.conv import conv_dimension_numbers
+from nbx.tracing.tilings import BlockSpec
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.jit import jit
+from nbx.transforms.kernel_call import kernel_call
 from nbx.transforms.operations import (
     associative_scan,
     broadcasted_iota,
@@ -21,6 +24,7 @@ from nbx.transforms.operations import (
 from nbx.transforms.vmap import vmap
 
 __all__ = [
+    "BlockSpec",
     "ShapeDtypeStruct",
     "associative_scan",
     "broadcasted_iota",
@@ -30,13 +34,18 @@ __all__ = [
     "conv_transpose",
     "devices",
     "dot_general",
+    "ds",
     "fori_loop",
     "get_target",
     "jit",
+    "kernel_call",
+    "num_programs",
+    "program_id",
     "reduce",
     "reduce_window",
     "scan",
     "switch",
     "vmap",
+    "when",
     "while_loop",
 ]

@@ -22,7 +22,7 @@ class _Picks:
     def __init__(self, x: Tracer, key: Key) -> None:
         rest = [axis for axis in range(len(key.layout.shape)) if axis not in key.picks]
         self.key, self.source = key, x.viewed(key.layout.transpose([*key.picks, *rest]))
-        shape, at = key.shape, key.at or 0
+        self.whole, shape, at = x, key.shape, key.at or 0
         self.indices = [views.broadcast(pick, shape) for pick in key.picks.values()]
         others = list(range(len(shape), len(shape) + len(rest)))
         self.order = [*others[:at], *range(len(shape)), *others[at:]]
@@ -34,10 +34,11 @@ class _Picks:
 
     def put(self, value: Value, combine: str | None = None) -> None:
         if combine is None and value is self.get():
-            self.source.require_writable()
+            self.whole.require_writable()
             return
         value = views.transpose(value, np.argsort(self.order).tolist())
-        self.source.scatter(self.indices, value, combine=combine, distinct=self.key.is_distinct)
+        options = {"combine": combine, "distinct": self.key.is_distinct}
+        self.whole.scatter(self.source.layout, self.indices, value, **options)
 
 
 @implements(operator.getitem)
@@ -113,4 +114,4 @@ def combine(x: Tracer, index: Any, value: Value, function: str) -> None:
         picks.put(fitted(tracer.array(value), picks.shape, x.dtype), function)
     else:
         value = fitted(tracer.array(value), key.layout.shape, x.dtype)
-        x.viewed(key.layout).scatter((), value, combine=function)
+        x.scatter(key.layout, (), value, combine=function)

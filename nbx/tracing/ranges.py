@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -79,6 +79,13 @@ def difference(x: Value, y: Value) -> int | None:
     terms.subtract(_terms(y, _DEPTH))
     constant = terms.pop(None, 0)
     return None if any(terms.values()) else constant
+
+
+def linear(x: Value, variables: Sequence[Value]) -> tuple[int, tuple[int, ...]] | None:
+    """A constant and a multiple of each variable, if `x` is their sum."""
+    terms = _terms(x, _DEPTH)
+    constant, *factors = (terms.pop(term, 0) for term in (None, *variables))
+    return None if any(terms.values()) else (constant, tuple(factors))
 
 
 def _terms(x: Value, depth: int) -> Counter[Value | None]:

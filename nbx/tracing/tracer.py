@@ -25,6 +25,7 @@ class Kind(Enum):
 
     ARRAY = "an array"
     READ_ONLY = "a read-only array"
+    LOADED = "an input block, or what was read from a block"
     LIST = "a list"
     SCALAR = "a NumPy scalar"
     WEAK = "a Python number"
@@ -64,10 +65,10 @@ class Tracer(NDArrayOperatorsMixin):
         if self.size and value is not self.value:
             self.storage.set(self.layout.write(self.storage.value, value))
 
-    def scatter(self, indices: Sequence[Value], value: Value, **options: Any) -> None:
-        """Writes where `gather` would pick. The options are those of `Update`."""
+    def scatter(self, part: Layout, indices: Sequence[Value], value: Value, **options: Any) -> None:
+        """Writes where `gather` would pick from a `part`. The options are those of `Update`."""
         self.require_writable()
-        op = Update(*locate(self.layout, self.storage.type.shape), **options)
+        op = Update(*locate(part, self.storage.type.shape), **options)
         self.storage.set(indexed.update(self.storage.value, op, value, indices))
 
     def require_writable(self) -> None:
@@ -241,6 +242,7 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracer, other: Any) -> Any:
         if self.is_scalar:
             return plain(self, other)
+        self = self.copy() if self.kind is Kind.LOADED else self
         function(self, other, out=self)
         return self
 
