@@ -12,6 +12,9 @@ from nbx.ir.printer import listing
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Programs hold the kernels that they use, so this bounds only those that none does.
+_MOST_KEPT = 256
+
 compiling = threading.RLock()
 
 # A child forked in the middle of a compile would inherit LLVM half way through it.
@@ -34,8 +37,10 @@ def by_content(
         symbol = listing(kernel).symbol
         key = (symbol, *args, *kwargs.items())
         with compiling:
-            if key not in built:
-                built[key] = build(kernel, symbol, *args, **kwargs)
-            return built[key]
+            found = built.pop(key) if key in built else build(kernel, symbol, *args, **kwargs)
+            built[key] = found
+            if len(built) > _MOST_KEPT:
+                del built[next(iter(built))]
+            return found
 
     return cached

@@ -20,10 +20,11 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class HostCode:
-    """A function that stays loaded, and what makes its LLVM IR."""
+    """A function, and what makes its LLVM IR. It is unloaded when `engine` is dropped."""
 
     address: int
     source: Callable[[], object]
+    engine: binding.ExecutionEngine
 
     def text(self, stage: str) -> str:
         from nbx.targets import host_compiler
@@ -50,17 +51,15 @@ def load_for_host(description: str, source: Callable[[], object], *names: str) -
         engine = _engine()
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        return [HostCode(engine.get_function_address(name), source) for name in names]
+        return [HostCode(engine.get_function_address(name), source, engine) for name in names]
 
 
-@functools.cache
 def _engine() -> binding.ExecutionEngine:
+    """One for each object, since an engine never lets go of what it has loaded."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
-    return binding.create_mcjit_compiler(
-        binding.parse_assembly("", binding.create_context()), machine
-    )
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
 @functools.cache

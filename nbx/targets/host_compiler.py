@@ -18,7 +18,11 @@ class _Library(codegen.AOTCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         builder = self.codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
-        builder.getModulePassManager().run(self._final_module, builder)
+        passes = builder.getModulePassManager()
+        passes.run(self._final_module, builder)
+        # llvmlite's own `close` finds another base class's `_dispose` first, and leaks 70 kB.
+        binding.NewPassManager._dispose(passes)
+        passes.detach()
 
 
 class _Codegen(codegen.JITCPUCodegen):

@@ -202,6 +202,7 @@ class Executor(NamedTuple):
     lead: Any
     serve: Any
     yield_: int
+    code: object
 
 
 @functools.cache
@@ -216,4 +217,5 @@ def executor() -> Executor:
         ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer)(lead.address),
         ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(serve.address),
         ctypes.cast(yield_, pointer).value or 0,
+        lead,
     )
