@@ -109,7 +109,7 @@ def attribute(x: Any, name: str) -> Any:
 
 
 _FUNCTION_METHODS = frozenset(
-    """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum diagonal
+    """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal
     dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var    """.split()
 )

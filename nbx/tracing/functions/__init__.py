@@ -4,6 +4,7 @@ from nbx.tracing.functions import (  # noqa: F401
     builtins,
     creation,
     elementwise,
+    linalg,
     methods,
     products,
     reductions,

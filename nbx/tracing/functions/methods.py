@@ -40,6 +40,12 @@ def flatten(a: Tracer, order: str = "C") -> Tracer:
     return creation.copy(shapes.ravel(a, order))
 
 
+@implements(np.ndarray.conj, np.ndarray.conjugate)
+def conjugate(a: Tracer) -> Any:
+    """Unlike the ufunc, it gives a real array itself, and so keeps bools as they are."""
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
 @implements(np.ndarray.clip)
 def clip(a: Tracer, min: Any = None, max: Any = None) -> Tracer:
     return elementwise.clip(a, min, max)
