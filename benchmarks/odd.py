@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks import fused, headline, matmul
+from benchmarks import fused, headline, matmul, programs
 from benchmarks.conv import Convolution
 
 WORKLOADS = {
@@ -35,4 +35,8 @@ WORKLOADS = {
     "odd_column_var": fused.ColumnVariance(5003, 777),
     "odd_nearest": fused.Nearest(17011, 101, 11),
     "odd_stencil": fused.Stencil(1999, 1777),
+    "odd_kalman": programs.Kalman(3001, 77, 5, 3),
+    "odd_escape_time": programs.EscapeTime(170003, 131),
+    "odd_lorenz_rk4": programs.Lorenz(17011, 171),
+    "odd_small_solve": programs.Solve(50021, 7, 2),
 }

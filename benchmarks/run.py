@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import conv, fused, headline, matmul, odd, report
+from benchmarks import conv, fused, headline, matmul, odd, programs, report
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import measure
 
@@ -23,6 +23,7 @@ GROUPS = {
     "matmul": matmul.WORKLOADS,
     "conv": conv.WORKLOADS,
     "fused": fused.WORKLOADS,
+    "programs": programs.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 
