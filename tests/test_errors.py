@@ -1,6 +1,6 @@
 """Bad input gets a short error with the sizes, the user's line and the fix."""
 
-import collections
+import queue
 
 import numpy as np
 import pytest
@@ -115,10 +115,10 @@ def test_bad_options():
 )
 @pytest.mark.parametrize("transform", [nbx.jit, nbx.vmap])
 def test_an_escaped_tracer(transform, use):
-    kept = collections.deque()
-    transform(lambda x: kept.append(x) or x)(X)
+    kept = queue.SimpleQueue()
+    transform(lambda x: kept.put(x) or x)(X)
     with pytest.raises(TypeError, match=r"escaped from the call at .*test_errors.py.*\nReturn it"):
-        use(kept[0])
+        use(kept.get())
 
 
 def test_a_tracer_is_not_left_in_a_list():

@@ -1,5 +1,7 @@
 """Code that NumPy's protocols do not show, and what a function reads from outside itself."""
 
+import cmath
+import collections
 import dataclasses
 import math
 import random as python_random
@@ -95,6 +97,18 @@ def objects(x):
     return Spring(x[3], np.ones(2)).force(x)
 
 
+@case
+def traced_indices_into_lists(x):
+    choice = x[:3].argmax()
+    return x * [1, 2.5, 3][choice], (x, -x, TABLE[:5])[choice][1:], np.r_[x, 1, 0:2], np.c_[x, x]
+
+
+@case
+def functions_passed_to_python(x):
+    near = math.isclose(x[0], x[1], abs_tol=1)
+    return list(map(math.cos, x)), math.dist(x[:2], x[2:4]), near, cmath.exp(1j * x[0])
+
+
 @each(*FUNCTIONS)
 def test_plain_code(function, target, rng):
     check(function, random(rng, 5), target=target, scale=4)
@@ -175,6 +189,41 @@ def test_rebinding_retraces(monkeypatch):
     assert f(x) == 9
 
 
+def test_no_way_of_reading_goes_stale():
+    settings, recent, matrix = collections.UserDict(a=1.0), collections.deque([1.0]), np.ones(2)
+    spring, dot, name = Spring(1.0, matrix), matrix.dot, "stiffness"
+    f = nbx.jit(lambda x: dot(x) * settings["a"] * sum(recent) * getattr(spring, name))
+    changes = [
+        lambda: settings.update(a=2.0),
+        lambda: recent.append(1.0),
+        lambda: matrix.fill(2),
+        lambda: setattr(spring, name, 2.0),
+    ]
+    for doublings, change in enumerate([list, *changes]):
+        change()
+        assert f(np.ones(2)) == 2 << doublings
+
+
+def test_dataclasses_are_containers():
+    def relax(spring, x):
+        spring.rest += 1
+        return dataclasses.replace(spring, stiffness=spring.force(x).sum())
+
+    f = Counted(relax)
+    for stiffness in (1.0, 2.0):
+        given, copy = (Spring(stiffness, np.zeros(2)) for _ in range(2))
+        got = f.call(given, np.full(2, 4.0))
+        assert got.stiffness == relax(copy, np.full(2, 4.0)).stiffness
+        assert got.rest is given.rest
+    assert f.traces == 1
+
+
+def test_a_list_of_sizes_becomes_static():
+    f, x = Counted(lambda x, shape, gains: x.reshape(shape) * gains[0]), np.arange(6.0)
+    for shape, gain in [([2, 3], 1), ([3, 2], 2), ([2, 3], 3)]:
+        assert_same(f.call(x, shape, [gain]), x.reshape(shape) * gain)
+
+
 def test_outside_arrays_are_read_and_written_on_each_call(target):
     weights, total = np.ones(3), np.zeros(3)
 
@@ -224,7 +273,7 @@ def test_changing_a_container_argument_is_refused():
     def function(state):
         state["x"] = state["x"] + 1
 
-    with pytest.raises(TypeError, match="changes a list or dict"):
+    with pytest.raises(TypeError, match="changes a list, dict"):
         nbx.jit(function)({"x": np.ones(2)})
 
 

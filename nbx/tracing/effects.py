@@ -21,7 +21,7 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
     after, changed = trees.flatten(tree)
     if changed != nesting or not all(map(operator.is_, before, after)):
         raise UnsupportedError(
-            "the function changes a list or dict that it was given; "
+            "the function changes a list, dict or dataclass that it was given; "
             'write into the array, as in state["x"][...] = new, or return the new values'
         )
     _require_no_tracers()

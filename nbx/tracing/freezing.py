@@ -20,6 +20,7 @@ def attempt(*values: Value, scalars: bool = False) -> None:
     }
     if scalars:
         causes |= {value: tape.origins[slot.number] for slot, value in tape.feeds.items()}
+        causes |= {value: frozenset({slot}) for value, slot in recording.lists.items()}
     if not causes:
         return
     leaves = {x for node in nodes_behind(values) for x in node.operands if not x.node}

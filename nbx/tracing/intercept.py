@@ -1,8 +1,7 @@
 """The hooks in rewritten code: they adopt arrays, watch what is read, and redirect calls."""
 
-import builtins
 import functools
-import random
+import itertools
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,19 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import UnsupportedError
-from nbx.tracing import adoption, dispatch, rewrite
+from nbx.tracing import adoption, library, rewrite
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
-from nbx.tracing.outside import is_unchanged
 from nbx.tracing.trace import MOST_NODES, current, is_tracing, too_long
 from nbx.tracing.tracer import Tracer
 
 # These look at the frame that calls them.
 _UNTOUCHED = (super, locals, globals, vars, dir, eval, exec, breakpoint, len, range)
-_RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
-# Their results must be the same on every trace.
-_UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 # A loop that has made this many nodes is judged by its rate so far.
 _SAMPLE = 10_000
 
@@ -35,7 +30,7 @@ def prepare(callee: Any) -> Any:
     if isinstance(callee, types.FunctionType) and outside.is_users(callee):
         outside.watch_globals(callee)
         return _copy(callee)
-    if isinstance(callee, types.MethodType) and not isinstance(callee.__self__, _RANDOM):
+    if isinstance(callee, types.MethodType):
         if _is_users(callee.__func__):
             return types.MethodType(prepare(callee.__func__), callee.__self__)
     elif isinstance(callee, partial):
@@ -77,70 +72,22 @@ def _construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
-    owner = getattr(callee, "__self__", None)
-    if isinstance(owner, _RANDOM) or getattr(callee, "__name__", "") == "rvs":
-        raise UnsupportedError(
-            "a random draw in a trace would give the same numbers on every call; "
-            "draw them outside the jitted function, and pass them in"
-        )
-    if isinstance(owner, list | dict | set | str):
-        return adopt(callee(*args, **keywords))
-    args, keywords = tuple(map(_argument, args)), {k: _argument(x) for k, x in keywords.items()}
-    if isinstance(callee, np.ufunc) or isinstance(owner, np.ufunc):
-        return adoption.mapped(adopt, callee(*map(_as_operand, args), **keywords))
-    if _is_hashable(callee):
-        callee = _UNINITIALISED.get(callee, callee)
-        if callee in dispatch.BUILTINS:
-            return dispatch.BUILTINS[callee](*args, **keywords)
-        if callee in dispatch.FUNCTIONS:
-            return dispatch.function(callee, args, keywords)
-    if callee is np.ndarray and len(args) < 3 and "buffer" not in keywords:
-        callee = np.zeros
-    if _is_generic(callee):
-        return adopt(callee(*args, **keywords))
-    if isinstance(callee, type) and issubclass(callee, np.number | np.bool_) and len(args) == 1:
-        return dispatch.BUILTINS[np.generic](callee, *args)
-    if str(getattr(callee, "__module__", "")).startswith("numpy") and not isinstance(callee, type):
-        return dispatch.function(callee, args, keywords)
-    return adoption.call_on_real(callee, args, keywords)
-
-
-def _is_hashable(x: Any) -> bool:
-    return isinstance(x, type | types.FunctionType | types.BuiltinFunctionType | type(np.sum))
-
-
-def _is_generic(callee: Any) -> bool:
-    """Whether it takes any objects as they are, as containers and records do."""
-    module = str(getattr(callee, "__module__", None) or type(callee).__module__)
-    if isinstance(callee, type):
-        return not module.startswith(("numpy", "scipy"))
-    return module.lstrip("_") in (
-        builtins.__name__,
-        "functools",
-        "itertools",
-        "operator",
-        "copy",
-        "dataclasses",
-        "collections",
-    ) and not hasattr(callee, "cache_info")
-
-
-def _as_operand(x: Any) -> Any:
-    """NumPy does not look for tracers inside a list."""
-    return (
-        x if type(x) is not list or adoption.is_known(x) else dispatch.function(np.array, [x], {})
-    )
+    """Libraries call what they are given without passing through any hook."""
+    if callee is getattr and isinstance(args[1], str) and hasattr(*args[:2]):
+        return _HOOKS.attribute(args[1], True, args[0])
+    if any(callee is f for f in _HIGHER_ORDER) and args:
+        args = (prepare(args[0]), *args[1:])
+    if not isinstance(getattr(callee, "__self__", None), list | dict | set | str):
+        args, keywords = tuple(map(_argument, args)), {k: _argument(x) for k, x in keywords.items()}
+    return library.call(callee, args, keywords)
 
 
 def _argument(x: Any) -> Any:
     if _is_users(x):
         return functools.update_wrapper(copy, x) if (copy := prepare(x)) is not x else x
     is_outside = type(x) in (list, tuple) and x in current().recording.outside
-    return (
-        adoption.mapped(adopt, x)
-        if is_outside and any(isinstance(y, np.ndarray | list | tuple) for y in x)
-        else x
-    )
+    has_arrays = is_outside and any(isinstance(y, np.ndarray | list | tuple) for y in x)
+    return adoption.mapped(adopt, x) if has_arrays else x
 
 
 class _Hooks:
@@ -154,34 +101,19 @@ class _Hooks:
         descriptor = getattr(type(owner), name, None)
         if isinstance(descriptor, property) and _is_users(descriptor.fget):
             return prepare(descriptor.fget)(owner)
-        found, outside = getattr(owner, name), current().recording.outside
-        if isinstance(found, types.MethodType):
-            if _is_users(found.__func__):
-                outside.watch_attribute(
-                    type(owner), name
-                ) if descriptor is found.__func__ else outside.note(found.__func__)
-        elif isinstance(owner, types.ModuleType):
-            if (
-                not rewrite.is_installed(getattr(owner, "__file__", None) or "<frozen ")
-                or owner.__name__.partition(".")[0] in outside.packages
-                or owner.__name__ == "__main__"
-            ):
-                outside.watch_attribute(owner, name, used)
-        elif owner in outside:
-            if is_unchanged(getattr(owner, name), found):
-                outside.watch_attribute(owner, name, used)
-            elif isinstance(found, np.ndarray):
-                outside.note(found)
+        found = getattr(owner, name)
+        current().recording.outside.saw_attribute(owner, name, found, used)
         return adopt(found)
 
     def item(self, pair: tuple[Any, Any]) -> Any:
         container, key = pair
-        if isinstance(container, list | dict) and type(key) in (int, str) and is_tracing():
-            found, outside = container[key], current().recording.outside
-            if container in outside:
-                outside.watch_item(container, key)
-            return adopt(found)
-        return adopt(container[key])
+        if type(container) is Tracer or not is_tracing():
+            return container[key]
+        if found := library.subscript(container, key):
+            return found[0]
+        item = container[key]
+        current().recording.outside.saw_item(container, key, item)
+        return adopt(item)
 
     def iterable(self, x: Any) -> Any:
         if type(x) is Tracer or not is_tracing() or not np.iterable(x):

@@ -1,5 +1,6 @@
 """What a function reads from outside its arguments. A trace is stale once any of that changes."""
 
+import collections
 import operator
 import sys
 import types
@@ -15,6 +16,7 @@ from nbx.tracing.tape import exact
 
 MISSING = object()
 
+_CONTAINERS = (list, dict, set, collections.deque)
 _PLAIN = (int, float, complex, str, bytes, np.generic, type(None))
 
 
@@ -49,7 +51,7 @@ class Items(tuple[Any, ...]):
         if isinstance(container, dict):
             container.update(zip(self[:half], self[half:], strict=True))
         else:
-            (container.extend if isinstance(container, list) else container.update)(self)
+            (container.update if isinstance(container, set) else container.extend)(self)
 
 
 def is_unchanged(now: Any, before: Any) -> bool:
@@ -95,11 +97,13 @@ class Outside:
             return [memory.owner(x)]
         if isinstance(x, tuple | frozenset):
             return x
-        if isinstance(x, list | dict | set):
+        if isinstance(x, _CONTAINERS):
             put = lambda items: items.restore(x)  # noqa: E731
             return self._place(x, None, type(x).__name__, partial(Items.of, x), put, False)
         if isinstance(x, types.MethodType):
             return x.__self__, x.__func__
+        if isinstance(x, types.BuiltinMethodType):
+            return [x.__self__] * isinstance(x.__self__, (np.ndarray, *_CONTAINERS))
         if isinstance(x, partial):
             return x.func, *x.args, *x.keywords.values()
         if isinstance(x, types.FunctionType) and self.is_users(x):
@@ -158,8 +162,27 @@ class Outside:
         get, put = partial(getattr, owner, name, MISSING), partial(setattr, owner, name)
         self.note(self._place(owner, name, f".{name}", get, put, used))
 
-    def watch_item(self, container: Any, key: Any) -> None:
-        """The container is watched too, but not once the function itself has changed it."""
+    def saw_attribute(self, owner: Any, name: str, found: Any, used: bool) -> None:
+        if isinstance(found, types.MethodType):
+            if isinstance(method := found.__func__, types.FunctionType) and self.is_users(method):
+                self.note(method)
+                if getattr(type(owner), name, None) is method:
+                    self.watch_attribute(type(owner), name)
+        elif isinstance(owner, types.ModuleType):
+            is_own = owner.__name__.partition(".")[0] in (*self.packages, "__main__")
+            if is_own or not rewrite.is_installed(getattr(owner, "__file__", None) or "<frozen "):
+                self.watch_attribute(owner, name, used)
+        elif owner in self:
+            # What is made afresh for each access cannot be watched, but may view lasting memory.
+            if is_unchanged(getattr(owner, name), found):
+                self.watch_attribute(owner, name, used)
+            elif hasattr(found, "__array__"):
+                self.note(found)
+
+    def saw_item(self, container: Any, key: Any, found: Any) -> None:
+        """A list or dict is watched whole too, but not once the function itself has changed it."""
+        if container not in self or isinstance(container, tuple) or type(key) not in (int, str):
+            return
 
         def get() -> Any:
             try:
@@ -167,7 +190,12 @@ class Outside:
             except LookupError:
                 return MISSING
 
-        self._place(container, (key,), f"[{key!r}]", get, partial(container.__setitem__, key), True)
+        if is_unchanged(get(), found):
+            put = partial(operator.setitem, container, key)
+            self._place(container, (key,), f"[{key!r}]", get, put, True)
+            self.note(*[found] * (not isinstance(container, _CONTAINERS)))
+        elif hasattr(found, "__array__"):
+            self.note(found)
 
     def _place(self, owner: Any, key: Any, name: str, get: Any, put: Any, used: bool) -> Any:
         if (id(owner), key) not in self.places:

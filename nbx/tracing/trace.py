@@ -16,7 +16,7 @@ from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.tracing.outside import Outside
-from nbx.tracing.tape import Tape
+from nbx.tracing.tape import Slot, Tape
 
 if TYPE_CHECKING:
     from nbx.tracing.storage import Storage
@@ -50,6 +50,8 @@ class Recording:
     constants: dict[Hashable, Value] = field(default_factory=dict)
     # The least and greatest that some integer values can be.
     bounds: dict[Value, tuple[int, int]] = field(default_factory=dict)
+    # The inputs that stand for lists of integers, and the slot that would fix each.
+    lists: dict[Value, Slot] = field(default_factory=dict)
     # Outside arrays that kernels cannot work on, which the trace has copies of.
     copied: list[np.ndarray] = field(default_factory=list)
     # The inputs that stand for outside arrays: the array that owns the memory, and that memory.

@@ -1,7 +1,8 @@
-"""Nested arguments and results: tuples, lists and dicts of arrays."""
+"""Nested arguments and results: tuples, lists, dicts and dataclasses of arrays."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,34 @@ def is_number_list(x: Any) -> bool:
 
 def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
     is_leaf = is_number_list if lists_are_arrays else None
-    return optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
+    leaves, structure = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
+    for leaf in leaves:
+        if hasattr(type(leaf), "__dataclass_fields__") and _register(type(leaf)):
+            return flatten(tree, lists_are_arrays)
+    return leaves, structure
+
+
+def _register(cls: type) -> bool:
+    """Makes a user's dataclass a container. It is rebuilt without running any of its code."""
+    if cls.__module__.startswith("nbx.") or hasattr(cls, "__array__"):
+        return False
+
+    def take_apart(x: Any) -> Any:
+        names = tuple(dict.fromkeys([*(f.name for f in fields(x)), *getattr(x, "__dict__", ())]))
+        names = tuple(name for name in names if hasattr(x, name))
+        return [getattr(x, name) for name in names], names, names
+
+    def put_together(names: Any, values: Any) -> Any:
+        x: Any = object.__new__(cls)
+        for name, value in zip(names, values, strict=True):
+            object.__setattr__(x, name, value)
+        return x
+
+    with suppress(ValueError):  # Another thread has just done it.
+        optree.register_pytree_node(
+            cls, take_apart, put_together, path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
+        )
+    return True
 
 
 def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:

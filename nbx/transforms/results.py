@@ -51,7 +51,7 @@ class Results:
         if type(leaf) is not Held:
             raise DTypeError(
                 f"a compiled function cannot return a {type(leaf).__name__}; "
-                "return arrays and numbers, in tuples, lists or dicts"
+                "return arrays and numbers, in tuples, lists, dicts or dataclasses"
             )
         if leaf.view is not None and (source := leaf.view.storage.input) and source in written:
             is_whole = any(map(leaf.views, arguments))

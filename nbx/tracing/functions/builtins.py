@@ -1,5 +1,6 @@
 """Python's own functions and arithmetic, on traced scalars."""
 
+import cmath
 import functools
 import math
 from collections.abc import Callable
@@ -184,3 +185,28 @@ for _name in {*_MAY_FAIL, *_SAME_NAME, *_COMPOSED}:
     _real_function(_name, _COMPOSED.get(_name) or getattr(np, _name))
 for _name in ("floor", "ceil", "trunc"):
     _replaces(getattr(math, _name))(functools.partial(_whole, getattr(np, _name)))
+
+
+@_replaces(math.dist)
+def _dist(p: Any, q: Any) -> Any:
+    return BUILTINS[math.hypot](*(x - y for x, y in zip(p, q, strict=True)))
+
+
+@_replaces(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Tracer:
+    x, y = (tracer.result(_weak(each, float).value) for each in (a, b))
+    tolerance = np.maximum(rel_tol * np.maximum(abs(x), abs(y)), abs_tol)
+    return _weak((x == y) | (np.isfinite(x - y) & (abs(x - y) <= tolerance)))
+
+
+def _of_complex(function: np.ufunc, z: Any) -> Tracer:
+    given = _weak(z, complex)
+    result = function(given)
+    failed = np.isfinite(given) & ~np.isfinite(result)
+    error = ArgumentError if function is np.log else RangeError
+    current().check(failed.value, error, f"cmath.{function.__name__} has no finite result here")
+    return _weak(result)
+
+
+for _name in "sqrt exp log sin cos tan sinh cosh tanh".split():
+    _replaces(getattr(cmath, _name))(functools.partial(_of_complex, getattr(np, _name)))
