@@ -61,7 +61,7 @@ def getitem(x: Tracer, index: Any) -> Any:
 
 def _scalar(x: Tracer, within: Kind) -> Any:
     if (known := x.known()) is not None:
-        return known[()]
+        return known.item() if within is Kind.LIST else known[()]
     return tracer.of_kind(x.value, Kind.WEAK if within is Kind.LIST else Kind.SCALAR)
 
 

@@ -10,11 +10,12 @@ from nbx.ir.graph import Shape, Value
 from nbx.tracing import adoption, convert, memory, trees
 from nbx.tracing.layout import Layout
 from nbx.tracing.number import WEAK, Number
-from nbx.tracing.storage import Storage
+from nbx.tracing.storage import Constant, Storage
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
 
+_MOST_FIXED = 64
 _BY_VALUE = (bool, np.bool_, str, bytes, type(None), np.dtype, range, frozenset)
 
 
@@ -81,6 +82,13 @@ class Arguments:
             return _Same(leaf)
         if self.borrow and type(leaf) is not list:
             return _Same(leaf)
+        if type(leaf) is list:
+            # Python may need the values, as for a shape, so the tape has them too.
+            spec = self._array(leaf)
+            self.scalars.append(
+                tuple(leaf) if len(leaf) <= _MOST_FIXED and len(spec.shape) == 1 else None
+            )
+            return spec
         if id(leaf) not in self._seen:
             self._seen[id(leaf)] = self._array(leaf)
         return self._seen[id(leaf)]
@@ -112,15 +120,25 @@ class Arguments:
         recording, tape = trace.recording, trace.recording.tape
         tracers: dict[int, Tracer] = {}
 
+        given = iter(self.scalars)
+
+        def of_list(storage: Storage) -> Storage:
+            slot = tape.argument(items := next(given))
+            if items is not None:
+                recording.lists[storage.value] = slot
+            return Constant(np.array(tape.fix(slot))) if slot in recording.frozen else storage
+
         def stand_in(leaf: Any, spec: Any) -> Any:
             if isinstance(spec, type):
-                slot = tape.argument(leaf)
+                slot = tape.argument(next(given))
                 return tape.fix(slot) if slot in recording.frozen else Number(trace, slot)
             if type(spec) is not _ArraySpec:
                 recording.outside.note(leaf)
                 return adoption.adopt(leaf)
             if spec.number not in tracers:
                 storage = Storage(value := Value(spec.shape, spec.dtype))
+                if type(leaf) is list:
+                    storage = of_list(storage)
                 storage.input = value
                 layout = spec.layout or Layout.contiguous(spec.shape)
                 tracers[spec.number] = Tracer(storage, layout, spec.kind)

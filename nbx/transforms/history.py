@@ -33,8 +33,8 @@ class History:
         now = dict(zip(names, map(_describe, arguments.leaves), strict=True))
         now |= {self._name((0, place)): reprlib.repr(x) for place, x in static.items()}
         if variants:
-            pairs = zip(names, arguments.specs, strict=True)
-            scalars = [name for name, spec in pairs if isinstance(spec, type)]
+            leaves = zip(names, arguments.leaves, arguments.specs, strict=True)
+            scalars = [n for n, x, spec in leaves if isinstance(spec, type) or type(x) is list]
             self.reasons.append(_mismatch(variants[0], scalars, arguments.scalars))
         elif self._traces:
             self.reasons.append(_difference(self._last, now))
