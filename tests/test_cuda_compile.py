@@ -210,7 +210,7 @@ def test_nbx_on_the_cpu_loads_no_gpu_package():
 
 
 @pytest.mark.parametrize("first", ["", "import numba.cuda"])
-def test_numpy_without_row_stack(first):
+def test_numpy_without_row_stack(first, tmp_path):
     """NumPy 2.5 removed it. Numba itself wants it only under earlier versions."""
     printed = python(
         "import numpy as np, numba.np.arrayobj",
@@ -218,6 +218,7 @@ def test_numpy_without_row_stack(first):
         first,
         "import nbx",
         f"print('.entry' in {COMPILE}, hasattr(np, 'row_stack'))",
+        NBX_CACHE_DIR=str(tmp_path),
     )
     assert printed == "True False"
 
@@ -249,5 +250,12 @@ def test_a_missing_library(library):
     assert re.search(rf'{library} library.*pip install "\.\[cuda\]"', message)
 
 
-def test_numbas_own_simulator_is_on():
-    assert "unset it" in error_from(COMPILE, NUMBA_ENABLE_CUDASIM="1")
+def test_numbas_own_simulator_is_on(tmp_path):
+    assert "unset it" in error_from(COMPILE, NUMBA_ENABLE_CUDASIM="1", NBX_CACHE_DIR=str(tmp_path))
+
+
+def test_a_second_process_finds_the_cubin_on_disk(tmp_path):
+    lines = "import sys, nbx, numpy as np", f"print({COMPILE}, 'numba.cuda' in sys.modules)"
+    first, second = (python(*lines, NBX_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert ".entry" in first
+    assert (first.removesuffix("True"), second[-5:]) == (second[:-5], "False")

@@ -124,6 +124,11 @@ def libm(name: str, *operands: Operand) -> Expr:
     return _combine("libm", *operands, detail=name)
 
 
+def shortcut(name: str, x: Expr, portable: Expr) -> Expr:
+    """A function of `x`, for which some targets have an instruction. The rest use `portable`."""
+    return Expr("shortcut", (x, portable), portable.dtype, portable.lanes, name)
+
+
 def muladd(x: Operand, y: Operand, z: Operand) -> Expr:
     """`x * y + z`, with one rounding or two, whichever the target does faster."""
     x, y, z = _unify((x, y, z))

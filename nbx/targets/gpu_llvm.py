@@ -12,7 +12,7 @@ from nbx.ir.index import Index, lanes
 from nbx.ir.loops import Buffer, Statement
 from nbx.targets.alignment import access_run, adjacent
 from nbx.targets.llvm import Emitter
-from nbx.targets.llvm_values import I64, lanes_of, llvm_type
+from nbx.targets.llvm_values import I32, I64, lanes_of, llvm_type, vector_of
 
 
 class GpuEmitter(Emitter):
@@ -55,8 +55,9 @@ class GpuEmitter(Emitter):
             return self.pack([self.recall(node.args[0])] * node.lanes)
         holes = tuple(Expr("register", (), arg.dtype) for arg in node.args)
         scalar, results = replace(node, args=holes, lanes=1), []
-        for operands in zip(*(self.unpack(self.recall(arg)) for arg in node.args), strict=True):
-            self.known.update(zip(holes, operands, strict=True))
+        vectors = (self.unpack(self.recall(arg)) for arg in self.eager_operands(node))
+        for operands in zip(*vectors, strict=True):
+            self.known.update(zip(self.eager_operands(scalar), operands, strict=True))
             results.append(super().emit(scalar))
         return self.pack(results)
 
@@ -117,13 +118,29 @@ class GpuEmitter(Emitter):
     def store(self, buffer: Buffer, address: Index, value: ir.Value) -> None:
         run, scalars = access_run(buffer, address), self.unpack(value)
         for number, offset in enumerate(self._starts(address, run)):
-            piece = self.pack(scalars[number * run :][:run])
+            piece = scalars[number * run :][:run]
             pointer = self.element(buffer, offset, run, writing=True)
-            self.ir.store(piece, pointer, align=run * buffer.dtype.itemsize)
+            if shifts := _shifts_in_a_word(buffer, run):
+                pointer, each = self._as_words(pointer, run // len(shifts)), len(shifts)
+                piece = [self._word(piece[n : n + each], shifts) for n in range(0, run, each)]
+            self.ir.store(self.pack(piece), pointer, align=run * buffer.dtype.itemsize)
+
+    def _as_words(self, pointer: ir.Value, count: int) -> ir.Value:
+        return self.ir.bitcast(pointer, vector_of(I32, count).as_pointer(pointer.type.addrspace))
+
+    def _word(self, pieces: Sequence[ir.Value], shifts: range) -> ir.Value:
+        pairs = zip(pieces, shifts, strict=True)
+        return reduce(self.ir.or_, (self.ir.shl(self.ir.zext(x, I32), I32(n)) for x, n in pairs))
 
     def load(self, buffer: Buffer, offset: ir.Value, run: int) -> ir.Value:
         pointer = self.element(buffer, offset, run, writing=False)
-        return self.ir.load(pointer, align=run * buffer.dtype.itemsize)
+        align, type_ = run * buffer.dtype.itemsize, llvm_type(buffer.dtype)
+        if not (shifts := _shifts_in_a_word(buffer, run)):
+            return self.ir.load(pointer, align=align)
+        words = self.unpack(self.ir.load(self._as_words(pointer, run // len(shifts)), align=align))
+        return self.pack(
+            [self.ir.trunc(self.ir.lshr(word, I32(n)), type_) for word in words for n in shifts]
+        )
 
     def masked_load(self, load: loops.Load) -> ir.Value:
         buffer, run = load.buffer, access_run(load.buffer, load.address)
@@ -142,3 +159,8 @@ class GpuEmitter(Emitter):
         with self.ir.if_then(on):
             value, inside = self.load(buffer, offset, run), self.ir.block
         return self.join((llvm_type(buffer.dtype, run)(None), before), (value, inside))
+
+
+def _shifts_in_a_word(buffer: Buffer, run: int) -> range:
+    """PTX moves at most four of anything, so more than that of a narrow type move as words."""
+    return range(0, 32 if run > 4 else 0, 8 * buffer.dtype.itemsize)

@@ -1,6 +1,6 @@
 """Expressions and indices of the loop IR as LLVM IR, for every target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,6 +55,9 @@ class Values:
     narrow_indices = False
     """Whether to compute an index in 32 bits where its bounds allow."""
 
+    shortcuts: Mapping[str, Callable[[ir.IRBuilder, ir.Value], ir.Value]] = {}
+    """The target's own way to compute some of the functions that `expr.shortcut` names."""
+
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.ir = builder
         self.known: dict[Expr | Atom, ir.Value] = {}
@@ -84,12 +87,17 @@ class Values:
     # Expressions
 
     def value(self, root: Expr) -> ir.Value:
-        for node in postorder(root, self.known, _eager_operands):
+        for node in postorder(root, self.known, self.eager_operands):
             self.known[node] = self.rarely(*node.args) if node.op == "rarely" else self.emit(node)
         return self.recall(root)
 
+    def eager_operands(self, node: Expr) -> Sequence[Expr]:
+        if node.op == "shortcut":
+            return node.args[:1] if node.detail in self.shortcuts else node.args[1:]
+        return node.args[::2] if node.op == "rarely" else node.args
+
     def emit(self, node: Expr) -> ir.Value:
-        args = [self.recall(arg) for arg in node.args]
+        args = [self.recall(arg) for arg in self.eager_operands(node)]
         type_ = llvm_type(node.dtype, node.lanes)
         match node.op:
             case "const":
@@ -108,6 +116,9 @@ class Values:
                 return self.permute(node.detail, *args)
             case "any":
                 return self.any(args[0])
+            case "shortcut":
+                take = self.shortcuts.get(node.detail)
+                return take(self.ir, args[0]) if take else args[0]
             case "native":
                 return self.native(node.detail, args)
             case "libm":
@@ -249,7 +260,3 @@ class Values:
             limit = self.splat(type_(bound), lanes_of(x))
             x = self.ir.select(self.ir.icmp_signed(op, x, limit), limit, x)
         return x
-
-
-def _eager_operands(node: Expr) -> Sequence[Expr]:
-    return node.args[::2] if node.op == "rarely" else node.args

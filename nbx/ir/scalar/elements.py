@@ -103,6 +103,8 @@ def round_to_half(x: Expr) -> Expr:
     binade = (size.view(bits) & expr.const(np.inf, x.dtype).view(bits)).view(x.dtype)
     shifter = where(binade < 2.0**-14, 2.0**-14, binade) * 2.0 ** (np.finfo(x.dtype).nmant - 10)
     rounded = where(size >= 65520.0, np.inf, (size + shifter) - shifter)
+    if x.dtype == np.float32:
+        rounded = expr.shortcut("round_to_half", size, rounded)
     return expr.native("copysign", rounded, x).to(np.float32)
 
 
@@ -114,7 +116,8 @@ def half_from_bits(bits: Expr) -> Expr:
     size = wide & 0x7FFF
     subnormal = (size.to(np.float32) * 2.0**-24).view(np.int32)
     normal = where(size >= 0x7C00, size << 13 | 0x7F800000, (size << 13) + _HALF_BIAS)
-    return (where(size < 0x400, subnormal, normal) | (wide & 0x8000) << 16).view(np.float32)
+    found = expr.shortcut("half_from_bits", size, where(size < 0x400, subnormal, normal))
+    return (found | (wide & 0x8000) << 16).view(np.float32)
 
 
 def half_to_bits(x: Expr) -> Expr:
@@ -123,4 +126,5 @@ def half_to_bits(x: Expr) -> Expr:
     subnormal = (size + 0.5).view(np.int32) & 0x3FF
     normal = where(size < np.inf, (size.view(np.int32) - _HALF_BIAS) >> 13, 0x7C00)
     bits = where(size.ne(size), 0x7E00, where(size < 2.0**-14, subnormal, normal))
+    bits = expr.shortcut("half_to_bits", size, bits)
     return (bits | x.view(np.int32) >> 16 & 0x8000).to(np.uint16)

@@ -89,7 +89,8 @@ def multiply(b: Builder, t: Tiling, readers: Sequence[Reader], sums: Variables) 
         tile = [flat[start : start + width] for start in range(0, len(flat), width)]
         if mma:
             lane = readers[0].share.lane * _QUAD + readers[1].share.lane
-            left, right = (_fragments(b, mma, x, lane, number * chunk) for x in readers)
+            left = _fragments(b, mma, readers[0], lane, number * chunk, is_left=True)
+            right = _fragments(b, mma, readers[1], lane, number * chunk, is_left=False)
             _add_matrix_products(b, mma, left, right, tile)
         else:
             left, right = (_factors(b, x, number * chunk, chunk) for x in readers)
@@ -121,12 +122,15 @@ def _add_products(left: Table, right: Table, tile: Table) -> None:
                 row[column] = elements.multiply_add(x, y, row[column])
 
 
-def _fragments(b: Builder, mma: Mma, reader: Reader, lane: Index, first: Index) -> Table:
+def _fragments(
+    b: Builder, mma: Mma, reader: Reader, lane: Index, first: Index, is_left: bool
+) -> Table:
     """For each piece of the warp's lines, this lane's registers along the terms."""
     top, side = reader.share.first_of_warp, reader.share.side
     pieces = range(0, side.lanes * side.each, _LINES)
     if mma.factors == "f16":
-        return [x for start in pieces[::2] for x in _halves(b, reader, lane, top + start, first)]
+        pairs = (_halves(b, reader, lane, top + start, first, is_left) for start in pieces[::2])
+        return [piece for pair in pairs for piece in pair]
 
     def register(start: int, term: int) -> Element:
         x = reader.load(b, top + start + lane // _QUAD, first + term + lane % _QUAD)
@@ -137,16 +141,22 @@ def _fragments(b: Builder, mma: Mma, reader: Reader, lane: Index, first: Index) 
     return [[register(start, term) for term in range(0, mma.k, _QUAD)] for start in pieces]
 
 
-def _halves(b: Builder, reader: Reader, lane: Index, top: Index, first: Index) -> Table:
-    """Two pieces of 16 terms, as four matrices of 8×8."""
-    later, lower, row = unravel(lane, (2, 2, _LINES))
+def _halves(
+    b: Builder, reader: Reader, lane: Index, top: Index, first: Index, is_left: bool
+) -> Table:
+    """Two pieces of 16 terms, as four matrices of 8×8.
+
+    They come in the order in which a product takes them, since it needs adjacent registers.
+    """
+    major, minor, row = unravel(lane, (2, 2, _LINES))
+    later, lower = (major, minor) if is_left else (minor, major)
     line, term = top + lower * _LINES, first + later * _LINES
     if reader.stage.feed.along_terms:
         name, place = LOAD_MATRICES, reader.stage.place(reader.slot, line + row, term)
     else:
         name, place = LOAD_TRANSPOSED, reader.stage.place(reader.slot, line, term + row)
-    registers = b.instruction(name, [np.uint32] * 4, places=[place])
-    return [list(registers[0::2]), list(registers[1::2])]
+    r = b.instruction(name, [np.uint32] * 4, places=[place])
+    return [[r[0], r[2]], [r[1], r[3]]] if is_left else [[r[0], r[1]], [r[2], r[3]]]
 
 
 def _add_matrix_products(b: Builder, mma: Mma, left: Table, right: Table, tile: Table) -> None:

@@ -1,6 +1,6 @@
 """NVIDIA's own instructions, as inline PTX."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from llvmlite import ir
 
@@ -46,6 +46,23 @@ def emit(
         f"{sums}.{mma.factors}.{mma.factors}.{sums} {_vectors([len(results), *mma.registers])};"
     )
     return _inline(b, text, results, operands)
+
+
+def _conversion(text: str, result: ir.Type) -> Callable[[ir.IRBuilder, ir.Value], ir.Value]:
+    def convert(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        constraints = f"={_CONSTRAINTS[str(result)]},{_CONSTRAINTS[str(x.type)]}"
+        signature = ir.FunctionType(result, [x.type])
+        return b.call(ir.InlineAsm(signature, f"{{ .reg .b16 h; {text}; }}", constraints), [x])
+
+    return convert
+
+
+# Each takes a magnitude, since the hardware's conversions drop the sign of a NaN.
+SHORTCUTS = {
+    "round_to_half": _conversion("cvt.rn.f16.f32 h, $1; cvt.f32.f16 $0, h", ir.FloatType()),
+    "half_from_bits": _conversion("cvt.u16.u32 h, $1; cvt.f32.f16 $0, h", I32),
+    "half_to_bits": _conversion("cvt.rn.f16.f32 h, $1; cvt.u32.u16 $0, h", I32),
+}
 
 
 def _vectors(sizes: Iterable[int]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from nbx.ir.loops import Instruction, Kernel
+from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.cuda import assembly, toolkit
 from nbx.targets.gpu import SHARED_ALIGNMENT
@@ -48,6 +49,8 @@ def _needs_table(kernel: Kernel) -> bool:
 
 
 class _CudaEmitter(GpuEmitter):
+    shortcuts = assembly.SHORTCUTS
+
     def __init__(self, builder: ir.IRBuilder, kernel: Kernel, words: Sequence[ir.Value]) -> None:
         super().__init__(builder)
         self.offset, *words = words
@@ -102,10 +105,20 @@ class _CudaEmitter(GpuEmitter):
 
 @by_content
 def compile_binary(kernel: Kernel, symbol: str, arch: str) -> Binary:
+    def build() -> bytes:
+        llvm, ptx = _compile_ptx(kernel, symbol, arch)
+        return b"\0".join([llvm.encode(), ptx.encode(), toolkit.link(ptx, arch)])
+
+    entry = disk.remembered(f"{toolkit.versions()}, for {arch}\n{symbol}", build)
+    llvm, ptx, cubin = entry.split(b"\0", 2)
+    return Binary(symbol, llvm.decode(), ptx.decode(), cubin, _needs_table(kernel))
+
+
+def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:
+    """The kernel as LLVM IR, and as PTX."""
     cuda = toolkit.numba_cuda()
     modules: list[ir.Module] = []
-    table = _needs_table(kernel)
-    count = 2 if table else 1 + _word_count(kernel)
+    count = 2 if _needs_table(kernel) else 1 + _word_count(kernel)
 
     @cuda.extending.intrinsic
     def body(typing_context: Any, words: Any) -> Any:
@@ -131,5 +144,4 @@ def compile_binary(kernel: Kernel, symbol: str, arch: str) -> Binary:
     )
     # Profilers show the entry's name, and the PTX repeats it for every parameter.
     (mangled,) = re.findall(r"\.entry (\w+)", ptx)
-    ptx = ptx.replace(mangled, symbol)
-    return Binary(symbol, str(modules[0]), ptx, toolkit.link(ptx, arch), table)
+    return str(modules[0]), ptx.replace(mangled, symbol)

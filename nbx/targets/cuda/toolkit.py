@@ -1,6 +1,7 @@
 """NVIDIA's compilers, which need no GPU: whether they are installed, and how to start them."""
 
 import functools
+import importlib.metadata
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,13 @@ def architectures() -> list[str]:
             raise missing_extra("cuda", f"NVIDIA's {library} library") from None
     _, numbers = nvrtc.nvrtcGetSupportedArchs()
     return [f"sm_{number}" for number in numbers]
+
+
+@functools.cache
+def versions() -> str:
+    """NVVM tells only the version of its IR, but is released together with NVRTC."""
+    found = nvvm.version(), nvrtc.nvrtcVersion()[1:], nvjitlink.version()
+    return f"numba-cuda {importlib.metadata.version('numba-cuda')}, CUDA {found}"
 
 
 def check(arch: str) -> None:
