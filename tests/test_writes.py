@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nbx
+from tests import plain
 from tests.support import assert_same, check, check_mapped, collected, each, peak_bytes, random
 
 WRITES = []
@@ -176,6 +177,29 @@ def test_writes_reach_an_array_of_any_form(function, form, target, rng):
     np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize("cut", [np.s_[:, :, :6], np.s_[:, ::-1, :6], np.s_[:, :, ::2]])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0), (0, 2, 1)])
+def test_a_mapped_row_keeps_its_layout(cut, order, rng):
+    def function(a):
+        a.reshape(-1)[0] = 1
+        a.ravel()[1] = 2
+        a.T.reshape(-1)[2] = 3
+        return a * 2
+
+    got = random(rng, (3, 4, 12)).transpose(order).copy().transpose(np.argsort(order))
+    want = got.copy("K")
+    assert_same((nbx.vmap(function)(got[cut]), got), (plain.vmap(function)(want[cut]), want))
+
+
+def test_ufunc_at_works_in_the_common_dtype(target):
+    def function(small, flags):
+        np.maximum.at(small, [0, 0, 1], np.array([300, 50, -300]))
+        np.multiply.at(small, [2, 2], 1.5)
+        np.subtract.at(flags, [0, 1, 1], 1)
+
+    check(function, np.array([1, 2, 3], np.int8), np.array([True, True]), target=target)
+
+
 def test_writes_reach_a_memory_mapped_file(tmp_path):
     mapped = np.memmap(tmp_path / "data", np.float32, "w+", shape=(3, 2))
     nbx.jit(lambda x: x[1].fill(4))(mapped)
@@ -210,6 +234,18 @@ def test_overlap_with_another_dtype_is_refused():
     with pytest.raises(TypeError, match="another dtype"):
         nbx.jit(lambda a, b: (a.fill(0), b + 1))(x, x.view(np.int64))
     assert x.tolist() == [1, 1, 1, 1]
+
+
+def test_overlap_of_byte_swapped_arguments_is_refused():
+    x = np.ones(4, np.dtype(float).newbyteorder())
+    with pytest.raises(TypeError, match="byte-swapped"):
+        nbx.jit(lambda a, b: np.add(a, b, out=a))(x[1:], x[:-1])
+
+
+def test_a_byte_swapped_argument_is_written_while_others_overlap():
+    x, swapped = np.ones(4), np.ones(3, np.dtype(float).newbyteorder())
+    nbx.jit(lambda a, b, c: np.add(np.add(a, b, out=a), c, out=c))(x[1:], x[:-1], swapped)
+    assert (x.tolist(), swapped.tolist()) == ([1, 2, 2, 2], [3, 3, 3])
 
 
 def test_a_written_argument_comes_back_as_itself():

@@ -12,7 +12,7 @@ from nbx.ir.graph import Node, Op, Value
 from nbx.ir.index import Point
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import table
-from nbx.ir.scalar.elements import Element
+from nbx.ir.scalar.elements import Element, cast
 from nbx.kernels import conv, matmul, merge, reduce, scan, scatter
 from nbx.kernels.access import Body
 from nbx.kernels.folds import Folding, State
@@ -88,8 +88,9 @@ class Lowering:
             at = Reshape(op.base).source(op.region.source(at, op.base), place.shape)
             if op.combine:
                 name, _, alone = op.combine.partition(" ")
-                operands = [place.load(b, at), *[element] * (not alone)]
-                element = table.evaluate(name, operands, place.dtype, place.dtype)
+                dtype = group.value.dtype
+                operands = [cast(place.load(b, at), dtype), *[element] * (not alone)]
+                element = cast(table.evaluate(name, operands, dtype, dtype), place.dtype)
         place.store(b, at, element)
 
     def _sink(self, b: Builder, at: Point, elements: Sequence[Element]) -> None:

@@ -65,6 +65,7 @@ class Update(Primitive):
     Any further operands are indices into that region, as `picked` says, with the second's shape.
     Picks are written in order, unless they are known to be `distinct`. `combine` names a scalar
     function of the old element and the new, or of the old one "alone", as in "negative alone".
+    It works in the dtype of the new.
     """
 
     base: Shape

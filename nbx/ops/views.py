@@ -267,7 +267,21 @@ def view(x: Value, shape: Shape, coordinates: Sequence[Coordinate]) -> Value:
         coordinates = [_compose(c, coordinates, len(shape)) for c in x.op.coordinates]
         (x,) = x.node.operands
     op = affine(shape, coordinates)
+    if x.node and isinstance(x.op, Pad) and (inner := _unpadded(op, x.op, x.node.operands[0])):
+        return view(x.node.operands[0], shape, inner)
     return x if shape == x.shape and op == identity(shape) else op(x)
+
+
+def _unpadded(op: View, padding: Pad, x: Value) -> list[Coordinate] | None:
+    """The coordinates in `x`, if a view of the padded `x` meets no filler."""
+    found = []
+    for c, size, (before, _, between) in zip(op.coordinates, x.shape, padding.widths, strict=True):
+        reach = [step * (n - 1) for step, n in zip(c.steps, op.shape, strict=True)]
+        low, high = (c.start - before + sum(end(0, r) for r in reach) for end in (min, max))
+        if between or low < 0 or high >= size:
+            return None
+        found.append(Coordinate(c.start - before, c.steps))
+    return found
 
 
 def _compose(inner: Coordinate, outer: Sequence[Coordinate], rank: int) -> Coordinate:

@@ -41,7 +41,7 @@ def _is_live(storage: Storage) -> bool:
 
 def _tracer(x: np.ndarray) -> Tracer:
     owner = memory.owner(x)
-    if memory.is_plain(x) and memory.is_plain(owner) and x.dtype == owner.dtype:
+    if memory.can_borrow(x):
         storage, span = _storage(owner)
         if layout := memory.layout_in(span, x):
             return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
@@ -53,7 +53,7 @@ def _tracer(x: np.ndarray) -> Tracer:
     elif (written := recording.storages.get(id(owner))) and not written.is_known:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
     copy = x.astype(x.dtype.newbyteorder("="), "C")
-    return Tracer(Constant(copy), Layout.contiguous(x.shape), Kind.READ_ONLY)
+    return Tracer(Constant(copy), Layout.contiguous(x.shape), Kind.CONVERTED)
 
 
 def _storage(owner: np.ndarray) -> tuple[Storage, np.ndarray]:

@@ -111,7 +111,7 @@ def combine(x: Tracer, index: Any, value: Value, function: str) -> None:
         raise UnsupportedError("nbx cannot take a mask here; use the ufunc with out= and where=")
     if key.picks:
         picks = _Picks(x, key)
-        picks.put(fitted(tracer.array(value), picks.shape, x.dtype), function)
+        picks.put(fitted(tracer.array(value), picks.shape, value.dtype), function)
     else:
-        value = fitted(tracer.array(value), key.layout.shape, x.dtype)
+        value = fitted(tracer.array(value), key.layout.shape, value.dtype)
         x.scatter(key.layout, (), value, combine=function)

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops import batching, views
+from nbx.ops.elementwise import full
 from nbx.tracing import convert, effects, intercept, outcome, paths, tracer, trees
+from nbx.tracing.layout import Layout
 from nbx.tracing.outcome import Held
 from nbx.tracing.storage import Storage
 from nbx.tracing.trace import Trace, current
@@ -43,9 +45,10 @@ def call(
             lambda: effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
         )
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
-    wanted = [*filter(None, outputs), *found.writes.values(), found.statuses]
+    stored = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
+    written = {n: elements[n].layout.read(x) for n, x in stored.items()}
+    wanted = [*filter(None, outputs), *written.values(), found.statuses]
     new = batching.batch(trace.nodes(wanted), {singles[n]: values[n] for n in values}, size)
-    written = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
     for n, x in written.items():
         batches[n].write(batching.as_batch(x, new, size))
     if size:
@@ -81,7 +84,27 @@ def _batch_first(leaf: Any, axis: Any) -> Tracer:
 
 
 def _element(single: Value, batch: Tracer) -> Tracer:
-    return tracer.of_kind(single, batch.kind) if single.shape else tracer.result(single)
+    """Laid out like a row of the batch, gaps and all, so that the same reshapes are views."""
+    if not single.shape:
+        return tracer.result(single)
+    row = Layout(single.shape, batch.layout.strides[1:])
+    if row.is_contiguous or row.overlaps_itself:
+        return tracer.of_kind(single, batch.kind)
+    order = [axis for axis in row.memory_order if row.shape[axis] > 1]
+    sizes = (*(row.shape[axis] for axis in order), 1)
+    steps = (*(abs(row.strides[axis]) for axis in order), 1)
+    gaps = [False, *(steps[n - 1] != steps[n] * sizes[n] for n in range(1, len(sizes)))]
+    signs = [-1 if row.strides[axis] < 0 else 1 for axis in order] + [1]
+    ones = [axis for axis in range(single.ndim) if axis not in order]
+    packed = views.reshape(views.transpose(single, order + ones), sizes)
+    for axis, sign in enumerate(signs):
+        packed = views.take_range(packed, axis, range(sizes[axis])[::sign])
+    spaced = views.pad(packed, full((), 0, single.dtype), [(0, int(gap), 0) for gap in gaps])
+    dense = Layout.contiguous(spaced.shape).strides
+    strides = {axis: dense[n] * signs[n] for n, axis in enumerate(order)}
+    offset = sum(-step * (row.shape[axis] - 1) for axis, step in strides.items() if step < 0)
+    layout = Layout(row.shape, tuple(strides.get(axis, 0) for axis in range(single.ndim)), offset)
+    return Tracer(Storage(spaced), layout, batch.kind)
 
 
 def _numeric(leaf: Any) -> Value:

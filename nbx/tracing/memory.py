@@ -49,6 +49,11 @@ def owner(x: np.ndarray) -> np.ndarray:
     return x
 
 
+def can_borrow(x: np.ndarray) -> bool:
+    """Whether the array is a layout over the elements of its owner."""
+    return is_plain(x) and is_plain(whole := owner(x)) and x.dtype == whole.dtype
+
+
 def repacked(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A plain, compact copy. It has small gaps where `x` has gaps, so that NumPy would make a
     view of it, or a copy, just when it would of `x`."""

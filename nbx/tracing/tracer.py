@@ -26,6 +26,7 @@ class Kind(Enum):
     ARRAY = "an array"
     READ_ONLY = "a read-only array"
     LOADED = "an input block, or what was read from a block"
+    CONVERTED = "an outside array that is byte-swapped, unaligned or a view of another dtype"
     LIST = "a list"
     SCALAR = "a NumPy scalar"
     WEAK = "a Python number"

@@ -259,14 +259,9 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
 def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     a, name = convert.asarray(a), ufunc.__name__
     loop = _loop(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
-    # Integers wrap alike at any width under these, and floats lose at most a rounding each.
-    is_alike = all(np.can_cast(each, a.dtype, "same_kind") for each in loop) and (
-        a.dtype.kind in "fc" or name in "add subtract multiply bitwise_and bitwise_or".split()
-    )
-    is_wrapping = a.dtype.kind == "u" and loop[0].kind == "i" and name in ("add", "subtract")
-    if name not in table.FUNCTIONS or not (set(loop) == {a.dtype} or is_alike or is_wrapping):
+    if name not in table.FUNCTIONS or len(set(loop)) > 1:
         raise UnsupportedError(f"nbx cannot apply {name}.at with these dtypes; use astype")
-    operand = cast(convert.value(b[0]), a.dtype) if b else full((), 0, a.dtype)
+    operand = cast(convert.value(b[0]), loop[0]) if b else full((), 0, loop[0])
     if name == "power":
         _power(operand, operand)  # For its check.
     indexing.combine(a, indices, operand, name if b else f"{name} alone")

@@ -80,7 +80,7 @@ class Arguments:
             return self._add(leaf, leaf, Kind.ARRAY)
         if type(leaf) is not list and (not hasattr(leaf, "__array__") or isinstance(leaf, type)):
             return _Same(leaf)
-        if self.borrow and type(leaf) is not list:
+        if self.borrow and isinstance(leaf, np.ndarray) and memory.can_borrow(leaf):
             return _Same(leaf)
         if type(leaf) is list:
             # Python may need the values, as for a shape, so the tape has them too.

@@ -146,8 +146,8 @@ def run_overlapping(
         return staged.run_once(arguments)
     except Overlap:
         raise UnsupportedError(
-            "the function writes to memory that it also sees with another dtype, or through "
-            "an unrelated array; pass a copy"
+            "the function writes to memory that it also sees with another dtype, byte-swapped, "
+            "unaligned, or through an unrelated array; pass a copy"
         ) from None
 
 
