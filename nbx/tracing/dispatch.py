@@ -101,14 +101,14 @@ def attribute(x: Any, name: str) -> Any:
             return _either(original, original, (x, *args), keywords, traced)
 
         return method if callable(original) else FUNCTIONS[original](x)
-    if name in _FUNCTION_METHODS:
+    if name in FUNCTION_METHODS:
         return functools.partial(getattr(np, name), x)
     if not callable(original):
         return _either(original, original.__get__, (x,), {}, None)
     return lambda *args, **keywords: _either(original, original, (x, *args), keywords, None)
 
 
-_FUNCTION_METHODS = frozenset(
+FUNCTION_METHODS = frozenset(
     """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal
     dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var    """.split()

@@ -38,6 +38,8 @@ def prepare(callee: Any) -> Any:
         return partial(prepare(callee.func), *map(adopt, callee.args), **keywords)
     elif _is_users(call := type(callee).__call__):
         return types.MethodType(prepare(call), callee)
+    elif isinstance(callee, np.vectorize):
+        return partial(_call_library, np.vectorize.__call__, callee)
     elif isinstance(callee, type) and _is_users_class(callee):
         return partial(_construct, callee)
     if str(getattr(callee, "__module__", "")).startswith("nbx.") or hasattr(

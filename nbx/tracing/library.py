@@ -1,6 +1,8 @@
 """What becomes of a call from the user's code into NumPy, Python or any other library."""
 
+import importlib
 import random
+import sys
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +17,7 @@ from nbx.tracing.tracer import Kind, Tracer
 
 _RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
 # Their results must be the same on every trace.
-_UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros}
 # These take any objects as they are.
 _GENERIC = frozenset("builtins collections copy dataclasses functools itertools operator".split())
 _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
@@ -28,6 +30,8 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
             "a random draw in a trace would give the same numbers on every call; "
             "draw them outside the jitted function, and pass them in"
         )
+    if "scipy.special" in sys.modules:
+        importlib.import_module("nbx.tracing.functions.special")
     if (array := adopt(owner)) is not owner:
         return getattr(array, callee.__name__)(*args, **keywords)
     if isinstance(callee, np.ufunc) or isinstance(owner, np.ufunc):

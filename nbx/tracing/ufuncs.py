@@ -1,15 +1,16 @@
 """Ufuncs and their methods. NumPy itself picks the dtypes."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from nbx.ir.graph import Value
+from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError, UnsupportedError
+from nbx.ir.graph import Graph, Value
 from nbx.ir.scalar import table
-from nbx.ops import elementwise, reductions, views
+from nbx.ops import elementwise, indexed, reductions, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, indexing, ranges, tracer
 from nbx.tracing.dispatch import implements
@@ -30,6 +31,16 @@ _SPELLINGS = {
 }
 
 
+def spelling(ufunc: np.ufunc) -> tuple[str, ...]:
+    """The scalar function for each result. Another library's ufunc may have only the same name."""
+    name = ufunc.__name__
+    names = _SPELLINGS.get(name, (name,))
+    makers = (np, sys.modules.get("scipy.special"))
+    if names[0] not in table.FUNCTIONS or all(getattr(m, name, None) is not ufunc for m in makers):
+        raise dispatch.unsupported(name)
+    return names
+
+
 @implements("__call__")
 def call(
     ufunc: np.ufunc,
@@ -40,15 +51,13 @@ def call(
     casting: str = "same_kind",
     order: str = "K",
 ) -> Any:
-    names = _SPELLINGS.get(ufunc.__name__, (ufunc.__name__,))
-    if names[0] not in table.FUNCTIONS:
-        raise dispatch.unsupported(ufunc.__name__)
+    names = spelling(ufunc)
     inputs = tuple(x if convert.is_weak(x) else convert.asarray(x) for x in inputs)
     if ufunc in _COMPARISONS:
         inputs = _within_range(inputs)
     outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
     kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
-    loop = _loop(ufunc, kinds, dtype and convert.dtype(dtype), casting)
+    loop = loop_for(ufunc, kinds, dtype and convert.dtype(dtype), casting)
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
     mask = None if where is True else _mask(where)
     convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
@@ -86,8 +95,12 @@ def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
 
 
 @functools.lru_cache(1024)
-def _loop(
-    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any, reduction: bool = False
+def loop_for(
+    ufunc: np.ufunc,
+    kinds: tuple[Any, ...],
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    reduction: bool = False,
 ) -> tuple[np.dtype, ...]:
     """The dtypes of the operands and results of the loop that NumPy would run."""
     wanted = (dtype, None, None) if reduction else (None,) * ufunc.nin + (dtype,) * ufunc.nout
@@ -162,11 +175,9 @@ def outer(ufunc: np.ufunc, x: Any, y: Any, **keywords: Any) -> Any:
 
 def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, reductions.Reducer]:
     """The dtype of a reduction's result, and how to combine two running values."""
-    (name,) = _SPELLINGS.get(ufunc.__name__, (ufunc.__name__,))
-    if name not in table.FUNCTIONS:
-        raise dispatch.unsupported(name)
+    (name,) = spelling(ufunc)
     dtype = dtype and convert.dtype(dtype)
-    final, *others = _loop(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)
+    final, *others = loop_for(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)
     if set(others) != {final} or table.FUNCTIONS[name].rule(final) is None:
         raise UnsupportedError(f"nbx cannot fold {x.dtype} with {name}; use nbx.scan")
     if name == "power" and final.kind == "i":
@@ -255,11 +266,57 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
     return tracer.result(prefixes, result_order([x]))
 
 
+@implements("reduceat")
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Tracer:
+    """A scan that starts afresh at each index, read where each segment ends."""
+    x, starts = convert.asarray(array), convert.asarray(indices)
+    if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "iu"):
+        raise ArgumentError("the indices of reduceat must be a vector of integers")
+    (final, _), axis = _folding(ufunc, x, dtype), convert.axis(axis, x.ndim)
+    running = np.dtype(np.float32) if final == np.float16 else final
+    terms = views.moveaxis(cast(cast(x.value, final), running), axis, 0)
+    terms, firsts, lasts = _segments(terms, starts.astype(np.intp))
+    marks = indexed.scatter(full(terms.shape[:1], False, bool), [firsts], full((), True, bool))
+    _, prefixes = reductions.scan(
+        _restarting(spelling(ufunc)[0], running),
+        [views.place(marks, terms.shape, [0]), terms],
+        0,
+        ufunc.__name__ in _REORDERABLE,
+    )
+    return tracer.array(cast(views.moveaxis(indexed.gather(prefixes, [lasts]), 0, axis), final))
+
+
+def _segments(terms: Value, starts: Any) -> tuple[Value, Value, Value]:
+    """Terms in which no segments overlap, and where each segment starts and ends."""
+    size, known = terms.shape[0], starts.known()
+    if outside := ranges.beyond(starts.value, 0, size - 1):
+        current().check(outside, IndexingError, f"an index of reduceat is outside 0 to {size - 1}")
+    lasts = np.maximum(np.append(starts, size)[1:] - 1, starts)
+    goes_back = np.any(starts[1:] < starts[:-1])
+    if known is None:
+        message = "traced indices of reduceat must not decrease; sort them, or make them constant"
+        current().check(convert.value(goes_back), UnsupportedError, message)
+    elif goes_back:
+        spans = list(map(np.arange, known.clip(0, size), lasts.known().clip(0, size) + 1))
+        ends = np.cumsum([0, *map(len, spans)])
+        terms = indexed.gather(terms, [convert.value(np.concatenate(spans))])
+        starts, lasts = ends[:-1], ends[1:] - 1
+    return terms, convert.value(starts), convert.value(lasts)
+
+
+@functools.cache
+def _restarting(name: str, dtype: np.dtype) -> reductions.Reducer:
+    """Combines pairs of a mark and a term. A marked term forgets what came before it."""
+    inputs = marked, x, restarts, y = tuple(Value((), t) for t in (np.dtype(bool), dtype) * 2)
+    outputs = apply("logical_or", marked, restarts), apply("where", restarts, y, apply(name, x, y))
+    return reductions.Reducer(Graph(inputs, outputs))
+
+
 @implements("at", writes=True)
 def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
-    a, name = convert.asarray(a), ufunc.__name__
-    loop = _loop(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
-    if name not in table.FUNCTIONS or len(set(loop)) > 1:
+    a, name = convert.asarray(a), spelling(ufunc)[0]
+    loop = loop_for(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
+    if len(set(loop[:-1])) > 1 and ufunc is not np.ldexp:
         raise UnsupportedError(f"nbx cannot apply {name}.at with these dtypes; use astype")
     operand = cast(convert.value(b[0]), loop[0]) if b else full((), 0, loop[0])
     if name == "power":

@@ -1,12 +1,28 @@
 """NumPy's functions, each a short composition of primitives or of other functions."""
 
 from nbx.tracing.functions import (  # noqa: F401
+    applying,
     builtins,
+    calculus,
     creation,
+    editing,
     elementwise,
+    histograms,
     linalg,
+    matrices,
     methods,
+    nans,
+    norms,
+    ordering,
+    padding,
+    picking,
     products,
+    quantiles,
+    rearranging,
     reductions,
+    refusals,
     shapes,
+    signals,
+    spacing,
+    statistics,
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.ops import elementwise, views
-from nbx.tracing import convert, tracer
+from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions.shapes import axis_order, reshape
@@ -107,6 +107,7 @@ zeros_like = implements(np.zeros_like)(_filled_with(0))
 ones_like = implements(np.ones_like)(_filled_with(1))
 
 
-@implements(np.empty_like)
-def empty_like(prototype: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Tracer:
-    return zeros_like(prototype, dtype, order, shape)
+@implements(np.empty_like, always=True)
+def empty_like(prototype: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Any:
+    """Zeros, as every trace must give the same result."""
+    return dispatch.function(np.zeros_like, [prototype, dtype, order], {"shape": shape})

@@ -1,10 +1,11 @@
 """Elementwise functions that are not ufuncs, and questions about dtypes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError
+from nbx.errors import ArgumentError, DTypeError
 from nbx.ir.graph import Type, Value
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, tracer
@@ -15,8 +16,6 @@ from nbx.tracing.number import Number
 from nbx.tracing.storage import Lens
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.ufuncs import result_order
-
-dispatch.REWRITES[np.nonzero] = "keep the mask, and use np.where(mask, x, y) or x[mask] = value"
 
 
 @implements(np.where)
@@ -70,6 +69,36 @@ def imag(val: Any) -> Tracer:
     return tracer.of_kind(zeros, val.kind if val.is_scalar else Kind.READ_ONLY)
 
 
+def partwise(function: Callable[[Any], Any], x: Tracer) -> Any:
+    """Applies a real function to a real array, or to both parts of a complex one."""
+    if x.dtype.kind != "c":
+        return function(x)
+    parts = (convert.value(function(part)) for part in (x.real, x.imag))
+    return tracer.result(apply("complex", *parts, dtype=x.dtype))
+
+
+def inexact(x: Any) -> Any:
+    x = asarray(x)
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = asarray(z)
+    found = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
+    return found * (180 / np.pi) if deg else found
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return imag(x) == 0
+
+
 @implements(np.iscomplexobj)
 def iscomplexobj(x: Any) -> bool:
     return asarray(x).dtype.kind == "c"
@@ -117,11 +146,78 @@ def fix(x: Any) -> Any:
 def round_(a: Any, decimals: Any = 0) -> Any:
     a, decimals = asarray(a), convert.integer(decimals, "decimals")
     if a.dtype.kind == "c":
-        parts = (round_(part, decimals).value for part in (a.real, a.imag))
-        return tracer.result(apply("complex", *parts, dtype=a.dtype))
+        return partwise(lambda part: round_(part, decimals), a)
     if a.dtype.kind in "iu" and decimals >= 0:
         return tracer.result(a.value)
     scale = 10.0 ** abs(decimals)
     if decimals >= 0:
         return np.rint(a * scale) / scale if decimals else np.rint(a)
     return (np.rint(a / scale) * scale).astype(a.dtype)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    y = np.pi * asarray(x)
+    return np.where(y == 0, 1, np.sin(y) / y)[()]
+
+
+def _is_infinite(sign: int) -> Any:
+    def test(x: Any) -> Any:
+        if (x := asarray(x)).dtype.kind == "c":
+            raise DTypeError("a complex infinity has no sign; use np.isinf")
+        return x == sign * np.inf
+
+    return test
+
+
+implements(np.isposinf)(_is_infinite(1))
+implements(np.isneginf)(_is_infinite(-1))
+
+
+@implements(np.nan_to_num, writes=True)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    def mended(part: Any) -> Any:
+        most = np.finfo(part.dtype).max
+        found = np.where(part == np.inf, most if posinf is None else posinf, part)
+        found = np.where(part == -np.inf, -most if neginf is None else neginf, found)
+        return np.where(np.isnan(part), nan, found).astype(part.dtype)
+
+    x = asarray(x)
+    found = partwise(mended, x) if x.dtype.kind in "fc" else x.copy("K")
+    if copy or x.is_scalar:
+        return found[()]
+    x[...] = found
+    return x if x.ndim else x[()]
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a = a if convert.is_weak(a) else asarray(a)
+    b = b * 1.0 if convert.is_weak(b) else asarray(b).astype(convert.result_type(b, 1.0))
+    found = (np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return found | (np.isnan(a) & np.isnan(b)) if equal_nan else found
+
+
+def _all(x: Any) -> Any:
+    """As a Python bool."""
+    return np.all(x).item()
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    x, y = asarray(a1), asarray(a2)
+    return x.shape == y.shape and _all((x == y) | (bool(equal_nan) & np.isnan(x) & np.isnan(y)))
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    x, y = asarray(a1), asarray(a2)
+    sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in sizes) and _all(x == y)

@@ -8,7 +8,7 @@ import numpy as np
 from nbx.errors import ShapeError, UnsupportedError
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
-from nbx.tracing.functions import creation, elementwise, shapes
+from nbx.tracing.functions import creation, elementwise, rearranging, shapes
 from nbx.tracing.tracer import Kind, Tracer
 
 implements(np.ndarray.T)(shapes.transpose)
@@ -120,8 +120,7 @@ class Flat:
         a = self._array
         flat = shapes.reshape(a, -1)
         if shapes.ndim(value):
-            value, shape = shapes.ravel(value), flat[key].shape
-            value = value[np.arange(np.prod(shape, dtype=int)).reshape(shape) % value.size]
+            value = rearranging.resize(value, flat[key].shape) if shapes.size(value) else flat[key]
         flat[key] = value
         if flat.storage is not a.storage:
             a[...] = shapes.reshape(flat, a.shape)

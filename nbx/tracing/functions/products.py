@@ -1,5 +1,6 @@
 """Dot products of every kind."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def _core_product(name: str, x: Value, x_core: str, y: Value, y_core: str) -> Tr
     )
 
 
-@implements(np.matmul)
+@implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
     x, y = _promoted(x1, x2, dtype=dtype)
     return _core_product("matmul", x, "mk" if x.ndim > 1 else "k", y, "kn" if y.ndim > 1 else "k")
@@ -64,7 +65,7 @@ def vecmat(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
     return _core_product("vecmat", x, "k", y, "kn")
 
 
-@implements(np.vecdot)
+@implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None) -> Tracer:
     x, y = _promoted(*(shapes.moveaxis(x, axis, -1) for x in (_conjugate(x1), x2)), dtype=dtype)
     return _core_product("vecdot", x, "k", y, "k")
@@ -166,3 +167,29 @@ def _parse_einsum(operands: tuple[Any, ...]) -> tuple[list[str], str, list[Trace
                 f"{described} as {spelled}->{output}; the sizes of {label!r} must be equal"
             )
     return inputs, output, arrays
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Tracer:
+    if len(arrays) == 2:
+        return dot(*arrays)
+    ranks = [shapes.ndim(x) for x in arrays]
+    if len(ranks) < 2 or set(ranks[1:-1]) != {2} or not set(ranks) <= {1, 2}:
+        raise ShapeError("np.linalg.multi_dot takes matrices, with perhaps a vector at each end")
+    for x, y in itertools.pairwise(map(shapes.shape, arrays)):
+        if x[-1] != y[0]:
+            raise ShapeError(f"np.linalg.multi_dot cannot multiply shapes {x} and {y}")
+    labels = [[n, n + 1] for n in range(len(ranks))]
+    labels[0], labels[-1] = labels[0][-ranks[0] :], labels[-1][: ranks[-1]]
+    operands = itertools.chain(*zip(arrays, labels, strict=True))
+    return einsum(*operands, labels[0][:-1] + labels[-1][1:])
+
+
+@implements(np.linalg.outer)
+def outer_of_vectors(x1: Any, x2: Any) -> Tracer:
+    if shapes.ndim(x1) != 1 or shapes.ndim(x2) != 1:
+        raise ShapeError("np.linalg.outer takes vectors; np.outer flattens its operands")
+    return outer(x1, x2)
+
+
+implements(np.linalg.tensordot)(lambda x1, x2, axes=2: tensordot(x1, x2, axes))

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ShapeError
+from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
-from nbx.ops import elementwise, reductions
+from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, ufuncs
+from nbx.tracing import convert, tracer, ufuncs
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
 from nbx.tracing.tracer import Tracer
 
 
-def _reduction(ufunc: np.ufunc, fixed_dtype: Any = None) -> Callable[..., Tracer]:
+def reduction(ufunc: np.ufunc, fixed_dtype: Any = None) -> Callable[..., Tracer]:
     def reduce(
         a: Any,
         axis: Any = None,
@@ -31,12 +31,12 @@ def _reduction(ufunc: np.ufunc, fixed_dtype: Any = None) -> Callable[..., Tracer
     return reduce
 
 
-total = implements(np.sum)(_reduction(np.add))
-implements(np.prod)(_reduction(np.multiply))
-implements(np.max, np.amax)(_reduction(np.maximum))
-implements(np.min, np.amin)(_reduction(np.minimum))
-implements(np.any)(_reduction(np.logical_or, bool))
-implements(np.all)(_reduction(np.logical_and, bool))
+total = implements(np.sum)(reduction(np.add))
+implements(np.prod)(reduction(np.multiply))
+implements(np.max, np.amax)(reduction(np.maximum))
+implements(np.min, np.amin)(reduction(np.minimum))
+implements(np.any)(reduction(np.logical_or, bool))
+implements(np.all)(reduction(np.logical_and, bool))
 
 
 @implements(np.count_nonzero)
@@ -66,33 +66,47 @@ def mean(
     return _divide(summed, _count(a, axis, keepdims, where)).astype(final)
 
 
-@implements(np.var)
-def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-) -> Tracer:
+def squared_modulus(x: Any) -> Any:
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
+
+
+def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
+    """The variance, or its root."""
+    centre = mean
+
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        ddof: Any = None,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
+    ) -> Tracer:
+        if ddof is not None and correction is not None:
+            raise ArgumentError("ddof and correction are the same thing; give one")
+        a, lost = asarray(a), next(x for x in (ddof, correction, 0) if x is not None)
+        has_gaps = skips_nan and a.dtype.kind in "fc"
+        where = ~np.isnan(a) & where if has_gaps else where
+        gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
+        squares = squared_modulus(gap.astype(a.dtype) if has_gaps else gap)
+        freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
+        found: Any = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)
+        found = np.where(freedom > 0, found, np.nan)[()] if has_gaps else found
+        return np.sqrt(found).astype(found.dtype) if is_rooted else found
+
+    return function
+
+
+implements(np.var)(spread(is_rooted=False, skips_nan=False))
+implements(np.std)(spread(is_rooted=True, skips_nan=False))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     a = asarray(a)
-    gap = a - mean(a, axis, dtype, True, where)
-    squares = gap.real**2 + gap.imag**2 if gap.dtype.kind == "c" else gap**2
-    freedom = np.maximum(_count(a, axis, keepdims, where) - ddof, 0)
-    return _divide(total(squares, axis, dtype, keepdims, where=where), freedom)
-
-
-@implements(np.std)
-def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-) -> Tracer:
-    variance: Any = var(a, axis, dtype, ddof, keepdims, where)
-    return np.sqrt(variance).astype(variance.dtype)
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
 @functools.cache
@@ -134,11 +148,28 @@ implements(np.argmin)(_position_of_best("less"))
 
 def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
     def accumulate(a: Any, axis: Any = None, dtype: Any = None) -> Tracer:
-        a = shapes.ravel(a) if axis is None or not shapes.ndim(a) else a
-        return ufuncs.accumulate(ufunc, a, 0 if axis is None else axis, dtype)
+        return ufuncs.accumulate(ufunc, *shapes.along(a, axis), dtype)
 
     return accumulate
 
 
 implements(np.cumsum)(_running(np.add))
 implements(np.cumprod)(_running(np.multiply))
+
+
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def accumulate(
+        x: Any, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Tracer:
+        if axis is None and shapes.ndim(x) > 1:
+            raise ArgumentError("an array of several axes needs axis=")
+        x, axis = shapes.along(x, axis)
+        found = ufuncs.accumulate(ufunc, x, axis, dtype)
+        first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
+        return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
+
+    return accumulate
+
+
+implements(np.cumulative_sum)(_cumulative(np.add))
+implements(np.cumulative_prod)(_cumulative(np.multiply))

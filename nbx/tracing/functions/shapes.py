@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, ShapeError
+from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ops import views
-from nbx.tracing import convert, tracer
+from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
@@ -65,6 +65,29 @@ def ravel(a: Any, order: str = "C") -> Tracer:
     return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
 
 
+def along(a: Any, axis: Any) -> tuple[Tracer, int]:
+    """An array and one of its axes. None means the array laid out flat."""
+    a = ravel(a) if axis is None or not ndim(a) else asarray(a)
+    return a, convert.axis(0 if axis is None else axis, a.ndim)
+
+
+def cut(a: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
+    """A slice along one axis."""
+    return asarray(a)[(*[slice(None)] * axis, slice(start, stop, step))]
+
+
+def sizes(x: Any, role: str) -> np.ndarray:
+    """Real integers, on which the shape of a result depends."""
+    if adoption.is_known(convert.without_scalars(x)):
+        found = np.asarray(adoption.real(x))
+    else:
+        freezing.attempt(*convert.values_in(x), scalars=True)
+        found = asarray(x).data(role, "the shape of the result must not depend on the data")
+    if found.size and found.dtype.kind not in "biu":
+        raise DTypeError(f"{role} must be integers, not {found.dtype}")
+    return found.astype(np.intp)
+
+
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Tracer:
     a = asarray(a)
@@ -82,7 +105,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Tracer:
     return transpose(a, order)
 
 
-@implements(np.matrix_transpose)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any) -> Tracer:
     return swapaxes(x, -1, -2)
 

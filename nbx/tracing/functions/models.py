@@ -1,0 +1,26 @@
+"""Asks NumPy what it makes of a call, where its rules are intricate or differ between versions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, IndexingError
+from nbx.tracing import convert
+
+
+def tiny(x: Any) -> Any:
+    """Ones that promote as `x` does, with its rank."""
+    kind = convert.promotes_as(x)
+    return np.ones((1,) * convert.asarray(x).ndim, kind) if isinstance(kind, np.dtype) else kind(1)
+
+
+def ask(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Calls a NumPy function on real data. Its errors get the user's line."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **keywords)
+    except (IndexError, TypeError, ValueError) as error:
+        kinds = {IndexError: IndexingError, TypeError: DTypeError, ValueError: ArgumentError}
+        own = next(own for kind, own in kinds.items() if isinstance(error, kind))
+        raise own(f"{function.__name__}: {error}") from None

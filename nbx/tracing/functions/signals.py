@@ -1,0 +1,101 @@
+"""Interpolation, convolution and polynomials."""
+
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.tracing import conv, convert
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.functions import creation, ordering, padding, picking
+from nbx.tracing.tracer import Tracer
+
+
+@implements(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    if any(asarray(each).dtype.kind == "c" for each in (x, xp)):
+        raise DTypeError("np.interp takes real coordinates")
+    x, xp = (asarray(asarray(each).astype(float)) for each in (x, xp))
+    fp = asarray(asarray(fp).astype(complex if asarray(fp).dtype.kind == "c" else float))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ShapeError(f"xp {xp.shape} and fp {fp.shape} must be vectors of one length, not 0")
+    if period is not None:
+        if (period := abs(period)) == 0:
+            raise ArgumentError("the period cannot be zero")
+        order = np.argsort(xp % period)
+        xp, fp = picking.take(xp % period, order), picking.take(fp, order)
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        return interp(x % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
+    found = fp[0] if len(xp) == 1 else _on_segments(x, xp, fp)
+    found = np.where(x < xp[0], fp[0] if left is None else left, found)
+    found = np.where(x >= xp[-1], fp[-1], found)
+    return (found if right is None else np.where(x > xp[-1], right, found))[()]
+
+
+def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Any:
+    segment = ordering.searchsorted(xp[1:-1], x, "right")
+    x0, x1, y0, y1 = (picking.take(t, segment) for t in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
+    slope = picking.take(np.diff(fp) / np.diff(xp), segment)
+    # An infinite end spoils the line as seen from that end, but not from the other.
+    found = slope * (x - x0) + y0
+    found = np.where(np.isnan(found), slope * (x - x1) + y1, found)
+    return np.where((x == x0) | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
+
+
+def _vectors(*given: Any) -> list[Tracer]:
+    found = [creation.array(x, ndmin=1) for x in given]
+    if any(x.ndim != 1 or not x.size for x in found):
+        raise ShapeError(f"these must be vectors, and not empty: {[x.shape for x in found]}")
+    return found
+
+
+def _slide(long: Any, short: Any, mode: str) -> Tracer:
+    taps = len(short)
+    widths = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
+    if mode not in widths:
+        raise ArgumentError(f'mode must be "valid", "same" or "full", not {mode!r}')
+    return conv.conv_general_dilated(long[None, None], short[None, None], [1], [widths[mode]])[0, 0]
+
+
+@implements(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Tracer:
+    long, short = sorted(_vectors(a, v), key=len, reverse=True)
+    return _slide(long, short[::-1], mode)
+
+
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
+    a, v = _vectors(a, v)
+    v = v.conj() if v.dtype.kind == "c" else v
+    return _slide(a, v, mode) if len(a) >= len(v) else _slide(v, a, mode)[::-1].copy()
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    y: Any = creation.zeros_like(x)
+    for coefficient in asarray(p.coeffs if isinstance(p, np.poly1d) else p):
+        y = y * asarray(x) + coefficient
+    return y
+
+
+def _termwise(ufunc: np.ufunc) -> Any:
+    def combine(a1: Any, a2: Any) -> Any:
+        pair = _vectors(a1, a2)
+        return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
+
+    return combine
+
+
+implements(np.polyadd)(_termwise(np.add))
+implements(np.polysub)(_termwise(np.subtract))
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: Any = 1) -> Any:
+    p = asarray(p)
+    for _ in range(*convert.shape(m)):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p

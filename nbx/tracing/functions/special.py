@@ -1,0 +1,70 @@
+"""`scipy.special`. SciPy is optional, so this loads only once the user has imported it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from nbx.errors import UnsupportedError
+from nbx.tracing import convert, ufuncs
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.functions.elementwise import inexact
+
+
+def _composed(ufunc: np.ufunc, formula: Any) -> None:
+    """In SciPy's dtypes. It computes in float64, which covers the formula's own roundings."""
+
+    @implements(ufunc)
+    def call(*inputs: Any) -> Any:
+        *_, dtype = ufuncs.loop_for(ufunc, (*map(convert.promotes_as, inputs), None))
+        if dtype.kind == "c":
+            raise UnsupportedError(f"nbx has no {ufunc.__name__} for complex numbers")
+        return formula(*(asarray(x).astype(float) for x in inputs))[()].astype(dtype)
+
+
+def _logit(p: Any) -> Any:
+    # Near one half the ratio is near 1, and its logarithm would lose digits.
+    return np.where(abs(p - 0.5) < 0.2, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
+
+
+def _times(logarithm: np.ufunc) -> Any:
+    return lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * logarithm(y))
+
+
+_composed(special.logit, _logit)
+_composed(special.log_expit, lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))))
+_composed(special.ndtr, lambda x: special.erfc(-x * np.sqrt(0.5)) / 2)
+_composed(special.xlogy, _times(np.log))
+_composed(special.xlog1py, _times(np.log1p))
+
+
+def _peak(x: Any, axis: Any) -> Any:
+    """What to subtract so that no exponential overflows."""
+    peak = np.max(x.real, axis, keepdims=True, initial=-np.inf)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+@implements(special.softmax)
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = asarray(x)
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@implements(special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = asarray(x)
+    x = x - (_peak(x, axis) if x.dtype.kind == "f" else x.max(axis, keepdims=True))
+    return x - np.log(np.exp(x).sum(axis, keepdims=True))
+
+
+@implements(special.logsumexp)
+def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    a = np.atleast_1d(inexact(a))
+    peak = _peak(a, axis)
+    # The greatest terms are exactly 1. Apart from the rest, they cannot swamp it.
+    is_top = a == peak
+    rest = np.sum(np.exp(a - peak), axis, keepdims=True, where=~is_top)
+    found = np.log1p(rest + (is_top.sum(axis, a.dtype, keepdims=True) - 1)) + peak
+    return found if keepdims else np.squeeze(found, axis)[()]
