@@ -10,9 +10,9 @@ import pytest
 import nbx
 from nbx.errors import NbxError
 from nbx.tracing import convert, dispatch
-from nbx.tracing.functions import special  # noqa: F401
 from tests.cases import CASES, arguments
 from tests.support import DTYPES, check, check_mapped
+from tools import list_functions
 
 # The data are of order 1, and most functions sum a few terms that may cancel.
 TOLERANCE = {"ulps": 16, "scale": 1}
@@ -40,6 +40,17 @@ def batch(case, rng):
 def _quiet():
     with warnings.catch_warnings(action="ignore"):
         yield
+
+
+def test_every_entry_has_a_case():
+    missing = {*dispatch.FUNCTIONS, *dispatch.BUILTINS} - CASES.keys()
+    assert not sorted(map(name, missing)), "add a line for each to a module in tests/cases"
+
+
+def test_the_manual_lists_the_registry():
+    assert list_functions.PAGE.read_text("utf-8") == list_functions.page(), (
+        "run python -m tools.list_functions"
+    )
 
 
 @every_case
@@ -113,3 +124,42 @@ def test_dtypes_of_results(rng, key, case):
 def test_values_in_other_dtypes(rng, key, case, dtype):
     if args := retyped(case, rng, np.dtype(dtype)):
         check(case, *args, target="cpu", **TOLERANCE)
+
+
+def uses(ufunc):
+    """A function of two arrays for each way to call a ufunc."""
+    yield lambda x, y: ufunc(*(x, y)[: ufunc.nin])
+    yield lambda x, y: ufunc.at(x := x.copy(), [2, 0, 2], *[y][: ufunc.nin - 1]) or x
+    yield lambda x, y: ufunc.outer(x, y[0])
+    if ufunc is np.ldexp:  # Its operands differ in kind, so nbx does not fold with it.
+        return
+    yield lambda x, y: ufunc.reduce(x)
+    yield lambda x, y: ufunc.accumulate(x, 1)
+    yield lambda x, y: ufunc.reduceat(x, [0, 2])
+
+
+def works(use, *args):
+    try:
+        use(*args)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+@pytest.mark.parametrize("ufunc", list_functions.UFUNCS, ids=name)
+def test_ufunc_and_its_methods(rng, ufunc):
+    """Each in the first dtype in which NumPy allows it."""
+    low, high = (1.1, 1.9) if ufunc is np.arccosh else (0.1, 0.9)
+    floats, ints = rng.uniform(low, high, (2, 2, 3, 3)), rng.integers(0, 4, (2, 2, 3, 3), "i4")
+    candidates = [floats, (floats[0], ints[1]), ints, ints > 1]
+    chosen = []
+    for use in uses(ufunc):
+        allowed = [n for n, (x, y) in enumerate(candidates) if works(use, x[0], y[0])]
+        chosen += [(use, n) for n in allowed[:1]]
+
+    def all_uses(*candidates):
+        return [use(*candidates[n]) for use, n in chosen]
+
+    assert chosen
+    check(all_uses, *((x[0], y[0]) for x, y in candidates), target="cpu", **TOLERANCE)
+    check_mapped(all_uses, *map(tuple, candidates), target="cpu", **TOLERANCE)

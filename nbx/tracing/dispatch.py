@@ -49,7 +49,8 @@ _signature = functools.cache(inspect.signature)
 
 def name_of(original: Any) -> str:
     module = getattr(original, "__module__", None)
-    return f"{module}.{original.__name__}" if module else original.__qualname__
+    name = original.__name__
+    return f"{module}.{name}" if module else getattr(original, "__qualname__", name)
 
 
 def is_weak(x: Any) -> bool:

@@ -40,7 +40,7 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         callee = _UNINITIALISED.get(callee, callee)
         if callee in dispatch.BUILTINS:
             return dispatch.BUILTINS[callee](*args, **keywords)
-        if callee in dispatch.FUNCTIONS:
+        if callee in dispatch.FUNCTIONS and not _is_generic(callee):
             return dispatch.function(callee, args, keywords)
     if callee is np.ndarray and len(args) < 3 and "buffer" not in keywords:
         callee = np.zeros

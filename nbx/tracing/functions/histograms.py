@@ -11,7 +11,7 @@ from nbx.ops.elementwise import full
 from nbx.tracing import convert, freezing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.functions import models, ordering, picking, shapes
+from nbx.tracing.functions import models, ordering, picking, shapes, spacing
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -57,11 +57,8 @@ def _edges(x: Tracer, bins: Any, limits: Any, dtype: Any = None) -> Tracer:
     is_valid = np.isfinite(low) & np.isfinite(high) & (low <= high)
     message = "the range of a histogram must be finite and increasing"
     current().check(convert.value(~is_valid), ArgumentError, message)
-    margin = (low == high) * 0.5
-    margin = (
-        margin if convert.is_weak(margin) else margin.astype(convert.result_type(low, high, 0.5))
-    )
-    return asarray(np.linspace(low - margin, high + margin, count + 1, dtype=dtype))
+    low, high = np.where(low == high, low - 0.5, low), np.where(low == high, high + 0.5, high)
+    return asarray(spacing.linspace(low, high, count + 1, dtype=dtype))
 
 
 def _counted(columns: Sequence[Tracer], edges: Sequence[Tracer], weights: Any, dtype: Any) -> Any:

@@ -1,0 +1,105 @@
+"""Writes docs/functions.md from the registry. Run it as `python -m tools.list_functions`."""
+
+import inspect
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+import nbx.tracing.functions.special  # noqa: F401
+from nbx.tracing import dispatch
+
+PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
+
+# `isnat` takes only dates, and the products are entries of the registry.
+UFUNCS = sorted(
+    {
+        x
+        for x in (*vars(np).values(), special.erf, special.erfc, special.expit, special.gammaln)
+        if isinstance(x, np.ufunc) and not x.signature and x is not np.isnat
+    },
+    key=lambda ufunc: ufunc.__name__,
+)
+
+INTRODUCTION = """\
+# Functions
+
+These work on traced arrays, on every target and under `vmap`. Any other function works only if its
+operands are known at trace time, when the library itself computes it. [NumPy](numpy.md) has the
+differences in behaviour. `python -m tools.list_functions` writes this page from the registry.
+"""
+# Keywords that only name a kind of array or a place for it.
+_PLAIN = {"device", "like", "subok"}
+
+
+def spelled(key):
+    """The namespace and the name by which users know an entry, or None for an inner one."""
+    if isinstance(key, str):
+        return ("Methods of ufuncs", key) if hasattr(np.add, key) and key[0] != "_" else None
+    if key is np.vectorize.__call__:
+        return "`numpy`", "vectorize"
+    if getattr(key, "__objclass__", None) is np.ndarray:
+        return "Methods and attributes of arrays", key.__name__
+    name, module = getattr(key, "__name__", ""), getattr(key, "__module__", None) or ""
+    if getattr(special, name, None) is key and module != "numpy":
+        return "`scipy.special`", name
+    if not name or key is np.generic or module == "_operator":
+        return None
+    return ("Python's built-ins" if module == "builtins" else f"`{module}`"), name
+
+
+def refused(key):
+    """The keywords of a function that its implementation lacks."""
+    if not callable(key) or isinstance(key, np.ufunc) or key not in dispatch.FUNCTIONS:
+        return []
+    given, honoured = (inspect.signature(f).parameters for f in (key, dispatch.FUNCTIONS[key]))
+    if any(p.kind is p.VAR_KEYWORD for p in honoured.values()):
+        return []
+    optional = {n for n, p in given.items() if p.default is not p.empty}
+    return sorted(optional - honoured.keys() - _PLAIN - {"out"})
+
+
+def _names(names):
+    return ", ".join(f"`{name}`" for name in sorted(names))
+
+
+def _table(head, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def page():
+    groups, lacking, rewrites = defaultdict(set), defaultdict(set), defaultdict(set)
+    for key in (*dispatch.FUNCTIONS, *dispatch.BUILTINS):
+        if found := spelled(key):
+            groups[found[0]].add(found[1])
+            if keywords := refused(key):
+                lacking[_names(keywords)].add(found[1])
+    for ufunc in UFUNCS:
+        is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+        groups["Ufuncs" if is_numpys else "`scipy.special`"].add(ufunc.__name__)
+    groups["Methods and attributes of arrays"] |= dispatch.FUNCTION_METHODS | {"real", "imag"}
+    groups["Methods and attributes of arrays"] -= {key.__name__ for key in dispatch.REWRITES}
+    groups["Python's built-ins"] |= {"round"}
+    for key, rewrite in dispatch.REWRITES.items():
+        rewrites[rewrite].add(key.__name__)
+    order = sorted(groups, key=lambda title: (not title.startswith("`numpy"), title.strip("`")))
+    sections = [f"## {t}\n\n{textwrap.fill(_names(groups[t]), 100)}\n" for t in order]
+    keywords = _table(["Functions", "Refuse"], sorted((_names(v), k) for k, v in lacking.items()))
+    shapes = _table(["Functions", "Instead"], sorted((_names(v), k) for k, v in rewrites.items()))
+    return "\n".join(
+        [
+            INTRODUCTION,
+            *sections,
+            "## Keywords that are refused\n\nA keyword is honoured, or raises an error. Besides "
+            "those below, `device`, `like` and `subok` may be\nrefused, and ufuncs refuse "
+            f"`signature` and `axes`.\n\n{keywords}",
+            "## Shapes that depend on the data\n\nThese raise an error if their operands are "
+            f"traced.\n\n{shapes}",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
