@@ -3,7 +3,7 @@ GPU ?= cuda
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo linker test test-slow lint bench notebook gpu-check gpu-bench
+.PHONY: demo linker test test-slow lint bench notebooks gpu-check gpu-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -38,8 +38,8 @@ lint: .venv/dev.stamp
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.run $(ONLY)
 
-notebook: .venv/dev.stamp
-	$(BIN)/jupyter execute --inplace notebooks/five_cases.ipynb
+notebooks: .venv/dev.stamp
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 # These use the Python that is already installed, and download nothing.
 gpu-check:

@@ -1,4 +1,4 @@
-"""jit and vmap for plain NumPy code, compiled through Numba for the CPU and CUDA."""
+"""jit and vmap for plain NumPy code, compiled through Numba for the CPU, CUDA and ROCm."""
 
 from nbx.targets.lookup import devices, get_target
 from nbx.tracing.blocks import ds, num_programs, program_id, when

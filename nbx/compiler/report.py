@@ -10,9 +10,11 @@ from nbx.ir.graph import Node, nodes_behind
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.ops.control import Loop
-from nbx.ops.each import Each
+from nbx.ops.each import Each, Grain
 from nbx.ops.views import View
-from nbx.targets.base import Launch, Target
+from nbx.targets.base import Gpu, Launch, Target
+
+_WORKERS = {Grain.LANE: ("vector lane", "thread"), Grain.CORE: ("core", "block")}
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
     firsts = {s.kernel: (at, s) for at, s in reversed(steps) if isinstance(s, Call)}
     return [
         KernelReport(
-            _schedule(call),
+            _schedule(call, isinstance(target.machine, Gpu)),
             ", ".join(str(x.type) for x in call.group.writes),
             tuple(sorted({node.origin for node in _work(call.group) if node.origin})),
             tuple(target.launches(call.kernel)),
@@ -49,11 +51,12 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
     ]
 
 
-def _schedule(call: Call) -> str:
-    op = call.group.anchor and call.group.anchor.op
+def _schedule(call: Call, is_gpu: bool) -> str:
+    group = call.group
+    op = group.anchor and group.anchor.op
     if isinstance(op, Each) and op.rows:
-        return f"{call.kernel.name}, each on {op.grain.value}"
-    return call.kernel.name
+        return f"{call.kernel.name}, one to a {_WORKERS[op.grain][is_gpu]}"
+    return "copy" if group.value in group.reads and not group.update else call.kernel.name
 
 
 def _work(group: Group) -> Iterator[Node]:

@@ -12,6 +12,7 @@ from nbx.targets.base import Cpu
 from nbx.transforms.staging import Staged
 
 _MOST_KERNELS, _MOST_LINES = 40, 16
+_CODE = "margin:0; background:none; font-family:monospace; white-space:pre-wrap; word-break:normal"
 _CELL = "text-align:left; vertical-align:top; padding:0.3em 0.8em; border-top:1px solid #8884"
 
 
@@ -50,7 +51,7 @@ class Explanation:
             SubElement(about, "b").text = head
             for fact in facts:
                 SubElement(about, "div").text = fact
-            SubElement(code, "pre", style="margin:0; background:none").text = "\n".join(sources)
+            SubElement(code, "pre", style=_CODE).text = "\n".join(sources)
         for note in self._notes:
             SubElement(page, "div").text = note
         return tostring(page, "unicode", method="html")
@@ -72,10 +73,15 @@ def _facts(kernel: KernelReport, is_cpu: bool) -> Iterator[str]:
 
 def _sources(lines: Sequence[Location]) -> list[str]:
     texts = [
-        f"{PurePath(file).name}:{line}  {linecache.getline(file, line).strip()}".rstrip()
+        f"{_label(PurePath(file))}{line}  {linecache.getline(file, line).strip()}".rstrip()
         for file, line in lines[:_MOST_LINES]
     ]
     return texts + [f"and {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)
+
+
+def _label(file: PurePath) -> str:
+    """A notebook's cell has only a made-up file name."""
+    return "line " if file.parent.name.startswith("ipykernel_") else f"{file.name}:"
 
 
 def _count(number: int, noun: str) -> str:
