@@ -5,6 +5,8 @@ from nbx.tracing.blocks import ds, num_programs, program_id, when
 from nbx.tracing.conv import conv_dimension_numbers
 from nbx.tracing.tilings import BlockSpec
 from nbx.transforms.arguments import ShapeDtypeStruct
+from nbx.transforms.custom import custom_jvp, custom_vjp, stop_gradient
+from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp
 from nbx.transforms.jit import jit
 from nbx.transforms.kernel_call import kernel_call
 from nbx.transforms.operations import (
@@ -32,19 +34,29 @@ __all__ = [
     "conv_dimension_numbers",
     "conv_general_dilated",
     "conv_transpose",
+    "custom_jvp",
+    "custom_vjp",
     "devices",
     "dot_general",
     "ds",
     "fori_loop",
     "get_target",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
     "jit",
+    "jvp",
     "kernel_call",
     "num_programs",
     "program_id",
     "reduce",
     "reduce_window",
     "scan",
+    "stop_gradient",
     "switch",
+    "value_and_grad",
+    "vjp",
     "vmap",
     "when",
     "while_loop",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from nbx.errors import UnsupportedError
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Op, Value, make
 from nbx.ir.index import Mask, Point
@@ -11,6 +12,9 @@ from nbx.ir.scalar.elements import Element
 
 Read = Callable[[Value, Point, Mask], Element]
 """Gives one element of an operand. Where the mask is off, the point may be out of range."""
+
+Derivatives = Sequence[Value | None]
+"""A tangent or a cotangent for each of some values. None stands for zero."""
 
 
 class Primitive(Op):
@@ -32,6 +36,26 @@ class Primitive(Op):
     def row(self, node: Node) -> Primitive | None:
         """Undoes `batch`: what makes one row of the results from the same row of each operand."""
         return None
+
+    def varies(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        """Which results have a derivative, given which operands have."""
+        return [True] * len(node.results)
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        """The tangents of the results, given those of the operands."""
+        raise self._no_derivative(node)
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        """The cotangents of the operands that are `active`, given those of the results."""
+        raise self._no_derivative(node)
+
+    def added_to(self, node: Node, total: Value) -> Value | None:
+        """The result plus `total`, if there is a cheaper way than to add every element."""
+        return None
+
+    def _no_derivative(self, node: Node) -> UnsupportedError:
+        message = f"nbx cannot differentiate {type(self).__name__}; use nbx.custom_jvp round it"
+        return UnsupportedError(message, node.origin)
 
 
 class Fusible(Primitive):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nbx.ir.graph import Node, Value, copying
+from nbx.ir.graph import Graph, Node, Value, copying
 from nbx.ops import views
 from nbx.ops.base import Primitive
 
@@ -32,6 +32,12 @@ def as_batch(single: Value, new: Mapping[Value, Value], size: int) -> Value:
     """A batch of `single`, given what `batch` returned."""
     found = new.get(single, single)
     return found if found.ndim > single.ndim else repeat(found, size)
+
+
+def call(graph: Graph, arguments: Sequence[Value], size: int) -> list[Value]:
+    """Batches of the outputs, for arguments of which those with an extra axis are batches."""
+    new = batch(graph.nodes, dict(zip(graph.inputs, arguments, strict=True)), size)
+    return [as_batch(x, new, size) for x in graph.outputs]
 
 
 def repeat(x: Value, size: int) -> Value:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nbx.ir.graph import Graph, Value, interned, make, nodes_behind
 from nbx.ops.base import Fusible
 from nbx.ops.control import STEP, Loop, detached
-from nbx.ops.elementwise import Const, Iota, apply, full
+from nbx.ops.elementwise import Const, Iota, Map, apply, full
 from nbx.ops.indexed import Update
 from nbx.ops.reductions import Reduce
 from nbx.ops.views import Rearrangement
@@ -45,7 +45,11 @@ def enclose(
 
 
 def join(
-    condition: Value, xs: Sequence[Value], ys: Sequence[Value], past: Container[Value]
+    condition: Value,
+    xs: Sequence[Value],
+    ys: Sequence[Value],
+    past: Container[Value],
+    has_derivatives: bool = False,
 ) -> list[Value]:
     """Each of `xs` if `condition`, and otherwise each of `ys`. Neither side is run for nothing.
 
@@ -54,7 +58,9 @@ def join(
     left, right, asked = (_behind(values, past) for values in (xs, ys, [condition]))
     left, right = left - right - asked, right - left - asked
     alike, differing = _compare(list(zip(xs, ys, strict=True)), left, right)
-    joined = dict(zip(differing, _choose(condition, differing, left, right), strict=True))
+    may_select = not has_derivatives or all(map(_has_finite_slope, left | right))
+    chosen = _choose(condition, differing, left, right, may_select)
+    joined = dict(zip(differing, chosen, strict=True))
     for x, y in sorted(alike, key=lambda pair: pair[0].node.serial if pair[0].node else 0):
         assert x.node and y.node
         pairs = zip(x.node.operands, y.node.operands, strict=True)
@@ -96,14 +102,21 @@ def _match(x: Value, y: Value, left: set[Value], right: set[Value]) -> bool:
 
 
 def _choose(
-    condition: Value, pairs: Sequence[Pair], left: set[Value], right: set[Value]
+    condition: Value, pairs: Sequence[Pair], left: set[Value], right: set[Value], may_select: bool
 ) -> Sequence[Value]:
     xs, ys = [x for x, _ in pairs], [y for _, y in pairs]
-    if _is_cheap(xs, left) and _is_cheap(ys, right):
+    if may_select and _is_cheap(xs, left) and _is_cheap(ys, right):
         return [apply("where", condition, x, y) for x, y in pairs]
     olds = [y if y not in right else _origin(x, left) for x, y in pairs]
     middle = _when(apply("logical_not", condition), ys, olds, olds, right)
     return _when(condition, xs, olds, middle, left)
+
+
+def _has_finite_slope(x: Value) -> bool:
+    """Otherwise, on the side that is not taken, a zero cotangent could become NaN."""
+    if isinstance(x.op, Map) and x.dtype.kind in "fc":
+        return x.op.function in ("add", "subtract", "negative", "where", "cast")
+    return x.dtype.kind not in "fc" or isinstance(x.op, Fusible)
 
 
 def _is_cheap(values: Sequence[Value], side: set[Value]) -> bool:

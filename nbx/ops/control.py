@@ -11,7 +11,7 @@ import numpy as np
 
 from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
 from nbx.ops import batching, indexed, reductions, views
-from nbx.ops.base import Primitive
+from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, full, scalar_constant
 
 T = TypeVar("T")
@@ -84,6 +84,21 @@ class Loop(Primitive):
         if self.mapped:
             return _nested(self, single, mapped, size)
         return _hoisted(self, single, mapped) or replace(self, mapped=tuple(mapped)).apply(*single)
+
+    def varies(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        from nbx.ops import loop_derivatives
+
+        return loop_derivatives.moving(self, active)[1]
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        from nbx.ops import loop_derivatives
+
+        return loop_derivatives.forward(self, node, tangents)
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        from nbx.ops import loop_derivatives
+
+        return loop_derivatives.backward(self, node, cotangents, active)
 
 
 def _nested(
@@ -266,3 +281,19 @@ def as_while(
     everything = [*initial, *scanned, *fixed]
     graph = Graph.of(body, [STEP, *(x.type for x in everything)])
     return replace(op, body=finish(graph), scanned=0).apply(*everything)[2:]
+
+
+def counted(
+    steps: int,
+    step: Callable[..., Sequence[Value]],
+    state: Sequence[Value],
+    scanned: Sequence[Value],
+    fixed: Sequence[Value] = (),
+) -> tuple[Value, ...]:
+    """The last state and the stacks. `step` takes the state, the rows and the fixed values."""
+    running = full((), True, bool)
+    types = [STEP, *(x.type for x in (running, *state))]
+    types += [*(Type(x.shape[1:], x.dtype) for x in scanned), *(x.type for x in fixed)]
+    body = Graph.of(lambda _, flag, *args: [flag, *step(*args)], types)
+    op = Loop(body, 1 + len(state), len(scanned), steps)
+    return op.apply(running, *state, *scanned, *fixed)[1:]

@@ -1,17 +1,23 @@
 """Reads at positions that come from data, and writes to part of an array."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
-from nbx.ir.graph import Node, Shape, Type, Value
+from nbx.ir.graph import Graph, Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point
 from nbx.ir.scalar.elements import Element
-from nbx.ops import views
-from nbx.ops.base import Fusible, Primitive, Read
-from nbx.ops.elementwise import full
+from nbx.ops import derivatives, views
+from nbx.ops.base import Derivatives, Fusible, Primitive, Read
+from nbx.ops.derivatives import filled, zeros_like
+from nbx.ops.elementwise import apply, full, iota, scalar_constant
 from nbx.ops.views import View
+
+_LINEAR = (None, "add", "subtract")
 
 
 def picked(b: Builder, shape: Shape, batch: int, indices: Sequence[Element], at: Point) -> Point:
@@ -57,6 +63,14 @@ class Gather(Fusible):
     def row(self, node: Node) -> Primitive | None:
         return Gather(self.batch_rank - 1) if self.batch_rank else None
 
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return [tangents[0] and self(tangents[0], *node.operands[1:])]
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        (c,), (x, *indices) = cotangents, node.operands
+        op = Update(x.shape, views.identity(x.shape), self.batch_rank, "add")
+        return [c and op(zeros_like(x), c, *indices), *(None for _ in indices)]
+
 
 @dataclass(frozen=True)
 class Update(Primitive):
@@ -94,6 +108,58 @@ class Update(Primitive):
             return None
         batch_rank = max(0, self.batch_rank - 1)
         return replace(self, base=self.base[1:], region=region, batch_rank=batch_rank)
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        if self.combine not in _LINEAR:
+            return derivatives.push(self._expansion(node), node.operands, tangents)
+        return self.apply(*filled(tangents[:2], node.operands[:2]), *node.operands[2:])
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        if self.combine not in _LINEAR:
+            return derivatives.pull(self._expansion(node), node.operands, cotangents, active)
+        (c,), (_, new, *indices) = filled(cotangents, node.results), node.operands
+        part, rest = self._read(c, indices), (None for _ in indices)
+        if self.combine:
+            return [c, part if self.combine == "add" else apply("negative", part), *rest]
+        if indices and not self.distinct:
+            part = apply("where", self._lasts(c.shape, indices), part, zeros_like(part))
+        return [self(c, zeros_like(new), *indices), part, *rest]
+
+    def added_to(self, node: Node, total: Value) -> Value | None:
+        is_sparse = self.combine == "add" and scalar_constant(node.operands[0]) == 0
+        return self(total, *node.operands[1:]) if is_sparse else None
+
+    def _read(self, x: Value, indices: Sequence[Value]) -> Value:
+        """The part of `x` that would be written."""
+        part = views.view(views.reshape(x, self.base), self.region.shape, self.region.coordinates)
+        return Gather(self.batch_rank)(part, *indices) if indices else part
+
+    def _lasts(self, shape: Shape, indices: Sequence[Value]) -> Value:
+        """Which picks are not overwritten by a later one."""
+        dtype, size = np.dtype(np.int32 if indices[0].size < 2**31 else int), indices[0].size
+        numbers = views.reshape(iota((size,), 0, dtype), indices[0].shape)
+        written = self(full(shape, 0, dtype), numbers, *indices)
+        return apply("equal", self._read(written, indices), numbers, dtype=bool)
+
+    def _expansion(self, node: Node) -> Graph:
+        """Read, combine and write. Picks that may coincide take a step each."""
+        from nbx.ops import control
+
+        name, _, alone = (self.combine or "").partition(" ")
+
+        def at_once(old: Value, new: Value, *indices: Value) -> list[Value]:
+            combined = apply(name, self._read(old, indices), *[new] * (not alone))
+            return [replace(self, combine=None, distinct=True)(old, combined, *indices)]
+
+        def in_turn(old: Value, *rest: Value) -> Sequence[Value]:
+            shape, first = rest[0].shape, self.batch_rank
+            last = len(shape) - (len(self.region.shape) - first - len(rest[1:]))
+            flat = (*shape[:first], math.prod(shape[first:last]), *shape[last:])
+            rows = [views.moveaxis(views.reshape(x, flat), first, 0) for x in rest]
+            return control.counted(flat[first], at_once, [old], rows)
+
+        may_coincide = len(node.operands) > 2 and not self.distinct
+        return derivatives.expansion(node, in_turn if may_coincide else at_once)
 
 
 def picks_shape(shape: Shape, indices: Sequence[Value], batch: int) -> Shape:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from nbx.ir.graph import Node, Shape, Type, Value
-from nbx.ops import views
-from nbx.ops.base import Primitive
-from nbx.ops.elementwise import cast, full
+from nbx.ops import derivatives, views
+from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.elementwise import apply, cast, full
 
 Precision = Literal["full", "tensorfloat32", "widened", "float16"]
 """What a schedule may assume of a product in float32.
@@ -32,6 +32,27 @@ class Product(Primitive):
     @property
     def _note(self) -> str:
         return "" if self.precision == "full" else f"<{self.precision}>"
+
+    @property
+    def _for_derivatives(self) -> Self:
+        """The cotangent of a wide result may not fit in float16, though the operands did."""
+        return replace(self, precision="full") if self.precision == "widened" else self
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        (x, y), (dx, dy), op = node.operands, tangents, self._for_derivatives
+        return [derivatives.plus(dx and op(dx, y), dy and op(x, dy))]
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        (c,), op = derivatives.filled(cotangents, node.results), self._for_derivatives
+        rules = zip((op.to_left, op.to_right), active, strict=True)
+        return [rule(c, *node.operands) if is_active else None for rule, is_active in rules]
+
+    def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
+        """The cotangent of `lhs`, given that of the result."""
+        raise NotImplementedError
+
+    def to_right(self, c: Value, lhs: Value, rhs: Value) -> Value:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -55,6 +76,16 @@ class Contract(Product):
 
     def row(self, node: Node) -> Primitive | None:
         return self if node.results[0].ndim > 2 else None
+
+    def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
+        return self._times(c, views.moveaxis(rhs, -1, -2))
+
+    def to_right(self, c: Value, lhs: Value, rhs: Value) -> Value:
+        return self._times(views.moveaxis(lhs, -1, -2), c)
+
+    def _times(self, lhs: Value, rhs: Value) -> Value:
+        """An outer product sums nothing, and so can fuse."""
+        return self(lhs, rhs) if lhs.shape[-1] > 1 else apply("multiply", lhs, rhs)
 
 
 @dataclass(frozen=True)
@@ -103,6 +134,32 @@ class Conv(Product):
         return (
             _stacked(lambda x: self(x, views.take(w, 0, 0)), x, x.ndim - len(self.windows) - 3),
         )
+
+    def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
+        """The cotangent, spread out by the strides, meets the flipped filter."""
+        first = lhs.ndim - len(self.windows) - 1
+        holes, windows = [(0, 0, 0)] * c.ndim, []
+        for axis, w in enumerate(self.windows, first):
+            taps = rhs.shape[axis - 1]
+            spread = (c.shape[axis] - 1) * w.stride + 1
+            after = lhs.shape[axis] + w.before - spread
+            windows.append(Window(1, w.span(taps) - 1 - w.before, after, w.dilation))
+            holes[axis] = (0, 0, w.stride - 1)
+            rhs = views.take_range(rhs, axis - 1, range(taps)[::-1])
+        c = views.pad(c, full((), 0, c.dtype), holes)
+        return replace(self, windows=tuple(windows))(c, views.moveaxis(rhs, -1, -2))
+
+    def to_right(self, c: Value, lhs: Value, rhs: Value) -> Value:
+        """The cotangent is the filter, images and channels swap, and so do stride and dilation."""
+        image = lhs.ndim - len(self.windows) - 2
+        windows = []
+        for axis, w in enumerate(self.windows, image + 1):
+            reach = w.span(rhs.shape[axis - 1]) + (c.shape[axis] - 1) * w.stride
+            after = reach - w.before - lhs.shape[axis]
+            windows.append(Window(w.dilation, w.before, after, w.stride))
+        x = views.moveaxis(views.moveaxis(lhs, image, -1), -2, image)
+        found = replace(self, windows=tuple(windows))(x, views.moveaxis(c, image, -2))
+        return views.moveaxis(found, image, -2)
 
 
 def _stacked(product: Callable[[Value], Value], x: Value, axis: int) -> Value:

@@ -1,14 +1,16 @@
 """Reductions and scans, whose state is a tuple of scalars combined by a graph."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import elementwise, views
-from nbx.ops.base import Primitive
+from nbx.ops.base import Derivatives, Primitive
+
+Combine = Callable[[list[Value], list[Value]], list[Value]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,24 @@ class Fold(Primitive):
     @property
     def width(self) -> int:
         return len(self.body.outputs)
+
+    @property
+    def function(self) -> str | None:
+        """The name of the scalar function that is the whole body, if one is."""
+        node = self.body.outputs[0].node
+        if node and isinstance(node.op, elementwise.Map) and len(self.body.inputs) == 2:
+            return node.op.function if set(node.operands) == set(self.body.inputs) else None
+        return None
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        from nbx.ops import fold_derivatives
+
+        return fold_derivatives.forward(self, node, tangents)
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        from nbx.ops import fold_derivatives
+
+        return fold_derivatives.backward(self, node, cotangents, active)
 
 
 @dataclass(frozen=True)
@@ -105,3 +125,35 @@ def over_all(function: str, x: Value, empty: object) -> Value:
     if not x.size:
         return elementwise.full((), empty, x.dtype)
     return reduce(binary_reducer(function, x.dtype), [x], range(x.ndim))[0]
+
+
+def scan_by_halves(combine: Combine, arrays: list[Value], axis: int) -> list[Value]:
+    """For states that are whole arrays, such as matrices: scan the pairs, then fill in between."""
+    length = arrays[0].shape[axis]
+    if length < 2:
+        return arrays
+
+    def every(state: list[Value], *span: int) -> list[Value]:
+        return [views.take_range(x, axis, range(*span)) for x in state]
+
+    pairs = combine(every(arrays, 0, length - 1, 2), every(arrays, 1, length, 2))
+    odd = scan_by_halves(combine, pairs, axis)
+    even = combine(every(odd, (length - 1) // 2), every(arrays, 2, length, 2))
+    firsts = every(arrays, 1)
+    return [
+        _interleave(views.concatenate([a, b], axis), c, axis)
+        for a, b, c in zip(firsts, even, odd, strict=True)
+    ]
+
+
+def _interleave(even: Value, odd: Value, axis: int) -> Value:
+    count = odd.shape[axis]
+    columns = (*odd.shape[: axis + 1], 1, *odd.shape[axis + 1 :])
+    pairs = views.concatenate(
+        [views.reshape(views.take_range(x, axis, range(count)), columns) for x in (even, odd)],
+        axis + 1,
+    )
+    last = views.take_range(even, axis, range(count, even.shape[axis]))
+    return views.concatenate(
+        [views.reshape(pairs, views.with_axis(odd.shape, axis, 2 * count)), last], axis
+    )

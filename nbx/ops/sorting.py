@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbx.ir.graph import Type, Value
-from nbx.ops import views
-from nbx.ops.base import Primitive
-from nbx.ops.elementwise import full
+from nbx.ir.graph import Node, Type, Value
+from nbx.ops import indexed, views
+from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.derivatives import present, refilled, zeros_like
+from nbx.ops.elementwise import full, iota
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,23 @@ class Merge(Primitive):
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [x.type for x in operands[1:]]
+
+    def varies(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return active[1:]
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return refilled(tangents[1:], self.apply(*node.operands[:2], *present(tangents))[1:])
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        run, keys = node.operands[:2]
+        last = keys.ndim - 1
+        counter = np.dtype(np.int32 if keys.shape[last] < 2**31 else int)
+        _, origins = self.apply(run, keys, iota(keys.shape, last, counter))
+
+        def put_back(c: Value) -> Value:
+            return indexed.scatter(zeros_like(c), [origins], c, last, distinct=True)
+
+        return [None, *(c and put_back(c) for c in cotangents)]
 
 
 def sort(arrays: Sequence[Value], axis: int) -> tuple[Value, ...]:

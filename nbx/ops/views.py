@@ -13,7 +13,7 @@ from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
 from nbx.ir.scalar.elements import Element, select
-from nbx.ops.base import Fusible, Primitive, Read
+from nbx.ops.base import Derivatives, Fusible, Primitive, Read
 
 
 class Rearrangement(Fusible):
@@ -111,6 +111,14 @@ class View(Rearrangement):
     def row(self, node: Node) -> Primitive | None:
         return self.unbatched(node.operands[0].shape)
 
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return [t and view(t, self.shape, self.coordinates) for t in tangents]
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        from nbx.ops import adjoints
+
+        return [c and adjoints.unview(c, self, node.operands[0].shape) for c in cotangents]
+
     def repeats(self, axis: int) -> bool:
         """Whether the view is the same all along an axis."""
         return not any(c.steps[axis] for c in self.coordinates)
@@ -139,6 +147,12 @@ class Reshape(Rearrangement):
 
     def row(self, node: Node) -> Primitive | None:
         return Reshape(self.shape[1:]) if node.operands[0].shape[:1] == self.shape[:1] else None
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return [t and reshape(t, self.shape) for t in tangents]
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        return [c and reshape(c, node.operands[0].shape) for c in cotangents]
 
 
 def _reshaped(at: Point, old: Shape, new: Shape) -> Point:
@@ -195,6 +209,17 @@ class Pad(Fusible):
     def row(self, node: Node) -> Primitive | None:
         return None if any(self.widths[0]) else Pad(self.widths[1:])
 
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return self.apply(*_filled(tangents, node.operands))
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        (c,) = _filled(cotangents, node.results)
+        (nothing,) = _filled([None], node.operands[:1])
+        zero = view(nothing, (), [Coordinate(0, ())] * c.ndim)
+        inner = pad(c, zero, [(-before, -after, 0) for before, after, _ in self.widths])
+        steps = [along(axis, c.ndim, 0, width[2] + 1) for axis, width in enumerate(self.widths)]
+        return [view(inner, nothing.shape, steps), self(nothing, c)]
+
 
 @dataclass(frozen=True)
 class Concat(Fusible):
@@ -232,6 +257,19 @@ class Concat(Fusible):
 
     def row(self, node: Node) -> Primitive | None:
         return replace(self, axis=self.axis - 1) if self.axis else None
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return self.apply(*_filled(tangents, node.operands))
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        (c,), pieces = cotangents, zip(self.starts, self.lengths, strict=True)
+        return [c and take_range(c, self.axis, range(at, at + n)) for at, n in pieces]
+
+
+def _filled(given: Derivatives, values: Sequence[Value]) -> list[Value]:
+    from nbx.ops import derivatives
+
+    return derivatives.filled(given, values)
 
 
 def with_axis(shape: Shape, axis: int, size: int) -> Shape:

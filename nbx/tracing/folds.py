@@ -121,36 +121,5 @@ def associative_scan(fn: Combine, elems: Any, reverse: bool = False, axis: int =
     if reducer := elementwise_reducer(fn, structure, pairs, axis):
         results: Sequence[Value] = reductions.scan(reducer, arrays, axis)
     else:
-        results = _scan_by_halves(partial(call_on_states, fn, structure), arrays, axis)
+        results = reductions.scan_by_halves(partial(call_on_states, fn, structure), arrays, axis)
     return structure.unflatten(tracer.result(take_range(x, axis, order)) for x in results)
-
-
-def _scan_by_halves(combine: Combine, arrays: list[Value], axis: int) -> list[Value]:
-    """For states that are whole arrays, such as matrices: scan the pairs, then fill in between."""
-    length = arrays[0].shape[axis]
-    if length < 2:
-        return arrays
-
-    def every(state: list[Value], *span: int) -> list[Value]:
-        return [take_range(x, axis, range(*span)) for x in state]
-
-    pairs = combine(every(arrays, 0, length - 1, 2), every(arrays, 1, length, 2))
-    odd = _scan_by_halves(combine, pairs, axis)
-    even = combine(every(odd, (length - 1) // 2), every(arrays, 2, length, 2))
-    firsts = every(arrays, 1)
-    return [
-        _interleave(views.concatenate([a, b], axis), c, axis)
-        for a, b, c in zip(firsts, even, odd, strict=True)
-    ]
-
-
-def _interleave(even: Value, odd: Value, axis: int) -> Value:
-    count = odd.shape[axis]
-    columns = (*odd.shape[: axis + 1], 1, *odd.shape[axis + 1 :])
-    pairs = views.concatenate(
-        [views.reshape(take_range(x, axis, range(count)), columns) for x in (even, odd)], axis + 1
-    )
-    last = take_range(even, axis, range(count, even.shape[axis]))
-    return views.concatenate(
-        [views.reshape(pairs, views.with_axis(odd.shape, axis, 2 * count)), last], axis
-    )

@@ -127,7 +127,7 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
         ]
         for side, outcome in enumerate((x, y))
     )
-    values = iter(branching.join(condition, xs, ys, past))
+    values = iter(branching.join(condition, xs, ys, past, current().differentiation.keeps_branches))
     status = next(values)
     leaves = [replace(p, value=next(values)) if type(p) is Held else p for p, _ in pairs]
     return Outcome(status, x.structure, leaves, dict(zip(written, values, strict=True)))

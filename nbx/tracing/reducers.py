@@ -13,7 +13,7 @@ from nbx.ops.elementwise import Map
 from nbx.ops.reductions import Reducer
 from nbx.tracing import convert, intercept, paths, tracer, trees
 from nbx.tracing.outcome import Outcome
-from nbx.tracing.trace import Trace, is_ok
+from nbx.tracing.trace import Trace, current, is_ok
 from nbx.tracing.trees import Structure
 
 
@@ -55,6 +55,8 @@ def _like(leaf: Any, model: Value) -> Value:
 def _explore(
     function: Callable[[Any, Any], Any], structure: Structure, x: list[Value], y: list[Value]
 ) -> Outcome:
+    trace = current()  # The reducer's own.
+    trace.differentiation = trace.differentiation._replace(keeps_branches=False)
     found = paths.explore(lambda: [*map(tracer.result, call_on_states(function, structure, x, y))])
     if found.writes:
         raise UnsupportedError("a combining function cannot write to an array from outside it")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -75,6 +75,15 @@ def too_long() -> UnsupportedError:
     )
 
 
+class Differentiation(NamedTuple):
+    """How many derivatives are being taken of the code that is traced, and the innermost's mode."""
+
+    order: int = 0
+    is_forward: bool = False
+    # A branch made into `where` would pass on the NaN derivatives of the side that is not taken.
+    keeps_branches: bool = False
+
+
 class Trace:
     def __init__(
         self, decide: Callable[[Value], bool] | None = None, recording: Recording | None = None
@@ -90,6 +99,9 @@ class Trace:
         # Whether the code being traced would be reached at all.
         self.guard = full((), True, bool)
         self.origin = user_location()
+        self.differentiation: Differentiation = (
+            self.parent.differentiation if self.parent else Differentiation()
+        )
         self.is_open = False
         self._checked: set[Value] = set()
         self._past = Past()

@@ -1,6 +1,6 @@
 """Nested arguments and results: tuples, lists, dicts and dataclasses of arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields
 from typing import Any
@@ -63,6 +63,11 @@ def _register(cls: type) -> bool:
             cls, take_apart, put_together, path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
         )
     return True
+
+
+def register(cls: type, split: Callable[[Any], Any], join: Callable[[Any, Any], Any]) -> None:
+    """Makes a class a container. `split` gives its children and the rest; `join` takes the two."""
+    optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)
 
 
 def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:

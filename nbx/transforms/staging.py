@@ -11,6 +11,7 @@ import numpy as np
 from nbx.compiler.program import Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.ir.graph import Graph, Type, Value
+from nbx.ops.tidying import tidied
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.tracing import effects, paths, trees
@@ -54,7 +55,7 @@ class Staged:
                 break
             except Retrace:
                 rewind()
-        self.graph, constants = lift_constants(graph)
+        self.graph, constants = lift_constants(tidied(graph))
         self.tape, self.holds = recording.tape, recording.outside.guard()
         self._errors = [error for _, error in recording.failures.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]

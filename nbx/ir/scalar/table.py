@@ -111,6 +111,7 @@ FUNCTIONS: dict[str, Function] = {
     "sqrt": _row(DIVISION, f=partial(native, "sqrt"), c=complex_maths.sqrt),
     "negative": _row(iufc=partial(partwise, operator.neg)),
     "positive": _row(0, biufc=_same),
+    "stop_gradient": _row(0, biufc=_same),
     "absolute": _row(biuf=abs, c=complex_maths.absolute),
     "fabs": _row(f=abs),
     "sign": _row(iu=integers.sign, f=floats.sign, c=complex_maths.sign),

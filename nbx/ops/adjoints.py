@@ -1,0 +1,88 @@
+"""The transpose of a view: each element gets the sum of all the places that show it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nbx.ir.graph import Shape, Value
+from nbx.ops import reductions, views
+from nbx.ops.elementwise import cast, full
+from nbx.ops.indexed import Update
+from nbx.ops.views import Coordinate, View
+
+# A part this many times smaller than its array is added in place, and not padded out.
+_SPARSE = 16
+
+
+def total(x: Value, axes: Sequence[int]) -> Value:
+    running = np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
+    reducer = reductions.binary_reducer("add", running)
+    return cast(reductions.reduce(reducer, [cast(x, running)], axes)[0], x.dtype) if axes else x
+
+
+def unview(x: Value, view: View, shape: Shape) -> Value:
+    """`x` has the view's shape, and the result has `shape`, which is that of its operand."""
+    kept = [axis for axis in range(x.ndim) if not view.repeats(axis)]
+    x = total(x, [axis for axis in range(x.ndim) if axis not in kept])
+    coordinates = [Coordinate(c.start, tuple(c.steps[n] for n in kept)) for c in view.coordinates]
+    region = View(x.shape, tuple(coordinates))
+    walked = [[axis for axis, step in enumerate(c.steps) if step] for c in coordinates]
+    if _SPARSE * x.size <= math.prod(shape) and all(len(axes) < 2 for axes in walked):
+        return Update(shape, region, combine="add")(full(shape, 0, x.dtype), x)
+    if sum(map(len, walked)) > x.ndim:  # A diagonal is a plain slice of the flat array.
+        flat = View(x.shape, (region.flat(shape),))
+        return views.reshape(unview(x, flat, (math.prod(shape),)), shape)
+    orders = [
+        sorted(axes, key=lambda axis: -abs(c.steps[axis]))
+        for axes, c in zip(walked, coordinates, strict=True)
+    ]
+    x = views.transpose(x, [axis for axes in orders for axis in axes])
+    widths = []
+    for axis, (c, axes, size) in enumerate(zip(coordinates, orders, shape, strict=True)):
+        x, start, step = _as_one_axis(x, axis, c.start, [c.steps[n] for n in axes])
+        widths.append((start, size - 1 - start - (x.shape[axis] - 1) * step, step - 1))
+    return views.pad(x, full((), 0, x.dtype), widths)
+
+
+def _as_one_axis(x: Value, first: int, start: int, steps: list[int]) -> tuple[Value, int, int]:
+    """Merges the axes from `first` that walk one coordinate. Also gives its start and its step."""
+    if not steps:
+        return views.reshape(x, (*x.shape[:first], 1, *x.shape[first:])), start, 1
+    for axis, step in enumerate(steps, first):
+        if step < 0:
+            start += step * (x.shape[axis] - 1)
+            x = views.take_range(x, axis, range(x.shape[axis])[::-1])
+    *outer, step = map(abs, steps)
+    for axis, coarse in reversed(list(enumerate(outer, first))):
+        common = math.gcd(coarse, step)
+        x, step = _merged(x, axis, coarse // common, step // common), common
+    return x, start, step
+
+
+def _merged(x: Value, axis: int, coarse: int, fine: int) -> Value:
+    """Element (i, j) of two adjacent axes is added to element `coarse * i + fine * j` of one."""
+    rows, columns = x.shape[axis : axis + 2]
+    reach = (columns - 1) * fine + 1
+    length = (rows - 1) * coarse + reach
+    if reach <= coarse:
+        x = _padded(x, axis + 1, (0, coarse - reach, fine - 1))
+        x = views.reshape(x, (*x.shape[:axis], rows * coarse, *x.shape[axis + 2 :]))
+        return views.take_range(x, axis, range(length))
+    if rows < columns:  # The sum is to be along the shorter axis.
+        return _overlapped(views.moveaxis(x, axis, axis + 1), axis, fine, coarse, length)
+    return _overlapped(x, axis, coarse, fine, length)
+
+
+def _overlapped(x: Value, axis: int, stride: int, dilation: int, length: int) -> Value:
+    margin = (x.shape[axis + 1] - 1) * dilation
+    x = _padded(x, axis, (margin, margin, stride - 1))
+    coordinates = [views.along(n, x.ndim) for n in range(x.ndim)]
+    skew = {axis: 1, axis + 1: -dilation}
+    coordinates[axis] = Coordinate(margin, tuple(skew.get(n, 0) for n in range(x.ndim)))
+    return total(views.view(x, views.with_axis(x.shape, axis, length), coordinates), [axis + 1])
+
+
+def _padded(x: Value, axis: int, width: tuple[int, int, int]) -> Value:
+    widths = [width if n == axis else (0, 0, 0) for n in range(x.ndim)]
+    return views.pad(x, full((), 0, x.dtype), widths)

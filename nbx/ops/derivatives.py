@@ -1,0 +1,131 @@
+"""The forward and reverse passes. They only add nodes, so the function's own work is shared.
+
+A cotangent `c` of a value `z` stands for the linear map `dz -> real(sum(c * dz))`. So no rule
+conjugates a factor, which is JAX's convention. None stands for a derivative that is zero.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import TypeVar
+
+from nbx.ir.graph import Graph, Node, Value, copying, nodes_behind
+from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.elementwise import apply, full
+
+T = TypeVar("T")
+
+
+def is_continuous(x: Value) -> bool:
+    return x.dtype.kind in "fc" and x.size > 0
+
+
+def zeros_like(x: Value) -> Value:
+    return full(x.shape, 0, x.dtype)
+
+
+def filled(given: Derivatives, values: Sequence[Value]) -> list[Value]:
+    """With arrays of zeros for the derivatives that are None."""
+    return [d or zeros_like(x) for d, x in zip(given, values, strict=True)]
+
+
+def present(items: Iterable[T | None]) -> list[T]:
+    return [x for x in items if x is not None]
+
+
+def _primitive(node: Node) -> Primitive:
+    assert isinstance(node.op, Primitive)
+    return node.op
+
+
+def varying(graph: Graph, active: Iterable[bool]) -> set[Value]:
+    """The values that have a derivative with respect to the `active` inputs."""
+    found = set(filter(is_continuous, compress(graph.inputs, active)))
+    for node in graph.nodes:
+        if any(flags := [x in found for x in node.operands]):
+            results = compress(node.results, _primitive(node).varies(node, flags))
+            found.update(filter(is_continuous, results))
+    return found
+
+
+def forward(graph: Graph, tangents: Derivatives) -> Derivatives:
+    """The tangents of the outputs, given those of the inputs."""
+    moving = varying(graph, map(bool, tangents))
+    found = {x: t for x, t in zip(graph.inputs, tangents, strict=True) if x in moving}
+    for node in copying(graph.nodes):
+        if not moving.isdisjoint(node.results) and any(given := [*map(found.get, node.operands)]):
+            results = zip(node.results, _primitive(node).jvp(node, given), strict=True)
+            found.update((x, t) for x, t in results if x in moving)
+    return [found.get(x) for x in graph.outputs]
+
+
+def backward(
+    graph: Graph, cotangents: Derivatives, active: Sequence[bool], totals: Derivatives = ()
+) -> Derivatives:
+    """The cotangents of the `active` inputs, given those of the outputs, and added to `totals`."""
+    moving = varying(graph, active)
+    found = dict(zip(graph.inputs, totals, strict=False))
+
+    def add(values: Sequence[Value], terms: Derivatives) -> None:
+        for x, term in zip(values, terms, strict=True):
+            if x in moving:
+                found[x] = plus(found.get(x), term)
+
+    add(graph.outputs, cotangents)
+    for node in copying(reversed(graph.nodes)):
+        if any(given := [found.pop(x, None) for x in node.results]):
+            flags = [x in moving for x in node.operands]
+            add(node.operands, _primitive(node).vjp(node, given, flags))
+    return [found.get(x) for x in graph.inputs]
+
+
+def plus(total: Value | None, term: Value | None) -> Value | None:
+    if not total or not term:
+        return total or term
+    for x, y in ((total, term), (term, total)):
+        if y.node and (found := _primitive(y.node).added_to(y.node, x)):
+            return found
+    return apply("add", total, term)
+
+
+def push(graph: Graph, operands: Sequence[Value], tangents: Derivatives) -> Derivatives:
+    """`forward`, for a call of `graph`."""
+    return _call(graph, operands, tangents, lambda given: forward(graph, given))
+
+
+def pull(
+    graph: Graph, operands: Sequence[Value], cotangents: Derivatives, active: Sequence[bool]
+) -> Derivatives:
+    """`backward`, for a call of `graph`."""
+    return _call(graph, operands, cotangents, lambda given: backward(graph, given, active))
+
+
+def _call(
+    graph: Graph,
+    operands: Sequence[Value],
+    given: Derivatives,
+    run: Callable[[Derivatives], Derivatives],
+) -> Derivatives:
+    stand_ins = [x and Value(*x.type) for x in given]
+    results = run(stand_ins)
+    derived = Graph((*graph.inputs, *present(stand_ins)), tuple(present(results)))
+    return refilled(results, derived.inline([*operands, *present(given)]))
+
+
+def refilled(model: Derivatives, values: Iterable[Value]) -> Derivatives:
+    """Undoes `present`."""
+    rest = iter(values)
+    return [x and next(rest) for x in model]
+
+
+def expansion(node: Node, function: Callable[..., Sequence[Value]]) -> Graph:
+    """The graph of a function that does what `node` does, out of simpler primitives."""
+    return Graph.of(function, (x.type for x in node.operands))
+
+
+def depending(inputs: Iterable[Value], outputs: Iterable[Value]) -> set[Value]:
+    """`inputs`, and the values on the way from them to `outputs`."""
+    found = set(inputs)
+    for node in nodes_behind(outputs, found):
+        if not found.isdisjoint(node.operands):
+            found.update(node.results)
+    return found

@@ -1,0 +1,126 @@
+"""Derivative rules that users write."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nbx.errors import ArgumentError, DTypeError
+from nbx.tracing import convert, intercept, rules, trees
+from nbx.tracing.trace import current, is_tracing
+
+Function = Callable[..., Any]
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same nested arrays, which count as constants in every derivative."""
+    return rules.stop_gradient(x) if is_tracing() else x
+
+
+class _Custom:
+    """Where no derivative is being taken, a call is just a call of `fun`."""
+
+    __nbx__ = True
+
+    def __init__(
+        self,
+        fun: Function,
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        if not callable(fun):
+            raise DTypeError(f"{type(self).__name__} needs a function, not {fun!r}")
+        functools.update_wrapper(self, fun, updated=())
+        names = list(inspect.signature(fun).parameters) if nondiff_argnames else []
+        if unknown := [name for name in nondiff_argnames if name not in names]:
+            raise ArgumentError(f"nondiff_argnames has {unknown[0]!r}, which is not a parameter")
+        numbers = convert.integers(nondiff_argnums, "nondiff_argnums")
+        self._fun, self._fixed = fun, sorted({*numbers, *map(names.index, nondiff_argnames)})
+        self._rules: Sequence[Function] = ()
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if not is_tracing() or not current().differentiation.order:
+            return intercept.call(self._fun, *args, **keywords)
+        if not self._rules:
+            kind = type(self).__name__
+            raise ArgumentError(f"this {kind} function has no rule; call its def{kind[-3:]} first")
+        if self in (outside := current().recording.outside):
+            outside.note(*self._rules)
+        args = self._by_position(args, keywords)
+        if not all(-len(args) <= n < len(args) for n in self._fixed):
+            raise ArgumentError(f"nondiff_argnums {self._fixed} do not fit {len(args)} arguments")
+        places = sorted(n % len(args) for n in self._fixed)
+        fixed = {n: args[n] for n in places}
+        return self._differentiable(fixed, tuple(x for n, x in enumerate(args) if n not in fixed))
+
+    def _by_position(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """A rule has no keywords and no defaults."""
+        if not (keywords or inspect.isfunction(inspect.unwrap(self._fun))):
+            return args
+        bound = inspect.signature(self._fun).bind(*args, **keywords)
+        bound.apply_defaults()
+        if odd := keywords.keys() & bound.kwargs.keys():
+            raise ArgumentError(f"a custom rule cannot take the keyword-only argument {odd.pop()}")
+        return bound.args
+
+    def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
+        raise NotImplementedError
+
+
+class custom_jvp(_Custom):
+    """A function whose derivatives, in both modes, come from the rule given to `defjvp`.
+
+    Arguments named by `nondiff_argnums` or `nondiff_argnames` reach the rule first, as they are.
+    """
+
+    def defjvp(self, jvp: Function) -> Function:
+        """`jvp(primals, tangents)` gives the result and its tangent, which is linear in them."""
+        self._rules = (jvp,)
+        return jvp
+
+    def defjvps(self, *jvps: Function | None) -> None:
+        """For each argument, None or `rule(tangent, result, *primals)`. Their results add up."""
+        if self._fixed:
+            raise ArgumentError("defjvps cannot be used with nondiff_argnums; use defjvp")
+        self._rules = (functools.partial(_sum_of_rules, self, jvps),)
+
+    def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
+        return rules.with_jvp(
+            functools.partial(intercept.call, *self._rules, *fixed.values()), args
+        )
+
+
+def _sum_of_rules(fun: Function, jvps: Any, primals: Any, tangents: Any) -> Any:
+    if len(jvps) != len(primals):
+        raise ArgumentError(f"defjvps has {len(jvps)} rules for {len(primals)} arguments")
+    result = fun(*primals)
+    pairs = zip(jvps, tangents, strict=True)
+    terms = [trees.flatten(intercept.call(f, t, result, *primals))[0] for f, t in pairs if f]
+    totals = (functools.reduce(operator.add, each) for each in zip(*terms, strict=True))
+    return result, trees.flatten(result)[1].unflatten(totals) if terms else None
+
+
+class custom_vjp(_Custom):
+    """A function whose reverse-mode derivative comes from the rules given to `defvjp`.
+
+    Arguments named by `nondiff_argnums` or `nondiff_argnames` reach `bwd` first, as they are.
+    """
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd` takes the arguments and gives `(result, residuals)`.
+
+        `bwd(residuals, cotangent)` gives a tuple with a cotangent, or None, for each argument.
+        """
+        self._rules = fwd, bwd
+
+    def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
+        fwd, bwd = self._rules
+
+        def forward(given: Sequence[Any]) -> Any:
+            rest, places = iter(given), range(len(given) + len(fixed))
+            return intercept.call(fwd, *(fixed[n] if n in fixed else next(rest) for n in places))
+
+        return rules.with_vjp(
+            forward, functools.partial(intercept.call, bwd, *fixed.values()), args
+        )

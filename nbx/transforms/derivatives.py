@@ -1,0 +1,139 @@
+"""Derivatives of NumPy functions, with JAX's signatures and its convention for complex values."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from nbx.errors import DTypeError
+from nbx.tracing import convert, derivatives, trees
+from nbx.tracing.derivatives import Request, Transpose
+from nbx.transforms.eager import compiled
+from nbx.transforms.jit import Jitted
+
+Function = Callable[..., Any]
+Numbers = int | Sequence[int]
+
+
+class _Derivative:
+    __nbx__ = True
+
+    def __init__(self, take: Function, fun: Function, request: Request) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._take, self._fun, self._request = take, fun, request
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._take(self._fun, self._request, args, keywords)
+
+
+def _require_function(name: str, fun: Any) -> None:
+    if not callable(fun):
+        raise DTypeError(f"{name} needs a function, not {fun!r}")
+
+
+def _derivative(take: Function, fun: Function, argnums: Numbers, *options: bool) -> Jitted:
+    _require_function(take.__name__, fun)
+    numbers = convert.integers(argnums, "argnums")
+    request = Request(numbers if isinstance(argnums, Iterable) else numbers[0], *options)
+    return Jitted(_Derivative(take, fun, request))
+
+
+def grad(
+    fun: Function,
+    argnums: Numbers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Jitted:
+    """The gradient of a function that returns a real scalar, compiled as if by `jit`.
+
+    It is nested like the positional argument that `argnums` names, or is a tuple if that is a
+    sequence. With `has_aux`, `fun` returns `(scalar, aux)` and the result is `(gradient, aux)`.
+    With `holomorphic`, the input and the scalar are complex. With `allow_int`, an integer input
+    gets zeros, and not an error. To descend along a complex gradient, conjugate it.
+    """
+    return _derivative(derivatives.grad, fun, argnums, has_aux, holomorphic, allow_int)
+
+
+def value_and_grad(
+    fun: Function,
+    argnums: Numbers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Jitted:
+    """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
+    return _derivative(derivatives.value_and_grad, fun, argnums, has_aux, holomorphic, allow_int)
+
+
+def jacfwd(
+    fun: Function, argnums: Numbers = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Jitted:
+    """The Jacobian by forward mode, which suits few inputs. The result's axes come first."""
+    return _derivative(derivatives.jacfwd, fun, argnums, has_aux, holomorphic)
+
+
+def jacrev(
+    fun: Function,
+    argnums: Numbers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Jitted:
+    """The Jacobian by reverse mode, which suits few results. The result's axes come first."""
+    return _derivative(derivatives.jacrev, fun, argnums, has_aux, holomorphic, allow_int)
+
+
+def hessian(
+    fun: Function, argnums: Numbers = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Jitted:
+    """The second derivatives: `jacfwd` of `jacrev`."""
+    options = argnums, has_aux, holomorphic
+    return jacfwd(jacrev(fun, *options), *options)
+
+
+_jvp = compiled(derivatives.jvp, "primals", "tangents")
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and its derivative along `tangents`, then any auxiliary result."""
+    _require_function("jvp", fun)
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise DTypeError("jvp takes tuples of primals and of tangents, as in jvp(f, (x,), (t,))")
+    return _jvp(fun, tuple(primals), tuple(tangents), has_aux)
+
+
+class Pullback:
+    """Takes a cotangent of a function's result, and gives a tuple with one for each argument.
+
+    It is a container of the arrays that it needs, so it can pass in and out of jitted functions.
+    """
+
+    __nbx__ = True
+
+    def __init__(self, transpose: Transpose, saved: Iterable[Any]) -> None:
+        self._transpose, self._saved = transpose, tuple(saved)
+
+    def __call__(self, cotangent: Any) -> tuple[Any, ...]:
+        return _pull(self._transpose, self._saved, cotangent)
+
+
+def _call_transpose(transpose: Transpose, saved: Any, cotangent: Any) -> Any:
+    return transpose(saved, cotangent)
+
+
+def _with_pullback(fun: Function, primals: Any, has_aux: bool) -> tuple[Any, ...]:
+    value, transpose, saved, aux = derivatives.vjp(fun, primals, has_aux)
+    return (value, Pullback(transpose, saved), aux)[: 3 if has_aux else 2]
+
+
+trees.register(Pullback, lambda x: (x._saved, x._transpose), Pullback)
+_pull = compiled(_call_transpose, "saved", "cotangent")
+_vjp = compiled(_with_pullback, "primals")
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)` and its pullback, then any auxiliary result."""
+    _require_function("vjp", fun)
+    return _vjp(fun, primals, has_aux)
