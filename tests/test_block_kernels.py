@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import nbx
 from nbx import BlockSpec, ShapeDtypeStruct
-from tests.support import DTYPES, assert_same, assert_sum, random, rngs
+from tests.support import DTYPES, assert_same, assert_sum, kernel_names, peak_bytes, random, rngs
 
 
 def by_loop(kernel, out_shapes, grid, specs, args):
@@ -105,6 +105,28 @@ def test_tiled_matmul(target, rng, sizes, tile, dtype):
     x, y = random(rng, (m, k), dtype), random(rng, (k, n), dtype)
     got = nbx.jit(tiled_matmul(*sizes, tile, dtype), target=target)(x, y)
     assert_sum(got, x.astype(np.result_type(dtype, float)) @ y, dtype, k)
+
+
+@pytest.mark.parametrize("size", [512, 500])
+def test_a_tiled_matmul_is_one_kernel_with_no_large_temporary(rng, size):
+    call, x = tiled_matmul(size, size, size, (64, 64, 32)), random(rng, (size, size), np.float32)
+    assert kernel_names(call, x, x, target="cpu") == ["rows"]
+    result, peak = peak_bytes(nbx.jit(call, target="cpu"), x, x)
+    assert peak < 1.1 * result.nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.complex128, np.bool_])
+@pytest.mark.parametrize("block", [(2, 3), (5, 40)])
+def test_ragged_blocks_are_stored_by_the_one_kernel(target, rng, block, dtype):
+    def kernel(x, out):
+        out[...] = np.where(x[...] == x[...].max(0), x[::-1], x[...])
+
+    x, spec = random(rng, (43, 101), dtype), BlockSpec(block, lambda i, j: (i, j))
+    grid = (-(-43 // block[0]), -(-101 // block[1]))
+    call = nbx.kernel_call(kernel, x, grid=grid, in_specs=[spec], out_specs=spec)
+    (want,) = by_loop(lambda at, *blocks: kernel(*blocks), [x], grid, [spec, spec], [x])
+    assert_same(nbx.jit(call, target=target)(x), want)
+    assert kernel_names(call, x, target=target) == ["rows"]
 
 
 @pytest.mark.parametrize("first", [(0,), 0])

@@ -109,6 +109,8 @@ def _suits_a_lane(
         return False
     if math.prod(rows) < 4:
         return max(survey.sizes()) <= TINY
-    # A loop has time to make up for slow loads and stores.
+    # A loop has time to make up for slow loads and stores, unless it makes them at every step.
+    if any(x.size > TINY for op in survey.loops for x in op.split(op.body.inputs[1:])[1]):
+        return False
     moved = [x for x, is_mapped in zip(body.inputs, mapped, strict=True) if is_mapped]
     return bool(survey.loops) or all(x.size <= TINY for x in (*moved, *body.outputs))

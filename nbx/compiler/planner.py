@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nbx.compiler import row_kernel, rows
+from nbx.compiler import outlets, row_kernel, rows
 from nbx.compiler.families import Family, Member, families
 from nbx.compiler.fusion import Group
 from nbx.compiler.lower import Lowering
@@ -22,7 +22,7 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
 
     If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
     """
-    graph = rows.prepare(graph, machine)
+    graph = outlets.redirected(rows.prepare(graph, machine))
     flag = None if guard is None or not writes else graph.outputs[guard]
     placement = place(graph, writes, flag)
     planner = _Planner(machine, placement, {})
@@ -82,7 +82,7 @@ class _Planner:
             return lowering.kernels(self.machine)
         operands = list(map(lowering.evaluator.source, node.operands))
         results = [places.get(x) or Array.new(*x.type) for x in node.results]
-        return [row_kernel.lower(self.machine, node.op, operands, results)]
+        return [row_kernel.lower(self.machine, node.op, operands, outlets.places(node.op, results))]
 
     def loop(self, node: Node, op: Loop) -> list[Step]:
         """The body's inputs are the loop's own buffers, and it overwrites the state."""

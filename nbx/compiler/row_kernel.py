@@ -15,7 +15,7 @@ from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value
 from nbx.ir.index import Index, Point, ceil_div, lanes, unravel
 from nbx.ir.loops import Buffer, Cell, Kernel, Statement
-from nbx.kernels.memory import Array, Computed, Part, Place, Scratch, Source
+from nbx.kernels.memory import Computed, Part, Place, Scratch, Source
 from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.kernels.sweep import sweep
 from nbx.kernels.team import Team
@@ -32,7 +32,7 @@ _USUAL_STEPS, _UNWATCHED_STEPS = 64, 1 << 12
 
 
 def lower(
-    machine: Machine, op: Each, operands: Sequence[Source], results: Sequence[Array]
+    machine: Machine, op: Each, operands: Sequence[Source], results: Sequence[Place]
 ) -> Kernel:
     survey, b = Survey.of(op.body), Builder()
     work = _work(op.body)

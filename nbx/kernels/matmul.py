@@ -53,7 +53,10 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
     """
     batches, m, k, n = p.sizes
     height, width = cpu_tiles.matrix_tile(cpu, p.dtype, m, n)
-    awkward = p.rhs.cost or p.dtype.kind == "c" or Access(p.rhs.shape, p.rhs.load).scatter(2)
+    access = Access(p.rhs.shape, p.rhs.load)
+    # Rows that lie whole kilobytes apart, as a block's may, compete for the same few sets of L1.
+    clash = k > 8 and any(s and s * p.dtype.itemsize % 1024 == 0 for s in access.strides(1))
+    awkward = p.rhs.cost or p.dtype.kind == "c" or access.scatter(2) or clash
     left = Scratch((1, height, k), p.dtype) if p.lhs.cost else None
     right = Scratch((1, k, n), p.dtype) if awkward and m > height else None
     terms = Span(k, role=cpu_tiles.role_for(k * height // 2))

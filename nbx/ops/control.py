@@ -265,10 +265,12 @@ def as_while(
     state, scanned, fixed = loop.split(operands)
     stacks = [full(shape, 0, dtype) for shape, dtype in loop.infer(*operands)[loop.carried :]]
     initial = [state[0], full((), 0, STEP.dtype), *state, *stacks]
-    op = Loop(Graph((), ()), len(initial), len(scanned), 1 if loop.steps == 1 else None)
+    op = Loop(Graph((), ()), len(initial), steps=1 if loop.steps == 1 else None)
+    unpacked = _from_smaller([*scanned, *fixed])
 
     def body(_: Value, *args: Value) -> list[Value]:
-        (_, step, *carried), arrays, rest = op.split(args)
+        (_, step, *carried), given = args[: op.carried], unpacked.inline(args[op.carried :])
+        arrays, rest = given[: loop.scanned], given[loop.scanned :]
         rows = (indexed.gather(x, [step]) for x in arrays)
         new = loop.body.inline([step, *carried[: loop.carried], *rows, *rest])
         filled = zip(carried[loop.carried :], new[loop.carried :], strict=True)
@@ -278,9 +280,9 @@ def as_while(
         stacked = [indexed.scatter(stack, [step], row) for stack, row in filled]
         return [running, following, *new[: loop.carried], *stacked]
 
-    everything = [*initial, *scanned, *fixed]
+    everything = [*initial, *unpacked.inputs]
     graph = Graph.of(body, [STEP, *(x.type for x in everything)])
-    return replace(op, body=finish(graph), scanned=0).apply(*everything)[2:]
+    return replace(op, body=finish(graph)).apply(*everything)[2:]
 
 
 def counted(
@@ -297,3 +299,15 @@ def counted(
     body = Graph.of(lambda _, flag, *args: [flag, *step(*args)], types)
     op = Loop(body, 1 + len(state), len(scanned), steps)
     return op.apply(running, *state, *scanned, *fixed)[1:]
+
+
+def _from_smaller(values: Sequence[Value]) -> Graph:
+    """Makes the values, from whichever arrays they repeat. A loop need store only those."""
+
+    def smallest(x: Value) -> Value:
+        chain = [x]
+        while (node := chain[-1].node) and isinstance(node.op, views.Rearrangement):
+            chain += node.operands
+        return min(chain, key=lambda value: value.size)
+
+    return Graph(tuple(dict.fromkeys(map(smallest, values))), tuple(values))

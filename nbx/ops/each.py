@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import zip_longest
 
 from nbx.ir.graph import Graph, Shape, Type, Value
 from nbx.ops.base import Primitive
+from nbx.ops.views import Rearrangement
+
+Outlet = tuple[Rearrangement, ...]
+"""The moves that a result makes on its way to memory."""
 
 
 class Grain(Enum):
@@ -24,9 +29,11 @@ class Each(Primitive):
     rows: Shape
     mapped: tuple[bool, ...]
     grain: Grain
+    outlets: tuple[Outlet, ...] = ()
 
     def __str__(self) -> str:
         return f"each{list(self.rows)}\n{self.text}"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
-        return [Type((*self.rows, *x.shape), x.dtype) for x in self.body.outputs]
+        pairs = zip_longest(self.body.outputs, self.outlets)
+        return [Type(by[-1].shape if by else (*self.rows, *x.shape), x.dtype) for x, by in pairs]
