@@ -36,13 +36,17 @@ def _use_cache(directory):
     os.environ["NBX_CACHE_DIR"] = directory
 
 
-def in_own_process(workload, library):
+def in_new_process(function, *args):
     """A fresh process with an empty cache, for true figures of memory and the first call."""
     with (
         tempfile.TemporaryDirectory() as cache,
         _new_process(initializer=_use_cache, initargs=(cache,)) as process,
     ):
-        return process.submit(measure, workload, library).result()
+        return process.submit(function, *args).result()
+
+
+def in_own_process(workload, library):
+    return in_new_process(measure, workload, library)
 
 
 @functools.cache

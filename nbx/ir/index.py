@@ -168,6 +168,11 @@ class Index:
     def lanes(self) -> int:
         return self.lane.extent if self.lane else 1
 
+    @property
+    def needs_data(self) -> bool:
+        derived = (atom for atom in self.terms if not isinstance(atom, Var))
+        return any(isinstance(atom, Data) or atom.of.needs_data for atom in derived)
+
     def without(self, var: Var) -> Index:
         """The value at `var == 0`, for a variable that has a constant stride."""
         return Index(self.const, ((a, f) for a, f in self.terms.items() if a is not var))

@@ -29,6 +29,11 @@ class Buffer:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def is_far(self) -> bool:
+        """Whether it is too large to be found in a cache near a CPU core."""
+        return self.nbytes >= 4 << 20 and not self.local
+
 
 @dataclass(frozen=True, eq=False)
 class Cell:

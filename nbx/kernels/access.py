@@ -41,9 +41,15 @@ class Access:
         sizes = [buffer.dtype.itemsize for buffer, _ in self._addresses]
         self.itemsize = max(sizes, default=4)
         self.traffic = len(sizes)
+        self.is_far = any(buffer.is_far for buffer, _ in self._addresses)
 
     def strides(self, axis: int) -> list[int | None]:
         return [address.stride(self._vars[axis]) for _, address in self._addresses]
+
+    def order(self) -> list[int]:
+        """The axes, from that along which the first array's elements lie closest."""
+        strides = [next(iter(self.strides(axis)), None) for axis in range(len(self.shape))]
+        return sorted(range(len(strides)), key=lambda axis: abs(strides[axis] or math.inf))
 
     def scatter(self, axis: int) -> float:
         # The parts of a complex number lie at a stride of 2, and are moved together.

@@ -20,4 +20,4 @@ def schedule(machine: Machine, op: Conv, x: Source, w: Source, sink: Sink) -> li
     p = Convolution(x, w, sink, axes)
     if isinstance(machine, Gpu):
         return gpu_conv.schedule(machine, op, p)
-    return [conv_cpu.kernel(machine, p)]
+    return conv_cpu.schedule(machine, p)

@@ -1,157 +1,109 @@
 """Convolution on the CPU.
 
 A task packs the slab of input under one block of the result, and the filters for it. It sums whole
-register tiles into a padded block, and hands the real part of that to the sink. A tile spans some
-positions of the last spatial axis and some output channels. Its vectors lie along whichever axis
-keeps them fullest: output channels, that spatial axis, images or groups.
+register tiles into a padded row of results, and hands the real part of each row to the sink.
 
 Only the last spatial axis of the slab holds padding. Along the others, taps in padding are skipped.
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 from nbx.ir.builder import Builder
-from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, ravel, unravel
+from nbx.ir.index import ZERO, Index, Mask, Point, ceil_div, ravel, unravel, within
 from nbx.ir.loops import Kernel
-from nbx.ir.scalar.elements import Element, constant
-from nbx.kernels import cpu_tiles
-from nbx.kernels.access import Access
-from nbx.kernels.conv_geometry import Convolution
-from nbx.kernels.cpu_tiles import Extents, Factors, Resident, round_up, shifted
-from nbx.kernels.memory import Scratch
-from nbx.kernels.sums import Span, sum_products
-from nbx.kernels.sweep import TASK_WORK, nest, serial_sweep
-from nbx.ops.views import with_axis
+from nbx.ir.scalar.elements import Element, constant, part_dtypes
+from nbx.kernels import cpu_tiles, sums
+from nbx.kernels.access import Body
+from nbx.kernels.conv_geometry import Axis, Convolution
+from nbx.kernels.conv_tiles import (
+    CHANNEL,
+    GROUP,
+    IMAGE,
+    ROW,
+    Model,
+    Taps,
+    Tile,
+    best_block,
+    slab_shape,
+)
+from nbx.kernels.cpu_tiles import Extents, Resident, shifted
+from nbx.kernels.memory import Array, Computed, Scratch, load_or_zero, store_each
+from nbx.kernels.sums import Span
+from nbx.kernels.sweep import nest, pointwise, serial_sweep, vectors_of
+from nbx.ops.products import Window
 from nbx.targets.base import Cpu
 
-# Axes of the result. The input has the same ones, but for its channels.
-GROUP, IMAGE, ROW, CHANNEL = 0, 1, -2, -1
-
-_TASKS = 16
+# With fewer terms in each sum, rearranging the data costs more than it can gain.
+_HEAVY_FILTER = 256
 
 
-@dataclass(frozen=True)
-class Tile:
-    """`vectors` vectors along `axis`, at each of `positions` positions and `channels` channels."""
-
-    axis: int
-    vectors: int
-    positions: int
-    channels: int
-
-    def shape(self, rank: int, width: int) -> Shape:
-        shape = [*(1,) * (rank - 2), self.positions, self.channels]
-        shape[self.axis] = self.vectors * width
-        return tuple(shape)
-
-    @property
-    def factors(self) -> tuple[Factors, Factors]:
-        """What one step reads of the input and of the filter."""
-        return (
-            Factors(self.positions, 1 if self.axis == CHANNEL else self.vectors),
-            Factors(self.channels, self.vectors if self.axis in (GROUP, CHANNEL) else 1),
-        )
+def schedule(cpu: Cpu, p: Convolution) -> list[Kernel]:
+    model, phases = Model(cpu, p), cpu.lanes(p.dtype) // p.shape[IMAGE]
+    if phases > 1 and len(p.axes) > 1 and math.prod(p.w.shape[1:-1]) >= _HEAVY_FILTER:
+        phased, merge = _in_phases(p, phases)
+        other = Model(cpu, phased)
+        if other.cycles(other.best) < 0.85 * model.cycles(model.best):
+            return [_kernel(cpu, phased, other.best), pointwise("map", cpu, p.shape, merge, 1)]
+    return [_kernel(cpu, p, model.best)]
 
 
-def _tiles(p: Convolution) -> Iterator[Tile]:
-    for axis in (CHANNEL, ROW, IMAGE, GROUP):
-        positions = range(1, 2 if axis == ROW else min(12, p.shape[ROW]) + 1)
-        channels = range(1, 2 if axis == CHANNEL else min(6, p.shape[CHANNEL]) + 1)
-        for sizes in itertools.product((1, 2, 3, 4, 8), positions, channels):
-            yield Tile(axis, *sizes)
+def _in_phases(p: Convolution, phases: int) -> tuple[Convolution, Body]:
+    """Makes more images, to fill a vector: each takes every so many positions of the first axis.
+
+    Also gives the work that puts one element of the result back in its place.
+    """
+    first, (groups, images, _, *rest) = p.axes[0], p.x.shape
+    stride, before = first.window.stride, first.window.before
+    lead = (phases - 1) * stride
+    size, positions = first.size + lead, ceil_div(first.positions, phases)
+    needed = (positions - 1) * phases * stride + first.window.span(first.taps)
+    window = Window(
+        phases * stride, before - lead, needed - size - before + lead, first.window.dilation
+    )
+
+    def element(b: Builder, at: Point, mask: Mask) -> Element:
+        image, phase = divmod(at[IMAGE], phases)
+        place = at[2] + phase * stride - lead
+        inside = (*mask, *within(place, first.size))
+        return load_or_zero(b, p.x, (at[GROUP], image, place, *at[3:]), inside)
+
+    def merge(b: Builder, at: Point) -> None:
+        position, phase = divmod(at[2], phases)
+        p.sink(b, at, [result.load(b, (at[GROUP], at[IMAGE] * phases + phase, position, *at[3:]))])
+
+    x = Computed((groups, images * phases, size, *rest), p.dtype, p.x.cost + 2, element)
+    phased = replace(p, x=x, axes=(Axis(window, size, first.taps), *p.axes[1:]))
+    result = Array.new(phased.shape, p.dtype)
+    return replace(phased, sink=store_each([result])), merge
 
 
-def _best_tile(cpu: Cpu, p: Convolution) -> Tile:
-    width, row = cpu.lanes(p.dtype), p.axes[-1]
-    terms = p.x.shape[CHANNEL] * math.prod(axis.mean_taps(1) for axis in p.axes[:-1])
-    row_taps = functools.cache(row.mean_taps)
-    reading = Access(p.x.shape, p.x.load)
-    writing = Access(p.shape, lambda b, at: p.sink(b, at, [constant(0, p.dtype)]))
-
-    @functools.cache
-    def repacking(axis: int) -> float:
-        """An array whose adjacent elements lie along another axis is moved one at a time."""
-        moved = [access for access in (reading, writing) if access.scatter(axis)]
-        return sum(math.prod(access.shape) for access in moved)
-
-    def cycles(tile: Tile) -> float:
-        shape = tile.shape(len(p.shape), width)
-        step = cpu_tiles.step_cycles(cpu, p.dtype, *tile.factors)
-        if tile.axis == ROW and row.window.stride > 1:
-            step += shape[ROW]
-        steps = 3 + terms * (row_taps(shape[ROW]) if _skips_row_taps(p) else row.taps)
-        return math.prod(map(ceil_div, p.shape, shape)) * steps * step + repacking(tile.axis)
-
-    return min(_tiles(p), key=cycles)
-
-
-def _skips_row_taps(p: Convolution) -> bool:
-    """For a short filter, loops of a fixed length are worth more than the taps saved."""
-    return p.axes[-1].taps > 7
-
-
-def _slab_shape(p: Convolution, block: Shape) -> Shape:
-    reaches = [axis.reach(count) for axis, count in zip(p.axes, block[2:-1], strict=True)]
-    clipped = (min(reach, axis.size) for reach, axis in zip(reaches[:-1], p.axes, strict=False))
-    return (*block[:2], *clipped, reaches[-1], p.x.shape[CHANNEL])
-
-
-def _best_block(cpu: Cpu, p: Convolution, tile: Shape) -> Shape:
-    """Halves the result until a block's data fit in L2 and there are tasks enough."""
-    room, terms = cpu.l2_bytes // 2 // p.dtype.itemsize, math.prod(p.w.shape[1:-1])
-
-    def halved(block: Shape, axis: int) -> Shape:
-        return with_axis(block, axis, round_up(ceil_div(block[axis], 2), tile[axis]))
-
-    def tasks(block: Shape) -> int:
-        return math.prod(map(ceil_div, p.shape, block))
-
-    def footprint(block: Shape) -> int:
-        return math.prod(_slab_shape(p, block)) + math.prod(block)
-
-    def packing(block: Shape) -> int:
-        """Elements packed in all, with a charge for each row, since short rows copy slowly."""
-        *outer, length, channels = _slab_shape(p, block)
-        return tasks(block) * math.prod(outer) * (length * channels + 64)
-
-    block = tuple(map(round_up, p.shape, tile))
-    for axis in (GROUP, len(block) - 1):
-        while block[GROUP] * terms * block[CHANNEL] > room and block[axis] > tile[axis]:
-            block = halved(block, axis)
-    while True:
-        options = [halved(block, axis) for axis in range(len(block)) if block[axis] > tile[axis]]
-        if tasks(block) >= _TASKS or math.prod(block) * terms < 16 * TASK_WORK:
-            too_large = footprint(block) > room // 2
-            options = [o for o in options if too_large and footprint(o) < 0.8 * footprint(block)]
-        if not options:
-            return block
-        block = min(options, key=packing)
-
-
-def kernel(cpu: Cpu, p: Convolution) -> Kernel:
-    writer = _Writer(cpu, p)
+def _kernel(cpu: Cpu, p: Convolution, tile: Tile) -> Kernel:
+    writer = _Writer(cpu, p, tile)
     for task in writer.b.tasks(math.prod(writer.counts)):
         writer.task(task)
     return writer.b.finish("conv", p.work)
 
 
+def _offset(rank: int, axis: int, position: int, channel: int, vector: Index) -> Point:
+    """Of one sum from the corner of its tile."""
+    offset = [*[ZERO] * (rank - 2), Index(position), Index(channel)]
+    offset[axis] += vector
+    return tuple(offset)
+
+
 class _Writer:
-    def __init__(self, cpu: Cpu, p: Convolution) -> None:
-        self.cpu, self.p, self.b = cpu, p, Builder()
-        self.tile = _best_tile(cpu, p)
-        self.tile_shape = self.tile.shape(len(p.shape), cpu.lanes(p.dtype))
-        self.block = _best_block(cpu, p, self.tile_shape)
+    def __init__(self, cpu: Cpu, p: Convolution, tile: Tile) -> None:
+        self.cpu, self.p, self.b, self.tile = cpu, p, Builder(), tile
+        self.tile_shape, self.block = tile.shape(cpu, p), best_block(cpu, p, tile)
         self.counts = tuple(map(ceil_div, p.shape, self.block))
-        self.slab = Scratch(_slab_shape(p, self.block), p.dtype, innermost=self.tile.axis)
-        self.totals = Scratch(self.block, p.dtype, innermost=self.tile.axis)
+        self.slab = Scratch(slab_shape(p, tile, self.block), p.dtype, innermost=tile.axis)
+        row = (self.block[GROUP], *self.tile_shape[IMAGE:ROW], *self.block[ROW:])
+        self.totals = Scratch(row, p.dtype, innermost=tile.axis)
         panel = self.tile_shape[CHANNEL]
         filters = (self.block[CHANNEL] // panel, self.block[GROUP], *p.w.shape[1:-1], panel)
-        self.filters = Scratch(filters, p.dtype, innermost=1 if self.tile.axis == GROUP else -1)
+        self.filters = Scratch(filters, p.dtype, innermost=1 if tile.axis == GROUP else -1)
         self.resident_slab, self.resident_filters = Resident(self.b), Resident(self.b)
 
     def task(self, task: Index) -> None:
@@ -172,15 +124,21 @@ class _Writer:
             cpu_tiles.pack_panels(b, self.cpu, p.w, start, size, self.filters)
         corner = self.pack_slab(origin, extents)
         tiles = [(n + (size - 1)) // size for n, size in zip(extents, self.tile_shape, strict=True)]
-        # One panel of filters stays in L1 along a whole row of tiles.
-        for *outer, panel, strip in nest(b, [*tiles[:ROW], tiles[CHANNEL], tiles[ROW]]):
-            self.sum_tile(origin, corner, (*outer, strip, panel))
-        cpu_tiles.unpack(b, self.cpu, self.totals, origin, extents, p.sink)
+        for outer in nest(b, tiles[IMAGE:ROW]):
+            # One panel of filters stays in L1 along a whole row of tiles.
+            for group, panel, strip in nest(b, [tiles[GROUP], tiles[CHANNEL], tiles[ROW]]):
+                self.sum_tile(origin, corner, (group, *outer, strip, panel))
+            image = outer[0] * self.tile_shape[IMAGE]
+            images = (extents[IMAGE] - image).clamp(1, self.tile_shape[IMAGE])
+            start = shifted(origin, (ZERO, image, *outer[1:], ZERO, ZERO))
+            size = (extents[GROUP], images, *self.tile_shape[2:ROW], *extents[ROW:])
+            cpu_tiles.unpack(b, self.cpu, self.totals, start, size, p.sink)
 
     def pack_slab(self, origin: Point, extents: list[Index]) -> Point:
         """Returns the position in the input of the slab's first element."""
         b, p, shape = self.b, self.p, self.slab.shape
         *starts, left = (axis.source(at, 0) for axis, at in zip(p.axes, origin[2:-1], strict=True))
+        left = ZERO if self.tile.taps is Taps.EXACT else left
         lasts = [size - length for size, length in zip(p.x.shape[2:ROW], shape[2:ROW], strict=True)]
         outer = (
             *origin[:2],
@@ -207,36 +165,55 @@ class _Writer:
         return (*outer, left)
 
     def sum_tile(self, origin: Point, corner: Point, number: Point) -> None:
-        b, p, tile = self.b, self.p, self.tile
         first = [n * size for n, size in zip(number, self.tile_shape, strict=True)]
-        position = shifted(origin, tuple(first))[2:-1]
-        vector = lanes(self.tile_shape[tile.axis])
-        first[tile.axis] += vector
-        cells = list(itertools.product(range(tile.positions), range(tile.channels)))
-        if cpu_tiles.holds_left(*tile.factors):
-            cells.sort(key=lambda cell: cell[1])
+        length = self.tile_shape[ROW] if self.tile.taps is Taps.EXACT else 1
+        for start in range(0, length, self.tile.positions):
+            count = self.tile.positions if length == 1 else min(self.tile.positions, length - start)
+            at = (*first[:ROW], first[ROW] + start, first[CHANNEL])
+            self.sum_strip(origin, corner, at, number[CHANNEL], count)
 
-        def factors(at: Point) -> Iterator[tuple[Element, Element]]:
-            for step, channel in cells:
-                here = shifted(origin[2:-1], (*first[2:ROW], first[ROW] + step))
-                space = zip(p.axes, here, at[:-1], corner[2:], strict=True)
-                inside = (axis.source(index, tap) - start for axis, index, tap, start in space)
-                column = (vector if tile.axis == CHANNEL else ZERO) + channel
-                yield (
-                    self.slab.load(b, (*first[:2], *inside, at[-1])),
-                    self.filters.load(b, (number[CHANNEL], first[GROUP], *at, column)),
-                )
+    def sum_strip(
+        self, origin: Point, corner: Point, first: Point, panel: Index, count: int
+    ) -> None:
+        """`count` positions from `first`, which is relative to the block's `origin`."""
+        b, p, tile = self.b, self.p, self.tile
+        spans = self.spans(shifted(origin, first)[2:-1])
+        vectors = vectors_of(self.tile_shape[tile.axis], self.cpu.lanes(p.dtype))
+        pairs = list(itertools.product(range(count), range(tile.channels)))
+        if tile.is_unrolled or cpu_tiles.holds_left(*tile.factors):
+            pairs.sort(key=lambda pair: pair[1])
+        cells = [_offset(len(first), tile.axis, *pair, x) for pair in pairs for x in vectors]
 
-        sums = sum_products(b, p.dtype, len(cells), vector.lanes, self.spans(position), factors)
-        for (step, channel), total in zip(cells, sums, strict=True):
-            self.totals.store(b, (*first[:ROW], first[ROW] + step, first[CHANNEL] + channel), total)
+        def add_tap(totals: sums.Tile, taps: Point, source: Index) -> None:
+            for number, cell in enumerate(cells):
+                at = shifted(first, cell)
+                space = zip(p.axes, shifted(origin, at)[2:-1], taps, corner[2:], strict=True)
+                inside = [axis.source(index, tap) - start for axis, index, tap, start in space]
+                if tile.taps is not Taps.EXACT or not within(inside[-1], p.axes[-1].size):
+                    weight = self.filters.load(b, (panel, at[GROUP], *taps, source, cell[CHANNEL]))
+                    totals.add_product(
+                        number, self.slab.load(b, (*at[:2], *inside, source)), weight
+                    )
+
+        def step(totals: sums.Tile, at: Point) -> None:
+            for last in unrolled:
+                add_tap(totals, (*at[:-1], *last), at[-1])
+
+        unrolled = [(Index(n),) for n in range(p.axes[-1].taps)] if tile.is_unrolled else [()]
+        totals = sums.Tile(b, p.dtype, len(cells), [x.lanes for x in vectors])
+        totals.accumulate(spans, step, len(unrolled) * len(part_dtypes(p.dtype)))
+        in_row = (first[GROUP], *(ZERO for _ in p.axes), *first[ROW:])
+        for cell, total in zip(cells, totals.get(), strict=True):
+            self.totals.store(b, shifted(in_row, cell), total)
 
     def spans(self, position: Point) -> list[Span]:
         *outer, row = self.p.axes
         channels = self.p.x.shape[CHANNEL]
         spans = [axis.useful_taps(at, 1) for axis, at in zip(outer, position, strict=False)]
-        if _skips_row_taps(self.p):
+        if self.tile.is_unrolled:
+            return [*spans, Span(channels)]
+        if self.tile.taps is Taps.TRIMMED:
             spans.append(row.useful_taps(position[-1], self.tile_shape[ROW]))
         else:
-            spans.append(Span(row.taps, role=cpu_tiles.role_for(row.taps * channels)))
+            spans.append(Span(row.taps))
         return [*spans, Span(channels, role=cpu_tiles.role_for(4 * channels))]

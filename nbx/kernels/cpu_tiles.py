@@ -47,8 +47,16 @@ def step_cycles(cpu: Cpu, dtype: np.dtype, left: Factors, right: Factors) -> flo
     held, streamed = (left, right) if holds_left(left, right) else (right, left)
     if parts * (sums + held.registers + streamed.width) > cpu.registers:
         return math.inf
-    loads = parts * (left.registers + right.registers)
-    return max(sums * parts**2 / _PORTS, loads / _PORTS, _LATENCY * parts) + loads / 16 + 0.25
+    return loop_cycles(dtype, sums, left.registers + right.registers)
+
+
+def loop_cycles(dtype: np.dtype, products: float, loads: float, chain: float = 1) -> float:
+    """The time for one step of a loop, in which each sum waits for `chain` of the products."""
+    parts = len(part_dtypes(dtype))
+    ports = _PORTS if dtype.kind in "fc" else 1
+    busiest = max(products * parts**2 / ports, loads * parts / _PORTS, _LATENCY * parts * chain)
+    # Other instructions get in the way a little, even where they have ports to themselves.
+    return busiest + (loads * parts + 4) / 8
 
 
 def matrix_tile(cpu: Cpu, dtype: np.dtype, rows: int, columns: int) -> tuple[int, int]:
@@ -111,6 +119,16 @@ def unpack(
 ) -> None:
     """Hand the start of a block of results to a sink."""
     serial_sweep(b, cpu, extents, lambda b, at: to(b, shifted(origin, at), [block.load(b, at)]))
+
+
+def prefetch(b: Builder, source: Source, at: Point, level: int) -> None:
+    """Start to bring into a cache what an element is made from. `at` may be out of range."""
+    trial = Builder()
+    source.load(trial, at)
+    places = [(buffer, address) for buffer, address in trial.addresses if not address.needs_data]
+    # The parts of a complex number share a line.
+    if places := [x for x in places if (x[0], x[1] - 1) not in places]:
+        b.instruction(f"prefetch.l{level}", (), (), places)
 
 
 class Resident:

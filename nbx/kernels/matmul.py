@@ -1,11 +1,17 @@
 """Batched matrix products, with schedules for vector, tiny and large operands."""
 
+import itertools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, ravel, unravel
+from nbx.ir.index import ZERO, Index, Point, ceil_div, ravel, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import elements
+from nbx.ir.scalar.elements import Element
 from nbx.kernels import cpu_tiles, reduce
 from nbx.kernels.access import Access
 from nbx.kernels.cpu_tiles import Resident, round_up
@@ -15,11 +21,14 @@ from nbx.kernels.memory import (
     Sink,
     Source,
 )
-from nbx.kernels.products import Matmul, as_reduction, rows_times_column, split_sum
-from nbx.kernels.sums import RUN, Span, even_split
-from nbx.kernels.sweep import TASK_WORK, strips, sweep
+from nbx.kernels.products import Matmul, as_reduction, split_sum
+from nbx.kernels.sums import RUN, Span, even_split, sum_products
+from nbx.kernels.sweep import TASK_WORK, strips, sweep, vectors_of
 from nbx.ops.products import Contract
 from nbx.targets.base import Cpu, Gpu, Machine
+
+# Deep blocks seldom revisit their totals, and tall ones seldom pack the right operand.
+_DEPTH, _MOST_ROWS = 3 * RUN, 1024
 
 
 def schedule(machine: Machine, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
@@ -38,12 +47,34 @@ def schedule(machine: Machine, op: Contract, lhs: Source, rhs: Source, sink: Sin
 def _tiled(cpu: Cpu, p: Matmul) -> Kernel:
     _, _, k, n = p.sizes
     fits = k * n * p.dtype.itemsize <= cpu.l1_bytes // 2
-    return (_cpu_small if fits else _cpu_blocked)(cpu, p)
+    return _cpu_small(cpu, p) if fits else _Blocked(cpu, p).kernel()
 
 
 def _parts_of_sum(outputs: int, k: int) -> int:
     """A sum is cut up when it is too long to be accurate, or its results too few to share out."""
     return max(ceil_div(k, 64 * RUN), min(16 * TASK_WORK // outputs, k // (8 * RUN)))
+
+
+def _tile(
+    b: Builder,
+    dtype: np.dtype,
+    rows: Sequence[Index],
+    columns: Sequence[Index],
+    terms: Span,
+    left: Callable[[Index, Index], Element],
+    right: Callable[[Index, Index], Element],
+    meanwhile: Callable[[Index], None] = lambda term: None,
+) -> Iterator[tuple[tuple[Index, Index], Element]]:
+    """A register tile: the sum for each of `rows` and each vector of `columns`."""
+    cells = list(itertools.product(rows, columns))
+
+    def factors(at: Point) -> Iterator[tuple[Element, Element]]:
+        meanwhile(at[0])
+        loaded = {column: right(at[0], column) for column in columns}
+        return ((left(row, at[0]), loaded[column]) for row, column in cells)
+
+    sums = sum_products(b, dtype, len(cells), [x.lanes for x in columns], [terms], factors)
+    return zip(cells, sums, strict=True)
 
 
 def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
@@ -64,89 +95,142 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
     resident = Resident(b)
 
     def strip(batch: Index, top: Index, rows: int) -> None:
-        if left:
-            cpu_tiles.pack(b, cpu, p.lhs, (batch, top, 0), (1, rows, k), left)
-        lines: list[Point] = [(ZERO, Index(i)) if left else (batch, top + i) for i in range(rows)]
-        for first, count in strips(b, n, width):
-            column = first + lanes(count)
-            before = (ZERO if right else batch,)
-            totals = rows_times_column(
-                b, left or p.lhs, lines, right or p.rhs, before, column, terms
-            )
-            for i, total in enumerate(totals):
-                p.sink(b, (batch, top + i, column), [total])
+        def from_left(i: Index, term: Index) -> Element:
+            return left.load(b, (ZERO, i, term)) if left else p.lhs.load(b, (batch, top + i, term))
 
-    whole, rest = divmod(m, height)
-    for batch, number in sweep(b, cpu, (batches, ceil_div(m, height)), 1, height * k * n // 4 + 1):
+        def from_right(term: Index, column: Index) -> Element:
+            return (right or p.rhs).load(b, (ZERO if right else batch, term, column))
+
         if right:
             for _ in resident.unless_holding(batch):
                 cpu_tiles.pack(b, cpu, p.rhs, (batch, 0, 0), (1, k, n), right)
-        for _ in b.where((whole - 1 - number,)):
-            strip(batch, number * height, height)
-        for _ in b.where((number - whole,)):
-            strip(batch, Index(m - rest), rest)
+        if left:
+            cpu_tiles.pack(b, cpu, p.lhs, (batch, top, 0), (1, rows, k), left)
+        lines = [Index(i) for i in range(rows)]
+        for first, count in strips(b, n, width):
+            columns = [first + x for x in vectors_of(count, cpu.lanes(p.dtype))]
+            for (i, j), total in _tile(b, p.dtype, lines, columns, terms, from_left, from_right):
+                p.sink(b, (batch, top + i, j), [total])
+
+    if m * k * n <= 16 * TASK_WORK:
+        for (batch,) in sweep(b, cpu, (batches,), 1, m * k * n // 4 + 1):
+            for top, rows in strips(b, m, height):
+                strip(batch, top, rows)
+    else:
+        whole, rest = divmod(m, height)
+        shape = batches, ceil_div(m, height)
+        for batch, number in sweep(b, cpu, shape, 1, height * k * n // 4 + 1):
+            for _ in b.where((whole - 1 - number,)):
+                strip(batch, number * height, height)
+            for _ in b.where((number - whole,)):
+                strip(batch, Index(m - rest), rest)
     return b.finish("matmul_small", math.prod(p.sizes))
 
 
 def _block_sizes(cpu: Cpu, p: Matmul, height: int, width: int) -> tuple[int, int, int]:
-    """A panel of the right block stays in L1, while the left block streams from L2."""
+    """Of the blocks whose right operand stays in L2, those with which the threads end soonest."""
     batches, m, k, n = p.sizes
-    itemsize = p.dtype.itemsize
-    depth = even_split(k, min(3 * RUN, cpu.l1_bytes // 2 // (width * itemsize)))
-    rows = min(m, cpu.l2_bytes // 2 // (depth * itemsize), 256)
-    columns = min(n, cpu.l2_bytes // (rows * itemsize))
-    while (
-        batches * ceil_div(m, rows) * ceil_div(n, columns) < 8
-        and rows * columns * k > 256 * TASK_WORK
-    ):
-        if max(rows, columns) <= 64:
-            break
-        rows, columns = (
-            (ceil_div(rows, 2), columns) if rows > columns else (rows, ceil_div(columns, 2))
+    depth = even_split(k, _DEPTH // len(elements.part_dtypes(p.dtype)))
+    widest = max(width, cpu.l2_bytes // 2 // (depth * p.dtype.itemsize) // width * width)
+
+    def cycles(block: tuple[int, int]) -> float:
+        rows, columns = block
+        rounds = ceil_div(batches * ceil_div(m, rows) * ceil_div(n, columns), cpu.threads)
+        # The last task always runs partly alone. Packing an element costs dozens of products.
+        return (rounds + 0.25) * (rows * columns + 8 * rows + 32 * columns)
+
+    def sizes(size: int, most: int, multiple: int) -> set[int]:
+        fewest = ceil_div(size, most)
+        return {round_up(ceil_div(size, fewest + n), multiple) for n in range(4 * cpu.threads)}
+
+    options = itertools.product(sizes(m, _MOST_ROWS, height), sizes(n, widest, width))
+    rows, columns = min(sorted(options), key=cycles)
+    return rows, depth, columns
+
+
+class _Blocked:
+    """A task packs a block of the right operand, and runs strips of the left one past it.
+
+    Whole tiles are summed into padded totals. Each step of a tile also asks for a little of what
+    comes next, so that memory and arithmetic overlap.
+    """
+
+    def __init__(self, cpu: Cpu, p: Matmul) -> None:
+        self.cpu, self.p, self.b = cpu, p, Builder()
+        batches, m, k, n = p.sizes
+        self.height, self.width = height, width = cpu_tiles.matrix_tile(cpu, p.dtype, m, n)
+        self.rows, self.depth, self.columns = _block_sizes(cpu, p, height, width)
+        self.steps, self.panels = ceil_div(k, self.depth), self.columns // width
+        self.counts = (batches, ceil_div(n, self.columns), ceil_div(m, self.rows))
+        self.left = Scratch((1, height, self.depth), p.dtype)
+        self.right = Scratch((self.panels, 1, self.depth, width), p.dtype)
+        self.totals = Scratch((1, height, self.columns), p.dtype)
+        self.earlier = Scratch((self.rows // height, self.panels, height, width), p.dtype)
+        self.is_far = [Access(x.shape, x.load).is_far for x in (p.lhs, p.rhs)]
+        self.resident = Resident(self.b)
+
+    def kernel(self) -> Kernel:
+        for task in self.b.tasks(math.prod(self.counts)):
+            batch, block_column, block_row = unravel(task, self.counts)
+            for step in self.b.loop(self.steps):
+                self.block(batch, block_column, block_row, step)
+        return self.b.finish("matmul_blocked", math.prod(self.p.sizes))
+
+    def block(self, batch: Index, block_column: Index, block_row: Index, step: Index) -> None:
+        b, cpu, p, (_, m, k, n) = self.b, self.cpu, self.p, self.p.sizes
+        top, start, first = block_row * self.rows, step * self.depth, block_column * self.columns
+        deep, wide = (k - start).clamp(0, self.depth), (n - first).clamp(0, self.columns)
+        identity = ravel((batch, block_column, step), (*self.counts[:2], self.steps))
+        for _ in self.resident.unless_holding(identity):
+            cpu_tiles.pack_panels(b, cpu, p.rhs, (batch, start, first), (1, deep, wide), self.right)
+        for strip in b.loop(((m - top).clamp(0, self.rows) + (self.height - 1)) // self.height):
+            row = top + strip * self.height
+            tall = (m - row).clamp(1, self.height) if m % self.height else self.height
+            cpu_tiles.pack(b, cpu, p.lhs, (batch, row, start), (1, tall, deep), self.left)
+            for panel in b.loop((wide + (self.width - 1)) // self.width):
+                corner = (batch, row, start)
+                self.tile(step, strip, panel, deep, partial(self.look_ahead, corner, strip, panel))
+            for _ in b.where((step - (self.steps - 1),)):
+                cpu_tiles.unpack(b, cpu, self.totals, (batch, row, first), (1, tall, wide), p.sink)
+
+    def tile(
+        self, step: Index, strip: Index, panel: Index, deep: Index, ahead: Callable[[Index], None]
+    ) -> None:
+        b, dtype = self.b, self.p.dtype
+        sums = dict(
+            _tile(
+                b,
+                dtype,
+                [Index(i) for i in range(self.height)],
+                vectors_of(self.width, self.cpu.lanes(dtype)),
+                Span(deep),
+                lambda i, term: self.left.load(b, (ZERO, i, term)),
+                lambda term, j: self.right.load(b, (panel, ZERO, term, j)),
+                ahead,
+            )
         )
-    return round_up(even_split(m, rows), height), depth, round_up(even_split(n, columns), width)
+        if self.steps > 1:
+            for at, total in sums.items():
+                both = elements.add(self.earlier.load(b, (strip, panel, *at)), total)
+                sums[at] = elements.select(b.holds((step - 1,)), both, total)
+        for _ in b.where((self.steps - 2 - step,)):
+            for at, total in sums.items():
+                self.earlier.store(b, (strip, panel, *at), total)
+        for _ in b.where((step - (self.steps - 1),)):
+            for (i, j), total in sums.items():
+                self.totals.store(b, (ZERO, i, panel * self.width + j), total)
 
-
-def _cpu_blocked(cpu: Cpu, p: Matmul) -> Kernel:
-    """A task packs blocks of both operands, and sums whole tiles into a padded block of results."""
-    batches, m, k, n = p.sizes
-    height, width = cpu_tiles.matrix_tile(cpu, p.dtype, m, n)
-    rows, depth, columns = _block_sizes(cpu, p, height, width)
-    left = Scratch((1, rows, depth), p.dtype)
-    right = Scratch((columns // width, 1, depth, width), p.dtype)
-    totals = Scratch((1, rows, columns), p.dtype)
-    counts = (batches, ceil_div(n, columns), ceil_div(m, rows))
-    b = Builder()
-    resident = Resident(b)
-
-    def add_tiles(tall: Index, deep: Index, wide: Index, step: Index) -> None:
-        for panel in b.loop((wide + (width - 1)) // width):
-            for strip in b.loop((tall + (height - 1)) // height):
-                lines: list[Point] = [(ZERO, strip * height + i) for i in range(height)]
-                sums = rows_times_column(
-                    b, left, lines, right, (panel, ZERO), lanes(width), Span(deep)
-                )
-                for line, total in zip(lines, sums, strict=True):
-                    at = (*line, panel * width + lanes(width))
-                    if step.high:
-                        both = elements.add(totals.load(b, at), total)
-                        total = elements.select(b.holds((step - 1,)), both, total)
-                    totals.store(b, at, total)
-
-    def block(batch: Index, block_column: Index, block_row: Index) -> None:
-        top, first = block_row * rows, block_column * columns
-        tall, wide = (m - top).clamp(0, rows), (n - first).clamp(0, columns)
-        steps = ceil_div(k, depth)
-        for step in b.loop(steps):
-            start, deep = step * depth, (k - step * depth).clamp(0, depth)
-            for _ in resident.unless_holding(
-                ravel((batch, block_column, step), (*counts[:2], steps))
-            ):
-                cpu_tiles.pack_panels(b, cpu, p.rhs, (batch, start, first), (1, deep, wide), right)
-            cpu_tiles.pack(b, cpu, p.lhs, (batch, top, start), (1, tall, deep), left)
-            add_tiles(tall, deep, wide, step)
-        cpu_tiles.unpack(b, cpu, totals, (batch, top, first), (1, tall, wide), p.sink)
-
-    for task in b.tasks(math.prod(counts)):
-        block(*unravel(task, counts))
-    return b.finish("matmul_blocked", math.prod(p.sizes))
+    def look_ahead(self, corner: Point, strip: Index, panel: Index, term: Index) -> None:
+        """The tiles of a strip share out the next strip, and those of a matrix the next matrix."""
+        b, p, (batch, row, start) = self.b, self.p, corner
+        if self.steps > 1:
+            pace = ceil_div(self.height * self.width, self.depth)
+            cpu_tiles.prefetch(b, self.earlier, (strip, panel, ZERO, term * pace), 2)
+        share = ceil_div(self.height, self.panels)
+        for i in range(share if self.is_far[0] and share <= 4 else 0):
+            line = row + self.height + (panel * share + i).clamp(0, self.height - 1)
+            cpu_tiles.prefetch(b, p.lhs, (batch, line, start + term), 2)
+        if self.is_far[1] and self.steps == self.counts[1] == 1 < self.counts[0]:
+            number = strip * self.panels + panel
+            pace = ceil_div(self.width * self.height, self.rows)
+            cpu_tiles.prefetch(b, p.rhs, (batch + 1, ZERO, (number * self.depth + term) * pace), 2)

@@ -1,13 +1,12 @@
 """What every schedule of a matrix product shares."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Mask, Point, ceil_div, unravel, within
+from nbx.ir.index import Mask, Point, ceil_div, unravel, within
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.folds import Folding
@@ -20,7 +19,6 @@ from nbx.kernels.memory import (
     reindexed,
     store_each,
 )
-from nbx.kernels.sums import Span, sum_products
 from nbx.ops.views import with_axis
 
 
@@ -96,21 +94,3 @@ def split_sum(lhs: Source, rhs: Source, sink: Sink, parts: int) -> tuple[Matmul,
     terms = reindexed(partials, (*partials.shape[1:], parts), lambda at: (at[-1], *at[:-1]))
     product = Matmul.of(cut(lhs, rank - 1), cut(rhs, rank - 2), store_each([partials]))
     return product, summing(terms, sink)
-
-
-def rows_times_column(
-    b: Builder,
-    lhs: Source,
-    rows: list[Point],
-    rhs: Source,
-    before: Point,
-    column: Index,
-    terms: Span,
-) -> list[Element]:
-    """A register tile: several rows of `lhs`, times a column or a vector of columns of `rhs`."""
-
-    def factors(at: Point) -> Iterator[tuple[Element, Element]]:
-        right = rhs.load(b, (*before, at[0], column))
-        return ((lhs.load(b, (*row, at[0])), right) for row in rows)
-
-    return sum_products(b, lhs.dtype, len(rows), column.lanes, [terms], factors)

@@ -4,19 +4,20 @@
 does not depend on the number of threads.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes
+from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels.access import Access
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import reduce as gpu_reduce
-from nbx.kernels.memory import Variables, map_parts
+from nbx.kernels.memory import Variables, map_parts, reindexed
 from nbx.kernels.reduce_plan import Plan, Split, Store, floor_power_of_two, fold_tree, in_stages
 from nbx.kernels.sweep import TASK_WORK, sweep, vector_width
 from nbx.targets.base import Cpu, Gpu, Machine
@@ -26,6 +27,9 @@ _TASKS = 128
 # Hardware prefetchers follow about this many rows at once.
 _STREAMS = 16
 _MOST_PARTIALS = 1 << 20
+# A core draws a third more from memory when it reads this many places at once. That matters only
+# to folds with little work for each element.
+_FAR_ROWS, _LIGHT_WORK = 8, 12
 
 
 def schedule(machine: Machine, problem: Folding) -> list[Kernel]:
@@ -33,7 +37,11 @@ def schedule(machine: Machine, problem: Folding) -> list[Kernel]:
         return gpu_reduce.schedule(machine, problem)
     width = _width(machine, problem)
     plan = Plan.of(problem, width)
-    return (_cpu_rows if plan.by_rows(width) else _cpu_columns)(machine, plan, width)
+    if not plan.by_rows(width):
+        return _cpu_columns(machine, plan, width)
+    if plan.access.is_far and plan.outputs >= _TASKS * _FAR_ROWS and problem.work < _LIGHT_WORK:
+        plan = Plan.of(_rows_abreast(problem, _copies(machine, problem, _FAR_ROWS)), width)
+    return _cpu_rows(machine, plan, width)
 
 
 def _width(cpu: Cpu, problem: Folding) -> int:
@@ -47,10 +55,38 @@ def _parts_for_threads(plan: Plan, width: int) -> int:
     return min(wanted, plan.length * width * plan.problem.work // (8 * TASK_WORK))
 
 
-def _copies(cpu: Cpu, problem: Folding) -> int:
+def _copies(cpu: Cpu, problem: Folding, most: int = 4) -> int:
     """How many states to keep going at once: enough to hide latency, in half of the registers."""
     registers = sum(len(part_dtypes(source.dtype)) for source in problem.sources)
-    return floor_power_of_two(min(4, max(1, cpu.registers // 2 // registers)))
+    return floor_power_of_two(min(most, max(1, cpu.registers // 2 // registers)))
+
+
+def _rows_abreast(problem: Folding, count: int) -> Folding:
+    """The same fold, with a state that holds those of `count` outputs that lie far apart."""
+    kept, size = problem.shape[: problem.kept], len(problem.sources)
+    outputs = math.prod(kept)
+    apart = ceil_div(outputs, count)
+
+    def place(at: Point, copy: int) -> Point:
+        """Spare copies repeat the last output."""
+        return (*unravel((at[0] + copy * apart).clamp(0, outputs - 1), kept), *at[1:])
+
+    def own(state: State, copy: int) -> State:
+        return state[copy * size : (copy + 1) * size]
+
+    def combine(b: Builder, at: Point, x: State, y: State) -> State:
+        each = (problem.combine(b, place(at, n), own(x, n), own(y, n)) for n in range(count))
+        return [element for state in each for element in state]
+
+    def sink(b: Builder, at: Point, state: State) -> None:
+        for copy in range(count):
+            for _ in b.where(within(at[0] + copy * apart, outputs)):
+                problem.sink(b, place(at, copy), own(state, copy))
+
+    shape = (apart, *problem.shape[problem.kept :])
+    places = [partial(place, copy=copy) for copy in range(count)]
+    sources = [reindexed(source, shape, where) for where in places for source in problem.sources]
+    return Folding(sources, problem.rank, combine, sink)
 
 
 def _fold_part(
@@ -63,9 +99,10 @@ def _fold_part(
     return folder.fold(counts, lambda at: item(tuple(map(Index.__add__, starts, at))))
 
 
-def _cpu_columns(cpu: Cpu, plan: Plan, width: int) -> list[Kernel]:
+def _cpu_columns(cpu: Cpu, plan: Plan, register: int) -> list[Kernel]:
     """Each lane has an output of its own."""
-    width *= _copies(cpu, plan.problem)
+    copies = _copies(cpu, plan.problem)
+    width = register * copies
     sizes = [run.size for run in plan.folded]
     parts = _parts_for_threads(plan, width)
     if plan.kept[-1].size >= 8 * width and plan.length >= 16 * _STREAMS:
@@ -75,7 +112,8 @@ def _cpu_columns(cpu: Cpu, plan: Plan, width: int) -> list[Kernel]:
 
     def emit(b: Builder, store: Store) -> None:
         shape = [split.parts, *(run.size for run in plan.kept)]
-        for at in sweep(b, cpu, shape, width, plan.length // split.parts * plan.problem.work):
+        work = plan.length // split.parts * plan.problem.work
+        for at in sweep(b, cpu, shape, register, work, copies):
             part, kept = at[0], at[1:]
             folder = plan.problem.folder(b, plan.output(kept), kept[-1].lanes)
             state = _fold_part(folder, sizes, split, part, partial(plan.load, b, kept))

@@ -1,5 +1,6 @@
 """Register tiles: many sums of products advanced together, so that they share their loads."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -35,18 +36,27 @@ class Span:
 
 
 class Tile:
-    """`count` running sums, each of `lanes` lanes."""
+    """`count` running sums. Their lanes follow `lanes`, over and over."""
 
-    def __init__(self, b: Builder, dtype: np.dtype, count: int, lanes: int = 1) -> None:
+    def __init__(
+        self, b: Builder, dtype: np.dtype, count: int, lanes: int | Sequence[int] = 1
+    ) -> None:
         self.b, self.dtype, self.count, self.lanes = b, dtype, count, lanes
-        self.sums = [Variables(b, [elements.constant(0, dtype)], lanes) for _ in range(count)]
+        widths = itertools.cycle([lanes] if isinstance(lanes, int) else lanes)
+        self.sums = [
+            Variables(b, [elements.constant(0, dtype)], next(widths)) for _ in range(count)
+        ]
 
     def get(self) -> list[Element]:
         return [total.get()[0] for total in self.sums]
 
     def add_products(self, factors: Iterator[tuple[Element, Element]]) -> None:
-        for total, (x, y) in zip(self.sums, factors, strict=True):
-            total.set([elements.multiply_add(x, y, total.get()[0])])
+        for number, pair in zip(range(self.count), factors, strict=True):
+            self.add_product(number, *pair)
+
+    def add_product(self, number: int, x: Element, y: Element) -> None:
+        total = self.sums[number]
+        total.set([elements.multiply_add(x, y, total.get()[0])])
 
     def accumulate(
         self, spans: Sequence[Span], step: Callable[["Tile", Point], None], terms: int = 1
@@ -88,7 +98,12 @@ def _bind(step: Callable[[Tile, Point], None], index: Index) -> Callable[[Tile, 
 
 
 def sum_products(
-    b: Builder, dtype: np.dtype, count: int, lanes: int, spans: Sequence[Span], factors: Products
+    b: Builder,
+    dtype: np.dtype,
+    count: int,
+    lanes: Sequence[int],
+    spans: Sequence[Span],
+    factors: Products,
 ) -> list[Element]:
     tile = Tile(b, dtype, count, lanes)
     additions = len(elements.part_dtypes(dtype))  # A complex product adds twice to each part.

@@ -14,6 +14,10 @@ from nbx.targets.base import Cpu, Gpu, Machine
 TASK_WORK = 1 << 14
 """Enough work to hide the cost of starting a CPU task."""
 
+# A formula of this cost is a chain of instructions that each wait for the last. Several vectors at
+# once fill the gaps, but take longer to compile, which only much work repays.
+_CHAINS, _WORTH_CODE = range(16, 100), 1 << 23
+
 
 def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
     """A kernel that runs `body` at every position, with vectors or warps along the best axis."""
@@ -24,7 +28,9 @@ def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) 
     runs = best_last(access.runs(range(len(shape))), width)
     b = Builder()
     work = cost + access.traffic
-    for indices in sweep(b, machine, [run.size for run in runs], width, work):
+    is_large = runs[-1].size >= 16 * width and math.prod(shape) * work >= _WORTH_CODE
+    copies = machine.registers // 8 if is_large and cost in _CHAINS else 1
+    for indices in sweep(b, machine, [run.size for run in runs], width, work, copies):
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
 
@@ -33,18 +39,36 @@ def vector_width(machine: Machine, access: Access) -> int:
     return machine.warp if isinstance(machine, Gpu) else machine.vector_bytes // access.itemsize
 
 
+def vectors_of(count: int, register: int) -> list[Index]:
+    """`range(count)` as a few vectors.
+
+    LLVM moves a vector lane by lane unless it fits one register or is a power of two long.
+    """
+    found, start = [], 0
+    while left := count - start:
+        length = left if left <= register else 1 << left.bit_length() - 1
+        found.append(start + lanes(length))
+        start += length
+    return found
+
+
 def sweep(
-    b: Builder, machine: Machine, shape: Sequence[int], width: int, work: int
+    b: Builder, machine: Machine, shape: Sequence[int], width: int, work: int, copies: int = 1
 ) -> Iterator[Point]:
-    """Every position, in parallel. On the CPU the last index is a vector of up to `width` lanes."""
+    """Every position, in parallel.
+
+    On the CPU the last index is a vector of up to `copies` registers, each of `width` lanes.
+    """
     if isinstance(machine, Cpu):
-        return _cpu_sweep(b, shape, width, work)
+        return _cpu_sweep(b, shape, width, copies, work)
     return gpu_sweep.sweep(b, machine, shape)
 
 
-def _cpu_sweep(b: Builder, shape: Sequence[int], width: int, work: int) -> Iterator[Point]:
+def _cpu_sweep(
+    b: Builder, shape: Sequence[int], register: int, copies: int, work: int
+) -> Iterator[Point]:
     """A task is several short rows, or a segment of a long one."""
-    *outer, length = shape
+    (*outer, length), width = shape, register * copies
     rows, (vectors, tail) = math.prod(outer), divmod(length, width)
     rows_each = max(1, TASK_WORK // (length * work))
     vectors_each = max(1, TASK_WORK // (width * work))
@@ -57,7 +81,7 @@ def _cpu_sweep(b: Builder, shape: Sequence[int], width: int, work: int) -> Itera
                 yield (*at, vector * width + lanes(width))
             if tail:
                 for _ in b.where((segment - (counts[1] - 1),)):
-                    yield (*at, vectors * width + lanes(tail))
+                    yield from ((*at, vectors * width + x) for x in vectors_of(tail, register))
 
 
 def strips(b: Builder, size: int, width: int) -> Iterator[tuple[Index, int]]:

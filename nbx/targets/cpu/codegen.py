@@ -5,20 +5,24 @@ slot of the frame and an offset from it for each buffer, then the kernel's argum
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from nbx.ir import loops
-from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.index import Index
+from nbx.ir.loops import Buffer, Kernel, Statement
 from nbx.targets.cache import by_content
-from nbx.targets.cpu import executor
+from nbx.targets.cpu import executor, streams
+from nbx.targets.cpu.combiner import Combiner
 from nbx.targets.host import HostCode, aligned_size, load_for_host
 from nbx.targets.llvm import Emitter
-from nbx.targets.llvm_values import I8, I64, llvm_type
+from nbx.targets.llvm_values import I8, I32, I64, llvm_type
 
 _WORDS = I64.as_pointer()
+_LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
 
 
 class _CpuEmitter(Emitter):
@@ -27,6 +31,84 @@ class _CpuEmitter(Emitter):
         self.frame, self.claim, *rest = function.args
         self.pointers.update(zip(buffers, rest, strict=False))
         self.arguments = rest[len(buffers) :]
+        self.far: set[Buffer] = set()
+        self.nest: list[loops.For] = []
+        self.requested: set[tuple[Buffer, Index, int]] = set()
+        self.pieces: list[streams.Piece] = []
+        self.combiners: dict[Buffer, Combiner] = {}
+
+    def kernel(self, kernel: Kernel, arguments: Sequence[ir.Value]) -> None:
+        self.far = streams.worth_reading_ahead(kernel)
+        # Arm cores notice runs of writes by themselves.
+        self.pieces = streams.pieces(kernel) if self.ir.module.triple.startswith("x86_64") else []
+        for buffer in dict.fromkeys(piece.buffer for piece in self.pieces):
+            largest = max(piece.size for piece in self.pieces if piece.buffer is buffer)
+            self.combiners[buffer] = Combiner(self, largest * buffer.dtype.itemsize)
+        super().kernel(kernel, arguments)
+        for combiner in self.combiners.values():
+            combiner.finish()
+
+    def block(self, body: tuple[Statement, ...]) -> None:
+        with self.combining(body):
+            super().block(body)
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, loops.For):
+            outer = self.requested
+            self.requested = outer if statement.role == "unrolled" else set()
+            self.nest.append(statement)
+            super().statement(statement)
+            self.nest.pop()
+            self.requested = outer
+            return
+        if isinstance(statement, loops.Load) and statement.buffer in self.far:
+            self.read_ahead(statement)
+        with self.combining(statement):
+            super().statement(statement)
+
+    @contextmanager
+    def combining(self, code: object) -> Iterator[None]:
+        """While a piece is emitted, its buffer is replaced by the combiner's stand-in."""
+        found = [piece for piece in self.pieces if piece.code is code]
+        if not found:
+            yield
+            return
+        arrays = {piece.buffer: self.pointers[piece.buffer] for piece in found}
+        with self.scope(), ExitStack() as stack:
+            for piece in found:
+                buffer, start = piece.buffer, self.wrapping_index(piece.start, I64)
+                self.pointers[buffer] = stack.enter_context(
+                    self.combiners[buffer].piece(
+                        arrays[buffer], start, piece.size * buffer.dtype.itemsize
+                    )
+                )
+            yield
+        self.pointers.update(arrays.items())
+
+    def read_ahead(self, load: loops.Load) -> None:
+        """Asks for each line once in a step of a loop."""
+        if (start := streams.ahead(load, self.nest)) is None:
+            return
+        for loop in self.nest:
+            if loop.role == "unrolled" and (stride := start.stride(loop.var)):
+                start = start.without(loop.var) + stride * self.recall(loop.var).constant
+        step = streams.LINE // load.buffer.dtype.itemsize
+        for offset in range(0, load.address.lanes, step):
+            line = load.buffer, start - start.const, (start.const + offset) // step
+            if line not in self.requested:
+                self.requested.add(line)
+                self.prefetch(load.buffer, start + offset, _LOCALITY["prefetch.l1"])
+
+    def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
+        for buffer, address in instruction.places:
+            self.prefetch(buffer, address, _LOCALITY[instruction.name])
+        return ()
+
+    def prefetch(self, buffer: Buffer, address: Index, locality: int) -> None:
+        """The address need not be valid."""
+        place = self.ir.gep(self.pointers[buffer], [self.wrapping_index(address, I64)])
+        args = [self.ir.bitcast(place, I8.as_pointer()), I32(0), I32(locality), I32(1)]
+        self.call("llvm.prefetch.p0", ir.VoidType(), args)
 
     def tasks(self, loop: loops.For) -> None:
         b, total = self.ir, I64(loop.stop.const)
@@ -58,6 +140,8 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), name)
     function.linkage = "internal"
     function.attributes.add("noinline")
+    # Or short copying loops become calls. llvmlite's `add` knows only some attributes.
+    set.add(function.attributes, '"no-builtins"')
     for argument in function.args[2 : 2 + len(buffers)]:
         argument.add_attribute("noalias")
     emitter = _CpuEmitter(function, buffers)
@@ -68,11 +152,14 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
 
 @by_content
 def compile_kernel(kernel: Kernel, symbol: str) -> HostCode:
-    return load_for_host(symbol, partial(llvm_module, kernel, symbol), symbol)[0]
+    return load_for_host(
+        symbol, partial(llvm_module, kernel, symbol, binding.get_process_triple()), symbol
+    )[0]
 
 
-def llvm_module(kernel: Kernel, symbol: str) -> ir.Module:
+def llvm_module(kernel: Kernel, symbol: str, triple: str) -> ir.Module:
     module = ir.Module(symbol)
+    module.triple = triple
     body = _define_body(module, kernel, f"{symbol}_body")
     signature = ir.FunctionType(ir.VoidType(), [_WORDS, _WORDS, I8.as_pointer()])
     entry = ir.Function(module, signature, symbol)

@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -39,7 +39,7 @@ class CpuTarget(Target):
 
     @property
     def machine(self) -> Cpu:
-        return host_cpu()
+        return replace(host_cpu(), threads=threads.thread_count())
 
     def launches(self, kernel: Kernel) -> list[Launch]:
         return [Launch(kernel.name, (kernel.tasks, 1, 1), (1, 1, 1))]

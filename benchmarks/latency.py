@@ -1,0 +1,113 @@
+"""Times the waits that a notebook's user meets, beside JAX."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+
+import numpy as np
+
+from benchmarks import report
+from benchmarks.libraries import LIBRARIES
+from benchmarks.run import in_new_process
+
+_TRIALS = 9
+_START = {
+    "nbx": "import nbx; jit, xp = nbx.jit, np",
+    "JAX": "import jax; jit, xp = jax.jit, jax.numpy",
+}
+_FIRST_RESULT = """
+def softmax(x):
+    e = xp.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+np.asarray(jit(softmax)(np.random.default_rng(0).random((64, 1024), np.float32)))
+"""
+
+
+def _compiler(name):
+    """A way to compile `function(xp, *arrays)` so that NumPy arrays go in and come out."""
+    library = LIBRARIES[name]()
+    xp = np if name == "nbx" else sys.modules["jax"].numpy
+
+    def compiled(function):
+        jitted = library.compile(lambda *arrays: function(xp, *arrays))
+        return lambda *arrays: np.asarray(jitted(*arrays))
+
+    return compiled
+
+
+def _softmax(sharpness):
+    def softmax(xp, x):
+        e = xp.exp(sharpness * (x - x.max(-1, keepdims=True)))
+        return e / e.sum(-1, keepdims=True)
+
+    return softmax
+
+
+def _rows(count, length=1024):
+    return np.random.default_rng(0).random((count, length), np.float32)
+
+
+def _seconds(function, *args, **keywords):
+    start = time.perf_counter()
+    function(*args, **keywords)
+    return time.perf_counter() - start
+
+
+def small_call(name):
+    """A call on 8-element arrays"""
+    function, (x, y) = _compiler(name)(lambda xp, x, y: 2 * x + y), _rows(2, 8)
+    return statistics.median(timeit.repeat(lambda: function(x, y), number=2000, repeat=15)) / 2000
+
+
+def new_function(name):
+    """Compiling a new softmax, in a warm process"""
+    compiled = _compiler(name)
+    # Both the constant and the row length are new, so that no kernel can be reused.
+    times = [
+        _seconds(compiled(_softmax(2.0 + n)), _rows(64, 1024 + 64 * n)) for n in range(_TRIALS + 1)
+    ]
+    return statistics.median(times[1:])
+
+
+def new_batch_size(name):
+    """Its first call at a new batch size"""
+    function = _compiler(name)(_softmax(2.0))
+    times = [_seconds(function, _rows(64 + 23 * n)) for n in range(_TRIALS + 1)]
+    return statistics.median(times[1:])
+
+
+def new_process(name):
+    """A new process to its first result, cache warm"""
+    command = [sys.executable, "-c", f"import numpy as np; {_START[name]}\n{_FIRST_RESULT}"]
+    with tempfile.TemporaryDirectory() as cache:
+        settings = os.environ | {
+            "JAX_COMPILATION_CACHE_DIR": cache,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        times = [_seconds(subprocess.check_call, command, env=settings) for _ in range(6)]
+    return statistics.median(times[1:])
+
+
+def _in_units(seconds):
+    return f"{1e6 * seconds:.1f} µs" if seconds < 1e-3 else f"{1e3 * seconds:.1f} ms"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--docs", action="store_true", help="put the results in the manual")
+    options, lines = parser.parse_args(), []
+    for wait in (small_call, new_function, new_batch_size, new_process):
+        ours, theirs = (in_new_process(wait, name) for name in _START)
+        lines.append([wait.__doc__, _in_units(ours), _in_units(theirs), f"{ours / theirs:.2f}×"])
+    print(table := report.markdown(["Wait", "nbx", "JAX", "nbx over JAX"], lines))
+    if options.docs:
+        report.fill_in("latency", table)
+
+
+if __name__ == "__main__":
+    main()

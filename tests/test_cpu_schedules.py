@@ -1,0 +1,203 @@
+"""The CPU's paths for large arrays, each convolution tile, and other processors."""
+
+import itertools
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from llvmlite import binding
+
+import nbx
+from nbx.kernels import conv_tiles
+from nbx.kernels.conv_tiles import CHANNEL, GROUP, IMAGE, ROW, Taps
+from nbx.targets.base import Cpu
+from nbx.targets.cpu.codegen import llvm_module
+from nbx.targets.cpu.target import CpuTarget
+from tests import references
+from tests.support import assert_same, assert_sum, check, kernel_names, random, widened
+
+x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
+on_cpu = partial(nbx.jit, target="cpu")
+MEGABYTES = 9_000_000
+
+
+def centred(x):
+    shifted = x - x.max(1, keepdims=True)
+    return shifted - shifted.min(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "row", "dtype"),
+    [
+        (lambda x: x + x, (1001,), "i1"),
+        (lambda x: x[:, 1:] - x[:, :-1], (777,), "f8"),
+        (lambda x: x[:, 1:] + x[:, :-1], (131,), "c8"),
+        (lambda x: (x > 0).astype(x.dtype) * x, (3,), "f2"),
+        (lambda x: x @ x, (3, 3), "i8"),
+        (lambda x: x @ x, (21, 21), "i4"),
+        (centred, (1231,), "i4"),
+    ],
+)
+def test_results_that_bypass_the_caches(rng, function, row, dtype):
+    x = random(rng, (MEGABYTES // np.empty(row, dtype).nbytes, *row), dtype)
+    check(function, x, target="cpu", ulps=0)
+    if platform.machine() == "x86_64":
+        assert "nontemporal" in on_cpu(function).lower(x).as_text("llvm")
+
+
+@pytest.mark.parametrize("offset", [0, 1, 7])
+def test_a_long_write_leaves_the_gaps_and_both_ends_alone(rng, offset):
+    def fill(out, x):
+        out[1:-1, 3:-2] = x
+
+    memory = random(rng, 1500 * 1505 + 16, "f4")
+    wanted, x = memory.copy(), random(rng, (1498, 1500), "f4")
+    for function, whole in ((fill, wanted), (on_cpu(fill), memory)):
+        function(whole[offset:][: 1500 * 1505].reshape(1500, 1505), x)
+    assert_same(memory, wanted, ulps=0)
+
+
+@pytest.mark.parametrize("shape", [(1031, 1027), (13, 1601, 53)])
+def test_rows_that_are_folded_abreast(rng, shape):
+    x = random(rng, shape, "i4")
+    check(lambda x: (x.sum(-1), x.argmax(-1), x.min(-1) + x[..., 0]), x, target="cpu")
+
+
+def test_long_formula_with_a_ragged_end(rng):
+    check(np.tanh, random(rng, 400_041, "f4"), target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "k", "n", "dtype"),
+    [(1, 1100, 801, 43, "f4"), (1, 67, 411, 901, "i4"), (67, 131, 127, 139, "f4"),
+     (2, 53, 391, 23, "c16")],
+)  # fmt: skip
+def test_products_of_many_blocks(rng, batch, m, k, n, dtype):
+    x, y = random(rng, (batch, m, k), dtype), random(rng, (batch, k, n), dtype)
+    assert_sum(on_cpu(np.matmul)(x, y), widened(x) @ widened(y), dtype, k)
+
+
+def check_conv(rng, image, filters, strides, widths, dilation, groups, dtype):
+    """Gives the names of the kernels."""
+    x, w, ones = random(rng, image, dtype), random(rng, filters, dtype), (1,) * len(strides)
+
+    def conv(x, w):
+        return nbx.conv_general_dilated(x, w, strides, widths, ones, dilation, None, groups)
+
+    want = references.conv(widened(x), widened(w), strides, widths, ones, dilation, groups)
+    assert_sum(on_cpu(conv)(x, w), want, dtype, w[0].size)
+    return kernel_names(conv, x, w, target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("axis", "taps"),
+    [x for x in itertools.product((CHANNEL, ROW, IMAGE, GROUP), Taps) if x != (ROW, Taps.EXACT)],
+)
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_every_kind_of_convolution_tile(monkeypatch, axis, taps, dtype):
+    rng = np.random.default_rng([axis + 2, taps.value, len(dtype)])
+    sizes = 3, 1 if axis == ROW else 3, 1 if axis == CHANNEL else 2
+    monkeypatch.setattr(conv_tiles, "_tiles", lambda *_: [conv_tiles.Tile(axis, *sizes, taps)])
+    strides, dilation = (tuple(rng.integers(1, 3, 2).tolist()) for _ in range(2))
+    widths = rng.integers(-1, 5, (2, 2)).tolist()
+    check_conv(rng, (5, 6, 6, 8), (9, 2, 2, 3), strides, widths, dilation, 3, dtype)
+
+
+@pytest.mark.parametrize(
+    ("images", "stride", "padding", "dilation"),
+    [(2, 1, (4, 4), 1), (1, 2, (0, 7), 1), (2, 1, (-1, 1), 2), (1, 3, (9, -2), 1)],
+)
+def test_few_images_under_a_heavy_filter(rng, monkeypatch, images, stride, padding, dilation):
+    real = conv_tiles._tiles
+    monkeypatch.setattr(conv_tiles, "_tiles", lambda *x: (t for t in real(*x) if t.axis == IMAGE))
+    image, filters, widths = (images, 1, 37, 8, 3), (2, 1, 9, 7, 5), [padding, (3, 3), (2, 2)]
+    names = check_conv(rng, image, filters, (stride, 1, 1), widths, (dilation, 1, 1), 1, "f4")
+    assert names == ["conv", "map"]
+
+
+def mixed(x, w):
+    """Has a kernel of each kind."""
+    y = np.tanh(nbx.conv_general_dilated(x, w, (1, 1), "SAME")).reshape(len(x) * len(w), -1)
+    z = np.exp(y @ y.T)
+    return z / z.sum(1, keepdims=True), np.cumsum(y, 1), y.argmax(0), w[..., 0, :] @ w[0, 0]
+
+
+@pytest.mark.parametrize("threads", [1, 3, 64])
+def test_the_thread_count_changes_no_bit(rng, monkeypatch, threads):
+    args = random(rng, (5, 7, 23, 29), "f4"), random(rng, (19, 7, 3, 3), "f4")
+    args = tuple(x / 16 for x in args)
+    wanted = on_cpu(mixed)(*args)
+
+    class Other(CpuTarget):
+        machine = replace(CpuTarget().machine, threads=threads)
+
+    assert_same(nbx.jit(mixed, target=Other())(*args), wanted, ulps=0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_kernels_compile_for_aarch64(dtype):
+    kernels = []
+
+    class Arm(CpuTarget):
+        machine = Cpu(vector_bytes=16, registers=32)
+
+        def code(self, kernel, stage):
+            kernels.append(kernel)
+            return ""
+
+    shapes = (nbx.ShapeDtypeStruct(x, dtype) for x in ((8, 7, 130, 130), (19, 7, 3, 3)))
+    nbx.jit(mixed, target=Arm()).lower(*shapes).as_text("asm")
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    triple = "aarch64-unknown-linux-gnu"
+    machine = binding.Target.from_triple(triple).create_target_machine("neoverse-n1", opt=1)
+    modules = (binding.parse_assembly(str(llvm_module(x, "kernel", triple))) for x in kernels)
+    assembly = dict(
+        zip((x.name for x in kernels), map(machine.emit_assembly, modules), strict=True)
+    )
+    assert all("fmla\tv" in assembly[name] for name in ("conv", "matmul_blocked"))
+
+
+NARROW = {
+    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
+    "sse": {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "+sse4.2"},
+}
+
+
+def run_narrow(unit, *arguments):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+    done = subprocess.run(
+        command, env=os.environ | NARROW[unit], cwd=Path(__file__).parents[1], capture_output=True
+    )
+    assert done.returncode == 0, done.stdout.decode()[-3000:]
+
+
+def test_the_code_uses_the_vectors_that_it_is_given(rng):
+    width = nbx.get_target("cpu").machine.vector_bytes
+    x, y = random(rng, (67, 301), "f4"), random(rng, (301, 67), "f4")
+    assert_sum(on_cpu(np.matmul)(x, y), widened(x) @ widened(y), "f4", 301)
+    if platform.machine() == "x86_64":
+        assembly = on_cpu(np.matmul).lower(x, y).as_text("asm")
+        registers = {16: "%xmm", 32: "%ymm", 64: "%zmm"}
+        assert max(size for size, name in registers.items() if name in assembly) == width
+
+
+@x86
+@pytest.mark.parametrize("unit", NARROW)
+def test_narrower_vectors(unit):
+    run_narrow(unit, __file__, "-k", "it_is_given or abreast or ragged or gaps or heavy_filter")
+
+
+@x86
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", NARROW)
+def test_all_kernels_with_narrower_vectors(unit):
+    files = [f"tests/test_{name}.py" for name in ("conv", "matmul", "reduce", "maths", "fusion")]
+    run_narrow(unit, "--target", "cpu", *files)
+    run_narrow(unit, __file__, "-k", "not narrower")
