@@ -101,14 +101,14 @@ cases(
 cases(np.apply_over_axes, lambda t: np.apply_over_axes(np.sum, t, [0, -1]))
 cases(
     np.piecewise,
-    lambda m: np.piecewise(m, [m < 0, m < -1], [lambda y: -y, 7, np.sqrt]),
+    lambda m: np.piecewise(m, [m < 0, m < -1], [lambda y: y * y, 7, np.sqrt]),
     lambda x: np.piecewise(x, x < 0.5, [np.cos]),
 )
 
 
 @np.vectorize
 def _ramp(y, top=1.0):
-    return top if y > top else math.exp(y)
+    return float(top) if y > top else math.exp(y)
 
 
 cases(

@@ -13,7 +13,7 @@ for _name in "sum prod max min mean var std argmax argmin cumsum cumprod median"
     _function = getattr(np, f"nan{_name}")
     cases(_function, (lambda f: lambda gaps: f(gaps, 1))(_function))
 
-cases(np.sum, lambda m, b: m.sum(dtype="f4", initial=2, where=b), lambda m, v: m.sum(0, out=v))
+cases(np.sum, lambda m, b: m.sum(dtype="f4", initial=2, where=b), lambda m, c: m.sum(0, out=c[0]))
 cases(np.var, lambda c, v: np.var(c, 0, mean=v[None], correction=1))
 cases(np.std, lambda m, b: m.std(ddof=1, where=b))
 cases(np.nanmax, lambda gaps, b: np.nanmax(gaps, 0, keepdims=True, initial=-1, where=b))

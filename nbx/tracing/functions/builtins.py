@@ -138,6 +138,8 @@ def _scalar_type(type_: type, x: Any) -> Any:
         return x.derive(type_, x)
     if adoption.is_known(x):
         return adoption.call_on_real(type_, [x], {})
+    if type(x) is Tracer and x.ndim:
+        return np.astype(x, type_, copy=False)
     return tracer.result(convert.value(x, convert.dtype(type_)))
 
 

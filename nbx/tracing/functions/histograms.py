@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ops import indexed
 from nbx.ops.elementwise import full
 from nbx.tracing import convert, freezing, tracer
@@ -44,6 +44,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tracer:
 
 
 def _edges(x: Tracer, bins: Any, limits: Any, dtype: Any = None) -> Tracer:
+    if x.dtype.kind == "c":
+        raise DTypeError("complex numbers cannot go into bins; take their real parts")
     if isinstance(bins, str):
         raise UnsupportedError(f"with bins={bins!r} the shape depends on the data; give a number")
     if shapes.ndim(bins):
