@@ -54,7 +54,8 @@ cases(
     np.gradient,
     lambda m, x: np.gradient(m, x),
     lambda m, rising: np.gradient(m, 0.5, rising, edge_order=2),
-    lambda i, rising: np.gradient(i, rising, axis=-1),
+    lambda gaps: np.gradient(gaps, np.arange(5) / 2, axis=1),
+    lambda i, k: np.gradient(i, np.cumsum(k + 1), axis=-1),
 )
 cases(
     np.trapezoid,

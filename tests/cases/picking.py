@@ -75,7 +75,7 @@ cases(
     np.argsort, lambda i: i.argsort(None, stable=True), lambda gaps: np.argsort(gaps, 0, "stable")
 )
 cases(np.partition, lambda long: np.partition(long, [5, -2])[[5, -2]])
-cases(np.argpartition, lambda m, j: np.argpartition(m, j)[:, j].copy())
+cases(np.argpartition, lambda m, j: m[np.arange(4), np.argpartition(m, j)[:, j]])
 cases(np.ndarray.sort, lambda m: m[1:].sort(axis=0))
 cases(np.ndarray.partition, lambda u: u.partition(1))
 cases(np.lexsort, lambda i, m: np.lexsort((m[0], i[0] // 3)), lambda i: np.lexsort([i, i // 2], 0))

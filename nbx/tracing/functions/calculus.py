@@ -10,6 +10,7 @@ from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, shapes
+from nbx.tracing.functions.elementwise import inexact
 from nbx.tracing.functions.shapes import cut
 from nbx.tracing.tracer import Tracer
 
@@ -79,13 +80,19 @@ def _uneven(y: Tracer, x: Any, order: int) -> list[Any]:
     """As `_even`, from the parabola through each three points."""
     if (x := asarray(x)).shape != y.shape[:1]:
         raise ShapeError(f"an axis of size {len(y)} cannot have coordinates of shape {x.shape}")
-    h = diff(x.astype(float) if x.dtype.kind in "iu" else x).reshape(-1, *[1] * (y.ndim - 1))
-    chords = diff(y, axis=0) / h
-    bends = diff(chords, axis=0) / (h[:-1] + h[1:])
-    inner = chords[:-1] + bends * h[:-1]
+    h = diff(inexact(x)).reshape(-1, *[1] * (y.ndim - 1))
+    p, q = h[:-1], h[1:]
+    # If the steps are all equal the middle point has no part, even if it is NaN.
+    middle = np.where(np.all(h == h[0]), 0, (q - p) / (p * q) * y[1:-1])
+    inner = -q / (p * (p + q)) * y[:-2] + middle + p / (q * (p + q)) * y[2:]
     if order == 1:
-        return [chords[:1], inner, chords[-1:]]
-    return [chords[:1] - bends[:1] * h[:1], inner, chords[-1:] + bends[-1:] * h[-1:]]
+        return [(y[1:2] - y[:1]) / h[0], inner, (y[-1:] - y[-2:-1]) / h[-1]]
+    return [_at_start(y, h[0], h[1]), inner, -_at_start(y[::-1], h[-1], h[-2])]
+
+
+def _at_start(y: Tracer, p: Any, q: Any) -> Any:
+    weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
+    return sum(weight * y[n : n + 1] for n, weight in enumerate(weights))
 
 
 @implements(np.trapezoid)

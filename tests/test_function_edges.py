@@ -1,0 +1,172 @@
+"""What the table of cases cannot show: refusals, run-time errors, and ranges of sizes."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nbx
+from nbx.errors import NbxError, UnsupportedError
+from nbx.tracing import dispatch
+from tests.cases.statistics import METHODS
+from tests.support import assert_same, check, dtypes, random, rngs
+
+few = settings(max_examples=8)
+
+
+@pytest.mark.parametrize("function", dispatch.REWRITES, ids=dispatch.name_of)
+def test_a_shape_that_depends_on_the_data_is_refused_with_a_rewrite(function):
+    count = 2 if function.__name__.endswith(("1d", "mul")) else 1
+    with pytest.raises(UnsupportedError, match="depends on the data") as caught:
+        nbx.jit(lambda x: function(*[x] * count))(np.arange(3.0))
+    assert dispatch.REWRITES[function] in str(caught.value)
+    assert caught.value.location.file == __file__
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda k: np.bincount(k), "minlength="),
+        (lambda k: np.bincount(k, minlength=2), "not below minlength=2"),
+        (lambda k: np.repeat(k, k), "must not depend on the data"),
+        (lambda k: np.split(k, k), "must not depend on the data"),
+        (lambda k: np.delete(k, k > 0), "must not depend on the data"),
+        (lambda k: np.compress(k > 0, k), "np.where"),
+        (lambda k: np.arange(k[0]), "np.linspace"),
+        (lambda k: np.histogram(k, "auto"), "give a number"),
+        (lambda k: np.add.reduceat(k, k), "must not decrease"),
+        (lambda k: np.linalg.norm(np.diag(k), 2), "singular values"),
+        (lambda k: np.quantile(k, 0.5, method="inverted_cdf", weights=k), "weights="),
+        (lambda k: np.pad(k, 1, print), "use one of"),
+        (lambda k: np.frompyfunc(lambda x: x, 1, 1)(k), "cannot compile"),
+    ],
+)
+def test_valid_numpy_that_is_refused(function, advice):
+    function(np.array([2, 0, 1]))
+    with pytest.raises(NbxError, match=advice):
+        nbx.jit(function)(np.array([2, 0, 1]))
+
+
+def test_a_ufunc_is_not_known_by_its_name_alone():
+    import numba
+
+    @numba.vectorize(["f8(f8)"])
+    def square(x):
+        return -x
+
+    with pytest.raises(UnsupportedError, match="cannot compile"):
+        nbx.jit(lambda x: square.ufunc(x))(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, k: np.take(m, k + 5),
+        lambda m, k: np.take_along_axis(m, k[None] + 1, 1),
+        lambda m, k: np.put(m, k - 7, 0),
+        lambda m, k: np.put_along_axis(m, k[None], 0, 0),
+        lambda m, k: np.delete(m, k[0], 0),
+        lambda m, k: np.insert(m, -k[0] - 1, 0, 0),
+        lambda m, k: np.insert(m, k[0] + 1, 0, 0),
+        lambda m, k: np.add.reduceat(m, np.sort(k)),
+        lambda m, k: np.choose(k, m),
+        lambda m, k: np.bincount(k - 1, minlength=3),
+        lambda m, k: np.unravel_index(k, (1, 2)),
+        lambda m, k: np.ravel_multi_index((k, k), m.shape),
+        lambda m, k: np.partition(m, 3),
+        lambda m, k: np.quantile(m, k),
+        lambda m, k: np.nanargmax(m * np.nan, 0),
+        lambda m, k: np.average(k, weights=k - 1),
+        lambda m, k: np.cov(m, aweights=-k),
+        lambda m, k: np.digitize(m, k),
+        lambda m, k: np.histogram(m, k),
+        lambda m, k: np.histogram(m * np.inf),
+        lambda m, k: np.geomspace(k, 1),
+        lambda m, k: np.copyto(k, 0.5),
+        lambda m, k: np.split(k, 2),
+        lambda m, k: np.pad(k, -1),
+        lambda m, k: np.pad(k, 1, "edge", constant_values=1),
+        lambda m, k: np.pad(k[:0], 1, "wrap"),
+        lambda m, k: np.gradient(m, edge_order=2),
+        lambda m, k: np.cross(m.ravel(), k),
+        lambda m, k: np.sort(m, kind="bubble"),
+        lambda m, k: np.interp(m, k, k[:2]),
+        lambda m, k: np.convolve(m, k),
+        lambda m, k: np.diagonal(m).fill(0),
+        lambda m, k: np.lib.stride_tricks.sliding_window_view(k, 4),
+    ],
+)
+def test_errors_are_numpys_and_name_the_line(function):
+    args = np.ones((2, 3)), np.array([2, 0, 1])
+    with pytest.raises((IndexError, TypeError, ValueError, ZeroDivisionError)) as wanted:
+        function(*args)
+    with pytest.raises(wanted.type) as caught:
+        nbx.jit(function)(*args)
+    assert caught.value.location.line == function.__code__.co_firstlineno
+
+
+def test_new_scalars_need_no_new_trace(rng):
+    def f(x, top, shift):
+        traces.append(None)
+        return np.roll(x, shift) + np.linspace(0, top, 5) + np.quantile(x, top) + np.tril(x, shift)
+
+    traces, compiled, x = [], nbx.jit(f), random(rng, 5)
+    got = [compiled(x, top, shift) for top, shift in ((0.5, 1), (0.25, -7))]
+    assert len(traces) == 1
+    assert_same(got, [f(x, 0.5, 1), f(x, 0.25, -7)], scale=1)
+
+
+def test_sizes_may_come_from_outside_arrays_and_scalar_arguments(rng):
+    counts = np.array([2, 0, 1])
+
+    def f(x, n):
+        by_counts = np.repeat(x, counts), np.bincount(counts, x), np.compress(counts, x)
+        return by_counts, np.pad(x, (n, 1)), np.repeat(x, n), np.delete(x, [n]), np.split(x, [n])
+
+    check(f, random(rng, 3), 2, target="cpu")
+
+
+@few
+@given(rngs, dtypes, st.sampled_from([1, 2, 3, 8, 9, 17, 100, 2500]), st.integers(1, 3))
+def test_sorting_is_stable_with_nan_last(target, rng, dtype, length, rows):
+    x = rng.choice(random(rng, 40, dtype), (rows, length))
+    if dtype.kind in "fc":
+        x[rng.random(x.shape) < 0.1] = np.nan
+
+    def f(x):
+        return np.sort(x), np.argsort(x, stable=True), np.searchsorted(np.sort(x)[0], x, "right")
+
+    check(f, x, target=target, ulps=0)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="new in NumPy 2.5")
+@pytest.mark.parametrize("dtype", ["?", "i1", "f4", "c8"])
+def test_descending(rng, dtype):
+    x = rng.choice(random(rng, 9, dtype), 30)
+    x[::7] = np.nan if x.dtype.kind in "fc" else np.array(128).astype(dtype)
+    options = {"descending": True, "stable": True}
+    check(lambda x: (np.sort(x, **options), x.argsort(**options)), x, target="cpu", ulps=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_quantiles_of_every_count(rng, method):
+    x = np.where(np.tri(12, k=-1, dtype=bool), random(rng, (12, 12)), np.nan)
+    q = np.concatenate([np.arange(41) / 40, rng.random(9)])
+    with warnings.catch_warnings(action="ignore"):
+        check(lambda x, q: np.nanquantile(x, q, 1, method=method), x, q, target="cpu", scale=8)
+
+
+@few
+@given(
+    rngs,
+    st.sampled_from(["edge", "wrap", "reflect", "symmetric", "median", "linear_ramp"]),
+    st.lists(
+        st.tuples(st.integers(1, 4), st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=2
+    ),
+)
+def test_padding_of_any_width(rng, mode, axes):
+    x = random(rng, [size for size, *_ in axes])
+    check(lambda x: np.pad(x, [widths for _, *widths in axes], mode), x, target="cpu", scale=1)
