@@ -1,7 +1,7 @@
 """Lowers an `Each`: one kernel that runs every group and loop of a graph, row by row."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,16 +9,18 @@ import numpy as np
 
 from nbx.compiler.grain import Survey, place_row
 from nbx.compiler.lower import Lowering
+from nbx.compiler.regrouping import Split, Tile
 from nbx.ir import expr, loops
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value
-from nbx.ir.index import Index, Point, ceil_div, lanes, unravel
+from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, unravel
 from nbx.ir.loops import Buffer, Cell, Kernel, Statement
 from nbx.kernels.memory import Computed, Part, Place, Scratch, Source
 from nbx.kernels.reduce_plan import floor_power_of_two
-from nbx.kernels.sweep import sweep
+from nbx.kernels.sweep import TASK_WORK, sweep
 from nbx.kernels.team import Team
+from nbx.kernels.transposing import transposed
 from nbx.ops import control
 from nbx.ops.control import STEP, Loop
 from nbx.ops.each import Each, Grain
@@ -27,8 +29,13 @@ from nbx.ops.views import Reshape
 from nbx.targets.base import Cpu, Gpu, Machine
 
 _LARGEST_BLOCK = 256
-# A guess at the steps of an open-ended loop, and the most that a loop takes without heeding Ctrl-C.
-_USUAL_STEPS, _UNWATCHED_STEPS = 64, 1 << 12
+# A guess at the steps of an open-ended loop.
+_USUAL_STEPS = 64
+# About a second. In a longer kernel, even loops that are sure to end heed Ctrl-C.
+_LONG_WORK = 1 << 32
+_UNROLLED_STEPS, _UNROLLED_WORK = 8, 4000
+# Enough tiles to share among threads, and enough vectors in each to be worth regrouping.
+_FEWEST_TILES, _FEWEST_VECTORS = 32, 4
 
 
 def lower(
@@ -36,10 +43,20 @@ def lower(
 ) -> Kernel:
     survey, b = Survey.of(op.body), Builder()
     work = _work(op.body)
-    for worker, row in _rows(b, machine, op, survey, work):
-        inputs = [_row_of(x, row) if m else x for x, m in zip(operands, op.mapped, strict=True)]
-        _Row(b, worker).run(op.body, inputs, [_row_of(x, row) for x in results])
-    return b.finish("rows" if op.rows else "loop", math.prod(op.rows) * work)
+    name, count = "rows" if op.rows else "loop", math.prod(op.rows)
+    is_long = isinstance(machine, Cpu) and count * work > _LONG_WORK
+
+    def sides(number: Index) -> tuple[list[Source], list[Place]]:
+        row, pairs = unravel(number, op.rows), zip(operands, op.mapped, strict=True)
+        return [_row_of(x, row) if m else x for x, m in pairs], [_row_of(x, row) for x in results]
+
+    if op.grain is Grain.LANE and isinstance(machine, Cpu):
+        width = min(_lanes(machine, op.body, survey), floor_power_of_two(count))
+        _in_lanes(Row(b, Team(width), is_long), op, sides, work)
+        return transposed(b.finish(name, count * work))
+    for worker, number in _workers(b, machine, op, survey, work):
+        Row(b, worker, is_long).run(op.body, *sides(number))
+    return b.finish(name, count * work)
 
 
 def _work(graph: Graph) -> int:
@@ -51,23 +68,50 @@ def _work(graph: Graph) -> int:
     return 1 + sum(map(of, graph.nodes))
 
 
-def _rows(
+def _workers(
     b: Builder, machine: Machine, op: Each, survey: Survey, work: int
-) -> Iterator[tuple[Cpu | Team, Point]]:
-    """What works on each row, and the row's position."""
+) -> Iterator[tuple[Cpu | Team, Index]]:
+    """What works on each row, and the row's number."""
     count = math.prod(op.rows)
     if op.grain is Grain.LANE:
-        width = min(_lanes(machine, op.body, survey), count) if isinstance(machine, Cpu) else 1
-        for (number,) in sweep(b, machine, [ceil_div(count, width)], 1, work):
-            # Spare lanes repeat the last row.
-            yield Team(width), unravel((number * width + lanes(width)).clamp(0, count - 1), op.rows)
+        for (number,) in sweep(b, machine, [count], 1, work):
+            yield Team(), number
     elif isinstance(machine, Gpu):
         size = floor_power_of_two(min(max(max(survey.sizes()) // 4, machine.warp), _LARGEST_BLOCK))
         for block, thread in b.grid(count, size):
-            yield Team(1, size, thread, machine), unravel(block, op.rows)
+            yield Team(1, size, thread, machine), block
     else:
         for (number,) in sweep(b, machine, [count], 1, work):
-            yield machine, unravel(number, op.rows)
+            yield machine, number
+
+
+def _in_lanes(
+    row: "Row", op: Each, sides: Callable[[Index], tuple[list[Source], list[Place]]], work: int
+) -> None:
+    """The last vector backs up to end with the rows, so its task also has the one before it."""
+    b, width, count = row.b, row.lanes, math.prod(op.rows)
+    split = Split.of(op.body, op.mapped)
+    each = min(split.most_rows, count // _FEWEST_TILES) // width if split else 0
+    if each < _FEWEST_VECTORS:
+        split, each = None, max(1, TASK_WORK // (work * width))
+    tasks = ceil_div(count // width, each)
+    extra = ceil_div(count, width) - tasks * each
+    for task in b.tasks(tasks):
+        vectors = (task - (tasks - 2)).clamp(0, 1) * extra + each
+
+        def at(vector: Index, task: Index = task) -> tuple[list[Source], list[Place]]:
+            return sides(((task * each + vector) * width).clamp(0, count - width) + lanes(width))
+
+        if not split:
+            for vector in b.loop(vectors):
+                row.run(op.body, *at(vector))
+            continue
+        tile = Tile(row, split, vectors.high * width)
+        for vector in b.loop(vectors):
+            tile.enter(vector, at(vector)[0])
+        tile.iterate(vectors, at(ZERO)[0])
+        for vector in b.loop(vectors):
+            tile.leave(vector, *at(vector))
 
 
 def _lanes(cpu: Cpu, body: Graph, survey: Survey) -> int:
@@ -75,7 +119,15 @@ def _lanes(cpu: Cpu, body: Graph, survey: Survey) -> int:
     values = (*body.inputs, *body.outputs, *survey.temporaries)
     floats = [x.dtype for x in values if x.dtype.kind in "fc"] or [x.dtype for x in values]
     width = min(cpu.vector_bytes // 4, *map(cpu.lanes, floats))
-    return width * 2 if survey.loops and survey.nbytes <= 256 else width
+    rolled = (loop.body.outputs for loop in survey.loops if not _is_unrolled(loop))
+    state = max((sum(x.size * x.dtype.itemsize for x in xs) for xs in rolled), default=math.inf)
+    return width * 2 if 4 * width * state <= cpu.registers * cpu.vector_bytes else width
+
+
+def _is_unrolled(loop: Loop) -> bool:
+    """With the step's number constant, masks fold away and the state can stay in registers."""
+    steps = loop.steps if loop.is_steady and loop.steps else math.inf
+    return steps <= _UNROLLED_STEPS and steps * _work(loop.body) <= _UNROLLED_WORK
 
 
 def _row_of(whole: Source, row: Point) -> Place:
@@ -84,9 +136,10 @@ def _row_of(whole: Source, row: Point) -> Place:
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     b: Builder
     worker: Cpu | Team
+    is_long: bool
 
     @property
     def lanes(self) -> int:
@@ -140,7 +193,22 @@ class _Row:
         for kernel in kernels:
             self.b.splice(_serial(kernel.body, own))
 
-    def loop(self, node: Node, op: Loop, operands: list[Place], results: list[Place]) -> None:
+    def copy(self, sources: Sequence[Source], places: Sequence[Place]) -> None:
+        assert isinstance(self.worker, Team)
+        for source, place in zip(sources, places, strict=True):
+            for at in self.worker.positions(self.b, place.shape, self.lanes):
+                place.store(self.b, at, source.load(self.b, at))
+
+    def loop(
+        self,
+        node: Node,
+        op: Loop,
+        operands: Sequence[Source],
+        results: Sequence[Place],
+        span: tuple[Expr, Expr] | None = None,
+    ) -> None:
+        """With a `span`, an open-ended loop takes only the steps from its start to its stop."""
+        start, stop = span or (expr.const(n, STEP.dtype) for n in (0, op.steps or 2**62))
         b, state, stacks = self.b, results[: op.carried], results[op.carried :]
         always = op.is_steady and bool(scalar_constant(node.operands[0]))
         body = (control.patient(op) if self.lanes > 1 and not always else op).body
@@ -161,14 +229,16 @@ class _Row:
             number = b.get(taken)
             step(b.index(number, op.steps or 2**62))
             b.set(taken, number + 1)
-            return is_running() & (number + 1 < (op.steps or 2**62))
+            return is_running() & (number + 1 < stop)
 
+        is_watched = self.is_long and not _is_unrolled(op)
         with b.when(expr.const(True, bool) if always else is_running()):
-            if op.steps is not None and op.steps <= (_UNWATCHED_STEPS if op.is_steady else 1):
-                for number in b.loop(op.steps):
+            if op.steps and (op.steps == 1 or (op.is_steady and not is_watched)):
+                is_unrolled = isinstance(self.worker, Team) and _is_unrolled(op)
+                for number in b.loop(op.steps, role="unrolled" if is_unrolled else "serial"):
                     step(number)
             else:
-                b.set(taken := Cell(STEP.dtype, 1), expr.const(0, STEP.dtype))
+                b.set(taken := Cell(STEP.dtype, 1), start)
                 b.repeat(counted_step)
 
 

@@ -15,7 +15,7 @@ from nbx.ops import control, views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
 from nbx.ops.each import Each
-from nbx.ops.elementwise import full, scalar_constant
+from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.products import Contract
 from nbx.ops.views import Concat, Rearrangement, View
@@ -27,6 +27,7 @@ _ROW_BYTES = 16 << 10
 # An unrolled Python loop does better to reuse a few small kernels than to compile one huge one.
 _MOST_NODES = 2000
 _MOST_PASSES = 3
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
@@ -146,12 +147,26 @@ def _in_step(graph: Graph) -> Graph:
 
     def remake(op: Op, operands: list[Value]) -> Sequence[Value]:
         if not isinstance(op, Loop):
-            return make(op, operands)
+            return _cheaper(op, operands) or make(op, operands)
         if op.mapped:
             return control.in_step(op, operands, remake)
         return replace(op, body=_in_step(op.body)).apply(*operands)
 
     return Graph(graph.inputs, graph.inline(graph.inputs, remake))
+
+
+def _cheaper(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+    """Loops often end by comparing `abs(z)` with a radius, which seldom takes a square root."""
+    if not isinstance(op, Map) or op.function not in _ORDERINGS:
+        return ()
+    for order in (1, -1):
+        size, radius = operands[::order]
+        if size.node and size.op == Map("absolute", size.dtype):
+            (z,) = size.node.operands
+            if z.dtype.kind == "c":
+                pair = apply("beyond", z, radius), full(z.shape, 0, size.dtype)
+                return op.apply(*pair[::order])
+    return ()
 
 
 class _Finder:

@@ -113,6 +113,7 @@ FUNCTIONS: dict[str, Function] = {
     "positive": _row(0, biufc=_same),
     "stop_gradient": _row(0, biufc=_same),
     "absolute": _row(biuf=abs, c=complex_maths.absolute),
+    "beyond": _row(DIVISION, c=complex_maths.beyond),
     "fabs": _row(f=abs),
     "sign": _row(iu=integers.sign, f=floats.sign, c=complex_maths.sign),
     "conjugate": _row(biuf=_same, c=cx.conjugate),

@@ -27,6 +27,16 @@ def absolute(z: Complex) -> Expr:
     return maths.hypot(z.real, z.imag)
 
 
+def beyond(z: Complex, radius: Expr) -> Expr:
+    """Has the sign of `abs(z) - radius`. The squares settle it, unless that is close to zero."""
+    info, square = np.finfo(radius.dtype), radius * radius
+    is_usual = (radius > float(info.tiny) ** 0.25) & (radius < float(info.max) ** 0.25)
+    gap = muladd(z.real, z.real, muladd(z.imag, z.imag, -square))
+    is_clear = abs(gap) > where(is_usual, square * (16 * float(info.eps)), np.inf)
+    size = absolute(z)
+    return rarely(~is_clear, where(size.eq(radius), 0, size - radius), gap)
+
+
 def sign(z: Complex) -> Complex:
     x, y, size = z.real, z.imag, absolute(z)
     axis = Complex(where(isinf(x), copysign(1, x), 0), where(isinf(x), 0, copysign(1, y)))
