@@ -7,6 +7,7 @@ import math
 import random as python_random
 import sys
 import threading
+import types
 from math import cos
 
 import numpy as np
@@ -109,6 +110,40 @@ def functions_passed_to_python(x):
     return list(map(math.cos, x)), math.dist(x[:2], x[2:4]), near, cmath.exp(1j * x[0])
 
 
+class Vector:
+    unit = 1.0
+
+    def __init__(self, data):
+        self.data = data
+
+    def __add__(self, other):
+        return Vector(np.array([math.sin(a) + b for a, b in zip(self, other, strict=True)]))
+
+    def __rmul__(self, factor):
+        return Vector(np.array([factor * self.unit * a for a in self]))
+
+    def __neg__(self):
+        return -1 * self
+
+    def __iter__(self):
+        return iter(self.data * 1)
+
+    def __getitem__(self, key):
+        return self.data[key] * 1
+
+    def __setitem__(self, key, value):
+        self.data[key] = value
+
+
+@case
+def operators_of_a_class(x):
+    v = Vector(np.zeros(2))
+    v[0] = x[0]
+    v[1:] += x[1]
+    v += -Vector(x[2:4])
+    return (2 * v)[:]
+
+
 @each(*FUNCTIONS)
 def test_plain_code(function, target, rng):
     check(function, random(rng, 5), target=target, scale=4)
@@ -204,6 +239,56 @@ def test_no_way_of_reading_goes_stale():
         assert f(np.ones(2)) == 2 << doublings
 
 
+def test_classes_and_imports_do_not_go_stale(monkeypatch):
+    outside, x = Vector(np.ones(1)), np.ones(1)
+
+    @nbx.jit
+    def f(x):
+        from tests.test_unchanged import SCALE
+
+        return (SCALE * Vector(x))[0] * outside[0:1] * sum(outside)
+
+    assert f(x) == 2
+    monkeypatch.setattr(Vector, "unit", 3.0)
+    assert f(x) == 6
+    monkeypatch.setitem(globals(), "SCALE", 1.0)
+    assert f(x) == 3
+    outside.data[0] = 2
+    assert f(x) == 12
+
+
+def test_an_array_that_the_function_stored_is_followed():
+    cache = {}
+    f, x = nbx.jit(lambda x: x * cache.setdefault("w", np.ones(1))), np.ones(1)
+    assert f(x) == 1
+    cache["w"][0] = 5
+    assert f(x) == 5
+
+
+def test_a_clock_goes_on():
+    clock = types.SimpleNamespace(time=0.0)
+
+    @nbx.jit
+    def step(x):
+        clock.time += 0.5
+        x += 1
+
+    for _ in range(3):
+        step(np.zeros(1))
+    assert clock.time == 1.5
+
+
+def test_a_handler_cannot_hide_a_refusal():
+    def function(x):
+        try:
+            return np.fft.fft(x).real
+        except Exception:
+            return x
+
+    with pytest.raises(TypeError, match="cannot compile"):
+        nbx.jit(function)(np.ones(2))
+
+
 def test_dataclasses_are_containers():
     def relax(spring, x):
         spring.rest += 1
@@ -262,7 +347,8 @@ def test_a_jitted_method_follows_its_object():
 
 
 @pytest.mark.parametrize(
-    "draw", [np.random.rand, np.random.default_rng(0).normal, python_random.random]
+    "draw",
+    [np.random.rand, np.random.sample, np.random.default_rng(0).normal, python_random.random],
 )
 def test_random_draws_are_refused(draw):
     with pytest.raises(TypeError, match="same numbers on every call"):

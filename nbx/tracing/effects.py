@@ -18,6 +18,8 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
     tree = structure.unflatten(leaves)
     before, nesting = trees.flatten(tree)
     result = function(tree)
+    for refusal in current().recording.refusals:
+        raise refusal
     after, changed = trees.flatten(tree)
     if changed != nesting or not all(map(operator.is_, before, after)):
         raise UnsupportedError(
@@ -57,6 +59,8 @@ def _clean(place: Place) -> bool:
     if any(x is None and leaf is not None for x, leaf in zip(real, leaves, strict=True)):
         place.put(None if place.first is MISSING else place.first)
         return False
+    # An array that this trace made is an outside one to the next.
+    place.is_used |= any(type(x) is Tracer and not x.storage.input for x in leaves)
     if type(now) is Items:
         # What is nested in a container is a place of its own.
         place.put(Items(adoption.original(x) if type(x) is Tracer else x for x in now))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nbx.errors import TracerError, UnsupportedError
 from nbx.tracing import adoption, library, rewrite
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
@@ -17,6 +19,9 @@ from nbx.tracing.tracer import Tracer
 
 # These look at the frame that calls them.
 _UNTOUCHED = (super, locals, globals, vars, dir, eval, exec, breakpoint, len, range)
+_ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, str})
+# Through these a library can read an object of the user's, unseen.
+_CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
 _HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 # A loop that has made this many nodes is judged by its rate so far.
 _SAMPLE = 10_000
@@ -87,6 +92,8 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
 def _argument(x: Any) -> Any:
     if _is_users(x):
         return functools.update_wrapper(copy, x) if (copy := prepare(x)) is not x else x
+    if any(_is_users(getattr(type(x), name, None)) for name in _CONVERSIONS):
+        current().recording.outside.watch_whole(x)
     is_outside = type(x) in (list, tuple) and x in current().recording.outside
     has_arrays = is_outside and any(isinstance(y, np.ndarray | list | tuple) for y in x)
     return adoption.mapped(adopt, x) if has_arrays else x
@@ -113,14 +120,56 @@ class _Hooks:
             return container[key]
         if found := library.subscript(container, key):
             return found[0]
-        item = container[key]
+        item = self.operation("getitem", pair)
         current().recording.outside.saw_item(container, key, item)
-        return adopt(item)
+        return item
+
+    def store(self, operands: tuple[Any, Any, Any]) -> None:
+        value, container, key = operands
+        self.operation("setitem", (container, key, value))
+
+    def operation(self, name: str, operands: tuple[Any, ...]) -> Any:
+        first, *others = operands
+        if _ORDINARY.issuperset(map(type, operands)) or not is_tracing():
+            return adopt(getattr(operator, f"__{name}__")(*operands))
+        methods = _special_methods(name, first, others)
+        if not any(_is_users(method) for method, _ in methods):
+            return adopt(getattr(operator, f"__{name}__")(adopt(first), *others))
+        for method, args in methods:
+            if (
+                found := prepare(method)(*args) if _is_users(method) else method(*args)
+            ) is not NotImplemented:
+                return adopt(found)
+        raise TypeError(f"unsupported operand types for {name}: {[*map(type, operands)]}")
+
+    def imported(self, name: str, module: Any) -> Any:
+        if hasattr(module, name):
+            self.attribute(name, True, module)
+        return module
+
+    def caught(self, error: BaseException) -> BaseException:
+        """NumPy would not have raised it, so a handler that recovers would give another answer."""
+        if isinstance(error, TracerError | UnsupportedError) and is_tracing():
+            current().recording.refusals.append(error)
+        return error
 
     def iterable(self, x: Any) -> Any:
         if type(x) is Tracer or not is_tracing() or not np.iterable(x):
             return x
+        if _is_users(method := getattr(type(x), "__iter__", None)):
+            return map(adopt, prepare(method)(x))
         return _paced(x) if type(x) is range else map(adopt, adopt(x))
+
+
+def _special_methods(name: str, x: Any, others: list[Any]) -> list[tuple[Any, tuple[Any, ...]]]:
+    """What Python would try for an operator, in order."""
+    plain = name[1:] if name[0] == "i" and others else name
+    tries = [(x, each, (x, *others)) for each in dict.fromkeys([name, plain])]
+    if not name.endswith("item"):
+        for y in (y for y in others if type(y) is not type(x)):
+            tries.insert(len(tries) - isinstance(y, type(x)), (y, f"r{plain}", (y, x)))
+    found = ((getattr(type(owner), f"__{each}__", None), args) for owner, each, args in tries)
+    return [(method, args) for method, args in found if method]
 
 
 def _paced(steps: range) -> Iterator[int]:

@@ -25,7 +25,11 @@ _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     owner = getattr(callee, "__self__", None)
-    if isinstance(owner, _RANDOM) or getattr(callee, "__name__", "") == "rvs":
+    if (
+        isinstance(owner, _RANDOM)
+        or getattr(callee, "__name__", "") in ("rvs", "ranf")
+        or callee is np.random.sample
+    ):
         raise UnsupportedError(
             "a random draw in a trace would give the same numbers on every call; "
             "draw them outside the jitted function, and pass them in"

@@ -5,7 +5,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -75,6 +75,7 @@ class Outside:
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
         self._watched: set[tuple[types.CodeType, int]] = set()
+        self._whole: set[int] = set()
         self.places: dict[tuple[int, Any], Place] = {}
         self._contents: list[tuple[np.ndarray, np.ndarray]] = []
         # Packages that count as the user's own, though they are installed.
@@ -178,6 +179,11 @@ class Outside:
                 self.watch_attribute(owner, name, used)
             elif hasattr(found, "__array__"):
                 self.note(found)
+        elif self._is_users_class(type(owner)) and getattr(type(owner), name, MISSING) is found:
+            self.watch_attribute(type(owner), name, used)
+
+    def _is_users_class(self, cls: type) -> bool:
+        return cls in self or is_dataclass(cls)
 
     def saw_item(self, container: Any, key: Any, found: Any) -> None:
         """A list or dict is watched whole too, but not once the function itself has changed it."""
@@ -204,6 +210,15 @@ class Outside:
         place.is_used |= used
         return place.first
 
+    def watch_whole(self, x: Any) -> None:
+        """An object's attributes, and the contents of those that are arrays."""
+        if x in self and id(x) not in self._whole:
+            self._whole.add(id(x))
+            for name, value in getattr(x, "__dict__", {}).items():
+                self.watch_attribute(x, name)
+                if isinstance(value, np.ndarray) and memory.is_plain(value):
+                    self.watch_contents(value)
+
     def watch_contents(self, array: np.ndarray) -> np.ndarray:
         """A copy of an array that the trace depends on the values of."""
         self._contents.append((array, array.copy()))
@@ -227,7 +242,9 @@ class Outside:
     def guard(self) -> "Guard":
         changed = self.changed()
         kept = [place for place in self.places.values() if place not in changed]
-        return Guard(kept, self._contents, [place for place in changed if place.is_used])
+        # A float that is added to is a clock or a total, which has to go on.
+        spoilt = [p for p in changed if p.is_used or isinstance(p.first, float)]
+        return Guard(kept, self._contents, spoilt)
 
 
 class Guard:

@@ -11,6 +11,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import CodeType
 from typing import Any, Protocol
 
@@ -26,6 +27,13 @@ _INSTALLED = (
 # From 3.13 a callable is followed by `self` or NULL. Before, it follows NULL or is the `self`.
 _CALLABLE_FIRST = sys.version_info >= (3, 13)
 
+_OPERATORS = {
+    "ADD": "add", "SUBTRACT": "sub", "MULTIPLY": "mul", "MATRIX_MULTIPLY": "matmul",
+    "TRUE_DIVIDE": "truediv", "FLOOR_DIVIDE": "floordiv", "REMAINDER": "mod", "POWER": "pow",
+    "LSHIFT": "lshift", "RSHIFT": "rshift", "AND": "and", "OR": "or", "XOR": "xor",
+    "UNARY_NEGATIVE": "neg", "UNARY_INVERT": "invert",
+}  # fmt: skip
+
 
 def is_installed(filename: str) -> bool:
     return filename.startswith(_INSTALLED)
@@ -40,6 +48,10 @@ class Hooks(Protocol):
     def iterable(self, x: Any) -> Any: ...
     def item(self, pair: tuple[Any, Any]) -> Any: ...
     def attribute(self, name: str, used: bool, owner: Any) -> Any: ...
+    def imported(self, name: str, module: Any) -> Any: ...
+    def operation(self, name: str, operands: tuple[Any, ...]) -> Any: ...
+    def store(self, operands: tuple[Any, Any, Any]) -> None: ...
+    def caught(self, error: BaseException) -> BaseException: ...
 
 
 class _Hook:
@@ -96,20 +108,36 @@ def _replace(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
         return [instr, *_through(hooks.value)]
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
-        get = functools.partial(hooks.attribute, attribute, not is_augmented)
+        get = partial(hooks.attribute, attribute, not is_augmented)
         return _through(get) + as_method * is_method
     if name == "LOAD_SUPER_ATTR" and arg[0]:
         return [(name, (False, *arg[1:])), *as_method]
-    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
-        return (
-            [instr, *_through(hooks.value)]
-            if is_augmented
-            else [("BUILD_TUPLE", 2), *_through(hooks.item)]
-        )
+    if name == "IMPORT_FROM":
+        return [*_through(partial(hooks.imported, arg)), instr, *_through(hooks.value)]
+    if name == "PUSH_EXC_INFO":
+        return [instr, *_through(hooks.caught)]
+    if made := _operator(instr, is_augmented, hooks):
+        return made
     if name in ("GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"):
         return [*_through(hooks.iterable), instr]
     depth = _callee_depth(items, at)
     return [*_through(hooks.callee, depth), instr] if depth else [instr]
+
+
+def _operator(instr: Any, is_augmented: bool, hooks: Hooks) -> list[Any] | None:
+    """Python would call a class's special methods without passing through any hook."""
+    name = BinaryOp(instr.arg).name if instr.name == "BINARY_OP" else instr.name
+    sliced = [("BUILD_SLICE", 2)] * name.endswith("_SLICE")
+    if name in ("SUBSCR", "BINARY_SUBSCR", "BINARY_SLICE"):
+        get = partial(hooks.operation, "getitem") if is_augmented else hooks.item
+        return [*sliced, ("BUILD_TUPLE", 2), *_through(get)]
+    if name in ("STORE_SUBSCR", "STORE_SLICE"):
+        return [*sliced, ("BUILD_TUPLE", 3), *_through(hooks.store), ("POP_TOP",)]
+    if function := _OPERATORS.get(name.removeprefix("INPLACE_")):
+        function = "i" * name.startswith("INPLACE_") + function
+        count = 1 if name.startswith("UNARY_") else 2
+        return [("BUILD_TUPLE", count), *_through(partial(hooks.operation, function))]
+    return None
 
 
 def _callee_depth(items: Sequence[Any], at: int) -> int | None:

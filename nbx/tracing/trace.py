@@ -56,6 +56,8 @@ class Recording:
     copied: list[np.ndarray] = field(default_factory=list)
     # The inputs that stand for outside arrays: the array that owns the memory, and that memory.
     borrowed: dict[Value, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    # Errors of nbx's own that reached one of the user's handlers.
+    refusals: list[Exception] = field(default_factory=list)
     # The targets that jitted functions asked for, when called within this trace.
     targets: list[object] = field(default_factory=list)
     # Each is called with the target once that is chosen, and raises if it will not do.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nbx.errors import ArgumentError, ShapeError, TracerError
+from nbx.errors import ArgumentError, DTypeError, ShapeError, TracerError
 from nbx.ir.graph import Shape, Type, Value
 from nbx.ops import elementwise, indexed, views
 from nbx.ops.indexed import Update
@@ -120,7 +120,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TracerError("a 0-d array has no len(), and cannot be iterated")
+            raise DTypeError("a 0-d array has no len(), and cannot be iterated")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tracer]:
@@ -190,6 +190,8 @@ class Tracer(NDArrayOperatorsMixin):
         return decide(elementwise.cast(views.reshape(self.value, ()), bool))
 
     def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "biu":
+            raise DTypeError(f"only an integer scalar can be an index or a size, not {self!r}")
         fix = "sizes, counts and indices into lists must not depend on the data"
         return operator.index(self.data("a Python int", fix))
 
