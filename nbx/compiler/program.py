@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from nbx.compiler.planner import plan
-from nbx.ir.graph import Graph
+from nbx.ir.graph import Graph, Type
 from nbx.ir.loops import Kernel
 from nbx.ops.elementwise import Const
 from nbx.targets.base import Executable, Memory, Target
@@ -50,6 +51,11 @@ class Program:
     @cached_property
     def _run(self) -> Executable:
         return self.target.prepare(self.plan)
+
+    def direct(self) -> tuple[list[int], list[Type], Any] | None:
+        """If it works on NumPy arrays in place: which inputs it uses, its outputs, and its runner."""
+        fill = getattr(self._run, "fill", None)
+        return None if fill is None else (self._used, self._types, fill)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs are C-contiguous, aligned and in native byte order."""

@@ -261,7 +261,9 @@ class Guard:
         for get, before in self._pairs:
             if (now := get()) is not before and not is_unchanged(now, before):
                 return False
-        return not self._spoilt and all(memory.same_bits(*pair) for pair in self._contents)
+        if self._contents and not all(memory.same_bits(*pair) for pair in self._contents):
+            return False
+        return not self._spoilt
 
     def complaint(self) -> str:
         """Why it does not."""

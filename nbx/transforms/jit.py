@@ -13,7 +13,7 @@ from nbx.targets.base import Target
 from nbx.tracing import convert, intercept
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import current, is_tracing
-from nbx.transforms import pickling
+from nbx.transforms import pickling, shortcut
 from nbx.transforms.arguments import Arguments
 from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
@@ -45,6 +45,7 @@ class Jitted:
         self._fun, self._target = fun, target
         self._static = _static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
+        self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
         self._history, self._is_copy = History(fun), False
         # The options of the `vmap` that this is, or directly wraps.
         self._mapping = getattr(fun, "_mapping", None) if hasattr(type(fun), "__nbx__") else None
@@ -52,6 +53,9 @@ class Jitted:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
             return self._inline(args, keywords)
+        plain = None if keywords or self._static else shortcut.signature(args)
+        if (way := self._shortcuts.get(plain)) and (result := way.take(args)) is not NotImplemented:
+            return result
         if self._mapping and "dask.array" in sys.modules:
             from nbx.transforms import chunked
 
@@ -60,9 +64,12 @@ class Jitted:
         call = _Call(self._fun, args, keywords, self._static)
         staged, scalars = self._stage(call)
         try:
-            return staged.run(call.arguments, scalars)
+            result = staged.run(call.arguments, scalars)
         except Overlap:
             return run_overlapping(call, call.arguments.tree, self._target, [self, *call.roots])
+        if plain and (way := staged.shortcut(call.arguments)):
+            self._shortcuts[plain] = way
+        return result
 
     def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
         """The program for these arguments, not run. Arrays may be `ShapeDtypeStruct`s."""
@@ -105,6 +112,7 @@ class Jitted:
         dropped = [x for x in variants if not x.holds()][_MOST_STALE:]
         useful = [x for x in variants if x not in dropped][: _MOST_VARIANTS - 1]
         self._traces = dict(list(self._traces.items())[-_MOST_KEYS:]) | {key: [staged, *useful]}
+        self._shortcuts = {}  # They must not keep a dropped trace alive.
         self._history.record(call.arguments, call.static, variants)
         if self._is_copy:
             staged.keep_program()

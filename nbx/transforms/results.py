@@ -61,6 +61,17 @@ class Results:
         axes = tuple(np.argsort(order).tolist()) if order else None
         return _Output(len(self.values) - 1, leaf.kind, axes)
 
+    @property
+    def is_one_array(self) -> bool:
+        """Whether the result is the program's only output, just as that comes."""
+        marker = object()
+        is_plain = [x == _Output(0, Kind.ARRAY, None) for x in self._recipes if type(x) is _Output]
+        return (
+            is_plain == [True]
+            and len(self._recipes) == 1
+            and self.structure.unflatten([marker]) is marker
+        )
+
     def build(
         self,
         outputs: Sequence[np.ndarray],

@@ -19,6 +19,7 @@ from nbx.tracing.freezing import Retrace
 from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
+from nbx.transforms.shortcut import Shortcut
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
@@ -126,6 +127,19 @@ class Staged:
             if number in arguments.copies:
                 arguments.arrays[number][...] = arguments.copies[number]
         return self._results.build(outputs[self._checks :], scalars, arguments, self._borrowed)
+
+    def shortcut(self, arguments: Arguments) -> Shortcut | None:
+        """For later calls whose arguments are as plain as these."""
+        results, none = self._results, Arguments(())
+        if self._written or self._checks or arguments.copies or not (way := self.program.direct()):
+            return None
+
+        def finish(outputs: Sequence[np.ndarray], scalars: Sequence[Any]) -> Any:
+            return results.build(outputs, scalars, none, ())
+
+        return Shortcut(
+            self.holds, self.tape, self._rest, *way, None if results.is_one_array else finish
+        )
 
     def _require_apart(self, arguments: Arguments) -> None:
         spans = [*map(arguments.footprint, range(len(arguments.memories))), *self._borrowed]

@@ -22,6 +22,11 @@ ROUND, JOB, FRAME, LEADING, INSIDE, BOARD_WORDS = 0, 1, 2, 3, 16, 32
 # slot and offset. Places count words, and END stops the run.
 END = -1
 
+# A run on one thread that needs no more than this is set up natively.
+STACK_BYTES, STACK_ARRAYS = 32 << 10, 64
+# In words. The first field of a tuple is its length, and that of an array is the address of its data.
+_FIRST_FIELD, _FIRST_ITEM = object.__basicsize__ // 8, tuple.__basicsize__ // 8
+
 # A worker goes back to sleep after this many yields with no leader, about a tenth of a millisecond.
 _PATIENCE = 64
 
@@ -148,6 +153,42 @@ done:
   ret void
 }}
 
+; Takes a tuple of the arrays and a table's header: the place of its steps, and where its scratch
+; starts. The frame and the arena are on the stack.
+define void @nbx_enter(ptr %header, ptr %arrays) {{
+entry:
+  %arena = alloca [{STACK_BYTES} x i8], align 64
+  %frame = alloca [{FIRST_SLOT + 1 + STACK_ARRAYS} x i64], align 64
+  %start = ptrtoint ptr %arena to i64
+  %offset = call i64 @get(ptr %header, i64 1)
+  %scratch = add i64 %start, %offset
+  %facts = call ptr @at(ptr %frame, i64 {STOP})
+  store <4 x i64> zeroinitializer, ptr %facts, align 8
+  %scratch_place = call ptr @at(ptr %frame, i64 {SCRATCH})
+  store i64 %scratch, ptr %scratch_place
+  %slots = call ptr @at(ptr %frame, i64 {FIRST_SLOT})
+  store i64 %start, ptr %slots
+  %count = call i64 @get(ptr %arrays, i64 {_FIRST_FIELD})
+  %items = call ptr @at(ptr %arrays, i64 {_FIRST_ITEM})
+  br label %next
+next:
+  %n = phi i64 [0, %entry], [%following, %array]
+  %is_done = icmp eq i64 %n, %count
+  br i1 %is_done, label %run, label %array
+array:
+  %item = call ptr @at(ptr %items, i64 %n)
+  %object = load ptr, ptr %item
+  %data = call i64 @get(ptr %object, i64 {_FIRST_FIELD})
+  %following = add i64 %n, 1
+  %slot = call ptr @at(ptr %slots, i64 %following)
+  store i64 %data, ptr %slot
+  br label %next
+run:
+  %steps = load ptr, ptr %header
+  call void @nbx_lead(ptr %steps, ptr %frame, ptr null, ptr null)
+  ret void
+}}
+
 ; A worker counts itself in before it reads the job, so the leader cannot miss it.
 define internal void @join(ptr %board, i64 %seat) {{
 entry:
@@ -197,8 +238,9 @@ done:
 
 
 class Executor(NamedTuple):
-    """`lead(steps, frame, board, yield_)` and `serve(board, seat, yield_)` release the GIL."""
+    """`lead(steps, frame, board, yield_)`, `serve(board, seat, yield_)` and `enter` free the GIL."""
 
+    enter: Any
     lead: Any
     serve: Any
     yield_: int
@@ -207,13 +249,16 @@ class Executor(NamedTuple):
 
 @functools.cache
 def executor() -> Executor:
-    lead, serve = load_for_host(_SOURCE, lambda: _SOURCE, "nbx_lead", "nbx_serve")
+    enter, lead, serve = load_for_host(
+        _SOURCE, lambda: _SOURCE, "nbx_enter", "nbx_lead", "nbx_serve"
+    )
     pointer = ctypes.c_void_p
     if sys.platform == "win32":
         yield_ = ctypes.windll.kernel32.SwitchToThread
     else:
         yield_ = ctypes.CDLL(None).sched_yield
     return Executor(
+        ctypes.CFUNCTYPE(None, pointer, ctypes.py_object)(enter.address),
         ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer)(lead.address),
         ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(serve.address),
         ctypes.cast(yield_, pointer).value or 0,

@@ -81,6 +81,14 @@ class _Table:
         self._words = np.array(self._encode(plan, places), np.uint64)
         self._address = self._words.ctypes.data
         self._frame = ctypes.c_uint64 * (_ARENA + 1 + len(plan.inputs) + len(plan.outputs))
+        self._header = (ctypes.c_uint64 * 2)(self._address, self._temporaries)
+        self._is_small = (
+            self._threads == 1
+            and not self._is_long
+            and self._temporaries + self._scratch <= executor.STACK_BYTES
+            and len(plan.inputs) + len(plan.outputs) <= executor.STACK_ARRAYS
+        )
+        self._enter = executor.executor().enter
 
     def _encode(self, plan: Plan, places: dict[Buffer, tuple[int, int]]) -> list[int]:
         def size(step: Call | Jump) -> int:
@@ -106,23 +114,30 @@ class _Table:
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         # NumPy asks for huge pages, which makes a large result several times faster to fill.
         outputs = [np.empty(buffer.size, buffer.dtype) for buffer in self._outputs]
+        self.fill((*inputs, *outputs))
+        return outputs
+
+    def fill(self, arrays: tuple[np.ndarray, ...]) -> None:
+        """Runs the plan on its inputs and then its outputs."""
         if not self._code:
-            return outputs
+            return
+        if self._is_small:
+            self._enter(self._header, arrays)
+            return
         arena, start = _arena(self._temporaries + self._threads * self._scratch)
         frame = self._frame()
         frame[executor.SCRATCH :] = [
             start + self._temporaries,
             self._scratch,
             start,
-            *[array.ctypes.data for array in (*inputs, *outputs)],
+            *[array.ctypes.data for array in arrays],
         ]
         if self._is_long:
             # The frame holds the memory, in case a second Ctrl-C makes the caller drop it.
-            frame.held = self, inputs, outputs, arena  # type: ignore[attr-defined]
+            frame.held = self, arrays, arena  # type: ignore[attr-defined]
             threads.interruptibly(partial(threads.lead, self._address, frame, self._threads), frame)
         else:
             threads.lead(self._address, frame, self._threads)
-        return outputs
 
 
 def _threads_for(kernel: Kernel) -> int:
