@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import timeit
+import warnings
 
 import numpy as np
 
@@ -28,24 +29,20 @@ np.asarray(jit(softmax)(np.random.default_rng(0).random((64, 1024), np.float32))
 """
 
 
-def _compiler(name):
-    """A way to compile `function(xp, *arrays)` so that NumPy arrays go in and come out."""
-    library = LIBRARIES[name]()
-    xp = np if name == "nbx" else sys.modules["jax"].numpy
-
-    def compiled(function):
-        jitted = library.compile(lambda *arrays: function(xp, *arrays))
-        return lambda *arrays: np.asarray(jitted(*arrays))
-
-    return compiled
+def _jit_and_numpy(name):
+    return LIBRARIES[name]().compile, np if name == "nbx" else sys.modules["jax"].numpy
 
 
-def _softmax(sharpness):
-    def softmax(xp, x):
+def _softmax(name, sharpness):
+    """Compiled, with NumPy arrays in and out."""
+    jit, xp = _jit_and_numpy(name)
+
+    @jit
+    def softmax(x):
         e = xp.exp(sharpness * (x - x.max(-1, keepdims=True)))
         return e / e.sum(-1, keepdims=True)
 
-    return softmax
+    return lambda x: np.asarray(softmax(x))
 
 
 def _rows(count, length=1024):
@@ -60,23 +57,24 @@ def _seconds(function, *args, **keywords):
 
 def small_call(name):
     """A call on 8-element arrays"""
-    function, (x, y) = _compiler(name)(lambda xp, x, y: 2 * x + y), _rows(2, 8)
-    return statistics.median(timeit.repeat(lambda: function(x, y), number=2000, repeat=15)) / 2000
+    function, (x, y) = _jit_and_numpy(name)[0](lambda x, y: 2 * x + y), _rows(2, 8)
+    times = timeit.repeat(lambda: np.asarray(function(x, y)), number=2000, repeat=25)
+    return statistics.median(times) / 2000
 
 
 def new_function(name):
     """Compiling a new softmax, in a warm process"""
-    compiled = _compiler(name)
     # Both the constant and the row length are new, so that no kernel can be reused.
     times = [
-        _seconds(compiled(_softmax(2.0 + n)), _rows(64, 1024 + 64 * n)) for n in range(_TRIALS + 1)
+        _seconds(_softmax(name, 2.0 + n), _rows(64, 1024 + 64 * n)) for n in range(_TRIALS + 1)
     ]
     return statistics.median(times[1:])
 
 
 def new_batch_size(name):
     """Its first call at a new batch size"""
-    function = _compiler(name)(_softmax(2.0))
+    warnings.filterwarnings("ignore", "(?s).* has been traced ")
+    function = _softmax(name, 2.0)
     times = [_seconds(function, _rows(64 + 23 * n)) for n in range(_TRIALS + 1)]
     return statistics.median(times[1:])
 

@@ -14,10 +14,15 @@ import pytest
 from llvmlite import binding
 
 import nbx
+from nbx.ir.builder import Builder
+from nbx.ir.index import lanes
+from nbx.ir.loops import Buffer
+from nbx.ir.printer import listing
 from nbx.kernels import conv_tiles
 from nbx.kernels.conv_tiles import CHANNEL, GROUP, IMAGE, ROW, Taps
 from nbx.targets.base import Cpu
 from nbx.targets.cpu.codegen import llvm_module
+from nbx.targets.cpu.streams import size_class
 from nbx.targets.cpu.target import CpuTarget
 from tests import references
 from tests.support import assert_same, assert_sum, check, kernel_names, random, widened
@@ -201,3 +206,29 @@ def test_all_kernels_with_narrower_vectors(unit):
     files = [f"tests/test_{name}.py" for name in ("conv", "matmul", "reduce", "maths", "fusion")]
     run_narrow(unit, "--target", "cpu", *files)
     run_narrow(unit, __file__, "-k", "not narrower")
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "row"),
+    [(softmax, (777,)), (np.tanh, (48,)), (lambda x: x.max(1), (300,)), (lambda x: x @ x, (9, 9))],
+)
+def test_a_new_batch_size_reuses_the_machine_code(rng, monkeypatch, function, row):
+    check(function, random(rng, (400, *row), "f4"), target="cpu", ulps=16, scale=1)
+    monkeypatch.delattr("nbx.targets.cpu.codegen.load_for_host")
+    for batch in (401, 512, 777):
+        check(function, random(rng, (batch, *row), "f4"), target="cpu", ulps=16, scale=1)
+
+
+def test_code_with_32_bit_indices_is_not_reused_for_a_huge_array():
+    def symbol(length):
+        b, array = Builder(), Buffer(np.dtype(np.int64), length)
+        for task in b.tasks(length // 4):
+            b.store(array, (task * 4 + lanes(4)) // 3, b.position(task, np.int64))
+        return listing(b.finish("scatter", length), size_class).symbol
+
+    assert symbol(1 << 22) == symbol(1 << 31) != symbol(1 << 32)

@@ -53,7 +53,7 @@ class Program:
         return self.target.prepare(self.plan)
 
     def direct(self) -> tuple[list[int], list[Type], Any] | None:
-        """If it works on NumPy arrays in place: which inputs it uses, its outputs, and its runner."""
+        """On a target that takes NumPy arrays: the inputs used, the outputs, and the runner."""
         fill = getattr(self._run, "fill", None)
         return None if fill is None else (self._used, self._types, fill)
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from nbx.ir import expr, loops
 from nbx.ir.expr import Expr
-from nbx.ir.index import Data, Index, Mask, Var, as_index, lanes
+from nbx.ir.index import Clamp, Data, Index, Mask, Size, Var, as_index, lanes
 from nbx.ir.loops import Buffer, Cell, Kernel, Role, Statement
 
 T = TypeVar("T")
@@ -18,13 +18,14 @@ T = TypeVar("T")
 class Builder:
     def __init__(self) -> None:
         self._body: list[Statement] = []
+        self._sizes: list[Size] = []
         self._memo: dict[Hashable, Any] = {}
         # What the code so far depends on, from which schedules learn its memory layout.
         self.addresses: list[tuple[Buffer, Index]] = []
         self.positions: list[Index] = []
 
     def finish(self, name: str, work: int) -> Kernel:
-        return Kernel(name, tuple(self._body), work)
+        return Kernel(name, tuple(self._body), work, sizes=tuple(self._sizes))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Reuse the result for `key` until the block ends or memory changes."""
@@ -140,9 +141,18 @@ class Builder:
             for thread in self.loop(threads, role="threads"):
                 yield block, thread
 
-    def chunk(self, number: Index, size: int, total: int) -> Iterator[Index]:
+    def size(self, value: int) -> Index:
+        """A constant that is apt to change with the batch size, and is kept out of the code."""
+        self._sizes.append(size := Size(value + 1))
+        return Index(0, [(size, 1)])
+
+    def chunk(self, number: Index, size: int, total: Index | int) -> Iterator[Index]:
         """Count through one of the chunks of `size` that cover `range(total)`."""
-        for offset in self.loop((total - number * size).clamp(0, size)):
+        left = total - number * size
+        length = left.clamp(0, size)
+        if isinstance(total, Index) and size > 1 and total.high > 1:
+            length = Index.of(Clamp(left, (0, size)))  # Tight bounds would give the total away.
+        for offset in self.loop(length):
             yield number * size + offset
 
     def where(self, mask: Mask) -> Iterator[None]:

@@ -28,6 +28,14 @@ class Var:
         return 0, self.extent - 1
 
 
+class Size(Var):
+    """The constant `extent - 1`. It is given at run time, so that the code can serve others too."""
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.extent - 1, self.extent - 1
+
+
 @dataclass(frozen=True)
 class Div:
     of: Index

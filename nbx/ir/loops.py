@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from nbx.ir.expr import Expr
-from nbx.ir.index import Index, Var
+from nbx.ir.index import Index, Size, Var
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +148,7 @@ class Kernel:
     body: tuple[Statement, ...]
     work: int
     arguments: tuple[Var, ...] = ()
+    sizes: tuple[Size, ...] = ()
 
     @cached_property
     def _buffers(self) -> list[Buffer]:

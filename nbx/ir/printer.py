@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbx.ir import loops
 from nbx.ir.expr import Expr, postorder
-from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod
+from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod, Size
 from nbx.ir.loops import Kernel, Statement
 
 
@@ -21,8 +21,9 @@ class Listing:
     symbol: str
 
 
-def listing(kernel: Kernel) -> Listing:
-    text = _Printer().kernel(kernel)
+def listing(kernel: Kernel, size_class: Callable[[loops.Buffer], int] | None = None) -> Listing:
+    """With `size_class`, it leaves out the number of tasks, the `sizes` and the arrays' lengths."""
+    text = _Printer(size_class).kernel(kernel)
     return Listing(text, f"nbx_{kernel.name}_{hashlib.sha256(text.encode()).hexdigest()[:24]}")
 
 
@@ -32,7 +33,8 @@ def type_name(dtype: np.dtype, lanes: int = 1) -> str:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, size_class: Callable[[loops.Buffer], int] | None) -> None:
+        self.size_class = size_class
         self.lines: list[str] = []
         self.depth = 0
         self.names: dict[Hashable, str] = {}
@@ -42,10 +44,12 @@ class _Printer:
     def kernel(self, kernel: Kernel) -> str:
         def declare(buffer: loops.Buffer) -> str:
             kind = "local" if buffer.local else "private" if buffer.private else "arg"
-            return f"{self.name(buffer, kind)}: {type_name(buffer.dtype)}[{buffer.size}]"
+            size = self.size_class(buffer) if self.size_class and kind == "arg" else buffer.size
+            return f"{self.name(buffer, kind)}: {type_name(buffer.dtype)}[{size}]"
 
         heads = list(map(declare, kernel.parameters))
         heads += [f"{self.name(var, 'n')} < {var.extent}" for var in kernel.arguments]
+        heads += [self.name(size, "size") for size in kernel.sizes if self.size_class]
         self.line(f"kernel {kernel.name}({', '.join(heads)}):")
         self.lines += [f"  {declare(buffer)}" for buffer in kernel.locals + kernel.privates]
         self.block(kernel.body)
@@ -83,6 +87,7 @@ class _Printer:
                 self.line(f"{self.name(cell, 'cell')} = {self.expr(value)}")
             case loops.For(var, start, stop, role, body):
                 span = f"{self.index(start)}, {self.index(stop)}"
+                span = "" if role == "tasks" and self.size_class else span
                 self.line(f"for {self.name(var, 'i')} in {role}({span}):")
                 self.block(body)
             case loops.If(condition, body):
@@ -124,6 +129,8 @@ class _Printer:
         terms = [self.atom(a) if f == 1 else f"{f}*{self.atom(a)}" for a, f in index.terms.items()]
         if index.const or not terms:
             terms.append(str(index.const))
+        if self.size_class and index.lane and max(-index.low, index.high) >= 2**31:
+            terms.append("wide")  # Any other vector of indices has 32-bit lanes.
         return " + ".join(terms).replace("+ -", "- ")
 
     def atom(self, atom: Atom) -> str:
@@ -134,6 +141,8 @@ class _Printer:
                 return f"mod({self.index(of)}, {by})"
             case Clamp(of, (low, high)):
                 return f"clamp({self.index(of)}, {low}, {high})"
+            case Size():
+                return self.names.get(atom) or str(atom.bounds[0])
             case Data(value, extent):
                 return f"data({self.expr(value)}, {extent})"
         return f"lanes({atom.extent})" if atom.is_lane else self.name(atom, "i")

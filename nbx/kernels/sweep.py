@@ -73,15 +73,18 @@ def _cpu_sweep(
     rows_each = max(1, TASK_WORK // (length * work))
     vectors_each = max(1, TASK_WORK // (width * work))
     counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
+    # The first axis is the one that a new batch changes.
+    all_rows, all_vectors = (b.size(rows), vectors) if outer else (rows, b.size(vectors))
     for task in b.tasks(math.prod(counts)):
         group, segment = unravel(task, counts)
-        for row in b.chunk(group, rows_each, rows):
+        for row in b.chunk(group, rows_each, all_rows):
             at = unravel(row, outer)
-            for vector in b.chunk(segment, vectors_each, vectors):
+            for vector in b.chunk(segment, vectors_each, all_vectors):
                 yield (*at, vector * width + lanes(width))
             if tail:
-                for _ in b.where((segment - (counts[1] - 1),)):
-                    yield from ((*at, vectors * width + x) for x in vectors_of(tail, register))
+                start = all_vectors * width
+                for _ in b.where((segment - b.size(counts[1] - 1),)):
+                    yield from ((*at, start + x) for x in vectors_of(tail, register))
 
 
 def strips(b: Builder, size: int, width: int) -> Iterator[tuple[Index, int]]:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from nbx.ir.loops import Kernel
+from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.printer import listing
 
 P = ParamSpec("P")
@@ -28,13 +28,14 @@ if hasattr(os, "register_at_fork"):
 
 def by_content(
     build: Callable[Concatenate[Kernel, str, P], T],
+    size_class: Callable[[Buffer], int] | None = None,
 ) -> Callable[Concatenate[Kernel, P], T]:
     """Cache `build(kernel, symbol, *args)` on the kernel's text, and supply its symbol."""
     built: dict[Hashable, T] = {}
 
     @functools.wraps(build)
     def cached(kernel: Kernel, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        symbol = listing(kernel).symbol
+        symbol = listing(kernel, size_class).symbol
         key = (symbol, *args, *kwargs.items())
         with compiling:
             found = built.pop(key) if key in built else build(kernel, symbol, *args, **kwargs)

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from nbx.ir.expr import Expr, postorder
-from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod, Var
+from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod, Size, Var
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
@@ -241,6 +241,8 @@ class Values:
         return change(x, vector_of(type_, lanes_of(x)))
 
     def atom(self, atom: Atom) -> ir.Value:
+        if isinstance(atom, Size) and atom not in self.known:
+            return I64(atom.bounds[0])
         if isinstance(atom, Var):
             if atom.is_lane:
                 return ir.VectorType(I32, atom.extent)(list(range(atom.extent)))

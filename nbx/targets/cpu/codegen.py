@@ -1,12 +1,13 @@
 """Compiles a kernel for the CPU. Every thread calls it, and claims tasks from a shared counter.
 
 The entry is `kernel(frame, words, scratch)`. The words are the number of tasks in a claim, then a
-slot of the frame and an offset from it for each buffer, then the kernel's arguments.
+slot of the frame and an offset from it for each buffer, then the kernel's arguments and `sizes`.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from llvmlite import binding, ir
@@ -30,7 +31,7 @@ class _CpuEmitter(Emitter):
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))
         self.frame, self.claim, *rest = function.args
         self.pointers.update(zip(buffers, rest, strict=False))
-        self.arguments = rest[len(buffers) :]
+        *self.arguments, self.task_count = rest[len(buffers) :]
         self.far: set[Buffer] = set()
         self.nest: list[loops.For] = []
         self.requested: set[tuple[Buffer, Index, int]] = set()
@@ -44,7 +45,7 @@ class _CpuEmitter(Emitter):
         for buffer in dict.fromkeys(piece.buffer for piece in self.pieces):
             largest = max(piece.size for piece in self.pieces if piece.buffer is buffer)
             self.combiners[buffer] = Combiner(self, largest * buffer.dtype.itemsize)
-        super().kernel(kernel, arguments)
+        super().kernel(replace(kernel, arguments=kernel.arguments + kernel.sizes), arguments)
         for combiner in self.combiners.values():
             combiner.finish()
 
@@ -111,7 +112,7 @@ class _CpuEmitter(Emitter):
         self.call("llvm.prefetch.p0", ir.VoidType(), args)
 
     def tasks(self, loop: loops.For) -> None:
-        b, total = self.ir, I64(loop.stop.const)
+        b, total = self.ir, self.task_count
         counter, claim = b.gep(self.frame, [I64(executor.NEXT_TASK)]), b.append_basic_block("claim")
         b.branch(claim)
         b.position_at_end(claim)
@@ -127,6 +128,11 @@ class _CpuEmitter(Emitter):
         return self.ir.and_(again, self.ir.icmp_unsigned("==", stop, I64(0)))
 
 
+def sizes(kernel: Kernel) -> list[int]:
+    """What the code is told at run time, so that it serves any batch size."""
+    return [*(size.bounds[0] for size in kernel.sizes), kernel.tasks]
+
+
 def scratch_offsets(kernel: Kernel) -> list[int]:
     """Where each local buffer starts, and then the total size."""
     return list(itertools.accumulate((aligned_size(b.nbytes) for b in kernel.locals), initial=0))
@@ -136,7 +142,7 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     """The kernel with each buffer as an argument, the one place where LLVM takes `noalias`."""
     buffers = kernel.parameters + kernel.locals
     pointers = [llvm_type(buffer.dtype).as_pointer() for buffer in buffers]
-    types = [_WORDS, I64, *pointers, *[I64] * len(kernel.arguments)]
+    types = [_WORDS, I64, *pointers, *[I64] * (len(kernel.arguments) + len(sizes(kernel)))]
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), name)
     function.linkage = "internal"
     function.attributes.add("noinline")
@@ -150,11 +156,13 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     return function
 
 
-@by_content
-def compile_kernel(kernel: Kernel, symbol: str) -> HostCode:
+def _compile(kernel: Kernel, symbol: str) -> HostCode:
     return load_for_host(
         symbol, partial(llvm_module, kernel, symbol, binding.get_process_triple()), symbol
     )[0]
+
+
+compile_kernel = by_content(_compile, streams.size_class)
 
 
 def llvm_module(kernel: Kernel, symbol: str, triple: str) -> ir.Module:
@@ -172,6 +180,8 @@ def llvm_module(kernel: Kernel, symbol: str, triple: str) -> ir.Module:
         pointers.append(b.inttoptr(address, I8.as_pointer()))
     pointers += [b.gep(scratch, [I64(offset)]) for offset in scratch_offsets(kernel)[:-1]]
     typed = [b.bitcast(p, arg.type) for p, arg in zip(pointers, body.args[2:], strict=False)]
-    b.call(body, [frame, claim, *typed, *(next(given) for _ in kernel.arguments)])
+    b.call(
+        body, [frame, claim, *typed, *(next(given) for _ in (*kernel.arguments, *sizes(kernel)))]
+    )
     b.ret_void()
     return module

@@ -24,7 +24,7 @@ END = -1
 
 # A run on one thread that needs no more than this is set up natively.
 STACK_BYTES, STACK_ARRAYS = 32 << 10, 64
-# In words. The first field of a tuple is its length, and that of an array is the address of its data.
+# In words. A tuple's first field is its length, and an array's is the address of its data.
 _FIRST_FIELD, _FIRST_ITEM = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 
 # A worker goes back to sleep after this many yields with no leader, about a tenth of a millisecond.
@@ -238,7 +238,10 @@ done:
 
 
 class Executor(NamedTuple):
-    """`lead(steps, frame, board, yield_)`, `serve(board, seat, yield_)` and `enter` free the GIL."""
+    """`enter`, `lead(steps, frame, board, yield_)` and `serve(board, seat, yield_)`.
+
+    Each releases the GIL.
+    """
 
     enter: Any
     lead: Any

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbx.ir import loops
-from nbx.ir.index import Index, ceil_div
+from nbx.ir.index import Clamp, Index, ceil_div
 from nbx.ir.loops import Buffer, For, Kernel, Statement
 
 LINE = 64
@@ -24,8 +24,16 @@ def is_streamable(buffer: Buffer) -> bool:
     return buffer.nbytes >= _STREAMED_BYTES and not buffer.local
 
 
+def size_class(buffer: Buffer) -> int:
+    """All that a kernel's code needs to know of an array's size."""
+    return buffer.is_far + is_streamable(buffer)
+
+
 def _trips(loop: For) -> int:
-    return (loop.stop - loop.start).high
+    """At most. A clamp may have looser bounds than what it clamps."""
+    length = loop.stop - loop.start
+    inner = (x.of.high for x in length.terms if isinstance(x, Clamp) and length == Index.of(x))
+    return max(1, min(length.high, next(inner, length.high)))
 
 
 def _start(address: Index) -> Index | None:
@@ -119,7 +127,7 @@ def _pieces(
 
 def _makes_run(piece: Piece, nest: Sequence[For]) -> bool:
     length = piece.size
-    for loop in reversed(nest):
+    for loop in (loop for loop in reversed(nest) if _trips(loop) > 1):
         # A step that is a little longer leaves room for the end of a row.
         stride = piece.start.stride(loop.var)
         if stride is None or not length <= stride < length + piece.size:

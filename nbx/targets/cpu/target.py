@@ -15,7 +15,7 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets.base import Cpu, Executable, Launch, Target
 from nbx.targets.cpu import executor, threads
-from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets
+from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes
 from nbx.targets.host import aligned_bytes, aligned_size, host_cpu
 
 # Handing a step to a worker takes about a microsecond, and moves its data between caches.
@@ -92,7 +92,9 @@ class _Table:
 
     def _encode(self, plan: Plan, places: dict[Buffer, tuple[int, int]]) -> list[int]:
         def size(step: Call | Jump) -> int:
-            return 5 if isinstance(step, Jump) else 4 + 2 * len(step.buffers) + len(step.arguments)
+            if isinstance(step, Jump):
+                return 5
+            return 4 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
 
         starts = list(itertools.accumulate(map(size, plan.steps), initial=0))
         starts[-1] = executor.END % 2**64
@@ -108,7 +110,7 @@ class _Table:
             claim = ceil_div(step.kernel.tasks, count * _CLAIMS_PER_THREAD if count > 1 else 1)
             words += [self._code[step.kernel].address, count, starts[at + 1], claim]
             words += [word for buffer in step.buffers for word in places[buffer]]
-            words += step.arguments
+            words += [*step.arguments, *sizes(step.kernel)]
         return words
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
