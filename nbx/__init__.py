@@ -7,6 +7,7 @@ from nbx.tracing.tilings import BlockSpec
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.custom import custom_jvp, custom_vjp, stop_gradient
 from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp
+from nbx.transforms.device_array import DeviceArray, device_put
 from nbx.transforms.jit import jit
 from nbx.transforms.kernel_call import kernel_call
 from nbx.transforms.operations import (
@@ -27,6 +28,7 @@ from nbx.transforms.vmap import vmap
 
 __all__ = [
     "BlockSpec",
+    "DeviceArray",
     "ShapeDtypeStruct",
     "associative_scan",
     "broadcasted_iota",
@@ -36,6 +38,7 @@ __all__ = [
     "conv_transpose",
     "custom_jvp",
     "custom_vjp",
+    "device_put",
     "devices",
     "dot_general",
     "ds",

@@ -40,8 +40,9 @@ def test_hips_functions_are_bound_as_its_header_declares_them():
 
 
 @on_linux
-def test_with_the_stand_ins():
-    assert_passes(*STAND_INS, "tests/standin/launch_path.py")
+@pytest.mark.parametrize("name", ["launch_path", "residence"])
+def test_with_the_stand_ins(name):
+    assert_passes(*STAND_INS, f"tests/standin/{name}.py")
 
 
 @on_linux

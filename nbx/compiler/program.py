@@ -13,6 +13,9 @@ from nbx.ir.graph import Graph, Type
 from nbx.ir.loops import Kernel
 from nbx.ops.elementwise import Const
 from nbx.targets.base import Executable, Memory, Target
+from nbx.targets.resident import Resident
+
+_COMPARED_BYTES = 4096
 
 
 def lift_constants(graph: Graph) -> tuple[Graph, list[np.ndarray]]:
@@ -77,3 +80,44 @@ class Program:
             finally:
                 for allocation in memory:
                     target.free(allocation)
+
+    def on_device(self, inputs: Sequence[Any], fetched: int, constants: int) -> list[Any]:
+        """Inputs may be `Resident`s, and all but the first `fetched` outputs are.
+
+        The last `constants` inputs never change.
+        """
+        target: Any = self.target
+        memory: list[Memory] = []
+        with target.activate():
+            try:
+                run = self._run
+                for place, number in enumerate(self._used):
+                    memory.append(
+                        self._sent(place, inputs[number], len(inputs) - number <= constants)
+                    )
+                memory += run(memory)
+                outputs = list(zip(memory[len(self._used) :], self._types, strict=True))
+                found = [target.download(*output) for output in outputs[:fetched]]
+                if self._guarded and not found[0]:
+                    return found
+                for place in self._written:
+                    if type(array := inputs[self._used[place]]) is not Resident:
+                        target.download_into(memory[place], array)
+                return found + [Resident.filling(target, *output) for output in outputs[fetched:]]
+            finally:
+                for allocation in memory:
+                    target.free(allocation)
+
+    def _sent(self, place: int, x: Any, is_constant: bool) -> Memory:
+        """A constant, or a small input that is the same as last time, is not copied again."""
+        target: Any = self.target
+        if type(x) is not Resident:
+            if place in self._written or not (is_constant or x.nbytes <= _COMPARED_BYTES):
+                return target.upload(x)
+            kept, version = target.kept_for(self), id(x) if is_constant else x.tobytes()
+            if place not in kept or kept[place][0] != version:
+                kept.pop(place, None)  # First, so that the address stays the same for a graph.
+                copy = Resident.filling(target, target.upload(x), Type(x.shape, x.dtype))
+                kept[place] = version, copy, x if is_constant else None
+            x = kept[place][1]
+        return target.memory_at(x.address, x.nbytes, x.owner)

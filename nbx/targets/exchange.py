@@ -17,7 +17,10 @@ def borrow(x: Any) -> Resident | None:
     if isinstance(x, type):
         return None
     if hasattr(x, "__dlpack_device__"):
-        kind, index = x.__dlpack_device__()
+        try:
+            kind, index = x.__dlpack_device__()
+        except BufferError:  # JAX's answer for an array that is spread over several devices.
+            return None
         if kind not in _TARGETS:
             return None
         return _from_dlpack(x, lookup.get_target(f"{_TARGETS[kind]}:{index}"))

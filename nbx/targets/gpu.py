@@ -56,6 +56,10 @@ class GpuTarget(Target):
     def share(self, owner: Any, stream: int | None) -> None:
         """Get memory ready for another library, whose `stream` must wait for what is queued."""
 
+    def kept_for(self, user: object) -> dict[Any, Any]:
+        """A place for memory that is worth keeping while `user` lives, unless room runs out."""
+        return {}
+
     def free_unused_memory(self) -> None:
         """Give back to the driver what the pool keeps for later arrays."""
 

@@ -127,3 +127,8 @@ def resolve(target: str | Target | None) -> Target:
     if isinstance(target, Target):
         return target
     return get_target((os.environ.get("NBX_TARGET") or "cpu") if target is None else target)
+
+
+def accepts(target: str | Target, device: Target) -> bool:
+    """Whether work for `target` can use arrays on `device`. "cuda" alone names no one device."""
+    return target == device.name or str(resolve(target)) == str(device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,10 +13,14 @@ from nbx.errors import ArgumentError
 from nbx.ir.graph import Shape, Type
 from nbx.targets.base import Memory
 from nbx.targets.gpu import GpuTarget
+from nbx.targets.instructions import WIDEST
 from nbx.tracing import convert
 from nbx.tracing.layout import Layout
 
 _BYTE = np.dtype(np.uint8)
+
+Bounds = tuple[int, int]
+"""The address of the lowest byte, and of the one after the highest."""
 
 
 class Phantom(np.ndarray):
@@ -30,19 +34,24 @@ class Phantom(np.ndarray):
 
 @dataclass(slots=True, eq=False)
 class Resident:
-    """`address` is that of its first element. The memory lasts for as long as `owner` does."""
+    """`address` is that of its first element.
+
+    It lies within `allocation`, as all its views do, and that lasts for as long as `owner` does.
+    """
 
     target: GpuTarget
     address: int
     layout: Layout
     dtype: np.dtype
     owner: Any
+    allocation: Bounds
     writeable: bool = True
 
     @staticmethod
     def filling(target: GpuTarget, memory: Memory, type_: Type) -> Resident:
-        address, owner = target.locate(memory)
-        return Resident(target, address, Layout.contiguous(type_.shape), type_.dtype, owner)
+        (address, owner), layout = target.locate(memory), Layout.contiguous(type_.shape)
+        bounds = address, address + layout.size * type_.dtype.itemsize
+        return Resident(target, address, layout, type_.dtype, owner, bounds)
 
     @staticmethod
     def uploaded(target: GpuTarget, array: np.ndarray) -> Resident:
@@ -53,8 +62,7 @@ class Resident:
         data = np.require(array.transpose(order), convert.dtype(array.dtype), ["C", "A"])
         with target.activate():
             found = Resident.filling(target, target.upload(data), Type(data.shape, data.dtype))
-        found.layout = found.layout.transpose(np.argsort(order).tolist())
-        return found
+        return found.at(found.layout.transpose(np.argsort(order).tolist()))
 
     @staticmethod
     def described(target: GpuTarget, interface: dict[str, Any], owner: Any) -> Resident:
@@ -64,7 +72,7 @@ class Resident:
         if convert.dtype(dtype) != dtype:
             raise ArgumentError("an array on a GPU must be in native byte order")
         if not layout.size:
-            return Resident(target, 0, layout, dtype, None, not read_only)
+            return Resident(target, 0, layout, dtype, None, (0, 0), not read_only)
         taken = (step for step, size in zip(steps or (), layout.shape, strict=False) if size > 1)
         if any(x % dtype.itemsize for x in (address, *taken)):
             raise ArgumentError(
@@ -73,7 +81,9 @@ class Resident:
             )
         if steps:
             layout = Layout(layout.shape, tuple(step // dtype.itemsize for step in steps))
-        return Resident(target, address, layout, dtype, owner, not read_only)
+        found = Resident(target, address, layout, dtype, owner, (0, 0), not read_only)
+        found.allocation = found.bounds
+        return found
 
     @property
     def shape(self) -> Shape:
@@ -82,6 +92,10 @@ class Resident:
     @property
     def strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.layout.strides)
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.size * self.dtype.itemsize
 
     @property
     def interface(self) -> dict[str, Any]:
@@ -94,13 +108,42 @@ class Resident:
         }
 
     @property
-    def bounds(self) -> tuple[int, int]:
-        """The address of its lowest byte, and of the one after its highest."""
+    def bounds(self) -> Bounds:
         if not self.layout.size:
             return self.address, self.address
         reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
         low, high = sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
         return self.address + low, self.address + high + self.dtype.itemsize
+
+    def is_same(self, other: Resident) -> bool:
+        """Whether they are one view of one memory."""
+        return self.owner is other.owner and self.interface == other.interface
+
+    def overlaps(self, other: Resident) -> bool:
+        """Whether their bounds do."""
+        lows, highs = zip(self.bounds, other.bounds, strict=True)
+        return max(lows) < min(highs)
+
+    # Views
+
+    def at(self, layout: Layout) -> Resident:
+        """A view, whose offset counts from this array's first element."""
+        address = self.address + layout.offset * self.dtype.itemsize
+        return replace(self, address=address, layout=Layout(layout.shape, layout.strides))
+
+    def span(self, bounds: Bounds | None = None) -> tuple[Resident, Layout | None]:
+        """Memory that a kernel can take, and the array's layout in it, unless it is all of it.
+
+        Kernels need an aligned start. Allocations have one, so rounding down stays within them.
+        """
+        layout, size = self.layout, self.dtype.itemsize
+        is_dense = layout is Layout.contiguous(layout.shape) or layout.is_contiguous
+        if is_dense and not bounds and (self.address % WIDEST == 0 or not layout.size):
+            return self, None
+        low, high = bounds or self.bounds
+        low -= low % WIDEST
+        flat = replace(self, address=low, layout=Layout.contiguous(((high - low) // size,)))
+        return flat, replace(layout, offset=(self.address - low) // size)
 
     def phantom(self) -> Phantom:
         holder = SimpleNamespace(__array_interface__=self.interface, owner=self.owner)
@@ -108,7 +151,9 @@ class Resident:
 
     def viewed(self, view: Callable[[Any], np.ndarray]) -> Resident:
         """What a NumPy function makes of it. The function must give a view, and read no element."""
-        return Resident.described(self.target, view(self.phantom()).__array_interface__, self.owner)
+        interface = view(self.phantom()).__array_interface__
+        found = Resident.described(self.target, interface, self.owner)
+        return replace(found, allocation=self.allocation) if found.layout.size else found
 
     def download(self) -> np.ndarray:
         """A host array of the same layout. Any gaps between the elements are copied too."""

@@ -21,16 +21,31 @@ from nbx.tracing.tracer import Kind, Tracer
 _ARRAYS = (np.ndarray, np.memmap)
 
 
+class Distant:
+    """An array on a device. The host cannot read it, so it is always borrowed and never frozen."""
+
+    __slots__ = ()
+    device: Any
+
+    def _placed(self) -> tuple[Any, Any, Layout, Kind]:
+        """The owner of its memory, all of that memory as a flat array, and its place there."""
+        raise NotImplementedError
+
+
+def _is_array(x: Any) -> bool:
+    return type(x) in _ARRAYS or isinstance(x, Distant)
+
+
 def adopt(x: Any) -> Any:
     """The tracer for an array of numbers. Anything else comes back as it is."""
-    if type(x) not in _ARRAYS or not is_tracing():
+    if not _is_array(x) or not is_tracing():
         return x
     tracers = current().recording.tracers
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
         if x.dtype.kind not in "biufc" or x.dtype.newbyteorder("=") not in memory.DTYPES:
             return x
-        tracers[id(x)] = found = _tracer(x)
+        tracers[id(x)] = found = _distant_tracer(x) if isinstance(x, Distant) else _tracer(x)
         found.source = x
     return found
 
@@ -54,6 +69,14 @@ def _tracer(x: np.ndarray) -> Tracer:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
     copy = x.astype(x.dtype.newbyteorder("="), "C")
     return Tracer(Constant(copy), Layout.contiguous(x.shape), Kind.CONVERTED)
+
+
+def _distant_tracer(x: Distant) -> Tracer:
+    owner, span, layout, kind = x._placed()
+    storages, key = current().recording.storages, (id(owner), span.dtype)
+    if (storage := storages.get(key)) is None:
+        storage = storages[key] = _borrow(owner, span)
+    return Tracer(storage, layout, kind)
 
 
 def _storage(owner: np.ndarray) -> tuple[Storage, np.ndarray]:
@@ -87,6 +110,8 @@ def original(x: Any) -> np.ndarray | None:
     if x.storage.input is None or x.storage.input not in borrowed:
         return x.known() if x.storage.is_known else None
     span = borrowed[x.storage.input][1]
+    if not isinstance(span, np.ndarray):
+        return x.source
     is_given = x.source is not None and np.may_share_memory(x.source, span)
     return x.source if is_given else memory.view(span, x.layout)
 
@@ -112,7 +137,7 @@ def is_known(x: Any) -> bool:
         return all(map(is_known, x))
     if type(x) is slice:
         return is_known((x.start, x.stop, x.step))
-    if type(x) in _ARRAYS:
+    if _is_array(x):
         return (found := adopt(x)) is x or is_known(found)
     return not hasattr(type(x), "is_lazy")
 

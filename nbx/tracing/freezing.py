@@ -3,6 +3,8 @@
 Those are then frozen, and the function is traced again with their data as constants.
 """
 
+import numpy as np
+
 from nbx.ir.graph import Value, nodes_behind
 from nbx.tracing.trace import current
 
@@ -16,7 +18,9 @@ def attempt(*values: Value, scalars: bool = False) -> None:
     recording = current().recording
     tape = recording.tape
     causes: dict[Value, frozenset[object]] = {
-        value: frozenset({id(owner)}) for value, (owner, _) in recording.borrowed.items()
+        value: frozenset({id(owner)})
+        for value, (owner, span) in recording.borrowed.items()
+        if isinstance(span, np.ndarray)
     }
     if scalars:
         causes |= {value: tape.origins[slot.number] for slot, value in tape.feeds.items()}

@@ -81,6 +81,7 @@ def parse(layout: Layout, key: Any) -> Key:
 
 
 def _item(item: Any) -> Any:
+    item = adoption.adopt(item) if isinstance(item, adoption.Distant) else item
     if item is None or item is ... or type(item) in (int, slice):
         return item
     if type(item) is Number and isinstance(item.example, int | np.integer):

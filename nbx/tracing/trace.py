@@ -43,7 +43,7 @@ class Recording:
     failures: dict[Hashable, tuple[int, Callable[[], BaseException]]] = field(default_factory=dict)
     # By id: the tracer for each real array, and the storage for each that owns its memory.
     tracers: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
-    storages: WeakValueDictionary[int, Storage] = field(default_factory=WeakValueDictionary)
+    storages: WeakValueDictionary[Hashable, Storage] = field(default_factory=WeakValueDictionary)
     # Storages that hold more than their real arrays do, and so must not be forgotten.
     pinned: set[Storage] = field(default_factory=set)
     # Constant arrays, by their contents.

@@ -70,6 +70,11 @@ def register(cls: type, split: Callable[[Any], Any], join: Callable[[Any, Any], 
     optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)
 
 
+def mapped(function: Callable[[Any], Any], tree: Any, lists_are_arrays: bool = False) -> Any:
+    leaves, structure = flatten(tree, lists_are_arrays)
+    return structure.unflatten(map(function, leaves))
+
+
 def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     """The leaves of `tree` in the order of `structure`, or None if it is nested otherwise.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.ir.graph import Shape, Value
+from nbx.targets.base import Target
 from nbx.tracing import adoption, convert, memory, trees
 from nbx.tracing.layout import Layout
 from nbx.tracing.number import WEAK, Number
@@ -14,6 +15,7 @@ from nbx.tracing.storage import Constant, Storage
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.transforms import device_array
 
 _MOST_FIXED = 64
 _BY_VALUE = (bool, np.bool_, str, bytes, type(None), np.dtype, range, frozenset)
@@ -39,6 +41,7 @@ class _ArraySpec(NamedTuple):
     dtype: np.dtype
     kind: Kind
     layout: Layout | None = None
+    device: Target | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +63,15 @@ class Arguments:
     def __init__(self, tree: Any, borrow: bool = False) -> None:
         self.tree, self.borrow = tree, borrow
         self.leaves, self.structure = trees.flatten(tree, lists_are_arrays=True)
+        if borrow:
+            self.leaves = [x if (y := device_array.of(x)) is None else y for x in self.leaves]
         # One for each distinct array: what kernels work on, and the caller's own.
         self.memories: list[Any] = []
         self.arrays: list[Any] = []
         # For a memory that is a copy, its view that corresponds to the caller's array.
         self.copies: dict[int, np.ndarray] = {}
         self.scalars: list[Any] = []
-        self._seen: dict[int, _ArraySpec] = {}
+        self._seen: dict[int, _ArraySpec | _Same] = {}
         self.specs = tuple(map(self._classify, self.leaves))
         self.key: Hashable = self.structure, self.specs
 
@@ -78,9 +83,9 @@ class Arguments:
             return exact(leaf)
         if type(leaf) is ShapeDtypeStruct:
             return self._add(leaf, leaf, Kind.ARRAY)
-        if type(leaf) is not list and (not hasattr(leaf, "__array__") or isinstance(leaf, type)):
-            return _Same(leaf)
-        if self.borrow and isinstance(leaf, np.ndarray) and memory.can_borrow(leaf):
+        if type(leaf) is slice and all(isinstance(x, int | None) for x in leaf.__reduce__()[1]):
+            return leaf.__reduce__()
+        if self.borrow and _can_borrow(leaf):
             return _Same(leaf)
         if type(leaf) is list:
             # Python may need the values, as for a shape, so the tape has them too.
@@ -90,8 +95,17 @@ class Arguments:
             )
             return spec
         if id(leaf) not in self._seen:
-            self._seen[id(leaf)] = self._array(leaf)
+            is_numpy = type(leaf) is np.ndarray
+            self._seen[id(leaf)] = self._array(leaf) if is_numpy else self._other(leaf)
         return self._seen[id(leaf)]
+
+    def _other(self, leaf: Any) -> _ArraySpec | _Same:
+        if (there := device_array.of(leaf)) is not None:
+            resident, layout = there._data.span()
+            spec = self._add(resident, there, there._kind)
+            return spec._replace(layout=layout, device=resident.target)
+        is_array = hasattr(leaf, "__array__") and not isinstance(leaf, type)
+        return self._array(leaf) if is_array else _Same(leaf)
 
     def _array(self, leaf: Any) -> _ArraySpec:
         x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
@@ -111,7 +125,7 @@ class Arguments:
         self.arrays.append(array)
         return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
 
-    def footprint(self, number: int) -> np.ndarray:
+    def footprint(self, number: int) -> Any:
         """The caller's memory that a program may touch for one of its inputs."""
         return self.arrays[number] if number in self.copies else self.memories[number]
 
@@ -145,3 +159,7 @@ class Arguments:
             return tracers[spec.number]
 
         return list(map(stand_in, self.leaves, self.specs)), list(tracers.values())
+
+
+def _can_borrow(x: Any) -> bool:
+    return isinstance(x, adoption.Distant) or (isinstance(x, np.ndarray) and memory.can_borrow(x))

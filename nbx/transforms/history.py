@@ -10,6 +10,7 @@ from typing import Any
 
 from nbx.errors import RetraceWarning, user_location
 from nbx.ir.graph import Type
+from nbx.tracing.adoption import Distant
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import Slot, exact
 from nbx.transforms.arguments import Arguments
@@ -22,6 +23,7 @@ class History:
     def __init__(self, fun: Callable[..., Any]) -> None:
         self.name = str(getattr(fun, "__name__", type(fun).__name__))
         self.reasons: deque[str] = deque(maxlen=_WARN_AT)
+        self.warns = True
         self._fun, self._traces = fun, 0
         self._last: dict[str, str] = {}
 
@@ -39,7 +41,7 @@ class History:
         elif self._traces:
             self.reasons.append(_difference(self._last, now))
         self._last, self._traces = now, self._traces + 1
-        if self._traces == _WARN_AT:
+        if self._traces == _WARN_AT and self.warns:
             self._warn()
 
     def _name(self, path: tuple[Any, ...]) -> str:
@@ -75,8 +77,9 @@ def _describe(leaf: Any) -> str:
 
 def _form(x: Any) -> str:
     flags = getattr(x, "flags", None)
+    device = f" on {x.device}" if isinstance(x, Distant) else ""
     strides = "" if not flags or flags.c_contiguous else f" with strides {x.strides}"
-    return strides + ", read-only" * bool(flags and not flags.writeable)
+    return device + strides + ", read-only" * (not getattr(flags, "writeable", True))
 
 
 def _difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:

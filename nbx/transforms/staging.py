@@ -14,6 +14,7 @@ from nbx.ir.graph import Graph, Type, Value
 from nbx.ops.tidying import tidied
 from nbx.targets import lookup
 from nbx.targets.base import Target
+from nbx.targets.resident import Resident
 from nbx.tracing import effects, paths, trees
 from nbx.tracing.freezing import Retrace
 from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
@@ -61,7 +62,13 @@ class Staged:
         self._errors = [error for _, error in recording.failures.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]
         self._rest, self._copied = [*self._borrowed, *constants], recording.copied
-        self.target = _choose_target(target, recording.targets)
+        self._constants = len(constants)
+        devices = [x.target for x in (*arguments.memories, *self._borrowed) if type(x) is Resident]
+        self._is_resident = bool(devices)
+        if devices:
+            self.target = _target_with(devices, recording.targets if target is None else [target])
+        else:
+            self.target = _choose_target(target, recording.targets)
         for require in recording.requirements:
             require(self.target)
 
@@ -73,7 +80,9 @@ class Staged:
         given = [x.storage.input for x in tracers if x.storage.input]
         memories = {x: n for n, x in enumerate((*given, *recording.borrowed))}
         written = {s.input: x for s, x in found.writes.items() if s.input and x is not s.input}
-        self._results = Results(found, tracers, {x: memories[x] for x in written})
+        spans = [*arguments.memories, *(span for _, span in recording.borrowed.values())]
+        shared = {x: n for x, n in memories.items() if x in written or type(spans[n]) is Resident}
+        self._results = Results(found, tracers, shared)
         self._written = [memories[x] for x in written]
         checks: list[Value] = [] if is_ok(found.statuses) else [found.statuses]
         # Arguments stay as they were if a check fails, so then the program itself has to know.
@@ -120,7 +129,11 @@ class Staged:
         if self._written:
             self._require_apart(arguments)
         feeds = [scalars[slot.number] for slot in self.tape.feeds]
-        outputs = self.program([*arguments.memories, *feeds, *self._rest])
+        inputs = [*arguments.memories, *feeds, *self._rest]
+        if self._is_resident:
+            outputs = self.program.on_device(inputs, self._checks, self._constants)
+        else:
+            outputs = self.program(inputs)
         if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
             raise self._errors[status]()
         for number in self._written:
@@ -144,11 +157,17 @@ class Staged:
     def _require_apart(self, arguments: Arguments) -> None:
         spans = [*map(arguments.footprint, range(len(arguments.memories))), *self._borrowed]
         for number in self._written:
-            if not spans[number].flags.writeable:
+            if isinstance(spans[number], np.ndarray) and not spans[number].flags.writeable:
                 raise ArgumentError("the function writes to an array that has become read-only")
             others = (*spans[:number], *spans[number + 1 :], *self._copied)
-            if any(np.may_share_memory(spans[number], x, 1000) for x in others):  # type: ignore
+            if any(_may_overlap(spans[number], x) for x in others):
                 raise Overlap
+
+
+def _may_overlap(x: Any, y: Any) -> bool:
+    if type(x) is Resident and type(y) is Resident:
+        return x.overlaps(y)
+    return Resident not in (type(x), type(y)) and np.may_share_memory(x, y, 1000)  # type: ignore
 
 
 def run_overlapping(
@@ -164,6 +183,24 @@ def run_overlapping(
             "the function writes to memory that it also sees with another dtype, byte-swapped, "
             "unaligned, or through an unrelated array; pass a copy"
         ) from None
+
+
+def _target_with(devices: Sequence[Target], named: Sequence[Any]) -> Target:
+    """Work runs where its arrays are. A target that is named may add options, and must agree."""
+    home = devices[0]
+    for other in devices:
+        if str(other) != str(home):
+            raise TargetError(
+                f"one call has arrays on both {home} and {other}; move some with nbx.device_put"
+            )
+    for target in named:
+        if not lookup.accepts(target, home):
+            raise TargetError(
+                f"the function's target is {target}, but it has arrays on {home}; "
+                "move them with nbx.device_put, or leave out target="
+            )
+    chosen = [target for target in named if isinstance(target, Target)]
+    return _choose_target(None, chosen) if chosen else home
 
 
 def _choose_target(outer: str | Target | None, inner: Sequence[Any]) -> Target:

@@ -115,7 +115,7 @@ class StandIn:
             self.complaints.append(traceback.format_exc())
             return "UNKNOWN"
 
-    def _add(self, table, thing):
+    def add(self, table, thing):
         handle = next(self._handles)
         table[handle] = thing
         return handle
@@ -131,7 +131,7 @@ class StandIn:
 
     def load(self, result, image):
         require(image and ctypes.string_at(image, 4) == b"\x7fELF", "INVALID_IMAGE")
-        result[0] = self._add(self.modules, (self.device, self.read(image)))
+        result[0] = self.add(self.modules, (self.device, self.read(image)))
 
     def unload(self, module):
         require(self.modules.pop(module, None), "INVALID_VALUE")
@@ -140,7 +140,7 @@ class StandIn:
         require(module in self.modules, "INVALID_VALUE")
         name, (_, entries) = ctypes.string_at(name).decode(), self.modules[module]
         require(name in entries, "NOT_FOUND")
-        result[0] = self._add(self.functions, (module, entries[name], self.kernels[name]))
+        result[0] = self.add(self.functions, (module, entries[name], self.kernels[name]))
 
     # Memory
 
@@ -150,7 +150,7 @@ class StandIn:
             return "OUT_OF_MEMORY"
         data = aligned_bytes(size)
         data[:] = 0xA5
-        result[0] = self._add(self.memory, (self.device, data))
+        result[0] = self.add(self.memory, (self.device, data))
 
     def free(self, address):
         self.synchronize_device()
@@ -183,7 +183,7 @@ class StandIn:
 
     def create_stream(self, result, flags):
         require(flags == self.NON_BLOCKING, "NOT_SUPPORTED")
-        result[0] = self._add(self.streams, Stream(self.device))
+        result[0] = self.add(self.streams, Stream(self.device))
 
     def synchronize(self, stream):
         self.stream(stream).run()
@@ -195,7 +195,7 @@ class StandIn:
 
     def create_event(self, result, flags):
         require(flags == self.NO_TIMING, "NOT_SUPPORTED")
-        result[0] = self._add(self.events, (self.stream(None), 0))
+        result[0] = self.add(self.events, (self.stream(None), 0))
 
     def record(self, event, stream):
         stream = self.stream(stream)
@@ -223,11 +223,11 @@ class StandIn:
     def end_capture(self, stream, result):
         stream = self.stream(stream)
         require(stream.captured is not None, "INVALID_VALUE")
-        result[0], stream.captured = self._add(self.graphs, stream.captured), None
+        result[0], stream.captured = self.add(self.graphs, stream.captured), None
 
     def instantiate(self, result, graph, flags):
         require(graph in self.graphs and flags == 0, "INVALID_VALUE")
-        result[0] = self._add(self.executables, (self.device, self.graphs[graph]))
+        result[0] = self.add(self.executables, (self.device, self.graphs[graph]))
 
     def launch_graph(self, executable, stream):
         device, steps = self.executables.get(executable, (None, None))

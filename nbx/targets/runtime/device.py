@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Device:
     def __init__(self, driver: Driver, index: int, label: str) -> None:
         self.driver, self.index, self.description = driver, index, driver.describe(index)
         self.in_flight = driver.in_flight.setdefault(index, {})
+        self.kept: WeakKeyDictionary[object, dict[Any, Any]] = WeakKeyDictionary()
         self._pool = Pool(driver, label)
         self._lock = threading.RLock()
         self._outer: list[Any] = []
@@ -148,6 +150,7 @@ class Device:
         return self._pool.take(nbytes)
 
     def free_unused_memory(self) -> None:
+        self.kept.clear()
         gc.collect()  # Arrays may be held by nothing but a cycle.
         self.wait()
         self._pool.empty()

@@ -106,6 +106,9 @@ class DriverTarget(GpuTarget):
         with self.device as device:
             device.wait()
 
+    def kept_for(self, user: object) -> dict[Any, Any]:
+        return self.device.kept.setdefault(user, {})
+
     def free_unused_memory(self) -> None:
         with self.device as device:
             device.free_unused_memory()
