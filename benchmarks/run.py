@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import conv, fused, headline, matmul, odd, programs, report
+from benchmarks import conv, fused, gradients, headline, matmul, odd, programs, report
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import measure
 
@@ -24,6 +24,7 @@ GROUPS = {
     "conv": conv.WORKLOADS,
     "fused": fused.WORKLOADS,
     "programs": programs.WORKLOADS,
+    "gradients": gradients.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 

@@ -7,8 +7,9 @@ from nbx.ir.builder import Builder
 from nbx.ir.index import Mask, Point, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import Element
+from nbx.kernels import conv_long
 from nbx.kernels.conv_geometry import Convolution
-from nbx.kernels.gpu import conv_direct
+from nbx.kernels.gpu import conv_direct, reduce
 from nbx.kernels.gpu.staging import Operand
 from nbx.kernels.gpu.tiles import tiled_product
 from nbx.ops.products import Conv
@@ -21,6 +22,8 @@ def schedule(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:
     channels, outputs = p.w.shape[-2:]
     if outputs >= (4 if channels >= 8 else 12) and useful >= 0.25:
         return _implicit_product(gpu, op, p)
+    if conv_long.suits(p):
+        return reduce.schedule(gpu, conv_long.as_reduction(p))
     return [conv_direct.kernel(gpu, p)]
 
 
