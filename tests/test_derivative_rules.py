@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 import nbx
 from nbx.ir.scalar import table
@@ -143,7 +144,7 @@ PICKS = np.array([3, 0, 3, 1, 3, 0])
 @case
 def views_and_joins(x, y):
     parts = x[::-2, 1:], x.T.reshape(2, -1), np.einsum("ii->i", x[:, 1:5]), x[2, 3], x[:, None] * y
-    return parts, np.concatenate([x, y[None], x[1:2]])
+    return parts, np.concatenate([x, y[None], x[1:2]]), sliding_window_view(x, (2, 3))[::2, 1:]
 
 
 @case
@@ -176,6 +177,23 @@ def scatters_that_combine(x, y):
     np.maximum.at(x.T, PICKS, x.T[::-1] * 2)
     np.negative.at(y, PICKS)
     np.multiply.at(y, slice(1, 3), x[0, :2])
+
+
+@case
+def sorts(x, y):
+    return np.sort(x, 0), np.sort(y), y[np.argsort(x[0])]
+
+
+@case
+def linear_algebra(x, y):
+    a, stack = x[:, :4] + np.eye(4), x.reshape(6, 2, 2) + np.eye(2)
+    solved = np.linalg.solve(a, x.T[:, :, None]), np.linalg.inv(stack), np.linalg.solve(a, y[:4])
+    return (
+        solved,
+        np.linalg.det(stack),
+        *np.linalg.slogdet(a),
+        np.linalg.cholesky(a + 4 * np.eye(4)),
+    )
 
 
 @case
@@ -321,6 +339,25 @@ def test_gradients_of_each_element_of_a_batch(rng, function):
     xs, y = random(rng, (17, 4, 6)) / 2, random(rng, 6) / 2
     want = plain.vmap(lambda x: gradient(x, y))(xs)
     assert_same(nbx.vmap(gradient, (0, None))(xs, y), want, ulps=256, scale=np.abs(want[0]).max())
+
+
+def test_the_determinant_of_a_singular_matrix():
+    a = np.array(
+        [[[0, 1, 2], [0, 3, 5], [0, 7, 4]], [[1, 2, 3], [2, 4, 6], [1, 0, 1]], 0 * np.eye(3)]
+    )
+    cofactors = np.cross(np.roll(a, -1, 1), np.roll(a, -2, 1))
+    assert_same(nbx.vmap(nbx.grad(np.linalg.det))(a), cofactors, ulps=256, scale=1)
+    assert not np.isfinite(nbx.hessian(np.linalg.det)(a[1])).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_linear_algebra_in_blocks(rng, dtype):
+    def function(a, b):
+        a = a / 30 + np.eye(70)
+        return np.linalg.solve(a, b), np.linalg.det(a), np.linalg.cholesky(a)
+
+    check_derivatives(function, random(rng, (70, 70), dtype), random(rng, (70, 20), dtype))
 
 
 def test_log_sums(rng):

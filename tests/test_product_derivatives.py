@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import nbx
 from tests import references
-from tests.support import assert_sum, kernel_names, random, rngs, widened
+from tests.support import assert_sum, kernel_names, random, rngs
 
 inexact = st.sampled_from([np.float64, np.complex128])
 few = settings(max_examples=settings().max_examples // 5)
@@ -94,7 +94,7 @@ def filter_gradient(x, c, taps, stride, groups):
     for tap in np.ndindex(*taps):
         spans = (slice(k, k + n * stride, stride) for k, n in zip(tap, c.shape[1:-1], strict=True))
         pair = (y.reshape(-1, groups, y.shape[-1] // groups) for y in (x[:, *spans], c))
-        found.append(np.einsum("ngi,ngo->igo", *pair, optimize=True))
+        found.append(np.einsum("ngi,ngo->igo", *pair))
     return np.reshape(found, (*taps, -1, c.shape[-1]))
 
 
@@ -118,7 +118,8 @@ def test_filter_gradients_with_long_sums(target, rng, image, filters, stride, gr
     def gradient(x, w, c):
         return nbx.vjp(lambda w: same(x, w, stride, groups), w)[1](c)[0]
 
-    want = filter_gradient(widened(x), widened(c), filters[:-2], stride, groups)
+    wide = (y.astype(np.result_type(y, np.longdouble)) for y in (x, c))
+    want = filter_gradient(*wide, filters[:-2], stride, groups)
     assert_sum(nbx.jit(gradient, target=target)(x, w, c), want, dtype, c.size // filters[-1])
 
 

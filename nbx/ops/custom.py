@@ -48,13 +48,14 @@ class Custom(Primitive):
             )
         return [any(arguments)] * self.results
 
-    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
-        size, whole = operands[0].shape[0], self.results + self.arguments
-        rest = zip(operands[whole:], mapped[whole:], strict=True)
-        operands = [*operands[:whole], *(x if m else views.take(x, 0, 0) for x, m in rest)]
-        needed = self.split(operands)[3]
-        given = self.rule.inputs[: len(self.rule.inputs) - len(needed)]
-        types = [*(Type((size, *x.shape), x.dtype) for x in given), *(x.type for x in needed)]
+    def _batched(
+        self, operands: Sequence[Value], mapped: Sequence[bool], whole: int, given: int
+    ) -> tuple[Value, ...]:
+        """The first `whole` operands stay batches. The rule takes derivatives of part `given`."""
+        size, pairs = operands[0].shape[0], enumerate(zip(operands, mapped, strict=True))
+        operands = [x if m or n < whole else views.take(x, 0, 0) for n, (x, m) in pairs]
+        parts = self.split([x.type for x in operands])
+        types = [*parts[given], *parts[3]]
         rule = Graph.of(lambda *args: batching.call(self.rule, args, size), types)
         return replace(self, rule=rule).apply(*operands)
 
@@ -65,6 +66,9 @@ class Custom(Primitive):
 
 class CustomJvp(Custom):
     """The rule is linear, and takes the tangents of the arguments."""
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        return self._batched(operands, mapped, self.results, given=1)
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         _, arguments, _, needed = self.split(node.operands)
@@ -89,6 +93,10 @@ class CustomVjp(Custom):
 
     def __str__(self) -> str:
         return "under reverse " * self.under_reverse + super().__str__()
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        """The rule gives a cotangent for each element, even of an argument that they share."""
+        return self._batched(operands, mapped, self.results + self.arguments, given=0)
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         if not self.under_reverse:

@@ -20,6 +20,8 @@ from nbx.tracing.outcome import Held
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
+Function = Callable[..., Any]
+
 
 def stop_gradient(x: Any) -> Any:
     def stopped(leaf: Any) -> Any:
@@ -151,3 +153,14 @@ def with_vjp(forward: Callable[[Any], Any], backward: Callable[[Any, Any], Any],
     found = second.part([*second.results]).inline([*given, *second.captured])
     kind = partial(CustomVjp, under_reverse=not current().differentiation.is_forward)
     return _marked(kind, results, arguments, _closed_over(first), given, found)
+
+
+def with_rule(rule: Callable[[Any, Any], Any]) -> Callable[[Function], Function]:
+    """As `custom_jvp`, for nbx's own compositions."""
+
+    def decorate(function: Function) -> Function:
+        return lambda *args: (
+            with_jvp(rule, args) if current().differentiation.order else function(*args)
+        )
+
+    return decorate

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbx.errors import DTypeError, LinAlgError, ShapeError
 from nbx.ops import views
-from nbx.tracing import convert, factors, mapping, tracer, trees
+from nbx.tracing import convert, factors, mapping, rules, tracer, trees
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
@@ -50,15 +50,30 @@ def _for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
     return nesting.unflatten(x.reshape(batch + x.shape[count != 1 :])[()] for x in leaves)
 
 
-def _solved(a: Any, b: Any) -> Any:
-    if not a.size:
-        return b
-    lu, order, _ = factors.lu(a)
-    current().check((_diagonal(lu) == 0).value, LinAlgError, "Singular matrix")
+def _substituted(lu: Any, order: Any, b: Any) -> Any:
     if not b.size:
         return b
-    b = factors.rows(b, order).astype(np.result_type(a.dtype, b.dtype))
+    b = factors.rows(b, order).astype(np.result_type(lu.dtype, b.dtype))
     return factors.backward(lu, factors.forward(lu, b, unit=True))
+
+
+def _solver(a: Any) -> Callable[[Any], Any]:
+    if not a.size:
+        return lambda b: b
+    lu, order, _ = factors.lu(a)
+    current().check((_diagonal(lu) == 0).value, LinAlgError, "Singular matrix")
+    return partial(_substituted, lu, order)
+
+
+def _solved_jvp(primals: Any, tangents: Any) -> Any:
+    (a, b), (da, db) = primals, tangents
+    x = (solver := _solver(a))(b)
+    return x, solver(db - da @ x)
+
+
+@rules.with_rule(_solved_jvp)
+def _solved(a: Any, b: Any) -> Any:
+    return _solver(a)(b)
 
 
 @implements(np.linalg.solve)
@@ -80,15 +95,58 @@ def inv(a: Any) -> Tracer:
     return solve(a, factors.identity(a.shape[-1]).astype(_result_type(a)))
 
 
-def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
-    lu, _, sign = factors.lu(a) if a.size else (a, None, 1.0)
+def _factorised(a: Any) -> tuple[Any, Any, Any]:
+    return factors.lu(a) if a.size else (a, None, 1.0)
+
+
+def _from_pivots(lu: Any, sign: Any) -> tuple[Any, Any]:
+    """The determinant's sign and its logarithm."""
     pivots = _diagonal(lu)
     sizes, is_singular = abs(pivots), (pivots == 0).any()
-    signs = pivots / sizes if a.dtype.kind == "c" else np.where(pivots < 0, -1.0, 1.0)
+    signs = pivots / sizes if lu.dtype.kind == "c" else np.where(pivots < 0, -1.0, 1.0)
     return (
         np.where(is_singular, 0, sign * signs.prod()),
         np.where(is_singular, -np.inf, np.log(sizes).sum()),
     )
+
+
+def _trace_of_solved(lu: Any, order: Any, b: Any) -> Any:
+    return (_substituted(lu, order, factors.identity(len(b))).T * b).sum()
+
+
+def _sign_and_logarithm_jvp(primals: Any, tangents: Any) -> Any:
+    lu, order, parity = _factorised(*primals)
+    found, change = _from_pivots(lu, parity), _trace_of_solved(lu, order, *tangents)
+    return found, (found[0] * (change - change.real), change.real)
+
+
+@rules.with_rule(_sign_and_logarithm_jvp)
+def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
+    return _from_pivots(*_factorised(a)[::2])
+
+
+def _product_of_pivots(lu: Any, parity: Any) -> Any:
+    """By way of the logarithm, since the product can overflow before it is complete."""
+    sign, logarithm = _from_pivots(lu, parity)
+    return sign * np.exp(logarithm)
+
+
+def _determinant_jvp(primals: Any, tangents: Any) -> Any:
+    """The cofactors are the determinant times the inverse, even as a pivot tends to zero.
+
+    The root adds nothing, but makes higher derivatives NaN where they would be lost in rounding.
+    """
+    lu, order, parity = _factorised(*primals)
+    is_zero, largest = factors.identity(len(lu)) & (lu == 0), abs(lu).max(initial=0)
+    tiny = np.where(largest > 0, largest, 1) * 2.0**-60 + np.sqrt(np.where(is_zero, lu, 1))
+    near = np.where(is_zero, tiny, lu)
+    change = _product_of_pivots(near, parity) * _trace_of_solved(near, order, *tangents)
+    return _product_of_pivots(lu, parity), change
+
+
+@rules.with_rule(_determinant_jvp)
+def _determinant(a: Any) -> Any:
+    return _product_of_pivots(*_factorised(a)[::2])
 
 
 @implements(np.linalg.slogdet)
@@ -100,10 +158,8 @@ def slogdet(a: Any) -> Any:
 
 @implements(np.linalg.det)
 def det(a: Any) -> Tracer:
-    """By way of the logarithm, since a product of pivots can overflow before it is complete."""
     dtype = _result_type(a := _square(a))
-    sign, logarithm = _for_each_matrix(_sign_and_logarithm, a)
-    return (sign * np.exp(logarithm)).astype(dtype)
+    return _for_each_matrix(_determinant, a).astype(dtype)
 
 
 def _cholesky(a: Any, upper: bool) -> Any:
