@@ -1,5 +1,6 @@
 """A mapped program is one loop over its batch, whatever is in it."""
 
+import functools
 import subprocess
 import sys
 
@@ -122,3 +123,12 @@ def test_ctrl_c_stops_an_endless_loop():
     command = [sys.executable, "-c", ENDLESS]
     done = subprocess.run(command, capture_output=True, text=True, timeout=40, check=False)
     assert done.stdout.split() == ["running"] * 7, done.stderr
+
+
+def test_temporaries_that_do_not_overlap_leave_room_for_lanes():
+    def function(a):
+        return nbx.fori_loop(0, 20, lambda _, b: functools.reduce(np.matmul, [b] * 20), a)
+
+    stack = nbx.ShapeDtypeStruct((1000, 6, 6), float)
+    assert "f64x" in (text := nbx.jit(nbx.vmap(function)).lower(stack).as_text("loops"))
+    assert "private" in text and "local" not in text

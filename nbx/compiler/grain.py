@@ -17,7 +17,10 @@ from nbx.targets.base import Cpu, Gpu, Machine
 TINY = 64
 """The most elements in a row that are worth moving one by one, to and from a vector lane."""
 
-_LANE_BYTES = 2 << 10
+# What a row may hold at once: on a CPU for all the lanes to stay in cache, on a GPU in registers.
+_LANE_BYTES, _THREAD_BYTES = 4 << 10, 1 << 10
+# Temporaries that LLVM cannot keep in registers each have their own place on the stack.
+_TURNOVER = 8
 # What one step of an unmapped loop may cost, before it is worth sharing out.
 _STEP_WORK = 1 << 16
 # A product with a larger shared operand is better as one GEMM over all the rows.
@@ -34,28 +37,44 @@ def place_row(body: Graph, carried: int = 0) -> tuple[Placement, tuple[Value, ..
     return place(Graph((*body.inputs, *outputs), body.outputs), writes, late=True), outputs
 
 
+def _held_bytes(x: Value) -> int:
+    return x.size * max(4, x.dtype.itemsize)
+
+
 @dataclass(frozen=True)
 class Survey:
-    """Every group of a row's graph and of the loops in it, and the temporaries that they need."""
+    """Every group of a row's graph and of the loops in it, and the temporaries that they need.
+
+    `peak` is the most bytes of those that are in use at once.
+    """
 
     groups: list[Group]
     temporaries: list[Value]
+    peak: int
 
     @staticmethod
     def of(body: Graph, carried: int = 0) -> "Survey":
         placement, outputs = place_row(body, carried)
         groups = list(placement.groups)
-        temporaries = list(set(placement.homes.values()) - {*body.inputs, *outputs})
-        for group in placement.groups:
+        temporaries = set(placement.homes.values()) - {*body.inputs, *outputs}
+        used = [{placement.homes.get(x, x) for x in (*g.reads, *g.writes)} for g in groups]
+        last = {home: number for number, homes in enumerate(used) for home in homes}
+        nested: list[Value] = []
+        live: set[Value] = set()
+        peak = 0
+        for number, group in enumerate(placement.groups):
+            live = {x for x in live | (used[number] & temporaries) if last[x] >= number}
+            inner = Survey([], [], 0)
             if group.anchor and isinstance(loop := group.anchor.op, Loop):
                 inner = Survey.of(loop.body, loop.carried)
-                groups += inner.groups
-                temporaries += inner.temporaries
-        return Survey(groups, temporaries)
+            groups += inner.groups
+            nested += inner.temporaries
+            peak = max(peak, sum(map(_held_bytes, live)) + inner.peak)
+        return Survey(groups, [*temporaries, *nested], peak)
 
     @property
     def nbytes(self) -> int:
-        return sum(x.size * max(4, x.dtype.itemsize) + 16 * (x.size > 1) for x in self.temporaries)
+        return sum(_held_bytes(x) + 16 * (x.size > 1) for x in self.temporaries)
 
     @property
     def loops(self) -> list[Loop]:
@@ -105,7 +124,8 @@ def choose(
 def _suits_a_lane(
     machine: Machine, survey: Survey, body: Graph, mapped: Sequence[bool], rows: Shape
 ) -> bool:
-    if survey.nbytes > (_LANE_BYTES if isinstance(machine, Cpu) else _LANE_BYTES // 2):
+    room = _LANE_BYTES if isinstance(machine, Cpu) else _THREAD_BYTES
+    if survey.peak > room or survey.nbytes > _TURNOVER * room:
         return False
     if math.prod(rows) < 4:
         return max(survey.sizes()) <= TINY
