@@ -157,6 +157,74 @@ def test_a_path_that_raises_does_so_only_when_taken(target):
         compiled(np.array([[1.0, 1], [-1, 1], [1, 1]]))
 
 
+@pytest.mark.parametrize("mapped", [False, True])
+def test_branches_keep_their_own_constant_arrays(target, mapped):
+    def function(x):
+        def spread(weights):
+            return lambda: np.cumsum(np.outer(np.exp(x), np.array(weights) * np.arange(50)))[-1]
+
+        return [nbx.cond(x[0] > 0, spread(weights), lambda: x[0]) for weights in (2.0, 3.0)]
+
+    x = np.ones((20, 30) if mapped else 30)
+    got = nbx.jit(nbx.vmap(function) if mapped else function, target=target)(x)
+    np.testing.assert_allclose(np.transpose(got) / [2, 3], 30 * np.e * 1225)
+
+
+def check_in_a_later_step(flow, x):
+    def step(i, total):
+        return total + 1 // (2 - i) + x[i * 5]
+
+    return flow.fori_loop(0, 3, step, 0.0)
+
+
+def check_on_a_later_path(flow, x):
+    y = x[0] if x[0] < 0 else x[x.argmax() + 5]
+    assert y < -1
+    return y
+
+
+def every_branch_raises(flow, x):
+    def fail(error):
+        raise error
+
+    if x[1] > 0:
+        flow.cond(x[0] < 0, lambda: fail(KeyError), lambda: fail(IndexError))
+    return x
+
+
+@each(check_in_a_later_step, check_on_a_later_path, every_branch_raises)
+def test_the_first_error_is_the_one_raised(function, target):
+    with pytest.raises(IndexError):
+        function(plain, np.ones(3))
+    with pytest.raises(IndexError):
+        nbx.jit(lambda x: function(nbx, x), target=target)(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x[0] if x[0] > 0 else n,
+        lambda x, n: nbx.cond(x[0] > 0, lambda: x[0], lambda: -1),
+        lambda x, n: nbx.fori_loop(0, 2, lambda i, t: t if t > 0 else n, x[0]),
+        lambda x, n: nbx.fori_loop(0, 2, lambda i, t: x[0], int(x[0]) + n),
+    ],
+)
+def test_a_python_int_must_fit_the_dtype_beside_it(function):
+    compiled = nbx.jit(function)
+    assert compiled(np.array([7], np.uint8), -1) == 7
+    with pytest.raises(OverflowError, match="uint8"):
+        compiled(np.array([0], np.uint8), -1)
+
+
+@pytest.mark.parametrize("part", [lambda x: x[x.real.argmax()], lambda x: x[0].real])
+def test_a_map_cannot_write_through_any_view_of_what_it_reads(part):
+    def function(x):
+        nbx.vmap(lambda row: np.add(row, x.real.sum(), out=row))(part(x))
+
+    with pytest.raises(TypeError, match="also reads"):
+        nbx.jit(function)(np.ones((2, 3, 4), complex))
+
+
 def halve(x):
     while x[0] > 1:
         x = x / 2

@@ -28,10 +28,10 @@ class _Beyond:
 
     def __contains__(self, x: object) -> bool:
         assert isinstance(x, Value)
-        is_free = isinstance(x.op, Rearrangement | Iota) or (
-            isinstance(x.op, Const) and not x.shape
-        )
-        return x in self.inputs or not (is_free or x in self.inside)
+        if x in self.inputs or isinstance(x.op, Const):
+            # A constant array is data, which the program takes as an input.
+            return x in self.inputs or bool(x.shape)
+        return not (isinstance(x.op, Rearrangement | Iota) or x in self.inside)
 
 
 def enclose(

@@ -51,7 +51,7 @@ def getitem(x: Tracer, index: Any) -> Any:
         return view if view.shape or key.has_ellipsis else _scalar(view, x.kind)
     picks = _Picks(x, key)
     if key.at is None and (picks.shape or key.has_ellipsis):
-        lens = Lens(Type(picks.shape, x.dtype), picks.get, picks.put)
+        lens = Lens(x.storage, Type(picks.shape, x.dtype), picks.get, picks.put)
         return Tracer(lens, Layout.contiguous(picks.shape), picks.source.kind)
     if x.storage.is_known and len(key.known) == len(key.picks):
         return adoption.call_on_real(operator.getitem, (x, index), {})

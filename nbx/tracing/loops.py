@@ -10,11 +10,11 @@ from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Graph, Value, nodes_behind
 from nbx.ops import branching, control
 from nbx.ops.control import STEP, Loop
-from nbx.ops.elementwise import apply, full
+from nbx.ops.elementwise import full
 from nbx.tracing import adoption, outcome, paths, ranges, tracer, trees
 from nbx.tracing.outcome import Held
 from nbx.tracing.storage import Storage
-from nbx.tracing.trace import Trace, both, current, first_failure, has_passed, is_ok, ok
+from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 
 
@@ -91,6 +91,7 @@ class Looping:
         kind = new.kind if old.kind is Kind.WEAK else old.kind
         if (kind, start.value) != (old.kind, old.value):
             self.state[number] = Held(start.value, kind)
+            current().absorb(start.overflow or ok())
         return new
 
 
@@ -115,7 +116,7 @@ class _Body:
         self.is_running, *rest = self.outcome.leaves
         self.leaves, self.ys = rest[: len(loop.given)], rest[len(loop.given) :]
         self.nesting = self.outcome.structure.child(2)
-        self.has_status = True
+        self.statuses, self.has_status = self.outcome.statuses, True
 
     def _step(self) -> Any:
         loop, number = self.loop, tracer.of_kind(self.number, Kind.WEAK)
@@ -144,7 +145,8 @@ class _Body:
             elif self._is_in_place(number, leaf):
                 del loop.state[number]
             else:
-                self.following.append(loop.settle(number, leaf).value)
+                self.following.append((new := loop.settle(number, leaf)).value)
+                self.statuses = earlier(self.statuses, new.overflow or ok())
         if more or loop.state != self.before:
             return False
         self._close()
@@ -166,8 +168,8 @@ class _Body:
         following = [*self.following, *(writes.get(storage, old) for storage, old in pairs)]
         stacked = [Held.of(y).value for y in self.ys if y is not None]
         running, status = self.is_running.value, self.status
-        if not is_ok(self.outcome.statuses):
-            status = apply("minimum", status, first_failure(self.outcome.statuses))
+        if not is_ok(self.statuses):
+            status = earlier(status, self.statuses)
             running = both(running, has_passed(status)) if loop.test else running
         read = {x for node in nodes_behind([running, *following, *stacked]) for x in node.operands}
         self.has_status = status is not self.status or status in read

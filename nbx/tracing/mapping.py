@@ -36,7 +36,7 @@ def call(
     }
     values = {n: x.value for n, x in batches.items()}
     size = common_size([x.shape[0] for x in values.values()], axis_size)
-    reads = {x.storage: x.storage.reads for x in batches.values()}
+    reads = {x.storage.base: x.storage.base.reads for x in batches.values()}
     with Trace().opened() as trace:
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
         elements = {n: _element(singles[n], x) for n, x in batches.items()}
@@ -128,8 +128,10 @@ def _written(
             storage.written_at,
         )
     own = batches[number]
-    others = (x for n, x in batches.items() if n != number and x.storage is own.storage)
-    if own.storage.reads > reads[own.storage] or any(own.layout.overlaps(x.layout) for x in others):
+    base = own.storage.base
+    others = (x for n, x in batches.items() if n != number and x.storage.base is base)
+    overlaps = (x.storage is not own.storage or own.layout.overlaps(x.layout) for x in others)
+    if base.reads > reads[base] or any(overlaps):
         raise UnsupportedError(
             "a mapped function writes to an array that it also reads in another way; "
             "pass a copy for reading",

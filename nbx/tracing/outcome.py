@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,26 @@ import numpy as np
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import branching
-from nbx.ops.elementwise import cast
 from nbx.tracing import adoption, convert, tracer, trees
 from nbx.tracing.number import is_scalar
 from nbx.tracing.storage import Storage
 from nbx.tracing.tape import exact
-from nbx.tracing.trace import Trace, current, first_failure
+from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
 
 
 @dataclass(frozen=True)
 class Held:
-    """A traced result. `view` is the tracer, if it views memory that is older than the trace."""
+    """A traced result. `view` is the tracer, if it views memory that is older than the trace.
+
+    `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
+    """
 
     value: Value
     kind: Kind
     order: tuple[int, ...] | None = None
     view: Tracer | None = None
+    overflow: Value | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -80,11 +84,11 @@ class Outcome:
 
     def commit(self) -> Any:
         """Makes it happen in the current trace, and gives the result."""
+        current().absorb(self.statuses)
         if self.error:
             raise self.error
         for storage, value in self.writes.items():
             storage.set(value)
-        current().absorb(self.statuses)
         return self.structure.unflatten(x.released() if type(x) is Held else x for x in self.leaves)
 
     def describe(self) -> str:
@@ -105,11 +109,9 @@ def is_numeric(leaf: Any) -> bool:
 
 def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Outcome:
     """`x` if `condition`, and otherwise `y`."""
-    statuses = [x.statuses, y.statuses]
-    if x.statuses.shape != y.statuses.shape:
-        statuses = list(map(first_failure, statuses))
     if x.error or y.error:
-        (status,) = branching.join(condition, statuses[:1], statuses[1:], past)
+        first, second = _alike(x.statuses, y.statuses)
+        (status,) = branching.join(condition, [first], [second], past)
         return replace(x if y.error else y, statuses=status)
     if x.structure != y.structure:
         raise ShapeError(
@@ -118,6 +120,10 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     names = (f"result{accessor.codify('')}" for accessor in x.structure.accessors())
     pairs = list(map(_agreed, names, x.leaves, y.leaves))
     differing = [pair for pair in pairs if type(pair[0]) is Held]
+    statuses = _alike(
+        reduce(earlier, (p.overflow for p, _ in differing if p.overflow), x.statuses),
+        reduce(earlier, (q.overflow for _, q in differing if q.overflow), y.statuses),
+    )
     written = list(x.writes | y.writes)
     xs, ys = (
         [
@@ -129,8 +135,15 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     )
     values = iter(branching.join(condition, xs, ys, past, current().differentiation.keeps_branches))
     status = next(values)
-    leaves = [replace(p, value=next(values)) if type(p) is Held else p for p, _ in pairs]
+    leaves = [
+        replace(p, value=next(values), overflow=None) if type(p) is Held else p for p, _ in pairs
+    ]
     return Outcome(status, x.structure, leaves, dict(zip(written, values, strict=True)))
+
+
+def _alike(x: Value, y: Value) -> tuple[Value, Value]:
+    """Two statuses, with one shape."""
+    return (x, y) if x.shape == y.shape else (first_failure(x), first_failure(y))
 
 
 def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
@@ -152,7 +165,7 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
         )
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
-    return Held(x.value, kind, x.order if x.order == y.order else None, view), y
+    return replace(x, kind=kind, order=x.order if x.order == y.order else None, view=view), y
 
 
 def promoted(x: Held, y: Held) -> tuple[Held, Held]:
@@ -160,5 +173,12 @@ def promoted(x: Held, y: Held) -> tuple[Held, Held]:
     pair = x, y
     models = (h.value.dtype.type().item() if h.kind is Kind.WEAK else h.value.dtype for h in pair)
     dtype = np.result_type(*models)
-    x, y = (replace(h, value=cast(h.value, dtype)) if h.kind is Kind.WEAK else h for h in pair)
+    x, y = (_cast(h, dtype) if h.kind is Kind.WEAK else h for h in pair)
     return x, y
+
+
+def _cast(number: Held, dtype: np.dtype) -> Held:
+    """The check that it fits is made apart, since it counts only where the number is chosen."""
+    with Trace().opened() as trace:
+        value = convert.value(number.released(), dtype)
+    return replace(number, value=value, overflow=None if is_ok(trace.statuses) else trace.statuses)

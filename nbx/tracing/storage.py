@@ -42,6 +42,11 @@ class Storage:
         self.trace.require_open()
         return self._value
 
+    @property
+    def base(self) -> Storage:
+        """The storage that has the memory."""
+        return self
+
     def read(self, layout: Layout) -> Value:
         return layout.read(self.value)
 
@@ -112,13 +117,18 @@ class Lens(Storage):
 
     def __init__(
         self,
+        viewed: Storage,
         type_: Type,
         get: Callable[[], Value],
         put: Callable[[Value], None],
         real: Callable[[], np.ndarray | None] = lambda: None,
     ) -> None:
         super().__init__(Value(*type_))
-        self._get, self._put, self._real = get, put, real
+        self._viewed, self._get, self._put, self._real = viewed, get, put, real
+
+    @property
+    def base(self) -> Storage:
+        return self._viewed.base
 
     @property
     def value(self) -> Value:

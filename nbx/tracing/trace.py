@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MOST_NODES = 500_000
 
 OK = np.int32(2**31 - 1)
-"""A status is the number of the first check that failed, or this. So two combine by `minimum`."""
+"""A status is the number of the first check that failed, or this, which is greater."""
 
 _current: ContextVar[Trace | None] = ContextVar("nbx_trace", default=None)
 
@@ -144,12 +144,7 @@ class Trace:
         return full((), failures.setdefault(key, (len(failures), error))[0], OK.dtype)
 
     def absorb(self, statuses: Value) -> None:
-        if is_ok(self.statuses):
-            self.statuses = statuses
-        elif not is_ok(statuses):
-            pair = [self.statuses, statuses]
-            is_alike = self.statuses.shape == statuses.shape
-            self.statuses = apply("minimum", *(pair if is_alike else map(first_failure, pair)))
+        self.statuses = earlier(self.statuses, statuses)
 
     @property
     def allowed(self) -> Value:
@@ -179,6 +174,15 @@ def is_ok(statuses: Value) -> bool:
 
 def first_failure(statuses: Value) -> Value:
     return reductions.over_all("minimum", statuses, OK)
+
+
+def earlier(first: Value, second: Value) -> Value:
+    """Of two failures the first counts, since what follows it works on junk."""
+    if is_ok(first) or is_ok(second):
+        return second if is_ok(first) else first
+    if first.shape != second.shape:
+        first, second = first_failure(first), first_failure(second)
+    return apply("where", apply("equal", first, ok(), dtype=bool), second, first)
 
 
 def has_passed(statuses: Value) -> Value:

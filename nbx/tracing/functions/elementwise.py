@@ -51,7 +51,8 @@ def _part(name: str, a: Tracer) -> Tracer:
 
     if a.is_scalar:
         return tracer.of_kind(get(), a.kind)
-    return Tracer(Lens(Type(a.shape, dtype), get, put, real), Layout.contiguous(a.shape), a.kind)
+    lens = Lens(a.storage, Type(a.shape, dtype), get, put, real)
+    return Tracer(lens, Layout.contiguous(a.shape), a.kind)
 
 
 @implements(np.real, always=True)
