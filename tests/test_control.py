@@ -103,6 +103,38 @@ def no_steps(flow, x):
 
 
 @program
+def no_steps_of_a_body_that_would_raise(flow, x):
+    return flow.fori_loop(0, 0, lambda i, t: x[7], x[0])
+
+
+@program
+def dicts_in_another_order(flow, x):
+    return flow.cond(x[0] > 0, lambda: {"a": x, "b": x[0]}, lambda: {"b": x[1], "a": -x})
+
+
+@program
+def state_that_is_written_by_another_name(flow, x):
+    def step(i, pair):
+        pair[0][i] += pair[1][i - 1]
+        return pair
+
+    return flow.fori_loop(1, 5, step, (x, x))
+
+
+@program
+def closure_updated_in_place(flow, x):
+    total, parts = np.zeros(5), {"x": np.ones(5)}
+
+    def step(i, _):
+        nonlocal total
+        total += x[i]
+        parts["x"] *= total
+
+    flow.fori_loop(0, 3, step, None)
+    return parts
+
+
+@program
 def untaken_branch_would_never_end(flow, x):
     def grow(v):
         return flow.while_loop(lambda u: u < 100, lambda u: u * 2, v)
@@ -143,6 +175,11 @@ def test_control_flow_outside_jit():
     assert nbx.switch(7, [np.sum, np.max], x) == 3
     assert nbx.fori_loop(0, 3, lambda i, t: t + x[i], 0) == 3
     assert nbx.while_loop(lambda n: n < 10, lambda n: n * 3, 1) == 27
+    assert nbx.cond(False, np.sum, np.max, operand=x) == 3
+    assert nbx.while_loop(lambda s: s[0] < 3, lambda s: [s[0] + 1, s[1] / 2], [0, 1.0]) == [
+        3,
+        1 / 8,
+    ]
     assert_same(nbx.scan(lambda c, v: (c + v, c), 0.0, x), (6.0, np.array([0.0, 0, 1, 3])))
 
 
@@ -225,6 +262,28 @@ def test_a_map_cannot_write_through_any_view_of_what_it_reads(part):
         nbx.jit(function)(np.ones((2, 3, 4), complex))
 
 
+def count_steps(x):
+    count = 0
+
+    def step(i, total):
+        nonlocal count
+        count += 1
+        return total + count
+
+    return nbx.fori_loop(0, 3, step, 0)
+
+
+def note_a_branch(x):
+    notes = []
+    nbx.cond(x[0] < 0, lambda: notes.append(1), lambda: None)
+    return len(notes)
+
+
+def test_a_body_cannot_count_its_steps_outside_jit_either():
+    with pytest.raises(TypeError, match="changes `count`"):
+        count_steps(None)
+
+
 def halve(x):
     while x[0] > 1:
         x = x / 2
@@ -235,6 +294,10 @@ def halve(x):
     ("function", "error", "words"),
     [
         (halve, TypeError, r"(?s)256 paths.*nbx.while_loop.*nbx.cond.*while x\[0\] > 1"),
+        (count_steps, TypeError, "changes `count`"),
+        (note_a_branch, TypeError, "changes `list`"),
+        (lambda x: nbx.scan(lambda c, v: (c, np.add(x, v, out=x)), 0, x), TypeError, "a copy"),
+        (lambda x: 2**63 if x[0] > 0 else 1, OverflowError, "int64"),
         (lambda x: x if x[0] > 0 else x[1:], ValueError, r"f64\[3\] in one .* f64\[2\]"),
         (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: (x, x > 0)), TypeError, r"result\[1\]"),
         (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: x), ValueError, "nested alike"),

@@ -13,7 +13,7 @@ from nbx.errors import ArgumentError, DTypeError, TracerError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import full, iota
-from nbx.tracing import control, convert, intercept, mapping, ranges, tracer
+from nbx.tracing import control, convert, effects, mapping, ranges, tracer
 from nbx.tracing.tilings import INDEX, Tiling
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind, Tracer
@@ -43,7 +43,7 @@ def when(condition: Any, /) -> Callable[[Callable[[], Any]], None]:
 
     def decorator(function: Callable[[], Any]) -> None:
         def run() -> None:
-            intercept.call(function)
+            effects.confined(function)
 
         if is_tracing():
             control.cond(condition, run, lambda: None)

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Past, Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, intercept, outcome, paths, tracer, trees
+from nbx.tracing import adoption, convert, effects, intercept, outcome, paths, tracer, trees
 from nbx.tracing.loops import Looping
 from nbx.tracing.outcome import Outcome
 from nbx.tracing.tracer import Kind, Tracer
 
 Function = Callable[..., Any]
+
+_ABSENT: Any = object()
 
 
 def _scalar(x: Any, name: str, kinds: str) -> Value:
@@ -38,7 +40,7 @@ def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: An
     past = Past()
 
     def run(test: Value, branch: Function) -> Outcome:
-        return paths.explore(lambda: intercept.call(branch, *trees.copied(operands)), test)
+        return paths.explore(lambda: effects.confined(branch, *trees.copied(operands)), test)
 
     *others, found = map(run, tests, branches)
     for test, other in reversed(list(zip(tests, others, strict=False))):
@@ -46,19 +48,28 @@ def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: An
     return found.commit()
 
 
-def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+def _operands(several: tuple[Any, ...], one: Any) -> tuple[Any, ...]:
+    if one is not _ABSENT and several:
+        raise ArgumentError("give the operands by position or as operand=, but not both")
+    return several if one is _ABSENT else (one,)
+
+
+def cond(
+    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _ABSENT
+) -> Any:
     """`true_fun(*operands)` if `pred`, and otherwise `false_fun(*operands)`.
 
     Only one is run. They must give the same nesting, shapes and dtypes.
     """
-    test = _truth(pred, "the predicate")
+    test, operands = _truth(pred, "the predicate"), _operands(operands, operand)
     if (known := scalar_constant(test)) is not None:
         return intercept.call(true_fun if known else false_fun, *operands)
     return _first_of([test, apply("logical_not", test)], [true_fun, false_fun], operands)
 
 
-def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+def switch(index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT) -> Any:
     """`branches[index](*operands)`. An index out of range counts as the nearest one in range."""
+    operands = _operands(operands, operand)
     if not (branches := list(branches)):
         raise ArgumentError("switch needs at least one branch")
     number: Any = tracer.result(_scalar(index, "the index", "biu"))
@@ -73,10 +84,10 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Runs `state = body_fun(state)` for as long as `cond_fun(state)`, and gives the state."""
 
     def step(number: Tracer, state: Any, rows: Any) -> Any:
-        return intercept.call(body_fun, state), None
+        return effects.confined(body_fun, state), None
 
     def test(number: Any, state: Any) -> Value:
-        return _truth(intercept.call(cond_fun, state), "the result of cond_fun")
+        return _truth(effects.confined(cond_fun, state), "the result of cond_fun")
 
     return Looping(step, init_val, test=test).run()[0]
 
@@ -90,7 +101,8 @@ def fori_loop(
     """
     if adoption.is_known(convert.without_scalars((lower, upper))):
         first: Any = convert.integer(lower, "lower")
-        steps = max(0, convert.integer(upper, "upper") - first)
+        if (steps := convert.integer(upper, "upper") - first) <= 0:
+            return init_val
         options: dict[str, Any] = {"steps": steps}
     else:
         first, last = (
@@ -100,7 +112,7 @@ def fori_loop(
         options = {"test": lambda number, state: convert.value(number + first < last)}
 
     def step(number: Tracer, state: Any, rows: Any) -> Any:
-        return intercept.call(body_fun, number + first, state), None
+        return effects.confined(body_fun, number + first, state), None
 
     return Looping(step, init_val, **options).run()[0]
 
@@ -118,7 +130,8 @@ def scan(
     `length` is needed only if there is no `xs`. `unroll` changes no result.
     """
     leaves, structure = trees.flatten(xs, lists_are_arrays=True)
-    arrays = [convert.value(leaf) for leaf in leaves if leaf is not None]
+    sources = [convert.asarray(leaf) for leaf in leaves if leaf is not None]
+    arrays = [x.value for x in sources]
     if any(not x.shape for x in arrays):
         raise ShapeError("scan cannot take rows of a scalar; close over it instead")
     lengths = [x.shape[0] for x in arrays] + list(() if length is None else convert.shape(length))
@@ -129,12 +142,15 @@ def scan(
     def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
         given = iter(rows)
         row = structure.unflatten(None if leaf is None else next(given) for leaf in leaves)
-        returned = intercept.call(f, state, row)
+        returned = effects.confined(f, state, row)
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise ShapeError(f"the body of scan must return a pair (carry, y), not {returned!r}")
         return tuple(returned)
 
     scanned = [views.take_range(x, 0, order) for x in arrays]
-    carry, ys = Looping(step, init, steps=len(order), scanned=scanned).run()
+    loop = Looping(step, init, steps=len(order), scanned=scanned)
+    carry, ys = loop.run()
+    if any(x.storage.base in loop.written for x in sources):
+        raise UnsupportedError("the body of scan writes to an array in xs; scan over a copy of it")
     stacks, nesting = trees.flatten(ys)
     return carry, nesting.unflatten(y[::-1] if reverse and y is not None else y for y in stacks)

@@ -82,7 +82,7 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
         found = _stack([value(item) for item in x])
     else:
         found = asarray(x).value
-        if is_weak(x) and found.dtype.kind == "i" and as_type is not None and as_type.kind in "iu":
+        if is_weak(x) and as_type is not None and {found.dtype.kind, as_type.kind} <= {"i", "u"}:
             _require_fit(found, as_type)
     return found if as_type is None else elementwise.cast(found, as_type)
 

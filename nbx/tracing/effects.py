@@ -1,14 +1,16 @@
 """Side effects that a compiled function could not repeat are refused, and undone."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from nbx.errors import TracerError, UnsupportedError
-from nbx.tracing import adoption, trees
+from nbx.tracing import adoption, intercept, trees
 from nbx.tracing.number import Number
-from nbx.tracing.outside import MISSING, Items, Place
+from nbx.tracing.outside import MISSING, Items, Outside, Place, is_unchanged
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -28,6 +30,41 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
         )
     _require_no_tracers()
     return result
+
+
+class _Locals(Outside):
+    """The variables, containers and objects made during the trace that a function can reach."""
+
+    def _held(self, x: Any) -> Iterable[Any]:
+        if type(x) in (Tracer, Number) or x in current().recording.outside:
+            return ()
+        if isinstance(x, types.FunctionType):
+            return self._closure(x) if current().recording.outside.is_users(x) else ()
+        if isinstance(x, tuple | list | dict | set | types.MethodType | partial):
+            return super()._held(x)
+        is_record = not isinstance(x, type | types.ModuleType) and hasattr(x, "__dict__")
+        return [vars(x)] if is_record and not type(x).__module__.startswith("nbx.") else ()
+
+
+def confined(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Calls a branch or a loop's body. Python runs it once, however often the program will."""
+    (own := _Locals()).note(function)
+    outside = current().recording.outside.places
+    before = {place: place.get() for place in outside.values()}
+    result = intercept.call(function, *args)
+    for place in (*own.places.values(), *(p for p in outside.values() if p.is_used)):
+        now, old = place.get(), before.get(place, place.first)
+        if not (is_unchanged(now, old) or is_unchanged(_adopted(now), _adopted(old))):
+            raise UnsupportedError(
+                f"a branch or loop body changes `{place.name}`, a Python value outside it; "
+                "return the new value, or write it into an array, as in x[...] = new"
+            )
+    return result
+
+
+def _adopted(x: Any) -> Any:
+    """After `x += 1` an array's place holds its tracer, which is no change."""
+    return Items(map(_adopted, x)) if type(x) is Items else adoption.adopt(x)
 
 
 @contextmanager

@@ -154,8 +154,10 @@ class _Body:
 
     def _is_in_place(self, number: int, leaf: Any) -> bool:
         own, given = self.tracers[number], self.loop.given[number]
-        is_updated = own.storage in self.outcome.writes and type(leaf) is Held and leaf.views(own)
-        return is_updated and type(given) is Tracer and given.kind is Kind.ARRAY
+        if not (type(leaf) is Held and leaf.views(own) and type(given) is Tracer):
+            return False
+        is_updated = own.storage in self.outcome.writes and given.kind is Kind.ARRAY
+        return is_updated or given.storage.base in self.loop.written
 
     def _require_kept(self, number: int, leaf: Any) -> None:
         given = self.loop.given[number]

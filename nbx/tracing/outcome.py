@@ -113,12 +113,12 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
         first, second = _alike(x.statuses, y.statuses)
         (status,) = branching.join(condition, [first], [second], past)
         return replace(x if y.error else y, statuses=status)
-    if x.structure != y.structure:
+    if (others := trees.reordered(y.leaves, y.structure, x.structure)) is None:
         raise ShapeError(
             f"one branch gives {x.describe()} and another {y.describe()}; they must be nested alike"
         )
     names = (f"result{accessor.codify('')}" for accessor in x.structure.accessors())
-    pairs = list(map(_agreed, names, x.leaves, y.leaves))
+    pairs = list(map(_agreed, names, x.leaves, others))
     differing = [pair for pair in pairs if type(pair[0]) is Held]
     statuses = _alike(
         reduce(earlier, (p.overflow for p, _ in differing if p.overflow), x.statuses),

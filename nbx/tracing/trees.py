@@ -89,6 +89,15 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     )
 
 
+def reordered(leaves: Sequence[Any], old: Structure, new: Structure) -> Sequence[Any] | None:
+    """Leaves in the order of `new`. None unless that differs only in the order of its dicts."""
+    if old == new:
+        return leaves
+    found, wanted = dict(zip(old.accessors(), leaves, strict=True)), new.accessors()
+    is_alike = leaves and old.num_nodes == new.num_nodes and found.keys() == set(wanted)
+    return [found[accessor] for accessor in wanted] if is_alike else None
+
+
 def spread(prefix: Any, structure: Structure) -> Sequence[Any] | None:
     """For each leaf of `structure`, the leaf of `prefix` above it. None if they do not fit."""
     leaves, own = flatten(prefix)

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
+from nbx.tracing import trees
 from nbx.tracing.trace import is_tracing
 from nbx.transforms.arguments import Arguments
 from nbx.transforms.staging import Overlap, Staged, run_overlapping
@@ -15,8 +16,11 @@ from nbx.transforms.staging import Overlap, Staged, run_overlapping
 P = ParamSpec("P")
 
 
-def compiled(function: Callable[P, Any], *arrays: str) -> Callable[P, Any]:
-    """A tracing function, made to take real data in the parameters named by `arrays`."""
+def compiled(function: Callable[P, Any], *arrays: str, state: str = "") -> Callable[P, Any]:
+    """A tracing function, made to take real data in the parameters named by `arrays` and `state`.
+
+    In `state`, a list of numbers is not one array, so it is left for the trace to find.
+    """
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -24,7 +28,9 @@ def compiled(function: Callable[P, Any], *arrays: str) -> Callable[P, Any]:
         if is_tracing():
             return function(*args, **keywords)
         given = signature.bind(*args, **keywords).arguments
-        tree = {name: given.pop(name) for name in arrays if name in given}
+        leaves = trees.flatten(given.get(state), lists_are_arrays=True)[0]
+        names = arrays if list in map(type, leaves) else (*arrays, state)
+        tree = {name: given.pop(name) for name in names if name in given}
 
         def call(traced: dict[str, Any]) -> Any:
             bound = inspect.BoundArguments(signature, given | traced)

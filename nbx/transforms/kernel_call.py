@@ -68,9 +68,10 @@ class _BlockKernel:
                 f"{role.removesuffix('put')}_specs must have a BlockSpec or None for each {role} "
                 f"in {structure.unflatten(map(str, types))}, but is {specs!r}"
             )
-        tilings = []
+        tilings, outside = [], current().recording.outside
         for number, (spec, (shape, dtype)) in enumerate(zip(found, types, strict=True)):
-            current().recording.outside.note(spec and spec.index_map)
+            if spec and (self in outside or spec in outside):
+                outside.note(spec.index_map)
             tilings.append(x := Tiling(f"{role} {number}", spec or BlockSpec(), shape, self.grid))
             # An input is read where it lies, so only its padding could be too much.
             if x.is_cut and (role == "output" or math.prod(x.block) > 2 * math.prod(shape)):
