@@ -13,8 +13,6 @@ from nbx.tracing import dispatch
 from tests.cases.statistics import METHODS
 from tests.support import assert_same, check, dtypes, random, rngs
 
-few = settings(max_examples=8)
-
 
 @pytest.mark.parametrize("function", dispatch.REWRITES, ids=dispatch.name_of)
 def test_a_shape_that_depends_on_the_data_is_refused_with_a_rewrite(function):
@@ -83,6 +81,7 @@ def test_a_ufunc_is_not_known_by_its_name_alone():
         lambda m, k: np.digitize(m, k),
         lambda m, k: np.histogram(m, k),
         lambda m, k: np.histogram(m * np.inf),
+        lambda m, k: np.asarray_chkfinite(m * np.inf),
         lambda m, k: np.geomspace(k, 1),
         lambda m, k: np.copyto(k, 0.5),
         lambda m, k: np.split(k, 2),
@@ -128,8 +127,13 @@ def test_sizes_may_come_from_outside_arrays_and_scalar_arguments(rng):
     check(f, random(rng, 3), 2, target="cpu")
 
 
-@few
-@given(rngs, dtypes, st.sampled_from([1, 2, 3, 8, 9, 17, 100, 2500]), st.integers(1, 3))
+@pytest.mark.slow
+@given(rngs, dtypes, st.sampled_from([1, 2, 3, 8, 9, 17, 100, 264, 2500, 9000]), st.integers(1, 20))
+def test_sorting_any_size_and_dtype(target, rng, dtype, length, rows):
+    test_sorting_is_stable_with_nan_last(target, rng, dtype, length, rows if length < 999 else 1)
+
+
+@pytest.mark.parametrize(("dtype", "length", "rows"), [(np.dtype("f4"), 1500, 4)])
 def test_sorting_is_stable_with_nan_last(target, rng, dtype, length, rows):
     x = rng.choice(random(rng, 40, dtype), (rows, length))
     if dtype.kind in "fc":
@@ -159,7 +163,7 @@ def test_quantiles_of_every_count(rng, method):
         check(lambda x, q: np.nanquantile(x, q, 1, method=method), x, q, target="cpu", scale=8)
 
 
-@few
+@settings(max_examples=8)
 @given(
     rngs,
     st.sampled_from(["edge", "wrap", "reflect", "symmetric", "median", "linear_ramp"]),

@@ -23,14 +23,16 @@ def name(key):
     return dispatch.name_of(key) if hasattr(key, "__name__") else str(key)
 
 
-every_case = pytest.mark.parametrize(
-    ("key", "case"),
-    [
-        pytest.param(key, case, id=f"{name(key)}-{n}")
+def cases(later_marks=()):
+    found = [
+        pytest.param(key, case, id=f"{name(key)}-{n}", marks=later_marks if n else ())
         for key, each in CASES.items()
         for n, case in enumerate(each)
-    ],
-)
+    ]
+    return pytest.mark.parametrize(("key", "case"), found)
+
+
+every_case = cases()
 
 
 def batch(case, rng):
@@ -64,7 +66,7 @@ def test_plain(rng, monkeypatch, key, case):
     assert calls, "the case does not reach its entry"
 
 
-@every_case
+@cases(later_marks=pytest.mark.slow)
 def test_mapped(rng, key, case):
     check_mapped(case, *batch(case, rng), target="cpu", **TOLERANCE)
 

@@ -74,6 +74,7 @@ cases(
 cases(
     np.argsort, lambda i: i.argsort(None, stable=True), lambda gaps: np.argsort(gaps, 0, "stable")
 )
+cases(np.sort_complex, lambda m: np.sort_complex(m))
 cases(np.partition, lambda long: np.partition(long, [5, -2])[[5, -2]])
 cases(np.argpartition, lambda m, j: m[np.arange(4), np.argpartition(m, j)[:, j]])
 cases(np.ndarray.sort, lambda m: m[1:].sort(axis=0))

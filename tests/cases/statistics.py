@@ -89,3 +89,4 @@ cases(np.polyval, lambda u, m: np.polyval(u, m), lambda x: np.polyval([1, 0, -2]
 cases(np.polyadd, lambda u, v: np.polyadd(u, v))
 cases(np.polysub, lambda v, k: np.polysub(v, k[:2]))
 cases(np.polyder, lambda v: np.polyder(v, 2))
+cases(np.polyint, lambda v, u: (np.polyint(v), np.polyint(v, 2, u)))

@@ -139,7 +139,7 @@ def _scalar_type(type_: type, x: Any) -> Any:
     if adoption.is_known(x):
         return adoption.call_on_real(type_, [x], {})
     if type(x) is Tracer and x.ndim:
-        return np.astype(x, type_, copy=False)
+        return x.astype(type_, copy=False)
     return tracer.result(convert.value(x, convert.dtype(type_)))
 
 

@@ -11,6 +11,7 @@ from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions.shapes import axis_order, reshape
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
 
@@ -37,6 +38,13 @@ def array(
 @implements(np.asarray, np.asanyarray)
 def as_array(a: Any, dtype: Any = None, order: Any = None, copy: bool | None = None) -> Tracer:
     return array(a, dtype, copy, order)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tracer:
+    a = as_array(a, dtype, order)
+    current().check(convert.value(~np.isfinite(a)), ArgumentError, "an array has NaN or infinity")
+    return a
 
 
 @implements(np.ascontiguousarray)

@@ -159,7 +159,8 @@ def round_(a: Any, decimals: Any = 0) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     y = np.pi * asarray(x)
-    return np.where(y == 0, 1, np.sin(y) / y)[()]
+    y = np.where(y == 0, np.finfo(y.dtype).eps, y)
+    return np.sin(y) / y
 
 
 def _is_infinite(sign: int) -> Any:

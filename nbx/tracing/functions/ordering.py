@@ -50,6 +50,11 @@ def argsort(
     return tracer.array(cast(ranges.promise(order, 0, max(a.shape[axis] - 1, 0)), np.intp))
 
 
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Tracer:
+    return sort(a).astype(np.sort_complex(models.tiny(a)).dtype)
+
+
 def _require_pivots(a: Any, kth: Any, axis: Any, kind: Any) -> None:
     models.ask(np.partition, [0], 0, kind=kind)
     size, pivots = shapes.size(a, axis), picking.positions(kth)

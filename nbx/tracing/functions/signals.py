@@ -8,7 +8,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.tracing import conv, convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.functions import creation, ordering, padding, picking
+from nbx.tracing.functions import creation, ordering, padding, picking, shapes
 from nbx.tracing.tracer import Tracer
 
 
@@ -98,4 +98,15 @@ def polyder(p: Any, m: Any = 1) -> Any:
     p = asarray(p)
     for _ in range(*convert.shape(m)):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@implements(np.polyint)
+def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+    (count,), constants = convert.shape(m), shapes.ravel(0.0 if k is None else k)
+    if len(constants) != 1 and len(constants) < count:
+        raise ShapeError(f"k must be one constant, or one for each of {count} integrations")
+    p = asarray(p)
+    for n in range(count):
+        p = np.append(p / np.arange(len(p), 0, -1), constants[n % len(constants)])
     return p
