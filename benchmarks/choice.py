@@ -23,10 +23,17 @@ def chosen_workloads(parser, only):
 
 
 def filling_a_gpu(workload):
-    """Scaled up by a power of two, until its inputs are far larger than any cache."""
-    nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in signature(workload))
-    doublings = max(0, (_INPUT_BYTES // nbytes).bit_length() - 1)
-    return workload.at_scale(min(_LARGEST_SCALE, 2**doublings))
+    """With inputs far larger than any cache. Each axis grows by a whole factor."""
+    given = signature(workload)
+    nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in given)
+    scale = min(_LARGEST_SCALE, 1 << max(1, _INPUT_BYTES // nbytes).bit_length() - 1)
+    while np.any(_sizes(signature(workload.at_scale(scale))) % _sizes(given)):
+        scale //= 2
+    return workload.at_scale(scale)
+
+
+def _sizes(arrays):
+    return np.array([size for x in arrays for size in x.shape])
 
 
 def signature(workload):

@@ -5,7 +5,6 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
 from importlib.metadata import files
 
 from cuda.bindings import nvjitlink
@@ -15,18 +14,36 @@ from benchmarks.choice import chosen_workloads, filling_a_gpu, signature
 from nbx.targets.simulator import counters
 
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?U?P\w+ )?([\w.]+)")
+_BRANCH = re.compile(r"\bBRA.*`\((.*)\)")
 _ARITHMETIC = ("HMMA", "DMMA", "FFMA", "DFMA", "IMAD")
 _TITLES = "Workload, Kernel, Main loop, Registers, Spills, Coalescing, Sector use, Conflicts"
 
 
-@dataclass(frozen=True)
-class Sass:
-    """The opcodes of a kernel and of each of its innermost loops, and the bytes that it spills."""
+def disassemble(cubin):
+    (program,) = (file for file in files("nvidia-cuda-nvdisasm") if file.stem == "nvdisasm")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([program.locate(), "--print-code", file.name], text=True)
 
-    opcodes: list[str]
-    loops: list[list[str]]
-    registers: int
-    spills: int
+
+class Sass:
+    """The opcodes of a kernel, and of each of its innermost loops."""
+
+    def __init__(self, cubin):
+        self.opcodes, labels, spans = [], {}, []
+        for line in disassemble(cubin).splitlines():
+            if line.endswith(":"):
+                labels[line[:-1]] = len(self.opcodes)
+            elif match := _INSTRUCTION.match(line):
+                self.opcodes.append(match[1])
+                if (branch := _BRANCH.search(line)) and branch[1] in labels:
+                    spans.append((labels[branch[1]], len(self.opcodes)))
+        self.loops = [
+            self.opcodes[start:end]
+            for start, end in spans
+            if not any(start <= first and last < end for first, last in spans)
+        ]
 
     def count(self, pattern):
         return sum(bool(re.match(pattern, opcode)) for opcode in self.opcodes)
@@ -38,43 +55,15 @@ class Sass:
         return main[family] / max(1, main.total())
 
 
-def disassemble(cubin):
-    (program,) = (file for file in files("nvidia-cuda-nvdisasm") if file.stem == "nvdisasm")
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        return subprocess.check_output([program.locate(), "--print-code", file.name], text=True)
-
-
-def assembler_report(ptx, arch):
-    linker = nvjitlink.create(3, [f"-arch={arch}", "-Xptxas=-v", "-no-cache"])
-    try:
-        source = ptx.encode()
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel")
-        nvjitlink.complete(linker)
-        log = bytearray(nvjitlink.get_info_log_size(linker))
-        nvjitlink.get_info_log(linker, log)
-        return log.decode()
-    finally:
-        nvjitlink.destroy(linker)
-
-
-def read(target, kernel):
-    binary, opcodes, labels, spans = target.binary(kernel), [], {}, []
-    for line in disassemble(binary.cubin).splitlines():
-        if line.endswith(":"):
-            labels[line[:-1]] = len(opcodes)
-        elif match := _INSTRUCTION.match(line):
-            opcodes.append(match[1])
-            if match[1].startswith("BRA") and (to := re.search(r"`\((.*)\)", line)[1]) in labels:
-                spans.append((labels[to], len(opcodes)))
-    innermost = [
-        (start, end) for start, end in spans if not any(start <= s and e < end for s, e in spans)
-    ]
-    report = assembler_report(binary.ptx, target.gpu.arch)
-    registers = int(re.search(r"Used (\d+) registers", report)[1])
-    spills = max(map(int, re.findall(r"(\d+) bytes spill", report)))
-    return Sass(opcodes, [opcodes[start:end] for start, end in innermost], registers, spills)
+def registers_and_spills(ptx, arch):
+    """As the assembler reports them. Spills are in bytes."""
+    source, linker = ptx.encode(), nvjitlink.create(3, [f"-arch={arch}", "-Xptxas=-v", "-no-cache"])
+    nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel")
+    nvjitlink.complete(linker)
+    nvjitlink.get_info_log(linker, log := bytearray(nvjitlink.get_info_log_size(linker)))
+    nvjitlink.destroy(linker)
+    spills = re.findall(rb"(\d+) bytes spill", log)
+    return int(re.search(rb"Used (\d+) registers", log)[1]), max(map(int, spills))
 
 
 def kernels(function, args, target):
@@ -88,12 +77,13 @@ def workload_kernels(workload, target):
 
 
 def row(target, kernel):
-    sass, traffic = read(target, kernel), counters.count(target.gpu, kernel, kernel.tasks // 2)
+    binary, traffic = target.binary(kernel), counters.count(target.gpu, kernel, kernel.tasks // 2)
+    sass, resources = Sass(binary.cubin), registers_and_spills(binary.ptx, target.gpu.arch)
     family = max(_ARITHMETIC, key=lambda name: sass.count(name) * (100 if "MMA" in name else 1))
     share = sass.share_of_main_loop(family) if kernel.name.startswith(("matmul", "conv")) else 0
     loop = f"{share:.0%} {family}" if share else ""
     shares = f"{traffic.coalescing:.0%}", f"{traffic.sector_use:.0%}"
-    return kernel.name, loop, sass.registers, sass.spills, *shares, traffic.conflicts
+    return kernel.name, loop, *resources, *shares, traffic.conflicts
 
 
 def main():

@@ -25,7 +25,7 @@ from nbx.targets.simulator.launch import run_launches
 
 SECTOR_BYTES, BANKS, BANK_BYTES = 32, 32, 4
 
-_MOST_ACCESSES = 1 << 21
+_ENOUGH, _MOST_ACCESSES = 1 << 18, 1 << 21
 _FIELDS = 5
 _RECORD = ir.FunctionType(ir.VoidType(), [I64] * (1 + _FIELDS)).as_pointer()
 _MIXER = 0x1E3779B97F4A7C15
@@ -70,12 +70,12 @@ def count(gpu: Gpu, kernel: Kernel, block: int = 0) -> Traffic:
         log.ctypes.data,
     )
     accesses = log[1 : 1 + log[0, 0]]
-    if log[0, 0] > _MOST_ACCESSES:
-        # Warps take turns, and only the last turn has requests with lanes missing.
-        (ends,) = np.nonzero(np.diff(accesses[:, 1] // gpu.warp))
-        if not ends.size:
-            raise SimulatorError(f"a warp of kernel {kernel.name} makes too many accesses to count")
-        accesses = accesses[: ends[-1] + 1]
+    # Warps take turns, so the log can be cut between turns and leave every request whole.
+    (ends,) = np.nonzero(np.diff(accesses[_ENOUGH:, 1] // gpu.warp))
+    if ends.size:
+        accesses = accesses[: _ENOUGH + ends[0] + 1]
+    elif log[0, 0] > _MOST_ACCESSES:
+        raise SimulatorError(f"a warp of kernel {kernel.name} makes too many accesses to count")
     is_shared = accesses[:, 2] >= len(kernel.parameters)
     return Traffic(*_sectors(gpu, *accesses[~is_shared].T), *_passes(*accesses[is_shared].T))
 

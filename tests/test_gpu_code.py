@@ -1,0 +1,183 @@
+"""What the compiled kernels hold, and how they meet memory. Nothing here runs on a GPU."""
+
+import functools
+import sys
+
+import numpy as np
+import pytest
+
+import nbx
+from benchmarks.run import GROUPS
+from nbx.targets.simulator import counters
+
+if sys.platform != "linux":
+    pytest.skip("pip has the compilers for Linux", allow_module_level=True)
+
+from benchmarks import compiled
+
+every_arch = pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+mostly_sm_90 = pytest.mark.parametrize(
+    "arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"]
+)
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+STANDARD = [name for name in WORKLOADS if name not in GROUPS["odd"]]
+
+
+def cuda(arch):
+    return nbx.get_target("cuda", arch=arch)
+
+
+@functools.cache
+def kernels_of(name, arch):
+    return compiled.workload_kernels(WORKLOADS[name], cuda(arch))
+
+
+def kernels(function, dtype, *shapes, arch="sm_90"):
+    args = [nbx.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    return compiled.kernels(function, args, cuda(arch))
+
+
+def sass(found, arch):
+    (kernel,) = found
+    return compiled.Sass(cuda(arch).binary(kernel).cubin)
+
+
+def ptx(found, arch):
+    return [cuda(arch).binary(kernel).ptx for kernel in found]
+
+
+def spills(text, arch):
+    return compiled.registers_and_spills(text, arch)[1]
+
+
+@every_arch
+@pytest.mark.parametrize(
+    "name", [*STANDARD, *(pytest.param(name, marks=pytest.mark.slow) for name in GROUPS["odd"])]
+)
+def test_no_workload_spills_or_strays_into_float64(name, arch):
+    is_single = all(x.dtype == np.float32 for x in compiled.signature(WORKLOADS[name]))
+    for text in ptx(kernels_of(name, arch), arch):
+        assert not spills(text, arch)
+        assert not (is_single and ".f64" in text)
+
+
+def test_those_checks_can_fail():
+    assert ".f64" in ptx(kernels(lambda x: x * np.float64(0.1), "f4", (99,)), "sm_90")[0]
+    (text,) = ptx(kernels_of("gemm_i32", "sm_90"), "sm_90")
+    assert spills(text.replace(".maxntid", ".maxnreg 32\n.maxntid"), "sm_90")
+
+
+@every_arch
+@pytest.mark.parametrize(("name", "least"), [("gemm_f32", 0.8), ("conv2d_3x3", 0.7)])
+def test_main_loops_are_mostly_multiply_adds(name, least, arch):
+    code = sass(kernels_of(name, arch), arch)
+    assert code.share_of_main_loop("FFMA") >= least
+    assert code.count(r"LDGSTS\.E.*\.128") == code.count("LDG(STS)?\\.") > 0
+    assert code.count(r"STG\.E\.128") == code.count("STG") > 0
+
+
+def dot(precision):
+    return lambda x, y: nbx.dot_general(x, y, ((1, 0), ((), ())), precision)
+
+
+def conv(x, w):
+    return nbx.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+
+
+MATRICES, IMAGES = [(2048, 256), (256, 2048)], [(64, 56, 56, 64), (3, 3, 64, 64)]
+ON_TENSOR_CORES = {
+    "float16": (np.matmul, "f2", MATRICES, r"HMMA\.16816\.F32"),
+    "float16 convolution": (conv, "f2", IMAGES, r"HMMA\.16816\.F32"),
+    "float64": (np.matmul, "f8", MATRICES, "DMMA"),
+    "complex128": (np.matmul, "c16", MATRICES, "DMMA"),
+    "tf32": (dot("high"), "f4", MATRICES, r"HMMA\.1688\.F32\.TF32"),
+}
+
+
+@every_arch
+@pytest.mark.parametrize("case", ON_TENSOR_CORES)
+def test_tensor_cores(case, arch):
+    function, dtype, shapes, opcode = ON_TENSOR_CORES[case]
+    found = kernels(function, dtype, *shapes, arch=arch)
+    code = sass(found, arch)
+    assert code.count(opcode)
+    assert not code.count("[FD]FMA")
+    assert not code.count("STL")
+    if arch == "sm_90" or dtype in ("f8", "c16"):  # Only these have other layouts on sm_80.
+        # A fragment's row of float16 results is half a sector.
+        assert_coalesced_and_free_of_conflicts(found, arch, 0.75 if dtype == "f2" else 0.85)
+
+
+@pytest.mark.parametrize(("dtype", "arch"), [("f4", "sm_90"), ("f2", "sm_75")])
+def test_plain_tiles(dtype, arch):
+    code = sass(kernels(dot(None), dtype, (512, 512), (512, 512), arch=arch)[:1], arch)
+    assert code.count("FFMA")
+    assert not code.count(".MMA")
+
+
+@every_arch
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "c16"])
+def test_elementwise_kernels_move_128_bits(dtype, arch):
+    shapes = (4096, 1024), (1024,)
+    code = sass(kernels(lambda x, y: x * y + x, dtype, *shapes, arch=arch), arch)
+    assert code.count(r"(LDG|STG)\.E\.128") == code.count("LDG|STG") == 3
+
+
+@mostly_sm_90
+@pytest.mark.parametrize(
+    "name", ["gelu", "haversine", "softmax", "layer_norm", "vector_dot", "reduce_pair", "gemv"]
+)
+def test_workloads_that_wait_for_memory_load_128_bits(name, arch):
+    code = sass(kernels_of(name, arch)[:1], arch)
+    # Maths functions have tables of constants.
+    assert code.count(r"LDG\.E\.128$") == code.count(r"LDG(?!.*CONSTANT$)") > 0
+
+
+def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
+    for kernel in found:
+        traffic = counters.count(cuda(arch).gpu, kernel, kernel.tasks // 2)
+        assert traffic.coalescing >= least
+        assert traffic.sector_use >= 0.95
+        assert not traffic.conflicts
+
+
+# A warp's request in these spans rows that are shorter than a sector or start within one. The
+# block uses the rest of each sector soon after, from the L1 cache.
+THROUGH_THE_CACHE = {
+    "conv4d": 0.35, "graph_mean": 0.45, "bmm_3x3_c128": 0.7, "bmm_4x4": 0.7, "bmm_16x16": 0.7,
+    "stencil": 0.6,
+}  # fmt: skip
+
+
+@mostly_sm_90
+@pytest.mark.parametrize("name", STANDARD)
+def test_workloads_are_coalesced_and_free_of_conflicts(name, arch):
+    least = THROUGH_THE_CACHE.get(name, 0.85)
+    assert_coalesced_and_free_of_conflicts(kernels_of(name, arch), arch, least)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "product",
+    [lambda x, y: y.T @ y, lambda x, y: x @ x.T, lambda x, y: (x @ y).T.copy()],
+    ids=["left", "right", "result"],
+)
+def test_transposed_products_are_too(product, dtype):
+    assert_coalesced_and_free_of_conflicts(kernels(product, dtype, *MATRICES), "sm_90", 0.7)
+
+
+@pytest.mark.parametrize(
+    ("function", "least"),
+    [
+        (lambda x: x.T + x, 0.75),
+        (lambda x: x.sum(0), 1),
+        (lambda x: x.sum(), 1),
+        (lambda x: x.reshape(64, -1, 64).max(1), 1),
+        (lambda x: nbx.associative_scan(np.add, x, axis=0), 1),
+        (lambda x: nbx.associative_scan(np.add, x, axis=1), 1),
+    ],
+    ids=["transpose", "columns", "all", "middle axis", "scan of columns", "scan of rows"],
+)
+def test_other_walks_through_memory_are_too(function, least):
+    found = kernels(function, "f4", (4096, 4096))
+    assert_coalesced_and_free_of_conflicts(found[:1], "sm_90", least)
