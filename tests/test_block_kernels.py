@@ -214,7 +214,7 @@ def test_a_long_grid_is_split(gpu, rng):
 
     x, spec = rng.random((50, 300)), BlockSpec((None, 300), lambda i: (i, 0))
     call = nbx.kernel_call(kernel, x, grid=50, in_specs=[spec], out_specs=spec)
-    compiled = nbx.jit(call, target=nbx.get_target(gpu, max_grid=(4, 3, 1)))
+    compiled = nbx.jit(call, target=nbx.get_target(gpu, max_grid=(2, 2, 1)))
     assert len(compiled.lower(x).launches) > 4
     assert_same(compiled(x), x / x.sum(1)[:, None] + np.arange(50)[:, None], ulps=16)
 

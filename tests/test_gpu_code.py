@@ -20,7 +20,7 @@ mostly_sm_90 = pytest.mark.parametrize(
     "arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"]
 )
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
-STANDARD = [name for name in WORKLOADS if name not in GROUPS["odd"]]
+STANDARD = [name for name in WORKLOADS if name not in GROUPS["odd"] | GROUPS["gradients"]]
 
 
 def cuda(arch):
@@ -52,12 +52,14 @@ def spills(text, arch):
 
 @every_arch
 @pytest.mark.parametrize(
-    "name", [*STANDARD, *(pytest.param(name, marks=pytest.mark.slow) for name in GROUPS["odd"])]
+    "name", [pytest.param(x, marks=() if x in STANDARD else pytest.mark.slow) for x in WORKLOADS]
 )
 def test_no_workload_spills_or_strays_into_float64(name, arch):
     is_single = all(x.dtype == np.float32 for x in compiled.signature(WORKLOADS[name]))
     for text in ptx(kernels_of(name, arch), arch):
         assert not spills(text, arch)
+        # The sine of a huge angle needs an array. No other standard workload uses the stack.
+        assert ".local" not in text or name == "haversine" or name not in STANDARD
         assert not (is_single and ".f64" in text)
 
 
@@ -125,7 +127,17 @@ def test_elementwise_kernels_move_128_bits(dtype, arch):
 
 @mostly_sm_90
 @pytest.mark.parametrize(
-    "name", ["gelu", "haversine", "softmax", "layer_norm", "vector_dot", "reduce_pair", "gemv"]
+    "name",
+    [
+        "gelu",
+        "haversine",
+        "softmax",
+        "layer_norm",
+        "vector_dot",
+        "reduce_pair",
+        "gemv",
+        "small_solve",
+    ],
 )
 def test_workloads_that_wait_for_memory_load_128_bits(name, arch):
     code = sass(kernels_of(name, arch)[:1], arch)
@@ -141,11 +153,11 @@ def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
         assert not traffic.conflicts
 
 
-# A warp's request in these spans rows that are shorter than a sector or start within one. The
-# block uses the rest of each sector soon after, from the L1 cache.
+# A warp's request in these spans rows that are short, or that start within a sector, or a thread
+# has a row of its own. The block uses the rest of each sector soon after, from the cache.
 THROUGH_THE_CACHE = {
-    "conv4d": 0.35, "graph_mean": 0.45, "bmm_3x3_c128": 0.7, "bmm_4x4": 0.7, "bmm_16x16": 0.7,
-    "stencil": 0.6,
+    "conv4d": 0.35, "bmm_3x3_c128": 0.7, "bmm_4x4": 0.7, "bmm_16x16": 0.7,
+    "stencil": 0.6, "kalman": 0.3, "lorenz_rk4": 0.3, "small_solve": 0.3,
 }  # fmt: skip
 
 

@@ -6,13 +6,14 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import optree
 import pytest
 from hypothesis import given, settings
 
 import nbx
 from nbx.kernels.gpu import tiling
 from nbx.targets.cuda.capabilities import capabilities
-from tests import references
+from tests import plain, references
 from tests.support import assert_same, assert_sum, check, kernel_names, random, rngs, widened
 
 few = settings(max_examples=settings().max_examples * 2 // 5)
@@ -215,3 +216,63 @@ def test_scans_keep_their_order(gpu, rng):
         want[0][n], want[1][n] = compose(*([x[at] for x in want] for at in (n - 1, n)))
     got = nbx.jit(scan, target=random_gpu(gpu, rng))(a, b)
     assert_same(got, tuple(np.moveaxis(x[:, 0], 0, axis) for x in want))
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def attend(x):
+    return softmax(x @ x.T / x.shape[1]) @ x
+
+
+def shrink_until_small(x):
+    return nbx.while_loop(lambda x: np.abs(x).sum() > 9, lambda x: (x - x.mean(0) / 2) / 3, x)
+
+
+def overwrite(x):
+    y = x / np.abs(x).max()
+    y[1:] += y.sum(0)
+    return y.cumsum(1), y.argmax(1)
+
+
+ROW_PROGRAMS = [
+    softmax,
+    attend,
+    shrink_until_small,
+    overwrite,
+    lambda x: (x - x.mean()) / x.std(),
+    lambda x: x.T - x.max(0)[:, None],
+    lambda x: (x.cumsum(0) - x.min()).cumsum(1),
+    lambda x: x[x.sum(1).argmax()] @ (x.T @ x),
+]
+
+
+@pytest.mark.parametrize("program", range(len(ROW_PROGRAMS)))
+@settings(max_examples=settings().max_examples // 8)
+@given(rng=rngs)
+def test_teams_that_share_a_row(gpu, program, rng):
+    function, shape = ROW_PROGRAMS[program], pick(rng, (4, 8), (5, 7), (2, 130), (16, 32), (33, 12))
+    x = random(rng, (pick(rng, 16, 19, 70), *shape), pick(rng, "f4", "f8"))
+    x *= rng.integers(1, 30, (len(x), 1, 1)) / 10
+    with mock.patch.object(nbx, "while_loop", plain.while_loop):
+        want = optree.tree_map(lambda *rows: np.stack(rows), *map(function, x))
+    mapped = nbx.jit(nbx.vmap(function), target=random_gpu(gpu, rng))
+    scale = max(np.abs(y).max() for y in optree.tree_leaves(want) if y.dtype.kind == "f")
+    assert_same(mapped(x), want, ulps=32, scale=scale)
+
+
+@pytest.mark.parametrize(
+    ("shape", "blocks", "threads"),
+    [((1 << 16, 32), 1 << 11, 128), ((1 << 16, 512), 1 << 14, 128), ((999, 8192), 999, 256)],
+)
+def test_a_softmax_is_one_kernel_with_threads_to_suit_its_rows(shape, blocks, threads):
+    lowered = nbx.jit(softmax, target="cuda-sim").lower(nbx.ShapeDtypeStruct(shape, "f4"))
+    assert [(x.grid[0], x.block[0]) for x in lowered.launches] == [(blocks, threads)]
+
+
+def test_a_few_long_rows_are_not_left_to_a_few_blocks():
+    centre = nbx.jit(lambda x: x - x.mean(1, keepdims=True), target="cuda-sim")
+    first, *_, last = centre.lower(nbx.ShapeDtypeStruct((16, 1 << 22), "f4")).launches
+    assert min(first.grid[0], last.grid[0]) >= 1000

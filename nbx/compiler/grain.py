@@ -1,5 +1,6 @@
 """Decides whether the graph of one row should run in one kernel, and on how much of a machine."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from nbx.compiler.fusion import Group
 from nbx.compiler.placement import Placement, place
 from nbx.ir.graph import Graph, Shape, Value
+from nbx.kernels.gpu import team
+from nbx.kernels.gpu.sweep import BLOCK
 from nbx.ops.control import Loop
 from nbx.ops.each import Grain
 from nbx.ops.indexed import Update
@@ -27,6 +30,9 @@ _STEP_WORK = 1 << 16
 _SHARED_WEIGHTS = 1 << 10
 # Past this, tiles beat the plain sums that a lane or a block would make.
 _PLAIN_PRODUCT = 1 << 14
+_STREAMED_BYTES, _STREAMED_GROUPS = 128, 8
+# A GPU's block gets through this many in about the time of a launch.
+_BLOCK_ELEMENTS = 1 << 14
 
 
 def place_row(body: Graph, carried: int = 0) -> tuple[Placement, tuple[Value, ...]]:
@@ -80,6 +86,14 @@ class Survey:
     def loops(self) -> list[Loop]:
         return [g.anchor.op for g in self.groups if g.anchor and isinstance(g.anchor.op, Loop)]
 
+    @property
+    def largest(self) -> int:
+        """The most elements in a value that some group makes or folds."""
+        anchors = [group.anchor for group in self.groups if group.anchor]
+        values = [group.value for group in self.groups if group.value]
+        values += [(n.operands if isinstance(n.op, Fold) else n.results)[0] for n in anchors]
+        return max(x.size for x in values)
+
     def sizes(self) -> Iterator[int]:
         """How many positions each group visits."""
         for group in self.groups:
@@ -109,16 +123,31 @@ def choose(
     ):
         return None
     is_plain = max(products, default=0) <= _PLAIN_PRODUCT
-    if is_plain and _suits_a_lane(machine, survey, body, mapped, rows):
-        return Grain.LANE
     has_updates = any(isinstance(node.op, Update) for node in body.nodes)
-    if is_strided or not (anchors or has_updates):
+    can_be_shared = not is_strided and bool(anchors or has_updates)
+    # Threads that share a row read adjacent memory, which matters if they do little else.
+    is_streamed = isinstance(machine, Gpu) and can_be_shared and _streams(survey, body, mapped)
+    if is_plain and not is_streamed and _suits_a_lane(machine, survey, body, mapped, rows):
+        return Grain.LANE
+    if not can_be_shared:
         return None
     if isinstance(machine, Gpu):
-        fits = is_plain and survey.nbytes + 256 * len(anchors) <= machine.shared_bytes * 3 // 4
+        fits = is_plain and _suits_a_team(machine, survey, len(anchors), math.prod(rows))
     else:
         fits = survey.nbytes <= machine.l2_bytes
     return Grain.CORE if fits else None
+
+
+def _streams(survey: Survey, body: Graph, mapped: Sequence[bool]) -> bool:
+    moved = [*itertools.compress(body.inputs, mapped), *body.outputs]
+    is_long = any(x.size * x.dtype.itemsize >= _STREAMED_BYTES for x in moved)
+    return is_long and not survey.loops and len(survey.groups) <= _STREAMED_GROUPS
+
+
+def _suits_a_team(gpu: Gpu, survey: Survey, anchors: int, rows: int) -> bool:
+    """A few long rows would leave most of the machine idle."""
+    is_spread = rows * BLOCK >= gpu.resident_threads // 4 or survey.largest <= _BLOCK_ELEMENTS
+    return (is_spread or bool(survey.loops)) and survey.nbytes + 256 * anchors <= team.room(gpu)
 
 
 def _suits_a_lane(

@@ -16,6 +16,7 @@ from nbx.ir.scalar.elements import Element, cast
 from nbx.kernels import conv, matmul, merge, reduce, scan, scatter
 from nbx.kernels.access import Body
 from nbx.kernels.folds import Folding, State
+from nbx.kernels.gpu.team import GpuTeam
 from nbx.kernels.memory import Place
 from nbx.kernels.sweep import pointwise
 from nbx.kernels.team import Team
@@ -39,11 +40,11 @@ class Lowering:
     def evaluator(self) -> Evaluator:
         return Evaluator({x: self.places[x] for x in self.group.reads}, None, self.substitutes)
 
-    def kernels(self, machine: Machine | Team) -> list[Kernel]:
+    def kernels(self, machine: Machine | Team | GpuTeam) -> list[Kernel]:
         node = self.group.anchor
         if node is None:
             return [self._pointwise(machine)]
-        if isinstance(machine, Team):
+        if isinstance(machine, Team | GpuTeam):
             return [self._for_team(machine, node)]
         sources = map(self.evaluator.source, node.operands)
         match node.op:
@@ -57,13 +58,15 @@ class Lowering:
                 return scan.schedule(machine, self._folding(node), node.op.associative)
         return reduce.schedule(machine, self._folding(node))
 
-    def _for_team(self, team: Team, node: Node) -> Kernel:
+    def _for_team(self, team: Team | GpuTeam, node: Node) -> Kernel:
         if isinstance(node.op, Contract):
             lhs, rhs = map(self.evaluator.source, node.operands)
             return team.matmul(lhs, rhs, self._sink)
-        return (team.scan if isinstance(node.op, Scan) else team.reduce)(self._folding(node))
+        if isinstance(node.op, Scan):
+            return team.scan(self._folding(node), node.op.associative)
+        return team.reduce(self._folding(node))
 
-    def _pointwise(self, machine: Machine | Team) -> Kernel:
+    def _pointwise(self, machine: Machine | Team | GpuTeam) -> Kernel:
         group = self.group
         assert group.value
         shape, cost, name = group.value.shape, group.cost, "scatter" if group.indices else "map"
@@ -73,7 +76,7 @@ class Lowering:
             rest = len(group.update.region.shape) - first - len(group.indices)
             shape, body = scatter.in_order(shape, range(first, len(shape) - rest), body)
             cost = (cost + 8) * group.value.size // math.prod(shape)
-        if isinstance(machine, Team):
+        if isinstance(machine, Team | GpuTeam):
             return machine.pointwise(shape, body, cost)
         return pointwise(name, machine, shape, body, cost)
 

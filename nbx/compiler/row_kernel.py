@@ -16,6 +16,7 @@ from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value
 from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, unravel
 from nbx.ir.loops import Buffer, Cell, Kernel, Statement
+from nbx.kernels.gpu.team import GpuTeam
 from nbx.kernels.memory import Computed, Part, Place, Scratch, Source
 from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.kernels.sweep import TASK_WORK, sweep
@@ -28,7 +29,6 @@ from nbx.ops.elementwise import scalar_constant
 from nbx.ops.views import Reshape
 from nbx.targets.base import Cpu, Gpu, Machine
 
-_LARGEST_BLOCK = 256
 # A guess at the steps of an open-ended loop.
 _USUAL_STEPS = 64
 # About a second. In a longer kernel, even loops that are sure to end heed Ctrl-C.
@@ -70,16 +70,15 @@ def _work(graph: Graph) -> int:
 
 def _workers(
     b: Builder, machine: Machine, op: Each, survey: Survey, work: int
-) -> Iterator[tuple[Cpu | Team, Index]]:
+) -> Iterator[tuple[Cpu | Team | GpuTeam, Index]]:
     """What works on each row, and the row's number."""
     count = math.prod(op.rows)
     if op.grain is Grain.LANE:
         for (number,) in sweep(b, machine, [count], 1, work):
             yield Team(), number
     elif isinstance(machine, Gpu):
-        size = floor_power_of_two(min(max(max(survey.sizes()) // 4, machine.warp), _LARGEST_BLOCK))
-        for block, thread in b.grid(count, size):
-            yield Team(1, size, thread, machine), block
+        needs = survey.largest, survey.nbytes, bool(survey.loops)
+        yield from GpuTeam.for_each_row(b, machine, count, *needs)
     else:
         for (number,) in sweep(b, machine, [count], 1, work):
             yield machine, number
@@ -138,19 +137,15 @@ def _row_of(whole: Source, row: Point) -> Place:
 @dataclass(frozen=True)
 class Row:
     b: Builder
-    worker: Cpu | Team
+    worker: Cpu | Team | GpuTeam
     is_long: bool
 
     @property
     def lanes(self) -> int:
         return self.worker.lanes if isinstance(self.worker, Team) else 1
 
-    @property
-    def is_shared(self) -> bool:
-        return isinstance(self.worker, Team) and self.worker.size > 1
-
     def synchronise(self) -> None:
-        if self.is_shared:
+        if isinstance(self.worker, GpuTeam):
             self.b.barrier()
 
     def run(
@@ -180,7 +175,9 @@ class Row:
             self.synchronise()
 
     def allocate(self, value: Value) -> Place:
-        private = isinstance(self.worker, Team) and not self.is_shared
+        if isinstance(self.worker, GpuTeam):
+            return self.worker.allocate(*value.type)
+        private = isinstance(self.worker, Team)
         memory = Scratch((*value.shape, self.lanes), value.dtype, private=private)
         return Part(memory, value.shape, lambda at: (*at, lanes(self.lanes)))
 

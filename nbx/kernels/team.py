@@ -1,4 +1,4 @@
-"""Schedules for one row of a larger kernel, worked by a vector lane or by some GPU threads.
+"""Schedules for one row of a larger kernel, worked by a vector lane or by one GPU thread.
 
 Each gives a kernel with no tasks of its own, to be spliced into the larger one.
 """
@@ -11,17 +11,14 @@ from functools import reduce
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Index, Point, ceil_div, unravel, within
+from nbx.ir.index import ZERO, Index, Point
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import elements, table
 from nbx.kernels.access import Body
-from nbx.kernels.folds import Folding, State
-from nbx.kernels.gpu.reduce import fold_team
+from nbx.kernels.folds import Folding
 from nbx.kernels.memory import Sink, Source, Variables
 from nbx.kernels.products import as_reduction
-from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.kernels.sweep import nest
-from nbx.targets.base import Gpu
 
 # The most instructions that one loop nest is unrolled into. With constant positions, LLVM can keep
 # a row's temporaries in registers.
@@ -31,20 +28,11 @@ _UNROLLED_TERMS = 16
 
 @dataclass(frozen=True)
 class Team:
-    """`size` threads, of which this is `member`. Each value has `lanes` lanes, one for each row."""
+    """Each value has `lanes` lanes, one for each row."""
 
     lanes: int = 1
-    size: int = 1
-    member: Index = ZERO
-    gpu: Gpu | None = None
 
     def positions(self, b: Builder, shape: Shape, cost: int) -> Iterator[Point]:
-        count = math.prod(shape)
-        if self.size > 1:
-            for step in b.loop(ceil_div(count, self.size)):
-                for _ in b.where(within(flat := step * self.size + self.member, count)):
-                    yield unravel(flat, shape)
-            return
         rolled = next(
             n for n in range(len(shape) + 1) if math.prod(shape[n:]) <= max(1, _UNROLLED // cost)
         )
@@ -77,9 +65,6 @@ class Team:
     def reduce(self, problem: Folding) -> Kernel:
         kept, folded = problem.shape[: problem.kept], problem.shape[problem.kept :]
         length = math.prod(folded)
-        sharing = floor_power_of_two(max(1, min(length // 2, self.size // math.prod(kept))))
-        if sharing > 1:
-            return self._reduce_together(problem, sharing)
 
         def body(b: Builder, at: Point) -> None:
             folder = problem.folder(b, at, self.lanes)
@@ -92,25 +77,7 @@ class Team:
 
         return self.pointwise(kept, body, length * problem.work)
 
-    def _reduce_together(self, problem: Folding, sharing: int) -> Kernel:
-        """Adjacent threads share each output. Spare ones repeat the last, to join the shuffles."""
-        assert self.gpu
-        kept, folded = problem.shape[: problem.kept], problem.shape[problem.kept :]
-        b, outputs = Builder(), math.prod(kept)
-        number, member = divmod(self.member, sharing)
-        at = unravel(number.clamp(0, outputs - 1), kept)
-        folder = problem.folder(b, at, 1)
-
-        def item(step: Point) -> State:
-            return problem.load(b, at + unravel(step[0] * sharing + member, folded))
-
-        state = folder.fold([(math.prod(folded) + sharing - 1 - member) // sharing], item)
-        state = fold_team(self.gpu, folder, state, self.member, sharing)
-        for _ in b.where((-member, *within(number, outputs))):
-            problem.sink(b, at, state)
-        return b.finish("reduce", math.prod(problem.shape) * problem.work)
-
-    def scan(self, problem: Folding) -> Kernel:
+    def scan(self, problem: Folding, associative: bool) -> Kernel:
         *kept, length = problem.shape
 
         def body(b: Builder, row: Point) -> None:

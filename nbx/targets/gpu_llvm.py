@@ -1,5 +1,6 @@
 """The part of a GPU kernel's LLVM IR that is the same on every vendor and on the simulator."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -8,11 +9,13 @@ from llvmlite import ir
 
 from nbx.ir import loops
 from nbx.ir.expr import Expr
-from nbx.ir.index import Index, lanes
+from nbx.ir.index import Data, Index, lanes
 from nbx.ir.loops import Buffer, Statement
 from nbx.targets.alignment import access_run, adjacent
 from nbx.targets.llvm import Emitter
 from nbx.targets.llvm_values import I32, I64, lanes_of, llvm_type, vector_of
+
+_MOST_CHOICES = 16
 
 
 class GpuEmitter(Emitter):
@@ -115,7 +118,26 @@ class GpuEmitter(Emitter):
         first = self.offset_of(address.without(lane))
         return [self.ir.add(first, I64(stride * n)) for n in range(0, lane.extent, run)]
 
+    def _choices(self, buffer: Buffer, address: Index) -> list[tuple[ir.Value, ir.Value]]:
+        """The few places that data can pick in a private array, and whether each is the one.
+
+        Registers cannot be indexed, so a plain access would send the whole array to memory.
+        """
+        is_picked = address.terms and all(isinstance(atom, Data) for atom in address.terms)
+        if not buffer.private or not is_picked or address.lane:
+            return []
+        places = range(address.low, address.high + 1, math.gcd(*address.terms.values()))
+        if len(places) > _MOST_CHOICES or address.low < 0 or address.high >= buffer.size:
+            return []
+        picked = self.index(address)
+        return [(self.ir.icmp_signed("==", picked, picked.type(n)), I64(n)) for n in places]
+
     def store(self, buffer: Buffer, address: Index, value: ir.Value) -> None:
+        if choices := self._choices(buffer, address):
+            for is_chosen, offset in choices:
+                kept = self.ir.select(is_chosen, value, self.load(buffer, offset, 1))
+                self.ir.store(kept, self.element(buffer, offset, 1, writing=True))
+            return
         run, scalars = access_run(buffer, address), self.unpack(value)
         for number, offset in enumerate(self._starts(address, run)):
             piece = scalars[number * run :][:run]
@@ -144,6 +166,11 @@ class GpuEmitter(Emitter):
 
     def masked_load(self, load: loops.Load) -> ir.Value:
         buffer, run = load.buffer, access_run(load.buffer, load.address)
+        if choices := self._choices(buffer, load.address):
+            value = self.load(buffer, choices[0][1], 1)
+            for is_chosen, offset in choices[1:]:
+                value = self.ir.select(is_chosen, self.load(buffer, offset, 1), value)
+            return value
         mask = None if load.mask is None else self.value(load.mask)
         if mask is not None and lanes_of(mask) > 1 and load.address.lane:
             offsets = zip(self._starts(load.address, 1), self.unpack(mask), strict=True)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div, lanes, within
+from nbx.ir.index import Point, ceil_div, lanes, within
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.gpu import reduce, vectors
@@ -37,16 +38,42 @@ def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> li
 
 
 def _tiny(gpu: Gpu, p: Matmul) -> Kernel:
-    """A thread sums a vector of columns, in a few rows. Its neighbours share loads in the cache."""
-    batches, m, k, n = p.sizes
-    most = min(4, vectors.widest(p.dtype))
-    width, chunk = math.gcd(n, most), math.gcd(k, most)
-    height = _height(gpu, p, width)
-    strips = ceil_div(m, height)
-    span = Span(k // chunk, role="unrolled" if k * height * width <= _MOST_UNROLLED else "serial")
-    b = Builder()
+    b, strips = Builder(), Strips.of(p, gpu.resident_threads // 4)
+    for at in sweep(b, gpu, strips.counts):
+        strips.emit(b, at)
+    return b.finish("matmul_tiny", math.prod(p.sizes))
 
-    def emit(batch: Index, rows: list[Index], column: Index) -> None:
+
+@dataclass(frozen=True)
+class Strips:
+    """A thread sums `width` columns in `height` rows. Its neighbours share loads in the cache."""
+
+    p: Matmul
+    height: int
+    width: int
+
+    @staticmethod
+    def of(p: Matmul, threads: int) -> "Strips":
+        """As many rows for each thread as the registers hold, while so many `threads` have work."""
+        batches, m, _, n = p.sizes
+        width = math.gcd(n, 4, vectors.widest(p.dtype))
+        if n * p.dtype.itemsize < _WIDE_ROW_BYTES:
+            return Strips(p, 1, width)
+        spare = ceil_div(batches * m * n, width * threads)
+        most = _MOST_SUM_BYTES // (width * max(4, p.dtype.itemsize))
+        return Strips(p, even_split(m, min(spare + spare // 4, most)), width)
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        batches, m, _, n = self.p.sizes
+        return batches, ceil_div(m, self.height), n // self.width
+
+    def emit(self, b: Builder, at: Point) -> None:
+        p, (batch, strip, vector), (_, m, k, _) = self.p, at, self.p.sizes
+        rows = [strip + i * self.counts[1] for i in range(self.height)]
+        column = vector * self.width + lanes(self.width)
+        chunk = math.gcd(k, 4, vectors.widest(p.dtype))
+
         def step(tile: Tile, at: Point) -> None:
             terms = at[0] * chunk + lanes(chunk)
             left = [p.lhs.load(b, (batch, row.clamp(0, m - 1), terms)) for row in rows]
@@ -54,25 +81,13 @@ def _tiny(gpu: Gpu, p: Matmul) -> Kernel:
                 right = p.rhs.load(b, (batch, at[0] * chunk + term, column))
                 tile.add_products(_times(left, term, right))
 
-        tile = Tile(b, p.dtype, height, width)
-        tile.accumulate([span], step, chunk)
+        is_short = k * self.height * self.width <= _MOST_UNROLLED
+        tile = Tile(b, p.dtype, self.height, self.width)
+        tile.accumulate([Span(k // chunk, role="unrolled" if is_short else "serial")], step, chunk)
         for row, total in zip(rows, tile.get(), strict=True):
             for _ in b.where(within(row, m)):
                 p.sink(b, (batch, row, column), [total])
 
-    for batch, strip, vector in sweep(b, gpu, (batches, strips, n // width)):
-        emit(batch, [strip + i * strips for i in range(height)], vector * width + lanes(width))
-    return b.finish("matmul_tiny", math.prod(p.sizes))
-
 
 def _times(left: list[Element], term: int, right: Element) -> Iterator[tuple[Element, Element]]:
     return ((vectors.lane(x, term), right) for x in left)
-
-
-def _height(gpu: Gpu, p: Matmul, width: int) -> int:
-    """As many rows for each thread as the registers hold, while there are threads enough."""
-    batches, m, _, n = p.sizes
-    if n * p.dtype.itemsize < _WIDE_ROW_BYTES:
-        return 1
-    spare = 4 * batches * m * n // (width * gpu.resident_threads)
-    return even_split(m, min(spare, _MOST_SUM_BYTES // (width * max(4, p.dtype.itemsize))))

@@ -5,7 +5,7 @@ adjacent, and of different teams where the kept ones are.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from nbx.ir.builder import Builder
@@ -48,15 +48,34 @@ class _Teams:
     def rows(self) -> tuple[int, int]:
         return self.split.parts, ceil_div(self.units, self.inner)
 
+    @property
+    def turns(self) -> int:
+        """The blocks that it takes to cover the rows."""
+        return ceil_div(math.prod(self.rows), self.outer)
+
 
 def schedule(gpu: Gpu, problem: Folding) -> list[Kernel]:
     plan = Plan.of(problem, gpu.warp)
-    by_rows = _is_by_rows(gpu, plan)
-    teams = _arrange(gpu, plan, by_rows)
-    name = "reduce_rows" if by_rows else "reduce_columns"
-    return in_stages(
-        partial(schedule, gpu), plan, name, teams.split.parts, partial(_emit, gpu, teams)
-    )
+    t = _arrange(gpu, plan, gpu.resident_threads, BLOCK, is_large(gpu, math.prod(problem.shape)))
+
+    def emit(b: Builder, store: Store) -> None:
+        for block, thread in b.grid(t.turns, t.outer * t.team * t.inner):
+            _emit(gpu, t, b, store, block, thread)
+
+    name = "reduce_rows" if _is_by_rows(plan) else "reduce_columns"
+    return in_stages(partial(schedule, gpu), plan, name, t.split.parts, emit)
+
+
+def by_threads(gpu: Gpu, problem: Folding, thread: Index, count: int) -> Kernel:
+    """The whole reduction, by the `count` adjacent threads of a block that `thread` is among."""
+    b, plan, size = Builder(), Plan.of(problem, count), math.prod(problem.shape)
+    t = _arrange(gpu, plan, count, count, size >= 4 * count)
+    t = replace(t, outer=count // (t.team * t.inner), split=Split.of(t.split.size, 1))
+    for turn in b.loop(t.turns):
+        _emit(gpu, t, b, lambda b, part, at, state: problem.sink(b, at, state), turn, thread)
+        if t.turns > 1 and t.team * t.inner > gpu.warp:
+            b.barrier()
+    return b.finish("reduce", size * problem.work)
 
 
 def _runs(plan: Plan) -> tuple[tuple[int, ...], vectors.Body]:
@@ -65,32 +84,33 @@ def _runs(plan: Plan) -> tuple[tuple[int, ...], vectors.Body]:
     return shape, lambda b, at: plan.load(b, at[:kept], at[kept:])
 
 
-def _is_by_rows(gpu: Gpu, plan: Plan) -> bool:
+def _is_by_rows(plan: Plan) -> bool:
     spread = partial(vectors.spread, *_runs(plan))
     return spread(len(plan.kept) + len(plan.folded) - 1) < spread(len(plan.kept) - 1)
 
 
-def _arrange(gpu: Gpu, plan: Plan, by_rows: bool) -> _Teams:
-    problem, (shape, load) = plan.problem, _runs(plan)
+def _arrange(gpu: Gpu, plan: Plan, threads: int, block: int, in_vectors: bool) -> _Teams:
+    """To keep so many `threads` busy, in blocks of at most `block`."""
+    problem, (shape, load), by_rows = plan.problem, _runs(plan), _is_by_rows(plan)
     itemsize = max(source.dtype.itemsize for source in problem.sources)
     width = in_flight = 1
-    if is_large(gpu, math.prod(shape)):
+    if in_vectors:
         copies = floor_power_of_two(max(1, _MOST_UNROLLED_WORK // problem.work))
         most = min(copies, vectors.WIDEST // itemsize, 16 if by_rows else 4)
         width = vectors.vector_width(shape, load, -1 if by_rows else len(plan.kept) - 1, most)
         in_flight = min(_IN_FLIGHT, copies // width)
     along, across = (width, 1) if by_rows else (1, width)
     items, units = plan.length // along, plan.outputs // across
-    inner = 1 if by_rows else min(gpu.warp, _covering(plan.kept[-1].size // across))
+    inner = 1 if by_rows else min(gpu.warp, block, _covering(plan.kept[-1].size // across))
     # A warp's loads should be adjacent. Past that, a team grows only to fill the machine.
     adjacent = max(_SECTOR_BYTES // (itemsize * width), items // _IN_FLIGHT) if by_rows else items
-    filling = min(ceil_div(gpu.resident_threads, units), items // _IN_FLIGHT)
+    filling = min(ceil_div(threads, units), items // _IN_FLIGHT)
     team = max(1, min(gpu.warp // inner, adjacent), filling)
-    team = floor_power_of_two(min(team, items, BLOCK // inner))
-    parts = min(gpu.resident_threads // (units * team), items // (4 * _IN_FLIGHT * team))
+    team = floor_power_of_two(min(team, items, block // inner))
+    parts = min(threads // (units * team), items // (4 * _IN_FLIGHT * team))
     split = Split.of(items, parts)
     rows, size = split.parts * ceil_div(units, inner), team * inner
-    outer = min(BLOCK, ceil_div(rows * size, gpu.warp) * gpu.warp) // size
+    outer = min(block, ceil_div(rows * size, gpu.warp) * gpu.warp) // size
     in_flight = min(in_flight, ceil_div(split.length, team))
     return _Teams(plan, along, across, inner, team, outer, split, in_flight)
 
@@ -99,21 +119,20 @@ def _covering(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def _emit(gpu: Gpu, t: _Teams, b: Builder, store: Store) -> None:
-    plan, rows = t.plan, math.prod(t.rows)
-    for block, thread in b.grid(ceil_div(rows, t.outer), t.outer * t.team * t.inner):
-        row, member, column = unravel(thread, (t.outer, t.team, t.inner))
-        row += block * t.outer
-        # Spare threads repeat the last output, since every thread must join the shuffles.
-        part, first = unravel(row.clamp(0, rows - 1), t.rows)
-        unit = first * t.inner + column
-        output = unit.clamp(0, t.units - 1) * t.across + lanes(t.across)
-        kept = unravel(output, [run.size for run in plan.kept])
-        folder = plan.problem.folder(b, plan.output(kept), t.across)
-        state = _fold_share(t, folder, kept, part, member)
-        state = fold_team(gpu, folder, state, thread, t.team, t.inner)
-        for _ in b.where((-member, *within(row, rows), *within(unit, t.units))):
-            store(b, part, plan.output(kept), state)
+def _emit(gpu: Gpu, t: _Teams, b: Builder, store: Store, turn: Index, thread: Index) -> None:
+    plan, rows, shape = t.plan, math.prod(t.rows), (t.outer, t.team, t.inner)
+    row, member, column = unravel(thread % math.prod(shape), shape)
+    row += turn * t.outer
+    # Spare threads repeat the last output, since every thread must join the shuffles.
+    part, first = unravel(row.clamp(0, rows - 1), t.rows)
+    unit = first * t.inner + column
+    output = unit.clamp(0, t.units - 1) * t.across + lanes(t.across)
+    kept = unravel(output, [run.size for run in plan.kept])
+    folder = plan.problem.folder(b, plan.output(kept), t.across)
+    state = _fold_share(t, folder, kept, part, member)
+    state = fold_team(gpu, folder, state, thread, t.team, t.inner)
+    for _ in b.where((-member, *within(row, rows), *within(unit, t.units))):
+        store(b, part, plan.output(kept), state)
 
 
 def _fold_share(t: _Teams, folder: Folder, kept: Point, part: Index, member: Index) -> State:

@@ -39,13 +39,21 @@ class _Chunks:
     steps: int
 
     @property
+    def rows(self) -> int:
+        return math.prod(self.problem.shape[:-1])
+
+    @property
     def count(self) -> int:
         return ceil_div(self.problem.shape[-1], self.steps * self.team * self.width)
 
 
 def schedule(gpu: Gpu, problem: Folding, associative: bool = True) -> list[Kernel]:
     """A function that is not associative takes the elements of a row strictly one by one."""
-    chunks = _arrange(gpu, problem, associative)
+    chunks = _arrange(gpu, problem, associative, gpu.warp, is_large(gpu, math.prod(problem.shape)))
+    # Chunks cost a second pass, so they pay only when rows are too few to fill the machine.
+    if associative and (wanted := gpu.resident_threads // (chunks.rows * chunks.team)) >= 4:
+        steps = max(_FEWEST_STEPS, ceil_div(chunks.steps, wanted))
+        chunks = replace(chunks, steps=min(chunks.steps, steps))
     if chunks.count == 1:
         return [_kernel("scan", chunks)]
     totals, carries = problem.partials(chunks.count - 1), problem.partials(chunks.count - 1)
@@ -60,54 +68,68 @@ def schedule(gpu: Gpu, problem: Folding, associative: bool = True) -> list[Kerne
     ]
 
 
-def _arrange(gpu: Gpu, problem: Folding, associative: bool) -> _Chunks:
+def by_threads(gpu: Gpu, problem: Folding, associative: bool, thread: Index, count: int) -> Kernel:
+    """The whole scan, by `count` adjacent threads, of which this is number `thread`."""
+    b, size = Builder(), math.prod(problem.shape)
+    c = _arrange(gpu, problem, associative, min(count, gpu.warp), size >= 4 * count)
+    for turn in b.loop(ceil_div(c.rows * c.team, count)):
+        _emit(b, c, turn * count + thread)
+    return b.finish("scan", size * problem.work)
+
+
+def _arrange(gpu: Gpu, problem: Folding, associative: bool, warp: int, in_vectors: bool) -> _Chunks:
+    """One chunk for each row, and teams of at most `warp`."""
     *kept, length = shape = problem.shape
     access = Access(shape, lambda b, at: problem.sink(b, at, problem.load(b, at)))
     runs = best_last(access.runs(range(problem.kept)), gpu.warp)
     spread = partial(vectors.spread, shape, problem.load)
     by_rows = runs[-1].size < 8 or spread(len(kept)) < spread(runs[-1].axes[-1])
     width = team = 1
-    if is_large(gpu, math.prod(shape)) and 4 * problem.work <= _MOST_UNROLLED_WORK:
+    if in_vectors and 4 * problem.work <= _MOST_UNROLLED_WORK:
         width = math.gcd(length, 4)
         if by_rows:
             most = min(4, *(vectors.widest(source.dtype) for source in problem.sources))
             width = vectors.vector_width(shape, problem.load, -1, most)
     if by_rows and associative:
-        team = min(gpu.warp, floor_power_of_two(2 * length // width - 1))
-    steps = ceil_div(length, team * width)
-    # Chunks cost a second pass, so they pay only when rows are too few to fill the machine.
-    if associative and (wanted := gpu.resident_threads // (math.prod(kept) * team)) >= 4:
-        steps = min(steps, max(_FEWEST_STEPS, ceil_div(steps, wanted)))
-    return _Chunks(gpu, problem, access, runs, team, width, steps)
+        team = min(warp, floor_power_of_two(2 * length // width - 1))
+    return _Chunks(gpu, problem, access, runs, team, width, ceil_div(length, team * width))
 
 
 def _kernel(
     name: str, c: _Chunks, totals: Sequence[Array] = (), carries: Sequence[Array] = ()
 ) -> Kernel:
+    b, count = Builder(), (c.count - bool(totals)) * c.rows * c.team
+    threads = min(BLOCK, ceil_div(count, c.gpu.warp) * c.gpu.warp)
+    for block, thread in b.grid(ceil_div(count, threads), threads):
+        _emit(b, c, block * threads + thread, totals, carries)
+    return b.finish(name, math.prod(c.problem.shape) * c.problem.work)
+
+
+def _emit(
+    b: Builder,
+    c: _Chunks,
+    thread: Index,
+    totals: Sequence[Array] = (),
+    carries: Sequence[Array] = (),
+) -> None:
     """Stores the `totals` of all chunks but the last, or else sends each result to the sink."""
-    b, problem = Builder(), c.problem
-    shape = [c.count - bool(totals), *(run.size for run in c.runs)]
-    count = math.prod(shape)
-    threads = min(BLOCK, ceil_div(count * c.team, c.gpu.warp) * c.gpu.warp)
-    for block, thread in b.grid(ceil_div(count * c.team, threads), threads):
-        number, member = divmod(block * threads + thread, c.team)
-        # Spare teams repeat the last chunk, since every thread must join the shuffles.
-        chunk, *at = unravel(number.clamp(0, count - 1), shape)
-        row, is_real = c.access.point(c.runs, at)[:-1], within(number, count)
-        folder = problem.folder(b, row, 1)
-        carry = Variables(b, [constant(0, dtype) for dtype in folder.dtypes], 1)
-        for _ in b.where((chunk - 1,)) if carries else ():
-            carry.set([array.load(b, (chunk - 1, *row)) for array in carries])
-        for step in b.loop(c.steps):
-            stretch = chunk * c.steps + step
-            first = (stretch * c.team + member) * c.width
-            earlier = stretch if carries else step
-            results = _step(c, folder, carry, (*row, first), member, earlier)
-            for _ in b.where((*is_real, *within(first, problem.shape[-1]))) if not totals else ():
-                problem.sink(b, (*row, first + lanes(c.width)), results)
-        for _ in b.where((*is_real, -member)) if totals else ():
-            store_each(totals)(b, (chunk, *row), carry.get())
-    return b.finish(name, math.prod(problem.shape) * problem.work)
+    problem, shape = c.problem, [c.count - bool(totals), *(run.size for run in c.runs)]
+    count, (number, member) = math.prod(shape), divmod(thread, c.team)
+    # Spare teams repeat the last chunk, since every thread must join the shuffles.
+    chunk, *at = unravel(number.clamp(0, count - 1), shape)
+    row, is_real = c.access.point(c.runs, at)[:-1], within(number, count)
+    folder = problem.folder(b, row, 1)
+    carry = Variables(b, [constant(0, dtype) for dtype in folder.dtypes], 1)
+    for _ in b.where((chunk - 1,)) if carries else ():
+        carry.set([array.load(b, (chunk - 1, *row)) for array in carries])
+    for step in b.loop(c.steps):
+        stretch = chunk * c.steps + step
+        first = (stretch * c.team + member) * c.width
+        results = _step(c, folder, carry, (*row, first), member, stretch if carries else step)
+        for _ in b.where((*is_real, *within(first, problem.shape[-1]))) if not totals else ():
+            problem.sink(b, (*row, first + lanes(c.width)), results)
+    for _ in b.where((*is_real, -member)) if totals else ():
+        store_each(totals)(b, (chunk, *row), carry.get())
 
 
 def _step(

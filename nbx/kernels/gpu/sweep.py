@@ -9,6 +9,7 @@ from nbx.ir.index import Index, Point, Var, ceil_div, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.kernels.access import Access, Body, best_last
 from nbx.kernels.gpu import vectors
+from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
 
 BLOCK = 256
@@ -36,7 +37,7 @@ def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kerne
         for at in _in_patches(b, gpu, sizes, crossing, _SECTOR_BYTES // access.itemsize):
             visit(b, at)
     else:
-        width = _width(gpu, size, visit_flat, cost)
+        width = vector_width(size, visit_flat, cost) if is_large(gpu, size) else 1
         whole, rest = divmod(size, width)
         for (thread,) in sweep(b, gpu, [whole + rest]):
             for _ in b.where((whole - 1 - thread,) if rest else ()):
@@ -61,10 +62,8 @@ def is_large(gpu: Gpu, size: int) -> bool:
     return 4 * size >= gpu.resident_threads
 
 
-def _width(gpu: Gpu, size: int, visit: Callable[[Builder, Index], None], cost: int) -> int:
+def vector_width(size: int, visit: Callable[[Builder, Index], None], cost: int) -> int:
     """Vectors that fill the widest access of the widest dtype, if most accesses can take them."""
-    if not is_large(gpu, size):
-        return 1
 
     def streams(width: int) -> list[tuple[int, bool]]:
         """For each access of a vector: the bytes of an element, and whether it moves whole."""
@@ -77,6 +76,7 @@ def _width(gpu: Gpu, size: int, visit: Callable[[Builder, Index], None], cost: i
         ]
 
     width = min(vectors.WIDEST // max((size for size, _ in streams(2)), default=1), size)
+    width = floor_power_of_two(width)
     while width > 1:
         wide = [is_wide for _, is_wide in streams(width)]
         if 2 * sum(wide) >= len(wide) and width * cost <= _MOST_VECTOR_COST:
