@@ -33,7 +33,7 @@ from nbx.targets.base import Cpu, Gpu, Machine
 _USUAL_STEPS = 64
 # About a second. In a longer kernel, even loops that are sure to end heed Ctrl-C.
 _LONG_WORK = 1 << 32
-_UNROLLED_STEPS, _UNROLLED_WORK = 8, 4000
+_UNROLLED_STEPS, _UNROLLED_WORK = 8, 20_000
 # Enough tiles to share among threads, and enough vectors in each to be worth regrouping.
 _FEWEST_TILES, _FEWEST_VECTORS = 32, 4
 
@@ -232,7 +232,7 @@ class Row:
         with b.when(expr.const(True, bool) if always else is_running()):
             if op.steps and (op.steps == 1 or (op.is_steady and not is_watched)):
                 is_unrolled = isinstance(self.worker, Team) and _is_unrolled(op)
-                for number in b.loop(op.steps, role="unrolled" if is_unrolled else "serial"):
+                for number in b.loop(op.steps, role="expanded" if is_unrolled else "serial"):
                     step(number)
             else:
                 b.set(taken := Cell(STEP.dtype, 1), start)

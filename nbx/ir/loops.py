@@ -72,13 +72,14 @@ class Set:
     value: Expr
 
 
-Role = Literal["serial", "unrolled", "tasks", "threads"]
+Role = Literal["serial", "unrolled", "expanded", "tasks", "threads"]
 
 
 @dataclass(frozen=True)
 class For:
     """A loop. `tasks` are shared out among CPU threads or GPU blocks; `threads` fill one block.
 
+    An `expanded` loop is left for LLVM to unroll, which is quicker than emitting a long body again.
     Only a serial loop may have bounds that are not constants.
     """
 

@@ -116,7 +116,7 @@ class Emitter(Values):
         following = b.add(b.load(counter), start.type(1), flags=["nuw", "nsw"])
         b.store(following, counter)
         branch = b.cbranch(b.icmp_signed("<", following, b.load(limit)), body, after)
-        branch.set_metadata("llvm.loop", self.loop_hints())
+        branch.set_metadata("llvm.loop", self.loop_hints(loop.role == "expanded" and self.unrolls))
         b.position_at_end(after)
 
     def repeat(self, loop: loops.Repeat) -> None:
@@ -129,11 +129,13 @@ class Emitter(Values):
         branch.set_metadata("llvm.loop", self.loop_hints())
         b.position_at_end(after)
 
-    def loop_hints(self) -> ir.MDValue:
+    def loop_hints(self, unroll: bool = False) -> ir.MDValue:
         """Schedules choose their own unrolling and vectors. LLVM's guesses only cost time."""
         module = self.ir.module
         hints = [
-            module.add_metadata(["llvm.loop.unroll.disable"]),
+            module.add_metadata(
+                ["llvm.loop.unroll.full" if unroll else "llvm.loop.unroll.disable"]
+            ),
             module.add_metadata(["llvm.loop.vectorize.width", I32(1)]),
             module.add_metadata(["llvm.loop.interleave.count", I32(1)]),
         ]
