@@ -71,7 +71,7 @@ class Program:
         self.seed, self.rows, self.lines = seed, r.choice([1, 1, 1, 1, 3, 18]), []
         self._replay()
         self.parameters = list(self.variables)
-        for _ in range(r.randint(3, 12)):
+        for _ in range(r.choice([2, 3, 3, 4, 4, 5, 6, 7, 12])):
             any(self._attempt(_Writer(r, self.variables)) for _ in range(_ATTEMPTS))
         made = [name for name in self.variables if name not in self.parameters]
         self.results = [name for name in made if r.random() < 0.5 or name == made[-1]]

@@ -48,6 +48,27 @@ def copies_are_not_views(a, b):
 
 
 @write
+def picks_are_laid_out_as_in_numpy(a, b):
+    rows = (b > 0).astype(int)
+    picked = a[:, [1, 0]], a[rows.T, 0], a.T[None][[0, 0]]
+    for x in picked:
+        x.reshape(-1)[0] = 9
+    return picked
+
+
+@write
+def a_reshaped_scalar_is_a_scalar(a, b):
+    same = alias = np.squeeze(a[0, 0]).T
+    alias += 1
+    return same
+
+
+@write
+def swap_by_a_list_of_traced_indices(a, b):
+    a[[0, b[:, 0].argmax()]] = a[[b[:, 0].argmax(), 0]]
+
+
+@write
 def swap(a, b):
     a[[0, 2]] = a[[2, 0]]
     b[0], b[1] = b[1], b[0]

@@ -32,6 +32,16 @@ class _Picks:
     def get(self) -> Value:
         return views.transpose(indexed.gather(self.source.value, self.indices), self.order)
 
+    def memory_order(self) -> list[int] | None:
+        """Of what is picked. Ask NumPy, with tiny arrays laid out alike."""
+        if len(self.shape) < 2 or 0 in self.source.shape:
+            return None
+        indices = (self.key.layouts.get(axis, Layout((), ())) for axis in self.key.picks)
+        model = self.source.layout.model(bool)[tuple(x.model(np.intp) for x in indices)]
+        strides = model.transpose(self.order).strides
+        order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+        return None if order == sorted(order) else order
+
     def put(self, value: Value, combine: str | None = None) -> None:
         if combine is None and value is self.get():
             self.whole.require_writable()
@@ -47,7 +57,7 @@ def getitem(x: Tracer, index: Any) -> Any:
     if key.masks:
         return selection.Selection.of(*_masked(x, key))
     if not key.picks:
-        view = x.viewed(key.layout)
+        view = (tracer.array(x.value) if x.is_scalar else x).viewed(key.layout)
         return view if view.shape or key.has_ellipsis else _scalar(view, x.kind)
     picks = _Picks(x, key)
     if key.at is None and (picks.shape or key.has_ellipsis):
@@ -55,7 +65,7 @@ def getitem(x: Tracer, index: Any) -> Any:
         return Tracer(lens, Layout.contiguous(picks.shape), picks.source.kind)
     if x.storage.is_known and len(key.known) == len(key.picks):
         return adoption.call_on_real(operator.getitem, (x, index), {})
-    found = tracer.array(picks.get())
+    found = tracer.array(picks.get(), picks.memory_order())
     return found if found.shape or key.has_ellipsis else _scalar(found, x.kind)
 
 

@@ -23,7 +23,9 @@ class Key:
     layout: Layout
     # Positions along some axes, all within range.
     picks: dict[int, Value] = field(default_factory=dict)
-    # The same, where they are known.
+    # How each was laid out, which decides the layout of what is picked.
+    layouts: dict[int, Layout] = field(default_factory=dict)
+    # The same positions, where they are known.
     known: dict[int, np.ndarray] = field(default_factory=dict)
     # Traced masks, by the first axis that each covers.
     masks: dict[int, Value] = field(default_factory=dict)
@@ -88,7 +90,7 @@ def _item(item: Any) -> Any:
         return item.fixed() if item.is_fixed or type(item.example) is bool else item
     if not isinstance(item, np.ndarray | Tracer | bool | np.bool_) and hasattr(item, "__index__"):
         return operator.index(item)
-    if isinstance(item, list | tuple | range) and not np.size(item):
+    if isinstance(item, list | tuple | range) and adoption.is_known(item) and not np.size(item):
         item = np.array(item, np.intp)
     is_numeric = not isinstance(item, str | dict | set)
     if not is_numeric or (array := convert.asarray(item)).dtype.kind not in "biu":
@@ -138,6 +140,8 @@ class _Reader:
 
     def pick(self, item: Any, axis: int, size: int) -> None:
         at = len(self.shape)
+        if type(item) is Tracer:
+            self.key.layouts[at] = item.layout
         if type(item) is Number:
             item = item.derive(_position, item, axis, size)
             self.key.picks[at] = convert.value(item, np.dtype(np.int64))

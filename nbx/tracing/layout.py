@@ -70,6 +70,12 @@ class Layout:
         )
         return np.may_share_memory(x, y, max_work=100)  # type: ignore[arg-type]
 
+    def model(self, dtype: type) -> np.ndarray:
+        """Zeros with axes in the same order, of at most two elements each."""
+        order = self.memory_order
+        sizes = [2 if self.shape[axis] > 1 and self.strides[axis] else 1 for axis in order]
+        return np.zeros(sizes, dtype).transpose(np.argsort(order))
+
     def transpose(self, order: Sequence[int]) -> Layout:
         shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
         return Layout(shape, strides, self.offset)

@@ -54,6 +54,8 @@ class Tracer(NDArrayOperatorsMixin):
     def viewed(self, layout: Layout, read_only: bool = False) -> Tracer:
         if not self.storage.is_known:
             self.storage.trace.require_open()
+        if self.kind is Kind.SCALAR and not (layout.shape or read_only):
+            return self
         if self.is_scalar:
             return array(self.value).viewed(layout, read_only)
         return Tracer(self.storage, layout, Kind.READ_ONLY if read_only else self.kind)

@@ -130,11 +130,7 @@ def result_order(operands: Sequence[Tracer]) -> list[int] | None:
     """NumPy lays a result out like its operands. Ask it how, with tiny arrays laid out alike."""
     if all(x.layout.memory_order == sorted(range(x.ndim)) for x in operands):
         return None
-    models: list[Any] = []
-    for x in operands:
-        order = x.layout.memory_order
-        sizes = [2 if x.shape[axis] > 1 and x.layout.strides[axis] else 1 for axis in order]
-        models.append(np.empty(sizes, bool).transpose(np.argsort(order)))
+    models: list[Any] = [x.layout.model(bool) for x in operands]
     strides = np.nditer([*models, None]).operands[-1].strides
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
 
