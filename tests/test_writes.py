@@ -57,6 +57,15 @@ def picks_are_laid_out_as_in_numpy(a, b):
 
 
 @write
+def views_at_traced_indices_keep_their_strides(a, b):
+    i = b[:, 0].argmax()
+    a[:, i].ravel()[0] = 1
+    a.reshape(4, 3, 2).transpose(0, 2, 1)[i].reshape(-1)[1] = 2
+    a[::-1, i].reshape(2, 2)[0] = 3
+    a[:, i] += b[:, 1]
+
+
+@write
 def a_reshaped_scalar_is_a_scalar(a, b):
     same = alias = np.squeeze(a[0, 0]).T
     alias += 1

@@ -12,6 +12,7 @@ from nbx.tracing import adoption, convert, freezing, keys, selection, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.keys import Key
 from nbx.tracing.layout import Layout
+from nbx.tracing.spacing import Spacing
 from nbx.tracing.storage import Lens
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -31,6 +32,18 @@ class _Picks:
 
     def get(self) -> Value:
         return views.transpose(indexed.gather(self.source.value, self.indices), self.order)
+
+    def view(self) -> Tracer:
+        """Scalars and slices pick a view, as in NumPy."""
+        source, count = self.source.layout, len(self.indices)
+        spacing = Spacing(Layout(self.shape, source.strides[count:]))
+        lens = Lens(
+            self.source.storage,
+            Type(spacing.shape, self.source.dtype),
+            lambda: spacing.spread(self.get()),
+            lambda storage: self.put(spacing.held(storage)),
+        )
+        return Tracer(lens, spacing.layout, self.source.kind)
 
     def memory_order(self) -> list[int] | None:
         """Of what is picked. Ask NumPy, with tiny arrays laid out alike."""
@@ -61,8 +74,7 @@ def getitem(x: Tracer, index: Any) -> Any:
         return view if view.shape or key.has_ellipsis else _scalar(view, x.kind)
     picks = _Picks(x, key)
     if key.at is None and (picks.shape or key.has_ellipsis):
-        lens = Lens(x.storage, Type(picks.shape, x.dtype), picks.get, picks.put)
-        return Tracer(lens, Layout.contiguous(picks.shape), picks.source.kind)
+        return picks.view()
     if x.storage.is_known and len(key.known) == len(key.picks):
         return adoption.call_on_real(operator.getitem, (x, index), {})
     found = tracer.array(picks.get(), picks.memory_order())

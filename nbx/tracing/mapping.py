@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops import batching, views
-from nbx.ops.elementwise import full
 from nbx.tracing import convert, effects, intercept, outcome, paths, tracer, trees
 from nbx.tracing.layout import Layout
 from nbx.tracing.outcome import Held
+from nbx.tracing.spacing import Spacing
 from nbx.tracing.storage import Storage
 from nbx.tracing.trace import Trace, current
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 
 
 class Options(NamedTuple):
@@ -36,17 +36,18 @@ def call(
     }
     values = {n: x.value for n, x in batches.items()}
     size = common_size([x.shape[0] for x in values.values()], axis_size)
+    spacings = {n: Spacing(Layout(x.shape[1:], x.layout.strides[1:])) for n, x in batches.items()}
     reads = {x.storage.base: x.storage.base.reads for x in batches.values()}
     with Trace().opened() as trace:
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
-        elements = {n: _element(singles[n], x) for n, x in batches.items()}
+        elements = {n: _element(singles[n], spacings[n], x.kind) for n, x in batches.items()}
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
         found = paths.explore(
             lambda: effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
         )
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
     stored = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
-    written = {n: elements[n].layout.read(x) for n, x in stored.items()}
+    written = {n: spacings[n].held(x) for n, x in stored.items()}
     wanted = [*filter(None, outputs), *written.values(), found.statuses]
     new = batching.batch(trace.nodes(wanted), {singles[n]: values[n] for n in values}, size)
     for n, x in written.items():
@@ -83,28 +84,10 @@ def _batch_first(leaf: Any, axis: Any) -> Tracer:
     return x.viewed(x.layout.transpose([first, *(n for n in range(x.ndim) if n != first)]))
 
 
-def _element(single: Value, batch: Tracer) -> Tracer:
-    """Laid out like a row of the batch, gaps and all, so that the same reshapes are views."""
+def _element(single: Value, spacing: Spacing, kind: Kind) -> Tracer:
     if not single.shape:
         return tracer.result(single)
-    row = Layout(single.shape, batch.layout.strides[1:])
-    if row.is_contiguous or row.overlaps_itself:
-        return tracer.of_kind(single, batch.kind)
-    order = [axis for axis in row.memory_order if row.shape[axis] > 1]
-    sizes = (*(row.shape[axis] for axis in order), 1)
-    steps = (*(abs(row.strides[axis]) for axis in order), 1)
-    gaps = [False, *(steps[n - 1] != steps[n] * sizes[n] for n in range(1, len(sizes)))]
-    signs = [-1 if row.strides[axis] < 0 else 1 for axis in order] + [1]
-    ones = [axis for axis in range(single.ndim) if axis not in order]
-    packed = views.reshape(views.transpose(single, order + ones), sizes)
-    for axis, sign in enumerate(signs):
-        packed = views.take_range(packed, axis, range(sizes[axis])[::sign])
-    spaced = views.pad(packed, full((), 0, single.dtype), [(0, int(gap), 0) for gap in gaps])
-    dense = Layout.contiguous(spaced.shape).strides
-    strides = {axis: dense[n] * signs[n] for n, axis in enumerate(order)}
-    offset = sum(-step * (row.shape[axis] - 1) for axis, step in strides.items() if step < 0)
-    layout = Layout(row.shape, tuple(strides.get(axis, 0) for axis in range(single.ndim)), offset)
-    return Tracer(Storage(spaced), layout, batch.kind)
+    return Tracer(Storage(spacing.spread(single)), spacing.layout, kind)
 
 
 def _numeric(leaf: Any) -> Value:

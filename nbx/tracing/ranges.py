@@ -11,7 +11,7 @@ import numpy as np
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Iota, Map, apply, full, scalar_constant
 from nbx.ops.indexed import Gather
-from nbx.ops.views import Rearrangement
+from nbx.ops.views import Concat, Rearrangement
 from nbx.tracing.trace import current
 
 Bounds = tuple[int, int]
@@ -48,6 +48,9 @@ def _derived(x: Value, depth: int) -> Bounds | None:
         return 0, x.size - 1
     if x.node and isinstance(x.op, Rearrangement | Gather):
         return bounds(x.node.operands[0], depth)
+    if x.node and isinstance(x.op, Concat) and len(x.node.operands) <= _DEPTH:
+        lows, highs = zip(*(bounds(piece, depth) for piece in x.node.operands), strict=True)
+        return min(lows), max(highs)
     if not x.node or not isinstance(x.op, Map):
         return None
     if any(operand.dtype.kind in "fc" for operand in x.node.operands):

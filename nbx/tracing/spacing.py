@@ -1,0 +1,47 @@
+"""Lays a value out like the view that it stands for, so that the same reshapes of it are views."""
+
+from nbx.ir.graph import Value
+from nbx.ops import views
+from nbx.ops.elementwise import full
+from nbx.ops.indexed import Update
+from nbx.tracing.layout import Layout, locate
+
+
+class Spacing:
+    """`layout` is onto storage of `shape`, which has a small gap wherever `model` has any."""
+
+    def __init__(self, model: Layout) -> None:
+        self.shape, self.layout = model.shape, Layout.contiguous(model.shape)
+        self._is_dense = model.is_contiguous or model.overlaps_itself
+        if self._is_dense:
+            return
+        order = [axis for axis in model.memory_order if model.shape[axis] > 1]
+        self._order = order + [axis for axis, size in enumerate(model.shape) if size == 1]
+        # A last axis of one element makes room for a gap between elements.
+        self._sizes = sizes = (*(model.shape[axis] for axis in order), 1)
+        self._signs = [-1 if model.strides[axis] < 0 else 1 for axis in order]
+        steps = (*(abs(model.strides[axis]) for axis in order), 1)
+        self._gaps = [0, *(steps[n - 1] != steps[n] * sizes[n] for n in range(1, len(sizes)))]
+        self.shape = tuple(size + gap for size, gap in zip(sizes, self._gaps, strict=True))
+        dense = Layout.contiguous(self.shape).strides
+        signed = {axis: dense[n] * self._signs[n] for n, axis in enumerate(order)}
+        offset = sum(-step * (model.shape[axis] - 1) for axis, step in signed.items() if step < 0)
+        strides = tuple(signed.get(axis, 0) for axis in range(len(model.shape)))
+        self.layout = Layout(model.shape, strides, offset)
+
+    def spread(self, x: Value) -> Value:
+        """Storage that holds `x`. Views never meet the gaps, so they read `x` itself."""
+        if self._is_dense:
+            return x
+        x = views.reshape(views.transpose(x, self._order), self._sizes)
+        for axis, sign in enumerate(self._signs):
+            x = views.take_range(x, axis, range(x.shape[axis])[::sign])
+        return views.pad(x, full((), 0, x.dtype), [(0, int(gap), 0) for gap in self._gaps])
+
+    def held(self, storage: Value) -> Value:
+        """Undoes `spread`."""
+        if storage.node and storage.op == Update(*locate(self.layout, self.shape)):
+            _, new, *indices = storage.node.operands
+            if not indices:
+                return new
+        return self.layout.read(storage)
