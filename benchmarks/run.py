@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import conv, fused, gradients, headline, matmul, odd, programs, report
+from benchmarks import conv, fused, gradients, headline, matmul, odd, programs, report, science
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import measure
 
@@ -25,6 +25,7 @@ GROUPS = {
     "fused": fused.WORKLOADS,
     "programs": programs.WORKLOADS,
     "gradients": gradients.WORKLOADS,
+    "science": science.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 

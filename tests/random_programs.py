@@ -321,7 +321,9 @@ class _Writer:
         return self.assignment(f"{x}[{key}]", shape[last:])
 
     def index_write(self):
-        return self.assignment(place := self.gather(), self.shape(place))
+        """Which write to a repeated position wins is left open, unless indices are in C order."""
+        place = self.gather().replace("astype(int)", "astype(int, 'C')")
+        return self.assignment(place, self.shape(place))
 
     def out_write(self):
         shape = self.shape(out := self.part())

@@ -37,9 +37,6 @@ class Tracer(NDArrayOperatorsMixin):
 
     __slots__ = ("__weakref__", "kind", "layout", "source", "storage")
 
-    # So that a masked array's operators give way to ours, which say why it is refused.
-    __array_priority__ = 100
-
     def __init__(self, storage: Storage, layout: Layout, kind: Kind = Kind.ARRAY) -> None:
         self.storage, self.layout, self.kind = storage, layout, kind
         self.source: np.ndarray | None = None  # The real array that this was made for.

@@ -1,0 +1,25 @@
+"""The benchmarks' scientific programs give NumPy's answers under a bare `jit`."""
+
+import numpy as np
+import pytest
+
+from benchmarks.science import WORKLOADS
+from tests.support import check, check_mapped
+
+SIZES = {"lu": 6, "plaquettes": 2, "k_means": 50, "plasma": 300}
+
+
+def inputs(name, rng):
+    return WORKLOADS[name].make(rng, SIZES.get(name, 9))
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_under_jit(name, target, rng):
+    check(WORKLOADS[name].function, *inputs(name, rng), target=target, ulps=16, scale=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_under_vmap(name, rng):
+    batches = map(np.stack, zip(*(inputs(name, rng) for _ in range(3)), strict=True))
+    check_mapped(WORKLOADS[name].function, *batches, target="cpu", ulps=16, scale=1)
