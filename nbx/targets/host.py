@@ -15,7 +15,7 @@ from nbx.targets import disk
 from nbx.targets.base import Cpu
 from nbx.targets.cache import compiling
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,9 @@ def _cache_sizes() -> list[int]:
 
 
 def aligned_size(nbytes: int) -> int:
-    return ceil_div(nbytes, _CACHE_LINE) * _CACHE_LINE
+    return ceil_div(nbytes, CACHE_LINE) * CACHE_LINE
 
 
 def aligned_bytes(count: int) -> np.ndarray:
-    memory = np.empty(count + _CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % _CACHE_LINE :][:count]
+    memory = np.empty(count + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:count]

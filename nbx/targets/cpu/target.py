@@ -13,10 +13,11 @@ from nbx.ir.graph import Type
 from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
+from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
 from nbx.targets.cpu import executor, threads
 from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes
-from nbx.targets.host import aligned_bytes, aligned_size, host_cpu
+from nbx.targets.host import CACHE_LINE, aligned_bytes, host_cpu
 
 # Handing a step to a worker takes about a microsecond, and moves its data between caches.
 _WORK_PER_THREAD = 1 << 16
@@ -73,7 +74,7 @@ class _Table:
         wanted = max(map(_threads_for, plan.kernels), default=1)
         self._threads = wanted if plan.has_loops or work > _WORK_TO_WAKE else 1
         self._scratch = max((scratch_offsets(k)[-1] for k in plan.kernels), default=0)
-        offsets, self._temporaries = _arrange(plan)
+        offsets, self._temporaries = arrange(plan, CACHE_LINE)
         slots = enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)
         places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
         places |= {buffer: (slot, 0) for slot, buffer in slots}
@@ -144,32 +145,6 @@ class _Table:
 
 def _threads_for(kernel: Kernel) -> int:
     return max(1, min(threads.thread_count(), kernel.tasks, kernel.work // _WORK_PER_THREAD))
-
-
-def _arrange(plan: Plan) -> tuple[dict[Buffer, int], int]:
-    """An offset for each temporary, and the bytes that they need between them."""
-    offsets: dict[Buffer, int] = {}
-    blocks: dict[Buffer, int] = {}
-    free: dict[int, list[int]] = {}
-    given, end = {*plan.inputs, *plan.outputs}, 0
-    for step, finished in zip(plan.steps, plan.finished, strict=True):
-        for buffer in step.buffers:
-            if buffer not in offsets and buffer not in given:
-                size = _block_size(buffer.nbytes)
-                blocks[buffer] = min((n for n in free if n >= size and free[n]), default=size)
-                if free.get(blocks[buffer]):
-                    offsets[buffer] = free[blocks[buffer]].pop()
-                else:
-                    offsets[buffer], end = end, end + size
-        for buffer in sorted(finished, key=offsets.__getitem__):
-            free.setdefault(blocks[buffer], []).append(offsets[buffer])
-    return offsets, end
-
-
-def _block_size(nbytes: int) -> int:
-    """Rounds up by at most an eighth, so that a run of growing temporaries can share blocks."""
-    step = 1 << max(0, nbytes.bit_length() - 4)
-    return aligned_size(ceil_div(nbytes, step) * step)
 
 
 def _arena(nbytes: int) -> tuple[np.ndarray, int]:

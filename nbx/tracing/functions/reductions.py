@@ -10,7 +10,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, tracer, ufuncs
+from nbx.tracing import convert, tracer, ufunc_methods
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
@@ -23,10 +23,10 @@ def reduction(ufunc: np.ufunc, fixed_dtype: Any = None) -> Callable[..., Tracer]
         axis: Any = None,
         dtype: Any = fixed_dtype,
         keepdims: bool = False,
-        initial: Any = ufuncs.NOTHING,
+        initial: Any = ufunc_methods.NOTHING,
         where: Any = True,
     ) -> Tracer:
-        return ufuncs.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
+        return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
 
     return reduce
 
@@ -137,7 +137,7 @@ def _position_of_best(better: str) -> Callable[..., Tracer]:
         index = elementwise.iota(x.shape, along, counter)
         _, best = reductions.reduce(_first_best(better, x.dtype, counter), [x, index], [along])
         axes = range(a.ndim) if axis is None else [along]
-        return ufuncs.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
+        return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
 
     return position
 
@@ -148,7 +148,7 @@ implements(np.argmin)(_position_of_best("less"))
 
 def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
     def accumulate(a: Any, axis: Any = None, dtype: Any = None) -> Tracer:
-        return ufuncs.accumulate(ufunc, *shapes.along(a, axis), dtype)
+        return ufunc_methods.accumulate(ufunc, *shapes.along(a, axis), dtype)
 
     return accumulate
 
@@ -164,7 +164,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
         if axis is None and shapes.ndim(x) > 1:
             raise ArgumentError("an array of several axes needs axis=")
         x, axis = shapes.along(x, axis)
-        found = ufuncs.accumulate(ufunc, x, axis, dtype)
+        found = ufunc_methods.accumulate(ufunc, x, axis, dtype)
         first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
         return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
 

@@ -1,0 +1,83 @@
+"""Places that a trace has read, and the guard that tells when one has changed."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import memory
+from nbx.tracing.tape import exact
+
+MISSING = object()
+PLAIN = (int, float, complex, str, bytes, np.generic, type(None))
+
+
+@dataclass(eq=False)
+class Place:
+    """A global, a closure's cell, an attribute or an item, and what it held when first read."""
+
+    name: str
+    get: Callable[[], Any]
+    put: Callable[[Any], None]
+    first: Any
+    # Whether the value went anywhere but back into the place, as a counter's does not.
+    is_used: bool = False
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    return x is y or (isinstance(x, PLAIN) and type(x) is type(y) and exact(x) == exact(y))
+
+
+class Items(tuple[Any, ...]):
+    """The contents of a list, dict or set at one time."""
+
+    @staticmethod
+    def of(container: Any) -> "Items":
+        return Items(
+            (*container, *container.values()) if isinstance(container, dict) else container
+        )
+
+    def restore(self, container: Any) -> None:
+        half = len(self) // 2
+        container.clear()
+        if isinstance(container, dict):
+            container.update(zip(self[:half], self[half:], strict=True))
+        else:
+            (container.update if isinstance(container, set) else container.extend)(self)
+
+
+def is_unchanged(now: Any, before: Any) -> bool:
+    if type(now) is Items:
+        return len(now) == len(before) and (
+            all(map(operator.is_, now, before)) or all(map(_is_same, now, before))
+        )
+    return _is_same(now, before)
+
+
+class Guard:
+    """Tells whether a finished trace still holds.
+
+    If the function itself changed places that it goes on to use, it never does: each call traces.
+    """
+
+    def __init__(self, kept: list[Place], contents: list[Any], spoilt: list[Place]) -> None:
+        self._kept, self._contents, self._spoilt = kept, contents, spoilt
+        self._pairs = [(place.get, place.first) for place in kept]
+
+    def __call__(self) -> bool:
+        for get, before in self._pairs:
+            if (now := get()) is not before and not is_unchanged(now, before):
+                return False
+        if self._contents and not all(memory.same_bits(*pair) for pair in self._contents):
+            return False
+        return not self._spoilt
+
+    def complaint(self) -> str:
+        """Why it does not."""
+        if self._spoilt:
+            return f"the function changes `{self._spoilt[0].name}`, and also reads it"
+        changed = (p.name for p in self._kept if not is_unchanged(p.get(), p.first))
+        name = next(changed, None)
+        return f"`{name}` has changed" if name else "an outside array that steers it has changed"
