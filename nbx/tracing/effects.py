@@ -10,7 +10,8 @@ from typing import Any
 from nbx.errors import TracerError, UnsupportedError
 from nbx.tracing import adoption, intercept, trees
 from nbx.tracing.number import Number
-from nbx.tracing.places import MISSING, Items, Outside, Place, is_unchanged
+from nbx.tracing.outside import Outside
+from nbx.tracing.places import MISSING, Items, Place, is_unchanged
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
