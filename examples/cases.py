@@ -89,6 +89,17 @@ def vector_inputs(rng, full):
     return [normal(rng, shape, np.float64) for shape in [(n, n), (n,), (n,)]]
 
 
+def dot_kernel(u, v, out):
+    out[0] = np.dot(u[...], v[...])
+
+
+def block_dot(u, v):
+    vector, scalar = nbx.BlockSpec((64,), lambda: (0,)), nbx.BlockSpec((1,), lambda: (0,))
+    out_shape = nbx.ShapeDtypeStruct((1,), u.dtype)
+    call = nbx.kernel_call(dot_kernel, out_shape, in_specs=[vector, vector], out_specs=scalar)
+    return call(u, v)
+
+
 def larger(a, b):
     """Of two (value, index) pairs the larger, or the first if they are equal."""
     (x, i), (y, j) = a, b
@@ -118,6 +129,13 @@ CASES = [
     conv2d_case(np.float64, 32),
     conv2d_case(np.complex128, 16),
     Case("vector products", vector_products, vector_inputs, vector_products, 1e-12),
+    Case(
+        "vector dot as a block kernel",
+        block_dot,
+        lambda rng, full: [rng.random(64, np.float32) for _ in range(2)],
+        lambda u, v: np.float32([u.astype(float) @ v]),
+        1e-6,
+    ),
     Case(
         "reduce with a custom reducer",
         column_maxima,

@@ -74,7 +74,7 @@ def tiled_matmul(m, n, k, tile, dtype=np.float32):
     def kernel(x, y, out):
         @nbx.when(nbx.program_id(2) == 0)
         def _():
-            out[...] = 0
+            out[...] = np.zeros_like(out)
 
         out[...] += x[...] @ y[...]
 

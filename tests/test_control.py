@@ -1,5 +1,8 @@
 """Branches and loops, beside the same code run by Python."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -313,3 +316,31 @@ def halve(x):
 def test_errors(function, error, words):
     with pytest.raises(error, match=words):
         nbx.jit(function)(np.ones(3))
+
+
+ENDLESS = """
+import os, signal, threading
+import numpy as np
+import nbx
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def count_down(x):
+    return nbx.while_loop(lambda v: v.flat[0] != 0, lambda v: v - 2, x)
+
+for function, shape in [(count_down, 1), (count_down, 10**6), (nbx.vmap(count_down), (10**5, 1))]:
+    compiled, even = nbx.jit(function, target="cpu"), np.full(shape, 4)
+    compiled(even)
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        compiled(even + 1)
+    except KeyboardInterrupt:
+        print(compiled(even).any())
+"""
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    run = subprocess.run(
+        [sys.executable, "-c", ENDLESS], capture_output=True, text=True, timeout=120
+    )
+    assert run.stdout.split() == ["False"] * 3, run.stderr

@@ -13,7 +13,7 @@ from nbx.errors import ArgumentError, DTypeError, TracerError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import full, iota
-from nbx.tracing import control, convert, effects, mapping, ranges, tracer
+from nbx.tracing import control, convert, effects, intercept, mapping, ranges, tracer
 from nbx.tracing.tilings import INDEX, Tiling
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind, Tracer
@@ -94,6 +94,12 @@ class Ref:
     def __setitem__(self, key: Any, value: Any) -> None:
         self._array[key] = value
 
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        """For the likes of `np.zeros_like(out)`."""
+        if not args or args[0] is not self:
+            return NotImplemented
+        return intercept.call(function, self[...], *args[1:], **keywords)
+
     def __array__(self, *args: Any, **keywords: Any) -> np.ndarray:
         raise TracerError("an output block is not an array; read and write it as out[...]")
 
@@ -166,7 +172,9 @@ class _Output:
         self.tiling, numbers = tiling, grid.by_chain(tiling.numbers)
         (chains, steps), total = numbers.shape, math.prod(tiling.counts)
         first = np.arange(chains)[:, None]
-        ranks = np.unique(first * total + numbers, return_inverse=True)[1].reshape(chains, steps)
+        ranks = first
+        if steps > 1:
+            ranks = np.unique(first * total + numbers, return_inverse=True)[1].reshape(-1, steps)
         slots = ranks - ranks.min(1, keepdims=True)
         self.is_stacked = steps > 1 and ranks.max() + 1 == ranks.size
         if self.is_stacked:
