@@ -174,3 +174,11 @@ def test_quantiles_of_every_count(rng, method):
 def test_padding_of_any_width(rng, mode, axes):
     x = random(rng, [size for size, *_ in axes])
     check(lambda x: np.pad(x, [widths for _, *widths in axes], mode), x, target="cpu", scale=1)
+
+
+def test_a_polynomial_from_outside_may_change(rng):
+    p, x = np.poly1d([1.0, 2.0]), random(rng, 3)
+    compiled = nbx.jit(lambda x: p(x) * np.polynomial.Polynomial([1, 2])(3))
+    for constant in (2.0, 5.0):
+        p[0] = constant
+        assert_same(compiled(x), p(x) * 7)

@@ -84,13 +84,17 @@ def described(case, args, array, shares):
     return [(x.shape, x.dtype, [x.size > 0 and shares(x, a) for a in args]) for x in leaves]
 
 
+class Described(BaseException):
+    """Ends a trace early, as nothing need be compiled."""
+
+
 def assert_described_alike(case, args):
     def traced(*args):
-        got.extend(described(case, args, convert.asarray, lambda x, y: x.storage is y.storage))
+        raise Described(described(case, args, convert.asarray, lambda x, y: x.storage is y.storage))
 
-    got = []
-    nbx.jit(traced).lower(*args)
-    assert got == described(case, args, np.asarray, np.shares_memory)
+    with pytest.raises(Described) as caught:
+        nbx.jit(traced)(*args)
+    assert caught.value.args[0] == described(case, args, np.asarray, np.shares_memory), args
 
 
 @every_case
@@ -124,18 +128,16 @@ def works(function, *args):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @every_case
-def test_dtypes_of_results(rng, key, case, dtype):
-    if args := retyped(key, case, rng, dtype):
+def test_dtypes_of_results(rng, key, case):
+    for args in filter(None, (retyped(key, case, rng, dtype) for dtype in DTYPES)):
         assert_described_alike(case, args)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["i2", "f4", "c16"])
 @every_case
-def test_values_in_other_dtypes(rng, key, case, dtype):
-    if args := retyped(key, case, rng, np.dtype(dtype)):
+def test_values_in_other_dtypes(rng, key, case):
+    for args in filter(None, (retyped(key, case, rng, np.dtype(char)) for char in "hfD")):
         check(case, *args, target="cpu", **TOLERANCE)
 
 
@@ -169,8 +171,9 @@ def uses(ufunc):
     yield lambda x, y: ufunc.reduceat(x, [0, 2])
 
 
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda-sim", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("ufunc", list_functions.UFUNCS, ids=name)
-def test_ufunc_and_its_methods(rng, ufunc):
+def test_ufunc_and_its_methods(where, rng, ufunc):
     """Each in the first dtype in which NumPy allows it."""
     low, high = (1.1, 1.9) if ufunc is np.arccosh else (0.1, 0.9)
     floats, ints = rng.uniform(low, high, (2, 2, 3, 3)), rng.integers(0, 4, (2, 2, 3, 3), "i4")
@@ -184,5 +187,5 @@ def test_ufunc_and_its_methods(rng, ufunc):
         return [use(*candidates[n]) for use, n in chosen]
 
     assert chosen
-    check(all_uses, *((x[0], y[0]) for x, y in candidates), target="cpu", **TOLERANCE)
-    check_mapped(all_uses, *map(tuple, candidates), target="cpu", **TOLERANCE)
+    check(all_uses, *((x[0], y[0]) for x, y in candidates), target=where, **TOLERANCE)
+    check_mapped(all_uses, *map(tuple, candidates), target=where, **TOLERANCE)

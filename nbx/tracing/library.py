@@ -4,7 +4,7 @@ import importlib
 import random
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return getattr(array, callee.__name__)(*args, **keywords)
     if isinstance(callee, np.ufunc) or isinstance(owner, np.ufunc):
         return adoption.mapped(adopt, callee(*map(_as_operand, args), **keywords))
+    if isinstance(callee, np.poly1d):
+        return dispatch.function(np.polyval, [callee, *args], keywords)
     if isinstance(callee, _HASHABLE):
         callee = _UNINITIALISED.get(callee, callee)
         if callee in dispatch.BUILTINS:
@@ -52,9 +54,13 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return adopt(callee(*args, **keywords))
     if isinstance(callee, type) and issubclass(callee, np.number | np.bool_) and len(args) == 1:
         return dispatch.BUILTINS[np.generic](callee, *args)
-    if str(getattr(callee, "__module__", "")).startswith("numpy") and not isinstance(callee, type):
+    if str(getattr(callee, "__module__", "")).startswith("numpy") and _is_function(callee):
         return dispatch.function(callee, args, keywords)
     return adoption.call_on_real(callee, args, keywords)
+
+
+def _is_function(callee: Any) -> bool:
+    return isinstance(callee, Hashable) and not isinstance(callee, type)
 
 
 def _is_generic(callee: Any) -> bool:

@@ -105,7 +105,11 @@ cases(np.dot, lambda t, m: t.dot(m))
 cases(np.inner, lambda m, n: np.inner(m, n))
 cases(np.vdot, lambda c, m: np.vdot(c, m))
 cases(np.outer, lambda u, m: np.outer(u, m))
-cases(np.einsum, lambda s, m, v: np.einsum("ii,ij,j->i", s, m, v))
+cases(
+    np.einsum,
+    lambda s, m, v: np.einsum("ii,ij,j->i", s, m, v),
+    lambda s, t: (np.einsum("ii->i", s), np.einsum("...i->i...", t, dtype=complex)),
+)
 cases(np.linalg.matmul, lambda s, m: np.linalg.matmul(s, m))
 cases(np.linalg.vecdot, lambda m, v: np.linalg.vecdot(m, v))
 cases(np.linalg.tensordot, lambda m, n: np.linalg.tensordot(m, n))

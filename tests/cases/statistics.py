@@ -85,7 +85,15 @@ for _function in (np.convolve, np.correlate):
         (lambda f: lambda c, long: (f(long, c[:, 0], "same"), f(c[:, 0], long, "same")))(_function),
         (lambda f: lambda k, i: f(i[0, :2], k, "full"))(_function),
     )
-cases(np.polyval, lambda u, m: np.polyval(u, m), lambda x: np.polyval([1, 0, -2], x))
+cases(np.polyval, lambda u, m: np.polyval(u, m), lambda x: np.poly1d([1, 0, -2])(x))
+cases(
+    np.polynomial.polynomial.polyval,
+    lambda m, u: np.polynomial.polynomial.polyval(m, u),
+    lambda x, i, v: (
+        np.polynomial.polynomial.polyval(v, i),
+        np.polynomial.polynomial.polyval(x, [2]),
+    ),
+)
 cases(np.polyadd, lambda u, v: np.polyadd(u, v))
 cases(np.polysub, lambda v, k: np.polysub(v, k[:2]))
 cases(np.polyder, lambda v: np.polyder(v, 2))

@@ -14,6 +14,7 @@ from nbx.tracing.contraction import Term, contract, paired, simplify
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
+from nbx.tracing.layout import Layout
 from nbx.tracing.tracer import Tracer
 
 
@@ -110,6 +111,8 @@ def einsum(
 ) -> Tracer:
     """`optimize` never changes the result, and a good order is always used."""
     inputs, output, arrays = _parse_einsum(operands)
+    if len(arrays) == 1 and output and set(inputs[0]) == set(output):
+        return _relabelled(arrays[0], inputs[0], output)
     values = _promoted(*arrays, dtype=dtype, casting=casting)
     final = values[0].dtype
     # NumPy rounds a float16 result once, not after each pair of operands.
@@ -134,6 +137,14 @@ def einsum(
             first = Term(contract(other, first, labels), labels)
         terms.append(first)
     return tracer.result(cast(simplify(terms[0], output).arranged(output), final))
+
+
+def _relabelled(x: Tracer, labels: str, output: str) -> Tracer:
+    """With nothing to sum NumPy gives a view, whatever `dtype` says."""
+    steps = list(zip(labels, x.layout.strides, strict=True))
+    shape = tuple(x.shape[labels.index(label)] for label in output)
+    strides = tuple(sum(step for name, step in steps if name == label) for label in output)
+    return x.viewed(Layout(shape, strides, x.layout.offset))
 
 
 def _parse_einsum(operands: tuple[Any, ...]) -> tuple[list[str], str, list[Tracer]]:

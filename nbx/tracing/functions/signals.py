@@ -1,5 +1,6 @@
 """Interpolation, convolution and polynomials."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.tracing import conv, convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.functions import creation, ordering, padding, picking, shapes
+from nbx.tracing.functions import creation, elementwise, ordering, padding, picking, shapes
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -75,10 +77,21 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
 
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
+    if isinstance(p, np.poly1d):
+        current().recording.outside.saw_attribute(p, "coeffs", p.coeffs, True)
+        p = p.coeffs
     y: Any = creation.zeros_like(x)
-    for coefficient in asarray(p.coeffs if isinstance(p, np.poly1d) else p):
+    for coefficient in asarray(p):
         y = y * asarray(x) + coefficient
     return y
+
+
+@implements(np.polynomial.polynomial.polyval)
+def rising_polyval(x: Any, c: Any, tensor: bool = True) -> Any:
+    """The coefficients start with the constant term."""
+    x, c = x if convert.is_weak(x) else asarray(x), elementwise.inexact(np.atleast_1d(asarray(c)))
+    c = shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
+    return functools.reduce(lambda y, term: term + y * x, c[-2::-1], c[-1] + x * 0)
 
 
 def _termwise(ufunc: np.ufunc) -> Any:
