@@ -45,10 +45,11 @@ class _OneDraw:
     """Stands in for a random generator. Its arrays repeat one number, and so take no memory."""
 
     def __getattr__(self, name):
-        def draw(*args, **options):
-            real = getattr(np.random.default_rng(0), name)
-            at = {"uniform": 2, "integers": 2}.get(name, 0)  # Where the shape is.
-            one = real(*args[:at], 1, *args[at + 1 :], **options)
-            return np.broadcast_to(one[0], args[at])
+        def draw(*args, size=None, **options):
+            if size is None:
+                at = {"uniform": 2, "integers": 2}.get(name, 0)
+                size, args = args[at], (*args[:at], (), *args[at + 1 :])
+            one = getattr(np.random.default_rng(0), name)(*args, **options)
+            return np.broadcast_to(one, size)
 
         return draw

@@ -21,7 +21,7 @@ TINY = 64
 """The most elements in a row that are worth moving one by one, to and from a vector lane."""
 
 # What a row may hold at once: on a CPU for all the lanes to stay in cache, on a GPU in registers.
-_LANE_BYTES, _THREAD_BYTES = 4 << 10, 1 << 10
+_LANE_BYTES, _THREAD_BYTES = 4 << 10, 768
 # Temporaries that LLVM cannot keep in registers each have their own place on the stack.
 _TURNOVER = 8
 # What one step of an unmapped loop may cost, before it is worth sharing out.
