@@ -10,7 +10,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, tracer, ufunc_methods
+from nbx.tracing import convert, ranges, tracer, ufunc_methods
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
@@ -136,6 +136,7 @@ def _position_of_best(better: str) -> Callable[..., Tracer]:
         counter = np.dtype(np.int32 if x.shape[along] < 2**31 else np.int64)
         index = elementwise.iota(x.shape, along, counter)
         _, best = reductions.reduce(_first_best(better, x.dtype, counter), [x, index], [along])
+        ranges.promise(best, 0, x.shape[along] - 1)
         axes = range(a.ndim) if axis is None else [along]
         return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
 
