@@ -171,10 +171,8 @@ def uses(ufunc):
     yield lambda x, y: ufunc.reduceat(x, [0, 2])
 
 
-@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda-sim", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("ufunc", list_functions.UFUNCS, ids=name)
-def test_ufunc_and_its_methods(where, rng, ufunc):
-    """Each in the first dtype in which NumPy allows it."""
+def with_methods(rng, ufunc, count=None):
+    """The uses of a ufunc, each in the first dtype that NumPy allows, and a batch of operands."""
     low, high = (1.1, 1.9) if ufunc is np.arccosh else (0.1, 0.9)
     floats, ints = rng.uniform(low, high, (2, 2, 3, 3)), rng.integers(0, 4, (2, 2, 3, 3), "i4")
     candidates = [floats, (floats[0], ints[1]), ints, ints > 1]
@@ -184,8 +182,23 @@ def test_ufunc_and_its_methods(where, rng, ufunc):
         chosen += [(use, n) for n in allowed[:1]]
 
     def all_uses(*candidates):
-        return [use(*candidates[n]) for use, n in chosen]
+        return [use(*candidates[n]) for use, n in chosen[:count]]
 
     assert chosen
-    check(all_uses, *((x[0], y[0]) for x, y in candidates), target=where, **TOLERANCE)
-    check_mapped(all_uses, *map(tuple, candidates), target=where, **TOLERANCE)
+    return all_uses, *map(tuple, candidates)
+
+
+every_ufunc = pytest.mark.parametrize("ufunc", list_functions.UFUNCS, ids=name)
+
+
+@every_ufunc
+def test_ufunc_and_its_methods(rng, ufunc):
+    function, *batches = with_methods(rng, ufunc)
+    check(function, *((x[0], y[0]) for x, y in batches), target="cpu", **TOLERANCE)
+    check_mapped(*with_methods(rng, ufunc, count=1), target="cpu", **TOLERANCE)
+
+
+@pytest.mark.slow
+@every_ufunc
+def test_mapped_methods_of_ufuncs(target, rng, ufunc):
+    check_mapped(*with_methods(rng, ufunc), target=target, **TOLERANCE)
