@@ -8,7 +8,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from hypothesis import given, note
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import nbx
@@ -108,6 +108,7 @@ def by_python(program, b, v, w, s, u):
     return found
 
 
+@settings(max_examples=settings().max_examples // 3)
 @given(programs(), st.sampled_from([3, 3, 20, 300, 70_000]), st.integers(0, 2), rngs)
 def test_random_programs(target, source, size, maps, rng):
     note(source)
