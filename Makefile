@@ -46,4 +46,4 @@ gpu-check:
 	$(PYTHON) -m pytest --target $(GPU)
 
 gpu-bench:
-	$(PYTHON) -m benchmarks.gpu $(ONLY)
+	$(PYTHON) -m benchmarks.gpu --target $(GPU) $(ONLY)

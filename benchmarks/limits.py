@@ -51,12 +51,12 @@ def bytes_per_second():
     return arrays.nbytes / _best_seconds(lambda: total(*arrays))
 
 
-def least_seconds(workload, nbytes):
+def least_seconds(workload, nbytes, bandwidth=bytes_per_second, rate=multiply_adds_per_second):
     """How long the arithmetic or the traffic takes at the best rate, and which takes longer."""
-    bounds = [(nbytes / bytes_per_second(), "memory")]
+    bounds = [(nbytes / bandwidth(), "memory")]
     if count := workload.multiply_adds():
         dtype = np.dtype(workload.dtype)
         if dtype.kind == "c":
             count, dtype = 4 * count, np.finfo(dtype).dtype
-        bounds.append((count / multiply_adds_per_second(dtype), "arithmetic"))
+        bounds.append((count / rate(dtype), "arithmetic"))
     return max(bounds)

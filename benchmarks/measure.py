@@ -58,7 +58,7 @@ def measure(workload, name):
     memory = _peak_bytes() - idle
     results = [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
     data = sum(x.nbytes for x in (*inputs, *results))
-    answer = [_sample(x) for x in results]
+    answer = [sample(x) for x in results]
     del result, results
     is_slow = min(_repeat(call, _WARM_UP_SECONDS, 1)) > _SLOW_SECONDS
     times = _repeat(call, _SECONDS, _FEWEST_SLOW_CALLS if is_slow else _FEWEST_CALLS)
@@ -72,7 +72,7 @@ def _repeat(call, seconds, fewest):
     return times
 
 
-def _sample(x):
+def sample(x):
     """The whole of a small result, and a million elements from all over a large one."""
     if x.size <= _SAMPLE:
         return x.copy()

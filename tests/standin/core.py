@@ -73,7 +73,7 @@ class StandIn:
         self.initialised = False
         self.defaults = [Stream(device) for device in range(DEVICES)]
         self.memory, self.modules, self.functions, self.streams = {}, {}, {}, {}
-        self.events, self.graphs, self.executables = {}, {}, {}
+        self.events, self.timed, self.graphs, self.executables = {}, {}, {}, {}
         # Handles and addresses need all 64 bits, and are never reused.
         self._handles = itertools.count(1 << 56, _SPACING)
         self._lock = threading.Lock()
@@ -170,6 +170,10 @@ class StandIn:
         there = self.bytes_at(address, size, self.device)
         self.stream(stream).put(partial(np.copyto, there, _host_bytes(host, size)))
 
+    def queue_copy(self, to, source, size, stream):
+        ends = (self.bytes_at(address, size, self.device) for address in (to, source))
+        self.stream(stream).put(partial(np.copyto, *ends))
+
     def copy_out(self, host, address, size):
         self.synchronize(None)
         _host_bytes(host, size)[:] = self.bytes_at(address, size, self.device)
@@ -194,8 +198,9 @@ class StandIn:
                 stream.run()
 
     def create_event(self, result, flags):
-        require(flags == self.NO_TIMING, "NOT_SUPPORTED")
+        require(flags in (0, self.NO_TIMING), "NOT_SUPPORTED")
         result[0] = self.add(self.events, (self.stream(None), 0))
+        self.timed[result[0]] = not flags
 
     def record(self, event, stream):
         stream = self.stream(stream)
@@ -207,6 +212,12 @@ class StandIn:
     def query(self, event):
         stream, position = self.events[event]
         return "NOT_READY" if stream.done < position else None
+
+    def elapsed(self, result, start, end):
+        """Each piece of work on a stream takes a millisecond."""
+        require(self.timed[start] and self.timed[end], "INVALID_HANDLE")
+        require(not self.query(start) and not self.query(end), "NOT_READY")
+        result[0] = self.events[end][1] - self.events[start][1]
 
     def wait_event(self, stream, event, flags):
         require(flags == 0, "INVALID_VALUE")

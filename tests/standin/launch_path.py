@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import nbx
+from benchmarks.gpu import clock, limits, measure
+from benchmarks.matmul import Product
 from examples.cases import CASES
 from nbx.__main__ import main
 from nbx.errors import TargetError
@@ -322,6 +324,20 @@ def test_a_forked_child_is_told_to_spawn(standin):
 
 
 # Architectures
+
+
+def test_the_benchmark_times_by_events_and_copies_by_the_driver(monkeypatch):
+    """To the stand-in, each launch or copy takes a millisecond."""
+    monkeypatch.setattr(limits, "_COPY_BYTES", 1024)
+    monkeypatch.setattr(limits, "_WAVES", 1 / 1024)
+    monkeypatch.setattr(limits, "_STEPS", 1)
+    monkeypatch.setattr(clock, "_LONGEST_BATCH", 2)
+    workload = Product("f8", (5, 3, 3))
+    found = measure.measure(workload, "nbx", "cuda")
+    assert_same(found.answer, [np.matmul(*workload.inputs(np.random.default_rng(0)))], scale=4)
+    assert found.seconds == 0.001
+    assert measure.least_seconds(workload, 4096, "cuda") == (0.002, "memory")
+    assert DRIVERS["cuda"].calls["queue_copy"]
 
 
 def test_code_for_an_earlier_minor_architecture_runs():

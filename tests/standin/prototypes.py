@@ -11,6 +11,7 @@ CUstreamCaptureMode hipStreamCaptureMode hipError_t"""
 _TYPES = {
     "unsigned int": ctypes.c_uint,
     "unsigned long long": ctypes.c_ulonglong,
+    "float": ctypes.c_float,
     "size_t": ctypes.c_size_t,
     "cuuint64_t": ctypes.c_uint64,
     "CUdeviceptr": ctypes.c_uint64,

@@ -40,7 +40,7 @@ def tiled_product(
     if spread(1) < spread(2):
         # A warp stores along rows, so make the transpose if that is how the result lies.
         lhs, rhs, sink = rhs, lhs, partial(_transposed, sink)
-    mma = _matrix_instruction(gpu, dtype, precision)
+    mma = matrix_instruction(gpu, dtype, precision)
     staged = _staged_dtype(dtype, mma)
     (batches, m, k), n = lhs.shape, rhs.shape[1]
     feeds = lhs.feed(gpu, staged), rhs.feed(gpu, staged)
@@ -58,7 +58,7 @@ def _transposed(sink: Sink, b: Builder, at: Point, values: Sequence[Element]) ->
     sink(b, (at[0], at[2], at[1]), values)
 
 
-def _matrix_instruction(gpu: Gpu, dtype: np.dtype, precision: Precision) -> Mma | None:
+def matrix_instruction(gpu: Gpu, dtype: np.dtype, precision: Precision) -> Mma | None:
     factors = None
     if dtype in (np.float64, np.complex128):
         factors = "f64"

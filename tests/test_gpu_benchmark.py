@@ -1,0 +1,96 @@
+"""The GPU benchmark, at toy sizes on the simulator."""
+
+import importlib.util
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from benchmarks.gpu import __main__ as gpu
+from benchmarks.matmul import Product
+from benchmarks.run import GROUPS
+
+
+def run(*args):
+    """What it prints, and the cells of each line of its tables."""
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.gpu", "--target", "cuda-sim", *args],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    lines = [line.strip("| ") for line in done.stdout.splitlines() if line.startswith("|")]
+    return done.stdout, [line.split(" | ") for line in lines]
+
+
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+SOME = ["conv2d_c128", "graph_mean", "reduce_pair", "gemm_i32", "conv2d_image", "softmax", "kalman"]
+
+
+@pytest.mark.parametrize(
+    "names", [SOME, pytest.param([*WORKLOADS], marks=pytest.mark.slow)], ids=["some", "all"]
+)
+def test_workloads_agree_with_a_peer(names):
+    text, lines = run(*names, "--peers", "CuPy", "--minutes", "inf")
+    assert "these times mean nothing" in text
+    found = {name: cells for name, *cells in lines}
+    for name in names:
+        _, ours, theirs, limit = found[name]
+        assert float(ours.replace(",", "")) > 0
+        assert bool(theirs) == bool(WORKLOADS[name].at_scale(gpu.TOY_SCALE).numpy())
+        assert limit.endswith(("% memory", "% arithmetic"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs the bench extra")
+def test_every_peer():
+    _, (titles, _, *lines) = run("headline", "softmax")
+    assert titles[3:-1] == ["CuPy", "JAX", "PyTorch", "torch.compile"]
+    assert all(next(line for line in lines if line[0] == "softmax"))
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(gpu, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+
+    def main(*args):
+        monkeypatch.setattr(sys, "argv", ["gpu", "--target", "cuda-sim", *args])
+        with pytest.raises(SystemExit) as stopped:
+            gpu.main()
+        return stopped.value.code
+
+    return main
+
+
+def test_a_sweep_and_a_part(in_process, capsys):
+    assert in_process("gemm_i32", "gemv", "--sweep", "2", "--minutes", "0") is None
+    *_, first, second, _, last = capsys.readouterr().out.splitlines()
+    assert first.startswith("| gemm_i32 |") and first.endswith("| 1.00× |")
+    assert first.split(" | ")[1] != second.split(" | ")[1]
+    assert last.endswith("name these: gemv")
+
+
+class Wrong(Product):
+    def numpy(self):
+        return lambda x, y: 2 * x @ y
+
+    def nbx(self):
+        return super().numpy()
+
+
+class Failing(Wrong):
+    def numpy(self):
+        raise RuntimeError("no such kernel\nin this library")
+
+
+def test_a_peer_that_fails_or_disagrees_is_not_timed(in_process, monkeypatch, capsys):
+    shapes = (4, 3, 3), (4, 3, 3)
+    cases = {"failing": Failing("f4", *shapes), "wrong": Wrong("f4", *shapes)}
+    monkeypatch.setitem(GROUPS, "planted", cases)
+    assert "wrong: CuPy differs from nbx by 5.0e-01" in in_process("planted", "--peers", "CuPy")
+    printed = capsys.readouterr()
+    assert "CuPy failed: no such kernel\n" in printed.err
+    assert "×" not in printed.out
