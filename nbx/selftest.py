@@ -11,8 +11,9 @@ import numpy as np
 from nbx.targets.base import Target
 from nbx.targets.gpu import GpuTarget
 from nbx.targets.lookup import get_target
+from nbx.transforms.device_array import device_put
 from nbx.transforms.jit import jit
-from nbx.transforms.operations import associative_scan, conv_general_dilated
+from nbx.transforms.operations import associative_scan, conv_general_dilated, while_loop
 from nbx.transforms.vmap import vmap
 
 _EVERY_DTYPE = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16"
@@ -39,6 +40,11 @@ def _repeatedly(function: Callable[..., Any], args: Sequence[Any], target: Targe
     return jitted(*args)
 
 
+def _on_device(function: Callable[..., Any], args: Sequence[Any], target: Target) -> Any:
+    """Outside jit, so that each operation is queued behind the one before."""
+    return function(*device_put(tuple(map(np.copy, args)), target))
+
+
 @dataclass(frozen=True)
 class Check:
     """With `sums`, an error is measured against the largest element, since terms may cancel."""
@@ -54,7 +60,7 @@ class Check:
         """How the target's answer differs from the CPU's, if it does."""
         rng = np.random.default_rng(0)
         args = [_random(rng, shape, self.dtype) for shape in self.shapes]
-        wanted = _once(self.function, args, get_target("cpu"))
+        wanted = _once(self.function, list(map(np.copy, args)), get_target("cpu"))
         found = self.runner(self.function, args, target)
         pairs = zip(found, wanted, strict=True) if type(wanted) is tuple else [(found, wanted)]
         faults = (self._difference(np.asarray(got), np.asarray(want)) for got, want in pairs)
@@ -104,6 +110,21 @@ def _many_kernels(x: Any) -> Any:
     return x
 
 
+def _scatter(x: Any, at: Any) -> Any:
+    totals = np.zeros(100, x.dtype)
+    np.add.at(totals, at % 100, x)
+    return totals, x[at % len(x)]
+
+
+def _halvings(x: Any) -> Any:
+    return while_loop(lambda s: s[0].max() > 0, lambda s: (s[0] // 2, s[1] + s[0]), (x, x))[1]
+
+
+def _through_views(x: Any) -> Any:
+    x[1:, 1::2] += x[:-1, :-1:2]
+    return x.T[::-1, 3] * 2, x
+
+
 def _each(
     name: str,
     function: Callable[..., Any],
@@ -136,6 +157,13 @@ def checks() -> Iterator[Check]:
     yield from _each("conv, 2-D", _conv, [(2, 15, 17, 16), (3, 3, 16, 32)])
     yield from _each("conv, 4-D", _conv, [(2, 5, 5, 5, 5, 1), (3, 3, 3, 3, 1, 3)], "i4 f4 c16")
     yield from _each("vmap", vmap(lambda a, b: a @ b + a.max()), [(257, 10, 10)] * 2, "i4 f8")
+    yield from _each(
+        "sort", lambda x: (np.sort(x), np.argsort(x, 0, stable=True)), pair[:1], "i1 f4"
+    )
+    yield from _each("scatter", _scatter, [(5003,)] * 2, "i2 i8")
+    yield from _each("loop", _halvings, [(301, 7)], "i4")
+    yield from _each("loop, mapped", vmap(_halvings), [(301, 7)], "i4")
+    yield from _each("device arrays", _through_views, pair[:1], "i1 f4 c16", False, _on_device)
     yield from _each("split launches", np.add, pair, "i4", runner=_in_small_grids)
     yield from _each("graph replay", _many_kernels, [(33, 47)], "i8", runner=_repeatedly)
 

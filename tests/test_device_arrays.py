@@ -12,6 +12,8 @@ from hypothesis.extra.numpy import basic_indices
 
 import nbx
 from nbx.errors import TargetError
+from nbx.tracing import dispatch
+from tests.cases import CASES, arguments
 from tests.support import DTYPES, assert_same, random
 
 X = np.arange(24).reshape(4, 6) - 7
@@ -130,6 +132,31 @@ def test_vmap_and_the_kernels_outside_jit(gpu):
     assert_same(on_host(nbx.associative_scan(np.add, there), gpu), X.cumsum(0))
 
 
+def test_derivatives_and_control_flow_outside_jit(gpu):
+    there = nbx.device_put(x := X / 4, gpu)
+    assert_same(on_host(nbx.grad(lambda x: (x * x).sum())(there), gpu), 2 * x)
+    assert_same(on_host(nbx.vjp(np.square, there)[1](there), gpu), (2 * x * x,))
+    assert_same(on_host(nbx.cond(there[0, 0] < 0, np.negative, np.square, there), gpu), -x)
+    assert_same(on_host(nbx.fori_loop(0, 3, lambda _, y: y + there, there), gpu), 4 * x)
+
+
+def test_a_device_array_from_outside_is_never_fixed_in_a_trace():
+    flag = nbx.device_put(np.array([1]), "cuda-sim")
+    function = nbx.jit(lambda x: x if flag[0] else -x)
+    assert_same(np.asarray(function(X)), X)
+    flag[0] = 0
+    assert_same(np.asarray(function(X)), -X)
+    with pytest.raises(TypeError, match="has no data while it is traced"):
+        nbx.jit(lambda: list(range(flag[0])))()
+
+
+def test_a_failed_check_leaves_a_device_array_as_it_was(gpu):
+    there = nbx.device_put(X, gpu)
+    with pytest.raises(IndexError):
+        there[nbx.device_put([1, 4], gpu)] = 0
+    assert_same(np.asarray(there), X)
+
+
 def test_a_function_reads_and_writes_device_arrays_from_outside(gpu):
     weights, calls = nbx.device_put((X.T, np.zeros(2, int)), gpu)
 
@@ -190,6 +217,7 @@ _EAGER = {
     "methods": lambda x: (x.max(), x.mean(1, keepdims=True), x.argmin(0), x.T.reshape(-1)),
     "index arrays": lambda x: (x[[3, 0]], x[1:, x[1, 1:4]], x[2, 3]),
     "masks": lambda x: (x[x % 3 == 0], x[X[:, 0] > 0, 1:], x[x > 99], *np.nonzero(x)),
+    "creation": lambda x: (np.zeros_like(x), np.arange(5, like=x), np.asarray(X, like=x)),
     "iteration": lambda x: list(x[1:3]),
     "parts": lambda x: ((x * (1 + 2j)).imag, x.real, x.view(np.int32)),
 }
@@ -198,6 +226,26 @@ _EAGER = {
 @pytest.mark.parametrize("name", _EAGER)
 def test_numpy_runs_on_the_device(name, gpu):
     check_eagerly(_EAGER[name], X, gpu=gpu)
+
+
+# Python's own functions see a DeviceArray, tolist gives numbers, and the rest are refused.
+_OTHERWISE = {*dispatch.BUILTINS, np.ndarray.tolist, np.ndarray.flat, np.extract, "reduceat"}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "key", [key for key in CASES if key not in _OTHERWISE], ids=lambda k: getattr(k, "__name__", k)
+)
+def test_every_function_on_arrays_that_start_off_alignment(key, rng):
+    def shifted(x):
+        return nbx.device_put(np.append(x.dtype.type(), x), "cuda-sim")[1:].reshape(x.shape)
+
+    for case in CASES[key]:
+        args = arguments(case, rng)
+        there = list(map(shifted, args))
+        found = nbx.device_put((case(*there), there), "cpu")
+        assert_same(found, (case(*args), args), ulps=16, scale=1)
 
 
 def test_writes_reach_every_view(gpu):
@@ -237,6 +285,7 @@ def test_python_gets_the_values(gpu):
     assert (int(one), float(one), complex(one), operator.index(one), one.item()) == (2,) * 5
     assert (bool(one), f"{one:.1f}", len(there), 5 in there) == (True, "2.0", 4, True)
     assert (there.tolist(), str(there), np.shape(there)) == (X.tolist(), str(X), X.shape)
+    assert np.shares_memory(there[1:], there.T) and not np.shares_memory(there[0], there[1])
     assert repr(there[0, :2]) == f"DeviceArray([-7, -6], dtype=int64, device='{there.device}')"
 
 

@@ -63,6 +63,8 @@ def _numpy(gpu):
 
 @pytest.fixture(params=[_cupy, _jax, _numba, _numpy, _torch], ids=lambda f: f.__name__[1:])
 def library(request, gpu):
+    if request.config.pluginmanager.has_plugin("tests.standin.plugin"):
+        pytest.skip("the stand-in drivers have only the calls that nbx makes")
     return request.param(gpu)
 
 
@@ -90,6 +92,13 @@ def test_a_view_is_lent_with_its_strides():
     want.T[1::2, 2:] = 0
     assert_same(np.asarray(there), want)
     assert not np.from_dlpack(np.broadcast_to(there, (2, 6, 8))).flags.writeable
+
+
+def test_a_reversed_view_is_lent_only_as_a_copy():
+    there = nbx.device_put(X, "cuda-sim")[::-1]
+    with pytest.raises(BufferError, match="negative strides"):
+        np.from_dlpack(there)
+    assert_same(np.from_dlpack(there, copy=True), X[::-1])
 
 
 def test_a_stream_must_be_a_number():

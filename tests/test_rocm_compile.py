@@ -81,6 +81,43 @@ def test_other_dtypes(name, dtype, arch):
     assert assert_compiles(*kind(name, dtype), arch)
 
 
+def _histogram(x):
+    totals = np.zeros(9, x.dtype)
+    np.add.at(totals, x.real.astype(int) % 9, x)
+    return totals
+
+
+def _shrunk(x):
+    return nbx.while_loop(lambda y: abs(y).max() > 1, lambda y: y / 2, x)
+
+
+def _block_product(x):
+    def kernel(a, out):
+        out[...] = a[...] @ a[...].T
+
+    spec = nbx.BlockSpec((16, 16), lambda i, j: (i, j))
+    return nbx.kernel_call(kernel, x, grid=(4, 3), in_specs=[spec], out_specs=spec)(x)
+
+
+_PROGRAMS = {
+    "sort": np.sort,
+    "gather": lambda x: x[x.real.argmax(1), ::2],
+    "scatter": _histogram,
+    "rows": lambda x: x / np.exp(x).sum(1, keepdims=True),
+    "loop": _shrunk,
+    "mapped loop": nbx.vmap(_shrunk),
+    "solve": lambda x: np.linalg.inv(x.reshape(-1, 4, 4)),
+    "blocks": _block_product,
+}
+
+
+@every_arch
+@pytest.mark.parametrize("name", _PROGRAMS)
+def test_each_kind_of_program(name, arch):
+    dtype = {"gfx90a": "float64", "gfx942": "complex128", "gfx1100": "float32"}[arch]
+    assert_compiles(_PROGRAMS[name], arrays(dtype, (64, 48)), arch)
+
+
 def test_every_architecture():
     for arch in ARCHITECTURES:
         assert_compiles(lambda x: x.sum(1), arrays("i4", (4, 600)), arch)

@@ -19,7 +19,7 @@ def borrow(x: Any) -> Resident | None:
     if hasattr(x, "__dlpack_device__"):
         try:
             kind, index = x.__dlpack_device__()
-        except BufferError:  # JAX's answer for an array that is spread over several devices.
+        except (BufferError, TypeError):  # DLPack cannot describe it, though NumPy may.
             return None
         if kind not in _TARGETS:
             return None

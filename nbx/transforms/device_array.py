@@ -112,7 +112,15 @@ class DeviceArray(adoption.Distant):
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if not is_tracing() and len(args) == 1 and not keywords and function in _OF_ONE_ARRAY:
             return _OF_ONE_ARRAY[function](self)
-        return apply(function, *args, **keywords)
+        if not is_tracing() and function in (np.shares_memory, np.may_share_memory):
+            return function(*map(_addresses, args), **keywords)
+        found = apply(function, *args, **keywords)
+        # With like=, the array that was asked is none of the arguments.
+        if type(found) is np.ndarray and all(
+            x is not self for x in trees.flatten((args, keywords))[0]
+        ):
+            return device_put(found, self.device)
+        return found
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (found := getattr(np.ndarray, name, None)) is None:
@@ -323,6 +331,10 @@ def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
             f"{error.args[0].partition(';')[0]}; to let NumPy do this on the host, "
             "first copy each device array there with np.asarray"
         ) from None
+
+
+def _addresses(x: Any) -> Any:
+    return x._data.phantom() if type(x) is DeviceArray else x
 
 
 def _is_operand(x: Any) -> bool:
