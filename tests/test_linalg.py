@@ -40,7 +40,7 @@ def test_stacks(batch, n, columns, dtype, target, rng):
 
 
 def test_blocks(target, rng):
-    a, b = matrices(rng, (51, 51)), random(rng, (51, 19))
+    a, b = matrices(rng, (67, 67)), random(rng, (67, 19))
     check(everything, a, b, target=target, ulps=256, scale=4)
 
 

@@ -2,9 +2,11 @@
 
 Each is a loop whose steps all have one shape, with masks for the part that is still to do. So a
 small matrix fits in a vector lane of a mapped loop, where the compiler unrolls the steps and the
-masks fold away. A large one is halved until most of the work is in matrix products.
+masks fold away. A large one takes a block at each step, so that most of the work is in matrix
+products. Those also work on the masked part, but any size compiles to the same few kernels.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,8 @@ Matrix = Any
 
 # Up to this many rows, choosing among them all is quicker than a gather in each vector lane.
 _FEW_ROWS = 16
-# Each block costs a few kernels, so there are at most so many, and none is split below this size.
-_MOST_BLOCKS, _SMALL_BLOCK = 8, 48
+# Up to this many, one row at a time is quicker than blocks.
+_SMALL = 64
 
 
 def _count(n: int) -> Any:
@@ -40,36 +42,52 @@ def rows(a: Matrix, index: Any) -> Matrix:
     return chosen
 
 
-def _block_size(n: int) -> int:
-    return max(_SMALL_BLOCK, -(-n // _MOST_BLOCKS))
+def _blocks(n: int) -> tuple[int, int]:
+    """How many, and their size. Larger ones make fewer passes, and leave less to the products."""
+    size = 8 * round(math.sqrt(n) / 5)
+    return -(-n // size), size
 
 
-def _join(*blocks: list[Matrix]) -> Matrix:
-    return np.concatenate([np.concatenate(row, 1) for row in blocks])
+def _padded(a: Matrix, *shape: int) -> Matrix:
+    """With more of an identity matrix, which has no effect on the rest."""
+    i, j = _count(shape[0])[:, None], _count(shape[1])
+    wider = np.pad(a, [(0, new - old) for new, old in zip(shape, a.shape, strict=True)])
+    return np.where((i == j) & (i >= len(a)), 1, wider)
 
 
-def lu(a: Matrix, block: int = 0) -> tuple[Matrix, Any, Any]:
+def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
     """With partial pivoting: L and U in one array, the order of the rows, and that order's sign.
 
-    `a` may be taller than it is wide. If it is singular, U has a zero on its diagonal.
+    If `a` is singular, U has a zero on its diagonal.
     """
-    block, half = block or _block_size(len(a)), a.shape[1] // 2
-    if a.shape[1] <= block:
-        return _eliminate(a)
-    left, order, sign = lu(a[:, :half], block)
-    right = rows(a[:, half:], order)
-    top = forward(left[:half], right[:half], True, max(block, half // 2 + 1))
-    corner, later, flip = lu(right[half:] - left[half:] @ top, block)
-    whole = _join([left[:half], top], [rows(left[half:], later), corner])
-    return whole, np.concatenate([order[:half], rows(order[half:], later)]), sign * flip
+    if (n := len(a)) <= _SMALL:
+        return _eliminate(a, 0)
+    count, size = _blocks(n)
+    j = _count(count * size)
+    i = j[:, None]
+
+    def step(number: Any, state: Any) -> Any:
+        a, order, sign = state
+        own = slice(start := number * size, stop := start + size)
+        panel, moves, flip = _eliminate(a[:, own], start)
+        top = forward(panel[own], rows(a, moves[own]), unit=True)
+        a = rows(a, moves)
+        a = np.where((i >= stop) & (j >= stop), a - panel @ top, a)
+        a[own] = np.where(j >= stop, top, a[own])
+        a[:, own] = panel
+        return a, rows(order, moves), sign * flip
+
+    a, order, sign = fori_loop(0, count, step, (_padded(a, len(j), len(j)), j, 1.0))
+    return a[:n, :n], order[:n], sign
 
 
-def _eliminate(a: Matrix) -> tuple[Matrix, Any, Any]:
+def _eliminate(a: Matrix, start: Any) -> tuple[Matrix, Any, Any]:
+    """Factorises some columns, whose diagonal starts in the given row."""
     i, j = map(_count, a.shape)
 
-    def step(k: Any, state: Any) -> Any:
+    def step(number: Any, state: Any) -> Any:
         a, order, sign = state
-        column = a[:, k]
+        column, k = a[:, number], start + number
         size = abs(column.real) + abs(column.imag) if a.dtype.kind == "c" else abs(column)
         best = np.where(i >= k, size, -1).argmax()
         top, pivot = rows(a, best), rows(column, best)
@@ -80,21 +98,19 @@ def _eliminate(a: Matrix) -> tuple[Matrix, Any, Any]:
         # Dividing, unlike multiplying by a reciprocal, makes equal rows cancel exactly.
         ratios = (swapped(column, pivot, i) / np.where(pivot == 0, 1, pivot))[:, None]
         a = swapped(a, top, i[:, None])
-        a = np.where((i[:, None] > k) & (j >= k), np.where(j == k, ratios, a - ratios * top), a)
+        new = np.where(j == number, ratios, a - ratios * top)
+        a = np.where((i[:, None] > k) & (j >= number), new, a)
         return a, swapped(order, rows(order, best), i), np.where(best == k, sign, -sign)
 
-    return fori_loop(0, min(a.shape), step, (a, i, 1.0))
+    return fori_loop(0, a.shape[1], step, (a, i, 1.0))
 
 
-def forward(lower: Matrix, b: Matrix, unit: bool, block: int = 0) -> Matrix:
+def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     """Solves with the lower triangle of a matrix. If `unit`, its diagonal counts as ones."""
     n, i = len(lower), _count(len(lower))[:, None]
-    block, half = block or _block_size(n), n // 2
     # With few columns, products would save nothing.
-    if n > block and b.shape[1] > _FEW_ROWS:
-        top = forward(lower[:half, :half], b[:half], unit, block)
-        rest = b[half:] - lower[half:, :half] @ top
-        return np.concatenate([top, forward(lower[half:, half:], rest, unit, block)])
+    if n > _SMALL and b.shape[1] > _FEW_ROWS:
+        return _forward_by_blocks(lower, b, unit)
 
     def step(k: Any, b: Matrix) -> Matrix:
         x = b[k] if unit else b[k] / lower[k, k]
@@ -103,24 +119,48 @@ def forward(lower: Matrix, b: Matrix, unit: bool, block: int = 0) -> Matrix:
     return fori_loop(0, n, step, b)
 
 
+def _forward_by_blocks(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
+    count, size = _blocks(n := len(lower))
+    j = _count(count * size)
+    lower, b = _padded(lower, len(j), len(j)), _padded(b, len(j), b.shape[1])
+
+    def step(number: Any, x: Matrix) -> Matrix:
+        own = slice(start := number * size, start + size)
+        rest = b[own] - np.where(j < start, lower[own], 0) @ x
+        x[own] = forward(lower[own][:, own], rest, unit)
+        return x
+
+    return fori_loop(0, count, step, np.zeros_like(b))[:n]
+
+
 def backward(upper: Matrix, b: Matrix) -> Matrix:
     """Solves with the upper triangle of a matrix."""
     return forward(upper[::-1, ::-1], b[::-1], unit=False)[::-1]
 
 
-def cholesky(a: Matrix, block: int = 0) -> Matrix:
+def cholesky(a: Matrix) -> Matrix:
     """The upper factor, from the upper triangle. A zero on its diagonal means there is none."""
-    n, j = len(a), _count(len(a))
-    block, half, i = block or _block_size(n), n // 2, j[:, None]
-    if n > block:
-        first = cholesky(a[:half, :half], block)
-        top = forward(first.conj().T, a[:half, half:], False, max(block, half // 2 + 1))
-        corner = cholesky(a[half:, half:] - top.conj().T @ top, block)
-        return _join([first, top], [np.zeros_like(top.T), corner])
+    if (n := len(a)) <= _SMALL:
+        return _cholesky_rows(a, 0)
+    count, size = _blocks(n)
+    a = _padded(a, count * size, count * size)
+
+    def step(number: Any, upper: Matrix) -> Matrix:
+        own = slice(start := number * size, start + size)
+        upper[own] = _cholesky_rows(a[own] - upper[:, own].conj().T @ upper, start)
+        return upper
+
+    return fori_loop(0, count, step, np.zeros_like(a))[:n, :n]
+
+
+def _cholesky_rows(a: Matrix, start: Any) -> Matrix:
+    """Factorises some rows, whose diagonal starts in the given column."""
+    i, j = _count(len(a))[:, None], _count(a.shape[1])
 
     def step(k: Any, a: Matrix) -> Matrix:
-        root = np.sqrt(np.maximum(a[k, k].real, 0))
-        row = np.where(j == k, root, a[k] / root)
-        return np.where(i > k, a - row.conj()[:, None] * row, np.where(i == k, row, a))
+        root = np.sqrt(np.maximum(a[k, start + k].real, 0))
+        row = np.where(j == start + k, root, a[k] / root)
+        column = row[start : start + len(a), None].conj()
+        return np.where(i > k, a - column * row, np.where(i == k, row, a))
 
-    return np.where(i <= j, fori_loop(0, n, step, a), 0)
+    return np.where(start + i <= j, fori_loop(0, len(a), step, a), 0)
