@@ -39,14 +39,16 @@ def test_grouped_and_dilated_convolution(target, rng):
 
 
 @pytest.mark.slow
-def test_a_filter_as_large_as_its_image(target, rng):
+def test_a_filter_as_large_as_its_image(rng):
+    """Too much work for a simulator, which test_full_padding gives a smaller one."""
+
     def full(x):
         image = x[None, None]
         return nbx.conv_general_dilated(image, image, (1, 1), [(299, 299)] * 2)[0, 0]
 
     x = random(rng, (300, 300))
     want = signal.correlate(x, x, method="fft")
-    assert_same(nbx.jit(full, target=target)(x), want, ulps=16, scale=want.max())
+    assert_same(nbx.jit(full, target="cpu")(x), want, ulps=16, scale=want.max())
 
 
 @pytest.mark.slow
