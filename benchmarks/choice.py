@@ -7,18 +7,21 @@ import numpy as np
 import nbx
 from benchmarks.run import GROUPS
 
+STANDARD = [
+    name for group in ("headline", "matmul", "conv", "fused", "programs") for name in GROUPS[group]
+]
 _INPUT_BYTES, _LARGEST_SCALE = 512 << 20, 64
 
 
 def chosen_workloads(parser, only):
-    """Those that `only` names or whose group it names, or all if it is empty."""
+    """Those that `only` names or whose group it names, or else the standard ones."""
     if unknown := set(only) - {*GROUPS, *(name for group in GROUPS.values() for name in group)}:
         parser.error(f"unknown workload {unknown.pop()}; the groups are {', '.join(GROUPS)}")
     return {
         name: workload
         for group, workloads in GROUPS.items()
         for name, workload in workloads.items()
-        if not only or {group, name} & set(only)
+        if {group, name} & set(only or STANDARD)
     }
 
 

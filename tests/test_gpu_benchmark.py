@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.choice import STANDARD
 from benchmarks.gpu import __main__ as gpu
 from benchmarks.matmul import Product
 from benchmarks.run import GROUPS
@@ -31,7 +32,7 @@ SOME = ["conv2d_c128", "graph_mean", "reduce_pair", "gemm_i32", "conv2d_image", 
 
 
 @pytest.mark.parametrize(
-    "names", [SOME, pytest.param([*WORKLOADS], marks=pytest.mark.slow)], ids=["some", "all"]
+    "names", [SOME, pytest.param(STANDARD, marks=pytest.mark.slow)], ids=["some", "all"]
 )
 def test_workloads_agree_with_a_peer(names):
     text, lines = run(*names, "--peers", "CuPy", "--minutes", "inf")

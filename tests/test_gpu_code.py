@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbx
+from benchmarks.choice import STANDARD
 from benchmarks.run import GROUPS
 from nbx.targets.simulator import counters
 
@@ -20,7 +21,6 @@ mostly_sm_90 = pytest.mark.parametrize(
     "arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"]
 )
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
-STANDARD = [name for name in WORKLOADS if name not in GROUPS["odd"] | GROUPS["gradients"]]
 
 
 def cuda(arch):
@@ -52,7 +52,7 @@ def spills(text, arch):
 
 @every_arch
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=() if x in STANDARD else pytest.mark.slow) for x in WORKLOADS]
+    "name", [*STANDARD, *(pytest.param(name, marks=pytest.mark.slow) for name in GROUPS["odd"])]
 )
 def test_no_workload_spills_or_strays_into_float64(name, arch):
     is_single = all(x.dtype == np.float32 for x in compiled.signature(WORKLOADS[name]))
