@@ -196,7 +196,7 @@ def test_the_code_uses_the_vectors_that_it_is_given(rng):
 @x86
 @pytest.mark.parametrize("unit", NARROW)
 def test_narrower_vectors(unit):
-    run_narrow(unit, __file__, "-k", "it_is_given or abreast or ragged or gaps or heavy_filter")
+    run_narrow(unit, __file__, "-k", "it_is_given or ragged or (every_kind and f4 and SLIDING)")
 
 
 @x86

@@ -3,15 +3,16 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, ceil_div, ravel, unravel
+from nbx.ir.index import ZERO, Index, Point, as_index, ceil_div, ravel, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import elements
-from nbx.ir.scalar.elements import Element
+from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels import cpu_tiles, reduce
 from nbx.kernels.access import Access
 from nbx.kernels.cpu_tiles import Resident, round_up
@@ -22,13 +23,15 @@ from nbx.kernels.memory import (
     Source,
 )
 from nbx.kernels.products import Matmul, as_reduction, split_sum
-from nbx.kernels.sums import RUN, Span, even_split, sum_products
+from nbx.kernels.sums import RUN, Span, Tile, even_split
 from nbx.kernels.sweep import TASK_WORK, strips, sweep, vectors_of
 from nbx.ops.products import Contract
 from nbx.targets.base import Cpu, Gpu, Machine
 
 # Deep blocks seldom revisit their totals, and tall ones seldom pack the right operand.
-_DEPTH, _MOST_ROWS = 3 * RUN, 1024
+_DEPTH, _MOST_ROWS = 2 * RUN, 1024
+# In a large product, a tile takes several terms in each step, and asks for those a little later.
+_GROUP, _TERMS_AHEAD, _LARGE_WORK = 4, 8, 1 << 24
 
 
 def schedule(machine: Machine, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
@@ -64,17 +67,29 @@ def _tile(
     left: Callable[[Index, Index], Element],
     right: Callable[[Index, Index], Element],
     meanwhile: Callable[[Index], None] = lambda term: None,
+    group: int = 1,
 ) -> Iterator[tuple[tuple[Index, Index], Element]]:
-    """A register tile: the sum for each of `rows` and each vector of `columns`."""
+    """A register tile: the sum for each of `rows` and each vector of `columns`.
+
+    `meanwhile` is called once for each `group` of terms.
+    """
     cells = list(itertools.product(rows, columns))
 
-    def factors(at: Point) -> Iterator[tuple[Element, Element]]:
-        meanwhile(at[0])
-        loaded = {column: right(at[0], column) for column in columns}
-        return ((left(row, at[0]), loaded[column]) for row, column in cells)
+    def add_term(tile: Tile, term: Index) -> None:
+        loaded = {column: right(term, column) for column in columns}
+        tile.add_products((left(row, term), loaded[column]) for row, column in cells)
 
-    sums = sum_products(b, dtype, len(cells), [x.lanes for x in columns], [terms], factors)
-    return zip(cells, sums, strict=True)
+    def add_group(tile: Tile, at: Point) -> None:
+        meanwhile(at[0] * group)
+        for number in range(group):
+            add_term(tile, at[0] * group + number)
+
+    tile, parts = Tile(b, dtype, len(cells), [x.lanes for x in columns]), len(part_dtypes(dtype))
+    groups, rest = divmod(as_index(terms.count), group)
+    tile.accumulate([replace(terms, count=groups)], add_group, group * parts)
+    for number in b.loop(rest):
+        add_term(tile, groups * group + number)
+    return zip(cells, tile.get(), strict=True)
 
 
 def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
@@ -130,8 +145,8 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
 def _block_sizes(cpu: Cpu, p: Matmul, height: int, width: int) -> tuple[int, int, int]:
     """Of the blocks whose right operand stays in L2, those with which the threads end soonest."""
     batches, m, k, n = p.sizes
-    depth = even_split(k, _DEPTH // len(elements.part_dtypes(p.dtype)))
-    widest = max(width, cpu.l2_bytes // 2 // (depth * p.dtype.itemsize) // width * width)
+    depth = round_up(even_split(k, _DEPTH // len(part_dtypes(p.dtype))), 16)
+    widest = max(width, cpu.l2_bytes // 4 // (depth * p.dtype.itemsize) // width * width)
 
     def cycles(block: tuple[int, int]) -> float:
         rows, columns = block
@@ -167,6 +182,7 @@ class _Blocked:
         self.totals = Scratch((1, height, self.columns), p.dtype)
         self.earlier = Scratch((self.rows // height, self.panels, height, width), p.dtype)
         self.is_far = [Access(x.shape, x.load).is_far for x in (p.lhs, p.rhs)]
+        self.group = _GROUP if math.prod(p.sizes) >= _LARGE_WORK else 1
         self.resident = Resident(self.b)
 
     def kernel(self) -> Kernel:
@@ -207,6 +223,7 @@ class _Blocked:
                 lambda i, term: self.left.load(b, (ZERO, i, term)),
                 lambda term, j: self.right.load(b, (panel, ZERO, term, j)),
                 ahead,
+                self.group,
             )
         )
         if self.steps > 1:
@@ -223,6 +240,8 @@ class _Blocked:
     def look_ahead(self, corner: Point, strip: Index, panel: Index, term: Index) -> None:
         """The tiles of a strip share out the next strip, and those of a matrix the next matrix."""
         b, p, (batch, row, start) = self.b, self.p, corner
+        for j in range(0, self.group * self.width, 64 // self.right.planes[0].dtype.itemsize):
+            cpu_tiles.prefetch(b, self.right, (panel, ZERO, term + _TERMS_AHEAD, Index(j)), 1)
         if self.steps > 1:
             pace = ceil_div(self.height * self.width, self.depth)
             cpu_tiles.prefetch(b, self.earlier, (strip, panel, ZERO, term * pace), 2)
