@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.libraries import LIBRARIES
 
+CORE = ("headline", "matmul", "conv", "fused", "programs")
 _DOCS = Path(__file__).parents[1] / "docs"
 _RESULTS = Path(__file__).with_name("results.json")
 
@@ -62,12 +63,11 @@ def summary(rows):
         worst = min(rows, key=lambda row: row.ratio)
         return [title, str(len(rows)), f"{mean:.2f}×", f"{worst.ratio:.2f}× ({worst.name})"]
 
-    groups = _by_group(rows)
-    odd = groups.pop("odd", None)
+    core = [row for row in rows if row.group in CORE]
+    groups = _by_group(core)
     if len(groups) > 1:
-        groups["all of these"] = [row for group in groups.values() for row in group]
-    if odd:
-        groups["odd sizes"] = odd
+        groups["all of these"] = core
+    groups |= _by_group([row for row in rows if row.group not in CORE])
     titles = ["Group", "Workloads", "Geometric mean", "Least"]
     return markdown(titles, (line(*item) for item in groups.items()))
 
@@ -110,4 +110,4 @@ def publish(new_rows, order):
     _RESULTS.write_text("[\n" + ",\n".join(json.dumps(asdict(row)) for row in rows) + "\n]\n")
     fill_in("summary", summary(rows))
     fill_in("tables", "\n\n".join(map(table, _by_group(rows).values())))
-    chart([row for row in rows if row.group != "odd"], _DOCS / "performance.svg")
+    chart([row for row in rows if row.group in CORE], _DOCS / "performance.svg")

@@ -105,6 +105,9 @@ class _Writer:
         filters = (self.block[CHANNEL] // panel, self.block[GROUP], *p.w.shape[1:-1], panel)
         self.filters = Scratch(filters, p.dtype, innermost=1 if tile.axis == GROUP else -1)
         self.resident_slab, self.resident_filters = Resident(self.b), Resident(self.b)
+        for scratch, axes in ((self.slab, (GROUP, IMAGE)), (self.filters, (GROUP, CHANNEL))):
+            if any(p.shape[axis] % self.tile_shape[axis] for axis in axes):
+                cpu_tiles.clear(self.b, cpu, scratch)
 
     def task(self, task: Index) -> None:
         b, p, counts = self.b, self.p, self.counts

@@ -29,6 +29,7 @@ GROUP, IMAGE, ROW, CHANNEL = 0, 1, -2, -1
 _MOST_UNROLLED, _WORK_TO_UNROLL = 400, 1 << 14
 # Cycles to start and end a loop, and to move an element from one layout to another.
 _LOOP_CYCLES, _REPACKING_CYCLES = 8, 1.5
+_L2_BYTES_PER_CYCLE = 20
 
 
 class Taps(enum.Enum):
@@ -109,6 +110,11 @@ class Model:
         else:
             row = self._looped(tile, shape[ROW], channels)
         ends = ceil_div(shape[ROW], tile.positions) if tile.taps is Taps.EXACT else 1
+        panel = (
+            math.prod(self.p.w.shape[1:-1]) * shape[GROUP] * shape[CHANNEL] * self.p.dtype.itemsize
+        )
+        if panel > self.cpu.l1_bytes:
+            row = max(row, ends * panel / math.prod(self.p.w.shape[1:-3]) / _L2_BYTES_PER_CYCLE)
         each = self.rows * row + ends * (2 * _LOOP_CYCLES + tile.sums * self.parts)
         tiles = math.prod(map(ceil_div, self.shape, shape))
         return tiles * each + _REPACKING_CYCLES * self.parts * self.repacked[tile.axis]

@@ -8,11 +8,11 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, as_index, ceil_div
+from nbx.ir.index import Index, Point, as_index, ceil_div, lanes
 from nbx.ir.loops import Cell, Role
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels.memory import Scratch, Sink, Source
-from nbx.kernels.sweep import serial_sweep
+from nbx.kernels.sweep import serial_sweep, strips
 from nbx.targets.base import Cpu
 
 # Current cores start two multiply-adds and two loads in each cycle; a multiply-add takes four.
@@ -119,6 +119,13 @@ def unpack(
 ) -> None:
     """Hand the start of a block of results to a sink."""
     serial_sweep(b, cpu, extents, lambda b, at: to(b, shifted(origin, at), [block.load(b, at)]))
+
+
+def clear(b: Builder, cpu: Cpu, scratch: Scratch) -> None:
+    """For one with padding. Leftover bits there may be subnormal floats, which multiply slowly."""
+    for plane in scratch.planes:
+        for start, count in strips(b, plane.size, cpu.lanes(plane.dtype)):
+            b.store(plane, start + lanes(count), expr.const(0, plane.dtype))
 
 
 def prefetch(b: Builder, source: Source, at: Point, level: int) -> None:

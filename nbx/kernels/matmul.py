@@ -186,6 +186,10 @@ class _Blocked:
         self.resident = Resident(self.b)
 
     def kernel(self) -> Kernel:
+        _, m, _, n = self.p.sizes
+        for scratch, is_padded in ((self.left, m % self.height), (self.right, n % self.width)):
+            if is_padded:
+                cpu_tiles.clear(self.b, self.cpu, scratch)
         for task in self.b.tasks(math.prod(self.counts)):
             batch, block_column, block_row = unravel(task, self.counts)
             for step in self.b.loop(self.steps):
