@@ -218,6 +218,8 @@ class _Writer:
         self.filters = Scratch(shape, p.dtype, filters)
         self.totals = Scratch((*_as_totals(self.block), self.spread), p.dtype, totals)
         self.partials = Array.new((self.parts, *_as_totals(p.shape), self.spread), p.dtype)
+        for padded in (self.slab, self.filters):
+            cpu_tiles.clear(self.b, cpu, padded)
 
     def task(self, task: Index) -> None:
         b, p = self.b, self.p
