@@ -203,7 +203,7 @@ def reductions(x, y):
 
 @case
 def folds_in_order(x, y):
-    return np.cumsum(x, 1), np.cumprod(y), np.maximum.accumulate(x), np.divide.accumulate(x, 1)
+    return np.cumsum(x, 1), np.cumprod(y), np.maximum.accumulate(x), np.divide.accumulate(x + 2, 1)
 
 
 @case
@@ -358,6 +358,34 @@ def test_linear_algebra_in_blocks(rng, dtype):
         return np.linalg.solve(a, b), np.linalg.det(a), np.linalg.cholesky(a)
 
     check_derivatives(function, random(rng, (70, 70), dtype), random(rng, (70, 20), dtype))
+
+
+def special_points(x, y):
+    """At `x == 0` each of these formulas changes from one expression to another."""
+    special, knots = scipy.special, np.arange(-1.0, 2)
+    return [
+        *(f(x) for f in (np.sinc, special.log_expit, special.logsumexp, special.log_softmax)),
+        np.sinc(y / 9),
+        special.xlogy(x, 2 + y),
+        special.xlog1py(x, y * y),
+        np.interp(x, knots, knots * y[0]),
+        np.gradient(y, x + np.arange(3)),
+    ]
+
+
+def left_out(x, y):
+    """What a mask leaves out has an infinite or NaN derivative."""
+    z, some = x + np.array([1, -1, np.nan]), np.array([True, False, False])
+    y[some] += np.log(z[some] * 0.5) / np.sqrt(z[some] * y[1] ** 2)
+    roots = np.sqrt(z, where=z > 0, out=np.zeros(3))
+    return roots, np.log(z[z > 0] + x[0]).sum(), np.nanstd(z), np.var(z, where=z < 9), y
+
+
+@each(special_points, left_out)
+def test_compositions_where_a_plain_rule_would_fail(rng, function):
+    args = np.zeros(3), random(rng, 3)
+    check_derivatives(function, *args)
+    check_derivatives(nbx.jit(gradient_of(function)), *args, tolerance=1e-6)
 
 
 def test_log_sums(rng):

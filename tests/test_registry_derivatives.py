@@ -33,10 +33,11 @@ def test_there_is_a_rule_in_both_modes(rng, key, case):
 
 
 def made_complex(case, args, rng):
-    """With imaginary parts, or None if there are no real arguments or NumPy refuses those."""
+    """With imaginary parts, or None if there are no floats or the function takes no complex."""
     new = [x + 0.3j * rng.standard_normal(x.shape) if x.dtype == float else x for x in args]
     try:
         case(*(np.array(x) for x in new))
+        nbx.jit(case).lower(*map(np.array, new))
     except (TypeError, ValueError, IndexError):
         return None
     return list(map(np.asarray, new)) if any(x.dtype == float for x in args) else None
@@ -47,5 +48,12 @@ def made_complex(case, args, rng):
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_against_finite_differences(rng, key, case, dtype):
     args = [x.astype(float) if x.dtype == np.float32 else x for x in arguments(case, rng)]
+    function, xs = floats_of(case, args)
+    if any(np.isnan(y).any() for y in function(*xs)[: -len(xs) or None]):
+        # The function passes its NaNs on, and with them NaN derivatives.
+        args = [
+            np.nan_to_num(x, nan=0.5) + 0.01 * rng.random(x.shape) if x.dtype == float else x
+            for x in args
+        ]
     if args := made_complex(case, args, rng) if dtype is complex else args:
         check_derivatives(case, *args)

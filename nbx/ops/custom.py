@@ -82,6 +82,15 @@ class CustomJvp(Custom):
         return self._spread(found[: self.arguments], node)
 
 
+class OwnJvp(CustomJvp):
+    """One of nbx's rules, which is surely linear. So terms in zero tangents can be left out."""
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        _, arguments, _, needed = self.split(node.operands)
+        given = [*self.split(tangents)[1], *[None] * len(needed)]
+        return derivatives.push(self.rule, [*map(zeros_like, arguments), *needed], given)
+
+
 @dataclass(frozen=True)
 class CustomVjp(Custom):
     """The rule takes the cotangents of the results.

@@ -11,7 +11,7 @@ from typing import Any
 from nbx.errors import ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops import branching, derivatives
-from nbx.ops.custom import Custom, CustomJvp, CustomVjp
+from nbx.ops.custom import Custom, CustomJvp, CustomVjp, OwnJvp
 from nbx.ops.derivatives import filled, zeros_like
 from nbx.ops.elementwise import apply
 from nbx.tracing import calls, tracer, trees
@@ -32,6 +32,13 @@ def stop_gradient(x: Any) -> Any:
 
     leaves, structure = trees.flatten(x)
     return structure.unflatten(map(stopped, leaves))
+
+
+def only_where(mask: Value, x: Value) -> Value:
+    """For an operand of work that is masked later: elsewhere its derivative is zero, never NaN."""
+    if not current().differentiation.order or x.dtype.kind not in "fc":
+        return x
+    return apply("where", mask, x, apply("stop_gradient", x))
 
 
 class _Floats:
@@ -113,7 +120,7 @@ def _marked(
     return results.replaced([tracer.of_kind(value, x.kind) for value, x in pairs])
 
 
-def with_jvp(rule: Callable[[Any, Any], Any], args: Any) -> Any:
+def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = CustomJvp) -> Any:
     """`rule(args, tangents)` gives the result and its tangent."""
     arguments = _Floats(args)
     count = len(arguments.values)
@@ -128,7 +135,7 @@ def with_jvp(rule: Callable[[Any, Any], Any], args: Any) -> Any:
     given = [Value(*x.type) for x in arguments.values]
     linear = call.part(list(call.results)[len(call.results) - len(tangents) :])
     found = linear.inline([*arguments.values, *given, *call.captured])
-    return _marked(CustomJvp, _Floats(result), arguments, _closed_over(call), given, found)
+    return _marked(kind, _Floats(result), arguments, _closed_over(call), given, found)
 
 
 def with_vjp(forward: Callable[[Any], Any], backward: Callable[[Any, Any], Any], args: Any) -> Any:
@@ -160,7 +167,7 @@ def with_rule(rule: Callable[[Any, Any], Any]) -> Callable[[Function], Function]
 
     def decorate(function: Function) -> Function:
         return lambda *args: (
-            with_jvp(rule, args) if current().differentiation.order else function(*args)
+            with_jvp(rule, args, OwnJvp) if current().differentiation.order else function(*args)
         )
 
     return decorate

@@ -18,7 +18,7 @@ from nbx.errors import Location, ShapeError, UnsupportedError, user_location
 from nbx.ir.graph import Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, freezing, tracer
+from nbx.tracing import convert, freezing, rules, tracer
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -77,11 +77,20 @@ class Selection(NDArrayOperatorsMixin):
             raise self.refusal()
         return x
 
+    def _shielded(self, x: Any) -> Any:
+        """What is not picked must give no derivative, whatever a function makes of it."""
+        if type(x) is not Tracer or x.dtype.kind not in "fc":
+            return x
+        dtype = convert.result_type(x, self.whole) if convert.is_weak(x) else None
+        return tracer.array(rules.only_where(self.where.value, convert.value(x, dtype)))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         outs = keywords.pop("out", ())
         if method != "__call__" or ufunc.signature or any(type(x) is not Selection for x in outs):
             raise self.refusal()
         operands = list(map(self.aligned, inputs))
+        if current().differentiation.order:
+            operands = list(map(self._shielded, operands))
         if ufunc is np.power and not convert.is_weak(operands[1]):
             operands[1] = np.where(
                 self.where, operands[1], convert.asarray(operands[1]).dtype.type(1)

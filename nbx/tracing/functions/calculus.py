@@ -83,7 +83,7 @@ def _uneven(y: Tracer, x: Any, order: int) -> list[Any]:
     h = diff(inexact(x)).reshape(-1, *[1] * (y.ndim - 1))
     p, q = h[:-1], h[1:]
     # If the steps are all equal the middle point has no part, even if it is NaN.
-    middle = np.where(np.all(h == h[0]), 0, (q - p) / (p * q) * y[1:-1])
+    middle = np.where(np.all(h == h[0]) & ~np.isfinite(y[1:-1]), 0, (q - p) / (p * q) * y[1:-1])
     inner = -q / (p * (p + q)) * y[:-2] + middle + p / (q * (p + q)) * y[2:]
     if order == 1:
         return [(y[1:2] - y[:1]) / h[0], inner, (y[-1:] - y[-2:-1]) / h[-1]]

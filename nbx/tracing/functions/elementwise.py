@@ -1,5 +1,6 @@
 """Elementwise functions that are not ufuncs, and questions about dtypes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError
 from nbx.ir.graph import Type, Value
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing import convert, dispatch, rules, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.layout import Layout
@@ -156,11 +157,24 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     return (np.rint(a / scale) * scale).astype(a.dtype)
 
 
+def _sinc_jvp(primals: Any, tangents: Any) -> Any:
+    """Near zero the plain slope would cancel, so a series takes over."""
+    (y,), (dy,) = primals, tangents
+    is_near = abs(y) < 0.25
+    near, far, series = np.where(is_near, y, 0), np.where(is_near, 1, y), y.dtype.type()
+    for n in range(7, 0, -1):
+        series = series * near * near + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
+    return _sinc(y), dy * np.where(is_near, series * near, (np.cos(far) - np.sin(far) / far) / far)
+
+
+@rules.with_rule(_sinc_jvp)
+def _sinc(y: Any) -> Any:
+    return np.where(y == 0, 1, np.sin(y) / y)[()]
+
+
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
-    y = np.pi * asarray(x)
-    y = np.where(y == 0, np.finfo(y.dtype).eps, y)
-    return np.sin(y) / y
+    return _sinc(np.pi * asarray(x))
 
 
 def _is_infinite(sign: int) -> Any:

@@ -10,7 +10,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, ranges, tracer, ufunc_methods
+from nbx.tracing import convert, ranges, rules, tracer, ufunc_methods
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
@@ -90,6 +90,8 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
         has_gaps = skips_nan and a.dtype.kind in "fc"
         where = ~np.isnan(a) & where if has_gaps else where
         gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
+        if where is not True:
+            gap = tracer.array(rules.only_where(convert.value(where), convert.value(gap)))
         squares = squared_modulus(gap.astype(a.dtype) if has_gaps else gap)
         freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
         found: Any = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)

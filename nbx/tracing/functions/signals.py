@@ -44,7 +44,8 @@ def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Any:
     # An infinite end spoils the line as seen from that end, but not from the other.
     found = slope * (x - x0) + y0
     found = np.where(np.isnan(found), slope * (x - x1) + y1, found)
-    return np.where((x == x0) | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
+    is_knot = (x == x0) & (found != y0)
+    return np.where(is_knot | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
 
 
 def _vectors(*given: Any) -> list[Tracer]:

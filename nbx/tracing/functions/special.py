@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from nbx.errors import UnsupportedError
-from nbx.tracing import convert, ufuncs
+from nbx.tracing import convert, rules, ufuncs
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions.elementwise import inexact
@@ -28,27 +28,36 @@ def _logit(p: Any) -> Any:
     return np.where(abs(p - 0.5) < 0.2, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
 
 
-def _times(logarithm: np.ufunc) -> Any:
-    return lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * logarithm(y))
+def _times_logarithm(logarithm: np.ufunc, shift: int) -> Any:
+    def jvp(primals: Any, tangents: Any) -> Any:
+        (x, y), (dx, dy) = primals, tangents
+        divisor = np.where((x == 0) & (y == -shift), 1, y + shift)
+        return product(x, y), dx * logarithm(y) + dy * (x / divisor)
+
+    @rules.with_rule(jvp)
+    def product(x: Any, y: Any) -> Any:
+        return np.where((x == 0) & ~np.isnan(y), 0, x * logarithm(y))
+
+    return product
 
 
 _composed(special.logit, _logit)
-_composed(special.log_expit, lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))))
+_composed(special.log_expit, lambda x: -np.logaddexp(0, -x))
 _composed(special.ndtr, lambda x: special.erfc(-x * np.sqrt(0.5)) / 2)
-_composed(special.xlogy, _times(np.log))
-_composed(special.xlog1py, _times(np.log1p))
+_composed(special.xlogy, _times_logarithm(np.log, 0))
+_composed(special.xlog1py, _times_logarithm(np.log1p, 1))
 
 
 def _peak(x: Any, axis: Any) -> Any:
-    """What to subtract so that no exponential overflows."""
-    peak = np.max(x.real, axis, keepdims=True, initial=-np.inf)
+    """What to subtract so that no exponential overflows. The results do not depend on it."""
+    peak = np.max(rules.stop_gradient(x).real, axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
 
 
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
     x = asarray(x)
-    powers = np.exp(x - x.max(axis, keepdims=True))
+    powers = np.exp(x - rules.stop_gradient(x).max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
 
 
@@ -65,6 +74,6 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     peak = _peak(a, axis)
     # The greatest terms are exactly 1. Apart from the rest, they cannot swamp it.
     is_top = a == peak
-    rest = np.sum(np.exp(a - peak), axis, keepdims=True, where=~is_top)
+    rest = np.sum(np.exp(a - peak) - is_top, axis, keepdims=True)
     found = np.log1p(rest + (is_top.sum(axis, a.dtype, keepdims=True) - 1)) + peak
     return found if keepdims else np.squeeze(found, axis)[()]
