@@ -136,18 +136,28 @@ class Conv(Product):
         )
 
     def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
-        """The cotangent, spread out by the strides, meets the flipped filter."""
-        first = lhs.ndim - len(self.windows) - 1
-        holes, windows = [(0, 0, 0)] * c.ndim, []
-        for axis, w in enumerate(self.windows, first):
-            taps = rhs.shape[axis - 1]
-            spread = (c.shape[axis] - 1) * w.stride + 1
-            after = lhs.shape[axis] + w.before - spread
-            windows.append(Window(1, w.span(taps) - 1 - w.before, after, w.dilation))
-            holes[axis] = (0, 0, w.stride - 1)
-            rhs = views.take_range(rhs, axis - 1, range(taps)[::-1])
-        c = views.pad(c, full((), 0, c.dtype), holes)
-        return replace(self, windows=tuple(windows))(c, views.moveaxis(rhs, -1, -2))
+        """The cotangent meets the flipped filter. Each phase of a stride has its own channels."""
+        rank = len(self.windows)
+        first = lhs.ndim - rank - 1
+        windows, edges = [], [(0, 0, 0)] * lhs.ndim
+        for number, w in enumerate(self.windows):
+            axis, size = first + number, lhs.shape[first + number]
+            rhs, dilation = _in_phases(rhs, first - 1 + 2 * number, w)
+            reach = (rhs.shape[first - 1 + 2 * number] - 1) * dilation
+            (skipped, early), count = divmod(w.before, w.stride), c.shape[axis]
+            rounds = -(-(early + size) // w.stride)
+            windows.append(Window(1, reach - skipped, skipped + rounds - count, dilation))
+            edges[axis] = (-early, early + size - rounds * w.stride, 0)
+        lead, last = range(first - 1), rhs.ndim - 2
+        taps, phases = (range(first - 1 + n, last, 2) for n in range(2))
+        rhs = views.transpose(rhs, [*lead, *taps, last + 1, *phases, last])
+        merged = views.reshape(rhs, (*rhs.shape[: first + rank], math.prod(rhs.shape[-rank - 1 :])))
+        found = replace(self, windows=tuple(windows))(c, merged)
+        found = views.reshape(found, (*found.shape[:-1], *rhs.shape[-rank - 1 :]))
+        woven = (first + n + side for n in range(rank) for side in (0, rank))
+        found = views.transpose(found, [*range(first), *woven, found.ndim - 1])
+        shape = tuple(n - low - high for n, (low, high, _) in zip(lhs.shape, edges, strict=True))
+        return views.pad(views.reshape(found, shape), full((), 0, c.dtype), edges)
 
     def to_right(self, c: Value, lhs: Value, rhs: Value) -> Value:
         """The cotangent is the filter, images and channels swap, and so do stride and dilation."""
@@ -160,6 +170,18 @@ class Conv(Product):
         x = views.moveaxis(views.moveaxis(lhs, image, -1), -2, image)
         found = replace(self, windows=tuple(windows))(x, views.moveaxis(c, image, -2))
         return views.moveaxis(found, image, -2)
+
+
+def _in_phases(w: Value, axis: int, window: Window) -> tuple[Value, int]:
+    """Splits an axis of taps into flipped taps and phases. Also gives the new taps' dilation."""
+    dilation = window.dilation
+    if window.stride > 1:
+        width = (0, -window.span(w.shape[axis]) % window.stride, dilation - 1)
+        widths = [width if n == axis else (0, 0, 0) for n in range(w.ndim)]
+        w, dilation = views.pad(w, full((), 0, w.dtype), widths), 1
+    taps = w.shape[axis] // window.stride
+    w = views.reshape(w, _splice(w.shape, axis, 1, taps, window.stride))
+    return views.take_range(w, axis, range(taps)[::-1]), dilation
 
 
 def _stacked(product: Callable[[Value], Value], x: Value, axis: int) -> Value:
