@@ -16,12 +16,12 @@ _CHAINS, _STEPS, _TASKS = 12, 1 << 14, 1 << 10
 
 
 def _best_seconds(call):
-    def timed():
-        start = time.perf_counter()
+    """Over a whole second, since a peer's threads may still be spinning at first."""
+    times, end = [], time.perf_counter() + 1
+    while (start := time.perf_counter()) < end:
         call()
-        return time.perf_counter() - start
-
-    return min(timed() for _ in range(8))
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 @functools.cache

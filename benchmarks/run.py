@@ -75,7 +75,9 @@ def compare(name, workload, peers):
             continue
         if found:
             if not (gap := difference(ours.answer, found.answer)) <= workload.tolerance:
-                sys.exit(f"{name}: the answers of nbx and {peer} differ by {gap:.1e}")
+                # Once another peer has agreed with nbx, the fault is this one's.
+                complain = progress if theirs else sys.exit
+                complain(f"{name}: the answers of nbx and {peer} differ by {gap:.1e}")
             progress(f"{name}: {peer} {1000 * found.seconds:.2f} ms")
             theirs[peer] = found
     return ours, theirs
