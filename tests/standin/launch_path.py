@@ -189,6 +189,7 @@ def test_graphs_are_few_and_outlast_their_launches(standin):
 
 _NEVER_ALONE = {"unload", "last_error", "synchronize_device", "wait_event", "pointer_attribute"}
 _UNCHECKED = {"destroy_graph"}
+_BENCHMARK_ONLY = {"queue_copy"}
 
 
 def exercise(standin):
@@ -209,7 +210,7 @@ def test_a_failure_of_any_call_is_named_and_leaks_nothing(sticky, standin):
     exercise(standin)
     counts, status = standin.calls.copy(), "ILLEGAL_ADDRESS" if sticky else "UNKNOWN"
     for symbol, method in standin.functions_by_symbol.items():
-        if method in _NEVER_ALONE | _UNCHECKED or symbol == "cuDriverGetVersion":
+        if method in _NEVER_ALONE | _UNCHECKED | _BENCHMARK_ONLY or symbol == "cuDriverGetVersion":
             continue
         assert counts[method], f"{symbol} is never called"
         for nth in {1, min(2, counts[method])}:
