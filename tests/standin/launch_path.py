@@ -189,7 +189,7 @@ def test_graphs_are_few_and_outlast_their_launches(standin):
 
 _NEVER_ALONE = {"unload", "last_error", "synchronize_device", "wait_event", "pointer_attribute"}
 _UNCHECKED = {"destroy_graph"}
-_BENCHMARK_ONLY = {"queue_copy"}
+_BENCHMARK_ONLY = {"queue_copy", "elapsed"}
 
 
 def exercise(standin):
