@@ -335,7 +335,9 @@ class _Writer:
         key = self.advanced_key(self.shape(x := self.part()))
         if not self.value(x).flags.writeable:
             raise ValueError("NumPy would write to it regardless")
-        values = self.operand(self.shape(f"{x}[{key}]"))
+        values = self.operand(shape := self.shape(f"{x}[{key}]"))
+        if len(self.shape(values)) == 1:  # NumPy would read past its end, rather than broadcast it.
+            values = f"np.broadcast_to({values}, {shape})"
         return f"np.{self.pick(ARITHMETIC)}.at({x}, np.s_[{key}], {values})"
 
     def reduction_write(self):

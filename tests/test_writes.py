@@ -302,6 +302,12 @@ def test_what_cannot_be_written(given):
         nbx.jit(lambda a: a.fill(0))(given)
 
 
+def test_ufunc_at_broadcasts_a_vector_of_values(target):
+    x = np.zeros(5)
+    nbx.jit(lambda *args: np.add.at(*args), target=target)(x, np.array([[0, 1], [4, 1]]), [1.0, 2])
+    assert x.tolist() == [1, 4, 0, 0, 1]
+
+
 def test_updating_a_slice_costs_the_slice():
     def function(a):
         a[3, :5] = a[4, :5] * 2
