@@ -143,6 +143,14 @@ def parts_of_complex(a, b):
 
 
 @write
+def parts_are_not_contiguous(a, b):
+    z = a + 1j * b
+    copies = z.real.ravel(), np.ascontiguousarray(z.imag)
+    z[0] = 0
+    return copies
+
+
+@write
 def flat_and_casts(a, b):
     a.flat[::7] = b[0, :2]
     b.T.flat[3] = 1
@@ -306,6 +314,20 @@ def test_ufunc_at_broadcasts_a_vector_of_values(target):
     x = np.zeros(5)
     nbx.jit(lambda *args: np.add.at(*args), target=target)(x, np.array([[0, 1], [4, 1]]), [1.0, 2])
     assert x.tolist() == [1, 4, 0, 0, 1]
+
+
+def test_a_mapped_write_to_a_strided_complex_column(target, rng):
+    def function(a, k):
+        last, factor = a.reshape(-1)[:-1][[-1]], k[k[3:, 3] % 4, [3]]
+        a[:1, 0] += factor[factor[0] % 1, None] @ a.T[:1, :1]
+        return last, factor, a[2:0:-1].reshape(2, -1)[[1, 0], :1]
+
+    got, k = random(rng, (18, 3, 2), complex), rng.integers(1, 5, (18, 4, 5))
+    want = got.copy()
+    rows = [function(*pair) for pair in zip(want[..., :1], k, strict=True)]
+    results = nbx.jit(nbx.vmap(function), target=target)(got[..., :1], k)
+    assert_same(results, tuple(map(np.stack, zip(*rows, strict=True))))
+    assert_same(got, want, scale=16)
 
 
 def test_updating_a_slice_costs_the_slice():

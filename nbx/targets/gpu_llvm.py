@@ -8,7 +8,7 @@ from functools import reduce
 from llvmlite import ir
 
 from nbx.ir import loops
-from nbx.ir.expr import Expr
+from nbx.ir.expr import Expr, any_lane
 from nbx.ir.index import Data, Index, lanes
 from nbx.ir.loops import Buffer, Statement
 from nbx.targets.alignment import access_run, adjacent
@@ -95,7 +95,9 @@ class GpuEmitter(Emitter):
                     self._store_together([s for s in group if isinstance(s, loops.Store)])
 
     def _load_together(self, loads: Sequence[loops.Load]) -> None:
-        whole = replace(loads[0], address=loads[0].address + lanes(len(loads)))
+        # A scalar is loaded if any lane wants it. Those lanes are not the ones that are made here.
+        mask = None if loads[0].mask is None else any_lane(loads[0].mask)
+        whole = replace(loads[0], address=loads[0].address + lanes(len(loads)), mask=mask)
         for load, value in zip(loads, self.unpack(self.masked_load(whole)), strict=True):
             self.define(load.result, value)
 

@@ -33,6 +33,8 @@ class Storage:
 
     written_at: Location | None = None
     reads = 0
+    # Whether NumPy would hold these elements apart, as it does the real parts of complex ones.
+    has_gaps = False
 
     def __init__(self, value: Value, trace: Trace | None = None) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()

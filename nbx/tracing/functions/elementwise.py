@@ -53,6 +53,7 @@ def _part(name: str, a: Tracer) -> Tracer:
     if a.is_scalar:
         return tracer.of_kind(get(), a.kind)
     lens = Lens(a.storage, Type(a.shape, dtype), get, put, real)
+    lens.has_gaps = True
     return Tracer(lens, Layout.contiguous(a.shape), a.kind)
 
 
