@@ -1,9 +1,9 @@
 """jit and vmap for plain NumPy code, compiled through Numba for the CPU, CUDA and ROCm."""
 
 from nbx.targets.lookup import devices, get_target
-from nbx.tracing.blocks import ds, num_programs, program_id, when
-from nbx.tracing.conv import conv_dimension_numbers
-from nbx.tracing.tilings import BlockSpec
+from nbx.tracing.kernels.blocks import ds, num_programs, program_id, when
+from nbx.tracing.kernels.conv import conv_dimension_numbers
+from nbx.tracing.kernels.tilings import BlockSpec
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.custom import custom_jvp, custom_vjp, stop_gradient
 from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp

@@ -1,7 +1,7 @@
 """Convolution of any spatial rank. Rank and dtype are data, and the input is never unrolled.
 
-`nbx.tracing.conv` turns dimension numbers, groups and input dilation into views, which fuse into
-these kernels' loads and stores.
+`nbx.tracing.kernels.conv` turns dimension numbers, groups and input dilation into views, which
+fuse into these kernels' loads and stores.
 """
 
 from nbx.ir.loops import Kernel

@@ -15,7 +15,7 @@ from nbx.targets.base import Memory
 from nbx.targets.gpu import GpuTarget
 from nbx.targets.instructions import WIDEST
 from nbx.tracing import convert
-from nbx.tracing.layout import Layout
+from nbx.tracing.views.layout import Layout
 
 _BYTE = np.dtype(np.uint8)
 

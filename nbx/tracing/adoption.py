@@ -11,12 +11,12 @@ import numpy as np
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Value
-from nbx.tracing import memory
-from nbx.tracing.layout import Layout
 from nbx.tracing.number import Number
-from nbx.tracing.storage import Constant, Storage
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views import memory
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.storage import Constant, Storage
 
 _ARRAYS = (np.ndarray, np.memmap)
 

@@ -9,10 +9,11 @@ import numpy as np
 from nbx.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import elementwise, views
-from nbx.tracing import adoption, memory, ranges, tracer
+from nbx.tracing import adoption, ranges, tracer
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views import memory
 
 
 def dtype(given: Any) -> np.dtype:

@@ -15,11 +15,11 @@ from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
-from nbx.tracing.outside import Outside
+from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Slot, Tape
 
 if TYPE_CHECKING:
-    from nbx.tracing.storage import Storage
+    from nbx.tracing.views.storage import Storage
 
 MOST_NODES = 500_000
 

@@ -15,9 +15,9 @@ from nbx.ir.graph import Shape, Type, Value
 from nbx.ops import elementwise, indexed, views
 from nbx.ops.indexed import Update
 from nbx.tracing import dispatch, freezing
-from nbx.tracing.layout import Layout, locate
-from nbx.tracing.storage import Storage
 from nbx.tracing.trace import current
+from nbx.tracing.views.layout import Layout, locate
+from nbx.tracing.views.storage import Storage
 
 
 class Kind(Enum):

@@ -8,13 +8,14 @@ import numpy as np
 
 from nbx.ir.graph import Shape, Value
 from nbx.targets.base import Target
-from nbx.tracing import adoption, convert, memory, trees
-from nbx.tracing.layout import Layout
+from nbx.tracing import adoption, convert, trees
 from nbx.tracing.number import WEAK, Number
-from nbx.tracing.storage import Constant, Storage
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views import memory
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.storage import Constant, Storage
 from nbx.transforms import device_array
 
 _MOST_FIXED = 64

@@ -9,7 +9,8 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir.graph import Type
-from nbx.tracing import convert, mapping, trees
+from nbx.tracing import convert, trees
+from nbx.tracing.flow import mapping
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.staging import Staged
 

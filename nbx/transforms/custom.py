@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
-from nbx.tracing import convert, intercept, rules, trees
+from nbx.tracing import convert, trees
+from nbx.tracing.autodiff import rules
+from nbx.tracing.python import intercept
 from nbx.tracing.trace import current, is_tracing
 
 Function = Callable[..., Any]

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nbx.errors import DTypeError
-from nbx.tracing import convert, derivatives, trees
-from nbx.tracing.derivatives import Request, Transpose
+from nbx.tracing import convert, trees
+from nbx.tracing.autodiff import derivatives
+from nbx.tracing.autodiff.derivatives import Request, Transpose
 from nbx.transforms.eager import compiled
 from nbx.transforms.jit import Jitted
 

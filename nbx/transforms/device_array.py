@@ -16,9 +16,9 @@ from nbx.targets.base import Target
 from nbx.targets.gpu import GpuTarget
 from nbx.targets.resident import Resident
 from nbx.tracing import adoption, convert, trees
-from nbx.tracing.layout import Layout
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind
+from nbx.tracing.views.layout import Layout
 from nbx.transforms import device_indexing
 
 # A view with more than this in its gaps is gathered on the device before it is downloaded.

@@ -10,7 +10,8 @@ from typing import Any, overload
 
 from nbx.errors import ArgumentError, DTypeError
 from nbx.targets.base import Target
-from nbx.tracing import convert, intercept
+from nbx.tracing import convert
+from nbx.tracing.python import intercept
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import current, is_tracing
 from nbx.transforms import pickling, shortcut

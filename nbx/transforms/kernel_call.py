@@ -12,8 +12,10 @@ from nbx.errors import ArgumentError, DTypeError, Location, ShapeError, user_loc
 from nbx.ir.graph import Shape, Type
 from nbx.ops.elementwise import full
 from nbx.targets.base import Gpu, Target
-from nbx.tracing import blocks, convert, intercept, tracer, trees
-from nbx.tracing.tilings import BlockSpec, Tiling
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.kernels import blocks
+from nbx.tracing.kernels.tilings import BlockSpec, Tiling
+from nbx.tracing.python import intercept
 from nbx.tracing.trace import current
 from nbx.transforms.jit import Jitted
 

@@ -1,6 +1,7 @@
 """The kernels and control flow, as users call them: inside a trace or on real arrays."""
 
-from nbx.tracing import contraction, control, conv, folds
+from nbx.tracing.flow import control
+from nbx.tracing.kernels import contraction, conv, folds
 from nbx.transforms.eager import compiled
 
 associative_scan = compiled(folds.associative_scan, "elems")

@@ -9,12 +9,12 @@ from nbx.errors import DTypeError
 from nbx.ir.graph import Value
 from nbx.ops import views
 from nbx.targets.resident import Resident
-from nbx.tracing import memory
-from nbx.tracing.layout import Layout
+from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import WEAK, Number
-from nbx.tracing.outcome import Held, Outcome
 from nbx.tracing.tape import Slot
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views import memory
+from nbx.tracing.views.layout import Layout
 from nbx.transforms import device_array
 from nbx.transforms.arguments import Arguments
 

@@ -15,8 +15,10 @@ from nbx.ops.tidying import tidied
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.targets.resident import Resident
-from nbx.tracing import effects, paths, trees
+from nbx.tracing import trees
+from nbx.tracing.flow import paths
 from nbx.tracing.freezing import Retrace
+from nbx.tracing.python import effects
 from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results

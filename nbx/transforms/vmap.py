@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbx.errors import DTypeError
-from nbx.tracing import mapping
+from nbx.tracing.flow import mapping
 from nbx.transforms.jit import Jitted
 
 

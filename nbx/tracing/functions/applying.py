@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
-from nbx.tracing import adoption, convert, intercept, mapping
+from nbx.tracing import adoption, convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import BUILTINS
+from nbx.tracing.flow import mapping
 from nbx.tracing.functions import creation, shapes
+from nbx.tracing.python import intercept
 from nbx.tracing.tracer import Tracer
 
 

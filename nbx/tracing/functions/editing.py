@@ -7,12 +7,13 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ops import views
-from nbx.tracing import adoption, convert, keys, tracer
+from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, models, picking, shapes
 from nbx.tracing.functions.rearranging import counting, picked
 from nbx.tracing.functions.shapes import cut
+from nbx.tracing.operators import keys
 from nbx.tracing.tracer import Tracer
 
 

@@ -9,14 +9,15 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError
 from nbx.ir.graph import Type, Value
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import convert, dispatch, rules, tracer
+from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.layout import Layout
 from nbx.tracing.number import Number
-from nbx.tracing.storage import Lens
+from nbx.tracing.operators.ufuncs import result_order
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.ufuncs import result_order
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.storage import Lens
 
 
 @implements(np.where)

@@ -9,9 +9,12 @@ import numpy as np
 
 from nbx.errors import DTypeError, LinAlgError, ShapeError
 from nbx.ops import views
-from nbx.tracing import convert, factors, mapping, rules, tracer, trees
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.flow import mapping
+from nbx.tracing.functions import factors
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 

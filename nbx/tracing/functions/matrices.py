@@ -11,8 +11,8 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, elementwise, models, rearranging, reductions, shapes
 from nbx.tracing.functions.rearranging import counting
-from nbx.tracing.layout import Layout
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.views.layout import Layout
 
 
 @implements(np.diagonal)

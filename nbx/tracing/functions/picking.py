@@ -8,10 +8,11 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from nbx.ops import indexed, views
-from nbx.tracing import convert, keys, ranges, tracer
+from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, elementwise, rearranging, shapes
+from nbx.tracing.operators import keys
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 

@@ -10,12 +10,12 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import cast
 from nbx.tracing import convert, tracer
-from nbx.tracing.contraction import Term, contract, paired, simplify
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
-from nbx.tracing.layout import Layout
+from nbx.tracing.kernels.contraction import Term, contract, paired, simplify
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.views.layout import Layout
 
 
 def _promoted(*operands: Any, dtype: Any = None, casting: str = "same_kind") -> list[Value]:

@@ -13,8 +13,8 @@ from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, shapes
-from nbx.tracing.layout import Layout
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.views.layout import Layout
 
 
 @implements(np.flipud)

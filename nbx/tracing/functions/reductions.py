@@ -10,10 +10,12 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, ranges, rules, tracer, ufunc_methods
+from nbx.tracing import convert, ranges, tracer
+from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
+from nbx.tracing.operators import ufunc_methods
 from nbx.tracing.tracer import Tracer
 
 

@@ -11,8 +11,8 @@ from nbx.ops import views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.operators.ufuncs import result_order
 from nbx.tracing.tracer import Tracer
-from nbx.tracing.ufuncs import result_order
 
 
 @implements(np.shape)

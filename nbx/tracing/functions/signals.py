@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
-from nbx.tracing import conv, convert
+from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, elementwise, ordering, padding, picking, shapes
+from nbx.tracing.kernels import conv
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 

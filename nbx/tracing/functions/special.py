@@ -6,10 +6,12 @@ import numpy as np
 from scipy import special
 
 from nbx.errors import UnsupportedError
-from nbx.tracing import convert, rules, ufuncs
+from nbx.tracing import convert
+from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions.elementwise import inexact
+from nbx.tracing.operators import ufuncs
 
 
 def _composed(ufunc: np.ufunc, formula: Any) -> None:

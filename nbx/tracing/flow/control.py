@@ -9,9 +9,11 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Past, Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, effects, intercept, outcome, paths, tracer, trees
-from nbx.tracing.loops import Looping
-from nbx.tracing.outcome import Outcome
+from nbx.tracing import adoption, convert, tracer, trees
+from nbx.tracing.flow import outcome, paths
+from nbx.tracing.flow.loops import Looping
+from nbx.tracing.flow.outcome import Outcome
+from nbx.tracing.python import effects, intercept
 from nbx.tracing.tracer import Kind, Tracer
 
 Function = Callable[..., Any]

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops import batching, views
-from nbx.tracing import convert, effects, intercept, outcome, paths, tracer, trees
-from nbx.tracing.layout import Layout
-from nbx.tracing.outcome import Held
-from nbx.tracing.spacing import Spacing
-from nbx.tracing.storage import Storage
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.flow import outcome, paths
+from nbx.tracing.flow.outcome import Held
+from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.spacing import Spacing
+from nbx.tracing.views.storage import Storage
 
 
 class Options(NamedTuple):

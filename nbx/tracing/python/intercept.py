@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import TracerError, UnsupportedError
-from nbx.tracing import adoption, library, rewrite
+from nbx.tracing import adoption
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
+from nbx.tracing.python import library, rewrite
 from nbx.tracing.trace import MOST_NODES, current, is_tracing, too_long
 from nbx.tracing.tracer import Tracer
 

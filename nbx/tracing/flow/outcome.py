@@ -14,10 +14,10 @@ from nbx.ir.graph import Value
 from nbx.ops import branching
 from nbx.tracing import adoption, convert, tracer, trees
 from nbx.tracing.number import is_scalar
-from nbx.tracing.storage import Storage
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.storage import Storage
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from nbx.ops import branching, derivatives
 from nbx.ops.custom import Custom, CustomJvp, CustomVjp, OwnJvp
 from nbx.ops.derivatives import filled, zeros_like
 from nbx.ops.elementwise import apply
-from nbx.tracing import calls, tracer, trees
-from nbx.tracing.calls import Call
-from nbx.tracing.outcome import Held
+from nbx.tracing import tracer, trees
+from nbx.tracing.autodiff import calls
+from nbx.tracing.autodiff.calls import Call
+from nbx.tracing.flow.outcome import Held
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 

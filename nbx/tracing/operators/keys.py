@@ -10,10 +10,10 @@ from nbx.errors import IndexingError, UnsupportedError
 from nbx.ir.graph import Shape, Value
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import adoption, convert, freezing, ranges
-from nbx.tracing.layout import Layout
 from nbx.tracing.number import Number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.views.layout import Layout
 
 
 @dataclass

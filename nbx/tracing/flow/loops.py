@@ -11,11 +11,12 @@ from nbx.ir.graph import Graph, Value, nodes_behind
 from nbx.ops import branching, control
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import full
-from nbx.tracing import adoption, outcome, paths, ranges, tracer, trees
-from nbx.tracing.outcome import Held
-from nbx.tracing.storage import Storage
+from nbx.tracing import adoption, ranges, tracer, trees
+from nbx.tracing.flow import outcome, paths
+from nbx.tracing.flow.outcome import Held
 from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.storage import Storage
 
 
 class Looping:

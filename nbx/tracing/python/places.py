@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nbx.tracing import memory
 from nbx.tracing.tape import exact
+from nbx.tracing.views import memory
 
 MISSING = object()
 PLAIN = (int, float, complex, str, bytes, np.generic, type(None))

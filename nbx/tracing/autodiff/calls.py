@@ -10,8 +10,9 @@ from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Graph, Type, Value
 from nbx.ops import branching, derivatives
 from nbx.ops.elementwise import cast
-from nbx.tracing import convert, outcome, paths, trees
-from nbx.tracing.outcome import Held, Outcome
+from nbx.tracing import convert, trees
+from nbx.tracing.flow import outcome, paths
+from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.trace import Differentiation, Trace
 from nbx.tracing.tracer import Kind, Tracer
 

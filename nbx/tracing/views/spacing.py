@@ -4,7 +4,7 @@ from nbx.ir.graph import Value
 from nbx.ops import views
 from nbx.ops.elementwise import full
 from nbx.ops.indexed import Update
-from nbx.tracing.layout import Layout, locate
+from nbx.tracing.views.layout import Layout, locate
 
 
 class Spacing:

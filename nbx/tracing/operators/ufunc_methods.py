@@ -11,11 +11,18 @@ from nbx.ir.graph import Graph, Value
 from nbx.ir.scalar import table
 from nbx.ops import indexed, reductions, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import convert, indexing, ranges, tracer
+from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.dispatch import implements
+from nbx.tracing.operators import indexing
+from nbx.tracing.operators.ufuncs import (
+    checked_mask,
+    checked_power,
+    loop_for,
+    result_order,
+    spelling,
+)
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
-from nbx.tracing.ufuncs import checked_mask, checked_power, loop_for, result_order, spelling
 
 _REORDERABLE = frozenset(
     "add multiply maximum minimum fmax fmin logical_and logical_or logical_xor bitwise_and "

@@ -12,7 +12,8 @@ from nbx.ir.graph import Value
 from nbx.ir.scalar import table
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import convert, dispatch, ranges, rules, tracer
+from nbx.tracing import convert, dispatch, ranges, tracer
+from nbx.tracing.autodiff import rules
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nbx.tracing import memory, rewrite
-from nbx.tracing.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
+from nbx.tracing.python import rewrite
+from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
+from nbx.tracing.views import memory
 
 _CONTAINERS = (list, dict, set, collections.deque)
 

@@ -17,8 +17,10 @@ from nbx.ir.index import ceil_div
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.ops.views import Coordinate
-from nbx.tracing import convert, intercept, paths, ranges, tracer
-from nbx.tracing.outcome import Held
+from nbx.tracing import convert, ranges, tracer
+from nbx.tracing.flow import paths
+from nbx.tracing.flow.outcome import Held
+from nbx.tracing.python import intercept
 from nbx.tracing.trace import is_ok
 from nbx.tracing.tracer import Kind
 

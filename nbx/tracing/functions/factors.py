@@ -13,7 +13,7 @@ import numpy as np
 
 from nbx.ops.elementwise import iota
 from nbx.tracing import tracer
-from nbx.tracing.control import fori_loop
+from nbx.tracing.flow.control import fori_loop
 
 Matrix = Any
 

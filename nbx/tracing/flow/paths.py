@@ -7,8 +7,8 @@ from typing import Any
 from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
-from nbx.tracing import outcome
-from nbx.tracing.outcome import Outcome
+from nbx.tracing.flow import outcome
+from nbx.tracing.flow.outcome import Outcome
 from nbx.tracing.trace import Trace, both, current
 
 MOST_PATHS = 256

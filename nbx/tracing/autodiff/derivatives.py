@@ -12,9 +12,11 @@ from nbx.ops import batching, branching, derivatives, views
 from nbx.ops.base import Derivatives
 from nbx.ops.derivatives import filled, present
 from nbx.ops.elementwise import apply, cast, full, iota
-from nbx.tracing import calls, convert, effects, intercept, tracer, trees
-from nbx.tracing.calls import Call
-from nbx.tracing.outcome import Held
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.autodiff import calls
+from nbx.tracing.autodiff.calls import Call
+from nbx.tracing.flow.outcome import Held
+from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import Differentiation, current
 from nbx.tracing.tracer import Kind, Tracer
 

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from nbx.errors import TracerError, UnsupportedError
-from nbx.tracing import adoption, intercept, trees
+from nbx.tracing import adoption, trees
 from nbx.tracing.number import Number
-from nbx.tracing.outside import Outside
-from nbx.tracing.places import MISSING, Items, Place, is_unchanged
+from nbx.tracing.python import intercept
+from nbx.tracing.python.outside import Outside
+from nbx.tracing.python.places import MISSING, Items, Place, is_unchanged
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 

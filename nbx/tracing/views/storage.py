@@ -11,9 +11,9 @@ import numpy as np
 from nbx.errors import Location, user_location
 from nbx.ir.graph import Type, Value
 from nbx.ops.elementwise import Const, full
-from nbx.tracing import memory
-from nbx.tracing.layout import Layout
 from nbx.tracing.trace import Trace, current
+from nbx.tracing.views import memory
+from nbx.tracing.views.layout import Layout
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17

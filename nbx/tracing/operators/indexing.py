@@ -8,13 +8,14 @@ import numpy as np
 from nbx.errors import DTypeError, UnsupportedError
 from nbx.ir.graph import Shape, Type, Value
 from nbx.ops import indexed, views
-from nbx.tracing import adoption, convert, freezing, keys, selection, tracer
+from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.dispatch import implements
-from nbx.tracing.keys import Key
-from nbx.tracing.layout import Layout
-from nbx.tracing.spacing import Spacing
-from nbx.tracing.storage import Lens
+from nbx.tracing.operators import keys, selection
+from nbx.tracing.operators.keys import Key
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.spacing import Spacing
+from nbx.tracing.views.storage import Lens
 
 
 class _Picks:

@@ -11,8 +11,10 @@ from nbx.ops import elementwise, views
 from nbx.ops.base import Fusible
 from nbx.ops.elementwise import Map
 from nbx.ops.reductions import Reducer
-from nbx.tracing import convert, intercept, paths, tracer, trees
-from nbx.tracing.outcome import Outcome
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.flow import paths
+from nbx.tracing.flow.outcome import Outcome
+from nbx.tracing.python import intercept
 from nbx.tracing.trace import Trace, current, is_ok
 from nbx.tracing.trees import Structure
 

@@ -18,7 +18,8 @@ from nbx.errors import Location, ShapeError, UnsupportedError, user_location
 from nbx.ir.graph import Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, freezing, rules, tracer
+from nbx.tracing import convert, freezing, tracer
+from nbx.tracing.autodiff import rules
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 

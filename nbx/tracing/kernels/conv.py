@@ -8,8 +8,9 @@ from nbx.ir.graph import Shape, Value
 from nbx.ops import views
 from nbx.ops.elementwise import cast, full
 from nbx.ops.products import Contract, Conv, multiply
-from nbx.tracing import convert, tracer, windows
-from nbx.tracing.contraction import product_operands
+from nbx.tracing import convert, tracer
+from nbx.tracing.kernels import windows
+from nbx.tracing.kernels.contraction import product_operands
 from nbx.tracing.tracer import Tracer
 
 

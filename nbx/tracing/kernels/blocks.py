@@ -13,8 +13,10 @@ from nbx.errors import ArgumentError, DTypeError, TracerError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import full, iota
-from nbx.tracing import control, convert, effects, intercept, mapping, ranges, tracer
-from nbx.tracing.tilings import INDEX, Tiling
+from nbx.tracing import convert, ranges, tracer
+from nbx.tracing.flow import control, mapping
+from nbx.tracing.kernels.tilings import INDEX, Tiling
+from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind, Tracer
 

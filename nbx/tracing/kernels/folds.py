@@ -8,8 +8,9 @@ from nbx.errors import ShapeError
 from nbx.ir.graph import Type, Value
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.views import Coordinate, take_range
-from nbx.tracing import convert, tracer, trees, windows
-from nbx.tracing.reducers import call_on_states, elementwise_reducer, trace_reducer
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.kernels import windows
+from nbx.tracing.kernels.reducers import call_on_states, elementwise_reducer, trace_reducer
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.trees import Structure
 

@@ -1,0 +1,1 @@
+"""The tracing side of derivatives. The passes themselves are in `nbx.ops`."""

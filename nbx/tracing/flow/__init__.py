@@ -1,0 +1,1 @@
+"""Code that is traced apart and joined again: branches, loops and `vmap`."""

@@ -1,0 +1,1 @@
+"""From the arguments of convolutions, products, folds and block kernels to primitives."""

@@ -1,0 +1,1 @@
+"""Indexing and ufuncs, on which the rest of NumPy's functions are built."""

@@ -1,0 +1,1 @@
+"""Follows the user's Python: what it calls, and what it reads and changes outside itself."""

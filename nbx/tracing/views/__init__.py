@@ -1,0 +1,1 @@
+"""Layouts over storage, which give tracers NumPy's views and writes."""
