@@ -18,9 +18,10 @@ from nbx.ops.base import Fusible
 from nbx.ops.control import Loop
 from nbx.ops.each import Each
 from nbx.ops.indexed import Update
+from nbx.ops.joins import Concat
 from nbx.ops.products import Contract
 from nbx.ops.reductions import Fold
-from nbx.ops.views import Concat, Rearrangement, View
+from nbx.ops.views import Rearrangement, View
 
 # The most work, in simple instructions, that is repeated to save a store and a load.
 _REPEATED = 4

@@ -17,8 +17,9 @@ from nbx.ops.control import Loop
 from nbx.ops.each import Each
 from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
+from nbx.ops.joins import Concat
 from nbx.ops.products import Contract
-from nbx.ops.views import Concat, Rearrangement, View
+from nbx.ops.views import Rearrangement, View
 from nbx.targets.base import Machine
 
 _FEWEST_ROWS = 16

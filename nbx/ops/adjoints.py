@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbx.ir.graph import Shape, Value
-from nbx.ops import reductions, views
+from nbx.ops import joins, reductions, views
 from nbx.ops.elementwise import cast, full
 from nbx.ops.indexed import Update
 from nbx.ops.views import Coordinate, View
@@ -42,7 +42,7 @@ def unview(x: Value, view: View, shape: Shape) -> Value:
     for axis, (c, axes, size) in enumerate(zip(coordinates, orders, shape, strict=True)):
         x, start, step = _as_one_axis(x, axis, c.start, [c.steps[n] for n in axes])
         widths.append((start, size - 1 - start - (x.shape[axis] - 1) * step, step - 1))
-    return views.pad(x, full((), 0, x.dtype), widths)
+    return joins.pad(x, full((), 0, x.dtype), widths)
 
 
 def _as_one_axis(x: Value, first: int, start: int, steps: list[int]) -> tuple[Value, int, int]:
@@ -85,4 +85,4 @@ def _overlapped(x: Value, axis: int, stride: int, dilation: int, length: int) ->
 
 def _padded(x: Value, axis: int, width: tuple[int, int, int]) -> Value:
     widths = [width if n == axis else (0, 0, 0) for n in range(x.ndim)]
-    return views.pad(x, full((), 0, x.dtype), widths)
+    return joins.pad(x, full((), 0, x.dtype), widths)

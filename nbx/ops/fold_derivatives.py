@@ -11,7 +11,7 @@ from functools import partial, reduce
 import numpy as np
 
 from nbx.ir.graph import Graph, Node, Value
-from nbx.ops import adjoints, batching, control, derivatives, reductions, views
+from nbx.ops import adjoints, batching, control, derivatives, joins, reductions, views
 from nbx.ops.base import Derivatives
 from nbx.ops.derivatives import filled, plus
 from nbx.ops.elementwise import apply, cast
@@ -99,7 +99,7 @@ def _reduce_by_halves(op: Reduce, *operands: Value) -> list[Value]:
         spans = (range(half), range(half, 2 * half), range(2 * half, length))
         first, second, odd = ([views.take_range(x, axis, n) for x in state] for n in spans)
         pairs = zip(_combine(op, captured, first, second), odd, strict=True)
-        state, length = [views.concatenate(pair, axis) for pair in pairs], length - half
+        state, length = [joins.concatenate(pair, axis) for pair in pairs], length - half
     state = [views.reshape(x, kept) for x in state]
     return _combine(op, captured, initial, state) if initial else state
 
@@ -122,4 +122,4 @@ def _in_turn(op: Scan, *operands: Value) -> list[Value]:
     state = [views.take(x, 0, 0) for x in firsts]
     stacks = control.counted(length - 1, step, state, rest, operands[width:])[width:]
     pairs = zip(firsts, stacks, strict=True)
-    return [views.moveaxis(views.concatenate(pair, 0), 0, -1) for pair in pairs]
+    return [views.moveaxis(joins.concatenate(pair, 0), 0, -1) for pair in pairs]

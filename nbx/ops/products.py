@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 
 from nbx.ir.graph import Node, Shape, Type, Value
-from nbx.ops import derivatives, views
+from nbx.ops import derivatives, joins, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, cast, full
 
@@ -157,7 +157,7 @@ class Conv(Product):
         woven = (first + n + side for n in range(rank) for side in (0, rank))
         found = views.transpose(found, [*range(first), *woven, found.ndim - 1])
         shape = tuple(n - low - high for n, (low, high, _) in zip(lhs.shape, edges, strict=True))
-        return views.pad(views.reshape(found, shape), full((), 0, c.dtype), edges)
+        return joins.pad(views.reshape(found, shape), full((), 0, c.dtype), edges)
 
     def to_right(self, c: Value, lhs: Value, rhs: Value) -> Value:
         """The cotangent is the filter, images and channels swap, and so do stride and dilation."""
@@ -178,7 +178,7 @@ def _in_phases(w: Value, axis: int, window: Window) -> tuple[Value, int]:
     if window.stride > 1:
         width = (0, -window.span(w.shape[axis]) % window.stride, dilation - 1)
         widths = [width if n == axis else (0, 0, 0) for n in range(w.ndim)]
-        w, dilation = views.pad(w, full((), 0, w.dtype), widths), 1
+        w, dilation = joins.pad(w, full((), 0, w.dtype), widths), 1
     taps = w.shape[axis] // window.stride
     w = views.reshape(w, _splice(w.shape, axis, 1, taps, window.stride))
     return views.take_range(w, axis, range(taps)[::-1]), dilation

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbx.ir.graph import Graph, Node, Type, Value
-from nbx.ops import elementwise, views
+from nbx.ops import elementwise, joins, views
 from nbx.ops.base import Derivatives, Primitive
 
 Combine = Callable[[list[Value], list[Value]], list[Value]]
@@ -141,7 +141,7 @@ def scan_by_halves(combine: Combine, arrays: list[Value], axis: int) -> list[Val
     even = combine(every(odd, (length - 1) // 2), every(arrays, 2, length, 2))
     firsts = every(arrays, 1)
     return [
-        _interleave(views.concatenate([a, b], axis), c, axis)
+        _interleave(joins.concatenate([a, b], axis), c, axis)
         for a, b, c in zip(firsts, even, odd, strict=True)
     ]
 
@@ -149,11 +149,11 @@ def scan_by_halves(combine: Combine, arrays: list[Value], axis: int) -> list[Val
 def _interleave(even: Value, odd: Value, axis: int) -> Value:
     count = odd.shape[axis]
     columns = (*odd.shape[: axis + 1], 1, *odd.shape[axis + 1 :])
-    pairs = views.concatenate(
+    pairs = joins.concatenate(
         [views.reshape(views.take_range(x, axis, range(count)), columns) for x in (even, odd)],
         axis + 1,
     )
     last = views.take_range(even, axis, range(count, even.shape[axis]))
-    return views.concatenate(
+    return joins.concatenate(
         [views.reshape(pairs, views.with_axis(odd.shape, axis, 2 * count)), last], axis
     )

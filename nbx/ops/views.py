@@ -1,18 +1,16 @@
-"""Primitives that only move elements."""
+"""Primitives that only rearrange the elements of one array."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Shape, Type, Value
-from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
-from nbx.ir.scalar.elements import Element, select
+from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel
+from nbx.ir.scalar.elements import Element
 from nbx.ops.base import Derivatives, Fusible, Primitive, Read
 
 
@@ -51,8 +49,18 @@ class Coordinate:
     steps: tuple[int, ...]
 
 
+class Transparent(Fusible):
+    """A view of its result may be just a view of its first operand."""
+
+    def beneath(
+        self, shape: Shape, coordinates: Sequence[Coordinate], operand: Shape
+    ) -> list[Coordinate] | None:
+        """The coordinates of such a view in that operand, if it has any."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class View(Rearrangement):
+class View(Rearrangement, Transparent):
     """Any affine index map: slices, transposes, broadcasts, diagonals and sliding windows."""
 
     shape: Shape
@@ -93,6 +101,11 @@ class View(Rearrangement):
     @staticmethod
     def _walked(coordinate: Coordinate) -> list[int]:
         return [axis for axis, step in enumerate(coordinate.steps) if step]
+
+    def beneath(
+        self, shape: Shape, coordinates: Sequence[Coordinate], operand: Shape
+    ) -> list[Coordinate]:
+        return [_compose(c, coordinates, len(shape)) for c in self.coordinates]
 
     def batched(self, size: int) -> View:
         first = Coordinate(0, (int(size > 1), *(0 for _ in self.shape)))
@@ -168,110 +181,6 @@ def _reshaped(at: Point, old: Shape, new: Shape) -> Point:
     return (*point, *(ZERO for _ in new[len(point) :]))
 
 
-@dataclass(frozen=True)
-class Pad(Fusible):
-    """Puts a filler before, after and between elements. A negative edge crops.
-
-    The second operand is the filler, with the shape of the result.
-    """
-
-    widths: tuple[tuple[int, int, int], ...]
-
-    def __str__(self) -> str:
-        return f"pad{list(self.widths)}"
-
-    @property
-    def cost(self) -> int:
-        return 2
-
-    def padded(self, shape: Shape) -> Shape:
-        return tuple(
-            max(0, before + size + max(size - 1, 0) * between + after)
-            for size, (before, after, between) in zip(shape, self.widths, strict=True)
-        )
-
-    def infer(self, *operands: Value) -> Sequence[Type]:
-        return [operands[1].type]
-
-    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
-        x, filler = node.operands
-        point, inside = [], []
-        for index, size, (before, _, between) in zip(at, x.shape, self.widths, strict=True):
-            position, gap = divmod(index - before, between + 1)
-            point.append(position)
-            inside += [*within(position, size), *within(gap, 1)]
-        value = read(x, tuple(point), (*mask, *inside))
-        return select(b.holds(tuple(inside)), value, read(filler, at, mask)) if inside else value
-
-    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
-        return Pad(((0, 0, 0), *self.widths)).apply(*operands)
-
-    def row(self, node: Node) -> Primitive | None:
-        return None if any(self.widths[0]) else Pad(self.widths[1:])
-
-    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
-        return self.apply(*_filled(tangents, node.operands))
-
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        (c,) = _filled(cotangents, node.results)
-        (nothing,) = _filled([None], node.operands[:1])
-        zero = view(nothing, (), [Coordinate(0, ())] * c.ndim)
-        inner = pad(c, zero, [(-before, -after, 0) for before, after, _ in self.widths])
-        steps = [along(axis, c.ndim, 0, width[2] + 1) for axis, width in enumerate(self.widths)]
-        return [view(inner, nothing.shape, steps), self(nothing, c)]
-
-
-@dataclass(frozen=True)
-class Concat(Fusible):
-    axis: int
-    lengths: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"concat[{self.axis}]"
-
-    @property
-    def cost(self) -> int:
-        return 2 * len(self.lengths)
-
-    @cached_property
-    def starts(self) -> list[int]:
-        return [0, *itertools.accumulate(self.lengths[:-1])]
-
-    def infer(self, *operands: Value) -> Sequence[Type]:
-        return [Type(with_axis(operands[0].shape, self.axis, sum(self.lengths)), operands[0].dtype)]
-
-    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
-        result = None
-        for piece, start, length in zip(node.operands, self.starts, self.lengths, strict=True):
-            index = at[self.axis] - start
-            inside = within(index, length)
-            if result is None or all(side.high >= 0 for side in inside):
-                point = (*at[: self.axis], index, *at[self.axis + 1 :])
-                value = read(piece, point, (*mask, *inside))
-                result = value if result is None else select(b.holds(inside), value, result)
-        assert result is not None
-        return result
-
-    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
-        return replace(self, axis=self.axis + 1).apply(*operands)
-
-    def row(self, node: Node) -> Primitive | None:
-        return replace(self, axis=self.axis - 1) if self.axis else None
-
-    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
-        return self.apply(*_filled(tangents, node.operands))
-
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        (c,), pieces = cotangents, zip(self.starts, self.lengths, strict=True)
-        return [c and take_range(c, self.axis, range(at, at + n)) for at, n in pieces]
-
-
-def _filled(given: Derivatives, values: Sequence[Value]) -> list[Value]:
-    from nbx.ops import derivatives
-
-    return derivatives.filled(given, values)
-
-
 def with_axis(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
@@ -301,25 +210,12 @@ def offset_along(shape: Shape, axis: int, start: int) -> View:
 
 
 def view(x: Value, shape: Shape, coordinates: Sequence[Coordinate]) -> Value:
-    if x.node and isinstance(x.op, View):
-        coordinates = [_compose(c, coordinates, len(shape)) for c in x.op.coordinates]
-        (x,) = x.node.operands
+    if x.node and isinstance(x.op, Transparent):
+        operand = x.node.operands[0]
+        if (inner := x.op.beneath(shape, coordinates, operand.shape)) is not None:
+            return view(operand, shape, inner)
     op = affine(shape, coordinates)
-    if x.node and isinstance(x.op, Pad) and (inner := _unpadded(op, x.op, x.node.operands[0])):
-        return view(x.node.operands[0], shape, inner)
     return x if shape == x.shape and op == identity(shape) else op(x)
-
-
-def _unpadded(op: View, padding: Pad, x: Value) -> list[Coordinate] | None:
-    """The coordinates in `x`, if a view of the padded `x` meets no filler."""
-    found = []
-    for c, size, (before, _, between) in zip(op.coordinates, x.shape, padding.widths, strict=True):
-        reach = [step * (n - 1) for step, n in zip(c.steps, op.shape, strict=True)]
-        low, high = (c.start - before + sum(end(0, r) for r in reach) for end in (min, max))
-        if between or low < 0 or high >= size:
-            return None
-        found.append(Coordinate(c.start - before, c.steps))
-    return found
 
 
 def _compose(inner: Coordinate, outer: Sequence[Coordinate], rank: int) -> Coordinate:
@@ -369,18 +265,3 @@ def reshape(x: Value, shape: Shape) -> Value:
         return Reshape(shape)(x)
     axes = iter(kept)
     return place(x, shape, [next(axes) if size != 1 else 0 for size in x.shape])
-
-
-def pad(x: Value, filler: Value, widths: Sequence[tuple[int, int, int]]) -> Value:
-    op = Pad(tuple(widths))
-    if not any(map(any, widths)):
-        return x
-    filler = broadcast(filler, op.padded(x.shape))
-    return op(x, filler) if x.size else filler
-
-
-def concatenate(pieces: Sequence[Value], axis: int) -> Value:
-    pieces = [piece for piece in pieces if piece.shape[axis]] or pieces[:1]
-    if len(pieces) == 1:
-        return pieces[0]
-    return Concat(axis, tuple(piece.shape[axis] for piece in pieces))(*pieces)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeError
 from nbx.ir.graph import Shape, Value
-from nbx.ops import elementwise, views
+from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, ranges, tracer
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.trace import current
@@ -117,7 +117,7 @@ def _stack(items: Sequence[Value]) -> Value:
             f"the items of a list must have one shape to form an array, not {sorted(shapes)}"
         )
     common = np.result_type(*(item.dtype for item in items))
-    return views.concatenate(
+    return joins.concatenate(
         [views.reshape(elementwise.cast(x, common), (1, *x.shape)) for x in items], 0
     )
 

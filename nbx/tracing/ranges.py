@@ -11,7 +11,8 @@ import numpy as np
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Iota, Map, apply, full, scalar_constant
 from nbx.ops.indexed import Gather
-from nbx.ops.views import Concat, Rearrangement
+from nbx.ops.joins import Concat
+from nbx.ops.views import Rearrangement
 from nbx.tracing.trace import current
 
 Bounds = tuple[int, int]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
-from nbx.ops import views
+from nbx.ops import joins, views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -31,7 +31,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
     widths = _widths(pad_width, a.ndim)
     if edge is _constant and not shapes.ndim(option):
         filler = convert.value(asarray(option), a.dtype)
-        padded = tracer.array(views.pad(a.value, filler, [(*pair, 0) for pair in widths]))
+        padded = tracer.array(joins.pad(a.value, filler, [(*pair, 0) for pair in widths]))
     else:
         for axis, (before, after) in enumerate(widths):
             if not padded.shape[axis] and before + after and edge is not _constant:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import stride_tricks
 
 from nbx.errors import ArgumentError, ShapeError
-from nbx.ops import elementwise, indexed, views
+from nbx.ops import elementwise, indexed, joins, views
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -69,7 +69,7 @@ def _rolled(a: Tracer, shift: Any, axis: int) -> Tracer:
     cut = -shift % size
     if isinstance(cut, int):
         halves = [views.take_range(a.value, axis, r) for r in (range(cut, size), range(cut))]
-        return tracer.array(views.concatenate(halves, axis))
+        return tracer.array(joins.concatenate(halves, axis))
     source = counting(size) + cut
     return picked(a, np.where(source < size, source, source - size), axis)
 
@@ -86,7 +86,7 @@ def picked(a: Tracer, positions: Any, axis: int) -> Tracer:
         if len(breaks) < 3:  # A few slices cost less than a table of positions.
             runs = (range(int(run[0]), int(run[-1]) + 1) for run in np.split(positions, breaks))
             pieces = [views.take_range(a.value, axis, run) for run in runs]
-            return tracer.array(views.concatenate(pieces, axis))
+            return tracer.array(joins.concatenate(pieces, axis))
     found = indexed.gather(views.moveaxis(a.value, axis, 0), [convert.value(positions)])
     return tracer.array(views.moveaxis(found, 0, axis))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
-from nbx.ops import views
+from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -190,7 +190,7 @@ def concatenate(
     dtype = convert.result_type(*pieces) if dtype is None else convert.dtype(dtype)
     for piece in pieces:
         convert.require_cast(piece.dtype, dtype, casting)
-    joined = views.concatenate([convert.value(piece, dtype) for piece in pieces], axis)
+    joined = joins.concatenate([convert.value(piece, dtype) for piece in pieces], axis)
     return tracer.array(joined, result_order(pieces))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from nbx.errors import ShapeError
 from nbx.ir.graph import Type, Value
-from nbx.ops import elementwise, reductions, views
+from nbx.ops import elementwise, joins, reductions, views
 from nbx.ops.views import Coordinate, take_range
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.kernels import windows
@@ -84,7 +84,7 @@ def reduce_window(
     rank = len(shape)
     taps = windows.steps(window_dimensions, rank, "window_dimensions")
     holes = [step - 1 for step in windows.steps(base_dilation, rank, "base_dilation")]
-    dilated = views.Pad(tuple((0, 0, n) for n in holes)).padded(shape)
+    dilated = joins.Pad(tuple((0, 0, n) for n in holes)).padded(shape)
     moves = windows.plan(dilated, taps, window_strides, padding, window_dilation)
     positions = tuple(w.positions(n, k) for w, n, k in zip(moves, dilated, taps, strict=True))
     widths = [(w.before, w.after, n) for w, n in zip(moves, holes, strict=True)]
@@ -95,7 +95,7 @@ def reduce_window(
         for axis, w in enumerate(moves)
     ]
     padded = (
-        views.pad(x, filler, widths)
+        joins.pad(x, filler, widths)
         for x, filler in zip(reduction.arrays, reduction.initial, strict=True)
     )
     return reduction.over(

@@ -14,7 +14,7 @@ import numpy as np
 from nbx.errors import DTypeError, IndexingError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.ir.index import ceil_div
-from nbx.ops import indexed, views
+from nbx.ops import indexed, joins, views
 from nbx.ops.elementwise import apply, full
 from nbx.ops.views import Coordinate
 from nbx.tracing import convert, ranges, tracer
@@ -125,7 +125,7 @@ class Tiling:
     def padded(self, x: Value) -> Value:
         """With zeros up to a whole number of blocks."""
         widths = [(0, c * b - n, 0) for c, (n, b) in zip(self.counts, self._axes, strict=True)]
-        return views.pad(x, full((), 0, x.dtype), widths)
+        return joins.pad(x, full((), 0, x.dtype), widths)
 
     def strided(self, x: Value) -> Value | None:
         """The table of the blocks themselves, if they are evenly spaced."""

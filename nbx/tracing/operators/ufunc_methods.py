@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
 from nbx.ir.graph import Graph, Value
 from nbx.ir.scalar import table
-from nbx.ops import indexed, reductions, views
+from nbx.ops import indexed, joins, reductions, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.dispatch import implements
@@ -104,7 +104,7 @@ def _in_order(
         if initial is not NOTHING and initial is not None:
             first = convert.value(initial, terms.dtype)
             first = views.broadcast(first, views.with_axis(terms.shape, axis, 1))
-            terms = views.concatenate([first, terms], axis)
+            terms = joins.concatenate([first, terms], axis)
         if not terms.shape[axis]:
             raise ShapeError("this ufunc has no identity, so it cannot reduce a zero-size axis")
         (prefixes,) = reductions.scan(reducer, [terms], axis, associative=False)
