@@ -14,11 +14,10 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.expr import Expr
-from nbx.ir.graph import Graph, Node, Value, nodes_behind
+from nbx.ir.graph import Graph, Node, Value, dependents, nodes_behind
 from nbx.ir.index import Index, lanes
 from nbx.ir.loops import Buffer, Cell
 from nbx.kernels.memory import Part, Place, Scratch, Source
-from nbx.ops import control
 from nbx.ops.control import STEP, Loop
 
 if TYPE_CHECKING:
@@ -53,11 +52,11 @@ class Split:
         done = set(nodes_behind(node.operands))
         read = [x for n in body.nodes if n not in done and n is not node for x in n.operands]
         shared = {x for x, is_mapped in zip(body.inputs, mapped, strict=True) if not is_mapped}
-        varying = control.dependents(body, body.inputs)
+        varying = dependents(body.inputs, body.outputs)
         handed = [x for x in (*read, *body.outputs) if x.node in done and x in varying]
         kept = list(dict.fromkeys([*(x for x in fixed if x not in shared), *handed]))
         given = (x if x.node else Value(*x.type) for x in kept)
-        after = control.detached(Graph((*body.inputs, *node.results, *given), body.outputs))
+        after = Graph((*body.inputs, *node.results, *given), body.outputs).detached()
         return Split(body.inputs, Graph(body.inputs, (*state, *kept)), node, kept, after)
 
     @property

@@ -22,7 +22,7 @@ from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.kernels.sweep import TASK_WORK, sweep
 from nbx.kernels.team import Team
 from nbx.kernels.transposing import transposed
-from nbx.ops import control
+from nbx.ops import loop_forms
 from nbx.ops.control import STEP, Loop
 from nbx.ops.each import Each, Grain
 from nbx.ops.elementwise import scalar_constant
@@ -208,7 +208,7 @@ class Row:
         start, stop = span or (expr.const(n, STEP.dtype) for n in (0, op.steps or 2**62))
         b, state, stacks = self.b, results[: op.carried], results[op.carried :]
         always = op.is_steady and bool(scalar_constant(node.operands[0]))
-        body = (control.patient(op) if self.lanes > 1 and not always else op).body
+        body = (loop_forms.patient(op) if self.lanes > 1 and not always else op).body
 
         def step(number: Index) -> None:
             counter = Computed((), STEP.dtype, 0, lambda b, at, mask: b.position(number, np.int64))

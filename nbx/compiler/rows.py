@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from nbx.compiler import grain
 from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, make, nodes_behind
-from nbx.ops import control, views
+from nbx.ops import loop_forms, views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
 from nbx.ops.each import Each
@@ -54,8 +54,8 @@ def _loop(op: Loop, operands: list[Value], machine: Machine) -> Sequence[Value]:
     if each := region.as_each(machine):
         return each[0].apply(*each[1])
     if op.mapped:
-        return control.in_step(op, operands, lambda loop, given: _loop(loop, given, machine))
-    return control.as_while(op, operands, lambda body: prepare(body, machine))
+        return loop_forms.in_step(op, operands, lambda loop, given: _loop(loop, given, machine))
+    return loop_forms.as_while(op, operands, lambda body: prepare(body, machine))
 
 
 def _likely_rows(graph: Graph) -> list[Shape]:
@@ -150,7 +150,7 @@ def _in_step(graph: Graph) -> Graph:
         if not isinstance(op, Loop):
             return _cheaper(op, operands) or make(op, operands)
         if op.mapped:
-            return control.in_step(op, operands, remake)
+            return loop_forms.in_step(op, operands, remake)
         return replace(op, body=_in_step(op.body)).apply(*operands)
 
     return Graph(graph.inputs, graph.inline(graph.inputs, remake))

@@ -138,6 +138,15 @@ def nodes_behind(values: Iterable[Value], stop: Container[Value] = ()) -> list[N
     return sorted(seen, key=lambda node: node.serial)
 
 
+def dependents(sources: Iterable[Value], outputs: Iterable[Value]) -> set[Value]:
+    """`sources`, and the values on the way from them to `outputs`."""
+    found = set(sources)
+    for node in nodes_behind(outputs, found):
+        if not found.isdisjoint(node.operands):
+            found.update(node.results)
+    return found
+
+
 class Past:
     """Holds every value made by a node before this was, so that a search can stop at them."""
 
@@ -168,6 +177,15 @@ class Graph:
             results = remake(node.op, [copies[x] for x in node.operands])
             copies.update(zip(node.results, results, strict=True))
         return tuple(copies[output] for output in self.outputs)
+
+    def detached(self) -> Graph:
+        """A copy whose inputs are not the results of any node."""
+        inputs = tuple(Value(*x.type) for x in self.inputs)
+        copies = dict(zip(self.inputs, inputs, strict=True))
+        for node in copying(self.nodes):
+            results = make(node.op, [copies[x] for x in node.operands])
+            copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in copies}
+        return Graph(inputs, tuple(copies[x] for x in self.outputs))
 
     @staticmethod
     def of(function: Callable[..., Sequence[Value]], types: Iterable[Type]) -> Graph:

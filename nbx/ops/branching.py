@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nbx.ir.graph import Graph, Value, interned, make, nodes_behind
 from nbx.ops.base import Fusible
-from nbx.ops.control import STEP, Loop, detached
+from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import Const, Iota, Map, apply, full
 from nbx.ops.indexed import Update
 from nbx.ops.reductions import Reduce
@@ -41,7 +41,7 @@ def enclose(
     beyond = _Beyond(set(inputs), inside)
     read = [*(x for node in nodes_behind(outputs, beyond) for x in node.operands), *outputs]
     captured = [x for x in dict.fromkeys(read) if x in beyond and x not in beyond.inputs]
-    return interned(detached(Graph((*inputs, *captured), tuple(outputs)))), captured
+    return interned(Graph((*inputs, *captured), tuple(outputs)).detached()), captured
 
 
 def join(

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
-from nbx.ops import batching, indexed, reductions, views
+from nbx.ir.graph import Graph, Node, Type, Value, dependents
+from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive
-from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.elementwise import full, scalar_constant
 
 T = TypeVar("T")
 
@@ -120,20 +120,12 @@ def _nested(
     return tuple(views.reshape(x, (size, inner, *x.shape[1:])) for x in results)
 
 
-def dependents(graph: Graph, sources: Sequence[Value]) -> set[Value]:
-    found = set(sources)
-    for node in graph.nodes:
-        if not found.isdisjoint(node.operands):
-            found.update(node.results)
-    return found
-
-
 def spreading(loop: Loop, marked: Sequence[bool]) -> set[Value]:
     """The values of the body that the marked operands reach, after any number of steps."""
     inputs = loop.body.inputs[1:]
     sources = [x for x, is_marked in zip(inputs, marked, strict=True) if is_marked]
     while True:
-        reached = dependents(loop.body, sources)
+        reached = dependents(sources, loop.body.outputs)
         pairs = zip(inputs[: loop.carried], loop.body.outputs, strict=False)
         if not (more := [x for x, y in pairs if y in reached and x not in reached]):
             return reached
@@ -161,7 +153,7 @@ def _hoisted(loop: Loop, operands: Sequence[Value], mapped: Sequence[bool]) -> t
     stacked = loop.body.outputs[loop.carried :]
     read = [x for node in loop.body.nodes if node.results[0] in varying for x in node.operands]
     read += [*stacked, *(slot.following for slot in own if slot.following)]
-    changing = dependents(loop.body, [slot.inside for slot in shared]) - varying
+    changing = dependents([slot.inside for slot in shared], loop.body.outputs) - varying
     handed = [x for x in dict.fromkeys(read) if x in changing]
     if loop.steps * sum(x.size * x.dtype.itemsize for x in handed) > _MOST_HOISTED_BYTES:
         return ()
@@ -171,7 +163,7 @@ def _hoisted(loop: Loop, operands: Sequence[Value], mapped: Sequence[bool]) -> t
         carried = [slot.following for slot in slots if slot.following]
         body = Graph((step, *(slot.inside for slot in slots)), (*carried, *outputs))
         flags = tuple(slot.mapped for slot in slots)
-        op = Loop(detached(body), len(carried), len(parts[1]), loop.steps, flags * any(flags))
+        op = Loop(body.detached(), len(carried), len(parts[1]), loop.steps, flags * any(flags))
         return op.apply(*(slot.operand for slot in slots))
 
     plain_rows, plain_fixed = ([s for s in part if not s.mapped] for part in (rows, fixed))
@@ -181,108 +173,6 @@ def _hoisted(loop: Loop, operands: Sequence[Value], mapped: Sequence[bool]) -> t
     final = dict(zip([running, *own], second, strict=False))
     final |= dict(zip([running, *shared], first, strict=False))
     return (*(final[slot] for slot in state), *second[1 + len(own) :])
-
-
-def detached(graph: Graph) -> Graph:
-    """A copy whose inputs are not the results of any node."""
-    inputs = tuple(Value(*x.type) for x in graph.inputs)
-    copies = dict(zip(graph.inputs, inputs, strict=True))
-    for node in copying(graph.nodes):
-        results = make(node.op, [copies[x] for x in node.operands])
-        copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in copies}
-    return Graph(inputs, tuple(copies[x] for x in graph.outputs))
-
-
-def restrained(graph: Graph, arguments: Sequence[Value], allowed: Value) -> tuple[Value, ...]:
-    """Inlines `graph` so that it surely ends unless `allowed`, though its results are then junk."""
-
-    def remake(op: Op, operands: list[Value]) -> tuple[Value, ...]:
-        if not isinstance(op, Loop) or not op.may_not_end:
-            return make(op, operands)
-        if not op.stacks:
-            return op.apply(apply("logical_and", operands[0], allowed), *operands[1:])
-        types = [x.type for x in (*op.body.inputs, allowed)]
-        body = Graph.of(lambda *args: restrained(op.body, args[:-1], args[-1]), types)
-        mapped = op.mapped and (*op.mapped, False)
-        return replace(op, body=body, mapped=mapped).apply(*operands, allowed)
-
-    return graph.inline(arguments, remake)
-
-
-def patient(loop: Loop) -> Loop:
-    """The same loop, but with a body that does no harm if it is run after the loop has ended."""
-
-    def body(*args: Value) -> list[Value]:
-        running, state = args[1], args[1 : 1 + loop.carried]
-        new = restrained(loop.body, args, running)
-        return [
-            x if x is y else apply("where", running, y, x) for x, y in zip(state, new, strict=True)
-        ]
-
-    if loop.stacks:
-        return loop
-    return replace(loop, body=Graph.of(body, (x.type for x in loop.body.inputs)))
-
-
-def in_step(
-    loop: Loop, operands: Sequence[Value], run: Callable[[Loop, list[Value]], Sequence[Value]]
-) -> tuple[Value, ...]:
-    """A mapped loop as one plain loop over whole batches, which goes on until all of it is done.
-
-    `run` gives the results of that loop.
-    """
-    size = loop.batch_size(operands)
-    together = loop.is_steady and not loop.mapped[0]
-    body = (loop if together else patient(loop)).body
-    state, rows, fixed = loop.split(list(zip(operands, loop.mapped, strict=True)))
-    initial = [x if mapped else batching.repeat(x, size) for x, mapped in state]
-    scanned = [views.moveaxis(x, 0, 1) if mapped else x for x, mapped in rows]
-
-    def any_running(flags: Value) -> Value:
-        return reductions.over_all("logical_or", flags, False)
-
-    def whole(step: Value, running: Value, *args: Value) -> list[Value]:
-        new = batching.batch(body.nodes, dict(zip(body.inputs, (step, *args), strict=True)), size)
-        outputs = [batching.as_batch(x, new, size) for x in body.outputs]
-        return [running if loop.is_steady else any_running(outputs[0]), *outputs]
-
-    running = operands[0] if together else any_running(initial[0])
-    types = [x.type for x in (running, *initial)] + [Type(x.shape[1:], x.dtype) for x in scanned]
-    graph = Graph.of(whole, [STEP, *types, *(x.type for x, _ in fixed)])
-    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps)
-    _, *results = run(op, [running, *initial, *scanned, *(x for x, _ in fixed)])
-    stacks = (views.moveaxis(x, 1, 0) for x in results[loop.carried :])
-    return (*results[: loop.carried], *stacks)
-
-
-def as_while(
-    loop: Loop, operands: Sequence[Value], finish: Callable[[Graph], Graph]
-) -> tuple[Value, ...]:
-    """A plain loop as one that has only state: it counts its own steps and fills its own stacks.
-
-    `finish` has the last word on its body.
-    """
-    state, scanned, fixed = loop.split(operands)
-    stacks = [full(shape, 0, dtype) for shape, dtype in loop.infer(*operands)[loop.carried :]]
-    initial = [state[0], full((), 0, STEP.dtype), *state, *stacks]
-    op = Loop(Graph((), ()), len(initial), steps=1 if loop.steps == 1 else None)
-    unpacked = _from_smaller([*scanned, *fixed])
-
-    def body(_: Value, *args: Value) -> list[Value]:
-        (_, step, *carried), given = args[: op.carried], unpacked.inline(args[op.carried :])
-        arrays, rest = given[: loop.scanned], given[loop.scanned :]
-        rows = (indexed.gather(x, [step]) for x in arrays)
-        new = loop.body.inline([step, *carried[: loop.carried], *rows, *rest])
-        filled = zip(carried[loop.carried :], new[loop.carried :], strict=True)
-        following = apply("add", step, full((), 1, STEP.dtype))
-        more = apply("less", following, full((), loop.steps or 2**63 - 1, STEP.dtype), dtype=bool)
-        running = apply("logical_and", more, new[0])
-        stacked = [indexed.scatter(stack, [step], row) for stack, row in filled]
-        return [running, following, *new[: loop.carried], *stacked]
-
-    everything = [*initial, *unpacked.inputs]
-    graph = Graph.of(body, [STEP, *(x.type for x in everything)])
-    return replace(op, body=finish(graph)).apply(*everything)[2:]
 
 
 def counted(
@@ -299,15 +189,3 @@ def counted(
     body = Graph.of(lambda _, flag, *args: [flag, *step(*args)], types)
     op = Loop(body, 1 + len(state), len(scanned), steps)
     return op.apply(running, *state, *scanned, *fixed)[1:]
-
-
-def _from_smaller(values: Sequence[Value]) -> Graph:
-    """Makes the values, from whichever arrays they repeat. A loop need store only those."""
-
-    def smallest(x: Value) -> Value:
-        chain = [x]
-        while (node := chain[-1].node) and isinstance(node.op, views.Rearrangement):
-            chain += node.operands
-        return min(chain, key=lambda value: value.size)
-
-    return Graph(tuple(dict.fromkeys(map(smallest, values))), tuple(values))

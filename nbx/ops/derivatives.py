@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import TypeVar
 
-from nbx.ir.graph import Graph, Node, Value, copying, nodes_behind
+from nbx.ir.graph import Graph, Node, Value, copying
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, full
 
@@ -120,12 +120,3 @@ def refilled(model: Derivatives, values: Iterable[Value]) -> Derivatives:
 def expansion(node: Node, function: Callable[..., Sequence[Value]]) -> Graph:
     """The graph of a function that does what `node` does, out of simpler primitives."""
     return Graph.of(function, (x.type for x in node.operands))
-
-
-def depending(inputs: Iterable[Value], outputs: Iterable[Value]) -> set[Value]:
-    """`inputs`, and the values on the way from them to `outputs`."""
-    found = set(inputs)
-    for node in nodes_behind(outputs, found):
-        if not found.isdisjoint(node.operands):
-            found.update(node.results)
-    return found

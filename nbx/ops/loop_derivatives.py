@@ -9,11 +9,11 @@ from dataclasses import replace
 from itertools import compress
 
 from nbx.errors import UnsupportedError
-from nbx.ir.graph import Graph, Node, Value, nodes_behind
-from nbx.ops import adjoints, batching, control, derivatives, views
+from nbx.ir.graph import Graph, Node, Value, dependents, nodes_behind
+from nbx.ops import adjoints, batching, derivatives, loop_forms, views
 from nbx.ops.base import Derivatives, Fusible
 from nbx.ops.control import STEP, Loop
-from nbx.ops.derivatives import depending, filled, present, refilled, zeros_like
+from nbx.ops.derivatives import filled, present, refilled, zeros_like
 from nbx.ops.elementwise import apply, full
 
 # A batch may keep a total for each of its elements, of a shared array up to this size.
@@ -76,7 +76,7 @@ def _mapped_backward(
     if loop.is_steady and not loop.mapped[0] and any(x.size > _TINY for x in shared):
         # With the whole batch in step, the gradient of shared weights is one product.
         whole = derivatives.expansion(
-            node, lambda *args: control.in_step(loop, args, lambda op, given: op.apply(*given))
+            node, lambda *args: loop_forms.in_step(loop, args, lambda op, given: op.apply(*given))
         )
         return derivatives.pull(whole, node.operands, cotangents, active)
     singles = [Value(x.shape[is_mapped:], x.dtype) for x, is_mapped in pairs]
@@ -117,9 +117,9 @@ class _Reversal:
 
     def remembered(self) -> list[Value]:
         """What the forward steps must stack. Elementwise work is done again instead."""
-        backward = depending([*self.carried.values(), *present(self.stacked)], self.outputs)
-        stateful = depending(self.state, self.outputs)
-        changing = depending([self.step, *self.state, *self.rows], self.outputs)
+        backward = dependents([*self.carried.values(), *present(self.stacked)], self.outputs)
+        stateful = dependents(self.state, self.outputs)
+        changing = dependents([self.step, *self.state, *self.rows], self.outputs)
         kept: list[Value] = []
         seen, wanted = {self.step, *self.rows}, list(self.outputs)
         while wanted:
@@ -163,7 +163,7 @@ class _Reversal:
 
     def _loop(self, scanned: Sequence[Value], fixed: Sequence[Value]) -> Loop:
         inputs = (*self.carried.values(), *scanned, *fixed)
-        graph = control.detached(Graph((self.step, *inputs), tuple(self.outputs)))
+        graph = Graph((self.step, *inputs), tuple(self.outputs)).detached()
         last = full((), (self.loop.steps or 0) - 1, STEP.dtype)
 
         def body(step: Value, running: Value, *args: Value) -> list[Value]:

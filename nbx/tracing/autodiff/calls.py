@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
-from nbx.ir.graph import Graph, Type, Value
-from nbx.ops import branching, derivatives
+from nbx.ir.graph import Graph, Type, Value, dependents
+from nbx.ops import branching
 from nbx.ops.elementwise import cast
 from nbx.tracing import convert, trees
 from nbx.tracing.flow import outcome, paths
@@ -52,7 +52,7 @@ class Call:
         self.results = {n: Held.of(x) for n, x in enumerate(leaves) if outcome.is_numeric(x)}
         outputs = [x.value for x in self.results.values()]
         outputs += [*self.outcome.writes.values(), self.outcome.statuses]
-        inside = derivatives.depending(inputs, outputs)
+        inside = dependents(inputs, outputs)
         self.graph, self.captured = branching.enclose(inputs, outputs, inside)
 
     @property

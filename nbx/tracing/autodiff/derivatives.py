@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
-from nbx.ir.graph import Graph, Type, Value
+from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops import batching, branching, derivatives, views
 from nbx.ops.base import Derivatives
 from nbx.ops.derivatives import filled, present
@@ -124,7 +124,7 @@ def vjp(fun: Function, primals: Sequence[Any], has_aux: bool) -> Any:
     f = _Differentiated(lambda args: intercept.call(fun, *args), primals, has_aux, is_forward=False)
     seeds = [Value(*x.type) for x in f.graph.outputs]
     found = filled(f.pull(seeds), f.operands[: f.count])
-    graph, saved = branching.enclose(seeds, found, derivatives.depending(seeds, found))
+    graph, saved = branching.enclose(seeds, found, dependents(seeds, found))
     arrays = [tracer.of_kind(x, Kind.ARRAY) for x in saved]
     return f.value, Transpose(graph, f.inputs, f.outputs), arrays, f.aux
 
@@ -213,7 +213,7 @@ def _on_bases(
         found = filled(
             linear([unit if n == number else None for n in range(len(sources))]), results
         )
-        graph, captured = branching.enclose([unit], found, derivatives.depending([unit], found))
+        graph, captured = branching.enclose([unit], found, dependents([unit], found))
         rows, columns = (iota((size, size), axis, np.dtype(np.int64)) for axis in range(2))
         units = views.reshape(
             cast(apply("equal", rows, columns, dtype=bool), x.dtype), (size, *x.shape)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.ir.graph import Value
+from nbx.ir.graph import Value, dependents
 from nbx.ops import branching, derivatives
 from nbx.ops.custom import Custom, CustomJvp, CustomVjp, OwnJvp
 from nbx.ops.derivatives import filled, zeros_like
@@ -114,7 +114,7 @@ def _marked(
     """The results, under a rule that makes the derivatives `found` from those `given`."""
     if not results.values:
         return results.replaced([])
-    rule, needed = branching.enclose(given, found, derivatives.depending(given, found))
+    rule, needed = branching.enclose(given, found, dependents(given, found))
     op = kind(rule, len(results.values), len(arguments.values), len(closed))
     values = op.apply(*results.values, *arguments.values, *closed, *needed)
     pairs = zip(values, results.held.values(), strict=True)

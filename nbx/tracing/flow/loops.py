@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
-from nbx.ir.graph import Graph, Value, nodes_behind
-from nbx.ops import branching, control
+from nbx.ir.graph import Value, dependents, nodes_behind
+from nbx.ops import branching
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import full
 from nbx.tracing import adoption, ranges, tracer, trees
@@ -179,7 +179,7 @@ class _Body:
         inputs = [self.running, *self.inputs, *self.memories, *[self.status] * self.has_status]
         outputs = [running, *following, *[status] * self.has_status, *stacked]
         self.carried, inputs = len(inputs), [self.number, *inputs, *self.rows]
-        inside = control.dependents(Graph(tuple(inputs), tuple(outputs)), inputs)
+        inside = dependents(inputs, outputs)
         self.graph, self.captured = branching.enclose(inputs, outputs, inside)
 
     def apply(self, initial: Sequence[Value]) -> Sequence[Value]:
