@@ -1,11 +1,10 @@
 """Times the waits that a notebook's user meets, beside JAX."""
 
 import argparse
+import functools
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import timeit
 import warnings
@@ -14,9 +13,9 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.libraries import LIBRARIES
-from benchmarks.run import in_new_process
+from benchmarks.run import fresh_process
 
-_TRIALS = 9
+_TRIALS = 15
 _START = {
     "nbx": "import nbx; jit, xp = nbx.jit, np",
     "JAX": "import jax; jit, xp = jax.jit, jax.numpy",
@@ -55,40 +54,47 @@ def _seconds(function, *args, **keywords):
     return time.perf_counter() - start
 
 
-def small_call(name):
+def small_call(name, trial):
     """A call on 8-element arrays"""
     function, (x, y) = _jit_and_numpy(name)[0](lambda x, y: 2 * x + y), _rows(2, 8)
-    times = timeit.repeat(lambda: np.asarray(function(x, y)), number=2000, repeat=25)
-    return statistics.median(times) / 2000
+    function(x, y)
+    return timeit.timeit(lambda: np.asarray(function(x, y)), number=5000) / 5000
 
 
-def new_function(name):
+def new_function(name, trial):
     """Compiling a new softmax, in a warm process"""
     # Both the constant and the row length are new, so that no kernel can be reused.
-    times = [
-        _seconds(_softmax(name, 2.0 + n), _rows(64, 1024 + 64 * n)) for n in range(_TRIALS + 1)
-    ]
-    return statistics.median(times[1:])
+    return _seconds(_softmax(name, 3.0 + trial), _rows(64, 1024 + 64 * trial))
 
 
-def new_batch_size(name):
+_same_softmax = functools.cache(_softmax)
+
+
+def new_batch_size(name, trial):
     """Its first call at a new batch size"""
     warnings.filterwarnings("ignore", "(?s).* has been traced ")
-    function = _softmax(name, 2.0)
-    times = [_seconds(function, _rows(64 + 23 * n)) for n in range(_TRIALS + 1)]
-    return statistics.median(times[1:])
+    return _seconds(_same_softmax(name, 2.0), _rows(64 + 23 * trial))
 
 
-def new_process(name):
+def new_process(name, trial):
     """A new process to its first result, cache warm"""
     command = [sys.executable, "-c", f"import numpy as np; {_START[name]}\n{_FIRST_RESULT}"]
-    with tempfile.TemporaryDirectory() as cache:
-        settings = os.environ | {
-            "JAX_COMPILATION_CACHE_DIR": cache,
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
-        times = [_seconds(subprocess.check_call, command, env=settings) for _ in range(6)]
-    return statistics.median(times[1:])
+    settings = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": os.environ["NBX_CACHE_DIR"],
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    return _seconds(subprocess.check_call, command, env=settings)
+
+
+def medians(wait):
+    """For nbx and JAX, which take turns. The first trial of each only warms it up."""
+    with fresh_process() as ours, fresh_process() as theirs:
+        sides = list(zip(_START, (ours, theirs), strict=True))
+        times = [
+            [process.submit(wait, name, trial).result() for name, process in sides]
+            for trial in range(_TRIALS + 1)
+        ]
+    return np.median(times[1:], axis=0)
 
 
 def _in_units(seconds):
@@ -100,7 +106,7 @@ def main():
     parser.add_argument("--docs", action="store_true", help="put the results in the manual")
     options, lines = parser.parse_args(), []
     for wait in (small_call, new_function, new_batch_size, new_process):
-        ours, theirs = (in_new_process(wait, name) for name in _START)
+        ours, theirs = medians(wait)
         lines.append([wait.__doc__, _in_units(ours), _in_units(theirs), f"{ours / theirs:.2f}×"])
     print(table := report.markdown(["Wait", "nbx", "JAX", "nbx over JAX"], lines))
     if options.docs:

@@ -4,17 +4,19 @@ import functools
 import resource
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import psutil
 
 from benchmarks.libraries import LIBRARIES
 
-_WARM_UP_SECONDS, _SECONDS, _FEWEST_CALLS = 0.25, 0.6, 7
-# A call this slow is too far behind for its exact time to matter.
-_SLOW_SECONDS, _FEWEST_SLOW_CALLS = 0.5, 3
+TURNS = 5
+# The warm-up outlasts the spinning of another library's idle threads.
+_WARM_UP_SECONDS, _TURN_SECONDS, _FEWEST_CALLS = 0.25, 0.15, 3
 _SAMPLE = 1_000_003
+
+_calls = []
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,15 @@ class Measurement:
     only for the first workload of a process.
     """
 
-    seconds: float
     first_call: float
     data: int
     memory: int
     answer: list[np.ndarray]
+    times: list[float] = field(default_factory=list)
+
+    @property
+    def seconds(self):
+        return statistics.median(self.times)
 
 
 @functools.cache
@@ -37,7 +43,9 @@ def _library(name):
     return LIBRARIES[name]()
 
 
-def measure(workload, name):
+def start(workload, name):
+    """Makes the first call, and leaves this process ready for `take_turn`."""
+    _calls.clear()
     library = _library(name)
     function = getattr(workload, library.dialect)()
     if function is None:
@@ -49,20 +57,31 @@ def measure(workload, name):
     def call():
         # A workload that writes to its arguments starts from the same data each time.
         args = [library.to_array(x.copy()) for x in inputs] if workload.writes else arrays
-        start = time.perf_counter()
+        began = time.perf_counter()
         result = library.wait(function(*args))
-        return time.perf_counter() - start, result
+        return time.perf_counter() - began, result
 
     arrays = [library.to_array(x) for x in inputs]
     first_call, result = call()
     memory = _peak_bytes() - idle
     results = [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
     data = sum(x.nbytes for x in (*inputs, *results))
-    answer = [sample(x) for x in results]
-    del result, results
-    is_slow = min(_repeat(call, _WARM_UP_SECONDS, 1)) > _SLOW_SECONDS
-    times = _repeat(call, _SECONDS, _FEWEST_SLOW_CALLS if is_slow else _FEWEST_CALLS)
-    return Measurement(statistics.median(times), first_call, data, memory, answer)
+    _calls.append(call)
+    return Measurement(first_call, data, memory, [sample(x) for x in results])
+
+
+def take_turn():
+    """The times of some warm calls of the workload that was last started."""
+    _repeat(*_calls, _WARM_UP_SECONDS, 1)
+    return _repeat(*_calls, _TURN_SECONDS, _FEWEST_CALLS)
+
+
+def measure(workload, name):
+    """With no other library to take turns with."""
+    found = start(workload, name)
+    for _ in range(TURNS):
+        found.times.extend(take_turn())
+    return found
 
 
 def _repeat(call, seconds, fewest):

@@ -1,10 +1,12 @@
 """Times workloads beside their peers, and prints a Markdown table for each group.
 
 Each library runs in a process of its own, on all cores, with its own array type. The time is the
-median of several warm calls, each of which allocates its result.
+median of many warm calls, each of which allocates its result. The libraries take short turns, so
+that a change in the machine's other load falls on them all.
 """
 
 import argparse
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -16,7 +18,7 @@ import numpy as np
 
 from benchmarks import conv, fused, gradients, headline, matmul, odd, programs, report, science
 from benchmarks.libraries import LIBRARIES
-from benchmarks.measure import measure
+from benchmarks.measure import TURNS, start, take_turn
 
 GROUPS = {
     "headline": headline.WORKLOADS,
@@ -28,6 +30,8 @@ GROUPS = {
     "science": science.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
+# A peer that is this many times slower than another takes no more turns.
+_OUT_OF_THE_RUNNING = 2
 
 
 def _new_process(**options):
@@ -38,17 +42,19 @@ def _use_cache(directory):
     os.environ["NBX_CACHE_DIR"] = directory
 
 
-def in_new_process(function, *args):
-    """A fresh process with an empty cache, for true figures of memory and the first call."""
+@contextlib.contextmanager
+def fresh_process():
+    """With an empty cache, for true figures of memory and the first call."""
     with (
         tempfile.TemporaryDirectory() as cache,
         _new_process(initializer=_use_cache, initargs=(cache,)) as process,
     ):
+        yield process
+
+
+def in_new_process(function, *args):
+    with fresh_process() as process:
         return process.submit(function, *args).result()
-
-
-def in_own_process(workload, library):
-    return in_new_process(measure, workload, library)
 
 
 @functools.cache
@@ -65,22 +71,36 @@ def difference(answer, reference):
 
 def compare(name, workload, peers):
     """nbx's measurement, and that of each peer that can run the workload."""
-    ours, theirs = in_own_process(workload, "nbx"), {}
-    progress(f"{name}: nbx {1000 * ours.seconds:.2f} ms")
+    with fresh_process() as process:
+        ours = process.submit(start, workload, "nbx").result()
+        theirs = _start_peers(name, workload, peers, ours.answer)
+        running = list(theirs)
+        for _ in range(TURNS):
+            ours.times.extend(process.submit(take_turn).result())
+            for peer in running:
+                theirs[peer].times.extend(_process_of(peer).submit(take_turn).result())
+            best = min((found.seconds for found in theirs.values()), default=0)
+            running = [x for x in running if theirs[x].seconds < _OUT_OF_THE_RUNNING * best]
+    everyone = {"nbx": ours, **theirs}.items()
+    progress(f"{name}: " + ", ".join(f"{x} {1000 * found.seconds:.2f} ms" for x, found in everyone))
+    return ours, theirs
+
+
+def _start_peers(name, workload, peers, answer):
+    started = {}
     for peer in peers:
         try:
-            found = _process_of(peer).submit(measure, workload, peer).result()
+            found = _process_of(peer).submit(start, workload, peer).result()
         except Exception as error:
             progress(f"{name}: {peer} failed: {str(error).splitlines()[0]}")
             continue
         if found:
-            if not (gap := difference(ours.answer, found.answer)) <= workload.tolerance:
+            if not (gap := difference(answer, found.answer)) <= workload.tolerance:
                 # Once another peer has agreed with nbx, the fault is this one's.
-                complain = progress if theirs else sys.exit
+                complain = progress if started else sys.exit
                 complain(f"{name}: the answers of nbx and {peer} differ by {gap:.1e}")
-            progress(f"{name}: {peer} {1000 * found.seconds:.2f} ms")
-            theirs[peer] = found
-    return ours, theirs
+            started[peer] = found
+    return started
 
 
 def progress(text):

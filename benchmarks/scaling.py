@@ -3,13 +3,19 @@
 import argparse
 
 from benchmarks import report
-from benchmarks.run import GROUPS, in_own_process
+from benchmarks.measure import TURNS, start, take_turn
+from benchmarks.run import GROUPS, fresh_process
 
 _CHOSEN = ("vector_dot", "bmm_16x16", "conv2d_3x3", "softmax", "kalman")
 
 
 def line(name, workload):
-    one, ten = (in_own_process(workload.at_scale(scale), "nbx") for scale in (1, 10))
+    with fresh_process() as small, fresh_process() as large:
+        one = small.submit(start, workload, "nbx").result()
+        ten = large.submit(start, workload.at_scale(10), "nbx").result()
+        for _ in range(TURNS):
+            one.times.extend(small.submit(take_turn).result())
+            ten.times.extend(large.submit(take_turn).result())
     times = (report.milliseconds(each.seconds) for each in (one, ten))
     sizes = (f"{each.memory / 1e6:,.0f}" for each in (one, ten))
     growth = f"{ten.seconds / one.seconds:.1f}×", f"{ten.memory / one.memory:.1f}×"
