@@ -152,7 +152,10 @@ def _written(body: tuple[Statement, ...], buffer: Buffer) -> tuple[Index, set[in
             bases.add(start - start.const)
             offsets.update(range(start.const, start.const + statement.address.lanes))
             continue
-        if not isinstance(statement, For) or statement.start.terms or statement.stop.terms:
+        # Other threads may take some of the tasks.
+        if not isinstance(statement, For) or statement.role == "tasks":
+            return None
+        if statement.start.terms or statement.stop.terms:
             return None
         inner = _written(statement.body, buffer)
         stride = inner[0].stride(statement.var) if inner else None
