@@ -56,8 +56,8 @@ class Program:
         return self.target.prepare(self.plan)
 
     def direct(self) -> tuple[list[int], list[Type], Any] | None:
-        """On a target that takes NumPy arrays: the inputs used, the outputs, and the runner."""
-        fill = getattr(self._run, "fill", None)
+        """If the caller may allocate the outputs: the inputs used, the outputs, and the runner."""
+        fill = getattr(self._run, "direct", None)
         return None if fill is None else (self._used, self._types, fill)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

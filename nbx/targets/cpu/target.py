@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
-from nbx.targets.cpu import executor, threads
+from nbx.targets.cpu import executor, recycling, threads
 from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes
 from nbx.targets.host import CACHE_LINE, aligned_bytes, host_cpu
 
@@ -115,10 +115,14 @@ class _Table:
         return words
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        # NumPy asks for huge pages, which makes a large result several times faster to fill.
-        outputs = [np.empty(buffer.size, buffer.dtype) for buffer in self._outputs]
+        outputs = [recycling.empty(buffer.size, buffer.dtype) for buffer in self._outputs]
         self.fill((*inputs, *outputs))
         return outputs
+
+    @property
+    def direct(self) -> Callable[[tuple[np.ndarray, ...]], None] | None:
+        """`fill`, unless the outputs are large enough to be recycled."""
+        return None if any(x.nbytes >= recycling.LARGE for x in self._outputs) else self.fill
 
     def fill(self, arrays: tuple[np.ndarray, ...]) -> None:
         """Runs the plan on its inputs and then its outputs."""
@@ -151,7 +155,8 @@ def _arena(nbytes: int) -> tuple[np.ndarray, int]:
     """At least `nbytes` of aligned memory for this thread, and its address."""
     found = getattr(_kept, "arena", None)
     if found is None or found[0].size < nbytes:
-        memory = aligned_bytes(max(nbytes, 1))
+        allocate = aligned_bytes if nbytes <= _KEPT_BYTES else recycling.empty
+        memory = allocate(max(nbytes, 1))
         found = memory, memory.ctypes.data
         if nbytes <= _KEPT_BYTES:
             _kept.arena = found
