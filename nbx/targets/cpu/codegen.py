@@ -18,7 +18,7 @@ from nbx.ir.loops import Buffer, Kernel, Statement
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
-from nbx.targets.host import HostCode, aligned_size, load_for_host
+from nbx.targets.host import CACHE_LINE, HostCode, aligned_size, load_for_host
 from nbx.targets.llvm import Emitter
 from nbx.targets.llvm_values import I8, I32, I64, llvm_type
 
@@ -146,6 +146,8 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), name)
     function.linkage = "internal"
     function.attributes.add("noinline")
+    # LLVM spills vectors to wherever the stack happens to be, and then each straddles two lines.
+    function.attributes.alignstack = CACHE_LINE
     # Or short copying loops become calls. llvmlite's `add` knows only some attributes.
     set.add(function.attributes, '"no-builtins"')
     for argument in function.args[2 : 2 + len(buffers)]:
