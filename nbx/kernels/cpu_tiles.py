@@ -115,7 +115,7 @@ def pack_panels(
 
 
 def unpack(
-    b: Builder, cpu: Cpu, block: Scratch, origin: Extents, extents: Extents, to: Sink
+    b: Builder, cpu: Cpu, block: Source, origin: Extents, extents: Extents, to: Sink
 ) -> None:
     """Hand the start of a block of results to a sink."""
     serial_sweep(b, cpu, extents, lambda b, at: to(b, shifted(origin, at), [block.load(b, at)]))

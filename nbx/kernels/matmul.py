@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,23 +14,22 @@ from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels import cpu_tiles, reduce
 from nbx.kernels.access import Access
-from nbx.kernels.cpu_tiles import Resident, round_up
+from nbx.kernels.cpu_tiles import Resident, round_up, shifted
 from nbx.kernels.gpu import matmul as gpu_matmul
-from nbx.kernels.memory import (
-    Scratch,
-    Sink,
-    Source,
-)
+from nbx.kernels.memory import Scratch, Sink, Source, reindexed
 from nbx.kernels.products import Matmul, as_reduction, split_sum
-from nbx.kernels.sums import RUN, Span, Tile, even_split
+from nbx.kernels.sums import RUN, Span, Tile, even_split, longest_run
 from nbx.kernels.sweep import TASK_WORK, strips, sweep, vectors_of
 from nbx.ops.products import Contract
 from nbx.targets.base import Cpu, Gpu, Machine
 
 # Deep blocks seldom revisit their totals, and tall ones seldom pack the right operand.
 _DEPTH, _MOST_ROWS = 2 * RUN, 1024
-# In a large product, a tile takes several terms in each step, and asks for those a little later.
-_GROUP, _TERMS_AHEAD, _LARGE_WORK = 4, 8, 1 << 24
+# In a large product, a tile takes several terms in each step.
+_GROUP, _LARGE_WORK = 4, 1 << 24
+
+
+_Sums = dict[tuple[Index, Index], Element]
 
 
 def schedule(machine: Machine, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
@@ -68,7 +66,7 @@ def _tile(
     right: Callable[[Index, Index], Element],
     meanwhile: Callable[[Index], None] = lambda term: None,
     group: int = 1,
-) -> Iterator[tuple[tuple[Index, Index], Element]]:
+) -> _Sums:
     """A register tile: the sum for each of `rows` and each vector of `columns`.
 
     `meanwhile` is called once for each `group` of terms.
@@ -80,16 +78,16 @@ def _tile(
         tile.add_products((left(row, term), loaded[column]) for row, column in cells)
 
     def add_group(tile: Tile, at: Point) -> None:
-        meanwhile(at[0] * group)
+        meanwhile(first := at[0] * group + terms.start)
         for number in range(group):
-            add_term(tile, at[0] * group + number)
+            add_term(tile, first + number)
 
     tile, parts = Tile(b, dtype, len(cells), [x.lanes for x in columns]), len(part_dtypes(dtype))
     groups, rest = divmod(as_index(terms.count), group)
-    tile.accumulate([replace(terms, count=groups)], add_group, group * parts)
+    tile.accumulate([Span(groups, role=terms.role)], add_group, group * parts)
     for number in b.loop(rest):
-        add_term(tile, groups * group + number)
-    return zip(cells, tile.get(), strict=True)
+        add_term(tile, groups * group + number + terms.start)
+    return dict(zip(cells, tile.get(), strict=True))
 
 
 def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
@@ -124,7 +122,8 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
         lines = [Index(i) for i in range(rows)]
         for first, count in strips(b, n, width):
             columns = [first + x for x in vectors_of(count, cpu.lanes(p.dtype))]
-            for (i, j), total in _tile(b, p.dtype, lines, columns, terms, from_left, from_right):
+            sums = _tile(b, p.dtype, lines, columns, terms, from_left, from_right)
+            for (i, j), total in sums.items():
                 p.sink(b, (batch, top + i, j), [total])
 
     if m * k * n <= 16 * TASK_WORK:
@@ -146,7 +145,7 @@ def _block_sizes(cpu: Cpu, p: Matmul, height: int, width: int) -> tuple[int, int
     """Of the blocks whose right operand stays in L2, those with which the threads end soonest."""
     batches, m, k, n = p.sizes
     depth = round_up(even_split(k, _DEPTH // len(part_dtypes(p.dtype))), 16)
-    widest = max(width, cpu.l2_bytes // 4 // (depth * p.dtype.itemsize) // width * width)
+    widest = max(width, cpu.l2_bytes // 2 // (depth * p.dtype.itemsize) // width * width)
 
     def cycles(block: tuple[int, int]) -> float:
         rows, columns = block
@@ -179,10 +178,13 @@ class _Blocked:
         self.counts = (batches, ceil_div(n, self.columns), ceil_div(m, self.rows))
         self.left = Scratch((1, height, self.depth), p.dtype)
         self.right = Scratch((self.panels, 1, self.depth, width), p.dtype)
-        self.totals = Scratch((1, height, self.columns), p.dtype)
-        self.earlier = Scratch((self.rows // height, self.panels, height, width), p.dtype)
+        # With one step, a strip is finished before the next begins.
+        strips = self.rows // height if self.steps > 1 else 1
+        self.totals = Scratch((strips, height, self.columns), p.dtype)
         self.is_far = [Access(x.shape, x.load).is_far for x in (p.lhs, p.rhs)]
         self.group = _GROUP if math.prod(p.sizes) >= _LARGE_WORK else 1
+        run = longest_run(p.dtype, self.depth)
+        self.run = round_up(even_split(self.depth, run), self.group)
         self.resident = Resident(self.b)
 
     def kernel(self) -> Kernel:
@@ -207,48 +209,51 @@ class _Blocked:
             row = top + strip * self.height
             tall = (m - row).clamp(1, self.height) if m % self.height else self.height
             cpu_tiles.pack(b, cpu, p.lhs, (batch, row, start), (1, tall, deep), self.left)
+            held = strip if self.steps > 1 else ZERO
             for panel in b.loop((wide + (self.width - 1)) // self.width):
-                corner = (batch, row, start)
-                self.tile(step, strip, panel, deep, partial(self.look_ahead, corner, strip, panel))
+                ahead = partial(self.look_ahead, (batch, row, start), strip, panel)
+                for run in b.loop((deep + (self.run - 1)) // self.run):
+                    terms = Span((deep - run * self.run).clamp(0, self.run), run * self.run)
+                    self.add(held, panel, self.tile(panel, terms, ahead), step + run)
             for _ in b.where((step - (self.steps - 1),)):
-                cpu_tiles.unpack(b, cpu, self.totals, (batch, row, first), (1, tall, wide), p.sink)
+                totals = reindexed(self.totals, self.totals.shape, partial(shifted, (held, 0, 0)))
+                cpu_tiles.unpack(b, cpu, totals, (batch, row, first), (1, tall, wide), p.sink)
 
-    def tile(
-        self, step: Index, strip: Index, panel: Index, deep: Index, ahead: Callable[[Index], None]
-    ) -> None:
+    def tile(self, panel: Index, terms: Span, ahead: Callable[[Index], None]) -> _Sums:
         b, dtype = self.b, self.p.dtype
-        sums = dict(
-            _tile(
-                b,
-                dtype,
-                [Index(i) for i in range(self.height)],
-                vectors_of(self.width, self.cpu.lanes(dtype)),
-                Span(deep),
-                lambda i, term: self.left.load(b, (ZERO, i, term)),
-                lambda term, j: self.right.load(b, (panel, ZERO, term, j)),
-                ahead,
-                self.group,
-            )
+        return _tile(
+            b,
+            dtype,
+            [Index(i) for i in range(self.height)],
+            vectors_of(self.width, self.cpu.lanes(dtype)),
+            terms,
+            lambda i, term: self.left.load(b, (ZERO, i, term)),
+            lambda term, j: self.right.load(b, (panel, ZERO, term, j)),
+            ahead,
+            self.group,
         )
-        if self.steps > 1:
-            for at, total in sums.items():
-                both = elements.add(self.earlier.load(b, (strip, panel, *at)), total)
-                sums[at] = elements.select(b.holds((step - 1,)), both, total)
-        for _ in b.where((self.steps - 2 - step,)):
-            for at, total in sums.items():
-                self.earlier.store(b, (strip, panel, *at), total)
-        for _ in b.where((step - (self.steps - 1),)):
-            for (i, j), total in sums.items():
-                self.totals.store(b, (ZERO, i, panel * self.width + j), total)
+
+    def add(self, strip: Index, panel: Index, sums: _Sums, earlier: Index) -> None:
+        """Adds a tile to its totals, or starts them if the number of `earlier` runs is 0."""
+        b, totals = self.b, self.totals
+        places = {(strip, i, panel * self.width + j): total for (i, j), total in sums.items()}
+        for _ in b.where((-earlier,)):
+            for at, total in places.items():
+                totals.store(b, at, total)
+        for _ in b.where((earlier - 1,)):
+            for at, total in places.items():
+                totals.store(b, at, elements.add(totals.load(b, at), total))
 
     def look_ahead(self, corner: Point, strip: Index, panel: Index, term: Index) -> None:
-        """The tiles of a strip share out the next strip, and those of a matrix the next matrix."""
+        """The tiles of a strip share out the next strip, and those of a matrix the next matrix.
+
+        The packed panel is left to the hardware, which keeps up with one stream from L2.
+        """
         b, p, (batch, row, start) = self.b, self.p, corner
-        for j in range(0, self.group * self.width, 64 // self.right.planes[0].dtype.itemsize):
-            cpu_tiles.prefetch(b, self.right, (panel, ZERO, term + _TERMS_AHEAD, Index(j)), 1)
         if self.steps > 1:
-            pace = ceil_div(self.height * self.width, self.depth)
-            cpu_tiles.prefetch(b, self.earlier, (strip, panel, ZERO, term * pace), 2)
+            size = self.height * self.width
+            place = panel * size + term * ceil_div(size, self.depth)
+            cpu_tiles.prefetch(b, self.totals, (strip + 1, ZERO, place), 2)
         share = ceil_div(self.height, self.panels)
         for i in range(share if self.is_far[0] and share <= 4 else 0):
             line = row + self.height + (panel * share + i).clamp(0, self.height - 1)

@@ -111,6 +111,12 @@ def sum_products(
     return tile.get()
 
 
+def longest_run(dtype: np.dtype, terms: int) -> int:
+    """How many of some products may be summed in one go. A complex one adds twice to each part."""
+    most = _LONGEST // len(elements.part_dtypes(dtype))
+    return min(terms, most) if dtype.kind in "fc" else terms
+
+
 def even_split(size: int, most: int) -> int:
     """The smallest piece that covers `size` in as few pieces as `most` does."""
     return ceil_div(size, ceil_div(size, max(1, most)))
