@@ -21,6 +21,8 @@ from nbx.targets.simulator import engine, instructions, warp
 
 _WORDS = I64.as_pointer()
 _ACCESS = ir.FunctionType(I64, [_WORDS, I64, I64, I64, I64]).as_pointer()
+# Checks take most of a run, so optimising a smaller kernel would cost more time than it saves.
+_WORTH_OPTIMISING = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class StepEmitter(GpuEmitter):
 
     def __init__(self, kernel: Kernel, name: str) -> None:
         function = ir.Function(ir.Module(name), ir.FunctionType(I64, [_WORDS, _WORDS]), name)
+        if kernel.work < _WORTH_OPTIMISING:
+            function.attributes.add("noinline")  # LLVM takes "optnone" only with this.
+            function.attributes.add("optnone")
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))
         self.state, self.frame = function.args
         self.frame.add_attribute("noalias")
