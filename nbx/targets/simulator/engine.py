@@ -1,6 +1,7 @@
 """The simulated hardware, compiled by Numba: a scheduler of threads, and checked memory."""
 
 import ctypes
+import functools
 from typing import Any
 
 import numba
@@ -92,8 +93,7 @@ def _fault(state: Any, buffer: Any, first: int, count: int, kind: int) -> int:
     return fault
 
 
-@numba.cfunc(types.int64(types.voidptr, *[types.int64] * 4))
-def access(pointer: Any, number: int, first: int, count: int, kind: int) -> int:
+def _access(pointer: Any, number: int, first: int, count: int, kind: int) -> int:
     """The address of some elements. After a fault it is that of spare memory."""
     state = carray(pointer, 1, STATE)[0]
     buffer = carray(pointer_to(state.buffers), state.buffer_count, BUFFER)[number]
@@ -101,6 +101,12 @@ def access(pointer: Any, number: int, first: int, count: int, kind: int) -> int:
         state.fault = _fault(state, buffer, first, count, kind)
         state.fault_buffer, state.fault_element = number, first
     return state.spare if state.fault else buffer.base + first * buffer.itemsize
+
+
+@functools.cache
+def access() -> Any:
+    """As a C function. It takes seconds to compile, so that waits until a kernel is run."""
+    return numba.cfunc(types.int64(types.voidptr, *[types.int64] * 4))(_access)
 
 
 @numba.njit

@@ -57,7 +57,7 @@ def run_launches(
     spare, states = aligned_bytes(256), np.zeros(1, engine.STATE)
     state, collectives = states[0], warp.addresses(kernel)
     state["collectives"] = collectives.ctypes.data
-    state["access"], state["spare"] = engine.access.address, spare.ctypes.data
+    state["access"], state["spare"] = engine.access().address, spare.ctypes.data
     state["buffers"], state["buffer_count"] = buffers.ctypes.data, len(buffers)
     state["arguments"], state["log"] = arguments.ctypes.data, log
     for launch in launches:
