@@ -83,6 +83,19 @@ def test_two_threads_write_one_shared_element():
         run(sharing(2))
 
 
+@pytest.mark.parametrize(("blocks", "threads"), [(THREADS, 1), (1, THREADS)])
+@pytest.mark.parametrize("source", [0, THREADS - 1])
+def test_a_race_on_global_memory_goes_wrong_on_one_simulator(blocks, threads, source):
+    b, x = Builder(), Buffer(I64, THREADS)
+    for block, thread in b.grid(blocks, threads):
+        b.store(x, block + thread, b.load(x, block + thread) + b.load(x, Index(source)))
+    kernel, verdicts = b.finish("planted", 1), set()
+    for target in map(nbx.get_target, ["cuda-sim", "rocm-sim"]):
+        target.load(kernel)([memory := target.upload(X)])
+        verdicts.add(np.array_equal(memory.contents().view(I64), X + X[source]))
+    assert verdicts == {False, True}
+
+
 def without(body, barrier):
     return tuple(
         replace(s, body=without(s.body, barrier)) if isinstance(s, loops.For | loops.If) else s

@@ -28,7 +28,7 @@ def _record(names: str) -> np.dtype:
 
 STATE = _record(
     "thread block_x block_y block_z grid_x grid_y offset access buffers buffer_count spare "
-    "arguments groups threads pitch collectives log "
+    "arguments groups threads pitch collectives log backwards "
     "epoch block_epoch fault fault_buffer fault_element rival"
 )
 BUFFER = _record("base size itemsize shadow shared")
@@ -110,15 +110,20 @@ def access() -> Any:
 
 
 @numba.njit
+def _whose(state: Any, turn: int, count: int) -> int:
+    return count - 1 - turn if state.backwards else turn
+
+
+@numba.njit
 def _run_warp(step: Any, states: Any, frames: Any, first: int, last: int) -> int:
     """Runs some threads to a barrier or to their end, which they must all reach together."""
     state = states[0]
     while True:
         stop = DONE
-        for thread in range(first, last):
-            state.thread = thread
+        for turn in range(last - first):
+            state.thread = thread = first + _whose(state, turn, last - first)
             reached = step(states.ctypes.data, frames.ctypes.data + thread * frames.strides[0])
-            if not state.fault and thread > first and reached != stop:
+            if not state.fault and turn and reached != stop:
                 state.fault = DIVERGED
             if state.fault:
                 return DONE
@@ -140,14 +145,15 @@ def _run_block(step: Any, states: Any, frames: Any, warp: int) -> None:
     groups = carray(pointer_to(state.groups), (threads, GROUP_WORDS), np.int64)
     for thread in range(threads):
         frames[thread, RESUME] = groups[thread, COMMITTED] = groups[thread, WAITED] = 0
-    stop = BARRIER
+    stop, warps = BARRIER, (threads + warp - 1) // warp
     while stop != DONE:
         state.epoch += 1
         for thread in range(threads):
             groups[thread, SETTLED] = groups[thread, WAITED]
-        for first in range(0, threads, warp):
+        for turn in range(warps):
+            first = warp * _whose(state, turn, warps)
             reached = _run_warp(step, states, frames, first, min(first + warp, threads))
-            if not state.fault and first and reached != stop:
+            if not state.fault and turn and reached != stop:
                 state.fault = DIVERGED
             if state.fault:
                 return
@@ -161,7 +167,9 @@ def run_grid(step: Any, states: Any, frames: Any, warp: int, grid_z: int) -> Non
     for z in range(grid_z):
         for y in range(state.grid_y):
             for x in range(state.grid_x):
-                state.block_x, state.block_y, state.block_z = x, y, z
+                state.block_x = _whose(state, x, state.grid_x)
+                state.block_y = _whose(state, y, state.grid_y)
+                state.block_z = _whose(state, z, grid_z)
                 _run_block(step, states, frames, warp)
                 if state.fault:
                     return

@@ -86,7 +86,7 @@ def _multiply(e: "StepEmitter", instruction: Instruction) -> list[ir.Value]:
 def _together(
     e: "StepEmitter", instruction: Instruction, sent: Sequence[ir.Value]
 ) -> list[ir.Value]:
-    """The lanes meet, and the first of them to go on works out the results of all."""
+    """The lanes meet, and lane 0, which is the first to go on, works out the results of all."""
     for number, word in enumerate(sent):
         e.ir.store(word, e.word(engine.SENT + number))
     e.ir.store(I64(warp.LANES - 1), e.word(engine.XOR))  # So a warp with lanes missing is a fault.

@@ -60,6 +60,9 @@ def run_launches(
     state["access"], state["spare"] = engine.access().address, spare.ctypes.data
     state["buffers"], state["buffer_count"] = buffers.ctypes.data, len(buffers)
     state["arguments"], state["log"] = arguments.ctypes.data, log
+    # Hardware promises no order. With one vendor's blocks and threads run last to first, a race on
+    # global memory gives a wrong answer on one simulator or the other.
+    state["backwards"] = gpu.arch.startswith("gfx")
     for launch in launches:
         if fault := launch_fault(gpu, kernel, launch):
             raise SimulatorError(f"kernel {kernel.name}: oversized launch: {fault}")
