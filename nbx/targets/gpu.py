@@ -11,9 +11,7 @@ from nbx.errors import TargetError
 from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer, Kernel
 from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target
-
-SHARED_ALIGNMENT = 16
-"""Of each shared buffer, and of each parameter: the widest load that a thread can make."""
+from nbx.targets.instructions import WIDEST
 
 Runner = Callable[[Sequence[Memory | int]], None]
 """Runs a whole kernel, given memory for each of its parameters and then each argument."""
@@ -94,7 +92,7 @@ def launch_fault(gpu: Gpu, kernel: Kernel, launch: Launch) -> str | None:
         return f"{threads} threads along one axis are over the limit of {gpu.max_grid_threads}"
     if (private := sum(buffer.nbytes for buffer in kernel.privates)) > gpu.private_bytes:
         return f"{private} bytes for each thread are over the limit of {gpu.private_bytes}"
-    shared = SHARED_ALIGNMENT * sum(ceil_div(b.nbytes, SHARED_ALIGNMENT) for b in kernel.locals)
+    shared = WIDEST * sum(ceil_div(b.nbytes, WIDEST) for b in kernel.locals)
     if shared > gpu.shared_bytes:
         return f"{shared} bytes of shared memory are over the limit of {gpu.shared_bytes}"
     return None

@@ -1,4 +1,4 @@
-"""The `Instruction`s that some GPUs have. `Gpu.instructions` names those of one machine."""
+"""How GPUs move memory, and the `Instruction`s that some have, which `Gpu.instructions` names."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,12 @@ import numpy as np
 
 WIDEST = 16
 """The most bytes that a thread moves at once. Every global or shared buffer is aligned to this."""
+
+SECTOR = 32
+"""The fewest bytes that global memory moves at once."""
+
+BANK_ROW = 128
+"""The bytes in which shared memory meets each of its banks once."""
 
 COPY = "copy_async"
 """Starts a copy to a shared place from a global one, both aligned to its size.

@@ -11,10 +11,11 @@ from nbx.ir.index import Index, as_index, lanes, unravel
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Complex, Element
 from nbx.kernels.gpu import vectors
-from nbx.kernels.gpu.staging import BANK_ROW, Stage
+from nbx.kernels.gpu.staging import Stage
 from nbx.kernels.gpu.tiling import Feed, Problem, Side, Tiling
 from nbx.kernels.memory import Variables
 from nbx.targets.instructions import (
+    BANK_ROW,
     LOAD_MATRICES,
     LOAD_TRANSPOSED,
     ROUND_TF32,

@@ -11,17 +11,18 @@ from functools import partial
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, ceil_div, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.kernels.access import Body
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import BLOCK, is_large
 from nbx.kernels.memory import Scratch
 from nbx.kernels.reduce_plan import Plan, Split, Store, floor_power_of_two, fold_tree, in_stages
 from nbx.targets.base import Gpu
+from nbx.targets.instructions import SECTOR, WIDEST
 
 # Loads that a thread has under way at once, to hide the latency of memory.
 _IN_FLIGHT = 4
 _MOST_UNROLLED_WORK = 400
-_SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def by_threads(gpu: Gpu, problem: Folding, thread: Index, count: int) -> Kernel:
     return b.finish("reduce", size * problem.work)
 
 
-def _runs(plan: Plan) -> tuple[tuple[int, ...], vectors.Body]:
+def _runs(plan: Plan) -> tuple[tuple[int, ...], Body]:
     """The shape of the kept and then the folded runs, and a load at a position in it."""
     shape, kept = tuple(run.size for run in (*plan.kept, *plan.folded)), len(plan.kept)
     return shape, lambda b, at: plan.load(b, at[:kept], at[kept:])
@@ -96,14 +97,14 @@ def _arrange(gpu: Gpu, plan: Plan, threads: int, block: int, in_vectors: bool) -
     width = in_flight = 1
     if in_vectors:
         copies = floor_power_of_two(max(1, _MOST_UNROLLED_WORK // problem.work))
-        most = min(copies, vectors.WIDEST // itemsize, 16 if by_rows else 4)
+        most = min(copies, WIDEST // itemsize, 16 if by_rows else 4)
         width = vectors.vector_width(shape, load, -1 if by_rows else len(plan.kept) - 1, most)
         in_flight = min(_IN_FLIGHT, copies // width)
     along, across = (width, 1) if by_rows else (1, width)
     items, units = plan.length // along, plan.outputs // across
     inner = 1 if by_rows else min(gpu.warp, block, _covering(plan.kept[-1].size // across))
     # A warp's loads should be adjacent. Past that, a team grows only to fill the machine.
-    adjacent = max(_SECTOR_BYTES // (itemsize * width), items // _IN_FLIGHT) if by_rows else items
+    adjacent = max(SECTOR // (itemsize * width), items // _IN_FLIGHT) if by_rows else items
     filling = min(ceil_div(threads, units), items // _IN_FLIGHT)
     team = max(1, min(gpu.warp // inner, adjacent), filling)
     team = floor_power_of_two(min(team, items, block // inner))

@@ -18,10 +18,7 @@ from nbx.kernels.gpu.tiling import Feed
 from nbx.kernels.memory import Array, Source, load_or_zero
 from nbx.targets.alignment import aligned_run, same
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import COPY
-
-BANK_ROW = 128
-"""The bytes in which shared memory meets each of its banks once."""
+from nbx.targets.instructions import BANK_ROW, COPY
 
 _SMALLEST_COPY = 4
 

@@ -11,13 +11,13 @@ from nbx.kernels.access import Access, Body, best_last
 from nbx.kernels.gpu import vectors
 from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
+from nbx.targets.instructions import SECTOR, WIDEST
 
 BLOCK = 256
 """Threads in a block."""
 
 # Vectors multiply a kernel's code, and long code is not waiting for memory anyway.
 _MOST_VECTOR_COST = 1200
-_SECTOR_BYTES = 32
 
 
 def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kernel:
@@ -34,7 +34,7 @@ def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kerne
 
     b = Builder()
     if (crossing := _crossing(sizes, visit)) is not None:
-        for at in _in_patches(b, gpu, sizes, crossing, _SECTOR_BYTES // access.itemsize):
+        for at in _in_patches(b, gpu, sizes, crossing, SECTOR // access.itemsize):
             visit(b, at)
     else:
         width = vector_width(size, visit_flat, cost) if is_large(gpu, size) else 1
@@ -75,7 +75,7 @@ def vector_width(size: int, visit: Callable[[Builder, Index], None], cost: int) 
             if address.lane
         ]
 
-    width = min(vectors.WIDEST // max((size for size, _ in streams(2)), default=1), size)
+    width = min(WIDEST // max((size for size, _ in streams(2)), default=1), size)
     width = floor_power_of_two(width)
     while width > 1:
         wide = [is_wide for _, is_wide in streams(width)]
@@ -90,8 +90,8 @@ def _crossing(sizes: Sequence[int], visit: Body) -> int | None:
     variables = [Var(size) for size in sizes]
     for buffer, address in vectors.addresses(visit, [Index.of(var) for var in variables]):
         strides = [abs(address.stride(var) or 0) * buffer.dtype.itemsize for var in variables]
-        near = [n for n, stride in enumerate(strides) if 0 < stride <= vectors.WIDEST]
-        if strides[-1] >= _SECTOR_BYTES and near and min(sizes[near[-1]], sizes[-1]) >= 16:
+        near = [n for n, stride in enumerate(strides) if 0 < stride <= WIDEST]
+        if strides[-1] >= SECTOR and near and min(sizes[near[-1]], sizes[-1]) >= 16:
             return near[-1]
     return None
 

@@ -14,9 +14,8 @@ from nbx.ir.loops import Buffer
 from nbx.ir.scalar.elements import Element, partwise
 from nbx.kernels.access import Body
 from nbx.targets.alignment import access_run
-from nbx.targets.instructions import WIDEST
+from nbx.targets.instructions import SECTOR, WIDEST
 
-_SECTOR_BYTES = 32
 _SAMPLE = 8
 
 
@@ -86,5 +85,5 @@ def spread(shape: Shape, body: Body, axis: int) -> float:
     for step in range(steps):
         at = [Index(step) if n == axis else ZERO for n in range(len(shape))]
         for buffer, address in addresses(body, at):
-            sectors.add((buffer, address.const * buffer.dtype.itemsize // _SECTOR_BYTES))
+            sectors.add((buffer, address.const * buffer.dtype.itemsize // SECTOR))
     return len(sectors) / steps

@@ -11,8 +11,8 @@ from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.cuda import assembly, toolkit
-from nbx.targets.gpu import SHARED_ALIGNMENT
 from nbx.targets.gpu_llvm import GpuEmitter
+from nbx.targets.instructions import WIDEST
 from nbx.targets.llvm_values import I1, I32, I64, llvm_type
 
 _GLOBAL, _SHARED = 1, 3
@@ -66,7 +66,7 @@ class _CudaEmitter(GpuEmitter):
             type_ = ir.ArrayType(llvm_type(buffer.dtype), buffer.size)
             array = ir.GlobalVariable(builder.module, type_, f"nbx_shared{number}", _SHARED)
             array.linkage, array.initializer = "internal", type_(ir.Undefined)
-            array.align = SHARED_ALIGNMENT
+            array.align = WIDEST
             self.pointers[buffer] = builder.gep(array, [I32(0), I32(0)])
 
     def special(self, name: str) -> ir.Value:

@@ -13,8 +13,8 @@ from nbx.ir.expr import Expr
 from nbx.ir.loops import Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
-from nbx.targets.gpu import SHARED_ALIGNMENT
 from nbx.targets.gpu_llvm import GpuEmitter
+from nbx.targets.instructions import WIDEST
 from nbx.targets.llvm_values import I32, I64, llvm_type
 from nbx.targets.rocm import libm, toolkit
 
@@ -66,7 +66,7 @@ class _RocmEmitter(GpuEmitter):
         array = ir.GlobalVariable(
             self.ir.module, ir.ArrayType(element, size), f"shared{number}", _SHARED
         )
-        array.linkage, array.align = "internal", SHARED_ALIGNMENT
+        array.linkage, array.align = "internal", WIDEST
         return self.ir.gep(array, [I32(0), I32(0)])
 
     def constant_word(self, address: ir.Value, number: int, type_: ir.Type) -> ir.Value:

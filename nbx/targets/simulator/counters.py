@@ -18,13 +18,14 @@ from nbx.ir import loops
 from nbx.ir.index import Var
 from nbx.ir.loops import Buffer, Kernel
 from nbx.targets.base import Gpu, Launch
+from nbx.targets.instructions import BANK_ROW, SECTOR
 from nbx.targets.llvm_values import I64
 from nbx.targets.simulator.codegen import StepEmitter
 from nbx.targets.simulator.engine import pointer_to
 from nbx.targets.simulator.launch import run_launches
 
-SECTOR_BYTES, BANKS, BANK_BYTES = 32, 32, 4
-
+_BANK_BYTES = 4
+_BANKS = BANK_ROW // _BANK_BYTES
 _ENOUGH, _MOST_ACCESSES = 1 << 18, 1 << 21
 _FIELDS = 5
 _RECORD = ir.FunctionType(ir.VoidType(), [I64] * (1 + _FIELDS)).as_pointer()
@@ -53,7 +54,7 @@ class Traffic:
 
     @property
     def sector_use(self) -> float:
-        return self.used_bytes / (self.distinct_sectors * SECTOR_BYTES)
+        return self.used_bytes / (self.distinct_sectors * SECTOR)
 
 
 def count(gpu: Gpu, kernel: Kernel, block: int = 0) -> Traffic:
@@ -83,10 +84,10 @@ def count(gpu: Gpu, kernel: Kernel, block: int = 0) -> Traffic:
 def _sectors(gpu: Gpu, *columns: np.ndarray) -> tuple[int, int, int, int]:
     """An access is aligned to its size, so it lies in one sector."""
     moment, thread, buffer, start, size = columns
-    request, sector = _numbered(moment, thread // gpu.warp), start // SECTOR_BYTES
+    request, sector = _numbered(moment, thread // gpu.warp), start // SECTOR
     distinct = _firsts(request, start)
-    least = np.ceil(np.bincount(request[distinct], size[distinct]) / SECTOR_BYTES).sum()
-    place, masks = _numbered(buffer, sector), ((1 << size) - 1) << start % SECTOR_BYTES
+    least = np.ceil(np.bincount(request[distinct], size[distinct]) / SECTOR).sum()
+    place, masks = _numbered(buffer, sector), ((1 << size) - 1) << start % SECTOR
     used = np.zeros(place.max(initial=-1) + 1, np.int64)
     np.bitwise_or.at(used, place, masks)
     return len(_firsts(request, sector)), int(least), len(used), int(np.bitwise_count(used).sum())
@@ -95,12 +96,12 @@ def _sectors(gpu: Gpu, *columns: np.ndarray) -> tuple[int, int, int, int]:
 def _passes(*columns: np.ndarray) -> tuple[int, int]:
     """Lanes go in phases that move a word for each bank. Lanes that want one word share it."""
     moment, thread, _, start, size = columns
-    width = np.maximum(size, BANK_BYTES)
-    phase, word = _numbered(moment, thread // (BANKS * BANK_BYTES // width)), start // BANK_BYTES
+    width = np.maximum(size, _BANK_BYTES)
+    phase, word = _numbered(moment, thread // (BANK_ROW // width)), start // _BANK_BYTES
     distinct = _firsts(phase, word)
-    demand = np.zeros((phase.max(initial=-1) + 1, BANKS), np.int64)
+    demand = np.zeros((phase.max(initial=-1) + 1, _BANKS), np.int64)
     # Wide accesses are aligned, so they collide exactly when their first words do.
-    np.add.at(demand, (phase[distinct], word[distinct] % BANKS), 1)
+    np.add.at(demand, (phase[distinct], word[distinct] % _BANKS), 1)
     passes = int(demand.max(1).sum())
     return passes, passes - len(demand)
 
