@@ -78,7 +78,7 @@ def workload_kernels(workload, target):
 
 def row(target, kernel):
     binary, traffic = target.binary(kernel), counters.count(target.gpu, kernel, kernel.tasks // 2)
-    sass, resources = Sass(binary.cubin), registers_and_spills(binary.ptx, target.gpu.arch)
+    sass, resources = Sass(binary.image), registers_and_spills(binary.ptx, target.gpu.arch)
     family = max(_ARITHMETIC, key=lambda name: sass.count(name) * (100 if "MMA" in name else 1))
     share = sass.share_of_main_loop(family) if kernel.name.startswith(("matmul", "conv")) else 0
     loop = f"{share:.0%} {family}" if share else ""

@@ -36,7 +36,7 @@ def assert_compiles(function, args, arch):
     assert program.kernels
     for kernel in program.kernels:
         binary = program.target.binary(kernel)
-        image = cubin.read(binary.cubin)
+        image = cubin.read(binary.image)
         assert (image.arch, list(image.entries)) == (arch, [binary.entry])
         entry = image.entries[binary.entry]
         assert entry.code_bytes

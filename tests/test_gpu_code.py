@@ -39,7 +39,7 @@ def kernels(function, dtype, *shapes, arch="sm_90"):
 
 def sass(found, arch):
     (kernel,) = found
-    return compiled.Sass(cuda(arch).binary(kernel).cubin)
+    return compiled.Sass(cuda(arch).binary(kernel).image)
 
 
 def ptx(found, arch):

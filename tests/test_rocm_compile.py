@@ -37,7 +37,7 @@ def assert_links(kernel, arch):
     assert (image.arch, list(image.entries)) == (arch, [binary.entry])
     entry, (metadata,) = image.entries[binary.entry], image.kernels
     assert entry.code_bytes
-    words = 1 if binary.table else len(kernel.parameters) + len(kernel.arguments)
+    words = 1 if binary.needs_table else len(kernel.parameters) + len(kernel.arguments)
     assert entry.parameter_sizes == [8] * (1 + words)
     assert {launch.block for launch in target.launches(kernel)} == {entry.max_threads}
     assert metadata[".wavefront_size"] == target.machine.warp

@@ -111,7 +111,7 @@ def test_a_block_offset_and_an_argument_keep_all_64_bits(standin):
     target, launch = nbx.get_target(standin.name), Launch("number", (1, 1, 1), (1, 1, 1), 2**40 + 5)
     with target.activate() as device:
         plan = one_call(kernel, 2**50)
-        (memory,) = Executable(device, plan, lambda k: ([launch], target.module(k)))([])
+        (memory,) = Executable(device, plan, lambda k: ([launch], target.binary(k)))([])
         assert target.download(memory, Type((), U64)) == 2**50 + 2**40 + 5
 
 
@@ -373,7 +373,7 @@ def test_the_stand_in_refuses_misuse(misuse, status, standin):
     for _ in b.grid(1, 64):
         b.barrier()
     with target.activate() as device:
-        function = device.function(target.module(b.finish("idle", 1)), "idle")
+        function = device.function(target.binary(b.finish("idle", 1)), "idle")
         device.driver.call(*launch(function))
         with pytest.raises(TargetError, match=standin.spelled(status)):
             device.driver.call(*misuse(function))

@@ -18,14 +18,14 @@ _folder = tempfile.TemporaryDirectory()
 
 
 def _record_kernels(target_class, driver):
-    compile_ = target_class.module
+    compile_ = target_class.binary
 
-    def module(target, kernel):
+    def binary(target, kernel):
         compiled = compile_(target, kernel)
         driver.kernels[compiled.entry] = kernel
         return compiled
 
-    target_class.module = module
+    target_class.binary = binary
 
 
 toolkit.linker()  # Found now, before ROCM_PATH is changed.

@@ -11,13 +11,9 @@ from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.cuda import assembly, toolkit
-from nbx.targets.gpu_llvm import GpuEmitter
-from nbx.targets.instructions import WIDEST
-from nbx.targets.llvm_values import I1, I32, I64, llvm_type
+from nbx.targets.llvm_values import I1, I32, I64
+from nbx.targets.runtime.entry import GLOBAL, Binary, EntryEmitter
 
-_GLOBAL, _SHARED = 1, 3
-# Every driver takes 4 KiB of parameters. The block offset is one of these words.
-_MOST_WORDS = 4096 // 8
 _REGISTERS = {
     "thread": "tid.x",
     **{f"block_{axis}": f"ctaid.{axis}" for axis in "xyz"},
@@ -26,48 +22,14 @@ _REGISTERS = {
 
 
 @dataclass(frozen=True)
-class Binary:
-    """The entry takes the launch's block offset and then the kernel's words, all as 64 bits.
-
-    The words are each buffer's address and each argument. With `table`, the entry takes the offset
-    and the address of an array of those words.
-    """
-
-    entry: str
-    llvm: str
+class Cubin(Binary):
     ptx: str
-    cubin: bytes
-    table: bool
 
 
-def _word_count(kernel: Kernel) -> int:
-    return len(kernel.parameters) + len(kernel.arguments)
-
-
-def _needs_table(kernel: Kernel) -> bool:
-    return 1 + _word_count(kernel) > _MOST_WORDS
-
-
-class _CudaEmitter(GpuEmitter):
+class _CudaEmitter(EntryEmitter):
+    most_words = 4096 // 8  # Every driver takes 4 KiB of parameters.
+    table_space = GLOBAL
     shortcuts = assembly.SHORTCUTS
-
-    def __init__(self, builder: ir.IRBuilder, kernel: Kernel, words: Sequence[ir.Value]) -> None:
-        super().__init__(builder)
-        self.offset, *words = words
-        if _needs_table(kernel):
-            table = builder.inttoptr(words[0], I64.as_pointer(_GLOBAL))
-            slots = (builder.gep(table, [I64(n)]) for n in range(_word_count(kernel)))
-            words = [builder.load(slot) for slot in slots]
-        self.arguments = words[len(kernel.parameters) :]
-        for buffer, address in zip(kernel.parameters, words, strict=False):
-            type_ = llvm_type(buffer.dtype).as_pointer(_GLOBAL)
-            self.pointers[buffer] = builder.inttoptr(address, type_)
-        for number, buffer in enumerate(kernel.locals):
-            type_ = ir.ArrayType(llvm_type(buffer.dtype), buffer.size)
-            array = ir.GlobalVariable(builder.module, type_, f"nbx_shared{number}", _SHARED)
-            array.linkage, array.initializer = "internal", type_(ir.Undefined)
-            array.align = WIDEST
-            self.pointers[buffer] = builder.gep(array, [I32(0), I32(0)])
 
     def special(self, name: str) -> ir.Value:
         if name == "offset":
@@ -104,28 +66,27 @@ class _CudaEmitter(GpuEmitter):
 
 
 @by_content
-def compile_binary(kernel: Kernel, symbol: str, arch: str) -> Binary:
+def compile_cubin(kernel: Kernel, symbol: str, arch: str) -> Cubin:
     def build() -> bytes:
         llvm, ptx = _compile_ptx(kernel, symbol, arch)
         return b"\0".join([llvm.encode(), ptx.encode(), toolkit.link(ptx, arch)])
 
     entry = disk.remembered(f"{toolkit.versions()}, for {arch}\n{symbol}", build)
     llvm, ptx, cubin = entry.split(b"\0", 2)
-    return Binary(symbol, llvm.decode(), ptx.decode(), cubin, _needs_table(kernel))
+    return Cubin(symbol, llvm.decode(), cubin, _CudaEmitter.needs_table(kernel), ptx.decode())
 
 
 def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:
     """The kernel as LLVM IR, and as PTX."""
     cuda = toolkit.numba_cuda()
     modules: list[ir.Module] = []
-    count = 2 if _needs_table(kernel) else 1 + _word_count(kernel)
+    count = _CudaEmitter.word_count(kernel)
 
     @cuda.extending.intrinsic
     def body(typing_context: Any, words: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
             values = [builder.extract_value(args[0], n) for n in range(count)]
-            emitter = _CudaEmitter(builder, kernel, values)
-            emitter.kernel(kernel, emitter.arguments)
+            _CudaEmitter(builder).entry(kernel, values)
             modules.append(builder.module)
             return context.get_dummy_value()
 

@@ -3,9 +3,8 @@
 from nbx.ir.loops import Kernel
 from nbx.targets import dlpack
 from nbx.targets.cuda import toolkit
-from nbx.targets.cuda.codegen import Binary, compile_binary
+from nbx.targets.cuda.codegen import Cubin, compile_cubin
 from nbx.targets.cuda.driver import DEVICE_ORDINAL, Cuda
-from nbx.targets.runtime.device import Module
 from nbx.targets.runtime.target import DriverTarget
 
 
@@ -18,16 +17,12 @@ class CudaTarget(DriverTarget):
     def check_tools(self) -> None:
         toolkit.check(self.gpu.arch)
 
-    def binary(self, kernel: Kernel) -> Binary:
-        return compile_binary(kernel, self.gpu.arch)
+    def binary(self, kernel: Kernel) -> Cubin:
+        return compile_cubin(kernel, self.gpu.arch)
 
     def code(self, kernel: Kernel, stage: str) -> str:
         binary = self.binary(kernel)
         return binary.llvm if stage == "llvm" else binary.ptx
-
-    def module(self, kernel: Kernel) -> Module:
-        binary = self.binary(kernel)
-        return Module(binary.cubin, binary.entry, binary.table)
 
     def runs_on(self, arch: str) -> bool:
         """A cubin runs on its own architecture and on later minor versions of it."""

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from llvmlite import binding, ir
@@ -13,26 +12,13 @@ from nbx.ir.expr import Expr
 from nbx.ir.loops import Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
-from nbx.targets.gpu_llvm import GpuEmitter
-from nbx.targets.instructions import WIDEST
-from nbx.targets.llvm_values import I32, I64, llvm_type
+from nbx.targets.llvm_values import I32, I64
 from nbx.targets.rocm import libm, toolkit
+from nbx.targets.runtime.entry import Binary, EntryEmitter
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _CODE_OBJECT_VERSION = 500
-_GLOBAL, _SHARED, _CONSTANT, _PRIVATE = 1, 3, 4, 5
-# Of 4 KiB of parameters, the runtime's hidden ones take 256 bytes.
-_MOST_WORDS = (4096 - 256) // 8
-
-
-@dataclass(frozen=True)
-class CodeObject:
-    """Its entry takes the words that `runtime.executable` describes."""
-
-    entry: str
-    llvm: str
-    image: bytes
-    table: bool
+_CONSTANT, _PRIVATE = 4, 5
 
 
 class _PrivateAlloca(ir.AllocaInstr):
@@ -46,32 +32,9 @@ class _PrivateAlloca(ir.AllocaInstr):
         text.append(f"alloca {self.allocated_type}, addrspace({_PRIVATE})")
 
 
-class _RocmEmitter(GpuEmitter):
-    def __init__(self, kernel: Kernel, symbol: str) -> None:
-        count = len(kernel.parameters) + len(kernel.arguments)
-        self.table = 1 + count > _MOST_WORDS
-        entry = _entry(symbol, 2 if self.table else 1 + count, kernel.threads)
-        super().__init__(b := ir.IRBuilder(entry.append_basic_block("entry")))
-        self.offset, *words = entry.args
-        if self.table:
-            words = [self.constant_word(words[0], n, I64) for n in range(count)]
-        for buffer, word in zip(kernel.parameters, words, strict=False):
-            self.pointers[buffer] = b.inttoptr(word, llvm_type(buffer.dtype).as_pointer(_GLOBAL))
-        for number, buffer in enumerate(kernel.locals):
-            self.pointers[buffer] = self.shared(number, llvm_type(buffer.dtype), buffer.size)
-        self.kernel(kernel, words[len(kernel.parameters) :])
-        b.ret_void()
-
-    def shared(self, number: int, element: ir.Type, size: int) -> ir.Value:
-        array = ir.GlobalVariable(
-            self.ir.module, ir.ArrayType(element, size), f"shared{number}", _SHARED
-        )
-        array.linkage, array.align = "internal", WIDEST
-        return self.ir.gep(array, [I32(0), I32(0)])
-
-    def constant_word(self, address: ir.Value, number: int, type_: ir.Type) -> ir.Value:
-        words = self.ir.inttoptr(address, type_.as_pointer(_CONSTANT))
-        return self.ir.load(self.ir.gep(words, [I32(number)]))
+class _RocmEmitter(EntryEmitter):
+    most_words = (4096 - 256) // 8  # Of 4 KiB of parameters, the runtime's hidden ones take 256.
+    table_space = _CONSTANT
 
     def reserve(self, type_: ir.Type) -> ir.Value:
         with self.ir.goto_entry_block():
@@ -116,8 +79,8 @@ class _RocmEmitter(GpuEmitter):
             return self.value(result)
 
 
-def _entry(symbol: str, words: int, threads: int) -> ir.Function:
-    module = ir.Module(symbol)
+def _module(kernel: Kernel, symbol: str) -> ir.Module:
+    module, words, threads = ir.Module(symbol), _RocmEmitter.word_count(kernel), kernel.threads
     module.triple = _TRIPLE
     version = [I32(1), "amdhsa_code_object_version", I32(_CODE_OBJECT_VERSION)]
     module.add_named_metadata("llvm.module.flags", version)
@@ -126,7 +89,10 @@ def _entry(symbol: str, words: int, threads: int) -> ir.Function:
     # llvmlite's own `add` knows no attributes of targets.
     set.add(entry.attributes, f'"amdgpu-flat-work-group-size"="{threads},{threads}"')
     set.add(entry.attributes, '"uniform-work-group-size"="true"')
-    return entry
+    b = ir.IRBuilder(entry.append_basic_block("entry"))
+    _RocmEmitter(b).entry(kernel, entry.args)
+    b.ret_void()
+    return module
 
 
 @functools.cache
@@ -147,10 +113,9 @@ def _optimised(llvm: str, arch: str) -> binding.ModuleRef:
 
 
 @by_content
-def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> CodeObject:
+def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> Binary:
     """The kernel must be within the limits of `arch`, or LLVM ends the process."""
-    emitter = _RocmEmitter(kernel, symbol)
-    llvm = str(emitter.ir.module)
+    llvm = str(_module(kernel, symbol))
 
     def build() -> bytes:
         with global_compiler_lock:
@@ -158,9 +123,9 @@ def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> CodeObject:
 
     tools = f"LLVM {binding.llvm_version_info} and {toolkit.linker()}"
     image = disk.remembered(f"{tools}, for {arch}\n{llvm}", build)
-    return CodeObject(symbol, llvm, image, emitter.table)
+    return Binary(symbol, llvm, image, _RocmEmitter.needs_table(kernel))
 
 
-def assembly(code: CodeObject, arch: str) -> str:
+def assembly(code: Binary, arch: str) -> str:
     with global_compiler_lock:
         return _machine(arch).emit_assembly(_optimised(code.llvm, arch))

@@ -3,9 +3,9 @@
 from nbx.ir.loops import Kernel
 from nbx.targets import dlpack
 from nbx.targets.rocm import toolkit
-from nbx.targets.rocm.codegen import CodeObject, assembly, compile_code_object
+from nbx.targets.rocm.codegen import assembly, compile_code_object
 from nbx.targets.rocm.driver import Hip
-from nbx.targets.runtime.device import Module
+from nbx.targets.runtime.entry import Binary
 from nbx.targets.runtime.target import DriverTarget
 
 
@@ -18,17 +18,13 @@ class RocmTarget(DriverTarget):
     def check_tools(self) -> None:
         toolkit.linker()
 
-    def binary(self, kernel: Kernel) -> CodeObject:
+    def binary(self, kernel: Kernel) -> Binary:
         self.launches(kernel)  # Refuses what is over the limits before LLVM sees it.
         return compile_code_object(kernel, self.gpu.arch)
 
     def code(self, kernel: Kernel, stage: str) -> str:
         binary = self.binary(kernel)
         return binary.llvm if stage == "llvm" else assembly(binary, self.gpu.arch)
-
-    def module(self, kernel: Kernel) -> Module:
-        binary = self.binary(kernel)
-        return Module(binary.image, binary.entry, binary.table)
 
     def runs_on(self, arch: str) -> bool:
         return arch == self.gpu.arch

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,20 +20,13 @@ from nbx.targets.runtime.driver import (
     DeviceMemoryError,
     Driver,
 )
+from nbx.targets.runtime.entry import Binary
 from nbx.targets.runtime.memory import Pool, Span
 
 # A plain copy first waits for the stream. Up to this size, it is cheaper to queue a snapshot.
 _QUEUED_COPY_BYTES = 64 * 1024
 
 CleanUp = Callable[[], object]
-
-
-class Module(NamedTuple):
-    """A compiled kernel. With `table`, it reads its words from device memory."""
-
-    image: bytes
-    entry: str
-    table: bool
 
 
 class Device:
@@ -173,18 +166,18 @@ class Device:
 
     # Code
 
-    def function(self, module: Module, kernel: str) -> Any:
-        """Each module is loaded once, and stays for the life of the process."""
-        if module.image not in self._functions:
+    def function(self, binary: Binary, kernel: str) -> Any:
+        """Each binary is loaded once, and stays for the life of the process."""
+        if binary.image not in self._functions:
             call = functools.partial(self.driver.call, about=f" for kernel {kernel}")
-            handle = call("ModuleLoadData", module.image)
+            handle = call("ModuleLoadData", binary.image)
             try:
-                found = call("ModuleGetFunction", handle, module.entry.encode())
+                found = call("ModuleGetFunction", handle, binary.entry.encode())
             except BaseException:
                 self.driver.attempt("ModuleUnload", handle)
                 raise
-            self._functions[module.image] = found
-        return self._functions[module.image]
+            self._functions[binary.image] = found
+        return self._functions[binary.image]
 
     def record_graph(self, enqueue: Callable[[Any], None]) -> Any:
         """What `enqueue` puts on a stream, as a graph that is ready to launch."""

@@ -1,8 +1,4 @@
-"""A plan as launches whose arguments are packed once, and replayed as a graph where that pays.
-
-A kernel's entry takes 64-bit words: the launch's block offset, each buffer's address, and each
-argument. One with too many takes the offset, and the address of a table of the rest.
-"""
+"""A plan as launches whose arguments are packed once, and replayed as a graph where that pays."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -14,8 +10,9 @@ from nbx.ir.loops import Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets.arena import arrange
 from nbx.targets.base import Launch
-from nbx.targets.runtime.device import Device, Module
+from nbx.targets.runtime.device import Device
 from nbx.targets.runtime.driver import DEFAULT_STREAM
+from nbx.targets.runtime.entry import Binary
 from nbx.targets.runtime.memory import Span
 
 # What the drivers align an allocation to, so that a warp's accesses take the fewest lines.
@@ -29,7 +26,7 @@ _ZERO, _ARENA = 0, 1
 
 
 class _Launch(NamedTuple):
-    """`words` are its part of the program's words, and so is a `table` that it needs."""
+    """Among the program's words, its own start at `words`, and `table` is any that it needs."""
 
     kernel: str
     setup: tuple[Any, ...]
@@ -44,7 +41,7 @@ class Executable:
         self,
         device: Device,
         plan: Plan,
-        compile_: Callable[[Kernel], tuple[Sequence[Launch], Module]],
+        compile_: Callable[[Kernel], tuple[Sequence[Launch], Binary]],
     ) -> None:
         self._device, self._plan = device, plan
         self._graphs: dict[tuple[int, ...], Any] = {}
@@ -73,12 +70,12 @@ class Executable:
         )
 
     def _pack(
-        self, call: Call, launches: Sequence[Launch], module: Module, words: list[tuple[int, int]]
+        self, call: Call, launches: Sequence[Launch], binary: Binary, words: list[tuple[int, int]]
     ) -> list[_Launch]:
-        function = self._device.function(module, call.kernel.name)
+        function = self._device.function(binary, call.kernel.name)
         given = [self._places[x] for x in call.buffers] + [(_ZERO, x) for x in call.arguments]
         table = None
-        if module.table:
+        if binary.needs_table:
             table = slice(len(words), len(words) + len(given))
             words += given
             given = [(_ZERO, 0)]

@@ -13,8 +13,9 @@ from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Plan
 from nbx.targets.gpu import GpuTarget, Runner
-from nbx.targets.runtime.device import Device, Loan, Module
+from nbx.targets.runtime.device import Device, Loan
 from nbx.targets.runtime.driver import DEFAULT_STREAM, Driver
+from nbx.targets.runtime.entry import Binary
 from nbx.targets.runtime.executable import Executable
 from nbx.targets.runtime.memory import Block, Span
 
@@ -33,7 +34,7 @@ class DriverTarget(GpuTarget):
         """Raise an error that says what to install, if it cannot compile here."""
 
     @abstractmethod
-    def module(self, kernel: Kernel) -> Module: ...
+    def binary(self, kernel: Kernel) -> Binary: ...
 
     @abstractmethod
     def runs_on(self, arch: str) -> bool: ...
@@ -91,7 +92,7 @@ class DriverTarget(GpuTarget):
         return self.device
 
     def prepare(self, plan: Plan) -> Executable:
-        return Executable(self.device, plan, lambda k: (self.launches(k), self.module(k)))
+        return Executable(self.device, plan, lambda k: (self.launches(k), self.binary(k)))
 
     def load(self, kernel: Kernel) -> Runner:
         buffers = tuple(kernel.parameters)
