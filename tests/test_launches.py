@@ -13,6 +13,7 @@ from nbx.errors import SimulatorError
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer
+from nbx.ir.plan import Call, Plan
 from nbx.targets.base import Launch
 from nbx.targets.simulator.codegen import compile_steps
 from nbx.targets.simulator.launch import simulate
@@ -58,8 +59,7 @@ def test_launches_cover_the_blocks_once_within_the_limits(drawn):
 def test_every_block_learns_its_number(gpu, limits):
     target, (kernel, out) = nbx.get_target(gpu, max_grid=limits), numbering(101, 101)
     with target.activate():
-        memory = target.allocate(out)
-        target.load(kernel)([memory])
+        (memory,) = target.prepare(Plan([Call(kernel, (out,))], [], [out]))([])
         numbers = target.download(memory, Type((101,), I64))
         target.free(memory)
     assert numbers.tolist() == list(range(101))

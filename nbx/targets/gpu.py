@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,9 +12,6 @@ from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer, Kernel
 from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target
 from nbx.targets.instructions import WIDEST
-
-Runner = Callable[[Sequence[Memory | int]], None]
-"""Runs a whole kernel, given memory for each of its parameters and then each argument."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +33,6 @@ class GpuTarget(Target):
     @property
     def machine(self) -> Gpu:
         return self.gpu
-
-    @abstractmethod
-    def load(self, kernel: Kernel) -> Runner: ...
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> Memory: ...

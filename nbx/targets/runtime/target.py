@@ -3,7 +3,6 @@
 import functools
 import threading
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from nbx.errors import TargetError
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import Call, Plan
-from nbx.targets.gpu import GpuTarget, Runner
+from nbx.ir.plan import Plan
+from nbx.targets.gpu import GpuTarget
 from nbx.targets.runtime.device import Device, Loan
 from nbx.targets.runtime.driver import DEFAULT_STREAM, Driver
 from nbx.targets.runtime.entry import Binary
@@ -93,15 +92,6 @@ class DriverTarget(GpuTarget):
 
     def prepare(self, plan: Plan) -> Executable:
         return Executable(self.device, plan, lambda k: (self.launches(k), self.binary(k)))
-
-    def load(self, kernel: Kernel) -> Runner:
-        buffers = tuple(kernel.parameters)
-
-        def run(words: Sequence[Any]) -> None:
-            call = Call(kernel, buffers, tuple(words[len(buffers) :]))
-            self.prepare(Plan([call], buffers, []))(words[: len(buffers)])
-
-        return run
 
     def wait(self) -> None:
         with self.device as device:

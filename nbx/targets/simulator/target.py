@@ -1,6 +1,6 @@
 """The simulator as a target."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -13,10 +13,13 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Plan
 from nbx.targets import dlpack
 from nbx.targets.base import Executable, Memory
-from nbx.targets.gpu import GpuTarget, Runner
+from nbx.targets.gpu import GpuTarget
 from nbx.targets.simulator.codegen import compile_steps
 from nbx.targets.simulator.launch import simulate
 from nbx.targets.simulator.memory import Allocation
+
+Runner = Callable[[Sequence[Memory | int]], None]
+"""Runs a whole kernel, given memory for each of its parameters and then each argument."""
 
 
 @dataclass(frozen=True, repr=False)
