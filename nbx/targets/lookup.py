@@ -90,8 +90,6 @@ def _capabilities(kind: str, arch: str) -> Gpu:
         from nbx.targets.rocm import capabilities as amd
 
         return amd.capabilities(arch)
-    if not re.fullmatch(r"sm_[1-9][0-9]{1,2}", str(arch)):
-        raise TargetError(f'{arch!r} is not a CUDA architecture; give one such as "sm_90"')
     from nbx.targets.cuda import capabilities as nvidia
 
     return nvidia.capabilities(arch)

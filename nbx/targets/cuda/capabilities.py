@@ -1,5 +1,8 @@
 """What each NVIDIA architecture can do. The simulator reads this too, so it needs no package."""
 
+import re
+
+from nbx.errors import TargetError
 from nbx.targets import instructions as names
 from nbx.targets.base import Gpu
 
@@ -14,6 +17,8 @@ _INTRODUCED = {
 
 
 def capabilities(arch: str) -> Gpu:
+    if not re.fullmatch(r"sm_[1-9][0-9]{1,2}", str(arch)):
+        raise TargetError(f'{arch!r} is not a CUDA architecture; give one such as "sm_90"')
     number = int(arch.removeprefix("sm_"))
     known = (name for first, added in _INTRODUCED.items() if number >= first for name in added)
     return Gpu(arch, instructions=frozenset(known))
