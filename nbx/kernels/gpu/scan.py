@@ -16,7 +16,7 @@ from nbx.ir.scalar.elements import constant
 from nbx.kernels.access import Access, Run, best_last
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import vectors
-from nbx.kernels.gpu.sweep import BLOCK, is_large
+from nbx.kernels.gpu.sweep import is_large, whole_warps
 from nbx.kernels.memory import Array, Variables, store_each
 from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
@@ -99,9 +99,8 @@ def _kernel(
     name: str, c: _Chunks, totals: Sequence[Array] = (), carries: Sequence[Array] = ()
 ) -> Kernel:
     b, count = Builder(), (c.count - bool(totals)) * c.rows * c.team
-    threads = min(BLOCK, ceil_div(count, c.gpu.warp) * c.gpu.warp)
-    for block, thread in b.grid(ceil_div(count, threads), threads):
-        _emit(b, c, block * threads + thread, totals, carries)
+    for thread in whole_warps(b, c.gpu, count):
+        _emit(b, c, thread, totals, carries)
     return b.finish(name, math.prod(c.problem.shape) * c.problem.work)
 
 

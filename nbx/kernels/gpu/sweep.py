@@ -37,7 +37,7 @@ def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kerne
         for at in _in_patches(b, gpu, sizes, crossing, SECTOR // access.itemsize):
             visit(b, at)
     else:
-        width = vector_width(size, visit_flat, cost) if is_large(gpu, size) else 1
+        width = flat_width(size, visit_flat, cost) if is_large(gpu, size) else 1
         whole, rest = divmod(size, width)
         for (thread,) in sweep(b, gpu, [whole + rest]):
             for _ in b.where((whole - 1 - thread,) if rest else ()):
@@ -50,11 +50,16 @@ def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kerne
 def sweep(b: Builder, gpu: Gpu, shape: Sequence[int]) -> Iterator[Point]:
     """A thread for every position."""
     size = math.prod(shape)
-    threads = min(BLOCK, ceil_div(size, gpu.warp) * gpu.warp)
-    for block, thread in b.grid(ceil_div(size, threads), threads):
-        flat = block * threads + thread
+    for flat in whole_warps(b, gpu, size):
         for _ in b.where(within(flat, size)):
             yield unravel(flat, shape)
+
+
+def whole_warps(b: Builder, gpu: Gpu, count: int) -> Iterator[Index]:
+    """A thread's number, in a grid of at least `count` threads."""
+    threads = min(BLOCK, ceil_div(count, gpu.warp) * gpu.warp)
+    for block, thread in b.grid(ceil_div(count, threads), threads):
+        yield block * threads + thread
 
 
 def is_large(gpu: Gpu, size: int) -> bool:
@@ -62,7 +67,7 @@ def is_large(gpu: Gpu, size: int) -> bool:
     return 4 * size >= gpu.resident_threads
 
 
-def vector_width(size: int, visit: Callable[[Builder, Index], None], cost: int) -> int:
+def flat_width(size: int, visit: Callable[[Builder, Index], None], cost: int) -> int:
     """Vectors that fill the widest access of the widest dtype, if most accesses can take them."""
 
     def streams(width: int) -> list[tuple[int, bool]]:

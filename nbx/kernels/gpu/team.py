@@ -80,7 +80,7 @@ class GpuTeam:
             body(b, access.point(runs, unravel(flat, [run.size for run in runs])))
 
         b, most = Builder(), floor_power_of_two(ceil_div(count, self.size))
-        width = math.gcd(sweep.vector_width(count, visit, cost), count, most)
+        width = math.gcd(sweep.flat_width(count, visit, cost), count, most)
         for number in self._shares(b, count // width):
             visit(b, number * width + lanes(width))
         return b.finish("map", count * (cost + 2))
