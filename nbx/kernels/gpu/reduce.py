@@ -30,6 +30,7 @@ class _Teams:
     """A block is `outer` rows of `team` members of `inner` adjacent teams.
 
     A team has a vector of `across` outputs, and an item is a vector of `along` folded elements.
+    `split` cuts an output's items into parts, and a member loads `in_flight` items at a time.
     """
 
     plan: Plan
@@ -43,10 +44,12 @@ class _Teams:
 
     @property
     def units(self) -> int:
+        """The vectors of outputs."""
         return self.plan.outputs // self.across
 
     @property
     def rows(self) -> tuple[int, int]:
+        """The parts, and the rows of teams that each takes."""
         return self.split.parts, ceil_div(self.units, self.inner)
 
     @property
@@ -131,7 +134,7 @@ def _emit(gpu: Gpu, t: _Teams, b: Builder, store: Store, turn: Index, thread: In
     kept = unravel(output, [run.size for run in plan.kept])
     folder = plan.problem.folder(b, plan.output(kept), t.across)
     state = _fold_share(t, folder, kept, part, member)
-    state = fold_team(gpu, folder, state, thread, t.team, t.inner)
+    state = _fold_team(gpu, folder, state, thread, t.team, t.inner)
     for _ in b.where((-member, *within(row, rows), *within(unit, t.units))):
         store(b, part, plan.output(kept), state)
 
@@ -159,7 +162,7 @@ def _fold_share(t: _Teams, folder: Folder, kept: Point, part: Index, member: Ind
     return folder.fold([(count - member + (stride - 1)) // stride], several)
 
 
-def fold_team(
+def _fold_team(
     gpu: Gpu, folder: Folder, state: State, thread: Index, team: int, inner: int = 1
 ) -> State:
     """The fold of a team's states. Its members are `inner` threads apart.

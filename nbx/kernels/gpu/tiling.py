@@ -36,7 +36,11 @@ _LONGEST_PART = 64 * RUN
 
 
 class Feed(NamedTuple):
-    """How an operand is read: in vectors of `width`, along its terms or along its lines."""
+    """How an operand is read: in vectors of `width`, along its terms or along its lines.
+
+    A plain one lies in memory as its tiles hold it, so its bits need only be moved. An asynchronous
+    one is moved by `COPY`, and not through registers. `overlaps` says that lines share elements.
+    """
 
     along_terms: bool
     width: int
@@ -79,7 +83,10 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """A block takes `depth` terms at a step, and `steps` steps of one of `parts` of the sum."""
+    """A block takes `depth` terms at a step, and `steps` steps of one of `parts` of the sum.
+
+    It fetches tiles `stages - 1` steps ahead of its arithmetic.
+    """
 
     problem: Problem
     rows: Side
