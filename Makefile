@@ -1,16 +1,24 @@
 PYTHON ?= python3
 GPU ?= cuda
+# uv installs several times as fast, but does not read pip's configuration.
+INSTALLER ?= pip
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: demo linker test test-slow lint bench notebooks gpu-check gpu-bench
 
-$(BIN)/python:
+install.pip := $(BIN)/python -m pip install --quiet
+install.uv := $(BIN)/uv pip install --quiet --python .venv
+
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+$(BIN)/uv: | $(BIN)/pip
+	$(install.pip) uv
+
 # Each stamp records that one set of extras is installed.
-.venv/%.stamp: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+.venv/%.stamp: pyproject.toml | $(BIN)/$(INSTALLER)
+	$(install.$(INSTALLER)) --editable ".[$*]"
 	touch $@
 
 demo: .venv/dev.stamp
@@ -24,8 +32,9 @@ linker: .venv/dev.stamp
 # The GPU compilers need no GPU, and Linux has packages of them.
 TEST_STAMPS := .venv/dev.stamp $(if $(filter Linux,$(shell uname -s)),.venv/cuda.stamp linker)
 
+# There is a worker on every core, so BLAS's idle threads would only spin in their way.
 test: $(TEST_STAMPS)
-	$(BIN)/python -m pytest -n auto --dist loadgroup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadgroup
 
 test-slow: $(TEST_STAMPS)
 	$(BIN)/python -m pytest -m slow
