@@ -1,5 +1,6 @@
 """A test that takes `target` runs on every target present, a real GPU included."""
 
+import gc
 import os
 
 import hypothesis
@@ -20,6 +21,9 @@ _quick = hypothesis.settings(
 hypothesis.settings.register_profile("quick", _quick)
 hypothesis.settings.register_profile("thorough", _quick, max_examples=400, derandomize=False)
 hypothesis.settings.load_profile("quick")
+
+# Compiling makes millions of short-lived objects, and the default would collect after every 700.
+gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
@@ -57,6 +61,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}.{item.originalname}"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Modules and tests last until the end, so no collection need visit them.
 
 
 @pytest.fixture
