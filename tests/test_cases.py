@@ -12,11 +12,8 @@ These have their tests elsewhere:
 | Python `if` under vmap          | test_control: negate_if_negative                           |
 | Long unrolled traces            | test_unchanged: steps_that_differ_only_in_offsets          |
 | A rebound global                | test_unchanged: rebinding_retraces                         |
+| An edited helper                | test_endurance: a_helper_edited_between_processes          |
 """
-
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -89,16 +86,6 @@ def test_an_index_out_of_range(target, function, mapped):
         with pytest.raises(IndexError, match="size 10"):
             compiled(memory[1:3] if mapped else memory[1], np.array([0, index]))
         assert not memory.any()
-
-
-def test_a_helper_edited_between_processes(tmp_path):
-    main = "import helper, nbx, numpy; print(nbx.jit(lambda x: helper.f(x))(numpy.ones(())))"
-    paths = os.pathsep.join([str(tmp_path), *sys.path])
-    settings = os.environ | {"PYTHONPATH": paths, "NBX_CACHE_DIR": str(tmp_path)}
-    for factor in (2.0, 3.0):
-        (tmp_path / "helper.py").write_text(f"def f(x): return x * {factor}")
-        printed = subprocess.check_output([sys.executable, "-B", "-c", main], env=settings)
-        assert float(printed) == factor
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3)])

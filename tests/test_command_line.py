@@ -1,9 +1,6 @@
 """`python -m nbx info` and `python -m nbx selftest`."""
 
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,12 +8,11 @@ import pytest
 import nbx
 from nbx.__main__ import main
 from nbx.targets.simulator.target import SimulatorTarget
+from tests.processes import python
 
 
 def test_info_lists_the_targets_and_says_why_one_is_missing():
-    hidden = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    command = [sys.executable, "-m", "nbx", "info"]
-    out = subprocess.check_output(command, env=os.environ | hidden, text=True)
+    out = python("-m", "nbx", "info", CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
     lines = dict(line.split(maxsplit=1) for line in out.splitlines()[1:])
     assert f"numpy {np.__version__}" in out
     assert "vector registers" in lines["cpu"]

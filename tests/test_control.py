@@ -1,13 +1,11 @@
 """Branches and loops, beside the same code run by Python."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import nbx
 from tests import plain
+from tests.processes import python
 from tests.support import assert_same, collected, each, random
 
 PROGRAMS = []
@@ -340,7 +338,4 @@ for function, shape in [(count_down, 1), (count_down, 10**6), (nbx.vmap(count_do
 
 
 def test_ctrl_c_stops_an_endless_loop():
-    run = subprocess.run(
-        [sys.executable, "-c", ENDLESS], capture_output=True, text=True, timeout=120
-    )
-    assert run.stdout.split() == ["False"] * 3, run.stderr
+    assert python("-c", ENDLESS, timeout=120).split() == ["False"] * 3

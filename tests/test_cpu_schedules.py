@@ -1,13 +1,9 @@
 """The CPU's paths for large arrays, each convolution tile, and other processors."""
 
 import itertools
-import os
 import platform
-import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +21,7 @@ from nbx.targets.cpu.codegen import llvm_module
 from nbx.targets.cpu.streams import size_class
 from nbx.targets.cpu.target import CpuTarget
 from tests import references
+from tests.processes import assert_tests_pass
 from tests.support import assert_same, assert_sum, check, kernel_names, random, widened
 
 x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
@@ -175,14 +172,6 @@ NARROW = {
 }
 
 
-def run_narrow(unit, *arguments):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
-    done = subprocess.run(
-        command, env=os.environ | NARROW[unit], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    assert done.returncode == 0, done.stdout.decode()[-3000:]
-
-
 def test_the_code_uses_the_vectors_that_it_is_given(rng):
     width = nbx.get_target("cpu").machine.vector_bytes
     x, y = random(rng, (67, 301), "f4"), random(rng, (301, 67), "f4")
@@ -196,7 +185,9 @@ def test_the_code_uses_the_vectors_that_it_is_given(rng):
 @x86
 @pytest.mark.parametrize("unit", NARROW)
 def test_narrower_vectors(unit):
-    run_narrow(unit, __file__, "-k", "it_is_given or ragged or (every_kind and f4 and SLIDING)")
+    assert_tests_pass(
+        __file__, "-k", "it_is_given or ragged or (every_kind and f4 and SLIDING)", **NARROW[unit]
+    )
 
 
 @x86
@@ -204,8 +195,8 @@ def test_narrower_vectors(unit):
 @pytest.mark.parametrize("unit", NARROW)
 def test_all_kernels_with_narrower_vectors(unit):
     files = [f"tests/test_{name}.py" for name in ("conv", "matmul", "reduce", "maths", "fusion")]
-    run_narrow(unit, "--target", "cpu", *files)
-    run_narrow(unit, __file__, "-k", "not narrower")
+    assert_tests_pass("--target", "cpu", *files, **NARROW[unit])
+    assert_tests_pass(__file__, "-k", "not narrower", **NARROW[unit])
 
 
 def softmax(x):

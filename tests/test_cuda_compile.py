@@ -1,10 +1,7 @@
 """NVIDIA's real compilers build the kernels for real architectures. Nothing here runs on a GPU."""
 
-import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +9,7 @@ import pytest
 import nbx
 from examples import cases
 from nbx.errors import TargetError
+from tests.processes import python, target_error
 from tests.standin import cubin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pip has the compilers for Linux")
@@ -170,41 +168,13 @@ def test_bad_options(options, fix):
 # What depends on the state of a new process
 
 
-def python(*lines, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(lines)],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-def error_from(statement, setup="", **environment):
-    message = python(
-        setup,
-        "import nbx, numpy as np",
-        f"try: {statement}",
-        "except nbx.errors.TargetError as error: print(error.args[0])",
-        **environment,
-    )
-    assert len(message) < 300
-    assert "\n" not in message
-    return message
-
-
 TARGET = "nbx.get_target('cuda', arch='sm_90')"
 COMPILE = f"nbx.jit(np.negative, target={TARGET}).lower(np.ones(4)).as_text('asm')"
 
 
 def test_nbx_on_the_cpu_loads_no_gpu_package():
-    loaded = python(
-        "import sys, nbx, numpy as np",
-        "nbx.jit(np.negative, target='cpu')(np.ones(4))",
-        "print(*sys.modules)",
-    ).split()
+    call = "nbx.jit(np.negative, target='cpu')(np.ones(4))"
+    loaded = python("-c", f"import sys, nbx, numpy as np; {call}; print(*sys.modules)").split()
     assert "nbx" in loaded
     gpu = ("cuda.", "numba.cuda", "numba_cuda", "nvidia", "nbx.targets.cuda")
     assert [name for name in loaded if name.startswith(gpu)] == []
@@ -213,25 +183,26 @@ def test_nbx_on_the_cpu_loads_no_gpu_package():
 @pytest.mark.parametrize("first", ["", "import numba.cuda"])
 def test_numpy_without_row_stack(first, tmp_path):
     """NumPy 2.5 removed it. Numba itself wants it only under earlier versions."""
-    printed = python(
+    lines = [
         "import numpy as np, numba.np.arrayobj",
         "vars(np).pop('row_stack', None)",
         first,
         "import nbx",
         f"print('.entry' in {COMPILE}, hasattr(np, 'row_stack'))",
-        NBX_CACHE_DIR=str(tmp_path),
-    )
-    assert printed == "True False"
+    ]
+    assert python("-c", "\n".join(lines), NBX_CACHE_DIR=str(tmp_path)) == "True False"
 
 
 def test_no_gpu():
-    message = error_from("nbx.jit(np.negative, target='cuda')(np.ones(4))", CUDA_VISIBLE_DEVICES="")
+    message = target_error(
+        "nbx.jit(np.negative, target='cuda')(np.ones(4))", CUDA_VISIBLE_DEVICES=""
+    )
     assert re.match('no CUDA GPU is available.*target="cpu".*arch="sm_90"', message)
 
 
 @pytest.mark.parametrize("module", ["numba_cuda", "cuda.bindings"])
 def test_a_missing_package(module):
-    message = error_from(TARGET, f"import sys; sys.modules[{module!r}] = None")
+    message = target_error(TARGET, f"import sys; sys.modules[{module!r}] = None")
     assert 'pip install ".[cuda]"' in message
 
 
@@ -247,16 +218,18 @@ pathfinder.load_nvidia_dynamic_lib = load
 
 @pytest.mark.parametrize("library", ["NVVM", "nvJitLink", "NVRTC"])
 def test_a_missing_library(library):
-    message = error_from(TARGET, HIDE_LIBRARY.format(library))
+    message = target_error(TARGET, HIDE_LIBRARY.format(library))
     assert re.search(rf'{library} library.*pip install "\.\[cuda\]"', message)
 
 
 def test_numbas_own_simulator_is_on(tmp_path):
-    assert "unset it" in error_from(COMPILE, NUMBA_ENABLE_CUDASIM="1", NBX_CACHE_DIR=str(tmp_path))
+    assert "unset it" in target_error(
+        COMPILE, NUMBA_ENABLE_CUDASIM="1", NBX_CACHE_DIR=str(tmp_path)
+    )
 
 
 def test_a_second_process_finds_the_cubin_on_disk(tmp_path):
-    lines = "import sys, nbx, numpy as np", f"print({COMPILE}, 'numba.cuda' in sys.modules)"
-    first, second = (python(*lines, NBX_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    source = f"import sys, nbx, numpy as np; print({COMPILE}, 'numba.cuda' in sys.modules)"
+    first, second = (python("-c", source, NBX_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert ".entry" in first
     assert (first.removesuffix("True"), second[-5:]) == (second[:-5], "False")

@@ -3,8 +3,6 @@
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import time
 
 import dask
@@ -17,6 +15,7 @@ from distributed import Client, LocalCluster
 import nbx
 from nbx.targets.cpu import threads
 from nbx.transforms import staging
+from tests.processes import python
 from tests.support import assert_same, random
 
 
@@ -49,7 +48,7 @@ def test_a_function_of_a_script_reaches_spawned_processes(tmp_path):
         "    with multiprocessing.get_context('spawn').Pool(1) as pool:\n"
         "        print(*pool.map(double, [double(1.0), 3.0]))\n"
     )
-    assert subprocess.check_output([sys.executable, script], text=True).split() == ["4.0", "6.0"]
+    assert python(script).split() == ["4.0", "6.0"]
 
 
 def features(row, basis, scale):

@@ -2,14 +2,12 @@
 
 import errno
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from nbx.targets import disk
+from tests.processes import python
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
@@ -41,9 +39,7 @@ def is_built(description="key", contents=b"code" * 100):
 
 def compiles(**settings):
     """Whether a new process has to load the compiler."""
-    command, root = [sys.executable, "-c", PROGRAM], Path(__file__).parents[1]
-    output = subprocess.check_output(command, env=os.environ | settings, cwd=root, text=True)
-    return {"True": True, "False": False}[output.strip()]
+    return {"True": True, "False": False}[python("-c", PROGRAM, **settings)]
 
 
 def test_processes_share_code_for_the_same_processor(directory):

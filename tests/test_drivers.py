@@ -1,28 +1,17 @@
 """The real launch paths, against the stand-in drivers, and other runs that need a new process."""
 
 import ctypes
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from nbx.targets.rocm import driver as hip
+from tests.processes import assert_tests_pass
 from tests.standin import hip_header
 from tests.standin.prototypes import callback_type
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="a stand-in is an ELF library")
 STAND_INS = ("-p", "tests.standin.plugin")
-
-
-def assert_passes(*args):
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *args],
-        cwd=Path(__file__).parents[1],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_hips_functions_are_bound_as_its_header_declares_them():
@@ -42,17 +31,17 @@ def test_hips_functions_are_bound_as_its_header_declares_them():
 @on_linux
 @pytest.mark.parametrize("name", ["launch_path", "residence"])
 def test_with_the_stand_ins(name):
-    assert_passes(*STAND_INS, f"tests/standin/{name}.py")
+    assert_tests_pass(*STAND_INS, f"tests/standin/{name}.py")
 
 
 @on_linux
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["cuda", "rocm"])
 def test_everything_that_gpu_check_runs(name):
-    assert_passes(*STAND_INS, "--target", name)
+    assert_tests_pass(*STAND_INS, "--target", name)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx1100"], ids=["waves of 64", "waves of 32"])
 def test_everything_at_each_wave_width(arch):
-    assert_passes("--target", "rocm-sim", "--arch", arch)
+    assert_tests_pass("--target", "rocm-sim", "--arch", arch)

@@ -2,8 +2,6 @@
 
 import gc
 import multiprocessing
-import os
-import subprocess
 import sys
 import textwrap
 import threading
@@ -16,16 +14,14 @@ import pytest
 
 import nbx
 from nbx.targets import cache
+from tests.processes import python
 from tests.support import assert_same, random
 
 
 def run(source, folder, **environment):
     """What a script prints, run with a cache of its own."""
     (script := folder / "script.py").write_text(textwrap.dedent(source))
-    environment = {**os.environ, "NBX_CACHE_DIR": str(folder / "cache"), **environment}
-    return subprocess.check_output(
-        [sys.executable, script], text=True, env=environment, timeout=600
-    )
+    return python(script, timeout=600, **{"NBX_CACHE_DIR": str(folder / "cache"), **environment})
 
 
 def mixed(x, scale):

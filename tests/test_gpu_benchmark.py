@@ -1,10 +1,8 @@
 """The GPU benchmark, at toy sizes on the simulator."""
 
 import importlib.util
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -12,19 +10,14 @@ from benchmarks.choice import STANDARD
 from benchmarks.gpu import __main__ as gpu
 from benchmarks.matmul import Product
 from benchmarks.run import GROUPS
+from tests.processes import python
 
 
 def run(*args):
     """What it prints, and the cells of each line of its tables."""
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.gpu", "--target", "cuda-sim", *args],
-        cwd=Path(__file__).parents[1],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    lines = [line.strip("| ") for line in done.stdout.splitlines() if line.startswith("|")]
-    return done.stdout, [line.split(" | ") for line in lines]
+    text = python("-m", "benchmarks.gpu", "--target", "cuda-sim", *args)
+    lines = [line.strip("| ") for line in text.splitlines() if line.startswith("|")]
+    return text, [line.split(" | ") for line in lines]
 
 
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}

@@ -1,14 +1,13 @@
 import math
 import os
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import nbx
+from tests.processes import python
 from tests.support import assert_same, check, random
 
 
@@ -199,28 +198,28 @@ f, x = nbx.jit(lambda x: (x * 2).sum()), np.ones(10**7)
 assert f(x) == 2e7
 if pid := os.fork():
     raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-os._exit(not (f(x) == 2e7 and f(x[1:]) == 2e7 - 2))
+print(f(x) == 2e7, f(x[1:]) == 2e7 - 2, flush=True)
+os._exit(0)
 """
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_calls_and_compiles():
-    assert subprocess.run([sys.executable, "-c", FORK], timeout=120).returncode == 0
+    assert python("-c", FORK, timeout=120) == "True True"
 
 
 BITS = """
-import pickle, sys, numpy as np, nbx
+import pickle, numpy as np, nbx
 x = np.random.default_rng(0).standard_normal((700, 700), "f4")
 def f(x):
     conv = nbx.conv_general_dilated(x[None, None], x[None, None, :5, :5], (1, 1), "SAME")
     return x.sum(), x.sum(0), x.cumsum(), x @ x, conv
-sys.stdout.buffer.write(pickle.dumps(nbx.jit(f)(x)))
+print(pickle.dumps(nbx.jit(f)(x)).hex())
 """
 
 
 def test_the_bits_do_not_depend_on_the_thread_count():
     def run(threads):
-        environment = os.environ | {"NBX_NUM_THREADS": threads}
-        return pickle.loads(subprocess.check_output([sys.executable, "-c", BITS], env=environment))
+        return pickle.loads(bytes.fromhex(python("-c", BITS, NBX_NUM_THREADS=threads)))
 
     assert_same(run("1"), run("5"), ulps=0)

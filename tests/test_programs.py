@@ -1,7 +1,6 @@
 """A mapped program is one loop over its batch, whatever is in it."""
 
 import functools
-import subprocess
 import sys
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import nbx
 from benchmarks import headline, programs
 from tests import plain
+from tests.processes import python
 from tests.support import assert_same, check_mapped, kernel_names, random
 
 WORKLOADS = {"graph_mean": headline.WORKLOADS["graph_mean"], **programs.WORKLOADS}
@@ -120,9 +120,7 @@ for function, shape in [
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
 def test_ctrl_c_stops_an_endless_loop():
-    command = [sys.executable, "-c", ENDLESS]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=40, check=False)
-    assert done.stdout.split() == ["running"] * 7, done.stderr
+    assert python("-c", ENDLESS, timeout=40).split() == ["running"] * 7
 
 
 def test_temporaries_that_do_not_overlap_leave_room_for_lanes():

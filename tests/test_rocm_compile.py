@@ -17,8 +17,9 @@ from nbx.ir.index import Index, Var, lanes
 from nbx.ir.loops import Buffer, Cell
 from nbx.targets.rocm import codegen, toolkit
 from nbx.targets.rocm.capabilities import ARCHITECTURES
+from tests.processes import target_error
 from tests.standin import code_object
-from tests.test_cuda_compile import FULL_SIZE, KINDS, arrays, error_from, kind
+from tests.test_cuda_compile import FULL_SIZE, KINDS, arrays, kind
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ROCm is for Linux")
 every_arch = pytest.mark.parametrize("arch", ["gfx90a", "gfx942", "gfx1100"])
@@ -231,5 +232,5 @@ def test_rocms_own_linker_comes_first(tmp_path, monkeypatch):
 
 def test_no_gpu():
     call = "nbx.jit(np.negative, target='rocm')(np.ones(4))"
-    message = error_from(call, HIP_VISIBLE_DEVICES="-1")
+    message = target_error(call, HIP_VISIBLE_DEVICES="-1")
     assert re.match('no ROCm GPU is available.*target="cpu".*arch="gfx942"', message)
