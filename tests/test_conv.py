@@ -9,10 +9,11 @@ from scipy import signal
 
 import nbx
 from tests import references
+from tests.programs import same_conv
 from tests.support import assert_same, assert_sum, dtypes, kernel_names, random, rngs, widened
 
 
-def each(rank, strategy):
+def per_axis(rank, strategy):
     return st.tuples(*[strategy] * rank)
 
 
@@ -28,7 +29,7 @@ def test_every_option(target, rank, data, dtype, rng):
     draw, small = data.draw, st.sampled_from([1, 1, 2, 3])
     sizes = [int(n) for n in rng.integers(1, [40, 14, 7, 5, 4][rank - 1] + 1, rank)]
     taps = [int(n) for n in rng.integers(1, [10, 5, 3, 3, 2][rank - 1] + 1, rank)]
-    strides, holes, dilation = (draw(each(rank, small)) for _ in range(3))
+    strides, holes, dilation = (draw(per_axis(rank, small)) for _ in range(3))
     groups = draw(st.sampled_from([(1, 1), (1, 1), (2, 1), (9, 1), (1, 3)]))
     batch, channels, outputs = (int(rng.choice(c)) for c in ([1, 2, 9], [1, 2, 5], [1, 3, 17]))
     if draw(st.integers(0, 7)) == 7:
@@ -72,14 +73,8 @@ def test_every_option(target, rank, data, dtype, rng):
 def test_shapes_that_take_many_blocks(target, rng, image, filters, stride, groups, dtype):
     x, w = random(rng, image, dtype), random(rng, filters, dtype)
     rank = x.ndim - 2
-    ones, strides, space = (1,) * rank, (stride,) * rank, "XYZ"[:rank]
-    conv = partial(
-        nbx.conv_general_dilated,
-        window_strides=strides,
-        padding="SAME",
-        dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
-        feature_group_count=groups,
-    )
+    ones, strides = (1,) * rank, (stride,) * rank
+    conv = partial(same_conv, stride=stride, groups=groups)
     widths = references.same_padding(image[1:-1], filters[:-2], strides, ones)
     first = np.moveaxis(widened(x), -1, 1), np.moveaxis(widened(w), (-1, -2), (0, 1))
     want = np.moveaxis(references.conv(*first, strides, widths, ones, ones, groups), 1, -1)
@@ -149,7 +144,7 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(target, rng):
     rng=rngs,
 )
 def test_conv_transpose_is_the_adjoint(target, data, rank, padding, rng):
-    strides, dilation, taps = (data.draw(each(rank, st.integers(1, 3))) for _ in range(3))
+    strides, dilation, taps = (data.draw(per_axis(rank, st.integers(1, 3))) for _ in range(3))
     spans = [(k - 1) * d + 1 for k, d in zip(taps, dilation, strict=True)]
     y = random(rng, (2, *rng.integers(1, 6, rank), 3))
     w = random(rng, (*taps, 2, 3))

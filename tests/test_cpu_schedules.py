@@ -22,6 +22,7 @@ from nbx.targets.cpu.streams import size_class
 from nbx.targets.cpu.target import CpuTarget
 from tests import references
 from tests.processes import assert_tests_pass
+from tests.programs import softmax
 from tests.support import assert_same, assert_sum, check, kernel_names, random, widened
 
 x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
@@ -197,11 +198,6 @@ def test_all_kernels_with_narrower_vectors(unit):
     files = [f"tests/test_{name}.py" for name in ("conv", "matmul", "reduce", "maths", "fusion")]
     assert_tests_pass("--target", "cpu", *files, **NARROW[unit])
     assert_tests_pass(__file__, "-k", "not narrower", **NARROW[unit])
-
-
-def softmax(x):
-    e = np.exp(x - x.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
 
 
 @pytest.mark.parametrize(

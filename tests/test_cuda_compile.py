@@ -7,17 +7,13 @@ import numpy as np
 import pytest
 
 import nbx
-from examples import cases
 from nbx.errors import TargetError
 from tests.processes import python, target_error
+from tests.programs import KINDS, arrays, every_full_size_case, kind
 from tests.standin import cubin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pip has the compilers for Linux")
 every_arch = pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-
-
-def arrays(dtype, *shapes):
-    return [nbx.ShapeDtypeStruct(shape, dtype) for shape in shapes]
 
 
 def lower(function, args, arch="sm_90"):
@@ -43,42 +39,10 @@ def assert_compiles(function, args, arch):
     return {kernel.name for kernel in program.kernels}
 
 
-FULL_SIZE = [
-    arrays("f4", (8, 11, 11, 11, 11, 1), (11, 11, 11, 11, 1, 3)),
-    arrays("f8", (64, 32, 32, 16), (3, 3, 16, 32), (32,)),
-    arrays("c16", (64, 16, 16, 16), (3, 3, 16, 32), (32,)),
-    arrays("f8", (4096, 4096), (4096,), (4096,)),
-    arrays("f4", (64,), (64,)),
-    arrays("f4", (4096, 4096)),
-    arrays("?", (102400, 10, 10)) + arrays("f8", (102400, 10, 100)),
-]
-
-
 @every_arch
-@pytest.mark.parametrize(
-    ("case", "args"),
-    list(zip(cases.CASES, FULL_SIZE, strict=True)),
-    ids=[case.name for case in cases.CASES],
-)
+@every_full_size_case
 def test_case_at_full_size(case, args, arch):
     assert_compiles(case.function, args, arch)
-
-
-KINDS = {
-    "map": (lambda x, y: np.where(x == y, x * y, x + y), [(1000,), (1000,)]),
-    "reduce_rows": (lambda x: x.max(1), [(40, 5000)]),
-    "reduce_columns": (lambda x: x.sum(0), [(50, 4000)]),
-    "scan": (lambda x: nbx.associative_scan(np.add, x), [(1000,)]),
-    "matmul_tiny": (np.matmul, [(100, 4, 4), (100, 4, 4)]),
-    "matmul_tiled": (np.matmul, [(40, 50), (50, 20)]),
-    "conv_direct": (cases.conv2d, [(2, 9, 9, 3), (3, 3, 3, 2)]),
-    "conv_tiled": (cases.conv2d, [(2, 4, 4, 3), (3, 3, 3, 16)]),
-}
-
-
-def kind(name, dtype):
-    function, shapes = KINDS[name]
-    return function, arrays(dtype, *shapes)
 
 
 @every_arch

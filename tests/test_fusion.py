@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 
 import nbx
+from tests.programs import softmax
 from tests.support import assert_same, check, kernel_names, peak_bytes, random
-
-
-def softmax(x):
-    e = np.exp(x - x.max(1, keepdims=True))
-    return e / e.sum(1, keepdims=True)
 
 
 def long_chain(x):

@@ -10,6 +10,7 @@ import nbx
 from benchmarks.choice import STANDARD
 from benchmarks.run import GROUPS
 from nbx.targets.simulator import counters
+from tests.programs import same_conv
 
 if sys.platform != "linux":
     pytest.skip("pip has the compilers for Linux", allow_module_level=True)
@@ -82,14 +83,10 @@ def dot(precision):
     return lambda x, y: nbx.dot_general(x, y, ((1, 0), ((), ())), precision)
 
 
-def conv(x, w):
-    return nbx.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
-
-
 MATRICES, IMAGES = [(2048, 256), (256, 2048)], [(64, 56, 56, 64), (3, 3, 64, 64)]
 ON_TENSOR_CORES = {
     "float16": (np.matmul, "f2", MATRICES, r"HMMA\.16816\.F32"),
-    "float16 convolution": (conv, "f2", IMAGES, r"HMMA\.16816\.F32"),
+    "float16 convolution": (same_conv, "f2", IMAGES, r"HMMA\.16816\.F32"),
     "float64": (np.matmul, "f8", MATRICES, "DMMA"),
     "complex128": (np.matmul, "c16", MATRICES, "DMMA"),
     "tf32": (dot("high"), "f4", MATRICES, r"HMMA\.1688\.F32\.TF32"),

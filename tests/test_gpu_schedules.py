@@ -14,6 +14,7 @@ import nbx
 from nbx.kernels.gpu import tiling
 from nbx.targets.cuda.capabilities import capabilities
 from tests import plain, references
+from tests.programs import softmax
 from tests.support import assert_same, assert_sum, check, kernel_names, random, rngs, widened
 
 few = settings(max_examples=settings().max_examples * 2 // 5)
@@ -216,11 +217,6 @@ def test_scans_keep_their_order(gpu, rng):
         want[0][n], want[1][n] = compose(*([x[at] for x in want] for at in (n - 1, n)))
     got = nbx.jit(scan, target=random_gpu(gpu, rng))(a, b)
     assert_same(got, tuple(np.moveaxis(x[:, 0], 0, axis) for x in want))
-
-
-def softmax(x):
-    e = np.exp(x - x.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
 
 
 def attend(x):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import nbx
 from tests import references
+from tests.programs import same_conv
 from tests.support import assert_sum, kernel_names, random, rngs
 
 inexact = st.sampled_from([np.float64, np.complex128])
@@ -79,12 +80,6 @@ def test_dot_general_with_any_axes(target, dtype, rng):
     check_adjoint(product, partial(np.einsum, f"{lhs},{rhs}->{batch}{free}"), x, y, rng, target)
 
 
-def same(x, w, stride=1, groups=1):
-    space = "XYZW"[: x.ndim - 2]
-    numbers, strides = (f"N{space}C", f"{space}IO", f"N{space}C"), (stride,) * len(space)
-    return nbx.conv_general_dilated(x, w, strides, "SAME", None, None, numbers, groups)
-
-
 def filter_gradient(x, c, taps, stride, groups):
     """Channels last, one tap at a time."""
     rank = x.ndim - 2
@@ -116,7 +111,7 @@ def test_filter_gradients_with_long_sums(target, rng, image, filters, stride, gr
     c = random(rng, (len(x), *(-(-n // stride) for n in image[1:-1]), filters[-1]), dtype)
 
     def gradient(x, w, c):
-        return nbx.vjp(lambda w: same(x, w, stride, groups), w)[1](c)[0]
+        return nbx.vjp(lambda w: same_conv(x, w, stride, groups), w)[1](c)[0]
 
     wide = (y.astype(np.result_type(y, np.longdouble)) for y in (x, c))
     want = filter_gradient(*wide, filters[:-2], stride, groups)
@@ -125,6 +120,6 @@ def test_filter_gradients_with_long_sums(target, rng, image, filters, stride, gr
 
 def test_gradients_run_on_the_product_kernels(target, rng):
     x, w = random(rng, (2, 9, 9, 16), "f4"), random(rng, (3, 3, 16, 16), "f4")
-    for product, family in ((same, "conv"), (lambda x, w: x @ w[0, 0], "matmul")):
+    for product, family in ((same_conv, "conv"), (lambda x, w: x @ w[0, 0], "matmul")):
         gradient = nbx.grad(lambda x, w, f=product: np.sum(f(x, w) ** 2), (0, 1))
         assert sum(family in name for name in kernel_names(gradient, x, w, target=target)) == 3

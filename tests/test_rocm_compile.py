@@ -9,7 +9,6 @@ import pytest
 import scipy.special
 
 import nbx
-from examples import cases
 from nbx.errors import TargetError
 from nbx.ir import expr
 from nbx.ir.builder import Builder
@@ -18,8 +17,8 @@ from nbx.ir.loops import Buffer, Cell
 from nbx.targets.rocm import codegen, toolkit
 from nbx.targets.rocm.capabilities import ARCHITECTURES
 from tests.processes import target_error
+from tests.programs import KINDS, arrays, every_full_size_case, kind
 from tests.standin import code_object
-from tests.test_cuda_compile import FULL_SIZE, KINDS, arrays, kind
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ROCm is for Linux")
 every_arch = pytest.mark.parametrize("arch", ["gfx90a", "gfx942", "gfx1100"])
@@ -54,11 +53,7 @@ def assert_compiles(function, args, arch):
 
 
 @every_arch
-@pytest.mark.parametrize(
-    ("case", "args"),
-    list(zip(cases.CASES, FULL_SIZE, strict=True)),
-    ids=[case.name for case in cases.CASES],
-)
+@every_full_size_case
 def test_case_at_full_size(case, args, arch):
     found = assert_compiles(case.function, args, arch)
     assert not any(metadata[".private_segment_fixed_size"] for metadata in found.values()), (
