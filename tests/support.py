@@ -104,3 +104,22 @@ def peak_bytes(function, *args):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return result, peak
+
+
+def unaligned(x):
+    copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+class Counted:
+    """A jitted function, and how often it has been traced."""
+
+    def __init__(self, function):
+        self.traces = 0
+
+        def counted(*args):
+            self.traces += 1
+            return function(*args)
+
+        self.call = nbx.jit(counted)

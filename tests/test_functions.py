@@ -3,7 +3,6 @@
 import copy
 import functools
 import re
-import warnings
 
 import numpy as np
 import optree
@@ -14,6 +13,8 @@ from nbx.tracing import convert, dispatch
 from tests.cases import CASES, arguments
 from tests.support import DTYPES, check, check_mapped
 from tools import list_functions
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 # The data are of order 1, and most functions sum a few terms that may cancel.
 TOLERANCE = {"ulps": 16, "scale": 1}
@@ -37,12 +38,6 @@ every_case = cases()
 
 def batch(case, rng):
     return [np.stack(each) for each in zip(*(arguments(case, rng) for _ in range(3)), strict=True)]
-
-
-@pytest.fixture(autouse=True)
-def _quiet():
-    with warnings.catch_warnings(action="ignore"):
-        yield
 
 
 def test_every_entry_has_a_case():

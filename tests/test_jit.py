@@ -8,18 +8,7 @@ import pytest
 
 import nbx
 from tests.processes import python
-from tests.support import assert_same, check, random
-
-
-def counted(function, **options):
-    """The jitted function, and a list that grows by one for each trace."""
-    traces = []
-
-    def traced(*args, **keywords):
-        traces.append(None)
-        return function(*args, **keywords)
-
-    return nbx.jit(traced, **options), traces
+from tests.support import Counted, assert_same, check, random, unaligned
 
 
 def test_nested_arguments_keywords_and_results(target, rng):
@@ -57,14 +46,14 @@ def test_equal_static_values_of_other_types_are_told_apart():
 
 
 def test_traces_follow_shapes_and_dtypes_but_not_values():
-    f, traces = counted(lambda x, dt, n: x * (dt / 2) + np.sin(dt) * n if dt > 0 else x)
+    f = Counted(lambda x, dt, n: x * (dt / 2) + np.sin(dt) * n if dt > 0 else x)
     for dt, n in [(0.1, 3), (0.2, -4), (5.0, 2**40)]:
-        assert_same(f(np.ones(3, "f4"), dt, n), np.ones(3, "f4") * (dt / 2) + np.sin(dt) * n)
-    assert len(traces) == 1
-    assert_same(f(np.ones(3, "f4"), -1.0, 1), np.ones(3, "f4"))
-    f(np.ones(4, "f4"), 0.1, 1)
-    f(np.ones(3, "f8"), 0.1, 1)
-    assert len(traces) == 4
+        assert_same(f.call(np.ones(3, "f4"), dt, n), np.ones(3, "f4") * (dt / 2) + np.sin(dt) * n)
+    assert f.traces == 1
+    assert_same(f.call(np.ones(3, "f4"), -1.0, 1), np.ones(3, "f4"))
+    f.call(np.ones(4, "f4"), 0.1, 1)
+    f.call(np.ones(3, "f8"), 0.1, 1)
+    assert f.traces == 4
 
 
 def test_scalars_that_python_needs_become_static():
@@ -127,8 +116,6 @@ def test_an_array_changed_during_the_trace_is_read_as_it_was(target):
 
 
 def as_users_bring_it(x, folder):
-    unaligned = np.empty(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    unaligned[...] = x
     np.save(folder / "x.npy", x)
     return [
         x.tolist(),
@@ -137,7 +124,7 @@ def as_users_bring_it(x, folder):
         np.repeat(x, 2, 1)[:, ::2],
         np.frombuffer(x.tobytes()).reshape(x.shape),
         x.astype(x.dtype.newbyteorder()),
-        unaligned,
+        unaligned(x),
         np.load(folder / "x.npy", mmap_mode="r"),
     ]
 

@@ -1,7 +1,5 @@
 """Every function of the registry, with the cases that test_functions.py compares with NumPy."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -10,11 +8,7 @@ from tests.cases import arguments
 from tests.differences import check_derivatives, floats_of
 from tests.test_functions import every_case
 
-
-@pytest.fixture(autouse=True)
-def _quiet():
-    with warnings.catch_warnings(action="ignore"):
-        yield
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @every_case

@@ -9,7 +9,7 @@ from nbx.ir.builder import Builder
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Call, Plan
 from nbx.targets.rocm.libm import FUNCTIONS
-from tests.test_maths import assert_within, by_mpmath, grid, landmarks, real_pairs, real_samples
+from tests.accuracy import assert_within, by_mpmath, grid, landmarks, real_pairs, real_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 reals = pytest.mark.parametrize("dtype", [np.float32, np.float64])

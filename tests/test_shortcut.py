@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nbx
-from tests.support import assert_same, random
+from tests.support import assert_same, random, unaligned
 
 SCALE = 2.0
 TABLE = np.arange(6.0)
@@ -15,9 +15,7 @@ def test_each_change_of_the_arguments_is_noticed(rng):
         return x * 2 + z if x is y else x - z
 
     jitted, x = nbx.jit(function, target="cpu"), random(rng, (3, 3))
-    unaligned = np.zeros(73, np.uint8)[1:].view(np.float64).reshape(3, 3)
-    unaligned[...] = x
-    firsts = [x + 1, x.T, x[::-1], x.astype("f4"), x.astype(">f8"), x[:1], unaligned]
+    firsts = [x + 1, x.T, x[::-1], x.astype("f4"), x.astype(">f8"), x[:1], unaligned(x)]
     calls = [(first, x, z) for first in firsts for z in (1, 2.5, np.float32(3), True)]
     for args in [*calls, (x, x, 1)] * 3:
         assert_same(jitted(*args), function(*args))

@@ -15,7 +15,7 @@ import pytest
 from numpy import zeros
 
 import nbx
-from tests.support import assert_same, check, check_mapped, collected, each, random
+from tests.support import Counted, assert_same, check, check_mapped, collected, each, random
 
 TABLE = np.linspace(0, 1, 10) ** 2
 SCALE = 2.0
@@ -167,17 +167,6 @@ def test_numpy_is_untouched_during_and_after_a_trace():
         nbx.jit(function)(np.ones(2))
     assert seen == ["ndarray"]
     assert all(vars(np)[name] is value for name, value in before.items())
-
-
-class Counted:
-    def __init__(self, function):
-        self.traces = 0
-
-        def counted(*args):
-            self.traces += 1
-            return function(*args)
-
-        self.call = nbx.jit(counted)
 
 
 def test_new_scalars_do_not_retrace():

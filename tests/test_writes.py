@@ -5,7 +5,16 @@ import pytest
 
 import nbx
 from tests import plain
-from tests.support import assert_same, check, check_mapped, collected, each, peak_bytes, random
+from tests.support import (
+    assert_same,
+    check,
+    check_mapped,
+    collected,
+    each,
+    peak_bytes,
+    random,
+    unaligned,
+)
 
 WRITES = []
 write = collected(WRITES)
@@ -187,12 +196,6 @@ def test_writes(function, target, rng):
 @each(*WRITES)
 def test_writes_under_vmap(function, rng):
     check_mapped(function, *random(rng, (2, 19, 4, 6)), target="cpu", scale=8)
-
-
-def unaligned(x):
-    copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
 
 
 FORMS = {
