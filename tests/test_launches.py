@@ -8,7 +8,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import nbx
-from examples.cases import conv2d, correlate_same
 from nbx.errors import SimulatorError
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Type
@@ -17,6 +16,7 @@ from nbx.ir.plan import Call, Plan
 from nbx.targets.base import Launch
 from nbx.targets.simulator.codegen import compile_steps
 from nbx.targets.simulator.launch import simulate
+from tests import references
 from tests.support import assert_same, random
 
 I64 = np.dtype(np.int64)
@@ -102,18 +102,36 @@ def test_an_array_of_2_to_the_40_elements_fits_amds_launch_limit():
     assert max(launch.grid[1] for launch in lowered.launches) > 1
 
 
+# Grids past a target's limits
+
+LIMIT = (3, 2, 2)
+
+
+def conv(x, w):
+    return nbx.conv_general_dilated(x, w, (1, 1), "SAME")
+
+
+def plain_conv(x, w):
+    return references.conv(x, w, (1, 1), [(1, 1)] * 2, (1, 1), (1, 1))
+
+
 @pytest.mark.parametrize(
-    ("function", "reference", "shapes"),
+    ("function", "shapes"),
     [
-        (np.subtract, np.subtract, [(71, 83), (83,)]),
-        (np.matmul, np.matmul, [(17, 20, 20), (17, 20, 20)]),
-        (lambda x: x.sum(1), lambda x: x.sum(1), [(29, 1100)]),
-        (conv2d, correlate_same, [(5, 15, 15, 2), (3, 3, 2, 16)]),
+        (conv, [(3, 2, 41, 37), (3, 2, 3, 3)]),
+        (conv, [(3, 2, 41, 37), (20, 2, 3, 3)]),
+        (np.matmul, [(3, 131, 20), (3, 20, 150)]),
+        (np.matmul, [(999, 3, 3), (999, 3, 3)]),
+        (lambda x: x.sum(1), [(301, 257)]),
+        (lambda x: x.argmax(0), [(301, 257)]),
+        (lambda x: x.cumsum(), [(200_001,)]),
+        (lambda x, y: x * y + 1, [(101, 1), (103,)]),
     ],
-    ids=["elementwise", "matmul", "reduce", "conv"],
 )
-def test_split_kernels_stay_right(function, reference, shapes, gpu, rng):
-    args = [random(rng, shape) for shape in shapes]
-    compiled = nbx.jit(function, target=nbx.get_target(gpu, max_grid=(3, 2, 2)))
-    assert len(compiled.lower(*args).kernels[0].launches) > 1
-    assert_same(compiled(*args), reference(*args), scale=100)
+def test_work_takes_several_launches_and_stays_right(gpu, rng, function, shapes):
+    args = [random(rng, shape, "i4") for shape in shapes]
+    jitted = nbx.jit(function, target=nbx.get_target(gpu, max_grid=LIMIT))
+    lowered = jitted.lower(*args)
+    assert len(lowered.kernels[0].launches) > 1
+    assert all(np.all(np.less_equal(launch.grid, LIMIT)) for launch in lowered.launches)
+    assert_same(jitted(*args), (plain_conv if function is conv else function)(*args))

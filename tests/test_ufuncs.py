@@ -72,10 +72,10 @@ def assert_identical(got, want, name):
         assert_same(got[finite], want[finite])
         np.testing.assert_array_equal(np.isfinite(got), finite, name)
         return
-    np.testing.assert_array_max_ulp(np.nan_to_num(got), np.nan_to_num(want), 1) if name in (
-        "deg2rad",
-        "rad2deg",
-    ) else np.testing.assert_array_equal(got, want, name)
+    if name in ("deg2rad", "rad2deg"):
+        np.testing.assert_array_max_ulp(np.nan_to_num(got), np.nan_to_num(want), 1)
+    else:
+        np.testing.assert_array_equal(got, want, name)
     if want.dtype.kind == "f" and name not in ANY_ZERO:
         numbers = ~np.isnan(want)
         np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(want[numbers]), name)

@@ -33,11 +33,11 @@ def test_case_survives_each_failure_of_an_allocation_or_a_launch(case, rng, stan
     args = case.inputs(rng, False)
     there, function = nbx.device_put(args, standin.name), nbx.jit(case.function)
     _, made = calls_during(standin, lambda: nbx.device_put(function(*there), "cpu"))
-    for method, status in [("allocate", "UNKNOWN"), ("launch", "LAUNCH_FAILED")]:
+    for method, status in [("allocate", "UNKNOWN"), ("launch", "INVALID_VALUE")]:
         assert made[method]
         for nth in range(1, made[method] + 1):
             release(standin.name)
-            standin.fail(method, status if method == "allocate" else "INVALID_VALUE", nth)
+            standin.fail(method, status, nth)
             with pytest.raises(TargetError, match=r"(Alloc|Malloc) of \d+ bytes|for kernel \w+"):
                 nbx.jit(case.function)(*there)
     release(standin.name)
