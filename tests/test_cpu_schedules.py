@@ -200,15 +200,41 @@ def test_all_kernels_with_narrower_vectors(unit):
     assert_tests_pass(__file__, "-k", "not narrower", **NARROW[unit])
 
 
+def halvings(x):
+    return nbx.while_loop(lambda s: s[0] > 0.1, lambda s: (s[0] / 2, s[1] + 1), (abs(x), 0))[1]
+
+
+def smoothed(x):
+    return nbx.conv_general_dilated(x, np.ones((1, 1, 2), "f4"), (1,), "VALID")
+
+
+WEIGHTS = np.linspace(-1, 1, 8 * 9, dtype="f4").reshape(8, 9)
+SOME = (400, 401, 512, 777)
+
+
 @pytest.mark.parametrize(
-    ("function", "row"),
-    [(softmax, (777,)), (np.tanh, (48,)), (lambda x: x.max(1), (300,)), (lambda x: x @ x, (9, 9))],
-)
-def test_a_new_batch_size_reuses_the_machine_code(rng, monkeypatch, function, row):
-    check(function, random(rng, (400, *row), "f4"), target="cpu", ulps=16, scale=1)
-    monkeypatch.delattr("nbx.targets.cpu.codegen.load_for_host")
-    for batch in (401, 512, 777):
-        check(function, random(rng, (batch, *row), "f4"), target="cpu", ulps=16, scale=1)
+    ("function", "reference", "row", "batches"),
+    [
+        (softmax, None, (777,), SOME),
+        (np.tanh, None, (48,), SOME),
+        (lambda x: x.max(1), None, (300,), SOME),
+        (lambda x: x.max(1), None, (70,), (15001, 15003, 17777)),
+        (lambda x: x @ x, None, (9, 9), SOME),
+        (lambda x: x @ WEIGHTS, None, (8,), (27721, 2 * 27720 + 1)),
+        (nbx.vmap(halvings), lambda x: np.maximum(0, np.ceil(np.log2(abs(x) / 0.1))).astype(int),
+         (), (4099, 5001, 8191)),
+        (nbx.vmap(lambda x: nbx.fori_loop(0, 9, lambda i, v: v * x, x)), lambda x: x**10,
+         (3,), (2001, 2513, 7777)),
+        (smoothed, lambda x: x[..., 1:] + x[..., :-1], (1, 2000), (77, 101, 127)),
+    ],
+)  # fmt: skip
+def test_a_new_batch_size_reuses_the_machine_code(
+    rng, monkeypatch, function, reference, row, batches
+):
+    for batch in batches:
+        x = random(rng, (batch, *row), "f4")
+        assert_same(on_cpu(function)(x), (reference or function)(x), ulps=16, scale=1)
+        monkeypatch.setattr("nbx.targets.cpu.codegen.load_for_host", None)
 
 
 def test_code_with_32_bit_indices_is_not_reused_for_a_huge_array():

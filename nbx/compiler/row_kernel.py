@@ -90,16 +90,19 @@ def _in_lanes(
     """The last vector backs up to end with the rows, so its task also has the one before it."""
     b, width, count = row.b, row.lanes, math.prod(op.rows)
     split = Split.of(op.body, op.mapped)
-    each = min(split.most_rows, count // _FEWEST_TILES) // width if split else 0
+    each = min(split.most_rows, floor_power_of_two(count) // _FEWEST_TILES) // width if split else 0
     if each < _FEWEST_VECTORS:
         split, each = None, max(1, TASK_WORK // (work * width))
-    tasks = ceil_div(count // width, each)
-    extra = ceil_div(count, width) - tasks * each
+    whole, rest = divmod(count, width)
+    tasks = ceil_div(whole, each)
     for task in b.tasks(tasks):
-        vectors = (task - (tasks - 2)).clamp(0, 1) * extra + each
+        vectors = (b.size(whole) - task * each).loosely(1, each if whole > 1 else 1)
+        if rest:
+            vectors += (task + 2 - b.size(tasks)).loosely(0, 1)
 
         def at(vector: Index, task: Index = task) -> tuple[list[Source], list[Place]]:
-            return sides(((task * each + vector) * width).clamp(0, count - width) + lanes(width))
+            first = (task * each + vector) * width
+            return sides((b.at_most(first, count - width) if rest else first) + lanes(width))
 
         if not split:
             for vector in b.loop(vectors):

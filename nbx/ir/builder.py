@@ -18,14 +18,14 @@ T = TypeVar("T")
 class Builder:
     def __init__(self) -> None:
         self._body: list[Statement] = []
-        self._sizes: list[Size] = []
+        self._sizes: dict[int, Size] = {}
         self._memo: dict[Hashable, Any] = {}
         # What the code so far depends on, from which schedules learn its memory layout.
         self.addresses: list[tuple[Buffer, Index]] = []
         self.positions: list[Index] = []
 
     def finish(self, name: str, work: int) -> Kernel:
-        return Kernel(name, tuple(self._body), work, sizes=tuple(self._sizes))
+        return Kernel(name, tuple(self._body), work, sizes=tuple(self._sizes.values()))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Reuse the result for `key` until the block ends or memory changes."""
@@ -143,15 +143,21 @@ class Builder:
 
     def size(self, value: int) -> Index:
         """A constant that is apt to change with the batch size, and is kept out of the code."""
-        self._sizes.append(size := Size(value + 1))
-        return Index(0, [(size, 1)])
+        return Index(0, [(self._size(value), 1)])
+
+    def at_most(self, index: Index, size: int) -> Index:
+        """A non-negative index, clamped to a constant that is kept out of the code."""
+        return Index.of(Clamp(index, (0, size), self._size(size)))
+
+    def _size(self, value: int) -> Size:
+        return self._sizes.setdefault(value, Size(value + 1))
 
     def chunk(self, number: Index, size: int, total: Index | int) -> Iterator[Index]:
         """Count through one of the chunks of `size` that cover `range(total)`."""
         left = total - number * size
         length = left.clamp(0, size)
         if isinstance(total, Index) and size > 1 and total.high > 1:
-            length = Index.of(Clamp(left, (0, size)))  # Tight bounds would give the total away.
+            length = left.loosely(0, size)
         for offset in self.loop(length):
             yield number * size + offset
 

@@ -58,8 +58,11 @@ class Mod:
 
 @dataclass(frozen=True)
 class Clamp:
+    """With a `top`, the upper bound is given at run time."""
+
     of: Index
     bounds: tuple[int, int]
+    top: Size | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +165,10 @@ class Index:
             return self
         bounds = (min(max(self.low, low), high), max(min(self.high, high), low))
         return Index.of(Clamp(self, bounds))
+
+    def loosely(self, low: int, high: int) -> Index:
+        """As `clamp`, but with just these bounds. Tighter ones would give a `Size` away."""
+        return Index.of(Clamp(self, (low, high)))
 
     def variables(self) -> set[Var]:
         return set().union(*({a} if isinstance(a, Var) else a.of.variables() for a in self.terms))

@@ -139,8 +139,8 @@ class _Printer:
                 return f"div({self.index(of)}, {by})"
             case Mod(of, by):
                 return f"mod({self.index(of)}, {by})"
-            case Clamp(of, (low, high)):
-                return f"clamp({self.index(of)}, {low}, {high})"
+            case Clamp(of, (low, high), top):
+                return f"clamp({self.index(of)}, {low}, {self.atom(top) if top else high})"
             case Size():
                 return self.names.get(atom) or str(atom.bounds[0])
             case Data(value, extent):

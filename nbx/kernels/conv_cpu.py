@@ -113,13 +113,10 @@ class _Writer:
         b, p, counts = self.b, self.p, self.counts
         # Tasks that share filters are numbered together.
         group, channel, *others = unravel(task, (counts[GROUP], counts[CHANNEL], *counts[1:-1]))
-        origin = tuple(
-            n * size for n, size in zip((group, *others, channel), self.block, strict=True)
-        )
-        extents = [
-            (size - at).clamp(0, most)
-            for size, at, most in zip(p.shape, origin, self.block, strict=True)
-        ]
+        origin, extents = cpu_tiles.piece((group, *others, channel), self.block, p.shape)
+        if counts[IMAGE] > 1 and p.shape[IMAGE] % self.block[IMAGE]:
+            images = (b.size(p.shape[IMAGE]) - origin[IMAGE]).loosely(1, self.block[IMAGE])
+            extents = (extents[GROUP], images, *extents[2:])
         for _ in self.resident_filters.unless_holding(group * counts[CHANNEL] + channel):
             inner = p.w.shape[1:-1]
             start: Extents = (origin[GROUP], *(0 for _ in inner), origin[CHANNEL])
@@ -137,7 +134,7 @@ class _Writer:
             size = (extents[GROUP], images, *self.tile_shape[2:ROW], *extents[ROW:])
             cpu_tiles.unpack(b, self.cpu, self.totals, start, size, p.sink)
 
-    def pack_slab(self, origin: Point, extents: list[Index]) -> Point:
+    def pack_slab(self, origin: Point, extents: Point) -> Point:
         """Returns the position in the input of the slab's first element."""
         b, p, shape = self.b, self.p, self.slab.shape
         *starts, left = (axis.source(at, 0) for axis, at in zip(p.axes, origin[2:-1], strict=True))

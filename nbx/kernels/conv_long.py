@@ -224,12 +224,12 @@ class _Writer:
     def task(self, task: Index) -> None:
         b, p = self.b, self.p
         part, *number = unravel(task, (self.parts, *self.blocks))
-        origin, extents = _piece(tuple(number), self.block, p.shape)
+        origin, extents = cpu_tiles.piece(tuple(number), self.block, p.shape)
         zero = constant(0, p.dtype)
         serial_sweep(b, self.cpu, self.totals.shape, lambda b, at: self.totals.store(b, at, zero))
         tiles = [(n + (size - 1)) // size for n, size in zip(extents, self.tile_shape, strict=True)]
         for chunk in b.chunk(part, self.each, math.prod(self.chunks)):
-            first, counts = _piece(unravel(chunk, self.chunks), self.chunk, _sum_shape(p))
+            first, counts = cpu_tiles.piece(unravel(chunk, self.chunks), self.chunk, _sum_shape(p))
             self.pack(origin, extents, first, counts)
             # One panel of the filters stays in L1 for all the images and positions.
             for group, panel, *position, image in nest(
@@ -318,13 +318,6 @@ class _Writer:
         if self.spread > 1:
             spans[-1] = Span((counts[-1] + (self.spread - 1)) // self.spread)
         return spans
-
-
-def _piece(number: Point, size: Shape, whole: Shape) -> tuple[Point, Point]:
-    """Where a numbered piece of a shape starts, and how large it is."""
-    start = tuple(n * length for n, length in zip(number, size, strict=True))
-    ends = zip(whole, start, size, strict=True)
-    return start, tuple((end - at).clamp(0, most) for end, at, most in ends)
 
 
 def _as_totals(axes: tuple[T, ...]) -> tuple[T, ...]:

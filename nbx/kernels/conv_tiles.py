@@ -18,6 +18,7 @@ from nbx.kernels import cpu_tiles
 from nbx.kernels.access import Access
 from nbx.kernels.conv_geometry import Convolution
 from nbx.kernels.cpu_tiles import Factors, round_up
+from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.kernels.sweep import TASK_WORK
 from nbx.ops.views import with_axis
 from nbx.targets.base import Cpu
@@ -165,12 +166,14 @@ def best_block(cpu: Cpu, p: Convolution, tile: Tile) -> Shape:
     """Halves the result until a block's data fit in L2 and there are tasks enough."""
     room, terms = cpu.l2_bytes // 2 // p.dtype.itemsize, math.prod(p.w.shape[1:-1])
     unit, order = tile.shape(cpu, p), Access(p.x.shape, p.x.load).order()
+    # Batches of about the same size get the same block, and so share machine code.
+    shape = with_axis(p.shape, IMAGE, floor_power_of_two(p.shape[IMAGE]))
 
     def halved(block: Shape, axis: int) -> Shape:
         return with_axis(block, axis, round_up(ceil_div(block[axis], 2), unit[axis]))
 
     def tasks(block: Shape) -> int:
-        return math.prod(map(ceil_div, p.shape, block))
+        return math.prod(map(ceil_div, shape, block))
 
     def footprint(block: Shape) -> int:
         return math.prod(slab_shape(p, tile, block))
@@ -187,7 +190,7 @@ def best_block(cpu: Cpu, p: Convolution, tile: Tile) -> Shape:
                 break
         return tasks(block) * math.prod(slab) * (1 + 128 / run)
 
-    block = tuple(map(round_up, p.shape, unit))
+    block = tuple(map(round_up, shape, unit))
     for axis in (GROUP, len(block) - 1):
         while block[GROUP] * terms * block[CHANNEL] > room and block[axis] > unit[axis]:
             block = halved(block, axis)

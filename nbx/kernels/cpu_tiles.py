@@ -8,6 +8,7 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
+from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Point, as_index, ceil_div, lanes
 from nbx.ir.loops import Cell, Role
 from nbx.ir.scalar.elements import part_dtypes
@@ -83,6 +84,13 @@ def round_up(size: int, multiple: int) -> int:
 
 def shifted(origin: Extents, at: Point) -> Point:
     return tuple(index + start for start, index in zip(origin, at, strict=True))
+
+
+def piece(number: Point, size: Shape, whole: Shape) -> tuple[Point, Point]:
+    """Where a numbered piece of a shape starts, and how large it is."""
+    start = tuple(n * length for n, length in zip(number, size, strict=True))
+    ends = zip(whole, start, size, strict=True)
+    return start, tuple((end - at).clamp(0, most) for end, at, most in ends)
 
 
 def pack(

@@ -134,10 +134,10 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
         whole, rest = divmod(m, height)
         shape = batches, ceil_div(m, height)
         for batch, number in sweep(b, cpu, shape, 1, height * k * n // 4 + 1):
-            for _ in b.where((whole - 1 - number,)):
+            for _ in b.where((b.size(whole) - 1 - number,)):
                 strip(batch, number * height, height)
-            for _ in b.where((number - whole,)):
-                strip(batch, Index(m - rest), rest)
+            for _ in b.where((number - b.size(whole),)):
+                strip(batch, b.size(whole) * height, rest)
     return b.finish("matmul_small", math.prod(p.sizes))
 
 

@@ -11,13 +11,13 @@ from functools import partial
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, unravel, within
+from nbx.ir.index import ZERO, Index, Mask, Point, ceil_div, lanes, unravel
 from nbx.ir.loops import Kernel
-from nbx.ir.scalar.elements import part_dtypes
+from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels.access import Access
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import reduce as gpu_reduce
-from nbx.kernels.memory import Variables, map_parts, reindexed
+from nbx.kernels.memory import Computed, Source, Variables, map_parts
 from nbx.kernels.reduce_plan import Plan, Split, Store, floor_power_of_two, fold_tree, in_stages
 from nbx.kernels.sweep import TASK_WORK, sweep, vector_width
 from nbx.targets.base import Cpu, Gpu, Machine
@@ -67,25 +67,32 @@ def _rows_abreast(problem: Folding, count: int) -> Folding:
     outputs = math.prod(kept)
     apart = ceil_div(outputs, count)
 
-    def place(at: Point, copy: int) -> Point:
-        """Spare copies repeat the last output."""
-        return (*unravel((at[0] + copy * apart).clamp(0, outputs - 1), kept), *at[1:])
+    def place(b: Builder, at: Point, copy: int) -> Point:
+        """Spare copies, which only the last can be, repeat the last output."""
+        output = at[0] + copy * b.size(apart)
+        output = b.at_most(output, outputs - 1) if copy == count - 1 else output
+        return (*unravel(output, kept), *at[1:])
 
     def own(state: State, copy: int) -> State:
         return state[copy * size : (copy + 1) * size]
 
     def combine(b: Builder, at: Point, x: State, y: State) -> State:
-        each = (problem.combine(b, place(at, n), own(x, n), own(y, n)) for n in range(count))
+        each = (problem.combine(b, place(b, at, n), own(x, n), own(y, n)) for n in range(count))
         return [element for state in each for element in state]
 
     def sink(b: Builder, at: Point, state: State) -> None:
         for copy in range(count):
-            for _ in b.where(within(at[0] + copy * apart, outputs)):
-                problem.sink(b, place(at, copy), own(state, copy))
+            left = b.size(outputs - 1) - at[0] - copy * b.size(apart)
+            for _ in b.where((left,)):
+                problem.sink(b, place(b, at, copy), own(state, copy))
 
-    shape = (apart, *problem.shape[problem.kept :])
-    places = [partial(place, copy=copy) for copy in range(count)]
-    sources = [reindexed(source, shape, where) for where in places for source in problem.sources]
+    def source(whole: Source, copy: int) -> Source:
+        def element(b: Builder, at: Point, mask: Mask) -> Element:
+            return whole.load(b, place(b, at, copy), mask)
+
+        return Computed((apart, *whole.shape[problem.kept :]), whole.dtype, whole.cost, element)
+
+    sources = [source(whole, copy) for copy in range(count) for whole in problem.sources]
     return Folding(sources, problem.rank, combine, sink)
 
 

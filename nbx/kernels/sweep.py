@@ -74,7 +74,7 @@ def _cpu_sweep(
     vectors_each = max(1, TASK_WORK // (width * work))
     counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
     # The first axis is the one that a new batch changes.
-    all_rows, all_vectors = (b.size(rows), vectors) if outer else (rows, b.size(vectors))
+    all_rows, all_vectors = (b.size(rows), vectors) if rows > 1 else (rows, b.size(vectors))
     for task in b.tasks(math.prod(counts)):
         group, segment = unravel(task, counts)
         for row in b.chunk(group, rows_each, all_rows):

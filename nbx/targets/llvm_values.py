@@ -258,7 +258,9 @@ class Values:
         if not isinstance(atom, Clamp):
             divide = self.ir.udiv if isinstance(atom, Div) else self.ir.urem
             return divide(x, self.splat(type_(atom.by), lanes_of(x)))
-        for op, bound in zip("<>", atom.bounds, strict=True):
-            limit = self.splat(type_(bound), lanes_of(x))
+        low, high = map(type_, atom.bounds)
+        high = self.resize(self.atom(atom.top), type_) if atom.top else high
+        for op, bound in (("<", low), (">", high)):
+            limit = self.splat(bound, lanes_of(x))
             x = self.ir.select(self.ir.icmp_signed(op, x, limit), limit, x)
         return x
