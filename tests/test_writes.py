@@ -160,6 +160,15 @@ def parts_are_not_contiguous(a, b):
 
 
 @write
+def parts_are_laid_out_as_their_array_is(a, b):
+    z = a + 1j * b
+    z.T.real.reshape(-1)[0] = 1
+    z[:, :2].imag.reshape(-1)[1] = 2
+    z.imag.reshape(-1)[2] = 3
+    return z, z.T.real.ravel("K"), z.real.flags.c_contiguous
+
+
+@write
 def flat_and_casts(a, b):
     a.flat[::7] = b[0, :2]
     b.T.flat[3] = 1

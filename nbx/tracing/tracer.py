@@ -51,12 +51,6 @@ class Tracer(NDArrayOperatorsMixin):
     def is_scalar(self) -> bool:
         return self.kind in (Kind.SCALAR, Kind.WEAK)
 
-    def is_contiguous(self, order: Sequence[int]) -> bool:
-        """Whether NumPy would find no gaps, with the axes in this order."""
-        return self.layout.transpose(order).is_contiguous and (
-            self.size < 2 or not self.storage.has_gaps
-        )
-
     def viewed(self, layout: Layout, read_only: bool = False) -> Tracer:
         if not self.storage.is_known:
             self.storage.trace.require_open()

@@ -15,6 +15,10 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
 
+def _is_in_order(a: Tracer, axes: list[int]) -> bool:
+    return a.layout.transpose(axes).is_contiguous
+
+
 @implements(np.array)
 def array(
     object: Any,
@@ -28,7 +32,7 @@ def array(
     a = tracer.array(convert.value(object, dtype)) if convert.is_weak(object) else asarray(object)
     axes = axis_order(a, order or "K")
     is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and (dtype is None or dtype == a.dtype)
-    if copy or not is_array or (order in ("C", "F") and not a.is_contiguous(axes)):
+    if copy or not is_array or (order in ("C", "F") and not _is_in_order(a, axes)):
         if copy is False:
             raise ArgumentError("this conversion needs a copy; leave out copy=False")
         a = tracer.array(convert.value(a, dtype), axes)
@@ -80,7 +84,7 @@ def astype_method(
     dtype = convert.dtype(dtype)
     convert.require_cast(a.dtype, dtype, casting)
     axes = axis_order(a, order)
-    if not copy and dtype == a.dtype and (order in "KA" or a.is_contiguous(axes)):
+    if not copy and dtype == a.dtype and (order in "KA" or _is_in_order(a, axes)):
         return a
     return (tracer.result if a.is_scalar else tracer.array)(elementwise.cast(a.value, dtype), axes)
 

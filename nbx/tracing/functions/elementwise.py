@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError
-from nbx.ir.graph import Type, Value
+from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.autodiff import rules
@@ -53,9 +53,9 @@ def _part(name: str, a: Tracer) -> Tracer:
 
     if a.is_scalar:
         return tracer.of_kind(get(), a.kind)
-    lens = Lens(a.storage, Type(a.shape, dtype), get, put, real)
-    lens.has_gaps = True
-    return Tracer(lens, Layout.contiguous(a.shape), a.kind)
+    model = Layout(a.shape, tuple(2 * stride for stride in a.layout.strides))
+    lens = Lens(a.storage, model, dtype, get, put, real)
+    return Tracer(lens, lens.layout, a.kind)
 
 
 @implements(np.real, always=True)

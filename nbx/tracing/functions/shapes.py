@@ -62,7 +62,7 @@ def reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> T
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Tracer:
     a = transpose(a, axis_order(asarray(a), order))
-    return reshape(a, -1, copy=None if a.is_contiguous(range(a.ndim)) else True)
+    return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
 
 
 def along(a: Any, axis: Any) -> tuple[Tracer, int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, UnsupportedError
-from nbx.ir.graph import Shape, Type, Value
+from nbx.ir.graph import Shape, Value
 from nbx.ops import indexed, views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.dispatch import implements
@@ -14,7 +14,6 @@ from nbx.tracing.operators import keys, selection
 from nbx.tracing.operators.keys import Key
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.spacing import Spacing
 from nbx.tracing.views.storage import Lens
 
 
@@ -36,15 +35,10 @@ class _Picks:
 
     def view(self) -> Tracer:
         """Scalars and slices pick a view, as in NumPy."""
-        source, count = self.source.layout, len(self.indices)
-        spacing = Spacing(Layout(self.shape, source.strides[count:]))
-        lens = Lens(
-            self.source.storage,
-            Type(spacing.shape, self.source.dtype),
-            lambda: spacing.spread(self.get()),
-            lambda storage: self.put(spacing.held(storage)),
-        )
-        return Tracer(lens, spacing.layout, self.source.kind)
+        source = self.source
+        model = Layout(self.shape, source.layout.strides[len(self.indices) :])
+        lens = Lens(source.storage, model, source.dtype, self.get, self.put)
+        return Tracer(lens, lens.layout, source.kind)
 
     def memory_order(self) -> list[int] | None:
         """Of what is picked. Ask NumPy, with tiny arrays laid out alike."""

@@ -9,11 +9,12 @@ from functools import partial
 import numpy as np
 
 from nbx.errors import Location, user_location
-from nbx.ir.graph import Type, Value
+from nbx.ir.graph import Value
 from nbx.ops.elementwise import Const, full
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.views import memory
 from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.spacing import Spacing
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
@@ -33,8 +34,6 @@ class Storage:
 
     written_at: Location | None = None
     reads = 0
-    # Whether NumPy would hold these elements apart, as it does the real parts of complex ones.
-    has_gaps = False
 
     def __init__(self, value: Value, trace: Trace | None = None) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()
@@ -115,18 +114,25 @@ def constant(array: np.ndarray) -> Value:
 
 
 class Lens(Storage):
-    """A view that no layout describes: the real parts of an array, or its row at a traced index."""
+    """A view that no layout describes: the real parts of an array, or its row at a traced index.
+
+    `model` is the layout that NumPy would give the view, and `layout` imitates it. `get`, `put`
+    and `real` deal in the view's elements.
+    """
 
     def __init__(
         self,
         viewed: Storage,
-        type_: Type,
+        model: Layout,
+        dtype: np.dtype,
         get: Callable[[], Value],
         put: Callable[[Value], None],
         real: Callable[[], np.ndarray | None] = lambda: None,
     ) -> None:
-        super().__init__(Value(*type_))
+        self._spacing = Spacing(model)
+        super().__init__(Value(self._spacing.shape, dtype))
         self._viewed, self._get, self._put, self._real = viewed, get, put, real
+        self.layout = self._spacing.layout
 
     @property
     def base(self) -> Storage:
@@ -135,7 +141,7 @@ class Lens(Storage):
     @property
     def value(self) -> Value:
         self.trace.require_open()
-        return self._get()
+        return self._spacing.spread(self._get())
 
     @property
     def is_own(self) -> bool:
@@ -143,8 +149,11 @@ class Lens(Storage):
 
     def real(self, layout: Layout) -> np.ndarray | None:
         """A copy. So a lens never counts as known, or views of it would be cut off."""
-        found = self._real()
-        return None if found is None else memory.view(found.copy(), layout)
+        if (found := self._real()) is None:
+            return None
+        data = np.zeros(*self.type)
+        memory.view(data, self.layout)[...] = found
+        return memory.view(data, layout)
 
     def set(self, value: Value) -> None:
-        self._put(value)
+        self._put(self._spacing.held(value))
