@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -15,6 +15,7 @@ from nbx.ir.graph import Shape, Type, Value
 from nbx.ops import elementwise, indexed, views
 from nbx.ops.indexed import Update
 from nbx.tracing import dispatch, freezing
+from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current
 from nbx.tracing.views.layout import Layout, locate
 from nbx.tracing.views.storage import Storage
@@ -32,7 +33,7 @@ class Kind(Enum):
     WEAK = "a Python number"
 
 
-class Tracer(NDArrayOperatorsMixin):
+class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     """A view onto a storage."""
 
     __slots__ = ("__weakref__", "kind", "layout", "source", "storage")
@@ -96,22 +97,6 @@ class Tracer(NDArrayOperatorsMixin):
     def dtype(self) -> np.dtype:
         return self.storage.type.dtype
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self.layout.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
-
     def __repr__(self) -> str:
         known = self.storage.real(self.layout)
         return f"Tracer({Type(self.shape, self.dtype)})" if known is None else repr(known)
@@ -119,17 +104,6 @@ class Tracer(NDArrayOperatorsMixin):
     def __format__(self, spec: str) -> str:
         known = self.storage.real(self.layout)
         return repr(self) if known is None else format(known, spec)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise DTypeError("a 0-d array has no len(), and cannot be iterated")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Tracer]:
-        return (self[n] for n in range(len(self)))
-
-    def __contains__(self, x: Any) -> bool:
-        return bool(np.any(self == x))
 
     # NumPy's protocols
 
@@ -149,11 +123,6 @@ class Tracer(NDArrayOperatorsMixin):
         if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         return dispatch.attribute(self, name)
-
-    def __copy__(self, memo: Any = None) -> Tracer:
-        return self.copy("K")
-
-    __deepcopy__ = __copy__
 
     def __round__(self, digits: int | None = None) -> Any:
         return dispatch.FUNCTIONS["round"](self, digits)
@@ -203,15 +172,6 @@ class Tracer(NDArrayOperatorsMixin):
 
     def _number(self) -> np.ndarray:
         return self.data("a Python number", "keep it as an array, and use NumPy's functions on it")
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    def __float__(self) -> float:
-        return float(self._number())
-
-    def __complex__(self) -> complex:
-        return complex(self._number())
 
 
 def _part(name: str) -> property:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from nbx.targets.base import Target
 from nbx.targets.gpu import GpuTarget
 from nbx.targets.resident import Resident
 from nbx.tracing import adoption, convert, trees
+from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind
 from nbx.tracing.views.layout import Layout
@@ -32,7 +33,7 @@ class _Flags(NamedTuple):
     writeable: bool
 
 
-class DeviceArray(adoption.Distant):
+class DeviceArray(ArrayMethods, adoption.Distant):
     """An array in a GPU's memory, which behaves as NumPy's does. `device_put` makes one.
 
     Operators, indexing and NumPy's functions run on its device. `np.asarray` copies it to the host.
@@ -62,22 +63,6 @@ class DeviceArray(adoption.Distant):
     @property
     def strides(self) -> tuple[int, ...]:
         return self._data.strides
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self._data.layout.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self._data.nbytes
 
     @property
     def flags(self) -> _Flags:
@@ -186,23 +171,7 @@ class DeviceArray(adoption.Distant):
         if type(value) is not DeviceArray or not view.is_same(value._data):
             apply(operator.setitem, DeviceArray(view), ..., value)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise DTypeError("a 0-d array has no len(), and cannot be iterated")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[DeviceArray]:
-        return (self[n] for n in range(len(self)))
-
-    def __contains__(self, x: Any) -> bool:
-        return bool(np.any(self == x))
-
     # Copies
-
-    def __copy__(self, memo: Any = None) -> DeviceArray:
-        return self.copy("K")
-
-    __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return device_put, (self._on_host(), self.device)
@@ -240,15 +209,6 @@ class DeviceArray(adoption.Distant):
 
     def __bool__(self) -> bool:
         return bool(adoption.adopt(self) if is_tracing() else self._number(ShapeError))
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    def __float__(self) -> float:
-        return float(self._number())
-
-    def __complex__(self) -> complex:
-        return complex(self._number())
 
     def __index__(self) -> int:
         return operator.index(self._number())

@@ -1,0 +1,71 @@
+"""What tracers and device arrays do alike, as NumPy's arrays do."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from nbx.errors import DTypeError
+from nbx.ir.graph import Shape
+
+
+class ArrayMethods:
+    """All that follows from a shape, a dtype, indexing and a way to get at the data."""
+
+    __slots__ = ()
+    __getitem__: Callable[..., Any]
+    copy: Callable[..., Any]
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> np.dtype:
+        raise NotImplementedError
+
+    def _number(self) -> np.ndarray:
+        """The real array, for Python to make a number of."""
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a 0-d array has no len(), and cannot be iterated")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[n] for n in range(len(self)))
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(np.any(self == x))
+
+    def __copy__(self, memo: Any = None) -> Self:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
