@@ -27,7 +27,15 @@ class Distant:
     __slots__ = ()
     device: Any
 
-    def _placed(self) -> tuple[Any, Any, Layout, Kind]:
+    @property
+    def dtype(self) -> np.dtype:
+        raise NotImplementedError
+
+    @property
+    def _kind(self) -> Kind:
+        raise NotImplementedError
+
+    def _placed(self) -> tuple[Any, Any, Layout]:
         """The owner of its memory, all of that memory as a flat array, and its place there."""
         raise NotImplementedError
 
@@ -72,11 +80,11 @@ def _tracer(x: np.ndarray) -> Tracer:
 
 
 def _distant_tracer(x: Distant) -> Tracer:
-    owner, span, layout, kind = x._placed()
+    owner, span, layout = x._placed()
     storages, key = current().recording.storages, (id(owner), span.dtype)
     if (storage := storages.get(key)) is None:
         storage = storages[key] = _borrow(owner, span)
-    return Tracer(storage, layout, kind)
+    return Tracer(storage, layout, x._kind)
 
 
 def _storage(owner: np.ndarray) -> tuple[Storage, np.ndarray]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Shape
 from nbx.targets import dlpack, exchange, lookup
 from nbx.targets.base import Target
@@ -21,6 +21,7 @@ from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind
 from nbx.tracing.views.layout import Layout
 from nbx.transforms import device_indexing
+from nbx.transforms.device_operations import apply, attribute, jitted, method
 
 # A view with more than this in its gaps is gathered on the device before it is downloaded.
 _MOST_GAP_BYTES = 1 << 20
@@ -82,10 +83,10 @@ class DeviceArray(ArrayMethods, adoption.Distant):
             return Kind.SCALAR
         return Kind.ARRAY if self._data.writeable else Kind.READ_ONLY
 
-    def _placed(self) -> tuple[Any, Resident, Layout, Kind]:
+    def _placed(self) -> tuple[Any, Resident, Layout]:
         span, layout = self._data.span(self._data.allocation)
         assert layout
-        return self._data.owner, span, layout, self._kind
+        return self._data.owner, span, layout
 
     # NumPy's protocols
 
@@ -111,10 +112,10 @@ class DeviceArray(ArrayMethods, adoption.Distant):
         if name.startswith("_") or (found := getattr(np.ndarray, name, None)) is None:
             raise AttributeError(f"a DeviceArray has no attribute {name!r}")
         if name in ("T", "mT"):
-            return apply(_attribute(name), self)
+            return apply(attribute(name), self)
         if not callable(found):
             raise AttributeError(f"a DeviceArray has no {name!r}; copy it with np.asarray first")
-        return functools.partial(apply, _method(name), self)
+        return functools.partial(apply, method(name), self)
 
     def nonzero(self) -> Any:
         return apply(np.nonzero, self) if is_tracing() else device_indexing.nonzero(self)
@@ -132,7 +133,7 @@ class DeviceArray(ArrayMethods, adoption.Distant):
 
     @property
     def real(self) -> DeviceArray:
-        return self._viewed(_attribute("real"))
+        return self._viewed(attribute("real"))
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -141,8 +142,8 @@ class DeviceArray(ArrayMethods, adoption.Distant):
     @property
     def imag(self) -> DeviceArray:
         if self.dtype.kind == "c":
-            return self._viewed(_attribute("imag"))
-        zeros = apply(_attribute("imag"), self)
+            return self._viewed(attribute("imag"))
+        zeros = apply(attribute("imag"), self)
         return zeros if self._is_scalar else apply(np.broadcast_to, zeros, self.shape)
 
     @imag.setter
@@ -262,36 +263,6 @@ _OF_ONE_ARRAY: dict[Any, Callable[[DeviceArray], Any]] = {
     np.flatnonzero: lambda x: x.ravel().nonzero()[0],
 }
 
-_attribute = functools.cache(operator.attrgetter)
-
-
-@functools.cache
-def _method(name: str) -> Callable[..., Any]:
-    return lambda x, /, *args, **keywords: getattr(x, name)(*args, **keywords)
-
-
-@functools.lru_cache(1024)
-def _jitted(function: Callable[..., Any], target: str | Target | None = None) -> Any:
-    from nbx.transforms.jit import Jitted  # It imports this module, to make its results.
-
-    jitted = Jitted(function, target)
-    jitted._history.warns = False  # It serves every shape in the user's program.
-    return jitted
-
-
-def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """Runs it on the arguments' device, or makes it part of the trace if there is one."""
-    if is_tracing():
-        named = {key: adoption.mapped(adoption.adopt, x) for key, x in keywords.items()}
-        return function(*adoption.mapped(adoption.adopt, args), **named)
-    try:
-        return _jitted(function)(*args, **keywords)
-    except UnsupportedError as error:
-        raise UnsupportedError(
-            f"{error.args[0].partition(';')[0]}; to let NumPy do this on the host, "
-            "first copy each device array there with np.asarray"
-        ) from None
-
 
 def _addresses(x: Any) -> Any:
     return x._data.phantom() if type(x) is DeviceArray else x
@@ -305,12 +276,12 @@ def _is_operand(x: Any) -> bool:
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(self: DeviceArray, *others: Any) -> Any:
+    def call(self: DeviceArray, *others: Any) -> Any:
         if not all(map(_is_operand, others)):
             return NotImplemented
         return apply(function, *((*others, self) if reflected else (self, *others)))
 
-    return method
+    return call
 
 
 for _name in "add sub mul matmul pow truediv floordiv mod lshift rshift and or xor".split():
@@ -319,8 +290,8 @@ for _name in "add sub mul matmul pow truediv floordiv mod lshift rshift and or x
     setattr(DeviceArray, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))
 for _name in "lt le gt ge eq ne neg pos abs invert".split():
     setattr(DeviceArray, f"__{_name}__", _operator(getattr(operator, _name)))
-for _name, _function in {"divmod": _operator(divmod), "rdivmod": _operator(divmod, True)}.items():
-    setattr(DeviceArray, f"__{_name}__", _function)
+DeviceArray.__divmod__ = _operator(divmod)  # type: ignore[operator]
+DeviceArray.__rdivmod__ = _operator(divmod, reflected=True)  # type: ignore[attr-defined]
 DeviceArray.__round__ = _operator(round)  # type: ignore[attr-defined]
 
 
@@ -339,7 +310,7 @@ def device_put(x: Any, target: str | Target) -> Any:
     copied, even if it is another library's.
     """
     if is_tracing():
-        return _jitted(adoption.adopt, target)(x)
+        return jitted(adoption.adopt, target)(x)
     device = lookup.resolve(target)
 
     def put(leaf: Any) -> Any:

@@ -8,7 +8,9 @@ import numpy as np
 from nbx.errors import IndexingError, ShapeError
 from nbx.ir.graph import Shape
 from nbx.tracing import convert
-from nbx.transforms import device_array
+from nbx.tracing.adoption import Distant
+from nbx.tracing.tracer import Kind
+from nbx.transforms.device_operations import apply
 
 
 class Basic(NamedTuple):
@@ -23,8 +25,8 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 
 def _is_integer(item: Any) -> bool:
-    if type(item) is device_array.DeviceArray:
-        return item._is_scalar and item.dtype.kind in "iu"
+    if isinstance(item, Distant):
+        return item._kind is Kind.SCALAR and item.dtype.kind in "iu"
     return isinstance(item, int | np.integer) and type(item) is not bool
 
 
@@ -71,7 +73,7 @@ def nonzero(x: Any) -> tuple[Any, ...]:
     """Only the count comes to the host."""
     if not x.shape:
         raise ShapeError("a 0-d array has no positions; use np.atleast_1d(x).nonzero()")
-    positions, count = device_array.apply(_positions, x)
+    positions, count = apply(_positions, x)
     return tuple(axis[:count] for axis in positions)
 
 
