@@ -189,10 +189,8 @@ def _call(name: str, implementation: Any, args: Sequence[Any], keywords: Mapping
 
 def unsupported(original: Any) -> UnsupportedError:
     name = original if isinstance(original, str) else name_of(original)
-    if not isinstance(original, str) and original in REWRITES:
+    if original in REWRITES:
         return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")
-    if any(original is f for f in (np.zeros, np.ones, np.eye, np.identity)):
-        return UnsupportedError(f"the shape given to {name} depends on the data; use a fixed one")
     return UnsupportedError(
         f"nbx cannot compile {name}; call it outside the jitted function and pass in its result, "
         "or write it with supported functions"
