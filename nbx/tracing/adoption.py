@@ -4,7 +4,7 @@ An array from outside the function is borrowed: the program reads and writes its
 call. Any other was made during the trace, and is a constant.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,19 @@ class Distant:
 
     def _placed(self) -> tuple[Any, Any, Layout]:
         """The owner of its memory, all of that memory as a flat array, and its place there."""
+        raise NotImplementedError
+
+
+class Unsized:
+    """An array whose size depends on a traced `mask`, so that few functions can take it."""
+
+    mask: Value
+
+    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """The result of one of NumPy's functions, or NotImplemented."""
+        raise NotImplementedError
+
+    def refusal(self) -> UnsupportedError:
         raise NotImplementedError
 
 
@@ -147,7 +160,7 @@ def is_known(x: Any) -> bool:
         return is_known((x.start, x.stop, x.step))
     if _is_array(x):
         return (found := adopt(x)) is x or is_known(found)
-    return not hasattr(type(x), "is_lazy")
+    return not isinstance(x, Unsized)
 
 
 def real(x: Any, protected: bool = True) -> Any:

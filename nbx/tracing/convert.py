@@ -53,7 +53,7 @@ def values_in(x: Any) -> list[Value]:
     """The values that the arrays in `x` depend on."""
     leaves: list[Any] = []
     adoption.mapped(lambda leaf: leaves.append(adoption.adopt(leaf)), x)
-    masks = [leaf.mask for leaf in leaves if hasattr(type(leaf), "is_lazy")]
+    masks = [leaf.mask for leaf in leaves if isinstance(leaf, adoption.Unsized)]
     return masks or [leaf.value for leaf in leaves if type(leaf) is Tracer]
 
 
@@ -98,7 +98,7 @@ def asarray(x: Any) -> Tracer:
     """The tracer that `x` is or stands for. Scalars stay scalars."""
     if type(x := adoption.adopt(x)) is Tracer:
         return x
-    if hasattr(type(x), "is_lazy"):
+    if isinstance(x, adoption.Unsized):
         raise x.refusal()
     if type(x) is Number or type(x) in WEAK or isinstance(x, bool | np.generic):
         return tracer.result(value(x))

@@ -58,9 +58,11 @@ def is_weak(x: Any) -> bool:
 
 
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    lazy = next((x for x in (*args, *keywords.values()) if hasattr(type(x), "is_lazy")), None)
-    if lazy is not None and (found := lazy.call(original, args, keywords)) is not NotImplemented:
-        return found
+    for x in (*args, *keywords.values()):
+        if isinstance(x, adoption.Unsized):
+            if (found := x.call(original, args, keywords)) is not NotImplemented:
+                return found
+            break
     if original not in FUNCTIONS:
         return _either(original, original, args, keywords, None)
     positional, named = _bind(original, args, keywords)
@@ -76,7 +78,7 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
 
 
 def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if any(hasattr(type(x), "is_lazy") for x in (*inputs, *keywords.get("out", ()))):
+    if any(isinstance(x, adoption.Unsized) for x in (*inputs, *keywords.get("out", ()))):
         return NotImplemented
     own = method == "__call__" and original in FUNCTIONS
 

@@ -54,8 +54,10 @@ class Held:
 
 def hold(leaf: Any, trace: Trace) -> Any:
     """Anything but an array comes back as it is."""
-    if hasattr(type(leaf), "is_lazy") or isinstance(leaf, np.ndarray):
-        leaf = convert.asarray(leaf) if leaf.dtype.kind in "biufc" else leaf
+    if isinstance(leaf, adoption.Unsized):
+        raise leaf.refusal()
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
+        leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:
         return leaf
     if leaf.is_scalar:

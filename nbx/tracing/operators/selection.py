@@ -19,6 +19,7 @@ from nbx.ir.graph import Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, freezing, tracer
+from nbx.tracing.adoption import Unsized
 from nbx.tracing.autodiff import rules
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -38,15 +39,13 @@ def refusal(location: Location | None = None) -> UnsupportedError:
 
 
 @dataclass(eq=False)
-class Selection(NDArrayOperatorsMixin):
+class Selection(Unsized, NDArrayOperatorsMixin):
     """The flat `mask` picks along the axis of `whole` that has `after` more behind it."""
 
     whole: Tracer
     mask: Value
     after: int
     origin: Location | None = field(default_factory=user_location)
-
-    is_lazy = True
 
     @staticmethod
     def of(x: Tracer, mask: Value, axis: int) -> Selection:
