@@ -131,3 +131,16 @@ def test_a_shape_that_depends_on_the_data_names_the_line_and_a_rewrite(function)
     with pytest.raises(NbxError, match=r"depends on the data; .*np\.") as caught:
         nbx.jit(function)(np.ones(3))
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda picked: picked + (1, 2, 3),  # noqa: RUF005
+        lambda picked: picked * range(3),
+        lambda picked: np.add(picked, 1, out=picked, where=np.array([True, False, True])),
+    ],
+)
+def test_what_a_mask_picks_does_not_line_up_with_the_whole_array(function):
+    with pytest.raises(NbxError, match="depends on the data"):
+        nbx.jit(lambda x: function(x[x > 1]).sum())(np.arange(3.0))

@@ -18,9 +18,10 @@ from nbx.errors import Location, ShapeError, UnsupportedError, user_location
 from nbx.ir.graph import Value
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, freezing, tracer
+from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.adoption import Unsized
 from nbx.tracing.autodiff import rules
+from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -69,11 +70,7 @@ class Selection(Unsized, NDArrayOperatorsMixin):
                 freezing.attempt(self.mask, x.mask, scalars=True)
                 raise refusal()
             return x.whole
-        is_array = isinstance(x, Tracer | np.ndarray | list)
-        if is_array and convert.asarray(x).shape[::-1][self.after : self.after + 1] not in (
-            (),
-            (1,),
-        ):
+        if _is_array(x) and convert.asarray(x).shape[::-1][self.after :][:1] not in [(), (1,)]:
             raise self.refusal()
         return x
 
@@ -92,19 +89,13 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         if current().differentiation.order:
             operands = list(map(self._shielded, operands))
         if ufunc is np.power and not convert.is_weak(operands[1]):
-            operands[1] = np.where(
-                self.where, operands[1], convert.asarray(operands[1]).dtype.type(1)
-            )
-        found = ufunc(
-            *operands, **keywords, **({"out": tuple(map(self.aligned, outs))} if outs else {})
-        )
+            one = convert.asarray(operands[1]).dtype.type(1)
+            operands[1] = np.where(self.where, operands[1], one)
+        keywords = {key: self.aligned(x) for key, x in keywords.items()}
         if outs:
+            ufunc(*operands, out=tuple(map(self.aligned, outs)), **keywords)
             return outs if ufunc.nout > 1 else outs[0]
-        return (
-            tuple(replace(self, whole=x) for x in found)
-            if ufunc.nout > 1
-            else replace(self, whole=found)
-        )
+        return adoption.mapped(lambda x: replace(self, whole=x), ufunc(*operands, **keywords))
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if (found := self.call(function, args, keywords)) is NotImplemented:
@@ -147,6 +138,12 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         raise self.refusal()
 
     __len__ = __iter__ = __bool__ = __getitem__ = __setitem__ = __array__ = _refuse
+
+
+def _is_array(x: Any) -> bool:
+    """Other operands are scalars, or options such as a dtype."""
+    is_array_like = isinstance(x, Sequence) or hasattr(type(x), "__array__")
+    return is_array_like and not (isinstance(x, str) or is_scalar(x))
 
 
 def _worst(dtype: np.dtype, is_lowest: bool) -> Any:
