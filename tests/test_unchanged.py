@@ -24,6 +24,13 @@ case = collected(FUNCTIONS)
 
 
 @case
+def any_sequence_forms_an_array(x):
+    pair = collections.namedtuple("Pair", "first second")(x[0], x[1])
+    recent = collections.deque([x, 2 * x], maxlen=2)
+    return np.array(pair), x[:2] + pair, np.sin((x[0], x[1])), np.stack(recent), np.mean(recent, 0)
+
+
+@case
 def stores_into_new_arrays(x):
     made = [np.zeros(3), np.empty(3), np.ones(3), np.full(3, 2.0), np.eye(3)[1], np.ndarray(3)]
     for n, array in enumerate([*made, zeros(3, np.float32)]):
@@ -393,3 +400,11 @@ def test_steps_that_differ_only_in_offsets_share_kernels(target, rng):
     x = random(rng, (8, 8, 3))
     check(function, x, target=target, scale=8)
     assert len(set(nbx.jit(function).lower(x).as_text("loops").split("\n\n"))) < 10
+
+
+def test_arrays_in_a_deque_do_not_go_stale():
+    recent = collections.deque([np.ones(2), np.ones(2)])
+    f = nbx.jit(lambda x: x * np.sum(recent))
+    assert f(1.0) == 4
+    recent[0][0] = 5
+    assert f(1.0) == 8

@@ -4,6 +4,7 @@ An array from outside the function is borrowed: the program reads and writes its
 call. Any other was made during the trace, and is a constant.
 """
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -137,14 +138,19 @@ def original(x: Any) -> np.ndarray | None:
     return x.source if is_given else memory.view(span, x.layout)
 
 
+def is_sequence(x: Any) -> bool:
+    """Whether arrays are looked for among the items of `x`."""
+    return type(x) in (list, tuple, deque) or (isinstance(x, tuple) and hasattr(x, "_make"))
+
+
 def mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    """Applies a function to what is in `x`, through lists, tuples and slices."""
-    if type(x) in (list, tuple):
-        return type(x)(mapped(function, item) for item in x)
+    """Applies a function to what is in `x`, through sequences and slices."""
+    if type(x) is deque:
+        return deque((mapped(function, item) for item in x), x.maxlen)
+    if is_sequence(x):
+        return getattr(x, "_make", type(x))(mapped(function, item) for item in x)
     if type(x) is slice:
         return slice(function(x.start), function(x.stop), function(x.step))
-    if isinstance(x, tuple) and hasattr(x, "_make"):
-        return x._make(mapped(function, item) for item in x)
     return function(x)
 
 
@@ -154,7 +160,7 @@ def is_known(x: Any) -> bool:
         return x.storage.is_known
     if type(x) is Number:
         return x.is_fixed
-    if type(x) in (list, tuple):
+    if is_sequence(x):
         return all(map(is_known, x))
     if type(x) is slice:
         return is_known((x.start, x.stop, x.step))

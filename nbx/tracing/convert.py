@@ -79,7 +79,7 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
     elif type(x) in WEAK or isinstance(x, bool | np.generic):
         data = np.array(x, as_type if type(x) in WEAK else None)
         found = elementwise.full((), data, dtype(data.dtype))
-    elif type(x) in (list, tuple) and not adoption.is_known(x):
+    elif adoption.is_sequence(x) and not adoption.is_known(x):
         found = _stack([value(item) for item in x])
     else:
         found = asarray(x).value

@@ -39,7 +39,7 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if (array := adopt(owner)) is not owner:
         return getattr(array, callee.__name__)(*args, **keywords)
     if isinstance(callee, np.ufunc) or isinstance(owner, np.ufunc):
-        return adoption.mapped(adopt, callee(*map(_as_operand, args), **keywords))
+        return _call_ufunc(callee, args, keywords)
     if isinstance(callee, np.poly1d):
         return dispatch.function(np.polyval, [callee, *args], keywords)
     if isinstance(callee, _HASHABLE):
@@ -70,9 +70,18 @@ def _is_generic(callee: Any) -> bool:
     return module.lstrip("_") in _GENERIC and not hasattr(callee, "cache_info")
 
 
-def _as_operand(x: Any) -> Any:
-    """NumPy does not look for tracers inside a list."""
-    return x if type(x) is not list or adoption.is_known(x) else convert.asarray(x)
+def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """NumPy does not look for tracers inside a sequence."""
+
+    def operand(place: int, x: Any) -> Any:
+        is_index = callee.__name__ == "at" and place == 1 and isinstance(x, tuple)
+        is_hiding = adoption.is_sequence(x) and not is_index and not adoption.is_known(x)
+        return convert.asarray(x) if is_hiding else x
+
+    # What follows a method's operands, such as a tuple of axes, is no array.
+    count = len(args) if callee.__name__ not in ("reduce", "accumulate") else 1
+    operands = map(operand, range(count), args)
+    return adoption.mapped(adopt, callee(*operands, *args[count:], **keywords))
 
 
 def subscript(container: Any, key: Any) -> tuple[Any] | None:
