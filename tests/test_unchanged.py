@@ -408,3 +408,12 @@ def test_arrays_in_a_deque_do_not_go_stale():
     assert f(1.0) == 4
     recent[0][0] = 5
     assert f(1.0) == 8
+
+
+@pytest.mark.parametrize("use", [lambda m: m.filled(0), lambda m: (m * 2).sum(), np.mean])
+def test_an_array_of_a_subclass_does_not_go_stale(use):
+    masked = np.ma.array([1.0, 2.0, 4.0], mask=[False, True, False])
+    f = nbx.jit(lambda x: x * use(masked))
+    for change in (1, 7, np.ma.masked):
+        masked[0] = change
+        assert_same(f(np.ones(3)), np.ones(3) * use(masked))

@@ -19,8 +19,6 @@ from nbx.tracing.views import memory
 from nbx.tracing.views.layout import Layout
 from nbx.tracing.views.storage import Constant, Storage
 
-_ARRAYS = (np.ndarray, np.memmap)
-
 
 class Distant:
     """An array on a device. The host cannot read it, so it is always borrowed and never frozen."""
@@ -55,7 +53,7 @@ class Unsized:
 
 
 def _is_array(x: Any) -> bool:
-    return type(x) in _ARRAYS or isinstance(x, Distant)
+    return type(x) in memory.ARRAYS or isinstance(x, Distant)
 
 
 def adopt(x: Any) -> Any:

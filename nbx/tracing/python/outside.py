@@ -32,6 +32,7 @@ class Outside:
         self._objects: dict[int, Any] = {}
         self._watched: set[tuple[types.CodeType, int]] = set()
         self._whole: set[int] = set()
+        self._subclassed: set[int] = set()
         self.places: dict[tuple[int, Any], Place] = {}
         self._contents: list[tuple[np.ndarray, np.ndarray]] = []
         # Packages that count as the user's own, though they are installed.
@@ -45,13 +46,13 @@ class Outside:
         stack = list(found)
         while stack:
             x = stack.pop()
-            if not isinstance(x, PLAIN) and x not in self:
+            if isinstance(x, np.ndarray):
+                self._note_array(x)
+            elif not isinstance(x, PLAIN) and x not in self:
                 self._objects[id(x)] = x
                 stack += self._held(x)
 
     def _held(self, x: Any) -> Iterable[Any]:
-        if isinstance(x, np.ndarray):
-            return [memory.owner(x)]
         if isinstance(x, tuple | frozenset):
             return x
         if isinstance(x, _CONTAINERS):
@@ -73,6 +74,19 @@ class Outside:
         if hasattr(type(x), "__nbx__"):
             self.trust(wrapped)
         return [type(x), wrapped]
+
+    def _note_array(self, x: np.ndarray) -> None:
+        self._objects |= {id(each): each for each in (x, memory.owner(x))}
+        if type(x) in memory.ARRAYS or id(x) in self._subclassed:
+            return
+        # No tracer stands for a subclass, so its own methods and operators read its data unseen.
+        self._subclassed.add(id(x))
+        parts = [np.asarray(x)]
+        if hasattr(x, "_mask"):
+            self.watch_attribute(x, "_mask")
+            parts.append(np.asarray(x._mask))
+        for part in filter(memory.is_plain, parts):
+            self.watch_contents(part)
 
     def trust(self, function: Any) -> None:
         """A function that is given to nbx is the user's own, even if it is installed."""

@@ -6,6 +6,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from nbx.tracing.views.layout import Layout
 
+# Any other subclass may have operators of its own.
+ARRAYS = (np.ndarray, np.memmap)
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
 
 
