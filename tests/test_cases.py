@@ -110,17 +110,14 @@ _MASKED = np.ma.array([1.0, 2.0], mask=[True, False])
         (lambda x: x["data"].sum(), {"data": _MASKED}),
         (lambda x: x[0].sum(), [_MASKED, _MASKED]),
         (lambda x: x + _MASKED, np.ones(2)),
+        (lambda x: _MASKED * x, np.ones(2)),
+        (lambda x: x > _MASKED, np.ones(2)),
         (lambda x: np.where(x > 0, _MASKED, 0), np.ones(2)),
     ],
 )
 def test_a_masked_array_is_refused_however_it_comes(function, argument):
     with pytest.raises(NbxError, match="masked array"):
         nbx.jit(function)(argument)
-
-
-def test_a_masked_array_on_the_left_cannot_take_a_traced_one():
-    with pytest.raises(NbxError, match="outside the jitted function"):
-        nbx.jit(lambda x: _MASKED * x)(np.ones(2))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
@@ -168,6 +169,9 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         fix = "call what needs it outside the jitted function, and pass in the result"
+        # A masked array's operators and functions use none of NumPy's protocols but this.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.ma."):
+            fix = "nbx cannot compute with a masked array, so use x.filled(value) and x.mask"
         return np.array(self.data("a NumPy array", fix), dtype, copy=copy)
 
     def _number(self) -> np.ndarray:
