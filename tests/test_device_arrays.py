@@ -317,3 +317,7 @@ def test_a_copy_has_its_own_memory(clone, gpu):
 def test_misuse_is_named(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse(nbx.device_put(X, "cuda-sim"))
+
+
+def test_none_is_compared_with_each_element():
+    check_eagerly(lambda x: x != None, X, gpu="cuda-sim")  # noqa: E711

@@ -31,6 +31,11 @@ def any_sequence_forms_an_array(x):
 
 
 @case
+def none_and_text_are_compared_with_each_element(x):
+    return x == None, np.sum(x != "auto")  # noqa: E711
+
+
+@case
 def stores_into_new_arrays(x):
     made = [np.zeros(3), np.empty(3), np.ones(3), np.full(3, 2.0), np.eye(3)[1], np.ndarray(3)]
     for n, array in enumerate([*made, zeros(3, np.float32)]):

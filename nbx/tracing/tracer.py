@@ -195,7 +195,9 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
     """Among Python numbers the result is one too."""
 
     def method(self: Tracer, *others: Any) -> Any:
-        if others and (others[0] is None or isinstance(others[0], str)):
+        if others and isinstance(others[0], str | None):
+            if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
+                return array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
         if self.kind is Kind.WEAK and all(map(dispatch.is_weak, others)):

@@ -277,7 +277,8 @@ def _is_operand(x: Any) -> bool:
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
     def call(self: DeviceArray, *others: Any) -> Any:
-        if not all(map(_is_operand, others)):
+        is_comparable = function in (operator.eq, operator.ne) and isinstance(others[0], str | None)
+        if not (is_comparable or all(map(_is_operand, others))):
             return NotImplemented
         return apply(function, *((*others, self) if reflected else (self, *others)))
 
