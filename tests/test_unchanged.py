@@ -36,6 +36,11 @@ def none_and_text_are_compared_with_each_element(x):
 
 
 @case
+def divmod_of_python_numbers_stays_weak(x):
+    return np.float32(1) * divmod(float(x[0]), 0.5)[1]
+
+
+@case
 def stores_into_new_arrays(x):
     made = [np.zeros(3), np.empty(3), np.ones(3), np.full(3, 2.0), np.eye(3)[1], np.ndarray(3)]
     for n, array in enumerate([*made, zeros(3, np.float32)]):
@@ -370,6 +375,8 @@ def test_changing_a_container_argument_is_refused():
         (lambda x: math.sqrt(x[0]), ValueError),
         (lambda x: math.exp(-1000 * x[0]), OverflowError),
         (lambda x: 1 / int(x[1]), ZeroDivisionError),
+        (lambda x: divmod(1.0, float(x[1])), ZeroDivisionError),
+        (lambda x: float(x[1]) ** -1, ZeroDivisionError),
         (lambda x: np.arange(10)[x.argmax() + 12], IndexError),
         (lambda x: x.astype(np.int8) + int(x[0] * 300), OverflowError),
     ],
@@ -422,3 +429,10 @@ def test_an_array_of_a_subclass_does_not_go_stale(use):
     for change in (1, 7, np.ma.masked):
         masked[0] = change
         assert_same(f(np.ones(3)), np.ones(3) * use(masked))
+
+
+def test_a_power_that_python_would_make_complex_is_refused():
+    root = nbx.jit(lambda x: float(x[0]) ** 0.5)
+    assert root(np.array([4.0])) == 2
+    with pytest.raises(ValueError, match="fractional power is complex"):
+        root(np.array([-4.0]))

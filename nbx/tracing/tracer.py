@@ -228,7 +228,7 @@ _ARITHMETIC: dict[str, Any] = {
 }  # fmt: skip
 _OTHERS: dict[str, Any] = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-    "eq": np.equal, "ne": np.not_equal,
+    "eq": np.equal, "ne": np.not_equal, "divmod": np.divmod,
     "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
 }  # fmt: skip
 for _name, _function in (_ARITHMETIC | _OTHERS).items():
@@ -236,6 +236,7 @@ for _name, _function in (_ARITHMETIC | _OTHERS).items():
 for _name, _function in _ARITHMETIC.items():
     setattr(Tracer, f"__r{_name}__", _operator(_function, reflected=True))
     setattr(Tracer, f"__i{_name}__", _in_place(_function))
+Tracer.__rdivmod__ = _operator(np.divmod, reflected=True)  # type: ignore[method-assign]
 for _name in ("real", "imag"):
     setattr(Tracer, _name, _part(_name))
 

@@ -30,17 +30,29 @@ def _weak(x: Any, type_: type | None = None) -> Tracer:
 
 
 @implements(Kind.WEAK)
-def _arithmetic(function: Callable[..., Any], *operands: Any) -> Tracer:
+def _arithmetic(function: Callable[..., Any], *operands: Any) -> Any:
     """An operator on Python numbers, of which some are traced."""
+    if function is np.divmod:
+        return _arithmetic(np.floor_divide, *operands), _arithmetic(np.remainder, *operands)
     arrays = [convert.asarray(x) for x in operands]
     arrays = [tracer.result(x.value) for x in arrays]
     if function not in _BITWISE:
         arrays = [x.astype(np.int64) if x.dtype == bool else x for x in arrays]
     if function in _DIVISIONS and not scalar_constant(arrays[1].value):
         current().check(convert.value(arrays[1] == 0), DivisionError, "division by zero")
-    if function is tracer.power and (scalar_constant(arrays[1].value) or 0).real < 0:
-        arrays[0] = arrays[0] * 1.0
-    return _weak(function(*arrays))
+    return _weak((_power if function is tracer.power else function)(*arrays))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    known: Any = scalar_constant(exponent.value)
+    if known is None or known.real < 0:
+        failed = (base == 0) & (exponent.real < 0)
+        current().check(failed.value, DivisionError, "zero cannot be raised to a negative power")
+    is_real = base.dtype.kind != "c" and exponent.dtype.kind == "f"
+    if is_real and (known is None or not float(known).is_integer()):
+        message = "a negative number to a fractional power is complex; convert it with complex(x)"
+        current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
+    return np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
 
 
 def _replaces(original: Any) -> Callable[[Callable[..., Any]], Any]:
