@@ -169,6 +169,12 @@ def parts_are_laid_out_as_their_array_is(a, b):
 
 
 @write
+def results_are_laid_out_like_their_operands(a, b):
+    results = np.add(a.T, 1, order="A"), np.round(a.T.astype(int)), np.nan_to_num((a + 1j * b).T)
+    return [x.ravel("K") for x in results]
+
+
+@write
 def flat_and_casts(a, b):
     a.flat[::7] = b[0, :2]
     b.T.flat[3] = 1

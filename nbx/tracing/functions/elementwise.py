@@ -78,7 +78,7 @@ def partwise(function: Callable[[Any], Any], x: Tracer) -> Any:
     if x.dtype.kind != "c":
         return function(x)
     parts = (convert.value(function(part)) for part in (x.real, x.imag))
-    return tracer.result(apply("complex", *parts, dtype=x.dtype))
+    return tracer.result(apply("complex", *parts, dtype=x.dtype), result_order([x]))
 
 
 def inexact(x: Any) -> Any:
@@ -152,7 +152,7 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     if a.dtype.kind == "c":
         return partwise(lambda part: round_(part, decimals), a)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return tracer.result(a.value)
+        return tracer.result(a.value, result_order([a]))
     scale = 10.0 ** abs(decimals)
     if decimals >= 0:
         return np.rint(a * scale) / scale if decimals else np.rint(a)

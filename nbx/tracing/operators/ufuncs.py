@@ -81,7 +81,9 @@ def _new(value: Value, mask: Value | None, operands: Sequence[Tracer], order: st
     if order == "K":
         axes = result_order(operands)
         return tracer.result(value, axes if axes and len(axes) == value.ndim else None)
-    return tracer.result(value, range(value.ndim)[::-1] if order == "F" else None)
+    reversals = (x.layout.transpose(range(x.ndim)[::-1]) for x in operands)
+    is_fortran = order == "F" or (order == "A" and all(x.is_contiguous for x in reversals))
+    return tracer.result(value, range(value.ndim)[::-1] if is_fortran else None)
 
 
 def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
