@@ -3,6 +3,7 @@
 import cmath
 import collections
 import dataclasses
+import heapq
 import math
 import random as python_random
 import sys
@@ -38,6 +39,13 @@ def none_and_text_are_compared_with_each_element(x):
 @case
 def divmod_of_python_numbers_stays_weak(x):
     return np.float32(1) * divmod(float(x[0]), 0.5)[1]
+
+
+@case
+def a_library_changes_a_list(x):
+    queue = [(5, x)]
+    heapq.heappush(queue, (1, 2 * x))
+    return heapq.heappop(queue)[1] * len(queue)
 
 
 @case

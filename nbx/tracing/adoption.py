@@ -4,6 +4,7 @@ An array from outside the function is borrowed: the program reads and writes its
 call. Any other was made during the trace, and is a constant.
 """
 
+import operator
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -142,11 +143,13 @@ def is_sequence(x: Any) -> bool:
 
 
 def mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    """Applies a function to what is in `x`, through sequences and slices."""
-    if type(x) is deque:
-        return deque((mapped(function, item) for item in x), x.maxlen)
+    """Applies a function to what is in `x`, through sequences and slices.
+
+    A sequence with nothing to replace is not copied, since a library may be about to change it.
+    """
     if is_sequence(x):
-        return getattr(x, "_make", type(x))(mapped(function, item) for item in x)
+        items = [mapped(function, item) for item in x]
+        return x if all(map(operator.is_, items, x)) else getattr(x, "_make", type(x))(items)
     if type(x) is slice:
         return slice(function(x.start), function(x.stop), function(x.step))
     return function(x)

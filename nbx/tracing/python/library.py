@@ -19,7 +19,9 @@ _RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
 # Their results must be the same on every trace.
 _UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros}
 # These take any objects as they are.
-_GENERIC = frozenset("builtins collections copy dataclasses functools itertools operator".split())
+_GENERIC = frozenset(
+    "bisect builtins collections copy dataclasses functools heapq itertools operator".split()
+)
 _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
