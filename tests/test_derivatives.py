@@ -252,6 +252,17 @@ def _closing(x):
     return f(x)
 
 
+def _with_tangent(rule):
+    f = nbx.custom_jvp(lambda x: x)
+    f.defjvps(lambda t, out, x: rule(t, x))
+    return nbx.grad(lambda x: f(x).sum())(np.arange(3.0))
+
+
+def test_a_linear_rule_may_single_out_special_tangents():
+    close(_with_tangent(lambda t, x: np.where(t == 0, 0, t * x)), np.arange(3.0))
+    close(_with_tangent(lambda t, x: np.interp(x / 2, x, t)), np.array([1.5, 1.5, 0]))
+
+
 def _with_backward(backward):
     f = nbx.custom_vjp(lambda x: x)
     f.defvjp(lambda x: (x, None), backward)
@@ -286,6 +297,8 @@ ONES = np.ones(3)
         (lambda: nbx.jvp(doubled_vjp, (1.0,), (1.0,)), "has no forward mode"),
         (lambda: nbx.grad(_closing)(1.0), "closes over a value"),
         (lambda: nbx.grad(nbx.custom_vjp(np.sin))(1.0), "call its defvjp"),
+        (lambda: _with_tangent(lambda t, x: np.clip(t, -1, 1)), "not linear"),
+        (lambda: _with_tangent(lambda t, x: t * t), "not linear"),
         (lambda: _with_backward(lambda r, c: c), "must return a tuple of 1"),
         (lambda: _with_backward(lambda r, c: (c * ONES,)), r"has shape \(3,\)"),
     ],

@@ -9,6 +9,8 @@ from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import batching, derivatives, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.derivatives import filled, zeros_like
+from nbx.ops.elementwise import full
+from nbx.ops.linearity import is_linear
 
 T = TypeVar("T")
 
@@ -77,8 +79,15 @@ class CustomJvp(Custom):
     def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
         _, arguments, _, needed = self.split(node.operands)
         flags = [*self.split(active)[1], *[False] * len(needed)]
-        at_zero = [*map(zeros_like, arguments), *needed]
-        found = derivatives.pull(self.rule, at_zero, cotangents, flags)
+        if type(self) is CustomJvp and not is_linear(self.rule, flags):
+            raise UnsupportedError(
+                "this custom_jvp rule is not linear in its tangents, so it has no reverse mode; "
+                "to clip or otherwise reshape a gradient, use custom_vjp",
+                node.origin,
+            )
+        # Any point will do but zero, which a rule may well single out.
+        ones = [full(x.shape, 1, x.dtype) for x in arguments]
+        found = derivatives.pull(self.rule, [*ones, *needed], cotangents, flags)
         return self._spread(found[: self.arguments], node)
 
 
