@@ -10,7 +10,7 @@ from nbx.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeEr
 from nbx.ir.graph import Shape, Value
 from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, ranges, tracer
-from nbx.tracing.number import WEAK, Number
+from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import memory
@@ -41,7 +41,7 @@ def is_traced(x: Any) -> bool:
 
 def is_weak(x: Any) -> bool:
     """Whether `x` is a Python number, or stands for one."""
-    x = x.example if type(x) is Number else x
+    x = example_of(x)
     return x.kind is Kind.WEAK if type(x) is Tracer else type(x) in (*WEAK, bool)
 
 
@@ -59,7 +59,7 @@ def values_in(x: Any) -> list[Value]:
 
 def promotes_as(x: Any) -> Any:
     """A dtype, or for a Python number its type, which NumPy treats as weak."""
-    x = x.example if type(x) is Number else x
+    x = example_of(x)
     if type(x) is Tracer:
         return type(x.dtype.type().item()) if is_weak(x) and x.dtype != bool else x.dtype
     return type(x) if type(x) in WEAK else asarray(x).dtype

@@ -54,6 +54,7 @@ def name_of(original: Any) -> str:
 
 
 def is_weak(x: Any) -> bool:
+    """For `tracer`, which `convert` imports."""
     return convert.is_weak(x)
 
 

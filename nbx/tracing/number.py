@@ -21,6 +21,11 @@ def is_scalar(x: object) -> bool:
     return type(x) in (*WEAK, bool, Number) or isinstance(x, np.number | np.bool_)
 
 
+def example_of(x: Any) -> Any:
+    """`x`, or for its type alone the scalar that it stands for in this call."""
+    return x.example if type(x) is Number else x
+
+
 class Number:
     """Arithmetic among scalars goes on the tape. Any other use of the value fixes it."""
 

@@ -12,7 +12,7 @@ from nbx.errors import ArgumentError, DivisionError, DTypeError, RangeError, Sha
 from nbx.ops.elementwise import apply, cast, scalar_constant
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
-from nbx.tracing.number import Number, is_scalar
+from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -131,7 +131,7 @@ _extreme(min, lambda x, y: x < y)
 def _model(x: Any) -> Any:
     """An object of the type that `x` stands for."""
     if type(x) is not Tracer:
-        return x.example if type(x) is Number else x
+        return example_of(x)
     if x.is_scalar:
         return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype.type()
     return [] if x.kind is Kind.LIST else np.empty((0,) * x.ndim, x.dtype)

@@ -13,7 +13,7 @@ from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.number import Number
+from nbx.tracing.number import example_of
 from nbx.tracing.operators.ufuncs import result_order
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
@@ -118,13 +118,9 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     def model(x: Any) -> Any:
         if type(x) is Tracer:
             return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype
-        return x.example if type(x) is Number else x
+        return example_of(x)
 
     return np.result_type(*map(model, arrays_and_dtypes))
-
-
-def _is_int(x: Any) -> bool:
-    return type(x.example if type(x) is Number else x) is int
 
 
 @implements(np.clip)
@@ -134,8 +130,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any
     if a.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.
         limits = np.iinfo(a.dtype)
-        low = None if _is_int(low) and low <= limits.min else low
-        high = None if _is_int(high) and high >= limits.max else high
+        low = None if type(example_of(low)) is int and low <= limits.min else low
+        high = None if type(example_of(high)) is int and high >= limits.max else high
     clipped: Any = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
     clipped = clipped if low is None else np.maximum(clipped, low)
     return clipped if high is None else np.minimum(clipped, high)
