@@ -123,5 +123,4 @@ def _exists(structure: Structure, path: tuple[Any, ...]) -> bool:
 
 def copied(tree: Any) -> Any:
     """New containers round the same leaves."""
-    leaves, structure = flatten(tree)
-    return structure.unflatten(leaves)
+    return mapped(lambda leaf: leaf, tree)

@@ -31,8 +31,7 @@ def stop_gradient(x: Any) -> Any:
         kind = leaf.kind if leaf.is_scalar else Kind.ARRAY
         return tracer.of_kind(apply("stop_gradient", leaf.value), kind)
 
-    leaves, structure = trees.flatten(x)
-    return structure.unflatten(map(stopped, leaves))
+    return trees.mapped(stopped, x)
 
 
 def only_where(mask: Value, x: Value) -> Value:

@@ -154,5 +154,4 @@ def scan(
     carry, ys = loop.run()
     if any(x.storage.base in loop.written for x in sources):
         raise UnsupportedError("the body of scan writes to an array in xs; scan over a copy of it")
-    stacks, nesting = trees.flatten(ys)
-    return carry, nesting.unflatten(y[::-1] if reverse and y is not None else y for y in stacks)
+    return carry, trees.mapped(lambda y: y[::-1] if reverse and y is not None else y, ys)

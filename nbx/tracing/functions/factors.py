@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nbx.ops.elementwise import iota
-from nbx.tracing import tracer
 from nbx.tracing.flow.control import fori_loop
+from nbx.tracing.functions.rearranging import counting
 
 Matrix = Any
 
@@ -23,12 +22,8 @@ _FEW_ROWS = 16
 _SMALL = 64
 
 
-def _count(n: int) -> Any:
-    return tracer.array(iota((n,), 0, np.dtype(np.int64)))
-
-
 def identity(n: int) -> Matrix:
-    return _count(n)[:, None] == _count(n)
+    return counting(n)[:, None] == counting(n)
 
 
 def rows(a: Matrix, index: Any) -> Matrix:
@@ -50,7 +45,7 @@ def _blocks(n: int) -> tuple[int, int]:
 
 def _padded(a: Matrix, *shape: int) -> Matrix:
     """With more of an identity matrix, which has no effect on the rest."""
-    i, j = _count(shape[0])[:, None], _count(shape[1])
+    i, j = counting(shape[0])[:, None], counting(shape[1])
     wider = np.pad(a, [(0, new - old) for new, old in zip(shape, a.shape, strict=True)])
     return np.where((i == j) & (i >= len(a)), 1, wider)
 
@@ -63,7 +58,7 @@ def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
     if (n := len(a)) <= _SMALL:
         return _eliminate(a, 0)
     count, size = _blocks(n)
-    j = _count(count * size)
+    j = counting(count * size)
     i = j[:, None]
 
     def step(number: Any, state: Any) -> Any:
@@ -83,7 +78,7 @@ def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
 
 def _eliminate(a: Matrix, start: Any) -> tuple[Matrix, Any, Any]:
     """Factorises some columns, whose diagonal starts in the given row."""
-    i, j = map(_count, a.shape)
+    i, j = map(counting, a.shape)
 
     def step(number: Any, state: Any) -> Any:
         a, order, sign = state
@@ -107,7 +102,7 @@ def _eliminate(a: Matrix, start: Any) -> tuple[Matrix, Any, Any]:
 
 def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     """Solves with the lower triangle of a matrix. If `unit`, its diagonal counts as ones."""
-    n, i = len(lower), _count(len(lower))[:, None]
+    n, i = len(lower), counting(len(lower))[:, None]
     # With few columns, products would save nothing.
     if n > _SMALL and b.shape[1] > _FEW_ROWS:
         return _forward_by_blocks(lower, b, unit)
@@ -121,7 +116,7 @@ def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
 
 def _forward_by_blocks(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     count, size = _blocks(n := len(lower))
-    j = _count(count * size)
+    j = counting(count * size)
     lower, b = _padded(lower, len(j), len(j)), _padded(b, len(j), b.shape[1])
 
     def step(number: Any, x: Matrix) -> Matrix:
@@ -155,7 +150,7 @@ def cholesky(a: Matrix) -> Matrix:
 
 def _cholesky_rows(a: Matrix, start: Any) -> Matrix:
     """Factorises some rows, whose diagonal starts in the given column."""
-    i, j = _count(len(a))[:, None], _count(a.shape[1])
+    i, j = counting(len(a))[:, None], counting(a.shape[1])
 
     def step(k: Any, a: Matrix) -> Matrix:
         root = np.sqrt(np.maximum(a[k, start + k].real, 0))

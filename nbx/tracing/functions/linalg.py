@@ -48,9 +48,10 @@ def _for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
         whole = x if is_shared else np.broadcast_to(x, batch + core)
         matrices.append(whole.reshape(core if is_shared else (count, *core)))
         axes.append(None if is_shared else 0)
-    results = mapping.call(function, matrices, {}, tuple(axes), 0, count) if count != 1 else None
-    leaves, nesting = trees.flatten(function(*matrices) if results is None else results)
-    return nesting.unflatten(x.reshape(batch + x.shape[count != 1 :])[()] for x in leaves)
+    if count == 1:
+        return trees.mapped(lambda x: x.reshape(batch + x.shape)[()], function(*matrices))
+    results = mapping.call(function, matrices, {}, tuple(axes), 0, count)
+    return trees.mapped(lambda x: x.reshape(batch + x.shape[1:])[()], results)
 
 
 def _substituted(lu: Any, order: Any, b: Any) -> Any:

@@ -19,10 +19,6 @@ from nbx.tracing.tracer import Tracer
 _FEW = 16
 
 
-def _counter(size: int) -> np.dtype:
-    return np.dtype(np.int32 if size < 2**31 else np.int64)
-
-
 def _keys(a: Tracer, descending: bool | None) -> Value:
     """What sorts upwards into the order wanted. NaN stays last."""
     flip = "negative" if a.dtype.kind in "fc" else "invert"
@@ -45,7 +41,7 @@ def argsort(
 ) -> Tracer:
     models.ask(np.sort, [0], kind=kind, stable=stable)
     a, axis = shapes.along(a, axis)
-    places = iota(a.shape, axis, _counter(a.shape[axis]))
+    places = iota(a.shape, axis, ranges.counter(a.shape[axis]))
     _, order = sorting.sort([_keys(a, descending), places], axis)
     return tracer.array(cast(ranges.promise(order, 0, max(a.shape[axis] - 1, 0)), np.intp))
 
@@ -116,7 +112,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Trac
 
 def _count_before(table: Value, wanted: Value, side: str) -> Value:
     """A binary search, unrolled and with no branches, so that it fuses and vectorises."""
-    counter, left = _counter(table.size), table.size
+    counter, left = ranges.counter(table.size), table.size
     found = full(wanted.shape, 0, counter)
     while left:
         half = (left + 1) // 2

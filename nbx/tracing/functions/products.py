@@ -49,11 +49,6 @@ def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
     return _core_product("matmul", x, "mk" if x.ndim > 1 else "k", y, "kn" if y.ndim > 1 else "k")
 
 
-def _conjugate(x: Any) -> Any:
-    x = asarray(x)
-    return x.conj() if x.dtype.kind == "c" else x
-
-
 @implements(np.matvec)
 def matvec(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
     x, y = _promoted(x1, x2, dtype=dtype)
@@ -62,13 +57,13 @@ def matvec(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
 
 @implements(np.vecmat)
 def vecmat(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
-    x, y = _promoted(_conjugate(x1), x2, dtype=dtype)
+    x, y = _promoted(asarray(x1).conj(), x2, dtype=dtype)
     return _core_product("vecmat", x, "k", y, "kn")
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None) -> Tracer:
-    x, y = _promoted(*(shapes.moveaxis(x, axis, -1) for x in (_conjugate(x1), x2)), dtype=dtype)
+    x, y = _promoted(*(shapes.moveaxis(x, axis, -1) for x in (asarray(x1).conj(), x2)), dtype=dtype)
     return _core_product("vecdot", x, "k", y, "k")
 
 
@@ -97,7 +92,7 @@ def inner(a: Any, b: Any) -> Tracer:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Tracer:
-    return dot(shapes.ravel(_conjugate(a)), shapes.ravel(b))
+    return dot(shapes.ravel(asarray(a).conj()), shapes.ravel(b))
 
 
 @implements(np.outer)

@@ -137,7 +137,7 @@ def _position_of_best(better: str) -> Callable[..., Tracer]:
         along = convert.axis(0 if axis is None else axis, x.ndim)
         if not x.shape[along]:
             raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
-        counter = np.dtype(np.int32 if x.shape[along] < 2**31 else np.int64)
+        counter = ranges.counter(x.shape[along])
         index = elementwise.iota(x.shape, along, counter)
         _, best = reductions.reduce(_first_best(better, x.dtype, counter), [x, index], [along])
         ranges.promise(best, 0, x.shape[along] - 1)

@@ -73,7 +73,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tracer:
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
     a, v = _vectors(a, v)
-    v = v.conj() if v.dtype.kind == "c" else v
+    v = v.conj()
     return _slide(a, v, mode) if len(a) >= len(v) else _slide(v, a, mode)[::-1].copy()
 
 

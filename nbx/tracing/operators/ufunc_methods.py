@@ -179,8 +179,6 @@ def _restarting(name: str, dtype: np.dtype) -> reductions.Reducer:
 def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     a, name = convert.asarray(a), spelling(ufunc)[0]
     loop = loop_for(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
-    a, name = convert.asarray(a), spelling(ufunc)[0]
-    loop = loop_for(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
     if len(set(loop[:-1])) > 1 and ufunc is not np.ldexp:
         raise UnsupportedError(f"nbx cannot apply {name}.at with these dtypes; use astype")
     operand = cast(convert.value(b[0]), loop[0]) if b else full((), 0, loop[0])
