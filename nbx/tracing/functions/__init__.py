@@ -6,6 +6,7 @@ from nbx.tracing.functions import (  # noqa: F401
     calculus,
     creation,
     editing,
+    einsum,
     elementwise,
     histograms,
     linalg,
