@@ -10,6 +10,7 @@ from nbx.tracing.functions import (  # noqa: F401
     elementwise,
     histograms,
     linalg,
+    maths,
     matrices,
     methods,
     nans,
