@@ -21,6 +21,12 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 BUILTINS: dict[Any, Callable[..., Any]] = {}
 """What rewritten code calls in the place of Python's own functions, known operands or not."""
 
+FUNCTION_METHODS = frozenset(
+    """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
+    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split()
+)
+"""Methods of arrays that are NumPy's function of the same name."""
+
 _WRITERS: set[Any] = set()
 _ALWAYS: set[Any] = set()
 
@@ -94,7 +100,6 @@ def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[s
 
 
 def attribute(x: Any, name: str) -> Any:
-    """A method with no entry of its own is the NumPy function of the same name."""
     original = getattr(np.ndarray, name, None) or getattr(x.dtype.type, name)
     if original in FUNCTIONS:
 
@@ -110,13 +115,6 @@ def attribute(x: Any, name: str) -> Any:
     if not callable(original):
         return _either(original, original.__get__, (x,), {}, None)
     return lambda *args, **keywords: _either(original, original, (x, *args), keywords, None)
-
-
-FUNCTION_METHODS = frozenset(
-    """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal
-    dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
-    trace var    """.split()
-)
 
 
 def _either(

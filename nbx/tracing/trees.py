@@ -18,12 +18,10 @@ _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE
 
 
 def _numeric_shape(x: Any) -> tuple[int, ...] | None:
+    if type(x) in (bool, int, float, complex) or isinstance(x, np.number | np.bool_):
+        return ()
     if type(x) is not list:
-        return (
-            ()
-            if type(x) in (bool, int, float, complex) or isinstance(x, np.number | np.bool_)
-            else None
-        )
+        return None
     shapes = set(map(_numeric_shape, x))
     return (len(x), *inner) if len(shapes) == 1 and (inner := shapes.pop()) is not None else None
 
@@ -82,11 +80,8 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     """
     leaves, own = flatten(tree)
     found = dict(zip(own.paths(), leaves, strict=True))
-    return (
-        [found[path] for path in structure.paths()]
-        if found.keys() == set(structure.paths())
-        else None
-    )
+    paths = structure.paths()
+    return [found[path] for path in paths] if found.keys() == set(paths) else None
 
 
 def reordered(leaves: Sequence[Any], old: Structure, new: Structure) -> Sequence[Any] | None:
@@ -107,9 +102,9 @@ def spread(prefix: Any, structure: Structure) -> Sequence[Any] | None:
         for path in structure.paths()
     ]
     unused = [path for path in above.keys() - set(chosen) if not _exists(structure, path)]
-    return (
-        None if unused or None in chosen else [above[path] for path in chosen if path is not None]
-    )
+    if unused or None in chosen:
+        return None
+    return [above[path] for path in chosen if path is not None]
 
 
 def _exists(structure: Structure, path: tuple[Any, ...]) -> bool:

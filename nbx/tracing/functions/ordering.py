@@ -150,10 +150,9 @@ def isin(
     """`assume_unique` and `kind` choose only NumPy's algorithm."""
     x, tests = asarray(element), shapes.ravel(test_elements)
     models.ask(np.isin, models.tiny(x), models.tiny(tests), kind=kind)
-    is_inexact = {x.dtype.kind, tests.dtype.kind} == {"i", "u"} and np.uint64 in (
-        x.dtype,
-        tests.dtype,
-    )
+    # A search would compare uint64 with signed integers as floats.
+    dtypes = x.dtype, tests.dtype
+    is_inexact = np.uint64 in dtypes and any(dtype.kind == "i" for dtype in dtypes)
     if tests.size <= _FEW or is_inexact:
         found = np.any(x[..., None] == tests, -1)
     else:

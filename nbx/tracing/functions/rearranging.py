@@ -136,9 +136,9 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     grids = grids if sparse or not xi else shapes.broadcast_arrays(*grids)
     if copy:
         return tuple(creation.copy(grid, "C") for grid in grids)
-    return (
-        list(grids) if isinstance(np.meshgrid(0, copy=False, sparse=sparse), list) else tuple(grids)
-    )
+    # Whether NumPy gives a list or a tuple here depends on `sparse` and on its version.
+    model: Any = np.meshgrid(0, copy=False, sparse=sparse)
+    return type(model)(grids)
 
 
 @implements(np.ix_)

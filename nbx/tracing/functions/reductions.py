@@ -89,15 +89,15 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
         if ddof is not None and correction is not None:
             raise ArgumentError("ddof and correction are the same thing; give one")
         a, lost = asarray(a), next(x for x in (ddof, correction, 0) if x is not None)
-        has_gaps = skips_nan and a.dtype.kind in "fc"
-        where = ~np.isnan(a) & where if has_gaps else where
+        has_nan = skips_nan and a.dtype.kind in "fc"
+        where = ~np.isnan(a) & where if has_nan else where
         gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
         if where is not True:
             gap = tracer.array(rules.only_where(convert.value(where), convert.value(gap)))
-        squares = squared_modulus(gap.astype(a.dtype) if has_gaps else gap)
+        squares = squared_modulus(gap.astype(a.dtype) if has_nan else gap)
         freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
         found: Any = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)
-        found = np.where(freedom > 0, found, np.nan)[()] if has_gaps else found
+        found = np.where(freedom > 0, found, np.nan)[()] if has_nan else found
         return np.sqrt(found).astype(found.dtype) if is_rooted else found
 
     return function

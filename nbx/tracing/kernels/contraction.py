@@ -18,6 +18,7 @@ Labels = Sequence[Hashable]
 
 _FULL = {"none", "default", "highest", "float32"}
 _REDUCED = {"high", "tensorfloat32", "fastest", "bfloat16"}
+_BREADTH = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 class Term(NamedTuple):
@@ -95,8 +96,7 @@ def product_operands(
     lhs, rhs = convert.asarray(lhs), convert.asarray(rhs)
     common = convert.result_type(lhs, rhs)
     final = common if preferred is None else convert.dtype(preferred)
-    kinds = ["buifc".replace("u", "i").index(x.kind.replace("u", "i")) for x in (common, final)]
-    if kinds[1] < kinds[0]:
+    if _BREADTH[final.kind] < _BREADTH[common.kind]:
         raise DTypeError(
             f"preferred_element_type {final} cannot hold products of {common}; use astype"
         )

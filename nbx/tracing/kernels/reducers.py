@@ -111,16 +111,9 @@ def elementwise_reducer(
         found = _explore(function, structure, x, y)
     outputs = [leaf.value for leaf in found.leaves]
     inside, outside = _partition(trace, [*x, *y], outputs)
-    if (
-        not is_ok(found.statuses)
-        or len({t.shape for t in types}) > 1
-        or not all(isinstance(n.op, Map) for n in inside)
-    ):
+    if not is_ok(found.statuses) or not all(isinstance(node.op, Map) for node in inside):
         return None
-    if not all(
-        isinstance(v.op, views.View) and not any(c.steps[axis] for c in v.op.coordinates)
-        for v in outside
-    ):
+    if len({t.shape for t in types}) > 1 or not all(_is_repeated(v, axis) for v in outside):
         return None
     scalars = {value: Value((), value.dtype) for value in (*x, *y)}
     varying = [value for value in outside if elementwise.scalar_constant(value) is None]
@@ -130,12 +123,12 @@ def elementwise_reducer(
             Value((), value.dtype) if known is None else elementwise.full((), known, value.dtype)
         )
     for node in inside:
-        scalars.update(
-            zip(
-                node.results,
-                Node(node.op, tuple(scalars[v] for v in node.operands)).results,
-                strict=True,
-            )
-        )
+        scalar = Node(node.op, tuple(scalars[v] for v in node.operands))
+        scalars.update(zip(node.results, scalar.results, strict=True))
     graph = Graph(tuple(scalars[v] for v in (*x, *y, *varying)), tuple(scalars[v] for v in outputs))
     return Reducer(graph, tuple(views.take(value, axis, 0) for value in varying))
+
+
+def _is_repeated(x: Value, axis: int) -> bool:
+    """Whether the graph shows that `x` is the same all along an axis."""
+    return isinstance(x.op, views.View) and not any(c.steps[axis] for c in x.op.coordinates)

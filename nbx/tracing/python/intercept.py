@@ -48,11 +48,13 @@ def prepare(callee: Any) -> Any:
         return partial(_call_library, np.vectorize.__call__, callee)
     elif isinstance(callee, type) and _is_users_class(callee):
         return partial(_construct, callee)
-    if str(getattr(callee, "__module__", "")).startswith("nbx.") or hasattr(
-        type(callee), "__nbx__"
-    ):
-        return callee
-    return partial(_call_library, callee)
+    return callee if _is_own(callee) else partial(_call_library, callee)
+
+
+def _is_own(callee: Any) -> bool:
+    """Whether it is part of nbx, or a function that nbx has transformed."""
+    module = str(getattr(callee, "__module__", ""))
+    return module.startswith("nbx.") or hasattr(type(callee), "__nbx__")
 
 
 def _is_users(x: Any) -> bool:
@@ -137,9 +139,8 @@ class _Hooks:
         if not any(_is_users(method) for method, _ in methods):
             return adopt(getattr(operator, f"__{name}__")(adopt(first), *others))
         for method, args in methods:
-            if (
-                found := prepare(method)(*args) if _is_users(method) else method(*args)
-            ) is not NotImplemented:
+            found = (prepare(method) if _is_users(method) else method)(*args)
+            if found is not NotImplemented:
                 return adopt(found)
         raise TypeError(f"unsupported operand types for {name}: {[*map(type, operands)]}")
 

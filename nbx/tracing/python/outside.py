@@ -107,17 +107,11 @@ class Outside:
         if (code, id(space)) in self._watched:
             return []
         self._watched.add((code, id(space)))
-        return [
-            self._place(
-                space,
-                name,
-                name,
-                partial(space.get, name, MISSING),
-                partial(space.__setitem__, name),
-                used,
-            )
-            for name, used in rewrite.names_read(code, "GLOBAL").items()
-        ]
+        found = []
+        for name, used in rewrite.names_read(code, "GLOBAL").items():
+            get, put = partial(space.get, name, MISSING), partial(space.__setitem__, name)
+            found.append(self._place(space, name, name, get, put, used))
+        return found
 
     def _closure(self, function: types.FunctionType) -> list[Any]:
         code = function.__code__
