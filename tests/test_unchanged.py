@@ -444,3 +444,12 @@ def test_a_power_that_python_would_make_complex_is_refused():
     assert root(np.array([4.0])) == 2
     with pytest.raises(ValueError, match="fractional power is complex"):
         root(np.array([-4.0]))
+
+
+def test_a_plain_view_of_a_subclass_needs_no_new_trace():
+    weights, traces = np.asarray(np.ones(2).view(np.recarray).copy()), []
+    f = nbx.jit(lambda x: traces.append(1) or x * weights)
+    for n in range(2):
+        weights[:] = n
+        assert_same(f(np.ones(2)), weights)
+    assert len(traces) == 1
