@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
 from nbx.ir.graph import Graph, Node, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible
 from nbx.ops.indexed import Update
 from nbx.ops.views import Coordinate, Reshape, View
+from nbx.tracing.views.layout import Layout
 
 
 class Expiry(NamedTuple):
@@ -80,15 +78,8 @@ def _view_of(value: Value, old: Value) -> Coordinate | None:
 
 
 def _overlap(*regions: tuple[Shape, Coordinate]) -> bool:
-    """NumPy solves this, given arrays with the same addresses. They are never read."""
-    if all(math.prod(shape) == 1 for shape, _ in regions):
-        return regions[0][1].start == regions[1][1].start
-    origin = np.empty(1, np.uint8)
-    x, y = (
-        as_strided(as_strided(origin, (c.start + 1,), (1,))[c.start :], shape, c.steps)
-        for shape, c in regions
-    )
-    return np.may_share_memory(x, y, max_work=100)  # type: ignore[arg-type]
+    x, y = (Layout(shape, c.steps, c.start) for shape, c in regions)
+    return x.offset == y.offset if x.size == y.size == 1 else x.overlaps(y)
 
 
 def outside(base: Shape, region: View) -> Iterable[View] | None:

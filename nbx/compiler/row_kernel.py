@@ -14,11 +14,11 @@ from nbx.ir import expr, loops
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value
-from nbx.ir.index import ZERO, Index, Point, ceil_div, lanes, unravel
+from nbx.ir.index import ZERO, Index, Point, lanes, unravel
 from nbx.ir.loops import Buffer, Cell, Kernel, Statement
+from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.kernels.gpu.team import GpuTeam
 from nbx.kernels.memory import Computed, Part, Place, Scratch, Source
-from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.kernels.sweep import TASK_WORK, sweep
 from nbx.kernels.team import Team
 from nbx.kernels.transposing import transposed
@@ -248,7 +248,6 @@ def _serial(body: Sequence[Statement], buffers: dict[Buffer, Buffer]) -> tuple[S
             return replace(s, buffer=buffers[s.buffer]) if s.buffer in buffers else s
         if isinstance(s, loops.For) and s.role == "tasks":
             s = replace(s, role="serial")
-        is_block = isinstance(s, loops.For | loops.If | loops.Repeat)
-        return replace(s, body=_serial(s.body, buffers)) if is_block else s  # type: ignore
+        return replace(s, body=_serial(s.body, buffers)) if isinstance(s, loops.Block) else s
 
     return tuple(map(changed, body))

@@ -217,10 +217,6 @@ def within(index: Index, size: Index | int) -> Mask:
     return tuple(side for side in (index, as_index(size) - 1 - index) if side.low < 0)
 
 
-def ceil_div(size: int, by: int) -> int:
-    return -(-size // by)
-
-
 def unravel(flat: Index, shape: Sequence[int]) -> Point:
     """The position of element number `flat` in C order."""
     point = [ZERO] * len(shape)

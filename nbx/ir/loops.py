@@ -128,13 +128,14 @@ class Instruction:
     places: tuple[tuple[Buffer, Index], ...]
 
 
-Statement = Load | Store | Get | Set | For | If | Repeat | Barrier | Shuffle | Instruction
+Block = For | If | Repeat
+Statement = Load | Store | Get | Set | Block | Barrier | Shuffle | Instruction
 
 
 def walk(body: tuple[Statement, ...]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, For | If | Repeat):
+        if isinstance(statement, Block):
             yield from walk(statement.body)
 
 

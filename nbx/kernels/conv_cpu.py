@@ -11,8 +11,9 @@ import math
 from dataclasses import replace
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Mask, Point, ceil_div, ravel, unravel, within
+from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import Element, constant, part_dtypes
 from nbx.kernels import cpu_tiles, sums
 from nbx.kernels.access import Body

@@ -13,18 +13,19 @@ from typing import TypeVar
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Index, Mask, Point, ceil_div, lanes, unravel, within
+from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, even_split, round_up
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element, constant, part_dtypes
 from nbx.kernels import cpu_tiles, reduce
 from nbx.kernels.access import Access
 from nbx.kernels.conv_geometry import Convolution
-from nbx.kernels.cpu_tiles import Factors, round_up, shifted
+from nbx.kernels.cpu_tiles import Factors, shifted
 from nbx.kernels.folds import Folding
 from nbx.kernels.memory import Array, Computed, Scratch, load_or_zero, reindexed
 from nbx.kernels.products import summing
-from nbx.kernels.sums import RUN, Span, Tile, even_split
+from nbx.kernels.sums import RUN, Span, Tile
 from nbx.kernels.sweep import TASK_WORK, nest, serial_sweep
 from nbx.targets.base import Cpu
 

@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbx.ir.graph import Shape
-from nbx.ir.index import ceil_div
+from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.ir.scalar.elements import constant, part_dtypes
 from nbx.kernels import cpu_tiles
 from nbx.kernels.access import Access
 from nbx.kernels.conv_geometry import Convolution
-from nbx.kernels.cpu_tiles import Factors, round_up
-from nbx.kernels.reduce_plan import floor_power_of_two
+from nbx.kernels.cpu_tiles import Factors
 from nbx.kernels.sweep import TASK_WORK
 from nbx.ops.views import with_axis
 from nbx.targets.base import Cpu

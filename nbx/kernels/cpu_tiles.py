@@ -9,8 +9,9 @@ import numpy as np
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index, Point, as_index, ceil_div, lanes
+from nbx.ir.index import Index, Point, as_index, lanes
 from nbx.ir.loops import Cell, Role
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels.memory import Scratch, Sink, Source
 from nbx.kernels.sweep import serial_sweep, strips
@@ -76,10 +77,6 @@ def matrix_tile(cpu: Cpu, dtype: np.dtype, rows: int, columns: int) -> tuple[int
 def role_for(steps: int) -> Role:
     """Unroll a loop if that leaves few steps in all."""
     return "unrolled" if steps <= _UNROLLED_STEPS else "serial"
-
-
-def round_up(size: int, multiple: int) -> int:
-    return ceil_div(size, multiple) * multiple
 
 
 def shifted(origin: Extents, at: Point) -> Point:

@@ -8,17 +8,18 @@ from functools import partial
 import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, as_index, ceil_div, ravel, unravel
+from nbx.ir.index import ZERO, Index, Point, as_index, ravel, unravel
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, even_split, round_up
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels import cpu_tiles, reduce
 from nbx.kernels.access import Access
-from nbx.kernels.cpu_tiles import Resident, round_up, shifted
+from nbx.kernels.cpu_tiles import Resident, shifted
 from nbx.kernels.gpu import matmul as gpu_matmul
 from nbx.kernels.memory import Scratch, Sink, Source, reindexed
 from nbx.kernels.products import Matmul, as_reduction, split_sum
-from nbx.kernels.sums import RUN, Span, Tile, even_split, longest_run
+from nbx.kernels.sums import RUN, Span, Tile, longest_run
 from nbx.kernels.sweep import TASK_WORK, strips, sweep, vectors_of
 from nbx.ops.products import Contract
 from nbx.targets.base import Cpu, Gpu, Machine

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Mask, Point, ceil_div, unravel, within
+from nbx.ir.index import Mask, Point, unravel, within
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.folds import Folding

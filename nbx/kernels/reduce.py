@@ -11,14 +11,15 @@ from functools import partial
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Mask, Point, ceil_div, lanes, unravel
+from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels.access import Access
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import reduce as gpu_reduce
 from nbx.kernels.memory import Computed, Source, Variables, map_parts
-from nbx.kernels.reduce_plan import Plan, Split, Store, floor_power_of_two, fold_tree, in_stages
+from nbx.kernels.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
 from nbx.kernels.sweep import TASK_WORK, sweep, vector_width
 from nbx.targets.base import Cpu, Gpu, Machine
 
@@ -36,11 +37,11 @@ def schedule(machine: Machine, problem: Folding) -> list[Kernel]:
     if isinstance(machine, Gpu):
         return gpu_reduce.schedule(machine, problem)
     width = _width(machine, problem)
-    plan = Plan.of(problem, width)
+    plan = Reduction.of(problem, width)
     if not plan.by_rows(width):
         return _cpu_columns(machine, plan, width)
     if plan.access.is_far and plan.outputs >= _TASKS * _FAR_ROWS and problem.work < _LIGHT_WORK:
-        plan = Plan.of(_rows_abreast(problem, _copies(machine, problem, _FAR_ROWS)), width)
+        plan = Reduction.of(_rows_abreast(problem, _copies(machine, problem, _FAR_ROWS)), width)
     return _cpu_rows(machine, plan, width)
 
 
@@ -49,7 +50,7 @@ def _width(cpu: Cpu, problem: Folding) -> int:
     return min(narrowest, *(cpu.lanes(part_dtypes(x.dtype)[0]) for x in problem.sources))
 
 
-def _parts_for_threads(plan: Plan, width: int) -> int:
+def _parts_for_threads(plan: Reduction, width: int) -> int:
     """How many ways to cut each output, when there are too few outputs to go round."""
     wanted = ceil_div(_TASKS, ceil_div(plan.outputs, width))
     return min(wanted, plan.length * width * plan.problem.work // (8 * TASK_WORK))
@@ -106,7 +107,7 @@ def _fold_part(
     return folder.fold(counts, lambda at: item(tuple(map(Index.__add__, starts, at))))
 
 
-def _cpu_columns(cpu: Cpu, plan: Plan, register: int) -> list[Kernel]:
+def _cpu_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
     """Each lane has an output of its own."""
     copies = _copies(cpu, plan.problem)
     width = register * copies
@@ -129,7 +130,7 @@ def _cpu_columns(cpu: Cpu, plan: Plan, register: int) -> list[Kernel]:
     return in_stages(partial(schedule, cpu), plan, "reduce_columns", split.parts, emit)
 
 
-def _cpu_rows(cpu: Cpu, plan: Plan, width: int) -> list[Kernel]:
+def _cpu_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
     """The lanes of several vectors share one output."""
     *outer, length = (run.size for run in plan.folded)
     width = min(width, floor_power_of_two(length))

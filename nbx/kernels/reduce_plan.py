@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div
+from nbx.ir.index import Index, Point
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.kernels.access import SINGLE, Access, Run, best_last
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.memory import store_each
@@ -34,7 +35,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Reduction:
     """The loops of one reduction. Vectors or warps lie along the last `kept` or `folded` run."""
 
     problem: Folding
@@ -43,13 +44,13 @@ class Plan:
     folded: Sequence[Run]
 
     @staticmethod
-    def of(problem: Folding, width: int) -> "Plan":
+    def of(problem: Folding, width: int) -> "Reduction":
         access = Access(
             problem.shape, lambda b, at: problem.sink(b, at[: problem.kept], problem.load(b, at))
         )
         kept = best_last(access.runs(range(problem.kept)), width)
         folded = best_last(access.runs(range(problem.kept, len(problem.shape))), width)
-        return Plan(problem, access, kept, folded)
+        return Reduction(problem, access, kept, folded)
 
     def by_rows(self, width: int) -> bool:
         """Whether `width` lanes do better to share one output than to have one each."""
@@ -79,7 +80,7 @@ Store = Callable[[Builder, Index, Point, State], None]
 
 def in_stages(
     schedule: Callable[[Folding], list[Kernel]],
-    plan: Plan,
+    plan: Reduction,
     name: str,
     parts: int,
     emit: Callable[[Builder, Store], None],
@@ -99,7 +100,3 @@ def fold_tree(folder: Folder, states: Sequence[State]) -> State:
     while len(states) > 1:
         states = [folder.combine(x, y) for x, y in zip(states[::2], states[1::2], strict=True)]
     return states[0]
-
-
-def floor_power_of_two(n: int) -> int:
-    return 1 << n.bit_length() - 1

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div
+from nbx.ir.index import Index, Point
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.kernels.access import Access, best_last
 from nbx.kernels.folds import Folding
 from nbx.kernels.gpu import scan as gpu_scan

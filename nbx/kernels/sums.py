@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, as_index, ceil_div
+from nbx.ir.index import Index, Point, as_index
 from nbx.ir.loops import Role
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.memory import Variables
@@ -115,8 +116,3 @@ def longest_run(dtype: np.dtype, terms: int) -> int:
     """How many of some products may be summed in one go. A complex one adds twice to each part."""
     most = _LONGEST // len(elements.part_dtypes(dtype))
     return min(terms, most) if dtype.kind in "fc" else terms
-
-
-def even_split(size: int, most: int) -> int:
-    """The smallest piece that covers `size` in as few pieces as `most` does."""
-    return ceil_div(size, ceil_div(size, max(1, most)))

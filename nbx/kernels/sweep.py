@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index, Point, as_index, ceil_div, lanes, unravel
+from nbx.ir.index import Index, Point, as_index, lanes, unravel
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.kernels.access import Access, Body, Run, best_last
 from nbx.kernels.gpu import sweep as gpu_sweep
 from nbx.targets.base import Cpu, Gpu, Machine
@@ -46,7 +47,7 @@ def vectors_of(count: int, register: int) -> list[Index]:
     """
     found, start = [], 0
     while left := count - start:
-        length = left if left <= register else 1 << left.bit_length() - 1
+        length = left if left <= register else floor_power_of_two(left)
         found.append(start + lanes(length))
         start += length
     return found

@@ -12,11 +12,9 @@ from nbx.ir import expr, loops
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index, lanes
-from nbx.ir.loops import Buffer, Cell, Kernel, Load, Statement, Store
+from nbx.ir.loops import Block, Buffer, Cell, Kernel, Load, Statement, Store
 
 _LONGEST_RUN = 8
-
-_Block = loops.For | loops.If | loops.Repeat
 
 
 def transposed(kernel: Kernel) -> Kernel:
@@ -42,7 +40,7 @@ def _rewritten(body: Sequence[Statement], movable: set[Buffer]) -> tuple[Stateme
                 _load(loads, run) if loads else _store(stores, run)
             )
     inner = (
-        replace(s, body=_rewritten(s.body, movable)) if isinstance(s, _Block) else s for s in body
+        replace(s, body=_rewritten(s.body, movable)) if isinstance(s, Block) else s for s in body
     )
     return tuple(new for n, s in enumerate(inner) for new in changes.get(n, [s]))
 
@@ -53,7 +51,7 @@ def _neighbours(body: Sequence[Statement], movable: set[Buffer]) -> Iterable[lis
     # A store cannot be put off past one that may touch the same element.
     latest: dict[Buffer, tuple[Index, int]] = {}
     for number, s in enumerate(body):
-        if isinstance(s, _Block):
+        if isinstance(s, Block):
             latest.clear()
         elif isinstance(s, Load | Store) and s.buffer in movable:
             base, since = s.address - s.address.const, 0

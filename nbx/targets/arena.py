@@ -1,8 +1,8 @@
 """Lays out a plan's temporaries in one allocation, in which those that never meet share room."""
 
-from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Plan
+from nbx.ir.rounding import round_up
 
 
 def arrange(plan: Plan, alignment: int) -> tuple[dict[Buffer, int], int]:
@@ -28,4 +28,4 @@ def arrange(plan: Plan, alignment: int) -> tuple[dict[Buffer, int], int]:
 def _block_size(nbytes: int, alignment: int) -> int:
     """Rounds up by at most an eighth, so that a run of growing temporaries can share blocks."""
     step = max(alignment, 1 << max(0, nbytes.bit_length() - 4))
-    return ceil_div(nbytes, step) * step
+    return round_up(nbytes, step)

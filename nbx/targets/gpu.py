@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from nbx.errors import TargetError
-from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target
 from nbx.targets.instructions import WIDEST
 

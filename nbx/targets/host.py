@@ -10,7 +10,7 @@ import llvmlite
 import numpy as np
 from llvmlite import binding, ir
 
-from nbx.ir.index import ceil_div
+from nbx.ir.rounding import round_up
 from nbx.targets import disk
 from nbx.targets.base import Cpu
 from nbx.targets.cache import compiling
@@ -110,7 +110,7 @@ def _cache_sizes() -> list[int]:
 
 
 def aligned_size(nbytes: int) -> int:
-    return ceil_div(nbytes, CACHE_LINE) * CACHE_LINE
+    return round_up(nbytes, CACHE_LINE)
 
 
 def aligned_bytes(count: int) -> np.ndarray:

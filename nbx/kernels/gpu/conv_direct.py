@@ -10,15 +10,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div, lanes, within
+from nbx.ir.index import Index, Point, lanes, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.conv_geometry import Convolution
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import sweep
 from nbx.kernels.memory import load_or_zero
-from nbx.kernels.sums import Span, Tile, even_split
+from nbx.kernels.sums import Span, Tile
 from nbx.targets.base import Gpu
 
 _GROUPS, _SPACE = 0, 2  # Axes of the input.

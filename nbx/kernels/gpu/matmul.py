@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Point, ceil_div, lanes, within
+from nbx.ir.index import Point, lanes, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.gpu import reduce, vectors
 from nbx.kernels.gpu.staging import Operand
@@ -14,7 +15,7 @@ from nbx.kernels.gpu.sweep import sweep
 from nbx.kernels.gpu.tiles import tiled_product
 from nbx.kernels.memory import Sink, Source
 from nbx.kernels.products import Matmul, as_reduction
-from nbx.kernels.sums import RUN, Span, Tile, even_split
+from nbx.kernels.sums import RUN, Span, Tile
 from nbx.ops.products import Contract
 from nbx.targets.base import Gpu
 

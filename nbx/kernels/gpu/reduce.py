@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div, lanes, unravel, within
+from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.kernels.access import Body
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import BLOCK, is_large
 from nbx.kernels.memory import Scratch
-from nbx.kernels.reduce_plan import Plan, Split, Store, floor_power_of_two, fold_tree, in_stages
+from nbx.kernels.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
 from nbx.targets.base import Gpu
 from nbx.targets.instructions import SECTOR, WIDEST
 
@@ -33,7 +34,7 @@ class _Teams:
     `split` cuts an output's items into parts, and a member loads `in_flight` items at a time.
     """
 
-    plan: Plan
+    plan: Reduction
     along: int
     across: int
     inner: int
@@ -59,7 +60,7 @@ class _Teams:
 
 
 def schedule(gpu: Gpu, problem: Folding) -> list[Kernel]:
-    plan = Plan.of(problem, gpu.warp)
+    plan = Reduction.of(problem, gpu.warp)
     t = _arrange(gpu, plan, gpu.resident_threads, BLOCK, is_large(gpu, math.prod(problem.shape)))
 
     def emit(b: Builder, store: Store) -> None:
@@ -72,7 +73,7 @@ def schedule(gpu: Gpu, problem: Folding) -> list[Kernel]:
 
 def by_threads(gpu: Gpu, problem: Folding, thread: Index, count: int) -> Kernel:
     """The whole reduction, by the `count` adjacent threads of a block that `thread` is among."""
-    b, plan, size = Builder(), Plan.of(problem, count), math.prod(problem.shape)
+    b, plan, size = Builder(), Reduction.of(problem, count), math.prod(problem.shape)
     t = _arrange(gpu, plan, count, count, size >= 4 * count)
     t = replace(t, outer=count // (t.team * t.inner), split=Split.of(t.split.size, 1))
     for turn in b.loop(t.turns):
@@ -82,18 +83,18 @@ def by_threads(gpu: Gpu, problem: Folding, thread: Index, count: int) -> Kernel:
     return b.finish("reduce", size * problem.work)
 
 
-def _runs(plan: Plan) -> tuple[tuple[int, ...], Body]:
+def _runs(plan: Reduction) -> tuple[tuple[int, ...], Body]:
     """The shape of the kept and then the folded runs, and a load at a position in it."""
     shape, kept = tuple(run.size for run in (*plan.kept, *plan.folded)), len(plan.kept)
     return shape, lambda b, at: plan.load(b, at[:kept], at[kept:])
 
 
-def _is_by_rows(plan: Plan) -> bool:
+def _is_by_rows(plan: Reduction) -> bool:
     spread = partial(vectors.spread, *_runs(plan))
     return spread(len(plan.kept) + len(plan.folded) - 1) < spread(len(plan.kept) - 1)
 
 
-def _arrange(gpu: Gpu, plan: Plan, threads: int, block: int, in_vectors: bool) -> _Teams:
+def _arrange(gpu: Gpu, plan: Reduction, threads: int, block: int, in_vectors: bool) -> _Teams:
     """To keep so many `threads` busy, in blocks of at most `block`."""
     problem, (shape, load), by_rows = plan.problem, _runs(plan), _is_by_rows(plan)
     itemsize = max(source.dtype.itemsize for source in problem.sources)
@@ -114,7 +115,7 @@ def _arrange(gpu: Gpu, plan: Plan, threads: int, block: int, in_vectors: bool) -
     parts = min(threads // (units * team), items // (4 * _IN_FLIGHT * team))
     split = Split.of(items, parts)
     rows, size = split.parts * ceil_div(units, inner), team * inner
-    outer = min(block, ceil_div(rows * size, gpu.warp) * gpu.warp) // size
+    outer = min(block, round_up(rows * size, gpu.warp)) // size
     in_flight = min(in_flight, ceil_div(split.length, team))
     return _Teams(plan, along, across, inner, team, outer, split, in_flight)
 

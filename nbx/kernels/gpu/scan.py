@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div, lanes, unravel, within
+from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.ir.scalar.elements import constant
 from nbx.kernels.access import Access, Run, best_last
 from nbx.kernels.folds import Folder, Folding, State
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import is_large, whole_warps
 from nbx.kernels.memory import Array, Variables, store_each
-from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
 
 # Fewer steps than this in a chunk would not pay for the second pass.

@@ -10,8 +10,9 @@ import numpy as np
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Index, Mask, Point, Var, ceil_div, lanes, ravel, within
+from nbx.ir.index import ZERO, Index, Mask, Point, Var, lanes, ravel, within
 from nbx.ir.loops import Buffer
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import Element, part_dtypes, parts, partwise
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.tiling import Feed

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index, Point, Var, ceil_div, lanes, unravel, within
+from nbx.ir.index import Index, Point, Var, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.kernels.access import Access, Body, best_last
 from nbx.kernels.gpu import vectors
-from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
 from nbx.targets.instructions import SECTOR, WIDEST
 
@@ -57,7 +57,7 @@ def sweep(b: Builder, gpu: Gpu, shape: Sequence[int]) -> Iterator[Point]:
 
 def whole_warps(b: Builder, gpu: Gpu, count: int) -> Iterator[Index]:
     """A thread's number, in a grid of at least `count` threads."""
-    threads = min(BLOCK, ceil_div(count, gpu.warp) * gpu.warp)
+    threads = min(BLOCK, round_up(count, gpu.warp))
     for block, thread in b.grid(ceil_div(count, threads), threads):
         yield block * threads + thread
 

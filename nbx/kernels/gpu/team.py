@@ -8,14 +8,14 @@ import numpy as np
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index, Mask, Point, ceil_div, lanes, unravel, within
+from nbx.ir.index import Index, Mask, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.kernels.access import Access, Body, best_last
 from nbx.kernels.folds import Folding, State
 from nbx.kernels.gpu import matmul, reduce, scan, sweep
 from nbx.kernels.memory import Part, Place, Scratch, Sink, Source
 from nbx.kernels.products import Matmul, as_reduction
-from nbx.kernels.reduce_plan import floor_power_of_two
 from nbx.targets.base import Gpu
 
 # Enough for a thread to have several wide loads under way.

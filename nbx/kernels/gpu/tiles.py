@@ -13,8 +13,9 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, ceil_div, lanes, unravel, within
+from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.gpu import cores, reduce, tiling, vectors

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbx.ir.index import ceil_div
+from nbx.ir.rounding import ceil_div
 from nbx.kernels.sums import RUN
 from nbx.targets.base import Gpu
 from nbx.targets.instructions import WIDEST, Mma

@@ -10,6 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ def empty(size: int, dtype: np.dtype = _BYTE) -> np.ndarray:
         return np.empty(size, dtype)
     block = _spares().take(nbytes)
     # Every view of the result holds the lease, so it ends only when nothing can reach the block.
-    lease = (ctypes.c_char * nbytes).from_buffer(block)
+    lease: Any = (ctypes.c_char * nbytes).from_buffer(block.data)
     weakref.finalize(lease, _give_back, block).atexit = False
     return np.frombuffer(lease, dtype)
 

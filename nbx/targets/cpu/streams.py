@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbx.ir import loops
-from nbx.ir.index import Clamp, Index, ceil_div
+from nbx.ir.index import Clamp, Index
 from nbx.ir.loops import Buffer, For, Kernel, Statement
+from nbx.ir.rounding import ceil_div
 
 LINE = 64
 # From this size, a result is unlikely to stay in a cache until it is read.
@@ -113,7 +114,7 @@ def _pieces(
             assert start is not None
             found.append(Piece(statement, buffer, start, statement.address.lanes))
             has_run |= _makes_run(found[-1], nest)
-        elif isinstance(statement, For | loops.If | loops.Repeat):
+        elif isinstance(statement, loops.Block):
             inner = (*nest, statement) if isinstance(statement, For) else nest
             some, is_long = _pieces(statement.body, inner, buffer)
             found, has_run = found + some, has_run or is_long

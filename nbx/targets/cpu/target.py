@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from nbx.ir.graph import Type
-from nbx.ir.index import ceil_div
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
+from nbx.ir.rounding import ceil_div
 from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
 from nbx.targets.cpu import executor, recycling, threads

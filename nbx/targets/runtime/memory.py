@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from nbx.ir.index import ceil_div
+from nbx.ir.rounding import round_up
 from nbx.targets.runtime.driver import DeviceMemoryError, Driver
 
 _SMALLEST_BLOCK = 512
@@ -81,4 +81,4 @@ class Pool:
 def _block_size(nbytes: int) -> int:
     """Rounds up by at most a sixteenth, so that arrays of like size can share blocks."""
     step = max(_SMALLEST_BLOCK, 1 << max(0, nbytes.bit_length() - 5))
-    return ceil_div(nbytes, step) * step
+    return round_up(nbytes, step)

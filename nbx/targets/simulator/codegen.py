@@ -11,8 +11,9 @@ from llvmlite import ir
 
 from nbx.ir import loops
 from nbx.ir.expr import Expr
-from nbx.ir.index import Atom, Var, ceil_div
+from nbx.ir.index import Atom, Var
 from nbx.ir.loops import Buffer, Kernel, Statement
+from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.gpu_llvm import GpuEmitter
 from nbx.targets.host import HostCode, compile_for_host
@@ -80,7 +81,7 @@ class StepEmitter(GpuEmitter):
         count = type_.count if isinstance(type_, ir.VectorType | ir.ArrayType) else 1
         # Frames are aligned for a vector of words, and so is each slot.
         size = 1 << (count - 1).bit_length()
-        first = ceil_div(self.frame_words, size) * size
+        first = round_up(self.frame_words, size)
         self.frame_words = first + size
         with self.ir.goto_entry_block():
             return self.ir.bitcast(self.word(first), type_.as_pointer())

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import SimulatorError
-from nbx.ir.index import ceil_div
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.targets.base import Gpu, Launch
 from nbx.targets.gpu import launch_fault
 from nbx.targets.host import aligned_bytes

@@ -13,7 +13,7 @@ import numpy as np
 
 from nbx.errors import DTypeError, IndexingError, ShapeError
 from nbx.ir.graph import Shape, Value
-from nbx.ir.index import ceil_div
+from nbx.ir.rounding import ceil_div
 from nbx.ops import indexed, joins, views
 from nbx.ops.elementwise import apply, full
 from nbx.ops.views import Coordinate

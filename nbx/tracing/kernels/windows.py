@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nbx.errors import ArgumentError
-from nbx.ir.index import ceil_div
+from nbx.ir.rounding import ceil_div
 from nbx.ops.products import Window
 from nbx.tracing import convert
 
