@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import warnings
 from types import FrameType
 from typing import NamedTuple
 
@@ -19,14 +20,23 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {source}" if source else "")
 
 
+def is_users(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+
+
 def user_location(innermost: FrameType | None = None) -> Location | None:
     """The innermost line on the stack that belongs to the user."""
     frame = innermost or inspect.currentframe()
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+        if is_users(frame):
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the user's line."""
+    warnings.warn_explicit(message, category, *user_location() or ("nbx", 0))
 
 
 class NbxError(Exception):
@@ -86,6 +96,10 @@ class TargetError(NbxError, RuntimeError):
 
 class RetraceWarning(UserWarning):
     """A function that is traced and compiled again and again."""
+
+
+class ListWarning(UserWarning):
+    """A list argument that nbx takes in one way, and plain Python would in another."""
 
 
 class SimulatorError(TargetError):

@@ -1,4 +1,5 @@
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -113,3 +114,36 @@ def test_an_inner_target_is_kept(rng):
     inner = nbx.jit(lambda x: x + 1, target="cuda-sim")
     (launch,) = nbx.jit(nbx.vmap(inner)).lower(random(rng, (4, 64))).launches
     assert launch.block == (256, 1, 1)
+
+
+def test_a_list_of_like_arrays_warns_that_it_is_not_the_batch(recwarn):
+    x, y, first = np.arange(3.0), np.ones(3), lambda pair: pair[0]
+    for args, in_axes in (((x, y), 0), ([x, y], ([0, 0],)), ([x, y[:, None]], 0)):
+        assert_same(nbx.vmap(first, in_axes)(args), x)
+    assert not recwarn
+    with pytest.warns(nbx.errors.ListWarning, match="argument 0 .*np.stack"):
+        assert_same(nbx.vmap(first)([x, y]), x)
+
+
+@dataclass
+class Power:
+    base: float
+    exponent: int = 3
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords", "message"),
+    [
+        ((Power(np.ones(2)),), {}, r"argument 0\.exponent is; give None"),
+        (([Power(1.0), Power(2.0)],), {}, r"argument 0\[0\]\.base is; .* stacked arrays"),
+        ((np.ones(2),), {"scale": 2.0}, "argument scale is; .*functools.partial"),
+    ],
+)
+def test_a_scalar_that_cannot_be_mapped_is_named(args, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        nbx.vmap(lambda *args, **keywords: 0.0)(*args, **keywords)
+
+
+def test_an_integer_that_cannot_be_differentiated_is_named():
+    with pytest.raises(TypeError, match=r"int64, at \.exponent"):
+        nbx.vmap(nbx.grad(lambda p: p.base**p.exponent))(Power(np.ones(2), np.arange(2)))

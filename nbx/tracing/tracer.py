@@ -11,11 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError, TracerError
+from nbx.errors import (
+    ArgumentError,
+    DTypeError,
+    ShapeError,
+    TracerError,
+)
 from nbx.ir.graph import Shape, Type, Value
 from nbx.ops import elementwise, indexed, views
 from nbx.ops.indexed import Update
-from nbx.tracing import dispatch, freezing
+from nbx.tracing import dispatch, freezing, lists
 from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current
 from nbx.tracing.views.layout import Layout, locate
@@ -199,6 +204,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
                 return array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
+        if self.kind is Kind.LIST and others:
+            lists.check_operator(function, *others, caller=sys._getframe(1))
         operands = (*others, self) if reflected else (self, *others)
         if self.kind is Kind.WEAK and all(map(dispatch.is_weak, others)):
             return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)

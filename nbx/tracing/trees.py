@@ -73,6 +73,11 @@ def mapped(function: Callable[[Any], Any], tree: Any, lists_are_arrays: bool = F
     return structure.unflatten(map(function, leaves))
 
 
+def place_of(structure: Structure, number: int, depth: int = 0) -> str:
+    """How Python would reach a leaf, as in `[2].mass`, from `depth` levels down."""
+    return structure.accessors()[number][depth:].codify("")
+
+
 def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     """The leaves of `tree` in the order of `structure`, or None if it is nested otherwise.
 

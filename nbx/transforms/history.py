@@ -3,12 +3,11 @@
 import contextlib
 import inspect
 import reprlib
-import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nbx.errors import RetraceWarning, user_location
+from nbx.errors import RetraceWarning, warn
 from nbx.ir.graph import Type
 from nbx.tracing.adoption import Distant
 from nbx.tracing.number import is_scalar
@@ -60,8 +59,7 @@ class History:
         commonest = subjects.most_common(1)[0][0]
         reason = next(r for r in reversed(self.reasons) if r.startswith(commonest))
         message = f"{self.name} has been traced {_WARN_AT} times, mostly because {reason}"
-        file, line = user_location() or (self.name, 0)
-        warnings.warn_explicit(message, RetraceWarning, file, line)
+        warn(message, RetraceWarning)
 
 
 def _describe(leaf: Any) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbx.errors import DTypeError
+from nbx.tracing import lists
 from nbx.tracing.flow import mapping
 from nbx.transforms.jit import Jitted
 
@@ -17,6 +18,7 @@ class _Mapped:
         self._fun, self._mapping = fun, options
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        lists.check_mapped(args, self._mapping.in_axes)
         return mapping.call(self._fun, args, keywords, *self._mapping)
 
 

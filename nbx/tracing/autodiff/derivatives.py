@@ -56,7 +56,10 @@ class _Differentiated:
         allow_int: bool = False,
     ) -> None:
         leaves, structure = trees.flatten(primals, lists_are_arrays=True)
-        given = [None if leaf is None else _primal(leaf, allow_int) for leaf in leaves]
+        given = [
+            None if leaf is None else _primal(leaf, allow_int, structure, number)
+            for number, leaf in enumerate(leaves)
+        ]
         self.inputs = Nest(structure, tuple(x.value.type if x else None for x in given))
 
         def run(arrays: list[Tracer]) -> Any:
@@ -88,12 +91,14 @@ class _Differentiated:
         return derivatives.pull(self.graph, self.operands, cotangents, active)[: self.count]
 
 
-def _primal(leaf: Any, allow_int: bool) -> Held:
+def _primal(leaf: Any, allow_int: bool, structure: trees.Structure, number: int) -> Held:
     if (x := calls.held(leaf)) is None:
         raise DTypeError(f"cannot differentiate with respect to {leaf!r}; close over it instead")
     if not (calls.is_inexact(x) or allow_int):
+        place = trees.place_of(structure, number)
         raise DTypeError(
-            f"cannot differentiate with respect to an input of {x.value.dtype}; "
+            f"cannot differentiate with respect to an input of {x.value.dtype}"
+            f"{place and f', at {place}'}; "
             "convert it to float, as in 2.0 or x.astype(float), or close over it"
         )
     return x

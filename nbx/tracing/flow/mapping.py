@@ -1,6 +1,7 @@
 """What `vmap` does: trace a function on one element, then batch its graph."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -34,7 +35,9 @@ def call(
     leaves, structure, axes = mapped_leaves(args, keywords, in_axes)
     pairs = enumerate(zip(leaves, axes, strict=True))
     batches = {
-        n: _batch_first(x, axis) for n, (x, axis) in pairs if not (x is None or axis is None)
+        n: _batch_first(x, axis, partial(_scalar_refusal, args, structure, n))
+        for n, (x, axis) in pairs
+        if not (x is None or axis is None)
     }
     values = {n: x.value for n, x in batches.items()}
     size = common_size([x.shape[0] for x in values.values()], axis_size)
@@ -74,14 +77,28 @@ def mapped_leaves(
         raise ArgumentError(
             f"in_axes {in_axes!r} does not fit the {len(args)} positional arguments; "
             "give an integer, None, or a tuple with an entry for each"
+            + ", but none for keywords, which are always mapped"
+            * bool(keywords)
         )
     return leaves, structure, axes
 
 
-def _batch_first(leaf: Any, axis: Any) -> Tracer:
+def _scalar_refusal(args: Sequence[Any], structure: trees.Structure, number: int) -> ShapeError:
+    is_keyword, place = structure.paths()[number][:2]
+    name = f"{place}{trees.place_of(structure, number, 2)}"
+    if is_keyword:
+        fix = "every keyword is mapped, so bind it with functools.partial, or pass it by position"
+    elif type(args[place]) is list and trees.flatten(args[place][0])[1].num_children:
+        fix = "to map over a list of records, pass one record of stacked arrays"
+    else:
+        fix = "give None as its entry in in_axes"
+    return ShapeError(f"vmap cannot map over a scalar, as argument {name} is; {fix}")
+
+
+def _batch_first(leaf: Any, axis: Any, refusal: Callable[[], Exception]) -> Tracer:
     x = convert.asarray(leaf)
     if not x.ndim:
-        raise ShapeError("vmap cannot map over a scalar; give None as its entry in in_axes")
+        raise refusal()
     first = convert.axis(axis, x.ndim)
     return x.viewed(x.layout.transpose([first, *(n for n in range(x.ndim) if n != first)]))
 
