@@ -205,7 +205,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
                 return array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
         if self.kind is Kind.LIST and others:
-            lists.check_operator(function, *others, caller=sys._getframe(1))
+            lists.check_operator(function, others[0], caller=sys._getframe(1))
         operands = (*others, self) if reflected else (self, *others)
         if self.kind is Kind.WEAK and all(map(dispatch.is_weak, others)):
             return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
