@@ -395,6 +395,19 @@ def test_log_sums(rng):
     check_derivatives(function, *operands(rng, float))
 
 
+@pytest.mark.parametrize(
+    ("ufunc", "to_array", "to_terms"),
+    [(np.subtract, [1, 1], [-1, -1]), (np.multiply, [15, 1], [10, 6])],
+)
+def test_ufunc_at_with_wider_terms(ufunc, to_array, to_terms):
+    def total(x, terms):
+        ufunc.at(x, [0, 0], terms)
+        return x.sum()
+
+    got = nbx.grad(total, (0, 1))(np.float32([2, 7]), np.float64([3, 5]))
+    assert_same(got, (np.float32(to_array), np.float64(to_terms)))
+
+
 def test_while_loop_in_forward_mode(rng):
     def root(ops, x):
         return ops.while_loop(lambda r: abs(r * r - x) > 1e-14, lambda r: (r + x / r) / 2, x)

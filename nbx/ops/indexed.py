@@ -14,7 +14,7 @@ from nbx.ir.scalar.elements import Element
 from nbx.ops import derivatives, views
 from nbx.ops.base import Derivatives, Fusible, Primitive, Read
 from nbx.ops.derivatives import filled, zeros_like
-from nbx.ops.elementwise import apply, full, iota, scalar_constant
+from nbx.ops.elementwise import apply, cast, full, iota, scalar_constant
 from nbx.ops.views import View
 
 _LINEAR = (None, "add", "subtract")
@@ -118,7 +118,7 @@ class Update(Primitive):
         if self.combine not in _LINEAR:
             return derivatives.pull(self._expansion(node), node.operands, cotangents, active)
         (c,), (_, new, *indices) = filled(cotangents, node.results), node.operands
-        part, rest = self._read(c, indices), (None for _ in indices)
+        part, rest = cast(self._read(c, indices), new.dtype), (None for _ in indices)
         if self.combine:
             return [c, part if self.combine == "add" else apply("negative", part), *rest]
         if indices and not self.distinct:
@@ -148,7 +148,8 @@ class Update(Primitive):
         name, _, alone = (self.combine or "").partition(" ")
 
         def at_once(old: Value, new: Value, *indices: Value) -> list[Value]:
-            combined = apply(name, self._read(old, indices), *[new] * (not alone))
+            part = cast(self._read(old, indices), new.dtype)
+            combined = cast(apply(name, part) if alone else apply(name, part, new), old.dtype)
             return [replace(self, combine=None, distinct=True)(old, combined, *indices)]
 
         def in_turn(old: Value, *rest: Value) -> Sequence[Value]:
