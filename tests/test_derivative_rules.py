@@ -408,6 +408,15 @@ def test_ufunc_at_with_wider_terms(ufunc, to_array, to_terms):
     assert_same(got, (np.float32(to_array), np.float64(to_terms)))
 
 
+@pytest.mark.parametrize(
+    ("ufunc", "at_nan"), [(np.logaddexp, np.nan), (np.logaddexp2, np.nan), (np.fmax, 0)]
+)
+def test_slopes_of_reductions_at_corners(ufunc, at_nan):
+    x = np.float32([[1e8, 1e8], [np.inf, 1], [-np.inf, -np.inf], [np.nan, np.nan]])
+    got = nbx.grad(lambda x: ufunc.reduce(x, 1) @ np.float32([1, 1, 0, 1]))(x)
+    assert_same(got, np.float32([[0.5, 0.5], [1, 0], [0, 0], [at_nan, at_nan]]))
+
+
 def test_while_loop_in_forward_mode(rng):
     def root(ops, x):
         return ops.while_loop(lambda r: abs(r * r - x) > 1e-14, lambda r: (r + x / r) / 2, x)

@@ -11,11 +11,12 @@ from functools import partial, reduce
 import numpy as np
 
 from nbx.ir.graph import Graph, Node, Value
-from nbx.ops import adjoints, batching, control, derivatives, joins, reductions, views
+from nbx.ops import adjoints, batching, control, derivatives, joins, reductions, slopes, views
 from nbx.ops.base import Derivatives
 from nbx.ops.derivatives import filled, plus
 from nbx.ops.elementwise import apply, cast
 from nbx.ops.reductions import Fold, Reduce, Scan
+from nbx.ops.slopes import Term
 
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 _EXPONENTIALS = {"logaddexp": "exp", "logaddexp2": "exp2"}
@@ -55,19 +56,27 @@ def _summed(x: Value, node: Node) -> Value:
 
 
 def _shares(op: Fold, node: Node) -> list[Value]:
-    """The slope of a reduction in each of its terms, and in its initial value. Ties share alike."""
-    y = node.results[0]
-    if isinstance(op, Scan):
+    """The slope of a reduction in each of its terms, and in its initial value.
+
+    The slopes add up to 1. They are scaled to do so, since terms may tie and the result is rounded.
+    """
+    if isinstance(op, Scan) or op.function not in (*_EXTREMES, *_EXPONENTIALS):
         return []
-    if op.function in _EXPONENTIALS:
-        gaps = (apply("subtract", x, _spread(y, x)) for x in node.operands)
-        return [apply(_EXPONENTIALS[op.function], gap) for gap in gaps]
-    if op.function in _EXTREMES:
-        counter = np.result_type(np.finfo(y.dtype).dtype, np.float32)
-        hits = [cast(apply("equal", x, _spread(y, x), dtype=bool), counter) for x in node.operands]
-        each = apply("reciprocal", reduce(partial(apply, "add"), (_summed(x, node) for x in hits)))
-        return [cast(apply("multiply", x, _spread(each, x)), y.dtype) for x in hits]
-    return []
+    y = node.results[0]
+    weights = [_weight(op.function, x, _spread(y, x)) for x in node.operands]
+    total = reduce(partial(apply, "add"), (_summed(x, node) for x in weights))
+    # No term equals an extreme that is NaN.
+    scale = apply("reciprocal", slopes.nonzero(Term(total)).value)
+    return [cast(apply("multiply", x, _spread(scale, x)), y.dtype) for x in weights]
+
+
+def _weight(function: str, x: Value, result: Value) -> Value:
+    """In proportion to the slope in each term."""
+    dtype = np.result_type(np.finfo(x.dtype).dtype, np.float32)
+    if function in _EXTREMES:
+        return cast(apply("equal", x, result, dtype=bool), dtype)
+    gap = slopes.gap(Term(cast(x, dtype)), Term(cast(result, dtype)))
+    return apply(_EXPONENTIALS[function], gap.value)
 
 
 def _expansion(op: Fold, node: Node) -> Graph:

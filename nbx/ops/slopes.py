@@ -58,7 +58,7 @@ def _where(condition: Term, x: Term | float, y: Term | float) -> Term:
     return f("where", condition, x, y)
 
 
-def _nonzero(x: Term) -> Term:
+def nonzero(x: Term) -> Term:
     return _where(_test("equal", x, 0), 1, x)
 
 
@@ -83,7 +83,7 @@ def _base(t: Term, y: Term, x: Term, n: Term) -> Term:
     return t * (n * f("power", _where(is_flat, 1, x), n - 1))
 
 
-def _gap(x: Term, z: Term) -> Term:
+def gap(x: Term, z: Term) -> Term:
     """Equal infinities have none."""
     return _where(f("logical_and", _test("equal", x, z), f("isinf", x, dtype=bool)), 0, x - z)
 
@@ -148,7 +148,7 @@ class Transposed:
 
 def _across(t: Term, unit: Term, x: Term) -> Term:
     """How far the direction of a complex number turns, or the transpose of that."""
-    return (t - unit * unit * f("conjugate", t)) / (_nonzero(_size(x)) * 2).like(x)
+    return (t - unit * unit * f("conjugate", t)) / (nonzero(_size(x)) * 2).like(x)
 
 
 def _size(z: Term) -> Term:
@@ -156,7 +156,7 @@ def _size(z: Term) -> Term:
 
 
 def _direction(z: Term) -> Term:
-    return f("conjugate", z) / _nonzero(_size(z)).like(z)
+    return f("conjugate", z) / nonzero(_size(z)).like(z)
 
 
 Rule = Callable[..., Term] | Transposed | None
@@ -191,8 +191,8 @@ RULES: dict[str, Sequence[Rule]] = {
     "reciprocal": (lambda t, y, x: -t * y * y,),
     "sqrt": (lambda t, y, x: t / (y + y),),
     "cbrt": (lambda t, y, x: t / (y * y * 3),),
-    "power": (_base, lambda t, y, x, n: t * (y * f("log", _nonzero(x)))),
-    "hypot": _symmetric(lambda t, y, x, z: t * (x / _nonzero(y))),
+    "power": (_base, lambda t, y, x, n: t * (y * f("log", nonzero(x)))),
+    "hypot": _symmetric(lambda t, y, x, z: t * (x / nonzero(y))),
     "where": (None, lambda t, y, c, x, z: _where(c, t, 0), lambda t, y, c, x, z: _where(c, 0, t)),
     "copysign": (lambda t, y, x, z: _signed(t, x) * f("copysign", 1, z), None),
     "heaviside": (None, lambda t, y, x, z: _where(_test("equal", x, 0), t, 0)),
@@ -208,8 +208,8 @@ RULES: dict[str, Sequence[Rule]] = {
     "log2": (lambda t, y, x: t / (x * math.log(2)),),
     "log10": (lambda t, y, x: t / (x * math.log(10)),),
     "log1p": (lambda t, y, x: t / (x + 1),),
-    "logaddexp": _symmetric(lambda t, y, x, z: t * f("expit", _gap(x, z))),
-    "logaddexp2": _symmetric(lambda t, y, x, z: t * f("expit", _gap(x, z) * math.log(2))),
+    "logaddexp": _symmetric(lambda t, y, x, z: t * f("expit", gap(x, z))),
+    "logaddexp2": _symmetric(lambda t, y, x, z: t * f("expit", gap(x, z) * math.log(2))),
     "sin": (lambda t, y, x: t * f("cos", x),),
     "cos": (lambda t, y, x: -t * f("sin", x),),
     "tan": (lambda t, y, x: t * (y * y + 1),),
