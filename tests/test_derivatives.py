@@ -211,6 +211,14 @@ def test_custom_rules_with_fixed_arguments_closures_and_nesting():
     assert gradient(np.ones(1), np.array([0.25, 9])) == 1.25
 
 
+def test_a_rule_that_is_replaced_is_noticed():
+    same = nbx.custom_jvp(lambda x: x)
+    slope = nbx.grad(same)
+    for factor in (2, 3):
+        same.defjvps(lambda t, y, x, factor=factor: factor * t)
+        assert slope(1.0) == factor
+
+
 def test_defjvps():
     f = nbx.custom_jvp(lambda x, y, z: x * y * z)
     f.defjvps(lambda t, out, x, y, z: 10 * t * out, None, lambda t, out, x, y, z: t)

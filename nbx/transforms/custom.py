@@ -48,7 +48,7 @@ class _Custom:
             kind = type(self).__name__
             raise ArgumentError(f"this {kind} function has no rule; call its def{kind[-3:]} first")
         if self in (outside := current().recording.outside):
-            outside.note(*self._rules)
+            outside.watch_attribute(self, "_rules")
         args = self._by_position(args, keywords)
         if not all(-len(args) <= n < len(args) for n in self._fixed):
             raise ArgumentError(f"nondiff_argnums {self._fixed} do not fit {len(args)} arguments")
