@@ -1,21 +1,18 @@
 """`jit`: trace a function once for each kind of call, and run it as machine code."""
 
 import functools
-import inspect
 import os
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
 
-from nbx.errors import ArgumentError, DTypeError
+from nbx.errors import DTypeError
 from nbx.targets.base import Target
-from nbx.tracing import convert
 from nbx.tracing.python import intercept
-from nbx.tracing.tape import exact
 from nbx.tracing.trace import current, is_tracing
 from nbx.transforms import pickling, shortcut
-from nbx.transforms.arguments import Arguments
+from nbx.transforms.call import Call, static_parameters
 from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
@@ -44,7 +41,7 @@ class Jitted:
             raise DTypeError(f"jit needs a function, not {fun!r}; pass options by keyword")
         functools.update_wrapper(self, fun, updated=())
         self._fun, self._target = fun, target
-        self._static = _static_parameters(fun, static_argnums, static_argnames)
+        self._static = static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
         self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
         self._history, self._is_copy = History(fun), False
@@ -62,7 +59,7 @@ class Jitted:
 
             if chunked.is_lazy((args, keywords)):
                 return chunked.call(self, self._staged, (args, keywords), self._mapping)
-        call = _Call(self._fun, args, keywords, self._static)
+        call = Call(self._fun, args, keywords, self._static)
         staged, scalars = self._stage(call)
         try:
             result = staged.run(call.arguments, scalars)
@@ -82,7 +79,7 @@ class Jitted:
         return Explanation(self._history.name, staged, self._history.reasons)
 
     def _staged(self, /, *args: Any, **keywords: Any) -> Staged:
-        return self._stage(_Call(self._fun, args, keywords, self._static))[0]
+        return self._stage(Call(self._fun, args, keywords, self._static))[0]
 
     def __reduce__(self) -> Any:
         return pickling.reduce(self)
@@ -101,7 +98,7 @@ class Jitted:
             targets[before:] = [self._target]
         return result
 
-    def _stage(self, call: "_Call") -> tuple[Staged, Sequence[Any]]:
+    def _stage(self, call: Call) -> tuple[Staged, Sequence[Any]]:
         """A trace that serves the call, and the values on its tape."""
         key = call.key, self._target or os.environ.get("NBX_TARGET")
         variants = self._traces.get(key, [])
@@ -125,78 +122,6 @@ def _copy(fun: Callable[..., Any], target: str | Target | None, static: list[int
     copy = Jitted(fun, target)
     copy._static, copy._is_copy = static, True
     return copy
-
-
-class _Call:
-    """Called with stand-ins for its `arguments`, it calls the function."""
-
-    def __init__(
-        self,
-        fun: Callable[..., Any],
-        args: tuple[Any, ...],
-        keywords: dict[str, Any],
-        static: Sequence[int | str],
-    ) -> None:
-        self._fun, self.static = fun, {}
-        if static:
-            given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
-            places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in static]
-            self.static = {place: given[place] for place in places if place in given}
-            args, keywords = _replaced(args, keywords, dict.fromkeys(self.static))
-        self.arguments = Arguments((args, keywords))
-        self.key = self.arguments.key, _static_key(self.static) if static else None
-
-    @property
-    def roots(self) -> list[Any]:
-        return list(self.static.values())
-
-    def __call__(self, tree: Any) -> Any:
-        args, keywords = _replaced(tree[0], tree[1], self.static)
-        return intercept.call(self._fun, *args, **keywords)
-
-
-def _replaced(args: Any, keywords: dict[str, Any], new: dict[Any, Any]) -> Any:
-    positional = tuple(new.get(n, x) for n, x in enumerate(args))
-    return positional, {name: new.get(name, x) for name, x in keywords.items()}
-
-
-def _static_key(static: dict[Any, Any]) -> Hashable:
-    for place, value in static.items():
-        try:
-            hash(value)
-        except TypeError:
-            raise DTypeError(
-                f"static argument {place!r} is a {type(value).__name__}, which cannot be hashed; "
-                "pass a tuple, or do not make it static"
-            ) from None
-    return exact(tuple(static.items()))
-
-
-def _static_parameters(fun: Callable[..., Any], argnums: Any, argnames: Any) -> list[int | str]:
-    """Positions and names. A parameter named either way is static however it is passed."""
-    numbers = convert.integers(() if argnums is None else argnums, "static_argnums")
-    names = (argnames,) if isinstance(argnames, str) else tuple(argnames or ())
-    if not numbers and not names:
-        return []
-    parameters = inspect.signature(fun).parameters.values()
-    kinds = {p.kind for p in parameters}
-    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    unknown: list[int | str] = []
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        unknown += [n for n in numbers if not -len(positional) <= n < len(positional)]
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
-        unknown += [name for name in names if name not in {p.name for p in parameters}]
-    if unknown:
-        raise ArgumentError(
-            f"static argument {unknown[0]!r} is not a parameter of {inspect.signature(fun)}"
-        )
-    both = [
-        place
-        for pair in enumerate(positional)
-        if pair[0] in numbers or pair[1] in names
-        for place in pair
-    ]
-    return list(dict.fromkeys([*numbers, *names, *both]))
 
 
 @overload

@@ -1,0 +1,83 @@
+"""One call of a jitted function, with its static arguments set apart from the rest."""
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from nbx.errors import ArgumentError, DTypeError
+from nbx.tracing import convert
+from nbx.tracing.python import intercept
+from nbx.tracing.tape import exact
+from nbx.transforms.arguments import Arguments
+
+
+class Call:
+    """Called with stand-ins for its `arguments`, it calls the function."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+        static: Sequence[int | str],
+    ) -> None:
+        self._fun, self.static = fun, {}
+        if static:
+            given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
+            places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in static]
+            self.static = {place: given[place] for place in places if place in given}
+            args, keywords = _replaced(args, keywords, dict.fromkeys(self.static))
+        self.arguments = Arguments((args, keywords))
+        self.key = self.arguments.key, _static_key(self.static) if static else None
+
+    @property
+    def roots(self) -> list[Any]:
+        return list(self.static.values())
+
+    def __call__(self, tree: Any) -> Any:
+        args, keywords = _replaced(tree[0], tree[1], self.static)
+        return intercept.call(self._fun, *args, **keywords)
+
+
+def _replaced(args: Any, keywords: dict[str, Any], new: dict[Any, Any]) -> Any:
+    positional = tuple(new.get(n, x) for n, x in enumerate(args))
+    return positional, {name: new.get(name, x) for name, x in keywords.items()}
+
+
+def _static_key(static: dict[Any, Any]) -> Hashable:
+    for place, value in static.items():
+        try:
+            hash(value)
+        except TypeError:
+            raise DTypeError(
+                f"static argument {place!r} is a {type(value).__name__}, which cannot be hashed; "
+                "pass a tuple, or do not make it static"
+            ) from None
+    return exact(tuple(static.items()))
+
+
+def static_parameters(fun: Callable[..., Any], argnums: Any, argnames: Any) -> list[int | str]:
+    """Positions and names. A parameter named either way is static however it is passed."""
+    numbers = convert.integers(() if argnums is None else argnums, "static_argnums")
+    names = (argnames,) if isinstance(argnames, str) else tuple(argnames or ())
+    if not numbers and not names:
+        return []
+    parameters = inspect.signature(fun).parameters.values()
+    kinds = {p.kind for p in parameters}
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    unknown: list[int | str] = []
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [n for n in numbers if not -len(positional) <= n < len(positional)]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        unknown += [name for name in names if name not in {p.name for p in parameters}]
+    if unknown:
+        raise ArgumentError(
+            f"static argument {unknown[0]!r} is not a parameter of {inspect.signature(fun)}"
+        )
+    both = [
+        place
+        for pair in enumerate(positional)
+        if pair[0] in numbers or pair[1] in names
+        for place in pair
+    ]
+    return list(dict.fromkeys([*numbers, *names, *both]))
