@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import os
 import pickle
@@ -43,6 +44,15 @@ def test_equal_static_values_of_other_types_are_told_apart():
     x = np.ones(1, "i1")
     for k in (1, 1.0, True, 0.0, -0.0):
         assert scale(x, (k,)).tobytes() == (x * k).tobytes()
+
+
+def test_equal_static_dataclasses_and_ranges_are_told_apart():
+    Options = dataclasses.make_dataclass("Options", ["factors"], frozen=True)
+    factor = nbx.jit(lambda options: repr(options.factors[0]), static_argnums=0)
+    for k in (1, 1.0, True, 0.0, -0.0):
+        assert factor(Options((k,))) == repr(k)
+    start = nbx.jit(lambda span: span.start)
+    assert [start(range(n, n)) for n in (2, 3)] == [2, 3]
 
 
 def test_traces_follow_shapes_and_dtypes_but_not_values():

@@ -28,7 +28,7 @@ def exact(x: Any) -> tuple[type, Any]:
         return type(x), (tuple if isinstance(x, tuple) else frozenset)(map(exact, x))
     if isinstance(x, float | complex | np.inexact):
         return type(x), constant_text(x.item() if isinstance(x, np.generic) else x)
-    return type(x), x
+    return type(x), (x.start, x.stop, x.step) if isinstance(x, range) else x
 
 
 class Tape:

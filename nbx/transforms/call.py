@@ -1,11 +1,13 @@
 """One call of a jitted function, with its static arguments set apart from the rest."""
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
 from nbx.tracing import convert
+from nbx.tracing.number import is_scalar
 from nbx.tracing.python import intercept
 from nbx.tracing.tape import exact
 from nbx.transforms.arguments import Arguments
@@ -53,7 +55,20 @@ def _static_key(static: dict[Any, Any]) -> Hashable:
                 f"static argument {place!r} is a {type(value).__name__}, which cannot be hashed; "
                 "pass a tuple, or do not make it static"
             ) from None
-    return exact(tuple(static.items()))
+    return exact(tuple(static.items())), _numbers_in(static.values())
+
+
+def _numbers_in(values: Iterable[Any]) -> Hashable:
+    """Dataclasses that are equal may yet hold numbers that differ, as 1 and 1.0 do."""
+    found: list[Hashable] = []
+    for x in values:
+        if is_scalar(x):
+            found.append(exact(x))
+        elif isinstance(x, tuple):
+            found.append(_numbers_in(x))
+        elif is_dataclass(type(x)) and type(x).__eq__ is not object.__eq__:
+            found.append(_numbers_in(getattr(x, f.name, None) for f in fields(x) if f.compare))
+    return tuple(found)
 
 
 def static_parameters(fun: Callable[..., Any], argnums: Any, argnames: Any) -> list[int | str]:
