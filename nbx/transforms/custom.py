@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nbx.errors import ArgumentError, DTypeError
+from nbx.errors import ArgumentError
 from nbx.tracing import convert, trees
 from nbx.tracing.autodiff import rules
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current, is_tracing
+from nbx.transforms.wrapper import Wrapper, require_function
 
 Function = Callable[..., Any]
 
@@ -20,10 +21,8 @@ def stop_gradient(x: Any) -> Any:
     return rules.stop_gradient(x) if is_tracing() else x
 
 
-class _Custom:
+class _Custom(Wrapper):
     """Where no derivative is being taken, a call is just a call of `fun`."""
-
-    __nbx__ = True
 
     def __init__(
         self,
@@ -31,14 +30,13 @@ class _Custom:
         nondiff_argnums: Sequence[int] = (),
         nondiff_argnames: Sequence[str] = (),
     ) -> None:
-        if not callable(fun):
-            raise DTypeError(f"{type(self).__name__} needs a function, not {fun!r}")
-        functools.update_wrapper(self, fun, updated=())
+        require_function(type(self).__name__, fun)
+        super().__init__(fun)
         names = list(inspect.signature(fun).parameters) if nondiff_argnames else []
         if unknown := [name for name in nondiff_argnames if name not in names]:
             raise ArgumentError(f"nondiff_argnames has {unknown[0]!r}, which is not a parameter")
         numbers = convert.integers(nondiff_argnums, "nondiff_argnums")
-        self._fun, self._fixed = fun, sorted({*numbers, *map(names.index, nondiff_argnames)})
+        self._fixed = sorted({*numbers, *map(names.index, nondiff_argnames)})
         self._rules: Sequence[Function] = ()
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

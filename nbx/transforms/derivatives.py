@@ -1,6 +1,5 @@
 """Derivatives of NumPy functions, with JAX's signatures and its convention for complex values."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,29 +9,23 @@ from nbx.tracing.autodiff import derivatives
 from nbx.tracing.autodiff.derivatives import Request, Transpose
 from nbx.transforms.eager import compiled
 from nbx.transforms.jit import Jitted
+from nbx.transforms.wrapper import Wrapper, require_function
 
 Function = Callable[..., Any]
 Numbers = int | Sequence[int]
 
 
-class _Derivative:
-    __nbx__ = True
-
+class _Derivative(Wrapper):
     def __init__(self, take: Function, fun: Function, request: Request) -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self._take, self._fun, self._request = take, fun, request
+        super().__init__(fun)
+        self._take, self._request = take, request
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self._take(self._fun, self._request, args, keywords)
 
 
-def _require_function(name: str, fun: Any) -> None:
-    if not callable(fun):
-        raise DTypeError(f"{name} needs a function, not {fun!r}")
-
-
 def _derivative(take: Function, fun: Function, argnums: Numbers, *options: bool) -> Jitted:
-    _require_function(take.__name__, fun)
+    require_function(take.__name__, fun)
     numbers = convert.integers(argnums, "argnums")
     request = Request(numbers if isinstance(argnums, Iterable) else numbers[0], *options)
     return Jitted(_Derivative(take, fun, request))
@@ -99,7 +92,7 @@ def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`fun(*primals)` and its derivative along `tangents`, then any auxiliary result."""
-    _require_function("jvp", fun)
+    require_function("jvp", fun)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise DTypeError("jvp takes tuples of primals and of tangents, as in jvp(f, (x,), (t,))")
     return _jvp(fun, tuple(primals), tuple(tangents), has_aux)
@@ -136,5 +129,5 @@ _vjp = compiled(_with_pullback, "primals")
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)` and its pullback, then any auxiliary result."""
-    _require_function("vjp", fun)
+    require_function("vjp", fun)
     return _vjp(fun, primals, has_aux)

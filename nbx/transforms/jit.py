@@ -7,7 +7,6 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
 
-from nbx.errors import DTypeError
 from nbx.targets.base import Target
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current, is_tracing
@@ -17,6 +16,7 @@ from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
 from nbx.transforms.staging import Overlap, Staged, run_overlapping
+from nbx.transforms.wrapper import Wrapper, require_function
 
 # Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound, and in
 # the globals that they read. The oldest are dropped.
@@ -25,10 +25,8 @@ _MOST_KEYS, _MOST_VARIANTS = 256, 64
 _MOST_STALE = 2
 
 
-class Jitted:
+class Jitted(Wrapper):
     """A function that `jit` has wrapped."""
-
-    __nbx__ = True
 
     def __init__(
         self,
@@ -37,16 +35,14 @@ class Jitted:
         static_argnums: int | Sequence[int] = (),
         static_argnames: str | Iterable[str] = (),
     ) -> None:
-        if not callable(fun):
-            raise DTypeError(f"jit needs a function, not {fun!r}; pass options by keyword")
-        functools.update_wrapper(self, fun, updated=())
-        self._fun, self._target = fun, target
+        require_function("jit", fun, "; pass options by keyword")
+        super().__init__(fun)
+        self._target = target
         self._static = static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
         self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
         self._history, self._is_copy = History(fun), False
-        # The options of the `vmap` that this is, or directly wraps.
-        self._mapping = getattr(fun, "_mapping", None) if hasattr(type(fun), "__nbx__") else None
+        self._mapping = fun._mapping if isinstance(fun, Wrapper) else None
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
@@ -156,9 +152,7 @@ def jit(
     arguments. Static arguments reach it as they are, and must be hashable. `target` is a name or
     what `get_target` returns; without one, `NBX_TARGET` decides, or else the CPU is used.
     """
-    options: Any = {
-        "target": target,
-        "static_argnums": static_argnums,
-        "static_argnames": static_argnames,
-    }
-    return functools.partial(Jitted, **options) if fun is None else Jitted(fun, **options)
+    wrap = functools.partial(
+        Jitted, target=target, static_argnums=static_argnums, static_argnames=static_argnames
+    )
+    return wrap if fun is None else wrap(fun)

@@ -18,13 +18,14 @@ from nbx.tracing.kernels.tilings import BlockSpec, Tiling
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current
 from nbx.transforms.jit import Jitted
+from nbx.transforms.wrapper import Wrapper, require_function
 
 # The most that a program may hold of one array. On a GPU it is a multiprocessor's registers.
 _MOST_BYTES, _MOST_GPU_BYTES = 256 << 20, 256 << 10
 
 
 @dataclass(eq=False)
-class _BlockKernel:
+class _BlockKernel(Wrapper):
     kernel: Callable[..., Any]
     outputs: Sequence[Type]
     nesting: trees.Structure
@@ -32,10 +33,8 @@ class _BlockKernel:
     in_specs: Any
     out_specs: Any
 
-    __nbx__ = True
-
     def __post_init__(self) -> None:
-        functools.update_wrapper(self, self.kernel, updated=())
+        super().__init__(self.kernel)
 
     def __call__(self, /, *args: Any) -> Any:
         if 0 in self.grid:
@@ -106,8 +105,7 @@ def kernel_call(
     `BlockSpec` for each input and output, or None for all of it. Outputs start as zeros, and the
     result is that of running the programs one after another, with the last axis moving fastest.
     """
-    if not callable(kernel):
-        raise DTypeError(f"kernel_call needs a function, not {kernel!r}")
+    require_function("kernel_call", kernel)
     leaves, nesting = trees.flatten(out_shape)
     if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in leaves):
         raise DTypeError(f"out_shape is {out_shape!r}; give nbx.ShapeDtypeStruct(shape, dtype)")

@@ -1,21 +1,20 @@
 """`vmap`: trace a function on one element, then batch its graph."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from nbx.errors import DTypeError
 from nbx.tracing import lists
 from nbx.tracing.flow import mapping
 from nbx.transforms.jit import Jitted
+from nbx.transforms.wrapper import Wrapper, require_function
 
 
-class _Mapped:
-    __nbx__ = True
+class _Mapped(Wrapper):
+    _mapping: mapping.Options
 
     def __init__(self, fun: Callable[..., Any], options: mapping.Options) -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self._fun, self._mapping = fun, options
+        super().__init__(fun)
+        self._mapping = options
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         lists.check_mapped(args, self._mapping.in_axes)
@@ -33,6 +32,5 @@ def vmap(
 
     The result is compiled, as if by `jit`. Given Dask arrays, it returns lazy Dask arrays.
     """
-    if not callable(fun):
-        raise DTypeError(f"vmap needs a function, not {fun!r}")
+    require_function("vmap", fun)
     return Jitted(_Mapped(fun, mapping.Options(in_axes, out_axes, axis_size)))

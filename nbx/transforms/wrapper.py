@@ -1,0 +1,29 @@
+"""What the functions that nbx makes from a user's function have in common."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from nbx.errors import DTypeError
+from nbx.tracing.flow import mapping
+
+
+class Wrapper:
+    """Has the name, the docstring and the signature of `fun`."""
+
+    # It takes the `__module__` of `fun` too, so this is how a trace knows it for one of nbx's.
+    __nbx__ = True
+    # The options of the `vmap` that this is, or that it only compiles.
+    _mapping: mapping.Options | None = None
+
+    def __init__(self, fun: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun = fun
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+
+def require_function(name: str, fun: Any, advice: str = "") -> None:
+    if not callable(fun):
+        raise DTypeError(f"{name} needs a function, not {fun!r}{advice}")
