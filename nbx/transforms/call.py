@@ -77,22 +77,22 @@ def static_parameters(fun: Callable[..., Any], argnums: Any, argnames: Any) -> l
     names = (argnames,) if isinstance(argnames, str) else tuple(argnames or ())
     if not numbers and not names:
         return []
-    parameters = inspect.signature(fun).parameters.values()
-    kinds = {p.kind for p in parameters}
-    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    signature = inspect.signature(fun)
+    kinds = {p.kind for p in signature.parameters.values()}
+    positional = positional_names(signature)
     unknown: list[int | str] = []
     if inspect.Parameter.VAR_POSITIONAL not in kinds:
         unknown += [n for n in numbers if not -len(positional) <= n < len(positional)]
     if inspect.Parameter.VAR_KEYWORD not in kinds:
-        unknown += [name for name in names if name not in {p.name for p in parameters}]
+        unknown += [name for name in names if name not in signature.parameters]
     if unknown:
-        raise ArgumentError(
-            f"static argument {unknown[0]!r} is not a parameter of {inspect.signature(fun)}"
-        )
-    both = [
-        place
-        for pair in enumerate(positional)
-        if pair[0] in numbers or pair[1] in names
-        for place in pair
-    ]
-    return list(dict.fromkeys([*numbers, *names, *both]))
+        raise ArgumentError(f"static argument {unknown[0]!r} is not a parameter of {signature}")
+    places: list[int | str] = [*numbers, *names]
+    for number, name in enumerate(positional):
+        if number in numbers or name in names:
+            places += number, name
+    return list(dict.fromkeys(places))
+
+
+def positional_names(signature: inspect.Signature) -> list[str]:
+    return [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]

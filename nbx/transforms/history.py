@@ -5,6 +5,7 @@ import inspect
 import reprlib
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from nbx.errors import RetraceWarning, warn
@@ -13,6 +14,7 @@ from nbx.tracing.adoption import Distant
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import Slot, exact
 from nbx.transforms.arguments import Arguments
+from nbx.transforms.call import positional_names
 from nbx.transforms.staging import Staged
 
 _WARN_AT = 10
@@ -43,12 +45,17 @@ class History:
         if self._traces == _WARN_AT and self.warns:
             self._warn()
 
+    @cached_property
+    def _positional(self) -> list[str]:
+        try:
+            return positional_names(inspect.signature(self._fun))
+        except (ValueError, TypeError):  # Not every built-in has a signature.
+            return []
+
     def _name(self, path: tuple[Any, ...]) -> str:
         _, place, *inner = path
-        if isinstance(place, int):
-            with contextlib.suppress(ValueError, TypeError, IndexError):
-                parameters = inspect.signature(self._fun).parameters.values()
-                place = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][place]
+        if isinstance(place, int) and place < len(self._positional):
+            place = self._positional[place]
         inside = "".join(f"[{entry!r}]" for entry in inner)
         return (
             f"argument {place}{inside}" if isinstance(place, int) else f"argument `{place}{inside}`"
