@@ -42,7 +42,7 @@ def unview(x: Value, view: View, shape: Shape) -> Value:
     for axis, (c, axes, size) in enumerate(zip(coordinates, orders, shape, strict=True)):
         x, start, step = _as_one_axis(x, axis, c.start, [c.steps[n] for n in axes])
         widths.append((start, size - 1 - start - (x.shape[axis] - 1) * step, step - 1))
-    return joins.pad(x, full((), 0, x.dtype), widths)
+    return joins.pad_with_zeros(x, widths)
 
 
 def _as_one_axis(x: Value, first: int, start: int, steps: list[int]) -> tuple[Value, int, int]:
@@ -52,7 +52,7 @@ def _as_one_axis(x: Value, first: int, start: int, steps: list[int]) -> tuple[Va
     for axis, step in enumerate(steps, first):
         if step < 0:
             start += step * (x.shape[axis] - 1)
-            x = views.take_range(x, axis, range(x.shape[axis])[::-1])
+            x = views.flip(x, axis)
     *outer, step = map(abs, steps)
     for axis, coarse in reversed(list(enumerate(outer, first))):
         common = math.gcd(coarse, step)
@@ -66,7 +66,7 @@ def _merged(x: Value, axis: int, coarse: int, fine: int) -> Value:
     reach = (columns - 1) * fine + 1
     length = (rows - 1) * coarse + reach
     if reach <= coarse:
-        x = _padded(x, axis + 1, (0, coarse - reach, fine - 1))
+        x = joins.pad_axis_with_zeros(x, axis + 1, (0, coarse - reach, fine - 1))
         x = views.reshape(x, (*x.shape[:axis], rows * coarse, *x.shape[axis + 2 :]))
         return views.take_range(x, axis, range(length))
     if rows < columns:  # The sum is to be along the shorter axis.
@@ -76,13 +76,8 @@ def _merged(x: Value, axis: int, coarse: int, fine: int) -> Value:
 
 def _overlapped(x: Value, axis: int, stride: int, dilation: int, length: int) -> Value:
     margin = (x.shape[axis + 1] - 1) * dilation
-    x = _padded(x, axis, (margin, margin, stride - 1))
+    x = joins.pad_axis_with_zeros(x, axis, (margin, margin, stride - 1))
     coordinates = [views.along(n, x.ndim) for n in range(x.ndim)]
     skew = {axis: 1, axis + 1: -dilation}
     coordinates[axis] = Coordinate(margin, tuple(skew.get(n, 0) for n in range(x.ndim)))
     return total(views.view(x, views.with_axis(x.shape, axis, length), coordinates), [axis + 1])
-
-
-def _padded(x: Value, axis: int, width: tuple[int, int, int]) -> Value:
-    widths = [width if n == axis else (0, 0, 0) for n in range(x.ndim)]
-    return joins.pad(x, full((), 0, x.dtype), widths)

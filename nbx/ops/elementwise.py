@@ -123,8 +123,13 @@ def scalar_constant(x: Value) -> Any:
     return x.op.array[()] if isinstance(x.op, Const) and not x.shape else None
 
 
+def counter_dtype(count: int) -> np.dtype:
+    """The narrowest index type for `range(count)`."""
+    return np.dtype(np.int32 if count < 2**31 else np.int64)
+
+
 def iota(shape: Shape, axis: int, dtype: np.dtype) -> Value:
-    counter = dtype if dtype.kind in "iu" else np.dtype(np.int32 if shape[axis] < 2**31 else int)
+    counter = dtype if dtype.kind in "iu" else counter_dtype(shape[axis])
     return views.place(cast(Iota(shape[axis], counter)(), dtype), shape, [axis])
 
 

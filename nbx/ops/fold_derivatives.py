@@ -34,16 +34,13 @@ def forward(op: Fold, node: Node, tangents: Derivatives) -> Derivatives:
 def backward(op: Fold, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
     c = filled(cotangents, node.results)[0]
     if op.function == "add" and isinstance(op, Scan):
-        return [_flipped(op(_flipped(c)))]
+        last = c.ndim - 1
+        return [views.flip(op(views.flip(c, last)), last)]
     if op.function == "add":
         return [_spread(c, x) for x in node.operands]
     if shares := _shares(op, node):
         return [apply("multiply", _spread(c, x), x) for x in shares]
     return derivatives.pull(_expansion(op, node), node.operands, cotangents, active)
-
-
-def _flipped(x: Value) -> Value:
-    return views.take_range(x, x.ndim - 1, range(x.shape[-1])[::-1])
 
 
 def _spread(x: Value, model: Value) -> Value:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Shape, Type, Value
@@ -14,7 +12,7 @@ from nbx.ir.scalar.elements import Element
 from nbx.ops import derivatives, views
 from nbx.ops.base import Derivatives, Fusible, Primitive, Read
 from nbx.ops.derivatives import filled, zeros_like
-from nbx.ops.elementwise import apply, cast, full, iota, scalar_constant
+from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota, scalar_constant
 from nbx.ops.views import View
 
 _LINEAR = (None, "add", "subtract")
@@ -136,7 +134,8 @@ class Update(Primitive):
 
     def _lasts(self, shape: Shape, indices: Sequence[Value]) -> Value:
         """Which picks are not overwritten by a later one."""
-        dtype, size = np.dtype(np.int32 if indices[0].size < 2**31 else int), indices[0].size
+        size = indices[0].size
+        dtype = counter_dtype(size)
         numbers = views.reshape(iota((size,), 0, dtype), indices[0].shape)
         written = self(full(shape, 0, dtype), numbers, *indices)
         return apply("equal", self._read(written, indices), numbers, dtype=bool)

@@ -16,6 +16,9 @@ from nbx.ops.derivatives import filled, zeros_like
 from nbx.ops.elementwise import full
 from nbx.ops.views import Coordinate, Transparent, along, broadcast, take_range, view, with_axis
 
+Width = tuple[int, int, int]
+"""How much filler goes before, after and between the elements along one axis."""
+
 
 @dataclass(frozen=True)
 class Pad(Transparent):
@@ -24,7 +27,7 @@ class Pad(Transparent):
     The second operand is the filler, with the shape of the result.
     """
 
-    widths: tuple[tuple[int, int, int], ...]
+    widths: tuple[Width, ...]
 
     def __str__(self) -> str:
         return f"pad{list(self.widths)}"
@@ -77,7 +80,7 @@ class Pad(Transparent):
         (c,) = filled(cotangents, node.results)
         nothing = zeros_like(node.operands[0])
         edges = [(-before, -after, 0) for before, after, _ in self.widths]
-        inner = pad(c, full((), 0, c.dtype), edges)
+        inner = pad_with_zeros(c, edges)
         steps = [along(axis, c.ndim, 0, width[2] + 1) for axis, width in enumerate(self.widths)]
         return [view(inner, nothing.shape, steps), self(nothing, c)]
 
@@ -127,12 +130,20 @@ class Concat(Fusible):
         return [c and take_range(c, self.axis, range(at, at + n)) for at, n in pieces]
 
 
-def pad(x: Value, filler: Value, widths: Sequence[tuple[int, int, int]]) -> Value:
+def pad(x: Value, filler: Value, widths: Sequence[Width]) -> Value:
     op = Pad(tuple(widths))
     if not any(map(any, widths)):
         return x
     filler = broadcast(filler, op.padded(x.shape))
     return op(x, filler) if x.size else filler
+
+
+def pad_with_zeros(x: Value, widths: Sequence[Width]) -> Value:
+    return pad(x, full((), 0, x.dtype), widths)
+
+
+def pad_axis_with_zeros(x: Value, axis: int, width: Width) -> Value:
+    return pad_with_zeros(x, [width if n == axis else (0, 0, 0) for n in range(x.ndim)])
 
 
 def concatenate(pieces: Sequence[Value], axis: int) -> Value:

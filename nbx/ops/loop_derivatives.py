@@ -153,12 +153,12 @@ class _Reversal:
         _, *results = self._loop([*scanned], [*fixed]).apply(
             operands[0],
             *(final.get(x) or zeros_like(x) for x in self.carried),
-            *map(_reversed, scanned.values()),
+            *(views.flip(x, 0) for x in scanned.values()),
             *fixed.values(),
         )
         found = dict(zip(self.carried, results, strict=False))
         rows = (x for x in self.rows if self.found[x])
-        found |= zip(rows, map(_reversed, results[len(self.carried) :]), strict=True)
+        found |= zip(rows, (views.flip(x, 0) for x in results[len(self.carried) :]), strict=True)
         return [found.get(x) for x in loop.body.inputs[1:]]
 
     def _loop(self, scanned: Sequence[Value], fixed: Sequence[Value]) -> Loop:
@@ -171,7 +171,3 @@ class _Reversal:
 
         types = [STEP, self.state[0].type, *(x.type for x in inputs)]
         return Loop(Graph.of(body, types), 1 + len(self.carried), len(scanned), self.loop.steps)
-
-
-def _reversed(x: Value) -> Value:
-    return views.take_range(x, 0, range(x.shape[0])[::-1])

@@ -8,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 
 from nbx.ir.graph import Node, Shape, Type, Value
+from nbx.ir.rounding import ceil_div
 from nbx.ops import derivatives, joins, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, cast, full
@@ -145,7 +146,7 @@ class Conv(Product):
             rhs, dilation = _in_phases(rhs, first - 1 + 2 * number, w)
             reach = (rhs.shape[first - 1 + 2 * number] - 1) * dilation
             (skipped, early), count = divmod(w.before, w.stride), c.shape[axis]
-            rounds = -(-(early + size) // w.stride)
+            rounds = ceil_div(early + size, w.stride)
             windows.append(Window(1, reach - skipped, skipped + rounds - count, dilation))
             edges[axis] = (-early, early + size - rounds * w.stride, 0)
         lead, last = range(first - 1), rhs.ndim - 2
@@ -157,7 +158,7 @@ class Conv(Product):
         woven = (first + n + side for n in range(rank) for side in (0, rank))
         found = views.transpose(found, [*range(first), *woven, found.ndim - 1])
         shape = tuple(n - low - high for n, (low, high, _) in zip(lhs.shape, edges, strict=True))
-        return joins.pad(views.reshape(found, shape), full((), 0, c.dtype), edges)
+        return joins.pad_with_zeros(views.reshape(found, shape), edges)
 
     def to_right(self, c: Value, lhs: Value, rhs: Value) -> Value:
         """The cotangent is the filter, images and channels swap, and so do stride and dilation."""
@@ -177,11 +178,10 @@ def _in_phases(w: Value, axis: int, window: Window) -> tuple[Value, int]:
     dilation = window.dilation
     if window.stride > 1:
         width = (0, -window.span(w.shape[axis]) % window.stride, dilation - 1)
-        widths = [width if n == axis else (0, 0, 0) for n in range(w.ndim)]
-        w, dilation = joins.pad(w, full((), 0, w.dtype), widths), 1
+        w, dilation = joins.pad_axis_with_zeros(w, axis, width), 1
     taps = w.shape[axis] // window.stride
     w = views.reshape(w, _splice(w.shape, axis, 1, taps, window.stride))
-    return views.take_range(w, axis, range(taps)[::-1]), dilation
+    return views.flip(w, axis), dilation
 
 
 def _stacked(product: Callable[[Value], Value], x: Value, axis: int) -> Value:

@@ -1,6 +1,7 @@
 """Reductions and scans, whose state is a tuple of scalars combined by a graph."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -104,7 +105,7 @@ def reduce(
     if any(shape[axis] == 0 for axis in axes):
         return tuple(extras[: len(arrays)])
     arrays = [views.transpose(x, [*kept, *sorted(axes)]) for x in arrays]
-    if arrays[0].size == np.prod(result) and not initial:
+    if arrays[0].size == math.prod(result) and not initial:
         return tuple(views.reshape(x, result) for x in arrays)
     return Reduce(reducer.graph, len(axes), bool(initial)).apply(*arrays, *extras)
 

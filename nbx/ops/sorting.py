@@ -9,7 +9,7 @@ from nbx.ir.graph import Node, Type, Value
 from nbx.ops import indexed, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.derivatives import present, refilled, zeros_like
-from nbx.ops.elementwise import full, iota
+from nbx.ops.elementwise import counter_dtype, full, iota
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Merge(Primitive):
     def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
         run, keys = node.operands[:2]
         last = keys.ndim - 1
-        counter = np.dtype(np.int32 if keys.shape[last] < 2**31 else int)
+        counter = counter_dtype(keys.shape[last])
         _, origins = self.apply(run, keys, iota(keys.shape, last, counter))
 
         def put_back(c: Value) -> Value:

@@ -251,6 +251,10 @@ def take_range(x: Value, axis: int, picks: range) -> Value:
     return view(x, with_axis(x.shape, axis, len(picks)), coordinates)
 
 
+def flip(x: Value, axis: int) -> Value:
+    return take_range(x, axis, range(x.shape[axis])[::-1])
+
+
 def take(x: Value, axis: int, index: int) -> Value:
     return reshape(
         take_range(x, axis, range(index, index + 1)), x.shape[:axis] + x.shape[axis + 1 :]

@@ -200,7 +200,7 @@ def _transposed(blocks: Value, owners: np.ndarray) -> Value | None:
     x = views.reshape(blocks, (*(owners.shape[axis] for axis in order), *blocks.shape[1:]))
     x = views.transpose(x, [*np.argsort(order).tolist(), *range(owners.ndim, x.ndim)])
     for axis in (axis for axis, step in enumerate(line.steps) if step < 0):
-        x = views.take_range(x, axis, range(x.shape[axis])[::-1])
+        x = views.flip(x, axis)
     return x
 
 
