@@ -148,15 +148,11 @@ class Transposed:
 
 def _across(t: Term, unit: Term, x: Term) -> Term:
     """How far the direction of a complex number turns, or the transpose of that."""
-    return (t - unit * unit * f("conjugate", t)) / (nonzero(_size(x)) * 2).like(x)
-
-
-def _size(z: Term) -> Term:
-    return f("absolute", z, dtype=np.finfo(z.value.dtype).dtype)
+    return (t - unit * unit * f("conjugate", t)) / (nonzero(_part("absolute", x)) * 2).like(x)
 
 
 def _direction(z: Term) -> Term:
-    return f("conjugate", z) / nonzero(_size(z)).like(z)
+    return f("conjugate", z) / nonzero(_part("absolute", z)).like(z)
 
 
 Rule = Callable[..., Term] | Transposed | None

@@ -17,7 +17,7 @@ def divide(x: Complex, y: Complex) -> Complex:
     scale = 1 / (large + small * ratio)
     real = where(wide, x.real + x.imag * ratio, x.real * ratio + x.imag) * scale
     imag = where(wide, x.imag - x.real * ratio, x.imag * ratio - x.real) * scale
-    zero = y.real.eq(0) & y.imag.eq(0)
+    zero = is_zero(y)
     return Complex(where(zero, x.real / 0, real), where(zero, x.imag / 0, imag))
 
 
@@ -31,6 +31,10 @@ def reciprocal(x: Complex) -> Complex:
 
 def conjugate(x: Complex) -> Complex:
     return Complex(x.real, -x.imag)
+
+
+def is_zero(x: Complex) -> Expr:
+    return x.real.eq(0) & x.imag.eq(0)
 
 
 def isnan(x: Complex) -> Expr:

@@ -19,10 +19,6 @@ def _where(condition: Expr, z: Complex | complex, w: Complex) -> Complex:
     return Complex(where(condition, z.real, w.real), where(condition, z.imag, w.imag))
 
 
-def _is_zero(z: Complex) -> Expr:
-    return z.real.eq(0) & z.imag.eq(0)
-
-
 def absolute(z: Complex) -> Expr:
     return maths.hypot(z.real, z.imag)
 
@@ -90,4 +86,4 @@ def power(z: Complex, w: Complex) -> Complex:
     whole = w.imag.eq(0) & is_whole(w.real) & (abs(w.real) < _MULTIPLIED_BELOW)
     result = _where(whole, _whole_power(z, w.real), exp(_multiply_keeping_infinity(w, log(z))))
     of_zero = where(w.real > 0, 0, const(np.nan, w.real.dtype))
-    return _where(_is_zero(w), 1 + 0j, _where(_is_zero(z), Complex(of_zero, of_zero), result))
+    return _where(cx.is_zero(w), 1 + 0j, _where(cx.is_zero(z), Complex(of_zero, of_zero), result))
