@@ -10,7 +10,7 @@ import numpy as np
 from nbx.ir.graph import Type
 from nbx.tracing.tape import Tape
 
-# `os.environ.get` takes a microsecond to find nothing.
+# `os.environ.get` raises and catches two errors to find nothing, which adds a quarter to a call.
 _environment = os.environ._data  # type: ignore[attr-defined]
 _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
