@@ -61,6 +61,9 @@ class ArgumentError(NbxError, ValueError):
 class AxisError(NbxError, np.exceptions.AxisError):
     """An axis that the array lacks."""
 
+    # As in NumPy's, when it is given only a message.
+    axis = ndim = None
+
 
 class IndexingError(NbxError, IndexError):
     """An index that is out of range or malformed."""
