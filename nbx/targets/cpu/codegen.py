@@ -13,6 +13,7 @@ from functools import partial
 from llvmlite import binding, ir
 
 from nbx.ir import loops
+from nbx.ir.expr import Expr
 from nbx.ir.index import Index
 from nbx.ir.loops import Buffer, Kernel, Statement
 from nbx.targets.cache import by_content
@@ -32,7 +33,7 @@ class _CpuEmitter(Emitter):
         self.frame, self.claim, *rest = function.args
         self.pointers.update(zip(buffers, rest, strict=False))
         *self.arguments, self.task_count = rest[len(buffers) :]
-        self.far: set[Buffer] = set()
+        self.far: set[Expr] = set()
         self.nest: list[loops.For] = []
         self.requested: set[tuple[Buffer, Index, int]] = set()
         self.pieces: list[streams.Piece] = []
@@ -62,7 +63,7 @@ class _CpuEmitter(Emitter):
             self.nest.pop()
             self.requested = outer
             return
-        if isinstance(statement, loops.Load) and statement.buffer in self.far:
+        if isinstance(statement, loops.Load) and statement.result in self.far:
             self.read_ahead(statement)
         with self.combining(statement):
             super().statement(statement)

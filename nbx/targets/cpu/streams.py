@@ -4,10 +4,12 @@ Such an array is read faster if each line is asked for ahead of time, and writte
 fast if whole lines go straight to memory, without being read first.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nbx.ir import loops
+from nbx.ir.expr import Expr
 from nbx.ir.index import Clamp, Index
 from nbx.ir.loops import Buffer, For, Kernel, Statement
 from nbx.ir.rounding import ceil_div
@@ -45,14 +47,36 @@ def _start(address: Index) -> Index | None:
     return address.without(lane) if address.stride(lane) == 1 else None
 
 
-def worth_reading_ahead(kernel: Kernel) -> set[Buffer]:
-    """The far arrays, but for those that the schedule asks for by itself."""
+def worth_reading_ahead(kernel: Kernel) -> set[Expr]:
+    """The results of loads from far arrays, but for those that the schedule asks for by itself."""
     statements = list(loops.walk(kernel.body))
     far = {buffer for buffer in kernel.parameters if buffer.is_far}
-    writes_far = any(isinstance(s, loops.Store) and s.buffer in far for s in statements)
-    if not writes_far and kernel.work < _LIGHT_WORK * sum(buffer.size for buffer in far):
+    light = kernel.work < _LIGHT_WORK * sum(buffer.size for buffer in far)
+    if light and not _writes_far(kernel.body):
         return set()  # With little else to do, a core already has all the reads under way it can.
-    return far - {x for s in statements if isinstance(s, loops.Instruction) for x, _ in s.places}
+    far -= {x for s in statements if isinstance(s, loops.Instruction) for x, _ in s.places}
+    loads = {s.result for s in statements if isinstance(s, loops.Load) and s.buffer in far}
+    return loads.difference(*(_in_other_passes(s.body) for s in statements if isinstance(s, For)))
+
+
+def _writes_far(body: tuple[Statement, ...]) -> bool:
+    return any(isinstance(s, loops.Store) and s.buffer.is_far for s in loops.walk(body))
+
+
+def _in_other_passes(body: tuple[Statement, ...]) -> Iterator[Expr]:
+    """Of several passes over a row, one asks for the next row, and these loads are in the rest.
+
+    The first pass waits for memory as it is, and one that writes there keeps the buffers busy.
+    """
+    passes: defaultdict[tuple[Buffer, int], list[tuple[For, list[Expr]]]] = defaultdict(list)
+    for loop in (s for s in body if isinstance(s, For)):
+        loads = [s for s in loops.walk(loop.body) if isinstance(s, loops.Load)]
+        for buffer in {s.buffer for s in loads if s.buffer.is_far}:
+            own = [s for s in loads if s.buffer is buffer]
+            passes[buffer, min(s.address.low for s in own)].append((loop, [s.result for s in own]))
+    for found in passes.values():
+        best = min(reversed(found), key=lambda each: _writes_far(each[0].body))
+        yield from (x for each in found if each is not best for x in each[1])
 
 
 def ahead(load: loops.Load, nest: Sequence[For]) -> Index | None:
