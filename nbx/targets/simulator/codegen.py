@@ -34,7 +34,7 @@ class Steps:
 
 @by_content
 def compile_steps(kernel: Kernel, symbol: str) -> Steps:
-    return StepEmitter(kernel, f"{symbol}_step").compile()
+    return StepEmitter(kernel, f"{symbol}_step", kernel.work >= _WORTH_OPTIMISING).compile()
 
 
 def _stops(body: tuple[Statement, ...]) -> bool:
@@ -48,9 +48,9 @@ def _stops(body: tuple[Statement, ...]) -> bool:
 class StepEmitter(GpuEmitter):
     unrolls = False  # Checking accesses takes nearly all the time, so it would only slow compiling.
 
-    def __init__(self, kernel: Kernel, name: str) -> None:
+    def __init__(self, kernel: Kernel, name: str, optimise: bool) -> None:
         function = ir.Function(ir.Module(name), ir.FunctionType(I64, [_WORDS, _WORDS]), name)
-        if kernel.work < _WORTH_OPTIMISING:
+        if not optimise:
             function.attributes.add("noinline")  # LLVM takes "optnone" only with this.
             function.attributes.add("optnone")
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))

@@ -130,7 +130,7 @@ class _LoggingEmitter(StepEmitter):
     def __init__(self, kernel: Kernel) -> None:
         self.counters: Sequence[Var] = ()
         self.sites = 0
-        super().__init__(kernel, "nbx_counted_step")
+        super().__init__(kernel, "nbx_counted_step", optimise=False)
 
     def loop(self, loop: loops.For) -> None:
         outer, self.counters = self.counters, (*self.counters, loop.var)
