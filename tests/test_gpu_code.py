@@ -11,11 +11,13 @@ from benchmarks.choice import STANDARD
 from benchmarks.run import GROUPS
 from nbx.targets.simulator import counters
 from tests.programs import same_conv
+from tests.standin import cubin
 
 if sys.platform != "linux":
     pytest.skip("pip has the compilers for Linux", allow_module_level=True)
 
 from benchmarks import compiled
+from nbx.targets.cuda import toolkit
 
 every_arch = pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 mostly_sm_90 = pytest.mark.parametrize(
@@ -43,12 +45,13 @@ def sass(found, arch):
     return compiled.Sass(cuda(arch).binary(kernel).image)
 
 
-def ptx(found, arch):
-    return [cuda(arch).binary(kernel).ptx for kernel in found]
+def binaries(found, arch):
+    return list(map(cuda(arch).binary, found))
 
 
-def spills(text, arch):
-    return compiled.registers_and_spills(text, arch)[1]
+def spills(ptx, image, arch):
+    """Spills need a stack frame. Only the assembler can say what else one holds."""
+    return cubin.stack_bytes(image) and compiled.registers_and_spills(ptx, arch)[1]
 
 
 @every_arch
@@ -57,17 +60,19 @@ def spills(text, arch):
 )
 def test_no_workload_spills_or_strays_into_float64(name, arch):
     is_single = all(x.dtype == np.float32 for x in compiled.signature(WORKLOADS[name]))
-    for text in ptx(kernels_of(name, arch), arch):
-        assert not spills(text, arch)
+    for binary in binaries(kernels_of(name, arch), arch):
+        assert not spills(binary.ptx, binary.image, arch)
         # The sine of a huge angle needs an array. No other standard workload uses the stack.
-        assert ".local" not in text or name == "haversine" or name not in STANDARD
-        assert not (is_single and ".f64" in text)
+        assert ".local" not in binary.ptx or name == "haversine" or name not in STANDARD
+        assert not (is_single and ".f64" in binary.ptx)
 
 
 def test_those_checks_can_fail():
-    assert ".f64" in ptx(kernels(lambda x: x * np.float64(0.1), "f4", (99,)), "sm_90")[0]
-    (text,) = ptx(kernels_of("gemm_i32", "sm_90"), "sm_90")
-    assert spills(text.replace(".maxntid", ".maxnreg 32\n.maxntid"), "sm_90")
+    (widening,) = binaries(kernels(lambda x: x * np.float64(0.1), "f4", (99,)), "sm_90")
+    assert ".f64" in widening.ptx
+    (product,) = binaries(kernels_of("gemm_i32", "sm_90"), "sm_90")
+    cramped = product.ptx.replace(".maxntid", ".maxnreg 32\n.maxntid")
+    assert spills(cramped, toolkit.link(cramped, "sm_90"), "sm_90")
 
 
 @every_arch

@@ -9,8 +9,8 @@ from elftools.elf.elffile import ELFFile
 
 from tests.standin.core import Entry
 
-# The records of a kernel's .nv.info section, which `cuobjdump -elf` calls EIATTR_*.
-_MAX_THREADS, _KPARAM_INFO = 0x05, 0x17
+# The records of the .nv.info sections, which `cuobjdump -elf` calls EIATTR_*.
+_MAX_THREADS, _FRAME_SIZE, _KPARAM_INFO = 0x05, 0x11, 0x17
 _HAS_PAYLOAD = 4
 _STO_CUDA_ENTRY = 0x10
 
@@ -43,6 +43,12 @@ def read(image):
     names = [symbol.name for symbol, other in functions if other & _STO_CUDA_ENTRY]
     flags = elf["e_flags"] >> 8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else elf["e_flags"]
     return Cubin(f"sm_{flags & 0xFF}", {name: _entry(elf, name) for name in names})
+
+
+def stack_bytes(image):
+    """The largest frame of any of its functions."""
+    records = _records(ELFFile(io.BytesIO(image)).get_section_by_name(".nv.info").data())
+    return max(struct.unpack("<II", payload)[1] for kind, payload in records if kind == _FRAME_SIZE)
 
 
 def _entry(elf, name):
