@@ -47,10 +47,13 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "target" in metafunc.fixturenames:
-        metafunc.parametrize("target", metafunc.config.targets)
-    if "gpu" in metafunc.fixturenames:
-        metafunc.parametrize("gpu", [name for name in metafunc.config.targets if name != "cpu"])
+    marker = metafunc.definition.get_closest_marker("slow_on")
+    slow = marker.args if marker else ()
+    names = metafunc.config.targets
+    for fixture, chosen in [("target", names), ("gpu", [name for name in names if name != "cpu"])]:
+        if fixture in metafunc.fixturenames:
+            marked = [pytest.param(x, marks=[pytest.mark.slow] * (x in slow)) for x in chosen]
+            metafunc.parametrize(fixture, marked)
 
 
 @pytest.hookimpl(tryfirst=True)
