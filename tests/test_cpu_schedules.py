@@ -76,6 +76,15 @@ def test_long_formula_with_a_ragged_end(rng):
     check(np.tanh, random(rng, 400_041, "f4"), target="cpu")
 
 
+@pytest.mark.parametrize(("m", "n", "dtype"), [(360, 5, "f8"), (367, 37, "c8"), (1001, 70, "i2")])
+def test_a_tall_product_adds_to_each_row_once(rng, m, n, dtype):
+    def add(out, x, y):
+        out += (x + x) @ y
+
+    shapes = (m, n), (m, 7), (7, n)
+    check(add, *(rng.integers(-9, 9, shape).astype(dtype) for shape in shapes), target="cpu")
+
+
 @pytest.mark.parametrize(
     ("batch", "m", "k", "n", "dtype"),
     [(1, 1100, 801, 43, "f4"), (1, 67, 411, 901, "i4"), (67, 131, 127, 139, "f4"),
@@ -208,7 +217,7 @@ def smoothed(x):
     return nbx.conv_general_dilated(x, np.ones((1, 1, 2), "f4"), (1,), "VALID")
 
 
-WEIGHTS = np.linspace(-1, 1, 8 * 9, dtype="f4").reshape(8, 9)
+WEIGHTS = np.linspace(-1, 1, 16 * 16, dtype="f4").reshape(16, 16)
 SOME = (400, 401, 512, 777)
 
 
@@ -220,7 +229,7 @@ SOME = (400, 401, 512, 777)
         (lambda x: x.max(1), None, (300,), SOME),
         (lambda x: x.max(1), None, (70,), (15001, 15003, 17777)),
         (lambda x: x @ x, None, (9, 9), SOME),
-        (lambda x: x @ WEIGHTS, None, (8,), (27721, 2 * 27720 + 1)),
+        (lambda x: x @ WEIGHTS, None, (16,), (940, 929, 971, 960, 5040)),
         (nbx.vmap(halvings), lambda x: np.maximum(0, np.ceil(np.log2(abs(x) / 0.1))).astype(int),
          (), (4099, 5001, 8191)),
         (nbx.vmap(lambda x: nbx.fori_loop(0, 9, lambda i, v: v * x, x)), lambda x: x**10,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,8 @@ from nbx.targets.base import Cpu, Gpu, Machine
 
 # Deep blocks seldom revisit their totals, and tall ones seldom pack the right operand.
 _DEPTH, _MOST_ROWS = 2 * RUN, 1024
+# Most tile heights divide this.
+_TALL = 360
 # In a large product, a tile takes several terms in each step.
 _GROUP, _LARGE_WORK = 4, 1 << 24
 
@@ -96,8 +98,8 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
 
     An operand is packed only if it is costly or awkward to load, and is loaded more than once.
     """
-    batches, m, k, n = p.sizes
-    height, width = cpu_tiles.matrix_tile(cpu, p.dtype, m, n)
+    _, m, k, n = p.sizes
+    height, width = cpu_tiles.matrix_tile(cpu, p.dtype, _TALL if _is_tall(p) else m, n)
     access = Access(p.rhs.shape, p.rhs.load)
     # Rows that lie whole kilobytes apart, as a block's may, compete for the same few sets of L1.
     clash = k > 8 and any(s and s * p.dtype.itemsize % 1024 == 0 for s in access.strides(1))
@@ -127,19 +129,37 @@ def _cpu_small(cpu: Cpu, p: Matmul) -> Kernel:
             for (i, j), total in sums.items():
                 p.sink(b, (batch, top + i, j), [total])
 
-    if m * k * n <= 16 * TASK_WORK:
-        for (batch,) in sweep(b, cpu, (batches,), 1, m * k * n // 4 + 1):
-            for top, rows in strips(b, m, height):
-                strip(batch, top, rows)
-    else:
-        whole, rest = divmod(m, height)
-        shape = batches, ceil_div(m, height)
-        for batch, number in sweep(b, cpu, shape, 1, height * k * n // 4 + 1):
-            for _ in b.where((b.size(whole) - 1 - number,)):
-                strip(batch, number * height, height)
-            for _ in b.where((number - b.size(whole),)):
-                strip(batch, b.size(whole) * height, rest)
+    for batch, top, rows in _small_strips(b, cpu, p, height):
+        strip(batch, top, rows)
     return b.finish("matmul_small", math.prod(p.sizes))
+
+
+def _is_tall(p: Matmul) -> bool:
+    """The rows of one tall matrix are most likely a batch, so the code leaves their number open."""
+    return p.sizes[0] == 1 and p.sizes[1] >= _TALL
+
+
+def _small_strips(
+    b: Builder, cpu: Cpu, p: Matmul, height: int
+) -> Iterator[tuple[Index, Index, int]]:
+    """Each strip's matrix, first row and number of rows. Only a large matrix is shared out."""
+    batches, m, k, n = p.sizes
+    if m * k * n <= 16 * TASK_WORK and not _is_tall(p):
+        for (batch,) in sweep(b, cpu, (batches,), 1, m * k * n // 4 + 1):
+            yield from ((batch, top, rows) for top, rows in strips(b, m, height))
+        return
+    whole, rest = divmod(m, height)
+    shape = batches, whole + (rest > 0 or _is_tall(p))
+    for batch, number in sweep(b, cpu, shape, 1, height * k * n // 4 + 1):
+        top = number * height
+        for _ in b.where((b.size(whole) - 1 - number,)):
+            yield batch, top, height
+        for _ in b.where((number - b.size(whole),)):
+            if _is_tall(p):
+                left = (b.size(m) - top).loosely(0, height)
+                yield from ((batch, top + row, 1) for row in b.loop(left))
+            else:
+                yield batch, Index(m - rest), rest
 
 
 def _block_sizes(cpu: Cpu, p: Matmul, height: int, width: int) -> tuple[int, int, int]:
