@@ -182,3 +182,20 @@ def test_a_polynomial_from_outside_may_change(rng):
     for constant in (2.0, 5.0):
         p[0] = constant
         assert_same(compiled(x), p(x) * 7)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "wraps"),
+    [
+        (lambda x, i: x[i.astype(np.int8) : i + 3], np.int64, 258),
+        (lambda x, i: x[i : i + 3], np.int8, 126),
+        (lambda x, i: x[i - 3 : i - 1], np.uint8, 1),
+        (lambda x, i: x[i - 3 : i - 1], np.uint64, 0),
+        (lambda x, i: np.arange(i, i + 3), np.int8, 126),
+    ],
+)
+def test_a_bound_that_wraps_is_an_error(function, dtype, wraps):
+    f, x = nbx.jit(function), np.arange(300)
+    assert_same(f(x, np.array(5, dtype)), function(x, np.array(5, dtype)))
+    with pytest.raises(IndexError, match="overflowed its dtype"):
+        f(x, np.array(wraps, dtype))

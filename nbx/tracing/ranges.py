@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nbx.errors import IndexingError
 from nbx.ir.graph import Value
-from nbx.ops.elementwise import Iota, Map, apply, full, scalar_constant
+from nbx.ops.elementwise import Iota, Map, apply, cast, full, scalar_constant
 from nbx.ops.indexed import Gather
 from nbx.ops.joins import Concat
 from nbx.ops.views import Rearrangement
@@ -17,7 +18,10 @@ from nbx.tracing.trace import current
 
 Bounds = tuple[int, int]
 
+WRAPPED = "a traced bound has overflowed its dtype; compute it from int(i), which has 64 bits"
+
 _DEPTH = 8
+_LINEAR = ("cast", "add", "subtract", "multiply")
 # Each takes its extremes at the corners of its operands' ranges.
 _MONOTONIC: dict[str, Callable[..., int]] = {
     "add": operator.add,
@@ -83,29 +87,51 @@ def beyond(x: Value, low: int, high: int) -> Value | None:
 
 
 def difference(x: Value, y: Value) -> int | None:
-    """`x - y`, if that is the same whatever the data."""
+    """`x - y`, if that is the same whatever the data, with a check that neither has wrapped."""
     terms = _terms(x, _DEPTH)
     terms.subtract(_terms(y, _DEPTH))
     constant = terms.pop(None, 0)
-    return None if any(terms.values()) else constant
+    if any(terms.values()):
+        return None
+    if _may_wrap(x, _DEPTH) or _may_wrap(y, _DEPTH):
+        actual = apply("subtract", cast(x, np.int64), cast(y, np.int64))
+        differs = apply("not_equal", actual, full((), constant, np.int64), dtype=bool)
+        current().check(differs, IndexingError, WRAPPED)
+    return constant
 
 
 def linear(x: Value, variables: Sequence[Value]) -> tuple[int, tuple[int, ...]] | None:
     """A constant and a multiple of each variable, if `x` is their sum."""
     terms = _terms(x, _DEPTH)
     constant, *factors = (terms.pop(term, 0) for term in (None, *variables))
-    return None if any(terms.values()) else (constant, tuple(factors))
+    return None if any(terms.values()) or _may_wrap(x, _DEPTH) else (constant, tuple(factors))
+
+
+def _summands(x: Value, depth: int) -> Sequence[Value]:
+    """The operands of `x`, if it is a step of integer arithmetic that `_terms` sees through."""
+    if not (depth and x.node and isinstance(x.op, Map) and x.op.function in _LINEAR):
+        return ()
+    return x.node.operands if all(y.dtype.kind in "iu" for y in x.node.operands) else ()
+
+
+def _may_wrap(x: Value, depth: int) -> bool:
+    """Whether a step on the way to `x` can overflow a dtype other than that of positions."""
+    if not (operands := _summands(x, depth)):
+        return False
+    if x.dtype != np.int64:
+        limits, exact = np.iinfo(x.dtype), _derived(x, _DEPTH)
+        if not exact or exact[0] < limits.min or exact[1] > limits.max:
+            return True
+    return any(_may_wrap(operand, depth - 1) for operand in operands)
 
 
 def _terms(x: Value, depth: int) -> Counter[Value | None]:
     """`x` as a sum of multiples of values. None stands for 1."""
     if (number := scalar_constant(x)) is not None:
         return Counter({None: int(number)})
-    name = x.op.function if isinstance(x.op, Map) and depth else None
-    if not x.node or any(operand.dtype.kind not in "iu" for operand in x.node.operands):
-        return Counter({x: 1})
-    if name in ("cast", "add", "subtract", "multiply"):
-        first, *others = (_terms(operand, depth - 1) for operand in x.node.operands)
+    if isinstance(x.op, Map) and (operands := _summands(x, depth)):
+        name = x.op.function
+        first, *others = (_terms(operand, depth - 1) for operand in operands)
         if name != "multiply":
             (first.subtract if name == "subtract" else first.update)(others[0] if others else {})
             return first

@@ -191,6 +191,9 @@ class _Reader:
                 "fixed n, or keep the whole axis and mask it with np.where(np.arange(n) < i, ...)"
             )
         start, last = ends[0], size - length
+        is_unsigned = convert.result_type(item.start).kind == "u"
+        if is_unsigned and (negative := ranges.beyond(start, 0, 2**63)):
+            current().check(negative, IndexingError, ranges.WRAPPED)
         if outside := ranges.beyond(start, 0, last):
             # From the end, a slice that stops at 0 is empty.
             wrapped = apply("add", start, full((), size, np.int64))
