@@ -15,9 +15,12 @@ class Location(NamedTuple):
     file: str
     line: int
 
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
     def __str__(self) -> str:
-        source = linecache.getline(self.file, self.line).strip()
-        return f"{self.file}:{self.line}" + (f": {source}" if source else "")
+        return f"{self.file}:{self.line}" + (f": {self.source}" if self.source else "")
 
 
 def is_users(frame: FrameType) -> bool:

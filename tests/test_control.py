@@ -1,9 +1,12 @@
 """Branches and loops, beside the same code run by Python."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import nbx
+from nbx.tracing.flow import paths
 from tests import plain
 from tests.processes import python
 from tests.support import assert_same, collected, each, random
@@ -283,6 +286,31 @@ def note_a_branch(x):
 def test_a_body_cannot_count_its_steps_outside_jit_either():
     with pytest.raises(TypeError, match="changes `count`"):
         count_steps(None)
+
+
+def test_too_many_paths_are_found_in_few_runs():
+    runs = itertools.count()
+
+    def count(x):
+        next(runs)
+        return sum(1 if v > 0 else 0 for v in x)
+
+    with pytest.raises(TypeError, match=r"256 paths.*\n.*np.where.*max.*\n.*fori_loop.*nbx.cond"):
+        nbx.jit(count)(np.ones(64))
+    assert next(runs) <= 6
+
+
+def test_the_limit_on_paths_is_exact(monkeypatch):
+    def count(x):
+        return sum(2**n if v > 0 else 0 for n, v in enumerate(x))
+
+    monkeypatch.setattr(paths, "MOST_PATHS", 8)
+    f = nbx.jit(count)
+    for x in itertools.product([0, 1], repeat=3):
+        assert f(np.array(x)) == count(x)
+    monkeypatch.setattr(paths, "MOST_PATHS", 7)
+    with pytest.raises(TypeError, match="over 7 paths"):
+        nbx.jit(count)(np.ones(3))
 
 
 def halve(x):

@@ -1,5 +1,6 @@
 """Python's `if` on traced data: the function is run again for each answer, and the paths joined."""
 
+import heapq
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,10 +14,19 @@ from nbx.tracing.trace import Trace, both, current
 
 MOST_PATHS = 256
 
+Answers = tuple[bool, ...]
+
+_FOR_WHILE = "For `while test(x): x = step(x)`, write x = nbx.while_loop(test, step, x)"
+_FOR_IF = (
+    "Each `if` can double them. Choose with np.where(test, a, b), max or min, as in "
+    "n += np.where(v > 0, 1, 0)\n"
+    "Or move the test into the body of nbx.fori_loop, or write nbx.cond(test, f, g, x)"
+)
+
 
 def explore(function: Callable[[], Any], guard: Value | None = None) -> Outcome:
     """The outcome over all paths. With a `guard`, the code runs only if that holds."""
-    found = _Explorer(function, guard).explore(())
+    found = _Explorer(function, guard).explore()
     if found.error and guard is None:
         raise found.error
     return found
@@ -26,7 +36,7 @@ class _Path:
     """Gives the `answers`, and then True to every new question."""
 
     def __init__(self, answers: Sequence[bool], on_fork: Callable[[], None]) -> None:
-        self.answers, self.on_fork = list(answers), on_fork
+        self.answers, self.given, self.on_fork = list(answers), len(answers), on_fork
         self.questions: dict[Value, int] = {}
 
     def decide(self, condition: Value) -> bool:
@@ -40,29 +50,46 @@ class _Path:
         trace.guard = both(trace.guard, condition if answer else apply("logical_not", condition))
         return answer
 
+    def forks(self) -> list[tuple[Value, Answers]]:
+        """Each new question, and the answers that lead to its other side."""
+        new = list(enumerate(self.questions))[self.given :]
+        return [(condition, (*self.answers[:depth], False)) for depth, condition in new]
+
 
 class _Explorer:
     def __init__(self, function: Callable[[], Any], guard: Value | None) -> None:
         self.function, self.guard, self.paths = function, guard, 1
         self.rewind, self.past = current().recording.outside.checkpoint(), Past()
+        # By the answers that it was given, each path and what came of it.
+        self.runs: dict[Answers, tuple[_Path, Outcome]] = {}
 
-    def explore(self, given: Sequence[bool]) -> Outcome:
-        path = _Path(given, self.count_path)
-        found = self.run(path)
-        for depth, condition in reversed(list(enumerate(path.questions))[len(given) :]):
-            self.rewind()
-            other = self.explore([*path.answers[:depth], False])
-            found = outcome.join(condition, found, other, self.past)
+    def explore(self) -> Outcome:
+        """Early forks go first. Most others lie behind them, so too many are found in few runs."""
+        waiting: list[tuple[int, Answers]] = [(0, ())]
+        while waiting:
+            _, given = heapq.heappop(waiting)
+            if given:
+                self.rewind()
+            path = _Path(given, self.count_path)
+            self.runs[given] = path, self.run(path)
+            for _, other in path.forks():
+                heapq.heappush(waiting, (len(other), other))
+        return self.joined(())
+
+    def joined(self, given: Answers) -> Outcome:
+        path, found = self.runs.pop(given)
+        for condition, other in reversed(path.forks()):
+            found = outcome.join(condition, found, self.joined(other), self.past)
         return found
 
     def count_path(self) -> None:
         self.paths += 1
         if self.paths > MOST_PATHS:
-            raise UnsupportedError(
-                f"there are over {MOST_PATHS} paths through the tests of traced data here\n"
-                "For `while test(x): x = step(x)`, write x = nbx.while_loop(test, step, x)\n"
-                "For `x = f(x) if test else g(x)`, write x = nbx.cond(test, f, g, x) or np.where"
-            )
+            here = user_location()
+            is_while = here and here.source.startswith("while")
+            advice = (_FOR_WHILE, _FOR_IF) if is_while else (_FOR_IF, _FOR_WHILE)
+            problem = f"there are over {MOST_PATHS} paths through the tests of traced data here"
+            raise UnsupportedError("\n".join((problem, *advice)))
 
     def run(self, path: _Path) -> Outcome:
         with Trace(path.decide).opened() as trace:
