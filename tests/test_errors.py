@@ -39,7 +39,7 @@ def conv(x, w=np.ones((2, 3, 2)), strides=(1,), padding="SAME", **options):  # n
         (lambda x: x + np.array(["a"]), TypeError, ["<U1", "convert"]),
         (lambda x: x & x, TypeError, ["float64", "astype"]),
         (lambda x: x.astype(int) ** -x.astype(int), ValueError, ["negative", "float"]),
-        (lambda x: np.fft.fft(x), NotImplementedError, ["numpy.fft.fft", "outside"]),
+        (lambda x: np.fft.fft(x), NotImplementedError, ["numpy.fft.fft", "functions.md"]),
         (lambda x: x.tofile("never"), TypeError, ["tofile"]),
         (lambda x: np.matmul(x, x.T, axes=[0]), TypeError, ["axes="]),
         (lambda x: np.where(x > 0), TypeError, ["depends on the data"]),

@@ -199,3 +199,16 @@ def test_a_bound_that_wraps_is_an_error(function, dtype, wraps):
     assert_same(f(x, np.array(5, dtype)), function(x, np.array(5, dtype)))
     with pytest.raises(IndexError, match="overflowed its dtype"):
         f(x, np.array(wraps, dtype))
+
+
+@pytest.mark.parametrize("function", dispatch.SUBSTITUTES, ids=dispatch.name_of)
+def test_the_substitute_for_least_squares_gives_its_answer(function, rng):
+    x, y, A = random(rng, 9), random(rng, 9), random(rng, (9, 3))
+    args = {"lstsq": (A, y), "pinv": (A,), "polyfit": (x, y, 2)}[function.__name__]
+    with pytest.raises(UnsupportedError, match=r"outside the jitted.*normal equations") as caught:
+        nbx.jit(function)(*args)
+    code, _, matrix = caught.value.args[0].split(": ")[1].partition(" with A = ")
+    A = eval(matrix, {"np": np, "x": x, "deg": 2}) if matrix else A
+    got = eval(code.removesuffix(" for a tall A"), {"np": np, "A": A, "y": y})
+    want = function(*args)
+    np.testing.assert_allclose(got, want[0] if function is np.linalg.lstsq else want)

@@ -33,6 +33,9 @@ _ALWAYS: set[Any] = set()
 REWRITES: dict[Any, str] = {}
 """For functions whose shape depends on the data: what to write instead."""
 
+SUBSTITUTES: dict[Any, str] = {}
+"""The same, for functions that nbx lacks."""
+
 
 def implements(*keys: Any, writes: bool = False, always: bool = False) -> Callable[[F], F]:
     """Register a function. Its parameters have NumPy's names, and are those that it honours.
@@ -192,7 +195,8 @@ def unsupported(original: Any) -> UnsupportedError:
     name = original if isinstance(original, str) else name_of(original)
     if original in REWRITES:
         return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")
+    advice = SUBSTITUTES.get(original, "write it with the functions listed in docs/functions.md")
     return UnsupportedError(
         f"nbx cannot compile {name}; call it outside the jitted function and pass in its result, "
-        "or write it with supported functions"
+        f"or {advice}"
     )
