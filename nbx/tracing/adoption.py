@@ -49,6 +49,10 @@ class Unsized:
         """The result of one of NumPy's functions, or NotImplemented."""
         raise NotImplementedError
 
+    def length(self) -> Any:
+        """What `len` would give, if Python let that be traced."""
+        raise NotImplementedError
+
     def refusal(self) -> UnsupportedError:
         raise NotImplementedError
 

@@ -1,6 +1,6 @@
 """`x[mask]`, whose size depends on the data. It keeps every element, and the mask beside them.
 
-That is enough to compute with it, reduce it, or assign it through the same mask.
+That is enough to compute with it, count, reduce or multiply it, or assign it through the same mask.
 """
 
 from __future__ import annotations
@@ -28,13 +28,15 @@ from nbx.tracing.tracer import Tracer
 _MASKABLE: set[Any] = {np.sum, np.prod, np.any, np.all, np.mean, np.var, np.std}
 _EXTREMES: dict[Any, Any] = {np.max: np.min, np.amax: np.min, np.min: np.max, np.amin: np.max}
 _ELEMENTWISE: set[Any] = {np.where, np.clip, np.real, np.imag, np.round, np.astype, np.copy}
-_METHODS = "sum prod any all mean var std max min clip round astype copy conj".split()
+_METHODS = "sum prod any all mean var std max min clip round astype copy conj dot".split()
 
 
 def refusal(location: Location | None = None) -> UnsupportedError:
     return UnsupportedError(
-        "the shape of x[mask] depends on the data; use np.where(mask, x, fill), "
-        "reduce it at once as in x[mask].sum(), or assign it as in y[mask] = f(x[mask])",
+        "the shape of x[mask] depends on the data; keep every element, as in "
+        "np.where(mask, x, 0), np.nanmedian(np.where(mask, x, np.nan)) or "
+        "np.histogram(x, edges, weights=1 * mask); or reduce it at once as in x[mask].sum(), "
+        "or assign it as in y[mask] = f(x[mask])",
         location,
     )
 
@@ -63,6 +65,20 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         freezing.attempt(self.mask, scalars=True)
         return refusal(self.origin)
 
+    def length(self) -> Any:
+        return self._shape()[0]
+
+    def _shape(self) -> tuple[Any, ...]:
+        """Python can do more with a real int, so the mask is frozen if it can be."""
+        freezing.attempt(self.mask, scalars=True)
+        sizes: list[Any] = list(self.whole.shape)
+        sizes[-1 - self.after] = self.where.sum().item()
+        return tuple(sizes)
+
+    def zeroed(self) -> Any:
+        """`whole`, with zero for what is not picked, which may be NaN or out of range."""
+        return np.where(self.where, self.whole, self.whole.dtype.type(0))
+
     def aligned(self, x: Any) -> Any:
         """An operand that lines up with `whole`, however many elements are picked."""
         if type(x) is Selection:
@@ -82,6 +98,8 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         return tracer.array(rules.only_where(self.where.value, convert.value(x, dtype)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if ufunc is np.matmul and method == "__call__" and not keywords:
+            return self._product(*inputs)
         outs = keywords.pop("out", ())
         if method != "__call__" or ufunc.signature or any(type(x) is not Selection for x in outs):
             raise self.refusal()
@@ -108,7 +126,32 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             return replace(self, whole=function(*map(self.aligned, args), **named))
         if (function in _MASKABLE or function in _EXTREMES) and args and args[0] is self:
             return self._reduce(function, *args[1:], **keywords)
+        if function is np.dot and len(args) == 2 and not keywords:
+            return self._product(*args)
+        if function is np.bincount and args and args[0] is self:
+            return self._bincount(*args[1:], **keywords)
         return NotImplemented
+
+    def _product(self, x: Any, y: Any) -> Any:
+        """Of vectors and matrices. It sums over what is picked, or keeps picked rows."""
+        ranks = [z.whole.ndim if type(z) is Selection else convert.asarray(z).ndim for z in (x, y)]
+        if type(x) is Selection and {1, 2}.issuperset(ranks):
+            if type(y) is not Selection and x.after:
+                return replace(x, whole=x.zeroed() @ convert.asarray(y), after=ranks[1] - 1)
+            if type(y) is Selection and (x.mask, x.after, y.after) == (y.mask, 0, ranks[1] - 1):
+                return x.zeroed() @ y.zeroed()
+        freezing.attempt(*(z.mask for z in (x, y) if type(z) is Selection), scalars=True)
+        raise self.refusal()
+
+    def _bincount(self, weights: Any = None, minlength: Any = 0) -> Any:
+        # With the mask frozen, the numbers may be known, and then no `minlength` is needed.
+        freezing.attempt(self.mask, scalars=True)
+        if weights is None:
+            return np.bincount(self.zeroed(), self.where, minlength).astype(np.intp)
+        if type(weights) is not Selection:
+            raise self.refusal()
+        weights = replace(self, whole=self.aligned(weights))
+        return np.bincount(self.zeroed(), weights.zeroed(), minlength)
 
     def _reduce(self, function: Any, axis: Any = None, **options: Any) -> Any:
         x, axes = self.whole, convert.axes(axis, self.whole.ndim)
@@ -128,6 +171,10 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             return getattr(self.whole, name)
         if name in ("real", "imag"):
             return getattr(np, name)(self)
+        if name == "T":
+            return replace(self, whole=self.whole.T, after=self.whole.ndim - 1 - self.after)
+        if name == "shape":
+            return self._shape()
         if name == "size":
             return self.where.sum().item() * (self.whole.size // max(1, self.mask.size))
         if name in _METHODS:

@@ -19,7 +19,7 @@ from nbx.tracing.trace import MOST_NODES, current, is_tracing, too_long
 from nbx.tracing.tracer import Tracer
 
 # These look at the frame that calls them.
-_UNTOUCHED = (super, locals, globals, vars, dir, eval, exec, breakpoint, len, range)
+_UNTOUCHED = (super, locals, globals, vars, dir, eval, exec, breakpoint, range)
 _ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, str})
 # Through these a library can read an object of the user's, unseen.
 _CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
@@ -32,6 +32,8 @@ def prepare(callee: Any) -> Any:
     """What to call in place of `callee` during a trace."""
     if not callable(callee) or not is_tracing() or any(callee is f for f in _UNTOUCHED):
         return callee
+    if callee is len:
+        return _length
     outside = current().recording.outside
     if isinstance(callee, types.FunctionType) and outside.is_users(callee):
         outside.watch_globals(callee)
@@ -49,6 +51,10 @@ def prepare(callee: Any) -> Any:
     elif isinstance(callee, type) and _is_users_class(callee):
         return partial(_construct, callee)
     return callee if _is_own(callee) else partial(_call_library, callee)
+
+
+def _length(x: Any, /) -> Any:
+    return x.length() if isinstance(x, adoption.Unsized) else len(x)
 
 
 def _is_own(callee: Any) -> bool:
