@@ -43,7 +43,7 @@ def conv(x, w=np.ones((2, 3, 2)), strides=(1,), padding="SAME", **options):  # n
         (lambda x: x.tofile("never"), TypeError, ["tofile"]),
         (lambda x: np.matmul(x, x.T, axes=[0]), TypeError, ["axes="]),
         (lambda x: np.where(x > 0), TypeError, ["depends on the data"]),
-        (lambda x: x if x > 0 else -x, ValueError, ["(3, 4)", "any()"]),
+        (lambda x: x if x > 0 else -x, ValueError, ["(3, 4)", "np.where", "vmap", "any()"]),
         (lambda x: np.zeros(x.argmax()), TypeError, ["numpy.zeros"]),
         (lambda x: range(x.argmax()), TypeError, ["no data"]),
         (lambda x: x[x > 0], TypeError, ["depends on the data", "np.where"]),
@@ -143,3 +143,11 @@ def test_a_run_time_check_passes_and_fails_by_the_data(target):
     assert power(np.array([2, 3]), np.array([3, 0])).tolist() == [8, 1]
     with pytest.raises(ValueError, match="negative integer powers"):
         power(np.array([2, 3]), np.array([3, -1]))
+
+
+def test_printing_says_that_there_is_no_value_yet(capsys):
+    nbx.jit(lambda x: print(f"{x.sum():.3e}", x, np.arange(2), sep="\n"))(X)
+    formatted, plain, known = capsys.readouterr().out.splitlines()
+    assert "no value while tracing" in formatted
+    assert "no value while tracing" in plain
+    assert known == "[0 1]"

@@ -109,7 +109,12 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
 
     def __format__(self, spec: str) -> str:
         known = self.storage.real(self.layout)
-        return repr(self) if known is None else format(known, spec)
+        if known is None:
+            return f"<{self!r}: no value while tracing; return it, and print it after the call>"
+        return format(known, spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     # NumPy's protocols
 
@@ -159,7 +164,8 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         if self.size != 1:
             raise ShapeError(
-                f"the truth of an array of shape {self.shape} is ambiguous; use any() or all()"
+                f"the truth of an array of shape {self.shape} is ambiguous; to choose for each "
+                "element use np.where(test, a, b) or nbx.vmap, and for one answer any() or all()"
             )
         if self.known() is not None or not (decide := current().decide):
             return bool(self.data("a Python bool", "use np.where"))
