@@ -324,7 +324,7 @@ def halve(x):
     [
         (halve, TypeError, r"(?s)256 paths.*nbx.while_loop.*nbx.cond.*while x\[0\] > 1"),
         (count_steps, TypeError, "changes `count`"),
-        (note_a_branch, TypeError, "changes `list`"),
+        (note_a_branch, TypeError, "changes `notes`"),
         (lambda x: nbx.scan(lambda c, v: (c, np.add(x, v, out=x)), 0, x), TypeError, "a copy"),
         (lambda x: 2**63 if x[0] > 0 else 1, OverflowError, "int64"),
         (lambda x: x if x[0] > 0 else x[1:], ValueError, r"f64\[3\] in one .* f64\[2\]"),

@@ -123,7 +123,7 @@ def test_an_escaped_tracer(transform, use):
 
 def test_a_tracer_is_not_left_in_a_list():
     kept = [1]
-    with pytest.raises(TypeError, match="stores a traced value"):
+    with pytest.raises(TypeError, match=r"stores a traced value in `kept`.*\n.*kept.append"):
         nbx.jit(lambda x: kept.append(x))(X)
     assert kept == [1]
 

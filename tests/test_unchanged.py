@@ -369,12 +369,34 @@ def test_random_draws_are_refused(draw):
         nbx.jit(lambda x: x + draw())(np.ones(2))
 
 
-def test_changing_a_container_argument_is_refused():
-    def function(state):
-        state["x"] = state["x"] + 1
+def rebinds_an_item(spring, state):
+    state["x"] = state["x"] + 1
+    state["y"] += 1
 
-    with pytest.raises(TypeError, match="changes a list, dict"):
-        nbx.jit(function)({"x": np.ones(2)})
+
+def adds_an_item(spring, state):
+    state["rows"].append(state["x"])
+
+
+def rebinds_a_float(spring, state):
+    spring.stiffness += 0.5
+    spring.rest += 1
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (rebinds_an_item, "`dict['x']`; write into the array, as in state['x'][...] = new"),
+        (adds_an_item, "`list[1]`; return the new state"),
+        (rebinds_a_float, "`Spring.stiffness`; return the new state, as dataclasses.replace("),
+    ],
+)
+def test_changing_a_container_argument_is_refused(function, words):
+    state = {"x": np.ones(2), "y": np.ones(2), "rows": [np.ones(2)]}
+    with pytest.raises(TypeError, match="changes a list, dict") as caught:
+        nbx.jit(function)(Spring(1.0, np.zeros(2)), state)
+    assert words in str(caught.value)
+    assert caught.value.location.line == function.__code__.co_firstlineno + 1
 
 
 @pytest.mark.parametrize(

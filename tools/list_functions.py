@@ -98,9 +98,9 @@ def page():
             f"`signature` and `axes`.\n\n{keywords}",
             "## Shapes that depend on the data\n\nThese raise an error if their operands are "
             f"traced.\n\n{shapes}",
-            "## Least squares\n\nSo do these. The normal equations square the condition number, so "
-            "centre and scale the data first.\nFor complex data, write `A.conj().T` for `A.T`.\n\n"
-            + _table(["Function", "Instead"], substitutes),
+            "## Least squares\n\nThese are refused too. The normal equations square the condition "
+            "number, so centre and scale the data\nfirst. For complex data, write `A.conj().T` for "
+            "`A.T`.\n\n" + _table(["Function", "Instead"], substitutes),
         ]
     )
 

@@ -3,7 +3,7 @@
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from nbx.tracing.python import intercept
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, Items, Place, is_unchanged
 from nbx.tracing.trace import current
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 
 
 def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Sequence[Any]) -> Any:
@@ -26,12 +26,31 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
         raise refusal
     after, changed = trees.flatten(tree)
     if changed != nesting or not all(map(operator.is_, before, after)):
-        raise UnsupportedError(
-            "the function changes a list, dict or dataclass that it was given; "
-            'write into the array, as in state["x"][...] = new, or return the new values'
-        )
+        old = dict(zip(nesting.accessors(), before, strict=True))
+        raise _changed_argument(tree, old, dict(zip(changed.accessors(), after, strict=True)))
     _require_no_tracers()
     return result
+
+
+def _changed_argument(tree: Any, old: dict[Any, Any], new: dict[Any, Any]) -> UnsupportedError:
+    """`old` and `new` have the leaves of `tree`, by the path to each."""
+    problem = "the function changes a list, dict or dataclass that it was given"
+    differing = (p for p in old | new if old.get(p, MISSING) is not new.get(p, MISSING))
+    if not (path := next(differing, None)):
+        return UnsupportedError(f"{problem}; change a copy, and return that")
+    owner, last = tree, path[-1]
+    with suppress(LookupError, AttributeError, TypeError):
+        owner = path[:-1](tree)
+    is_field = hasattr(last.type, "__dataclass_fields__")
+    copy = f"dataclasses.replace(state, {last.entry}=new)" if is_field else "a changed copy"
+    fix = f"return the new state, as {copy}, and use that for the next call"
+    if path in new and type(leaf := old.get(path)) is Tracer and leaf.kind is Kind.ARRAY:
+        fix = f"write into the array, as in {last.codify('state')}[...] = new, or {fix}"
+    key = last.entry if is_field else (last.entry,)
+    return UnsupportedError(
+        f"{problem}, at `{last.codify(last.type.__name__)}`; {fix}",
+        current().recording.outside.lines.find(owner, key),
+    )
 
 
 class _Locals(Outside):
@@ -59,7 +78,8 @@ def confined(function: Callable[..., Any], /, *args: Any) -> Any:
         if not (is_unchanged(now, old) or is_unchanged(_adopted(now), _adopted(old))):
             raise UnsupportedError(
                 f"a branch or loop body changes `{place.name}`, a Python value outside it; "
-                "return the new value, or write it into an array, as in x[...] = new"
+                "return the new value, or write it into an array, as in x[...] = new",
+                current().recording.outside.line_of(place),
             )
     return result
 
@@ -84,7 +104,8 @@ def _require_no_tracers() -> None:
         if not _clean(place):
             raise TracerError(
                 f"the function stores a traced value in `{place.name}`, which is outside it; "
-                "return the value, or write it into an array that is there, as in x[...] = new"
+                "return the value, or write it into an array that is there, as in x[...] = new",
+                current().recording.outside.line_of(place),
             )
 
 

@@ -135,7 +135,15 @@ class _Hooks:
 
     def store(self, operands: tuple[Any, Any, Any]) -> None:
         value, container, key = operands
+        if type(container) is not Tracer and is_tracing():
+            current().recording.outside.lines.saw_item_store(container, key)
         self.operation("setitem", (container, key, value))
+
+    def assigned(self, name: str, is_attribute: bool, x: Any) -> Any:
+        """`x` is the attribute's owner, or the variable's new value."""
+        if is_tracing():
+            current().recording.outside.lines.saw_store(x if is_attribute else None, name)
+        return x
 
     def operation(self, name: str, operands: tuple[Any, ...]) -> Any:
         first, *others = operands

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from nbx.errors import Location
 from nbx.tracing.python import rewrite
+from nbx.tracing.python.lines import Lines
 from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
 from nbx.tracing.views import memory
 
@@ -34,6 +36,9 @@ class Outside:
         self._whole: set[int] = set()
         self._subclassed: set[int] = set()
         self.places: dict[tuple[int, Any], Place] = {}
+        self.lines = Lines()
+        # By id, the name of the first place in which each container was found.
+        self._names: dict[int, str] = {}
         self._contents: list[tuple[np.ndarray, np.ndarray]] = []
         # Packages that count as the user's own, though they are installed.
         self.packages: set[str] = set()
@@ -57,7 +62,8 @@ class Outside:
             return x
         if isinstance(x, _CONTAINERS):
             put = lambda items: items.restore(x)  # noqa: E731
-            return self._place(x, None, type(x).__name__, partial(Items.of, x), put, False)
+            name = self._names.get(id(x), type(x).__name__)
+            return self._place(x, None, name, partial(Items.of, x), put, False)
         if isinstance(x, types.MethodType):
             return x.__self__, x.__func__
         if isinstance(x, types.BuiltinMethodType):
@@ -128,6 +134,8 @@ class Outside:
         self.note(self._place(owner, name, f".{name}", get, put, used))
 
     def saw_attribute(self, owner: Any, name: str, found: Any, used: bool) -> None:
+        if isinstance(owner, _CONTAINERS) and callable(found):
+            self.lines.saw_method(owner, name)
         if isinstance(found, types.MethodType):
             if isinstance(method := found.__func__, types.FunctionType) and self.is_users(method):
                 self.note(method)
@@ -162,14 +170,17 @@ class Outside:
 
         if is_unchanged(get(), found):
             put = partial(operator.setitem, container, key)
-            self._place(container, (key,), f"[{key!r}]", get, put, True)
+            name = f"{self._names.get(id(container), '')}[{key!r}]"
+            self._place(container, (key,), name, get, put, True)
             self.note(*[found] * (not isinstance(container, _CONTAINERS)))
         elif hasattr(found, "__array__"):
             self.note(found)
 
     def _place(self, owner: Any, key: Any, name: str, get: Any, put: Any, used: bool) -> Any:
         if (id(owner), key) not in self.places:
-            self.places[id(owner), key] = Place(name, get, put, get())
+            self.places[id(owner), key] = Place(owner, key, name, get, put, first := get())
+            if isinstance(first, _CONTAINERS):
+                self._names.setdefault(id(first), name)
         place = self.places[id(owner), key]
         place.is_used |= used
         return place.first
@@ -202,6 +213,10 @@ class Outside:
 
     def changed(self) -> list[Place]:
         return [p for p in self.places.values() if not is_unchanged(p.get(), p.first)]
+
+    def line_of(self, place: Place) -> Location | None:
+        """Where the function last changed it."""
+        return self.lines.find(place.owner, place.key) or self.lines.find(None, place.name)
 
     def guard(self) -> Guard:
         changed = self.changed()

@@ -18,6 +18,8 @@ PLAIN = (int, float, complex, str, bytes, np.generic, type(None))
 class Place:
     """A global, a closure's cell, an attribute or an item, and what it held when first read."""
 
+    owner: Any
+    key: Any
     name: str
     get: Callable[[], Any]
     put: Callable[[Any], None]

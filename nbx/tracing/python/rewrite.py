@@ -51,6 +51,7 @@ class Hooks(Protocol):
     def imported(self, name: str, module: Any) -> Any: ...
     def operation(self, name: str, operands: tuple[Any, ...]) -> Any: ...
     def store(self, operands: tuple[Any, Any, Any]) -> None: ...
+    def assigned(self, name: str, is_attribute: bool, x: Any) -> Any: ...
     def caught(self, error: BaseException) -> BaseException: ...
 
 
@@ -110,6 +111,9 @@ def _replace(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
         is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
         get = partial(hooks.attribute, attribute, not is_augmented)
         return _through(get) + as_method * is_method
+    if name in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
+        noted = partial(hooks.assigned, getattr(arg, "name", arg), name == "STORE_ATTR")
+        return [*_through(noted), instr]
     if name == "LOAD_SUPER_ATTR" and arg[0]:
         return [(name, (False, *arg[1:])), *as_method]
     if name == "IMPORT_FROM":
