@@ -108,5 +108,9 @@ class ListWarning(UserWarning):
     """A list argument that nbx takes in one way, and plain Python would in another."""
 
 
+class SideEffectWarning(UserWarning):
+    """A change to a Python value, such as a counter, that compiled code does not make."""
+
+
 class SimulatorError(TargetError):
     """A fault that the GPU simulator caught in a kernel or a launch."""

@@ -57,11 +57,12 @@ class Jitted(Wrapper):
                 return chunked.call(self, self._staged, (args, keywords), self._mapping)
         call = Call(self._fun, args, keywords, self._static)
         staged, scalars = self._stage(call)
+        staged.side_effects.note_run()
         try:
             result = staged.run(call.arguments, scalars)
         except Overlap:
             return run_overlapping(call, call.arguments.tree, self._target, [self, *call.roots])
-        if plain and (way := staged.shortcut(call.arguments)):
+        if plain and not staged.side_effects.pending and (way := staged.shortcut(call.arguments)):
             self._shortcuts[plain] = way
         return result
 

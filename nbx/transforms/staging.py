@@ -61,6 +61,7 @@ class Staged:
                 rewind()
         self.graph, constants = lift_constants(tidied(graph))
         self.tape, self.holds = recording.tape, recording.outside.guard()
+        self.side_effects = recording.outside.side_effects()
         self._errors = [error for _, error in recording.failures.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]
         self._rest, self._copied = [*self._borrowed, *constants], recording.copied

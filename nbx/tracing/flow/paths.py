@@ -66,14 +66,18 @@ class _Explorer:
     def explore(self) -> Outcome:
         """Early forks go first. Most others lie behind them, so too many are found in few runs."""
         waiting: list[tuple[int, Answers]] = [(0, ())]
+        outside, effects = current().recording.outside, []
         while waiting:
             _, given = heapq.heappop(waiting)
             if given:
                 self.rewind()
             path = _Path(given, self.count_path)
-            self.runs[given] = path, self.run(path)
+            self.runs[given] = path, (found := self.run(path))
+            if path.answers and not found.error:
+                effects.append(outside.effects())
             for _, other in path.forks():
                 heapq.heappush(waiting, (len(other), other))
+        outside.compare(effects)
         return self.joined(())
 
     def joined(self, given: Answers) -> Outcome:

@@ -123,14 +123,14 @@ class _Hooks:
         current().recording.outside.saw_attribute(owner, name, found, used)
         return adopt(found)
 
-    def item(self, pair: tuple[Any, Any]) -> Any:
+    def item(self, used: bool, pair: tuple[Any, Any]) -> Any:
         container, key = pair
         if type(container) is Tracer or not is_tracing():
             return container[key]
-        if found := library.subscript(container, key):
+        if used and (found := library.subscript(container, key)):
             return found[0]
         item = self.operation("getitem", pair)
-        current().recording.outside.saw_item(container, key, item)
+        current().recording.outside.saw_item(container, key, item, used)
         return item
 
     def store(self, operands: tuple[Any, Any, Any]) -> None:

@@ -4,7 +4,7 @@ import collections
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import Location
-from nbx.tracing.python import rewrite
+from nbx.tracing.python import rewrite, unrepeated
 from nbx.tracing.python.lines import Lines
 from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
 from nbx.tracing.views import memory
@@ -27,6 +27,10 @@ def _cell_contents(cell: types.CellType) -> Any:
         return MISSING
 
 
+def _is_float(x: Any) -> bool:
+    return isinstance(x, float | np.floating)
+
+
 class Outside:
     """The objects that were there before the trace, and the places in them that it read."""
 
@@ -37,6 +41,7 @@ class Outside:
         self._subclassed: set[int] = set()
         self.places: dict[tuple[int, Any], Place] = {}
         self.lines = Lines()
+        self._uneven: set[Place] = set()
         # By id, the name of the first place in which each container was found.
         self._names: dict[int, str] = {}
         self._contents: list[tuple[np.ndarray, np.ndarray]] = []
@@ -157,7 +162,7 @@ class Outside:
     def _is_users_class(self, cls: type) -> bool:
         return cls in self or is_dataclass(cls)
 
-    def saw_item(self, container: Any, key: Any, found: Any) -> None:
+    def saw_item(self, container: Any, key: Any, found: Any, used: bool) -> None:
         """A list or dict is watched whole too, but not once the function itself has changed it."""
         if container not in self or isinstance(container, tuple) or type(key) not in (int, str):
             return
@@ -171,7 +176,7 @@ class Outside:
         if is_unchanged(get(), found):
             put = partial(operator.setitem, container, key)
             name = f"{self._names.get(id(container), '')}[{key!r}]"
-            self._place(container, (key,), name, get, put, True)
+            self._place(container, (key,), name, get, put, used)
             self.note(*[found] * (not isinstance(container, _CONTAINERS)))
         elif hasattr(found, "__array__"):
             self.note(found)
@@ -218,9 +223,27 @@ class Outside:
         """Where the function last changed it."""
         return self.lines.find(place.owner, place.key) or self.lines.find(None, place.name)
 
+    def effects(self) -> dict[Place, Hashable]:
+        found = {place: unrepeated.effect(place) for place in self.changed()}
+        return {place: effect for place, effect in found.items() if effect is not None}
+
+    def compare(self, paths: Sequence[dict[Place, Hashable]]) -> None:
+        """Takes the `effects` at the end of each path through a function's tests."""
+        for other in paths[1:]:
+            self._uneven.update(place for place, _ in paths[0].items() ^ other.items())
+
+    def _by_line(self, places: Container[Place]) -> dict[Location | None, str]:
+        """An item comes after its container, and so gives the name."""
+        return {self.line_of(p): p.name for p in self.places.values() if p in places}
+
+    def side_effects(self) -> unrepeated.Unrepeated:
+        """For a finished trace. What is wrong even for its first call is warned of at once."""
+        unrepeated.warn(self._by_line(self._uneven), unrepeated.UNEVEN)
+        return unrepeated.Unrepeated(self._by_line(self.effects().keys() - self._uneven))
+
     def guard(self) -> Guard:
         changed = self.changed()
         kept = [place for place in self.places.values() if place not in changed]
         # A float that is added to is a clock or a total, which has to go on.
-        spoilt = [p for p in changed if p.is_used or isinstance(p.first, float)]
+        spoilt = [p for p in changed if p.is_used or any(map(_is_float, (p.first, p.get())))]
         return Guard(kept, self._contents, spoilt)
