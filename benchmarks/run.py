@@ -16,7 +16,18 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import conv, fused, gradients, headline, matmul, odd, programs, report, science
+from benchmarks import (
+    conv,
+    fused,
+    gradients,
+    headline,
+    matmul,
+    odd,
+    programs,
+    report,
+    routines,
+    science,
+)
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import TURNS, start, take_turn
 
@@ -28,6 +39,7 @@ GROUPS = {
     "programs": programs.WORKLOADS,
     "gradients": gradients.WORKLOADS,
     "science": science.WORKLOADS,
+    "routines": routines.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 # A peer that is this many times slower than another takes no more turns.
@@ -136,7 +148,7 @@ def main():
             print(f"\n{report.table(rows[-len(chosen) :])}")
     print(f"\n{report.summary(rows)}")
     if options.docs:
-        report.publish(rows, names)
+        report.publish([row for row in rows if row.group in report.PUBLISHED], names)
 
 
 if __name__ == "__main__":
