@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from nbx.compiler.fusion import Group
 from nbx.compiler.placement import Placement, place
@@ -35,8 +36,17 @@ _STREAMED_BYTES, _STREAMED_GROUPS = 128, 8
 _BLOCK_ELEMENTS = 1 << 14
 
 
-def place_row(body: Graph, carried: int = 0) -> tuple[Placement, tuple[Value, ...]]:
+_Placed = tuple[Placement, tuple[Value, ...]]
+_placed: WeakKeyDictionary[Graph, dict[int, _Placed]] = WeakKeyDictionary()
+
+
+def place_row(body: Graph, carried: int = 0) -> _Placed:
     """Places a row's graph, or a loop's body. Also gives a stand-in for each output's memory."""
+    known = _placed.setdefault(body, {})
+    return known.get(carried) or known.setdefault(carried, _place_row(body, carried))
+
+
+def _place_row(body: Graph, carried: int) -> _Placed:
     outputs = tuple(Value(*x.type) for x in body.outputs[carried:])
     writes = {n: n + 1 for n in range(carried)}
     writes |= {carried + n: len(body.inputs) + n for n in range(len(outputs))}

@@ -24,7 +24,8 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Operand], Exp
     return lambda x, y: _combine(op, y, x) if reflected else _combine(op, x, y)
 
 
-@dataclass(frozen=True, eq=False, slots=True, repr=False)
+# Never changed, but not frozen: that would make each several times slower to build.
+@dataclass(eq=False, slots=True, repr=False)
 class Expr:
     op: str
     args: tuple[Expr, ...]
@@ -91,9 +92,11 @@ def splat(x: Expr, lanes: int) -> Expr:
 
 def _unify(operands: Sequence[Operand], lanes: int = 1) -> tuple[Expr, ...]:
     typed = [x for x in operands if isinstance(x, Expr)]
-    dtype, lanes = typed[0].dtype, max(lanes, *(x.lanes for x in typed))
-    assert all(x.dtype == dtype for x in typed), f"mixed dtypes {[x.dtype for x in typed]}"
-    return tuple(splat(x if isinstance(x, Expr) else const(x, dtype), lanes) for x in operands)
+    dtype = typed[0].dtype
+    for x in typed:
+        assert x.dtype == dtype, f"{x.dtype} mixed with {dtype}"
+        lanes = max(lanes, x.lanes)
+    return tuple([splat(x if isinstance(x, Expr) else const(x, dtype), lanes) for x in operands])
 
 
 def _combine(op: str, *operands: Operand, detail: Any = None) -> Expr:

@@ -23,7 +23,7 @@ class Var:
     extent: int
     is_lane: bool = False
 
-    @property
+    @functools.cached_property
     def bounds(self) -> tuple[int, int]:
         return 0, self.extent - 1
 
@@ -31,7 +31,7 @@ class Var:
 class Size(Var):
     """The constant `extent - 1`. It is given at run time, so that the code can serve others too."""
 
-    @property
+    @functools.cached_property
     def bounds(self) -> tuple[int, int]:
         return self.extent - 1, self.extent - 1
 
@@ -85,18 +85,22 @@ class Index:
     __slots__ = ("_hash", "const", "high", "lane", "low", "terms")
 
     def __init__(self, const: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
-        self.const = self.low = self.high = const
-        self.terms = {atom: factor for atom, factor in terms if factor}
+        self.terms: dict[Atom, int] = {}
         self.lane: Var | None = None
-        for atom, factor in self.terms.items():
+        low = high = const
+        for atom, factor in terms:
+            if not factor:
+                continue
+            self.terms[atom] = factor
             if not isinstance(atom, Var):
                 self.lane = self.lane or atom.of.lane
             elif atom.is_lane:
                 self.lane = atom
-            low, high = atom.bounds if factor > 0 else reversed(atom.bounds)
-            self.low += factor * low
-            self.high += factor * high
-        self._hash = hash((const, frozenset(self.terms.items())))
+            least, most = atom.bounds
+            low += factor * (least if factor > 0 else most)
+            high += factor * (most if factor > 0 else least)
+        self.const, self.low, self.high = const, low, high
+        self._hash: int | None = None
 
     @staticmethod
     def of(atom: Atom) -> Index:
@@ -104,6 +108,8 @@ class Index:
         return Index(low) if low >= high else Index(0, [(atom, 1)])
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.const, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -112,15 +118,17 @@ class Index:
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
             return Index(self.const + other, self.terms.items()) if other else self
+        if not (self.terms or self.const):
+            return other
         terms = dict(self.terms)
         for atom, factor in other.terms.items():
             terms[atom] = terms.get(atom, 0) + factor
         return Index(self.const + other.const, terms.items())
 
     def __mul__(self, by: int) -> Index:
-        if by == 1:
+        if by == 1 or self is ZERO:
             return self
-        return Index(self.const * by, ((atom, f * by) for atom, f in self.terms.items()))
+        return Index(self.const * by, [(atom, f * by) for atom, f in self.terms.items()])
 
     __radd__ = __add__
     __rmul__ = __mul__

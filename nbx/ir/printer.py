@@ -1,5 +1,6 @@
 """The loop IR as text. Equal text means equal machine code, so it is also the cache key."""
 
+import functools
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -27,6 +28,7 @@ def listing(kernel: Kernel, size_class: Callable[[loops.Buffer], int] | None = N
     return Listing(text, f"nbx_{kernel.name}_{hashlib.sha256(text.encode()).hexdigest()[:24]}")
 
 
+@functools.cache
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
     name = "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
     return name if lanes == 1 else f"{name}x{lanes}"

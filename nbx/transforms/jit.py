@@ -106,7 +106,10 @@ class Jitted(Wrapper):
         staged = Staged(call, call.arguments, self._target, [self, *call.roots])
         dropped = [x for x in variants if not x.holds()][_MOST_STALE:]
         useful = [x for x in variants if x not in dropped][: _MOST_VARIANTS - 1]
-        self._traces = dict(list(self._traces.items())[-_MOST_KEYS:]) | {key: [staged, *useful]}
+        traces = self._traces | {key: [staged, *useful]}
+        if len(traces) > _MOST_KEYS:
+            del traces[next(iter(traces))]
+        self._traces = traces
         self._shortcuts = {}  # They must not keep a dropped trace alive.
         self._history.record(call.arguments, call.static, variants)
         if self._is_copy:
