@@ -321,6 +321,7 @@ def test_a_list_of_sizes_becomes_static():
     f, x = Counted(lambda x, shape, gains: x.reshape(shape) * gains[0]), np.arange(6.0)
     for shape, gain in [([2, 3], 1), ([3, 2], 2), ([2, 3], 3)]:
         assert_same(f.call(x, shape, [gain]), x.reshape(shape) * gain)
+    assert f.traces == 2
 
 
 def test_outside_arrays_are_read_and_written_on_each_call(target):
