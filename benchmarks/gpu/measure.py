@@ -13,6 +13,7 @@ from benchmarks.gpu.libraries import LIBRARIES
 from benchmarks.limits import least_seconds as least_seconds_at
 from benchmarks.measure import sample
 from nbx.kernels.gpu import tiling
+from nbx.transforms import staging
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ def with_tiling(rank, workload, target):
         chosen.extend(ranked[rank : rank + 1])
         return ranked[min(rank, len(ranked) - 1)]
 
-    with mock.patch.object(tiling, "choose", choose):
+    # Equal graphs share a program, and the last tiling's may not have been collected yet.
+    with mock.patch.object(tiling, "choose", choose), mock.patch.object(staging, "_programs", {}):
         found = measure(workload, "nbx", target)
     return (str(chosen[0]), found) if chosen else None
 
