@@ -170,7 +170,9 @@ class Staged:
 def _may_overlap(x: Any, y: Any) -> bool:
     if type(x) is Resident and type(y) is Resident:
         return x.overlaps(y)
-    return Resident not in (type(x), type(y)) and np.may_share_memory(x, y, 1000)  # type: ignore
+    if Resident in (type(x), type(y)):
+        return False
+    return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
 def run_overlapping(

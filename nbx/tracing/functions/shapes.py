@@ -170,8 +170,8 @@ def _each_at_least(rank: int) -> Any:
     return each
 
 
-for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
-    implements(_function)(_each_at_least(_rank))
+for _rank in (1, 2, 3):
+    implements(getattr(np, f"atleast_{_rank}d"))(_each_at_least(_rank))
 
 
 @implements(np.concatenate)

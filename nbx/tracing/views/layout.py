@@ -68,7 +68,7 @@ class Layout:
             as_strided(as_strided(origin, (v.offset + 1,), (1,))[v.offset :], v.shape, v.strides)
             for v in (self, other)
         )
-        return np.may_share_memory(x, y, max_work=100)  # type: ignore[arg-type]
+        return np.may_share_memory(x, y, max_work=100)  # type: ignore[arg-type, unused-ignore]
 
     def model(self, dtype: type) -> np.ndarray:
         """Zeros with axes in the same order, of at most two elements each."""
