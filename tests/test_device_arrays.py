@@ -230,6 +230,14 @@ def test_numpy_runs_on_the_device(name, gpu):
 
 # Python's own functions see a DeviceArray, tolist gives numbers, and the rest are refused.
 _OTHERWISE = {*dispatch.BUILTINS, np.ndarray.tolist, np.ndarray.flat, np.extract, "reduceat"}
+# NumPy runs this one itself, and honours `tensor=True` only for its own arrays.
+_OTHERWISE.add(np.polynomial.polynomial.polyval)
+
+
+def test_a_tensor_of_polynomials_under_jit(rng):
+    x, c, polyval = rng.random(5), rng.random((4, 5)), np.polynomial.polynomial.polyval
+    found = nbx.jit(lambda x, c: polyval(x, c))(*nbx.device_put((x, c), "cuda-sim"))
+    assert_same(np.asarray(found), polyval(x, c))
 
 
 @pytest.mark.slow
