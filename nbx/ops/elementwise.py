@@ -124,7 +124,7 @@ def scalar_constant(x: Value) -> Any:
 
 
 def counter_dtype(count: int) -> np.dtype:
-    """The narrowest index type for `range(count)`."""
+    """The narrowest index type for `range(count)`, so that the most fit in a vector."""
     return np.dtype(np.int32 if count < 2**31 else np.int64)
 
 

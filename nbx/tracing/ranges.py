@@ -34,11 +34,6 @@ _MONOTONIC: dict[str, Callable[..., int]] = {
 }
 
 
-def counter(size: int) -> np.dtype:
-    """For positions up to `size`. The narrower it is, the more of them fit in a vector."""
-    return np.dtype(np.int32 if size < 2**31 else np.int64)
-
-
 def promise(x: Value, low: int, high: int) -> Value:
     current().recording.bounds[x] = low, high
     return x

@@ -7,7 +7,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import indexed, sorting
-from nbx.ops.elementwise import apply, cast, full, iota
+from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -41,7 +41,7 @@ def argsort(
 ) -> Tracer:
     models.ask(np.sort, [0], kind=kind, stable=stable)
     a, axis = shapes.along(a, axis)
-    places = iota(a.shape, axis, ranges.counter(a.shape[axis]))
+    places = iota(a.shape, axis, counter_dtype(a.shape[axis]))
     _, order = sorting.sort([_keys(a, descending), places], axis)
     return tracer.array(cast(ranges.promise(order, 0, max(a.shape[axis] - 1, 0)), np.intp))
 
@@ -112,7 +112,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Trac
 
 def _count_before(table: Value, wanted: Value, side: str) -> Value:
     """A binary search, unrolled and with no branches, so that it fuses and vectorises."""
-    counter, left = ranges.counter(table.size), table.size
+    counter, left = counter_dtype(table.size), table.size
     found = full(wanted.shape, 0, counter)
     while left:
         half = (left + 1) // 2

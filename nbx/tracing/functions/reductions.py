@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
 from nbx.ops import elementwise, reductions, views
-from nbx.ops.elementwise import apply
+from nbx.ops.elementwise import apply, counter_dtype
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
@@ -137,7 +137,7 @@ def _position_of_best(better: str) -> Callable[..., Tracer]:
         along = convert.axis(0 if axis is None else axis, x.ndim)
         if not x.shape[along]:
             raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
-        counter = ranges.counter(x.shape[along])
+        counter = counter_dtype(x.shape[along])
         index = elementwise.iota(x.shape, along, counter)
         _, best = reductions.reduce(_first_best(better, x.dtype, counter), [x, index], [along])
         ranges.promise(best, 0, x.shape[along] - 1)

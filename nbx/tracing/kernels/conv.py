@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import joins, views
-from nbx.ops.elementwise import cast, full
+from nbx.ops.elementwise import cast
 from nbx.ops.products import Contract, Conv, multiply
 from nbx.tracing import convert, tracer
 from nbx.tracing.kernels import windows
@@ -92,7 +92,7 @@ def conv_general_dilated(
             f"padding {padding!r} is ambiguous with lhs_dilation; give (low, high) pairs, "
             "or use nbx.conv_transpose"
         )
-    x = joins.pad(x, full((), 0, x.dtype), [(0, 0, n) for n in (0, *holes, 0)])
+    x = joins.pad_with_zeros(x, [(0, 0, n) for n in (0, *holes, 0)])
     moves = windows.plan(x.shape[1:-1], w.shape[:-2], window_strides, padding, rhs_dilation)
     x, w = _grouped(x, w, feature_group_count, batch_group_count, described)
     op = Conv(moves, precision=allowed) if moves else Contract(precision=allowed)

@@ -125,7 +125,7 @@ class Tiling:
     def padded(self, x: Value) -> Value:
         """With zeros up to a whole number of blocks."""
         widths = [(0, c * b - n, 0) for c, (n, b) in zip(self.counts, self._axes, strict=True)]
-        return joins.pad(x, full((), 0, x.dtype), widths)
+        return joins.pad_with_zeros(x, widths)
 
     def strided(self, x: Value) -> Value | None:
         """The table of the blocks themselves, if they are evenly spaced."""

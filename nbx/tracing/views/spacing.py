@@ -2,7 +2,6 @@
 
 from nbx.ir.graph import Value
 from nbx.ops import joins, views
-from nbx.ops.elementwise import full
 from nbx.ops.indexed import Update
 from nbx.tracing.views.layout import Layout, locate
 
@@ -36,7 +35,7 @@ class Spacing:
         x = views.reshape(views.transpose(x, self._order), self._sizes)
         for axis, sign in enumerate(self._signs):
             x = views.take_range(x, axis, range(x.shape[axis])[::sign])
-        return joins.pad(x, full((), 0, x.dtype), [(0, int(gap), 0) for gap in self._gaps])
+        return joins.pad_with_zeros(x, [(0, int(gap), 0) for gap in self._gaps])
 
     def held(self, storage: Value) -> Value:
         """Undoes `spread`."""
