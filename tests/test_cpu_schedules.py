@@ -30,6 +30,13 @@ on_cpu = partial(nbx.jit, target="cpu")
 MEGABYTES = 9_000_000
 
 
+def cpu_with(**facts):
+    class Other(CpuTarget):
+        machine = replace(CpuTarget().machine, **facts)
+
+    return Other()
+
+
 def centred(x):
     shifted = x - x.max(1, keepdims=True)
     return shifted - shifted.min(1, keepdims=True)
@@ -67,9 +74,12 @@ def test_a_long_write_leaves_the_gaps_and_both_ends_alone(rng, offset):
 
 
 @pytest.mark.parametrize("shape", [(1031, 1027), (13, 1601, 53)])
-def test_rows_that_are_folded_abreast(rng, shape):
-    x = random(rng, shape, "i4")
-    check(lambda x: (x.sum(-1), x.argmax(-1), x.min(-1) + x[..., 0]), x, target="cpu")
+@pytest.mark.parametrize("streams", [2, 16])
+def test_rows_that_are_folded_abreast(rng, shape, streams):
+    def folds(x):
+        return x.sum(-1), x.argmax(-1), x.min(-1) + x[..., 0]
+
+    check(folds, random(rng, shape, "i4"), target=cpu_with(streams=streams))
 
 
 def test_long_formula_with_a_ragged_end(rng):
@@ -145,11 +155,7 @@ def test_the_thread_count_changes_no_bit(rng, monkeypatch, threads):
     args = random(rng, (5, 7, 23, 29), "f4"), random(rng, (19, 7, 3, 3), "f4")
     args = tuple(x / 16 for x in args)
     wanted = on_cpu(mixed)(*args)
-
-    class Other(CpuTarget):
-        machine = replace(CpuTarget().machine, threads=threads)
-
-    assert_same(nbx.jit(mixed, target=Other())(*args), wanted, ulps=0)
+    assert_same(nbx.jit(mixed, target=cpu_with(threads=threads))(*args), wanted, ulps=0)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "c16"])

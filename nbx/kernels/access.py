@@ -41,7 +41,7 @@ class Access:
         sizes = [buffer.dtype.itemsize for buffer, _ in self._addresses]
         self.itemsize = max(sizes, default=4)
         self.traffic = len(sizes)
-        self.is_far = any(buffer.is_far for buffer, _ in self._addresses)
+        self.far_arrays = len({buffer for buffer, _ in self._addresses if buffer.is_far})
 
     def strides(self, axis: int) -> list[int | None]:
         return [address.stride(self._vars[axis]) for _, address in self._addresses]

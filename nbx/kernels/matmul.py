@@ -202,7 +202,7 @@ class _Blocked:
         # With one step, a strip is finished before the next begins.
         strips = self.rows // height if self.steps > 1 else 1
         self.totals = Scratch((strips, height, self.columns), p.dtype)
-        self.is_far = [Access(x.shape, x.load).is_far for x in (p.lhs, p.rhs)]
+        self.is_far = [Access(x.shape, x.load).far_arrays > 0 for x in (p.lhs, p.rhs)]
         self.group = _GROUP if math.prod(p.sizes) >= _LARGE_WORK else 1
         run = longest_run(p.dtype, self.depth)
         self.run = round_up(even_split(self.depth, run), self.group)

@@ -28,8 +28,7 @@ _TASKS = 128
 # Hardware prefetchers follow about this many rows at once.
 _STREAMS = 16
 _MOST_PARTIALS = 1 << 20
-# A core draws a third more from memory when it reads this many places at once. That matters only
-# to folds with little work for each element.
+# The most rows that are read abreast. That helps only folds with little work for each element.
 _FAR_ROWS, _LIGHT_WORK = 8, 12
 
 
@@ -40,8 +39,8 @@ def schedule(machine: Machine, problem: Folding) -> list[Kernel]:
     plan = Reduction.of(problem, width)
     if not plan.by_rows(width):
         return _cpu_columns(machine, plan, width)
-    if plan.access.is_far and plan.outputs >= _TASKS * _FAR_ROWS and problem.work < _LIGHT_WORK:
-        plan = Reduction.of(_rows_abreast(problem, _copies(machine, problem, _FAR_ROWS)), width)
+    if (count := _count_abreast(machine, plan)) > 1:
+        plan = Reduction.of(_rows_abreast(problem, count), width)
     return _cpu_rows(machine, plan, width)
 
 
@@ -60,6 +59,14 @@ def _copies(cpu: Cpu, problem: Folding, most: int = 4) -> int:
     """How many states to keep going at once: enough to hide latency, in half of the registers."""
     registers = sum(len(part_dtypes(source.dtype)) for source in problem.sources)
     return floor_power_of_two(min(most, max(1, cpu.registers // 2 // registers)))
+
+
+def _count_abreast(cpu: Cpu, plan: Reduction) -> int:
+    """How many distant rows to fold at once, to give the core all the streams that it wants."""
+    arrays = plan.access.far_arrays
+    if not arrays or plan.outputs < _TASKS * _FAR_ROWS or plan.problem.work >= _LIGHT_WORK:
+        return 1
+    return _copies(cpu, plan.problem, min(_FAR_ROWS, max(1, cpu.streams // arrays)))
 
 
 def _rows_abreast(problem: Folding, count: int) -> Folding:

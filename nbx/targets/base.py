@@ -22,6 +22,8 @@ class Cpu:
     # The smallest private caches of current server and laptop cores.
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
+    # How many places in memory a core should read at once, to draw the most from it.
+    streams: int = 2
     # It may decide how outputs are shared out, but never the order of a sum.
     threads: int = 1
 

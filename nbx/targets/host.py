@@ -84,12 +84,13 @@ def _features() -> set[str]:
 @functools.cache
 def host_cpu() -> Cpu:
     """The vector unit, which `NUMBA_CPU_FEATURES` can narrow, and the caches."""
-    features, caches = _features(), _cache_sizes()
-    if "avx512f" in features:
-        return Cpu(64, 32, *caches)
-    if "avx" in features:
-        return Cpu(32, 16, *caches)
-    return Cpu(16, 16 if binding.get_process_triple().startswith("x86") else 32, *caches)
+    features, is_x86 = _features(), binding.get_process_triple().startswith("x86")
+    vector_bytes = 64 if "avx512f" in features else 32 if "avx" in features else 16
+    registers = 16 if is_x86 and vector_bytes < 64 else 32
+    # With 16 streams, an Ice Lake core reads a third faster, and a Zen 4 core half as fast.
+    is_intel = is_x86 and not binding.get_host_cpu_name().startswith("znver")
+    l1_bytes, l2_bytes = _cache_sizes()
+    return Cpu(vector_bytes, registers, l1_bytes, l2_bytes, 16 if is_intel else Cpu.streams)
 
 
 def _cache_sizes() -> list[int]:
