@@ -133,14 +133,14 @@ def clear(b: Builder, cpu: Cpu, scratch: Scratch) -> None:
             b.store(plane, start + lanes(count), expr.const(0, plane.dtype))
 
 
-def prefetch(b: Builder, source: Source, at: Point, level: int) -> None:
+def prefetch(b: Builder, cpu: Cpu, source: Source, at: Point) -> None:
     """Start to bring into a cache what an element is made from. `at` may be out of range."""
     trial = Builder()
     source.load(trial, at)
     places = [(buffer, address) for buffer, address in trial.addresses if not address.needs_data]
     # The parts of a complex number share a line.
     if places := [x for x in places if (x[0], x[1] - 1) not in places]:
-        b.instruction(f"prefetch.l{level}", (), (), places)
+        b.instruction(f"prefetch.l{cpu.prefetch_level}", (), (), places)
 
 
 class Resident:

@@ -270,16 +270,17 @@ class _Blocked:
 
         The packed panel is left to the hardware, which keeps up with one stream from L2.
         """
-        b, p, (batch, row, start) = self.b, self.p, corner
+        p, (batch, row, start) = self.p, corner
+        prefetch = partial(cpu_tiles.prefetch, self.b, self.cpu)
         if self.steps > 1:
             size = self.height * self.width
             place = panel * size + term * ceil_div(size, self.depth)
-            cpu_tiles.prefetch(b, self.totals, (strip + 1, ZERO, place), 2)
+            prefetch(self.totals, (strip + 1, ZERO, place))
         share = ceil_div(self.height, self.panels)
         for i in range(share if self.is_far[0] and share <= 4 else 0):
             line = row + self.height + (panel * share + i).clamp(0, self.height - 1)
-            cpu_tiles.prefetch(b, p.lhs, (batch, line, start + term), 2)
+            prefetch(p.lhs, (batch, line, start + term))
         if self.is_far[1] and self.steps == self.counts[1] == 1 < self.counts[0]:
             number = strip * self.panels + panel
             pace = ceil_div(self.width * self.height, self.rows)
-            cpu_tiles.prefetch(b, p.rhs, (batch + 1, ZERO, (number * self.depth + term) * pace), 2)
+            prefetch(p.rhs, (batch + 1, ZERO, (number * self.depth + term) * pace))

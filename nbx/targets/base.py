@@ -24,6 +24,8 @@ class Cpu:
     l2_bytes: int = 512 * 1024
     # How many places in memory a core should read at once, to draw the most from it.
     streams: int = 2
+    # The cache into which to fetch the next block of a product.
+    prefetch_level: int = 1
     # It may decide how outputs are shared out, but never the order of a sum.
     threads: int = 1
 

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite
@@ -83,14 +83,15 @@ def _features() -> set[str]:
 
 @functools.cache
 def host_cpu() -> Cpu:
-    """The vector unit, which `NUMBA_CPU_FEATURES` can narrow, and the caches."""
+    """The vector unit, which `NUMBA_CPU_FEATURES` can narrow, and the memory system."""
     features, is_x86 = _features(), binding.get_process_triple().startswith("x86")
     vector_bytes = 64 if "avx512f" in features else 32 if "avx" in features else 16
     registers = 16 if is_x86 and vector_bytes < 64 else 32
-    # With 16 streams, an Ice Lake core reads a third faster, and a Zen 4 core half as fast.
-    is_intel = is_x86 and not binding.get_host_cpu_name().startswith("znver")
-    l1_bytes, l2_bytes = _cache_sizes()
-    return Cpu(vector_bytes, registers, l1_bytes, l2_bytes, 16 if is_intel else Cpu.streams)
+    cpu = Cpu(vector_bytes, registers, *_cache_sizes())
+    if is_x86 and not binding.get_host_cpu_name().startswith("znver"):
+        # These suit Intel's Ice Lake. On Zen 4, the first halves bandwidth and the second costs 8%.
+        return replace(cpu, streams=16, prefetch_level=2)
+    return cpu
 
 
 def _cache_sizes() -> list[int]:
