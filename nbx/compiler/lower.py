@@ -7,13 +7,14 @@ from functools import cached_property
 
 from nbx.compiler.evaluate import Evaluator, call
 from nbx.compiler.fusion import Group
+from nbx.compiler.sort_passes import Merge, Network
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Op, Value
 from nbx.ir.index import Point
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import table
 from nbx.ir.scalar.elements import Element, cast
-from nbx.kernels import conv, matmul, merge, reduce, scan, scatter
+from nbx.kernels import conv, matmul, merge, network, reduce, scan, scatter
 from nbx.kernels.access import Body
 from nbx.kernels.folds import Folding, State
 from nbx.kernels.gpu.team import GpuTeam
@@ -23,9 +24,8 @@ from nbx.kernels.team import Team
 from nbx.ops.indexed import picked
 from nbx.ops.products import Contract, Conv
 from nbx.ops.reductions import Fold, Reduce, Scan
-from nbx.ops.sorting import Merge
 from nbx.ops.views import Rearrangement, Reshape
-from nbx.targets.base import Machine
+from nbx.targets.base import Cpu, Machine
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,10 @@ class Lowering:
                 return matmul.schedule(machine, node.op, next(sources), next(sources), self._sink)
             case Conv():
                 return conv.schedule(machine, node.op, next(sources), next(sources), self._sink)
-            case Merge():
-                return merge.schedule(machine, next(sources), list(sources), self._sink)
+            case Network() if isinstance(machine, Cpu):
+                return network.schedule(machine, list(sources), self._sink)
+            case Merge(shortest):
+                return merge.schedule(machine, shortest, next(sources), list(sources), self._sink)
             case Scan():
                 return scan.schedule(machine, self._folding(node), node.op.associative)
         return reduce.schedule(machine, self._folding(node))

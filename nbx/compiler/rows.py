@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nbx.compiler import grain
+from nbx.compiler import grain, sort_passes
 from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, make, nodes_behind
 from nbx.ops import loop_forms, views
 from nbx.ops.base import Fusible, Primitive
@@ -19,6 +19,7 @@ from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat
 from nbx.ops.products import Contract
+from nbx.ops.sorting import Argsort, Sort
 from nbx.ops.views import Rearrangement, View
 from nbx.targets.base import Machine
 
@@ -32,13 +33,15 @@ _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
-    """The same graph, in which any loop that is left is a plain one that the host drives."""
+    """The same graph, with sorts as passes. Any loop that is left is one that the host drives."""
     for rows in _likely_rows(graph):
         graph = _Finder(graph, rows).fused(machine)
-    if not any(isinstance(node.op, Loop) for node in graph.nodes):
+    if not any(isinstance(node.op, Loop | Sort | Argsort) for node in graph.nodes):
         return graph
 
     def remake(op: Op, operands: list[Value]) -> Sequence[Value]:
+        if isinstance(op, Sort | Argsort):
+            return [sort_passes.expanded(op, operands[0], machine)]
         return _loop(op, operands, machine) if isinstance(op, Loop) else make(op, operands)
 
     return Graph(graph.inputs, graph.inline(graph.inputs, remake))

@@ -1,107 +1,156 @@
 """One pass of a merge sort.
 
-A GPU thread, or a lane of a CPU vector, makes one chunk of the result. A binary search tells it how
-many of the elements before its chunk come from each of the two runs, and it merges from there
-without branches.
+A task, or a GPU thread, makes one chunk of the result. A binary search tells it how many of the
+records before its chunk come from each of the two runs, and it merges from there without branches.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
-from nbx.ir.index import Index, Point, unravel
+from nbx.ir.index import Point, lanes, unravel
 from nbx.ir.loops import Cell, Kernel
-from nbx.ir.scalar import table
-from nbx.ir.scalar.elements import Element, select
-from nbx.kernels.memory import Sink, Source
+from nbx.kernels import records
+from nbx.kernels.memory import Sink, Source, Variables
+from nbx.kernels.records import Record
 from nbx.kernels.sweep import sweep
-from nbx.targets.base import Gpu, Machine
+from nbx.targets.base import Cpu, Gpu, Machine
 
 _INT = np.dtype(np.int64)
+_THREAD_CHUNK = 16
 
 
-def schedule(machine: Machine, run: Source, arrays: Sequence[Source], sink: Sink) -> list[Kernel]:
-    *rows, length = arrays[0].shape
-    # 264 is no power of two, at which the lanes would contend for one set of the cache.
-    chunk, width = (16, 1) if isinstance(machine, Gpu) else (264, machine.vector_bytes // 4)
-    chunk = min(chunk, length)
+def schedule(
+    machine: Machine, shortest: int, run: Source, words: Sequence[Source], sink: Sink
+) -> list[Kernel]:
+    if isinstance(machine, Cpu):
+        return [_by_vectors(machine, 2 * shortest, run, words, sink)]
+    length = words[0].shape[-1]
+    count, rest = divmod(length, _THREAD_CHUNK)
+    chunks = [(0, count, _THREAD_CHUNK), (length - rest, 1, rest)]
+    return [_one_by_one(machine, run, words, sink, *x) for x in chunks if all(x[1:])]
 
-    def kernel(first: int, count: int, size: int) -> Kernel:
-        """Makes `count` chunks of `size` in each row, from position `first` on."""
-        b, chunks = Builder(), math.prod(rows) * count
-        for (flat,) in sweep(b, machine, [chunks], width, 16 * size):
-            *row, number = unravel(flat, (*rows, count))
-            start = first + number * size
-            merger = _Merger(b, run, arrays, tuple(row), flat.lanes)
-            merger.seek(start)
-            for offset in b.loop(size):
-                sink(b, (*row, start + offset), merger.next(start + offset))
-        return b.finish("merge", 16 * chunks * size)
 
-    count, rest = divmod(length, chunk)
-    return [kernel(0, count, chunk), *([kernel(length - rest, 1, rest)] if rest else [])]
+def width(cpu: Cpu, words: Sequence[np.dtype]) -> int:
+    """Records to a step. Each stage waits for the last, and more vectors fill the gap."""
+    return records.lanes_for(cpu, words) * max(1, cpu.registers // 8 // len(words) ** 2)
 
 
 def _least(x: Expr, y: Expr | int) -> Expr:
     return where(x < y, x, y)
 
 
-class _Merger:
-    """`left` is the next element of the first run. That of the second follows from the position."""
+@dataclass(frozen=True)
+class _Pair:
+    """Two runs of a row, which start at `start` and `middle`."""
 
-    def __init__(
-        self, b: Builder, run: Source, arrays: Sequence[Source], row: Point, lanes: int
-    ) -> None:
-        size = run.load(b, row)
-        assert isinstance(size, Expr)
-        self.b, self.arrays, self.row, self.run = b, arrays, row, size
-        self.length, self.left = arrays[0].shape[-1], Cell(_INT, lanes)
+    b: Builder
+    words: Sequence[Source]
+    row: Point
+    start: Expr
+    middle: Expr
+    end: Expr
 
-    def load(self, array: Source, index: Expr) -> Element:
-        return array.load(self.b, (*self.row, self.b.index(index, self.length)))
+    @staticmethod
+    def at(b: Builder, words: Sequence[Source], row: Point, run: Expr, start: Expr) -> "_Pair":
+        ends = (_least(start + n * run, words[0].shape[-1]) for n in (1, 2))
+        return _Pair(b, words, row, start, *ends)
 
-    def precedes(self, first: Element, second: Element) -> Expr:
-        found = table.evaluate(
-            "sorts_before", [first, second], self.arrays[0].dtype, np.dtype(bool)
-        )
-        assert isinstance(found, Expr)
-        return found
+    def record(self, position: Expr) -> Record:
+        at = (*self.row, self.b.index(position, self.words[0].shape[-1]))
+        return records.load(self.b, self.words, at)
 
-    def key(self, index: Expr) -> Element:
-        return self.load(self.arrays[0], index)
+    def seek(self, position: Expr) -> Expr:
+        """The next record of the first run, when the result has come to `position`."""
+        b, bounds = self.b, (Cell(_INT, 1), Cell(_INT, 1))
+        b.set(bounds[0], position - _least(self.end - self.middle, position - self.start))
+        b.set(bounds[1], _least(self.middle, position))
+        for _ in b.loop(self.words[0].shape[-1].bit_length()):
+            low, high = map(b.get, bounds)
+            probe = (low + high) >> 1
+            rival = self.record(self.middle + position - probe - 1)
+            taken = ~records.precedes(rival, self.record(probe))
+            b.set(bounds[0], where((low < high) & taken, probe + 1, low))
+            b.set(bounds[1], where(taken, high, probe))
+        return b.get(bounds[0])
 
-    def runs(self, position: Expr) -> tuple[Expr, Expr, Expr]:
-        """Where the pair of runs round a position starts, divides and ends."""
-        start = position & -(2 * self.run)
-        return (
-            start,
-            _least(start + self.run, self.length),
-            _least(start + 2 * self.run, self.length),
-        )
+    def left_is_next(self, left: Expr, right: Expr) -> Expr:
+        is_less = ~records.precedes(self.record(right), self.record(left))
+        return (left < self.middle) & ((right >= self.end) | is_less)
 
-    def seek(self, first: Index) -> None:
-        b, position = self.b, self.b.position(first, _INT)
-        start, middle, end = self.runs(position)
-        high = Cell(_INT, self.left.lanes)
-        b.set(self.left, position - _least(end - middle, position - start))
-        b.set(high, _least(middle, position))
-        for _ in b.loop(self.length.bit_length() if first.high else 0):
-            low, top = b.get(self.left), b.get(high)
-            probe = (low + top) >> 1
-            taken = ~self.precedes(self.key(middle + position - probe - 1), self.key(probe))
-            b.set(self.left, where((low < top) & taken, probe + 1, low))
-            b.set(high, where(taken, top, probe))
+    def vector(self, position: Expr, end: Expr, count: int) -> Record:
+        """`count` records from a run, padded where they pass its `end`."""
+        b, length = self.b, self.words[0].shape[-1]
+        found = Variables(b, padding := records.last([word.dtype for word in self.words]), count)
+        with b.when(position + count <= end):
+            at = (*self.row, b.index(position, length - count + 1) + lanes(count))
+            found.set(records.load(b, self.words, at))
+        with b.when(position + count > end):
+            place = b.index(position, length + 1) + lanes(count)
+            inside = (b.index(end, length + 1) - 1 - place,)
+            some = records.load(b, self.words, (*self.row, place), inside)
+            found.set(records.choose(b.holds(inside), some, padding))
+        return records.of(found.get())
 
-    def next(self, at: Index) -> list[Element]:
-        b, position = self.b, self.b.position(at, _INT)
-        start, middle, end = self.runs(position)
-        left = where(position.eq(start), start, b.get(self.left))
-        right = middle + position - left
-        x, y = self.key(left), self.key(right)
-        takes_left = (left < middle) & ((right >= end) | ~self.precedes(y, x))
-        b.set(self.left, left + takes_left.to(_INT))
-        source = where(takes_left, left, right)
-        return [select(takes_left, x, y), *(self.load(array, source) for array in self.arrays[1:])]
+
+def _one_by_one(
+    gpu: Gpu, run: Source, words: Sequence[Source], sink: Sink, first: int, count: int, size: int
+) -> Kernel:
+    """Makes `count` chunks of `size` in each row, from `first` on. Runs are a power of two long."""
+    b, left, rows = Builder(), Cell(_INT, 1), run.shape
+    for (flat,) in sweep(b, gpu, [math.prod(rows) * count], 1, 1):
+        *row, number = unravel(flat, (*rows, count))
+        (length,), start = records.load(b, [run], tuple(row)), first + number * size
+        pair_at = partial(_Pair.at, b, words, tuple(row), length)
+        position = b.position(start, _INT)
+        b.set(left, pair_at(position & -(2 * length)).seek(position) if start.high else position)
+        for offset in b.loop(size):
+            position = b.position(start + offset, _INT)
+            pair = pair_at(position & -(2 * length))
+            own = where(position.eq(pair.start), position, b.get(left))
+            other = pair.middle + position - own
+            is_left = pair.left_is_next(own, other)
+            b.set(left, own + is_left.to(_INT))
+            record = records.choose(is_left, pair.record(own), pair.record(other))
+            sink(b, (*row, start + offset), record)
+    return b.finish("merge", 16 * math.prod(rows) * count * size)
+
+
+def _by_vectors(cpu: Cpu, chunk: int, run: Source, words: Sequence[Source], sink: Sink) -> Kernel:
+    """Each step merges the vector that is left over with one from the run whose head is less."""
+    b, (*rows, length) = Builder(), words[0].shape
+    count, heads = width(cpu, [word.dtype for word in words]), (Cell(_INT, 1), Cell(_INT, 1))
+    for task in b.tasks(math.prod(rows) * length // chunk):
+        *row, number = unravel(task, (*rows, length // chunk))
+        (size,), position = records.load(b, [run], tuple(row)), b.position(number * chunk, _INT)
+        pair = _Pair.at(b, words, tuple(row), size, position - position % (2 * size))
+        left = pair.seek(position)
+        b.set(heads[0], left + count)
+        b.set(heads[1], pair.middle + position - left)
+        held = Variables(b, pair.vector(left, pair.middle, count), count)
+        for step in b.loop(chunk // count):
+            is_left = pair.left_is_next(*(both := [b.get(head) for head in heads]))
+            for head, old, moves in zip(heads, both, (is_left, ~is_left), strict=True):
+                b.set(head, old + moves.to(_INT) * count)
+            new = pair.vector(where(is_left, *both), where(is_left, pair.middle, pair.end), count)
+            low, high = _merged(records.of(held.get()), new)
+            held.set(high)
+            sink(b, (*row, number * chunk + step * count + lanes(count)), low)
+    return b.finish("merge", 4 * math.prod(rows) * length * len(words))
+
+
+def _merged(x: Record, y: Record) -> tuple[Record, Record]:
+    """A bitonic merge of two sorted vectors. A perfect shuffle lines up each stage's pairs."""
+    count = x[0].lanes
+    woven = [n // 2 + n % 2 * count for n in range(2 * count)]
+    y = [expr.permute(reversed(range(count)), word) for word in y]
+    for _ in range(count.bit_length()):
+        pair = records.ordered(x, y)
+        x, y = (list(map(partial(expr.permute, woven[n : n + count]), *pair)) for n in (0, count))
+    return x, y

@@ -1,4 +1,4 @@
-"""Sorting and searching. Every sort is stable."""
+"""Sorting and searching."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import indexed, sorting
-from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota
+from nbx.ops.elementwise import apply, cast, counter_dtype, full
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -31,7 +31,8 @@ def sort(
 ) -> Tracer:
     models.ask(np.sort, models.tiny(a), None if axis is None else -1, kind, stable=stable)
     a, axis = shapes.along(a, axis)
-    (found,) = sorting.sort([_keys(a, descending)], axis)
+    is_stable = bool(stable) or str(kind).lower().startswith(("s", "m"))
+    found = sorting.along(sorting.Sort(is_stable), _keys(a, descending), axis)
     return tracer.array(_keys(tracer.array(found), descending), shapes.axis_order(a, "K"))
 
 
@@ -41,8 +42,7 @@ def argsort(
 ) -> Tracer:
     models.ask(np.sort, [0], kind=kind, stable=stable)
     a, axis = shapes.along(a, axis)
-    places = iota(a.shape, axis, counter_dtype(a.shape[axis]))
-    _, order = sorting.sort([_keys(a, descending), places], axis)
+    order = sorting.along(sorting.Argsort(), _keys(a, descending), axis)
     return tracer.array(cast(ranges.promise(order, 0, max(a.shape[axis] - 1, 0)), np.intp))
 
 
