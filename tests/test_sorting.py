@@ -6,7 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbx
-from tests.support import DTYPES, check, check_mapped, dtypes, kernel_names, random, rngs
+from tests.support import (
+    DTYPES,
+    assert_same,
+    check,
+    check_mapped,
+    dtypes,
+    kernel_names,
+    random,
+    rngs,
+)
 
 
 def with_ties(rng, shape, dtype):
@@ -22,25 +31,27 @@ def with_ties(rng, shape, dtype):
     return np.where(rng.random(shape) < 0.5, rng.choice(pool, shape), random(rng, shape, dtype))
 
 
-def sorts(x):
-    return np.sort(x), np.argsort(x, stable=True)
+def check_sorts(x, target):
+    """With AVX-512, NumPy 2.4's default sort can misplace float16 infinities."""
+    found = nbx.jit(lambda x: (np.sort(x), np.argsort(x)), target=target)(x)
+    assert_same(found, (np.sort(x, stable=True), np.argsort(x, stable=True)), ulps=0)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype(rng, dtype):
-    check(sorts, with_ties(rng, (19, 37), dtype), target="cpu", ulps=0)
+    check_sorts(with_ties(rng, (19, 37), dtype), "cpu")
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 1500), "f4"), ((1, 257), "u8"), ((21, 2), "c8")])
 def test_ties_keep_their_order_and_nan_comes_last(target, rng, shape, dtype):
-    check(sorts, with_ties(rng, shape, dtype), target=target, ulps=0)
+    check_sorts(with_ties(rng, shape, dtype), target)
 
 
 @pytest.mark.slow
 @given(rngs, dtypes, st.integers(0, 70) | st.integers(0, 9000), st.integers(1, 40))
 def test_any_size_and_dtype(target, rng, dtype, length, rows):
     rows = rows if length < 999 or target == "cpu" else 1
-    check(sorts, with_ties(rng, (rows, length), dtype), target=target, ulps=0)
+    check_sorts(with_ties(rng, (rows, length), dtype), target)
 
 
 @pytest.mark.parametrize("length", [0, 1, 8, 9, 64, 65, 513, 1000])
