@@ -52,6 +52,18 @@ def test_nor_does_it_in_a_derivative(rng):
     assert_same(nbx.grad(loss)(c, A, y, ok), 2 * A[ok].T @ (A[ok] @ c - y[ok]), scale=30)
 
 
+def test_nor_does_it_in_the_derivative_of_a_row_reduction_or_a_list(rng):
+    A, _, _, ok = spoilt(rng, 0.5)
+
+    def loss(c, picked):
+        rows = picked.std(1) + picked.prod(1, float)
+        return rows.sum() + (picked * [c, 1, 2 * c]).sum()
+
+    dc, dA = nbx.grad(lambda c, A, ok: loss(c, A[ok]), (0, 1))(2.0, A, ok)
+    assert_same((dc, dA[ok]), nbx.grad(loss, (0, 1))(2.0, A[ok]), scale=30)
+    assert not dA[~ok].any()
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -25,7 +25,8 @@ from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
-_MASKABLE: set[Any] = {np.sum, np.prod, np.any, np.all, np.mean, np.var, np.std}
+_TYPED: set[Any] = {np.sum, np.prod, np.mean, np.var, np.std}
+_MASKABLE: set[Any] = {*_TYPED, np.any, np.all}
 _EXTREMES: dict[Any, Any] = {np.max: np.min, np.amax: np.min, np.min: np.max, np.amin: np.max}
 _ELEMENTWISE: set[Any] = {np.where, np.clip, np.real, np.imag, np.round, np.astype, np.copy}
 _METHODS = "sum prod any all mean var std max min clip round astype copy conj dot".split()
@@ -92,6 +93,7 @@ class Selection(Unsized, NDArrayOperatorsMixin):
 
     def _shielded(self, x: Any) -> Any:
         """What is not picked must give no derivative, whatever a function makes of it."""
+        x = convert.asarray(x) if _is_array(x) else x
         if type(x) is not Tracer or x.dtype.kind not in "fc":
             return x
         dtype = convert.result_type(x, self.whole) if convert.is_weak(x) else None
@@ -153,18 +155,20 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         weights = replace(self, whole=self.aligned(weights))
         return np.bincount(self.zeroed(), weights.zeroed(), minlength)
 
-    def _reduce(self, function: Any, axis: Any = None, **options: Any) -> Any:
+    def _reduce(self, function: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         x, axes = self.whole, convert.axes(axis, self.whole.ndim)
-        if "where" in options or "out" in options:
+        # Only a dtype may follow the axis, as `out` comes next.
+        if "where" in options or "out" in options or len(rest) > (function in _TYPED):
             raise self.refusal()
         if x.ndim - 1 - self.after not in axes:
             dropped = 0 if options.get("keepdims") else sum(n >= x.ndim - self.after for n in axes)
-            return Selection(function(x, axes, **options), self.mask, self.after - dropped)
+            x = self._shielded(x) if current().differentiation.order else x
+            return Selection(function(x, axes, *rest, **options), self.mask, self.after - dropped)
         if function in _EXTREMES and "initial" not in options:
             message = "a mask picks no element, so there is no least or greatest; pass initial="
             current().check(convert.value(~self.where.any()), ShapeError, message)
             options["initial"] = _worst(x.dtype, _EXTREMES[function] is np.min)
-        return function(x, axes, where=self.where, **options)
+        return function(x, axes, *rest, where=self.where, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("dtype", "ndim"):
