@@ -381,11 +381,22 @@ def left_out(x, y):
     return roots, np.log(z[z > 0] + x[0]).sum(), np.nanstd(z), np.var(z, where=z < 9), y
 
 
-@each(special_points, left_out)
+def unused_segments(x, y):
+    """A step, a gap and points at infinity leave the derivatives elsewhere alone."""
+    points = np.append(y, [-np.inf, np.inf])
+    knots = np.array([-9, 5, 5, 7, 8, 9]) + x[0]
+    return np.interp(points, knots, np.append(y, [np.nan, 1, 2]))
+
+
+@each(special_points, left_out, unused_segments)
 def test_compositions_where_a_plain_rule_would_fail(rng, function):
     args = np.zeros(3), random(rng, 3)
     check_derivatives(function, *args)
     check_derivatives(nbx.jit(gradient_of(function)), *args, tolerance=1e-6)
+
+
+def test_the_slope_of_logit_near_zero():
+    assert_same(nbx.grad(lambda p: scipy.special.logit(p))(1e-20), 1e20)
 
 
 def test_log_sums(rng):

@@ -27,7 +27,9 @@ def _composed(ufunc: np.ufunc, formula: Any) -> None:
 
 def _logit(p: Any) -> Any:
     # Near one half the ratio is near 1, and its logarithm would lose digits.
-    return np.where(abs(p - 0.5) < 0.2, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
+    is_near = abs(p - 0.5) < 0.2
+    centred = np.where(is_near, 2 * p - 1, 0)  # Elsewhere the slope of arctanh may be infinite.
+    return np.where(is_near, 2 * np.arctanh(centred), np.log(p / (1 - p)))
 
 
 def _times_logarithm(logarithm: np.ufunc, shift: int) -> Any:
