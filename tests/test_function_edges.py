@@ -176,6 +176,10 @@ def test_padding_of_any_width(rng, mode, axes):
     check(lambda x: np.pad(x, [widths for _, *widths in axes], mode), x, target="cpu", scale=1)
 
 
+def test_the_variance_of_integers_about_an_integer_is_a_float():
+    check(lambda k: (np.var(k, mean=0), np.std(k, mean=k[0])), np.arange(4), target="cpu")
+
+
 def test_a_polynomial_from_outside_may_change(rng):
     p, x = np.poly1d([1.0, 2.0]), random(rng, 3)
     compiled = nbx.jit(lambda x: p(x) * np.polynomial.Polynomial([1, 2])(3))

@@ -89,6 +89,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
         if ddof is not None and correction is not None:
             raise ArgumentError("ddof and correction are the same thing; give one")
         a, lost = asarray(a), next(x for x in (ddof, correction, 0) if x is not None)
+        dtype = float if dtype is None and a.dtype.kind in "biu" else dtype
         has_nan = skips_nan and a.dtype.kind in "fc"
         where = ~np.isnan(a) & where if has_nan else where
         gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
