@@ -176,8 +176,24 @@ def test_padding_of_any_width(rng, mode, axes):
     check(lambda x: np.pad(x, [widths for _, *widths in axes], mode), x, target="cpu", scale=1)
 
 
+def test_a_python_number_is_not_weak_where_numpy_makes_an_array_of_it():
+    def f(k, x, p):
+        n = int(k[0])
+        products = np.add.outer(k, n), np.dot(k, n), np.einsum("i,->i", k, n)
+        return products, np.clip(float(x[0]), x, x + 1), np.polyval(p, k)
+
+    check(f, np.array([200, 90], np.uint8), np.ones(2, np.float32), [3, 2, 1], target="cpu")
+
+
 def test_the_variance_of_integers_about_an_integer_is_a_float():
     check(lambda k: (np.var(k, mean=0), np.std(k, mean=k[0])), np.arange(4), target="cpu")
+
+
+def test_outer_keeps_what_where_leaves_out(rng):
+    def f(x, out):
+        return np.add.outer(x, x, out=out, where=x > 0)
+
+    check(f, np.array([1.0, -2.0]), random(rng, (2, 2)), target="cpu")
 
 
 def test_a_polynomial_from_outside_may_change(rng):

@@ -125,7 +125,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
 
 @implements(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Tracer:
-    a = asarray(a)
+    a = tracer.result(convert.value(a)) if convert.is_weak(a) else asarray(a)
     low, high = (a_min if min is None else min), (a_max if max is None else max)
     if a.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.

@@ -16,7 +16,7 @@ from nbx.tracing.tracer import Tracer
 
 def promoted(*operands: Any, dtype: Any = None, casting: str = "same_kind") -> list[Value]:
     arrays = [asarray(x) for x in operands]
-    common = convert.result_type(*arrays) if dtype is None else convert.dtype(dtype)
+    common = np.result_type(*(x.dtype for x in arrays)) if dtype is None else convert.dtype(dtype)
     for x in arrays:
         convert.require_cast(x.dtype, common, casting)
     return [convert.value(x, common) for x in arrays]

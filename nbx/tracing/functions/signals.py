@@ -93,7 +93,7 @@ def polyval(p: Any, x: Any) -> Any:
         current().recording.outside.saw_attribute(p, "coeffs", p.coeffs, True)
         p = p.coeffs
     y: Any = creation.zeros_like(x)
-    for coefficient in asarray(p):
+    for coefficient in creation.as_array(p):
         y = y * asarray(x) + coefficient
     return y
 

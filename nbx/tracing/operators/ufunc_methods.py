@@ -31,9 +31,9 @@ _REORDERABLE = frozenset(
 
 
 @implements("outer")
-def outer(ufunc: np.ufunc, x: Any, y: Any, **keywords: Any) -> Any:
-    x, y = convert.asarray(x), convert.asarray(y)
-    return ufunc(x[(..., *[None] * y.ndim)], y, **keywords)
+def outer(ufunc: np.ufunc, x: Any, y: Any, out: Any = None, **keywords: Any) -> Any:
+    x, y = convert.asarray(x), convert.asarray(y)[...]
+    return ufunc(x[(..., *[None] * y.ndim)], y, **keywords, **({"out": out} if out else {}))
 
 
 def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, reductions.Reducer]:
