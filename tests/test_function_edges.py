@@ -11,7 +11,7 @@ import nbx
 from nbx.errors import NbxError, UnsupportedError
 from nbx.tracing import dispatch
 from tests.cases.statistics import METHODS
-from tests.support import assert_same, check, dtypes, random, rngs
+from tests.support import assert_same, check, check_mapped, dtypes, random, rngs
 
 
 @pytest.mark.parametrize("function", dispatch.REWRITES, ids=dispatch.name_of)
@@ -174,6 +174,15 @@ def test_quantiles_of_every_count(rng, method):
 def test_padding_of_any_width(rng, mode, axes):
     x = random(rng, [size for size, *_ in axes])
     check(lambda x: np.pad(x, [widths for _, *widths in axes], mode), x, target="cpu", scale=1)
+
+
+def test_a_nan_tap_reaches_only_what_it_overlaps(rng):
+    def f(x, w):
+        return np.convolve(x, w), np.correlate(w, x, "same")
+
+    x, w = random(rng, (16, 6)), random(rng, (16, 4))
+    w[np.arange(16)[:, None] >> np.arange(4) & 1 == 1] = np.nan  # Every pattern of gaps.
+    check_mapped(f, x, w, target="cpu", scale=4)
 
 
 def test_a_python_number_is_not_weak_where_numpy_makes_an_array_of_it():

@@ -12,6 +12,7 @@ from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, elementwise, ordering, padding, picking, shapes
+from nbx.tracing.functions.rearranging import counting
 from nbx.tracing.kernels import conv
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -60,7 +61,7 @@ def _moving_if_finite(other: Any, x: Any) -> Any:
 
 
 def _vectors(*given: Any) -> list[Tracer]:
-    found = [creation.array(x, ndmin=1) for x in given]
+    found = [creation.array(x, copy=None, ndmin=1) for x in given]
     if any(x.ndim != 1 or not x.size for x in found):
         raise ShapeError(f"these must be vectors, and not empty: {[x.shape for x in found]}")
     return found
@@ -71,7 +72,22 @@ def _slide(long: Any, short: Any, mode: str) -> Tracer:
     widths = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
     if mode not in widths:
         raise ArgumentError(f'mode must be "valid", "same" or "full", not {mode!r}')
-    return conv.conv_general_dilated(long[None, None], short[None, None], [1], [widths[mode]])[0, 0]
+    ends, gaps = widths[mode], asarray(np.isnan(short))
+    known = gaps.known()
+    if not any(ends) or short.dtype.kind not in "fc" or (known is not None and not known.any()):
+        return _padded_product(long, short, ends)
+    # The zeros of the padding would spread a NaN tap to results that it does not overlap.
+    found = _padded_product(long, np.where(gaps, 0, short), ends)
+    counter = counter_dtype(len(long) + 2 * taps)
+    starts, at = ends[0] - counting(taps, counter), counting(len(found), counter)
+    first = starts.min(where=gaps, initial=len(found))
+    last = starts.max(where=gaps, initial=-taps) + len(long)
+    nan = complex(np.nan, np.nan) if found.dtype.kind == "c" else np.nan
+    return found + np.where((first <= at) & (at < last), nan, found.dtype.type(0))
+
+
+def _padded_product(long: Any, short: Any, ends: tuple[int, int]) -> Any:
+    return conv.conv_general_dilated(long[None, None], short[None, None], [1], [ends])[0, 0]
 
 
 @implements(np.convolve)
