@@ -105,6 +105,15 @@ def test_products_of_many_blocks(rng, batch, m, k, n, dtype):
     assert_sum(on_cpu(np.matmul)(x, y), widened(x) @ widened(y), dtype, k)
 
 
+@pytest.mark.parametrize(
+    ("batch", "m", "k", "n", "dtype"),
+    [(1, 1104, 301, 67, "f4"), (3, 101, 200, 131, "c16"), (2, 5, 300, 70, "i4")],
+)
+def test_products_of_a_transposed_operand(rng, batch, m, k, n, dtype):
+    x, y = random(rng, (batch, k, m), dtype), random(rng, (batch, k, n), dtype)
+    assert_sum(on_cpu(lambda x, y: x.mT @ y)(x, y), widened(x).mT @ widened(y), dtype, k)
+
+
 def check_conv(rng, image, filters, strides, widths, dilation, groups, dtype):
     """Gives the names of the kernels."""
     x, w, ones = random(rng, image, dtype), random(rng, filters, dtype), (1,) * len(strides)

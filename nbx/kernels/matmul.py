@@ -197,12 +197,16 @@ class _Blocked:
         self.rows, self.depth, self.columns = _block_sizes(cpu, p, height, width)
         self.steps, self.panels = ceil_div(k, self.depth), self.columns // width
         self.counts = (batches, ceil_div(n, self.columns), ceil_div(m, self.rows))
-        self.left = Scratch((1, height, self.depth), p.dtype)
+        left, right = (Access(x.shape, x.load) for x in (p.lhs, p.rhs))
+        # A transposed operand is packed several strips at a time, so that whole vectors are moved.
+        is_across = left.scatter(1) < left.scatter(2)
+        self.abreast = math.lcm(height, cpu.lanes(p.dtype)) // height if is_across else 1
+        self.left = Scratch((1, self.abreast * height, self.depth), p.dtype, 1 if is_across else -1)
         self.right = Scratch((self.panels, 1, self.depth, width), p.dtype)
         # With one step, a strip is finished before the next begins.
         strips = self.rows // height if self.steps > 1 else 1
         self.totals = Scratch((strips, height, self.columns), p.dtype)
-        self.is_far = [Access(x.shape, x.load).far_arrays > 0 for x in (p.lhs, p.rhs)]
+        self.is_far = left.far_arrays > 0 and not is_across, right.far_arrays > 0
         self.group = _GROUP if math.prod(p.sizes) >= _LARGE_WORK else 1
         run = longest_run(p.dtype, self.depth)
         self.run = round_up(even_split(self.depth, run), self.group)
@@ -228,27 +232,35 @@ class _Blocked:
             cpu_tiles.pack_panels(b, cpu, p.rhs, (batch, start, first), (1, deep, wide), self.right)
         for strip in b.loop(((m - top).clamp(0, self.rows) + (self.height - 1)) // self.height):
             row = top + strip * self.height
-            tall = (m - row).clamp(1, self.height) if m % self.height else self.height
-            cpu_tiles.pack(b, cpu, p.lhs, (batch, row, start), (1, tall, deep), self.left)
+            for _ in b.where((-(strip % self.abreast),)):
+                extents = 1, self.rows_from(row, self.left.shape[1]), deep
+                cpu_tiles.pack(b, cpu, p.lhs, (batch, row, start), extents, self.left)
             held = strip if self.steps > 1 else ZERO
             for panel in b.loop((wide + (self.width - 1)) // self.width):
                 ahead = partial(self.look_ahead, (batch, row, start), strip, panel)
                 for run in b.loop((deep + (self.run - 1)) // self.run):
                     terms = Span((deep - run * self.run).clamp(0, self.run), run * self.run)
-                    self.add(held, panel, self.tile(panel, terms, ahead), step + run)
+                    self.add(held, panel, self.tile(strip, panel, terms, ahead), step + run)
             for _ in b.where((step - (self.steps - 1),)):
                 totals = reindexed(self.totals, self.totals.shape, partial(shifted, (held, 0, 0)))
-                cpu_tiles.unpack(b, cpu, totals, (batch, row, first), (1, tall, wide), p.sink)
+                extents = 1, self.rows_from(row, self.height), wide
+                cpu_tiles.unpack(b, cpu, totals, (batch, row, first), extents, p.sink)
 
-    def tile(self, panel: Index, terms: Span, ahead: Callable[[Index], None]) -> _Sums:
-        b, dtype = self.b, self.p.dtype
+    def rows_from(self, row: Index, most: int) -> Index | int:
+        m = self.p.sizes[1]
+        return (m - row).clamp(1, most) if m % most or self.rows % most else most
+
+    def tile(
+        self, strip: Index, panel: Index, terms: Span, ahead: Callable[[Index], None]
+    ) -> _Sums:
+        b, dtype, top = self.b, self.p.dtype, strip % self.abreast * self.height
         return _tile(
             b,
             dtype,
             [Index(i) for i in range(self.height)],
             vectors_of(self.width, self.cpu.lanes(dtype)),
             terms,
-            lambda i, term: self.left.load(b, (ZERO, i, term)),
+            lambda i, term: self.left.load(b, (ZERO, top + i, term)),
             lambda term, j: self.right.load(b, (panel, ZERO, term, j)),
             ahead,
             self.group,
