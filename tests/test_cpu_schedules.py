@@ -241,6 +241,7 @@ SOME = (400, 401, 512, 777)
     [
         (softmax, None, (777,), SOME),
         (np.tanh, None, (48,), SOME),
+        (np.sort, None, (37,), (401, 403, 777)),
         (lambda x: x.max(1), None, (300,), SOME),
         (lambda x: x.max(1), None, (70,), (15001, 15003, 17777)),
         (lambda x: x @ x, None, (9, 9), SOME),

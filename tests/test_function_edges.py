@@ -11,7 +11,7 @@ import nbx
 from nbx.errors import NbxError, UnsupportedError
 from nbx.tracing import dispatch
 from tests.cases.statistics import METHODS
-from tests.support import assert_same, check, check_mapped, dtypes, random, rngs
+from tests.support import assert_same, check, check_mapped, random, rngs
 
 
 @pytest.mark.parametrize("function", dispatch.REWRITES, ids=dispatch.name_of)
@@ -127,22 +127,25 @@ def test_sizes_may_come_from_outside_arrays_and_scalar_arguments(rng):
     check(f, random(rng, 3), 2, target="cpu")
 
 
-@pytest.mark.slow
-@given(rngs, dtypes, st.sampled_from([1, 2, 3, 8, 9, 17, 100, 264, 2500, 9000]), st.integers(1, 20))
-def test_sorting_any_size_and_dtype(target, rng, dtype, length, rows):
-    test_sorting_is_stable_with_nan_last(target, rng, dtype, length, rows if length < 999 else 1)
+@pytest.mark.parametrize("dtype", ["?", "u1"])
+def test_a_wider_out_widens_sums_but_not_ufuncs(rng, dtype):
+    def f(x, out):
+        np.matmul(x, x, out=out[0])
+        np.vecdot(x, x, out=out[1, 0])
+        np.any(x, 0, out=out[1, 1])
+        np.sum(x, 0, out=out[1, 2])
+        np.einsum("ij,jk", x, x, out=out[2])
+
+    check(f, random(rng, (4, 4), dtype), np.zeros((3, 4, 4)), target="cpu")
 
 
-@pytest.mark.parametrize(("dtype", "length", "rows"), [(np.dtype("f4"), 1500, 4)])
-def test_sorting_is_stable_with_nan_last(target, rng, dtype, length, rows):
-    x = rng.choice(random(rng, 40, dtype), (rows, length))
-    if dtype.kind in "fc":
-        x[rng.random(x.shape) < 0.1] = np.nan
+def test_numpy_makes_a_list_argument_into_an_array(rng):
+    def f(numbers, x):
+        flipped = np.flip(numbers)
+        flipped[0] = 7
+        return np.ravel(numbers)[2] * x, np.split(numbers, [1])[1][0] * x, flipped, numbers[2] * x
 
-    def f(x):
-        return np.sort(x), np.argsort(x, stable=True), np.searchsorted(np.sort(x)[0], x, "right")
-
-    check(f, x, target=target, ulps=0)
+    check(f, [1, 200, 3], random(rng, 4, "u1"), target="cpu")
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="new in NumPy 2.5")

@@ -47,6 +47,11 @@ def test_ties_keep_their_order_and_nan_comes_last(target, rng, shape, dtype):
     check_sorts(with_ties(rng, shape, dtype), target)
 
 
+def test_searching_what_was_sorted(target, rng):
+    x = with_ties(rng, 50, "f4")
+    check(lambda x: np.searchsorted(np.sort(x), x, "right"), x, target=target)
+
+
 @pytest.mark.slow
 @given(rngs, dtypes, st.integers(0, 70) | st.integers(0, 9000), st.integers(1, 40))
 def test_any_size_and_dtype(target, rng, dtype, length, rows):

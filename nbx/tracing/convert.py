@@ -183,3 +183,11 @@ def require_broadcast(source: Shape, target: Shape) -> None:
 def require_cast(old: np.dtype, new: np.dtype, casting: Any) -> None:
     if not np.can_cast(old, new, casting):
         raise DTypeError(f"cannot cast {old} to {new} under the rule {casting!r}; use astype")
+
+
+def unlisted(found: Any) -> Any:
+    """NumPy makes a list into a new array, so a view of one is no list itself."""
+    if type(found) in (list, tuple):
+        return type(found)(map(unlisted, found))
+    is_list = type(found) is tracer.Tracer and found.kind is tracer.Kind.LIST
+    return tracer.array(found.value) if is_list else found

@@ -78,7 +78,7 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     positional, named = _bind(original, args, keywords)
 
     def traced() -> Any:
-        return _call(name_of(original), FUNCTIONS[original], positional, named)
+        return convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
 
     def real(*_: Any, **__: Any) -> Any:
         given = {key: adoption.real(x, False) for key, x in keywords.items()}
@@ -95,7 +95,7 @@ def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[s
     def traced() -> Any:
         name = f"numpy.{original.__name__}" + ("" if method == "__call__" else f".{method}")
         if own:
-            return _call(name, FUNCTIONS[original], inputs, keywords)
+            return _call(name, FUNCTIONS[original], inputs, keywords, widens=False)
         return _call(name, FUNCTIONS[method], (original, *inputs), keywords)
 
     real = original if method == "__call__" else getattr(original, method)
@@ -167,7 +167,13 @@ def _is_default(value: Any, default: Any) -> bool:
     )
 
 
-def _call(name: str, implementation: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _call(
+    name: str,
+    implementation: Any,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    widens: bool = True,
+) -> Any:
     """Refuse any keyword that the implementation does not honour, so that none is ignored."""
     parameters = _signature(implementation).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
@@ -184,8 +190,9 @@ def _call(name: str, implementation: Any, args: Sequence[Any], keywords: Mapping
     if result.shape != out.shape:
         raise ShapeError(f"{name} gives shape {result.shape}, but out has shape {out.shape}")
     convert.require_cast(result.dtype, out.dtype, rest.get("casting", "same_kind"))
-    # NumPy sums in the dtype of `out`, if that is wider.
-    if "dtype" in parameters and rest.get("dtype") is None and out.dtype > result.dtype:
+    # NumPy sums in the dtype of `out`, if that is wider. A ufunc goes by its inputs alone.
+    is_open = "dtype" in parameters and rest.get("dtype", parameters["dtype"].default) is None
+    if widens and is_open and out.dtype > result.dtype:
         result = implementation(*args, **rest | {"dtype": out.dtype})
     out[...] = result
     return out
