@@ -3,8 +3,10 @@
 import cmath
 import collections
 import dataclasses
+import functools
 import heapq
 import math
+import operator
 import random as python_random
 import sys
 import threading
@@ -476,3 +478,29 @@ def test_a_plain_view_of_a_subclass_needs_no_new_trace():
         weights[:] = n
         assert_same(f(np.ones(2)), weights)
     assert len(traces) == 1
+
+
+def follows(use, build, *changes):
+    """`use(x, state)` gives the same under jit as in Python, before and after each change."""
+    plain, state, x = build(), build(), np.array([1.0, 2.0])
+    f = nbx.jit(lambda x: use(x, state))
+    for change in (id, id, *changes):
+        change(plain), change(state)
+        assert_same(f(x), use(x, plain))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, d: x + (lambda a, b: 2 * a)(**d),
+        lambda x, d: x + (lambda a, b: a > 0)(*d.values()),
+        lambda x, d: x + next((lambda a, b: (yield a > 0))(**d)),
+        lambda x, d: x + np.add(*d.values()),
+        lambda x, d: x + sum(d.values()),
+        lambda x, d: x + sum([*d.values()][:1]),
+        lambda x, d: x + functools.reduce(operator.mul, d.values()),
+        lambda x, d: nbx.vmap(lambda v, a, b: v * (a > 0), (0, None, None))(x, *d.values()),
+    ],
+)
+def test_arrays_that_come_out_of_a_container_together_do_not_go_stale(use):
+    follows(use, lambda: {"a": np.ones(2), "b": np.ones(2)}, lambda d: d["a"].fill(-3))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, ValuesView
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,9 @@ _ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, 
 # Through these a library can read an object of the user's, unseen.
 _CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
 _HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
+_HOLDING_DATA = (np.ndarray, adoption.Distant, list, tuple)
+# These change the list that they are given first, so a copy of it would not do.
+_LIST_EDITORS = ("_heapq", "_bisect")
 # A loop that has made this many nodes is judged by its rate so far.
 _SAMPLE = 10_000
 
@@ -75,9 +78,9 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     code = rewrite.rewritten(function.__code__, _HOOKS)
     if code is function.__code__:
         return function
-    defaults = function.__defaults__ and tuple(map(adopt, function.__defaults__))
+    defaults = function.__defaults__
     copy = types.FunctionType(code, function.__globals__, None, defaults, function.__closure__)
-    copy.__kwdefaults__ = {key: adopt(x) for key, x in (function.__kwdefaults__ or {}).items()}
+    copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
 
@@ -94,7 +97,9 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     if any(callee is f for f in _HIGHER_ORDER) and args:
         args = (prepare(args[0]), *args[1:])
     if not isinstance(getattr(callee, "__self__", None), list | dict | set | str):
-        args, keywords = tuple(map(_argument, args)), {k: _argument(x) for k, x in keywords.items()}
+        kept = 1 if getattr(callee, "__module__", None) in _LIST_EDITORS else 0
+        args = (*args[:kept], *map(_argument, args[kept:]))
+        keywords = {key: _argument(x) for key, x in keywords.items()}
     return library.call(callee, args, keywords)
 
 
@@ -103,9 +108,10 @@ def _argument(x: Any) -> Any:
         return functools.update_wrapper(copy, x) if (copy := prepare(x)) is not x else x
     if any(_is_users(getattr(type(x), name, None)) for name in _CONVERSIONS):
         current().recording.outside.watch_whole(x)
-    is_outside = type(x) in (list, tuple) and x in current().recording.outside
-    has_arrays = is_outside and any(isinstance(y, np.ndarray | list | tuple) for y in x)
-    return adoption.mapped(adopt, x) if has_arrays else x
+    if isinstance(x, ValuesView) and any(isinstance(y, _HOLDING_DATA) for y in x):
+        x = list(x)
+    has_arrays = adoption.is_sequence(x) and any(isinstance(y, _HOLDING_DATA) for y in x)
+    return adoption.mapped(adopt, x) if has_arrays else adopt(x)
 
 
 class _Hooks:
@@ -151,7 +157,7 @@ class _Hooks:
             return adopt(getattr(operator, f"__{name}__")(*operands))
         methods = _special_methods(name, first, others)
         if not any(_is_users(method) for method, _ in methods):
-            return adopt(getattr(operator, f"__{name}__")(adopt(first), *others))
+            return adopt(getattr(operator, f"__{name}__")(*map(adopt, operands)))
         for method, args in methods:
             found = (prepare(method) if _is_users(method) else method)(*args)
             if found is not NotImplemented:

@@ -79,6 +79,8 @@ def _rewritten(code: CodeType, filename: str, hooks: Hooks) -> CodeType:
             continue
         for made in _replace(items, at, hooks):
             new.append(made if isinstance(made, Instr) else Instr(*made, location=item.location))
+        if item.name == "RESUME" and item.arg == 0:
+            new += (Instr(*made, location=item.location) for made in _entry(old, hooks))
     old.clear()
     old.extend(new)
     made = old.to_code()
@@ -95,6 +97,13 @@ def _through(function: Callable[[Any], Any], depth: int = 1) -> list[Any]:
     swap = [("SWAP", depth)] * (depth > 1)
     hook = [("LOAD_CONST", _Hook(function)), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)]
     return [*swap, *hook, *swap]
+
+
+def _entry(code: Bytecode, hooks: Hooks) -> Iterator[Any]:
+    """A parameter may have come by way of `*`, `**` or a library, and so through no hook."""
+    for name in code.argnames:
+        if name not in code.cellvars:
+            yield from (("LOAD_FAST", name), *_through(hooks.value), ("STORE_FAST", name))
 
 
 def _replace(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
