@@ -504,3 +504,24 @@ def follows(use, build, *changes):
 )
 def test_arrays_that_come_out_of_a_container_together_do_not_go_stale(use):
     follows(use, lambda: {"a": np.ones(2), "b": np.ones(2)}, lambda d: d["a"].fill(-3))
+
+
+class Field:
+    def __init__(self):
+        self.strength, self.shape = 2.0, np.ones(2)
+
+    def __len__(self):
+        return int(self.strength)
+
+    def force(self, x):
+        return x * self.strength * self.shape
+
+
+def test_a_method_that_is_kept_in_an_attribute_is_followed():
+    follows(
+        lambda x, model: model.force(x),
+        lambda: types.SimpleNamespace(force=Field().force),
+        lambda model: model.force.__self__.shape.fill(3),
+        lambda model: setattr(model.force.__self__, "strength", 5.0),
+        lambda model: setattr(model, "force", Field().force),
+    )

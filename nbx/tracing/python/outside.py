@@ -141,7 +141,8 @@ class Outside:
     def saw_attribute(self, owner: Any, name: str, found: Any, used: bool) -> None:
         if isinstance(owner, _CONTAINERS) and callable(found):
             self.lines.saw_method(owner, name)
-        if isinstance(found, types.MethodType):
+        # A method that is bound afresh is the class's. One that is stored is like any other value.
+        if isinstance(found, types.MethodType) and getattr(owner, name) is not found:
             if isinstance(method := found.__func__, types.FunctionType) and self.is_users(method):
                 self.note(method)
                 if getattr(type(owner), name, None) is method:
