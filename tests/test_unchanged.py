@@ -525,3 +525,17 @@ def test_a_method_that_is_kept_in_an_attribute_is_followed():
         lambda model: setattr(model.force.__self__, "strength", 5.0),
         lambda model: setattr(model, "force", Field().force),
     )
+
+
+def test_a_flag_for_the_first_call_is_no_counter():
+    is_first = True
+
+    @nbx.jit
+    def step(x):
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            return -x
+        return x
+
+    assert [step(np.ones(())) for _ in range(3)] == [-1, 1, 1]

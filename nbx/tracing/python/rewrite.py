@@ -180,6 +180,7 @@ def _reads(code: CodeType, kind: str) -> Iterator[tuple[str, bool]]:
         if isinstance(instr.argval, CodeType):
             yield from _reads(instr.argval, kind)
         elif instr.opname in (f"LOAD_{kind}", f"STORE_{kind}"):
-            ahead = [(each.opname, each.argval) for each in instructions[at + 3 : at + 4]]
-            counts = ahead == [(f"STORE_{kind}", instr.argval)]
+            ahead = instructions[at + 2 : at + 4]
+            is_update = [each.opname for each in ahead] == ["BINARY_OP", f"STORE_{kind}"]
+            counts = is_update and ahead[1].argval == instr.argval
             yield instr.argval, instr.opname.startswith("LOAD") and not counts
