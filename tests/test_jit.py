@@ -28,6 +28,26 @@ def test_the_order_of_a_dict_is_kept():
     assert first({"b": np.ones(1), "a": np.zeros(1)}) == 1
 
 
+def test_equal_keys_of_other_types_are_told_apart():
+    def weighted(terms):
+        return [key * x for key, x in terms.items()]
+
+    f = nbx.jit(weighted)
+    for key in (1, 1.0, True, np.float32(1)):
+        terms = {key: np.array([True, False])}
+        assert_same(f(terms), weighted(terms))
+
+
+def test_an_object_that_is_a_key_is_followed():
+    class Species:
+        mass = 1.0
+
+    f, ion = nbx.jit(lambda densities: sum(s.mass * n for s, n in densities.items())), Species()
+    assert f({ion: np.ones(())}) == 1
+    ion.mass = 4.0
+    assert f({ion: np.ones(())}) == 4
+
+
 def test_static_arguments_however_they_are_passed(rng):
     def f(x, axes, op=np.sum):
         return op(x, axes)

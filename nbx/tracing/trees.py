@@ -32,11 +32,28 @@ def is_number_list(x: Any) -> bool:
 
 
 def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
-    is_leaf = is_number_list if lists_are_arrays else None
+    return _flatten(tree, is_number_list if lists_are_arrays else None)
+
+
+def flatten_arguments(tree: Any) -> tuple[list[Any], Structure, list[Any]]:
+    """Also gives the keys of dicts, strings aside, since structures compare those only by `==`."""
+    keys: list[Any] = []
+
+    def is_leaf(x: Any) -> bool:
+        if isinstance(x, dict):
+            for key in x:
+                if type(key) is not str:
+                    keys.append(key)
+        return type(x) is list and is_number_list(x)
+
+    return *_flatten(tree, is_leaf), keys
+
+
+def _flatten(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
     leaves, structure = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
     for leaf in leaves:
         if hasattr(type(leaf), "__dataclass_fields__") and _register(type(leaf)):
-            return flatten(tree, lists_are_arrays)
+            return _flatten(tree, is_leaf)
     return leaves, structure
 
 

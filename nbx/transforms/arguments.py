@@ -63,7 +63,7 @@ class Arguments:
 
     def __init__(self, tree: Any, borrow: bool = False) -> None:
         self.tree, self.borrow = tree, borrow
-        self.leaves, self.structure = trees.flatten(tree, lists_are_arrays=True)
+        self.leaves, self.structure, self._dict_keys = trees.flatten_arguments(tree)
         if borrow:
             self.leaves = [x if (y := device_array.of(x)) is None else y for x in self.leaves]
         # One for each distinct array: what kernels work on, and the caller's own.
@@ -74,7 +74,8 @@ class Arguments:
         self.scalars: list[Any] = []
         self._seen: dict[int, _ArraySpec | _Same] = {}
         self.specs = tuple(map(self._classify, self.leaves))
-        self.key: Hashable = self.structure, self.specs
+        keys = exact(tuple(self._dict_keys)) if self._dict_keys else None
+        self.key: Hashable = self.structure, self.specs, keys
 
     def _classify(self, leaf: Any) -> Any:
         if type(leaf) in WEAK or isinstance(leaf, np.number):
@@ -134,7 +135,7 @@ class Arguments:
         """The leaves to trace with, and the tracer for each memory."""
         recording, tape = trace.recording, trace.recording.tape
         tracers: dict[int, Tracer] = {}
-
+        recording.outside.note(*self._dict_keys)
         given = iter(self.scalars)
 
         def of_list(storage: Storage) -> Storage:
