@@ -516,6 +516,20 @@ class Field:
     def force(self, x):
         return x * self.strength * self.shape
 
+    @property
+    def profile(self):
+        return self.strength * self.shape
+
+    @profile.setter
+    def profile(self, value):
+        self.shape[:] = value / self.strength
+
+
+class Shifted(Field):
+    @property
+    def profile(self):
+        return super().profile + 1
+
 
 def test_a_method_that_is_kept_in_an_attribute_is_followed():
     follows(
@@ -539,3 +553,63 @@ def test_a_flag_for_the_first_call_is_no_counter():
         return x
 
     assert [step(np.ones(())) for _ in range(3)] == [-1, 1, 1]
+
+
+def gain_or_one(x, field):
+    try:
+        return x * field.gain
+    except AttributeError:
+        return x
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        gain_or_one,
+        lambda x, field: x * getattr(field, "gain", 1.0),
+        lambda x, field: x * hasattr(field, "gain"),
+        lambda x, field: x * len(field),
+        lambda x, field: x * field.profile,
+    ],
+)
+def test_what_an_object_lacks_or_computes_does_not_go_stale(use):
+    follows(
+        use,
+        Shifted,
+        lambda field: field.shape.fill(3),
+        lambda field: vars(field).update(gain=3.0),
+        lambda field: vars(field).update(strength=5.0),
+    )
+
+
+def test_a_setter_writes_on_every_call():
+    def use(x, field):
+        field.profile = 1.0
+        field.profile += x
+        return field.profile
+
+    follows(use, Field)
+
+
+def test_an_attribute_that_is_only_set_is_set_again():
+    field = Field()
+
+    @nbx.jit
+    def reset(x):
+        field.strength, field.steps, field.shape = 0.0, 0, np.zeros(2)
+
+    for _ in range(3):
+        reset(np.ones(2))
+        assert_same((field.strength, field.steps, field.shape), (0.0, 0, np.zeros(2)))
+        field.strength, field.steps, field.shape[0] = 1.0, 1, 1
+
+
+def test_a_traced_value_cannot_be_left_in_a_new_attribute():
+    field = Field()
+
+    def keep(x):
+        field.last = 2 * x
+
+    with pytest.raises(TypeError, match=r"stores a traced value in `\.last`"):
+        nbx.jit(keep)(np.ones(2))
+    assert not hasattr(field, "last")

@@ -117,7 +117,7 @@ def _clean(place: Place) -> bool:
         return True
     real = [adoption.original(x) if type(x) in (Tracer, Number) else x for x in leaves]
     if any(x is None and leaf is not None for x, leaf in zip(real, leaves, strict=True)):
-        place.put(None if place.first is MISSING else place.first)
+        place.put(place.first)
         return False
     # An array that this trace made is an outside one to the next.
     place.is_used |= any(type(x) is Tracer and not x.storage.input for x in leaves)

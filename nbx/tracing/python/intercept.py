@@ -57,6 +57,8 @@ def prepare(callee: Any) -> Any:
 
 
 def _length(x: Any, /) -> Any:
+    if _is_users(method := getattr(type(x), "__len__", None)):
+        return operator.index(prepare(method)(x))
     return x.length() if isinstance(x, adoption.Unsized) else len(x)
 
 
@@ -92,8 +94,13 @@ def _construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     """Libraries call what they are given without passing through any hook."""
-    if callee is getattr and isinstance(args[1], str) and hasattr(*args[:2]):
-        return _HOOKS.attribute(args[1], True, args[0])
+    if (callee is getattr or callee is hasattr) and isinstance(args[1], str):
+        if not hasattr(*args[:2]):
+            current().recording.outside.saw_absence(*args[:2])
+        elif callee is getattr:
+            return _HOOKS.attribute(args[1], True, args[0])
+    if callee is setattr and len(args) == 3:
+        return _HOOKS.set_attribute(args[1], (args[2], args[0]))
     if any(callee is f for f in _HIGHER_ORDER) and args:
         args = (prepare(args[0]), *args[1:])
     if not isinstance(getattr(callee, "__self__", None), list | dict | set | str):
@@ -122,10 +129,13 @@ class _Hooks:
         owner = adopt(owner)
         if type(owner) in (Tracer, Number) or not is_tracing():
             return getattr(owner, name)
-        descriptor = getattr(type(owner), name, None)
-        if isinstance(descriptor, property) and _is_users(descriptor.fget):
-            return prepare(descriptor.fget)(owner)
-        found = getattr(owner, name)
+        if getter := _accessor(owner, name, "fget"):
+            return getter()
+        try:
+            found = getattr(owner, name)
+        except AttributeError:
+            current().recording.outside.saw_absence(owner, name)
+            raise
         current().recording.outside.saw_attribute(owner, name, found, used)
         return adopt(found)
 
@@ -145,10 +155,19 @@ class _Hooks:
             current().recording.outside.lines.saw_item_store(container, key)
         self.operation("setitem", (container, key, value))
 
-    def assigned(self, name: str, is_attribute: bool, x: Any) -> Any:
-        """`x` is the attribute's owner, or the variable's new value."""
+    def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None:
+        value, owner = operands
         if is_tracing():
-            current().recording.outside.lines.saw_store(x if is_attribute else None, name)
+            if setter := _accessor(owner, name, "fset"):
+                setter(value)
+                return
+            current().recording.outside.saw_store(owner, name, value)
+        setattr(owner, name, value)
+
+    def assigned(self, name: str, x: Any) -> Any:
+        """`x` is a variable's new value."""
+        if is_tracing():
+            current().recording.outside.lines.saw_store(None, name)
         return x
 
     def operation(self, name: str, operands: tuple[Any, ...]) -> Any:
@@ -181,6 +200,17 @@ class _Hooks:
         if _is_users(method := getattr(type(x), "__iter__", None)):
             return map(adopt, prepare(method)(x))
         return _paced(x) if type(x) is range else map(adopt, adopt(x))
+
+
+def _accessor(owner: Any, name: str, which: str) -> Any:
+    """The "fget" or "fset" of a property of the user's, ready to call. Otherwise None."""
+    cls: Any = type(owner)
+    if cls is super:
+        cls, owner = super(owner.__thisclass__, owner.__self_class__), owner.__self__
+    descriptor = getattr(cls, name, None)
+    if isinstance(descriptor, property) and _is_users(function := getattr(descriptor, which)):
+        return partial(prepare(function), owner)
+    return None
 
 
 def _special_methods(name: str, x: Any, others: list[Any]) -> list[tuple[Any, tuple[Any, ...]]]:

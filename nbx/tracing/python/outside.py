@@ -1,12 +1,12 @@
 """What a function reads from outside its arguments. A trace is stale once any of that changes."""
 
 import collections
-import operator
 import sys
 import types
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import is_dataclass
 from functools import partial
+from operator import delitem, setitem
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ def _cell_contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def _put(store: Callable[..., None], delete: Callable[..., None], *where: Any) -> Any:
+    """What sets a place, or empties it."""
+    return lambda x: delete(*where) if x is MISSING else store(*where, x)
 
 
 def _is_float(x: Any) -> bool:
@@ -120,7 +125,7 @@ class Outside:
         self._watched.add((code, id(space)))
         found = []
         for name, used in rewrite.names_read(code, "GLOBAL").items():
-            get, put = partial(space.get, name, MISSING), partial(space.__setitem__, name)
+            get, put = partial(space.get, name, MISSING), _put(setitem, delitem, space, name)
             found.append(self._place(space, name, name, get, put, used))
         return found
 
@@ -130,12 +135,12 @@ class Outside:
         found = [function.__defaults__, function.__kwdefaults__]
         used = rewrite.names_read(code, "DEREF")
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            get, put = partial(_cell_contents, cell), partial(setattr, cell, "cell_contents")
+            get, put = partial(_cell_contents, cell), _put(setattr, delattr, cell, "cell_contents")
             found.append(self._place(cell, "", name, get, put, used.get(name, True)))
         return found
 
     def watch_attribute(self, owner: Any, name: str, used: bool = True) -> None:
-        get, put = partial(getattr, owner, name, MISSING), partial(setattr, owner, name)
+        get, put = partial(getattr, owner, name, MISSING), _put(setattr, delattr, owner, name)
         self.note(self._place(owner, name, f".{name}", get, put, used))
 
     def saw_attribute(self, owner: Any, name: str, found: Any, used: bool) -> None:
@@ -160,6 +165,16 @@ class Outside:
         elif self._is_users_class(type(owner)) and getattr(type(owner), name, MISSING) is found:
             self.watch_attribute(type(owner), name, used)
 
+    def saw_absence(self, owner: Any, name: str) -> None:
+        if owner in self:
+            self.watch_attribute(owner, name)
+
+    def saw_store(self, owner: Any, name: str, value: Any) -> None:
+        """Called before the store. A plain value has to be stored again once it is overwritten."""
+        self.lines.saw_store(owner, name)
+        if owner in self and (id(owner), name) not in self.places:
+            self.watch_attribute(owner, name, used=isinstance(value, PLAIN))
+
     def _is_users_class(self, cls: type) -> bool:
         return cls in self or is_dataclass(cls)
 
@@ -175,7 +190,7 @@ class Outside:
                 return MISSING
 
         if is_unchanged(get(), found):
-            put = partial(operator.setitem, container, key)
+            put = _put(setitem, delitem, container, key)
             name = f"{self._names.get(id(container), '')}[{key!r}]"
             self._place(container, (key,), name, get, put, used)
             self.note(*[found] * (not isinstance(container, _CONTAINERS)))
@@ -212,7 +227,7 @@ class Outside:
         def rewind() -> None:
             for key, place in reversed(self.places.items()):
                 old = before.get(key, place.first)
-                if old is not MISSING and not is_unchanged(place.get(), old):
+                if not is_unchanged(place.get(), old):
                     place.put(old)
 
         return rewind

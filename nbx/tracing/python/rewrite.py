@@ -51,7 +51,8 @@ class Hooks(Protocol):
     def imported(self, name: str, module: Any) -> Any: ...
     def operation(self, name: str, operands: tuple[Any, ...]) -> Any: ...
     def store(self, operands: tuple[Any, Any, Any]) -> None: ...
-    def assigned(self, name: str, is_attribute: bool, x: Any) -> Any: ...
+    def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None: ...
+    def assigned(self, name: str, x: Any) -> Any: ...
     def caught(self, error: BaseException) -> BaseException: ...
 
 
@@ -120,11 +121,13 @@ def _replace(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
         is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
         get = partial(hooks.attribute, attribute, not is_augmented)
         return _through(get) + as_method * is_method
-    if name in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
-        noted = partial(hooks.assigned, getattr(arg, "name", arg), name == "STORE_ATTR")
-        return [*_through(noted), instr]
-    if name == "LOAD_SUPER_ATTR" and arg[0]:
-        return [(name, (False, *arg[1:])), *as_method]
+    if name == "STORE_ATTR":
+        return [("BUILD_TUPLE", 2), *_through(partial(hooks.set_attribute, arg)), ("POP_TOP",)]
+    if name in ("STORE_GLOBAL", "STORE_DEREF"):
+        return [*_through(partial(hooks.assigned, getattr(arg, "name", arg))), instr]
+    if name == "LOAD_SUPER_ATTR":
+        get = partial(hooks.attribute, arg[2], True)
+        return [("BUILD_TUPLE", 3), *_through(_super), *_through(get), *as_method * arg[0]]
     if name == "IMPORT_FROM":
         return [*_through(partial(hooks.imported, arg)), instr, *_through(hooks.value)]
     if name == "PUSH_EXC_INFO":
@@ -135,6 +138,11 @@ def _replace(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
         return [*_through(hooks.iterable), instr]
     depth = _callee_depth(items, at)
     return [*_through(hooks.callee, depth), instr] if depth else [instr]
+
+
+def _super(operands: tuple[Any, type, Any]) -> Any:
+    function, cls, instance = operands
+    return function(cls, instance)
 
 
 def _operator(instr: Any, is_augmented: bool, hooks: Hooks) -> list[Any] | None:
