@@ -2,6 +2,7 @@
 
 import cmath
 import collections
+import copy
 import dataclasses
 import functools
 import heapq
@@ -613,3 +614,54 @@ def test_a_traced_value_cannot_be_left_in_a_new_attribute():
     with pytest.raises(TypeError, match=r"stores a traced value in `\.last`"):
         nbx.jit(keep)(np.ones(2))
     assert not hasattr(field, "last")
+
+
+@dataclasses.dataclass
+class Gas:
+    heat: float
+    density: np.ndarray
+
+
+@dataclasses.dataclass(slots=True)
+class SlottedGas:
+    heat: float
+    density: np.ndarray
+
+
+def pressure(x, gas):
+    return x * gas.heat * (gas.density > 0)
+
+
+@pytest.mark.parametrize(
+    ("cls", "use"),
+    [
+        (Gas, lambda x, gas: pressure(x, copy.copy(gas))),
+        (Gas, lambda x, gas: pressure(x, copy.deepcopy({"gases": [gas]})["gases"][0])),
+        (SlottedGas, lambda x, gas: pressure(x, copy.deepcopy(gas))),
+        (Gas, lambda x, gas: pressure(x, dataclasses.replace(gas))),
+        (Gas, lambda x, gas: pressure(x, Gas(**dataclasses.asdict(gas)))),
+        (Gas, lambda x, gas: pressure(x, Gas(*dataclasses.astuple(gas)))),
+        (Gas, lambda x, gas: pressure(x, Gas(**vars(gas)))),
+        (Gas, lambda x, gas: pressure(x, Gas(*operator.attrgetter("heat", "density")(gas)))),
+        (Gas, lambda x, gas: nbx.vmap(pressure, (0, None))(x, gas)),
+        (SlottedGas, lambda x, gas: pressure(x, nbx.fori_loop(0, 2, lambda i, g: g, gas))),
+        (Gas, lambda x, gas: nbx.cond(x[0] > 0, pressure, lambda x, _: x, x, gas)),
+    ],
+)
+def test_an_object_that_is_read_whole_does_not_go_stale(cls, use):
+    follows(
+        use,
+        lambda: cls(2.0, np.ones(2)),
+        lambda gas: setattr(gas, "heat", 3.0),
+        lambda gas: gas.density.put(0, -1),
+    )
+
+
+def test_a_deep_copy_of_arguments_is_apart_from_them():
+    def heated(gas):
+        new = copy.deepcopy(gas)
+        new.density *= new.heat
+        return new.density, gas.density
+
+    gas = Gas(2.0, np.ones(2))
+    assert_same(nbx.jit(heated)(gas), heated(gas))

@@ -80,6 +80,11 @@ class Number:
     def __format__(self, spec: str) -> str:
         return format(self.fixed(), spec)
 
+    def __copy__(self, memo: Any = None) -> Number:
+        return self
+
+    __deepcopy__ = __copy__
+
     def __round__(self, digits: int | None = None) -> Number:
         return self.derive(round, self, digits)
 

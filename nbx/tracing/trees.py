@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import optree
 
+from nbx.tracing.trace import current, is_tracing
+
 Structure = optree.PyTreeSpec
 
 _NAMESPACE = "nbx"
@@ -63,6 +65,8 @@ def _register(cls: type) -> bool:
         return False
 
     def take_apart(x: Any) -> Any:
+        if is_tracing() and x in (outside := current().recording.outside):
+            outside.watch_attributes(x)
         names = tuple(dict.fromkeys([*(f.name for f in fields(x)), *getattr(x, "__dict__", ())]))
         names = tuple(name for name in names if hasattr(x, name))
         return [getattr(x, name) for name in names], names, names

@@ -1,8 +1,10 @@
 """The hooks in rewritten code: they adopt arrays, watch what is read, and redirect calls."""
 
+import dataclasses
 import functools
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator, ValuesView
 from functools import partial
@@ -14,12 +16,12 @@ from nbx.errors import TracerError, UnsupportedError
 from nbx.tracing import adoption
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
-from nbx.tracing.python import library, rewrite
+from nbx.tracing.python import copying, library, rewrite
 from nbx.tracing.trace import MOST_NODES, current, is_tracing, too_long
 from nbx.tracing.tracer import Tracer
 
 # These look at the frame that calls them.
-_UNTOUCHED = (super, locals, globals, vars, dir, eval, exec, breakpoint, range)
+_UNTOUCHED = (super, locals, globals, dir, eval, exec, breakpoint, range)
 _ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, str})
 # Through these a library can read an object of the user's, unseen.
 _CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
@@ -35,8 +37,11 @@ def prepare(callee: Any) -> Any:
     """What to call in place of `callee` during a trace."""
     if not callable(callee) or not is_tracing() or any(callee is f for f in _UNTOUCHED):
         return callee
-    if callee is len:
-        return _length
+    if (
+        isinstance(callee, types.FunctionType | types.BuiltinFunctionType)
+        and callee in _SUBSTITUTES
+    ):
+        return _SUBSTITUTES[callee]
     outside = current().recording.outside
     if isinstance(callee, types.FunctionType) and outside.is_users(callee):
         outside.watch_globals(callee)
@@ -60,6 +65,23 @@ def _length(x: Any, /) -> Any:
     if _is_users(method := getattr(type(x), "__len__", None)):
         return operator.index(prepare(method)(x))
     return x.length() if isinstance(x, adoption.Unsized) else len(x)
+
+
+def _variables(*args: Any) -> Any:
+    if not args:
+        return sys._getframe(1).f_locals
+    vars(*args)  # For its errors.
+    return _HOOKS.attribute("__dict__", True, *args)
+
+
+def _replace(x: Any, /, **changes: Any) -> Any:
+    """The class is called through the hooks, for the sake of its `__post_init__`."""
+    names = [field.name for field in dataclasses.fields(x) if field.init]
+    kept = {name: _HOOKS.attribute(name, True, x) for name in names if name not in changes}
+    return call(type(x), **kept, **changes)
+
+
+_SUBSTITUTES = {len: _length, vars: _variables, dataclasses.replace: _replace} | copying.SUBSTITUTES
 
 
 def _is_own(callee: Any) -> bool:
@@ -99,6 +121,8 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
             current().recording.outside.saw_absence(*args[:2])
         elif callee is getattr:
             return _HOOKS.attribute(args[1], True, args[0])
+    if type(callee) is operator.attrgetter and args:
+        current().recording.outside.watch_attributes(args[0])
     if callee is setattr and len(args) == 3:
         return _HOOKS.set_attribute(args[1], (args[2], args[0]))
     if any(callee is f for f in _HIGHER_ORDER) and args:

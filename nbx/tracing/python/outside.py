@@ -32,6 +32,12 @@ def _put(store: Callable[..., None], delete: Callable[..., None], *where: Any) -
     return lambda x: delete(*where) if x is MISSING else store(*where, x)
 
 
+def _attribute_names(x: Any) -> list[str]:
+    members = (item for cls in type(x).__mro__ for item in vars(cls).items())
+    slots = (name for name, member in members if type(member) is types.MemberDescriptorType)
+    return [*getattr(x, "__dict__", ()), *(name for name in slots if not name.endswith("__"))]
+
+
 def _is_float(x: Any) -> bool:
     return isinstance(x, float | np.floating)
 
@@ -206,12 +212,18 @@ class Outside:
         place.is_used |= used
         return place.first
 
+    def watch_attributes(self, x: Any) -> list[Any]:
+        """The values of all that an object has, for code that reads them without a hook."""
+        found = {name: getattr(x, name, MISSING) for name in _attribute_names(x)}
+        for name in found if x in self else ():
+            self.watch_attribute(x, name)
+        return list(found.values())
+
     def watch_whole(self, x: Any) -> None:
         """An object's attributes, and the contents of those that are arrays."""
         if x in self and id(x) not in self._whole:
             self._whole.add(id(x))
-            for name, value in getattr(x, "__dict__", {}).items():
-                self.watch_attribute(x, name)
+            for value in self.watch_attributes(x):
                 if isinstance(value, np.ndarray) and memory.is_plain(value):
                     self.watch_contents(value)
 
