@@ -665,3 +665,16 @@ def test_a_deep_copy_of_arguments_is_apart_from_them():
 
     gas = Gas(2.0, np.ones(2))
     assert_same(nbx.jit(heated)(gas), heated(gas))
+
+
+def test_a_clock_goes_on_once_for_each_call():
+    state = types.SimpleNamespace(time=0.0, u=np.ones(1))
+
+    @nbx.jit
+    def step(u):
+        state.time += 1
+        u += state.u * state.time
+
+    step.lower(state.u)
+    step(state.u)
+    assert (state.time, *state.u) == (1, 2)

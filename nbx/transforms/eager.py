@@ -40,6 +40,7 @@ def compiled(function: Callable[P, Any], *arrays: str, state: str = "") -> Calla
         try:
             return staged.run_once(arguments)
         except Overlap:
+            staged.holds.undo()
             return run_overlapping(call, tree, None, [*given.values()])
 
     return wrapper

@@ -61,6 +61,7 @@ class Jitted(Wrapper):
         try:
             result = staged.run(call.arguments, scalars)
         except Overlap:
+            staged.holds.undo()
             return run_overlapping(call, call.arguments.tree, self._target, [self, *call.roots])
         if plain and not staged.side_effects.pending and (way := staged.shortcut(call.arguments)):
             self._shortcuts[plain] = way
@@ -76,7 +77,9 @@ class Jitted(Wrapper):
         return Explanation(self._history.name, staged, self._history.reasons)
 
     def _staged(self, /, *args: Any, **keywords: Any) -> Staged:
-        return self._stage(Call(self._fun, args, keywords, self._static))[0]
+        staged, _ = self._stage(Call(self._fun, args, keywords, self._static))
+        staged.holds.undo()
+        return staged
 
     def __reduce__(self) -> Any:
         return pickling.reduce(self)

@@ -76,6 +76,11 @@ class Guard:
             return False
         return not self._spoilt
 
+    def undo(self) -> None:
+        """For a trace that is not run: takes back what the next one will do again."""
+        for place in reversed(self._spoilt):
+            place.put(place.first)
+
     def complaint(self) -> str:
         """Why it does not."""
         if self._spoilt:
