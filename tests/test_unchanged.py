@@ -678,3 +678,7 @@ def test_a_clock_goes_on_once_for_each_call():
     step.lower(state.u)
     step(state.u)
     assert (state.time, *state.u) == (1, 2)
+
+
+def test_a_dict_that_the_function_adds_to_is_still_watched():
+    follows(lambda x, d: x * d.setdefault("g", 9.8), dict, lambda d: d.update(g=1.6))

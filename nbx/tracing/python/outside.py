@@ -4,7 +4,7 @@ import collections
 import sys
 import types
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from functools import partial
 from operator import delitem, setitem
 from typing import Any
@@ -272,6 +272,7 @@ class Outside:
     def guard(self) -> Guard:
         changed = self.changed()
         kept = [place for place in self.places.values() if place not in changed]
+        kept += [replace(p, first=p.get()) for p in changed if unrepeated.is_cache(p)]
         # A float that is added to is a clock or a total, which has to go on.
         spoilt = [p for p in changed if p.is_used or any(map(_is_float, (p.first, p.get())))]
         return Guard(kept, self._contents, spoilt)

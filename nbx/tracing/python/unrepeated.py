@@ -24,13 +24,17 @@ def _plain_part(x: Any) -> Hashable:
     return exact(x) if isinstance(x, PLAIN) else None
 
 
+def is_cache(place: Place) -> bool:
+    """Whether it is a dict or a set that has gained entries."""
+    is_whole = place.key is None and isinstance(place.owner, dict | set)
+    return is_whole and len(place.get()) > len(place.first)
+
+
 def effect(place: Place) -> Hashable:
     """What a changed place has come to, arrays aside. None if that needs no repeating."""
-    now = place.get()
-    is_cache = type(now) is Items and isinstance(place.owner, dict | set)
-    if is_cache and len(now) > len(place.first):
+    if is_cache(place):
         return None
-    return part if (part := _plain_part(now)) != _plain_part(place.first) else None
+    return part if (part := _plain_part(place.get())) != _plain_part(place.first) else None
 
 
 def warn(names: Mapping[Location | None, str], how: str) -> None:
