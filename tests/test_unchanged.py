@@ -682,3 +682,13 @@ def test_a_clock_goes_on_once_for_each_call():
 
 def test_a_dict_that_the_function_adds_to_is_still_watched():
     follows(lambda x, d: x * d.setdefault("g", 9.8), dict, lambda d: d.update(g=1.6))
+
+
+def test_an_outside_iterator_goes_on():
+    follows(lambda x, rates: x * next(rates), lambda: iter([1.0, 0.5]))
+
+
+def test_an_iterator_cannot_serve_two_paths():
+    f = nbx.jit(lambda x, gains: x * sum(gains) * (1 if x[0] < 0 else 2))
+    with pytest.raises(TypeError, match="uses up an iterator"):
+        f(np.ones(1), iter([1, 2]))

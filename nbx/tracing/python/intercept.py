@@ -137,6 +137,7 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
 def _argument(x: Any) -> Any:
     if _is_users(x):
         return functools.update_wrapper(copy, x) if (copy := prepare(x)) is not x else x
+    current().recording.outside.saw_use(x)
     if any(_is_users(getattr(type(x), name, None)) for name in _CONVERSIONS):
         current().recording.outside.watch_whole(x)
     if isinstance(x, ValuesView) and any(isinstance(y, _HOLDING_DATA) for y in x):
@@ -221,6 +222,7 @@ class _Hooks:
     def iterable(self, x: Any) -> Any:
         if type(x) is Tracer or not is_tracing() or not np.iterable(x):
             return x
+        current().recording.outside.saw_use(x)
         if _is_users(method := getattr(type(x), "__iter__", None)):
             return map(adopt, prepare(method)(x))
         return _paced(x) if type(x) is range else map(adopt, adopt(x))

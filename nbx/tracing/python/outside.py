@@ -1,9 +1,10 @@
 """What a function reads from outside its arguments. A trace is stale once any of that changes."""
 
 import collections
+import io
 import sys
 import types
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
 from functools import partial
 from operator import delitem, setitem
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import Location
+from nbx.errors import Location, UnsupportedError
 from nbx.tracing.python import rewrite, unrepeated
 from nbx.tracing.python.lines import Lines
 from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
@@ -38,6 +39,13 @@ def _attribute_names(x: Any) -> list[str]:
     return [*getattr(x, "__dict__", ()), *(name for name in slots if not name.endswith("__"))]
 
 
+def _refuse_rewinding(_: Any) -> None:
+    raise UnsupportedError(
+        "nbx has to run the function more than once, but it uses up an iterator from outside; "
+        "give it a tuple of the items"
+    )
+
+
 def _is_float(x: Any) -> bool:
     return isinstance(x, float | np.floating)
 
@@ -50,6 +58,7 @@ class Outside:
         self._watched: set[tuple[types.CodeType, int]] = set()
         self._whole: set[int] = set()
         self._subclassed: set[int] = set()
+        self._draws: collections.Counter[int] = collections.Counter()
         self.places: dict[tuple[int, Any], Place] = {}
         self.lines = Lines()
         self._uneven: set[Place] = set()
@@ -180,6 +189,13 @@ class Outside:
         self.lines.saw_store(owner, name)
         if owner in self and (id(owner), name) not in self.places:
             self.watch_attribute(owner, name, used=isinstance(value, PLAIN))
+
+    def saw_use(self, x: Any) -> None:
+        """An iterator changes as it is read. What comes from a file is fixed instead."""
+        if x in self and isinstance(x, Iterator) and not isinstance(x, io.IOBase):
+            get = partial(self._draws.__getitem__, id(x))
+            self._place(x, "__next__", type(x).__name__, get, _refuse_rewinding, True)
+            self._draws[id(x)] += 1
 
     def _is_users_class(self, cls: type) -> bool:
         return cls in self or is_dataclass(cls)
