@@ -692,3 +692,16 @@ def test_an_iterator_cannot_serve_two_paths():
     f = nbx.jit(lambda x, gains: x * sum(gains) * (1 if x[0] < 0 else 2))
     with pytest.raises(TypeError, match="uses up an iterator"):
         f(np.ones(1), iter([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "use"),
+    [
+        ("m8[s]", lambda x, times: x * (times / np.timedelta64(1, "s"))),
+        ("U1", lambda x, names: x * (names == "1")),
+        (object, lambda x, numbers: x * numbers.astype(float)),
+        ([("mass", float)], lambda x, bodies: x * sum(body["mass"] for body in bodies)),
+    ],
+)
+def test_an_array_of_other_than_numbers_does_not_go_stale(dtype, use):
+    follows(use, lambda: np.ones(2, dtype), lambda array: array.fill(2))

@@ -63,12 +63,17 @@ def _is_array(x: Any) -> bool:
 
 def adopt(x: Any) -> Any:
     """The tracer for an array of numbers. Anything else comes back as it is."""
+    if isinstance(x, np.void) and is_tracing():
+        current().recording.outside.watch_opaque(memory.owner(x))  # type: ignore[arg-type]
     if not _is_array(x) or not is_tracing():
         return x
     tracers = current().recording.tracers
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
         if x.dtype.kind not in "biufc" or x.dtype.newbyteorder("=") not in memory.DTYPES:
+            # The fields of a structured array are adopted one by one.
+            if isinstance(x, np.ndarray) and not x.dtype.names:
+                current().recording.outside.watch_opaque(x)
             return x
         tracers[id(x)] = found = _distant_tracer(x) if isinstance(x, Distant) else _tracer(x)
         found.source = x

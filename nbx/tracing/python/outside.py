@@ -248,6 +248,21 @@ class Outside:
         self._contents.append((array, array.copy()))
         return self._contents[-1][1]
 
+    def watch_opaque(self, x: np.ndarray) -> None:
+        """No tracer stands for an array of times, text, objects or records, so NumPy reads it."""
+        if memory.owner(x) not in self or (id(x), "flat") in self.places:
+            return
+        first = x.copy()
+
+        def get() -> Any:
+            return Items(x.flat) if x.dtype.kind in "OT" else x.tobytes()
+
+        def put(_: Any) -> None:
+            x[...] = first
+
+        self._place(x, "flat", f"an array of {x.dtype}", get, put, True)
+        self.note(*x.flat if x.dtype == object else ())
+
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that undoes what happens to any place from now on."""
         before = {key: place.get() for key, place in self.places.items()}
