@@ -1,6 +1,7 @@
 """Branches and loops, beside the same code run by Python."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -289,15 +290,15 @@ def test_a_body_cannot_count_its_steps_outside_jit_either():
 
 
 def test_too_many_paths_are_found_in_few_runs():
-    runs = itertools.count()
+    runs = mock.Mock()
 
     def count(x):
-        next(runs)
+        runs()
         return sum(1 if v > 0 else 0 for v in x)
 
     with pytest.raises(TypeError, match=r"256 paths.*\n.*np.where.*max.*\n.*fori_loop.*nbx.cond"):
         nbx.jit(count)(np.ones(64))
-    assert next(runs) <= 6
+    assert 0 < runs.call_count <= 6
 
 
 def test_the_limit_on_paths_is_exact(monkeypatch):
