@@ -15,7 +15,8 @@ from nbx.ir.index import lanes
 from nbx.ir.loops import Buffer
 from nbx.ir.printer import listing
 from nbx.kernels import conv_tiles
-from nbx.kernels.conv_tiles import CHANNEL, GROUP, IMAGE, ROW, Taps
+from nbx.kernels.conv_geometry import CHANNEL, GROUP, IMAGE, ROW
+from nbx.kernels.conv_tiles import Taps
 from nbx.targets.base import Cpu
 from nbx.targets.cpu.codegen import llvm_module
 from nbx.targets.cpu.streams import size_class
@@ -150,6 +151,54 @@ def test_few_images_under_a_heavy_filter(rng, monkeypatch, images, stride, paddi
     image, filters, widths = (images, 1, 37, 8, 3), (2, 1, 9, 7, 5), [padding, (3, 3), (2, 2)]
     names = check_conv(rng, image, filters, (stride, 1, 1), widths, (dilation, 1, 1), 1, "f4")
     assert names == ["conv", "map"]
+
+
+def depthwise(x, w, strides, widths, dilation):
+    space = "XYZ"[: len(strides)]
+    numbers = f"N{space}C", f"{space}IO", f"N{space}C"
+    return nbx.conv_general_dilated(x, w, strides, widths, None, dilation, numbers, x.shape[-1])
+
+
+def depthwise_reference(x, w, strides, widths, dilation):
+    x, w = np.moveaxis(widened(x), -1, 1), np.moveaxis(widened(w), (-1, -2), (0, 1))
+    found = references.conv(x, w, strides, widths, (1,) * len(strides), dilation, x.shape[1])
+    return np.moveaxis(found, 1, -1)
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "dtype"),
+    [((5, 23, 19), (5,), "f8"), ((2, 9, 10, 37), (3, 3), "f4"), ((4, 6, 7, 11), (2, 3), "c8"),
+     ((4, 8, 9, 70), (4, 1), "i1"), ((2, 5, 6, 5, 9), (2, 2, 3), "u8"),
+     ((4, 5, 7, 33), (2, 2), "f2"), ((4, 1, 2, 8), (3, 3), "c16")],
+)  # fmt: skip
+def test_depthwise_with_ragged_tiles(image, taps, dtype):
+    rng = np.random.default_rng(image)
+    x, w = random(rng, image, dtype), random(rng, (*taps, 1, image[-1]), dtype)
+    strides, dilation = rng.integers(1, 3, (2, len(taps))).tolist()
+    window = strides, rng.integers(2, 5, (len(taps), 2)).tolist(), dilation
+
+    def conv(x, w):
+        return depthwise(x, w, *window)
+
+    assert_sum(on_cpu(conv)(x, w), depthwise_reference(x, w, *window), dtype, w[..., 0].size)
+    assert kernel_names(conv, x, w, target="cpu") == ["depthwise"]
+
+
+@pytest.mark.parametrize("image", [(3, 7, 8, 19), (6, 58, 59, 128), (6, 57, 59, 131)])
+def test_depthwise_pads_after_fused_work_and_adds_to_each_result_once(rng, image):
+    window = (1, 1), [(2, 1), (-1, 2)], (1, 1)
+
+    def add(out, x, w):
+        out += depthwise(x + 1, w, *window)
+
+    x, w = random(rng, image, "i4"), random(rng, (3, 3, 1, image[-1]), "i4")
+    term = depthwise_reference(x + 1, w, *window).astype("i4")
+    out = random(rng, term.shape, "i4")
+    wanted = out + term
+    assert "depthwise" in kernel_names(add, out, x, w, target="cpu")
+    on_cpu(add)(out, x, w)
+    assert_same(out, wanted)
+    assert_same(on_cpu(lambda x, w: depthwise(x + 1, w, *window))(x, w), term)
 
 
 def mixed(x, w):

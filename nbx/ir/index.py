@@ -225,6 +225,10 @@ def within(index: Index, size: Index | int) -> Mask:
     return tuple(side for side in (index, as_index(size) - 1 - index) if side.low < 0)
 
 
+def within_shape(point: Sequence[Index], shape: Sequence[int]) -> Mask:
+    return tuple(side for pair in zip(point, shape, strict=True) for side in within(*pair))
+
+
 def unravel(flat: Index, shape: Sequence[int]) -> Point:
     """The position of element number `flat` in C order."""
     point = [ZERO] * len(shape)

@@ -5,7 +5,7 @@ fuse into these kernels' loads and stores.
 """
 
 from nbx.ir.loops import Kernel
-from nbx.kernels import conv_cpu, conv_long
+from nbx.kernels import conv_cpu, conv_depthwise, conv_long
 from nbx.kernels.conv_geometry import Axis, Convolution
 from nbx.kernels.gpu import conv as gpu_conv
 from nbx.kernels.memory import Sink, Source
@@ -20,4 +20,6 @@ def schedule(machine: Machine, op: Conv, x: Source, w: Source, sink: Sink) -> li
     p = Convolution(x, w, sink, axes)
     if isinstance(machine, Gpu):
         return gpu_conv.schedule(machine, op, p)
+    if conv_depthwise.suits(machine, p):
+        return conv_depthwise.schedule(machine, p)
     return (conv_long if conv_long.suits(p) else conv_cpu).schedule(machine, p)

@@ -17,18 +17,8 @@ from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import Element, constant, part_dtypes
 from nbx.kernels import cpu_tiles, sums
 from nbx.kernels.access import Body
-from nbx.kernels.conv_geometry import Axis, Convolution
-from nbx.kernels.conv_tiles import (
-    CHANNEL,
-    GROUP,
-    IMAGE,
-    ROW,
-    Model,
-    Taps,
-    Tile,
-    best_block,
-    slab_shape,
-)
+from nbx.kernels.conv_geometry import CHANNEL, GROUP, IMAGE, ROW, Axis, Convolution
+from nbx.kernels.conv_tiles import Model, Taps, Tile, best_block, slab_shape
 from nbx.kernels.cpu_tiles import Extents, Resident, shifted
 from nbx.kernels.memory import Array, Computed, Scratch, load_or_zero, store_each
 from nbx.kernels.sums import Span

@@ -1,15 +1,21 @@
 """The sizes of a convolution, and which taps meet data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index
+from nbx.ir.index import Index, Mask, Point, within_shape
+from nbx.ir.scalar.elements import constant
+from nbx.kernels.access import Access
 from nbx.kernels.memory import Sink, Source
 from nbx.kernels.sums import Span
 from nbx.ops.products import Window
+
+# Axes of the result. The input has the same ones, but for its channels.
+GROUP, IMAGE, ROW, CHANNEL = 0, 1, -2, -1
 
 
 @dataclass(frozen=True)
@@ -67,3 +73,16 @@ class Convolution:
     @property
     def work(self) -> int:
         return math.prod(self.shape) * math.prod(self.w.shape[1:-1])
+
+    def under(self, position: Sequence[Index], tap: Sequence[Index]) -> Point:
+        """The place in the input that a tap meets. It may be in the padding."""
+        return tuple(x.source(*pair) for x, *pair in zip(self.axes, position, tap, strict=True))
+
+    def is_data(self, place: Sequence[Index]) -> Mask:
+        return within_shape(place, self.x.shape[2:-1])
+
+    def accesses(self) -> tuple[Access, Access]:
+        """How the input is read, and how the result is written."""
+        zero = constant(0, self.dtype)
+        writing = Access(self.shape, lambda b, at: self.sink(b, at, [zero]))
+        return Access(self.x.shape, self.x.load), writing

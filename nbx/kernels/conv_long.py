@@ -45,22 +45,13 @@ def as_reduction(p: Convolution) -> Folding:
 
     def term(b: Builder, at: Point, mask: Mask) -> Element:
         (group, image, *position, output), (channel, *tap) = at[:rank], at[rank:]
-        space, inside = _under(p, position, tap)
-        x = load_or_zero(b, p.x, (group, image, *space, channel), (*mask, *inside))
+        space = p.under(position, tap)
+        x = load_or_zero(b, p.x, (group, image, *space, channel), (*mask, *p.is_data(space)))
         w = p.w.load(b, (group, *tap, channel, output), mask)
         return table.evaluate("multiply", [x, w], p.dtype, p.dtype)
 
     terms = Computed((*p.shape, *_sum_shape(p)), p.dtype, p.x.cost + p.w.cost + 2, term)
     return Folding([terms], len(p.axes) + 1, lambda b, at, x, y: [elements.add(*x, *y)], p.sink)
-
-
-def _under(p: Convolution, position: list[Index], tap: list[Index]) -> tuple[Point, Mask]:
-    space = tuple(axis.source(*pair) for axis, *pair in zip(p.axes, position, tap, strict=True))
-    return space, _inside(p, space)
-
-
-def _inside(p: Convolution, space: Point) -> Mask:
-    return sum((within(at, axis.size) for axis, at in zip(p.axes, space, strict=True)), ())
 
 
 def _sum_shape(p: Convolution) -> Shape:
@@ -246,11 +237,11 @@ class _Writer:
 
     def pack(self, origin: Point, extents: Point, first: Point, counts: Point) -> None:
         p = self.p
-        corner, _ = _under(p, list(origin[2:-1]), list(first[1:]))
+        corner = p.under(origin[2:-1], first[1:])
 
         def of_input(b: Builder, at: Point) -> None:
             channel, group, *space, image = shifted((first[0], origin[0], *corner, origin[1]), at)
-            source, inside = (group, image, *space, channel), _inside(p, tuple(space))
+            source, inside = (group, image, *space, channel), p.is_data(space)
             self.slab.store(b, at, load_or_zero(b, p.x, source, inside))
 
         def of_filters(b: Builder, at: Point) -> None:

@@ -13,17 +13,14 @@ from dataclasses import dataclass
 
 from nbx.ir.graph import Shape
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
-from nbx.ir.scalar.elements import constant, part_dtypes
+from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels import cpu_tiles
 from nbx.kernels.access import Access
-from nbx.kernels.conv_geometry import Convolution
+from nbx.kernels.conv_geometry import CHANNEL, GROUP, IMAGE, ROW, Convolution
 from nbx.kernels.cpu_tiles import Factors
 from nbx.kernels.sweep import TASK_WORK
 from nbx.ops.views import with_axis
 from nbx.targets.base import Cpu
-
-# Axes of the result. The input has the same ones, but for its channels.
-GROUP, IMAGE, ROW, CHANNEL = 0, 1, -2, -1
 
 # The most multiply-adds to write out, and the work that repays the time to compile each.
 _MOST_UNROLLED, _WORK_TO_UNROLL = 400, 1 << 14
@@ -95,10 +92,9 @@ class Model:
         self.rows = math.prod(axis.mean_taps(1) for axis in p.axes[:-1])
         self.row_taps = functools.cache(self.row.mean_taps)
         self.most_unrolled = min(_MOST_UNROLLED, p.work // _WORK_TO_UNROLL) / self.parts**2
-        reading = Access(p.x.shape, p.x.load)
-        writing = Access(p.shape, lambda b, at: p.sink(b, at, [constant(0, p.dtype)]))
+        accesses = p.accesses()
         self.repacked = {
-            axis: sum(math.prod(x.shape) for x in (reading, writing) if x.scatter(axis))
+            axis: sum(math.prod(x.shape) for x in accesses if x.scatter(axis))
             for axis in (GROUP, IMAGE, ROW, CHANNEL)
         }
         self.best = min(_tiles(cpu, p), key=self.cycles)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Mask, Point, unravel, within
+from nbx.ir.index import Mask, Point, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import Element
 from nbx.kernels import conv_long
@@ -34,9 +34,8 @@ def _implicit_product(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:
 
     def in_input(at: Point) -> tuple[Point, Mask]:
         (image, *position), (*tap, channel) = unravel(at[1], rows), unravel(at[2], terms)
-        space = [axis.source(*pair) for axis, *pair in zip(p.axes, position, tap, strict=True)]
-        inside = (within(index, axis.size) for axis, index in zip(p.axes, space, strict=True))
-        return (at[0], image, *space, channel), sum(inside, ())
+        space = p.under(position, tap)
+        return (at[0], image, *space, channel), p.is_data(space)
 
     def in_filter(at: Point) -> tuple[Point, Mask]:
         return (at[0], *unravel(at[2], terms), at[1]), ()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, lanes, within
+from nbx.ir.index import Index, Point, lanes, within, within_shape
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar import elements
@@ -101,7 +101,7 @@ class _Thread:
         for position in self.positions:
             for output, total in zip(self.outputs, totals, strict=False):
                 at = (self.group, self.image, *position, output)
-                for _ in b.where(sum(map(within, at[_SPACE:], p.shape[_SPACE:]), ())):
+                for _ in b.where(within_shape(at[_SPACE:], p.shape[_SPACE:])):
                     p.sink(b, at, [total])
 
     def _spans(self, adjacent: int) -> list[Span]:
