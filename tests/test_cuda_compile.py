@@ -67,6 +67,7 @@ def test_transcendental_functions(dtype, arch):
     assert_compiles(function, arrays(dtype, (100,), (100,)), arch)
 
 
+@pytest.mark.slow
 def test_more_buffers_than_fit_in_the_parameters():
     text = ptx(lambda *terms: sum(terms), arrays("i4", *[(8,)] * 1001))
     assert all(entry.count(".param") <= 512 for entry in re.findall(r"\.entry[^)]*", text))

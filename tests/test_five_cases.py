@@ -8,7 +8,7 @@ from tests.support import peak_bytes
 GRAPH_MEAN = CASES[-1]
 
 
-@pytest.mark.slow_on("rocm-sim")  # The stand-in for HIP runs them at small sizes.
+@pytest.mark.slow_on("cuda-sim", "rocm-sim")  # The stand-in drivers run them at small sizes.
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_at_full_size(target, rng, case):
     args = case.inputs(rng, True)

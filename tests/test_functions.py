@@ -183,7 +183,14 @@ def with_methods(rng, ufunc, count=None):
     return all_uses, *map(tuple, candidates)
 
 
-every_ufunc = pytest.mark.parametrize("ufunc", list_functions.UFUNCS, ids=name)
+SLOW_TO_COMPILE = (np.gcd, np.lcm)
+every_ufunc = pytest.mark.parametrize(
+    "ufunc",
+    [
+        pytest.param(ufunc, marks=[pytest.mark.slow] * (ufunc in SLOW_TO_COMPILE), id=name(ufunc))
+        for ufunc in list_functions.UFUNCS
+    ],
+)
 
 
 @every_ufunc

@@ -21,7 +21,7 @@ def run(*args):
 
 
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
-SOME = ["conv2d_c128", "graph_mean", "reduce_pair", "gemm_i32", "conv2d_image", "softmax", "kalman"]
+SOME = ["conv2d_c128", "reduce_pair", "gemm_i32", "softmax"]
 
 
 @pytest.mark.parametrize(

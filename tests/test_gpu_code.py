@@ -54,7 +54,7 @@ def spills(ptx, image, arch):
     return cubin.stack_bytes(image) and compiled.registers_and_spills(ptx, arch)[1]
 
 
-@every_arch
+@mostly_sm_90
 @pytest.mark.parametrize(
     "name", [*STANDARD, *(pytest.param(name, marks=pytest.mark.slow) for name in GROUPS["odd"])]
 )

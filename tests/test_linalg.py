@@ -8,6 +8,8 @@ import nbx
 from nbx.errors import LinAlgError
 from tests.support import assert_same, check, check_mapped, each, random
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 
 def matrices(rng, shape, dtype=np.float64):
     """Well conditioned, but only if the rows are pivoted."""

@@ -15,6 +15,8 @@ import nbx
 from tests import plain
 from tests.support import assert_same, rngs
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 SCALARS = ["a", "a + i", "s", "i", "v[0]", "w[-1]", "v.sum()", "u[a % n]", "(v * w).max()", "b"]
 TESTS = ["{x} % 2 == 0", "{x} % 3 > 0", "{x} > {y}", "{x} % 2 and not {y} % 3", "(v > w).any()"]
 SIMPLE = [

@@ -13,6 +13,8 @@ from tests import references
 from tests.programs import same_conv
 from tests.support import assert_sum, kernel_names, random, rngs
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 inexact = st.sampled_from([np.float64, np.complex128])
 few = settings(max_examples=settings().max_examples // 5)
 

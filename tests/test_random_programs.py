@@ -1,11 +1,14 @@
 """Random programs give NumPy's results, and leave what NumPy leaves in their arguments."""
 
 import numpy as np
+import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
 import nbx
 from tests.random_programs import Program, arguments, row
+
+pytestmark = pytest.mark.slow_on("rocm-sim")
 
 programs = st.integers(0, 2**64 - 1).map(Program)
 

@@ -6,6 +6,8 @@ import pytest
 from benchmarks.science import WORKLOADS
 from tests.support import check, check_mapped
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 SIZES = {"lu": 6, "plaquettes": 2, "k_means": 50, "plasma": 300}
 
 
@@ -13,7 +15,9 @@ def inputs(name, rng):
     return WORKLOADS[name].make(rng, SIZES.get(name, 9))
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "plaquettes")) for x in WORKLOADS]
+)
 def test_under_jit(name, target, rng):
     check(WORKLOADS[name].function, *inputs(name, rng), target=target, ulps=16, scale=1)
 

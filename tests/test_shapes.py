@@ -10,6 +10,8 @@ from hypothesis.extra import numpy as npst
 
 from tests.support import check, dtypes, random, rngs
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 
 def regrouped(rng, size):
     shape = []

@@ -9,6 +9,8 @@ import pytest
 import nbx
 from tests.support import DTYPES, assert_same, check, random
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 EXACT = """
     add subtract multiply square divide reciprocal floor_divide remainder fmod divmod sqrt negative
     positive absolute fabs sign conjugate maximum minimum fmax fmin equal not_equal less less_equal

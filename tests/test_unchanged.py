@@ -21,6 +21,8 @@ from numpy import zeros
 import nbx
 from tests.support import Counted, assert_same, check, check_mapped, collected, each, random
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 TABLE = np.linspace(0, 1, 10) ** 2
 SCALE = 2.0
 FUNCTIONS = []

@@ -10,6 +10,8 @@ import nbx
 from tests import references
 from tests.support import assert_same, kernel_names, random, rngs
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 
 def conv(x, y):
     return nbx.conv_general_dilated(x[None], y[:, :, None] * [1, 2], (2,), [(1, 2)], (2,))

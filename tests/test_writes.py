@@ -16,6 +16,8 @@ from tests.support import (
     unaligned,
 )
 
+pytestmark = pytest.mark.slow_on("rocm-sim")
+
 WRITES = []
 write = collected(WRITES)
 
