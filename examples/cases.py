@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import signal
 
 import nbx
 
@@ -41,14 +40,15 @@ def normal(rng, shape, dtype):
 
 
 def correlate_same(x, w):
-    """Channels last, by SciPy's FFT in double precision."""
-    wide, space = np.result_type(x, np.float64), range(1, x.ndim - 1)
-    flipped = np.flip(w, tuple(range(w.ndim - 2))).astype(wide)[None]
-    outputs = [
-        signal.fftconvolve(x.astype(wide), flipped[..., o], "same", axes=space).sum(-1)
-        for o in range(w.shape[-1])
-    ]
-    return np.stack(outputs, -1).astype(x.dtype)
+    """Channels last, by NumPy's FFT in double precision."""
+    axes, space = tuple(range(x.ndim - 2)), tuple(range(1, x.ndim - 1))
+    sizes, taps = x.shape[1:-1], np.array(w.shape[:-2])
+    padded = sizes + taps - 1
+    images = np.fft.fftn(x.astype(complex), padded, space)
+    filters = np.fft.fftn(np.flip(w, axes).astype(complex), padded, axes)
+    full = np.fft.ifftn(np.einsum("n...i,...io->n...o", images, filters), axes=space)
+    y = full[:, *map(slice, taps // 2, taps // 2 + sizes)]
+    return (y if np.iscomplexobj(x) else y.real).astype(x.dtype)
 
 
 def conv4d(x, w):
