@@ -10,6 +10,7 @@ import pytest
 import nbx
 from nbx.errors import TargetError
 from nbx.targets import lookup
+from tests.support import slow_for
 
 _quick = hypothesis.settings(
     max_examples=25,
@@ -52,8 +53,7 @@ def pytest_generate_tests(metafunc):
     names = metafunc.config.targets
     for fixture, chosen in [("target", names), ("gpu", [name for name in names if name != "cpu"])]:
         if fixture in metafunc.fixturenames:
-            marked = [pytest.param(x, marks=[pytest.mark.slow] * (x in slow)) for x in chosen]
-            metafunc.parametrize(fixture, marked)
+            metafunc.parametrize(fixture, slow_for(chosen, slow))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -16,6 +16,11 @@ dtypes = st.sampled_from(DTYPES)
 rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
 
+def slow_for(values, slow):
+    """Parameters of a test, of which those in `slow` are left to `make test-slow`."""
+    return [pytest.param(x, marks=[pytest.mark.slow] * (x in slow)) for x in values]
+
+
 def random(rng, shape, dtype=np.float64):
     """Integers cover their whole range, and floats are standard normal."""
     dtype = np.dtype(dtype)

@@ -11,7 +11,7 @@ import pytest
 import nbx
 from nbx.tracing import convert, dispatch
 from tests.cases import CASES, arguments
-from tests.support import DTYPES, check, check_mapped
+from tests.support import DTYPES, check, check_mapped, slow_for
 from tools import list_functions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -183,13 +183,8 @@ def with_methods(rng, ufunc, count=None):
     return all_uses, *map(tuple, candidates)
 
 
-SLOW_TO_COMPILE = (np.gcd, np.lcm)
 every_ufunc = pytest.mark.parametrize(
-    "ufunc",
-    [
-        pytest.param(ufunc, marks=[pytest.mark.slow] * (ufunc in SLOW_TO_COMPILE), id=name(ufunc))
-        for ufunc in list_functions.UFUNCS
-    ],
+    "ufunc", slow_for(list_functions.UFUNCS, [np.gcd, np.lcm]), ids=name
 )
 
 

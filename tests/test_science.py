@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.science import WORKLOADS
-from tests.support import check, check_mapped
+from tests.support import check, check_mapped, slow_for
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
 
@@ -15,9 +15,7 @@ def inputs(name, rng):
     return WORKLOADS[name].make(rng, SIZES.get(name, 9))
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "plaquettes")) for x in WORKLOADS]
-)
+@pytest.mark.parametrize("name", slow_for(WORKLOADS, ["plaquettes"]))
 def test_under_jit(name, target, rng):
     check(WORKLOADS[name].function, *inputs(name, rng), target=target, ulps=16, scale=1)
 
