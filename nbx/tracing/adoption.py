@@ -70,6 +70,8 @@ def adopt(x: Any) -> Any:
     tracers = current().recording.tracers
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
+        if isinstance(x, np.ndarray):
+            current().recording.outside.watch_header(x)
         if x.dtype.kind not in "biufc" or x.dtype.newbyteorder("=") not in memory.DTYPES:
             # The fields of a structured array are adopted one by one.
             if isinstance(x, np.ndarray) and not x.dtype.names:

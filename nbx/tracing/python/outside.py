@@ -64,6 +64,7 @@ class Outside:
         self._uneven: set[Place] = set()
         # By id, the name of the first place in which each container was found.
         self._names: dict[int, str] = {}
+        self._headers: dict[int, Callable[[], bool]] = {}
         self._contents: list[tuple[np.ndarray, np.ndarray]] = []
         # Packages that count as the user's own, though they are installed.
         self.packages: set[str] = set()
@@ -112,6 +113,7 @@ class Outside:
             return
         # No tracer stands for a subclass, so its own methods and operators read its data unseen.
         self._subclassed.add(id(x))
+        self.watch_header(x)
         parts = [np.asarray(x)]
         if hasattr(x, "_mask"):
             self.watch_attribute(x, "_mask")
@@ -243,8 +245,15 @@ class Outside:
                 if isinstance(value, np.ndarray) and memory.is_plain(value):
                     self.watch_contents(value)
 
+    def watch_header(self, x: np.ndarray) -> None:
+        """An array can be given another shape, dtype or memory, and remain the same object."""
+        for each in (x, memory.owner(x)):
+            if each in self and id(each) not in self._headers:
+                self._headers[id(each)] = memory.header_guard(each)
+
     def watch_contents(self, array: np.ndarray) -> np.ndarray:
         """A copy of an array that the trace depends on the values of."""
+        self.watch_header(array)
         self._contents.append((array, array.copy()))
         return self._contents[-1][1]
 
@@ -252,6 +261,7 @@ class Outside:
         """No tracer stands for an array of times, text, objects or records, so NumPy reads it."""
         if memory.owner(x) not in self or (id(x), "flat") in self.places:
             return
+        self.watch_header(x)
         first = x.copy()
 
         def get() -> Any:
@@ -306,4 +316,4 @@ class Outside:
         kept += [replace(p, first=p.get()) for p in changed if unrepeated.is_cache(p)]
         # A float that is added to is a clock or a total, which has to go on.
         spoilt = [p for p in changed if p.is_used or any(map(_is_float, (p.first, p.get())))]
-        return Guard(kept, self._contents, spoilt)
+        return Guard([*self._headers.values()], kept, self._contents, spoilt)

@@ -64,11 +64,21 @@ class Guard:
     If the function itself changed places that it goes on to use, it never does: each call traces.
     """
 
-    def __init__(self, kept: list[Place], contents: list[Any], spoilt: list[Place]) -> None:
-        self._kept, self._contents, self._spoilt = kept, contents, spoilt
+    def __init__(
+        self,
+        headers: list[Callable[[], bool]],
+        kept: list[Place],
+        contents: list[tuple[np.ndarray, np.ndarray]],
+        spoilt: list[Place],
+    ) -> None:
+        self._headers, self._kept, self._contents, self._spoilt = headers, kept, contents, spoilt
         self._pairs = [(place.get, place.first) for place in kept]
 
     def __call__(self) -> bool:
+        # These come first: after a `resize`, the views that the trace holds are of freed memory.
+        for holds in self._headers:
+            if not holds():
+                return False
         for get, before in self._pairs:
             if (now := get()) is not before and not is_unchanged(now, before):
                 return False
@@ -85,6 +95,8 @@ class Guard:
         """Why it does not."""
         if self._spoilt:
             return f"the function changes `{self._spoilt[0].name}`, and also reads it"
+        if not all(holds() for holds in self._headers):
+            return "an outside array has changed its shape, strides, dtype, flags or memory"
         changed = (p.name for p in self._kept if not is_unchanged(p.get(), p.first))
         name = next(changed, None)
         return f"`{name}` has changed" if name else "an outside array that steers it has changed"

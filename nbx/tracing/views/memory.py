@@ -1,5 +1,9 @@
 """Real arrays as kernels see them: a layout over one stretch of aligned, native memory."""
 
+import ctypes
+import operator
+from collections.abc import Callable
+
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
@@ -9,6 +13,8 @@ from nbx.tracing.views.layout import Layout
 # Any other subclass may have operators of its own.
 ARRAYS = (np.ndarray, np.memmap)
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
+
+_header = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
 
 
 def is_plain(x: np.ndarray) -> bool:
@@ -49,6 +55,14 @@ def owner(x: np.ndarray) -> np.ndarray:
     while base is not None:
         x, base = base if isinstance(base, np.ndarray) else x, getattr(base, "base", None)
     return x
+
+
+def header_guard(x: np.ndarray) -> Callable[[], bool]:
+    """Tells whether `x` still describes the same memory in the same way. It reads no element."""
+    # An array's first field is the address of its data. `x.ctypes.data` takes 30 times as long.
+    pointer = ctypes.c_void_p.from_address(id(x) + object.__basicsize__)
+    address, header = pointer.value, _header(x)
+    return lambda: pointer.value == address and _header(x) == header
 
 
 def can_borrow(x: np.ndarray) -> bool:
