@@ -72,7 +72,7 @@ def adopt(x: Any) -> Any:
     if found is None or not _is_live(found.storage):
         if isinstance(x, np.ndarray):
             current().recording.outside.watch_header(x)
-        if x.dtype.kind not in "biufc" or x.dtype.newbyteorder("=") not in memory.DTYPES:
+        if x.dtype.kind not in "biufc" or memory.native(x.dtype) not in memory.DTYPES:
             # The fields of a structured array are adopted one by one.
             if isinstance(x, np.ndarray) and not x.dtype.names:
                 current().recording.outside.watch_opaque(x)
@@ -87,20 +87,19 @@ def _is_live(storage: Storage) -> bool:
 
 
 def _tracer(x: np.ndarray) -> Tracer:
-    owner = memory.owner(x)
-    if memory.can_borrow(x):
+    owner, recording = memory.owner(x), current().recording
+    if memory.is_layout(x) and (x.dtype.isnative or owner not in recording.outside):
         storage, span = _storage(owner)
         if layout := memory.layout_in(span, x):
             return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
     # No write to a copy could reach the array.
-    recording = current().recording
     if owner in recording.outside:
         recording.outside.watch_contents(x)
         recording.copied.append(x)
     elif (written := recording.storages.get(id(owner))) and not written.is_known:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
-    copy = x.astype(x.dtype.newbyteorder("="), "C")
-    return Tracer(Constant(copy), Layout.contiguous(x.shape), Kind.CONVERTED)
+    copy = _tracer(np.array(x))
+    return Tracer(copy.storage, copy.layout, Kind.CONVERTED)
 
 
 def _distant_tracer(x: Distant) -> Tracer:

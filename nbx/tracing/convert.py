@@ -17,8 +17,7 @@ from nbx.tracing.views import memory
 
 
 def dtype(given: Any) -> np.dtype:
-    result = np.dtype(given)
-    result = result if result.isnative else result.newbyteorder()
+    result = memory.native(np.dtype(given))
     if result not in memory.DTYPES:
         raise DTypeError(
             f"nbx does not support dtype {result}; convert to bool, an integer type, "

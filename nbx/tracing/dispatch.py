@@ -29,6 +29,7 @@ FUNCTION_METHODS = frozenset(
 
 _WRITERS: set[Any] = set()
 _ALWAYS: set[Any] = set()
+_MOVERS: set[Any] = set()
 
 REWRITES: dict[Any, str] = {}
 """For functions whose shape depends on the data: what to write instead."""
@@ -37,17 +38,21 @@ SUBSTITUTES: dict[Any, str] = {}
 """The same, for functions that nbx lacks."""
 
 
-def implements(*keys: Any, writes: bool = False, always: bool = False) -> Callable[[F], F]:
+def implements(
+    *keys: Any, writes: bool = False, always: bool = False, moves: bool = False
+) -> Callable[[F], F]:
     """Register a function. Its parameters have NumPy's names, and are those that it honours.
 
     It gets `out=` for free. Say if it `writes` to its first operand. One that gives a view which
     NumPy's own result would not keep track of is `always` called, even if its operands are known.
+    One that only `moves` the elements of its first operand keeps that operand's byte order.
     """
 
     def register(implementation: F) -> F:
         FUNCTIONS.update(dict.fromkeys(keys, implementation))
         _WRITERS.update(keys if writes else ())
         _ALWAYS.update(keys if always else ())
+        _MOVERS.update(keys if moves else ())
         return implementation
 
     return register
@@ -78,7 +83,11 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     positional, named = _bind(original, args, keywords)
 
     def traced() -> Any:
-        return convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
+        found = convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
+        if original in _MOVERS:
+            first, *_ = *positional, *named.values()
+            found.storage.is_swapped = convert.asarray(first).storage.is_swapped
+        return found
 
     def real(*_: Any, **__: Any) -> Any:
         given = {key: adoption.real(x, False) for key, x in keywords.items()}

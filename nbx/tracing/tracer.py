@@ -24,6 +24,7 @@ from nbx.tracing import dispatch, freezing, lists
 from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current
 from nbx.tracing.views.layout import Layout, locate
+from nbx.tracing.views.spacing import Form, Spacing
 from nbx.tracing.views.storage import Storage
 
 
@@ -102,6 +103,15 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     @property
     def dtype(self) -> np.dtype:
         return self.storage.type.dtype
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        """With its byte order. It is what the user sees, and decides which conversions copy."""
+        return self.dtype.newbyteorder() if self.storage.is_swapped else self.dtype
+
+    @property
+    def form(self) -> Form:
+        return Form(self.layout, self.storage.is_swapped)
 
     def __repr__(self) -> str:
         known = self.storage.real(self.layout)
@@ -254,11 +264,11 @@ for _name in ("real", "imag"):
     setattr(Tracer, _name, _part(_name))
 
 
-def array(value: Value, order: Sequence[int] | None = None) -> Tracer:
+def array(value: Value, order: Sequence[int] | None = None, is_swapped: bool = False) -> Tracer:
     """A new array. `order` lists its axes from the largest stride down, if that is not C order."""
     if order is None:
-        return Tracer(Storage(value), Layout.contiguous(value.shape))
-    stored = array(views.transpose(value, order))
+        return Tracer(Storage(value, is_swapped=is_swapped), Layout.contiguous(value.shape))
+    stored = array(views.transpose(value, order), None, is_swapped)
     return stored.viewed(stored.layout.transpose(np.argsort(order).tolist()))
 
 
@@ -269,3 +279,10 @@ def result(value: Value, order: Sequence[int] | None = None) -> Tracer:
 
 def of_kind(value: Value, kind: Kind) -> Tracer:
     return Tracer(Storage(value), Layout.contiguous(value.shape), kind)
+
+
+def in_form(value: Value, form: Form, kind: Kind = Kind.ARRAY) -> Tracer:
+    """A stand-in for another array, of which NumPy would make the same views and copies."""
+    spacing = Spacing(form.layout or Layout.contiguous(value.shape))
+    storage = Storage(spacing.spread(value), is_swapped=form.is_swapped)
+    return Tracer(storage, spacing.layout, kind)

@@ -43,6 +43,7 @@ class _ArraySpec(NamedTuple):
     kind: Kind
     layout: Layout | None = None
     device: Target | None = None
+    is_swapped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,8 @@ class Arguments:
         if not (x.size and memory.is_plain(x) and memory.span(x).size <= 2 * x.size):
             plain = self.copies[len(self.memories)] = memory.repacked(x, convert.dtype(x.dtype))
         span = memory.span(plain) if x.size else plain
-        return self._add(span, x, kind)._replace(layout=memory.layout_in(span, plain))
+        layout = memory.layout_in(span, plain)
+        return self._add(span, x, kind)._replace(layout=layout, is_swapped=not x.dtype.isnative)
 
     def _add(self, data: Any, array: Any, kind: Kind) -> _ArraySpec:
         self.memories.append(data)
@@ -152,7 +154,9 @@ class Arguments:
                 recording.outside.note(leaf)
                 return adoption.adopt(leaf)
             if spec.number not in tracers:
-                storage = Storage(value := Value(spec.shape, spec.dtype))
+                storage = Storage(
+                    value := Value(spec.shape, spec.dtype), is_swapped=spec.is_swapped
+                )
                 if type(leaf) is list:
                     storage = of_list(storage)
                 storage.input = value

@@ -25,6 +25,7 @@ class _Output(NamedTuple):
     number: int
     kind: Kind
     axes: tuple[int, ...] | None
+    is_swapped: bool = False
 
 
 class _View(NamedTuple):
@@ -59,10 +60,10 @@ class Results:
         if leaf.view is not None and (source := leaf.view.storage.input) and source in shared:
             is_whole = any(map(leaf.views, arguments))
             return _View(shared[source], None if is_whole else leaf.view.layout, leaf.view.kind)
-        order = leaf.order if leaf.order and list(leaf.order) != sorted(leaf.order) else None
+        order = leaf.form.order
         self.values.append(views.transpose(leaf.value, order) if order else leaf.value)
         axes = tuple(np.argsort(order).tolist()) if order else None
-        return _Output(len(self.values) - 1, leaf.kind, axes)
+        return _Output(len(self.values) - 1, leaf.kind, axes, leaf.form.is_swapped)
 
     @property
     def is_one_array(self) -> bool:
@@ -87,6 +88,8 @@ class Results:
                 x = outputs[recipe.number]
                 if type(x) is Resident:
                     return _on_device(x, recipe)
+                if recipe.is_swapped:
+                    x = x.astype(x.dtype.newbyteorder())
                 if recipe.kind is Kind.ARRAY:
                     return x.transpose(recipe.axes) if recipe.axes else x
                 return x.item() if recipe.kind is Kind.WEAK else x[()]

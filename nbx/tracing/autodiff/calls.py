@@ -21,7 +21,7 @@ def held(leaf: Any) -> Held | None:
     """An array or a number as it is now. None for anything else."""
     if type(leaf) is list or (hasattr(leaf, "__array__") and not outcome.is_numeric(leaf)):
         x = convert.asarray(leaf)
-        return Held(x.value, x.kind if x.is_scalar else Kind.ARRAY)
+        return Held(x.value, x.kind) if x.is_scalar else Held(x.value, Kind.ARRAY, x.form)
     return Held.of(leaf) if outcome.is_numeric(leaf) else None
 
 
@@ -44,7 +44,7 @@ class Call:
     ) -> None:
         self.values = [x.value for x in arguments]
         inputs = [Value(*x.type) for x in self.values]
-        stand_ins = [Held(value, x.kind) for value, x in zip(inputs, arguments, strict=True)]
+        stand_ins = [replace(x, value=value) for value, x in zip(inputs, arguments, strict=True)]
         with Trace().opened() as trace:
             trace.differentiation = mode
             self.outcome = paths.explore(lambda: function([x.released() for x in stand_ins]))

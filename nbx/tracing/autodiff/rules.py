@@ -5,6 +5,7 @@ order of derivative lower, which is why it may call the function itself.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,7 @@ def stop_gradient(x: Any) -> Any:
         if type(leaf) is not Tracer or leaf.storage.is_known:
             return leaf
         kind = leaf.kind if leaf.is_scalar else Kind.ARRAY
-        return tracer.of_kind(apply("stop_gradient", leaf.value), kind)
+        return tracer.in_form(apply("stop_gradient", leaf.value), leaf.form, kind)
 
     return trees.mapped(stopped, x)
 
@@ -117,7 +118,7 @@ def _marked(
     op = kind(rule, len(results.values), len(arguments.values), len(closed))
     values = op.apply(*results.values, *arguments.values, *closed, *needed)
     pairs = zip(values, results.held.values(), strict=True)
-    return results.replaced([tracer.of_kind(value, x.kind) for value, x in pairs])
+    return results.replaced([replace(x, value=value).released() for value, x in pairs])
 
 
 def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = CustomJvp) -> Any:

@@ -48,7 +48,8 @@ class Looping:
         held = outcome.hold(leaf, current())
         if not outcome.is_numeric(held):
             raise DTypeError(f"{self.name(number)} is {leaf!r}; a loop carries arrays and numbers")
-        return replace(Held.of(held), view=None)
+        held = Held.of(held)
+        return replace(held, form=held.form.without_gaps(), view=None)
 
     def run(self) -> tuple[Any, Any]:
         """The last state, and the stacks."""

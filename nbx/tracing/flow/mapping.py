@@ -12,7 +12,7 @@ from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import Trace, current
-from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.layout import Layout
 from nbx.tracing.views.spacing import Spacing
 from nbx.tracing.views.storage import Storage
@@ -41,18 +41,17 @@ def call(
     }
     values = {n: x.value for n, x in batches.items()}
     size = common_size([x.shape[0] for x in values.values()], axis_size)
-    spacings = {n: Spacing(Layout(x.shape[1:], x.layout.strides[1:])) for n, x in batches.items()}
     reads = {x.storage.base: x.storage.base.reads for x in batches.values()}
     with Trace().opened() as trace:
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
-        elements = {n: _element(singles[n], spacings[n], x.kind) for n, x in batches.items()}
+        elements = {n: _element(singles[n], x) for n, x in batches.items()}
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
         found = paths.explore(
             lambda: effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
         )
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
     stored = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
-    written = {n: spacings[n].held(x) for n, x in stored.items()}
+    written = {n: Spacing(elements[n].layout).held(x) for n, x in stored.items()}
     wanted = [*filter(None, outputs), *written.values(), found.statuses]
     new = batching.batch(trace.nodes(wanted), {singles[n]: values[n] for n in values}, size)
     for n, x in written.items():
@@ -103,10 +102,11 @@ def _batch_first(leaf: Any, axis: Any, refusal: Callable[[], Exception]) -> Trac
     return x.viewed(x.layout.transpose([first, *(n for n in range(x.ndim) if n != first)]))
 
 
-def _element(single: Value, spacing: Spacing, kind: Kind) -> Tracer:
+def _element(single: Value, batch: Tracer) -> Tracer:
     if not single.shape:
         return tracer.result(single)
-    return Tracer(Storage(spacing.spread(single)), spacing.layout, kind)
+    row = Layout(single.shape, batch.layout.strides[1:])
+    return tracer.in_form(single, batch.form._replace(layout=row), batch.kind)
 
 
 def _numeric(leaf: Any) -> Value:

@@ -17,6 +17,7 @@ from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.spacing import Form
 from nbx.tracing.views.storage import Storage
 
 
@@ -29,7 +30,7 @@ class Held:
 
     value: Value
     kind: Kind
-    order: tuple[int, ...] | None = None
+    form: Form = field(default_factory=Form)
     view: Tracer | None = None
     overflow: Value | None = None
 
@@ -43,9 +44,7 @@ class Held:
     def released(self) -> Tracer:
         if self.view is not None:
             return self.view
-        if self.kind is Kind.ARRAY:
-            return tracer.array(self.value, self.order)
-        return tracer.of_kind(self.value, self.kind)
+        return tracer.in_form(self.value, self.form, self.kind)
 
     def views(self, x: Tracer) -> bool:
         own = self.view
@@ -62,9 +61,8 @@ def hold(leaf: Any, trace: Trace) -> Any:
         return leaf
     if leaf.is_scalar:
         return Held(leaf.value, leaf.kind)
-    order = tuple(leaf.layout.memory_order) if all(leaf.layout.strides) else None
     is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
-    return Held(leaf.value, Kind.ARRAY, order, leaf if is_older else None)
+    return Held(leaf.value, Kind.ARRAY, leaf.form, leaf if is_older else None)
 
 
 @dataclass(frozen=True)
@@ -167,7 +165,7 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
         )
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
-    return replace(x, kind=kind, order=x.order if x.order == y.order else None, view=view), y
+    return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y
 
 
 def promoted(x: Held, y: Held) -> tuple[Held, Held]:

@@ -19,6 +19,10 @@ def _is_in_order(a: Tracer, axes: list[int]) -> bool:
     return a.layout.transpose(axes).is_contiguous
 
 
+def _dtype_or_own(dtype: Any, a: Tracer) -> np.dtype:
+    return a.numpy_dtype if dtype is None else np.dtype(dtype)
+
+
 @implements(np.array)
 def array(
     object: Any,
@@ -28,14 +32,14 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Tracer:
-    dtype = dtype if dtype is None else convert.dtype(dtype)
-    a = tracer.array(convert.value(object, dtype)) if convert.is_weak(object) else asarray(object)
-    axes = axis_order(a, order or "K")
-    is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and (dtype is None or dtype == a.dtype)
+    native = dtype if dtype is None else convert.dtype(dtype)
+    a = tracer.array(convert.value(object, native)) if convert.is_weak(object) else asarray(object)
+    axes, dtype = axis_order(a, order or "K"), _dtype_or_own(dtype, a)
+    is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and dtype == a.numpy_dtype
     if copy or not is_array or (order in ("C", "F") and not _is_in_order(a, axes)):
         if copy is False:
             raise ArgumentError("this conversion needs a copy; leave out copy=False")
-        a = tracer.array(convert.value(a, dtype), axes)
+        a = tracer.array(convert.value(a, native), axes, not dtype.isnative)
     return a if a.ndim >= ndmin else reshape(a, (1,) * (ndmin - a.ndim) + a.shape)
 
 
@@ -69,7 +73,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tr
 @implements(np.copy)
 def copy(a: Any, order: str = "K") -> Tracer:
     a = asarray(a)
-    return tracer.array(a.value, axis_order(a, order))
+    return tracer.array(a.value, axis_order(a, order), a.storage.is_swapped)
 
 
 @implements(np.ndarray.astype)
@@ -81,12 +85,13 @@ def astype_method(
     subok: bool = True,
     copy: bool = True,
 ) -> Tracer:
-    dtype = convert.dtype(dtype)
-    convert.require_cast(a.dtype, dtype, casting)
+    dtype = np.dtype(dtype)
+    convert.require_cast(a.numpy_dtype, dtype, casting)
     axes = axis_order(a, order)
-    if not copy and dtype == a.dtype and (order in "KA" or _is_in_order(a, axes)):
+    if not copy and dtype == a.numpy_dtype and (order in "KA" or _is_in_order(a, axes)):
         return a
-    return (tracer.result if a.is_scalar else tracer.array)(elementwise.cast(a.value, dtype), axes)
+    value = elementwise.cast(a.value, convert.dtype(dtype))
+    return tracer.result(value) if a.is_scalar else tracer.array(value, axes, not dtype.isnative)
 
 
 @implements(np.astype)
@@ -99,13 +104,13 @@ def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shape: Any = None
 ) -> Tracer:
     a = asarray(a)
-    fill = convert.value(fill_value, convert.dtype(a.dtype if dtype is None else dtype))
+    dtype = _dtype_or_own(dtype, a)
+    fill = convert.value(fill_value, convert.dtype(dtype))
     shape = a.shape if shape is None else convert.shape(shape)
     convert.require_broadcast(fill.shape, shape)
     filled = views.broadcast(fill, shape)
-    return tracer.array(
-        filled, axis_order(a if len(shape) == a.ndim else tracer.array(filled), order)
-    )
+    axes = axis_order(a if len(shape) == a.ndim else tracer.array(filled), order)
+    return tracer.array(filled, axes, not dtype.isnative)
 
 
 def _filled_with(number: int) -> Callable[..., Tracer]:

@@ -99,7 +99,7 @@ def _fixed(obj: Any, role: str) -> Any:
     return found.astype(bool) if asarray(obj).dtype == bool else found
 
 
-@implements(np.delete)
+@implements(np.delete, moves=True)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     size = arr.shape[axis]
@@ -110,7 +110,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
     return picked(arr, kept + (kept >= gone), axis)
 
 
-@implements(np.insert)
+@implements(np.insert, moves=True)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     size, fixed = arr.shape[axis], _fixed(obj, "places to insert at")

@@ -47,14 +47,14 @@ def last_trace(x: Any, offset: Any = 0, dtype: Any = None) -> Tracer:
     return trace(x, offset, -2, -1, dtype)
 
 
-@implements(np.diag)
+@implements(np.diag, moves=True)
 def diag(v: Any, k: Any = 0) -> Tracer:
     if shapes.ndim(v) not in (1, 2):
         raise ShapeError(f"np.diag takes a vector or a matrix, not shape {shapes.shape(v)}")
     return diagonal(v, k) if shapes.ndim(v) == 2 else diagflat(v, k)
 
 
-@implements(np.diagflat)
+@implements(np.diagflat, moves=True)
 def diagflat(v: Any, k: Any = 0) -> Tracer:
     v, k = shapes.ravel(v), convert.integer(k, "k")
     size, zero = v.size + abs(k), v.dtype.type(0)

@@ -77,7 +77,7 @@ def tolist(a: Tracer) -> Any:
 
 @implements(np.ndarray.view, always=True)
 def view(a: Tracer, dtype: Any = None) -> Tracer:
-    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.dtype:
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.numpy_dtype:
         return a.viewed(a.layout)
     if (known := a.known()) is None:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; use astype")

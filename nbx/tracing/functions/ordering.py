@@ -25,7 +25,7 @@ def _keys(a: Tracer, descending: bool | None) -> Value:
     return apply(flip, a.value) if descending else a.value
 
 
-@implements(np.sort)
+@implements(np.sort, moves=True)
 def sort(
     a: Any, axis: Any = -1, kind: Any = None, stable: Any = None, descending: Any = None
 ) -> Tracer:
@@ -58,7 +58,7 @@ def _require_pivots(a: Any, kth: Any, axis: Any, kind: Any) -> None:
         picking.require_within(asarray(pivots + size), 2 * size, f"kth is beyond a size of {size}")
 
 
-@implements(np.partition)
+@implements(np.partition, moves=True)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Tracer:
     """A sorted array is partitioned at every place."""
     _require_pivots(a, kth, axis, kind)

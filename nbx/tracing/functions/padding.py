@@ -19,7 +19,7 @@ Edge = Callable[[Tracer, int, int, Any], Any]
 """From an array, an axis, a width and the mode's option, what comes after the array's end."""
 
 
-@implements(np.pad)
+@implements(np.pad, moves=True)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Tracer:
     a = padded = asarray(array)
     if mode not in _MODES:

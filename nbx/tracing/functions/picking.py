@@ -55,7 +55,7 @@ def _lanes(arr: Tracer, indices: Any, axis: int) -> Tracer:
     )
 
 
-@implements(np.take_along_axis)
+@implements(np.take_along_axis, moves=True)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     x, picks = shapes.moveaxis(arr, axis, -1), _lanes(arr, indices, axis)

@@ -44,7 +44,7 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Tracer:
     return shapes.moveaxis(a, axis, start - (axis < start))
 
 
-@implements(np.roll)
+@implements(np.roll, moves=True)
 def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
     a = asarray(a)
     if axis is None:
@@ -91,7 +91,7 @@ def picked(a: Tracer, positions: Any, axis: int) -> Tracer:
     return tracer.array(views.moveaxis(found, 0, axis))
 
 
-@implements(np.tile)
+@implements(np.tile, moves=True)
 def tile(A: Any, reps: Any) -> Tracer:
     counts = convert.shape(reps)
     x = creation.array(A, ndmin=len(counts)).value
@@ -100,7 +100,7 @@ def tile(A: Any, reps: Any) -> Tracer:
     return tracer.array(views.reshape(spread, tuple(map(math.prod, pairs))))
 
 
-@implements(np.repeat)
+@implements(np.repeat, moves=True)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
     a, axis = shapes.along(a, axis)
     counts = shapes.sizes(repeats, "counts for np.repeat")

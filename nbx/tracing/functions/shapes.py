@@ -56,7 +56,9 @@ def reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> T
     layout = None if copy else a.layout.reshape(new)
     if layout is None and copy is False:
         raise ArgumentError("this reshape needs a copy; leave out copy=False")
-    return a.viewed(layout) if layout else tracer.array(views.reshape(a.value, new))
+    if layout is None:
+        return tracer.array(views.reshape(a.value, new), is_swapped=a.storage.is_swapped)
+    return a.viewed(layout)
 
 
 @implements(np.ravel)

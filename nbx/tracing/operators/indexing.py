@@ -72,7 +72,7 @@ def getitem(x: Tracer, index: Any) -> Any:
         return picks.view()
     if x.storage.is_known and len(key.known) == len(key.picks):
         return adoption.call_on_real(operator.getitem, (x, index), {})
-    found = tracer.array(picks.get(), picks.memory_order())
+    found = tracer.array(picks.get(), picks.memory_order(), x.storage.is_swapped)
     return found if found.shape or key.has_ellipsis else _scalar(found, x.kind)
 
 

@@ -152,6 +152,8 @@ class _Hooks:
 
     def attribute(self, name: str, used: bool, owner: Any) -> Any:
         owner = adopt(owner)
+        if type(owner) is Tracer and name == "dtype":
+            return owner.numpy_dtype
         if type(owner) in (Tracer, Number) or not is_tracing():
             return getattr(owner, name)
         if getter := _accessor(owner, name, "fget"):

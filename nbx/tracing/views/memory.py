@@ -19,8 +19,12 @@ _header = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
 
 def is_plain(x: np.ndarray) -> bool:
     """Whether kernels can work on the array's own memory."""
+    return x.dtype in DTYPES and _is_aligned(x)
+
+
+def _is_aligned(x: np.ndarray) -> bool:
     steps = (stride for stride, size in zip(x.strides, x.shape, strict=True) if size > 1)
-    return x.dtype in DTYPES and x.flags.aligned and not any(s % x.itemsize for s in steps)
+    return x.flags.aligned and not any(s % x.itemsize for s in steps)
 
 
 def span(*arrays: np.ndarray) -> np.ndarray:
@@ -65,9 +69,17 @@ def header_guard(x: np.ndarray) -> Callable[[], bool]:
     return lambda: pointer.value == address and _header(x) == header
 
 
+def is_layout(x: np.ndarray) -> bool:
+    """Whether an array of numbers is a layout over the elements of its owner."""
+    return x.dtype == (whole := owner(x)).dtype and _is_aligned(x) and _is_aligned(whole)
+
+
 def can_borrow(x: np.ndarray) -> bool:
-    """Whether the array is a layout over the elements of its owner."""
-    return is_plain(x) and is_plain(whole := owner(x)) and x.dtype == whole.dtype
+    return x.dtype in DTYPES and is_layout(x)
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder()
 
 
 def repacked(x: np.ndarray, dtype: np.dtype) -> np.ndarray:

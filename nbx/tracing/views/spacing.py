@@ -1,9 +1,41 @@
 """Lays a value out like the view that it stands for, so that the same reshapes of it are views."""
 
+from __future__ import annotations
+
+from typing import NamedTuple
+
 from nbx.ir.graph import Value
 from nbx.ops import joins, views
 from nbx.ops.indexed import Update
 from nbx.tracing.views.layout import Layout, locate
+
+
+class Form(NamedTuple):
+    """What decides, beside shape and dtype, whether NumPy gives a view of an array or a copy.
+
+    Without a `layout` the array is in C order.
+    """
+
+    layout: Layout | None = None
+    is_swapped: bool = False
+
+    @property
+    def order(self) -> list[int] | None:
+        """The axes from the largest stride down, if that is not C order."""
+        order = self.layout.memory_order if self.layout and all(self.layout.strides) else []
+        return None if order == sorted(order) else order
+
+    def without_gaps(self) -> Form:
+        if not (self.layout and (order := self.order)):
+            return Form(None, self.is_swapped)
+        stored = Layout.contiguous(self.layout.transpose(order).shape)
+        return Form(stored.transpose([*map(order.index, sorted(order))]), self.is_swapped)
+
+    def shared_with(self, other: Form) -> Form:
+        """For an array that has one form or the other, as the data decides."""
+        if self == other:
+            return self
+        return self.without_gaps() if self.without_gaps() == other.without_gaps() else Form()
 
 
 class Spacing:

@@ -35,8 +35,10 @@ class Storage:
     written_at: Location | None = None
     reads = 0
 
-    def __init__(self, value: Value, trace: Trace | None = None) -> None:
+    def __init__(self, value: Value, trace: Trace | None = None, is_swapped: bool = False) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()
+        # Whether NumPy's array has the other byte order. The graph's values never have.
+        self.is_swapped = is_swapped
 
     @property
     def value(self) -> Value:
@@ -75,7 +77,9 @@ class Constant(Storage):
     """Holds real data, on which NumPy itself does the work, until something traced is written."""
 
     def __init__(self, data: np.ndarray, trace: Trace | None = None) -> None:
-        super().__init__(Value(data.shape, data.dtype), trace)
+        super().__init__(
+            Value(data.shape, memory.native(data.dtype)), trace, not data.dtype.isnative
+        )
         self.data = data
         self._copy: tuple[np.ndarray, Value] | None = None
 
@@ -105,7 +109,8 @@ class Constant(Storage):
 
 
 def constant(array: np.ndarray) -> Value:
-    """The graph keeps the array, which is plain and in C order."""
+    """The graph keeps the array, which is aligned and in C order."""
+    array = array.astype(memory.native(array.dtype), copy=False)
     first = array.flat[0] if array.size else array.dtype.type()
     if memory.same_bits(array, np.asarray(first)):
         return full(array.shape, first, array.dtype)
@@ -130,7 +135,7 @@ class Lens(Storage):
         real: Callable[[], np.ndarray | None] = lambda: None,
     ) -> None:
         self._spacing = Spacing(model)
-        super().__init__(Value(self._spacing.shape, dtype))
+        super().__init__(Value(self._spacing.shape, dtype), is_swapped=viewed.is_swapped)
         self._viewed, self._get, self._put, self._real = viewed, get, put, real
         self.layout = self._spacing.layout
 
@@ -151,7 +156,7 @@ class Lens(Storage):
         """A copy. So a lens never counts as known, or views of it would be cut off."""
         if (found := self._real()) is None:
             return None
-        data = np.zeros(*self.type)
+        data = np.zeros(self.type.shape, found.dtype)
         memory.view(data, self.layout)[...] = found
         return memory.view(data, layout)
 
