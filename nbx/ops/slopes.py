@@ -90,7 +90,13 @@ def gap(x: Term, z: Term) -> Term:
 
 def _over_squares(t: Term, top: Term, x: Term, z: Term) -> Term:
     length = f("hypot", x, z)
-    return t * (top / length / length)
+    return t * _where(f("isinf", length, dtype=bool), 0, top / length / length)
+
+
+def _cosine(t: Term, y: Term, x: Term, z: Term) -> Term:
+    """An infinite side is the whole of a hypotenuse, unless the other is infinite too."""
+    is_all = f("logical_and", f("isinf", x, dtype=bool), f("isfinite", z, dtype=bool))
+    return t * _where(is_all, f("sign", x), x / nonzero(y))
 
 
 def _root(x: Term, z: Term) -> Term:
@@ -188,7 +194,7 @@ RULES: dict[str, Sequence[Rule]] = {
     "sqrt": (lambda t, y, x: t / (y + y),),
     "cbrt": (lambda t, y, x: t / (y * y * 3),),
     "power": (_base, lambda t, y, x, n: t * (y * f("log", nonzero(x)))),
-    "hypot": _symmetric(lambda t, y, x, z: t * (x / nonzero(y))),
+    "hypot": _symmetric(_cosine),
     "where": (None, lambda t, y, c, x, z: _where(c, t, 0), lambda t, y, c, x, z: _where(c, 0, t)),
     "copysign": (lambda t, y, x, z: _signed(t, x) * f("copysign", 1, z), None),
     "heaviside": (None, lambda t, y, x, z: _where(_test("equal", x, 0), t, 0)),

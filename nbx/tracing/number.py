@@ -128,9 +128,14 @@ def _call_method(x: Any, name: str, *args: Any) -> Any:
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
-        if not is_scalar(other):
+        operands = (other, self) if reflected else (self, other)
+        if is_scalar(other):
+            return self.derive(function, *operands)
+        # A NumPy scalar takes a sequence for an array, but leaves `*` to repeat it.
+        takes_arrays = isinstance(self.example, np.generic) and function is not operator.mul
+        if not (takes_arrays and isinstance(other, list | tuple | range)):
             return NotImplemented
-        return self.derive(function, *((other, self) if reflected else (self, other)))
+        return function(*(np.atleast_1d(x) if x is self else x for x in operands))
 
     return method
 

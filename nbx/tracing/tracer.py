@@ -220,6 +220,10 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
                 return array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
+        # A Python number takes no sequence for an array, and any scalar leaves `*` to repeat one.
+        declines = self.kind is Kind.WEAK or (self.is_scalar and function is np.multiply)
+        if declines and others and isinstance(others[0], list | tuple):
+            return NotImplemented
         if self.kind is Kind.LIST and others:
             lists.check_operator(function, others[0], caller=sys._getframe(1))
         operands = (*others, self) if reflected else (self, *others)

@@ -86,7 +86,7 @@ def _leaves(x: Any, depth: int) -> list[tuple[int, Any]]:
 
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> Tracer:
-    return shapes.concatenate([arr, values], axis)
+    return shapes.concatenate([asarray(arr)[...], asarray(values)[...]], axis)
 
 
 def _fixed(obj: Any, role: str) -> Any:

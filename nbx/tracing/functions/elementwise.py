@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError
+from nbx.errors import ArgumentError, DTypeError, RangeError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, tracer
@@ -145,11 +145,15 @@ def fix(x: Any) -> Any:
 @implements(np.round, np.around)
 def round_(a: Any, decimals: Any = 0) -> Any:
     a, decimals = asarray(a), convert.integer(decimals, "decimals")
+    if not -(2**31) <= decimals < 2**31:
+        raise RangeError(f"decimals is {decimals}, which does not fit in 32 bits")
+    if a.dtype == bool and decimals:
+        raise DTypeError("bools cannot be rounded to some decimals; use astype")
     if a.dtype.kind == "c":
         return partwise(lambda part: round_(part, decimals), a)
     if a.dtype.kind in "iu" and decimals >= 0:
         return tracer.result(a.value, result_order([a]))
-    scale = 10.0 ** abs(decimals)
+    scale = math.prod([10.0] * min(abs(decimals), 309))  # As in NumPy, it ends at infinity.
     if decimals >= 0:
         return np.rint(a * scale) / scale if decimals else np.rint(a)
     return (np.rint(a / scale) * scale).astype(a.dtype)

@@ -1,6 +1,7 @@
 """Turning, shifting and repeating."""
 
 import math
+import operator
 from collections import defaultdict
 from typing import Any
 
@@ -13,6 +14,7 @@ from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import creation, shapes
+from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.layout import Layout
 
@@ -49,19 +51,28 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
     a = asarray(a)
     if axis is None:
         return shapes.reshape(roll(shapes.ravel(a), shift, 0), a.shape)
-    if shapes.ndim(shift) > 1:
+    rank = 0 if is_scalar(shift) else shapes.ndim(shift)
+    if rank > 1:
         raise ShapeError("shift must be a number or a flat sequence")
-    shifts, axes = list(shift) if shapes.ndim(shift) else [shift], convert.integers(axis, "an axis")
+    shifts, axes = list(shift) if rank else [shift], convert.integers(axis, "an axis")
     totals: dict[int, Any] = defaultdict(int)
     for n in range(convert.common_shape((len(shifts),), (len(axes),))[0]):
-        along, step = convert.axis(axes[n % len(axes)], a.ndim), shifts[n % len(shifts)]
-        totals[along] += (
-            int(step) if adoption.is_known(step) else creation.astype(step, np.dtype(np.int64))
-        )
+        along = convert.axis(axes[n % len(axes)], a.ndim)
+        totals[along] += _modulo(shifts[n % len(shifts)], a.shape[along] or 1)
     rolled = a
     for along, step in totals.items() if a.size else ():
         rolled = _rolled(rolled, step, along)
     return tracer.array(rolled.value, shapes.axis_order(a, "K"))
+
+
+def _modulo(shift: Any, size: int) -> Any:
+    """`int(shift) % size`. It is taken first, since a shift, or a sum of them, may pass 63 bits."""
+    if adoption.is_known(shift):
+        return int(shift) % size
+    if type(shift) is Number:
+        return shift.derive(operator.mod, shift.derive(int, shift), size)
+    wide = creation.astype(shift, np.uint64 if shift.dtype.kind == "u" else np.int64)
+    return (wide % size).astype(np.int64)
 
 
 def _rolled(a: Tracer, shift: Any, axis: int) -> Tracer:

@@ -180,7 +180,13 @@ for _rank in (1, 2, 3):
 def concatenate(
     arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind"
 ) -> Tracer:
-    pieces = [ravel(x) if axis is None else asarray(x) for x in arrays]
+    given = [x if convert.is_weak(x) else asarray(x) for x in arrays]
+    dtype = convert.result_type(*given) if dtype is None else convert.dtype(dtype)
+    for x in given:
+        own = convert.result_type(x, dtype.type()) if convert.is_weak(x) else x.dtype
+        convert.require_cast(own, dtype, casting)
+    pieces = [tracer.array(convert.value(x, dtype)) if convert.is_weak(x) else x for x in given]
+    pieces = [ravel(x) for x in pieces] if axis is None else pieces
     if any(not piece.ndim for piece in pieces):
         raise ShapeError("0-d arrays cannot be concatenated; use np.stack")
     axis = convert.axis(0 if axis is None else axis, pieces[0].ndim)
@@ -189,9 +195,6 @@ def concatenate(
         raise ShapeError(
             f"cannot concatenate shapes {shapes}; they may differ only along axis {axis}"
         )
-    dtype = convert.result_type(*pieces) if dtype is None else convert.dtype(dtype)
-    for piece in pieces:
-        convert.require_cast(piece.dtype, dtype, casting)
     joined = joins.concatenate([convert.value(piece, dtype) for piece in pieces], axis)
     return tracer.array(joined, result_order(pieces))
 

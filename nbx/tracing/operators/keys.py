@@ -152,16 +152,20 @@ class _Reader:
             self.key.known[at] = known = np.where(known < 0, known + size, known)
             self.key.picks[at] = convert.value(known)
         else:
-            self.key.picks[at] = checked(item.value, axis, size)
+            # NumPy wraps an array of uint64 round to negative positions, but not a scalar.
+            if item.is_scalar and item.dtype == np.uint64:
+                _require_within(item.value, axis, size)
+            self.key.picks[at] = checked(convert.value(item, np.dtype(np.int64)), axis, size)
 
     def mask(self, mask: Tracer) -> None:
         if not mask.ndim:
             self.old.append((0, (1, 0)))
             mask = mask[None]
         axes = self.old[: -mask.ndim - 1 : -1]
-        if mask.size and mask.shape != (shape := tuple(size for _, (size, _) in axes)):
+        shape = tuple(size for _, (size, _) in axes)
+        if any(own not in (0, size) for own, size in zip(mask.shape, shape, strict=True)):
             raise IndexingError(f"a mask of shape {mask.shape} cannot index axes of shape {shape}")
-        if (known := mask.known()) is not None:
+        if (known := mask.known() if mask.size else np.zeros(mask.shape, bool)) is not None:
             for positions in known.nonzero():
                 self.read(convert.asarray(positions))
             return
@@ -213,12 +217,16 @@ def _position(index: Any, axis: int, size: int) -> int:
     return int(index) % size
 
 
-def checked(index: Value, axis: int, size: int) -> Value:
-    """Counted from the start, with a check that it is in range."""
-    index = cast(index, np.int64)
+def _require_within(index: Value, axis: int, size: int) -> None:
     if outside := ranges.beyond(index, -size, size - 1):
         message = f"an index is out of bounds for axis {axis} with size {size}"
         current().check(outside, IndexingError, message)
+
+
+def checked(index: Value, axis: int, size: int) -> Value:
+    """Counted from the start, with a check that it is in range."""
+    index = cast(index, np.int64)
+    _require_within(index, axis, size)
     if negative := ranges.beyond(index, 0, 2**63):
         return apply("where", negative, apply("add", index, full((), size, np.int64)), index)
     return index

@@ -29,7 +29,8 @@ _TYPED: set[Any] = {np.sum, np.prod, np.mean, np.var, np.std}
 _MASKABLE: set[Any] = {*_TYPED, np.any, np.all}
 _EXTREMES: dict[Any, Any] = {np.max: np.min, np.amax: np.min, np.min: np.max, np.amin: np.max}
 _ELEMENTWISE: set[Any] = {np.where, np.clip, np.real, np.imag, np.round, np.astype, np.copy}
-_METHODS = "sum prod any all mean var std max min clip round astype copy conj dot".split()
+_FUNCTION_METHODS = "sum prod any all mean var std max min dot".split()
+_ELEMENTWISE_METHODS = "clip round astype copy conj conjugate".split()
 
 
 def refusal(location: Location | None = None) -> UnsupportedError:
@@ -124,8 +125,7 @@ class Selection(Unsized, NDArrayOperatorsMixin):
 
     def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
-            named = {key: self.aligned(x) for key, x in keywords.items()}
-            return replace(self, whole=function(*map(self.aligned, args), **named))
+            return self._elementwise(function, *args, **keywords)
         if (function in _MASKABLE or function in _EXTREMES) and args and args[0] is self:
             return self._reduce(function, *args[1:], **keywords)
         if function is np.dot and len(args) == 2 and not keywords:
@@ -133,6 +133,10 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         if function is np.bincount and args and args[0] is self:
             return self._bincount(*args[1:], **keywords)
         return NotImplemented
+
+    def _elementwise(self, function: Any, /, *args: Any, **keywords: Any) -> Selection:
+        named = {key: self.aligned(x) for key, x in keywords.items()}
+        return replace(self, whole=function(*map(self.aligned, args), **named))
 
     def _product(self, x: Any, y: Any) -> Any:
         """Of vectors and matrices. It sums over what is picked, or keeps picked rows."""
@@ -181,7 +185,9 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             return self._shape()
         if name == "size":
             return self.where.sum().item() * (self.whole.size // max(1, self.mask.size))
-        if name in _METHODS:
+        if name in _ELEMENTWISE_METHODS:
+            return functools.partial(self._elementwise, getattr(self.whole, name))
+        if name in _FUNCTION_METHODS:
             return functools.partial(getattr(np, name), self)
         raise AttributeError(name) if name.startswith("_") else self.refusal()
 

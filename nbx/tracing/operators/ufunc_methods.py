@@ -15,8 +15,8 @@ from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.operators import indexing
 from nbx.tracing.operators.ufuncs import (
+    check_exponents,
     checked_mask,
-    checked_power,
     loop_for,
     result_order,
     spelling,
@@ -43,9 +43,13 @@ def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, reductio
     final, *others = loop_for(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)
     if set(others) != {final} or table.FUNCTIONS[name].rule(final) is None:
         raise UnsupportedError(f"nbx cannot fold {x.dtype} with {name}; use nbx.scan")
-    if name == "power" and final.kind == "i":
-        checked_power(x.value, cast(x.value, final))  # For its check.
     return final, reductions.binary_reducer(name, final)
+
+
+def _scan(ufunc: np.ufunc, reducer: reductions.Reducer, terms: Value, axis: int) -> Value:
+    if ufunc is np.power:
+        check_exponents(views.take_range(terms, axis, range(terms.shape[axis])[1:]))
+    return reductions.scan(reducer, [terms], axis, ufunc.__name__ in _REORDERABLE)[0]
 
 
 NOTHING: Any = vars(np)["_NoValue"]
@@ -65,9 +69,8 @@ def reduce(
     axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
     final, reducer = _folding(ufunc, x, dtype)
     if ufunc.__name__ not in _REORDERABLE:
-        return reduced(
-            _in_order(reducer, cast(x.value, final), axes, initial, where), x, axes, keepdims
-        )
+        total = _in_order(ufunc, reducer, cast(x.value, final), axes, initial, where)
+        return reduced(total, x, axes, keepdims)
     running = np.dtype(np.float32) if final == np.float16 else final
     terms = cast(cast(x.value, final), running)
     identity = start = None
@@ -93,7 +96,12 @@ def reduce(
 
 
 def _in_order(
-    reducer: reductions.Reducer, terms: Value, axes: Sequence[int], initial: Any, where: Any
+    ufunc: np.ufunc,
+    reducer: reductions.Reducer,
+    terms: Value,
+    axes: Sequence[int],
+    initial: Any,
+    where: Any,
 ) -> Value:
     """Folds with a function such as `subtract`, which allows no reordering."""
     if len(axes) > 1:
@@ -107,8 +115,7 @@ def _in_order(
             terms = joins.concatenate([first, terms], axis)
         if not terms.shape[axis]:
             raise ShapeError("this ufunc has no identity, so it cannot reduce a zero-size axis")
-        (prefixes,) = reductions.scan(reducer, [terms], axis, associative=False)
-        terms = views.take(prefixes, axis, terms.shape[axis] - 1)
+        terms = views.take(_scan(ufunc, reducer, terms, axis), axis, terms.shape[axis] - 1)
     return terms
 
 
@@ -125,8 +132,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
     x = convert.asarray(array)
     final, reducer = _folding(ufunc, x, dtype)
     terms, axis = cast(x.value, final), convert.axis(axis, x.ndim)
-    (prefixes,) = reductions.scan(reducer, [terms], axis, ufunc.__name__ in _REORDERABLE)
-    return tracer.result(prefixes, result_order([x]))
+    return tracer.result(_scan(ufunc, reducer, terms, axis), result_order([x]))
 
 
 @implements("reduceat")
@@ -140,6 +146,10 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
     terms = views.moveaxis(cast(cast(x.value, final), running), axis, 0)
     terms, firsts, lasts = _segments(terms, starts.astype(np.intp))
     marks = indexed.scatter(full(terms.shape[:1], False, bool), [firsts], full((), True, bool))
+    if ufunc is np.power:
+        begun = tracer.array(marks).cumsum().astype(bool).value
+        is_exponent = views.place(apply("logical_xor", begun, marks), terms.shape, [0])
+        check_exponents(apply("where", is_exponent, terms, full((), 0, running)))
     _, prefixes = reductions.scan(
         _restarting(spelling(ufunc)[0], running),
         [views.place(marks, terms.shape, [0]), terms],
@@ -183,5 +193,5 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         raise UnsupportedError(f"nbx cannot apply {name}.at with these dtypes; use astype")
     operand = cast(convert.value(b[0]), loop[0]) if b else full((), 0, loop[0])
     if name == "power":
-        checked_power(operand, operand)  # For its check.
+        check_exponents(operand)
     indexing.combine(a, indices, operand, name if b else f"{name} alone")

@@ -139,7 +139,7 @@ def _apply(name: str, operands: Sequence[Value], dtype: np.dtype) -> Value:
     if table.FUNCTIONS[name].rule(operands[0].dtype) is None:
         raise UnsupportedError(f"nbx has no {name} for {operands[0].dtype}; use astype")
     if name == "power":
-        return checked_power(*operands)
+        return _power(*operands)
     return apply(name, *operands, dtype=dtype)
 
 
@@ -153,11 +153,19 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 }
 
 
-def checked_power(x: Value, y: Value) -> Value:
-    known: Any = elementwise.scalar_constant(y)
+def check_exponents(y: Value) -> None:
     if y.dtype.kind == "i" and (negative := ranges.beyond(y, 0, 2**63)):
         message = "integers to negative integer powers are not allowed; convert the base to float"
         current().check(negative, ArgumentError, message)
-    elif known in _SIMPLE_POWERS and (known not in (3, 4) or x.dtype != np.float16):
-        return views.broadcast(_SIMPLE_POWERS[known](x), convert.common_shape(x.shape, y.shape))
+
+
+def _power(x: Value, y: Value) -> Value:
+    known: Any = elementwise.scalar_constant(y)
+    shape = convert.common_shape(x.shape, y.shape)
+    if 0 in shape:
+        return views.broadcast(x, shape)
+    check_exponents(y)
+    is_simple = known in _SIMPLE_POWERS and (known > 0 or x.dtype.kind != "i")
+    if is_simple and (known not in (3, 4) or x.dtype != np.float16):
+        return views.broadcast(_SIMPLE_POWERS[known](x), shape)
     return apply("power", x, y)
