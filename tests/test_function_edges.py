@@ -179,6 +179,24 @@ def test_padding_of_any_width(rng, mode, axes):
     check(lambda x: np.pad(x, [widths for _, *widths in axes], mode), x, target="cpu", scale=1)
 
 
+@pytest.mark.parametrize(("taps", "dtype"), [(2, "f2"), (5, "f8"), (40, "f4"), (41, "f8")])
+def test_an_infinite_tap_reaches_only_what_it_overlaps(target, rng, taps, dtype):
+    def f(x, w):
+        return np.convolve(x, w), np.correlate(w, x, "same")
+
+    x, w = (rng.integers(-2, 3, size).astype(dtype) for size in (41, taps))
+    check(f, x, w, target=target, ulps=0)
+    x[1], w[0], w[-1] = np.inf, np.inf, -np.inf
+    check(f, x, w, target=target, ulps=0)
+    check(lambda x: f(x, w.copy()), np.abs(x) + 1, target="cpu", ulps=0)
+
+
+def test_a_complex_infinite_tap_spoils_only_what_it_overlaps():
+    x, w = np.arange(1, 6) * 1j, np.array([1, np.inf, 2])
+    got, want = nbx.jit(np.convolve)(x, w), np.convolve(x, w)
+    assert_same(np.where(np.isfinite(got), got, -1), np.where(np.isfinite(want), want, -1))
+
+
 def test_a_nan_tap_reaches_only_what_it_overlaps(rng):
     def f(x, w):
         return np.convolve(x, w), np.correlate(w, x, "same")

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir.graph import Past
+from nbx.ops import branching
 from nbx.ops.elementwise import counter_dtype
 from nbx.tracing import convert, tracer
 from nbx.tracing.autodiff import rules
@@ -16,6 +18,8 @@ from nbx.tracing.functions.rearranging import counting
 from nbx.tracing.kernels import conv
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
+
+Ends = tuple[int, int]
 
 
 @implements(np.interp)
@@ -72,22 +76,36 @@ def _slide(long: Any, short: Any, mode: str) -> Tracer:
     widths = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
     if mode not in widths:
         raise ArgumentError(f'mode must be "valid", "same" or "full", not {mode!r}')
-    ends, gaps = widths[mode], asarray(np.isnan(short))
-    known = gaps.known()
-    if not any(ends) or short.dtype.kind not in "fc" or (known is not None and not known.any()):
+    ends = widths[mode]
+    if not any(ends) or short.dtype.kind not in "fc" or asarray(np.isfinite(short).all()).known():
         return _padded_product(long, short, ends)
-    # The zeros of the padding would spread a NaN tap to results that it does not overlap.
-    found = _padded_product(long, np.where(gaps, 0, short), ends)
-    counter = counter_dtype(len(long) + 2 * taps)
-    starts, at = ends[0] - counting(taps, counter), counting(len(found), counter)
-    first = starts.min(where=gaps, initial=len(found))
-    last = starts.max(where=gaps, initial=-taps) + len(long)
-    nan = complex(np.nan, np.nan) if found.dtype.kind == "c" else np.nan
-    return found + np.where((first <= at) & (at < last), nan, found.dtype.type(0))
+    return _overlapped_product(long, short, ends)
 
 
-def _padded_product(long: Any, short: Any, ends: tuple[int, int]) -> Any:
+def _padded_product(long: Any, short: Any, ends: Ends) -> Any:
     return conv.conv_general_dilated(long[None, None], short[None, None], [1], [ends])[0, 0]
+
+
+def _overlapped_jvp(primals: Any, tangents: Any) -> Any:
+    """The transpose of the masked sum would store every term."""
+    (long, short, ends), (d_long, d_short, _) = primals, tangents
+    tangent = _padded_product(d_long, short, ends) + _padded_product(long, d_short, ends)
+    return _overlapped_product(long, short, ends), tangent
+
+
+@rules.with_rule(_overlapped_jvp)
+def _overlapped_product(long: Any, short: Any, ends: Ends) -> Tracer:
+    """The padding's zeros make NaN of a tap that is not finite, even in results that it misses.
+
+    So for such a filter, and no other, a slower sum leaves the padding out.
+    """
+    found, is_finite = _padded_product(long, short, ends).value, asarray(np.isfinite(short).all())
+    past, counter = Past(), counter_dtype(len(long) + 2 * len(short))
+    places = counting(found.size, counter)[:, None] + counting(len(short), counter) - ends[0]
+    signal = np.lib.stride_tricks.sliding_window_view(padding.pad(long, ends), len(short))
+    terms = signal * short.astype(np.promote_types(found.dtype, np.float32))
+    exact = terms.sum(1, where=(places >= 0) & (places < len(long))).astype(found.dtype)
+    return tracer.array(*branching.join(is_finite.value, [found], [exact.value], past))
 
 
 @implements(np.convolve)
