@@ -13,6 +13,7 @@ import numpy as np
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Value
+from nbx.tracing.foreign import Foreign
 from nbx.tracing.number import Number
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
@@ -177,7 +178,7 @@ def is_known(x: Any) -> bool:
         return is_known((x.start, x.stop, x.step))
     if _is_array(x):
         return (found := adopt(x)) is x or is_known(found)
-    return not isinstance(x, Unsized)
+    return not isinstance(x, Unsized | Foreign)
 
 
 def real(x: Any, protected: bool = True) -> Any:

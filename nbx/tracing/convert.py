@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import elementwise, joins, views
-from nbx.tracing import adoption, ranges, tracer
+from nbx.tracing import adoption, foreign, ranges, tracer
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
@@ -26,7 +26,13 @@ def dtype(given: Any) -> np.dtype:
     return result
 
 
+def computed(x: Any) -> Any:
+    """Dask's own conversion to NumPy would drop the masks or units of its chunks."""
+    return x.compute() if foreign.is_dask(x) else x
+
+
 def real_array(x: Any) -> np.ndarray:
+    x = computed(x)
     if isinstance(x, np.ma.MaskedArray):
         raise DTypeError("nbx would ignore the mask of a masked array; pass x.filled(value)")
     if isinstance(x, np.matrix):
@@ -95,7 +101,7 @@ def _require_fit(x: Value, as_type: np.dtype) -> None:
 
 def asarray(x: Any) -> Tracer:
     """The tracer that `x` is or stands for. Scalars stay scalars."""
-    if type(x := adoption.adopt(x)) is Tracer:
+    if type(x := adoption.adopt(foreign.data_of(x))) is Tracer:
         return x
     if isinstance(x, adoption.Unsized):
         raise x.refusal()

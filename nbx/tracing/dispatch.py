@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.tracing import adoption, convert, freezing
+from nbx.tracing import adoption, convert, foreign, freezing
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -135,13 +135,16 @@ def _either(
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
     written = (keywords.get("out"), *operands[: key in _WRITERS])
+    is_known = adoption.is_known(operands)
+    if not is_known:
+        adoption.mapped(functools.partial(foreign.require_plain, function=key), operands)
     if not traced:
         if not adoption.is_known(convert.without_scalars(operands)):
             freezing.attempt(*convert.values_in(operands), scalars=True)
             raise unsupported(real if isinstance(key, str) else key)
     elif key in _ALWAYS:
         return traced()
-    elif not (adoption.is_known(operands) and adoption.can_write_real(written)):
+    elif not (is_known and adoption.can_write_real(written)):
         result = traced()
         # The implementation may have fixed the only scalars that were not known.
         if any(x is not None for x in written) or not adoption.is_known(operands):

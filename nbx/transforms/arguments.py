@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbx.ir.graph import Shape, Value
 from nbx.targets.base import Target
-from nbx.tracing import adoption, convert, trees
+from nbx.tracing import adoption, convert, foreign, trees
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace
@@ -44,6 +45,8 @@ class _ArraySpec(NamedTuple):
     layout: Layout | None = None
     device: Target | None = None
     is_swapped: bool = False
+    # The argument's class, if that has arithmetic of its own.
+    foreign: type | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +110,12 @@ class Arguments:
             resident, layout = there._data.span()
             spec = self._add(resident, there, there._kind)
             return spec._replace(layout=layout, device=resident.target)
-        is_array = hasattr(leaf, "__array__") and not isinstance(leaf, type)
-        return self._array(leaf) if is_array else _Same(leaf)
+        if not hasattr(leaf, "__array__") or isinstance(leaf, type):
+            return _Same(leaf)
+        x = convert.computed(leaf)
+        if x is not leaf:
+            foreign.require_plain(x)
+        return self._array(x)._replace(foreign=type(x) if foreign.is_foreign(x) else None)
 
     def _array(self, leaf: Any) -> _ArraySpec:
         x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
@@ -146,7 +153,7 @@ class Arguments:
                 recording.lists[storage.value] = slot
             return Constant(np.array(tape.fix(slot))) if slot in recording.frozen else storage
 
-        def stand_in(leaf: Any, spec: Any) -> Any:
+        def stand_in(number: int, leaf: Any, spec: Any) -> Any:
             if isinstance(spec, type):
                 slot = tape.argument(next(given))
                 return tape.fix(slot) if slot in recording.frozen else Number(trace, slot)
@@ -162,10 +169,19 @@ class Arguments:
                 storage.input = value
                 layout = spec.layout or Layout.contiguous(spec.shape)
                 tracers[spec.number] = Tracer(storage, layout, spec.kind)
+            if spec.foreign:
+                return foreign.Foreign(leaf, tracers[spec.number], self._name(number))
             return tracers[spec.number]
 
-        return list(map(stand_in, self.leaves, self.specs)), list(tracers.values())
+        return list(map(stand_in, count(), self.leaves, self.specs)), list(tracers.values())
+
+    def _name(self, number: int) -> str:
+        """The tree is a dict of arguments, or a pair of the positional ones and such a dict."""
+        depth = 1 if isinstance(self.tree, dict) else 2
+        place = self.structure.paths()[number][depth - 1]
+        return f"argument {place}{trees.place_of(self.structure, number, depth)}"
 
 
 def _can_borrow(x: Any) -> bool:
-    return isinstance(x, adoption.Distant) or (isinstance(x, np.ndarray) and memory.can_borrow(x))
+    is_array = isinstance(x, np.ndarray) and not foreign.is_foreign(x)
+    return isinstance(x, adoption.Distant) or (is_array and memory.can_borrow(x))

@@ -10,7 +10,7 @@ from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops import branching
 from nbx.ops.elementwise import cast
-from nbx.tracing import convert, trees
+from nbx.tracing import convert, foreign, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.trace import Differentiation, Trace
@@ -20,6 +20,7 @@ from nbx.tracing.tracer import Kind, Tracer
 def held(leaf: Any) -> Held | None:
     """An array or a number as it is now. None for anything else."""
     if type(leaf) is list or (hasattr(leaf, "__array__") and not outcome.is_numeric(leaf)):
+        foreign.require_plain(leaf)
         x = convert.asarray(leaf)
         return Held(x.value, x.kind) if x.is_scalar else Held(x.value, Kind.ARRAY, x.form)
     return Held.of(leaf) if outcome.is_numeric(leaf) else None

@@ -9,7 +9,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Past, Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, tracer, trees
+from nbx.tracing import adoption, convert, foreign, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.loops import Looping
 from nbx.tracing.flow.outcome import Outcome
@@ -132,6 +132,8 @@ def scan(
     `length` is needed only if there is no `xs`. `unroll` changes no result.
     """
     leaves, structure = trees.flatten(xs, lists_are_arrays=True)
+    for leaf in leaves:
+        foreign.require_plain_rows(leaf)
     sources = [convert.asarray(leaf) for leaf in leaves if leaf is not None]
     arrays = [x.value for x in sources]
     if any(not x.shape for x in arrays):

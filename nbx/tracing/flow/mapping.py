@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops import batching, views
-from nbx.tracing import convert, tracer, trees
+from nbx.tracing import convert, foreign, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import effects, intercept
@@ -95,6 +95,7 @@ def _scalar_refusal(args: Sequence[Any], structure: trees.Structure, number: int
 
 
 def _batch_first(leaf: Any, axis: Any, refusal: Callable[[], Exception]) -> Tracer:
+    foreign.require_plain_rows(leaf)
     x = convert.asarray(leaf)
     if not x.ndim:
         raise refusal()

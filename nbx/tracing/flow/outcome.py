@@ -12,7 +12,7 @@ import numpy as np
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import branching
-from nbx.tracing import adoption, convert, tracer, trees
+from nbx.tracing import adoption, convert, foreign, tracer, trees
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
@@ -55,6 +55,7 @@ def hold(leaf: Any, trace: Trace) -> Any:
     """Anything but an array comes back as it is."""
     if isinstance(leaf, adoption.Unsized):
         raise leaf.refusal()
+    foreign.require_plain(leaf)
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
         leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:

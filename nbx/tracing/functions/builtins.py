@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, DTypeError, RangeError, ShapeError
 from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, tracer
+from nbx.tracing import adoption, convert, foreign, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.trace import current
@@ -20,6 +20,7 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 def weak(x: Any, type_: type | None = None) -> Tracer:
     """A scalar as a Python number."""
+    foreign.require_plain(x)
     value = convert.asarray(x).value
     if value.shape:
         raise ShapeError(f"an array of shape {value.shape} cannot become a Python number")
@@ -77,6 +78,7 @@ replaces(float)(lambda x: weak(x, float))
 
 @replaces(int)
 def to_int(x: Any) -> Tracer:
+    foreign.require_plain(x)
     x = convert.asarray(x)
     if x.dtype.kind == "f" or x.dtype == np.uint64:
         message = "cannot convert NaN, infinity or a number beyond 63 bits to a traced integer"
@@ -130,7 +132,7 @@ _extreme(min, lambda x, y: x < y)
 def _model(x: Any) -> Any:
     """An object of the type that `x` stands for."""
     if type(x) is not Tracer:
-        return example_of(x)
+        return foreign.example_of(example_of(x))
     if x.is_scalar:
         return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype.type()
     return [] if x.kind is Kind.LIST else np.empty((0,) * x.ndim, x.dtype)

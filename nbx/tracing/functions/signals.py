@@ -105,7 +105,7 @@ def _overlapped_product(long: Any, short: Any, ends: Ends) -> Tracer:
     signal = np.lib.stride_tricks.sliding_window_view(padding.pad(long, ends), len(short))
     terms = signal * short.astype(np.promote_types(found.dtype, np.float32))
     exact = terms.sum(1, where=(places >= 0) & (places < len(long))).astype(found.dtype)
-    return tracer.array(*branching.join(is_finite.value, [found], [exact.value], past))
+    return tracer.array(branching.join(is_finite.value, [found], [exact.value], past)[0])
 
 
 @implements(np.convolve)

@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import IndexingError, UnsupportedError
 from nbx.ir.graph import Shape, Value
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import adoption, convert, freezing, ranges
+from nbx.tracing import adoption, convert, foreign, freezing, ranges
 from nbx.tracing.number import Number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -83,7 +83,7 @@ def parse(layout: Layout, key: Any) -> Key:
 
 
 def _item(item: Any) -> Any:
-    item = adoption.adopt(item) if isinstance(item, adoption.Distant) else item
+    item = adoption.adopt(item) if isinstance(item, adoption.Distant) else foreign.data_of(item)
     if item is None or item is ... or type(item) in (int, slice):
         return item
     if type(item) is Number and isinstance(item.example, int | np.integer):

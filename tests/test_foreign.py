@@ -1,0 +1,158 @@
+"""Objects with arithmetic of their own give their own answer, or an error that names them."""
+
+import inspect
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import nbx
+from nbx.errors import UnsupportedError
+from nbx.tracing import foreign
+from tests.support import assert_same
+
+X = np.array([1.0, 2, 4])
+
+
+class Decibels(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs, **keywords):
+        return 10 * np.log10(getattr(ufunc, method)(*(10 ** (np.asarray(x) / 10) for x in inputs)))
+
+
+class Clock(np.ndarray):
+    def __add__(self, other):
+        return (np.asarray(self) + other) % 12
+
+
+class Length:
+    def __init__(self, magnitude, metres):
+        self.magnitude, self.metres = magnitude, metres
+
+    def __array__(self, dtype=None, copy=None):
+        return self.magnitude
+
+    def __add__(self, other):
+        return Length(self.magnitude + other.magnitude * other.metres / self.metres, self.metres)
+
+
+class Labelled(np.ndarray):
+    def __array_finalize__(self, other):
+        self.label = getattr(other, "label", None)
+
+
+class Dataset:
+    shape = X.shape
+
+    def __array__(self, dtype=None, copy=None):
+        return X
+
+    def __getitem__(self, key):
+        return X[key]
+
+
+class Tensor(Dataset):
+    __dlpack__, __dlpack_device__, __add__ = X.__dlpack__, X.__dlpack_device__, X.__add__
+
+
+FOREIGN = [
+    pd.Series(X),
+    pd.DataFrame({"a": X}),
+    xr.DataArray(X),
+    X.view(Decibels),
+    X.view(Clock),
+    Length(X, 1000),
+]
+each_foreign = pytest.mark.parametrize("x", FOREIGN, ids=lambda x: type(x).__name__)
+
+
+@each_foreign
+def test_its_arithmetic_is_refused(x):
+    uses = [
+        lambda k, a: a.std(),
+        lambda k, a: a - a.T,
+        lambda k, a: a + a,
+        lambda k, a: k * a,
+        lambda k, a: np.exp(a),
+        lambda k, a: np.sum(a),
+        lambda k, a: np.block([k, a]),
+        lambda k, a: a[0],
+        lambda k, a: float(a),
+        lambda k, a: a,
+        lambda k, a: nbx.grad(np.sum)(a),
+        lambda k, a: nbx.fori_loop(0, 2, lambda i, b: b + 1, a),
+    ]
+    for use in uses:
+        with pytest.raises(UnsupportedError, match=f"argument 1 is a {type(x).__name__}.*asarray"):
+            nbx.jit(use)(X, x)
+
+
+def test_the_error_names_the_argument_and_the_line():
+    function = nbx.jit(lambda *, data: data["price"].std())
+    assert_same(function(data={"price": X}), X.std())
+    with pytest.raises(UnsupportedError, match=r"argument data\['price'\] is a Series") as caught:
+        function(data={"price": pd.Series(X)})
+    assert ".std()" in caught.value.location.source
+
+
+@each_foreign
+def test_a_captured_one_is_refused_beside_a_traced_array(x):
+    with pytest.raises(UnsupportedError, match=f"an operand is a {type(x).__name__}"):
+        nbx.jit(lambda k: k + x)(X)
+
+
+@each_foreign
+def test_it_can_be_converted(x):
+    def function(a):
+        return (
+            np.asarray(a).std() + np.array(a, "f4"),
+            isinstance(a, np.ndarray),
+            type(a) is type(x),
+        )
+
+    assert_same(nbx.jit(function)(x), function(x))
+
+
+@pytest.mark.parametrize("wrap", [pd.Series, xr.DataArray])
+@pytest.mark.parametrize("function", sorted(foreign._CONVERTING, key=lambda f: f.__name__))
+def test_functions_that_convert_it(function, wrap):
+    def call(a):
+        if function is np.einsum:
+            return function("i,i", a, a)
+        if function.__name__.endswith(("stack", "concatenate")):
+            return function([a, a])
+        if function in (np.tensordot, np.where, np.bincount):
+            return function(a, a, {np.tensordot: 1, np.where: 0, np.bincount: 5}[function])
+        parameters = inspect.signature(function).parameters.values()
+        return function(*(a for p in parameters if p.default is p.empty))
+
+    x = wrap(np.array([1, 2, 4]))
+    assert not foreign.is_foreign(call(x))
+    assert_same(nbx.jit(call)(x), call(x))
+
+
+def test_indexing_and_kernels_convert_it():
+    def function(a, k):
+        out = np.zeros(len(a), a.dtype)
+        out[:] = a
+        return out[k]
+
+    a, k = pd.Series(X), pd.Series([2, 0])
+    assert_same(nbx.jit(function)(a, k), function(a, k))
+    assert_same(nbx.associative_scan(np.add, a), X.cumsum())
+
+
+def test_only_plain_numbers_are_mapped_over():
+    assert_same(nbx.vmap(lambda v: v + 1)(pd.Series(X)), X + 1)
+    assert nbx.scan(lambda total, v: (total + v, None), 0.0, pd.Series(X))[0] == 7
+    for x in (xr.DataArray(X), pd.DataFrame({"a": X}), np.outer(X, X).view(Clock)):
+        with pytest.raises(UnsupportedError, match="argument 0"):
+            nbx.vmap(lambda v: v + 1)(x)
+        with pytest.raises(UnsupportedError, match="argument xs"):
+            nbx.scan(lambda total, v: (total, v), 0.0, x)
+
+
+@pytest.mark.parametrize("x", [X.view(Labelled), Dataset(), Tensor(), da.from_array(X, 2)])
+def test_what_has_no_arithmetic_of_its_own_is_an_array(x):
+    assert_same(nbx.jit(lambda a: (a + a).std())(x), (X + X).std())
