@@ -5,6 +5,7 @@ import pickle
 import signal
 import time
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -81,6 +82,59 @@ def test_errors_come_before_any_work():
         nbx.vmap(np.add)(x, x[1:])
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         nbx.vmap(np.sin)(x[x[:, 0] > 0])
+
+
+SCALE = 1.0
+
+
+def scaled(v):
+    return v * SCALE
+
+
+def test_a_lazy_result_has_the_state_of_its_call(monkeypatch):
+    x, weights, shift, lazy = da.ones(5, chunks=2), np.zeros(2), np.zeros(()), []
+    mapped = nbx.vmap(lambda v, shift, n: scaled(v) * k + weights + shift + n, (0, None, None))
+    for k in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "SCALE", k + 2)
+        weights[:], shift[...] = 10 * k, 100 * k
+        lazy.append(mapped(x, shift, 1000 * k))
+    weights[:] = shift[...] = k = np.nan
+    for results in (dask.compute(*lazy), dask.compute(*cloudpickle.loads(cloudpickle.dumps(lazy)))):
+        assert_same(results, (np.full((5, 2), 1113.0), np.full((5, 2), 2228.0)))
+
+
+def test_a_long_graph_with_loops_and_checks_is_sent_whole():
+    table = np.arange(4) ** 2
+
+    def function(k):
+        for _ in range(400):
+            k = k + 1 - 1
+        return nbx.while_loop(lambda n: n < 9, lambda n: 2 * n + 1, table[k])
+
+    def run(indices):
+        lazy = nbx.vmap(function)(da.from_array(np.array(indices), 2))
+        return cloudpickle.loads(cloudpickle.dumps(lazy)).compute()
+
+    assert run([0, 1, 2, 3]).tolist() == [15, 15, 9, 9]
+    with pytest.raises(IndexError, match=r"(?s)size 4.*table\[k\]"):
+        run([0, 4])
+
+
+def test_masked_chunks_are_refused():
+    x = da.ma.masked_greater(da.arange(4.0, chunks=2), 2)
+    for masked in (x, x.map_blocks(lambda block: block, meta=np.empty(0))):
+        with pytest.raises(TypeError, match="mask"):
+            nbx.jit(np.sum)(masked)
+        with pytest.raises(TypeError, match="mask"):
+            nbx.vmap(np.sin)(masked).compute()
+
+
+def test_chunks_that_are_not_as_declared_are_refused():
+    x = da.ones(4, chunks=2)
+    with pytest.raises(ValueError, match="do not declare"):
+        nbx.vmap(np.sin)(x.map_blocks(lambda block: block[:1])).compute()
+    with pytest.raises(TypeError, match=r"declared as f32\[2\]"):
+        nbx.vmap(np.sin)(x.map_blocks(np.copy, dtype="f4")).compute()
 
 
 def test_blocks_overlaps_and_xarray(rng):

@@ -192,6 +192,13 @@ class Graph:
         inputs = tuple(Value(*type_) for type_ in types)
         return Graph(inputs, tuple(function(*inputs)))
 
+    def __reduce__(self) -> tuple[Callable[..., Graph], tuple[object, ...]]:
+        """As a flat list, since a graph is too deep for pickle, and serials are a process's own."""
+        values = [*self.inputs, *(x for node in self.nodes for x in node.results)]
+        numbers = {x: n for n, x in reversed(list(enumerate(values)))}
+        steps = [(node.op, [*map(numbers.get, node.operands)], node.origin) for node in self.nodes]
+        return _rebuild, ([x.type for x in self.inputs], steps, [*map(numbers.get, self.outputs)])
+
     def __str__(self) -> str:
         names: dict[Value, str] = {}
 
@@ -207,3 +214,14 @@ class Graph:
             lines.append(f"  {define(node.results)} = {head} {use(node.operands)}".rstrip())
             lines += [f"    {line}" for line in body]
         return "\n".join([*lines, f"  return {use(self.outputs)}"])
+
+
+def _rebuild(
+    inputs: Sequence[Type],
+    steps: Sequence[tuple[Op, Sequence[int], Location | None]],
+    outputs: Sequence[int],
+) -> Graph:
+    values = [Value(*type_) for type_ in inputs]
+    for op, operands, origin in steps:
+        values += Node(op, tuple(values[n] for n in operands), origin).results
+    return Graph(tuple(values[: len(inputs)]), tuple(values[n] for n in outputs))

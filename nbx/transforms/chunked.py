@@ -1,73 +1,64 @@
 """`vmap` over Dask arrays: one lazy task for each chunk of the mapped axis."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
-from nbx.ir.graph import Type
-from nbx.tracing import convert, trees
+from nbx.ir.graph import Shape, Type
+from nbx.tracing import convert, foreign, trees
 from nbx.tracing.flow import mapping
 from nbx.transforms.arguments import ShapeDtypeStruct
-from nbx.transforms.staging import Staged
+from nbx.transforms.jit import Jitted
+from nbx.transforms.snapshot import Snapshot
 
 _MAPPED = "mapped"
 
 
-@dataclass(frozen=True)
-class _Task:
-    """Calls the function on one chunk. `leaves` has None where a block goes."""
-
-    function: Callable[..., Any]
-    structure: trees.Structure
-    leaves: Sequence[Any]
-    places: Sequence[int]
-
-    def __call__(self, *blocks: Any) -> tuple[Any, ...]:
-        given = dict(zip(self.places, blocks, strict=True))
-        args, keywords = self.structure.unflatten(
-            given.get(n, leaf) for n, leaf in enumerate(self.leaves)
-        )
-        return tuple(trees.flatten(self.function(*args, **keywords))[0])
+def _run(snapshots: Mapping[tuple[Shape, ...], Snapshot], *blocks: Any) -> tuple[Any, ...]:
+    if (shapes := tuple(x.shape for x in blocks)) not in snapshots:
+        raise ShapeError(f"Dask gave chunks of shapes {shapes}, which its arrays do not declare")
+    return tuple(snapshots[shapes](*blocks))
 
 
 def is_lazy(tree: Any) -> bool:
     return any(isinstance(x, da.Array) for x in trees.flatten(tree, lists_are_arrays=True)[0])
 
 
-def call(
-    function: Callable[..., Any], stage: Callable[..., Staged], tree: Any, options: mapping.Options
-) -> Any:
-    """`function` is a mapped function, and `stage` traces it without running it."""
+def call(function: Jitted, tree: Any, options: mapping.Options) -> Any:
+    """`function` is a mapped one. It is traced now, so that later changes of state are not seen."""
     if options.axis_size is not None:
         raise ArgumentError("the chunks of a Dask array decide the batch; leave out axis_size")
     leaves, structure, axes = mapping.mapped_leaves(tree[0], tree[1], options.in_axes)
     arrays = _as_dask(leaves, axes)
     indices = {n: _index(n, x.ndim, axes[n]) for n, x in arrays.items()}
-    models = [
-        _one_element(arrays[n], indices[n]) if n in arrays else x for n, x in enumerate(leaves)
-    ]
-    given: Any = structure.unflatten(models)
-    staged = stage(*given[0], **given[1])
-    if staged.has_writes:
-        raise UnsupportedError("Dask's chunks must not be written to; work on x.copy() instead")
-    others = [None if n in arrays else leaf for n, leaf in enumerate(leaves)]
+    operands = [part for n, x in arrays.items() for part in (x, indices[n])]
+    snapshots, copies = {}, dict[Hashable, Any]()
+    for size in dict.fromkeys(da.core.unify_chunks(*operands)[0][_MAPPED]):
+        blocks = {n: _block(x, indices[n], size) for n, x in arrays.items()}
+        given = structure.unflatten(blocks.get(n, x) for n, x in enumerate(leaves))
+        snapshot = Snapshot(function, given, copies)
+        if snapshot.has_writes:
+            raise UnsupportedError("Dask's chunks must not be written to; work on x.copy() instead")
+        snapshots[tuple(x.shape for x in blocks.values())] = snapshot
     results = da.blockwise(
-        _Task(function, structure, others, list(arrays)),
+        _run,
         [_MAPPED],
-        *(part for n, x in arrays.items() for part in (x, indices[n])),
+        dask.delayed(snapshots, traverse=False),  # One key, which each worker gets once.
+        None,
+        *operands,
         concatenate=True,
         meta=np.empty(0, object),
         token=getattr(function, "__name__", "vmap"),
     )
-    types, nesting = staged.result_types()
+    types, nesting = snapshot.result_types
     places = zip(types, trees.spread(options.out_axes, nesting) or (), strict=True)
-    return nesting.unflatten(
-        t and _result(results, n, t, axis) for n, (t, axis) in enumerate(places)
-    )
+    numbers = count()
+    return nesting.unflatten(t and _result(results, next(numbers), t, axis) for t, axis in places)
 
 
 def _as_dask(leaves: Sequence[Any], axes: Sequence[Any]) -> dict[int, da.Array]:
@@ -80,7 +71,8 @@ def _as_dask(leaves: Sequence[Any], axes: Sequence[Any]) -> dict[int, da.Array]:
                     "a Dask array has chunks of unknown size; call compute_chunk_sizes()"
                 )
             arrays[n] = x
-        elif isinstance(x, np.ndarray) or (x is not None and axis is not None):
+        elif type(x) is np.ndarray or (x is not None and axis is not None):
+            foreign.require_plain_rows(x)
             arrays[n] = da.from_array(convert.real_array(x), chunks=-1)
     mapped = [
         x.shape[convert.axis(axes[n], x.ndim)] for n, x in arrays.items() if axes[n] is not None
@@ -95,8 +87,8 @@ def _index(number: int, rank: int, axis: Any) -> list[str]:
     return [_MAPPED if n == mapped else f"{number}.{n}" for n in range(rank)]
 
 
-def _one_element(x: da.Array, index: Sequence[str]) -> ShapeDtypeStruct:
-    shape = [1 if name == _MAPPED else size for name, size in zip(index, x.shape, strict=True)]
+def _block(x: da.Array, index: Sequence[str], rows: int) -> ShapeDtypeStruct:
+    shape = [rows if name == _MAPPED else size for name, size in zip(index, x.shape, strict=True)]
     return ShapeDtypeStruct(shape, x.dtype)
 
 

@@ -54,7 +54,7 @@ class Jitted(Wrapper):
             from nbx.transforms import chunked
 
             if chunked.is_lazy((args, keywords)):
-                return chunked.call(self, self._staged, (args, keywords), self._mapping)
+                return chunked.call(self, (args, keywords), self._mapping)
         call = Call(self._fun, args, keywords, self._static)
         staged, scalars = self._stage(call)
         staged.side_effects.note_run()

@@ -119,6 +119,10 @@ class Staged:
     def result_types(self) -> tuple[list[Type | None], trees.Structure]:
         return self._results.types, self._results.structure
 
+    def inputs(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+        feeds = [scalars[slot.number] for slot in self.tape.feeds]
+        return [*arguments.memories, *feeds, *self._rest]
+
     def run_once(self, arguments: Arguments) -> Any:
         self.keep_program()
         return self.run(arguments, self.tape.values)
@@ -131,8 +135,7 @@ class Staged:
             )
         if self._written:
             self._require_apart(arguments)
-        feeds = [scalars[slot.number] for slot in self.tape.feeds]
-        inputs = [*arguments.memories, *feeds, *self._rest]
+        inputs = self.inputs(arguments, scalars)
         if self._is_resident:
             outputs = self.program.on_device(inputs, self._checks, self._constants)
         else:

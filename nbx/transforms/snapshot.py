@@ -1,0 +1,67 @@
+"""A call to be made later, perhaps in another process, as it would have been made now."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import DTypeError
+from nbx.ir.graph import Graph
+from nbx.targets import lookup
+from nbx.targets.resident import Resident
+from nbx.tracing import convert, foreign, tracer
+from nbx.tracing.trace import OK
+from nbx.tracing.views import memory
+from nbx.transforms.arguments import ShapeDtypeStruct
+from nbx.transforms.call import Call
+from nbx.transforms.device_array import DeviceArray
+from nbx.transforms.jit import Jitted
+
+
+class Snapshot:
+    """The graph of a call that writes to nothing, and copies of all that the call reads.
+
+    It is called with an array for each `ShapeDtypeStruct` among the arguments, and gives the
+    graph's results. Snapshots that are taken together share their `copies`.
+    """
+
+    def __init__(self, function: Jitted, tree: Any, copies: dict[Hashable, Any]) -> None:
+        call = Call(function._fun, tree[0], tree[1], function._static)
+        staged, scalars = function._stage(call)
+        staged.holds.undo()
+        self.has_writes, self.result_types = staged.has_writes, staged.result_types()
+        self._inputs = [_copy(x, copies) for x in staged.inputs(call.arguments, scalars)]
+        self._errors, self._checks = staged._errors, staged._checks
+        # Where nothing chose the target, the process that makes the call does.
+        is_chosen = function._target is None and staged.target != lookup.resolve(None)
+        target = staged.target if is_chosen else function._target
+        self._run = Jitted(partial(_inline, staged.graph), target)
+
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        given = iter(arrays)
+        outputs = self._run(*(next(given) if x is None else x for x in self._inputs))
+        if self._checks and (status := int(outputs[0].min(initial=OK))) != OK:
+            raise self._errors[status]()
+        return outputs[self._checks :]
+
+
+def _copy(x: Any, copies: dict[Hashable, Any]) -> Any:
+    if type(x) is ShapeDtypeStruct:
+        return None
+    if type(x) is Resident:
+        return DeviceArray(x).copy()
+    if isinstance(owner := memory.owner(x), np.memmap) and not owner.flags.writeable:
+        return x  # It may be larger than memory.
+    # The original is kept, so that no other array takes its address.
+    if (key := (x.ctypes.data, x.shape, x.dtype)) not in copies:
+        copies[key] = x, x.copy()
+    return copies[key][1]
+
+
+def _inline(graph: Graph, *arrays: Any) -> list[tracer.Tracer]:
+    for x, expected in zip(arrays, graph.inputs, strict=True):
+        foreign.require_plain(x)
+        if (found := convert.value(x).type) != expected.type:
+            raise DTypeError(f"an array was declared as {expected.type}, but is {found}")
+    return list(map(tracer.result, graph.inline(list(map(convert.value, arrays)))))
