@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, AxisError, DTypeError, RangeError, ShapeError
+from nbx.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, foreign, ranges, tracer
+from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
@@ -75,8 +76,12 @@ def result_type(*operands: Any) -> np.dtype:
     return np.result_type(*(kind if isinstance(kind, np.dtype) else kind() for kind in kinds))
 
 
+def mixed(x: Any) -> Mixed | None:
+    return x.storage if type(x) is Tracer and type(x.storage) is Mixed else None
+
+
 def value(x: Any, as_type: np.dtype | None = None) -> Value:
-    """`x` in the graph. A Python number goes straight to `as_type`, and must fit in it."""
+    """`x` in the graph. Python's numbers go straight to `as_type`, and must fit in it."""
     x = x.fixed() if type(x) is Number and x.is_fixed else x
     if type(x) is Number:
         natural = as_type if is_weak(x) and as_type is not None else np.asarray(x.example).dtype
@@ -85,18 +90,26 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
         data = np.array(x, as_type if type(x) in WEAK else None)
         found = elementwise.full((), data, dtype(data.dtype))
     elif adoption.is_sequence(x) and not adoption.is_known(x):
-        found = _stack([value(item) for item in x])
+        found = _stack([value(item) if as_type is None else stored(item, as_type) for item in x])
+    elif as_type is None:
+        return asarray(x).value
+    elif adoption.is_sequence(x):
+        found = asarray(np.array(adoption.real(x), as_type)).value
+    elif either := mixed(x):
+        found = either.converted(as_type)
     else:
-        found = asarray(x).value
-        if is_weak(x) and as_type is not None and {found.dtype.kind, as_type.kind} <= {"i", "u"}:
-            _require_fit(found, as_type)
+        found = (x := asarray(x)).value
+        if x.kind in (Kind.WEAK, Kind.LIST) and as_type.kind in "iu" and found.dtype.kind != "c":
+            ranges.require_fit(found, as_type)
     return found if as_type is None else elementwise.cast(found, as_type)
 
 
-def _require_fit(x: Value, as_type: np.dtype) -> None:
-    limits = np.iinfo(as_type)
-    if failed := ranges.beyond(x, limits.min, limits.max):
-        current().check(failed, RangeError, f"a Python integer is out of bounds for {as_type}")
+def stored(x: Any, as_type: np.dtype) -> Value:
+    """As `value`, for where NumPy sets an item. Its own scalars must then fit a signed dtype."""
+    is_scalar = x.kind is Kind.SCALAR if type(x) is Tracer else isinstance(example_of(x), np.number)
+    if is_scalar and as_type.kind == "i" and x.dtype.kind != "c":
+        ranges.require_fit(either.wrapped if (either := mixed(x)) else value(x), as_type)
+    return value(x, as_type)
 
 
 def asarray(x: Any) -> Tracer:

@@ -72,6 +72,10 @@ def is_weak(x: Any) -> bool:
     return convert.is_weak(x)
 
 
+def may_be_weak(x: Any) -> bool:
+    return convert.is_weak(x) or bool(convert.mixed(x))
+
+
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     for x in (*args, *keywords.values()):
         if isinstance(x, adoption.Unsized):
@@ -206,7 +210,7 @@ def _call(
     is_open = "dtype" in parameters and rest.get("dtype", parameters["dtype"].default) is None
     if widens and is_open and out.dtype > result.dtype:
         result = implementation(*args, **rest | {"dtype": out.dtype})
-    out[...] = result
+    out[...] = convert.asarray(result)[...]  # A cast, which has no check.
     return out
 
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nbx.errors import IndexingError
+from nbx.errors import ArgumentError, IndexingError, RangeError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Iota, Map, apply, cast, full, scalar_constant
 from nbx.ops.indexed import Gather
 from nbx.ops.joins import Concat
+from nbx.ops.reductions import Reduce
 from nbx.ops.views import Rearrangement
 from nbx.tracing.trace import current
 
@@ -22,7 +23,7 @@ WRAPPED = "a traced bound has overflowed its dtype; compute it from int(i), whic
 
 _DEPTH = 8
 _LINEAR = ("cast", "add", "subtract", "multiply")
-# Each takes its extremes at the corners of its operands' ranges.
+# Each takes its extremes at the corners of its operands' ranges, for a positive divisor or shift.
 _MONOTONIC: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -31,6 +32,9 @@ _MONOTONIC: dict[str, Callable[..., int]] = {
     "minimum": min,
     "maximum": max,
     "cast": int,
+    "floor_divide": operator.floordiv,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
 }
 
 
@@ -46,7 +50,14 @@ def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
     return found if found and low <= found[0] and found[1] <= high else (low, high)
 
 
+def is_exact(x: Value) -> bool:
+    """Whether the step that made `x` cannot have wrapped. Its bounds are then kept for later."""
+    found, limits = _derived(x, _DEPTH), np.iinfo(x.dtype)
+    return bool(found and limits.min <= found[0] and found[1] <= limits.max and promise(x, *found))
+
+
 def _derived(x: Value, depth: int) -> Bounds | None:
+    """As if the last step did not wrap."""
     if (number := scalar_constant(x)) is not None:
         return int(number), int(number)
     if isinstance(x.op, Iota):
@@ -56,21 +67,54 @@ def _derived(x: Value, depth: int) -> Bounds | None:
     if x.node and isinstance(x.op, Concat) and len(x.node.operands) <= _DEPTH:
         lows, highs = zip(*(bounds(piece, depth) for piece in x.node.operands), strict=True)
         return min(lows), max(highs)
+    if x.node and isinstance(x.op, Reduce) and x.op.function == "add" and x.size:
+        (low, high), *starts = (bounds(operand, depth) for operand in x.node.operands)
+        count, (first, last) = x.node.operands[0].size // x.size, starts[0] if starts else (0, 0)
+        return first + count * low, last + count * high
     if not x.node or not isinstance(x.op, Map):
         return None
     if any(operand.dtype.kind in "fc" for operand in x.node.operands):
         return None
-    name, ranges = x.op.function, [bounds(operand, depth) for operand in x.node.operands]
-    if name == "remainder" and ranges[1][0] > 0:
-        return 0, ranges[1][1] - 1
+    values = _extremes(x.op.function, *(bounds(operand, depth) for operand in x.node.operands))
+    return (min(values), max(values)) if values else None
+
+
+def _extremes(name: str, *ranges: Bounds) -> Sequence[int]:
+    """Some numbers, among which a function's results lie. None are given if that is not known."""
+    (low, high), (least, most) = ranges[0], ranges[-1]
     if name == "where":
-        corners = [*ranges[1], *ranges[2]]
-    elif name in _MONOTONIC or (name == "floor_divide" and ranges[1][0] > 0):
-        function = _MONOTONIC.get(name, operator.floordiv)
-        corners = list(itertools.starmap(function, itertools.product(*ranges)))
-    else:
-        return None
-    return min(corners), max(corners)
+        return *ranges[1], *ranges[2]
+    if name == "remainder" and least > 0:
+        return 0, most - 1
+    if name == "bitwise_and" and max(low, least) >= 0:
+        return 0, min(top for bottom, top in ranges if bottom >= 0)
+    if name in ("absolute", "square"):
+        return 0, max(-low, high) ** (2 if name == "square" else 1)
+    if name == "floor_divide" and least <= 0:
+        return -max(-low, high), max(-low, high)
+    if name in _MONOTONIC and ("shift" not in name or 0 <= least <= most < 64):
+        return list(itertools.starmap(_MONOTONIC[name], itertools.product(*ranges)))
+    return ()
+
+
+def magnitude(x: Value) -> int:
+    return max(map(abs, bounds(x)))
+
+
+def growth(x: Value, origin: Value, floor: int, depth: int = _DEPTH) -> int:
+    """The most by which `abs(x)` can exceed both `abs(origin)` and `floor`."""
+    if x is origin:
+        return 0
+    found = max(magnitude(x) - floor, 0)
+    if found and depth and x.node and isinstance(x.op, Map):
+        name, pair = x.op.function, x.node.operands[-2:]
+        if name in ("where", "minimum", "maximum"):
+            return max(growth(y, origin, floor, depth - 1) for y in pair)
+        if name in ("add", "subtract"):
+            return min(
+                growth(y, origin, floor, depth - 1) + magnitude(z) for y, z in (pair, pair[::-1])
+            )
+    return found
 
 
 def beyond(x: Value, low: int, high: int) -> Value | None:
@@ -79,6 +123,30 @@ def beyond(x: Value, low: int, high: int) -> Value | None:
     sides = [("less", low)] * (least < low) + [("greater", high)] * (greatest > high)
     tests = [apply(name, x, full((), limit, x.dtype), dtype=bool) for name, limit in sides]
     return functools.reduce(functools.partial(apply, "logical_or"), tests) if tests else None
+
+
+def misfits(x: Value, dtype: np.dtype) -> Value | None:
+    """Whether the whole part of each element is beyond an integer dtype, or None if none can be."""
+    limits = np.iinfo(dtype)
+    if x.dtype.kind != "f":
+        return beyond(x, limits.min, limits.max)
+    whole = apply("trunc", cast(x, np.float64))
+    low, end = (full((), limit, np.float64) for limit in (limits.min, limits.max + 1))
+    below, above = (
+        apply("less", whole, low, dtype=bool),
+        apply("less_equal", end, whole, dtype=bool),
+    )
+    return apply("logical_or", below, above)
+
+
+def require_fit(x: Value, dtype: np.dtype) -> None:
+    """Checks a real number as Python's `int` does, and then as NumPy checks a Python int."""
+    if x.dtype.kind == "f":
+        message = "cannot convert NaN to an integer; replace it first, as with np.nan_to_num"
+        current().check(apply("isnan", x, dtype=bool), ArgumentError, message)
+    if failed := misfits(x, dtype):
+        message = f"a number is out of bounds for {dtype}; clip it, or cast it with astype"
+        current().check(failed, RangeError, message)
 
 
 def difference(x: Value, y: Value) -> int | None:

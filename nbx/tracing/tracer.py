@@ -227,7 +227,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
         if self.kind is Kind.LIST and others:
             lists.check_operator(function, others[0], caller=sys._getframe(1))
         operands = (*others, self) if reflected else (self, *others)
-        if self.kind is Kind.WEAK and all(map(dispatch.is_weak, others)):
+        if self.is_scalar and all(map(dispatch.may_be_weak, operands)):
             return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
         return function(*operands)
 

@@ -36,6 +36,14 @@ class _View(NamedTuple):
     kind: Kind
 
 
+class _Either(NamedTuple):
+    """A Python int or NumPy's scalar, as the data decides."""
+
+    is_python: _Output
+    python: _Output
+    numpy: _Output
+
+
 class Results:
     """`shared` has, by its input, the number of each memory that a result may be a view of."""
 
@@ -60,6 +68,12 @@ class Results:
         if leaf.view is not None and (source := leaf.view.storage.input) and source in shared:
             is_whole = any(map(leaf.views, arguments))
             return _View(shared[source], None if is_whole else leaf.view.layout, leaf.view.kind)
+        if leaf.python:
+            flag, number = (self._output(Held(x, Kind.WEAK)) for x in leaf.python)
+            return _Either(flag, number, self._output(leaf))
+        return self._output(leaf)
+
+    def _output(self, leaf: Held) -> _Output:
         order = leaf.form.order
         self.values.append(views.transpose(leaf.value, order) if order else leaf.value)
         axes = tuple(np.argsort(order).tolist()) if order else None
@@ -93,6 +107,8 @@ class Results:
                 if recipe.kind is Kind.ARRAY:
                     return x.transpose(recipe.axes) if recipe.axes else x
                 return x.item() if recipe.kind is Kind.WEAK else x[()]
+            if type(recipe) is _Either:
+                return fill(recipe.python if fill(recipe.is_python) else recipe.numpy)
             if type(recipe) is not _View:
                 return scalars[recipe.number] if type(recipe) is Slot else recipe
             if recipe.layout is None:

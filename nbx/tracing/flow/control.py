@@ -9,7 +9,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Past, Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, foreign, tracer, trees
+from nbx.tracing import adoption, convert, foreign, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.loops import Looping
 from nbx.tracing.flow.outcome import Outcome
@@ -101,22 +101,27 @@ def fori_loop(
 
     `unroll` changes no result, and is left to the compiler.
     """
+    steps = None
     if adoption.is_known(convert.without_scalars((lower, upper))):
-        first: Any = convert.integer(lower, "lower")
-        if (steps := convert.integer(upper, "upper") - first) <= 0:
+        lower, upper = convert.integer(lower, "lower"), convert.integer(upper, "upper")
+        if (steps := upper - lower) <= 0:
             return init_val
-        options: dict[str, Any] = {"steps": steps}
-    else:
-        first, last = (
-            tracer.of_kind(cast(_scalar(x, "a bound", "iu"), np.int64), Kind.WEAK)
-            for x in (lower, upper)
-        )
-        options = {"test": lambda number, state: convert.value(number + first < last)}
+    first, last = (cast(_scalar(x, "a bound", "iu"), np.int64) for x in (lower, upper))
+
+    def position(number: Any) -> Value:
+        return apply("add", convert.value(number), first)
+
+    def test(number: Any, state: Any) -> Value:
+        return apply("less", position(number), last, dtype=bool)
 
     def step(number: Tracer, state: Any, rows: Any) -> Any:
-        return effects.confined(body_fun, number + first, state), None
+        # The sum cannot have wrapped, since it is short of the last.
+        low, high = ranges.bounds(first)
+        high = min(high + ranges.bounds(number.value)[1], ranges.bounds(last)[1] - 1)
+        i = ranges.promise(position(number), low, max(low, high))
+        return effects.confined(body_fun, tracer.of_kind(i, Kind.WEAK), state), None
 
-    return Looping(step, init_val, **options).run()[0]
+    return Looping(step, init_val, steps, None if steps else test).run()[0]
 
 
 def scan(

@@ -18,6 +18,11 @@ from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, 
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Storage
 
+# No loop lives to take more steps than this: they would last for weeks.
+_MOST_STEPS = 2**52
+# A counter starts within this, and grows by no more than as much again.
+_COUNTER = 2**61
+
 
 class Looping:
     """`step(number, state, rows)` gives the next state, and what to stack.
@@ -40,6 +45,9 @@ class Looping:
         # body updates and returns is not: like one that it closes over, it is among the `written`.
         self.state = {n: self._initial(n, x) for n, x in enumerate(self.given) if x is not None}
         self.written: list[Storage] = []
+        # Python ints that are taken to be far from overflow, and so need no check, until a step
+        # shows that they grow too fast.
+        self.counters = {n for n, x in self.state.items() if _may_count(x)}
 
     def name(self, number: int) -> str:
         return f"state{self.structure.accessors()[number].codify('')}"
@@ -61,12 +69,17 @@ class Looping:
         initial += [*(storage.value for storage in self.written), *[ok()] * body.has_status]
         _, *results = body.apply(initial)
         found = iter(results)
-        state = {n: replace(x, value=next(found)).released() for n, x in self.state.items()}
+        state = {n: self.stand_in(n, next(found)) for n in self.state}
         for storage in self.written:
             storage.set(next(found))
         current().absorb(next(found) if body.has_status else ok())
         stacks = (None if y is None else tracer.array(next(found)) for y in body.ys)
         return self.tree(state), body.nesting.unflatten(stacks)
+
+    def stand_in(self, number: int, value: Value) -> Tracer:
+        if number in self.counters:
+            ranges.promise(value, -2 * _COUNTER, 2 * _COUNTER)
+        return replace(self.state[number], value=value).released()
 
     def tree(self, state: dict[int, Tracer]) -> Any:
         return self.structure.unflatten(state.get(n, x) for n, x in enumerate(self.given))
@@ -93,8 +106,14 @@ class Looping:
         kind = new.kind if old.kind is Kind.WEAK else old.kind
         if (kind, start.value) != (old.kind, old.value):
             self.state[number] = Held(start.value, kind)
+            self.counters.discard(number)
             current().absorb(start.overflow or ok())
         return new
+
+
+def _may_count(x: Held) -> bool:
+    is_int = x.kind is Kind.WEAK and x.value.dtype == np.int64
+    return is_int and ranges.magnitude(x.value) <= _COUNTER
 
 
 class _Body:
@@ -102,7 +121,8 @@ class _Body:
 
     def __init__(self, loop: Looping) -> None:
         self.loop, self.before = loop, dict(loop.state)
-        self.number = ranges.promise(Value(*STEP), 0, max(0, (loop.steps or 2**62) - 1))
+        self.steps = loop.steps or _MOST_STEPS
+        self.number = ranges.promise(Value(*STEP), 0, self.steps - 1)
         self.running, self.status = Value((), np.dtype(bool)), Value(*ok().type)
         self.inputs = [Value(*x.value.type) for x in loop.state.values()]
         self.memories = [Value(*storage.type) for storage in loop.written]
@@ -112,8 +132,8 @@ class _Body:
             trace.guard = both(trace.guard, self.running) if loop.test else trace.guard
             for storage, value in zip(loop.written, self.memories, strict=True):
                 storage.set(value)
-            pairs = zip(loop.state.items(), self.inputs, strict=True)
-            self.tracers = {n: replace(x, value=value).released() for (n, x), value in pairs}
+            pairs = zip(loop.state, self.inputs, strict=True)
+            self.tracers = {n: loop.stand_in(n, value) for n, value in pairs}
             self.outcome = paths.explore(self._step)
         self.is_running, *rest = self.outcome.leaves
         self.leaves, self.ys = rest[: len(loop.given)], rest[len(loop.given) :]
@@ -149,10 +169,20 @@ class _Body:
             else:
                 self.following.append((new := loop.settle(number, leaf)).value)
                 self.statuses = earlier(self.statuses, new.overflow or ok())
-        if more or loop.state != self.before:
+        if more or loop.state != self.before or not self._counters_hold():
             return False
         self._close()
         return True
+
+    def _counters_hold(self) -> bool:
+        counters, steps = self.loop.counters, zip(self.following, self.inputs, strict=True)
+        rushing = {
+            n
+            for n, (new, old) in zip(self.loop.state, steps, strict=True)
+            if n in counters and self.steps * ranges.growth(new, old, _COUNTER) > _COUNTER
+        }
+        counters -= rushing
+        return not rushing
 
     def _is_in_place(self, number: int, leaf: Any) -> bool:
         own, given = self.tracers[number], self.loop.given[number]

@@ -26,6 +26,7 @@ class Held:
     """A traced result. `view` is the tracer, if it views memory that is older than the trace.
 
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
+    The result of a whole call can be that int after all: `python` has whether it is, and the int.
     """
 
     value: Value
@@ -33,6 +34,7 @@ class Held:
     form: Form = field(default_factory=Form)
     view: Tracer | None = None
     overflow: Value | None = None
+    python: tuple[Value, Value] | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -60,6 +62,12 @@ def hold(leaf: Any, trace: Trace) -> Any:
         leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:
         return leaf
+    if (mixed := convert.mixed(leaf)) and not mixed.fits and trace.parent is trace.root:
+        with Trace().opened() as checks:
+            value = leaf.value
+        return Held(
+            value, leaf.kind, overflow=checks.statuses, python=(mixed.is_python, mixed.number)
+        )
     if leaf.is_scalar:
         return Held(leaf.value, leaf.kind)
     is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
@@ -137,7 +145,8 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     values = iter(branching.join(condition, xs, ys, past, current().differentiation.keeps_branches))
     status = next(values)
     leaves = [
-        replace(p, value=next(values), overflow=None) if type(p) is Held else p for p, _ in pairs
+        replace(p, value=next(values), overflow=None, python=None) if type(p) is Held else p
+        for p, _ in pairs
     ]
     return Outcome(status, x.structure, leaves, dict(zip(written, values, strict=True)))
 

@@ -2,6 +2,7 @@
 
 from nbx.tracing.functions import (  # noqa: F401
     applying,
+    arithmetic,
     builtins,
     calculus,
     creation,

@@ -1,58 +1,32 @@
-"""Python's own functions and arithmetic, on traced scalars."""
+"""Python's own functions, on traced scalars."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DivisionError, DTypeError, RangeError, ShapeError
-from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, foreign, tracer
+from nbx.errors import DTypeError, ShapeError
+from nbx.ops.elementwise import apply
+from nbx.tracing import adoption, convert, foreign, ranges, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
+from nbx.tracing.functions.arithmetic import INT, select
 from nbx.tracing.number import Number, example_of, is_scalar
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
-_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-_DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
-
-def weak(x: Any, type_: type | None = None) -> Tracer:
-    """A scalar as a Python number."""
+def weak(x: Any, type_: type) -> Tracer:
+    """A scalar as a Python number of some type."""
     foreign.require_plain(x)
-    value = convert.asarray(x).value
-    if value.shape:
-        raise ShapeError(f"an array of shape {value.shape} cannot become a Python number")
-    if type_ in (int, float) and value.dtype.kind == "c":
+    x = convert.asarray(x)
+    if x.shape:
+        raise ShapeError(f"an array of shape {x.shape} cannot become a Python number")
+    if type_ in (int, float) and x.dtype.kind == "c":
         raise DTypeError(f"a complex number cannot become {type_.__name__}; take its real part")
-    return tracer.of_kind(cast(value, type_) if type_ else value, Kind.WEAK)
-
-
-@implements(Kind.WEAK)
-def _arithmetic(function: Callable[..., Any], *operands: Any) -> Any:
-    """An operator on Python numbers, of which some are traced."""
-    if function is np.divmod:
-        return _arithmetic(np.floor_divide, *operands), _arithmetic(np.remainder, *operands)
-    arrays = [convert.asarray(x) for x in operands]
-    arrays = [tracer.result(x.value) for x in arrays]
-    if function not in _BITWISE:
-        arrays = [x.astype(np.int64) if x.dtype == bool else x for x in arrays]
-    if function in _DIVISIONS and not scalar_constant(arrays[1].value):
-        current().check(convert.value(arrays[1] == 0), DivisionError, "division by zero")
-    return weak((_power if function is tracer.power else function)(*arrays))
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    known: Any = scalar_constant(exponent.value)
-    if known is None or known.real < 0:
-        failed = (base == 0) & (exponent.real < 0)
-        current().check(failed.value, DivisionError, "zero cannot be raised to a negative power")
-    is_real = base.dtype.kind != "c" and exponent.dtype.kind == "f"
-    if is_real and (known is None or not float(known).is_integer()):
-        message = "a negative number to a fractional power is complex; convert it with complex(x)"
-        current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
-    return np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
+    if type_ is int:
+        ranges.require_fit(either.wrapped if (either := convert.mixed(x)) else x.value, INT)
+    return tracer.of_kind(convert.value(x, np.dtype(type_)), Kind.WEAK)
 
 
 def replaces(original: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -76,28 +50,33 @@ def replaces(original: Any) -> Callable[[Callable[..., Any]], Any]:
 replaces(float)(lambda x: weak(x, float))
 
 
-@replaces(int)
-def to_int(x: Any) -> Tracer:
-    foreign.require_plain(x)
-    x = convert.asarray(x)
-    if x.dtype.kind == "f" or x.dtype == np.uint64:
-        message = "cannot convert NaN, infinity or a number beyond 63 bits to a traced integer"
-        current().check(convert.value(~(abs(x.astype(float)) < 2.0**63)), RangeError, message)
-    return weak(x, int)
+replaces(int)(lambda x: weak(x, int))
 
 
 @replaces(complex)
 def _complex(real: Any = 0, imag: Any = 0) -> Tracer:
     x, y = (weak(part, complex) for part in (real, imag))
     parts = (convert.value(part) for part in (x.real - y.imag, x.imag + y.real))
-    return weak(tracer.result(apply("complex", *parts, dtype=complex)))
+    return weak(tracer.result(apply("complex", *parts, dtype=complex)), complex)
 
 
 @implements("round")
-def _round(x: Tracer, digits: int | None) -> Any:
+def _round(x: Any, digits: int | None) -> Any:
     if digits is None:
-        return to_int(np.round(x))
-    return weak(np.round(x, digits)) if x.kind is Kind.WEAK else np.round(x, digits)
+        return weak(np.round(x) if x.dtype.kind not in "biu" else x, int)
+    if x.kind is not Kind.WEAK:
+        return np.round(x, digits)
+    if x.dtype.kind in "biu":
+        return _to_multiple(weak(x, int), 10 ** max(-operator.index(digits), 0))
+    # Where NumPy's scaling overflows, there is either nothing to round or nothing left.
+    rounded = np.round(x, digits)
+    return weak(np.where(np.isfinite(rounded), rounded, x * (digits > 0 or np.isinf(x))), float)
+
+
+def _to_multiple(n: Any, unit: int) -> Any:
+    """The nearest, or of two the even one."""
+    count, rest = divmod(n, unit)
+    return (count + (2 * rest + count % 2 > unit)) * unit if unit > 1 else n
 
 
 def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> None:
@@ -108,8 +87,7 @@ def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> None:
         kinds = {k for k in map(convert.promotes_as, (best, other)) if isinstance(k, np.dtype)}
         if type(wins) is not Tracer or wins.shape or len(kinds) > 1:
             return other if wins else best
-        chosen = convert.value(np.where(wins, other, best))
-        return tracer.of_kind(chosen, Kind.SCALAR if kinds else Kind.WEAK)
+        return select(wins.value, other, best)
 
     def traced(*args: Any, **keywords: Any) -> Any:
         if keywords or not (items := list(args[0] if len(args) == 1 else args)):

@@ -7,12 +7,14 @@ import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.ops import elementwise, views
-from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions.shapes import axis_order, reshape
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
+
+_NEEDS_COPY = "this conversion needs a copy; leave out copy=False"
 
 
 def _is_in_order(a: Tracer, axes: list[int]) -> bool:
@@ -33,12 +35,15 @@ def array(
     ndmin: int = 0,
 ) -> Tracer:
     native = dtype if dtype is None else convert.dtype(dtype)
-    a = tracer.array(convert.value(object, native)) if convert.is_weak(object) else asarray(object)
+    is_python = convert.is_weak(object) or adoption.is_sequence(object)
+    if is_python and copy is False:
+        raise ArgumentError(_NEEDS_COPY)
+    a = tracer.array(convert.value(object, native)) if is_python else asarray(object)
     axes, dtype = axis_order(a, order or "K"), _dtype_or_own(dtype, a)
     is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and dtype == a.numpy_dtype
     if copy or not is_array or (order in ("C", "F") and not _is_in_order(a, axes)):
         if copy is False:
-            raise ArgumentError("this conversion needs a copy; leave out copy=False")
+            raise ArgumentError(_NEEDS_COPY)
         a = tracer.array(convert.value(a, native), axes, not dtype.isnative)
     return a if a.ndim >= ndmin else reshape(a, (1,) * (ndmin - a.ndim) + a.shape)
 

@@ -12,7 +12,7 @@ from nbx.errors import ArgumentError, RangeError
 from nbx.ops.elementwise import apply
 from nbx.tracing import tracer
 from nbx.tracing.dispatch import BUILTINS
-from nbx.tracing.functions.builtins import replaces, to_int, weak
+from nbx.tracing.functions.builtins import replaces, weak
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -33,11 +33,11 @@ def _real_function(name: str, function: Callable[..., Any]) -> None:
             else:
                 undefined |= infinite
             current().check(undefined.value, ArgumentError, "math domain error")
-        return weak(result)
+        return weak(result, bool if result.dtype == bool else float)
 
 
 def _whole(rounding: np.ufunc, x: Any) -> Tracer:
-    return to_int(rounding(x))
+    return weak(x if x.dtype.kind in "biu" else rounding(x), int)
 
 
 def _from_table(name: str) -> Callable[[Tracer], Tracer]:
@@ -69,7 +69,7 @@ def _dist(p: Any, q: Any) -> Any:
 def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Tracer:
     x, y = (tracer.result(weak(each, float).value) for each in (a, b))
     tolerance = np.maximum(rel_tol * np.maximum(abs(x), abs(y)), abs_tol)
-    return weak((x == y) | (np.isfinite(x - y) & (abs(x - y) <= tolerance)))
+    return weak((x == y) | (np.isfinite(x - y) & (abs(x - y) <= tolerance)), bool)
 
 
 def _of_complex(function: np.ufunc, z: Any) -> Tracer:
@@ -78,7 +78,7 @@ def _of_complex(function: np.ufunc, z: Any) -> Tracer:
     failed = np.isfinite(given) & ~np.isfinite(result)
     error = ArgumentError if function is np.log else RangeError
     current().check(failed.value, error, f"cmath.{function.__name__} has no finite result here")
-    return weak(result)
+    return weak(result, complex)
 
 
 for _name in "sqrt exp log sin cos tan sinh cosh tanh".split():

@@ -67,7 +67,7 @@ def item(a: Tracer, *index: Any) -> Any:
     wide = np.array(a.dtype.type().item()).dtype
     if a.dtype == np.uint64:
         raise UnsupportedError("a traced Python int has only 63 bits; keep the uint64 as it is")
-    return tracer.of_kind(convert.value(tracer.result(convert.value(chosen)), wide), Kind.WEAK)
+    return tracer.of_kind(convert.value(chosen, wide), Kind.WEAK)
 
 
 @implements(np.ndarray.tolist)
@@ -121,6 +121,7 @@ class Flat:
         flat = shapes.reshape(a, -1)
         if shapes.ndim(value):
             value = rearranging.resize(value, flat[key].shape) if shapes.size(value) else flat[key]
-        flat[key] = value
+        is_cast = not convert.is_weak(value) and (type(key) is slice or key is ...)
+        flat[key] = convert.asarray(value)[...] if is_cast else value
         if flat.storage is not a.storage:
             a[...] = shapes.reshape(flat, a.shape)

@@ -30,7 +30,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
     option = options.get(keyword, default)
     widths = _widths(pad_width, a.ndim)
     if edge is _constant and not shapes.ndim(option):
-        filler = convert.value(asarray(option), a.dtype)
+        filler = convert.stored(asarray(option)[()], a.dtype)
         padded = tracer.array(joins.pad(a.value, filler, [(*pair, 0) for pair in widths]))
     else:
         for axis, (before, after) in enumerate(widths):

@@ -83,7 +83,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     convert.require_cast(given, dst.dtype, casting)
     convert.require_cast(asarray(where).dtype, np.dtype(bool), "safe")
     new = creation.zeros_like(dst)
-    new[...] = src
+    new[...] = src if convert.is_weak(src) else asarray(src)[...]  # A cast, which has no check.
     dst[...] = new if where is True else elementwise.where(where, new, dst)
 
 

@@ -103,16 +103,19 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
         selection.assign(*_masked(x, key), value)
     elif key.picks:
         picks = _Picks(x, key)
-        picks.put(fitted(value, picks.shape, x.dtype))
+        picks.put(fitted(value, picks.shape, x.dtype, is_basic=key.at is None))
     else:
-        x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype))
+        x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype, is_basic=True))
 
 
-def fitted(x: Any, shape: Shape, dtype: np.dtype) -> Value:
-    """`x` as an assignment takes it. It may have extra leading axes of size 1."""
+def fitted(x: Any, shape: Shape, dtype: np.dtype, is_basic: bool = False) -> Value:
+    """`x` as an assignment takes it. It may have extra leading axes of size 1.
+
+    NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.
+    """
     if convert.promotes_as(x) is complex and dtype.kind not in "bc":
         raise DTypeError(f"a complex number cannot be stored as {dtype}; take its real part")
-    value = convert.value(x, dtype)
+    value = (convert.stored if is_basic else convert.value)(x, dtype)
     extra = value.ndim - len(shape)
     if shape and extra > 0 and set(value.shape[:extra]) == {1}:
         value = views.reshape(value, value.shape[extra:])

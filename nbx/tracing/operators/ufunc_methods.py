@@ -77,7 +77,7 @@ def reduce(
     if ufunc.identity is not None:
         identity = start = full((), np.array(ufunc.identity).astype(running), running)
     if initial is not NOTHING:
-        start = None if initial is None else cast(convert.value(initial, final), running)
+        start = None if initial is None else cast(convert.stored(initial, final), running)
     if start is not None and start.shape:
         raise ShapeError(f"initial must be a scalar, not an array of shape {start.shape}")
     if start is None and (where is not True or any(x.shape[n] == 0 for n in axes)):
@@ -110,7 +110,7 @@ def _in_order(
         raise UnsupportedError("nbx does not support where= for a ufunc that is not reorderable")
     for axis in axes:
         if initial is not NOTHING and initial is not None:
-            first = convert.value(initial, terms.dtype)
+            first = convert.stored(initial, terms.dtype)
             first = views.broadcast(first, views.with_axis(terms.shape, axis, 1))
             terms = joins.concatenate([first, terms], axis)
         if not terms.shape[axis]:

@@ -18,7 +18,7 @@ from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 # The scalar functions that give a ufunc's results, where they are not just its name.
 _SPELLINGS = {
     "divmod": ("floor_divide", "remainder"),
@@ -50,7 +50,7 @@ def call(
 ) -> Any:
     names = spelling(ufunc)
     inputs = tuple(x if convert.is_weak(x) else convert.asarray(x) for x in inputs)
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         inputs = _within_range(inputs)
     outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
     kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
@@ -115,6 +115,8 @@ def loop_for(
 
 def _within_range(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
+    if all(convert.promotes_as(x) is int for x in inputs):
+        inputs = tuple(tracer.result(x.value) if type(x) is Tracer else x for x in inputs)
     for x, other in (inputs, inputs[::-1]):
         if convert.promotes_as(x) is int and type(other) is Tracer and other.dtype.kind in "iu":
             if type(x) is Tracer:
