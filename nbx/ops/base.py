@@ -49,6 +49,14 @@ class Primitive(Op):
         """The cotangents of the operands that are `active`, given those of the results."""
         raise self._no_derivative(node)
 
+    def drops(self, node: Node) -> bool:
+        """Whether some element of an operand may have no part in the results."""
+        return True
+
+    def routes(self, node: Node) -> bool:
+        """Whether the one result is only picked, or summed, from the elements of the operands."""
+        return False
+
     def added_to(self, node: Node, total: Value) -> Value | None:
         """The result plus `total`, if there is a cheaper way than to add every element."""
         return None

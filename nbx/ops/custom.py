@@ -78,8 +78,9 @@ class CustomJvp(Custom):
 
     def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
         _, arguments, _, needed = self.split(node.operands)
-        flags = [*self.split(active)[1], *[False] * len(needed)]
-        if type(self) is CustomJvp and not is_linear(self.rule, flags):
+        fixed = [False] * len(needed)
+        flags = [*self.split(active)[1], *fixed]
+        if type(self) is CustomJvp and not is_linear(self.rule, [True] * self.arguments + fixed):
             raise UnsupportedError(
                 "this custom_jvp rule is not linear in its tangents, so it has no reverse mode; "
                 "to clip or otherwise reshape a gradient, use custom_vjp",

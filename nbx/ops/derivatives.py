@@ -9,8 +9,10 @@ from itertools import compress
 from typing import TypeVar
 
 from nbx.ir.graph import Graph, Node, Value, copying
+from nbx.ops import usage
 from nbx.ops.base import Derivatives, Primitive
-from nbx.ops.elementwise import apply, full
+from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.usage import Use
 
 T = TypeVar("T")
 
@@ -64,17 +66,18 @@ def backward(
     """The cotangents of the `active` inputs, given those of the outputs, and added to `totals`."""
     moving = varying(graph, active)
     found = dict(zip(graph.inputs, totals, strict=False))
+    uses: dict[Value, Use] = {}
 
-    def add(values: Sequence[Value], terms: Derivatives) -> None:
-        for x, term in zip(values, terms, strict=True):
-            if x in moving:
-                found[x] = plus(found.get(x), term)
+    def add(values: Sequence[Value], terms: Derivatives, parts: Iterable[Use]) -> None:
+        for x, term, use in zip(values, terms, parts, strict=True):
+            if term and x in moving:
+                found[x], uses[x] = plus(found.get(x), term), uses.get(x, use) | use
 
-    add(graph.outputs, cotangents)
+    add(graph.outputs, cotangents, map(usage.of_seed, cotangents))
     for node in copying(reversed(graph.nodes)):
         if any(given := [found.pop(x, None) for x in node.results]):
-            flags = [x in moving for x in node.operands]
-            add(node.operands, _primitive(node).vjp(node, given, flags))
+            used = [uses.pop(x, usage.UNKNOWN) for x in node.results]
+            add(node.operands, *usage.vjp(node, given, used, [x in moving for x in node.operands]))
     return [found.get(x) for x in graph.inputs]
 
 
@@ -105,7 +108,8 @@ def _call(
     given: Derivatives,
     run: Callable[[Derivatives], Derivatives],
 ) -> Derivatives:
-    stand_ins = [x and Value(*x.type) for x in given]
+    # A constant stands for itself, so that `backward` can tell that all of a result is used.
+    stand_ins = [x and (x if scalar_constant(x) else Value(*x.type)) for x in given]
     results = run(stand_ins)
     derived = Graph((*graph.inputs, *present(stand_ins)), tuple(present(results)))
     return refilled(results, derived.inline([*operands, *present(given)]))

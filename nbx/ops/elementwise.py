@@ -17,6 +17,10 @@ from nbx.ir.scalar.elements import Element
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Fusible, Primitive, Read
 
+EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+# These only add, negate or convert their operands, or parts of them.
+ADDITIVE = frozenset("add subtract negative positive cast real imag complex conjugate".split())
+
 
 @dataclass(frozen=True, eq=False)
 class Const(Fusible):
@@ -98,6 +102,11 @@ class Map(Fusible):
 
         moving = (n for n, flag in enumerate(active) if flag and self.dtype.kind in "fc")
         return [not all(slopes.is_flat(node, n) for n in moving)]
+
+    def drops(self, node: Node) -> bool:
+        return self.function in ("where", *EXTREMES)
+
+    routes = drops
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         from nbx.ops import derivatives, slopes

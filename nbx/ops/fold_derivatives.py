@@ -14,11 +14,10 @@ from nbx.ir.graph import Graph, Node, Value
 from nbx.ops import adjoints, batching, control, derivatives, joins, reductions, slopes, views
 from nbx.ops.base import Derivatives
 from nbx.ops.derivatives import filled, plus
-from nbx.ops.elementwise import apply, cast
+from nbx.ops.elementwise import EXTREMES, apply, cast
 from nbx.ops.reductions import Fold, Reduce, Scan
 from nbx.ops.slopes import Term
 
-_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 _EXPONENTIALS = {"logaddexp": "exp", "logaddexp2": "exp2"}
 
 
@@ -57,7 +56,7 @@ def _shares(op: Fold, node: Node) -> list[Value]:
 
     The slopes add up to 1. They are scaled to do so, since terms may tie and the result is rounded.
     """
-    if isinstance(op, Scan) or op.function not in (*_EXTREMES, *_EXPONENTIALS):
+    if isinstance(op, Scan) or op.function not in (*EXTREMES, *_EXPONENTIALS):
         return []
     y = node.results[0]
     weights = [_weight(op.function, x, _spread(y, x)) for x in node.operands]
@@ -70,7 +69,7 @@ def _shares(op: Fold, node: Node) -> list[Value]:
 def _weight(function: str, x: Value, result: Value) -> Value:
     """In proportion to the slope in each term."""
     dtype = np.result_type(np.finfo(x.dtype).dtype, np.float32)
-    if function in _EXTREMES:
+    if function in EXTREMES:
         return cast(apply("equal", x, result, dtype=bool), dtype)
     gap = slopes.gap(Term(cast(x, dtype)), Term(cast(result, dtype)))
     return apply(_EXPONENTIALS[function], gap.value)

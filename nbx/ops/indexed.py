@@ -61,6 +61,9 @@ class Gather(Fusible):
     def row(self, node: Node) -> Primitive | None:
         return Gather(self.batch_rank - 1) if self.batch_rank else None
 
+    def routes(self, node: Node) -> bool:
+        return True
+
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [tangents[0] and self(tangents[0], *node.operands[1:])]
 
@@ -106,6 +109,9 @@ class Update(Primitive):
             return None
         batch_rank = max(0, self.batch_rank - 1)
         return replace(self, base=self.base[1:], region=region, batch_rank=batch_rank)
+
+    def routes(self, node: Node) -> bool:
+        return self.combine in (None, "add")
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         if self.combine not in _LINEAR:

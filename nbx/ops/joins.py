@@ -73,6 +73,9 @@ class Pad(Transparent):
     def row(self, node: Node) -> Primitive | None:
         return None if any(self.widths[0]) else Pad(self.widths[1:])
 
+    def routes(self, node: Node) -> bool:
+        return True
+
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return self.apply(*filled(tangents, node.operands))
 
@@ -121,6 +124,12 @@ class Concat(Fusible):
 
     def row(self, node: Node) -> Primitive | None:
         return replace(self, axis=self.axis - 1) if self.axis else None
+
+    def drops(self, node: Node) -> bool:
+        return False
+
+    def routes(self, node: Node) -> bool:
+        return True
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return self.apply(*filled(tangents, node.operands))

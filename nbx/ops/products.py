@@ -78,6 +78,9 @@ class Contract(Product):
     def row(self, node: Node) -> Primitive | None:
         return self if node.results[0].ndim > 2 else None
 
+    def drops(self, node: Node) -> bool:
+        return False
+
     def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
         return self._times(c, views.moveaxis(rhs, -1, -2))
 

@@ -46,6 +46,12 @@ class Fold(Primitive):
             return node.op.function if set(node.operands) == set(self.body.inputs) else None
         return None
 
+    def drops(self, node: Node) -> bool:
+        return self.function in (None, *elementwise.EXTREMES)
+
+    def routes(self, node: Node) -> bool:
+        return self.function in ("add", *elementwise.EXTREMES)
+
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         from nbx.ops import fold_derivatives
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Node, Value
-from nbx.ops.elementwise import Map, apply, cast, full, scalar_constant
+from nbx.ops.elementwise import EXTREMES, Map, apply, cast, full, scalar_constant
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
@@ -170,7 +170,7 @@ _FLAT = "floor ceil trunc rint sign spacing stop_gradient"
 RULES: dict[str, Sequence[Rule]] = {
     **dict.fromkeys(_FLAT.split(), (None,)),
     **dict.fromkeys(("positive", "fraction"), (_same,)),
-    **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _symmetric(_share)),
+    **dict.fromkeys(EXTREMES, _symmetric(_share)),
     **dict.fromkeys(("absolute", "fabs"), (lambda t, y, x: _signed(t, x),)),
     **dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi)),

@@ -36,6 +36,12 @@ class Sort(Primitive):
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [operands[0].type]
 
+    def drops(self, node: Node) -> bool:
+        return False
+
+    def routes(self, node: Node) -> bool:
+        return True
+
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and in_order(t, Argsort()(*node.operands)) for t in tangents]
 

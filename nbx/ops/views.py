@@ -36,6 +36,9 @@ class Rearrangement(Fusible):
     def is_invertible(self, operand: Shape) -> bool:
         return True
 
+    def routes(self, node: Node) -> bool:
+        return True
+
     def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
         (x,) = node.operands
         return read(x, self.source(at, x.shape), mask)
@@ -124,6 +127,11 @@ class View(Rearrangement, Transparent):
     def row(self, node: Node) -> Primitive | None:
         return self.unbatched(node.operands[0].shape)
 
+    def drops(self, node: Node) -> bool:
+        shown = math.prod(size for axis, size in enumerate(self.shape) if not self.repeats(axis))
+        overlaps = any(len(self._walked(c)) > 1 for c in self.coordinates)
+        return overlaps or shown < node.operands[0].size
+
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and view(t, self.shape, self.coordinates) for t in tangents]
 
@@ -160,6 +168,9 @@ class Reshape(Rearrangement):
 
     def row(self, node: Node) -> Primitive | None:
         return Reshape(self.shape[1:]) if node.operands[0].shape[:1] == self.shape[:1] else None
+
+    def drops(self, node: Node) -> bool:
+        return False
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and reshape(t, self.shape) for t in tangents]

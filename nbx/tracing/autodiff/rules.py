@@ -15,7 +15,9 @@ from nbx.ops import branching, derivatives
 from nbx.ops.custom import Custom, CustomJvp, CustomVjp, OwnJvp
 from nbx.ops.derivatives import filled, zeros_like
 from nbx.ops.elementwise import apply
-from nbx.tracing import tracer, trees
+from nbx.ops.linearity import zero_outputs
+from nbx.ops.tidying import tidied
+from nbx.tracing import convert, tracer, trees
 from nbx.tracing.autodiff import calls
 from nbx.tracing.autodiff.calls import Call
 from nbx.tracing.flow.outcome import Held
@@ -23,6 +25,11 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
 Function = Callable[..., Any]
+
+_HAS_OFFSET = (
+    "this function's custom_jvp rule is not linear: for tangents of zero it does not give zero; "
+    "multiply each term by a tangent"
+)
 
 
 def stop_gradient(x: Any) -> Any:
@@ -33,13 +40,6 @@ def stop_gradient(x: Any) -> Any:
         return tracer.in_form(apply("stop_gradient", leaf.value), leaf.form, kind)
 
     return trees.mapped(stopped, x)
-
-
-def only_where(mask: Value, x: Value) -> Value:
-    """For an operand of work that is masked later: elsewhere its derivative is zero, never NaN."""
-    if not current().differentiation.order or x.dtype.kind not in "fc":
-        return x
-    return apply("where", mask, x, apply("stop_gradient", x))
 
 
 class _Floats:
@@ -135,6 +135,11 @@ def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = Cu
     result, tangents = call.commit()
     given = [Value(*x.type) for x in arguments.values]
     linear = call.part(list(call.results)[len(call.results) - len(tangents) :])
+    if kind is CustomJvp:
+        flags = [count <= n < 2 * count for n in range(len(linear.inputs))]
+        for tangent, is_zero in zip(tangents, zero_outputs(tidied(linear), flags), strict=True):
+            if not is_zero:
+                current().check(convert.value(abs(tangent) > 0), UnsupportedError, _HAS_OFFSET)
     found = linear.inline([*arguments.values, *given, *call.captured])
     return _marked(kind, _Floats(result), arguments, _closed_over(call), given, found)
 

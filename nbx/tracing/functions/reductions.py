@@ -11,7 +11,6 @@ from nbx.ir.graph import Graph, Value
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply, counter_dtype
 from nbx.tracing import convert, ranges, tracer
-from nbx.tracing.autodiff import rules
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.functions import shapes
@@ -93,8 +92,6 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
         has_nan = skips_nan and a.dtype.kind in "fc"
         where = ~np.isnan(a) & where if has_nan else where
         gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
-        if where is not True:
-            gap = tracer.array(rules.only_where(convert.value(where), convert.value(gap)))
         squares = squared_modulus(gap.astype(a.dtype) if has_nan else gap)
         freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
         found: Any = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)

@@ -48,20 +48,12 @@ def interp(
 def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Any:
     segment = ordering.searchsorted(xp[1:-1], x, "right")
     x0, x1, y0, y1 = (picking.take(t, segment) for t in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
-    # No point falls between repeated knots, but dividing by zero there would spoil derivatives.
-    rises, widths = np.diff(fp), np.diff(xp)
-    widths = _moving_if_finite(rises, np.where(widths == 0, 1, widths))
-    slope = _moving_if_finite(x, picking.take(rises / widths, segment))
+    slope = picking.take(np.diff(fp) / np.diff(xp), segment)
     # An infinite end spoils the line as seen from that end, but not from the other.
     found = slope * (x - x0) + y0
     found = np.where(np.isnan(found), slope * (x - x1) + y1, found)
     is_knot = (x == x0) & (found != y0)
     return np.where(is_knot | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
-
-
-def _moving_if_finite(other: Any, x: Any) -> Any:
-    """`x`, with no derivative where `other` would turn a zero cotangent into NaN."""
-    return tracer.result(rules.only_where(convert.value(np.isfinite(other)), convert.value(x)))
 
 
 def _vectors(*given: Any) -> list[Tracer]:

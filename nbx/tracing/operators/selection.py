@@ -20,7 +20,6 @@ from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.adoption import Unsized
-from nbx.tracing.autodiff import rules
 from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -92,14 +91,6 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             raise self.refusal()
         return x
 
-    def _shielded(self, x: Any) -> Any:
-        """What is not picked must give no derivative, whatever a function makes of it."""
-        x = convert.asarray(x) if _is_array(x) else x
-        if type(x) is not Tracer or x.dtype.kind not in "fc":
-            return x
-        dtype = convert.result_type(x, self.whole) if convert.is_weak(x) else None
-        return tracer.array(rules.only_where(self.where.value, convert.value(x, dtype)))
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc is np.matmul and method == "__call__" and not keywords:
             return self._product(*inputs)
@@ -107,8 +98,6 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.signature or any(type(x) is not Selection for x in outs):
             raise self.refusal()
         operands = list(map(self.aligned, inputs))
-        if current().differentiation.order:
-            operands = list(map(self._shielded, operands))
         if ufunc is np.power and not convert.is_weak(operands[1]):
             one = convert.asarray(operands[1]).dtype.type(1)
             operands[1] = np.where(self.where, operands[1], one)
@@ -166,7 +155,6 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             raise self.refusal()
         if x.ndim - 1 - self.after not in axes:
             dropped = 0 if options.get("keepdims") else sum(n >= x.ndim - self.after for n in axes)
-            x = self._shielded(x) if current().differentiation.order else x
             return Selection(function(x, axes, *rest, **options), self.mask, self.after - dropped)
         if function in _EXTREMES and "initial" not in options:
             message = "a mask picks no element, so there is no least or greatest; pass initial="

@@ -13,7 +13,6 @@ from nbx.ir.scalar import table
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, ranges, tracer
-from nbx.tracing.autodiff import rules
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -58,7 +57,6 @@ def call(
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
     mask = None if where is True else checked_mask(where)
     convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
-    operands = [rules.only_where(mask, x) for x in operands] if mask else operands
     if mask and names == ("power",):
         operands[1] = apply("where", mask, operands[1], full((), 1, operands[1].dtype))
     values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
