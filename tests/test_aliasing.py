@@ -5,7 +5,7 @@ import pytest
 
 import nbx
 from tests import plain
-from tests.support import assert_same, unaligned
+from tests.support import assert_same, peak_bytes, unaligned
 
 SWAPPED = np.dtype(float).newbyteorder()
 
@@ -105,3 +105,100 @@ def test_a_write_to_a_captured_swapped_array_is_not_lost():
     assert_same(a, make("swapped"))
     with pytest.raises(ValueError, match="cannot write"):
         nbx.jit(lambda k: np.asarray(a).fill(k))(0.0)
+
+
+VIEWS = [
+    lambda a, i: a,
+    lambda a, i: a[0],
+    lambda a, i: a.T[::-2, None, 1:],
+    lambda a, i: a.reshape(-1)[3:9],
+    lambda a, i: a[i],
+    lambda a, i: a[:, i][::-1],
+    lambda a, i: a[i : i + 2][i, 1:],
+    lambda a, i: a[a[:, 0].real.argmax()].reshape(2, 2).T,
+    lambda a, i: a[1, 1, ...],
+    lambda a, i: a.real[1:],
+    lambda a, i: a[i].imag,
+    lambda a, i: a.imag[::-1][i],
+    lambda a, i: a[0] if a[0, 0].real > 5 else a[2],
+    lambda a, i: a[:0],
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_result_views_its_argument_as_in_numpy(form):
+    for number, function in enumerate(VIEWS):
+        compiled = nbx.jit(function)
+        for i in (0, 1):
+            z = np.arange(1, 13).reshape(3, 4) * (1 + 2j)
+            swapped = z.astype(z.dtype.newbyteorder(), "F" if "fortran" in form else "C")
+            got, want = (swapped.copy("K") if "swapped" in form else FORMS[form](z) for _ in "12")
+            x, y = compiled(got, i), function(want, i)
+            assert_same(x, y)
+            x[...] = y[...] = -1
+            assert (got == want).all(), (number, i)
+
+
+def test_a_result_views_a_captured_array():
+    state = np.zeros((2, 3))
+    function = nbx.jit(lambda x: (state[1], x + 1))
+    for n in (1, 2):
+        function(state[0].copy())[0][:] += 1
+        assert state.tolist() == [[0] * 3, [n] * 3]
+
+
+def test_a_view_that_numpy_makes_read_only_is_so():
+    a = make("plain")
+    for view in nbx.jit(lambda a: (np.broadcast_to(a[0], (2, 4)), a.diagonal()))(a):
+        assert np.shares_memory(view, a)
+        assert not view.flags.writeable
+    assert a.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda y, i: (y, y[:1]),
+        lambda y, i: (y[1:], y[:-1], y.T),
+        lambda y, i: (y, y[i], y.imag),
+        lambda y, i: (y[0], y[1], y[0].copy()),
+        lambda y, i: (y, y[0]) if y[0, 0].real > 0 else (z := -y, z[1]),
+    ],
+)
+def test_results_share_memory_with_each_other(views, target):
+    def function(a, i):
+        return views(a * (1 + 2j), i)
+
+    compiled = nbx.jit(function, target=target)
+    for a in (make("plain"), -make("plain"), make("fortran")):
+        got, want = compiled(a, 1), function(a, 1)
+        for number, (x, y) in enumerate(zip(got, want, strict=True)):
+            x += 10**number
+            y += 10**number
+        assert_same(got, want)
+
+
+def test_an_array_that_is_returned_twice_is_one_array():
+    first, second = nbx.jit(lambda a: (a + 1,) * 2)(make("plain"))
+    assert first is second
+
+
+def test_parts_that_share_nothing_do_not_store_the_whole():
+    def ends(a):
+        table = a[:, None] * a
+        return table[0], table[-1]
+
+    assert peak_bytes(nbx.jit(ends), np.ones(1000))[1] < 100_000
+
+
+def test_results_share_memory_on_a_device(gpu):
+    def function(a, i):
+        y = a + 1
+        return a[i].imag, y, y[0]
+
+    a = np.zeros((2, 2), complex)
+    there = nbx.device_put(a, gpu)
+    got, want = nbx.jit(function)(there, 1), function(a, 1)
+    for results in (got, want):
+        results[0][...], results[2][...] = 5, 7
+    assert_same([np.asarray(x) for x in (there, *got)], [a, *want])

@@ -124,6 +124,11 @@ class Trace:
             for restore in self.journal.values():
                 restore()
 
+    @property
+    def is_whole_call(self) -> bool:
+        """Whether this is a path through the outermost function, whose results the caller gets."""
+        return self.parent is self.root
+
     def nodes(self, values: list[Value]) -> list[Node]:
         """The nodes behind `values` that were made during this trace."""
         return nodes_behind(values, self._past)

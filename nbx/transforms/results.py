@@ -1,6 +1,10 @@
 """How a call's results are put together from what its program gives."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,123 +12,181 @@ import numpy as np
 from nbx.errors import DTypeError
 from nbx.ir.graph import Value
 from nbx.ops import views
+from nbx.ops.elementwise import scalar_constant
 from nbx.targets.resident import Resident
+from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import WEAK, Number
-from nbx.tracing.tape import Slot
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import memory
 from nbx.tracing.views.layout import Layout
-from nbx.transforms import device_array
-from nbx.transforms.arguments import Arguments
+from nbx.tracing.views.spacing import Form
+from nbx.transforms.device_array import DeviceArray
 
 _CONSTANTS = (*WEAK, str, bytes, np.generic, np.dtype, type, type(None), range)
 
 
-class _Output(NamedTuple):
-    number: int
-    kind: Kind
-    axes: tuple[int, ...] | None
-    is_swapped: bool = False
+@dataclass(slots=True)
+class Parts:
+    """What results are made of. The last three are as in `Arguments`, and then what is borrowed."""
+
+    outputs: Sequence[Any]
+    scalars: Sequence[Any]
+    arrays: Sequence[Any]
+    memories: Sequence[Any]
+    copies: Mapping[int, np.ndarray]
 
 
-class _View(NamedTuple):
-    """Onto the caller's memory. Without a layout it is the caller's array itself."""
-
-    number: int
-    layout: Layout | None
-    kind: Kind
-
-
-class _Either(NamedTuple):
-    """A Python int or NumPy's scalar, as the data decides."""
-
-    is_python: _Output
-    python: _Output
-    numpy: _Output
+# Makes one result. Every call runs it, so all that can be decided is decided beforehand.
+Recipe = Callable[[Parts], Any]
 
 
 class Results:
-    """`shared` has, by its input, the number of each memory that a result may be a view of."""
+    """`memories` has, by its input, the number of each argument's and borrowed array's memory."""
 
     def __init__(
-        self, outcome: Outcome, arguments: Sequence[Tracer], shared: Mapping[Value, int]
+        self, outcome: Outcome, arguments: Sequence[Tracer], memories: Mapping[Value, int]
     ) -> None:
         self.values: list[Value] = []
         self.structure = outcome.structure
         self.types = [x.value.type if type(x) is Held else None for x in outcome.leaves]
-        self._recipes = [self._recipe(leaf, arguments, shared) for leaf in outcome.leaves]
+        aliases = [x.alias for x in outcome.leaves if type(x) is Held and x.alias]
+        self.views_inputs = any(x.owner in memories for x in aliases)
+        # The numbers of the outputs that several results view, and of those that are to be swapped.
+        self._shared: dict[Value | int, int] = {}
+        self._swapped: list[int] = []
+        numbers = {id(x): n for n, x in enumerate(arguments)}
+        self._recipes = [self._recipe(leaf, numbers, memories) for leaf in outcome.leaves]
+        # Whether the result is the program's only output, just as that comes.
+        self.is_one_array = self.structure.is_leaf() and _is_plain(outcome.leaves[0])
 
-    def _recipe(self, leaf: Any, arguments: Sequence[Tracer], shared: Mapping[Value, int]) -> Any:
+    def _recipe(
+        self, leaf: Any, arguments: Mapping[int, int], memories: Mapping[Value, int]
+    ) -> Recipe:
         if type(leaf) is Number:
-            return leaf.slot
+            return partial(_scalar, leaf.slot.number)
         if isinstance(leaf, _CONSTANTS):
-            return leaf
+            return lambda parts: leaf
         if type(leaf) is not Held:
             raise DTypeError(
                 f"a compiled function cannot return a {type(leaf).__name__}; "
                 "return arrays and numbers, in tuples, lists, dicts or dataclasses"
             )
-        if leaf.view is not None and (source := leaf.view.storage.input) and source in shared:
-            is_whole = any(map(leaf.views, arguments))
-            return _View(shared[source], None if is_whole else leaf.view.layout, leaf.view.kind)
+        if (alias := leaf.alias) and isinstance(alias.owner, Value):
+            if (number := arguments.get(id(leaf.view))) is not None:
+                return lambda parts: parts.arrays[number]
+            return partial(_view_of_input, memories[alias.owner], self._view(alias))
+        if alias and alias.memory:
+            if alias.owner not in self._shared:
+                self._shared[alias.owner] = self._add(alias.memory, not alias.dtype.isnative)
+            if alias.is_all:
+                return partial(_array, self._shared[alias.owner], None)
+            return partial(_view_of_output, self._shared[alias.owner], self._view(alias))
         if leaf.python:
-            flag, number = (self._output(Held(x, Kind.WEAK)) for x in leaf.python)
-            return _Either(flag, number, self._output(leaf))
+            flag, whole = (self._output(Held(x, Kind.WEAK)) for x in leaf.python)
+            return partial(_either, flag, whole, self._output(leaf))
         return self._output(leaf)
 
-    def _output(self, leaf: Held) -> _Output:
-        order = leaf.form.order
-        self.values.append(views.transpose(leaf.value, order) if order else leaf.value)
-        axes = tuple(np.argsort(order).tolist()) if order else None
-        return _Output(len(self.values) - 1, leaf.kind, axes, leaf.form.is_swapped)
+    def _add(self, value: Value, is_swapped: bool = False) -> int:
+        if is_swapped:
+            self._swapped.append(len(self.values))
+        self.values.append(value)
+        return len(self.values) - 1
 
-    @property
-    def is_one_array(self) -> bool:
-        """Whether the result is the program's only output, just as that comes."""
-        marker = object()
-        is_plain = [x == _Output(0, Kind.ARRAY, None) for x in self._recipes if type(x) is _Output]
-        return (
-            is_plain == [True]
-            and len(self._recipes) == 1
-            and self.structure.unflatten([marker]) is marker
-        )
+    def _output(self, leaf: Held) -> Recipe:
+        if leaf.kind is not Kind.ARRAY:
+            return partial(
+                _number if leaf.kind is Kind.WEAK else _numpy_scalar, self._add(leaf.value)
+            )
+        order = leaf.form.order
+        stored = views.transpose(leaf.value, order) if order else leaf.value
+        axes = order and np.argsort(order).tolist()
+        return partial(_array, self._add(stored, leaf.form.is_swapped), axes)
+
+    def _view(self, alias: Alias) -> _View:
+        known = scalar_constant(alias.offset)
+        offset = self._output(Held(alias.offset, Kind.WEAK)) if known is None else int(known)
+        strides = tuple(stride * alias.dtype.itemsize for stride in alias.layout.strides)
+        return _View(alias.layout, strides, offset, alias.dtype, alias.is_writable)
 
     def build(
         self,
         outputs: Sequence[Any],
         scalars: Sequence[Any],
-        arguments: Arguments,
-        borrowed: Sequence[Any],
+        arrays: Sequence[Any] = (),
+        memories: Sequence[Any] = (),
+        copies: Mapping[int, np.ndarray] = {},
     ) -> Any:
-        def fill(recipe: Any) -> Any:
-            if type(recipe) is _Output:
-                x = outputs[recipe.number]
-                if type(x) is Resident:
-                    return _on_device(x, recipe)
-                if recipe.is_swapped:
-                    x = x.astype(x.dtype.newbyteorder())
-                if recipe.kind is Kind.ARRAY:
-                    return x.transpose(recipe.axes) if recipe.axes else x
-                return x.item() if recipe.kind is Kind.WEAK else x[()]
-            if type(recipe) is _Either:
-                return fill(recipe.python if fill(recipe.is_python) else recipe.numpy)
-            if type(recipe) is not _View:
-                return scalars[recipe.number] if type(recipe) is Slot else recipe
-            if recipe.layout is None:
-                return arguments.arrays[recipe.number]
-            span = [*arguments.memories, *borrowed][recipe.number]
-            if type(span) is not Resident:
-                return memory.view(span, recipe.layout)
-            view = span.at(recipe.layout)
-            view.writeable = recipe.kind is Kind.ARRAY
-            return device_array.DeviceArray(view)
-
-        return self.structure.unflatten(map(fill, self._recipes))
+        if self._swapped:
+            outputs = [_swapped(x) if n in self._swapped else x for n, x in enumerate(outputs)]
+        parts = Parts(outputs, scalars, arrays, memories, copies)
+        return self.structure.unflatten([recipe(parts) for recipe in self._recipes])
 
 
-def _on_device(x: Resident, recipe: _Output) -> Any:
-    if recipe.kind is Kind.WEAK:
-        return x.download().item()
-    x = x.at(x.layout.transpose(recipe.axes)) if recipe.axes else x
-    return device_array.DeviceArray(x, recipe.kind is Kind.SCALAR)
+def _is_plain(leaf: Any) -> bool:
+    is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not leaf.alias
+    return is_array and leaf.form.without_gaps() == Form()
+
+
+def _swapped(x: Any) -> Any:
+    """A device has only the native byte order."""
+    return x if type(x) is Resident else x.astype(x.dtype.newbyteorder())
+
+
+def _scalar(slot: int, parts: Parts) -> Any:
+    return parts.scalars[slot]
+
+
+def _number(number: int, parts: Parts) -> Any:
+    x = parts.outputs[number]
+    return (x.download() if type(x) is Resident else x).item()
+
+
+def _numpy_scalar(number: int, parts: Parts) -> Any:
+    x = parts.outputs[number]
+    return DeviceArray(x, is_scalar=True) if type(x) is Resident else x[()]
+
+
+def _either(is_python: Recipe, python: Recipe, numpy: Recipe, parts: Parts) -> Any:
+    return python(parts) if is_python(parts) else numpy(parts)
+
+
+def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> Any:
+    x = parts.outputs[number]
+    if type(x) is Resident:
+        return DeviceArray(x.at(x.layout.transpose(axes)) if axes else x)
+    return x.transpose(axes) if axes else x
+
+
+def _view_of_output(number: int, view: _View, parts: Parts) -> Any:
+    return view.of(parts.outputs[number], parts)
+
+
+def _view_of_input(number: int, view: _View, parts: Parts) -> Any:
+    if number not in parts.copies:
+        return view.of(parts.memories[number], parts)
+    found = view._replace(dtype=memory.native(view.dtype)).of(parts.memories[number], parts)
+    return memory.unpacked(parts.arrays[number], parts.copies[number], found)
+
+
+class _View(NamedTuple):
+    """`strides` are those of the layout, in bytes."""
+
+    layout: Layout
+    strides: tuple[int, ...]
+    offset: int | Recipe
+    dtype: np.dtype
+    is_writable: bool
+
+    def of(self, base: Any, parts: Parts) -> Any:
+        layout, strides, offset, dtype, is_writable = self
+        offset = offset(parts) if callable(offset) else offset
+        if type(base) is Resident:
+            there = replace(base, dtype=memory.native(dtype), writeable=is_writable)
+            return DeviceArray(there.at(replace(layout, offset=offset)))
+        if 0 in layout.shape:
+            return np.empty(layout.shape, dtype)
+        found = np.ndarray(layout.shape, dtype, base, offset * dtype.itemsize, strides)
+        if not is_writable:
+            found.flags.writeable = False
+        return found

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -83,9 +83,7 @@ class Staged:
         given = [x.storage.input for x in tracers if x.storage.input]
         memories = {x: n for n, x in enumerate((*given, *recording.borrowed))}
         written = {s.input: x for s, x in found.writes.items() if s.input and x is not s.input}
-        spans = [*arguments.memories, *(span for _, span in recording.borrowed.values())]
-        shared = {x: n for x, n in memories.items() if x in written or type(spans[n]) is Resident}
-        self._results = Results(found, tracers, shared)
+        self._results = Results(found, tracers, memories)
         self._written = [memories[x] for x in written]
         checks: list[Value] = [] if is_ok(found.statuses) else [found.statuses]
         # Arguments stay as they were if a check fails, so then the program itself has to know.
@@ -145,19 +143,19 @@ class Staged:
         for number in self._written:
             if number in arguments.copies:
                 arguments.arrays[number][...] = arguments.copies[number]
-        return self._results.build(outputs[self._checks :], scalars, arguments, self._borrowed)
+        given = arguments.arrays, [*arguments.memories, *self._borrowed], arguments.copies
+        return self._results.build(outputs[self._checks :], scalars, *given)
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        results, none = self._results, Arguments(())
+        results = self._results
         if self._written or self._checks or arguments.copies or not (way := self.program.direct()):
             return None
-
-        def finish(outputs: Sequence[np.ndarray], scalars: Sequence[Any]) -> Any:
-            return results.build(outputs, scalars, none, ())
-
+        if results.views_inputs:
+            finish = partial(partial, results.build)
+            return _Viewing(self.holds, self.tape, self._rest, *way, finish)
         return Shortcut(
-            self.holds, self.tape, self._rest, *way, None if results.is_one_array else finish
+            self.holds, self.tape, self._rest, *way, None if results.is_one_array else results.build
         )
 
     def _require_apart(self, arguments: Arguments) -> None:
@@ -168,6 +166,16 @@ class Staged:
             others = (*spans[:number], *spans[number + 1 :], *self._copied)
             if any(_may_overlap(spans[number], x) for x in others):
                 raise Overlap
+
+
+class _Viewing(Shortcut):
+    """For results that view the inputs. `finish` gives a function that still needs those."""
+
+    def take(self, args: tuple[Any, ...]) -> Any:
+        if (build := Shortcut.take(self, args)) is NotImplemented:
+            return build
+        arrays = [x for x in args if type(x) is np.ndarray]
+        return build(arrays, [*arrays, *self.rest])
 
 
 def _may_overlap(x: Any, y: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -13,6 +13,8 @@ from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import branching
 from nbx.tracing import adoption, convert, foreign, tracer, trees
+from nbx.tracing.flow import aliases
+from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
@@ -26,7 +28,9 @@ class Held:
     """A traced result. `view` is the tracer, if it views memory that is older than the trace.
 
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
-    The result of a whole call can be that int after all: `python` has whether it is, and the int.
+
+    Only the result of a whole call has the rest. `python` has whether it is such an int after all,
+    and that int. `alias` has the memory that it shares.
     """
 
     value: Value
@@ -35,6 +39,7 @@ class Held:
     view: Tracer | None = None
     overflow: Value | None = None
     python: tuple[Value, Value] | None = None
+    alias: Alias | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -42,6 +47,15 @@ class Held:
         if type(leaf) is Held:
             return leaf
         return Held(convert.value(leaf), Kind.WEAK if convert.is_weak(leaf) else Kind.SCALAR)
+
+    @property
+    def values(self) -> list[Value]:
+        """What is joined where paths meet."""
+        return [self.value, *(self.alias.values if self.alias else ())]
+
+    def joined(self, values: Iterator[Value]) -> Held:
+        value, alias = next(values), self.alias and self.alias.with_values(values)
+        return Held(value, self.kind, self.form, self.view, alias=alias)
 
     def released(self) -> Tracer:
         if self.view is not None:
@@ -62,7 +76,7 @@ def hold(leaf: Any, trace: Trace) -> Any:
         leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:
         return leaf
-    if (mixed := convert.mixed(leaf)) and not mixed.fits and trace.parent is trace.root:
+    if (mixed := convert.mixed(leaf)) and not mixed.fits and trace.is_whole_call:
         with Trace().opened() as checks:
             value = leaf.value
         return Held(
@@ -87,7 +101,10 @@ class Outcome:
     @staticmethod
     def of(result: Any, trace: Trace) -> Outcome:
         leaves, structure = trees.flatten(result)
-        held = [hold(adoption.adopt(leaf), trace) for leaf in leaves]
+        leaves = list(map(adoption.adopt, leaves))
+        held = [hold(leaf, trace) for leaf in leaves]
+        for number, alias in aliases.find(leaves).items() if trace.is_whole_call else ():
+            held[number] = replace(held[number], alias=alias)
         writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}
         return Outcome(trace.statuses, structure, held, writes)
 
@@ -137,17 +154,14 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     xs, ys = (
         [
             statuses[side],
-            *(pair[side].value for pair in differing),
+            *(value for pair in differing for value in pair[side].values),
             *(outcome.writes.get(storage) or storage.value for storage in written),
         ]
         for side, outcome in enumerate((x, y))
     )
     values = iter(branching.join(condition, xs, ys, past, current().differentiation.keeps_branches))
     status = next(values)
-    leaves = [
-        replace(p, value=next(values), overflow=None, python=None) if type(p) is Held else p
-        for p, _ in pairs
-    ]
+    leaves = [p.joined(values) if type(p) is Held else p for p, _ in pairs]
     return Outcome(status, x.structure, leaves, dict(zip(written, values, strict=True)))
 
 
@@ -173,6 +187,8 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
             f"{name} is {x.value.type} in one branch and {y.value.type} in another; "
             "give both the same shape and dtype"
         )
+    if not (x.alias and y.alias and x.alias.is_like(y.alias)):
+        x, y = replace(x, alias=None), replace(y, alias=None)
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
     return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y

@@ -17,7 +17,7 @@ from nbx.tracing.number import example_of
 from nbx.tracing.operators.ufuncs import result_order
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.storage import Lens
+from nbx.tracing.views.storage import Address, Lens
 
 
 @implements(np.where)
@@ -51,10 +51,17 @@ def _part(name: str, a: Tracer) -> Tracer:
     def real() -> np.ndarray | None:
         return None if (known := a.known()) is None else getattr(known, name)
 
+    def halves(whole: Layout) -> Layout:
+        strides = tuple(2 * stride for stride in whole.strides)
+        return Layout(whole.shape, strides, 2 * whole.offset + (name == "imag"))
+
+    def address() -> Address | None:
+        whole = a.storage.address(a.layout)
+        return whole and Address(halves(whole.layout), apply("add", whole.shift, whole.shift))
+
     if a.is_scalar:
         return tracer.of_kind(get(), a.kind)
-    model = Layout(a.shape, tuple(2 * stride for stride in a.layout.strides))
-    lens = Lens(a.storage, model, dtype, get, put, real)
+    lens = Lens(a.storage, halves(a.layout), dtype, get, put, address, real)
     return Tracer(lens, lens.layout, a.kind)
 
 

@@ -8,13 +8,14 @@ import numpy as np
 from nbx.errors import DTypeError, UnsupportedError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import indexed, views
+from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.operators import keys, selection
 from nbx.tracing.operators.keys import Key
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.storage import Lens
+from nbx.tracing.views.storage import Address, Lens
 
 
 class _Picks:
@@ -37,8 +38,18 @@ class _Picks:
         """Scalars and slices pick a view, as in NumPy."""
         source = self.source
         model = Layout(self.shape, source.layout.strides[len(self.indices) :])
-        lens = Lens(source.storage, model, source.dtype, self.get, self.put)
+        lens = Lens(source.storage, model, source.dtype, self.get, self.put, self.address)
         return Tracer(lens, lens.layout, source.kind)
+
+    def address(self) -> Address | None:
+        if (source := self.source.storage.address(self.source.layout)) is None:
+            return None
+        shift, strides = source.shift, source.layout.strides
+        for index, stride in zip(self.indices, strides, strict=False):
+            shift = apply("add", shift, apply("multiply", index, full((), stride, np.int64)))
+        return Address(
+            Layout(self.shape, strides[len(self.indices) :], source.layout.offset), shift
+        )
 
     def memory_order(self) -> list[int] | None:
         """Of what is picked. Ask NumPy, with tiny arrays laid out alike."""

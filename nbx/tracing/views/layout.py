@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -104,6 +105,30 @@ class Layout:
             strides.append(stride)
             left, stride = left // size, stride * size
         return Layout(shape, tuple(reversed(strides)), self.offset)
+
+    def moved(self, old: Layout, new: Layout) -> Layout:
+        """This view of `old`, as the same view of `new`. Those have one shape and the same gaps."""
+        if not self.size:
+            return Layout(self.shape, self.strides)
+
+        def place(offset: int) -> int:
+            return new.offset + sum(map(operator.mul, old._position(offset), new.strides))
+
+        first, axes = place(self.offset), zip(self.shape, self.strides, strict=True)
+        strides = (place(self.offset + step) - first if size > 1 else 0 for size, step in axes)
+        return Layout(self.shape, tuple(strides), first)
+
+    def _position(self, offset: int) -> list[int]:
+        """Of the element that lies there. The axes must not interleave."""
+        axes = list(zip(self.shape, self.strides, strict=True))
+        rest = offset - self.offset - sum((size - 1) * step for size, step in axes if step < 0)
+        position = [0] * len(axes)
+        for axis in self.memory_order:
+            size, step = axes[axis]
+            if size > 1 and step:
+                index, rest = divmod(rest, abs(step))
+                position[axis] = index if step > 0 else size - 1 - index
+        return position
 
     def read(self, storage: Value) -> Value:
         """The elements that this layout picks out."""

@@ -1,7 +1,6 @@
 """Real arrays as kernels see them: a layout over one stretch of aligned, native memory."""
 
 import ctypes
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -13,8 +12,6 @@ from nbx.tracing.views.layout import Layout
 # Any other subclass may have operators of its own.
 ARRAYS = (np.ndarray, np.memmap)
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
-
-_header = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
 
 
 def is_plain(x: np.ndarray) -> bool:
@@ -61,12 +58,31 @@ def owner(x: np.ndarray) -> np.ndarray:
     return x
 
 
+class _Header(ctypes.Structure):
+    """The fields of an array, as NumPy's ABI fixes them. The strides follow the sizes."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("ndim", ctypes.c_int),
+        ("sizes", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("base", ctypes.c_void_p),
+        ("dtype", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+    )
+
+
 def header_guard(x: np.ndarray) -> Callable[[], bool]:
-    """Tells whether `x` still describes the same memory in the same way. It reads no element."""
-    # An array's first field is the address of its data. `x.ctypes.data` takes 30 times as long.
-    pointer = ctypes.c_void_p.from_address(id(x) + object.__basicsize__)
-    address, header = pointer.value, _header(x)
-    return lambda: pointer.value == address and _header(x) == header
+    """Tells whether `x` still describes the same memory in the same way. It reads no element.
+
+    Each call of a function asks, and the array's attributes would take several times as long.
+    """
+    start = id(x) + object.__basicsize__
+    fields = (ctypes.c_char * ctypes.sizeof(_Header)).from_address(start)
+    axes = (ctypes.c_char * (16 * x.ndim)).from_address(_Header.from_address(start).sizes or start)
+    # The array and its dtype are kept, so that nothing else takes their addresses.
+    before = fields.raw, axes.raw, x, x.dtype
+    return lambda: fields.raw == before[0] and axes.raw == before[1]
 
 
 def is_layout(x: np.ndarray) -> bool:
@@ -96,6 +112,19 @@ def repacked(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     distinct = (*(slice(None if stride else 1) for stride in strides), ...)
     copy[distinct] = x[distinct]
     return copy
+
+
+def unpacked(x: np.ndarray, copy: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """The view of `x` that `part` is of its `repacked` copy."""
+
+    def in_bytes(y: np.ndarray, origin: np.ndarray, inner: int) -> Layout:
+        """A last axis of `inner` bytes reaches the parts of a complex number."""
+        return Layout((*y.shape, inner), (*y.strides, 1), y.ctypes.data - origin.ctypes.data)
+
+    old, new = in_bytes(copy, copy, x.itemsize), in_bytes(x, x, x.itemsize)
+    found = in_bytes(part, copy, 1).moved(old, new)
+    start = as_strided(x if part.dtype == copy.dtype else x.real, (2,), (found.offset,))[1:]
+    return as_strided(start, part.shape, found.strides[:-1], writeable=part.flags.writeable)
 
 
 def same_bits(x: np.ndarray, y: np.ndarray) -> bool:

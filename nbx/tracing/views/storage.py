@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ from nbx.tracing.views.spacing import Spacing
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
+
+
+class Address(NamedTuple):
+    """Where a view lies in its base, counted in its own elements. `shift` adds to the offset."""
+
+    layout: Layout
+    shift: Value
 
 
 class Storage:
@@ -52,6 +60,9 @@ class Storage:
 
     def read(self, layout: Layout) -> Value:
         return layout.read(self.value)
+
+    def address(self, layout: Layout) -> Address | None:
+        return Address(layout, full((), 0, np.int64))
 
     @property
     def is_known(self) -> bool:
@@ -122,7 +133,7 @@ class Lens(Storage):
     """A view that no layout describes: the real parts of an array, or its row at a traced index.
 
     `model` is the layout that NumPy would give the view, and `layout` imitates it. `get`, `put`
-    and `real` deal in the view's elements.
+    and `real` deal in the view's elements, and `locate` gives its address.
     """
 
     def __init__(
@@ -132,12 +143,13 @@ class Lens(Storage):
         dtype: np.dtype,
         get: Callable[[], Value],
         put: Callable[[Value], None],
+        locate: Callable[[], Address | None],
         real: Callable[[], np.ndarray | None] = lambda: None,
     ) -> None:
         self._spacing = Spacing(model)
         super().__init__(Value(self._spacing.shape, dtype), is_swapped=viewed.is_swapped)
         self._viewed, self._get, self._put, self._real = viewed, get, put, real
-        self.layout = self._spacing.layout
+        self.layout, self._locate = self._spacing.layout, locate
 
     @property
     def base(self) -> Storage:
@@ -151,6 +163,12 @@ class Lens(Storage):
     @property
     def is_own(self) -> bool:
         return False
+
+    def address(self, layout: Layout) -> Address | None:
+        """None if elements repeat, since `layout` then imitates a copy."""
+        if (whole := self._locate()) is None or whole.layout.overlaps_itself:
+            return None
+        return Address(layout.moved(self.layout, whole.layout), whole.shift)
 
     def real(self, layout: Layout) -> np.ndarray | None:
         """A copy. So a lens never counts as known, or views of it would be cut off."""

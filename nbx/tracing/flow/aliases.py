@@ -1,0 +1,87 @@
+"""Finds the results of a call that share memory: with the caller's arrays, or with each other."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nbx.ir.graph import Value
+from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.storage import Lens, Storage
+
+# More views of one storage than this are taken to overlap, which saves comparing every pair.
+_MOST_COMPARED = 16
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A result as a view, whose `layout` starts at `offset`.
+
+    It is of the input `owner`, or else of a new `memory`, for which `owner` is the number of the
+    first result that views it.
+    """
+
+    owner: Value | int
+    layout: Layout
+    dtype: np.dtype
+    is_writable: bool
+    offset: Value
+    memory: Value | None = None
+
+    @property
+    def values(self) -> list[Value]:
+        """What may differ between the paths through a function."""
+        return [self.offset, self.memory] if self.memory else [self.offset]
+
+    @property
+    def is_all(self) -> bool:
+        """Whether it is its new memory, just as that is stored."""
+        stored = self.memory and (Layout.contiguous(self.memory.shape), self.memory.dtype)
+        return self.is_writable and stored == (self.layout, self.dtype)
+
+    def with_values(self, values: Iterator[Value]) -> Alias:
+        return replace(self, offset=next(values), memory=self.memory and next(values))
+
+    def is_like(self, other: Alias) -> bool:
+        alike = self.with_values(itertools.cycle(other.values)) == other
+        return alike and [x.type for x in self.values] == [x.type for x in other.values]
+
+
+def find(leaves: Sequence[Any]) -> dict[int, Alias]:
+    """By the number of each leaf that is such a result."""
+    groups: dict[Storage, dict[int, Tracer]] = defaultdict(dict)
+    for number, x in enumerate(leaves):
+        if type(x) is Tracer and not x.is_scalar:
+            groups[x.storage.base][number] = x
+    return {
+        number: alias
+        for base, views in groups.items()
+        if base.input or _may_overlap(list(views.values()))
+        for number, x in views.items()
+        if (alias := _alias(x, base.input or min(views)))
+    }
+
+
+def _may_overlap(views: Sequence[Tracer]) -> bool:
+    return len(views) > _MOST_COMPARED or any(
+        Lens in (type(x.storage), type(y.storage)) or x.layout.overlaps(y.layout)
+        for x, y in itertools.combinations(views, 2)
+    )
+
+
+def _alias(x: Tracer, owner: Value | int) -> Alias | None:
+    if (address := x.storage.address(x.layout)) is None:
+        return None
+    layout, shift = address
+    offset = full((), layout.offset, np.int64)
+    offset = offset if scalar_constant(shift) == 0 else apply("add", offset, shift)
+    memory = x.storage.base.value if isinstance(owner, int) else None
+    is_writable = x.kind is not Kind.READ_ONLY
+    return Alias(owner, replace(layout, offset=0), x.numpy_dtype, is_writable, offset, memory)
