@@ -220,9 +220,44 @@ os._exit(0)
 """
 
 
+FORK_WHILE_COMPILING = """
+import os, signal, threading, numpy as np, nbx
+cpu, inside, forked = type(nbx.get_target("cpu")), threading.Event(), threading.Event()
+prepare = cpu.prepare
+cpu.prepare = lambda *args: (inside.set(), forked.wait(), prepare(*args))[-1]
+threading.Thread(target=nbx.jit(np.sin), args=[np.ones(2)]).start()
+inside.wait()
+pid = os.fork()
+forked.set()
+if pid:
+    raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+signal.alarm(60)
+print(*nbx.jit(np.negative)(np.ones(2)) == -1, flush=True)
+os._exit(0)
+"""
+
+
+FORK_WHILE_IN_LLVM = """
+import os, signal, threading, time, numpy as np, nbx
+from llvmlite import binding
+inside = threading.Event()
+binding.ffi.register_lock_callback(lambda: inside.is_set() or inside.set() or time.sleep(0.3), int)
+threading.Thread(target=binding.get_host_cpu_name).start()
+inside.wait()
+if pid := os.fork():
+    raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+signal.alarm(60)
+print(*nbx.jit(np.negative)(np.ones(2)) == -1, flush=True)
+os._exit(0)
+"""
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_calls_and_compiles():
-    assert python("-c", FORK, timeout=120) == "True True"
+@pytest.mark.parametrize(
+    "script", [FORK, FORK_WHILE_COMPILING, FORK_WHILE_IN_LLVM], ids=["idle", "compiling", "llvm"]
+)
+def test_a_forked_child_calls_and_compiles(script):
+    assert python("-c", script, timeout=120) == "True True"
 
 
 BITS = """
