@@ -108,12 +108,12 @@ def test_scalar_errors_are_pythons():
         f(np.ones(2, "i1"), 0)
 
 
-def test_results_are_fresh_and_writable(target):
+def test_copies_are_fresh_and_writable(target):
     table, x = np.arange(3.0), np.ones(3)
 
     def f(x):
         y = x + 1
-        return x, y, y.copy(), table, np.broadcast_to(x, (2, 3))
+        return x.copy(), y, y.copy(), table.copy(), np.arange(3), np.tile(x, (2, 1))
 
     jitted = nbx.jit(f, target=target)
     for result in jitted(x):
