@@ -78,6 +78,7 @@ def test_its_arithmetic_is_refused(x):
         lambda k, a: np.sum(a),
         lambda k, a: np.block([k, a]),
         lambda k, a: a[0],
+        lambda k, a: 1 in a,
         lambda k, a: float(a),
         lambda k, a: a,
         lambda k, a: nbx.grad(np.sum)(a),

@@ -65,6 +65,8 @@ def test_an_overflow_names_its_line(target):
 def test_a_long_int_beside_a_traced_one(big):
     k = np.array([3])
     check(lambda k, n: (int(k[0]) / n, float(k[0]) * n, int(k[0]) < n), k, big, target="cpu")
+    check(lambda k: float(k[0]) * big < 3 * big + 1, k, target="cpu")
+    check(lambda k: min(k[0], 2**64 - 1) + 1, k.astype(np.uint64), target="cpu")
     for function in (lambda k, n: int(k[0]) + n, lambda k, n: int(k[0]) + big):
         with pytest.raises(OverflowError, match="64 bits"):
             nbx.jit(function)(k, big)

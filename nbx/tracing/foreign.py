@@ -75,7 +75,8 @@ class Foreign(NDArrayOperatorsMixin):
         refuse(self)
 
     __array_ufunc__ = __array_function__ = __array__ = __round__ = __bool__ = _refuse
-    __iter__ = __getitem__ = __setitem__ = __float__ = __int__ = __index__ = _refuse
+    __iter__ = __contains__ = __getitem__ = __setitem__ = _refuse
+    __float__ = __int__ = __index__ = _refuse
 
 
 def example_of(x: Any) -> Any:

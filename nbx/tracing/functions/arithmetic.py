@@ -12,6 +12,7 @@ from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
+from nbx.tracing.number import example_of
 from nbx.tracing.operators.ufuncs import COMPARISONS
 from nbx.tracing.trace import Trace, both, current, is_ok
 from nbx.tracing.tracer import Kind, Tracer
@@ -74,8 +75,11 @@ def _compare(function: Operator, x: Any, y: Any) -> Any:
         return function(x, y)
     if convert.promotes_as(x) is float:
         return _compare(lambda a, b: function(b, a), y, x)
-    if type(x) is int and float(x) == x:
-        return function(float(x), y)
+    if type(x) is int:
+        found = function(near := float(x), y)
+        return (
+            found if near == x else np.where(np.equal(y, near), function(x - int(near), 0), found)
+        )
     whole, real = (tracer.result(convert.value(*pair)) for pair in ((x, INT), (y, None)))
     if ranges.magnitude(whole.value) <= 2**53:
         return function(whole, real)
@@ -133,7 +137,9 @@ def _mixed(wrapped: Value, is_python: Value, number: Value) -> Tracer:
 def select(condition: Value, x: Any, y: Any) -> Tracer:
     """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
     dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
-    if is_weak or dtype.kind not in "iu":
+    # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
+    is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))
+    if is_weak or is_long or dtype.kind not in "iu":
         chosen = apply("where", condition, convert.value(x, dtype), convert.value(y, dtype))
         return _weak(chosen) if is_weak else tracer.result(chosen)
     wrapped, is_python, number = (
