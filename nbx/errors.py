@@ -80,6 +80,10 @@ class DivisionError(NbxError, ZeroDivisionError):
     """A Python number divided by zero."""
 
 
+class UnboundError(NbxError, UnboundLocalError):
+    """A variable that the path taken has not set."""
+
+
 class LinAlgError(NbxError, np.linalg.LinAlgError):
     """A matrix that is singular, not square, or not positive definite."""
 

@@ -245,7 +245,7 @@ def test_the_first_error_is_the_one_raised(function, target):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, n: x[0] if x[0] > 0 else n,
+        lambda x, n: x + (x[0] if x[0] > 0 else n) - x,
         lambda x, n: nbx.cond(x[0] > 0, lambda: x[0], lambda: -1),
         lambda x, n: nbx.fori_loop(0, 2, lambda i, t: t if t > 0 else n, x[0]),
         lambda x, n: nbx.fori_loop(0, 2, lambda i, t: x[0], int(x[0]) + n),
@@ -294,16 +294,16 @@ def test_too_many_paths_are_found_in_few_runs():
 
     def count(x):
         runs()
-        return sum(1 if v > 0 else 0 for v in x)
+        return len(list(filter(None, x)))
 
-    with pytest.raises(TypeError, match=r"256 paths.*\n.*np.where.*max.*\n.*fori_loop.*nbx.cond"):
+    with pytest.raises(TypeError, match=r"256 paths.*needs their truth.*\n.*np.where"):
         nbx.jit(count)(np.ones(64))
     assert 0 < runs.call_count <= 6
 
 
 def test_the_limit_on_paths_is_exact(monkeypatch):
     def count(x):
-        return sum(2**n if v > 0 else 0 for n, v in enumerate(x))
+        return len(list(filter(None, x)))
 
     monkeypatch.setattr(paths, "MOST_PATHS", 8)
     f = nbx.jit(count)
@@ -314,16 +314,9 @@ def test_the_limit_on_paths_is_exact(monkeypatch):
         nbx.jit(count)(np.ones(3))
 
 
-def halve(x):
-    while x[0] > 1:
-        x = x / 2
-    return x
-
-
 @pytest.mark.parametrize(
     ("function", "error", "words"),
     [
-        (halve, TypeError, r"(?s)256 paths.*nbx.while_loop.*nbx.cond.*while x\[0\] > 1"),
         (count_steps, TypeError, "changes `count`"),
         (note_a_branch, TypeError, "changes `notes`"),
         (lambda x: nbx.scan(lambda c, v: (c, np.add(x, v, out=x)), 0, x), TypeError, "a copy"),

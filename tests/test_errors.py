@@ -45,7 +45,7 @@ def conv(x, w=np.ones((2, 3, 2)), strides=(1,), padding="SAME", **options):  # n
         (lambda x: np.where(x > 0), TypeError, ["depends on the data"]),
         (lambda x: x if x > 0 else -x, ValueError, ["(3, 4)", "np.where", "vmap", "any()"]),
         (lambda x: np.zeros(x.argmax()), TypeError, ["numpy.zeros"]),
-        (lambda x: range(x.argmax()), TypeError, ["no data"]),
+        (lambda x: list(range(x.argmax())), TypeError, ["no data"]),
         (lambda x: x[x > 0], TypeError, ["depends on the data", "np.where"]),
         (lambda x: x[: x.argmax()], TypeError, ["depends on the data", "x[i : i + n]"]),
         (lambda x: conv(x, np.ones((2, 5, 2))), ValueError, ["(1, 3, 4)", "(2, 5, 2)"]),

@@ -434,7 +434,7 @@ def test_a_trace_past_the_limit_is_refused_early():
             done += 1
         return x
 
-    with pytest.raises(TypeError, match="fori_loop"):
+    with pytest.raises(TypeError, match=r"(?s)limit of 500,000.*changes `done`"):
         nbx.jit(function)(np.ones(2))
     assert done < 20_000
 
@@ -691,7 +691,7 @@ def test_an_outside_iterator_goes_on():
 
 
 def test_an_iterator_cannot_serve_two_paths():
-    f = nbx.jit(lambda x, gains: x * sum(gains) * (1 if x[0] < 0 else 2))
+    f = nbx.jit(lambda x, gains: x * sum(gains) * len("a" if x[0] < 0 else "bc"))
     with pytest.raises(TypeError, match="uses up an iterator"):
         f(np.ones(1), iter([1, 2]))
 

@@ -63,6 +63,9 @@ def backward(
             "use nbx.scan or fixed bounds, forward mode (jvp, jacfwd), or a custom_vjp",
             node.origin,
         )
+    if loop.steps > 1 and not loop.is_steady:
+        whole = derivatives.expansion(node, lambda *args: loop_forms.steadied(loop, args))
+        return derivatives.pull(whole, node.operands, cotangents, active)
     if loop.mapped:
         return _mapped_backward(loop, node, cotangents, active)
     return _Reversal(loop, cotangents, active).apply(node.operands)

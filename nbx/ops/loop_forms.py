@@ -42,6 +42,25 @@ def patient(loop: Loop) -> Loop:
     return replace(loop, body=Graph.of(body, (x.type for x in loop.body.inputs)))
 
 
+def steadied(loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """A loop that may stop early, as one that takes all its steps and branches round the rest."""
+    types = [x.type for x in loop.body.inputs]
+    state, rest = types[1 : 1 + loop.carried], types[1 + loop.carried :]
+
+    def numbered(_: Value, *args: Value) -> Sequence[Value]:
+        return loop.body.inline([args[-1], *args[:-1]])
+
+    branch = Loop(Graph.of(numbered, [STEP, *state, *rest, STEP]), loop.carried, steps=1)
+
+    def body(step: Value, always: Value, *args: Value) -> list[Value]:
+        return [always, *branch.apply(*args, step)]
+
+    graph = Graph.of(body, [STEP, state[0], *state, *rest])
+    mapped = loop.mapped and (False, *loop.mapped)
+    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps, mapped)
+    return op.apply(full((), True, bool), *operands)[1:]
+
+
 def in_step(
     loop: Loop, operands: Sequence[Value], run: Callable[[Loop, list[Value]], Sequence[Value]]
 ) -> tuple[Value, ...]:

@@ -150,7 +150,11 @@ def original(x: Any) -> np.ndarray | None:
 
 def is_sequence(x: Any) -> bool:
     """Whether arrays are looked for among the items of `x`."""
-    return type(x) in (list, tuple, deque) or (isinstance(x, tuple) and hasattr(x, "_make"))
+    return type(x) in (list, deque) or is_tuple(x)
+
+
+def is_tuple(x: Any) -> bool:
+    return type(x) is tuple or (isinstance(x, tuple) and hasattr(x, "_make"))
 
 
 def mapped(function: Callable[[Any], Any], x: Any) -> Any:

@@ -1,7 +1,7 @@
 """Turns whatever users pass into what the graph needs: arrays, dtypes, shapes and axes."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import memory
+from nbx.tracing.views.layout import Layout
+
+_SHORTEST_RUN = 8
 
 
 def dtype(given: Any) -> np.dtype:
@@ -90,7 +93,7 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
         data = np.array(x, as_type if type(x) in WEAK else None)
         found = elementwise.full((), data, dtype(data.dtype))
     elif adoption.is_sequence(x) and not adoption.is_known(x):
-        found = _stack([value(item) if as_type is None else stored(item, as_type) for item in x])
+        found = _stack(list(_pieces(x, as_type)))
     elif as_type is None:
         return asarray(x).value
     elif adoption.is_sequence(x):
@@ -129,15 +132,54 @@ def asarray(x: Any) -> Tracer:
     return adoption.adopt(data)
 
 
+def evenly_spaced(items: Sequence[Any]) -> Iterator[tuple[Any, int]]:
+    """Each run of items that are rows of one view, as that view, and any other item as it is.
+
+    Also gives how many items it stands for. What a loop has appended to a list is one such run.
+    """
+    items, start = list(items), 0
+    while start < len(items):
+        first, stop, step = items[start], start + 1, 0
+        if type(first) is Tracer and stop < len(items) and type(items[stop]) is Tracer:
+            step = items[stop].layout.offset - first.layout.offset
+        while step and stop < len(items) and _is_row(items[stop], first, step * (stop - start)):
+            stop += 1
+        if stop - start < _SHORTEST_RUN:
+            yield from ((x, 1) for x in items[start:stop])
+        else:
+            row = first.layout
+            layout = Layout((stop - start, *row.shape), (step, *row.strides), row.offset)
+            kind = Kind.LIST if first.kind is Kind.WEAK else Kind.READ_ONLY
+            yield Tracer(first.storage, layout, kind), stop - start
+        start = stop
+
+
+def _is_row(x: Any, first: Tracer, offset: int) -> bool:
+    if type(x) is not Tracer or x.storage is not first.storage or x.kind is not first.kind:
+        return False
+    own, model = x.layout, first.layout
+    return (own.shape, own.strides, own.offset) == (
+        model.shape,
+        model.strides,
+        model.offset + offset,
+    )
+
+
+def _pieces(items: Sequence[Any], as_type: np.dtype | None) -> Iterator[Value]:
+    """Each has some items along its first axis."""
+    is_checked = as_type is not None and as_type.kind == "i"
+    for x, count in ((x, 1) for x in items) if is_checked else evenly_spaced(items):
+        found = value(x) if as_type is None else stored(x, as_type)
+        yield found if count > 1 else views.reshape(found, (1, *found.shape))
+
+
 def _stack(items: Sequence[Value]) -> Value:
-    if len(shapes := {item.shape for item in items}) > 1:
+    if len(shapes := {item.shape[1:] for item in items}) > 1:
         raise ShapeError(
             f"the items of a list must have one shape to form an array, not {sorted(shapes)}"
         )
     common = np.result_type(*(item.dtype for item in items))
-    return joins.concatenate(
-        [views.reshape(elementwise.cast(x, common), (1, *x.shape)) for x in items], 0
-    )
+    return joins.concatenate([elementwise.cast(x, common) for x in items], 0)
 
 
 def integer(x: Any, name: str) -> int:

@@ -1,36 +1,171 @@
-"""Python sometimes needs a value that depends only on outside arrays or on scalar arguments.
+"""Python sometimes needs a value that the trace has made a traced one, though it need not have.
 
-Those are then frozen, and the function is traced again with their data as constants.
+It may depend on outside arrays or scalar arguments, or come from a joined branch or a rolled loop.
+Those are then frozen, and the function is traced again: with the data as constants, the branch
+split, or the loop unrolled.
 """
+
+import dis
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from nbx.ir.graph import Value, nodes_behind
+from nbx.errors import ArgumentError, Location, UnsupportedError, is_users, user_location
+from nbx.ir.graph import Value
+from nbx.ops.elementwise import scalar_constant
 from nbx.tracing.trace import current
+
+FRAMES = "frames"
+"""Once this is frozen, every function runs whole: no branch joins, and no loop is rolled."""
+
+# What an operation may raise just because it was given a traced value for a real one.
+_ARTEFACTS = (TypeError, AttributeError, OverflowError, RecursionError, ArgumentError)
+
+
+class Site(NamedTuple):
+    """A branch or a loop in the user's code."""
+
+    key: Hashable
+    location: Location
+
+
+class Fold(NamedTuple):
+    """Says of a value that it is known, once its site is frozen, if its sources are."""
+
+    site: Site
+    sources: Sequence[Value]
+    steps: int | None  # Of a loop.
 
 
 class Retrace(BaseException):
     """Not an `Exception`, so that it passes through the user's handlers."""
 
 
-def attempt(*values: Value, scalars: bool = False) -> None:
-    """Starts the trace again, if freezing would make these values known. Otherwise returns."""
+class Decline(BaseException):
+    """Gives up the trial of the innermost branch or loop, or of all that are within `site`.
+
+    A loop's reason `may_pass` once Python has taken a step.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        location: Location | None = None,
+        site: Site | None = None,
+        may_pass: bool = False,
+    ) -> None:
+        self.reason, self.location = reason, location or user_location()
+        self.site, self.may_pass = site, may_pass
+
+
+def fold(x: Value, site: Site, sources: Sequence[Value], steps: int | None = None) -> None:
     recording = current().recording
-    tape = recording.tape
-    causes: dict[Value, frozenset[object]] = {
+    if site not in recording.frozen and scalar_constant(x) is None:
+        recording.folds[x] = Fold(site, sources, steps)
+
+
+def attempt(*values: Value, scalars: bool = False) -> None:
+    """Starts again, if freezing would make these values known. Otherwise returns."""
+    recording = current().recording
+    causes = _scalar_causes() if scalars else {}
+    causes |= {
         value: frozenset({id(owner)})
         for value, (owner, span) in recording.borrowed.items()
         if isinstance(span, np.ndarray)
     }
-    if scalars:
-        causes |= {value: tape.origins[slot.number] for slot, value in tape.feeds.items()}
-        causes |= {value: frozenset({slot}) for value, slot in recording.lists.items()}
-    if not causes:
+    if causes or recording.folds:
+        _freeze(_needs(values, causes, lambda _: True))
+    recording.refused_at = recording.size if scalars else None
+
+
+def unfold(*values: Value, most_steps: float = math.inf) -> None:
+    """The same, for values that need not be known, but that Python would treat differently.
+
+    With `most_steps`, it does no more than unroll loops as short as that.
+    """
+    if current().recording.folds:
+        is_cheap = lambda x: (x.steps or math.inf) <= most_steps  # noqa: E731
+        _freeze(_needs(values, dict.fromkeys(_scalar_causes(), frozenset()), is_cheap))
+
+
+def split(sites: Iterable[Site]) -> None:
+    """Starts again with these frozen, unless they are already."""
+    _freeze(set(sites))
+
+
+def is_foreseen(x: Value, site: Site) -> bool:
+    """Whether it would be known with just this loop unrolled."""
+    scalars = dict.fromkeys(_scalar_causes(), frozenset[object]())
+    return _needs([x], scalars, lambda fold: fold.site == site) is not None
+
+
+def _scalar_causes() -> dict[Value, frozenset[object]]:
+    recording = current().recording
+    tape = recording.tape
+    causes: dict[Value, frozenset[object]] = {
+        value: tape.origins[slot.number] for slot, value in tape.feeds.items()
+    }
+    return causes | {value: frozenset({slot}) for value, slot in recording.lists.items()}
+
+
+def _needs(
+    values: Iterable[Value],
+    causes: dict[Value, frozenset[object]],
+    may_undo: Callable[[Fold], bool],
+) -> set[object] | None:
+    """What must be frozen for the values to be known. None if nothing would do."""
+    folds, needs = current().recording.folds, set[object]()
+    waiting = list(seen := set(values))
+    while waiting:
+        if (found := folds.get(x := waiting.pop())) and may_undo(found):
+            needs.add(found.site)
+            new = set(found.sources) - seen
+        elif x.node:
+            new = set(x.node.operands) - seen
+        elif x in causes:
+            needs |= causes[x]
+            continue
+        else:
+            return None
+        seen |= new
+        waiting += new
+    return needs
+
+
+def _freeze(needs: set[object] | None) -> None:
+    """Sites go first, since without them less may be needed."""
+    if not (new := (needs or set()) - current().recording.frozen):
         return
-    leaves = {x for node in nodes_behind(values) for x in node.operands if not x.node}
-    leaves |= {value for value in values if not value.node}
-    if leaves <= causes.keys():
-        wanted = set().union(*(causes[leaf] for leaf in leaves))
-        if not wanted <= recording.frozen:
-            recording.frozen |= wanted
-            raise Retrace
+    sites = {x for x in new if type(x) is Site}
+    if on_trial := [site for site in _on_trial() if site in sites]:
+        raise Decline("Python needs a value that changes from step to step", site=on_trial[-1])
+    current().recording.frozen |= sites or new
+    raise Retrace
+
+
+def _on_trial() -> Iterator[Site]:
+    region = current().region
+    while region:
+        yield region.site
+        region = region.parent
+
+
+def give_up(site: Site, reason: str) -> NoReturn:
+    """For what a join or a rolled loop has left, and has turned out not to be enough."""
+    if site in _on_trial():
+        raise Decline(reason, site=site, may_pass=True)
+    _freeze({site})
+    raise UnsupportedError(f"{reason}\nThat comes of the branch or loop at {site.location}")
+
+
+def is_artefact(error: BaseException) -> bool:
+    """Whether plain Python might not have raised it."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last and is_users(last.tb_frame):
+        if last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]:
+            return False
+    return isinstance(error, _ARTEFACTS)

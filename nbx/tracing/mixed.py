@@ -1,7 +1,7 @@
-"""A scalar such as `min(x[0], 100)`, which is NumPy's integer for some data and Python's for other.
+"""A scalar such as `min(x[0], 100)`, which is NumPy's for some data and Python's for other.
 
-The one wraps and the other does not, so arithmetic with Python numbers is done both ways. Where the
-Python int is sure to fit the dtype, that work is never read and costs nothing.
+The one wraps or rounds where the other does not, so arithmetic with Python numbers is done both
+ways. Where the Python number is sure to fit the dtype, that work is never read and costs nothing.
 """
 
 import numpy as np
@@ -13,12 +13,13 @@ from nbx.tracing.views.storage import Storage
 
 
 class Mixed(Storage):
-    """Where it `is_python`, the scalar is the int64 `number`, and `wrapped` is that, cast."""
+    """Where it `is_python`, the scalar is `number`, and `wrapped` is that, cast."""
 
     def __init__(self, wrapped: Value, is_python: Value, number: Value) -> None:
         super().__init__(wrapped)
         self.is_python, self.number = is_python, number
-        self.fits = not ranges.misfits(number, wrapped.dtype)
+        is_whole = wrapped.dtype.kind in "iu"
+        self.fits = not ranges.misfits(number, wrapped.dtype) if is_whole else number is wrapped
 
     @property
     def wrapped(self) -> Value:
@@ -29,8 +30,8 @@ class Mixed(Storage):
         return self.converted(self.type.dtype)
 
     def converted(self, dtype: np.dtype) -> Value:
-        number = apply("where", self.is_python, self.number, full((), 0, np.int64))
-        if dtype.kind in "iu":
+        number = apply("where", self.is_python, self.number, full((), 0, self.number.dtype))
+        if dtype.kind in "iu" and number.dtype.kind != "c":
             ranges.require_fit(number, dtype)
         if self.fits or dtype == self.type.dtype:
             return cast(self.wrapped, dtype)

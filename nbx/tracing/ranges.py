@@ -21,6 +21,12 @@ Bounds = tuple[int, int]
 
 WRAPPED = "a traced bound has overflowed its dtype; compute it from int(i), which has 64 bits"
 
+MOST_STEPS = 2**52
+"""No loop lives to take more steps than this: they would last for weeks."""
+
+COUNTER = 2**61
+"""A loop's counter starts within this, and grows by no more than as much again."""
+
 _DEPTH = 8
 _LINEAR = ("cast", "add", "subtract", "multiply")
 # Each takes its extremes at the corners of its operands' ranges, for a positive divisor or shift.
@@ -161,6 +167,12 @@ def difference(x: Value, y: Value) -> int | None:
         differs = apply("not_equal", actual, full((), constant, np.int64), dtype=bool)
         current().check(differs, IndexingError, WRAPPED)
     return constant
+
+
+def is_fixed_apart(x: Value, y: Value) -> bool:
+    terms = _terms(x, _DEPTH)
+    terms.subtract(_terms(y, _DEPTH))
+    return not any(factor for term, factor in terms.items() if term)
 
 
 def linear(x: Value, variables: Sequence[Value]) -> tuple[int, tuple[int, ...]] | None:

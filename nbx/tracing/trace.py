@@ -19,9 +19,13 @@ from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Slot, Tape
 
 if TYPE_CHECKING:
+    from nbx.tracing.frame.regions import Region
+    from nbx.tracing.freezing import Fold, Site
     from nbx.tracing.views.storage import Storage
 
 MOST_NODES = 500_000
+# A loop that has made this many nodes is judged by its rate so far.
+_SAMPLE = 10_000
 
 OK = np.int32(2**31 - 1)
 """A status is the number of the first check that failed, or this, which is greater."""
@@ -33,7 +37,8 @@ _current: ContextVar[Trace | None] = ContextVar("nbx_trace", default=None)
 class Recording:
     """What a trace shares with all its children.
 
-    `frozen` has the outside arrays, by id, and the tape's slots whose values Python needs.
+    `frozen` has the outside arrays, by id, and the tape's slots whose values Python needs, and the
+    sites of the branches and loops that it must run itself.
     """
 
     frozen: set[object] = field(default_factory=set)
@@ -62,19 +67,44 @@ class Recording:
     targets: list[object] = field(default_factory=list)
     # Each is called with the target once that is chosen, and raises if it will not do.
     requirements: list[Callable[[Any], None]] = field(default_factory=list)
+    # The values that joined branches and rolled loops have made, and whether there is any such.
+    folds: dict[Value, Fold] = field(default_factory=dict)
+    is_folded: bool = False
+    # Storages that may have missed a write to one of their aliases.
+    stale: dict[Storage, Site] = field(default_factory=dict)
+    # Why the last branch or loop was declined, and whether a branch is now being split.
+    obstacle: str | None = None
+    is_splitting: bool = False
+    # When each check fails, in the order they were made.
+    checks: list[Value] = field(default_factory=list)
     size: int = 0
+    # The size at which Python last needed a value that no freezing could give.
+    refused_at: int | None = None
 
     def grow(self, size: int) -> None:
         self.size = size
         if size > MOST_NODES:
-            raise too_long()
+            raise self.too_long()
+
+    def too_long(self) -> UnsupportedError:
+        cause = f"A loop was not compiled as one because {self.obstacle}\n" if self.obstacle else ""
+        return UnsupportedError(
+            f"with its loops unrolled, this trace would pass the limit of {MOST_NODES:,} "
+            f"operations\n{cause}Loop over a range or an array, or jit one step and call it in the loop"
+        )
 
 
-def too_long() -> UnsupportedError:
-    return UnsupportedError(
-        f"Python loops are unrolled, and this trace would pass the limit of {MOST_NODES:,} "
-        "operations; use nbx.fori_loop, or jit one step and call it in the loop"
-    )
+class Pace:
+    """Refuses to unroll a loop, as soon as it is plain that the trace would grow too long."""
+
+    def __init__(self) -> None:
+        self._recording = current().recording
+        self._before = self._recording.size
+
+    def check(self, done: int, left: int) -> None:
+        made = self._recording.size - self._before
+        if made > _SAMPLE and done > 16 and made * (done + left) > 2 * MOST_NODES * done:
+            raise self._recording.too_long()
 
 
 class Differentiation(NamedTuple):
@@ -84,6 +114,16 @@ class Differentiation(NamedTuple):
     is_forward: bool = False
     # A branch made into `where` would pass on the NaN derivatives of the side that is not taken.
     keeps_branches: bool = False
+
+
+@dataclass(eq=False)
+class Scope:
+    """One run of a function that a transform has called."""
+
+    # How many `try` blocks are running.
+    handlers: int = 0
+    # For each loop, a number of steps up to which it is better unrolled.
+    unrolled: dict[Site, float] = field(default_factory=dict)
 
 
 class Trace:
@@ -104,6 +144,10 @@ class Trace:
         self.differentiation: Differentiation = (
             self.parent.differentiation if self.parent else Differentiation()
         )
+        # The innermost branch or loop that is on trial.
+        self.region: Region | None = self.parent.region if self.parent else None
+        self.is_mapped: bool = self.parent.is_mapped if self.parent else False
+        self.scope: Scope = self.parent.scope if self.parent else Scope()
         self.is_open = False
         self._checked: set[Value] = set()
         self._past = Past()
@@ -137,6 +181,7 @@ class Trace:
         """Raise an error at run time, if any element of `failed` is true."""
         if failed.size and failed not in self._checked:
             self._checked.add(failed)
+            self.recording.checks.append(failed)
             location = user_location()
             code = self.failure((error, message, location), lambda: error(message, location))
             self.absorb(

@@ -22,7 +22,7 @@ from nbx.ops import elementwise, indexed, views
 from nbx.ops.indexed import Update
 from nbx.tracing import dispatch, freezing, lists
 from nbx.tracing.array_methods import ArrayMethods
-from nbx.tracing.trace import current
+from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.views.layout import Layout, locate
 from nbx.tracing.views.spacing import Form, Spacing
 from nbx.tracing.views.storage import Storage
@@ -113,12 +113,18 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     def form(self) -> Form:
         return Form(self.layout, self.storage.is_swapped)
 
-    def __repr__(self) -> str:
+    def _text_data(self) -> np.ndarray | None:
         known = self.storage.real(self.layout)
+        if known is None and is_tracing() and self.storage.trace.is_open:
+            freezing.unfold(self.value)
+        return known
+
+    def __repr__(self) -> str:
+        known = self._text_data()
         return f"Tracer({Type(self.shape, self.dtype)})" if known is None else repr(known)
 
     def __format__(self, spec: str) -> str:
-        known = self.storage.real(self.layout)
+        known = self._text_data()
         if known is None:
             return f"<{self!r}: no value while tracing; return it, and print it after the call>"
         return format(known, spec)

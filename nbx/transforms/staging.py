@@ -15,11 +15,10 @@ from nbx.ops.tidying import tidied
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.targets.resident import Resident
-from nbx.tracing import trees
+from nbx.tracing import retracing, trees
 from nbx.tracing.flow import paths
-from nbx.tracing.freezing import Retrace
 from nbx.tracing.python import effects
-from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
+from nbx.tracing.trace import OK, Trace, first_failure, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
 from nbx.transforms.shortcut import Shortcut
@@ -48,17 +47,7 @@ class Staged:
         target: str | Target | None,
         roots: Sequence[Any],
     ) -> None:
-        frozen: set[object] = set()
-        while True:
-            recording = Recording(frozen)
-            recording.outside.note(*roots)
-            rewind = recording.outside.checkpoint()
-            try:
-                with Trace(recording=recording).opened() as trace, effects.contained():
-                    graph = self._trace(function, arguments, trace)
-                break
-            except Retrace:
-                rewind()
+        graph, recording = retracing.settled(partial(self._trace, function, arguments), roots)
         self.graph, constants = lift_constants(tidied(graph))
         self.tape, self.holds = recording.tape, recording.outside.guard()
         self.side_effects = recording.outside.side_effects()

@@ -12,6 +12,7 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.tracing import freezing
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
 from nbx.tracing.views.storage import Lens, Storage
@@ -67,6 +68,16 @@ def find(leaves: Sequence[Any]) -> dict[int, Alias]:
         for number, x in views.items()
         if (alias := _alias(x, base.input or min(views)))
     }
+
+
+def keep_shared(leaves: Sequence[Any]) -> None:
+    """A join copies, so it is split where a result would lose memory that it shares."""
+    bases = {x.storage.base for x in leaves if type(x) is Tracer and not x.is_scalar}
+    for base in bases:
+        shared = [site for other, site in (base.aliases or {}).items() if other in bases]
+        if base.joined_at and any(other.input for other in base.aliases or ()):
+            shared.append(base.joined_at)
+        freezing.split(shared)
 
 
 def _may_overlap(views: Sequence[Tracer]) -> bool:

@@ -14,14 +14,10 @@ from nbx.ops.elementwise import full
 from nbx.tracing import adoption, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
+from nbx.tracing.ranges import COUNTER, MOST_STEPS
 from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Storage
-
-# No loop lives to take more steps than this: they would last for weeks.
-_MOST_STEPS = 2**52
-# A counter starts within this, and grows by no more than as much again.
-_COUNTER = 2**61
 
 
 class Looping:
@@ -78,7 +74,7 @@ class Looping:
 
     def stand_in(self, number: int, value: Value) -> Tracer:
         if number in self.counters:
-            ranges.promise(value, -2 * _COUNTER, 2 * _COUNTER)
+            ranges.promise(value, -2 * COUNTER, 2 * COUNTER)
         return replace(self.state[number], value=value).released()
 
     def tree(self, state: dict[int, Tracer]) -> Any:
@@ -113,7 +109,7 @@ class Looping:
 
 def _may_count(x: Held) -> bool:
     is_int = x.kind is Kind.WEAK and x.value.dtype == np.int64
-    return is_int and ranges.magnitude(x.value) <= _COUNTER
+    return is_int and ranges.magnitude(x.value) <= COUNTER
 
 
 class _Body:
@@ -121,7 +117,7 @@ class _Body:
 
     def __init__(self, loop: Looping) -> None:
         self.loop, self.before = loop, dict(loop.state)
-        self.steps = loop.steps or _MOST_STEPS
+        self.steps = loop.steps or MOST_STEPS
         self.number = ranges.promise(Value(*STEP), 0, self.steps - 1)
         self.running, self.status = Value((), np.dtype(bool)), Value(*ok().type)
         self.inputs = [Value(*x.value.type) for x in loop.state.values()]
@@ -179,7 +175,7 @@ class _Body:
         rushing = {
             n
             for n, (new, old) in zip(self.loop.state, steps, strict=True)
-            if n in counters and self.steps * ranges.growth(new, old, _COUNTER) > _COUNTER
+            if n in counters and self.steps * ranges.growth(new, old, COUNTER) > COUNTER
         }
         counters -= rushing
         return not rushing

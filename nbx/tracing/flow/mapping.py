@@ -43,6 +43,7 @@ def call(
     size = common_size([x.shape[0] for x in values.values()], axis_size)
     reads = {x.storage.base: x.storage.base.reads for x in batches.values()}
     with Trace().opened() as trace:
+        trace.is_mapped = True
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
         elements = {n: _element(singles[n], x) for n, x in batches.items()}
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]

@@ -103,6 +103,8 @@ class Outcome:
         leaves, structure = trees.flatten(result)
         leaves = list(map(adoption.adopt, leaves))
         held = [hold(leaf, trace) for leaf in leaves]
+        if trace.is_whole_call:
+            aliases.keep_shared(leaves)
         for number, alias in aliases.find(leaves).items() if trace.is_whole_call else ():
             held[number] = replace(held[number], alias=alias)
         writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}

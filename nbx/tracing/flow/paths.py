@@ -1,4 +1,7 @@
-"""Python's `if` on traced data: the function is run again for each answer, and the paths joined."""
+"""The last resort for a test of traced data: the function is run again for each answer.
+
+It serves where Python must have the truth, as in `sorted`, and for branches that cannot be joined.
+"""
 
 import heapq
 import traceback
@@ -8,19 +11,18 @@ from typing import Any
 from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
+from nbx.tracing import freezing
 from nbx.tracing.flow import outcome
 from nbx.tracing.flow.outcome import Outcome
-from nbx.tracing.trace import Trace, both, current
+from nbx.tracing.trace import Scope, Trace, both, current
 
 MOST_PATHS = 256
 
 Answers = tuple[bool, ...]
 
-_FOR_WHILE = "For `while test(x): x = step(x)`, write x = nbx.while_loop(test, step, x)"
-_FOR_IF = (
-    "Each `if` can double them. Choose with np.where(test, a, b), max or min, as in "
-    "n += np.where(v > 0, 1, 0)\n"
-    "Or move the test into the body of nbx.fori_loop, or write nbx.cond(test, f, g, x)"
+_ADVICE = (
+    "Give both sides of the test values of one shape and dtype, and no effects; "
+    "or choose with np.where(test, a, b)"
 )
 
 
@@ -89,27 +91,29 @@ class _Explorer:
     def count_path(self) -> None:
         self.paths += 1
         if self.paths > MOST_PATHS:
-            here = user_location()
-            is_while = here and here.source.startswith("while")
-            advice = (_FOR_WHILE, _FOR_IF) if is_while else (_FOR_IF, _FOR_WHILE)
-            problem = f"there are over {MOST_PATHS} paths through the tests of traced data here"
-            raise UnsupportedError("\n".join((problem, *advice)))
+            recording = current().recording
+            cause = recording.is_splitting and recording.obstacle
+            raise UnsupportedError(
+                f"there are over {MOST_PATHS} paths through tests of traced data that cannot be "
+                f"joined, since {cause or 'Python needs their truth'}\n{_ADVICE}"
+            )
 
     def run(self, path: _Path) -> Outcome:
         with Trace(path.decide).opened() as trace:
-            trace.guard = self.guard or trace.guard
+            trace.guard, trace.scope = self.guard or trace.guard, Scope()
             try:
                 return Outcome.of(self.function(), trace)
             except (UnsupportedError, TracerError):
                 raise
             except Exception as error:
-                if not path.questions and self.guard is None:
+                is_certain = not path.questions and self.guard is None
+                if is_certain or (trace.recording.is_folded and freezing.is_artefact(error)):
                     raise
-                trace.absorb(_deferred(error, trace))
+                trace.absorb(deferred(error, trace))
                 return Outcome(trace.statuses, error=error)
 
 
-def _deferred(error: Exception, trace: Trace) -> Value:
+def deferred(error: Exception, trace: Trace) -> Value:
     """The status that raises an error again, if the path that raised it is taken."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     location = None if isinstance(error, NbxError) else user_location(frames[-1])

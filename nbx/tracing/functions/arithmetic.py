@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DivisionError, RangeError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import convert, ranges, tracer
+from nbx.tracing import convert, freezing, ranges, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import example_of
@@ -22,6 +22,7 @@ Operator = Callable[..., Any]
 
 INT = np.dtype(np.int64)
 
+_SHORT_LOOP = 256
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 # For each operator that can overflow, about what it gives, from floats.
@@ -49,10 +50,18 @@ def operate(function: Operator, *operands: Any) -> Any:
     _check_domain(function, *arrays)
     result = (_power if function is tracer.power else function)(*arrays)
     if result.dtype == INT and function in _ESTIMATES and not ranges.is_exact(result.value):
+        _unroll_for_long_ints(function, arrays, result.value)
         # An int that has wrapped is out by at least 2⁶⁴, which even a float shows.
         error = _ESTIMATES[function](*(x.astype(float) for x in arrays)) - result
         current().check(convert.value(abs(error) > 2.0**63), RangeError, _TOO_LONG)
     return _weak(result.value)
+
+
+def _unroll_for_long_ints(function: Operator, operands: Sequence[Tracer], result: Value) -> None:
+    """A short loop may be building an int, such as a factorial, that only Python can hold."""
+    is_long = (ranges.magnitude(x.value) > ranges.COUNTER for x in operands)
+    if function not in (np.add, np.subtract) or all(is_long):
+        freezing.unfold(result, most_steps=_SHORT_LOOP)
 
 
 def _weak(x: Value) -> Tracer:
@@ -99,10 +108,13 @@ def _check_domain(function: Operator, *operands: Any) -> None:
 
 def _power(base: Any, exponent: Any) -> Any:
     known: Any = scalar_constant(exponent.value)
+    if known is None and exponent.dtype == INT and ranges.bounds(exponent.value)[0] < 0:
+        freezing.unfold(exponent.value)  # Its sign decides the result's type.
     if known is None or known.real < 0:
         failed = (base == 0) & (exponent.real < 0)
         current().check(failed.value, DivisionError, "zero cannot be raised to a negative power")
     if base.dtype.kind == "f" and (known is None or not float(known).is_integer()):
+        freezing.unfold(base.value, exponent.value, most_steps=_SHORT_LOOP)
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
         current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
     return np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
@@ -121,9 +133,12 @@ def _both_ways(function: Operator, operands: Sequence[Any]) -> Tracer:
         scalar = function(*(_as_numpy(m, is_python) if m else x for x, m in pairs)).value
     if not (is_ok(python.statuses) and is_ok(numpy.statuses)):
         current().absorb(apply("where", is_python, python.statuses, numpy.statuses))
-    if not all(m.fits for m in mixed):
+    scalar = cast(scalar, np.result_type(scalar.dtype, number.dtype.type().item()))
+    if not all(m.fits and m.type.dtype != bool for m in mixed):
         scalar = apply("where", is_python, cast(number, scalar.dtype), scalar)
-    return _mixed(scalar, is_python, number) if scalar.dtype.kind in "iu" else tracer.result(scalar)
+    if scalar.dtype == bool:
+        return tracer.result(scalar)
+    return _mixed(scalar, is_python, scalar if scalar.dtype == number.dtype else number)
 
 
 def _as_numpy(x: Mixed, unless: Value) -> Tracer:
@@ -153,7 +168,7 @@ def select(condition: Value, x: Any, y: Any) -> Tracer:
 def _parts(x: Any, dtype: np.dtype) -> tuple[Value, Value, Value | None]:
     """Those of a `Mixed`. NumPy's own scalar has no number."""
     if mixed := convert.mixed(x):
-        return mixed.wrapped, mixed.is_python, mixed.number
+        return cast(mixed.wrapped, dtype), mixed.is_python, cast(mixed.number, INT)
     if not convert.is_weak(x):
         return convert.value(x, dtype), full((), False, bool), None
     number = convert.value(x, INT)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
 from nbx.ops.elementwise import apply
-from nbx.tracing import adoption, convert, foreign, ranges, tracer
+from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.functions.arithmetic import INT, select
 from nbx.tracing.number import Number, example_of, is_scalar
@@ -116,9 +116,15 @@ def _model(x: Any) -> Any:
     return [] if x.kind is Kind.LIST else np.empty((0,) * x.ndim, x.dtype)
 
 
-BUILTINS[isinstance] = lambda x, classes: isinstance(_model(x), classes)
-BUILTINS[type] = lambda x, *rest, **keywords: type(_model(x), *rest, **keywords)
-BUILTINS[hasattr] = lambda x, name: hasattr(_model(x), name)
+def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: Any) -> Any:
+    answer = question(_model(x), *args, **keywords)
+    if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type().item(), *args) != answer:
+        freezing.unfold(mixed.is_python)
+    return answer
+
+
+for _question in (isinstance, type, hasattr):
+    BUILTINS[_question] = functools.partial(_about_type, _question)
 BUILTINS[np.isscalar] = lambda x: np.isscalar(_model(x))
 BUILTINS[np.iterable] = lambda x: np.iterable(_model(x))
 

@@ -201,11 +201,13 @@ def concatenate(
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind") -> Tracer:
-    pieces = [asarray(x) for x in arrays]
-    if len({piece.shape for piece in pieces}) > 1:
-        shapes = ", ".join(str(piece.shape) for piece in pieces)
-        raise ShapeError(f"cannot stack shapes {shapes}; they must all be the same")
-    return concatenate([expand_dims(piece, axis) for piece in pieces], axis, dtype, casting)
+    runs = [(asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)]
+    shapes = [x.shape[is_run:] for x, is_run in runs]
+    if len(set(shapes)) > 1:
+        listed = ", ".join(map(str, shapes))
+        raise ShapeError(f"cannot stack shapes {listed}; they must all be the same")
+    pieces = [np.moveaxis(x, 0, axis) if is_run else expand_dims(x, axis) for x, is_run in runs]
+    return concatenate(pieces, axis, dtype, casting)
 
 
 @implements(np.vstack)

@@ -13,6 +13,7 @@ from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.operators import keys, selection
 from nbx.tracing.operators.keys import Key
+from nbx.tracing.slices import live
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
 from nbx.tracing.views.storage import Address, Lens
@@ -72,6 +73,8 @@ class _Picks:
 
 @implements(operator.getitem)
 def getitem(x: Tracer, index: Any) -> Any:
+    if live.is_live_key(index):
+        return live.getitem(x, index)
     key = keys.parse(x.layout, index)
     if key.masks:
         return selection.Selection.of(*_masked(x, key))
@@ -106,6 +109,9 @@ def _masked(x: Tracer, key: Key) -> tuple[Tracer, Value, int]:
 def setitem(x: Tracer, index: Any, value: Any) -> None:
     if x.kind is not Kind.ARRAY:
         x.require_writable()
+    if live.is_live_key(index):
+        live.setitem(x, index, value)
+        return
     if adoption.is_known((x, value, index)) and x.storage.is_own:
         adoption.call_on_real(operator.setitem, (x, index, value), {})
         return

@@ -199,6 +199,7 @@ class _Reader:
         if is_unsigned and (negative := ranges.beyond(start, 0, 2**63)):
             current().check(negative, IndexingError, ranges.WRAPPED)
         if outside := ranges.beyond(start, 0, last):
+            freezing.unfold(start)  # Python would cut the slice short.
             # From the end, a slice that stops at 0 is empty.
             wrapped = apply("add", start, full((), size, np.int64))
             wrong = ranges.beyond(wrapped, 0, last - 1)

@@ -12,8 +12,9 @@ from nbx.ir.graph import Value
 from nbx.ir.scalar import table
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import convert, dispatch, ranges, tracer
+from nbx.tracing import convert, dispatch, freezing, ranges, tracer
 from nbx.tracing.dispatch import implements
+from nbx.tracing.mixed import Mixed
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -54,6 +55,8 @@ def call(
     outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
     kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
     loop = loop_for(ufunc, kinds, dtype and convert.dtype(dtype), casting)
+    for mixed in filter(None, map(convert.mixed, inputs)):
+        _split_if_narrower(mixed, inputs, loop[0])
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
     mask = None if where is True else checked_mask(where)
     convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
@@ -66,6 +69,14 @@ def call(
         for value, into in zip(values, outs, strict=True)
     )
     return results if ufunc.nout > 1 else results[0]
+
+
+def _split_if_narrower(x: Mixed, inputs: Sequence[Any], dtype: np.dtype) -> None:
+    """Where `x` is a Python number it takes the other operands' dtype, which may hold less."""
+    others = [y for y in inputs if not convert.mixed(y) and not convert.is_weak(y)]
+    own = convert.result_type(x.number.dtype.type().item(), *others)
+    if others and own != dtype and (own.kind in "fc" or own.itemsize < 4):
+        freezing.unfold(x.is_python)
 
 
 def checked_mask(where: Any) -> Value:

@@ -6,22 +6,23 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, ValuesView
+from collections.abc import Callable, Iterator, MappingView, ValuesView
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import TracerError, UnsupportedError
-from nbx.tracing import adoption
+from nbx.tracing import adoption, freezing
 from nbx.tracing.adoption import adopt
+from nbx.tracing.frame import comprehensions, patterns, purity, regions, running, sequences, truth
 from nbx.tracing.number import Number
 from nbx.tracing.python import copying, library, rewrite
-from nbx.tracing.trace import MOST_NODES, current, is_tracing, too_long
+from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
 
 # These look at the frame that calls them.
-_UNTOUCHED = (super, locals, globals, dir, eval, exec, breakpoint, range)
+_UNTOUCHED = (super, locals, globals, dir, eval, exec, breakpoint)
 _ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, str})
 # Through these a library can read an object of the user's, unseen.
 _CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
@@ -29,13 +30,14 @@ _HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 _HOLDING_DATA = (np.ndarray, adoption.Distant, list, tuple)
 # These change the list that they are given first, so a copy of it would not do.
 _LIST_EDITORS = ("_heapq", "_bisect")
-# A loop that has made this many nodes is judged by its rate so far.
-_SAMPLE = 10_000
 
 
 def prepare(callee: Any) -> Any:
     """What to call in place of `callee` during a trace."""
-    if not callable(callee) or not is_tracing() or any(callee is f for f in _UNTOUCHED):
+    if not callable(callee) or not is_tracing():
+        return callee
+    if any(callee is f for f in _UNTOUCHED):
+        purity.check_call(callee)
         return callee
     if (
         isinstance(callee, types.FunctionType | types.BuiltinFunctionType)
@@ -98,8 +100,12 @@ def _is_users_class(cls: Any) -> bool:
     return cls.__new__ is object.__new__ and _is_users(cls.__init__)
 
 
+def _has_frames() -> bool:
+    return freezing.FRAMES not in current().recording.frozen
+
+
 def _copy(function: types.FunctionType) -> types.FunctionType:
-    code = rewrite.rewritten(function.__code__, _HOOKS)
+    code = rewrite.rewritten(function.__code__, _HOOKS if _has_frames() else _WHOLE_HOOKS)
     if code is function.__code__:
         return function
     defaults = function.__defaults__
@@ -116,6 +122,11 @@ def _construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     """Libraries call what they are given without passing through any hook."""
+    purity.check_call(callee)
+    if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
+        return found
+    if callee is range:
+        return range(*args, **keywords)
     if (callee is getattr or callee is hasattr) and isinstance(args[1], str):
         if not hasattr(*args[:2]):
             current().recording.outside.saw_absence(*args[:2])
@@ -134,9 +145,23 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     return library.call(callee, args, keywords)
 
 
+def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """A call that loops or tests, in a form that a frame can compile. Otherwise NotImplemented."""
+    if substitute := sequences.substitute(callee):
+        return substitute(*args, **keywords)
+    if keywords or not args:
+        return NotImplemented
+    if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
+        return comprehensions.consume(callee, items, args[1:], call, _HOOKS.operation)
+    if callee is bool and len(args) == 1:
+        return truth.negation(truth.negation(args[0]))
+    return NotImplemented
+
+
 def _argument(x: Any) -> Any:
     if _is_users(x):
         return functools.update_wrapper(copy, x) if (copy := prepare(x)) is not x else x
+    purity.check_draw(x)
     current().recording.outside.saw_use(x)
     if any(_is_users(getattr(type(x), name, None)) for name in _CONVERSIONS):
         current().recording.outside.watch_whole(x)
@@ -149,6 +174,26 @@ def _argument(x: Any) -> Any:
 class _Hooks:
     value = staticmethod(adopt)
     callee = staticmethod(prepare)
+    manager = staticmethod(purity.manager)
+    negation = staticmethod(truth.negation)
+    identity = staticmethod(truth.identity)
+    membership = staticmethod(truth.membership)
+
+    def __init__(self, has_frames: bool) -> None:
+        self.has_frames = has_frames
+
+    def stub(self, code: types.CodeType) -> types.CodeType | None:
+        return running.stub(code, self) if self.has_frames else None
+
+    def variable(self, x: Any) -> Any:
+        """What a closure's cell holds."""
+        return adopt(patterns.bound(x, "of a closure") if isinstance(x, patterns.Doubtful) else x)
+
+    def subject(self, x: Any) -> Any:
+        """Of a `match` on classes."""
+        if type(x) is Tracer and x.is_scalar and is_tracing():
+            freezing.unfold(x.value)
+        return x
 
     def attribute(self, name: str, used: bool, owner: Any) -> Any:
         owner = adopt(owner)
@@ -179,6 +224,8 @@ class _Hooks:
     def store(self, operands: tuple[Any, Any, Any]) -> None:
         value, container, key = operands
         if type(container) is not Tracer and is_tracing():
+            if not _is_users(getattr(type(container), "__setitem__", None)):
+                purity.check_store(container, is_item=True)
             current().recording.outside.lines.saw_item_store(container, key)
         self.operation("setitem", (container, key, value))
 
@@ -188,6 +235,7 @@ class _Hooks:
             if setter := _accessor(owner, name, "fset"):
                 setter(value)
                 return
+            purity.check_store(owner, is_item=False)
             current().recording.outside.saw_store(owner, name, value)
         setattr(owner, name, value)
 
@@ -217,13 +265,31 @@ class _Hooks:
 
     def caught(self, error: BaseException) -> BaseException:
         """NumPy would not have raised it, so a handler that recovers would give another answer."""
-        if isinstance(error, TracerError | UnsupportedError) and is_tracing():
-            current().recording.refusals.append(error)
+        if not is_tracing():
+            return error
+        trace, is_artefact = current(), freezing.is_artefact(error)
+        if trace.region and is_artefact:
+            raise regions.declined(error)
+        if isinstance(error, TracerError | UnsupportedError) or (
+            is_artefact and trace.recording.is_folded
+        ):
+            trace.recording.refusals.append(error)
         return error
+
+    def iterator(self, x: Any) -> Any:
+        if type(x) in (sequences.Cursor, sequences.Stream):
+            return x
+        if not (self.has_frames and is_tracing()):
+            return self.iterable(x)
+        if found := sequences.indexed(x):
+            return iter(found)
+        is_private = type(x) in (list, tuple, dict, str) or isinstance(x, MappingView)
+        return sequences.Stream(iter(self.iterable(x)), is_private)
 
     def iterable(self, x: Any) -> Any:
         if type(x) is Tracer or not is_tracing() or not np.iterable(x):
             return x
+        purity.check_draw(x)
         current().recording.outside.saw_use(x)
         if _is_users(method := getattr(type(x), "__iter__", None)):
             return map(adopt, prepare(method)(x))
@@ -253,17 +319,13 @@ def _special_methods(name: str, x: Any, others: list[Any]) -> list[tuple[Any, tu
 
 
 def _paced(steps: range) -> Iterator[int]:
-    """Refuses a loop as soon as it is plain that it would make the trace too long."""
-    recording = current().recording
-    before, total = recording.size, (steps.stop - steps.start) // steps.step
+    pace, total = Pace(), (steps.stop - steps.start) // steps.step
     for done, step in enumerate(steps):
-        made = recording.size - before
-        if made > _SAMPLE and done > 16 and made * total > 2 * MOST_NODES * done:
-            raise too_long()
+        pace.check(done, total - done)
         yield step
 
 
-_HOOKS = _Hooks()
+_HOOKS, _WHOLE_HOOKS = _Hooks(has_frames=True), _Hooks(has_frames=False)
 
 
 def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import UnsupportedError
-from nbx.tracing import adoption, convert, dispatch
+from nbx.tracing import adoption, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tracer import Kind, Tracer
@@ -89,6 +89,8 @@ def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -
 def subscript(container: Any, key: Any) -> tuple[Any] | None:
     """`container[key]`, where Python or NumPy would need the data. Otherwise None."""
     if type(container) in (list, tuple) and type(key) is Tracer and key.known() is None:
+        if len(set(map(_kind, container))) > 1 or not all(map(_is_scalar, container)):
+            freezing.unfold(key.value)  # A table has one dtype, and copies of the items.
         return (_choose(container, key),) if _is_uniform(container) and key.is_scalar else None
     if container is np.r_ or container is np.c_:
         items = key if type(key) is tuple else (key,)
@@ -96,6 +98,14 @@ def subscript(container: Any, key: Any) -> tuple[Any] | None:
             return (_join(items, container is np.c_),)
         return (adoption.call_on_real(container.__getitem__, [key], {}),)
     return None
+
+
+def _is_scalar(x: Any) -> bool:
+    return is_scalar(x) or (type(x) is Tracer and x.is_scalar)
+
+
+def _kind(x: Any) -> Any:
+    return convert.promotes_as(x) if _is_scalar(x) else None
 
 
 def _is_uniform(items: Sequence[Any]) -> bool:

@@ -33,7 +33,7 @@ def _put(store: Callable[..., None], delete: Callable[..., None], *where: Any) -
     return lambda x: delete(*where) if x is MISSING else store(*where, x)
 
 
-def _attribute_names(x: Any) -> list[str]:
+def attribute_names(x: Any) -> list[str]:
     members = (item for cls in type(x).__mro__ for item in vars(cls).items())
     slots = (name for name, member in members if type(member) is types.MemberDescriptorType)
     return [*getattr(x, "__dict__", ()), *(name for name in slots if not name.endswith("__"))]
@@ -232,7 +232,7 @@ class Outside:
 
     def watch_attributes(self, x: Any) -> list[Any]:
         """The values of all that an object has, for code that reads them without a hook."""
-        found = {name: getattr(x, name, MISSING) for name in _attribute_names(x)}
+        found = {name: getattr(x, name, MISSING) for name in attribute_names(x)}
         for name in found if x in self else ():
             self.watch_attribute(x, name)
         return list(found.values())

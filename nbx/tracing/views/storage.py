@@ -12,6 +12,8 @@ import numpy as np
 from nbx.errors import Location, user_location
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Const, full
+from nbx.tracing import freezing
+from nbx.tracing.freezing import Site
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.views import memory
 from nbx.tracing.views.layout import Layout
@@ -19,6 +21,11 @@ from nbx.tracing.views.spacing import Spacing
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
+
+_SHARED = (
+    "an array is written that, for some data, is the same as another that is still in use; "
+    "give one of the two a copy, as in x = y.copy()"
+)
 
 
 class Address(NamedTuple):
@@ -42,6 +49,13 @@ class Storage:
 
     written_at: Location | None = None
     reads = 0
+    is_written = False
+
+    aliases: dict[Storage, Site] | None = None
+    """Those that are the same memory for some data, and the join that made a copy of it."""
+
+    joined_at: Site | None = None
+    """For a copy of what is a view on every path, the join that made it."""
 
     def __init__(self, value: Value, trace: Trace | None = None, is_swapped: bool = False) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()
@@ -51,6 +65,7 @@ class Storage:
     @property
     def value(self) -> Value:
         self.trace.require_open()
+        self._require_fresh()
         return self._value
 
     @property
@@ -69,14 +84,38 @@ class Storage:
         return self.data is not None
 
     def real(self, layout: Layout) -> np.ndarray | None:
+        self._require_fresh()
         return None if self.data is None else memory.view(self.data, layout)
 
     @property
     def is_own(self) -> bool:
         """Whether NumPy may write to the data. A branch must not change what was before it."""
-        return not self.input and (self.trace is current() or not self.trace.is_open)
+        is_alone = not (self.input or self._live_aliases())
+        return is_alone and (self.trace is current() or not self.trace.is_open)
+
+    def link(self, other: Storage, site: Site) -> None:
+        for x, y in ((self, other), (other, self)):
+            x.aliases = x.aliases or {}
+            x.aliases[y] = site
+        self.trace.recording.pinned.add(other)
+
+    def _live_aliases(self) -> dict[Storage, Site]:
+        return {x: site for x, site in (self.aliases or {}).items() if x.trace.is_open}
+
+    def _require_fresh(self) -> None:
+        if self.aliases and (site := self.trace.recording.stale.get(self)):
+            freezing.give_up(site, _SHARED)
 
     def set(self, value: Value) -> None:
+        """An alias from outside the function is sure to be read, so it cannot be left stale."""
+        for alias, site in self._live_aliases().items():
+            if alias.trace.scope is not current().scope:
+                freezing.give_up(site, _SHARED)
+            current().recording.stale[alias] = site
+        self.is_written = True
+        self.restore(value)
+
+    def restore(self, value: Value) -> None:
         trace = current()
         if trace is not self.trace and self not in trace.journal:
             trace.journal[self] = partial(vars(self).update, _value=self._value, data=self.data)
@@ -102,6 +141,7 @@ class Constant(Storage):
         """The graph gets a copy, since the function may go on to change the data."""
         if self.data is None:
             return super().read(layout)
+        self._require_fresh()
         part = layout if layout.size <= self.data.size else Layout.contiguous(self.type.shape)
         now = memory.view(self.data, part)
         if self._copy and memory.same_bits(now, memory.view(self._copy[0], part)):

@@ -1,0 +1,79 @@
+"""A list that a loop only appends to, the same number of times each step, is a stack of results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from nbx.ir.graph import Value
+from nbx.tracing import convert, tracer
+from nbx.tracing.frame import heap
+from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, Pattern, Reader, Scalar
+from nbx.tracing.freezing import Decline
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.layout import Layout
+
+
+class Appender(heap.Walked):
+    """Takes the list's place in the body, which must not see the items of other steps."""
+
+    __slots__ = ("items",)
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+
+    def append(self, item: Any) -> None:
+        self.items.append(item)
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise Decline("it reads a list that it also appends to")
+
+    __getattr__ = __len__ = __iter__ = __getitem__ = __setitem__ = __delitem__ = _refuse
+    __eq__ = __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __repr__ = _refuse  # type: ignore[assignment]
+
+
+class Appended:
+    """What one step appends to a list. Its trace is closed."""
+
+    def __init__(self, items: Sequence[Any], reader: Reader) -> None:
+        reader.seen.clear()
+        try:
+            self.patterns: list[Pattern] = [reader.pattern(item) for item in items]
+        except Mismatch as mismatch:
+            raise Decline(f"it appends what {mismatch}") from None
+        pairs = zip(self.patterns, items, strict=True)
+        self.leaves = [leaf for pattern, item in pairs for leaf in pattern.leaves(item)]
+        self.kinds = [leaf for leaf, _ in self.leaves]
+        for leaf in self.kinds:
+            if leaf.is_mixed if type(leaf) is Scalar else type(leaf) is Array and leaf.form.order:
+                raise Decline(f"it appends {leaf} whose type or order varies", may_pass=True)
+        # Items that are alike lie side by side, so that the list is one view of one stack.
+        is_alike = all(x == self.kinds[0] for x in self.kinds)
+        self.width = max(len(self.kinds), 1) if is_alike else 1
+
+    def values(self) -> list[Value]:
+        """Each has `width` items. The step's trace must be open."""
+        items = [x for _, x in self.leaves]
+        return [convert.value(items[n : n + self.width]) for n in range(0, len(items), self.width)]
+
+    def stacks(self, values: Iterator[Value]) -> list[Tracer]:
+        """For each leaf, the array that holds it."""
+        found = [tracer.array(next(values)) for _ in self.kinds[:: self.width]]
+        return [stack for stack in found for _ in range(self.width)]
+
+    def items(self, stacks: Sequence[Tracer], steps: int) -> Iterator[Any]:
+        rows = (
+            _row(stack, leaf, step * self.width + n % self.width)
+            for step in range(steps)
+            for n, (stack, leaf) in enumerate(zip(stacks, self.kinds, strict=True))
+        )
+        return (pattern.build(rows) for _ in range(steps) for pattern in self.patterns)
+
+
+def _row(stack: Tracer, leaf: Leaf, number: int) -> Tracer:
+    whole = stack.layout
+    layout = Layout(whole.shape[2:], whole.strides[2:], number * whole.strides[1])
+    if type(leaf) is Array:
+        return Tracer(stack.storage, layout, leaf.kind)
+    is_python = type(leaf) is Scalar and leaf.numpy is None
+    return Tracer(stack.storage, layout, Kind.WEAK if is_python else Kind.SCALAR)

@@ -1,0 +1,204 @@
+"""The Python objects that some code can reach, and what they hold, so that changes can be undone.
+
+Contents are compared rather than changes recorded, so it does not matter what code makes them.
+"""
+
+from __future__ import annotations
+
+import array
+import types
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import adoption
+from nbx.tracing.frame.blocks import UNBOUND
+from nbx.tracing.frame.sequences import Cursor, Stream
+from nbx.tracing.number import Number
+from nbx.tracing.python.outside import attribute_names
+from nbx.tracing.python.places import PLAIN, Items, is_unchanged
+from nbx.tracing.tape import exact
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+Contents = tuple[Any, ...]
+
+_INERT = (*PLAIN, Number, type, types.ModuleType, range, np.dtype, np.ufunc, Stream)
+# These change in ways that cannot be seen or undone.
+_OPAQUE = (Iterator, bytearray, memoryview, array.array, np.ndarray)
+
+
+class Walked:
+    """An object of nbx's own that holds the user's values, and so is looked into like theirs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """The part of an object's contents that cannot depend on the data."""
+
+    keys: tuple[Any, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Keys and _exact(self.keys) == _exact(other.keys)
+
+    def __repr__(self) -> str:
+        return f"the keys {self.keys}"
+
+
+def _exact(keys: tuple[Any, ...]) -> list[Any]:
+    return [exact(key) if isinstance(key, (*PLAIN, tuple)) else id(key) for key in keys]
+
+
+def read(x: Any) -> Contents:
+    if type(x) is types.CellType:
+        with suppress(ValueError):
+            return (x.cell_contents,)
+        return (UNBOUND,)
+    if isinstance(x, list | deque):
+        return tuple(x)
+    if isinstance(x, set):
+        return (Keys(tuple(x)),)
+    if isinstance(x, dict):
+        return Keys(tuple(x)), *x.values()
+    if type(x) is Cursor:
+        return (Keys((x.position,)),)
+    found = _attributes(x)
+    return Keys(tuple(found)), *found.values()
+
+
+def _attributes(x: Any) -> dict[str, Any]:
+    found = {}
+    for name in attribute_names(x):
+        with suppress(AttributeError):
+            found[name] = object.__getattribute__(x, name)
+    return found
+
+
+def write(x: Any, contents: Contents) -> None:
+    if type(x) is types.CellType:
+        x.cell_contents = contents[0]
+        if contents[0] is UNBOUND:
+            del x.cell_contents
+    elif isinstance(x, list | deque):
+        Items(contents).restore(x)
+    elif isinstance(x, set | dict):
+        Items((*contents[0].keys, *contents[1:])).restore(x)
+    elif type(x) is Cursor:
+        (x.position,) = contents[0].keys
+    else:
+        for name in _attributes(x).keys() - contents[0].keys:
+            object.__delattr__(x, name)
+        for name, value in zip(contents[0].keys, contents[1:], strict=True):
+            object.__setattr__(x, name, value)
+
+
+def is_same(now: Contents, before: Contents) -> bool:
+    if now and before and type(now[0]) is Keys:
+        return now[0] == before[0] and is_same(now[1:], before[1:])
+    return is_unchanged(Items(now), before)
+
+
+class Heap:
+    """All that the trace has made and `roots` lead to. What is from outside has `places`."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.outside = current().recording.outside
+        self.places = {place: place.get() for place in self.outside.places.values()}
+        self.objects: dict[int, Any] = {}
+        # By id, for the objects that can change.
+        self.contents: dict[int, Contents] = {}
+        # The ids of those that lie in a tuple or the like, where they cannot be replaced.
+        self.embedded: set[int] = set()
+        self.references: Counter[int] = Counter()
+        self.opaque: Any = None
+        self._adopted: list[Tracer] = []
+        waiting = [*roots, *(x for p, x in self.places.items() if not is_unchanged(x, p.first))]
+        while waiting:
+            if type(x := waiting.pop()) is Tracer:
+                self._keep(x)
+            elif not (isinstance(x, _INERT) or x in self.outside):
+                self.references[id(x)] += 1
+                if id(x) not in self.objects:
+                    self.objects[id(x)] = x
+                    waiting += self._parts(x)
+
+    def __contains__(self, x: object) -> bool:
+        return id(x) in self.objects or x in self.outside
+
+    def _keep(self, x: Tracer) -> None:
+        """Known data belongs to some open trace, or NumPy would write to it from any branch."""
+        self._adopted.append(x)
+        if (base := x.storage.base).is_known and not base.trace.is_open:
+            base.trace = current()
+
+    def _parts(self, x: Any) -> Iterable[Any]:
+        if (adopted := adoption.adopt(x)) is not x:
+            return [adopted]
+        if type(x) is not Cursor and isinstance(x, _OPAQUE):
+            self.opaque = x
+            return ()
+        fixed = _fixed_parts(x)
+        self.embedded.update(map(id, fixed))
+        if not can_change(x):
+            return fixed
+        self.contents[id(x)] = contents = read(x)
+        keys = contents[0].keys if contents and type(contents[0]) is Keys else ()
+        return *fixed, *keys, *(part for part in contents if type(part) is not Keys)
+
+    def changes(self) -> dict[int, Contents]:
+        found = ((key, read(self.objects[key]), old) for key, old in self.contents.items())
+        return {key: now for key, now, old in found if not is_same(now, old)}
+
+    def restore(self) -> None:
+        for key in self.changes():
+            write(self.objects[key], self.contents[key])
+
+    def effect(self) -> str | None:
+        """The name of something outside the function that has been changed."""
+        for place in self.outside.places.values():
+            now, old = place.get(), self.places.get(place, place.first)
+            if not (is_unchanged(now, old) or is_unchanged(_adopted(now), _adopted(old))):
+                return place.name
+        return None
+
+    def undo_effects(self) -> None:
+        for place in reversed(self.outside.places.values()):
+            if not is_unchanged(place.get(), old := self.places.get(place, place.first)):
+                place.put(old)
+
+
+def _adopted(x: Any) -> Any:
+    """After `x += 1` an array's place holds its tracer, which is no change."""
+    return Items(map(_adopted, x)) if type(x) is Items else adoption.adopt(x)
+
+
+def _fixed_parts(x: Any) -> tuple[Any, ...]:
+    if isinstance(x, tuple | frozenset):
+        return tuple(x)
+    if isinstance(x, types.FunctionType):
+        is_users = current().recording.outside.is_users(x)
+        return (*(x.__closure__ or ()), x.__defaults__, x.__kwdefaults__) if is_users else ()
+    if isinstance(x, types.MethodType):
+        return x.__self__, x.__func__
+    if isinstance(x, types.BuiltinMethodType):
+        return (x.__self__,)
+    if isinstance(x, partial):
+        return x.func, x.args, x.keywords
+    if isinstance(x, adoption.Unsized):
+        return tuple(vars(x).values())
+    if hasattr(type(x), "__nbx__"):
+        return (getattr(x, "__wrapped__", None),)
+    return (vars(x),) if isinstance(x, list | dict) and hasattr(x, "__dict__") else ()
+
+
+def can_change(x: Any) -> bool:
+    if isinstance(x, types.CellType | list | deque | set | dict | Cursor):
+        return True
+    is_library = type(x).__module__.startswith(("nbx.", "numpy")) and not isinstance(x, Walked)
+    is_record = hasattr(x, "__dict__") or hasattr(type(x), "__slots__")
+    return is_record and not is_library and not isinstance(x, tuple | types.MethodType)

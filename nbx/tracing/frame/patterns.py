@@ -1,0 +1,391 @@
+"""What the values that a variable has on several paths have in common, and what must be traced.
+
+A pattern takes each such value apart into graph values of the same types, and builds a stand-in
+from any others. Joining a branch and carrying a loop's state both come down to that.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nbx.errors import UnboundError
+from nbx.ir.graph import Type, Value
+from nbx.ops.elementwise import apply, cast, full, scalar_constant
+from nbx.tracing import adoption, convert, freezing, tracer
+from nbx.tracing.frame import heap
+from nbx.tracing.frame.blocks import UNBOUND
+from nbx.tracing.frame.sequences import Cursor, Stream
+from nbx.tracing.freezing import Site
+from nbx.tracing.mixed import Mixed
+from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.python.places import PLAIN
+from nbx.tracing.tape import exact
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.layout import Layout
+from nbx.tracing.views.spacing import Form
+
+BOOL, INT, FLOAT = map(np.dtype, (bool, np.int64, np.float64))
+
+DEAD: Any = object()
+"""Stands for the value of a variable on a path that will not read it."""
+
+# Nothing traced can hide in these, or else they only pass from a loop to what follows it.
+_CLOSED = (*PLAIN, range, type, np.dtype, np.ufunc, Enum, types.ModuleType, BaseException)
+
+
+class Mismatch(Exception):
+    """No one stand-in can serve for some values."""
+
+
+class Doubtful:
+    """What a variable holds, if reading it may fail."""
+
+
+@dataclass(eq=False)
+class Unsure(Doubtful, heap.Walked):
+    """A value that the variable has on only some paths."""
+
+    is_bound: Tracer
+    value: Any
+
+
+@dataclass(frozen=True)
+class Unjoined(Doubtful):
+    """Takes the place of values that could not be joined, and that may well never be used."""
+
+    site: Site
+    reason: str
+
+    def __next__(self) -> NoReturn:
+        freezing.give_up(self.site, self.reason)
+
+
+def bound(x: Any, name: str) -> Any:
+    """What reading a variable gives."""
+    message = f"cannot access local variable {name!r} where it is not associated with a value"
+    if x is UNBOUND:
+        raise UnboundLocalError(message)
+    if type(x) is Unjoined:
+        freezing.give_up(x.site, f"`{name}` {x.reason}")
+    if type(x) is not Unsure:
+        return x
+    current().check(apply("logical_not", x.is_bound.value), UnboundError, message)
+    return x.value
+
+
+class Pattern:
+    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+        """The parts of `x` that are traced."""
+        return iter(())
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Dead(Pattern):
+    def build(self, leaves: Iterator[Any]) -> Any:
+        return DEAD
+
+
+@dataclass(frozen=True, eq=False)
+class Same(Pattern):
+    """One object that is there on every path, or equal ones that cannot change."""
+
+    x: Any
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Same and _is_same(self.x, other.x)
+
+    def __str__(self) -> str:
+        if type(self.x) in (list, dict, tuple):
+            return f"a {type(self.x).__name__} of {len(self.x)}"
+        return repr(example_of(self.x))
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        return self.x
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    if x is y or type(x) is not type(y):
+        return x is y
+    if type(x) is Tracer:
+        return (x.storage, x.layout, x.kind) == (y.storage, y.layout, y.kind)
+    if type(x) is Number:
+        return x.slot == y.slot
+    return isinstance(x, (*PLAIN, range, np.dtype, heap.Keys, Unjoined)) and exact(x) == exact(y)
+
+
+class Leaf(Pattern):
+    @property
+    def types(self) -> Sequence[Type]:
+        raise NotImplementedError
+
+    def parts(self, x: Any) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        raise NotImplementedError
+
+    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+        yield self, adoption.adopt(x)
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        return next(leaves)
+
+
+@dataclass(frozen=True)
+class Array(Leaf):
+    type: Type
+    form: Form
+    kind: Kind
+
+    def __str__(self) -> str:
+        return f"an array {self.type}"
+
+    @property
+    def types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def parts(self, x: Tracer) -> Sequence[Value]:
+        return [x.value]
+
+    def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        return tracer.in_form(parts[0], self.form, self.kind)
+
+
+@dataclass(frozen=True)
+class Scalar(Leaf):
+    """The dtype that it has as NumPy's scalar, and as Python's number, if it is ever either.
+
+    Where it is sometimes NumPy's, the Python number is often one `constant`, such as 0.
+    """
+
+    numpy: np.dtype | None
+    python: np.dtype | None
+    constant: Same | None = None
+
+    def __str__(self) -> str:
+        return f"a {self.numpy} scalar" if self.numpy else f"a Python {type(self._zero).__name__}"
+
+    @property
+    def _zero(self) -> Any:
+        return (self.python or BOOL).type().item()
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.numpy is not None and self.python is not None
+
+    @property
+    def types(self) -> Sequence[Type]:
+        dtypes = [self.numpy, BOOL if self.is_mixed else None, self.python]
+        used = dtypes[:2] if self.is_mixed and self.constant else dtypes
+        return [Type((), dtype) for dtype in used if dtype is not None]
+
+    def parts(self, x: Any) -> Sequence[Value]:
+        if self.numpy is None or self.python is None:
+            return [convert.value(x, self.types[0].dtype)]
+        if mixed := convert.mixed(x):
+            own, is_python, number = mixed.wrapped, mixed.is_python, mixed.number
+        elif convert.is_weak(x):
+            own = number = convert.value(x, self.python)
+            is_python = full((), True, bool)
+        else:
+            own, is_python = convert.value(x), full((), False, bool)
+            number = full((), 0, self.python)
+        return [cast(own, self.numpy), is_python, cast(number, self.python)][: len(self.types)]
+
+    def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        if not self.is_mixed:
+            return tracer.of_kind(parts[0], Kind.WEAK if self.numpy is None else Kind.SCALAR)
+        own, is_python = parts[:2]
+        number = full((), self.constant.x, self.python) if self.constant else parts[2]
+        if (known := scalar_constant(is_python)) is not None:
+            return tracer.of_kind(number, Kind.WEAK) if known else tracer.result(own)
+        number = own if own.dtype == number.dtype else number
+        return Tracer(Mixed(own, is_python, number), Layout((), ()), Kind.SCALAR)
+
+    def unified(self, other: Scalar) -> Scalar | None:
+        """A Python number takes the dtype of what it stands beside, if no value is lost by that."""
+        pythons = [x for x in (self, other) if x.python is not None]
+        python = np.result_type(*(x.python for x in pythons)) if pythons else None
+        constants = [x.constant for x in pythons]
+        is_constant = constants and constants[0] == constants[-1]
+        found = Scalar(None, python, constants[0] if is_constant else None)
+        dtypes = {x.numpy for x in (self, other) if x.numpy is not None}
+        if python == FLOAT:
+            dtypes = {FLOAT if dtype == INT else dtype for dtype in dtypes}
+        if len(dtypes) > 1 or any(np.result_type(x, found._zero) != x for x in dtypes):
+            return None
+        return replace(found, numpy=next(iter(dtypes), None))
+
+
+@dataclass(frozen=True)
+class Node(Pattern):
+    """A tuple, a slice, or a container or object to which there is no other reference."""
+
+    cls: type
+    children: tuple[Pattern, ...]
+
+    def __str__(self) -> str:
+        size = sum(not (type(x) is Same and type(x.x) is heap.Keys) for x in self.children)
+        return f"a {self.cls.__name__} of {size}"
+
+    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+        parts = [DEAD] * len(self.children) if x is DEAD else _children(x)
+        for child, part in zip(self.children, parts, strict=True):
+            yield from child.leaves(part)
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        parts = tuple(child.build(leaves) for child in self.children)
+        if self.cls is slice:
+            return slice(*parts)
+        if issubclass(self.cls, tuple):
+            return tuple.__new__(self.cls, parts)
+        heap.write(made := self.cls() if self.cls in (list, dict) else _blank(self.cls), parts)
+        return made
+
+
+def _blank(cls: type) -> Any:
+    return cls() if cls is types.SimpleNamespace else object.__new__(cls)
+
+
+def _children(x: Any) -> Sequence[Any]:
+    if type(x) is slice:
+        return x.start, x.stop, x.step
+    return x if isinstance(x, tuple) else heap.read(x)
+
+
+_FLAG = Scalar(None, BOOL)
+
+
+@dataclass(frozen=True)
+class Optional(Pattern):
+    """A variable that some paths have not set."""
+
+    value: Pattern
+
+    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+        if type(x) is Unsure:
+            flag, x = x.is_bound, x.value
+        else:
+            flag, x = (False, DEAD) if x is UNBOUND or x is DEAD else (True, x)
+        yield _FLAG, flag
+        yield from self.value.leaves(x)
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        flag, value = next(leaves), self.value.build(leaves)
+        known = scalar_constant(flag.value)
+        return Unsure(flag, value) if known is None else value if known else UNBOUND
+
+
+class Reader:
+    """Finds patterns, once the traces of the paths are closed.
+
+    What `is_old` was there before them. Of that, only what `is_private` can be rebuilt.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        is_old: Callable[[Any], bool],
+        is_private: Callable[[Any], bool] = lambda _: False,
+    ) -> None:
+        self.site, self.is_old, self.is_private = site, is_old, is_private
+        self.seen: set[int] = set()
+
+    def pattern(self, x: Any) -> Pattern:
+        """Of one value. Those of one path must come together, with `seen` cleared before them."""
+        if x is DEAD:
+            return Dead()
+        if type(x := adoption.adopt(x)) is Tracer:
+            return Same(x) if x.storage.trace.is_open else _leaf(x)
+        if type(x) is Unsure:
+            return Optional(self.pattern(x.value))
+        if type(x) is slice:
+            return self._opened(x)
+        if x is UNBOUND or isinstance(x, (*_CLOSED, Number, heap.Keys, Unjoined)) or self.is_old(x):
+            return Same(x)
+        if type(x) in (Cursor, Stream):
+            return self.unjoined("is an iterator whose place depends on the data")
+        if id(x) in self.seen and not isinstance(x, tuple):
+            raise Mismatch(f"is a {type(x).__name__} that has another name too")
+        self.seen.add(id(x))
+        return self._opened(x)
+
+    def unjoined(self, reason: str) -> Pattern:
+        return Same(Unjoined(self.site, reason))
+
+    def _opened(self, x: Any) -> Pattern:
+        cls = type(x)
+        is_record = heap.can_change(x) and cls.__new__ is object.__new__
+        if cls in (list, dict, slice, types.SimpleNamespace) or adoption.is_tuple(x) or is_record:
+            return Node(cls, tuple(map(self.pattern, _children(x))))
+        if callable(x) and not getattr(x, "__closure__", None) and hasattr(x, "__qualname__"):
+            owner = getattr(x, "__self__", None)
+            if isinstance(owner, types.ModuleType | np.errstate | None):
+                return Same(x)
+        if cls is np.errstate:
+            return Same(x)
+        raise Mismatch(f"is a {cls.__name__} that depends on the data")
+
+    def unified(self, p: Pattern, q: Pattern) -> Pattern:
+        if type(q) is Dead or p == q:
+            return p
+        if type(p) is Dead:
+            return q
+        for pattern in (p, q):
+            if type(pattern) is Same and type(pattern.x) in (Unjoined, Cursor, Stream):
+                return pattern if type(pattern.x) is Unjoined else self.unjoined("is an iterator")
+        if any(type(x) is Optional or x == Same(UNBOUND) for x in (p, q)):
+            return Optional(self.unified(_if_bound(p), _if_bound(q)))
+        if found := self._alike(self._general(p), self._general(q)):
+            return found
+        raise Mismatch(f"is {p} on one path and {q} on another")
+
+    def _general(self, p: Pattern) -> Pattern:
+        """A pattern that other values can have too."""
+        if type(p) is not Same:
+            return p
+        if type(p.x) is Tracer or is_scalar(p.x):
+            return _leaf(p.x)
+        is_free = adoption.is_tuple(p.x) or self.is_private(p.x)
+        return self._opened(p.x) if is_free else p
+
+    def _alike(self, p: Pattern, q: Pattern) -> Pattern | None:
+        if type(p) is Scalar and type(q) is Scalar:
+            return p.unified(q)
+        if type(p) is Array and type(q) is Array and p.type == q.type:
+            kinds = {p.kind, q.kind}
+            if len(kinds) == 1 or kinds == {Kind.ARRAY, Kind.READ_ONLY}:
+                kind = p.kind if len(kinds) == 1 else Kind.READ_ONLY
+                return Array(p.type, p.form.shared_with(q.form), kind)
+        if type(p) is Node and type(q) is Node and p.cls is q.cls:
+            if len(p.children) == len(q.children):
+                return Node(p.cls, tuple(map(self.unified, p.children, q.children)))
+        return None
+
+
+def _if_bound(p: Pattern) -> Pattern:
+    return p.value if type(p) is Optional else Dead() if p == Same(UNBOUND) else p
+
+
+def _leaf(x: Any) -> Leaf:
+    if type(x) is Tracer and not x.is_scalar:
+        return Array(Type(x.shape, x.dtype), x.form, x.kind)
+    if mixed := convert.mixed(x):
+        known = scalar_constant(mixed.number)
+        return Scalar(x.dtype, mixed.number.dtype, None if known is None else Same(known.item()))
+    dtype = x.dtype if type(x) is Tracer else np.asarray(example_of(x)).dtype
+    if type(x) is int and abs(x) >= 2**63:
+        raise Mismatch("is an int of over 64 bits")
+    if not convert.is_weak(x):
+        return Scalar(dtype, None)
+    return Scalar(None, dtype, None if type(x) in (Tracer, Number) else Same(x))

@@ -1,0 +1,160 @@
+"""Traces part of a frame on trial: a side of a branch, or a loop's body.
+
+The program will run that code any number of times, and Python only once. So it must do nothing
+that cannot be undone, and what it changes must become state. Otherwise it is declined.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbx.errors import Location, NbxError, is_users
+from nbx.ir.graph import Value
+from nbx.tracing import freezing
+from nbx.tracing.frame import heap
+from nbx.tracing.frame.frame import Frame, Stack, State, Variable
+from nbx.tracing.freezing import Decline, Site
+from nbx.tracing.trace import Trace, current, first_failure
+from nbx.tracing.views.storage import Storage
+
+
+class Contents(NamedTuple):
+    """The place in a state of what an object holds, by its id."""
+
+    owner: int
+    is_object: None = None  # Tuples are equal whatever their class.
+
+
+@dataclass
+class Side:
+    """What came of one trial. If it raised an `error`, it has no state."""
+
+    trace: Trace
+    state: State
+    writes: dict[Storage, Value]
+    stale: dict[Storage, Site]
+    error: Exception | None = None
+
+    @property
+    def status(self) -> Value:
+        return first_failure(self.trace.statuses)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Puts the arrays back as they were at its end, so that they can be read."""
+        recording = self.trace.recording
+        stale = recording.stale
+        try:
+            with self.trace.opened():
+                recording.stale = dict(self.stale)
+                for storage, value in self.writes.items():
+                    storage.restore(value)
+                yield
+        finally:
+            recording.stale = stale
+
+
+class Region:
+    """`steps` is None for a loop that Python could not run to its end."""
+
+    def __init__(
+        self, frame: Frame, site: Site, steps: int | None = 1, roots: Iterable[Any] = ()
+    ) -> None:
+        trace = current()
+        self.frame, self.site, self.steps, self.parent = frame, site, steps, trace.region
+        self.entry = frame.save()
+        held = (y for key, x in self.entry.items() for y in (x if type(key) is Stack else [x]))
+        self.heap = heap.Heap([*held, *frame.captured, *roots])
+        self.stale = dict(trace.recording.stale)
+        self._unrolled = dict(trace.scope.unrolled)
+
+    @property
+    def can_be_undone(self) -> bool:
+        """Whether Python could run it, and all that it lies in."""
+        return self.steps is not None and (not self.parent or self.parent.can_be_undone)
+
+    @property
+    def may_put_off(self) -> bool:
+        """Whether values that cannot be joined may be left until they are used."""
+        return self.site not in current().recording.frozen
+
+    def run(self, guard: Value, action: Callable[[], None]) -> Side:
+        """Afterwards all is as it was before."""
+        if self.heap.opaque is not None:
+            kind = type(self.heap.opaque).__name__
+            raise Decline(
+                f"it can reach a {kind}, whose state nbx cannot follow", self.site.location
+            )
+        try:
+            with Trace(_refuse).opened() as trace, np.errstate():
+                trace.guard, trace.region = guard, self
+                return self._side(trace, action)
+        finally:
+            self.heap.restore()
+            self.frame.load(self.entry)
+            current().recording.stale = dict(self.stale)
+
+    def _side(self, trace: Trace, action: Callable[[], None]) -> Side:
+        error = None
+        try:
+            action()
+        except Exception as raised:
+            if freezing.is_artefact(raised):
+                raise declined(raised) from None
+            error = raised
+        if name := self.heap.effect():
+            raise Decline(f"it changes `{name}`, a Python value outside the function")
+        if error:
+            return Side(trace, {}, {}, {}, error)
+        changes = {Contents(key): x for key, x in self.heap.changes().items()}
+        writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}
+        return Side(trace, self.frame.save() | changes, writes, trace.recording.stale)
+
+    def load(self, state: State) -> None:
+        self.frame.load(state)
+        for key, contents in state.items():
+            if type(key) is Contents:
+                heap.write(self.heap.objects[key.owner], contents)
+
+    def abandon(self, decline: Decline) -> None:
+        """Passes the refusal on, if it is meant for a loop further out."""
+        self.heap.undo_effects()
+        trace = current()
+        trace.scope.unrolled = self._unrolled
+        if decline.site and decline.site != self.site:
+            raise decline
+        if decline.reason:
+            location = decline.location or self.site.location
+            trace.recording.obstacle = f"{decline.reason}\n  at {location}"
+
+    def name(self, key: Hashable) -> str:
+        if type(key) is Variable:
+            return f"`{key.name}`"
+        if type(key) is not Contents:
+            return "the value"
+        owner = self.heap.objects[key.owner]
+        for name, cell in self.frame.cells.items():
+            if cell is owner or heap.read(cell)[0] is owner:
+                return f"`{name}`"
+        return f"a {type(owner).__name__}"
+
+
+def _refuse(condition: Value) -> bool:
+    """For a truth that Python must have. A branch that was declined has given its reason."""
+    if current().recording.is_splitting:
+        raise Decline("")
+    raise Decline("Python needs the truth of a traced value, in code that nbx cannot join")
+
+
+def declined(error: Exception) -> Decline:
+    if isinstance(error, NbxError):
+        return Decline(error.args[0], error.location)
+    lines = [(f, n) for f, n in traceback.walk_tb(error.__traceback__) if is_users(f)]
+    location = Location(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None
+    return Decline(f"{type(error).__name__}: {error}", location)

@@ -1,0 +1,65 @@
+"""Python's tests, which give a traced answer where they can, in place of asking for a real one."""
+
+import functools
+import operator
+from typing import Any
+
+from nbx.ir.graph import Value
+from nbx.ops import views
+from nbx.ops.elementwise import apply, cast, full, scalar_constant
+from nbx.tracing import convert, freezing, tracer
+from nbx.tracing.number import is_scalar
+from nbx.tracing.trace import is_tracing
+from nbx.tracing.tracer import Kind, Tracer
+
+
+def _is_traced(x: Any) -> bool:
+    is_single = type(x) is Tracer and x.size == 1 and x.kind is not Kind.LIST
+    return is_single and is_tracing() and x.known() is None
+
+
+def of(x: Any) -> bool | Value:
+    if not _is_traced(x):
+        return bool(x)
+    test = cast(views.reshape(convert.value(x != 0 if convert.mixed(x) else x), ()), bool)
+    return test if (known := scalar_constant(test)) is None else bool(known)
+
+
+def _python(test: bool | Value, is_negated: bool) -> Any:
+    if isinstance(test, bool):
+        return test != is_negated
+    return tracer.of_kind(apply("logical_not", test) if is_negated else test, Kind.WEAK)
+
+
+def negation(x: Any) -> Any:
+    return _python(of(x), True)
+
+
+def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
+    """`x is y`. A stand-in for one of several objects is not itself any of them."""
+    x, y = pair if type(pair[0]) is Tracer else pair[::-1]
+    if x is y or type(x) is not Tracer or not is_tracing():
+        return (x is y) != is_negated
+    if not x.is_scalar:
+        aliases = x.storage.base.aliases
+        if type(y) is Tracer and aliases and (site := aliases.get(y.storage.base)):
+            freezing.give_up(site, "`is` compares arrays that may be the same or not")
+    elif x.dtype == bool and (type(y) is bool or (type(y) is Tracer and y.kind is Kind.WEAK)):
+        mixed = convert.mixed(x)
+        is_python = mixed.is_python if mixed else full((), x.kind is Kind.WEAK, bool)
+        is_same = apply("logical_and", is_python, convert.value(x == y))
+        return _python(is_same, is_negated)
+    elif type(y) in (Tracer, int):
+        freezing.unfold(x.value)
+    return is_negated
+
+
+def membership(is_negated: bool, pair: tuple[Any, Any]) -> Any:
+    """`x in items`"""
+    x, items = pair
+    is_listed = type(items) in (tuple, list, set, frozenset) and items
+    if is_listed and _is_traced(x) and x.is_scalar and all(map(is_scalar, items)):
+        return _python(of(functools.reduce(operator.or_, (x == y for y in items))), is_negated)
+    if type(items) is Tracer and items.shape and is_tracing() and is_scalar(x) | _is_traced(x):
+        return _python(of((items == x).any()), is_negated)
+    return (x in items) != is_negated
