@@ -42,7 +42,9 @@ class Program:
         self.loop()
         while self.budget > 0:
             self.statement()
-        self.emit(f"return {RESULT}" + (", np.array(log)" if self.has_log else ""))
+        self.emit(
+            f"return {RESULT}" + (", np.array(log) @ np.arange(len(log))" if self.has_log else "")
+        )
 
     def __str__(self):
         return "\n".join(self.lines)

@@ -8,6 +8,7 @@ split, or the loop unrolled.
 import dis
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from types import TracebackType
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -19,6 +20,9 @@ from nbx.tracing.trace import current
 
 FRAMES = "frames"
 """Once this is frozen, every function runs whole: no branch joins, and no loop is rolled."""
+
+OVERHANGS = "overhangs"
+"""Once this is frozen, a slice such as `x[i : i + 3]` must lie within its axis, even in a loop."""
 
 # What an operation may raise just because it was given a traced value for a real one.
 _ARTEFACTS = (TypeError, AttributeError, OverflowError, RecursionError, ArgumentError)
@@ -90,9 +94,9 @@ def unfold(*values: Value, most_steps: float = math.inf) -> None:
         _freeze(_needs(values, dict.fromkeys(_scalar_causes(), frozenset()), is_cheap))
 
 
-def split(sites: Iterable[Site]) -> None:
+def freeze(things: Iterable[object]) -> None:
     """Starts again with these frozen, unless they are already."""
-    _freeze(set(sites))
+    _freeze(set(things))
 
 
 def is_foreseen(x: Value, site: Site) -> bool:
@@ -165,7 +169,9 @@ def is_artefact(error: BaseException) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if last and is_users(last.tb_frame):
-        if last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]:
-            return False
-    return isinstance(error, _ARTEFACTS)
+    is_own = last is not None and is_users(last.tb_frame) and _is_raise(last)
+    return isinstance(error, _ARTEFACTS) and not is_own
+
+
+def _is_raise(place: TracebackType) -> bool:
+    return place.tb_frame.f_code.co_code[place.tb_lasti] == dis.opmap["RAISE_VARARGS"]

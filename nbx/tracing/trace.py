@@ -75,6 +75,8 @@ class Recording:
     # Why the last branch or loop was declined, and whether a branch is now being split.
     obstacle: str | None = None
     is_splitting: bool = False
+    # Whether some `x[i : i + n]` has been given a live length, since it may pass the end.
+    has_overhangs: bool = False
     # When each check fails, in the order they were made.
     checks: list[Value] = field(default_factory=list)
     size: int = 0
@@ -90,7 +92,8 @@ class Recording:
         cause = f"A loop was not compiled as one because {self.obstacle}\n" if self.obstacle else ""
         return UnsupportedError(
             f"with its loops unrolled, this trace would pass the limit of {MOST_NODES:,} "
-            f"operations\n{cause}Loop over a range or an array, or jit one step and call it in the loop"
+            f"operations\n{cause}Loop over a range or an array, "
+            "or jit one step and call it in the loop"
         )
 
 

@@ -77,7 +77,7 @@ def keep_shared(leaves: Sequence[Any]) -> None:
         shared = [site for other, site in (base.aliases or {}).items() if other in bases]
         if base.joined_at and any(other.input for other in base.aliases or ()):
             shared.append(base.joined_at)
-        freezing.split(shared)
+        freezing.freeze(shared)
 
 
 def _may_overlap(views: Sequence[Tracer]) -> bool:

@@ -101,7 +101,7 @@ def parts_of(leaf: Leaf, x: Any) -> Sequence[Value]:
 
 @dataclass(frozen=True)
 class Sharing:
-    """By their numbers, the leaves that may share memory with an older array, or with each other."""
+    """By number, the leaves that may share memory with an older array, or with each other."""
 
     older: frozenset[tuple[int, Storage]] = frozenset()
     pairs: frozenset[tuple[int, int]] = frozenset()

@@ -107,7 +107,8 @@ class Same(Pattern):
     def __str__(self) -> str:
         if type(self.x) in (list, dict, tuple):
             return f"a {type(self.x).__name__} of {len(self.x)}"
-        return repr(example_of(self.x))
+        is_number = type(self.x) is Tracer or is_scalar(self.x)
+        return str(_leaf(self.x)) if is_number else repr(self.x)
 
     def build(self, leaves: Iterator[Any]) -> Any:
         return self.x
@@ -161,7 +162,7 @@ class Array(Leaf):
         return tracer.in_form(parts[0], self.form, self.kind)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scalar(Leaf):
     """The dtype that it has as NumPy's scalar, and as Python's number, if it is ever either.
 
@@ -171,6 +172,14 @@ class Scalar(Leaf):
     numpy: np.dtype | None
     python: np.dtype | None
     constant: Same | None = None
+
+    def __eq__(self, other: object) -> bool:
+        """By name, since NumPy takes None to be float64."""
+        return type(other) is Scalar and self._key == other._key
+
+    @property
+    def _key(self) -> tuple[str, str, Same | None]:
+        return str(self.numpy), str(self.python), self.constant
 
     def __str__(self) -> str:
         return f"a {self.numpy} scalar" if self.numpy else f"a Python {type(self._zero).__name__}"
@@ -220,7 +229,7 @@ class Scalar(Leaf):
         is_constant = constants and constants[0] == constants[-1]
         found = Scalar(None, python, constants[0] if is_constant else None)
         dtypes = {x.numpy for x in (self, other) if x.numpy is not None}
-        if python == FLOAT:
+        if type(found._zero) is float:
             dtypes = {FLOAT if dtype == INT else dtype for dtype in dtypes}
         if len(dtypes) > 1 or any(np.result_type(x, found._zero) != x for x in dtypes):
             return None
@@ -233,6 +242,10 @@ class Node(Pattern):
 
     cls: type
     children: tuple[Pattern, ...]
+
+    @property
+    def outline(self) -> tuple[type, int]:
+        return self.cls, len(self.children)
 
     def __str__(self) -> str:
         size = sum(not (type(x) is Same and type(x.x) is heap.Keys) for x in self.children)
@@ -367,9 +380,8 @@ class Reader:
             if len(kinds) == 1 or kinds == {Kind.ARRAY, Kind.READ_ONLY}:
                 kind = p.kind if len(kinds) == 1 else Kind.READ_ONLY
                 return Array(p.type, p.form.shared_with(q.form), kind)
-        if type(p) is Node and type(q) is Node and p.cls is q.cls:
-            if len(p.children) == len(q.children):
-                return Node(p.cls, tuple(map(self.unified, p.children, q.children)))
+        if type(p) is Node and type(q) is Node and p.outline == q.outline:
+            return Node(p.cls, tuple(map(self.unified, p.children, q.children)))
         return None
 
 

@@ -5,6 +5,7 @@ The body is traced on stand-ins for its state, again and again, until it shows n
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -258,16 +259,11 @@ class Body:
         """It is quicker, and more exact, to let Python take a step that changes a scalar's type."""
         if not self.is_sure or self.loop.older:
             return
-        for (leaf, old), (_, new) in zip(
-            *map(template.leaves, (self.loop.region.entry, self.side.state)), strict=True
-        ):
-            if type(leaf) is Scalar and convert.is_weak(old) and not convert.mixed(new):
-                if leaf.numpy not in (None, leaf.python) or self._widens(old, leaf):
-                    raise Decline("a scalar changes its type", may_pass=True)
-
-    @staticmethod
-    def _widens(old: Any, leaf: Scalar) -> bool:
-        return convert.result_type(old) != leaf.python
+        before, after = map(template.leaves, (self.loop.region.entry, self.side.state))
+        for (leaf, old), (_, new) in zip(before, after, strict=True):
+            is_changed = type(leaf) is Scalar and convert.is_weak(old) and not convert.mixed(new)
+            if is_changed and convert.result_type(old) != leaf.types[0].dtype:
+                raise Decline("a scalar changes its type", may_pass=True)
 
     # The loop
 
@@ -367,9 +363,6 @@ class Body:
         return result
 
 
-def _comes_back(x: int, moves: dict[int, int]) -> bool:
-    place: int | None = x
-    for _ in moves:
-        if (place := moves.get(place or 0)) == x:
-            return True
-    return False
+def _comes_back(start: int, moves: dict[int, int]) -> bool:
+    places = itertools.accumulate(moves, lambda x, _: moves.get(x, 0), initial=start)
+    return start in itertools.islice(places, 1, None)

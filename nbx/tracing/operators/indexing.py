@@ -73,7 +73,7 @@ class _Picks:
 
 @implements(operator.getitem)
 def getitem(x: Tracer, index: Any) -> Any:
-    if live.is_live_key(index):
+    if live.is_live_key(x, index):
         return live.getitem(x, index)
     key = keys.parse(x.layout, index)
     if key.masks:
@@ -109,7 +109,7 @@ def _masked(x: Tracer, key: Key) -> tuple[Tracer, Value, int]:
 def setitem(x: Tracer, index: Any, value: Any) -> None:
     if x.kind is not Kind.ARRAY:
         x.require_writable()
-    if live.is_live_key(index):
+    if live.is_live_key(x, index):
         live.setitem(x, index, value)
         return
     if adoption.is_known((x, value, index)) and x.storage.is_own:

@@ -191,8 +191,8 @@ class _Reader:
         if length is None or not 0 < length <= size:
             freezing.attempt(*ends, scalars=True)
             raise UnsupportedError(
-                "the length of this slice depends on the data; write it as x[i : i + n] with a "
-                "fixed n, or keep the whole axis and mask it with np.where(np.arange(n) < i, ...)"
+                "the length of this slice depends on the data, and the index has an array too; "
+                "index in two steps, as in x[rows][:, :n]"
             )
         start, last = ends[0], size - length
         is_unsigned = convert.result_type(item.start).kind == "u"

@@ -58,6 +58,8 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     def refusal(self) -> UnsupportedError:
         freezing.attempt(self.mask, scalars=True)
+        if current().recording.has_overhangs:
+            freezing.freeze([freezing.OVERHANGS])
         return UnsupportedError(
             "the length of this slice depends on the data, so nbx can only compute with its "
             "elements, reduce it, multiply it, loop over it or assign it; otherwise write it as "
@@ -322,18 +324,18 @@ def _is_integer(x: Any) -> bool:
     return isinstance(x, int | np.integer) and not isinstance(x, bool)
 
 
-def is_live_slice(item: Any) -> bool:
-    """Whether its bounds are traced, and not a fixed distance apart."""
+def _is_live_slice(item: Any, size: int) -> bool:
+    """Whether its length is traced. Outside a loop, `x[i : i + 3]` is taken to have all three."""
     if type(item) is not slice or adoption.is_known(convert.without_scalars(item)):
         return False
-    if (
-        item.start is None
-        or item.stop is None
-        or operator.index(1 if item.step is None else item.step) < 0
-    ):
+    if (length := windows.fixed_length(item)) is None or not 0 < length <= size:
         return True
-    start, stop = (convert.value(x, INT) for x in (item.start, item.stop))
-    return not ranges.is_fixed_apart(stop, start)
+    start, trace = convert.value(item.start, INT), current()
+    if not (trace.region and ranges.beyond(start, 0, size - length)):
+        return False
+    freezing.unfold(start)
+    trace.recording.has_overhangs |= freezing.OVERHANGS not in trace.recording.frozen
+    return trace.recording.has_overhangs
 
 
 def locate(base: Tracer, own: Mapping[int, Window], items: Sequence[Any]) -> Located | None:
@@ -343,7 +345,7 @@ def locate(base: Tracer, own: Mapping[int, Window], items: Sequence[Any]) -> Loc
     axes, kept = iter(enumerate(base.shape)), 0
     for item in items:
         axis, size = (None, 0) if item is None else next(axes)
-        if not (item is None or type(item) is slice or _is_integer(item)):
+        if not _is_basic(item):
             return None
         window = own.get(axis)  # type: ignore[arg-type]
         if type(item) is slice and (window or not adoption.is_known(convert.without_scalars(item))):
@@ -367,9 +369,19 @@ def store(base: Tracer, key: tuple[Any, ...], own: dict[int, Window], value: Any
         base[key] = value
 
 
-def is_live_key(key: Any) -> bool:
+def is_live_key(x: Tracer, key: Any) -> bool:
     items = key if type(key) is tuple else (key,)
-    return any(type(x) is Live or (type(x) is slice and is_live_slice(x)) for x in items)
+    if Live in map(type, items):
+        return True
+    if all(type(y) is not slice or adoption.is_known(convert.without_scalars(y)) for y in items):
+        return False
+    sizes = x.shape if all(map(_is_basic, items)) else ()
+    items = [y for y in (_expanded(key, x.ndim) if sizes else ()) if y is not None]
+    return any(map(_is_live_slice, items, sizes))
+
+
+def _is_basic(item: Any) -> bool:
+    return item is None or item is ... or type(item) is slice or _is_integer(item)
 
 
 def getitem(x: Tracer, key: Any) -> Any:
@@ -382,9 +394,10 @@ def getitem(x: Tracer, key: Any) -> Any:
     is_ordered = all(map(_is_integer, items[:at])) and all(
         type(y) is slice for y in items[at + 1 :]
     )
-    if not is_ordered or positions.dtype.kind not in "iu" or is_live_key(tuple(items[at + 1 :])):
+    if not is_ordered or positions.dtype.kind not in "iu":
         raise positions.refusal()
-    return _gathered(x[(*items[:at], slice(None), *items[at + 1 :])].value, positions)
+    rows = convert.asarray(x[(*items[:at], slice(None), *items[at + 1 :])])
+    return _gathered(rows.value, positions)
 
 
 def _gathered(x: Value, positions: Live) -> Live:
@@ -408,11 +421,4 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
 def _located(x: Tracer, items: Sequence[Any]) -> Located:
     if found := locate(x, {}, items):
         return found
-    for item in items:
-        if type(item) is Live:
-            raise item.refusal()
-    freezing.attempt(*convert.values_in([x for x in items if type(x) is slice]), scalars=True)
-    raise UnsupportedError(
-        "the length of this slice depends on the data, and the index also has an array; "
-        "index in two steps, as in x[rows][:, :n]"
-    )
+    raise next(item for item in items if type(item) is Live).refusal()

@@ -11,6 +11,7 @@ from nbx.errors import ArgumentError, DTypeError, IndexingError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.tracing import convert, ranges
+from nbx.tracing.number import Number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -49,11 +50,21 @@ def _from_start(index: Value, length: Value) -> Value:
 
 
 def _integer(x: Any) -> Value:
+    if type(x) is Number and isinstance(x.example, int | np.integer):
+        return convert.value(x, INT)
     if type(x) is not Tracer:
         return number(max(-(2**62), min(operator.index(x), 2**62)))
     if x.shape or x.dtype.kind not in "biu":
         raise DTypeError(f"an index or a bound of a slice must be an integer, not {x!r}")
     return convert.value(np.minimum(x, 2**62) if x.dtype == np.uint64 else x, INT)
+
+
+def fixed_length(item: slice) -> int | None:
+    """How far a forward slice's stop is from its start, if the data does not decide that."""
+    is_forward = item.step is None or operator.index(item.step) > 0
+    if item.start is None or item.stop is None or not is_forward:
+        return None
+    return ranges.gap(_integer(item.stop), _integer(item.start))
 
 
 class Window(NamedTuple):
@@ -86,7 +97,8 @@ class Window(NamedTuple):
         length = _at_least(reach, 0)
         if abs(step) > 1:
             length = apply("floor_divide", plus(length, number(abs(step) - 1)), number(abs(step)))
-        capacity = min(ranges.bounds(length)[1], -(-self.capacity // abs(step)))
+        room = self.capacity if (fixed := fixed_length(item)) is None or fixed <= 0 else fixed
+        capacity = min(ranges.bounds(length)[1], -(-min(room, self.capacity) // abs(step)))
         return Window(plus(self.start, first, self.step), self.step * step, length, capacity)
 
     def position(self, item: Any) -> Value:
