@@ -217,7 +217,9 @@ class _Fuser:
             self.read(value, Use(group, (), value.size))
         for value in node.results:
             self.leave_in_memory(value)
-        for initial, state in zip(node.operands[: op.carried], node.results, strict=False):
+        # Large arrays are taken over last, since the rest may be computed from them.
+        pairs = zip(node.operands[: op.carried], node.results, strict=False)
+        for initial, state in sorted(pairs, key=lambda pair: -pair[0].size):
             group.reads[state] = False
             self.copy(initial, state)
 

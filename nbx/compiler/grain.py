@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from nbx.compiler.fusion import Group
 from nbx.compiler.placement import Placement, place
-from nbx.ir.graph import Graph, Shape, Value
+from nbx.ir.graph import Graph, Node, Shape, Value
 from nbx.kernels.gpu import team
 from nbx.kernels.gpu.sweep import BLOCK
 from nbx.ops.control import Loop
@@ -97,11 +97,28 @@ class Survey:
         return [g.anchor.op for g in self.groups if g.anchor and isinstance(g.anchor.op, Loop)]
 
     @property
+    def anchors(self) -> list[Node]:
+        return [group.anchor for group in self.groups if group.anchor]
+
+    @property
+    def can_be_spliced(self) -> bool:
+        return all(isinstance(node.op, Fold | Contract | Loop) for node in self.anchors)
+
+    @property
+    def work(self) -> int:
+        """With one step of each loop."""
+        return sum(n * (1 + g.cost) for g, n in zip(self.groups, self.sizes(), strict=True))
+
+    @property
+    def largest_product(self) -> int:
+        pairs = zip(self.groups, self.sizes(), strict=True)
+        return max((n for g, n in pairs if g.anchor and type(g.anchor.op) is Contract), default=0)
+
+    @property
     def largest(self) -> int:
         """The most elements in a value that some group makes or folds."""
-        anchors = [group.anchor for group in self.groups if group.anchor]
         values = [group.value for group in self.groups if group.value]
-        values += [(n.operands if isinstance(n.op, Fold) else n.results)[0] for n in anchors]
+        values += [(n.operands if isinstance(n.op, Fold) else n.results)[0] for n in self.anchors]
         return max(x.size for x in values)
 
     def sizes(self) -> Iterator[int]:
@@ -120,32 +137,35 @@ def choose(
 ) -> Grain | None:
     """None if the work is better done a whole batch at a time."""
     survey = Survey.of(body)
-    anchors = [group.anchor for group in survey.groups if group.anchor]
-    if len(survey.groups) < 2 or not all(isinstance(n.op, Fold | Contract | Loop) for n in anchors):
+    if len(survey.groups) < 2 or not survey.can_be_spliced:
         return None
-    pairs = list(zip(survey.groups, survey.sizes(), strict=True))
-    if math.prod(rows) < 8 and sum(size * (1 + g.cost) for g, size in pairs) > _STEP_WORK:
+    if math.prod(rows) < 8 and survey.work > _STEP_WORK:
         return None
-    products = [size for g, size in pairs if g.anchor and isinstance(g.anchor.op, Contract)]
     shared = [x for x, is_mapped in zip(body.inputs, mapped, strict=True) if not is_mapped]
-    if rows and max(products, default=0) > _SHARED_WEIGHTS < max(
-        (x.size for x in shared), default=0
-    ):
+    if rows and survey.largest_product > _SHARED_WEIGHTS < max((x.size for x in shared), default=0):
         return None
-    is_plain = max(products, default=0) <= _PLAIN_PRODUCT
+    is_plain = survey.largest_product <= _PLAIN_PRODUCT
     has_updates = any(isinstance(node.op, Update) for node in body.nodes)
-    can_be_shared = not is_strided and bool(anchors or has_updates)
+    can_be_shared = not is_strided and bool(survey.anchors or has_updates)
     # Threads that share a row read adjacent memory, which matters if they do little else.
     is_streamed = isinstance(machine, Gpu) and can_be_shared and _streams(survey, body, mapped)
     if is_plain and not is_streamed and _suits_a_lane(machine, survey, body, mapped, rows):
         return Grain.LANE
-    if not can_be_shared:
-        return None
-    if isinstance(machine, Gpu):
-        fits = is_plain and _suits_a_team(machine, survey, len(anchors), math.prod(rows))
-    else:
-        fits = survey.nbytes <= machine.l2_bytes
-    return Grain.CORE if fits else None
+    return Grain.CORE if can_be_shared and _suits_a_core(machine, survey, math.prod(rows)) else None
+
+
+def has_small_steps(machine: Machine, loop: Loop) -> bool:
+    """Whether one core can run it, however large its state, since each step touches little."""
+    survey = Survey.of(loop.body, loop.carried)
+    is_small = survey.groups and survey.can_be_spliced and survey.work <= _STEP_WORK
+    return bool(is_small) and _suits_a_core(machine, survey, 1)
+
+
+def _suits_a_core(machine: Machine, survey: Survey, rows: int) -> bool:
+    if isinstance(machine, Cpu):
+        return survey.nbytes <= machine.l2_bytes
+    is_plain = survey.largest_product <= _PLAIN_PRODUCT
+    return is_plain and _suits_a_team(machine, survey, len(survey.anchors), rows)
 
 
 def _streams(survey: Survey, body: Graph, mapped: Sequence[bool]) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nbx.ir.graph import Graph, Node, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible
+from nbx.ops.control import Loop
 from nbx.ops.indexed import Update
 from nbx.ops.views import Coordinate, Reshape, View
 from nbx.tracing.views.layout import Layout
@@ -25,10 +26,13 @@ NEVER = Expiry(math.inf, 0)
 class Hazards:
     def __init__(self, graph: Graph) -> None:
         self._expiries: dict[Value, Expiry] = {}
-        # Only the last update of an array can be in place.
+        # Only the last update of an array, or loop that carries it, can be in place.
         for node in graph.nodes:
             if isinstance(node.op, Update):
                 self._expiries[node.operands[0]] = Expiry(node.serial, node.operands[0].size)
+            elif isinstance(node.op, Loop):
+                state = (x for x in node.operands[: node.op.carried] if x.size > 1)
+                self._expiries |= {x: Expiry(node.serial, x.size) for x in state}
         for node in graph.nodes if self._expiries else ():
             if isinstance(node.op, Fusible) and (expiry := self.expiry(node)) is not NEVER:
                 (value,) = node.results

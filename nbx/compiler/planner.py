@@ -13,7 +13,7 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan, Step
 from nbx.kernels.memory import Array
 from nbx.ops.control import Loop
-from nbx.ops.each import Each
+from nbx.ops.each import Each, OneKernel
 from nbx.targets.base import Machine
 
 
@@ -58,7 +58,9 @@ class _Planner:
         members = {g: Member(g, self.placement.homes) for g in groups if not _loop_of(g)}
         found = families(list(members.values()))
         return [
-            self.loop(*loop) if (loop := _loop_of(g)) else self.calls(members[g], found[members[g]])
+            self.loop(g, *loop)
+            if (loop := _loop_of(g))
+            else self.calls(members[g], found[members[g]])
             for g in groups
         ]
 
@@ -84,8 +86,13 @@ class _Planner:
         results = [places.get(x) or Array.new(*x.type) for x in node.results]
         return [row_kernel.lower(self.machine, node.op, operands, outlets.places(node.op, results))]
 
-    def loop(self, node: Node, op: Loop) -> list[Step]:
+    def loop(self, group: Group, node: Node, op: Loop) -> list[Step]:
         """The body's inputs are the loop's own buffers, and it overwrites the state."""
+        if isinstance(op, OneKernel):
+            sides = node.operands[op.carried :], node.results
+            arrays = ([Array(*x.type, self.buffer(x)) for x in side] for side in sides)
+            kernel = row_kernel.lower_loop(self.machine, node, op, *arrays)
+            return [Call(kernel, tuple(kernel.parameters), (), group)]
         outer = (*node.results, *node.operands[op.carried :])
         buffers = dict(zip(op.body.inputs[1:], map(self.buffer, outer), strict=True))
         placement = place(op.body, {n: n + 1 for n in range(op.carried)})

@@ -26,6 +26,7 @@ from nbx.ops import loop_forms
 from nbx.ops.control import STEP, Loop
 from nbx.ops.each import Each, Grain
 from nbx.ops.elementwise import scalar_constant
+from nbx.ops.indexed import Gather, Update
 from nbx.ops.views import Reshape
 from nbx.targets.base import Cpu, Gpu, Machine
 
@@ -54,26 +55,41 @@ def lower(
         width = min(_lanes(machine, op.body, survey), floor_power_of_two(count))
         _in_lanes(Row(b, Team(width), is_long), op, sides, work)
         return transposed(b.finish(name, count * work))
-    for worker, number in _workers(b, machine, op, survey, work):
+    for worker, number in _workers(b, machine, op.grain, count, survey, work):
         Row(b, worker, is_long).run(op.body, *sides(number))
     return b.finish(name, count * work)
+
+
+def lower_loop(
+    machine: Machine, node: Node, op: Loop, operands: Sequence[Source], results: Sequence[Place]
+) -> Kernel:
+    """The results hold the state already, and `operands` are the others."""
+    survey, b = Survey.of(op.body, op.carried), Builder()
+    work = (op.steps or _USUAL_STEPS) * _work(op.body)
+    for worker, _ in _workers(b, machine, Grain.CORE, 1, survey, work):
+        Row(b, worker, isinstance(machine, Cpu) and work > _LONG_WORK).loop(
+            node, op, operands, results
+        )
+    return b.finish("loop", work)
 
 
 def _work(graph: Graph) -> int:
     def of(node: Node) -> int:
         if isinstance(node.op, Loop):
             return (node.op.steps or _USUAL_STEPS) * _work(node.op.body)
-        return max(x.size for x in (*node.operands, *node.results)) * getattr(node.op, "cost", 2)
+        # A read or a write by index costs only what it touches.
+        is_indexed = isinstance(node.op, Gather | Update)
+        touched = node.operands[1:] if is_indexed else (*node.operands, *node.results)
+        return max(x.size for x in touched) * getattr(node.op, "cost", 2)
 
     return 1 + sum(map(of, graph.nodes))
 
 
 def _workers(
-    b: Builder, machine: Machine, op: Each, survey: Survey, work: int
+    b: Builder, machine: Machine, grain: Grain, count: int, survey: Survey, work: int
 ) -> Iterator[tuple[Cpu | Team | GpuTeam, Index]]:
     """What works on each row, and the row's number."""
-    count = math.prod(op.rows)
-    if op.grain is Grain.LANE:
+    if grain is Grain.LANE:
         for (number,) in sweep(b, machine, [count], 1, work):
             yield Team(), number
     elif isinstance(machine, Gpu):

@@ -14,7 +14,7 @@ from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, make, nodes_beh
 from nbx.ops import loop_forms, views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
-from nbx.ops.each import Each
+from nbx.ops.each import Each, OneKernel
 from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat
@@ -33,7 +33,7 @@ _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
-    """The same graph, with sorts as passes. Any loop that is left is one that the host drives."""
+    """The same graph, with sorts as passes. The host drives any loop left, but a `OneKernel`."""
     for rows in _likely_rows(graph):
         graph = _Finder(graph, rows).fused(machine)
     if not any(isinstance(node.op, Loop | Sort | Argsort) for node in graph.nodes):
@@ -58,6 +58,9 @@ def _loop(op: Loop, operands: list[Value], machine: Machine) -> Sequence[Value]:
         return each[0].apply(*each[1])
     if op.mapped:
         return loop_forms.in_step(op, operands, lambda loop, given: _loop(loop, given, machine))
+    whole = OneKernel(_in_step(op.body), op.carried, op.scanned, op.steps)
+    if op.steps != 1 and grain.has_small_steps(machine, whole):
+        return whole.apply(*operands)
     return loop_forms.as_while(op, operands, lambda body: prepare(body, machine))
 
 

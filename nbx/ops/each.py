@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from nbx.ir.graph import Graph, Shape, Type, Value
 from nbx.ops.base import Primitive
+from nbx.ops.control import Loop
 from nbx.ops.views import Rearrangement
 
 Outlet = tuple[Rearrangement, ...]
@@ -37,3 +38,7 @@ class Each(Primitive):
     def infer(self, *operands: Value) -> Sequence[Type]:
         pairs = zip_longest(self.body.outputs, self.outlets)
         return [Type(by[-1].shape if by else (*self.rows, *x.shape), x.dtype) for x, by in pairs]
+
+
+class OneKernel(Loop):
+    """A loop that one CPU thread or GPU block runs, on state that stays where it lies in memory."""

@@ -56,6 +56,20 @@ def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
     return found if found and low <= found[0] and found[1] <= high else (low, high)
 
 
+def promise_either(x: Value, options: Sequence[Value]) -> None:
+    """It is one of these."""
+    if x.dtype.kind in "iu" and not x.shape:
+        lows, highs = zip(*map(bounds, options), strict=True)
+        promise(x, min(lows), max(highs))
+        current().recording.drifts[x] = options, 0
+
+
+def promise_near(x: Value, origin: Value, distance: int) -> None:
+    """Its magnitude passes that of `origin` by no more than `distance`."""
+    promise(x, -magnitude(origin) - distance, magnitude(origin) + distance)
+    current().recording.drifts[x] = [origin], distance
+
+
 def is_exact(x: Value) -> bool:
     """Whether the step that made `x` cannot have wrapped. Its bounds are then kept for later."""
     found, limits = _derived(x, _DEPTH), np.iinfo(x.dtype)
@@ -112,6 +126,8 @@ def growth(x: Value, origin: Value, floor: int, depth: int = _DEPTH) -> int:
     if x is origin:
         return 0
     found = max(magnitude(x) - floor, 0)
+    if found and depth and (drift := current().recording.drifts.get(x)):
+        return min(found, drift[1] + max(growth(y, origin, floor, depth - 1) for y in drift[0]))
     if found and depth and x.node and isinstance(x.op, Map):
         name, pair = x.op.function, x.node.operands[-2:]
         if name in ("where", "minimum", "maximum"):

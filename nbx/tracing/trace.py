@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -55,6 +55,8 @@ class Recording:
     constants: dict[Hashable, Value] = field(default_factory=dict)
     # The least and greatest that some integer values can be.
     bounds: dict[Value, tuple[int, int]] = field(default_factory=dict)
+    # For some, values of which one has a magnitude that it passes by no more than this much.
+    drifts: dict[Value, tuple[Sequence[Value], int]] = field(default_factory=dict)
     # The inputs that stand for lists of integers, and the slot that would fix each.
     lists: dict[Value, Slot] = field(default_factory=dict)
     # Outside arrays that kernels cannot work on, which the trace has copies of.

@@ -112,9 +112,7 @@ class _Join:
     def _noted(self, joined: Value, x: Value, y: Value) -> Value:
         if x is y:
             return joined
-        if joined.dtype.kind in "iu" and not joined.shape:
-            lows, highs = zip(ranges.bounds(x), ranges.bounds(y), strict=True)
-            ranges.promise(joined, min(lows), max(highs))
+        ranges.promise_either(joined, (x, y))
         freezing.fold(joined, self.region.site, (x, y))
         return joined
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from nbx.ir.graph import Value
 from nbx.tracing import convert, tracer
 from nbx.tracing.frame import heap
@@ -43,10 +45,7 @@ class Appended:
             raise Decline(f"it appends what {mismatch}") from None
         pairs = zip(self.patterns, items, strict=True)
         self.leaves = [leaf for pattern, item in pairs for leaf in pattern.leaves(item)]
-        self.kinds = [leaf for leaf, _ in self.leaves]
-        for leaf in self.kinds:
-            if leaf.is_mixed if type(leaf) is Scalar else type(leaf) is Array and leaf.form.order:
-                raise Decline(f"it appends {leaf} whose type or order varies", may_pass=True)
+        self.kinds = [_as_row(leaf) for leaf, _ in self.leaves]
         # Items that are alike lie side by side, so that the list is one view of one stack.
         is_alike = all(x == self.kinds[0] for x in self.kinds)
         self.width = max(len(self.kinds), 1) if is_alike else 1
@@ -68,6 +67,17 @@ class Appended:
             for n, (stack, leaf) in enumerate(zip(stacks, self.kinds, strict=True))
         )
         return (pattern.build(rows) for _ in range(steps) for pattern in self.patterns)
+
+
+def _as_row(leaf: Leaf) -> Leaf:
+    """A scalar that is only sometimes NumPy's counts as that, if an array of them would agree."""
+    if type(leaf) is Array and leaf.form.order:
+        raise Decline("it appends an array that is not in C order; append a copy")
+    if type(leaf) is not Scalar or leaf.numpy is None or leaf.python is None:
+        return leaf
+    if not np.can_cast(leaf.python, leaf.numpy):
+        raise Decline(f"it appends {leaf} on only some paths", may_pass=True)
+    return Scalar(leaf.numpy, None)
 
 
 def _row(stack: Tracer, leaf: Leaf, number: int) -> Tracer:

@@ -28,7 +28,7 @@ from nbx.tracing.tracer import Tracer
 
 Contents = tuple[Any, ...]
 
-_INERT = (*PLAIN, Number, type, types.ModuleType, range, np.dtype, np.ufunc, Stream)
+_INERT = (*PLAIN, Number, type, types.ModuleType, range, np.dtype, np.ufunc)
 # These change in ways that cannot be seen or undone.
 _OPAQUE = (Iterator, bytearray, memoryview, array.array, np.ndarray)
 
@@ -139,7 +139,7 @@ class Heap:
     def _parts(self, x: Any) -> Iterable[Any]:
         if (adopted := adoption.adopt(x)) is not x:
             return [adopted]
-        if type(x) is not Cursor and isinstance(x, _OPAQUE):
+        if type(x) not in (Cursor, Stream) and isinstance(x, _OPAQUE):
             self.opaque = x
             return ()
         fixed = _fixed_parts(x)

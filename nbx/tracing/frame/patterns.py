@@ -63,7 +63,7 @@ class Unjoined(Doubtful):
     site: Site
     reason: str
 
-    def __next__(self) -> NoReturn:
+    def __iter__(self) -> NoReturn:
         freezing.give_up(self.site, self.reason)
 
 

@@ -34,6 +34,8 @@ from nbx.tracing.views.storage import Storage
 # Reverse mode keeps a row for each step that a loop might take.
 _LOOSEST_BOUND = 1 << 24
 _LONGEST_ROTATION = 4
+# A Python int that the steps cannot take much further than this needs no check for overflow.
+_SLACK = COUNTER // 8
 
 Step = Callable[[Any], None]
 """Runs the frame's only path from the header to the latch, with what its iterator gave."""
@@ -108,7 +110,8 @@ class Body:
         self.counters = [n for n in self._python_ints() if n not in guess.rushing]
         self.counters = [n for n in self.counters if ranges.magnitude(self.initial[n]) <= COUNTER]
         for n in self.counters:
-            ranges.promise(self.inputs[n], -2 * COUNTER, 2 * COUNTER)
+            most = ranges.magnitude(self.initial[n]) + 2 * _SLACK
+            ranges.promise(self.inputs[n], -most, most)
         self._fold(self.number, [])
         for inside, first in zip(self.inputs, self.initial, strict=True):
             self._fold(inside, [first])
@@ -207,10 +210,11 @@ class Body:
             return found
         with side.resumed():
             self.following = [*template.parts(side.state), *(x.value for x in written)]
-        rushing = (n for n in self.counters if self._growth(n, COUNTER) > COUNTER)
+        rushing = (n for n in self.counters if self._growth(n, _SLACK) > _SLACK)
         return replace(guess, rushing=guess.rushing.union(rushing))
 
     def _growth(self, n: int, floor: int) -> int:
+        """The most by which all the steps take a counter's magnitude past its first, or `floor`."""
         return (self.steps or MOST_STEPS) * ranges.growth(self.following[n], self.inputs[n], floor)
 
     def _has_grown(self, key: Hashable) -> bool:
@@ -353,12 +357,9 @@ class Body:
         if is_run and (known := scalar_constant(last)) is not None:
             return full(last.shape, known, last.dtype)
         if n in self.counters:
-            least = ranges.magnitude(first)
-            most = min(least + self._growth(n, least), 2 * COUNTER)
-            ranges.promise(result, -most, most)
-        elif result.dtype.kind in "iu" and not result.shape:
-            lows, highs = zip(ranges.bounds(first), ranges.bounds(last), strict=True)
-            ranges.promise(result, min(lows), max(highs))
+            ranges.promise_near(result, first, min(self._growth(n, 0), 2 * _SLACK))
+        else:
+            ranges.promise_either(result, (first, last))
         self._fold(result, [first, last] if self.steps else [first, last, self.goes_on])
         return result
 
