@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from nbx.ir.graph import Value, dependents, nodes_behind
+from nbx.ir.graph import Past, Value, dependents, nodes_behind
 from nbx.ops import branching
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.indexed import Update
 from nbx.tracing import convert, freezing, ranges
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.frame import Frame, Path, Reached, Stack
@@ -34,6 +35,7 @@ from nbx.tracing.views.storage import Storage
 # Reverse mode keeps a row for each step that a loop might take.
 _LOOSEST_BOUND = 1 << 24
 _LONGEST_ROTATION = 4
+_LARGE = 1 << 12
 # A Python int that the steps cannot take much further than this needs no check for overflow.
 _SLACK = COUNTER // 8
 
@@ -102,7 +104,7 @@ class Body:
 
     def __init__(self, loop: Rolling, guess: _Guess) -> None:
         self.loop, self.guess, self.template = loop, guess, guess.template
-        self.steps = self._most_steps()
+        self.steps, self.past = self._most_steps(), Past()
         self.number = ranges.promise(Value(*STEP), 0, (self.steps or MOST_STEPS) - 1)
         self.running, self.status = Value((), np.dtype(bool)), Value(*ok().type)
         self.initial = [*self.template.parts(loop.region.entry), *(x.value for x in guess.written)]
@@ -210,6 +212,8 @@ class Body:
             return found
         with side.resumed():
             self.following = [*template.parts(side.state), *(x.value for x in written)]
+        if guess.stride == 1 and self._alternates():
+            return replace(guess, stride=2)
         rushing = (n for n in self.counters if self._growth(n, _SLACK) > _SLACK)
         return replace(guess, rushing=guess.rushing.union(rushing))
 
@@ -258,6 +262,15 @@ class Body:
                 if type(old) is Tracer and type(new) is Tracer and old is not new and old.shape:
                     moves[id(old)] = id(new)
         return any(_comes_back(x, moves) for x in moves)
+
+    def _alternates(self) -> bool:
+        """Whether it is a stencil. One step would copy its result back, and a second saves that."""
+        if not (self.is_sure and self.is_steady and self.steps and self.steps > 2):
+            return False
+        nodes = nodes_behind(self.following, self.past)
+        updates = (x.operands for x in nodes if type(x.op) is Update and len(x.operands) == 2)
+        is_flat = not any(isinstance(node.op, Loop) for node in nodes)
+        return is_flat and any(2 * new.size > old.size >= _LARGE for old, new in updates)
 
     def _require_steady_types(self, template: Template) -> None:
         """It is quicker, and more exact, to let Python take a step that changes a scalar's type."""

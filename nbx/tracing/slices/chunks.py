@@ -14,7 +14,7 @@ from nbx.tracing.slices.windows import INT, Window, number, plus
 from nbx.tracing.trace import both, current
 from nbx.tracing.views.layout import Layout, locate
 
-_CHUNK = 16
+_CHUNK = 8
 # An axis with no more room than this is quicker done whole, under a mask.
 _SHORT = 2 * _CHUNK
 
@@ -99,28 +99,30 @@ def sweep(
     state: Value,
     is_writing: bool = False,
 ) -> Value:
-    """The state after a step for each chunk. The last axis has long ones, and the others single rows."""
+    """The state after a step for each chunk.
+
+    The last axis has long chunks, and then single elements for what is left. The others have only
+    those. Reverse mode would keep the state of each step, so it takes all in one.
+    """
     if current().differentiation.order or all(x.capacity <= _SHORT for x in windows.values()):
         return step(whole(windows), state)
     (axis, window), *others = windows.items()
 
-    def visit(chunk: Chunk, state: Value) -> Value:
-        return sweep(
-            dict(others), lambda rest, x: step({axis: chunk, **rest}, x), state, is_writing
-        )
+    def run(first: Value, size: int, count: Value, most: int, state: Value) -> Value:
+        def visit(n: Value, state: Value) -> Value:
+            chunk = Chunk(plus(first, n, size), size)
+            return sweep(
+                dict(others), lambda xs, x: step({axis: chunk, **xs}, x), state, is_writing
+            )
 
-    size = 1 if others else _CHUNK
-    count = window.length if others else apply("floor_divide", window.length, number(size))
-    state = _repeated(
-        count,
-        window.capacity // size,
-        lambda n, x: visit(Chunk(plus(number(0), n, size), size), x),
-        state,
-        is_writing,
-    )
-    return (
-        state if others else visit(Chunk(plus(number(0), count, size), size, window.length), state)
-    )
+        return _repeated(count, most, visit, state, is_writing)
+
+    if others:
+        return run(number(0), 1, window.length, window.capacity, state)
+    count = apply("floor_divide", window.length, number(_CHUNK))
+    state = run(number(0), _CHUNK, count, window.capacity // _CHUNK, state)
+    done = plus(number(0), count, _CHUNK)
+    return run(done, 1, plus(window.length, done, -1), _CHUNK, state)
 
 
 def _repeated(
