@@ -9,13 +9,14 @@ import linecache
 import random
 import sys
 import types
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
 
 import nbx
 from nbx.errors import UnsupportedError
+from nbx.tracing.flow import paths
 from nbx.tracing.frame import loops
 from nbx.tracing.slices import chunks
 
@@ -223,7 +224,10 @@ def check(program, target="cpu", trials=3):
         rows = zip(*args, strict=True) if program.is_mapped else [args]
         wants = [outcome(function, row) for row in rows]
         try:
-            with eager() if program.is_eager else mock.patch.dict({}):
+            with (
+                eager() if program.is_eager else nullcontext(),
+                mock.patch.object(paths, "MOST_PATHS", 16),
+            ):
                 got = outcome(compiled, program.arguments(trial))
         except (UnsupportedError, nbx.errors.ShapeError):
             return False

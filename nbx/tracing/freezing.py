@@ -6,7 +6,6 @@ split, or the loop unrolled.
 """
 
 import dis
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import NamedTuple, NoReturn
@@ -24,6 +23,7 @@ FRAMES = "frames"
 OVERHANGS = "overhangs"
 """Once this is frozen, a slice such as `x[i : i + 3]` must lie within its axis, even in a loop."""
 
+_SHORT_LOOP = 256
 # What an operation may raise just because it was given a traced value for a real one.
 _ARTEFACTS = (TypeError, AttributeError, OverflowError, RecursionError, ArgumentError)
 
@@ -70,7 +70,7 @@ def fold(x: Value, site: Site, sources: Sequence[Value], steps: int | None = Non
         recording.folds[x] = Fold(site, sources, steps)
 
 
-def attempt(*values: Value, scalars: bool = False) -> None:
+def attempt(*values: Value, scalars: bool = False, sites: bool = True) -> None:
     """Starts again, if freezing would make these values known. Otherwise returns."""
     recording = current().recording
     causes = _scalar_causes() if scalars else {}
@@ -79,19 +79,23 @@ def attempt(*values: Value, scalars: bool = False) -> None:
         for value, (owner, span) in recording.borrowed.items()
         if isinstance(span, np.ndarray)
     }
-    if causes or recording.folds:
-        _freeze(_needs(values, causes, lambda _: True))
-    recording.refused_at = recording.size if scalars else None
+    if causes or (sites and recording.is_folded):
+        _freeze(needs := _needs(values, causes, lambda _: sites))
+        if scalars and needs is None and not recording.has_open_loop:
+            recording.refused_at = recording.size
 
 
-def unfold(*values: Value, most_steps: float = math.inf) -> None:
+def unfold(*values: Value, is_costly: bool = False) -> None:
     """The same, for values that need not be known, but that Python would treat differently.
 
-    With `most_steps`, it does no more than unroll loops as short as that.
+    Where that seldom matters, it `is_costly`, and then only short loops are unrolled.
     """
+
+    def may_undo(fold: Fold) -> bool:
+        return not is_costly or (fold.steps is not None and fold.steps <= _SHORT_LOOP)
+
     if current().recording.folds:
-        is_cheap = lambda x: (x.steps or math.inf) <= most_steps  # noqa: E731
-        _freeze(_needs(values, dict.fromkeys(_scalar_causes(), frozenset()), is_cheap))
+        _freeze(_needs(values, dict.fromkeys(_scalar_causes(), frozenset()), may_undo))
 
 
 def freeze(things: Iterable[object]) -> None:
@@ -169,8 +173,8 @@ def is_artefact(error: BaseException) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    is_own = last is not None and is_users(last.tb_frame) and _is_raise(last)
-    return isinstance(error, _ARTEFACTS) and not is_own
+    is_genuine = last is None or (is_users(last.tb_frame) and _is_raise(last))
+    return isinstance(error, _ARTEFACTS) and not is_genuine
 
 
 def _is_raise(place: TracebackType) -> bool:

@@ -72,6 +72,8 @@ class Recording:
     # The values that joined branches and rolled loops have made, and whether there is any such.
     folds: dict[Value, Fold] = field(default_factory=dict)
     is_folded: bool = False
+    # Whether a `while` on the data was rolled, of which splitting could have found the steps.
+    has_open_loop: bool = False
     # Storages that may have missed a write to one of their aliases.
     stale: dict[Storage, Site] = field(default_factory=dict)
     # Why the last branch or loop was declined, and whether a branch is now being split.
@@ -81,6 +83,8 @@ class Recording:
     has_overhangs: bool = False
     # When each check fails, in the order they were made.
     checks: list[Value] = field(default_factory=list)
+    # The entries of `failures`, each time that one is used.
+    raised: list[tuple[int, Callable[[], BaseException]]] = field(default_factory=list)
     size: int = 0
     # The size at which Python last needed a value that no freezing could give.
     refused_at: int | None = None
@@ -125,8 +129,8 @@ class Differentiation(NamedTuple):
 class Scope:
     """One run of a function that a transform has called."""
 
-    # How many `try` blocks are running.
-    handlers: int = 0
+    # The functions that are in a `try` block.
+    handlers: Sequence[object] = ()
     # For each loop, a number of steps up to which it is better unrolled.
     unrolled: dict[Site, float] = field(default_factory=dict)
 
@@ -151,6 +155,8 @@ class Trace:
         )
         # The innermost branch or loop that is on trial.
         self.region: Region | None = self.parent.region if self.parent else None
+        # Whether all that is left for it to do is to make an error, and raise it.
+        self.is_doomed = False
         self.is_mapped: bool = self.parent.is_mapped if self.parent else False
         self.scope: Scope = self.parent.scope if self.parent else Scope()
         self.is_open = False
@@ -196,7 +202,8 @@ class Trace:
     def failure(self, key: Any, error: Callable[[], BaseException]) -> Value:
         """The status that stands for an error."""
         failures = self.recording.failures
-        return full((), failures.setdefault(key, (len(failures), error))[0], OK.dtype)
+        self.recording.raised.append(found := failures.setdefault(key, (len(failures), error)))
+        return full((), found[0], OK.dtype)
 
     def absorb(self, statuses: Value) -> None:
         self.statuses = earlier(self.statuses, statuses)

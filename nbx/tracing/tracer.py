@@ -116,7 +116,8 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     def _text_data(self) -> np.ndarray | None:
         known = self.storage.real(self.layout)
         if known is None and is_tracing() and self.storage.trace.is_open:
-            freezing.unfold(self.value)
+            # The text of an error is worth unrolling only a short loop for.
+            freezing.unfold(self.value, is_costly=current().is_doomed)
         return known
 
     def __repr__(self) -> str:
@@ -185,7 +186,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
             )
         if self.known() is not None or not (decide := current().decide):
             return bool(self.data("a Python bool", "use np.where"))
-        freezing.attempt(self.value)
+        freezing.attempt(self.value, sites=False)
         return decide(elementwise.cast(views.reshape(self.value, ()), bool))
 
     def __index__(self) -> int:

@@ -18,7 +18,7 @@ from nbx.targets.resident import Resident
 from nbx.tracing import retracing, trees
 from nbx.tracing.flow import paths
 from nbx.tracing.python import effects
-from nbx.tracing.trace import OK, Trace, first_failure, has_passed, is_ok
+from nbx.tracing.trace import OK, Trace, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
 from nbx.transforms.shortcut import Shortcut
@@ -77,7 +77,7 @@ class Staged:
         checks: list[Value] = [] if is_ok(found.statuses) else [found.statuses]
         # Arguments stay as they were if a check fails, so then the program itself has to know.
         if checks and written:
-            checks = [has_passed(found.statuses), first_failure(found.statuses)]
+            checks = [has_passed(found.statuses), found.statuses]
         self._checks = len(checks)
         inputs = (*given, *recording.tape.feeds.values(), *recording.borrowed)
         outputs = (*checks, *self._results.values)
@@ -128,7 +128,7 @@ class Staged:
         else:
             outputs = self.program(inputs)
         if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
-            raise self._errors[status]()
+            raise _in_element(self._errors[status](), outputs[self._checks - 1] == status)
         for number in self._written:
             if number in arguments.copies:
                 arguments.arrays[number][...] = arguments.copies[number]
@@ -165,6 +165,14 @@ class _Viewing(Shortcut):
             return build
         arrays = [x for x in args if type(x) is np.ndarray]
         return build(arrays, [*arrays, *self.rest])
+
+
+def _in_element(error: BaseException, failed: np.ndarray) -> BaseException:
+    """The statuses of a mapped function have an axis for each `vmap`."""
+    if failed.ndim:
+        place = ", ".join(map(str, np.unravel_index(failed.argmax(), failed.shape)))
+        error.add_note(f"  in element [{place}] of the batch")
+    return error
 
 
 def _may_overlap(x: Any, y: Any) -> bool:

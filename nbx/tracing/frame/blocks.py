@@ -17,6 +17,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from bytecode import BinaryOp, Bytecode, CellVar, Compare, FreeVar, Instr, Label, TryBegin, TryEnd
+from bytecode.instr import InstrLocation
 
 from nbx.errors import Location
 from nbx.tracing.python import rewrite
@@ -99,6 +100,11 @@ def _has_flag(instr: Instr) -> bool:
     )
 
 
+def _is_store(instr: Instr) -> bool:
+    is_in_place = instr.name == "BINARY_OP" and BinaryOp(instr.arg).name.startswith("INPLACE")
+    return is_in_place or instr.name.startswith("STORE_")
+
+
 @dataclass(eq=False, repr=False)
 class Block:
     function: Function
@@ -113,6 +119,10 @@ class Block:
     writes: set[str] = field(default_factory=set)
     # Those that a comprehension puts aside, which need not have a value.
     saves: set[str] = field(default_factory=set)
+
+    @property
+    def is_store(self) -> bool:
+        return len(self.instrs) == 1 and _is_store(self.instrs[0])
 
     @property
     def successors(self) -> list[Block]:
@@ -288,8 +298,16 @@ class _Cutter:
         self.changes[last] = changes
 
     def add(self, model: Instr, name: str, *arg: Any) -> None:
-        block = self.blocks[-1]
-        block.instrs.append(Instr(name, *arg, location=model.location))
+        """In a `try` block, a store is kept apart from all that may fail before or after it."""
+        place = (
+            model.location if model.lineno else InstrLocation(self.location.line, None, None, None)
+        )
+        instr, block = Instr(name, *arg, location=place), self.blocks[-1]
+        if self.handler and block.instrs:
+            last = block.instrs[-1]
+            if _is_store(instr) or _is_store(last) or last.name == "POP_TOP":
+                block = self.start()
+        block.instrs.append(instr)
         block.location = self.location
 
     def read(self, instr: Instr) -> None:
@@ -350,7 +368,6 @@ class _Cutter:
         name = instr.name.replace("_BORROW", "").removesuffix("_CHECK")
         is_pair = type(instr.arg) is tuple
         names = name.replace("FAST_", "FAST ").split() if is_pair else [name]
-        block = self.blocks[-1]
         for name, arg in zip(names, instr.arg if is_pair else [instr.arg], strict=True):  # type: ignore[arg-type]
             variable = arg.name if isinstance(arg, CellVar | FreeVar) else str(arg)
             is_cell = variable in self.function.cells
@@ -362,6 +379,7 @@ class _Cutter:
             ):
                 raise Unknown
             self.add(instr, name, variable)
+            block = self.blocks[-1]
             if name == "LOAD_FAST_AND_CLEAR":
                 block.saves |= {variable} - block.writes
             elif name != "STORE_FAST" and not is_cell and variable not in block.writes:
@@ -369,7 +387,7 @@ class _Cutter:
             if name != "LOAD_FAST":
                 block.writes.add(variable)
             if name == "DELETE_FAST":
-                block = self.start()
+                self.start()
 
     def jump(self, instr: Instr) -> None:
         name, there = instr.name, self.block_at(instr.arg)

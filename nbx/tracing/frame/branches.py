@@ -1,13 +1,16 @@
 """Follows the paths of a frame both ways from a test of traced data, and joins them again."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from nbx.ir.graph import Past, Value
 from nbx.ops import branching
 from nbx.ops.elementwise import apply
 from nbx.tracing import freezing, ranges, tracer
 from nbx.tracing.flow import paths
-from nbx.tracing.frame.frame import Frame
+from nbx.tracing.frame.frame import Frame, Reached
 from nbx.tracing.frame.joining import Sharing, Template
 from nbx.tracing.frame.outline import Label
 from nbx.tracing.frame.patterns import DEAD, Array, Reader
@@ -20,27 +23,42 @@ Advance = Callable[[Frame, Label], None]
 """Runs a frame until none of its paths is short of a label."""
 
 
-class Branch:
-    """Between the frame's earliest path, which `first` runs, and all its others."""
+def between_paths(
+    frame: Frame, limit: Label, advance: Advance, step: Callable[[], None] | None = None
+) -> Branch:
+    """The frame's earliest path runs until it meets another, or takes one `step`."""
+    label, *later = sorted(frame.paths)
+    waiting = frame.paths
 
-    def __init__(
-        self, frame: Frame, limit: Label, advance: Advance, first: Callable[[], None] | None = None
-    ) -> None:
-        self.frame, self.limit, self.advance = frame, limit, advance
-        self.label, *later = sorted(frame.paths)
-        self.taken = {self.label: frame.paths[self.label]}
-        self.others = {label: frame.paths[label] for label in later}
-        self.first = first or (lambda: advance(frame, min(later[0], limit)))
-        condition = frame.paths[self.label].condition
-        assert condition
-        self.condition, self.site = condition, frame.site(self.label)
+    def first() -> None:
+        frame.keep({label: waiting[label]})
+        step() if step else advance(frame, min(later[0], limit))
+
+    def second(reached: Label) -> None:
+        frame.keep({other: waiting[other] for other in later})
+        advance(frame, min(reached, limit))
+
+    condition = waiting[label].condition
+    assert condition
+    return Branch(frame, label, condition, first, second)
+
+
+@dataclass
+class Branch:
+    """`first` runs if the condition holds. `second` is told the earliest label it reached."""
+
+    frame: Frame
+    label: Label
+    condition: Value
+    first: Callable[[], None]
+    second: Callable[[Label], None]
 
     def run(self) -> None:
-        outer = current().region
-        if self.site in current().recording.frozen and (not outer or outer.can_be_undone):
+        site, outer = self.frame.site(self.label), current().region
+        if site in current().recording.frozen and (not outer or outer.can_be_undone):
             self.split()
             return
-        region = Region(self.frame, self.site)
+        region = Region(self.frame, site)
         try:
             go_on = self._attempt(region)
         except Decline as decline:
@@ -56,38 +74,26 @@ class Branch:
             is_taken = self.frame.at(block, bool, tracer.result(self.condition))
         finally:
             recording.is_splitting = False
-        (self._take if is_taken else self._skip)()
-
-    def _take(self) -> None:
-        self.frame.keep(self.taken)
-        self.first()
-
-    def _skip(self, limit: Label = 0) -> None:
-        self.frame.keep(self.others)
-        self.advance(self.frame, limit)
+        self.first() if is_taken else self.second(0)
 
     def _attempt(self, region: Region) -> Callable[[], None]:
         """Gives what is left to do. A side that raises is only a check, and needs no join."""
-        past, reached = Past(), [self.limit]
-
-        def take() -> None:
-            self._take()
-            reached.extend(self.frame.paths)
-
-        x = region.run(self.condition, take)
+        past, otherwise = Past(), apply("logical_not", self.condition)
+        x = region.run(self.condition, self.first)
         if x.error:
             self._check(x, self.condition, past)
-            return self._skip
-        otherwise = apply("logical_not", self.condition)
-        y = region.run(otherwise, lambda: self._skip(min(reached)))
+            return lambda: self.second(0)
+        reached = min(key.label for key in x.state if type(key) is Reached)
+        y = region.run(otherwise, lambda: self.second(reached))
         if y.error:
             self._check(y, otherwise, past)
-            return self._take
+            return self.first
         return _Join(region, self.condition, [x, y], past).commit
 
     def _check(self, side: Side, condition: Value, past: Past) -> None:
         assert side.error
-        if current().scope.handlers:
+        if handlers := current().scope.handlers:
+            freezing.freeze(handlers)
             raise declined(side.error)
         side.trace.absorb(paths.deferred(side.error, side.trace))
         current().absorb(*branching.join(condition, [side.status], [ok()], past))

@@ -17,7 +17,7 @@ from nbx.tracing.frame.blocks import UNBOUND, Block, End
 from nbx.tracing.frame.outline import Label, Outline
 from nbx.tracing.frame.patterns import DEAD
 from nbx.tracing.freezing import Decline, Site
-from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.trace import current
 
 
 class Path(NamedTuple):
@@ -95,16 +95,14 @@ class Frame:
     def run(self, label: Label, item: Any = UNBOUND) -> None:
         """Runs the only path through its block. For a loop, `item` may have been taken already."""
         block, stack = self.outline.blocks[label], self.paths[label].stack
+        if block in self.outline.doomed and (trace := current()).region:
+            trace.is_doomed = not (trace.scope.handlers or handlers.may_catch(block, stack))
         try:
-            if block.handler and is_tracing() and handlers.may_catch(block, stack):
-                with handlers.watching():
-                    self._follow(block, self._call(block, stack), item)
-            else:
-                self._follow(block, self._call(block, stack), item)
+            self._follow(block, self._call(block, stack), item)
         except Decline:
             raise
         except BaseException as error:
-            if not self._handle(block, stack, error):
+            if not self.handle(block, stack, error):
                 raise
 
     def at(self, block: Block, function: Callable[..., Any], *args: Any) -> Any:
@@ -147,11 +145,11 @@ class Frame:
             conditions = test, apply("logical_not", test)
             self.keep(dict(zip(labels, map(Path, stacks, conditions), strict=True)))
 
-    def _handle(self, block: Block, stack: tuple[Any, ...], error: BaseException) -> bool:
+    def handle(self, block: Block, stack: tuple[Any, ...], error: BaseException) -> bool:
         """Goes to the block's handler. One that only cleans up is left to the region, if any."""
         if not (handler := block.handler):
             return False
-        if is_tracing() and current().region:
+        if current().region:
             if not (isinstance(error, Exception) and handlers.may_catch(block, stack)):
                 return False
             if handlers.is_with(handler):

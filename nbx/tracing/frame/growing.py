@@ -19,7 +19,7 @@ from nbx.tracing.views.layout import Layout
 class Appender(heap.Walked):
     """Takes the list's place in the body, which must not see the items of other steps."""
 
-    __slots__ = ("items",)
+    __nbx_type__ = list
 
     def __init__(self) -> None:
         self.items: list[Any] = []

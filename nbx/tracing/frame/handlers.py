@@ -1,14 +1,11 @@
 """`try` and `with`, in a function that is run a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nbx.tracing import freezing
 from nbx.tracing.frame.blocks import Block, Handler, Handling
-from nbx.tracing.trace import current
 
 
 def is_with(handler: Handler) -> bool:
@@ -28,21 +25,6 @@ def may_catch(block: Block, stack: Sequence[Any]) -> bool:
             return True
         handler = handler.block.first.handler
     return False
-
-
-@contextmanager
-def watching() -> Iterator[None]:
-    """For code whose errors may be caught. Python must raise those that it can know of."""
-    scope = current().scope
-    checks = current().recording.checks
-    before = len(checks)
-    scope.handlers += 1
-    try:
-        yield
-    finally:
-        scope.handlers -= 1
-    for failed in checks[before:]:
-        freezing.unfold(failed)
 
 
 def call(block: Callable[..., Any], first: Any, stack: Sequence[Any]) -> Any:

@@ -117,7 +117,9 @@ class Heap:
         self.references: Counter[int] = Counter()
         self.opaque: Any = None
         self._adopted: list[Tracer] = []
-        waiting = [*roots, *(x for p, x in self.places.items() if not is_unchanged(x, p.first))]
+        stored = [x for place, x in self.places.items() if not is_unchanged(x, place.first)]
+        self.embedded.update(map(id, stored))
+        waiting = [*roots, *stored]
         while waiting:
             if type(x := waiting.pop()) is Tracer:
                 self._keep(x)

@@ -79,6 +79,10 @@ class Template:
         return [leaf for pattern in self.patterns.values() for leaf, _ in pattern.leaves(DEAD)]
 
     @property
+    def arrays(self) -> int:
+        return sum(type(leaf) is Array for leaf in self.kinds)
+
+    @property
     def types(self) -> list[Type]:
         return [type_ for leaf in self.kinds for type_ in leaf.types]
 

@@ -10,9 +10,9 @@ from nbx.ops.elementwise import Const
 from nbx.ops.indexed import Update
 from nbx.ops.views import Rearrangement
 from nbx.tracing import freezing
-from nbx.tracing.frame import sequences
+from nbx.tracing.frame import branches, catching, sequences
 from nbx.tracing.frame.blocks import UNBOUND, End
-from nbx.tracing.frame.branches import Advance, Branch
+from nbx.tracing.frame.branches import Advance
 from nbx.tracing.frame.frame import Frame
 from nbx.tracing.frame.heap import Heap
 from nbx.tracing.frame.outline import Label
@@ -95,7 +95,7 @@ class Stepper:
 
     def _take_step(self, item: Any) -> None:
         self.frame.paths = {self.header: self.frame.paths[self.latch]}
-        self.frame.run(self.header, item or UNBOUND)
+        catching.run_block(self.frame, self.header, self.advance, item or UNBOUND)
         self.advance(self.frame, self.latch)
 
     def _step(self) -> None:
@@ -107,7 +107,9 @@ class Stepper:
         is_private = self.cursor or (type(self.iterator) is Stream and self.iterator.is_private)
         item = self.frame.at(self.block, sequences.take, self.iterator) if is_private else None
         self.is_cut_short = True
-        branch = Branch(self.frame, self.latch, self.advance, lambda: self._take_step(item))
+        branch = branches.between_paths(
+            self.frame, self.latch, self.advance, lambda: self._take_step(item)
+        )
         if is_private or self.tries:
             branch.run()
         else:
@@ -125,7 +127,7 @@ class Stepper:
             return False
         if not self._is_worthwhile(body):
             return False
-        body.commit()
+        self.frame.at(self.block, body.commit)
         self._finish(body)
         return True
 

@@ -28,6 +28,10 @@ class Outline:
         self._loops = self._natural_loops(order)
         self._arrange(order)
         self.live = self._liveness()
+        usual = _closure(order[:1], lambda block: block.targets)
+        labels = self._labels.items()
+        self.handling = {n for (x, is_latch), n in labels if not (is_latch or x in usual)}
+        """The labels of the blocks that only an error leads to."""
         self.saved = {name for block in order for name in block.saves}
 
     def _topological(self) -> list[Block]:
@@ -56,8 +60,9 @@ class Outline:
                 raise Unknown  # The loop has another way in.
             loops.setdefault(header, {header}).update(body)
         ends = [*loops, *(block for block in order if block.end is End.RETURN)]
-        hopeful = _closure(ends, self._sources.__getitem__)
-        for block in (block for block in order if block not in hopeful):
+        hopeful = _closure(ends, lambda x: [y for y in self._sources[x] if x in y.targets])
+        self.doomed = set(order) - hopeful
+        for block in (block for block in order if block in self.doomed):
             for body in loops.values():
                 if body.issuperset(self._sources[block]):
                     body.add(block)

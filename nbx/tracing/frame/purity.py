@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.tracing.adoption import Unsized
+from nbx.tracing.adoption import Unsized, adopt
 from nbx.tracing.freezing import Decline
 from nbx.tracing.number import Number
 from nbx.tracing.trace import current, is_tracing
@@ -23,7 +23,7 @@ _EFFECTS = frozenset(
     """print input open exec eval breakpoint id __import__ load loadtxt genfromtxt fromfile memmap
     save savez savez_compressed savetxt tofile dump seterr seterrcall set_printoptions""".split()
 )
-_WATCHED = (list, dict, set, collections.deque, np.ndarray, Tracer, Unsized)
+_WATCHED = (list, dict, set, collections.deque, Tracer, Unsized)
 _IMMUTABLE = (int, float, complex, str, bytes, tuple, frozenset, range, slice, np.generic, np.dtype)
 
 
@@ -32,7 +32,7 @@ def _is_on_trial() -> bool:
 
 
 def _is_pure(callee: Any) -> bool:
-    owner = getattr(callee, "__self__", None)
+    owner = adopt(getattr(callee, "__self__", None))
     if getattr(callee, "__name__", "") in _EFFECTS or hasattr(callee, "cache_info"):
         return False
     if isinstance(owner, np.errstate):
@@ -47,7 +47,7 @@ def _is_pure(callee: Any) -> bool:
 
 
 def check_call(callee: Any) -> None:
-    if _is_on_trial() and not _is_pure(callee):
+    if _is_on_trial() and not (current().is_doomed or _is_pure(callee)):
         name = getattr(callee, "__name__", type(callee).__name__)
         raise Decline(f"it calls `{name}`, which may have an effect; call that outside the loop")
 
@@ -56,7 +56,7 @@ def check_store(owner: Any, is_item: bool) -> None:
     """For an item or an attribute. The region sees those of the objects that it has a record of."""
     if not _is_on_trial():
         return
-    if isinstance(owner, _WATCHED) if is_item else not isinstance(owner, type | Tracer):
+    if isinstance(adopt(owner), _WATCHED) if is_item else not isinstance(owner, type | Tracer):
         return
     raise Decline(f"it changes a {type(owner).__name__} in a way that cannot be compiled")
 

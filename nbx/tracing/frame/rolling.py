@@ -206,6 +206,8 @@ class Body:
         self.sharing = Sharing.of(template.leaves(side.state))
         sharing = Sharing.of(template.leaves(entry)) | self.sharing
         if template != self.template:
+            # What was written may have been an array that is now part of the state.
+            written = written if template.arrays == self.template.arrays else ()
             return _Guess(template, sharing, written, growing=guess.growing, stride=guess.stride)
         found = replace(guess, sharing=guess.sharing | sharing, written=written)
         if (found := replace(found, stale=guess.stale | stale)) != guess:
@@ -344,6 +346,7 @@ class Body:
 
     def commit(self) -> None:
         loop, guess = self.loop, self.guess
+        current().recording.has_open_loop |= loop.is_open_ended
         _, *results = self.op.apply(*self.operands)
         found, final = iter(results), list(self.initial)
         is_run = loop.is_entered and not loop.length

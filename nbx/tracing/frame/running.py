@@ -9,27 +9,31 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from nbx.tracing.adoption import adopt
+from nbx.tracing.frame import branches, catching
 from nbx.tracing.frame.blocks import CONSUMER, TESTS, UNBOUND, Function, Unknown
-from nbx.tracing.frame.branches import Branch
 from nbx.tracing.frame.comprehensions import Comprehension
 from nbx.tracing.frame.frame import Frame
 from nbx.tracing.frame.loops import Stepper
 from nbx.tracing.frame.outline import Label, Outline
 from nbx.tracing.python import rewrite
-from nbx.tracing.trace import is_tracing
+from nbx.tracing.trace import current, is_tracing
 
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def advance(frame: Frame, limit: Label) -> None:
-    """Runs paths, the earliest first, until none is short of `limit`."""
-    while frame.paths and (label := min(frame.paths)) < limit:
+    """Runs paths, the earliest first, until none is short of `limit`.
+
+    Each error is an object of its own, so a path that is to be joined first finishes handling it.
+    """
+    handling = frame.outline.handling if current().region else ()
+    while frame.paths and ((label := min(frame.paths)) < limit or label in handling):
         if len(frame.paths) > 1:
-            Branch(frame, limit, advance).run()
+            branches.between_paths(frame, limit, advance).run()
         elif label in frame.outline.latches:
             Stepper(frame, label, advance).run()
         else:
-            frame.run(label)
+            catching.run_block(frame, label, advance)
 
 
 class _Entry:

@@ -22,7 +22,6 @@ Operator = Callable[..., Any]
 
 INT = np.dtype(np.int64)
 
-_SHORT_LOOP = 256
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 # For each operator that can overflow, about what it gives, from floats.
@@ -61,7 +60,7 @@ def _unroll_for_long_ints(function: Operator, operands: Sequence[Tracer], result
     """A short loop may be building an int, such as a factorial, that only Python can hold."""
     is_long = (ranges.magnitude(x.value) > ranges.COUNTER for x in operands)
     if function not in (np.add, np.subtract) or all(is_long):
-        freezing.unfold(result, most_steps=_SHORT_LOOP)
+        freezing.unfold(result, is_costly=True)
 
 
 def _weak(x: Value) -> Tracer:
@@ -114,7 +113,7 @@ def _power(base: Any, exponent: Any) -> Any:
         failed = (base == 0) & (exponent.real < 0)
         current().check(failed.value, DivisionError, "zero cannot be raised to a negative power")
     if base.dtype.kind == "f" and (known is None or not float(known).is_integer()):
-        freezing.unfold(base.value, exponent.value, most_steps=_SHORT_LOOP)
+        freezing.unfold(base.value, exponent.value, is_costly=True)
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
         current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
     return np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)

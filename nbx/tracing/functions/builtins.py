@@ -109,6 +109,8 @@ _extreme(min, lambda x, y: x < y)
 
 def _model(x: Any) -> Any:
     """An object of the type that `x` stands for."""
+    if stands_for := getattr(type(x), "__nbx_type__", None):
+        return stands_for()
     if type(x) is not Tracer:
         return foreign.example_of(example_of(x))
     if x.is_scalar:

@@ -18,6 +18,7 @@ from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, purity, regions, running, sequences, truth
 from nbx.tracing.number import Number
 from nbx.tracing.python import copying, library, rewrite
+from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
 
@@ -153,6 +154,10 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
         return NotImplemented
     if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
         return comprehensions.consume(callee, items, args[1:], call, _HOOKS.operation)
+    if callee is sum and type(items) is Live and items.dtype.kind in "fc":
+        return functools.reduce(operator.add, [*args[1:], items.sum(axis=0)])
+    if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
+        return call(bool, items.any() if callee is any else items.all())
     if callee is bool and len(args) == 1:
         return truth.negation(truth.negation(args[0]))
     return NotImplemented
@@ -251,6 +256,8 @@ class _Hooks:
             return adopt(getattr(operator, f"__{name}__")(*operands))
         methods = _special_methods(name, first, others)
         if not any(_is_users(method) for method, _ in methods):
+            if name[0] == "i" and others and hasattr(type(first), f"__{name}__"):
+                purity.check_store(first, is_item=True)
             return adopt(getattr(operator, f"__{name}__")(*map(adopt, operands)))
         for method, args in methods:
             found = (prepare(method) if _is_users(method) else method)(*args)

@@ -58,6 +58,9 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return dispatch.BUILTINS[np.generic](callee, *args)
     if str(getattr(callee, "__module__", "")).startswith("numpy") and _is_function(callee):
         return dispatch.function(callee, args, keywords)
+    for x in (*args, *keywords.values()):
+        if type(x) is Tracer:
+            freezing.unfold(x.value)  # There is no telling what the library makes of a stand-in.
     return adoption.call_on_real(callee, args, keywords)
 
 

@@ -45,7 +45,8 @@ class Items(tuple[Any, ...]):
         half = len(self) // 2
         container.clear()
         if isinstance(container, dict):
-            container.update(zip(self[:half], self[half:], strict=True))
+            for key, value in zip(self[:half], self[half:], strict=True):
+                container[key] = value
         else:
             (container.update if isinstance(container, set) else container.extend)(self)
 

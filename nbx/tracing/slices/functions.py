@@ -126,7 +126,7 @@ def _product(x: Any, y: Any) -> Any:
         return NotImplemented  # It would be broadcast, which a product does not allow.
     dtype = np.result_type(x.dtype, y.dtype)
     terms = np.multiply(left, y, dtype=np.float32) if dtype == np.float16 else left * y
-    return _reduce(np.logical_or if dtype == bool else np.add, terms, x.ndim - 1, False, dtype)
+    return _reduce(np.logical_or if dtype.kind == "b" else np.add, terms, x.ndim - 1, False, dtype)
 
 
 def _outer(x: Any, y: Any) -> Any:

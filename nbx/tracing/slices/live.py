@@ -1,4 +1,4 @@
-"""An array with a live length along some of its axes, such as `A[i, :j]`, and NumPy's work on it."""
+"""An array with a live length along some of its axes, such as `A[i, :j]`."""
 
 from __future__ import annotations
 
@@ -51,6 +51,8 @@ class Live(Unsized, NDArrayOperatorsMixin):
     recipe: tuple[Value, Read] | None = None
     origin: Location | None = field(default_factory=user_location)
 
+    __nbx_type__ = staticmethod(lambda: np.empty(0))
+
     @property
     def mask(self) -> Value:  # type: ignore[override]
         """What its size depends on."""
@@ -63,7 +65,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
         return UnsupportedError(
             "the length of this slice depends on the data, so nbx can only compute with its "
             "elements, reduce it, multiply it, loop over it or assign it; otherwise write it as "
-            "x[i : i + n] with a fixed n, or mask the whole axis with np.where(np.arange(n) < i, ...)",
+            "x[i : i + n] with a fixed n, or mask the axis with np.where(np.arange(n) < i, ...)",
             self.origin,
         )
 
