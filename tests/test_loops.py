@@ -144,6 +144,20 @@ def buffers_that_swap_until_done(x):
 
 
 @joined
+def arguments_that_swap_as_the_data_decides(x):
+    a, b = x[:20], x[20:]
+    while a[0] + b[0] < 9:
+        b[:] = np.maximum(a, b) + 1
+        for i in range(20):
+            if a[i] > 1:
+                a, b = b, a
+            b[i] += 0.5
+        a, b = b, a
+    a[3] = 0
+    return a + 0
+
+
+@joined
 def lists_that_grow(x):
     states, pairs, state = [x[:3] * 1], [], x[:3]
     for value in x:
@@ -542,11 +556,11 @@ def shrinks(x):
     return x
 
 
-def swaps_its_arguments(x):
-    a, b = x[:500], x[500:]
-    while a[0] < 9:
-        b[:] = a + 1
-        a, b = b, a
+def may_write_its_argument(x):
+    y = x
+    while y[0] < 900:
+        y[1] += 1
+        y = y + 1 if y[1] % 2 else y
 
 
 @pytest.mark.parametrize(
@@ -561,7 +575,7 @@ def swaps_its_arguments(x):
         (prints, TypeError, r"calls `print`.*print\(x\[0\]\)"),
         (collects, TypeError, "appends to `kept` depends on the data; write into an array"),
         (shrinks, TypeError, r"`x` is an array f64\[\d+\] on one path"),
-        (swaps_its_arguments, TypeError, "give one of the two a copy"),
+        (may_write_its_argument, TypeError, "give one of the two a copy"),
     ],
 )
 def test_errors(function, error, words):

@@ -122,7 +122,7 @@ class Update(Primitive):
         if self.combine not in _LINEAR:
             return derivatives.pull(self._expansion(node), node.operands, cotangents, active)
         (c,), (_, new, *indices) = filled(cotangents, node.results), node.operands
-        part, rest = cast(self._read(c, indices), new.dtype), (None for _ in indices)
+        part, rest = cast(self.read(c, indices), new.dtype), (None for _ in indices)
         if self.combine:
             return [c, part if self.combine == "add" else apply("negative", part), *rest]
         if indices and not self.distinct:
@@ -133,7 +133,7 @@ class Update(Primitive):
         is_sparse = self.combine == "add" and scalar_constant(node.operands[0]) == 0
         return self(total, *node.operands[1:]) if is_sparse else None
 
-    def _read(self, x: Value, indices: Sequence[Value]) -> Value:
+    def read(self, x: Value, indices: Sequence[Value]) -> Value:
         """The part of `x` that would be written."""
         part = views.view(views.reshape(x, self.base), self.region.shape, self.region.coordinates)
         return Gather(self.batch_rank)(part, *indices) if indices else part
@@ -144,7 +144,7 @@ class Update(Primitive):
         dtype = counter_dtype(size)
         numbers = views.reshape(iota((size,), 0, dtype), indices[0].shape)
         written = self(full(shape, 0, dtype), numbers, *indices)
-        return apply("equal", self._read(written, indices), numbers, dtype=bool)
+        return apply("equal", self.read(written, indices), numbers, dtype=bool)
 
     def _expansion(self, node: Node) -> Graph:
         """Read, combine and write. Picks that may coincide take a step each."""
@@ -153,7 +153,7 @@ class Update(Primitive):
         name, _, alone = (self.combine or "").partition(" ")
 
         def at_once(old: Value, new: Value, *indices: Value) -> list[Value]:
-            part = cast(self._read(old, indices), new.dtype)
+            part = cast(self.read(old, indices), new.dtype)
             combined = cast(apply(name, part) if alone else apply(name, part, new), old.dtype)
             return [replace(self, combine=None, distinct=True)(old, combined, *indices)]
 

@@ -20,6 +20,9 @@ from nbx.tracing.trace import current
 FRAMES = "frames"
 """Once this is frozen, every function runs whole: no branch joins, and no loop is rolled."""
 
+COPIES = "copies"
+"""Once this is frozen, a name for one of several older arrays is a choice, and no longer a copy."""
+
 OVERHANGS = "overhangs"
 """Once this is frozen, a slice such as `x[i : i + 3]` must lie within its axis, even in a loop."""
 
@@ -165,7 +168,7 @@ def give_up(site: Site, reason: str) -> NoReturn:
     if site in _on_trial():
         raise Decline(reason, site=site, may_pass=True)
     _freeze({site})
-    raise UnsupportedError(f"{reason}\nThat comes of the branch or loop at {site.location}")
+    raise UnsupportedError(reason, site.location)
 
 
 def is_artefact(error: BaseException) -> bool:

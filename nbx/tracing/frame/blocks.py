@@ -14,13 +14,27 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from bytecode import BinaryOp, Bytecode, CellVar, Compare, FreeVar, Instr, Label, TryBegin, TryEnd
+import bytecode
+from bytecode import (
+    BinaryOp,
+    Bytecode,
+    CellVar,
+    Compare,
+    CompilerFlags,
+    FreeVar,
+    Label,
+    TryBegin,
+    TryEnd,
+)
 from bytecode.instr import InstrLocation
 
 from nbx.errors import Location
 from nbx.tracing.python import rewrite
+
+Instr = Any
+"""A `bytecode.Instr`, whose argument has a type that depends on its name."""
 
 _NEWEST_PYTHON = 3, 14
 
@@ -183,7 +197,10 @@ class Function:
             instrs += rewrite.located(_returned(stack), place)
         new = Bytecode(instrs)
         new.argnames, new.argcount = ["<first>", *slots], 1 + len(slots)
-        new.freevars, new.flags = list(self.variables), inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS
+        new.freevars, new.flags = (
+            list(self.variables),
+            CompilerFlags.OPTIMIZED | CompilerFlags.NEWLOCALS,
+        )
         new.name, new.qualname = self.code.co_name, self.code.co_qualname
         new.filename, new.first_lineno = self.code.co_filename, self.code.co_firstlineno
         return new.to_code()
@@ -266,14 +283,14 @@ class _Cutter:
                 self.start(self.block_at(item))
             elif isinstance(item, TryBegin) and not self.function.yields:
                 self.handler = Handler(
-                    self.block_at(item.target), item.stack_depth, item.push_lasti
-                )  # type: ignore[arg-type]
+                    self.block_at(item.target), cast(int, item.stack_depth), item.push_lasti
+                )
                 self.start()
             elif isinstance(item, TryEnd):
                 self.handler = None
                 self.start()
-            elif isinstance(item, Instr):
-                self.location = Location(self.file, item.lineno or self.location.line)  # type: ignore[arg-type]
+            elif isinstance(item, bytecode.Instr):
+                self.location = Location(self.file, cast(int, item.lineno) or self.location.line)
                 self.read(item)
         reached = self.measure()
         return [block for block in self.blocks if block in reached]
@@ -302,7 +319,7 @@ class _Cutter:
         place = (
             model.location if model.lineno else InstrLocation(self.location.line, None, None, None)
         )
-        instr, block = Instr(name, *arg, location=place), self.blocks[-1]
+        instr, block = bytecode.Instr(name, *arg, location=place), self.blocks[-1]
         if self.handler and block.instrs:
             last = block.instrs[-1]
             if _is_store(instr) or _is_store(last) or last.name == "POP_TOP":
@@ -319,7 +336,7 @@ class _Cutter:
             self.jump(instr)
         elif self.function.yields and name in ("RETURN_GENERATOR", "YIELD_VALUE"):
             self.suspend(instr)
-        elif name == "LOAD_COMMON_CONSTANT" and instr.arg.name.startswith("BUILTIN"):  # type: ignore[union-attr]
+        elif name == "LOAD_COMMON_CONSTANT" and instr.arg.name.startswith("BUILTIN"):
             # Python would compare it with a callee, to do the work of `any` or `all` in line.
             add("LOAD_CONST", UNBOUND)
         elif "_FAST" in name or name.endswith("_DEREF") or name == "LOAD_CLOSURE":
@@ -342,7 +359,7 @@ class _Cutter:
 
     def suspend(self, instr: Instr) -> None:
         if instr.name == "YIELD_VALUE":
-            self.access(Instr("LOAD_FAST", CONSUMER, location=instr.location))
+            self.access(bytecode.Instr("LOAD_FAST", CONSUMER, location=instr.location))
             self.add(instr, "SWAP", 2)
             self.add(instr, "BINARY_OP", BinaryOp.MATRIX_MULTIPLY)
             stop, onward = (Block(self.function, self.location) for _ in range(2))
@@ -368,7 +385,7 @@ class _Cutter:
         name = instr.name.replace("_BORROW", "").removesuffix("_CHECK")
         is_pair = type(instr.arg) is tuple
         names = name.replace("FAST_", "FAST ").split() if is_pair else [name]
-        for name, arg in zip(names, instr.arg if is_pair else [instr.arg], strict=True):  # type: ignore[arg-type]
+        for name, arg in zip(names, instr.arg if is_pair else [instr.arg], strict=True):
             variable = arg.name if isinstance(arg, CellVar | FreeVar) else str(arg)
             is_cell = variable in self.function.cells
             if name in ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLOSURE"):
@@ -402,7 +419,7 @@ class _Cutter:
                 self.add(instr, "IS_OP", int(name.endswith("NOT_NONE")))
             if name.endswith("_OR_POP"):
                 self.add(instr, "COPY", 1)
-                onward.instrs.append(Instr("POP_TOP", location=instr.location))
+                onward.instrs.append(bytecode.Instr("POP_TOP", location=instr.location))
             targets = (onward, there) if "FALSE" in name else (there, onward)
             self.finish(End.TEST, *targets, changes=(-1, -1))
         else:

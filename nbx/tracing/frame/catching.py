@@ -18,7 +18,7 @@ from nbx.tracing.frame import handlers
 from nbx.tracing.frame.blocks import UNBOUND
 from nbx.tracing.frame.branches import Advance, Branch
 from nbx.tracing.frame.frame import Frame
-from nbx.tracing.frame.outline import Label, Outline
+from nbx.tracing.frame.outline import Label
 from nbx.tracing.frame.regions import Contents, Region, Side
 from nbx.tracing.freezing import Decline
 from nbx.tracing.trace import OK, current, is_ok
@@ -98,7 +98,7 @@ class _Protected:
 
 
 @contextmanager
-def _handled_by(*functions: Outline) -> Iterator[None]:
+def _handled_by(*functions: object) -> Iterator[None]:
     scope = current().scope
     outer, scope.handlers = scope.handlers, functions
     try:

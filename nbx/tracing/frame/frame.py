@@ -96,7 +96,7 @@ class Frame:
         """Runs the only path through its block. For a loop, `item` may have been taken already."""
         block, stack = self.outline.blocks[label], self.paths[label].stack
         if block in self.outline.doomed and (trace := current()).region:
-            trace.is_doomed = not (trace.scope.handlers or handlers.may_catch(block, stack))
+            trace.is_doomed = not handlers.may_catch(block, stack)
         try:
             self._follow(block, self._call(block, stack), item)
         except Decline:

@@ -10,7 +10,7 @@ import numpy as np
 from nbx.ir.graph import Value
 from nbx.tracing import convert, tracer
 from nbx.tracing.frame import heap
-from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, Pattern, Reader, Scalar
+from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar
 from nbx.tracing.freezing import Decline
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
@@ -31,7 +31,7 @@ class Appender(heap.Walked):
         raise Decline("it reads a list that it also appends to")
 
     __getattr__ = __len__ = __iter__ = __getitem__ = __setitem__ = __delitem__ = _refuse
-    __eq__ = __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __repr__ = _refuse  # type: ignore[assignment]
+    __eq__ = __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __repr__ = _refuse
 
 
 class Appended:
@@ -44,8 +44,8 @@ class Appended:
         except Mismatch as mismatch:
             raise Decline(f"it appends what {mismatch}") from None
         pairs = zip(self.patterns, items, strict=True)
-        self.leaves = [leaf for pattern, item in pairs for leaf in pattern.leaves(item)]
-        self.kinds = [_as_row(leaf) for leaf, _ in self.leaves]
+        self.leaves = [(_as_row(leaf), x) for p, item in pairs for leaf, x in p.leaves(item)]
+        self.kinds = [leaf for leaf, _ in self.leaves]
         # Items that are alike lie side by side, so that the list is one view of one stack.
         is_alike = all(x == self.kinds[0] for x in self.kinds)
         self.width = max(len(self.kinds), 1) if is_alike else 1
@@ -71,6 +71,7 @@ class Appended:
 
 def _as_row(leaf: Leaf) -> Leaf:
     """A scalar that is only sometimes NumPy's counts as that, if an array of them would agree."""
+    leaf = leaf.array if type(leaf) is OneOf else leaf
     if type(leaf) is Array and leaf.form.order:
         raise Decline("it appends an array that is not in C order; append a copy")
     if type(leaf) is not Scalar or leaf.numpy is None or leaf.python is None:

@@ -14,7 +14,17 @@ from typing import Any
 from nbx.ir.graph import Type, Value
 from nbx.ops.elementwise import full
 from nbx.tracing.frame.frame import Reached, State, Variable
-from nbx.tracing.frame.patterns import DEAD, Array, Dead, Leaf, Mismatch, Node, Pattern, Reader
+from nbx.tracing.frame.patterns import (
+    DEAD,
+    Array,
+    Dead,
+    Leaf,
+    Mismatch,
+    Node,
+    Pattern,
+    Reader,
+    Scalar,
+)
 from nbx.tracing.frame.regions import Contents, Region
 from nbx.tracing.freezing import Decline, Site
 from nbx.tracing.tracer import Tracer
@@ -80,7 +90,7 @@ class Template:
 
     @property
     def arrays(self) -> int:
-        return sum(type(leaf) is Array for leaf in self.kinds)
+        return sum(type(leaf) is not Scalar for leaf in self.kinds)
 
     @property
     def types(self) -> list[Type]:
@@ -113,15 +123,15 @@ class Sharing:
     @staticmethod
     def of(leaves: Sequence[tuple[Leaf, Any]]) -> Sharing:
         """On one path, whose trace is closed."""
-        bases = {
-            n: x.storage.base
+        roots = {
+            n: x.storage.roots
             for n, (leaf, x) in enumerate(leaves)
             if type(leaf) is Array and x is not DEAD
         }
-        reach = {n: {base, *(base.aliases or ())} for n, base in bases.items()}
+        reach = {n: own.union(*(x.aliases or () for x in own)) for n, own in roots.items()}
         return Sharing(
-            frozenset((n, x) for n in bases for x in reach[n] if x.trace.is_open),
-            frozenset((m, n) for m, n in itertools.combinations(bases, 2) if bases[m] in reach[n]),
+            frozenset((n, x) for n in roots for x in reach[n] if x.trace.is_open),
+            frozenset((m, n) for m, n in itertools.combinations(roots, 2) if roots[m] & reach[n]),
         )
 
     def __or__(self, other: Sharing) -> Sharing:

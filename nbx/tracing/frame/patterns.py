@@ -28,6 +28,7 @@ from nbx.tracing.python.places import PLAIN
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.choice import Choice
 from nbx.tracing.views.layout import Layout
 from nbx.tracing.views.spacing import Form
 
@@ -162,6 +163,28 @@ class Array(Leaf):
         return tracer.in_form(parts[0], self.form, self.kind)
 
 
+@dataclass(frozen=True)
+class OneOf(Leaf):
+    """Some arrays that are there on every path. All that is traced is which."""
+
+    array: Array
+    options: tuple[Same, ...]
+
+    @property
+    def types(self) -> Sequence[Type]:
+        return [Type((), INT)]
+
+    def parts(self, x: Tracer) -> Sequence[Value]:
+        choice = Choice.of(x)
+        options = choice.options if choice else [x]
+        numbers = [full((), self.options.index(Same(y)), INT) for y in options]
+        return [choice.select(numbers) if choice else numbers[0]]
+
+    def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        choice = Choice(parts[0], [option.x for option in self.options], self.array.form)
+        return choice.tracer(self.array.kind)
+
+
 @dataclass(frozen=True, eq=False)
 class Scalar(Leaf):
     """The dtype that it has as NumPy's scalar, and as Python's number, if it is ever either.
@@ -186,7 +209,7 @@ class Scalar(Leaf):
 
     @property
     def _zero(self) -> Any:
-        return (self.python or BOOL).type().item()
+        return np.zeros((), self.python or BOOL).item()
 
     @property
     def is_mixed(self) -> bool:
@@ -215,7 +238,7 @@ class Scalar(Leaf):
         if not self.is_mixed:
             return tracer.of_kind(parts[0], Kind.WEAK if self.numpy is None else Kind.SCALAR)
         own, is_python = parts[:2]
-        number = full((), self.constant.x, self.python) if self.constant else parts[2]
+        number = full((), self.constant.x, self.python or INT) if self.constant else parts[2]
         if (known := scalar_constant(is_python)) is not None:
             return tracer.of_kind(number, Kind.WEAK) if known else tracer.result(own)
         number = own if own.dtype == number.dtype else number
@@ -286,6 +309,7 @@ class Optional(Pattern):
     value: Pattern
 
     def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+        flag: Any
         if type(x) is Unsure:
             flag, x = x.is_bound, x.value
         else:
@@ -319,7 +343,7 @@ class Reader:
         if x is DEAD:
             return Dead()
         if type(x := adoption.adopt(x)) is Tracer:
-            return Same(x) if x.storage.trace.is_open else _leaf(x)
+            return Same(x) if x.storage.trace.is_open else _renamed(x) or _leaf(x)
         if type(x) is Unsure:
             return Optional(self.pattern(x.value))
         if type(x) is slice:
@@ -368,13 +392,20 @@ class Reader:
         if type(p) is not Same:
             return p
         if type(p.x) is Tracer or is_scalar(p.x):
-            return _leaf(p.x)
+            return _renamed(p.x) or _leaf(p.x)
         is_free = adoption.is_tuple(p.x) or self.is_private(p.x)
         return self._opened(p.x) if is_free else p
 
     def _alike(self, p: Pattern, q: Pattern) -> Pattern | None:
         if type(p) is Scalar and type(q) is Scalar:
             return p.unified(q)
+        if type(p) is OneOf and type(q) is OneOf:
+            array, more = (
+                self._alike(p.array, q.array),
+                [x for x in q.options if x not in p.options],
+            )
+            return OneOf(array, (*p.options, *more)) if type(array) is Array else None
+        p, q = (x.array if type(x) is OneOf else x for x in (p, q))
         if type(p) is Array and type(q) is Array and p.type == q.type:
             kinds = {p.kind, q.kind}
             if len(kinds) == 1 or kinds == {Kind.ARRAY, Kind.READ_ONLY}:
@@ -389,11 +420,21 @@ def _if_bound(p: Pattern) -> Pattern:
     return p.value if type(p) is Optional else Dead() if p == Same(UNBOUND) else p
 
 
+def _renamed(x: Any) -> OneOf | None:
+    """Copies are quicker to read and write, so this is only for when they have failed."""
+    if type(x) is not Tracer or x.is_scalar or freezing.COPIES not in current().recording.frozen:
+        return None
+    options = choice.options if (choice := Choice.of(x)) else [x]
+    if not all(y.storage.trace.is_open for y in options):
+        return None
+    return OneOf(Array(Type(x.shape, x.dtype), x.form, x.kind), tuple(map(Same, options)))
+
+
 def _leaf(x: Any) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind)
     if mixed := convert.mixed(x):
-        known = scalar_constant(mixed.number)
+        known: Any = scalar_constant(mixed.number)
         return Scalar(x.dtype, mixed.number.dtype, None if known is None else Same(known.item()))
     dtype = x.dtype if type(x) is Tracer else np.asarray(example_of(x)).dtype
     if type(x) is int and abs(x) >= 2**63:

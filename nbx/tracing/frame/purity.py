@@ -36,7 +36,8 @@ def _is_pure(callee: Any) -> bool:
     if getattr(callee, "__name__", "") in _EFFECTS or hasattr(callee, "cache_info"):
         return False
     if isinstance(owner, np.errstate):
-        return owner not in current().region.heap
+        region = current().region
+        return region is None or owner not in region.heap
     if not isinstance(owner, types.ModuleType | type | None):
         return isinstance(owner, (*_WATCHED, *_IMMUTABLE, Number, np.ufunc))
     if isinstance(callee, type) and issubclass(callee, BaseException | tuple | enum.Enum):

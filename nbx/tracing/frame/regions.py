@@ -16,6 +16,7 @@ import numpy as np
 
 from nbx.errors import Location, NbxError, is_users
 from nbx.ir.graph import Value
+from nbx.ops.elementwise import apply
 from nbx.tracing import freezing
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.frame import Frame, Stack, State, Variable
@@ -92,7 +93,7 @@ class Region:
                 f"it can reach a {kind}, whose state nbx cannot follow", self.site.location
             )
         try:
-            with Trace(_refuse).opened() as trace, np.errstate():
+            with Trace(_decide).opened() as trace, np.errstate():
                 trace.guard, trace.region = guard, self
                 return self._side(trace, action)
         finally:
@@ -145,8 +146,11 @@ class Region:
         return f"a {type(owner).__name__}"
 
 
-def _refuse(condition: Value) -> bool:
+def _decide(condition: Value) -> bool:
     """For a truth that Python must have. A branch that was declined has given its reason."""
+    guard = current().guard
+    if guard is condition or guard is apply("logical_not", condition):
+        return guard is condition
     if current().recording.is_splitting:
         raise Decline("")
     raise Decline("Python needs the truth of a traced value, in code that nbx cannot join")

@@ -6,7 +6,7 @@ The body is traced on stand-ins for its state, again and again, until it shows n
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -194,7 +194,7 @@ class Body:
 
     def learnt(self) -> _Guess:
         loop, guess, side = self.loop, self.guess, self.side
-        if grown := [key.owner for key in side.state if self._has_grown(key)]:
+        if grown := [k.owner for k in side.state if type(k) is Contents and self._has_grown(k)]:
             return replace(guess, growing=(*guess.growing, *grown))
         if self._rotates():
             return replace(guess, stride=guess.stride + 1)
@@ -223,9 +223,9 @@ class Body:
         """The most by which all the steps take a counter's magnitude past its first, or `floor`."""
         return (self.steps or MOST_STEPS) * ranges.growth(self.following[n], self.inputs[n], floor)
 
-    def _has_grown(self, key: Hashable) -> bool:
+    def _has_grown(self, key: Contents) -> bool:
         found = self.loop.region.heap
-        if type(key) is not Contents or type(found.objects[key.owner]) is not list:
+        if type(found.objects[key.owner]) is not list:
             return False
         old, new = found.contents[key.owner], self.side.state[key]
         if len(new) <= len(old) or not heap.is_same(new[: len(old)], old):
@@ -325,7 +325,7 @@ class Body:
         own = {x.storage for x in self.stand_ins}
         is_state = any(m < first <= n for m, n in self.sharing.pairs)
         is_state |= any(
-            type(x) is Tracer and x.shape and x.storage.base in own for _, x in leaves[first:]
+            type(x) is Tracer and x.shape and x.storage.roots & own for _, x in leaves[first:]
         )
         is_older = any(n >= first and x in self.guess.written for n, x in self.sharing.older)
         if is_older or (is_state and self.is_written):

@@ -4,6 +4,7 @@ import functools
 import operator
 from typing import Any
 
+from nbx.errors import UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
@@ -42,6 +43,12 @@ def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
         return (x is y) != is_negated
     if not x.is_scalar:
         aliases = x.storage.base.aliases
+        if (
+            type(y) is Tracer
+            and x.storage.roots & y.storage.roots
+            and x.storage.base is not y.storage.base
+        ):
+            raise UnsupportedError("the data decides whether these are the same array; keep a flag")
         if type(y) is Tracer and aliases and (site := aliases.get(y.storage.base)):
             freezing.give_up(site, "`is` compares arrays that may be the same or not")
     elif x.dtype == bool and (type(y) is bool or (type(y) is Tracer and y.kind is Kind.WEAK)):

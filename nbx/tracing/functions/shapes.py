@@ -201,7 +201,9 @@ def concatenate(
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind") -> Tracer:
-    runs = [(asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)]
+    runs: list[tuple[Any, bool]] = [
+        (asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)
+    ]
     shapes = [x.shape[is_run:] for x, is_run in runs]
     if len(set(shapes)) > 1:
         listed = ", ".join(map(str, shapes))

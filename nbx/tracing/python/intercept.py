@@ -272,7 +272,7 @@ class _Hooks:
 
     def caught(self, error: BaseException) -> BaseException:
         """NumPy would not have raised it, so a handler that recovers would give another answer."""
-        if not is_tracing():
+        if not (is_tracing() and isinstance(error, Exception)):
             return error
         trace, is_artefact = current(), freezing.is_artefact(error)
         if trace.region and is_artefact:

@@ -78,10 +78,11 @@ def _reduction(
     return _reduce(ufunc, x, axis, keepdims, function(np.ones(1, x.dtype)).dtype)
 
 
-for _function, _ufunc in {
-    **{np.sum: np.add, np.prod: np.multiply, np.any: np.logical_or, np.all: np.logical_and},
-    **{np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum},
-}.items():
+_UFUNCS: dict[Any, np.ufunc] = {
+    np.sum: np.add, np.prod: np.multiply, np.any: np.logical_or, np.all: np.logical_and,
+    np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum,
+}  # fmt: skip
+for _function, _ufunc in _UFUNCS.items():
     FUNCTIONS[_function] = partial(_reduction, _function, _ufunc)
 
 

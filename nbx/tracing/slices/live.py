@@ -113,7 +113,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
         """With new axes of size 1 at these places."""
         old = iter(range(self.base.ndim))
         numbers = [None if n in axes else next(old) for n in range(self.base.ndim + len(axes))]
-        own = {n: self.windows[m] for n, m in enumerate(numbers) if m in self.windows}  # type: ignore[index]
+        own = {n: self.windows[m] for n, m in enumerate(numbers) if m in self.windows}
 
         def move(x: Value) -> Value:
             return views.reshape(x, tuple(1 if n is None else x.shape[n] for n in numbers))
@@ -378,8 +378,8 @@ def is_live_key(x: Tracer, key: Any) -> bool:
     if all(type(y) is not slice or adoption.is_known(convert.without_scalars(y)) for y in items):
         return False
     sizes = x.shape if all(map(_is_basic, items)) else ()
-    items = [y for y in (_expanded(key, x.ndim) if sizes else ()) if y is not None]
-    return any(map(_is_live_slice, items, sizes))
+    by_axis = [y for y in (_expanded(key, x.ndim) if sizes else ()) if y is not None]
+    return any(map(_is_live_slice, by_axis, sizes))
 
 
 def _is_basic(item: Any) -> bool:

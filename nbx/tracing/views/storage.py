@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,6 +73,11 @@ class Storage:
         """The storage that has the memory."""
         return self
 
+    @property
+    def roots(self) -> set[Storage]:
+        """Those that may have the memory, where the data decides among several."""
+        return {self} if self.base is self else self.base.roots
+
     def read(self, layout: Layout) -> Value:
         return layout.read(self.value)
 
@@ -104,13 +109,13 @@ class Storage:
 
     def _require_fresh(self) -> None:
         if self.aliases and (site := self.trace.recording.stale.get(self)):
-            freezing.give_up(site, _SHARED)
+            _give_up(site)
 
     def set(self, value: Value) -> None:
         """An alias from outside the function is sure to be read, so it cannot be left stale."""
         for alias, site in self._live_aliases().items():
             if alias.trace.scope is not current().scope:
-                freezing.give_up(site, _SHARED)
+                _give_up(site)
             current().recording.stale[alias] = site
         self.is_written = True
         self.restore(value)
@@ -121,6 +126,11 @@ class Storage:
             trace.journal[self] = partial(vars(self).update, _value=self._value, data=self.data)
             self.written_at = self.written_at or user_location()
         self._value, self.data = value, None
+
+
+def _give_up(site: Site) -> NoReturn:
+    freezing.freeze([freezing.COPIES])
+    freezing.give_up(site, _SHARED)
 
 
 class Constant(Storage):
