@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import types
@@ -231,6 +232,16 @@ def slices_of_any_length(x):
 
 
 @joined
+def slices_from_either_end(x):
+    total = 0
+    for i in range(-45, 45):
+        total += x[i::-2].sum() + x[-i:i:3].sum() + len(x[i:5:-1])
+    for i in range(1, 39):
+        x[i:] = x[i - 1 : -1] * 0.5 + 1
+    return total
+
+
+@joined
 def windows_that_pass_the_end(x):
     total = 0.0
     for i in (abs(x) * 30).astype(int):
@@ -393,6 +404,64 @@ def a_generator_and_a_manager(x):
     match x.ndim:
         case 1:
             return sum(halves(x[0]))
+
+
+@functools.singledispatch
+def weight(value):
+    return 1.0
+
+
+weight.register(int, lambda value: 2.0)
+
+
+@other
+def a_joined_int_as_a_type_a_key_and_text(x):
+    k = 1 if x[0] > 0 else 2
+    return x * weight(k) + {"1": 3.0, "2": 4.0}.get(str(k), 0) + {1: 5.0}.get(k, 0)
+
+
+@other
+def deep_recursion(x):
+    def down(n):
+        return x if n == 0 else down(n - 1) + 1
+
+    return down(250)
+
+
+@other
+def a_list_of_views_and_of_one_array_twice(x):
+    rows, twice = [], []
+    for i, row in enumerate(x.reshape(20, 2)):
+        rows.append(row)
+        twice += [row * i] * 2
+    x *= 2
+    rows[3][0] = twice[2][0] = 7
+    return np.array(rows), np.array(twice)
+
+
+@other
+def a_helper_that_writes_and_then_fails(x):
+    def take(i):
+        x[1] += 1
+        return x[i]
+
+    total = 0
+    for i in range(50):
+        try:
+            total += take(i)
+        except IndexError:
+            total -= 1
+    return total
+
+
+@other
+def a_variable_that_may_be_unset(x):
+    if x[0] > 0:
+        y = x[1]
+    try:
+        return y
+    except UnboundLocalError:
+        return x[2]
 
 
 def compare(function, compiled, x):

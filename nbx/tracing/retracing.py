@@ -37,6 +37,8 @@ def settled(function: Callable[[Trace], Graph], roots: Sequence[Any]) -> tuple[G
 
 
 def _may_be_avoided(error: Exception, recording: Recording) -> bool:
+    if isinstance(error, RecursionError):
+        return True  # A function that is run a block at a time takes several of Python's frames.
     is_refusal = isinstance(error, UnsupportedError | TracerError)
     needs_data = is_refusal and recording.refused_at == recording.size
     return recording.is_folded and freezing.is_artefact(error) and not needs_data

@@ -55,7 +55,7 @@ _PLAIN = frozenset(
 _DROPPED = frozenset("COPY_FREE_VARS MAKE_CELL NOP NOT_TAKEN RESUME TO_BOOL".split())
 TESTS = ("UNARY_NOT", "IS_OP", "CONTAINS_OP")
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
-# A function that names one of these may look at its own frame.
+# Code that names one of these may look at its own frame.
 _INTROSPECTIVE = frozenset("locals vars dir eval exec breakpoint _getframe currentframe".split())
 _SUSPENDED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -135,6 +135,11 @@ class Block:
     saves: set[str] = field(default_factory=set)
 
     @property
+    def is_introspective(self) -> bool:
+        args = (x.arg for x in self.instrs if x.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"))
+        return any((arg[-1] if type(arg) is tuple else arg) in _INTROSPECTIVE for arg in args)
+
+    @property
     def is_store(self) -> bool:
         return len(self.instrs) == 1 and _is_store(self.instrs[0])
 
@@ -175,7 +180,6 @@ class Function:
             sys.version_info[:2] > _NEWEST_PYTHON
             or (code.co_flags & _SUSPENDED and not self.yields)
             or not code.co_flags & inspect.CO_OPTIMIZED
-            or not _INTROSPECTIVE.isdisjoint(code.co_names)
             or not own.keys().isdisjoint(code.co_freevars)
         ):
             raise Unknown

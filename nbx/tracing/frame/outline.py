@@ -26,6 +26,9 @@ class Outline:
         self._back_edges = _back_edges(function.blocks[0])
         order = self._topological()
         self._loops = self._natural_loops(order)
+        # It would see only the variables that are live, which will do for the text of an error.
+        if any(block.is_introspective for block in order if block not in self.doomed):
+            raise Unknown
         self._arrange(order)
         self.live = self._liveness()
         usual = _closure(order[:1], lambda block: block.targets)
