@@ -175,6 +175,11 @@ class Kernel:
         return [buffer for buffer in self._buffers if buffer.private]
 
     @cached_property
+    def written(self) -> set[Buffer]:
+        """The buffers that a `Store` changes. An `Instruction` writes only to local ones."""
+        return {s.buffer for s in walk(self.body) if isinstance(s, Store)}
+
+    @cached_property
     def may_not_end(self) -> bool:
         return any(isinstance(statement, Repeat) for statement in walk(self.body))
 

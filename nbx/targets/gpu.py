@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from nbx.errors import TargetError
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.rounding import ceil_div
+from nbx.ir.rounding import round_up
 from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target
 from nbx.targets.instructions import WIDEST
 
@@ -76,6 +76,10 @@ def _largest_grid(blocks: int, limits: Sequence[int]) -> Dim3:
     return x, y, min(blocks // (x * y), limits[2])
 
 
+def shared_bytes(buffers: Sequence[Buffer]) -> int:
+    return sum(round_up(buffer.nbytes, WIDEST) for buffer in buffers)
+
+
 def launch_fault(gpu: Gpu, kernel: Kernel, launch: Launch) -> str | None:
     """Why the hardware would refuse a launch, if it would."""
     if not all(1 <= size <= limit for size, limit in zip(launch.grid, gpu.max_grid, strict=True)):
@@ -86,8 +90,7 @@ def launch_fault(gpu: Gpu, kernel: Kernel, launch: Launch) -> str | None:
         return f"{threads} threads along one axis are over the limit of {gpu.max_grid_threads}"
     if (private := sum(buffer.nbytes for buffer in kernel.privates)) > gpu.private_bytes:
         return f"{private} bytes for each thread are over the limit of {gpu.private_bytes}"
-    shared = WIDEST * sum(ceil_div(b.nbytes, WIDEST) for b in kernel.locals)
-    if shared > gpu.shared_bytes:
+    if (shared := shared_bytes(kernel.locals)) > gpu.shared_bytes:
         return f"{shared} bytes of shared memory are over the limit of {gpu.shared_bytes}"
     return None
 

@@ -160,11 +160,14 @@ class GpuEmitter(Emitter):
         pointer = self.element(buffer, offset, run, writing=False)
         align, type_ = run * buffer.dtype.itemsize, llvm_type(buffer.dtype)
         if not (shifts := _shifts_in_a_word(buffer, run)):
-            return self.ir.load(pointer, align=align)
-        words = self.unpack(self.ir.load(self._as_words(pointer, run // len(shifts)), align=align))
+            return self.read(buffer, pointer, align)
+        words = self.unpack(self.read(buffer, self._as_words(pointer, run // len(shifts)), align))
         return self.pack(
             [self.ir.trunc(self.ir.lshr(word, I32(n)), type_) for word in words for n in shifts]
         )
+
+    def read(self, buffer: Buffer, pointer: ir.Value, align: int) -> ir.Value:
+        return self.ir.load(pointer, align=align)
 
     def masked_load(self, load: loops.Load) -> ir.Value:
         buffer, run = load.buffer, access_run(load.buffer, load.address)

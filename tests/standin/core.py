@@ -45,6 +45,7 @@ class Entry(NamedTuple):
     parameter_sizes: list[int]
     max_threads: tuple[int, int, int]
     code_bytes: int
+    static_bytes: int
 
 
 class Stream:
@@ -70,7 +71,7 @@ class StandIn:
 
     def __init__(self):
         self.kernels = {}  # The loop IR behind each entry, which a binary does not hold.
-        self.initialised = False
+        self.initialised, self.dynamic_limits = False, {}
         self.defaults = [Stream(device) for device in range(DEVICES)]
         self.memory, self.modules, self.functions, self.streams = {}, {}, {}, {}
         self.events, self.timed, self.graphs, self.executables = {}, {}, {}, {}
@@ -265,7 +266,9 @@ class StandIn:
         require(self.modules.get(module, [None])[0] == self.device, "INVALID_HANDLE")
         require(_fits(grid, self.gpu.max_grid) and _fits(block, (1024, 1024, 64)), "INVALID_VALUE")
         require(math.prod(block) <= math.prod(entry.max_threads), "INVALID_VALUE")
-        require(parameters and not extra and not shared, "INVALID_VALUE")
+        require(parameters and not extra, "INVALID_VALUE")
+        require(shared <= self.dynamic_limits.get(function, 0), "INVALID_VALUE")
+        assert shared + entry.static_bytes >= sum(buffer.nbytes for buffer in kernel.locals)
         require(sum(entry.parameter_sizes) <= 4096, "INVALID_VALUE")
         offset, *words = (
             int.from_bytes(ctypes.string_at(parameters[n], size), "little")

@@ -37,6 +37,7 @@ FUNCTIONS = {
     "cuModuleLoadData": "load",
     "cuModuleUnload": "unload",
     "cuModuleGetFunction": "get_function",
+    "cuFuncSetAttribute": "set_attribute",
     "cuMemAlloc": "allocate",
     "cuMemFree": "free",
     "cuMemcpyHtoD": "copy_in",
@@ -139,6 +140,12 @@ class CudaStandIn(StandIn):
         values = {"COMPUTE_CAPABILITY_MAJOR": 8, "COMPUTE_CAPABILITY_MINOR": 6}
         values |= {f"MAX_GRID_DIM_{x}": n for x, n in zip("XYZ", self.gpu.max_grid, strict=True)}
         result[0] = {CONSTANTS[f"CU_DEVICE_ATTRIBUTE_{x}"]: values[x] for x in values}[attribute]
+
+    def set_attribute(self, function, attribute, value):
+        known = CONSTANTS["CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"]
+        require(attribute == known, "NOT_SUPPORTED")
+        require(function in self.functions and value <= self.gpu.shared_bytes, "INVALID_VALUE")
+        self.dynamic_limits[function] = value
 
     def retain_context(self, result, device):
         self._retained.add(_FIRST_CONTEXT + device)

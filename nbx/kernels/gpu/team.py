@@ -22,11 +22,13 @@ from nbx.targets.base import Gpu
 _ELEMENTS_EACH = 16
 # Smaller blocks would meet the limit on a core's blocks before that on its threads.
 _SMALLEST_BLOCK = 128
+# Past this, a core would hold too few blocks to hide their waits.
+_MOST_BYTES = 72 << 10
 
 
 def room(gpu: Gpu) -> int:
-    """The bytes for a block's temporaries. The rest is for its folds."""
-    return gpu.shared_bytes * 3 // 4
+    """The bytes for a block's temporaries. The rest is for its folds, and for other blocks."""
+    return min(gpu.shared_bytes * 3 // 4, _MOST_BYTES)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from nbx.targets.base import Gpu
 from nbx.targets.instructions import WIDEST, Mma
 
 # A core of a current data-centre GPU. The rates are peaks from the vendor's tables.
-_SCHEDULERS, _THREADS, _BLOCKS, _REGISTERS, _SHARED_BYTES = 4, 2048, 32, 1 << 16, 160 << 10
+_SCHEDULERS, _THREADS, _BLOCKS, _REGISTERS = 4, 2048, 32, 1 << 16
 _SHARED_RATE, _CACHE_RATE, _MEMORY_RATE = 128, 32, 14  # Bytes in a cycle.
 _LATENCY, _LAUNCH = 600, 5000  # Cycles.
 # For a warp's multiply-add: the instructions, and the cycles for which they hold their unit.
@@ -231,7 +231,7 @@ def cycles(gpu: Gpu, t: Tiling) -> float:
         _BLOCKS,
         _THREADS // t.threads,
         _REGISTERS // (t.threads * t.registers),
-        _SHARED_BYTES // (t.slots * t.tile_bytes),
+        gpu.shared_bytes // (t.slots * t.tile_bytes),
     )
     warps = t.threads // gpu.warp
     warp, shared_bytes = _warp_step(t)

@@ -14,6 +14,9 @@ _INTRODUCED = {
     },
     90: {names.WIDE_DOUBLE_MMA.name},
 }
+# The most shared memory for one block, in KiB. Any later architecture is sure of the least.
+_SHARED = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
+_LEAST_SHARED = 48
 
 
 def capabilities(arch: str) -> Gpu:
@@ -21,4 +24,5 @@ def capabilities(arch: str) -> Gpu:
         raise TargetError(f'{arch!r} is not a CUDA architecture; give one such as "sm_90"')
     number = int(arch.removeprefix("sm_"))
     known = (name for first, added in _INTRODUCED.items() if number >= first for name in added)
-    return Gpu(arch, instructions=frozenset(known))
+    shared_bytes = 1024 * _SHARED.get(number, _LEAST_SHARED)
+    return Gpu(arch, shared_bytes=shared_bytes, instructions=frozenset(known))

@@ -29,6 +29,7 @@ class Cubin(Binary):
 class _CudaEmitter(EntryEmitter):
     most_words = 4096 // 8  # Every driver takes 4 KiB of parameters.
     table_space = GLOBAL
+    most_static_bytes = 48 * 1024
     shortcuts = assembly.SHORTCUTS
 
     def special(self, name: str) -> ir.Value:
@@ -73,7 +74,8 @@ def compile_cubin(kernel: Kernel, symbol: str, arch: str) -> Cubin:
 
     entry = disk.remembered(f"{toolkit.versions()}, for {arch}\n{symbol}", build)
     llvm, ptx, cubin = entry.split(b"\0", 2)
-    return Cubin(symbol, llvm.decode(), cubin, _CudaEmitter.needs_table(kernel), ptx.decode())
+    needs = _CudaEmitter.needs_table(kernel), _CudaEmitter.dynamic_bytes(kernel)
+    return Cubin(symbol, llvm.decode(), cubin, *needs, ptx.decode())
 
 
 def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:

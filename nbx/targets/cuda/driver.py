@@ -8,6 +8,7 @@ from nbx.errors import TargetError
 from nbx.targets.runtime.driver import Description, Driver
 
 DEVICE_ORDINAL = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+_MOST_DYNAMIC_BYTES = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
 class Cuda(Driver):
@@ -46,6 +47,9 @@ class Cuda(Driver):
             self.call("DeviceTotalMem", handle),
             tuple(attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ"),
         )
+
+    def allow_shared(self, function: Any, nbytes: int) -> None:
+        self.call("FuncSetAttribute", function, _MOST_DYNAMIC_BYTES, nbytes)
 
     def enter(self, index: int) -> None:
         """Uses the primary context, which other CUDA libraries share."""

@@ -35,6 +35,7 @@ class _PrivateAlloca(ir.AllocaInstr):
 class _RocmEmitter(EntryEmitter):
     most_words = (4096 - 256) // 8  # Of 4 KiB of parameters, the runtime's hidden ones take 256.
     table_space = _CONSTANT
+    most_static_bytes = 64 * 1024
 
     def reserve(self, type_: ir.Type) -> ir.Value:
         with self.ir.goto_entry_block():
@@ -123,7 +124,7 @@ def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> Binary:
 
     tools = f"LLVM {binding.llvm_version_info} and {toolkit.linker()}"
     image = disk.remembered(f"{tools}, for {arch}\n{llvm}", build)
-    return Binary(symbol, llvm, image, _RocmEmitter.needs_table(kernel))
+    return Binary(symbol, llvm, image, _RocmEmitter.needs_table(kernel), _RocmEmitter.dynamic_bytes(kernel))
 
 
 def assembly(code: Binary, arch: str) -> str:

@@ -173,6 +173,8 @@ class Device:
             handle = call("ModuleLoadData", binary.image)
             try:
                 found = call("ModuleGetFunction", handle, binary.entry.encode())
+                if binary.dynamic_bytes:
+                    self.driver.allow_shared(found, binary.dynamic_bytes)
             except BaseException:
                 self.driver.attempt("ModuleUnload", handle)
                 raise

@@ -58,6 +58,9 @@ class Driver(ABC):
     @abstractmethod
     def leave(self, index: int, outer: Any) -> None: ...
 
+    def allow_shared(self, function: Any, nbytes: int) -> None:  # noqa: B027
+        """Let launches of a function ask for so much shared memory, if that needs leave."""
+
     def call(self, name: str, *args: Any, about: str = "") -> Any:
         status, result = self.attempt(name, *args)
         if status:

@@ -79,9 +79,9 @@ class Executable:
             table = slice(len(words), len(words) + len(given))
             words += given
             given = [(_ZERO, 0)]
-        packed, dynamic_shared_bytes = [], 0
+        packed = []
         for launch in launches:
-            setup = (function, *launch.grid, *launch.block, dynamic_shared_bytes)
+            setup = (function, *launch.grid, *launch.block, binary.dynamic_bytes)
             packed.append(_Launch(launch.kernel, setup, len(words), table))
             words += [(_ZERO, launch.offset), *given]
         return packed
