@@ -1,7 +1,9 @@
 """The libraries that are timed, each with its own array type and its own way to compile."""
 
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -22,11 +24,10 @@ class Library:
 
 
 def _nbx():
-    from importlib.metadata import version
-
     import nbx
 
-    return Library("nbx", version("nbx"), nbx.jit)
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+    return Library("nbx", project["project"]["version"], nbx.jit)
 
 
 def _numpy():

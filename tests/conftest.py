@@ -47,6 +47,23 @@ def pytest_configure(config):
     config.targets = [chosen] if chosen else list(dict.fromkeys(target.name for target in found))
 
 
+class _OptionalModule(pytest.Module):
+    """A GPU's machine may lack a package, such as Dask, that only some of the tests need."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            if isinstance(missing := error.__cause__, ModuleNotFoundError):
+                pytest.skip(f"needs {missing.name}", allow_module_level=True)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if parent.config.getoption("--target"):
+        return _OptionalModule.from_parent(parent, path=module_path)
+
+
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("slow_on")
     slow = marker.args if marker else ()
