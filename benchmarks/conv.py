@@ -75,17 +75,28 @@ class Convolution(Workload):
     def scipy(self):
         from scipy import fft, ndimage, signal
 
+        def on_all_cores(*args, **options):
+            with fft.set_workers(-1):
+                return signal.fftconvolve(*args, **options)
+
+        return self._by_routine(ndimage.correlate, on_all_cores)
+
+    def cupy(self):
+        from cupyx.scipy import ndimage, signal
+
+        return self._by_routine(ndimage.correlate, signal.fftconvolve) or self.numpy()
+
+    def _by_routine(self, correlate, fftconvolve):
         def by_fft(x, w):
             flipped = np.flip(w, tuple(range(self.rank)))[None]
-            with fft.set_workers(-1):
-                full = signal.fftconvolve(x[..., None], flipped, axes=range(1, self.rank + 1))
+            full = fftconvolve(x[..., None], flipped, axes=tuple(range(1, self.rank + 1)))
             middle = (
                 slice(k // 2, k // 2 + n) for n, k in zip(x.shape[1:-1], w.shape, strict=False)
             )
             return full[:, *middle].sum(-2)
 
         if self.taps[-2:] == (1, 1):
-            return lambda x, w: ndimage.correlate(x, w[None, ..., 0], mode="constant")
+            return lambda x, w: correlate(x, w[None, ..., 0], mode="constant")
         return by_fft if self.rank == 4 and self.image[-1] == 1 else None
 
     def torch(self):

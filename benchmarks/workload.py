@@ -47,6 +47,10 @@ class Workload:
     def numpy(self):
         return None
 
+    def cupy(self):
+        """NumPy's functions hand CuPy's arrays to CuPy."""
+        return self.numpy()
+
     def scipy(self):
         return None
 

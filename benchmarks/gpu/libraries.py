@@ -35,14 +35,14 @@ def _nbx(target):
 
 
 def _cupy(target):
-    """NumPy's functions hand CuPy's arrays to CuPy. It has no CPU mode, so NumPy stands in."""
+    """It has no CPU mode, so NumPy stands in."""
     if is_simulated(target):
         return GpuLibrary("numpy", f"{np.__version__} of NumPy")
     os.environ["CUPY_TF32"] = "0"
     import cupy
 
     return GpuLibrary(
-        "numpy",
+        "cupy",
         cupy.__version__,
         to_array=cupy.asarray,
         wait=lambda result: cupy.cuda.runtime.deviceSynchronize(),
