@@ -11,8 +11,8 @@ from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.loops import Buffer, Cell
 from nbx.ir.plan import Call, Plan
+from nbx.kernels.gpu import units
 from nbx.kernels.gpu.sweep import BLOCK
-from nbx.kernels.gpu.tiles import matrix_instruction
 from nbx.targets.runtime.driver import DEFAULT_STREAM
 
 _CHAINS, _UNROLLED, _STEPS, _WAVES = 8, 32, 64, 16
@@ -26,7 +26,8 @@ def _seconds(target, call):
 
 def _chains(gpu, dtype, blocks, steps):
     """Independent sums that stay in registers, on the tensor cores if nbx would use those."""
-    b, mma = Builder(), matrix_instruction(gpu, dtype, "full")
+    b, unit = Builder(), units.choose(gpu, dtype, "full")
+    mma, dtype = unit.mma, unit.sums
     *factors, width = mma.registers if mma else (1,)
     given, result = Buffer(dtype, BLOCK + _CHAINS), Buffer(dtype, blocks * BLOCK)
     for block, thread in b.grid(blocks, BLOCK):
@@ -42,7 +43,7 @@ def _chains(gpu, dtype, blocks, steps):
                 for cell, total in zip(cells, sums, strict=True):
                     b.set(cell, total if mma else expr.muladd(total, x, x))
         b.store(result, block * BLOCK + thread, sum(map(b.get, chains.flat)))
-    each = mma.m * mma.n * mma.k // gpu.warp if mma else 1
+    each = mma.m * mma.n * unit.terms // (unit.limbs * gpu.warp) if mma else 1
     return b.finish("chains", blocks * BLOCK * steps * _UNROLLED * _CHAINS * each)
 
 
@@ -53,7 +54,7 @@ def multiply_adds_per_second(target, dtype):
     given, result = kernel.parameters
     with target.activate():
         run = target.prepare(Plan([Call(kernel, (given, result))], [given], [result]))
-        memory = target.upload(np.full(given.size, 0.5).astype(dtype))
+        memory = target.upload(np.full(given.size, 0.5).astype(given.dtype))
         return kernel.work / _seconds(target, lambda: run([memory]))
 
 

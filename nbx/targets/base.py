@@ -38,6 +38,28 @@ class Cpu:
 
 
 @dataclass(frozen=True)
+class Core:
+    """One multiprocessor or compute unit of a GPU, and the most that it does in a cycle."""
+
+    threads: int = 2048
+    registers: int = 1 << 16
+    # Multiply-adds by its plain lanes, and by its matrix cores for each type of factor.
+    f32: int = 128
+    f64: int = 64
+    i32: int = 64
+    mma_f16: int = 0
+    mma_tf32: int = 0
+    mma_f32: int = 0
+    mma_f64: int = 0
+    mma_u8: int = 0
+    # The lanes to which its schedulers can issue an instruction.
+    issue: int = 128
+    # Its share, in bytes, of the last cache's bandwidth and of main memory's.
+    cache: int = 32
+    memory: int = 13
+
+
+@dataclass(frozen=True)
 class Gpu:
     arch: str
     warp: int = 32
@@ -52,6 +74,7 @@ class Gpu:
     max_grid_threads: int = 2**63
     # For one thread's private buffers.
     private_bytes: int = 256 * 1024
+    core: Core = Core()
 
 
 Machine = Cpu | Gpu

@@ -1,5 +1,6 @@
 """How GPUs move memory, and the `Instruction`s that some have, which `Gpu.instructions` names."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,36 +39,49 @@ ROUND_TF32 = "round_tf32"
 class Mma:
     """A warp adds the product of an m×k and a k×n matrix to an m×n one.
 
-    The operands are a lane's registers of the three, and the results are those of the sum.
+    The operands are a lane's registers of the three, and the results are those of the sum. The
+    warp lies over the sum as a grid of `lanes`, and each lane has `runs` of adjacent rows and
+    adjacent columns.
     """
 
     m: int
     n: int
     k: int
     factors: str
+    lanes: tuple[int, int] = (8, 4)
+    runs: tuple[int, int] = (1, 2)
 
     @property
     def name(self) -> str:
         return f"mma.m{self.m}n{self.n}k{self.k}.{self.factors}"
 
     @property
+    def warp(self) -> int:
+        return math.prod(self.lanes)
+
+    @property
     def sums(self) -> np.dtype:
-        return np.dtype(np.float64 if self.factors == "f64" else np.float32)
+        return np.dtype({"f64": np.float64, "u8": np.int32}.get(self.factors, np.float32))
 
     @property
     def packed(self) -> int:
         """Factors in one register."""
-        return 2 if self.factors == "f16" else 1
+        return {"f16": 2, "u8": 4}.get(self.factors, 1)
 
     @property
     def registers(self) -> tuple[int, int, int]:
         """A lane's share of each matrix."""
-        held = 32 * self.packed
-        return self.m * self.k // held, self.k * self.n // held, self.m * self.n // 32
+        held = self.warp * self.packed
+        return self.m * self.k // held, self.k * self.n // held, self.m * self.n // self.warp
 
 
-HALF_MMA, TF32_MMA = Mma(16, 8, 16, "f16"), Mma(16, 8, 8, "tf32")
+HALF_MMA, TF32_MMA, BYTE_MMA = Mma(16, 8, 16, "f16"), Mma(16, 8, 8, "tf32"), Mma(16, 8, 32, "u8")
 DOUBLE_MMA, WIDE_DOUBLE_MMA = Mma(8, 8, 4, "f64"), Mma(16, 8, 8, "f64")
+SINGLE_MFMA = Mma(16, 16, 4, "f32", lanes=(4, 16), runs=(4, 1))
+DOUBLE_MFMA = Mma(16, 16, 4, "f64", lanes=(4, 16), runs=(1, 1))
 
-MMAS = {mma.name: mma for mma in (HALF_MMA, TF32_MMA, WIDE_DOUBLE_MMA, DOUBLE_MMA)}
+MMAS = {
+    mma.name: mma
+    for mma in (HALF_MMA, TF32_MMA, BYTE_MMA, WIDE_DOUBLE_MMA, DOUBLE_MMA, SINGLE_MFMA, DOUBLE_MFMA)
+}
 """For each type of factor, the fastest is first."""

@@ -1,10 +1,13 @@
 """What a thread does with a pair of shared tiles: plain multiply-adds, or its part of an `Mma`."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
+from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index, as_index, lanes, unravel
@@ -12,7 +15,8 @@ from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Complex, Element
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.staging import Stage
-from nbx.kernels.gpu.tiling import Feed, Problem, Side, Tiling
+from nbx.kernels.gpu.tiling import Feed, Side, Tiling
+from nbx.kernels.gpu.units import Unit
 from nbx.kernels.memory import Variables
 from nbx.targets.instructions import (
     BANK_ROW,
@@ -23,8 +27,8 @@ from nbx.targets.instructions import (
     Mma,
 )
 
-# A tensor core's fragments are made of pieces of 8 lines, each line spread over 4 lanes.
-_LINES, _QUAD = 8, 4
+# A matrix core takes its factors in pieces, each line of which is spread over 4 lanes.
+_QUAD = 4
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,10 @@ class Share:
 
 def run_lengths(t: Tiling) -> list[int]:
     """A thread reads tiles in vectors, so it has adjacent lines where those are adjacent there."""
-    if t.problem.mma:
-        return [1, 2]
-    most = vectors.widest(t.problem.staged)
+    unit = t.problem.unit
+    if unit.mma:
+        return list(unit.mma.runs)
+    most = vectors.widest(unit.staged)
     pairs = zip(t.sides, t.problem.feeds, strict=True)
     return [1 if feed.along_terms else min(side.each, most) for side, feed in pairs]
 
@@ -59,13 +64,20 @@ def shares(t: Tiling, thread: Index) -> list[Share]:
     return list(map(Share, t.sides, run_lengths(t), at[:2], at[2:]))
 
 
-def grain_bytes(p: Problem, feed: Feed) -> int:
-    """How much of each row of a tile is read at once, by lanes that are served together."""
-    if not p.mma:
+def swizzle(unit: Unit, feed: Feed) -> int:
+    """The bytes of each row of a tile that are read at once, by lanes that are served together."""
+    if not unit.mma:
         return WIDEST if feed.along_terms else BANK_ROW
-    if p.mma.factors == "f16":
+    if unit.mma.factors == "f16":
         return WIDEST
-    return _QUAD * p.staged.itemsize if feed.along_terms else BANK_ROW // _QUAD
+    if _is_mfma(unit.mma):
+        return WIDEST if feed.along_terms else min(BANK_ROW, unit.mma.m * unit.staged.itemsize)
+    return _QUAD * unit.staged.itemsize if feed.along_terms else BANK_ROW // _QUAD
+
+
+def _is_mfma(mma: Mma) -> bool:
+    """On AMD adjacent lanes hold adjacent lines of a factor. On NVIDIA they hold adjacent terms."""
+    return mma.lanes[1] != _QUAD
 
 
 @dataclass(frozen=True)
@@ -82,14 +94,14 @@ class Reader:
 
 def multiply(b: Builder, t: Tiling, readers: Sequence[Reader], sums: Variables) -> None:
     """Add the product of two tiles to a thread's sums, which are in C order."""
-    mma, width = t.problem.mma, t.columns.each
-    chunk = mma.k if mma else vectors.widest(t.problem.staged)
+    unit, width = t.problem.unit, t.columns.each
+    chunk = unit.terms if unit.mma else vectors.widest(unit.staged)
     # LLVM would sink unrolled products past a branch, and so hold all their factors at once.
     for number in b.loop(t.depth // chunk, role="serial" if t.ends_in_branch else "unrolled"):
         flat = sums.get()
         tile = [flat[start : start + width] for start in range(0, len(flat), width)]
-        if mma:
-            lane = readers[0].share.lane * _QUAD + readers[1].share.lane
+        if mma := unit.mma:
+            lane = readers[0].share.lane * mma.lanes[1] + readers[1].share.lane
             left = _fragments(b, mma, readers[0], lane, number * chunk, is_left=True)
             right = _fragments(b, mma, readers[1], lane, number * chunk, is_left=False)
             _add_matrix_products(b, mma, left, right, tile)
@@ -97,6 +109,14 @@ def multiply(b: Builder, t: Tiling, readers: Sequence[Reader], sums: Variables) 
             left, right = (_factors(b, x, number * chunk, chunk) for x in readers)
             _add_products(left, right, tile)
         sums.set([total for row in tile for total in row])
+
+
+def finished(unit: Unit, total: Element) -> Element:
+    """A sum whose limbs, if it has several, are put together."""
+    if unit.limbs == 1:
+        return total
+    assert isinstance(total, Expr)
+    return reduce(operator.add, (expr.permute([n], total) << 8 * n for n in range(unit.limbs)))
 
 
 Table = list[list[Element]]
@@ -127,19 +147,21 @@ def _fragments(
     b: Builder, mma: Mma, reader: Reader, lane: Index, first: Index, is_left: bool
 ) -> Table:
     """For each piece of the warp's lines, this lane's registers along the terms."""
-    top, side = reader.share.first_of_warp, reader.share.side
-    pieces = range(0, side.lanes * side.each, _LINES)
+    top, side, lines = reader.share.first_of_warp, reader.share.side, mma.warp // _QUAD
+    pieces = range(0, side.lanes * side.each, lines)
     if mma.factors == "f16":
         pairs = (_halves(b, reader, lane, top + start, first, is_left) for start in pieces[::2])
         return [piece for pair in pairs for piece in pair]
+    line, place = divmod(lane, lines)[::-1] if _is_mfma(mma) else divmod(lane, _QUAD)
 
     def register(start: int, term: int) -> Element:
-        x = reader.load(b, top + start + lane // _QUAD, first + term + lane % _QUAD)
-        if mma.factors == "f64":
-            return x
-        return b.instruction(ROUND_TF32, [np.uint32], elements.parts(x))[0]
+        x = reader.load(b, top + start + line, first + term + place)
+        if mma.factors == "tf32":
+            return b.instruction(ROUND_TF32, [np.uint32], elements.parts(x))[0]
+        return elements.partwise(lambda part: part.to(mma.sums), x)
 
-    return [[register(start, term) for term in range(0, mma.k, _QUAD)] for start in pieces]
+    terms = range(0, mma.k // mma.packed, _QUAD)
+    return [[register(start, term) for term in terms] for start in pieces]
 
 
 def _halves(
@@ -149,9 +171,9 @@ def _halves(
 
     They come in the order in which a product takes them, since it needs adjacent registers.
     """
-    major, minor, row = unravel(lane, (2, 2, _LINES))
+    major, minor, row = unravel(lane, (2, 2, 8))
     later, lower = (major, minor) if is_left else (minor, major)
-    line, term = top + lower * _LINES, first + later * _LINES
+    line, term = top + lower * 8, first + later * 8
     if reader.stage.feed.along_terms:
         name, place = LOAD_MATRICES, reader.stage.place(reader.slot, line + row, term)
     else:
@@ -161,25 +183,51 @@ def _halves(
 
 
 def _add_matrix_products(b: Builder, mma: Mma, left: Table, right: Table, tile: Table) -> None:
-    tall = mma.m // _LINES
-    for top in range(0, len(left), tall):
-        xs = [x for term in zip(*left[top : top + tall], strict=True) for x in term]
-        for piece, ys in enumerate(right):
-            cells = [(top + i, 2 * piece + j) for i in range(tall) for j in range(2)]
-            totals = _matrix_product(b, mma, xs, ys, [tile[i][j] for i, j in cells])
-            for (i, j), total in zip(cells, totals, strict=True):
-                tile[i][j] = total
+    pieces, tall, wide = mma.m * _QUAD // mma.warp, mma.m // mma.lanes[0], mma.n // mma.lanes[1]
+    product = _integer_product if mma.factors == "u8" else _float_product
+    for row, column in np.ndindex(len(left) // pieces, len(right)):
+        xs = [x for term in zip(*left[row * pieces :][:pieces], strict=True) for x in term]
+        cells = [(row * tall + i, column * wide + j) for i, j in np.ndindex(tall, wide)]
+        totals = product(partial(_mma, b, mma), xs, right[column], [tile[i][j] for i, j in cells])
+        for (i, j), total in zip(cells, totals, strict=True):
+            tile[i][j] = total
 
 
-def _matrix_product(b: Builder, mma: Mma, *fragments: Sequence[Element]) -> Sequence[Element]:
+Registers = Sequence[Expr]
+Product = Callable[[Registers, Registers, Registers], Registers]
+
+
+def _mma(b: Builder, mma: Mma, x: Registers, y: Registers, sums: Registers) -> Registers:
+    return b.instruction(mma.name, [mma.sums] * len(sums), [*x, *y, *sums])
+
+
+def _planes(fragments: Sequence[Sequence[Element]]) -> list[list[Registers]]:
+    """For each fragment, its real parts and any imaginary ones."""
+    return [list(zip(*map(elements.parts, each), strict=True)) for each in fragments]
+
+
+def _float_product(real: Product, *fragments: Sequence[Element]) -> Sequence[Element]:
     """A complex product is four real ones."""
-
-    def real(x: Sequence[Expr], y: Sequence[Expr], sums: Sequence[Expr]) -> Sequence[Expr]:
-        return b.instruction(mma.name, [mma.sums] * len(sums), [*x, *y, *sums])
-
-    x, y, sums = (list(zip(*map(elements.parts, each), strict=True)) for each in fragments)
+    x, y, sums = _planes(fragments)
     if len(sums) == 1:
         return real(x[0], y[0], sums[0])
     reals, imaginaries = real(x[0], y[0], sums[0]), real(x[0], y[1], sums[1])
     reals, imaginaries = real([-z for z in x[1]], y[1], reals), real(x[1], y[0], imaginaries)
     return list(map(Complex, reals, imaginaries))
+
+
+def _integer_product(of_bytes: Product, *fragments: Sequence[Element]) -> Sequence[Element]:
+    """Long multiplication, where the core takes the four bytes of each word as four terms.
+
+    Limb n of `x * y` is the sum of `x[i] * y[n - i]`, so the bytes of `y` go in backwards.
+    """
+    (x,), (y,), (sums,) = _planes(fragments)
+    backwards, limbs = [_swap_bytes(word.view(np.uint32)) for word in y], []
+    for n in range(sums[0].lanes):
+        shifted = [word >> 24 - 8 * n for word in backwards]
+        limbs.append(of_bytes(x, shifted, [expr.permute([n], total) for total in sums]))
+    return list(map(vectors.join, zip(*limbs, strict=True)))
+
+
+def _swap_bytes(x: Expr) -> Expr:
+    return x << 24 | (x & 0xFF00) << 8 | x >> 8 & 0xFF00 | x >> 24

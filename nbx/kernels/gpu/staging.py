@@ -15,6 +15,7 @@ from nbx.ir.loops import Buffer
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import Element, part_dtypes, parts, partwise
 from nbx.kernels.gpu import vectors
+from nbx.kernels.gpu.masks import all_hold
 from nbx.kernels.gpu.tiling import Feed
 from nbx.kernels.memory import Array, Source, load_or_zero
 from nbx.targets.alignment import aligned_run, same
@@ -151,7 +152,7 @@ class Stage:
     def _copy(self, b: Builder, at: Point, mask: Mask, to: Point) -> None:
         buffer, address, mask = self._source(at, mask)
         size = expr.const(self.feed.width * self.shared.dtype.itemsize, np.int32)
-        operands = [size, expr.const(self.feed.overlaps, bool), b.holds(mask)]
+        operands = [size, expr.const(self.feed.overlaps, bool), all_hold(mask)]
         b.instruction(COPY, [], operands, [self.place(*to), (buffer, address)])
 
     def _move_bits(self, b: Builder, at: Point, mask: Mask, to: Point) -> Callable[[], None]:

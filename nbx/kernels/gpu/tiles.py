@@ -18,14 +18,14 @@ from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
-from nbx.kernels.gpu import cores, reduce, tiling, vectors
+from nbx.kernels.gpu import cores, reduce, tiling, units, vectors
 from nbx.kernels.gpu.staging import Operand, Stage
 from nbx.kernels.gpu.tiling import Problem, Tiling
 from nbx.kernels.memory import Array, Sink, Variables, reindexed
 from nbx.kernels.products import summing
 from nbx.ops.products import Precision
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import COMMIT, MMAS, WAIT, Mma
+from nbx.targets.instructions import COMMIT, WAIT
 
 # Blocks that run together cover a patch this many tiles high, and so share operands in the cache.
 _PATCH = 8
@@ -41,12 +41,9 @@ def tiled_product(
     if spread(1) < spread(2):
         # A warp stores along rows, so make the transpose if that is how the result lies.
         lhs, rhs, sink = rhs, lhs, partial(_transposed, sink)
-    mma = matrix_instruction(gpu, dtype, precision)
-    staged = _staged_dtype(dtype, mma)
-    (batches, m, k), n = lhs.shape, rhs.shape[1]
-    feeds = lhs.feed(gpu, staged), rhs.feed(gpu, staged)
-    is_rounded = precision == "float16" or (precision == "tensorfloat32" and mma is not None)
-    t = tiling.choose(gpu, Problem(batches, m, n, k, staged, mma, feeds, is_rounded))
+    (batches, m, k), n, unit = lhs.shape, rhs.shape[1], units.choose(gpu, dtype, precision)
+    feeds = lhs.feed(gpu, unit.staged), rhs.feed(gpu, unit.staged)
+    t = tiling.choose(gpu, Problem(batches, m, n, k, unit, feeds))
     if t.parts == 1:
         return [_kernel(name, t, lhs, rhs, lambda b, at, values: sink(b, at[1:], values))]
     partials = Array.new((t.parts, batches, m, n), dtype)
@@ -59,28 +56,11 @@ def _transposed(sink: Sink, b: Builder, at: Point, values: Sequence[Element]) ->
     sink(b, (at[0], at[2], at[1]), values)
 
 
-def matrix_instruction(gpu: Gpu, dtype: np.dtype, precision: Precision) -> Mma | None:
-    factors = None
-    if dtype in (np.float64, np.complex128):
-        factors = "f64"
-    elif dtype == np.float32:
-        factors = {"float16": "f16", "widened": "f16", "tensorfloat32": "tf32"}.get(precision)
-    present = (mma for name, mma in MMAS.items() if name in gpu.instructions)
-    return next((mma for mma in present if mma.factors == factors), None)
-
-
-def _staged_dtype(dtype: np.dtype, mma: Mma | None) -> np.dtype:
-    """Narrow integers wrap to the same result in 32 bits, which is what the hardware multiplies."""
-    if mma and mma.factors == "f16":
-        return np.dtype(np.float16)
-    return np.dtype(np.int32) if dtype.itemsize < 4 else dtype
-
-
 def _kernel(name: str, t: Tiling, lhs: Operand, rhs: Operand, sink: Sink) -> Kernel:
     """The sink takes positions (part, batch, row, column)."""
-    b, p = Builder(), t.problem
+    b, p, unit = Builder(), t.problem, t.problem.unit
     stages = [
-        Stage(operand, feed, p.staged, (t.slots, side.lines, t.depth), cores.grain_bytes(p, feed))
+        Stage(operand, feed, unit.staged, (t.slots, side.lines, t.depth), cores.swizzle(unit, feed))
         for operand, feed, side in zip((lhs, rhs), p.feeds, t.sides, strict=True)
     ]
     for number, thread in b.grid(math.prod(t.grid), t.threads):
@@ -118,11 +98,12 @@ class _Block:
             for step in b.loop(t.steps):
                 self._step(step, totals)
         self._wait(0)
-        return totals.get()
+        return [cores.finished(t.problem.unit, total) for total in totals.get()]
 
     def _zeros(self) -> Variables:
-        zero = elements.constant(0, self.t.problem.sums)
-        return Variables(self.b, [zero] * (self.t.rows.each * self.t.columns.each), 1)
+        t, unit = self.t, self.t.problem.unit
+        zeros = [elements.constant(0, unit.sums)] * (t.rows.each * t.columns.each)
+        return Variables(self.b, zeros, unit.limbs)
 
     def _step(self, step: Index, sums: Variables) -> None:
         """The one barrier both shows this step's tiles, and frees the last step's for refilling."""
@@ -160,7 +141,7 @@ class _Block:
         tile = Array.new((rows.side.each, columns.side.each), dtype)
         tile = replace(tile, buffer=replace(tile.buffer, private=True))
         for at, total in zip(np.ndindex(tile.shape), totals, strict=True):
-            tile.store(b, tuple(map(Index, at)), total)
+            tile.store(b, tuple(map(Index, at)), elements.cast(total, dtype))
         width = math.gcd(columns.run, p.n)
         for i in b.loop(rows.side.each, role="unrolled"):
             row = self.origins[0] + rows.line(i)

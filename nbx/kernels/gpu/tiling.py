@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,25 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nbx.ir.rounding import ceil_div
+from nbx.ir.scalar.elements import part_dtypes
+from nbx.kernels.gpu.units import Unit
 from nbx.kernels.sums import RUN
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import WIDEST, Mma
+from nbx.targets.instructions import WIDEST
 
-# A core of a current data-centre GPU. The rates are peaks from the vendor's tables.
-_SCHEDULERS, _THREADS, _BLOCKS, _REGISTERS = 4, 2048, 32, 1 << 16
-_SHARED_RATE, _CACHE_RATE, _MEMORY_RATE = 128, 32, 14  # Bytes in a cycle.
+_BLOCKS, _SCHEDULERS, _SHARED_RATE = 32, 4, 128
 _LATENCY, _LAUNCH = 600, 5000  # Cycles.
-# For a warp's multiply-add: the instructions, and the cycles for which they hold their unit.
-_MULTIPLY_ADD = {
-    "f4": (1, 1),
-    "f8": (1, 2),
-    "c8": (4, 4),
-    "c16": (4, 8),
-    "i4": (1, 2),
-    "i8": (4, 8),
-}
-# The multiply-adds in a cycle of one scheduler's tensor core, for each row of the instruction.
-_TENSOR_RATE = {"f16": 16, "tf32": 8, "f64": 2}
 
 # A thread can have 255 registers. The estimate must leave the assembler some room.
 _MOST_REGISTERS = 232
@@ -50,23 +40,12 @@ class Feed(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """`staged` is the dtype of the shared tiles. With no `mma`, each thread multiplies alone.
-
-    If factors or results are rounded to 11 bits, that errs more than even a long float32 sum does.
-    """
-
     batches: int
     m: int
     n: int
     k: int
-    staged: np.dtype
-    mma: Mma | None
+    unit: Unit
     feeds: tuple[Feed, Feed]
-    is_rounded: bool
-
-    @property
-    def sums(self) -> np.dtype:
-        return np.dtype(np.float32) if self.staged == np.float16 else self.staged
 
 
 class Side(NamedTuple):
@@ -98,7 +77,8 @@ class Tiling:
     def __str__(self) -> str:
         return (
             f"{self.rows.lines}×{self.columns.lines}×{self.depth}, {self.threads} threads of "
-            f"{self.rows.each}×{self.columns.each}, {self.stages} stages, {self.parts} parts"
+            f"{self.rows.each}×{self.columns.each}, {self.columns.lanes} lanes across, "
+            f"{self.stages} stages, {self.parts} parts"
         )
 
     @property
@@ -129,19 +109,18 @@ class Tiling:
 
     @property
     def has_subtotals(self) -> bool:
-        p = self.problem
-        is_needless = p.staged.kind in "iu" or p.is_rounded
-        return not is_needless and self.steps > 3 * self.steps_in_subtotal // 2
+        return self.problem.unit.needs_subtotals and self.steps > 3 * self.steps_in_subtotal // 2
 
     @property
     def steps_in_subtotal(self) -> int:
         """A complex product adds twice to each part, and float16 tensor cores truncate."""
-        staged = self.problem.staged
+        staged = self.problem.unit.staged
         return RUN // self.depth // (2 if staged.kind == "c" or staged == np.float16 else 1)
 
     @property
     def tile_bytes(self) -> int:
-        return (self.rows.lines + self.columns.lines) * self.depth * self.problem.staged.itemsize
+        lines = self.rows.lines + self.columns.lines
+        return lines * self.depth * self.problem.unit.staged.itemsize
 
     def transfers(self) -> Iterator[tuple[Feed, int]]:
         """How many vectors of each operand a thread moves at a step."""
@@ -158,12 +137,14 @@ class Tiling:
 
     @property
     def registers(self) -> int:
-        p = self.problem
-        words = p.sums.itemsize // 4
-        total = 24 + self.rows.each * self.columns.each * words * (1 + self.has_subtotals)
+        p, unit = self.problem, self.problem.unit
+        words = unit.sums.itemsize // 4
+        sums = self.rows.each * self.columns.each * unit.limbs * (1 + self.has_subtotals)
+        total = 24 + sums * words
         for side, feed in zip(self.sides, p.feeds, strict=True):
-            if p.mma:
-                total += side.lanes * side.each * p.mma.k * p.staged.itemsize // 128
+            if unit.mma:
+                held = side.lanes * side.each * unit.mma.k * words
+                total += held // (unit.mma.warp * unit.mma.packed)
             else:
                 total += side.each * (WIDEST // 4 if feed.along_terms else words)
         for feed, count in self.transfers():
@@ -185,20 +166,19 @@ def choose(gpu: Gpu, problem: Problem) -> Tiling:
 
 
 def _candidates(gpu: Gpu, p: Problem) -> Iterator[Tiling]:
-    for rows, columns in _blocks(gpu, p):
-        for depth in _depths(p):
-            tile_bytes = (rows.lines + columns.lines) * depth * p.staged.itemsize
-            most = 3 if any(feed.is_asynchronous for feed in p.feeds) else 2
-            if (stages := min(most, gpu.shared_bytes // tile_bytes)) >= 2:
-                yield from (Tiling(p, rows, columns, depth, n, stages) for n in _parts(gpu, p))
+    rings = (2, 3, 4) if any(feed.is_asynchronous for feed in p.feeds) else (2,)
+    for sides, *rest in itertools.product(_blocks(gpu, p), _depths(p), _parts(gpu, p), rings):
+        t = Tiling(p, *sides, *rest)
+        if t.slots * t.tile_bytes <= gpu.shared_bytes and t.stages <= max(2, t.steps):
+            yield t
 
 
 def _blocks(gpu: Gpu, p: Problem) -> Iterator[tuple[Side, Side]]:
-    for across in (4,) if p.mma else (8, 4):
-        # A tensor core's warp has at least 16 rows and 16 columns.
-        heights, widths = ((2, 4, 8), (4, 8, 16)) if p.mma else ((2, 4, 8), (2, 4, 8))
-        sides = _sides(p.m, gpu.warp // across, heights), _sides(p.n, across, widths)
-        for rows, columns in itertools.product(*sides):
+    mma = p.unit.mma
+    for lanes in [mma.lanes] if mma else [(gpu.warp // n, n) for n in (8, 4, 2)]:
+        # A matrix core's warp has at least 16 rows and 16 columns.
+        counts = [(16 // n, 32 // n, 64 // n) if mma else (2, 4, 8) for n in lanes]
+        for rows, columns in itertools.product(*map(_sides, (p.m, p.n), lanes, counts)):
             if rows.warps * columns.warps * gpu.warp <= _MOST_THREADS:
                 yield rows, columns
 
@@ -210,62 +190,63 @@ def _sides(size: int, lanes: int, counts: tuple[int, ...]) -> list[Side]:
 
 def _depths(p: Problem) -> list[int]:
     """A row of terms is one, two or four sectors."""
-    depths = [size // p.staged.itemsize for size in (32, 64, 128)]
-    depths = [depth for depth in depths if not p.mma or depth >= p.mma.k]
+    depths = [size // p.unit.staged.itemsize for size in (32, 64, 128)]
+    depths = [depth for depth in depths if not p.unit.mma or depth >= p.unit.terms]
     return [depth for depth in depths if depth == depths[0] or depth < 2 * p.k]
 
 
 def _parts(gpu: Gpu, p: Problem) -> list[int]:
     """A sum is cut up when it is too long to be accurate, or its results too few to share out."""
-    fewest = 1 if p.staged.kind in "iu" else ceil_div(p.k, _LONGEST_PART)
+    fewest = 1 if p.unit.staged.kind in "iu" else ceil_div(p.k, _LONGEST_PART)
     most = min(p.k // (2 * RUN), 32 * gpu.resident_threads // (p.batches * p.m * p.n))
     return [fewest, *(2**n for n in range(most.bit_length()) if 2**n > fewest)]
 
 
 def cycles(gpu: Gpu, t: Tiling) -> float:
     """Blocks that share a core hide one another's waits, but add up its use of each unit."""
-    p, cores = t.problem, max(1, gpu.resident_threads // _THREADS)
-    parts, batches, down, across = t.grid
-    blocks = ceil_div(parts * batches * down * across, cores)
+    p, core = t.problem, gpu.core
+    blocks = ceil_div(math.prod(t.grid), max(1, gpu.resident_threads // 2048))
     together = min(
         _BLOCKS,
-        _THREADS // t.threads,
-        _REGISTERS // (t.threads * t.registers),
+        core.threads // t.threads,
+        core.registers // (t.threads * t.registers),
         gpu.shared_bytes // (t.slots * t.tile_bytes),
     )
     warps = t.threads // gpu.warp
-    warp, shared_bytes = _warp_step(t)
+    warp, shared_bytes = _warp_step(gpu, t)
     units = (
         warp * warps / _SCHEDULERS,
         (shared_bytes * warps + t.tile_bytes) / _SHARED_RATE,
-        t.tile_bytes / _CACHE_RATE,
+        t.tile_bytes / core.cache,
     )
     # The units never overlap perfectly.
     step = 0.8 * max(units) + 0.2 * sum(units)
-    storing = t.rows.lines * t.columns.lines * p.sums.itemsize / _MEMORY_RATE
+    storing = t.rows.lines * t.columns.lines * p.unit.staged.itemsize / core.memory
     busy = blocks * (t.steps * step + storing)
     alone = 2 * _LATENCY + t.steps * max(warp + _LATENCY / 8, _LATENCY / (t.stages - 1))
     waiting = ceil_div(blocks, together) * alone
-    summing = _LAUNCH + blocks * storing if parts > 1 else 0
+    summing = _LAUNCH + blocks * storing if t.parts > 1 else 0
     return 0.8 * max(busy, waiting) + 0.2 * (busy + waiting) + summing
 
 
-def _warp_step(t: Tiling) -> tuple[float, float]:
+def _warp_step(gpu: Gpu, t: Tiling) -> tuple[float, float]:
     """A warp's cycles on its scheduler for one step, and the bytes that it reads from tiles."""
-    p, (rows, columns) = t.problem, t.sides
-    products = rows.each * columns.each * t.depth
-    if p.mma:
-        products *= 32 * (4 if p.staged.kind == "c" else 1)
-        issued = products / (p.mma.m * p.mma.n * p.mma.k)
-        held = products / (p.mma.m * _TENSOR_RATE[p.mma.factors])
-        read: float = (
-            (rows.lanes * rows.each + columns.lanes * columns.each) * t.depth * p.staged.itemsize
-        )
+    unit, core, (rows, columns) = t.problem.unit, gpu.core, t.sides
+    products = rows.each * columns.each * t.depth * unit.passes * gpu.warp
+    if mma := unit.mma:
+        products *= mma.k // unit.terms
+        issued = products / (mma.m * mma.n * mma.k)
+        rate = getattr(core, f"mma_{mma.factors}")
+        read: float = (rows.lanes * rows.each + columns.lanes * columns.each) * t.depth
+        read *= unit.staged.itemsize
         loads = read / 256
     else:
-        costs = _MULTIPLY_ADD[p.staged.str[1:].replace("u", "i")]
-        issued, held = (products * cost for cost in costs)
-        loads = (rows.each + columns.each) * t.depth * p.staged.itemsize / WIDEST
+        part = part_dtypes(unit.staged)[0]
+        products *= 4 if part.kind != "f" and part.itemsize == 8 else 1
+        issued = products / gpu.warp
+        rate = core.i32 if part.kind != "f" else core.f32 if part.itemsize == 4 else core.f64
+        loads = (rows.each + columns.each) * t.depth * unit.staged.itemsize / WIDEST
         read = loads * 256  # A wide load takes two passes, however many lanes share its words.
     moving = sum(count * (8 if feed.overlaps else 4) for feed, count in t.transfers())
-    return max(held, issued + loads + moving + 20), read
+    issuing = (issued + loads + moving + 20) * gpu.warp / core.issue
+    return _SCHEDULERS * max(products / rate, issuing), read

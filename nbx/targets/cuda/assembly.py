@@ -40,7 +40,7 @@ def emit(
         case names.ROUND_TF32:
             return _inline(b, "cvt.rna.tf32.f32 $0, $1;", results, operands)
     mma = names.MMAS[instruction.name]
-    sums = f"f{8 * mma.sums.itemsize}"
+    sums = f"{'s' if mma.sums.kind == 'i' else 'f'}{8 * mma.sums.itemsize}"
     text = (
         f"mma.sync.aligned.m{mma.m}n{mma.n}k{mma.k}.row.col."
         f"{sums}.{mma.factors}.{mma.factors}.{sums} {_vectors([len(results), *mma.registers])};"

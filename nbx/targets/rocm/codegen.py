@@ -9,9 +9,10 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
-from nbx.ir.loops import Kernel
+from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
+from nbx.targets.instructions import MMAS
 from nbx.targets.llvm_values import I32, I64
 from nbx.targets.rocm import libm, toolkit
 from nbx.targets.runtime.entry import Binary, EntryEmitter
@@ -67,6 +68,14 @@ class _RocmEmitter(EntryEmitter):
             lane = self.call(f"llvm.amdgcn.mbcnt.{half}", I32, [I32(-1), lane])
         byte_address = self.ir.shl(self.ir.xor(lane, I32(xor)), I32(2))
         return self.call("llvm.amdgcn.ds.bpermute", I32, [byte_address, value])
+
+    def instruction(self, instruction: Instruction) -> Sequence[ir.Value]:
+        """An MFMA. Its last three arguments would pass factors from lane to lane."""
+        mma = MMAS[instruction.name]
+        left, right, *rest = map(self.value, instruction.operands)
+        name = f"llvm.amdgcn.mfma.{mma.factors}.{mma.m}x{mma.n}x{mma.k}{mma.factors}"
+        sums = self.pack(rest)
+        return self.unpack(self.call(name, sums.type, [left, right, sums, *[I32(0)] * 3]))
 
     def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
         dtype = np.dtype(np.float32 if isinstance(args[0].type, ir.FloatType) else np.float64)
@@ -124,7 +133,9 @@ def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> Binary:
 
     tools = f"LLVM {binding.llvm_version_info} and {toolkit.linker()}"
     image = disk.remembered(f"{tools}, for {arch}\n{llvm}", build)
-    return Binary(symbol, llvm, image, _RocmEmitter.needs_table(kernel), _RocmEmitter.dynamic_bytes(kernel))
+    return Binary(
+        symbol, llvm, image, _RocmEmitter.needs_table(kernel), _RocmEmitter.dynamic_bytes(kernel)
+    )
 
 
 def assembly(code: Binary, arch: str) -> str:

@@ -10,7 +10,7 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 # The words at the start of a thread's frame.
-RESUME, XOR, SENT, RECEIVED, FRAME_HEADER = 0, 1, 2, 18, 22
+RESUME, XOR, SENT, RECEIVED, FRAME_HEADER = 0, 1, 2, 30, 34
 # A step returns DONE, or the number of its stop, which is odd for a shuffle.
 DONE, SHUFFLE, BARRIER = 0, 1, 2
 # The kinds of access. The last is the write of an asynchronous copy.

@@ -75,25 +75,33 @@ def _multiply(e: "StepEmitter", instruction: Instruction) -> list[ir.Value]:
         factors = tuple(map(half_from_bits, halves))
     elif mma.factors == "tf32":
         factors = tuple((x & _TF32_BITS).view(np.float32) for x in factors)
+    elif mma.factors == "u8":
+        factors = tuple((x >> shift).to(np.uint8) for x in factors for shift in range(0, 32, 8))
     sent = [e.value(x.to(np.float64).view(np.int64)) for x in (*factors, *sums)]
     words = _together(e, instruction, sent)
-    if mma.sums == np.float32:
+    if mma.factors in ("f16", "tf32"):
         # PTX leaves the rounding open. Tensor cores are measured to truncate, which is the worst.
         words = [e.ir.and_(word, I64(-1 << _SPARE_BITS)) for word in words]
-    return [e.ir.fptrunc(e.ir.bitcast(x, ir.DoubleType()), llvm_type(mma.sums)) for x in words]
+    totals = [e.ir.bitcast(word, ir.DoubleType()) for word in words]
+    if mma.sums.kind == "i":
+        return [e.ir.trunc(e.ir.fptosi(total, I64), I32) for total in totals]
+    return [e.ir.fptrunc(total, llvm_type(mma.sums)) for total in totals]
 
 
 def _together(
     e: "StepEmitter", instruction: Instruction, sent: Sequence[ir.Value]
 ) -> list[ir.Value]:
-    """The lanes meet, and lane 0, which is the first to go on, works out the results of all."""
+    """The lanes meet, and the first of them to go on works out the results of all."""
     for number, word in enumerate(sent):
         e.ir.store(word, e.word(engine.SENT + number))
-    e.ir.store(I64(warp.LANES - 1), e.word(engine.XOR))  # So a warp with lanes missing is a fault.
+    lanes = warp.lanes(instruction.name)
+    e.ir.store(I64(lanes - 1), e.word(engine.XOR))  # So a warp with lanes missing is a fault.
     e.stop(engine.SHUFFLE)
-    lane = e.ir.urem(e.special("thread"), I64(warp.LANES))
-    with e.ir.if_then(e.ir.icmp_unsigned("==", lane, I64(0))):
+    lane = e.ir.urem(e.special("thread"), I64(lanes))
+    first = e.ir.mul(e.special("backwards"), I64(lanes - 1))
+    with e.ir.if_then(e.ir.icmp_unsigned("==", lane, first)):
         table = e.ir.inttoptr(e.special("collectives"), _COLLECTIVE.as_pointer())
         function = e.ir.load(e.ir.gep(table, [I64(warp.COLLECTIVES.index(instruction.name))]))
-        e.ir.call(function, [e.frame, e.special("pitch")])
+        pitch = e.special("pitch")
+        e.ir.call(function, [e.ir.gep(e.frame, [e.ir.neg(e.ir.mul(lane, pitch))]), pitch])
     return [e.ir.load(e.word(engine.RECEIVED + n)) for n in range(len(instruction.results))]
