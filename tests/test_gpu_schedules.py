@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 
 import nbx
-from nbx.kernels.gpu import tiling
+from nbx.kernels.gpu import conv_images, tiling
 from nbx.targets.cuda.capabilities import capabilities
 from tests import plain, references
 from tests.programs import softmax
@@ -272,3 +272,46 @@ def test_a_few_long_rows_are_not_left_to_a_few_blocks():
     centre = nbx.jit(lambda x: x - x.mean(1, keepdims=True), target="cuda-sim")
     first, *_, last = centre.lower(nbx.ShapeDtypeStruct((16, 1 << 22), "f4")).launches
     assert min(first.grid[0], last.grid[0]) >= 1000
+
+
+def filtered(xs, start):
+    def step(state, x):
+        state = state / 2 + x.sum() * start
+        return state, (state, x[::-1])
+
+    return nbx.scan(step, start, xs)
+
+
+def there_and_back(xs, start):
+    """The second loop scans what the first has stacked, and the rest is read directly."""
+    _, (ys, _) = filtered(xs, start)
+    return ys, filtered(ys, ys[-1] + xs[0, 0])
+
+
+@few
+@given(rng=rngs)
+def test_threads_whose_rows_pass_through_shared_memory(gpu, rng):
+    function, dtype = pick(rng, filtered, there_and_back), pick(rng, "f4", "f8", "c16")
+    rows, steps = pick(rng, 16, 33, 130), pick(rng, 3, 21, 40, 67)
+    xs = random(rng, (rows, steps, pick(rng, 1, 2, 3)), dtype)
+    start = random(rng, (rows, pick(rng, 1, 3, 4)), dtype)
+    with mock.patch.object(nbx, "scan", plain.scan):
+        want = plain.vmap(function)(xs, start)
+    scale = max(np.abs(y).max() for y in optree.tree_leaves(want))
+    assert_same(nbx.jit(nbx.vmap(function), target=gpu)(xs, start), want, ulps=16, scale=scale)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "images", "groups"), [("f4", 64, 1), ("c8", 57, 2), ("i2", 120, 1)]
+)
+def test_direct_convolutions_across_images(gpu, rng, dtype, images, groups):
+    with mock.patch.object(conv_images, "_LEAST_WORK", 0):
+        shape, taps = (images, groups, 5, 7), (5, 7)
+        names = check_conv(shrunk(gpu), rng, dtype, shape, taps, 3 * groups, groups=groups)
+    assert names == ["interleave", "conv_direct", "separate"]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+def test_integer_products_wrap(gpu, rng, dtype):
+    x, y = random(rng, (40, 300), dtype), random(rng, (300, 24), dtype)
+    check(np.matmul, x, y, target=gpu)

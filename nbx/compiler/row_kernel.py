@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
+from typing import cast
 
 import numpy as np
 
@@ -14,11 +16,13 @@ from nbx.ir import expr, loops
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value
-from nbx.ir.index import ZERO, Index, Point, lanes, unravel
+from nbx.ir.index import ZERO, Index, lanes, unravel
 from nbx.ir.loops import Buffer, Cell, Kernel, Statement
 from nbx.ir.rounding import ceil_div, floor_power_of_two
+from nbx.kernels.gpu import thread_rows
 from nbx.kernels.gpu.team import GpuTeam
-from nbx.kernels.memory import Computed, Part, Place, Scratch, Source
+from nbx.kernels.gpu.thread_rows import ThreadRows
+from nbx.kernels.memory import Computed, Part, Place, Scratch, Source, row_of
 from nbx.kernels.sweep import TASK_WORK, sweep
 from nbx.kernels.team import Team
 from nbx.kernels.transposing import transposed
@@ -48,12 +52,15 @@ def lower(
 
     def sides(number: Index) -> tuple[list[Source], list[Place]]:
         row, pairs = unravel(number, op.rows), zip(operands, op.mapped, strict=True)
-        return [_row_of(x, row) if m else x for x, m in pairs], [_row_of(x, row) for x in results]
+        return [row_of(x, row) if m else x for x, m in pairs], [row_of(x, row) for x in results]
 
     if op.grain is Grain.LANE and isinstance(machine, Cpu):
         width = min(_lanes(machine, op.body, survey), floor_power_of_two(count))
         _in_lanes(Row(b, Team(width), is_long), op, sides, work)
         return transposed(b.finish(name, count * work))
+    if op.grain is Grain.LANE and isinstance(machine, Gpu):
+        _in_threads(b, machine, op, operands, results)
+        return b.finish(name, count * work)
     for worker, number in _workers(b, machine, op, survey, work):
         Row(b, worker, is_long).run(op.body, *sides(number))
     return b.finish(name, count * work)
@@ -70,18 +77,25 @@ def _work(graph: Graph) -> int:
 
 def _workers(
     b: Builder, machine: Machine, op: Each, survey: Survey, work: int
-) -> Iterator[tuple[Cpu | Team | GpuTeam, Index]]:
+) -> Iterator[tuple[Cpu | GpuTeam, Index]]:
     """What works on each row, and the row's number."""
     count = math.prod(op.rows)
-    if op.grain is Grain.LANE:
-        for (number,) in sweep(b, machine, [count], 1, work):
-            yield Team(), number
-    elif isinstance(machine, Gpu):
+    if isinstance(machine, Gpu):
         needs = survey.largest, survey.nbytes, bool(survey.loops)
         yield from GpuTeam.for_each_row(b, machine, count, *needs)
     else:
         for (number,) in sweep(b, machine, [count], 1, work):
             yield machine, number
+
+
+def _in_threads(
+    b: Builder, gpu: Gpu, op: Each, operands: Sequence[Source], results: Sequence[Place]
+) -> None:
+    for block in thread_rows.blocks(b, gpu, op.rows):
+        for rows, outputs in block.rows(b, list(compress(operands, op.mapped)), results):
+            own = iter(rows)
+            inputs = [next(own) if m else x for x, m in zip(operands, op.mapped, strict=True)]
+            Row(b, Team(), False, block).run(op.body, inputs, outputs)
 
 
 def _in_lanes(
@@ -132,16 +146,22 @@ def _is_unrolled(loop: Loop) -> bool:
     return steps <= _UNROLLED_STEPS and steps * _work(loop.body) <= _UNROLLED_WORK
 
 
-def _row_of(whole: Source, row: Point) -> Place:
-    """It can be stored to if `whole` can."""
-    return Part(whole, whole.shape[len(row) :], lambda at: (*row, *at))  # type: ignore[arg-type]
+def _always_runs(node: Node, loop: Loop) -> bool:
+    return loop.is_steady and bool(scalar_constant(node.operands[0]))
+
+
+def _counter(number: Index) -> Source:
+    return Computed((), STEP.dtype, 0, lambda b, at, mask: b.position(number, np.int64))
 
 
 @dataclass(frozen=True)
 class Row:
+    """With a `block`, every thread of that runs this code, though it may have no row."""
+
     b: Builder
     worker: Cpu | Team | GpuTeam
     is_long: bool
+    block: ThreadRows | None = None
 
     @property
     def lanes(self) -> int:
@@ -156,7 +176,7 @@ class Row:
     ) -> None:
         placement, stand_ins = place_row(graph, carried)
         given = zip((*graph.inputs, *stand_ins), (*inputs, *outputs), strict=True)
-        homes = {value: _row_of(source, ()) for value, source in given}
+        homes = {value: cast(Place, source) for value, source in given}  # No input is written.
 
         def find(value: Value) -> Place:
             home = placement.homes.get(value, value)
@@ -170,12 +190,35 @@ class Row:
         for group in placement.groups:
             node = group.anchor
             if node and isinstance(node.op, Loop):
-                rest = map(find, node.operands[node.op.carried :])
-                self.loop(node, node.op, list(rest), list(map(find, node.results)))
+                rest = list(map(find, node.operands[node.op.carried :]))
+                results = list(map(find, node.results))
+                if not self._loop_in_chunks(node, node.op, rest, results):
+                    for row in self._if_live():
+                        row.loop(node, node.op, rest, results)
                 continue
             places = {value: find(value) for value in (*group.reads, *group.writes)}
-            self.splice(Lowering(group, places).kernels(self.worker))
+            for row in self._if_live():
+                row.splice(Lowering(group, places).kernels(self.worker))
             self.synchronise()
+
+    def _if_live(self) -> Iterator["Row"]:
+        for _ in self.b.where(self.block.live if self.block else ()):
+            yield replace(self, block=None)
+
+    def _loop_in_chunks(
+        self, node: Node, op: Loop, operands: Sequence[Source], results: Sequence[Place]
+    ) -> bool:
+        """Run a loop whose block moves a few steps' data at a time, if that suits it."""
+        if not (self.block and op.steps and _always_runs(node, op)):
+            return False
+        scanned, stacks = operands[: op.scanned], results[op.carried :]
+        if not (chunks := self.block.chunks(op.steps, scanned, stacks)):
+            return False
+        state, rest = results[: op.carried], operands[op.scanned :]
+        for number, rows, outputs in chunks.steps(self.b):
+            inputs = [_counter(number), *state, *rows, *rest]
+            replace(self, block=None).run(op.body, inputs, outputs, op.carried)
+        return True
 
     def allocate(self, value: Value) -> Place:
         if isinstance(self.worker, GpuTeam):
@@ -210,14 +253,13 @@ class Row:
         """With a `span`, an open-ended loop takes only the steps from its start to its stop."""
         start, stop = span or (expr.const(n, STEP.dtype) for n in (0, op.steps or 2**62))
         b, state, stacks = self.b, results[: op.carried], results[op.carried :]
-        always = op.is_steady and bool(scalar_constant(node.operands[0]))
+        always = _always_runs(node, op)
         body = (loop_forms.patient(op) if self.lanes > 1 and not always else op).body
 
         def step(number: Index) -> None:
-            counter = Computed((), STEP.dtype, 0, lambda b, at, mask: b.position(number, np.int64))
-            rows = [_row_of(x, (number,)) for x in operands[: op.scanned]]
-            inputs = [counter, *state, *rows, *operands[op.scanned :]]
-            self.run(body, inputs, [_row_of(x, (number,)) for x in stacks], op.carried)
+            rows = [row_of(x, (number,)) for x in operands[: op.scanned]]
+            inputs = [_counter(number), *state, *rows, *operands[op.scanned :]]
+            self.run(body, inputs, [row_of(x, (number,)) for x in stacks], op.carried)
 
         def is_running() -> Expr:
             flag = state[0].load(b, ())

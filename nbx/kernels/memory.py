@@ -83,6 +83,11 @@ class Part:
         self.whole.store(b, self.where(at), value)
 
 
+def row_of(whole: Source, row: Point) -> Place:
+    """It can be stored to if `whole` can."""
+    return Part(whole, whole.shape[len(row) :], lambda at: (*row, *at))  # type: ignore[arg-type]
+
+
 Sink = Callable[[Builder, Point, Sequence[Element]], None]
 """Takes one element of each of a kernel's results, and does any fused work that follows."""
 
@@ -189,7 +194,7 @@ class Scratch:
             b.store(plane, address, piece.to(plane.dtype))
 
 
-def store_each(arrays: Sequence[Array]) -> Sink:
+def store_each(arrays: Sequence[Place]) -> Sink:
     def sink(b: Builder, at: Point, values: Sequence[Element]) -> None:
         for array, value in zip(arrays, values, strict=True):
             array.store(b, at, value)

@@ -9,7 +9,7 @@ from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import Element
 from nbx.kernels import conv_long
 from nbx.kernels.conv_geometry import Convolution
-from nbx.kernels.gpu import conv_direct, reduce
+from nbx.kernels.gpu import conv_direct, conv_images, reduce
 from nbx.kernels.gpu.staging import Operand
 from nbx.kernels.gpu.tiles import tiled_product
 from nbx.ops.products import Conv
@@ -24,7 +24,7 @@ def schedule(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:
         return _implicit_product(gpu, op, p)
     if conv_long.suits(p):
         return reduce.schedule(gpu, conv_long.as_reduction(p))
-    return [conv_direct.kernel(gpu, p)]
+    return conv_images.schedule(gpu, p) if conv_images.suits(p) else [conv_direct.kernel(gpu, p)]
 
 
 def _implicit_product(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:

@@ -22,26 +22,35 @@ from nbx.kernels.memory import load_or_zero
 from nbx.kernels.sums import Span, Tile
 from nbx.targets.base import Gpu
 
-_GROUPS, _SPACE = 0, 2  # Axes of the input.
+_GROUPS, _IMAGES, _SPACE = 0, 1, 2  # Axes of the input.
 _MOST_SUM_BYTES, _MOST_SLID, _MOST_UNROLLED = 144, 12, 400
 # Below this share of useful taps, a loop over those alone beats testing each.
-_DENSE = 0.85
+DENSE = 0.85
 _LOAD_COST = 4
 
 
 @dataclass(frozen=True)
 class _Strip:
-    """A thread's sums: `width` outputs, `lanes` groups, `length` positions along spatial `axis`."""
+    """A thread's sums: `width` outputs, and `length` positions along spatial `axis`.
+
+    Each is a vector of `lanes`, which lies `across` the groups or the images.
+    """
 
     width: int
-    lanes: int
+    lanes: int = 1
+    across: int = _GROUPS
     axis: int | None = None
     length: int = 1
+
+    @property
+    def vector(self) -> tuple[int, int]:
+        """Its groups and its images."""
+        return (self.lanes, 1) if self.across == _GROUPS else (1, self.lanes)
 
     def counts(self, p: Convolution) -> list[int]:
         """How many strips lie along each axis of the result."""
         space = (self.length if n == self.axis else 1 for n in range(len(p.axes)))
-        return list(map(ceil_div, p.shape, (self.lanes, 1, *space, self.width)))
+        return list(map(ceil_div, p.shape, (*self.vector, *space, self.width)))
 
 
 def kernel(gpu: Gpu, p: Convolution) -> Kernel:
@@ -57,33 +66,43 @@ def kernel(gpu: Gpu, p: Convolution) -> Kernel:
 
 def _strips(p: Convolution, adjacent: int) -> Iterator[_Strip]:
     size = max(4, p.dtype.itemsize)
-    width, count = even_split(p.shape[-1], 4), 1
+    for single in _vectors(p, adjacent, 16 // size):
+        yield single
+        longest = min(_MOST_SLID, _MOST_SUM_BYTES // (single.width * single.lanes * size))
+        for number, axis in enumerate(p.axes):
+            if _SPACE + number != adjacent and axis.taps <= _MOST_SLID:
+                lengths = {even_split(axis.positions, most) for most in range(2, longest + 1)}
+                yield from (replace(single, axis=number, length=n) for n in sorted(lengths))
+
+
+def _vectors(p: Convolution, adjacent: int, most: int) -> list[_Strip]:
+    """Strips of one position."""
+    width = even_split(p.shape[-1], 4)
     if adjacent == _GROUPS and width == 1:
-        count = vectors.vector_width(p.x.shape, p.x.load, _GROUPS, 16 // size)
-    yield (single := _Strip(width, count))
-    longest = min(_MOST_SLID, _MOST_SUM_BYTES // (width * count * size))
-    for number, axis in enumerate(p.axes):
-        if _SPACE + number != adjacent and axis.taps <= _MOST_SLID:
-            lengths = {even_split(axis.positions, most) for most in range(2, longest + 1)}
-            yield from (replace(single, axis=number, length=n) for n in sorted(lengths))
+        return [_Strip(width, vectors.vector_width(p.x.shape, p.x.load, _GROUPS, most))]
+    widest = vectors.vector_width(p.x.shape, p.x.load, _IMAGES, most) if adjacent == _IMAGES else 1
+    return [_Strip(width, 2**n, _IMAGES) for n in range(widest.bit_length())]
 
 
 def _cost(gpu: Gpu, p: Convolution, strip: _Strip) -> float:
     """Instructions for each thread, times the threads, of which too few are no faster."""
-    steps, taps, inputs = math.prod(p.w.shape[1:-1]), 1, 1
+    steps, taps, inputs, useful = math.prod(p.w.shape[1:-1]), 1, 1, 1.0
     if strip.axis is not None:
         axis = p.axes[strip.axis]
         steps, taps = steps // axis.taps, axis.taps
         inputs = min(axis.reach(strip.length), strip.length * taps, axis.size)
-    each = strip.width * taps * (strip.length * strip.lanes + _LOAD_COST) + _LOAD_COST * inputs
+        # A strip that spans its axis is known to meet the padding, and leaves those taps out.
+        useful = axis.mean_taps(1) if strip.length == axis.positions else taps
+    products = useful * strip.length * strip.lanes
+    each = strip.width * (products + taps * _LOAD_COST) + _LOAD_COST * inputs
     return steps * each * max(math.prod(strip.counts(p)), gpu.resident_threads // 8)
 
 
 class _Thread:
     def __init__(self, b: Builder, p: Convolution, strip: _Strip, at: Sequence[Index]) -> None:
         self.b, self.p, self.strip = b, p, strip
-        group, self.image, *self.first, output = at
-        self.group = group * strip.lanes + lanes(strip.lanes)
+        _, _, *self.first, output = at
+        self.group, self.image = (x * n + lanes(n) for x, n in zip(at, strip.vector, strict=False))
         self.outputs = [output * strip.width + n for n in range(strip.width)]
         self.positions = [self._along(self.first, n, strip.length) for n in range(strip.length)]
         self.slid_taps = 1 if strip.axis is None else p.axes[strip.axis].taps
@@ -113,7 +132,7 @@ class _Thread:
             is_futile = _SPACE + number == adjacent and useful.longest == axis.taps
             if number == self.strip.axis:
                 spans.append(Span(1))
-            elif is_futile or axis.mean_taps(1) >= _DENSE * axis.taps:
+            elif is_futile or axis.mean_taps(1) >= DENSE * axis.taps:
                 spans.append(Span(axis.taps))
             else:
                 spans.append(useful)

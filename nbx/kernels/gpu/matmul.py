@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Point, lanes, within
+from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.gpu import reduce, vectors
+from nbx.kernels.gpu.row_tiles import RowBlock, RowTile, is_scattered
 from nbx.kernels.gpu.staging import Operand
-from nbx.kernels.gpu.sweep import sweep
+from nbx.kernels.gpu.sweep import BLOCK, sweep
 from nbx.kernels.gpu.tiles import tiled_product
-from nbx.kernels.memory import Sink, Source
+from nbx.kernels.memory import Sink, Source, reindexed
 from nbx.kernels.products import Matmul, as_reduction
 from nbx.kernels.sums import RUN, Span, Tile
 from nbx.ops.products import Contract
@@ -24,6 +25,7 @@ _SMALL = 16
 # A thread that sums several rows stores them apart, so each must fill whole sectors.
 _WIDE_ROW_BYTES = 64
 _MOST_SUM_BYTES, _MOST_UNROLLED = 160, 512
+_MOST_STAGED_THREADS, _MOST_STAGED_BYTES = 16, 128
 
 
 def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
@@ -40,9 +42,37 @@ def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> li
 
 def _tiny(gpu: Gpu, p: Matmul) -> Kernel:
     b, strips = Builder(), Strips.of(p, gpu.resident_threads // 4)
-    for at in sweep(b, gpu, strips.counts):
-        strips.emit(b, at)
+    if _is_worth_staging(strips):
+        _staged(b, gpu, strips)
+    else:
+        for at in sweep(b, gpu, strips.counts):
+            strips.emit(b, at)
     return b.finish("matmul_tiny", math.prod(p.sizes))
+
+
+def _is_worth_staging(strips: "Strips") -> bool:
+    """Whether a warp has several products, whose rows are too short to fill their sectors."""
+    p, (_, m, k, n) = strips.p, strips.p.sizes
+    threads, nbytes = math.prod(strips.counts[1:]), (m + n) * k * p.dtype.itemsize
+    is_small = threads <= _MOST_STAGED_THREADS and nbytes <= threads * _MOST_STAGED_BYTES
+    return is_small and is_scattered(p.lhs, 1) and is_scattered(p.rhs, 1)
+
+
+def _staged(b: Builder, gpu: Gpu, strips: "Strips") -> None:
+    p, (batches, *each) = strips.p, strips.counts
+    for block in RowBlock.grid(b, (batches,), BLOCK // math.prod(each), BLOCK):
+        row, *at = unravel(block.thread, (BLOCK, *each))
+        lhs, rhs = (_through_shared(b, block, x, row) for x in (p.lhs, p.rhs))
+        b.barrier()
+        for _ in b.where(block.has(row)):
+            replace(strips, p=Matmul(lhs, rhs, p.sink)).emit(b, (block.first + row, *at))
+
+
+def _through_shared(b: Builder, block: RowBlock, x: Source, row: Index) -> Source:
+    """The same source, for a thread that reads only the batch that is this row of the block."""
+    tile = RowTile.of(block, x)
+    tile.read(b, x)
+    return reindexed(tile.row(row, x.shape[1:]), x.shape, lambda at: at[1:])
 
 
 @dataclass(frozen=True)

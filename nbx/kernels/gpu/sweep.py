@@ -18,6 +18,7 @@ BLOCK = 256
 
 # Vectors multiply a kernel's code, and long code is not waiting for memory anyway.
 _MOST_VECTOR_COST = 1200
+_TURNS = 4
 
 
 def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kernel:
@@ -37,11 +38,12 @@ def pointwise(name: str, gpu: Gpu, shape: Shape, body: Body, cost: int) -> Kerne
         for at in _in_patches(b, gpu, sizes, crossing, SECTOR // access.itemsize):
             visit(b, at)
     else:
-        width = flat_width(size, visit_flat, cost) if is_large(gpu, size) else 1
-        whole, rest = divmod(size, width)
+        width, stride = _lanes(gpu, size, visit_flat, cost) if is_large(gpu, size) else (1, 1)
+        whole, rest = size // (width * stride) * stride, size % (width * stride)
         for (thread,) in sweep(b, gpu, [whole + rest]):
             for _ in b.where((whole - 1 - thread,) if rest else ()):
-                visit_flat(b, thread * width + lanes(width))
+                group, member = divmod(thread, stride)
+                visit_flat(b, (group * width + lanes(width)) * stride + member)
             for _ in b.where((thread - whole,)) if rest else ():
                 visit_flat(b, thread + whole * (width - 1))
     return b.finish(name, size * (cost + access.traffic))
@@ -67,27 +69,44 @@ def is_large(gpu: Gpu, size: int) -> bool:
     return 4 * size >= gpu.resident_threads
 
 
-def flat_width(size: int, visit: Callable[[Builder, Index], None], cost: int) -> int:
+Visit = Callable[[Builder, Index], None]
+
+
+def _lanes(gpu: Gpu, size: int, visit: Visit, cost: int) -> tuple[int, int]:
+    """How many elements a thread has, and how far apart they are.
+
+    Where a vector could not be moved whole, a warp's lanes take turns, which keeps it coalesced.
+    """
+    width = flat_width(size, visit, cost)
+    streams = _streams(size, visit, width)
+    if width > 1 and all(is_wide or itemsize < 4 for itemsize, is_wide in streams):
+        return width, 1
+    count = floor_power_of_two(
+        max(1, min(_TURNS, _MOST_VECTOR_COST // (cost + 1), size // gpu.warp))
+    )
+    return count, gpu.warp if count > 1 else 1
+
+
+def flat_width(size: int, visit: Visit, cost: int) -> int:
     """Vectors that fill the widest access of the widest dtype, if most accesses can take them."""
-
-    def streams(width: int) -> list[tuple[int, bool]]:
-        """For each access of a vector: the bytes of an element, and whether it moves whole."""
-        at = Index.of(Var(max(1, size // width))) * width + lanes(width)
-        found = vectors.addresses(lambda b, at: visit(b, *at), [at])
-        return [
-            (buffer.dtype.itemsize * address.lanes // width, vectors.is_wide(buffer, address))
-            for buffer, address in found
-            if address.lane
-        ]
-
-    width = min(WIDEST // max((size for size, _ in streams(2)), default=1), size)
+    width = min(WIDEST // max((size for size, _ in _streams(size, visit, 2)), default=1), size)
     width = floor_power_of_two(width)
     while width > 1:
-        wide = [is_wide for _, is_wide in streams(width)]
+        wide = [is_wide for _, is_wide in _streams(size, visit, width)]
         if 2 * sum(wide) >= len(wide) and width * cost <= _MOST_VECTOR_COST:
             break
         width //= 2
     return width
+
+
+def _streams(size: int, visit: Visit, width: int) -> list[tuple[int, bool]]:
+    """For each access of a vector: the bytes of an element, and whether it moves whole."""
+    at = Index.of(Var(max(1, size // width))) * width + lanes(width)
+    return [
+        (buffer.dtype.itemsize * address.lanes // width, vectors.is_wide(buffer, address))
+        for buffer, address in vectors.addresses(lambda b, at: visit(b, *at), [at])
+        if address.lane
+    ]
 
 
 def _crossing(sizes: Sequence[int], visit: Body) -> int | None:
