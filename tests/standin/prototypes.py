@@ -7,7 +7,7 @@ _HANDLES = """CUcontext CUmodule CUfunction CUstream CUevent CUgraph CUgraphExec
 hipModule_t hipFunction_t hipStream_t hipEvent_t hipGraph_t hipGraphExec_t hipDeviceptr_t
 hipDeviceProp_t*"""
 _INTS = """int CUdevice CUdevice_attribute CUpointer_attribute CUdriverProcAddressQueryResult
-CUstreamCaptureMode hipStreamCaptureMode hipError_t"""
+CUfunction_attribute CUstreamCaptureMode hipStreamCaptureMode hipError_t"""
 _TYPES = {
     "unsigned int": ctypes.c_uint,
     "unsigned long long": ctypes.c_ulonglong,
