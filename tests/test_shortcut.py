@@ -1,9 +1,12 @@
 """A repeated call takes a shorter way, and must notice all that the first call would."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import nbx
+from nbx.transforms.staging import Staged
 from tests.support import assert_same, random, unaligned
 
 SCALE = 2.0
@@ -52,3 +55,87 @@ def test_a_change_of_target_is_noticed(monkeypatch):
     monkeypatch.setenv("NBX_TARGET", "abacus")
     with pytest.raises(nbx.errors.TargetError, match="abacus"):
         double(x)
+
+
+# Device arrays
+
+
+def on_host(tree):
+    return nbx.device_put(tree, "cpu")
+
+
+def test_a_repeated_call_on_a_device_takes_the_shorter_way(gpu, monkeypatch):
+    def function(x, y, host, n):
+        return x * y.T + host * n, {"total": x.sum() + TABLE[:3]}, x.max(), n + 1
+
+    jitted, x = nbx.jit(function), np.arange(9.0).reshape(3, 3)
+    jitted(*nbx.device_put((x, x), gpu), x[0], 0)
+    monkeypatch.delattr(Staged, "run")
+    for n in (1, 1, 2):
+        found = jitted(*nbx.device_put((x + n, -x), gpu), x[n], n)
+        assert type(found[0]) is type(found[2]) is nbx.DeviceArray
+        assert_same(on_host(found), on_host(function(x + n, -x, x[n], n)))
+
+
+def test_each_change_of_a_device_array_is_noticed(gpu):
+    def function(x, y):
+        return x * 2 if x is y else x - y
+
+    def calls(whole):
+        x, y = whole[:3, :3], whole[3:6, :3].copy()
+        # Views of one shape, which differ in their strides, or in how their start is aligned.
+        views = [x, x.T, x[::-1], whole[:3, 1:4], whole[1:4, 2:5], y, y.astype("i4"), y[:1]]
+        views += [whole.ravel()[start : start + 9].reshape(3, 3) for start in (0, 1, 4)]
+        return [(view, y) for view in views] + [(y, y[...]), (y[0, 0], y), (y[0, 0, ...], y)]
+
+    whole, jitted = np.arange(36, dtype="f4").reshape(6, 6), nbx.jit(function)
+    for there, here in [*zip(calls(nbx.device_put(whole, gpu)), calls(whole), strict=True)] * 3:
+        assert_same(on_host(jitted(*there)), function(*here))
+
+
+def test_a_change_of_device_or_of_leave_to_write_is_noticed():
+    def function(x):
+        return x + x.flags.writeable
+
+    jitted, x = nbx.jit(function), np.arange(4.0)
+    for name in ["cuda-sim:0", "cuda-sim:1", "rocm-sim:0"] * 3:
+        there = nbx.device_put(x, name)
+        assert str(jitted(there).device) == name
+        read_only = there[...]
+        read_only._data.writeable = False
+        assert_same(on_host([jitted(there), jitted(read_only)]), [x + 1, x])
+
+
+def test_outside_values_are_noticed_on_a_device(gpu, monkeypatch):
+    jitted, x = nbx.jit(lambda x: x * SCALE + TABLE), np.arange(6.0)
+    there = nbx.device_put(x, gpu)
+    for scale, table in [(2.0, x.copy()), (3.0, there + 1), (3.0, there + 2)]:
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        monkeypatch.setitem(globals(), "TABLE", table)
+        for _ in range(3):
+            assert_same(on_host(jitted(there)), x * scale + on_host(table))
+            table[0] += 1
+
+
+def test_views_writes_and_checks_hold_on_each_call_on_a_device(gpu):
+    tail, take = nbx.jit(lambda x: x[1:]), nbx.jit(lambda x, i: x[i])
+    x = nbx.device_put(np.arange(4.0), gpu)
+    for n in range(3):
+        view = tail(x)
+        view += 1
+        assert take(x, nbx.device_put(np.array([n]), gpu)).item() == [0, 3, 5][n]
+    with pytest.raises(IndexError):
+        take(x, nbx.device_put(np.array([4]), gpu))
+
+
+def test_threads_share_a_shortcut_on_a_device(gpu):
+    step = nbx.jit(lambda x, n: x + n)
+
+    def work(n):
+        x = nbx.device_put(np.zeros(5, int), gpu)
+        for _ in range(50):
+            x = step(x, n)
+        return x.tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [[50 * n] * 5 for n in range(4)]

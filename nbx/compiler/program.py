@@ -44,6 +44,7 @@ class Program:
         self._used = [n for n, buffer in enumerate(self.plan.inputs) if buffer in used]
         self._written = [self._used.index(n) for n in writes.values() if n in self._used]
         self.plan = replace(self.plan, inputs=[self.plan.inputs[n] for n in self._used])
+        self._sizes = [(n, x.nbytes) for n, x in zip(self._used, self.plan.inputs, strict=True)]
         self._types = [x.type for n, x in enumerate(graph.outputs) if n not in writes]
 
     @property
@@ -91,33 +92,32 @@ class Program:
         with target.activate():
             try:
                 run = self._run
-                for place, number in enumerate(self._used):
-                    memory.append(
-                        self._sent(place, inputs[number], len(inputs) - number <= constants)
-                    )
-                memory += run(memory)
-                outputs = list(zip(memory[len(self._used) :], self._types, strict=True))
-                found = [target.download(*output) for output in outputs[:fetched]]
+                for number, nbytes in self._sizes:
+                    if type(x := inputs[number]) is Resident:
+                        memory.append(target.memory_at(x.address, nbytes, x.owner))
+                    else:
+                        memory.append(self._sent(len(memory), x, len(inputs) - number <= constants))
+                outputs = run(memory)
+                found = [*map(target.download, outputs, self._types[:fetched])] if fetched else []
                 if self._guarded and not found[0]:
                     return found
                 for place in self._written:
                     if type(array := inputs[self._used[place]]) is not Resident:
                         target.download_into(memory[place], array)
-                return found + [Resident.filling(target, *output) for output in outputs[fetched:]]
+                for number in range(fetched, len(outputs)):
+                    found.append(Resident.filling(target, outputs[number], self._types[number]))
+                return found
             finally:
-                for allocation in memory:
-                    target.free(allocation)
+                memory.clear()  # A traceback would keep it.
 
-    def _sent(self, place: int, x: Any, is_constant: bool) -> Memory:
+    def _sent(self, place: int, x: np.ndarray, is_constant: bool) -> Memory:
         """A constant, or a small input that is the same as last time, is not copied again."""
         target: Any = self.target
-        if type(x) is not Resident:
-            if place in self._written or not (is_constant or x.nbytes <= _COMPARED_BYTES):
-                return target.upload(x)
-            kept, version = target.kept_for(self), id(x) if is_constant else x.tobytes()
-            if place not in kept or kept[place][0] != version:
-                kept.pop(place, None)  # First, so that the address stays the same for a graph.
-                copy = Resident.filling(target, target.upload(x), Type(x.shape, x.dtype))
-                kept[place] = version, copy, x if is_constant else None
-            x = kept[place][1]
-        return target.memory_at(x.address, x.nbytes, x.owner)
+        if place in self._written or not (is_constant or x.nbytes <= _COMPARED_BYTES):
+            return target.upload(x)
+        kept, version = target.kept_for(self), id(x) if is_constant else x.tobytes()
+        if place not in kept or kept[place][0] != version:
+            kept.pop(place, None)  # First, so that the address stays the same for a graph.
+            kept[place] = version, target.locate(target.upload(x)), x if is_constant else None
+        address, owner = kept[place][1]
+        return target.memory_at(address, x.nbytes, owner)

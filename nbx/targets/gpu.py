@@ -4,7 +4,7 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from nbx.errors import TargetError
@@ -18,7 +18,7 @@ from nbx.targets.instructions import WIDEST
 class GpuTarget(Target):
     """`index` is the device's number among those of its kind."""
 
-    gpu: Gpu
+    gpu: Gpu = field(hash=False)  # Each call hashes the target of each device array.
     index: int = 0
 
     dlpack_type: ClassVar[int]

@@ -136,11 +136,10 @@ class Resident:
 
         Kernels need an aligned start. Allocations have one, so rounding down stays within them.
         """
-        layout, size = self.layout, self.dtype.itemsize
-        is_dense = layout is Layout.contiguous(layout.shape) or layout.is_contiguous
-        if is_dense and not bounds and (self.address % WIDEST == 0 or not layout.size):
+        layout = self.layout
+        if layout.is_contiguous and not bounds and (self.address % WIDEST == 0 or not layout.size):
             return self, None
-        low, high = bounds or self.bounds
+        (low, high), size = bounds or self.bounds, self.dtype.itemsize
         low -= low % WIDEST
         flat = replace(self, address=low, layout=Layout.contiguous(((high - low) // size,)))
         return flat, replace(layout, offset=(self.address - low) // size)

@@ -75,6 +75,10 @@ class Results:
             and self.structure.unflatten([marker]) is marker
         )
 
+    @property
+    def has_views(self) -> bool:
+        return _View in map(type, self._recipes)
+
     def build(
         self,
         outputs: Sequence[Any],

@@ -1,4 +1,4 @@
-"""A quick way through the commonest calls: plain arrays and numbers in, new CPU arrays out."""
+"""A quick way through the commonest calls: arrays and numbers in, new arrays out."""
 
 import os
 from collections.abc import Callable, Hashable, Sequence
@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from nbx.ir.graph import Type
+from nbx.compiler.program import Program
+from nbx.targets.instructions import WIDEST
 from nbx.tracing.tape import Tape
+from nbx.transforms.arguments import Arguments
+from nbx.transforms.device_array import DeviceArray
+from nbx.transforms.results import Results
 
 # `os.environ.get` raises and catches two errors to find nothing, which adds a quarter to a call.
 _environment = os.environ._data  # type: ignore[attr-defined]
 _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
 _C_ORDER_AND_ALIGNED = 0x101
+_NO_ARGUMENTS = Arguments(())
+
+Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
+"""Gives a call's results, from its program's inputs and the values on its tape."""
 
 
 def signature(args: tuple[Any, ...]) -> Hashable:
@@ -31,6 +39,11 @@ def signature(args: tuple[Any, ...]) -> Hashable:
             key += x.shape, x.dtype, flags
         elif kind in _NUMBERS:
             key.append(kind)
+        elif kind is DeviceArray and id(x) not in seen:
+            seen.add(id(x))
+            data = x._data
+            key += data.layout.shape, data.layout.strides, data.address % WIDEST, data.dtype
+            key += data.target, data.writeable, x._is_scalar
         else:
             return None
     return tuple(key)
@@ -38,34 +51,57 @@ def signature(args: tuple[Any, ...]) -> Hashable:
 
 @dataclass(slots=True)
 class Shortcut:
-    """Runs a trace that has no checks and writes to nothing.
-
-    `fill` takes the program's `used` inputs and then its outputs. `finish` makes results of those.
-    """
+    """Runs a trace that has no checks and writes to nothing."""
 
     holds: Callable[[], bool]
     tape: Tape
-    rest: Sequence[np.ndarray]
-    used: Sequence[int]
-    types: Sequence[Type]
-    fill: Callable[[tuple[np.ndarray, ...]], object]
-    finish: Callable[[list[np.ndarray], Sequence[Any]], Any] | None
+    rest: tuple[Any, ...]
+    run: Runner
 
     def take(self, args: tuple[Any, ...]) -> Any:
         """The results, or `NotImplemented` if the call needs another trace."""
-        scalars: Any = ()
         if not self.holds():
             return NotImplemented
-        if self.tape.values:
-            if (scalars := self.tape.replay([x for x in args if type(x) in _NUMBERS])) is None:
-                return NotImplemented
-            feeds = [scalars[slot.number] for slot in self.tape.feeds]
-            args = (*[x for x in args if type(x) is np.ndarray], *feeds)
-        if self.rest or len(self.used) < len(args):
-            args = tuple(map((*args, *self.rest).__getitem__, self.used))
-        if self.finish is None:
-            self.fill((*args, result := np.empty(*self.types[0])))
+        if not self.tape.values:
+            return self.run(args + self.rest, ())
+        if (scalars := self.tape.replay([x for x in args if type(x) in _NUMBERS])) is None:
+            return NotImplemented
+        feeds = [scalars[slot.number] for slot in self.tape.feeds]
+        return self.run(
+            (*[x for x in args if type(x) not in _NUMBERS], *feeds, *self.rest), scalars
+        )
+
+
+def on_host(program: Program, results: Results) -> Runner | None:
+    """For NumPy's arrays, if the target can fill outputs that are allocated here."""
+    if not (way := program.direct()):
+        return None
+    (used, types, fill), is_one_array = way, results.is_one_array
+
+    def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+        if len(used) < len(inputs):
+            inputs = tuple(map(inputs.__getitem__, used))
+        if is_one_array:
+            fill((*inputs, result := np.empty(*types[0])))
             return result
-        outputs = [np.empty(*type_) for type_ in self.types]
-        self.fill((*args, *outputs))
-        return self.finish(outputs, scalars)
+        outputs = [np.empty(*type_) for type_ in types]
+        fill((*inputs, *outputs))
+        return results.build(outputs, scalars, _NO_ARGUMENTS, ())
+
+    return run
+
+
+def on_device(program: Program, results: Results, constants: int) -> Runner | None:
+    """For work whose results stay on a GPU, unless one is a view of memory that is there."""
+    if results.has_views:
+        return None
+    is_one_array = results.is_one_array
+
+    def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+        spans = [x._data.span()[0] if type(x) is DeviceArray else x for x in inputs]
+        outputs = program.on_device(spans, 0, constants)
+        if is_one_array:
+            return DeviceArray(outputs[0])
+        return results.build(outputs, scalars, _NO_ARGUMENTS, ())
+
+    return run

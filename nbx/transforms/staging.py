@@ -22,7 +22,7 @@ from nbx.tracing.python import effects
 from nbx.tracing.trace import OK, Recording, Trace, first_failure, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
-from nbx.transforms.shortcut import Shortcut
+from nbx.transforms.shortcut import Shortcut, on_device, on_host
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
@@ -146,16 +146,13 @@ class Staged:
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        results, none = self._results, Arguments(())
-        if self._written or self._checks or arguments.copies or not (way := self.program.direct()):
+        if self._written or self._checks or arguments.copies:
             return None
-
-        def finish(outputs: Sequence[np.ndarray], scalars: Sequence[Any]) -> Any:
-            return results.build(outputs, scalars, none, ())
-
-        return Shortcut(
-            self.holds, self.tape, self._rest, *way, None if results.is_one_array else finish
-        )
+        if self._is_resident:
+            run = on_device(self.program, self._results, self._constants)
+        else:
+            run = on_host(self.program, self._results)
+        return run and Shortcut(self.holds, self.tape, tuple(self._rest), run)
 
     def _require_apart(self, arguments: Arguments) -> None:
         spans = [*map(arguments.footprint, range(len(arguments.memories))), *self._borrowed]

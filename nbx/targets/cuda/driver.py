@@ -1,5 +1,6 @@
 """The CUDA driver, through NVIDIA's bindings."""
 
+import functools
 from typing import Any
 
 from cuda.bindings import driver as bindings
@@ -9,6 +10,11 @@ from nbx.targets.runtime.driver import Description, Driver
 
 DEVICE_ORDINAL = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _MOST_DYNAMIC_BYTES = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
+
+@functools.cache
+def _bound(name: str) -> Any:
+    return getattr(bindings, "cu" + name)
 
 
 class Cuda(Driver):
@@ -25,7 +31,7 @@ class Cuda(Driver):
             raise TargetError("no NVIDIA driver was found") from None
 
     def attempt(self, name: str, *args: Any) -> tuple[int, Any]:
-        returned = getattr(bindings, "cu" + name)(*args)
+        returned = _bound(name)(*args)
         return returned[0], returned[-1]
 
     def symbol(self, name: str) -> str:

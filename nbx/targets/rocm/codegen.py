@@ -124,7 +124,9 @@ def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> Binary:
 
     tools = f"LLVM {binding.llvm_version_info} and {toolkit.linker()}"
     image = disk.remembered(f"{tools}, for {arch}\n{llvm}", build)
-    return Binary(symbol, llvm, image, _RocmEmitter.needs_table(kernel), _RocmEmitter.dynamic_bytes(kernel))
+    return Binary(
+        symbol, llvm, image, _RocmEmitter.needs_table(kernel), _RocmEmitter.dynamic_bytes(kernel)
+    )
 
 
 def assembly(code: Binary, arch: str) -> str:

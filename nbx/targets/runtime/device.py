@@ -5,7 +5,6 @@ import gc
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,6 +24,7 @@ from nbx.targets.runtime.memory import Pool, Span
 
 # A plain copy first waits for the stream. Up to this size, it is cheaper to queue a snapshot.
 _QUEUED_COPY_BYTES = 64 * 1024
+_NOTHING = Span(0, 0, None)
 
 CleanUp = Callable[[], object]
 
@@ -58,9 +58,10 @@ class Device:
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         try:
-            joined, self._joined = self._joined, set()
-            for stream in () if failure else joined:
-                self.order(DEFAULT_STREAM, then=stream)
+            if joined := self._joined:
+                self._joined = set()
+                for stream in () if failure else joined:
+                    self.order(DEFAULT_STREAM, then=stream)
             if not failure and (self._deferred or self._waiting):
                 self._tidy()
         except BaseException as error:
@@ -137,9 +138,12 @@ class Device:
     # Memory
 
     def allocate(self, nbytes: int) -> Span:
-        with suppress(DeviceMemoryError):
+        if not nbytes:  # The driver refuses an empty allocation.
+            return _NOTHING
+        try:
             return self._pool.take(nbytes)
-        self.free_unused_memory()
+        except DeviceMemoryError:
+            self.free_unused_memory()
         return self._pool.take(nbytes)
 
     def free_unused_memory(self) -> None:

@@ -1,6 +1,8 @@
 """A plan as launches whose arguments are packed once, and replayed as a graph where that pays."""
 
 import functools
+import operator
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +26,8 @@ _MOST_GRAPHS = 16
 # Each word is one of a call's base addresses plus a constant. Inputs and outputs follow these two.
 _ZERO, _ARENA = 0, 1
 
+_address = operator.attrgetter("address")
+
 
 class _Launch(NamedTuple):
     """Among the program's words, its own start at `words`, and `table` is any that it needs."""
@@ -45,6 +49,7 @@ class Executable:
     ) -> None:
         self._device, self._plan = device, plan
         self._graphs: dict[tuple[int, ...], Any] = {}
+        self._output_bytes = [buffer.nbytes for buffer in plan.outputs]
         offsets, self._arena_bytes = arrange(plan, _ALIGNMENT)
         self._places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
         self._places |= {x: (n, 0) for n, x in enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)}
@@ -55,19 +60,17 @@ class Executable:
             self._pack(step, *compiled[step.kernel], words) if isinstance(step, Call) else []
             for step in plan.steps
         ]
-        self._bases = np.array([base for base, _ in words], np.intp)
-        self._constants = np.array([constant % 2**64 for _, constant in words], np.uint64)
+        self._sums = [(base, constant % 2**64) for base, constant in words]
         self._words = np.zeros(len(words), np.uint64)
+        self._store = functools.partial(struct.pack_into, f"{len(words)}Q", self._words.data, 0)
         self._pointers = self._words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
         self._first_pointer = self._pointers.ctypes.data
 
         self._launches = [launch for step in self._steps for launch in step]
         self._names = dict.fromkeys(launch.kernel for launch in self._launches)
-        self._replays = (
-            len(plan.calls) == len(plan.steps)
-            and len(self._launches) >= _LAUNCHES_FOR_A_GRAPH
-            and not any(launch.table for launch in self._launches)
-        )
+        self._jumps = len(plan.calls) < len(plan.steps)
+        has_tables = any(launch.table for launch in self._launches)
+        self._replays = len(self._launches) >= _LAUNCHES_FOR_A_GRAPH and not has_tables
 
     def _pack(
         self, call: Call, launches: Sequence[Launch], binary: Binary, words: list[tuple[int, int]]
@@ -88,14 +91,17 @@ class Executable:
 
     def __call__(self, inputs: Sequence[Span]) -> list[Span]:
         device = self._device
-        outputs = [device.allocate(buffer.nbytes) for buffer in self._plan.outputs]
+        outputs = [*map(device.allocate, self._output_bytes)]
         arena = device.allocate(self._arena_bytes)
-        bases = (0, arena.address, *[span.address for span in (*inputs, *outputs)])
-        if self._replays and (graph := self._graph(bases)):
+        bases = (0, arena.address, *map(_address, inputs), *map(_address, outputs))
+        if self._jumps:
+            self._follow(bases)
+        elif self._replays and (graph := self._graph(bases)):
             device.driver.call("GraphLaunch", graph, DEFAULT_STREAM, about=self._about)
             device.in_flight.update(self._names)
         else:
-            self._follow(bases)
+            self._bind(bases)
+            self._enqueue(self._launches, DEFAULT_STREAM)
         return outputs
 
     @functools.cached_property
@@ -103,7 +109,7 @@ class Executable:
         return f" for kernels {', '.join(self._names)}"
 
     def _bind(self, bases: Sequence[int]) -> None:
-        np.add(np.array(bases, np.uint64)[self._bases], self._constants, out=self._words)
+        self._store(*[bases[base] + constant for base, constant in self._sums])
 
     def _follow(self, bases: Sequence[int]) -> None:
         self._bind(bases)

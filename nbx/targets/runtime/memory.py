@@ -1,5 +1,6 @@
 """Device memory, and the pool that it comes from."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -47,9 +48,6 @@ class Pool:
         self.unsettled: defaultdict[int, list[int]] = defaultdict(list)
 
     def take(self, nbytes: int) -> Span:
-        """The driver refuses an empty allocation, so that has the null address."""
-        if not nbytes:
-            return Span(0, 0, None)
         size = _block_size(nbytes)
         idle = self.idle[size]
         if not idle and self.unsettled.get(size):
@@ -78,6 +76,7 @@ class Pool:
                 self._driver.call("MemFree", blocks.pop())
 
 
+@functools.lru_cache(1024)
 def _block_size(nbytes: int) -> int:
     """Rounds up by at most a sixteenth, so that arrays of like size can share blocks."""
     step = max(_SMALLEST_BLOCK, 1 << max(0, nbytes.bit_length() - 5))

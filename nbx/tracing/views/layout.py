@@ -30,11 +30,11 @@ class Layout:
     def contiguous(shape: Shape) -> Layout:
         return Layout(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def is_contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, Layout.contiguous(self.shape).strides, strict=True)
         return self.size == 0 or all(size == 1 or stride == dense for size, stride, dense in axes)
