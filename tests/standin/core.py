@@ -136,6 +136,7 @@ class StandIn:
 
     def unload(self, module):
         require(self.modules.pop(module, None), "INVALID_VALUE")
+        self.functions = {at: x for at, x in self.functions.items() if x[0] != module}
 
     def get_function(self, result, module, name):
         require(module in self.modules, "INVALID_VALUE")

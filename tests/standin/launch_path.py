@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets import lookup
 from nbx.targets.base import Launch
+from nbx.targets.cuda.driver import Cuda
 from nbx.targets.runtime.executable import Executable
 from tests.standin.plugin import DRIVERS, release, start_afresh
 from tests.support import assert_same, check
@@ -51,6 +53,16 @@ def run(target, plan, *arrays):
 def one_call(kernel, *arguments):
     buffers = tuple(kernel.parameters)
     return Plan([Call(kernel, buffers, arguments)], [], buffers)
+
+
+def reversal(nbytes):
+    """A plan that reverses 32 numbers, through the end of so much shared memory."""
+    b, out, shared = Builder(), Buffer(U64, 32), Buffer(U64, nbytes // 8, local=True)
+    for _, thread in b.grid(1, 32):
+        b.store(shared, shared.size - 1 - thread, b.position(thread, U64))
+        b.barrier()
+        b.store(out, thread, b.load(shared, shared.size - 32 + thread))
+    return one_call(b.finish("reversal", 1))
 
 
 def test_the_target_describes_the_device_and_makes_no_context(standin):
@@ -148,6 +160,33 @@ def test_empty_arrays(standin):
     check(lambda x: (x + 1, x.sum(0)), np.zeros((0, 3)), target=standin.name)
 
 
+@pytest.mark.parametrize("copies", [1, 4], ids=["launched", "in a graph"])
+def test_shared_memory_past_48_kib_comes_with_the_launch(copies, standin):
+    start_afresh(standin)
+    target = nbx.get_target(standin.name)
+    for nbytes in (48 * 1024, standin.gpu.shared_bytes):
+        assert not standin.calls["set_attribute"]
+        plan = reversal(nbytes)
+        with target.activate():
+            executable = target.prepare(replace(plan, steps=plan.steps * copies))
+            for _ in range(3):
+                found = target.download(*executable([]), Type((32,), U64))
+                assert found.tolist() == list(range(32))[::-1]
+    assert standin.calls["set_attribute"] == (standin.name == "cuda")
+    assert bool(standin.calls["launch_graph"]) == (copies > 1)
+
+
+def test_the_stand_in_refuses_shared_memory_without_leave(monkeypatch):
+    start_afresh(cuda := DRIVERS["cuda"])
+    monkeypatch.setattr(Cuda, "allow_shared", lambda *args: None)
+    with pytest.raises(
+        TargetError, match="for kernel reversal failed with CUDA_ERROR_INVALID_VALUE"
+    ):
+        run(nbx.get_target("cuda"), reversal(cuda.gpu.shared_bytes))
+    assert "INVALID_VALUE" in cuda.complaints.pop()
+    start_afresh(cuda)
+
+
 def test_a_kernel_is_loaded_once_and_memory_is_reused(standin):
     start_afresh(standin)
     check(centred, X, target=standin.name)
@@ -198,6 +237,7 @@ def exercise(standin):
     function = nbx.jit(lambda x, big: smoothed(x) + big[:4], target=target)
     for _ in range(5):
         assert_same(function(X, np.ones(10_000)), smoothed(X) + 1, ulps=200)
+    run(target, reversal(standin.gpu.shared_bytes))
     with target.activate():
         target.upload(X)
     del function
