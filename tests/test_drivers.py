@@ -26,6 +26,8 @@ def test_hips_functions_are_bound_as_its_header_declares_them():
     offsets = {name: getattr(hip.Properties, name).offset for name in hip_header.PROPERTY_OFFSETS}
     assert offsets == hip_header.PROPERTY_OFFSETS
     assert ctypes.sizeof(hip.Properties) == hip_header.PROPERTIES_BYTES
+    offsets = {name: getattr(hip.KernelNode, name).offset for name in hip_header.NODE_OFFSETS}
+    assert offsets == hip_header.NODE_OFFSETS
 
 
 @on_linux

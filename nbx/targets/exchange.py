@@ -32,9 +32,9 @@ def _from_dlpack(x: Any, target: Any) -> Resident:
     # PyTorch exports only from the current device.
     with target.activate():
         try:
-            capsule = x.__dlpack__(stream=target.dlpack_stream, max_version=dlpack.VERSION)
+            capsule = x.__dlpack__(stream=target.driver.stream, max_version=dlpack.VERSION)
         except TypeError:  # The standard's way to find a producer from before DLPack 1.
-            capsule = x.__dlpack__(stream=target.dlpack_stream)
+            capsule = x.__dlpack__(stream=target.driver.stream)
     return Resident.described(target, dlpack.interface(capsule), target.loan(capsule))
 
 
@@ -68,4 +68,4 @@ def to_interface(array: Resident) -> dict[str, Any]:
     if target.dlpack_type != dlpack.CUDA:
         raise AttributeError(f"an array on {target} has no __cuda_array_interface__")
     target.share(array.owner, None)
-    return array.interface | {"stream": target.dlpack_stream}
+    return array.interface | {"stream": target.driver.stream}

@@ -27,7 +27,7 @@ _SPACING = 1 << 36
 # A stream does not fall further behind than this.
 _BACKLOG = 64
 # After a failure of one of these the driver is taken to have let go all the same.
-_RELEASES = ("free", "pop_context", "unload", "end_capture", "destroy_graph", "destroy_executable")
+_RELEASES = ("free", "pop_context", "unload", "destroy_graph", "destroy_executable")
 
 
 class Refusal(Exception):
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
 
 class Stream:
     def __init__(self, device):
-        self.device, self.queue, self.done, self.captured = device, deque(), 0, None
+        self.device, self.queue, self.done = device, deque(), 0
 
     @property
     def end(self):
@@ -62,12 +62,12 @@ class Stream:
             self.queue.popleft()()
 
     def put(self, work):
-        (self.queue if self.captured is None else self.captured).append(work)
+        self.queue.append(work)
         self.run(self.end - _BACKLOG)
 
 
 class StandIn:
-    """A vendor's subclass gives `gpu`, `device`, `status` and `read`, and names the functions."""
+    """A vendor's subclass gives `gpu`, `device`, `status`, the readers and the functions' names."""
 
     def __init__(self):
         self.kernels = {}  # The loop IR behind each entry, which a binary does not hold.
@@ -101,8 +101,6 @@ class StandIn:
                 status = self._checked(method, args)
             elif method in _RELEASES:
                 self._checked(method, args)
-                if method == "end_capture":
-                    del self.graphs[args[1][0]]
             return self.status(self.sticky or status)
 
     def _checked(self, method, args):
@@ -165,7 +163,7 @@ class StandIn:
         return data[offset : offset + size]
 
     def copy_in(self, address, host, size):
-        self.synchronize(None)
+        self.defaults[self.device].run()
         self.bytes_at(address, size, self.device)[:] = _host_bytes(host, size)
 
     def queue_copy_in(self, address, host, size, stream):
@@ -177,7 +175,7 @@ class StandIn:
         self.stream(stream).put(partial(np.copyto, *ends))
 
     def copy_out(self, host, address, size):
-        self.synchronize(None)
+        self.defaults[self.device].run()
         _host_bytes(host, size)[:] = self.bytes_at(address, size, self.device)
 
     # Streams and events
@@ -186,10 +184,6 @@ class StandIn:
         found = self.streams.get(handle) if handle else self.defaults[self.device]
         require(found and found.device == self.device, "INVALID_HANDLE")
         return found
-
-    def create_stream(self, result, flags):
-        require(flags == self.NON_BLOCKING, "NOT_SUPPORTED")
-        result[0] = self.add(self.streams, Stream(self.device))
 
     def synchronize(self, stream):
         self.stream(stream).run()
@@ -201,7 +195,7 @@ class StandIn:
 
     def create_event(self, result, flags):
         require(flags in (0, self.NO_TIMING), "NOT_SUPPORTED")
-        result[0] = self.add(self.events, (self.stream(None), 0))
+        result[0] = self.add(self.events, (self.defaults[self.device], 0))
         self.timed[result[0]] = not flags
 
     def record(self, event, stream):
@@ -228,19 +222,22 @@ class StandIn:
 
     # Graphs
 
-    def begin_capture(self, stream, mode):
-        require(stream and self.stream(stream).captured is None, "INVALID_VALUE")
-        require(mode == self.RELAXED, "NOT_SUPPORTED")
-        self.stream(stream).captured = []
+    def create_graph(self, result, flags):
+        require(flags == 0, "INVALID_VALUE")
+        result[0] = self.add(self.graphs, {})
 
-    def end_capture(self, stream, result):
-        stream = self.stream(stream)
-        require(stream.captured is not None, "INVALID_VALUE")
-        result[0], stream.captured = self.add(self.graphs, stream.captured), None
+    def add_kernel(self, result, graph, dependencies, count, description):
+        require(graph in self.graphs, "INVALID_VALUE")
+        nodes, after = self.graphs[graph], [dependencies[n] for n in range(count)]
+        require(set(after) <= nodes.keys(), "INVALID_VALUE")
+        depth = 1 + max((nodes[node][0] for node in after), default=0)
+        result[0] = self.add(nodes, (depth, self.work(*self.read_node(description))))
 
     def instantiate(self, result, graph, flags):
+        """Nodes that their dependencies leave in no order run last to first."""
         require(graph in self.graphs and flags == 0, "INVALID_VALUE")
-        result[0] = self.add(self.executables, (self.device, self.graphs[graph]))
+        nodes = sorted(self.graphs[graph].values(), key=lambda node: -node[0])[::-1]
+        result[0] = self.add(self.executables, (self.device, [work for _, work in nodes]))
 
     def launch_graph(self, executable, stream):
         device, steps = self.executables.get(executable, (None, None))
@@ -262,6 +259,9 @@ class StandIn:
 
     def launch(self, function, *args):
         grid, block, (shared, stream, parameters, extra) = args[:3], args[3:6], args[6:]
+        self.stream(stream).put(self.work(function, grid, block, shared, parameters, extra))
+
+    def work(self, function, grid, block, shared, parameters, extra):
         require(function in self.functions, "INVALID_HANDLE")
         module, entry, kernel = self.functions[function]
         require(self.modules.get(module, [None])[0] == self.device, "INVALID_HANDLE")
@@ -276,7 +276,7 @@ class StandIn:
             for n, size in enumerate(entry.parameter_sizes)
         )
         launch = Launch(kernel.name, grid, block, offset)
-        self.stream(stream).put(partial(self._run, self.device, kernel, launch, words))
+        return partial(self._run, self.device, kernel, launch, words)
 
     def _run(self, device, kernel, launch, words):
         self.launches.append(launch)

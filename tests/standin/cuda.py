@@ -12,7 +12,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from nbx.targets.cuda.capabilities import capabilities
 from tests.standin import cubin, library
 from tests.standin.core import DEVICES, StandIn, require
-from tests.standin.prototypes import address_of, callback_type
+from tests.standin.prototypes import address_of, callback_type, structure
 
 _TEXT = (Path(find_nvidia_header_directory("cudart")) / "cuda.h").read_text()
 _CODE = re.sub(r"/\*.*?\*/", "", _TEXT, flags=re.DOTALL)
@@ -45,15 +45,14 @@ FUNCTIONS = {
     "cuMemcpyDtoH": "copy_out",
     "cuMemcpyDtoDAsync": "queue_copy",
     "cuPointerGetAttribute": "pointer_attribute",
-    "cuStreamCreate": "create_stream",
     "cuStreamSynchronize": "synchronize",
     "cuStreamWaitEvent": "wait_event",
-    "cuStreamBeginCapture": "begin_capture",
-    "cuStreamEndCapture": "end_capture",
     "cuEventCreate": "create_event",
     "cuEventRecord": "record",
     "cuEventQuery": "query",
     "cuEventElapsedTime": "elapsed",
+    "cuGraphCreate": "create_graph",
+    "cuGraphAddKernelNode": "add_kernel",
     "cuGraphInstantiateWithFlags": "instantiate",
     "cuGraphLaunch": "launch_graph",
     "cuGraphDestroy": "destroy_graph",
@@ -68,11 +67,12 @@ def _prototype(function):
     return callback_type(re.sub(r"(?<=[ *])\w+(?=,|$)", "", parameters))
 
 
+_KernelNode = structure(re.search(r"CUDA_KERNEL_NODE_PARAMS_v2_st {(.*?)}", _CODE, re.DOTALL)[1])
+
+
 class CudaStandIn(StandIn):
     name, gpu, functions_by_symbol = "cuda", capabilities("sm_86"), FUNCTIONS
-    NON_BLOCKING = CONSTANTS["CU_STREAM_NON_BLOCKING"]
     NO_TIMING = CONSTANTS["CU_EVENT_DISABLE_TIMING"]
-    RELAXED = CONSTANTS["CU_STREAM_CAPTURE_MODE_RELAXED"]
 
     def __init__(self):
         super().__init__()
@@ -104,6 +104,12 @@ class CudaStandIn(StandIn):
         module, arch = cubin.read(cubin.image_at(image)), self.gpu.arch
         require(module.arch[:-1] == arch[:-1] and module.arch <= arch, "NO_BINARY_FOR_GPU")
         return module.entries
+
+    def read_node(self, address):
+        node = _KernelNode.from_address(address)
+        require(not node.kern and not node.ctx, "NOT_SUPPORTED")
+        grid, block = (tuple(getattr(node, f"{x}Dim{y}") for y in "XYZ") for x in ("grid", "block"))
+        return node.func, grid, block, node.sharedMemBytes, node.kernelParams, node.extra
 
     @property
     def _stack(self):

@@ -10,7 +10,13 @@ from functools import partial
 from nbx.targets.rocm.capabilities import capabilities
 from tests.standin import code_object, cubin, library
 from tests.standin.core import DEVICES, StandIn, require
-from tests.standin.hip_header import CONSTANTS, FUNCTIONS, PROPERTIES_BYTES, PROPERTY_OFFSETS
+from tests.standin.hip_header import (
+    CONSTANTS,
+    FUNCTIONS,
+    PROPERTIES_BYTES,
+    PROPERTY_OFFSETS,
+    KernelNode,
+)
 from tests.standin.prototypes import address_of, callback_type
 
 _NAMES = {
@@ -23,9 +29,7 @@ _NAMES = {
 class HipStandIn(StandIn):
     name, gpu = "rocm", capabilities("gfx90a")
     functions_by_symbol = {symbol: method for symbol, (method, _) in FUNCTIONS.items()}  # noqa: RUF012
-    NON_BLOCKING = CONSTANTS["hipStreamNonBlocking"]
     NO_TIMING = CONSTANTS["hipEventDisableTiming"]
-    RELAXED = CONSTANTS["hipStreamCaptureModeRelaxed"]
 
     def __init__(self):
         super().__init__()
@@ -65,6 +69,11 @@ class HipStandIn(StandIn):
         assert all(kernel[".wavefront_size"] == self.gpu.warp for kernel in found.kernels)
         return found.entries
 
+    def read_node(self, address):
+        node = KernelNode.from_address(address)
+        grid, block = tuple(node.gridDim), tuple(node.blockDim)
+        return node.func, grid, block, node.sharedMemBytes, node.kernelParams, node.extra
+
     @property
     def device(self):
         return self._devices[threading.get_ident()]
@@ -96,6 +105,6 @@ class HipStandIn(StandIn):
         require(0 <= device < DEVICES, "INVALID_DEVICE")
         self._devices[threading.get_ident()] = device
 
-    def launch(self, function, *args):
-        require(all(args[axis] * args[axis + 3] < 2**32 for axis in range(3)), "INVALID_VALUE")
-        super().launch(function, *args)
+    def work(self, function, grid, block, *rest):
+        require(all(x * y < 2**32 for x, y in zip(grid, block, strict=True)), "INVALID_VALUE")
+        return super().work(function, grid, block, *rest)

@@ -8,6 +8,8 @@ To have a C compiler check all of it against that header:
 import subprocess
 import sys
 
+from tests.standin.prototypes import structure
+
 _LAUNCH = "hipFunction_t, " + "unsigned int, " * 7 + "hipStream_t, void**, void**"
 
 FUNCTIONS = {
@@ -27,14 +29,16 @@ FUNCTIONS = {
     "hipMemcpyHtoD": ("copy_in", "hipDeviceptr_t, const void*, size_t"),
     "hipMemcpyHtoDAsync": ("queue_copy_in", "hipDeviceptr_t, const void*, size_t, hipStream_t"),
     "hipMemcpyDtoH": ("copy_out", "void*, hipDeviceptr_t, size_t"),
-    "hipStreamCreateWithFlags": ("create_stream", "hipStream_t*, unsigned int"),
     "hipStreamSynchronize": ("synchronize", "hipStream_t"),
     "hipStreamWaitEvent": ("wait_event", "hipStream_t, hipEvent_t, unsigned int"),
-    "hipStreamBeginCapture": ("begin_capture", "hipStream_t, hipStreamCaptureMode"),
-    "hipStreamEndCapture": ("end_capture", "hipStream_t, hipGraph_t*"),
     "hipEventCreateWithFlags": ("create_event", "hipEvent_t*, unsigned int"),
     "hipEventRecord": ("record", "hipEvent_t, hipStream_t"),
     "hipEventQuery": ("query", "hipEvent_t"),
+    "hipGraphCreate": ("create_graph", "hipGraph_t*, unsigned int"),
+    "hipGraphAddKernelNode": (
+        "add_kernel",
+        "hipGraphNode_t*, hipGraph_t, const hipGraphNode_t*, size_t, const hipKernelNodeParams*",
+    ),
     "hipGraphInstantiateWithFlags": (
         "instantiate",
         "hipGraphExec_t*, hipGraph_t, unsigned long long",
@@ -61,18 +65,22 @@ CONSTANTS = {
     "hipErrorLaunchFailure": 719,
     "hipErrorNotSupported": 801,
     "hipErrorUnknown": 999,
-    "hipStreamNonBlocking": 1,
     "hipEventDisableTiming": 2,
-    "hipStreamCaptureModeRelaxed": 2,
 }
 PROPERTIES_BYTES = 1472
 PROPERTY_OFFSETS = {"name": 0, "totalGlobalMem": 288, "maxGridSize": 336, "gcnArchName": 1160}
+KernelNode = structure(
+    "dim3 blockDim; void** extra; void* func; dim3 gridDim; void** kernelParams;"
+    "unsigned int sharedMemBytes;"
+)
+NODE_OFFSETS = {name: getattr(KernelNode, name).offset for name, _ in KernelNode._fields_}
 
 
 def check(include):
     facts = [f"{name} == {value}" for name, value in CONSTANTS.items()]
     facts += [f"offsetof(hipDeviceProp_t, {x}) == {at}" for x, at in PROPERTY_OFFSETS.items()]
     facts += [f"sizeof(hipDeviceProp_t) == {PROPERTIES_BYTES}"]
+    facts += [f"offsetof(hipKernelNodeParams, {x}) == {at}" for x, at in NODE_OFFSETS.items()]
     signatures = {name: f"hipError_t({types})" for name, (_, types) in FUNCTIONS.items()}
     signatures["hipGetErrorName"] = "const char*(hipError_t)"
     facts += [f"__builtin_types_compatible_p(typeof({f}), {t})" for f, t in signatures.items()]

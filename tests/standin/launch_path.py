@@ -25,6 +25,7 @@ from nbx.targets import lookup
 from nbx.targets.base import Launch
 from nbx.targets.cuda.driver import Cuda
 from nbx.targets.runtime.executable import Executable
+from tests.standin.neighbour import Neighbour
 from tests.standin.plugin import DRIVERS, release, start_afresh
 from tests.support import assert_same, check
 
@@ -153,7 +154,7 @@ def test_a_plan_with_jumps(start, standin):
     for _ in range(3):
         found = run(nbx.get_target(standin.name), plan, np.array([start], U64))
         assert found == [[{3: 192, 70: 140}[start] * 5]]
-    assert not standin.calls["begin_capture"]
+    assert not standin.calls["create_graph"]
 
 
 def test_empty_arrays(standin):
@@ -208,6 +209,29 @@ def test_a_program_of_many_kernels_is_replayed_on_new_data(standin, rng):
     made = standin.calls - before
     assert (made["launch_graph"], made["launch"], made["instantiate"]) == (1, 0, 0)
     assert standin.launches == 20 * launches
+
+
+def test_another_thread_may_use_the_device_while_a_graph_is_built(standin, monkeypatch):
+    target, library, done = nbx.get_target(standin.name), Neighbour(standin, 0), []
+    driver, add_kernel = target.device.driver, target.device.driver.add_kernel
+
+    def disturb():
+        outer = driver.enter(0)
+        library.stream.put(lambda: done.append(True))
+        driver.call("CtxSynchronize")
+        driver.leave(0, outer)
+
+    def add_kernel_and_be_disturbed(*args):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(disturb).result()
+        return add_kernel(*args)
+
+    monkeypatch.setattr(driver, "add_kernel", add_kernel_and_be_disturbed)
+    function = nbx.jit(lambda x: smoothed(x) - 3, target=target)
+    for scale in range(6):
+        assert_same(function(X * scale), smoothed(X * scale) - 3, ulps=200)
+    assert standin.calls["launch_graph"]
+    assert len(done) == standin.calls["instantiate"] * len(function.lower(X).launches)
 
 
 def test_graphs_are_few_and_outlast_their_launches(standin):

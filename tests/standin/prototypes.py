@@ -1,13 +1,14 @@
-"""Reads the prototypes of C functions."""
+"""Reads the prototypes of C functions, and the members of structures."""
 
 import ctypes
 import re
 
 _HANDLES = """CUcontext CUmodule CUfunction CUstream CUevent CUgraph CUgraphExec void*
+CUgraphNode CUkernel CUDA_KERNEL_NODE_PARAMS* hipGraphNode_t hipKernelNodeParams*
 hipModule_t hipFunction_t hipStream_t hipEvent_t hipGraph_t hipGraphExec_t hipDeviceptr_t
 hipDeviceProp_t*"""
 _INTS = """int CUdevice CUdevice_attribute CUpointer_attribute CUdriverProcAddressQueryResult
-CUfunction_attribute CUstreamCaptureMode hipStreamCaptureMode hipError_t"""
+CUfunction_attribute hipError_t"""
 _TYPES = {
     "unsigned int": ctypes.c_uint,
     "unsigned long long": ctypes.c_ulonglong,
@@ -15,6 +16,7 @@ _TYPES = {
     "size_t": ctypes.c_size_t,
     "cuuint64_t": ctypes.c_uint64,
     "CUdeviceptr": ctypes.c_uint64,
+    "dim3": ctypes.c_uint * 3,
     "char*": ctypes.c_void_p,
     **dict.fromkeys(_INTS.split(), ctypes.c_int),
     **dict.fromkeys(_HANDLES.split(), ctypes.c_void_p),
@@ -23,12 +25,20 @@ _TYPES = {
 
 def callback_type(parameters, result=ctypes.c_int):
     """`parameters` are C types, with commas between them."""
-    names = (re.sub(r"const | (?=\*)", "", each).strip() for each in parameters.split(","))
-    return ctypes.CFUNCTYPE(result, *(_ctype(name) for name in names if name != "void"))
+    return ctypes.CFUNCTYPE(result, *(_ctype(x) for x in parameters.split(",") if x != "void"))
+
+
+def structure(members):
+    """`members` are C declarations, each of one name."""
+    fields = [(name, _ctype(type_)) for type_, name in re.findall(r"([^;]+?)(\w+);", members)]
+    return type("Structure", (ctypes.Structure,), {"_fields_": fields})
 
 
 def _ctype(name):
-    return _TYPES[name] if name in _TYPES else ctypes.POINTER(_ctype(name.removesuffix("*")))
+    name = re.sub(r"const | (?=\*)", "", name).strip()
+    if name.endswith("*") and name not in _TYPES:
+        return ctypes.POINTER(_ctype(name[:-1]))
+    return _TYPES[name]
 
 
 def address_of(callback):

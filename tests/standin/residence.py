@@ -229,6 +229,18 @@ def test_the_array_interface_names_the_stream_and_is_for_cuda_alone():
         assert not hasattr(nbx.device_put(X, other), "__cuda_array_interface__")
 
 
+def test_all_work_names_the_legacy_stream_that_exchange_does(monkeypatch):
+    """CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM makes stream 0 another one."""
+    cuda, handles = DRIVERS["cuda"], set()
+    library, find = Neighbour(cuda), cuda.stream
+    monkeypatch.setattr(cuda, "stream", lambda handle: handles.add(handle) or find(handle))
+    step, theirs = nbx.jit(lambda x: smoothed(x) + TABLE), library.array(WithInterface, X)
+    for _ in range(6):
+        step(theirs).block_until_ready().__dlpack__(stream=library.handle)
+    assert cuda.calls["launch_graph"]
+    assert handles == {step(theirs).__cuda_array_interface__["stream"], library.handle}
+
+
 def test_a_consumer_can_ask_for_a_copy_on_the_host(standin):
     there = nbx.device_put(X, standin.name)
     assert_same(np.from_dlpack(there, device="cpu"), X)

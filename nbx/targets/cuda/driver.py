@@ -1,12 +1,13 @@
 """The CUDA driver, through NVIDIA's bindings."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver as bindings
 
 from nbx.errors import TargetError
-from nbx.targets.runtime.driver import Description, Driver
+from nbx.targets.runtime.driver import Description, Driver, Setup
 
 DEVICE_ORDINAL = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _MOST_DYNAMIC_BYTES = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -20,15 +21,16 @@ def _bound(name: str) -> Any:
 class Cuda(Driver):
     vendor = "CUDA"
     outdated = "update the NVIDIA driver if it is older than the CUDA toolkit's major version"
-    relaxed_capture = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    # CU_STREAM_LEGACY. A variable in the environment can make stream 0 each thread's own.
+    stream = 1
 
     def __init__(self) -> None:
         super().__init__()
         self._contexts: dict[int, Any] = {}
         try:
-            bindings.cuDriverGetVersion()
+            _, self.version = bindings.cuDriverGetVersion()
         except RuntimeError:  # The bindings could not load the driver's library.
-            raise TargetError("no NVIDIA driver was found") from None
+            raise TargetError("no NVIDIA driver for CUDA 12 or later was found") from None
 
     def attempt(self, name: str, *args: Any) -> tuple[int, Any]:
         returned = _bound(name)(*args)
@@ -53,6 +55,14 @@ class Cuda(Driver):
             self.call("DeviceTotalMem", handle),
             tuple(attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ"),
         )
+
+    def add_kernel(self, graph: Any, after: Sequence[Any], setup: Setup, parameters: int) -> Any:
+        node = bindings.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.sharedMemBytes = setup.function, setup.shared_bytes
+        node.gridDimX, node.gridDimY, node.gridDimZ = setup.grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = setup.block
+        node.kernelParams = parameters
+        return self.call("GraphAddKernelNode", graph, after, len(after), node)
 
     def allow_shared(self, function: Any, nbytes: int) -> None:
         self.call("FuncSetAttribute", function, _MOST_DYNAMIC_BYTES, nbytes)

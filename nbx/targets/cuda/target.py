@@ -12,7 +12,7 @@ class CudaTarget(DriverTarget):
     name = "cuda"
     driver = Cuda
     example_arch = "sm_90"
-    dlpack_type, dlpack_stream = dlpack.CUDA, 1
+    dlpack_type = dlpack.CUDA
 
     def check_tools(self) -> None:
         toolkit.check(self.gpu.arch)

@@ -2,12 +2,13 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from ctypes import POINTER, c_char, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from typing import Any, NamedTuple
 
 from nbx.errors import TargetError
 from nbx.targets.rocm import toolkit
-from nbx.targets.runtime.driver import Description, Driver
+from nbx.targets.runtime.driver import Description, Driver, Setup
 
 _OLDEST_VERSION = 60_000_000
 
@@ -27,22 +28,29 @@ class Properties(ctypes.Structure):
     )
 
 
+class KernelNode(ctypes.Structure):
+    """`hipKernelNodeParams`. Its function may be one from a module."""
+
+    _fields_ = (
+        ("blockDim", c_uint * 3),
+        ("extra", c_void_p),
+        ("func", c_void_p),
+        ("gridDim", c_uint * 3),
+        ("kernelParams", c_void_p),
+        ("sharedMemBytes", c_uint),
+    )
+
+
 class Function(NamedTuple):
-    """A `result` is written through a pointer, which comes first unless `result_is_last`."""
+    """A `result` is written through a pointer, which comes first."""
 
     symbol: str
     parameters: tuple[Any, ...] = ()
     result: Any = None
-    result_is_last: bool = False
 
     @property
     def types(self) -> tuple[Any, ...]:
-        return (
-            self.arranged(self.parameters, POINTER(self.result)) if self.result else self.parameters
-        )
-
-    def arranged(self, args: tuple[Any, ...], result: Any) -> tuple[Any, ...]:
-        return (*args, result) if self.result_is_last else (result, *args)
+        return (POINTER(self.result), *self.parameters) if self.result else self.parameters
 
 
 _HANDLE = c_void_p
@@ -66,14 +74,15 @@ FUNCTIONS = {
     "LaunchKernel": Function(
         "hipModuleLaunchKernel", (_HANDLE, *[c_uint] * 7, _HANDLE, c_void_p, c_void_p)
     ),
-    "StreamCreate": Function("hipStreamCreateWithFlags", (c_uint,), _HANDLE),
     "StreamSynchronize": Function("hipStreamSynchronize", (_HANDLE,)),
     "StreamWaitEvent": Function("hipStreamWaitEvent", (_HANDLE, _HANDLE, c_uint)),
-    "StreamBeginCapture": Function("hipStreamBeginCapture", (_HANDLE, c_int)),
-    "StreamEndCapture": Function("hipStreamEndCapture", (_HANDLE,), _HANDLE, result_is_last=True),
     "EventCreate": Function("hipEventCreateWithFlags", (c_uint,), _HANDLE),
     "EventRecord": Function("hipEventRecord", (_HANDLE, _HANDLE)),
     "EventQuery": Function("hipEventQuery", (_HANDLE,)),
+    "GraphCreate": Function("hipGraphCreate", (c_uint,), _HANDLE),
+    "GraphAddKernelNode": Function(
+        "hipGraphAddKernelNode", (_HANDLE, POINTER(_HANDLE), c_size_t, POINTER(KernelNode)), _HANDLE
+    ),
     "GraphInstantiate": Function("hipGraphInstantiateWithFlags", (_HANDLE, c_ulonglong), _HANDLE),
     "GraphLaunch": Function("hipGraphLaunch", (_HANDLE, _HANDLE)),
     "GraphDestroy": Function("hipGraphDestroy", (_HANDLE,)),
@@ -84,13 +93,14 @@ FUNCTIONS = {
 class Hip(Driver):
     vendor = "ROCm"
     outdated = "update ROCm, and check that it supports this GPU"
-    relaxed_capture = 2
+    stream = 0
 
     def __init__(self) -> None:
         super().__init__()
         self._library = toolkit.hip_library()
-        if (version := self.call("RuntimeGetVersion")) < _OLDEST_VERSION:
-            raise TargetError(f"HIP is version {version // 10**7}; install ROCm 6 or later")
+        self.version = self.call("RuntimeGetVersion")
+        if self.version < _OLDEST_VERSION:
+            raise TargetError(f"HIP is version {self.version // 10**7}; install ROCm 6 or later")
 
     @functools.cache  # noqa: B019  There is one driver, for the life of the process.
     def _bound(self, name: str) -> Any:
@@ -100,7 +110,7 @@ class Hip(Driver):
     def attempt(self, name: str, *args: Any) -> tuple[int, Any]:
         function = FUNCTIONS[name]
         result = function.result and function.result()
-        status = self._bound(name)(*(args if result is None else function.arranged(args, result)))
+        status = self._bound(name)(*(args if result is None else (result, *args)))
         if status:
             self._bound("GetLastError")()  # Or another library would take the error for its own.
         return status, getattr(result, "value", result)
@@ -119,6 +129,12 @@ class Hip(Driver):
         return Description(
             found.name.decode(), arch, found.totalGlobalMem, tuple(found.maxGridSize)
         )
+
+    def add_kernel(self, graph: Any, after: Sequence[Any], setup: Setup, parameters: int) -> Any:
+        function, grid, block, shared_bytes = setup
+        node = KernelNode(block, None, function, grid, parameters, shared_bytes)
+        earlier = (_HANDLE * len(after))(*after) if after else None
+        return self.call("GraphAddKernelNode", graph, earlier, len(after), node)
 
     def enter(self, index: int) -> int:
         outer = self.call("GetDevice")

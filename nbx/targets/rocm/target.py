@@ -13,7 +13,7 @@ class RocmTarget(DriverTarget):
     name = "rocm"
     driver = Hip
     example_arch = "gfx942"
-    dlpack_type, dlpack_stream = dlpack.ROCM, 0
+    dlpack_type = dlpack.ROCM
 
     def check_tools(self) -> None:
         toolkit.linker()

@@ -4,21 +4,14 @@ import functools
 import gc
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nbx.errors import TargetError
-from nbx.targets.runtime.driver import (
-    DEFAULT_STREAM,
-    NO_TIMING,
-    NON_BLOCKING,
-    NOT_READY,
-    DeviceMemoryError,
-    Driver,
-)
+from nbx.targets.runtime.driver import NO_TIMING, NOT_READY, DeviceMemoryError, Driver, Setup
 from nbx.targets.runtime.entry import Binary
 from nbx.targets.runtime.memory import Pool, Span
 
@@ -34,6 +27,7 @@ class Device:
 
     def __init__(self, driver: Driver, index: int, label: str) -> None:
         self.driver, self.index, self.description = driver, index, driver.describe(index)
+        self.stream = driver.stream
         self.in_flight = driver.in_flight.setdefault(index, {})
         self.kept: WeakKeyDictionary[object, dict[Any, Any]] = WeakKeyDictionary()
         self._pool = Pool(driver, label)
@@ -61,7 +55,7 @@ class Device:
             if joined := self._joined:
                 self._joined = set()
                 for stream in () if failure else joined:
-                    self.order(DEFAULT_STREAM, then=stream)
+                    self.order(self.stream, then=stream)
             if not failure and (self._deferred or self._waiting):
                 self._tidy()
         except BaseException as error:
@@ -81,7 +75,7 @@ class Device:
     def wait(self) -> None:
         """Block until all queued work is done."""
         ready = len(self._deferred)
-        self.driver.call("StreamSynchronize", DEFAULT_STREAM)
+        self.driver.call("StreamSynchronize", self.stream)
         self.in_flight.clear()
         while self._waiting:
             self._finish_oldest()
@@ -99,7 +93,7 @@ class Device:
     def join(self, stream: int) -> None:
         """Order the rest of this `with` block's work as if it were on another library's stream."""
         if stream not in self._joined:
-            self.order(stream, then=DEFAULT_STREAM)
+            self.order(stream, then=self.stream)
             self._joined.add(stream)
 
     def defer(self, clean_up: CleanUp) -> None:
@@ -118,7 +112,7 @@ class Device:
 
     def _tidy(self) -> None:
         if count := len(self._deferred):
-            event = self._record(DEFAULT_STREAM)
+            event = self._record(self.stream)
             self._waiting.append((event, [self._deferred.pop(0) for _ in range(count)]))
         while self._waiting:
             status, _ = self.driver.attempt("EventQuery", self._waiting[0][0])
@@ -160,7 +154,7 @@ class Device:
             snapshot = array.copy()
             source = snapshot.ctypes.data
             self.hold(snapshot)
-            self.driver.call("MemcpyHtoDAsync", span.address, source, span.nbytes, DEFAULT_STREAM)
+            self.driver.call("MemcpyHtoDAsync", span.address, source, span.nbytes, self.stream)
         return span
 
     def download(self, span: Span, array: np.ndarray) -> None:
@@ -185,27 +179,19 @@ class Device:
             self._functions[binary.image] = found
         return self._functions[binary.image]
 
-    def record_graph(self, enqueue: Callable[[Any], None]) -> Any:
-        """What `enqueue` puts on a stream, as a graph that is ready to launch."""
-        driver, stream = self.driver, self._capture_stream
-        driver.call("StreamBeginCapture", stream, driver.relaxed_capture)
-        status, graph = 1, None
-        try:
-            try:
-                enqueue(stream)
-            finally:
-                status, graph = driver.attempt("StreamEndCapture", stream)
-            if status:
-                raise driver.error("StreamEndCapture", status)
-            return driver.call("GraphInstantiate", graph, 0)
-        finally:
-            if not status:
-                driver.attempt("GraphDestroy", graph)
+    def graph(self, launches: Iterable[tuple[Setup, int]]) -> Any:
+        """A chain of launches, each with the address of its parameters, ready to run as one.
 
-    @functools.cached_property
-    def _capture_stream(self) -> Any:
-        """The default stream cannot be captured."""
-        return self.driver.call("StreamCreate", NON_BLOCKING)
+        Capturing a stream would fail, and fail another thread, if that one waited for the device.
+        """
+        graph = self.driver.call("GraphCreate", 0)
+        last: list[Any] = []
+        try:
+            for setup, parameters in launches:
+                last = [self.driver.add_kernel(graph, last, setup, parameters)]
+            return self.driver.call("GraphInstantiate", graph, 0)
+        finally:
+            self.driver.attempt("GraphDestroy", graph)
 
 
 class Loan:

@@ -2,13 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from nbx.errors import TargetError
+from nbx.targets.base import Dim3
 
 # The vendors give their statuses and flags the same numbers.
 OUT_OF_MEMORY, NOT_READY = 2, 600
-DEFAULT_STREAM, NON_BLOCKING, NO_TIMING = 0, 1, 2
+DEFAULT_STREAM, NO_TIMING = 0, 2
 _BAD_IMAGE = (200, 209)
 # Faults in a kernel, which leave every later call failing in the same way.
 _STICKY = (700, 702, 710, 714, 715, 716, 717, 718, 719)
@@ -25,13 +27,24 @@ class Description(NamedTuple):
     max_grid: tuple[int, ...]
 
 
+class Setup(NamedTuple):
+    """What a launch is, apart from its parameters."""
+
+    function: Any
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
+
 class Driver(ABC):
     """Functions go by CUDA's names, less the prefix, and return what C passes out by pointer."""
 
     vendor: ClassVar[str]
     outdated: ClassVar[str]
     """What to do when it refuses compiled code."""
-    relaxed_capture: ClassVar[Any]
+    stream: ClassVar[int]
+    """The legacy default stream, on which all work goes. DLPack gives it the same number."""
+    version: int
 
     def __init__(self) -> None:
         self._process = os.getpid()
@@ -57,6 +70,10 @@ class Driver(ABC):
 
     @abstractmethod
     def leave(self, index: int, outer: Any) -> None: ...
+
+    @abstractmethod
+    def add_kernel(self, graph: Any, after: Sequence[Any], setup: Setup, parameters: int) -> Any:
+        """A new node of a graph. The driver copies the parameters before it returns."""
 
     def allow_shared(self, function: Any, nbytes: int) -> None:  # noqa: B027
         """Let launches of a function ask for so much shared memory, if that needs leave."""

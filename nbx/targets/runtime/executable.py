@@ -13,7 +13,7 @@ from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets.arena import arrange
 from nbx.targets.base import Launch
 from nbx.targets.runtime.device import Device
-from nbx.targets.runtime.driver import DEFAULT_STREAM
+from nbx.targets.runtime.driver import Setup
 from nbx.targets.runtime.entry import Binary
 from nbx.targets.runtime.memory import Span
 
@@ -33,7 +33,7 @@ class _Launch(NamedTuple):
     """Among the program's words, its own start at `words`, and `table` is any that it needs."""
 
     kernel: str
-    setup: tuple[Any, ...]
+    setup: Setup
     words: int
     table: slice | None
 
@@ -84,7 +84,7 @@ class Executable:
             given = [(_ZERO, 0)]
         packed = []
         for launch in launches:
-            setup = (function, *launch.grid, *launch.block, binary.dynamic_bytes)
+            setup = Setup(function, launch.grid, launch.block, binary.dynamic_bytes)
             packed.append(_Launch(launch.kernel, setup, len(words), table))
             words += [(_ZERO, launch.offset), *given]
         return packed
@@ -97,11 +97,11 @@ class Executable:
         if self._jumps:
             self._follow(bases)
         elif self._replays and (graph := self._graph(bases)):
-            device.driver.call("GraphLaunch", graph, DEFAULT_STREAM, about=self._about)
+            device.driver.call("GraphLaunch", graph, device.stream, about=self._about)
             device.in_flight.update(self._names)
         else:
             self._bind(bases)
-            self._enqueue(self._launches, DEFAULT_STREAM)
+            self._enqueue(self._launches)
         return outputs
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class Executable:
         at = 0
         while at < len(self._steps):
             step = self._plan.steps[at]
-            self._enqueue(self._steps[at], DEFAULT_STREAM)
+            self._enqueue(self._steps[at])
             at += step.by if isinstance(step, Jump) and self._is_taken(step, bases) else 1
 
     def _is_taken(self, jump: Jump, bases: Sequence[int]) -> bool:
@@ -126,28 +126,31 @@ class Executable:
         self._device.download(Span(bases[base] + offset, 1, None), flag)
         return not flag
 
-    def _enqueue(self, launches: Sequence[_Launch], stream: Any) -> None:
+    def _enqueue(self, launches: Sequence[_Launch]) -> None:
         """The driver copies a launch's words before it returns."""
         device, extra = self._device, 0
-        for kernel, setup, words, table in launches:
+        for kernel, (function, grid, block, shared), words, table in launches:
             if table:
                 span = device.upload(self._words[table])
                 self._words[words + 1] = span.address
             pointers = self._first_pointer + 8 * words
-            status, _ = device.driver.attempt("LaunchKernel", *setup, stream, pointers, extra)
+            status, _ = device.driver.attempt(
+                "LaunchKernel", function, *grid, *block, shared, device.stream, pointers, extra
+            )
             if status:
                 raise device.driver.error("LaunchKernel", status, f" for kernel {kernel}")
             device.in_flight[kernel] = None
 
     def _graph(self, bases: tuple[int, ...]) -> Any:
-        """A graph fixes its addresses, so one is recorded only for addresses that come again.
+        """A graph fixes its addresses, so one is built only for addresses that come again.
 
         In a loop they soon do, since the pool hands out the blocks that it was last given.
         """
         seen, graph = bases in self._graphs, self._graphs.pop(bases, None)
         if seen and graph is None:
             self._bind(bases)
-            graph = self._device.record_graph(functools.partial(self._enqueue, self._launches))
+            nodes = ((x.setup, self._first_pointer + 8 * x.words) for x in self._launches)
+            graph = self._device.graph(nodes)
         self._graphs[bases] = graph
         if len(self._graphs) > _MOST_GRAPHS:
             self._discard(self._graphs.pop(next(iter(self._graphs))))

@@ -25,8 +25,6 @@ _opened: dict[str, list[Device]] = {}
 class DriverTarget(GpuTarget):
     driver: ClassVar[type[Driver]]
     example_arch: ClassVar[str]
-    dlpack_stream: ClassVar[int]
-    """DLPack's number for the default stream."""
 
     @abstractmethod
     def check_tools(self) -> None:
@@ -126,14 +124,14 @@ class DriverTarget(GpuTarget):
             if isinstance(owner, Loan) and owner.stream:
                 device.join(owner.stream)
             if self._is_another(stream):
-                device.order(DEFAULT_STREAM, then=stream)
+                device.order(device.stream, then=stream)
 
     def loan(self, lender: object, stream: int | None = None) -> Loan:
         """An owner for another library's memory, which that library uses on `stream`."""
         return Loan(self.device, lender, stream if self._is_another(stream) else None)
 
     def _is_another(self, stream: int | None) -> TypeGuard[int]:
-        return stream not in (None, DEFAULT_STREAM, self.dlpack_stream)
+        return stream not in (None, DEFAULT_STREAM, self.driver.stream)
 
     def upload(self, array: np.ndarray) -> Span:
         return self.device.upload(array)
