@@ -20,7 +20,7 @@ def _bound(name: str) -> Any:
 
 class Cuda(Driver):
     vendor = "CUDA"
-    outdated = "update the NVIDIA driver if it is older than the CUDA toolkit's major version"
+    outdated = "update the NVIDIA driver"
     # CU_STREAM_LEGACY. A variable in the environment can make stream 0 each thread's own.
     stream = 1
 

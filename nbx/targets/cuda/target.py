@@ -5,6 +5,7 @@ from nbx.targets import dlpack
 from nbx.targets.cuda import toolkit
 from nbx.targets.cuda.codegen import Cubin, compile_cubin
 from nbx.targets.cuda.driver import DEVICE_ORDINAL, Cuda
+from nbx.targets.runtime.device import Device
 from nbx.targets.runtime.target import DriverTarget
 
 
@@ -13,6 +14,12 @@ class CudaTarget(DriverTarget):
     driver = Cuda
     example_arch = "sm_90"
     dlpack_type = dlpack.CUDA
+
+    @classmethod
+    def _open(cls) -> list[Device]:
+        devices = super()._open()
+        toolkit.check_driver(devices[0].driver.version)
+        return devices
 
     def check_tools(self) -> None:
         toolkit.check(self.gpu.arch)

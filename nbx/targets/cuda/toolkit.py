@@ -2,13 +2,25 @@
 
 import functools
 import importlib.metadata
+import re
 from typing import Any
 
 import numpy as np
+from cuda import bindings
 from cuda.bindings import nvjitlink, nvrtc, nvvm
 
 from nbx.errors import TargetError
-from nbx.targets.gpu import missing_extra
+
+Release = tuple[int, int]
+
+_EXTRA = "cuda12" if bindings.__version__.startswith("12.") else "cuda"
+_INSTALL = f'in the nbx folder, run: pip install ".[{_EXTRA}]"'
+_EMPTY_MODULE = b"""
+target triple = "nvptx64-nvidia-cuda"
+target datalayout = "e-p:64:64:64-i64:64-i128:128-v16:16-v32:32-n16:32:64"
+!nvvmir.version = !{!0}
+!0 = !{i32 2, i32 0}
+"""
 
 
 @functools.cache
@@ -19,19 +31,63 @@ def architectures() -> list[str]:
         try:
             probe()
         except RuntimeError:
-            raise missing_extra("cuda", f"NVIDIA's {library} library") from None
+            raise TargetError(
+                f'target "cuda" needs NVIDIA\'s {library} library; {_INSTALL}'
+            ) from None
     _, numbers = nvrtc.nvrtcGetSupportedArchs()
     return [f"sm_{number}" for number in numbers]
 
 
 @functools.cache
+def compiler_release() -> Release:
+    """NVVM tells its release only at the head of the PTX that it writes."""
+    program = nvvm.create_program()
+    try:
+        nvvm.add_module_to_program(program, _EMPTY_MODULE, len(_EMPTY_MODULE), "empty")
+        nvvm.compile_program(program, 0, [])
+        ptx = bytearray(nvvm.get_compiled_result_size(program))
+        nvvm.get_compiled_result(program, ptx)
+    except nvvm.nvvmError as error:
+        raise TargetError(f"NVVM does not compile ({error}); {_INSTALL}") from None
+    finally:
+        nvvm.destroy_program(program)
+    found = re.search(rb"release (\d+)\.(\d+)", ptx)
+    return (int(found[1]), int(found[2])) if found else nvrtc.nvrtcVersion()[1:]
+
+
+def linker_release() -> Release:
+    architectures()
+    return nvjitlink.version()
+
+
+@functools.cache
 def versions() -> str:
-    """NVVM tells only the version of its IR, but is released together with NVRTC."""
-    found = nvvm.version(), nvrtc.nvrtcVersion()[1:], nvjitlink.version()
-    return f"numba-cuda {importlib.metadata.version('numba-cuda')}, CUDA {found}"
+    releases = f"NVVM {_text(compiler_release())}, nvJitLink {_text(linker_release())}"
+    return f"numba-cuda {importlib.metadata.version('numba-cuda')}, {releases}"
+
+
+def _text(release: Release) -> str:
+    return ".".join(map(str, release))
+
+
+def check_driver(version: int) -> None:
+    """A cubin loads on any driver of its own major version, or of a later one."""
+    driver, linker = (version // 1000, version % 1000 // 10), linker_release()
+    if driver[0] < linker[0]:
+        fallback = '; or, in a new environment, run: pip install ".[cuda12]"' * (driver[0] == 12)
+        raise TargetError(
+            f"the NVIDIA driver is for CUDA {_text(driver)}, but the toolkit is {_text(linker)}; "
+            f"update the driver{fallback}"
+        )
 
 
 def check(arch: str) -> None:
+    if (linker := linker_release()) < (compiler := compiler_release()):
+        package = "nvidia-nvjitlink-cu12" if compiler[0] == 12 else "nvidia-nvjitlink"
+        raise TargetError(
+            f"nvJitLink {_text(linker)} cannot read the PTX of NVVM {_text(compiler)}; "
+            f'run: pip install "{package}>={_text(compiler)},<{compiler[0] + 1}"'
+        )
     if arch not in architectures():
         raise TargetError(
             f"the installed CUDA toolkit cannot compile for {arch}; "
@@ -55,6 +111,9 @@ def numba_cuda() -> Any:
         from numba.cuda.descriptor import cuda_target
 
         cuda_target.target_context.refresh()
+    except ImportError as error:  # cuda-core refuses bindings that are older than it.
+        cause = re.split(r"\. |\n", str(error))[0]
+        raise TargetError(f"numba-cuda does not import ({cause}); {_INSTALL}") from error
     finally:
         if lent:
             del vars(np)["row_stack"]
