@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nbx
+from nbx.targets import dlpack
 from tests.support import assert_same
 
 X = np.arange(48, dtype=np.float32).reshape(6, 8)
@@ -61,10 +62,14 @@ def _numpy(gpu):
     return Library(np.from_dlpack, lambda x: x.ctypes.data, np.array)
 
 
-@pytest.fixture(params=[_cupy, _jax, _numba, _numpy, _torch], ids=lambda f: f.__name__[1:])
-def library(request, gpu):
+@pytest.fixture(autouse=True)
+def _no_stand_ins(request):
     if request.config.pluginmanager.has_plugin("tests.standin.plugin"):
         pytest.skip("the stand-in drivers have only the calls that nbx makes")
+
+
+@pytest.fixture(params=[_cupy, _jax, _numba, _numpy, _torch], ids=lambda f: f.__name__[1:])
+def library(request, gpu):
     return request.param(gpu)
 
 
@@ -82,6 +87,21 @@ def test_their_array_is_an_argument(library, gpu):
     assert_same(np.asarray(nbx.jit(lambda x: x @ x.T, target=gpu)(theirs)), X @ X.T)
     if "sim" not in gpu:
         assert nbx.device_put(theirs, gpu)._data.address == ours._data.address
+
+
+def test_a_read_only_array_is_lent(library, gpu):
+    ours = np.broadcast_to(nbx.device_put(X, gpu), (1, *X.shape))
+    assert not ours.flags.writeable
+    assert_same(library.to_host(library.take(ours)), X[None])
+
+
+def test_a_read_only_array_needs_dlpack_1_or_a_copy(gpu):
+    ours = np.broadcast_to(nbx.device_put(X, gpu), (2, *X.shape))
+    capsules = [ours.__dlpack__(max_version=x) for x in (None, (0, 8), (1, 0))]
+    addresses = [dlpack.interface(capsule)["data"][0] for capsule in capsules]
+    assert [x == ours._data.address for x in addresses] == [False, False, True]
+    with pytest.raises(BufferError, match="read-only array needs DLPack 1"):
+        ours.__dlpack__(copy=False)
 
 
 def test_a_view_is_lent_with_its_strides():

@@ -78,11 +78,13 @@ def interface(capsule: Any) -> dict[str, Any]:
         raise DTypeError(
             "the array has a dtype that NumPy lacks, such as bfloat16; convert it to float32"
         )
+    # CuPy 14.2 divides a negative stride as if unsigned. In bytes, it wraps to what it was.
+    strides = tensor.strides[: tensor.ndim] if tensor.strides else ()
     return {
         "shape": tensor.shape[: tensor.ndim],
         "typestr": f"={_KINDS[tensor.code]}{size}",
         "data": (tensor.data + tensor.byte_offset, bool(managed.flags & _READ_ONLY)),
-        "strides": [size * x for x in tensor.strides[: tensor.ndim]] if tensor.strides else None,
+        "strides": [c_int64(size * x).value for x in strides] or None,
     }
 
 

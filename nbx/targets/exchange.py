@@ -1,5 +1,7 @@
 """Shares device memory with other libraries, by DLPack and by the CUDA array interface."""
 
+import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
@@ -29,13 +31,22 @@ def borrow(x: Any) -> Resident | None:
 
 
 def _from_dlpack(x: Any, target: Any) -> Resident:
-    # PyTorch exports only from the current device.
-    with target.activate():
+    with _made_current(x, target):
         try:
             capsule = x.__dlpack__(stream=target.driver.stream, max_version=dlpack.VERSION)
         except TypeError:  # The standard's way to find a producer from before DLPack 1.
             capsule = x.__dlpack__(stream=target.driver.stream)
     return Resident.described(target, dlpack.interface(capsule), target.loan(capsule))
+
+
+def _made_current(x: Any, target: Any) -> AbstractContextManager[object]:
+    """A producer orders its current device's stream, and PyTorch exports from no other device.
+
+    PyTorch keeps its own note of that device, which overrides the driver's.
+    """
+    if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+        return torch.cuda.device(target.index)
+    return target.activate()
 
 
 def _from_interface(x: Any, interface: dict[str, Any]) -> Resident:

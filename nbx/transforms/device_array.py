@@ -247,6 +247,11 @@ class DeviceArray(ArrayMethods, adoption.Distant):
         is_reversed = any(s < 0 and n > 1 for s, n in zip(self.strides, self.shape, strict=True))
         if is_reversed and not copy:
             raise BufferError("DLPack's consumers take no negative strides; lend x.copy()")
+        # Before version 1, which is all that JAX asks for, DLPack cannot say "read-only".
+        if not self._data.writeable and (max_version is None or max_version[0] < 1):
+            if copy is False:
+                raise BufferError("a read-only array needs DLPack 1, or a copy")
+            copy = True
         lent = np.copy(self, "K") if copy else self
         return exchange.to_dlpack(lent._data, stream, max_version, bool(copy))  # type: ignore
 

@@ -45,7 +45,7 @@ class HipStandIn(StandIn):
         )
         (folder / "lib").mkdir()
         exports = {symbol: address_of(callback) for symbol, callback in self._callbacks.items()}
-        library.write(folder / "lib" / "libamdhip64.so.6", exports)
+        library.write(folder / "lib" / "libamdhip64.so.7", exports)
         os.environ["ROCM_PATH"] = str(folder)
 
     def call(self, method, *args):
@@ -84,7 +84,7 @@ class HipStandIn(StandIn):
         return [device for device in self._devices.values() if device]
 
     def version(self, result):
-        result[0] = 60_342_134
+        result[0] = 70_125_424
 
     def properties(self, result, device):
         require(0 <= device < DEVICES, "INVALID_DEVICE")

@@ -23,6 +23,7 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets import lookup
 from nbx.targets.base import Launch
+from nbx.targets.cuda import toolkit
 from nbx.targets.cuda.driver import Cuda
 from nbx.targets.runtime.executable import Executable
 from tests.standin.neighbour import Neighbour
@@ -348,6 +349,25 @@ def test_an_old_rocm_is_refused(monkeypatch):
     monkeypatch.setattr(hip, "version", lambda result: result.__setitem__(0, 50_731_921))
     with pytest.raises(TargetError, match="HIP is version 5; install ROCm 6 or later"):
         nbx.get_target("rocm")
+
+
+def test_info_warns_of_a_rocm_that_ends_the_process_on_a_fault(monkeypatch, capsys):
+    start_afresh(hip := DRIVERS["rocm"])
+    monkeypatch.setattr(hip, "version", lambda result: result.__setitem__(0, 60_342_134))
+    main(["info"])
+    start_afresh(hip)
+    assert re.search("rocm:0 .*a fault in a kernel may end the process", capsys.readouterr().out)
+
+
+def test_a_driver_older_than_the_toolkit_is_refused_but_lowering_needs_none(monkeypatch):
+    start_afresh(cuda := DRIVERS["cuda"])
+    major = toolkit.linker_release()[0]
+    monkeypatch.setattr(cuda, "version", lambda result: result.__setitem__(0, 1000 * major - 920))
+    with pytest.raises(
+        TargetError, match=rf"CUDA {major - 1}\.8.* is {major}\..*update the driver"
+    ):
+        nbx.get_target("cuda")
+    assert nbx.jit(np.negative, target=nbx.get_target("cuda", arch="sm_86")).lower(X).kernels
 
 
 # Threads and processes

@@ -1,6 +1,7 @@
 """Another GPU library, with memory and a stream of its own. Its work is queued, as theirs is."""
 
 import ctypes
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,7 @@ DEFAULT_STREAMS = {"cuda": 1, "rocm": 0}
 
 # Where dlpack.h puts the tensor's device, in each kind of capsule.
 _DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
+_STRIDES_OFFSET = 64
 _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -56,13 +58,17 @@ class WithInterface(_Array):
 
 
 class WithDlpack(_Array):
+    def current_device(self):
+        return self.library.standin.device
+
     def __dlpack_device__(self):
         return DEVICE_TYPES[self.library.standin.name], self.library.device
 
     def __dlpack__(self, *, stream, max_version=None):
         library = self.library
         assert stream == DEFAULT_STREAMS[library.standin.name]
-        assert library.standin.device == library.device, "PyTorch exports from the current device"
+        if self.current_device() != library.device:
+            raise BufferError("the array is not on the current device")
         position = library.stream.end
         library.standin.defaults[library.device].put(lambda: library.stream.run(position))
         unmapped = np.asarray(SimpleNamespace(__array_interface__=self.interface, owner=self))
@@ -76,3 +82,35 @@ class WithDlpack(_Array):
 class WithOldDlpack(WithDlpack):
     def __dlpack__(self, stream):
         return super().__dlpack__(stream=stream)
+
+
+class WithUnsignedStrides(WithDlpack):
+    """As CuPy 14.2, which divides strides by the size of an element as unsigned numbers."""
+
+    def __dlpack__(self, *, stream, max_version):
+        capsule = super().__dlpack__(stream=stream, max_version=max_version)
+        at = _contents(capsule, b"dltensor_versioned") + _STRIDES_OFFSET
+        first = ctypes.c_void_p.from_address(at).value
+        strides = [stride % 2**64 // self.view.itemsize for stride in self.view.strides]
+        (ctypes.c_uint64 * len(strides)).from_address(first)[:] = strides
+        return capsule
+
+
+class Torch:
+    """Of the module, what chooses a device. Its own note of one hides the driver's."""
+
+    def __init__(self):
+        torch = self.cuda = self
+        self.noted = 0
+
+        class Tensor(WithDlpack):
+            def current_device(self):
+                return torch.noted
+
+        self.Tensor = Tensor
+
+    @contextmanager
+    def device(self, index):
+        outer, self.noted = self.noted, index
+        yield
+        self.noted = outer

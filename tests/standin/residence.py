@@ -1,5 +1,6 @@
 """Device arrays, and their exchange with other libraries. tests/test_drivers.py runs these."""
 
+import sys
 import weakref
 from functools import partial
 from types import SimpleNamespace
@@ -11,8 +12,17 @@ from cuda.core.utils import StridedMemoryView
 import nbx
 from examples.cases import CASES
 from nbx.errors import TargetError
+from nbx.targets import dlpack
+from nbx.targets.rocm import toolkit
 from tests.standin.launch_path import X, smoothed
-from tests.standin.neighbour import Neighbour, WithDlpack, WithInterface, WithOldDlpack
+from tests.standin.neighbour import (
+    Neighbour,
+    Torch,
+    WithDlpack,
+    WithInterface,
+    WithOldDlpack,
+    WithUnsignedStrides,
+)
 from tests.standin.plugin import DRIVERS, release
 from tests.support import DTYPES, assert_same
 
@@ -173,6 +183,29 @@ def test_the_stream_of_an_array_interface_waits_for_nbx():
     assert_same(np.asarray(result), 2 * X)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "f8", "c16"])
+def test_a_negative_stride_that_comes_unsigned_is_read(dtype, standin):
+    x = X.astype(dtype)
+    theirs = Neighbour(standin).array(WithUnsignedStrides, x, lambda x: x[::-1, ::-2].T)
+    assert_same(np.asarray(double(theirs)), 2 * x[::-1, ::-2].T)
+
+
+def test_a_tensor_is_borrowed_while_pytorch_has_another_device(standin, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", torch := Torch())
+    assert_same(np.asarray(double(Neighbour(standin, 1).array(torch.Tensor, X))), 2 * X)
+    assert torch.noted == 0
+
+
+def test_nothing_is_exchanged_between_two_hip_runtimes(monkeypatch):
+    ours, theirs = nbx.device_put(X, "rocm"), Neighbour(DRIVERS["rocm"]).array(WithDlpack, X)
+    monkeypatch.setattr(toolkit, "loaded_hip_libraries", lambda: ["/one.so", "/other.so"])
+    toolkit.require_one_runtime.cache_clear()
+    for exchange in (ours.__dlpack__, partial(double, theirs)):
+        with pytest.raises(TargetError, match="two HIP runtimes"):
+            exchange()
+    assert_same(np.asarray(double(ours)), 2 * X)
+
+
 def test_an_array_from_before_dlpack_1_is_read_only(standin):
     theirs = Neighbour(standin).array(WithOldDlpack, X)
     assert_same(np.asarray(double(theirs)), 2 * X)
@@ -210,6 +243,16 @@ def test_a_consumers_stream_waits_for_the_result(standin):
     nbx.device_put(-X, f"{standin.name}:1").block_until_ready()
     library.stream.run()
     assert_same(seen, [2 * X])
+
+
+def test_a_read_only_array_goes_to_an_old_consumer_as_a_copy(standin):
+    library = Neighbour(standin)
+    ours = nbx.device_put(library.array(WithOldDlpack, X), standin.name)
+    capsule = ours.__dlpack__(stream=library.handle)
+    address, _ = dlpack.interface(capsule)["data"]
+    library.stream.run()
+    assert address != ours._data.address
+    assert_same(library.view(address, X.shape, X.dtype), X)
 
 
 @pytest.mark.parametrize("protocol", ["dlpack", "cuda_array_interface"])

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from collections.abc import Sequence
 from ctypes import POINTER, c_char, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from nbx.errors import TargetError
 from nbx.targets.rocm import toolkit
 from nbx.targets.runtime.driver import Description, Driver, Setup
 
-_OLDEST_VERSION = 60_000_000
+_OLDEST_VERSION, _SURVIVES_FAULTS = 60_000_000, 70_000_000
 
 
 class Properties(ctypes.Structure):
@@ -101,6 +102,8 @@ class Hip(Driver):
         self.version = self.call("RuntimeGetVersion")
         if self.version < _OLDEST_VERSION:
             raise TargetError(f"HIP is version {self.version // 10**7}; install ROCm 6 or later")
+        if self.version < _SURVIVES_FAULTS:
+            self.caveat = "before ROCm 7, a fault in a kernel may end the process"
 
     @functools.cache  # noqa: B019  There is one driver, for the life of the process.
     def _bound(self, name: str) -> Any:
@@ -135,6 +138,9 @@ class Hip(Driver):
         node = KernelNode(block, None, function, grid, parameters, shared_bytes)
         earlier = (_HANDLE * len(after))(*after) if after else None
         return self.call("GraphAddKernelNode", graph, earlier, len(after), node)
+
+    def require_shared(self) -> None:
+        toolkit.require_one_runtime(len(sys.modules))
 
     def enter(self, index: int) -> int:
         outer = self.call("GetDevice")

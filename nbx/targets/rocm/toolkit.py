@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from nbx.errors import TargetError
@@ -31,18 +32,42 @@ def _roots() -> list[Path]:
     return [Path(sys.prefix), Path("/opt/rocm"), *_newest_first("/opt", "rocm-*")]
 
 
+def _bundled() -> list[Path]:
+    """The packages in which PyTorch's wheels bring a runtime, which it loads whatever else is."""
+    specs = () if os.environ.get("ROCM_PATH") else map(find_spec, ("torch", "_rocm_sdk_core"))
+    return [Path(spec.origin).parent for spec in specs if spec and spec.origin]
+
+
+def loaded_hip_libraries() -> list[str]:
+    """Found by their files, since a wheel may give its copy any name."""
+    try:
+        maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    except OSError:
+        return []
+    return list(dict.fromkeys(re.findall(r" (/.*/libamdhip64[^/\s]*)$", maps, re.MULTILINE)))
+
+
 def hip_library() -> ctypes.CDLL:
-    """One that PyTorch or CuPy has loaded comes first: memory is shared only within a runtime."""
-    places = [(name, os.RTLD_NOLOAD) for name in _HIP_NAMES] if sys.platform == "linux" else []
-    places += [(str(root / "lib" / name), 0) for root in _roots() for name in _HIP_NAMES]
-    places += [(name, 0) for name in _HIP_NAMES]
-    for place, mode in places:
+    """Memory is shared only within a runtime, so one that is loaded, or will be, comes first."""
+    places = loaded_hip_libraries()
+    places += [str(root / "lib" / name) for root in _bundled() + _roots() for name in _HIP_NAMES]
+    for place in (*places, *_HIP_NAMES):
         try:
-            return ctypes.CDLL(place, mode)
+            return ctypes.CDLL(place)
         except OSError as error:
             if os.path.isabs(place) and os.path.exists(place):
                 raise TargetError(f"{place} does not load: {error}") from None
     raise TargetError(f"libamdhip64 was not found; {_INSTALL}")
+
+
+@functools.lru_cache(1)
+def require_one_runtime(modules: int) -> None:
+    """A second one comes with an import, so this looks again only when there are more `modules`."""
+    if len(loaded := loaded_hip_libraries()) > 1:
+        raise TargetError(
+            f"arrays cannot be exchanged with two HIP runtimes loaded, {' and '.join(loaded)}; "
+            "import PyTorch before anything else uses the GPU"
+        )
 
 
 @functools.cache

@@ -45,6 +45,8 @@ class Driver(ABC):
     stream: ClassVar[int]
     """The legacy default stream, on which all work goes. DLPack gives it the same number."""
     version: int
+    caveat: str = ""
+    """Something that its user should know."""
 
     def __init__(self) -> None:
         self._process = os.getpid()
@@ -77,6 +79,9 @@ class Driver(ABC):
 
     def allow_shared(self, function: Any, nbytes: int) -> None:  # noqa: B027
         """Let launches of a function ask for so much shared memory, if that needs leave."""
+
+    def require_shared(self) -> None:  # noqa: B027
+        """Raise an error if other libraries may not be using this same driver."""
 
     def call(self, name: str, *args: Any, about: str = "") -> Any:
         status, result = self.attempt(name, *args)

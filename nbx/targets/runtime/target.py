@@ -82,8 +82,10 @@ class DriverTarget(GpuTarget):
         return {"gpu": self.gpu, "index": self.index}
 
     def summary(self) -> str:
-        found = self.device.description
-        return f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB"
+        found, caveat = self.device.description, self.device.driver.caveat
+        return (
+            f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB{caveat and '; '}{caveat}"
+        )
 
     def activate(self) -> Device:
         return self.device
@@ -118,6 +120,7 @@ class DriverTarget(GpuTarget):
         return Span(address, nbytes, owners)
 
     def share(self, owner: Any, stream: int | None) -> None:
+        self.device.driver.require_shared()
         if isinstance(owner, Block):
             owner.on_other_streams = True
         with self.device as device:
@@ -128,6 +131,7 @@ class DriverTarget(GpuTarget):
 
     def loan(self, lender: object, stream: int | None = None) -> Loan:
         """An owner for another library's memory, which that library uses on `stream`."""
+        self.device.driver.require_shared()
         return Loan(self.device, lender, stream if self._is_another(stream) else None)
 
     def _is_another(self, stream: int | None) -> TypeGuard[int]:
