@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +23,10 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets import lookup
 from nbx.targets.base import Launch
+from nbx.targets.cuda import toolkit
+from nbx.targets.cuda.driver import Cuda
 from nbx.targets.runtime.executable import Executable
+from tests.standin.neighbour import Neighbour
 from tests.standin.plugin import DRIVERS, release, start_afresh
 from tests.support import assert_same, check
 
@@ -51,6 +55,16 @@ def run(target, plan, *arrays):
 def one_call(kernel, *arguments):
     buffers = tuple(kernel.parameters)
     return Plan([Call(kernel, buffers, arguments)], [], buffers)
+
+
+def reversal(nbytes):
+    """A plan that reverses 32 numbers, through the end of so much shared memory."""
+    b, out, shared = Builder(), Buffer(U64, 32), Buffer(U64, nbytes // 8, local=True)
+    for _, thread in b.grid(1, 32):
+        b.store(shared, shared.size - 1 - thread, b.position(thread, U64))
+        b.barrier()
+        b.store(out, thread, b.load(shared, shared.size - 32 + thread))
+    return one_call(b.finish("reversal", 1))
 
 
 def test_the_target_describes_the_device_and_makes_no_context(standin):
@@ -141,11 +155,38 @@ def test_a_plan_with_jumps(start, standin):
     for _ in range(3):
         found = run(nbx.get_target(standin.name), plan, np.array([start], U64))
         assert found == [[{3: 192, 70: 140}[start] * 5]]
-    assert not standin.calls["begin_capture"]
+    assert not standin.calls["create_graph"]
 
 
 def test_empty_arrays(standin):
     check(lambda x: (x + 1, x.sum(0)), np.zeros((0, 3)), target=standin.name)
+
+
+@pytest.mark.parametrize("copies", [1, 4], ids=["launched", "in a graph"])
+def test_shared_memory_past_48_kib_comes_with_the_launch(copies, standin):
+    start_afresh(standin)
+    target = nbx.get_target(standin.name)
+    for nbytes in (48 * 1024, standin.gpu.shared_bytes):
+        assert not standin.calls["set_attribute"]
+        plan = reversal(nbytes)
+        with target.activate():
+            executable = target.prepare(replace(plan, steps=plan.steps * copies))
+            for _ in range(3):
+                found = target.download(*executable([]), Type((32,), U64))
+                assert found.tolist() == list(range(32))[::-1]
+    assert standin.calls["set_attribute"] == (standin.name == "cuda")
+    assert bool(standin.calls["launch_graph"]) == (copies > 1)
+
+
+def test_the_stand_in_refuses_shared_memory_without_leave(monkeypatch):
+    start_afresh(cuda := DRIVERS["cuda"])
+    monkeypatch.setattr(Cuda, "allow_shared", lambda *args: None)
+    with pytest.raises(
+        TargetError, match="for kernel reversal failed with CUDA_ERROR_INVALID_VALUE"
+    ):
+        run(nbx.get_target("cuda"), reversal(cuda.gpu.shared_bytes))
+    assert "INVALID_VALUE" in cuda.complaints.pop()
+    start_afresh(cuda)
 
 
 def test_a_kernel_is_loaded_once_and_memory_is_reused(standin):
@@ -169,6 +210,29 @@ def test_a_program_of_many_kernels_is_replayed_on_new_data(standin, rng):
     made = standin.calls - before
     assert (made["launch_graph"], made["launch"], made["instantiate"]) == (1, 0, 0)
     assert standin.launches == 20 * launches
+
+
+def test_another_thread_may_use_the_device_while_a_graph_is_built(standin, monkeypatch):
+    target, library, done = nbx.get_target(standin.name), Neighbour(standin, 0), []
+    driver, add_kernel = target.device.driver, target.device.driver.add_kernel
+
+    def disturb():
+        outer = driver.enter(0)
+        library.stream.put(lambda: done.append(True))
+        driver.call("CtxSynchronize")
+        driver.leave(0, outer)
+
+    def add_kernel_and_be_disturbed(*args):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(disturb).result()
+        return add_kernel(*args)
+
+    monkeypatch.setattr(driver, "add_kernel", add_kernel_and_be_disturbed)
+    function = nbx.jit(lambda x: smoothed(x) - 3, target=target)
+    for scale in range(6):
+        assert_same(function(X * scale), smoothed(X * scale) - 3, ulps=200)
+    assert standin.calls["launch_graph"]
+    assert len(done) == standin.calls["instantiate"] * len(function.lower(X).launches)
 
 
 def test_graphs_are_few_and_outlast_their_launches(standin):
@@ -198,6 +262,7 @@ def exercise(standin):
     function = nbx.jit(lambda x, big: smoothed(x) + big[:4], target=target)
     for _ in range(5):
         assert_same(function(X, np.ones(10_000)), smoothed(X) + 1, ulps=200)
+    run(target, reversal(standin.gpu.shared_bytes))
     with target.activate():
         target.upload(X)
     del function
@@ -284,6 +349,25 @@ def test_an_old_rocm_is_refused(monkeypatch):
     monkeypatch.setattr(hip, "version", lambda result: result.__setitem__(0, 50_731_921))
     with pytest.raises(TargetError, match="HIP is version 5; install ROCm 6 or later"):
         nbx.get_target("rocm")
+
+
+def test_info_warns_of_a_rocm_that_ends_the_process_on_a_fault(monkeypatch, capsys):
+    start_afresh(hip := DRIVERS["rocm"])
+    monkeypatch.setattr(hip, "version", lambda result: result.__setitem__(0, 60_342_134))
+    main(["info"])
+    start_afresh(hip)
+    assert re.search("rocm:0 .*a fault in a kernel may end the process", capsys.readouterr().out)
+
+
+def test_a_driver_older_than_the_toolkit_is_refused_but_lowering_needs_none(monkeypatch):
+    start_afresh(cuda := DRIVERS["cuda"])
+    major = toolkit.linker_release()[0]
+    monkeypatch.setattr(cuda, "version", lambda result: result.__setitem__(0, 1000 * major - 920))
+    with pytest.raises(
+        TargetError, match=rf"CUDA {major - 1}\.8.* is {major}\..*update the driver"
+    ):
+        nbx.get_target("cuda")
+    assert nbx.jit(np.negative, target=nbx.get_target("cuda", arch="sm_86")).lower(X).kernels
 
 
 # Threads and processes

@@ -25,8 +25,6 @@ _opened: dict[str, list[Device]] = {}
 class DriverTarget(GpuTarget):
     driver: ClassVar[type[Driver]]
     example_arch: ClassVar[str]
-    dlpack_stream: ClassVar[int]
-    """DLPack's number for the default stream."""
 
     @abstractmethod
     def check_tools(self) -> None:
@@ -84,8 +82,10 @@ class DriverTarget(GpuTarget):
         return {"gpu": self.gpu, "index": self.index}
 
     def summary(self) -> str:
-        found = self.device.description
-        return f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB"
+        found, caveat = self.device.description, self.device.driver.caveat
+        return (
+            f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB{caveat and '; '}{caveat}"
+        )
 
     def activate(self) -> Device:
         return self.device
@@ -120,20 +120,22 @@ class DriverTarget(GpuTarget):
         return Span(address, nbytes, owners)
 
     def share(self, owner: Any, stream: int | None) -> None:
+        self.device.driver.require_shared()
         if isinstance(owner, Block):
             owner.on_other_streams = True
         with self.device as device:
             if isinstance(owner, Loan) and owner.stream:
                 device.join(owner.stream)
             if self._is_another(stream):
-                device.order(DEFAULT_STREAM, then=stream)
+                device.order(device.stream, then=stream)
 
     def loan(self, lender: object, stream: int | None = None) -> Loan:
         """An owner for another library's memory, which that library uses on `stream`."""
+        self.device.driver.require_shared()
         return Loan(self.device, lender, stream if self._is_another(stream) else None)
 
     def _is_another(self, stream: int | None) -> TypeGuard[int]:
-        return stream not in (None, DEFAULT_STREAM, self.dlpack_stream)
+        return stream not in (None, DEFAULT_STREAM, self.driver.stream)
 
     def upload(self, array: np.ndarray) -> Span:
         return self.device.upload(array)
