@@ -1,5 +1,6 @@
 PYTHON ?= python3
 GPU ?= cuda
+MINUTES ?= 9
 # uv installs several times as fast, but does not read pip's configuration.
 INSTALLER ?= pip
 BIN := .venv/bin
@@ -52,7 +53,7 @@ notebooks: .venv/dev.stamp
 
 # These use the Python that is already installed, and download nothing.
 gpu-check:
-	$(PYTHON) -m pytest --target $(GPU)
+	$(PYTHON) -m tools.check_gpu --target $(GPU) --minutes $(MINUTES)
 
 gpu-bench:
 	$(PYTHON) -m benchmarks.gpu --target $(GPU) $(ONLY)

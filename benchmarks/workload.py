@@ -17,6 +17,9 @@ class Workload:
     scale = 1.0
     """How much work there is, as a multiple of the standard size."""
 
+    files = ()
+    """Where its inputs are saved, if they are."""
+
     def __init__(self, *sizes):
         self.sizes = sizes
 

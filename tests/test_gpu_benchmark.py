@@ -21,6 +21,7 @@ def run(*args):
 
 
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+PEERS = ["CuPy", "JAX", "PyTorch", "torch.compile"]
 SOME = ["conv2d_c128", "reduce_pair", "gemm_i32", "softmax"]
 
 
@@ -41,8 +42,8 @@ def test_workloads_agree_with_a_peer(names):
 @pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs the bench extra")
 def test_every_peer():
-    _, (titles, _, *lines) = run("headline", "softmax")
-    assert titles[3:-1] == ["CuPy", "JAX", "PyTorch", "torch.compile"]
+    _, (titles, _, *lines) = run("headline", "softmax", "--peers", *PEERS)
+    assert titles[3:-1] == PEERS
     assert all(next(line for line in lines if line[0] == "softmax"))
 
 

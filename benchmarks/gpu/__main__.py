@@ -6,9 +6,11 @@ On a simulator it runs at toy sizes, to check the benchmark itself. Those times 
 import argparse
 import math
 import multiprocessing
+import os
 import sys
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import nbx
 from benchmarks import report
@@ -19,6 +21,7 @@ from benchmarks.run import GROUPS, difference, progress
 from nbx.errors import TargetError
 
 TOY_SCALE = 2**-10
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 class Session:
@@ -29,8 +32,19 @@ class Session:
 
     def ask(self, library, function, *args):
         if library not in self.processes:
-            self.processes[library] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            self.processes[library] = ProcessPoolExecutor(1, _SPAWN)
         return self.processes[library].submit(function, *args, self.target).result()
+
+    def prepared(self, workloads):
+        """Prepares a workload on each core at a time, and none while another is being timed."""
+        names, cores = list(workloads), os.cpu_count()
+        target = nbx.get_target(self.target)
+        for batch in (names[start : start + cores] for start in range(0, len(names), cores)):
+            with tempfile.TemporaryDirectory() as folder:
+                jobs = [(workloads[name], os.path.join(folder, name), target) for name in batch]
+                with ProcessPoolExecutor(len(batch), _SPAWN) as pool:
+                    ready = list(pool.map(measure.prepared, *zip(*jobs, strict=True)))
+                yield from zip(batch, ready, strict=True)
 
     def attempt(self, peer, function, *args):
         """None if it fails. A fault on a GPU spoils the whole process, so that is replaced."""
@@ -89,7 +103,9 @@ def _show(cells):
 
 
 def compare_all(session, workloads, wanted):
-    versions = {peer: session.attempt(peer, measure.version, peer) for peer in wanted}
+    with ThreadPoolExecutor() as pool:  # Each takes seconds to import.
+        started = pool.map(lambda peer: session.attempt(peer, measure.version, peer), wanted)
+        versions = dict(zip(wanted, started, strict=True))
     peers = [peer for peer in wanted if versions[peer]]
     print(f"Peers: {', '.join(f'{peer} {versions[peer]}' for peer in peers) or 'none'}\n")
     print(report.markdown(["Workload", "Speed-up", "nbx, ms", *peers, "Of the limit"], []))
@@ -114,7 +130,7 @@ def _parser():
     add = parser.add_argument
     add("only", nargs="*", help=f"workloads, or groups of them: {', '.join(GROUPS)}")
     add("--target", default="cuda", choices=["cuda", "rocm", "cuda-sim", "rocm-sim"])
-    add("--peers", nargs="*", choices=peers, default=peers)
+    add("--peers", nargs="*", choices=peers, default=["CuPy", "JAX", "PyTorch"])
     add("--scale", type=float, help="the work, as a multiple of that in the CPU's benchmark")
     add("--sweep", type=int, metavar="N", help="time the N tilings that the cost model likes best")
     add("--minutes", type=float, default=6, help="start no workload after this long")
@@ -132,9 +148,10 @@ def main():
     session, deadline = Session(options.target), time.monotonic() + 60 * options.minutes
 
     def in_time():
-        for name in list(waiting):
-            workload = waiting.pop(name)
-            yield name, workload.at_scale(scale) if scale else filling_a_gpu(workload)
+        sized = {n: x.at_scale(scale) if scale else filling_a_gpu(x) for n, x in waiting.items()}
+        for name, workload in session.prepared(sized):
+            del waiting[name]
+            yield name, workload
             if time.monotonic() > deadline:
                 return
 

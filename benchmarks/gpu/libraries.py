@@ -30,7 +30,8 @@ def _nbx(target):
         lambda function: nbx.jit(function, target=target),
         lambda x: nbx.device_put(x, target),
         lambda result: target.wait(),
-        release=target.free_unused_memory,
+        lambda x: np.asarray(x.copy()),  # A view would bring the gaps between its elements.
+        target.free_unused_memory,
     )
 
 

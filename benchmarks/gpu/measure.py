@@ -1,6 +1,9 @@
 """Times one workload in one library. Each library has a process of its own."""
 
+import copy
 import functools
+import itertools
+import math
 from dataclasses import dataclass
 from unittest import mock
 
@@ -9,11 +12,12 @@ import numpy as np
 import nbx
 from benchmarks.gpu import limits
 from benchmarks.gpu.clock import seconds_per_call
-from benchmarks.gpu.libraries import LIBRARIES
+from benchmarks.gpu.libraries import LIBRARIES, is_simulated
 from benchmarks.limits import least_seconds as least_seconds_at
-from benchmarks.measure import sample
 from nbx.kernels.gpu import tiling
 from nbx.transforms import staging
+
+_SAMPLE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,23 @@ def version(name, target):
     return _library(name, target).version
 
 
+def prepared(workload, stem, target):
+    """The workload with its inputs in files, and with nbx's kernels in the cache. Needs no GPU."""
+    inputs, workload = _inputs(workload), copy.copy(workload)
+    workload.files = [f"{stem}-{number}.npy" for number in range(len(inputs))]
+    for file, x in zip(workload.files, inputs, strict=True):
+        np.save(file, x)
+    if not is_simulated(target):
+        nbx.jit(workload.nbx(), target=target).lower(*inputs).as_text("asm")
+    return workload
+
+
+def _inputs(workload):
+    if workload.files:
+        return [np.asarray(np.load(file, mmap_mode="c")) for file in workload.files]
+    return workload.inputs(np.random.default_rng(0))
+
+
 def measure(workload, name, target):
     """None if the library has no way to do the work."""
     library = _library(name, target)
@@ -46,13 +67,21 @@ def measure(workload, name, target):
 
 
 def _measure(workload, library, function, target):
-    inputs = workload.inputs(np.random.default_rng(0))
+    inputs = _inputs(workload)
     call = functools.partial(function, *map(library.to_array, inputs))
     result = call()
-    results = [library.to_host(x) for x in (result if isinstance(result, tuple) else [result])]
-    data, answer = sum(x.nbytes for x in (*inputs, *results)), list(map(sample, results))
+    results = result if isinstance(result, tuple) else [result]
+    data = sum(x.nbytes for x in (*inputs, *results))
+    answer = [library.to_host(_sample(x)) for x in results]
     del result, results
     return Measurement(seconds_per_call(target, call, library.wait), data, answer)
+
+
+def _sample(x):
+    """About a million elements, at a step that reaches every position along every axis."""
+    size = math.prod(x.shape)
+    step = next(n for n in itertools.count(1 + size // _SAMPLE) if math.gcd(n, size) == 1)
+    return x.reshape(-1)[::step]
 
 
 def with_tiling(rank, workload, target):
