@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 from nbx import selftest
+from nbx.compiler import probes
 from nbx.errors import TargetError
 from nbx.targets import lookup
 
@@ -22,7 +23,9 @@ def _versions() -> str:
 def _targets() -> Iterator[tuple[str, str]]:
     for name in lookup.NAMES:
         try:
-            yield from ((str(target), target.summary()) for target in lookup.devices(name))
+            for target in lookup.devices(name):
+                yield str(target), target.summary()
+                yield from (("", line) for line in probes.report(target))
         except TargetError as error:
             yield name, f"missing: {error.args[0]}"
 

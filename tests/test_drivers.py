@@ -31,7 +31,7 @@ def test_hips_functions_are_bound_as_its_header_declares_them():
 
 
 @on_linux
-@pytest.mark.parametrize("name", ["launch_path", "residence"])
+@pytest.mark.parametrize("name", ["first_use", "launch_path", "residence"])
 def test_with_the_stand_ins(name):
     assert_tests_pass(*STAND_INS, f"tests/standin/{name}.py")
 

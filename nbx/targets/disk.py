@@ -24,21 +24,31 @@ _USER = os.getuid() if hasattr(os, "getuid") else None
 
 def remembered(description: str, build: Callable[[], bytes]) -> bytes:
     """What `build` gives. `description` names all that it depends on, apart from nbx itself."""
-    key = hashlib.sha256(_own_source() + description.encode()).digest()
+    if (found := recalled(description)) is not None:
+        return found
+    key, contents = _key(description), build()
     try:
-        path = _private_root() / f"{key[0] % _FOLDERS:02}" / key.hex()
-    except OSError as error:
-        _report(error.strerror)
-        return build()
-    with contextlib.suppress(OSError):
-        if (found := _read(path, key)) is not None:
-            return found
-    contents = build()
-    try:
-        _write(path, _digest(key, contents) + contents)
+        _write(_path(key), _digest(key, contents) + contents)
     except OSError as error:
         _report(error.strerror)
     return contents
+
+
+def recalled(description: str) -> bytes | None:
+    """What was remembered, if anything."""
+    key = _key(description)
+    try:
+        return _read(_path(key), key)
+    except OSError:
+        return None
+
+
+def _key(description: str) -> bytes:
+    return hashlib.sha256(_own_source() + description.encode()).digest()
+
+
+def _path(key: bytes) -> Path:
+    return _private_root() / f"{key[0] % _FOLDERS:02}" / key.hex()
 
 
 def _directory() -> Path:
@@ -102,11 +112,15 @@ def _make_room(folder: Path, needed: int) -> None:
             Path(path).unlink(missing_ok=True)
 
 
-@functools.cache
 def _own_source() -> bytes:
     """Covers the modules that turn loop IR into machine code, so that no edit finds stale code."""
+    return source_digest("ir/*.py", "targets/**/*.py")
+
+
+@functools.cache
+def source_digest(*patterns: str) -> bytes:
     package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted([*package.glob("ir/*.py"), *package.glob("targets/**/*.py")]):
+    for path in sorted(path for pattern in patterns for path in package.glob(pattern)):
         digest.update(path.read_bytes())
     return digest.digest()
 

@@ -45,6 +45,10 @@ class GpuTarget(Target):
     def memory_at(self, address: int, nbytes: int, *owners: Any) -> Memory:
         """A handle on bytes that already exist. Freeing it leaves them to their owners."""
 
+    def hardware(self) -> str | None:
+        """Names the device, its driver and the toolkit, if a real GPU here can run the code."""
+        return None
+
     def share(self, owner: Any, stream: int | None) -> None:
         """Get memory ready for another library, whose `stream` must wait for what is queued."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from nbx.compiler import report
+from nbx.compiler import probes, report
 from nbx.compiler.report import KernelReport
 from nbx.errors import Location
 from nbx.targets.base import Cpu
@@ -29,6 +29,8 @@ class Explanation:
         is_cpu = isinstance(staged.target.machine, Cpu)
         self._rows = [(list(_facts(k, is_cpu)), _sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
         self._notes = [f"Traced again: {reason}." for reason in retraces]
+        failures = probes.failures(staged.target).items()
+        self._notes += [f"On this GPU, {probes.note(*failure)}." for failure in failures]
         if len(kernels) > _MOST_KERNELS:
             self._notes.insert(0, f"{len(kernels) - _MOST_KERNELS} more kernels are left out.")
 

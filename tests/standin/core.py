@@ -82,6 +82,8 @@ class StandIn:
 
     def reset(self):
         self.calls, self.launches, self.complaints = Counter(), [], []
+        # Picks the kernels that give wrong answers, and those that fault.
+        self.errs = self.faults = lambda kernel: False
         self.sticky, self._failures, self.capacity = None, {}, 1 << 34
 
     def fail(self, method, status, nth=1, sticky=False):
@@ -296,6 +298,12 @@ class StandIn:
         except SimulatorError as error:
             self.complaints.append(error.args[0])
             self.sticky = "ILLEGAL_ADDRESS"
+        if self.faults(kernel):
+            self.sticky = "ILLEGAL_ADDRESS"
+        if self.errs(kernel) and not launch.offset:
+            for buffer, place in zip(kernel.parameters, pairs, strict=True):
+                if buffer in kernel.written:
+                    self.bytes_at(*place, device)[buffer.dtype.itemsize - 1] ^= 0x40
 
 
 def _fits(sizes, limits):

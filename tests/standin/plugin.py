@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import nbx
+from nbx.compiler import probes
 from nbx.targets.cuda.target import CudaTarget
 from nbx.targets.rocm import toolkit
 from nbx.targets.rocm.target import RocmTarget
@@ -62,6 +64,14 @@ def start_afresh(standin):
     release(standin.name)
     runtime._opened.pop(standin.name, None)
     standin.reset()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _first_use_is_over():
+    """So that no test counts the check's calls, or has one of them fail."""
+    for name in DRIVERS:
+        assert not probes.failures(nbx.get_target(name))
+        release(name)
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,9 @@ class CudaTarget(DriverTarget):
     def check_tools(self) -> None:
         toolkit.check(self.gpu.arch)
 
+    def tools(self) -> str:
+        return toolkit.versions()
+
     def binary(self, kernel: Kernel) -> Cubin:
         return compile_cubin(kernel, self.gpu.arch)
 

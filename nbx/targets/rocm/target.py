@@ -1,5 +1,7 @@
 """The ROCm target. It compiles wherever there is a linker, and asks for a GPU only to run."""
 
+from llvmlite.binding import llvm_version_info
+
 from nbx.ir.loops import Kernel
 from nbx.targets import dlpack
 from nbx.targets.rocm import toolkit
@@ -17,6 +19,9 @@ class RocmTarget(DriverTarget):
 
     def check_tools(self) -> None:
         toolkit.linker()
+
+    def tools(self) -> str:
+        return f"LLVM {llvm_version_info} and {toolkit.linker()}"
 
     def binary(self, kernel: Kernel) -> Binary:
         self.launches(kernel)  # Refuses what is over the limits before LLVM sees it.

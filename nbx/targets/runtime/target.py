@@ -31,6 +31,10 @@ class DriverTarget(GpuTarget):
         """Raise an error that says what to install, if it cannot compile here."""
 
     @abstractmethod
+    def tools(self) -> str:
+        """The versions of its compiler and linker."""
+
+    @abstractmethod
     def binary(self, kernel: Kernel) -> Binary: ...
 
     @abstractmethod
@@ -86,6 +90,13 @@ class DriverTarget(GpuTarget):
         return (
             f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB{caveat and '; '}{caveat}"
         )
+
+    def hardware(self) -> str | None:
+        try:
+            found, version = self.device.description, self.device.driver.version
+        except TargetError:
+            return None
+        return f"{found.name}, {found.arch}, driver {version}, {self.tools()}, for {self.gpu.arch}"
 
     def activate(self) -> Device:
         return self.device
