@@ -14,6 +14,7 @@ from benchmarks.gpu import clock, limits, measure
 from benchmarks.matmul import Product
 from examples.cases import CASES
 from nbx.__main__ import main
+from nbx.compiler import probes
 from nbx.errors import TargetError
 from nbx.ir.builder import Builder
 from nbx.ir.expr import BOOL
@@ -426,7 +427,11 @@ def test_the_benchmark_times_by_events_and_copies_by_the_driver(monkeypatch):
 
 
 def test_code_for_an_earlier_minor_architecture_runs():
-    check(centred, X, target=nbx.get_target("cuda", arch="sm_80"))
+    """An sm_86 has less shared memory than an sm_80, which the check on first use finds."""
+    check(centred, X, target=(target := nbx.get_target("cuda", arch="sm_80")))
+    assert probes.machine(target).shared_bytes == 48 * 1024
+    assert set(DRIVERS["cuda"].complaints) <= {"set_attribute: INVALID_VALUE"}
+    DRIVERS["cuda"].complaints.clear()
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_89", "sm_90", "sm_120", "gfx908", "gfx1100"])
