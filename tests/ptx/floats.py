@@ -3,6 +3,8 @@
 An `.approx` instruction gives the nearest float, which is within any error that the manual allows.
 """
 
+import functools
+
 import numba
 import numpy as np
 from numba.extending import intrinsic
@@ -28,14 +30,19 @@ _FUNCTIONS = {
 
 
 @intrinsic
-def _llvm_fma(typing_context, a, b, c):
+def _fma(typing_context, a, b, c):
     return a(a, b, c), lambda context, builder, signature, args: builder.fma(*args)
 
 
-@numba.vectorize
+@functools.cache
+def _fma_ufunc(dtype):
+    """One for each dtype, or float32 could take the loop for float64 and be rounded twice."""
+    return numba.vectorize([f"{dtype}({dtype}, {dtype}, {dtype})"])(lambda a, b, c: _fma(a, b, c))
+
+
 def fma(a, b, c):
     """Rounds once, which NumPy has no way to do."""
-    return _llvm_fma(a, b, c)
+    return _fma_ufunc(a.dtype)(a, b, c)
 
 
 def rounded(mode, nearest, error):
@@ -89,7 +96,7 @@ def _directed_multiply(grid, mode, d, a, b):
 
 @instruction(rf"fma\.rn{_FTZ}\.{_FLOAT}")
 def _fused(grid, ftz, type_, d, a, b, c):
-    grid.write(d, _flushed(ftz, fma(*_read(grid, ftz, type_, a, b, c)).astype(TYPES[type_])))
+    grid.write(d, _flushed(ftz, fma(*_read(grid, ftz, type_, a, b, c))))
 
 
 @instruction(r"fma\.(rz|rm|rp)\.f32")
