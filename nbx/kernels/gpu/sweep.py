@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Point, Var, lanes, unravel, within
-from nbx.ir.loops import Kernel
+from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.kernels.access import Access, Body, best_last
 from nbx.kernels.gpu import vectors
@@ -77,36 +78,42 @@ def _lanes(gpu: Gpu, size: int, visit: Visit, cost: int) -> tuple[int, int]:
 
     Where a vector could not be moved whole, a warp's lanes take turns, which keeps it coalesced.
     """
-    width = flat_width(size, visit, cost)
-    streams = _streams(size, visit, width)
-    if width > 1 and all(is_wide or itemsize < 4 for itemsize, is_wide in streams):
-        return width, 1
-    count = floor_power_of_two(
-        max(1, min(_TURNS, _MOST_VECTOR_COST // (cost + 1), size // gpu.warp))
-    )
-    return count, gpu.warp if count > 1 else 1
+    pairs = _streams(size, visit, 2)
+    # A narrow element would make too small an access, and a complex one is a vector already.
+    if all(x.is_wide for x in pairs) or any(x.itemsize < 4 or x.is_complex for x in pairs):
+        return flat_width(size, visit, cost), 1
+    most = min(_TURNS, _MOST_VECTOR_COST // (cost + 1), size // gpu.warp)
+    return (floor_power_of_two(most), gpu.warp) if most > 1 else (1, 1)
 
 
 def flat_width(size: int, visit: Visit, cost: int) -> int:
     """Vectors that fill the widest access of the widest dtype, if most accesses can take them."""
-    width = min(WIDEST // max((size for size, _ in _streams(size, visit, 2)), default=1), size)
+    width = min(WIDEST // max((x.itemsize for x in _streams(size, visit, 2)), default=1), size)
     width = floor_power_of_two(width)
     while width > 1:
-        wide = [is_wide for _, is_wide in _streams(size, visit, width)]
+        wide = [x.is_wide for x in _streams(size, visit, width)]
         if 2 * sum(wide) >= len(wide) and width * cost <= _MOST_VECTOR_COST:
             break
         width //= 2
     return width
 
 
-def _streams(size: int, visit: Visit, width: int) -> list[tuple[int, bool]]:
-    """For each access of a vector: the bytes of an element, and whether it moves whole."""
+class _Stream(NamedTuple):
+    """One access of a vector: the bytes of an element, and whether it moves whole."""
+
+    itemsize: int
+    is_wide: bool
+    is_complex: bool
+
+
+def _streams(size: int, visit: Visit, width: int) -> list[_Stream]:
+    def stream(buffer: Buffer, address: Index) -> _Stream:
+        parts = address.lanes // width
+        return _Stream(buffer.dtype.itemsize * parts, vectors.is_wide(buffer, address), parts > 1)
+
     at = Index.of(Var(max(1, size // width))) * width + lanes(width)
-    return [
-        (buffer.dtype.itemsize * address.lanes // width, vectors.is_wide(buffer, address))
-        for buffer, address in vectors.addresses(lambda b, at: visit(b, *at), [at])
-        if address.lane
-    ]
+    found = vectors.addresses(lambda b, at: visit(b, *at), [at])
+    return [stream(buffer, address) for buffer, address in found if address.lane]
 
 
 def _crossing(sizes: Sequence[int], visit: Body) -> int | None:
