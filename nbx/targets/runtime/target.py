@@ -87,9 +87,8 @@ class DriverTarget(GpuTarget):
 
     def summary(self) -> str:
         found, caveat = self.device.description, self.device.driver.caveat
-        return (
-            f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB{caveat and '; '}{caveat}"
-        )
+        facts = f"{found.name}, {found.arch}, {found.memory / 2**30:.0f} GiB"
+        return f"{facts}; {caveat}" if caveat else facts
 
     def hardware(self) -> str | None:
         try:
