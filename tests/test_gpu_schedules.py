@@ -116,7 +116,7 @@ def test_direct_convolutions_that_slide(gpu, rng, dtype, image, taps, outputs, s
 
 @pytest.mark.parametrize(
     ("dtype", "m", "k", "n"),
-    [("f4", 4, 4, 4), ("f4", 16, 16, 16), ("f8", 11, 10, 26), ("c16", 3, 3, 3), ("i2", 7, 6, 36)],
+    [("f4", 4, 4, 4), ("f4", 15, 16, 16), ("f8", 11, 10, 26), ("c16", 3, 3, 3), ("i2", 7, 6, 36)],
 )
 def test_tiny_products_in_strips(gpu, rng, dtype, m, k, n):
     x, y = random(rng, (37, m, k), dtype), random(rng, (37, k, n), dtype)
@@ -315,3 +315,15 @@ def test_direct_convolutions_across_images(gpu, rng, dtype, images, groups):
 def test_integer_products_wrap(gpu, rng, dtype):
     x, y = random(rng, (40, 300), dtype), random(rng, (300, 24), dtype)
     check(np.matmul, x, y, target=gpu)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("norm", [lambda d: (d * d).sum(-1), lambda d: abs(d).max(-1, initial=1)])
+def test_a_thread_for_each_row_whose_short_folds_are_written_out(gpu, rng, dtype, norm):
+    def nearest(points, centres):
+        return norm(points[:, None] - centres).argmin(1)
+
+    args = [rng.integers(-99, 99, shape).astype(dtype) for shape in [(150, 5), (300, 5)]]
+    check(nearest, *args, target=shrunk(gpu))
+    (launch,) = nbx.jit(nearest, target=shrunk(gpu)).lower(*args).launches
+    assert launch.grid[0] == 2

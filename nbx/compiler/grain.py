@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from nbx.compiler.fusion import Group
 from nbx.compiler.placement import Placement, place
+from nbx.compiler.short_folds import written_out
 from nbx.ir.graph import Graph, Shape, Value
 from nbx.kernels.gpu import team
 from nbx.kernels.gpu.sweep import BLOCK
@@ -146,6 +147,18 @@ def choose(
     else:
         fits = survey.nbytes <= machine.l2_bytes
     return Grain.CORE if fits else None
+
+
+def for_a_thread(
+    machine: Machine, body: Graph, mapped: Sequence[bool], rows: Shape
+) -> Graph | None:
+    """A row with fewer temporaries, if that lets each of a GPU's threads have one of very many."""
+    if not isinstance(machine, Gpu) or math.prod(rows) < machine.resident_threads // 4:
+        return None
+    leaner = written_out(body)
+    before, after = Survey.of(body), Survey.of(leaner)
+    is_freed = before.peak > _THREAD_BYTES and not after.loops
+    return leaner if is_freed and _suits_a_lane(machine, after, leaner, mapped, rows) else None
 
 
 def _streams(survey: Survey, body: Graph, mapped: Sequence[bool]) -> bool:

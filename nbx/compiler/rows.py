@@ -14,7 +14,7 @@ from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, make, nodes_beh
 from nbx.ops import loop_forms, views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
-from nbx.ops.each import Each
+from nbx.ops.each import Each, Grain
 from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat
@@ -125,6 +125,8 @@ class _Region:
         operands, flags = [x for x, *_ in inputs], tuple(m for _, m, _ in inputs)
         is_strided = any(m and _is_across(x, len(self.rows)) for x, m, _ in inputs)
         chosen = grain.choose(machine, body, flags, self.rows, is_strided)
+        if chosen is Grain.CORE and (leaner := grain.for_a_thread(machine, body, flags, self.rows)):
+            body, chosen = leaner, Grain.LANE
         return chosen and (Each(body, str(body), self.rows, flags, chosen), operands)
 
     def _bring_in(self, x: Value, mapped: bool, inputs: list[tuple[Value, bool, Value]]) -> Value:

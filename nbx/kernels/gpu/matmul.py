@@ -33,7 +33,7 @@ def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> li
     batches, m, k, n = p.sizes
     if 1 in (m, n) or (m * n <= _SMALL and k > RUN):
         return reduce.schedule(gpu, as_reduction(lhs, rhs, sink))
-    if k < 4 or (min(m, n) <= _SMALL and k <= _SMALL) or (min(m, n) < _SMALL // 2 and k <= RUN):
+    if k < 4 or (min(m, n) < _SMALL and k <= _SMALL) or (min(m, n) < _SMALL // 2 and k <= RUN):
         return [_tiny(gpu, p)]
     rows = Operand(p.lhs, (batches, m, k), lambda at: (at, ()))
     columns = Operand(p.rhs, (batches, n, k), lambda at: ((at[0], at[2], at[1]), ()))
