@@ -453,6 +453,14 @@ def signed(x, bits):
     return (x + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
+def dp4a(a, b, c):
+    return c + sum(signed(a >> n, 8) * (b >> n & 255) for n in range(0, 32, 8))
+
+
+def dp2a(a, b, c):
+    return c + a % 2**16 * signed(b >> 16, 8) + (a >> 16) * signed(b >> 24, 8)
+
+
 def permuted(a, b, c):
     data = (b << 32 | a).to_bytes(8, "little")
     picks = [(data[c >> n & 7], c >> n & 8) for n in range(0, 16, 4)]
@@ -474,6 +482,8 @@ INTEGER_CASES = [
     ("shf.r.clamp.b32", "u32 u32 u32 count", lambda a, b, c: (b << 32 | a) >> min(c, 32)),
     ("bfe.u32", "u32 u32 count count", lambda a, b, c: (a >> b) % 2**c),
     ("bfe.s64", "s64 s64 count count", lambda a, b, c: c and signed(a >> b, c)),
+    ("dp4a.s32.u32", "s32 u32 u32 s32", dp4a),
+    ("dp2a.hi.u32.s32", "s32 u32 u32 s32", dp2a),
     ("prmt.b32", "u32 u32 u32 u32", permuted),
     ("clz.b32", "u32 count", lambda a: 32 - a.bit_length()),
     ("popc.b64", "u32 u64", int.bit_count),
@@ -676,6 +686,11 @@ def test_mma(rng, key, factors):
 )
 def test_cache_hints(load, store):
     body = f"ld.global{load}.u32 r0, [a]; st.global{store}.u32 [d], r0; ld.global.u32 d0, [d];"
+    assert_same(snippet(body, "u4", WORDS), WORDS)
+
+
+def test_a_cache_policy():
+    body = "mov.b64 rd0, 0x1000000000000000; ld.global.L2::cache_hint.u32 d0, [a], rd0;"
     assert_same(snippet(body, "u4", WORDS), WORDS)
 
 

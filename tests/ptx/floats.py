@@ -77,7 +77,6 @@ def _read(grid, ftz, type_, *operands):
 
 @instruction(rf"(add|sub|mul)(?:\.rn)?{_FTZ}\.{_FLOAT}")
 @instruction(rf"(div)\.rn{_FTZ}\.{_FLOAT}")
-@instruction(rf"(div)\.full{_FTZ}\.(f32)")
 def _arithmetic(grid, name, ftz, type_, d, a, b):
     grid.write(d, _flushed(ftz, _NEAREST[name](*_read(grid, ftz, type_, a, b))))
 
@@ -115,7 +114,6 @@ def _approximate_quotient(grid, ftz, d, a, b):
 @instruction(rf"(abs|neg){_FTZ}\.{_FLOAT}")
 @instruction(rf"(sqrt|rcp)\.rn{_FTZ}\.{_FLOAT}")
 @instruction(rf"(sqrt|rcp|rsqrt|ex2|lg2)\.approx{_FTZ}\.(f32)")
-@instruction(r"(rsqrt)\.approx()\.(f64)")
 def _function(grid, name, ftz, type_, d, a):
     (x,) = _read(grid, ftz, type_, a)
     grid.write(d, _flushed(ftz, _FUNCTIONS[name](x.astype(float)).astype(x.dtype)))

@@ -85,6 +85,15 @@ def _multiply_add(grid, part, type_, d, a, b, c):
     grid.write(d, product + grid.read(f"{type_[0]}{_width(product)}", c))
 
 
+@instruction(r"dp(?:4a|2a\.(lo|hi))\.([su])32\.([su])32")
+def _dot_product(grid, half, a_kind, b_kind, d, a, b, c):
+    """Of four bytes with four, or of two halfwords with the low or the high two."""
+    x = grid.read_vector("b32", a).view(TYPES[f"{a_kind}{16 if half else 8}"])
+    y = grid.read_vector("b32", b).view(TYPES[f"{b_kind}8"])
+    y = {"lo": y[:, :2], "hi": y[:, 2:], None: y}[half]
+    grid.write(d, np.vecdot(x.astype(int), y) + grid.read("b32", c))
+
+
 @instruction(r"(add|sub)(c|(?=\.cc))(\.cc)?\.(u32|u64)")
 def _add_with_carry(grid, name, takes, gives, type_, d, a, b):
     _carry(grid, name, takes, gives, d, *grid.read_each(type_, a, b))

@@ -11,11 +11,10 @@ _SHARED = r"shared(?:::cta)?"
 _SPACE = r"(global|local|shared)(?:(?<=shared)::cta)?"
 
 # Hints change only how fast an access is.
-_EVICTION = (
+_HINTS = (
     r"(?:\.L1::(?:evict_(?:normal|unchanged|first|last)|no_allocate))?"
-    r"(?:\.L2::evict_(?:normal|first|last))?"
+    r"(?:\.L2::evict_(?:normal|first|last))?(?:\.L2::cache_hint)?"
 )
-_POLICY = r"(\.L2::cache_hint)?"
 _PREFETCH = r"(?:\.L2::(?:64|128|256)B)?"
 
 
@@ -23,16 +22,15 @@ def _size(count, type_):
     return int(count or 1) * TYPES[type_].itemsize
 
 
-@instruction(
-    rf"ld\.{_SPACE}(?:\.(?:ca|cg|cs|lu|cv))?((?<!shared)\.nc)?{_EVICTION}{_POLICY}{_PREFETCH}{_DATA}"
-)
-def _load(grid, space, nc, hinted, count, type_, d, a, policy=None):
+@instruction(rf"ld\.{_SPACE}(?:\.(?:ca|cg|cs|lu|cv))?(){_HINTS}{_PREFETCH}{_DATA}")
+@instruction(rf"ld\.(global)(?:\.(?:ca|cg|cs))?\.(nc){_HINTS}{_PREFETCH}{_DATA}")
+def _load(grid, space, nc, count, type_, d, a, cache_policy=None):
     rows = grid.spaces[space].load(grid.active, grid.address(a), _size(count, type_), bool(nc))
     grid.write_vector(d, rows.view(TYPES[type_]))
 
 
-@instruction(rf"st\.{_SPACE}(?:\.(?:wb|cg|cs|wt))?{_EVICTION}{_POLICY}{_DATA}")
-def _store(grid, space, hinted, count, type_, a, b, policy=None):
+@instruction(rf"st\.{_SPACE}(?:\.(?:wb|cg|cs|wt))?{_HINTS}{_DATA}")
+def _store(grid, space, count, type_, a, b, cache_policy=None):
     grid.spaces[space].store(grid.active, grid.address(a), _bytes(grid, count, type_, b))
 
 
