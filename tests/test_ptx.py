@@ -14,6 +14,7 @@ import pytest
 import scipy.special
 
 import nbx
+from nbx.targets.instructions import MMAS
 from tests import plain
 from tests.accuracy import assert_within, real_pairs
 from tests.programs import softmax
@@ -160,15 +161,15 @@ def test_tiny_products(rng, dtype, m, k, n):
         check_product(target, rng, dtype, m, k, n, batch=(37,))
 
 
-# For each dtype, an instruction of the core that multiplies it.
+# For each dtype, an instruction of each core that may multiply it.
 CORES = {
     "f2": r"mma\.sync\S*\.f16",
-    "f4": r"fma\.rn\.f32",
+    "f4": r"fma\.rn\.f32|mma\.sync",
     "f8": r"mma\.sync\S*\.f64",
-    "c8": r"fma\.rn\.f32",
+    "c8": r"fma\.rn\.f32|mma\.sync",
     "c16": r"mma\.sync\S*\.f64",
     "i1": r"mad\.lo|mma\.sync",
-    "i4": r"mad\.lo\.s32",
+    "i4": r"mad\.lo\.s32|mma\.sync",
     "u8": r"mul\.lo\.s64",
 }
 every_core = dtypes("f2 f4 f8", slow="c8 c16 i1 i4 u8")
@@ -203,8 +204,18 @@ def test_tf32_products(rng, shape, arch):
     assert_sum(got, exact(rounded_to_11_bits(x)) @ exact(rounded_to_11_bits(y)), "f4", k)
 
 
+@every_arch
+@dtypes("f4", slow="f2 f8 c8 i4")
+def test_tiles_with_no_tensor_cores(rng, dtype, arch):
+    options = {"arch": arch, "instructions": interpreted(arch).gpu.instructions - {*MMAS}}
+    with running("matmul_tiled", r"fma\.rn|mad\.lo", r"(?s)\A(?!.*mma\.)", **options) as target:
+        check_product(target, rng, dtype, 48, 80, 32)
+    with running("conv_tiled", **options) as target:
+        check_conv(target, rng, dtype, (2, 16, 7, 6), (3, 3), 24)
+
+
 @dtypes("f2", slow="f4 f8")
-def test_products_with_no_tensor_cores_or_asynchronous_copies(rng, dtype):
+def test_products_with_no_asynchronous_copies(rng, dtype):
     with running("matmul_tiled", r"st\.shared", r"fma\.rn", arch="sm_75") as target:
         check_product(target, rng, dtype)
 
