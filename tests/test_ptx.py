@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -16,7 +17,7 @@ import scipy.special
 import nbx
 from nbx.targets.instructions import MMAS
 from tests import plain
-from tests.accuracy import assert_within, real_pairs
+from tests.accuracy import assert_within, by_mpmath, real_pairs
 from tests.programs import softmax
 from tests.ptx import execution
 from tests.ptx.isa import TYPES, Fault
@@ -108,6 +109,14 @@ def test_maths_over_the_whole_range(function, dtype):
 @each(scipy.special.erf, scipy.special.expit)
 def test_special_functions(rng, function, dtype):
     check(lambda x: function(x), 2 * random(rng, 500, dtype), target=interpreted())
+
+
+def test_gammaln_between_the_negative_poles(rng):
+    x = rng.uniform(-24, 3, 400)
+    got = nbx.jit(lambda x: scipy.special.gammaln(x), target=interpreted())(x)
+    wanted = by_mpmath(lambda value: mpmath.loggamma(value).real, x)
+    clear = abs(wanted) > 1 / 8  # Near a root, it is the absolute error that is small.
+    assert_within(4, got[clear], wanted[clear], x[clear])
 
 
 def whole_numbers(rng, shape, dtype):

@@ -333,16 +333,16 @@ def test_too_many_threads_are_refused_before_any_launch():
 
 
 def test_too_much_shared_memory():
-    most = 48 * 1024 // I64.itemsize
+    most = 227 * 1024 // I64.itemsize
     assert run(shifted(), shared_size=most) == X.tolist()
-    with pytest.raises(TargetError, match="shared memory are over the limit of 49152"):
+    with pytest.raises(TargetError, match="shared memory are over the limit of 232448"):
         run(shifted(), shared_size=most + 1)
 
 
 def test_the_padding_between_shared_buffers_counts():
     b, byte = Builder(), np.dtype(np.uint8)
     for _ in b.grid(1, 1):
-        for size in (1, 48 * 1024 - 1):
+        for size in (1, 227 * 1024 - 1):
             b.store(Buffer(byte, size, local=True), Index(0), expr.const(0, byte))
-    with pytest.raises(TargetError, match="49168 bytes of shared memory"):
+    with pytest.raises(TargetError, match="232464 bytes of shared memory"):
         SIMULATOR.launches(b.finish("planted", 1))

@@ -11,7 +11,7 @@ from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.cuda import assembly, toolkit
-from nbx.targets.llvm_values import I1, I32, I64
+from nbx.targets.llvm_values import I1, I32, I64, Values
 from nbx.targets.runtime.entry import GLOBAL, Binary, EntryEmitter
 
 _REGISTERS = {
@@ -63,7 +63,9 @@ class _CudaEmitter(EntryEmitter):
         return self.libm("fma" if name == "fmuladd" else name, args)
 
     def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
-        return super().libm(f"__nv_{name}", args)
+        if name == "lgamma":  # libdevice's loses its accuracy between the negative poles.
+            return super().libm(name, args)
+        return Values.libm(self, f"__nv_{name}", args)
 
 
 @by_content

@@ -3,18 +3,15 @@
 import functools
 from collections.abc import Sequence
 
-import numpy as np
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
-from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr
 from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.instructions import MMAS
 from nbx.targets.llvm_values import I32, I64
-from nbx.targets.rocm import libm, toolkit
+from nbx.targets.rocm import toolkit
 from nbx.targets.runtime.entry import Binary, EntryEmitter
 
 _TRIPLE = "amdgcn-amd-amdhsa"
@@ -76,17 +73,6 @@ class _RocmEmitter(EntryEmitter):
         name = f"llvm.amdgcn.mfma.{mma.factors}.{mma.m}x{mma.n}x{mma.k}{mma.factors}"
         sums = self.pack(rest)
         return self.unpack(self.call(name, sums.type, [left, right, sums, *[I32(0)] * 3]))
-
-    def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
-        dtype = np.dtype(np.float32 if isinstance(args[0].type, ir.FloatType) else np.float64)
-        b, operands = Builder(), [Expr("register", (), dtype) for _ in args]
-        result = libm.FUNCTIONS[name](b, *operands)
-        with self.scope():
-            for operand, value in zip(operands, args, strict=True):
-                self.define(operand, value)
-            for statement in b.finish(name, 0).body:
-                self.statement(statement)
-            return self.value(result)
 
 
 def _module(kernel: Kernel, symbol: str) -> ir.Module:

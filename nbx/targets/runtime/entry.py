@@ -8,9 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 from llvmlite import ir
 
+from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
 from nbx.ir.loops import Buffer, Kernel
+from nbx.targets import libm
 from nbx.targets.gpu import shared_bytes
 from nbx.targets.gpu_llvm import GpuEmitter
 from nbx.targets.instructions import WIDEST
@@ -87,6 +91,17 @@ class EntryEmitter(GpuEmitter):
         array = ir.GlobalVariable(self.ir.module, type_, name, SHARED)
         array.align = WIDEST
         return array
+
+    def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
+        dtype = np.dtype(np.float32 if isinstance(args[0].type, ir.FloatType) else np.float64)
+        b, operands = Builder(), [Expr("register", (), dtype) for _ in args]
+        result = libm.FUNCTIONS[name](b, *operands)
+        with self.scope():
+            for operand, value in zip(operands, args, strict=True):
+                self.define(operand, value)
+            for statement in b.finish(name, 0).body:
+                self.statement(statement)
+            return self.value(result)
 
     def read(self, buffer: Buffer, pointer: ir.Value, align: int) -> ir.Value:
         """Parameters never overlap, so what the kernel does not write cannot change under it.

@@ -1,4 +1,4 @@
-"""The few C maths functions that kernels call, as loop IR.
+"""The few C maths functions that a GPU's kernels call, as loop IR.
 
 ROCm has them only as bitcode, which an LLVM older than ROCm's own cannot read.
 """

@@ -8,7 +8,7 @@ import nbx
 from nbx.ir.builder import Builder
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Call, Plan
-from nbx.targets.rocm.libm import FUNCTIONS
+from nbx.targets.libm import FUNCTIONS
 from tests.accuracy import assert_within, by_mpmath, grid, landmarks, real_pairs, real_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
