@@ -94,6 +94,8 @@ ON_TENSOR_CORES = {
     "float16 convolution": (same_conv, "f2", IMAGES, r"HMMA\.16816\.F32"),
     "float64": (np.matmul, "f8", MATRICES, "DMMA"),
     "complex128": (np.matmul, "c16", MATRICES, "DMMA"),
+    "int8": (np.matmul, "i1", MATRICES, r"IMMA\.16832\.U8"),
+    "int32 convolution": (same_conv, "i4", IMAGES, r"IMMA\.16832\.U8"),
     "tf32": (dot("high"), "f4", MATRICES, r"HMMA\.1688\.F32\.TF32"),
 }
 
@@ -108,8 +110,9 @@ def test_tensor_cores(case, arch):
     assert not code.count("[FD]FMA")
     assert not code.count("STL")
     if arch == "sm_90" or dtype in ("f8", "c16"):  # Only these have other layouts on sm_80.
-        # A fragment's row of float16 results is half a sector.
-        assert_coalesced_and_free_of_conflicts(found, arch, 0.75 if dtype == "f2" else 0.85)
+        # A fragment's row of narrow results does not fill a sector.
+        least = 0.75 if np.dtype(dtype).itemsize < 4 else 0.85
+        assert_coalesced_and_free_of_conflicts(found, arch, least)
 
 
 @pytest.mark.parametrize(("dtype", "arch"), [("f4", "sm_90"), ("f2", "sm_75")])
@@ -129,22 +132,12 @@ def test_elementwise_kernels_move_128_bits(dtype, arch):
 
 @mostly_sm_90
 @pytest.mark.parametrize(
-    "name",
-    [
-        "gelu",
-        "haversine",
-        "softmax",
-        "layer_norm",
-        "vector_dot",
-        "reduce_pair",
-        "gemv",
-        "small_solve",
-    ],
+    "name", ["gelu", "haversine", "softmax", "layer_norm", "vector_dot", "reduce_pair", "gemv"]
 )
-def test_workloads_that_wait_for_memory_load_128_bits(name, arch):
+def test_workloads_that_wait_for_memory_load_128_read_only_bits(name, arch):
     code = sass(kernels_of(name, arch)[:1], arch)
-    # Maths functions have tables of constants.
-    assert code.count(r"LDG\.E\.128$") == code.count(r"LDG(?!.*CONSTANT$)") > 0
+    tables = name == "haversine" and code.count(r"LDG\.E\.64\.CONSTANT")  # For huge angles.
+    assert code.count(r"LDG\.E\.128\.CONSTANT$") == code.count("LDG") - tables > 0
 
 
 def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
@@ -155,19 +148,10 @@ def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
         assert not traffic.conflicts
 
 
-# A warp's request in these spans rows that are short, or that start within a sector, or a thread
-# has a row of its own. The block uses the rest of each sector soon after, from the cache.
-THROUGH_THE_CACHE = {
-    "conv4d": 0.35, "bmm_3x3_c128": 0.7, "bmm_4x4": 0.7, "bmm_16x16": 0.7,
-    "stencil": 0.6, "kalman": 0.3, "lorenz_rk4": 0.3, "small_solve": 0.3,
-}  # fmt: skip
-
-
 @mostly_sm_90
 @pytest.mark.parametrize("name", STANDARD)
 def test_workloads_are_coalesced_and_free_of_conflicts(name, arch):
-    least = THROUGH_THE_CACHE.get(name, 0.85)
-    assert_coalesced_and_free_of_conflicts(kernels_of(name, arch), arch, least)
+    assert_coalesced_and_free_of_conflicts(kernels_of(name, arch), arch)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])

@@ -1,4 +1,4 @@
-"""The C maths functions that nbx writes for ROCm, run on the CPU against NumPy and mpmath."""
+"""The C maths functions that nbx writes for GPUs, run on the CPU against NumPy and mpmath."""
 
 import mpmath
 import numpy as np

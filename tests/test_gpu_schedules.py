@@ -118,7 +118,7 @@ def test_direct_convolutions_that_slide(gpu, rng, dtype, image, taps, outputs, s
     ("dtype", "m", "k", "n"),
     [("f4", 4, 4, 4), ("f4", 15, 16, 16), ("f8", 11, 10, 26), ("c16", 3, 3, 3), ("i2", 7, 6, 36)],
 )
-def test_tiny_products_in_strips(gpu, rng, dtype, m, k, n):
+def test_tiny_products(gpu, rng, dtype, m, k, n):
     x, y = random(rng, (37, m, k), dtype), random(rng, (37, k, n), dtype)
     assert_sum(nbx.jit(np.matmul, target=shrunk(gpu))(x, y), exact(x) @ exact(y), dtype, k)
     assert kernel_names(np.matmul, x, y, target=shrunk(gpu)) == ["matmul_tiny"]
@@ -326,4 +326,4 @@ def test_a_thread_for_each_row_whose_short_folds_are_written_out(gpu, rng, dtype
     args = [rng.integers(-99, 99, shape).astype(dtype) for shape in [(150, 5), (300, 5)]]
     check(nearest, *args, target=shrunk(gpu))
     (launch,) = nbx.jit(nearest, target=shrunk(gpu)).lower(*args).launches
-    assert launch.grid[0] == 2
+    assert launch.grid[0] == 3

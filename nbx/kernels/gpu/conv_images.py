@@ -24,7 +24,7 @@ from nbx.targets.base import Gpu
 
 # A bundle stays in the cache while it is worked on.
 _BUNDLE = 64
-_WINDOW_BYTES = 256
+_WINDOW_BYTES = 384
 # The multiply-adds, for each element of the input and the result, that make up for the copies.
 _LEAST_WORK = 256
 

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import Index, Point, lanes, unravel, within
+from nbx.ir.index import Point, lanes, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar.elements import Element
-from nbx.kernels.gpu import reduce, vectors
+from nbx.kernels.gpu import reduce, thread_rows, vectors
 from nbx.kernels.gpu.row_tiles import RowBlock, RowTile, is_scattered
 from nbx.kernels.gpu.staging import Operand
-from nbx.kernels.gpu.sweep import BLOCK, sweep
+from nbx.kernels.gpu.sweep import sweep
 from nbx.kernels.gpu.tiles import tiled_product
-from nbx.kernels.memory import Sink, Source, reindexed
+from nbx.kernels.memory import Sink, Source, store_each
 from nbx.kernels.products import Matmul, as_reduction
 from nbx.kernels.sums import RUN, Span, Tile
+from nbx.kernels.team import Team
 from nbx.ops.products import Contract
 from nbx.targets.base import Gpu
 
@@ -25,7 +26,6 @@ _SMALL = 16
 # A thread that sums several rows stores them apart, so each must fill whole sectors.
 _WIDE_ROW_BYTES = 64
 _MOST_SUM_BYTES, _MOST_UNROLLED = 160, 512
-_MOST_STAGED_THREADS, _MOST_STAGED_BYTES = 16, 128
 
 
 def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
@@ -34,45 +34,42 @@ def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> li
     if 1 in (m, n) or (m * n <= _SMALL and k > RUN):
         return reduce.schedule(gpu, as_reduction(lhs, rhs, sink))
     if k < 4 or (min(m, n) < _SMALL and k <= _SMALL) or (min(m, n) < _SMALL // 2 and k <= RUN):
-        return [_tiny(gpu, p)]
+        return [_by_threads(p) if _suits_a_thread(gpu, p) else _in_strips(gpu, p)]
     rows = Operand(p.lhs, (batches, m, k), lambda at: (at, ()))
     columns = Operand(p.rhs, (batches, n, k), lambda at: ((at[0], at[2], at[1]), ()))
     return tiled_product("matmul_tiled", gpu, op.precision, rows, columns, p.sink)
 
 
-def _tiny(gpu: Gpu, p: Matmul) -> Kernel:
+def _in_strips(gpu: Gpu, p: Matmul) -> Kernel:
     b, strips = Builder(), Strips.of(p, gpu.resident_threads // 4)
-    if _is_worth_staging(strips):
-        _staged(b, gpu, strips)
-    else:
-        for at in sweep(b, gpu, strips.counts):
-            strips.emit(b, at)
+    for at in sweep(b, gpu, strips.counts):
+        strips.emit(b, at)
     return b.finish("matmul_tiny", math.prod(p.sizes))
 
 
-def _is_worth_staging(strips: "Strips") -> bool:
-    """Whether a warp has several products, whose rows are too short to fill their sectors."""
-    p, (_, m, k, n) = strips.p, strips.p.sizes
-    threads, nbytes = math.prod(strips.counts[1:]), (m + n) * k * p.dtype.itemsize
-    is_small = threads <= _MOST_STAGED_THREADS and nbytes <= threads * _MOST_STAGED_BYTES
-    return is_small and is_scattered(p.lhs, 1) and is_scattered(p.rhs, 1)
+def _suits_a_thread(gpu: Gpu, p: Matmul) -> bool:
+    """Whether there are very many products, so small that strips would not fill their sectors."""
+    batches, m, k, n = p.sizes
+    fits = (m * k + k * n + m * n) * p.dtype.itemsize <= thread_rows.ROOM
+    is_many = batches >= gpu.resident_threads // 4
+    return fits and is_many and is_scattered(p.lhs, 1) and is_scattered(p.rhs, 1)
 
 
-def _staged(b: Builder, gpu: Gpu, strips: "Strips") -> None:
-    p, (batches, *each) = strips.p, strips.counts
-    for block in RowBlock.grid(b, (batches,), BLOCK // math.prod(each), BLOCK):
-        row, *at = unravel(block.thread, (BLOCK, *each))
-        lhs, rhs = (_through_shared(b, block, x, row) for x in (p.lhs, p.rhs))
+def _by_threads(p: Matmul) -> Kernel:
+    """A thread for each product, whose factors and result pass through shared memory."""
+    b, (batches, m, k, n), size = Builder(), p.sizes, thread_rows.THREADS
+    for block in RowBlock.grid(b, (batches,), size, size):
+        tiles = [RowTile(block, shape, p.dtype) for shape in [(m, k), (k, n), (m, n)]]
+        lhs, rhs, result = (tile.row(block.thread, tile.shape) for tile in tiles)
+        tiles[0].read(b, p.lhs)
+        tiles[1].read(b, p.rhs)
         b.barrier()
-        for _ in b.where(block.has(row)):
-            replace(strips, p=Matmul(lhs, rhs, p.sink)).emit(b, (block.first + row, *at))
-
-
-def _through_shared(b: Builder, block: RowBlock, x: Source, row: Index) -> Source:
-    """The same source, for a thread that reads only the batch that is this row of the block."""
-    tile = RowTile.of(block, x)
-    tile.read(b, x)
-    return reindexed(tile.row(row, x.shape[1:]), x.shape, lambda at: at[1:])
+        for _ in b.where(block.has(block.thread)):
+            b.splice(Team().matmul(lhs, rhs, store_each([result])).body)
+        b.barrier()
+        for at, value in tiles[2].contents(b):
+            p.sink(b, at, [value])
+    return b.finish("matmul_tiny", math.prod(p.sizes))
 
 
 @dataclass(frozen=True)

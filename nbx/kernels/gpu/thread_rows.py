@@ -17,16 +17,18 @@ from nbx.kernels.gpu.row_tiles import RowBlock, RowTile, is_scattered
 from nbx.kernels.memory import Part, Place, Source, row_of
 from nbx.targets.base import Gpu
 
-_THREADS = 128
-# A thread's shared memory, for its whole rows and its chunks together.
-_ROOM = 256
+THREADS = 64
+ROOM = 512
+"""A thread's bytes of shared memory, for its whole rows and its chunks together."""
+
+_CHUNK_BYTES = 256
 
 Tiles = dict[int, tuple[RowTile, Source]]
 """For those of some arrays that are staged, by their number: the tile, and all of the rows."""
 
 
 def blocks(b: Builder, gpu: Gpu, rows: Shape) -> Iterator["ThreadRows"]:
-    threads = min(_THREADS, round_up(math.prod(rows), gpu.warp))
+    threads = min(THREADS, round_up(math.prod(rows), gpu.warp))
     return map(ThreadRows, RowBlock.grid(b, rows, threads, threads))
 
 
@@ -38,7 +40,7 @@ class ThreadRows:
     """A thread that is not `live` has no row, and only helps to move those of the others."""
 
     def __init__(self, block: RowBlock) -> None:
-        self.block, self.live, self._room = block, block.has(block.thread), _ROOM
+        self.block, self.live, self._room = block, block.has(block.thread), ROOM
 
     def rows(
         self, b: Builder, operands: Sequence[Source], results: Sequence[Place]
@@ -74,7 +76,7 @@ class ThreadRows:
         step_bytes = sum(_nbytes(x) for rows in long for x in rows.values()) // steps
         if not 0 < step_bytes <= self._room:
             return None
-        size = floor_power_of_two(min(steps, self._room // step_bytes))
+        size = floor_power_of_two(min(steps, max(1, min(self._room, _CHUNK_BYTES) // step_bytes)))
         self._room -= size * step_bytes
 
         def tile(row: _LongRow) -> tuple[RowTile, Source]:
