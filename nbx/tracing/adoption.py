@@ -13,6 +13,7 @@ import numpy as np
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Value
+from nbx.tracing.foreign import Foreign
 from nbx.tracing.number import Number
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
@@ -70,7 +71,9 @@ def adopt(x: Any) -> Any:
     tracers = current().recording.tracers
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
-        if x.dtype.kind not in "biufc" or x.dtype.newbyteorder("=") not in memory.DTYPES:
+        if isinstance(x, np.ndarray):
+            current().recording.outside.watch_header(x)
+        if x.dtype.kind not in "biufc" or memory.native(x.dtype) not in memory.DTYPES:
             # The fields of a structured array are adopted one by one.
             if isinstance(x, np.ndarray) and not x.dtype.names:
                 current().recording.outside.watch_opaque(x)
@@ -85,20 +88,19 @@ def _is_live(storage: Storage) -> bool:
 
 
 def _tracer(x: np.ndarray) -> Tracer:
-    owner = memory.owner(x)
-    if memory.can_borrow(x):
+    owner, recording = memory.owner(x), current().recording
+    if memory.is_layout(x) and (x.dtype.isnative or owner not in recording.outside):
         storage, span = _storage(owner)
         if layout := memory.layout_in(span, x):
             return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
     # No write to a copy could reach the array.
-    recording = current().recording
     if owner in recording.outside:
         recording.outside.watch_contents(x)
         recording.copied.append(x)
     elif (written := recording.storages.get(id(owner))) and not written.is_known:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
-    copy = x.astype(x.dtype.newbyteorder("="), "C")
-    return Tracer(Constant(copy), Layout.contiguous(x.shape), Kind.CONVERTED)
+    copy = _tracer(np.array(x))
+    return Tracer(copy.storage, copy.layout, Kind.CONVERTED)
 
 
 def _distant_tracer(x: Distant) -> Tracer:
@@ -176,7 +178,7 @@ def is_known(x: Any) -> bool:
         return is_known((x.start, x.stop, x.step))
     if _is_array(x):
         return (found := adopt(x)) is x or is_known(found)
-    return not isinstance(x, Unsized)
+    return not isinstance(x, Unsized | Foreign)
 
 
 def real(x: Any, protected: bool = True) -> Any:

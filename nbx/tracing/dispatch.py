@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.tracing import adoption, convert, freezing
+from nbx.tracing import adoption, convert, foreign, freezing
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,6 +29,7 @@ FUNCTION_METHODS = frozenset(
 
 _WRITERS: set[Any] = set()
 _ALWAYS: set[Any] = set()
+_MOVERS: set[Any] = set()
 
 REWRITES: dict[Any, str] = {}
 """For functions whose shape depends on the data: what to write instead."""
@@ -37,17 +38,21 @@ SUBSTITUTES: dict[Any, str] = {}
 """The same, for functions that nbx lacks."""
 
 
-def implements(*keys: Any, writes: bool = False, always: bool = False) -> Callable[[F], F]:
+def implements(
+    *keys: Any, writes: bool = False, always: bool = False, moves: bool = False
+) -> Callable[[F], F]:
     """Register a function. Its parameters have NumPy's names, and are those that it honours.
 
     It gets `out=` for free. Say if it `writes` to its first operand. One that gives a view which
     NumPy's own result would not keep track of is `always` called, even if its operands are known.
+    One that only `moves` the elements of its first operand keeps that operand's byte order.
     """
 
     def register(implementation: F) -> F:
         FUNCTIONS.update(dict.fromkeys(keys, implementation))
         _WRITERS.update(keys if writes else ())
         _ALWAYS.update(keys if always else ())
+        _MOVERS.update(keys if moves else ())
         return implementation
 
     return register
@@ -67,6 +72,10 @@ def is_weak(x: Any) -> bool:
     return convert.is_weak(x)
 
 
+def may_be_weak(x: Any) -> bool:
+    return convert.is_weak(x) or bool(convert.mixed(x))
+
+
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     for x in (*args, *keywords.values()):
         if isinstance(x, adoption.Unsized):
@@ -78,7 +87,11 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     positional, named = _bind(original, args, keywords)
 
     def traced() -> Any:
-        return convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
+        found = convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
+        if original in _MOVERS:
+            first, *_ = *positional, *named.values()
+            found.storage.is_swapped = convert.asarray(first).storage.is_swapped
+        return found
 
     def real(*_: Any, **__: Any) -> Any:
         given = {key: adoption.real(x, False) for key, x in keywords.items()}
@@ -126,13 +139,16 @@ def _either(
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
     written = (keywords.get("out"), *operands[: key in _WRITERS])
+    is_known = adoption.is_known(operands)
+    if not is_known:
+        adoption.mapped(functools.partial(foreign.require_plain, function=key), operands)
     if not traced:
         if not adoption.is_known(convert.without_scalars(operands)):
             freezing.attempt(*convert.values_in(operands), scalars=True)
             raise unsupported(real if isinstance(key, str) else key)
     elif key in _ALWAYS:
         return traced()
-    elif not (adoption.is_known(operands) and adoption.can_write_real(written)):
+    elif not (is_known and adoption.can_write_real(written)):
         result = traced()
         # The implementation may have fixed the only scalars that were not known.
         if any(x is not None for x in written) or not adoption.is_known(operands):
@@ -194,7 +210,7 @@ def _call(
     is_open = "dtype" in parameters and rest.get("dtype", parameters["dtype"].default) is None
     if widens and is_open and out.dtype > result.dtype:
         result = implementation(*args, **rest | {"dtype": out.dtype})
-    out[...] = result
+    out[...] = convert.asarray(result)[...]  # A cast, which has no check.
     return out
 
 

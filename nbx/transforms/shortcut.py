@@ -10,7 +10,6 @@ import numpy as np
 from nbx.compiler.program import Program
 from nbx.targets.instructions import WIDEST
 from nbx.tracing.tape import Tape
-from nbx.transforms.arguments import Arguments
 from nbx.transforms.device_array import DeviceArray
 from nbx.transforms.results import Results
 
@@ -19,7 +18,6 @@ _environment = os.environ._data  # type: ignore[attr-defined]
 _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
 _C_ORDER_AND_ALIGNED = 0x101
-_NO_ARGUMENTS = Arguments(())
 
 Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 """Gives a call's results, from its program's inputs and the values on its tape."""
@@ -72,28 +70,30 @@ class Shortcut:
         )
 
 
-def on_host(program: Program, results: Results) -> Runner | None:
-    """For NumPy's arrays, if the target can fill outputs that are allocated here."""
+def on_host(program: Program, results: Results, given: int, feeds: int) -> Runner | None:
+    """For NumPy's arrays, if the target can fill outputs that are allocated here.
+
+    The inputs start with so many `given` arrays, and then so many `feeds` from the tape.
+    """
     if not (way := program.direct()):
         return None
     (used, types, fill), is_one_array = way, results.is_one_array
 
     def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
-        if len(used) < len(inputs):
-            inputs = tuple(map(inputs.__getitem__, used))
+        read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
         if is_one_array:
-            fill((*inputs, result := np.empty(*types[0])))
+            fill((*read, result := np.empty(*types[0])))
             return result
         outputs = [np.empty(*type_) for type_ in types]
-        fill((*inputs, *outputs))
-        return results.build(outputs, scalars, _NO_ARGUMENTS, ())
+        fill((*read, *outputs))
+        return results.build(outputs, scalars, inputs, inputs[:given] + inputs[given + feeds :])
 
     return run
 
 
 def on_device(program: Program, results: Results, constants: int) -> Runner | None:
     """For work whose results stay on a GPU, unless one is a view of memory that is there."""
-    if results.has_views:
+    if results.views_inputs:
         return None
     is_one_array = results.is_one_array
 
@@ -102,6 +102,6 @@ def on_device(program: Program, results: Results, constants: int) -> Runner | No
         outputs = program.on_device(spans, 0, constants)
         if is_one_array:
             return DeviceArray(outputs[0])
-        return results.build(outputs, scalars, _NO_ARGUMENTS, ())
+        return results.build(outputs, scalars)
 
     return run

@@ -83,9 +83,7 @@ class Staged:
         given = [x.storage.input for x in tracers if x.storage.input]
         memories = {x: n for n, x in enumerate((*given, *recording.borrowed))}
         written = {s.input: x for s, x in found.writes.items() if s.input and x is not s.input}
-        spans = [*arguments.memories, *(span for _, span in recording.borrowed.values())]
-        shared = {x: n for x, n in memories.items() if x in written or type(spans[n]) is Resident}
-        self._results = Results(found, tracers, shared)
+        self._results = Results(found, tracers, memories)
         self._written = [memories[x] for x in written]
         checks: list[Value] = [] if is_ok(found.statuses) else [found.statuses]
         # Arguments stay as they were if a check fails, so then the program itself has to know.
@@ -119,6 +117,10 @@ class Staged:
     def result_types(self) -> tuple[list[Type | None], trees.Structure]:
         return self._results.types, self._results.structure
 
+    def inputs(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+        feeds = [scalars[slot.number] for slot in self.tape.feeds]
+        return [*arguments.memories, *feeds, *self._rest]
+
     def run_once(self, arguments: Arguments) -> Any:
         self.keep_program()
         return self.run(arguments, self.tape.values)
@@ -131,8 +133,7 @@ class Staged:
             )
         if self._written:
             self._require_apart(arguments)
-        feeds = [scalars[slot.number] for slot in self.tape.feeds]
-        inputs = [*arguments.memories, *feeds, *self._rest]
+        inputs = self.inputs(arguments, scalars)
         if self._is_resident:
             outputs = self.program.on_device(inputs, self._checks, self._constants)
         else:
@@ -142,7 +143,8 @@ class Staged:
         for number in self._written:
             if number in arguments.copies:
                 arguments.arrays[number][...] = arguments.copies[number]
-        return self._results.build(outputs[self._checks :], scalars, arguments, self._borrowed)
+        given = arguments.arrays, [*arguments.memories, *self._borrowed], arguments.copies
+        return self._results.build(outputs[self._checks :], scalars, *given)
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
@@ -151,7 +153,9 @@ class Staged:
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
         else:
-            run = on_host(self.program, self._results)
+            run = on_host(
+                self.program, self._results, len(arguments.memories), len(self.tape.feeds)
+            )
         return run and Shortcut(self.holds, self.tape, tuple(self._rest), run)
 
     def _require_apart(self, arguments: Arguments) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -12,11 +12,14 @@ import numpy as np
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ops import branching
-from nbx.tracing import adoption, convert, tracer, trees
+from nbx.tracing import adoption, convert, foreign, tracer, trees
+from nbx.tracing.flow import aliases
+from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.spacing import Form
 from nbx.tracing.views.storage import Storage
 
 
@@ -25,13 +28,18 @@ class Held:
     """A traced result. `view` is the tracer, if it views memory that is older than the trace.
 
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
+
+    Only the result of a whole call has the rest. `python` has whether it is such an int after all,
+    and that int. `alias` has the memory that it shares.
     """
 
     value: Value
     kind: Kind
-    order: tuple[int, ...] | None = None
+    form: Form = field(default_factory=Form)
     view: Tracer | None = None
     overflow: Value | None = None
+    python: tuple[Value, Value] | None = None
+    alias: Alias | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -40,12 +48,19 @@ class Held:
             return leaf
         return Held(convert.value(leaf), Kind.WEAK if convert.is_weak(leaf) else Kind.SCALAR)
 
+    @property
+    def values(self) -> list[Value]:
+        """What is joined where paths meet."""
+        return [self.value, *(self.alias.values if self.alias else ())]
+
+    def joined(self, values: Iterator[Value]) -> Held:
+        value, alias = next(values), self.alias and self.alias.with_values(values)
+        return Held(value, self.kind, self.form, self.view, alias=alias)
+
     def released(self) -> Tracer:
         if self.view is not None:
             return self.view
-        if self.kind is Kind.ARRAY:
-            return tracer.array(self.value, self.order)
-        return tracer.of_kind(self.value, self.kind)
+        return tracer.in_form(self.value, self.form, self.kind)
 
     def views(self, x: Tracer) -> bool:
         own = self.view
@@ -56,15 +71,21 @@ def hold(leaf: Any, trace: Trace) -> Any:
     """Anything but an array comes back as it is."""
     if isinstance(leaf, adoption.Unsized):
         raise leaf.refusal()
+    foreign.require_plain(leaf)
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
         leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:
         return leaf
+    if (mixed := convert.mixed(leaf)) and not mixed.fits and trace.is_whole_call:
+        with Trace().opened() as checks:
+            value = leaf.value
+        return Held(
+            value, leaf.kind, overflow=checks.statuses, python=(mixed.is_python, mixed.number)
+        )
     if leaf.is_scalar:
         return Held(leaf.value, leaf.kind)
-    order = tuple(leaf.layout.memory_order) if all(leaf.layout.strides) else None
     is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
-    return Held(leaf.value, Kind.ARRAY, order, leaf if is_older else None)
+    return Held(leaf.value, Kind.ARRAY, leaf.form, leaf if is_older else None)
 
 
 @dataclass(frozen=True)
@@ -80,7 +101,10 @@ class Outcome:
     @staticmethod
     def of(result: Any, trace: Trace) -> Outcome:
         leaves, structure = trees.flatten(result)
-        held = [hold(adoption.adopt(leaf), trace) for leaf in leaves]
+        leaves = list(map(adoption.adopt, leaves))
+        held = [hold(leaf, trace) for leaf in leaves]
+        for number, alias in aliases.find(leaves).items() if trace.is_whole_call else ():
+            held[number] = replace(held[number], alias=alias)
         writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}
         return Outcome(trace.statuses, structure, held, writes)
 
@@ -130,16 +154,14 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     xs, ys = (
         [
             statuses[side],
-            *(pair[side].value for pair in differing),
+            *(value for pair in differing for value in pair[side].values),
             *(outcome.writes.get(storage) or storage.value for storage in written),
         ]
         for side, outcome in enumerate((x, y))
     )
     values = iter(branching.join(condition, xs, ys, past, current().differentiation.keeps_branches))
     status = next(values)
-    leaves = [
-        replace(p, value=next(values), overflow=None) if type(p) is Held else p for p, _ in pairs
-    ]
+    leaves = [p.joined(values) if type(p) is Held else p for p, _ in pairs]
     return Outcome(status, x.structure, leaves, dict(zip(written, values, strict=True)))
 
 
@@ -165,9 +187,11 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
             f"{name} is {x.value.type} in one branch and {y.value.type} in another; "
             "give both the same shape and dtype"
         )
+    if not (x.alias and y.alias and x.alias.is_like(y.alias)):
+        x, y = replace(x, alias=None), replace(y, alias=None)
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
-    return replace(x, kind=kind, order=x.order if x.order == y.order else None, view=view), y
+    return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y
 
 
 def promoted(x: Held, y: Held) -> tuple[Held, Held]:

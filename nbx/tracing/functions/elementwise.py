@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError
+from nbx.errors import ArgumentError, DTypeError, RangeError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, tracer
@@ -17,7 +17,7 @@ from nbx.tracing.number import example_of
 from nbx.tracing.operators.ufuncs import result_order
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.storage import Lens
+from nbx.tracing.views.storage import Address, Lens
 
 
 @implements(np.where)
@@ -51,10 +51,17 @@ def _part(name: str, a: Tracer) -> Tracer:
     def real() -> np.ndarray | None:
         return None if (known := a.known()) is None else getattr(known, name)
 
+    def halves(whole: Layout) -> Layout:
+        strides = tuple(2 * stride for stride in whole.strides)
+        return Layout(whole.shape, strides, 2 * whole.offset + (name == "imag"))
+
+    def address() -> Address | None:
+        whole = a.storage.address(a.layout)
+        return whole and Address(halves(whole.layout), apply("add", whole.shift, whole.shift))
+
     if a.is_scalar:
         return tracer.of_kind(get(), a.kind)
-    model = Layout(a.shape, tuple(2 * stride for stride in a.layout.strides))
-    lens = Lens(a.storage, model, dtype, get, put, real)
+    lens = Lens(a.storage, halves(a.layout), dtype, get, put, address, real)
     return Tracer(lens, lens.layout, a.kind)
 
 
@@ -145,11 +152,15 @@ def fix(x: Any) -> Any:
 @implements(np.round, np.around)
 def round_(a: Any, decimals: Any = 0) -> Any:
     a, decimals = asarray(a), convert.integer(decimals, "decimals")
+    if not -(2**31) <= decimals < 2**31:
+        raise RangeError(f"decimals is {decimals}, which does not fit in 32 bits")
+    if a.dtype == bool and decimals:
+        raise DTypeError("bools cannot be rounded to some decimals; use astype")
     if a.dtype.kind == "c":
         return partwise(lambda part: round_(part, decimals), a)
     if a.dtype.kind in "iu" and decimals >= 0:
         return tracer.result(a.value, result_order([a]))
-    scale = 10.0 ** abs(decimals)
+    scale = math.prod([10.0] * min(abs(decimals), 309))  # As in NumPy, it ends at infinity.
     if decimals >= 0:
         return np.rint(a * scale) / scale if decimals else np.rint(a)
     return (np.rint(a / scale) * scale).astype(a.dtype)

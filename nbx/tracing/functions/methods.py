@@ -67,7 +67,7 @@ def item(a: Tracer, *index: Any) -> Any:
     wide = np.array(a.dtype.type().item()).dtype
     if a.dtype == np.uint64:
         raise UnsupportedError("a traced Python int has only 63 bits; keep the uint64 as it is")
-    return tracer.of_kind(convert.value(tracer.result(convert.value(chosen)), wide), Kind.WEAK)
+    return tracer.of_kind(convert.value(chosen, wide), Kind.WEAK)
 
 
 @implements(np.ndarray.tolist)
@@ -77,7 +77,7 @@ def tolist(a: Tracer) -> Any:
 
 @implements(np.ndarray.view, always=True)
 def view(a: Tracer, dtype: Any = None) -> Tracer:
-    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.dtype:
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.numpy_dtype:
         return a.viewed(a.layout)
     if (known := a.known()) is None:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; use astype")
@@ -121,6 +121,7 @@ class Flat:
         flat = shapes.reshape(a, -1)
         if shapes.ndim(value):
             value = rearranging.resize(value, flat[key].shape) if shapes.size(value) else flat[key]
-        flat[key] = value
+        is_cast = not convert.is_weak(value) and (type(key) is slice or key is ...)
+        flat[key] = convert.asarray(value)[...] if is_cast else value
         if flat.storage is not a.storage:
             a[...] = shapes.reshape(flat, a.shape)

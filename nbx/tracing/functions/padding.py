@@ -19,7 +19,7 @@ Edge = Callable[[Tracer, int, int, Any], Any]
 """From an array, an axis, a width and the mode's option, what comes after the array's end."""
 
 
-@implements(np.pad)
+@implements(np.pad, moves=True)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Tracer:
     a = padded = asarray(array)
     if mode not in _MODES:
@@ -30,7 +30,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
     option = options.get(keyword, default)
     widths = _widths(pad_width, a.ndim)
     if edge is _constant and not shapes.ndim(option):
-        filler = convert.value(asarray(option), a.dtype)
+        filler = convert.stored(asarray(option)[()], a.dtype)
         padded = tracer.array(joins.pad(a.value, filler, [(*pair, 0) for pair in widths]))
     else:
         for axis, (before, after) in enumerate(widths):

@@ -55,7 +55,7 @@ def _lanes(arr: Tracer, indices: Any, axis: int) -> Tracer:
     )
 
 
-@implements(np.take_along_axis)
+@implements(np.take_along_axis, moves=True)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     x, picks = shapes.moveaxis(arr, axis, -1), _lanes(arr, indices, axis)
@@ -83,7 +83,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     convert.require_cast(given, dst.dtype, casting)
     convert.require_cast(asarray(where).dtype, np.dtype(bool), "safe")
     new = creation.zeros_like(dst)
-    new[...] = src
+    new[...] = src if convert.is_weak(src) else asarray(src)[...]  # A cast, which has no check.
     dst[...] = new if where is True else elementwise.where(where, new, dst)
 
 

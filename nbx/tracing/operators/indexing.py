@@ -8,13 +8,14 @@ import numpy as np
 from nbx.errors import DTypeError, UnsupportedError
 from nbx.ir.graph import Shape, Value
 from nbx.ops import indexed, views
+from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.operators import keys, selection
 from nbx.tracing.operators.keys import Key
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.storage import Lens
+from nbx.tracing.views.storage import Address, Lens
 
 
 class _Picks:
@@ -37,8 +38,18 @@ class _Picks:
         """Scalars and slices pick a view, as in NumPy."""
         source = self.source
         model = Layout(self.shape, source.layout.strides[len(self.indices) :])
-        lens = Lens(source.storage, model, source.dtype, self.get, self.put)
+        lens = Lens(source.storage, model, source.dtype, self.get, self.put, self.address)
         return Tracer(lens, lens.layout, source.kind)
+
+    def address(self) -> Address | None:
+        if (source := self.source.storage.address(self.source.layout)) is None:
+            return None
+        shift, strides = source.shift, source.layout.strides
+        for index, stride in zip(self.indices, strides, strict=False):
+            shift = apply("add", shift, apply("multiply", index, full((), stride, np.int64)))
+        return Address(
+            Layout(self.shape, strides[len(self.indices) :], source.layout.offset), shift
+        )
 
     def memory_order(self) -> list[int] | None:
         """Of what is picked. Ask NumPy, with tiny arrays laid out alike."""
@@ -72,7 +83,7 @@ def getitem(x: Tracer, index: Any) -> Any:
         return picks.view()
     if x.storage.is_known and len(key.known) == len(key.picks):
         return adoption.call_on_real(operator.getitem, (x, index), {})
-    found = tracer.array(picks.get(), picks.memory_order())
+    found = tracer.array(picks.get(), picks.memory_order(), x.storage.is_swapped)
     return found if found.shape or key.has_ellipsis else _scalar(found, x.kind)
 
 
@@ -103,16 +114,19 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
         selection.assign(*_masked(x, key), value)
     elif key.picks:
         picks = _Picks(x, key)
-        picks.put(fitted(value, picks.shape, x.dtype))
+        picks.put(fitted(value, picks.shape, x.dtype, is_basic=key.at is None))
     else:
-        x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype))
+        x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype, is_basic=True))
 
 
-def fitted(x: Any, shape: Shape, dtype: np.dtype) -> Value:
-    """`x` as an assignment takes it. It may have extra leading axes of size 1."""
+def fitted(x: Any, shape: Shape, dtype: np.dtype, is_basic: bool = False) -> Value:
+    """`x` as an assignment takes it. It may have extra leading axes of size 1.
+
+    NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.
+    """
     if convert.promotes_as(x) is complex and dtype.kind not in "bc":
         raise DTypeError(f"a complex number cannot be stored as {dtype}; take its real part")
-    value = convert.value(x, dtype)
+    value = (convert.stored if is_basic else convert.value)(x, dtype)
     extra = value.ndim - len(shape)
     if shape and extra > 0 and set(value.shape[:extra]) == {1}:
         value = views.reshape(value, value.shape[extra:])

@@ -20,7 +20,6 @@ from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.adoption import Unsized
-from nbx.tracing.autodiff import rules
 from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -29,7 +28,8 @@ _TYPED: set[Any] = {np.sum, np.prod, np.mean, np.var, np.std}
 _MASKABLE: set[Any] = {*_TYPED, np.any, np.all}
 _EXTREMES: dict[Any, Any] = {np.max: np.min, np.amax: np.min, np.min: np.max, np.amin: np.max}
 _ELEMENTWISE: set[Any] = {np.where, np.clip, np.real, np.imag, np.round, np.astype, np.copy}
-_METHODS = "sum prod any all mean var std max min clip round astype copy conj dot".split()
+_FUNCTION_METHODS = "sum prod any all mean var std max min dot".split()
+_ELEMENTWISE_METHODS = "clip round astype copy conj conjugate".split()
 
 
 def refusal(location: Location | None = None) -> UnsupportedError:
@@ -91,14 +91,6 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             raise self.refusal()
         return x
 
-    def _shielded(self, x: Any) -> Any:
-        """What is not picked must give no derivative, whatever a function makes of it."""
-        x = convert.asarray(x) if _is_array(x) else x
-        if type(x) is not Tracer or x.dtype.kind not in "fc":
-            return x
-        dtype = convert.result_type(x, self.whole) if convert.is_weak(x) else None
-        return tracer.array(rules.only_where(self.where.value, convert.value(x, dtype)))
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc is np.matmul and method == "__call__" and not keywords:
             return self._product(*inputs)
@@ -106,8 +98,6 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.signature or any(type(x) is not Selection for x in outs):
             raise self.refusal()
         operands = list(map(self.aligned, inputs))
-        if current().differentiation.order:
-            operands = list(map(self._shielded, operands))
         if ufunc is np.power and not convert.is_weak(operands[1]):
             one = convert.asarray(operands[1]).dtype.type(1)
             operands[1] = np.where(self.where, operands[1], one)
@@ -124,8 +114,7 @@ class Selection(Unsized, NDArrayOperatorsMixin):
 
     def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
-            named = {key: self.aligned(x) for key, x in keywords.items()}
-            return replace(self, whole=function(*map(self.aligned, args), **named))
+            return self._elementwise(function, *args, **keywords)
         if (function in _MASKABLE or function in _EXTREMES) and args and args[0] is self:
             return self._reduce(function, *args[1:], **keywords)
         if function is np.dot and len(args) == 2 and not keywords:
@@ -133,6 +122,10 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         if function is np.bincount and args and args[0] is self:
             return self._bincount(*args[1:], **keywords)
         return NotImplemented
+
+    def _elementwise(self, function: Any, /, *args: Any, **keywords: Any) -> Selection:
+        named = {key: self.aligned(x) for key, x in keywords.items()}
+        return replace(self, whole=function(*map(self.aligned, args), **named))
 
     def _product(self, x: Any, y: Any) -> Any:
         """Of vectors and matrices. It sums over what is picked, or keeps picked rows."""
@@ -162,7 +155,6 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             raise self.refusal()
         if x.ndim - 1 - self.after not in axes:
             dropped = 0 if options.get("keepdims") else sum(n >= x.ndim - self.after for n in axes)
-            x = self._shielded(x) if current().differentiation.order else x
             return Selection(function(x, axes, *rest, **options), self.mask, self.after - dropped)
         if function in _EXTREMES and "initial" not in options:
             message = "a mask picks no element, so there is no least or greatest; pass initial="
@@ -181,7 +173,9 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             return self._shape()
         if name == "size":
             return self.where.sum().item() * (self.whole.size // max(1, self.mask.size))
-        if name in _METHODS:
+        if name in _ELEMENTWISE_METHODS:
+            return functools.partial(self._elementwise, getattr(self.whole, name))
+        if name in _FUNCTION_METHODS:
             return functools.partial(getattr(np, name), self)
         raise AttributeError(name) if name.startswith("_") else self.refusal()
 

@@ -13,12 +13,11 @@ from nbx.ir.scalar import table
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, ranges, tracer
-from nbx.tracing.autodiff import rules
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 # The scalar functions that give a ufunc's results, where they are not just its name.
 _SPELLINGS = {
     "divmod": ("floor_divide", "remainder"),
@@ -50,7 +49,7 @@ def call(
 ) -> Any:
     names = spelling(ufunc)
     inputs = tuple(x if convert.is_weak(x) else convert.asarray(x) for x in inputs)
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         inputs = _within_range(inputs)
     outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
     kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
@@ -58,7 +57,6 @@ def call(
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
     mask = None if where is True else checked_mask(where)
     convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
-    operands = [rules.only_where(mask, x) for x in operands] if mask else operands
     if mask and names == ("power",):
         operands[1] = apply("where", mask, operands[1], full((), 1, operands[1].dtype))
     values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
@@ -115,6 +113,8 @@ def loop_for(
 
 def _within_range(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
+    if all(convert.promotes_as(x) is int for x in inputs):
+        inputs = tuple(tracer.result(x.value) if type(x) is Tracer else x for x in inputs)
     for x, other in (inputs, inputs[::-1]):
         if convert.promotes_as(x) is int and type(other) is Tracer and other.dtype.kind in "iu":
             if type(x) is Tracer:
@@ -139,7 +139,7 @@ def _apply(name: str, operands: Sequence[Value], dtype: np.dtype) -> Value:
     if table.FUNCTIONS[name].rule(operands[0].dtype) is None:
         raise UnsupportedError(f"nbx has no {name} for {operands[0].dtype}; use astype")
     if name == "power":
-        return checked_power(*operands)
+        return _power(*operands)
     return apply(name, *operands, dtype=dtype)
 
 
@@ -153,11 +153,19 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 }
 
 
-def checked_power(x: Value, y: Value) -> Value:
-    known: Any = elementwise.scalar_constant(y)
+def check_exponents(y: Value) -> None:
     if y.dtype.kind == "i" and (negative := ranges.beyond(y, 0, 2**63)):
         message = "integers to negative integer powers are not allowed; convert the base to float"
         current().check(negative, ArgumentError, message)
-    elif known in _SIMPLE_POWERS and (known not in (3, 4) or x.dtype != np.float16):
-        return views.broadcast(_SIMPLE_POWERS[known](x), convert.common_shape(x.shape, y.shape))
+
+
+def _power(x: Value, y: Value) -> Value:
+    known: Any = elementwise.scalar_constant(y)
+    shape = convert.common_shape(x.shape, y.shape)
+    if 0 in shape:
+        return views.broadcast(x, shape)
+    check_exponents(y)
+    is_simple = known in _SIMPLE_POWERS and (known > 0 or x.dtype.kind != "i")
+    if is_simple and (known not in (3, 4) or x.dtype != np.float16):
+        return views.broadcast(_SIMPLE_POWERS[known](x), shape)
     return apply("power", x, y)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ from nbx.tracing.views.spacing import Spacing
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
+
+
+class Address(NamedTuple):
+    """Where a view lies in its base, counted in its own elements. `shift` adds to the offset."""
+
+    layout: Layout
+    shift: Value
 
 
 class Storage:
@@ -35,8 +43,10 @@ class Storage:
     written_at: Location | None = None
     reads = 0
 
-    def __init__(self, value: Value, trace: Trace | None = None) -> None:
+    def __init__(self, value: Value, trace: Trace | None = None, is_swapped: bool = False) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()
+        # Whether NumPy's array has the other byte order. The graph's values never have.
+        self.is_swapped = is_swapped
 
     @property
     def value(self) -> Value:
@@ -50,6 +60,9 @@ class Storage:
 
     def read(self, layout: Layout) -> Value:
         return layout.read(self.value)
+
+    def address(self, layout: Layout) -> Address | None:
+        return Address(layout, full((), 0, np.int64))
 
     @property
     def is_known(self) -> bool:
@@ -75,7 +88,9 @@ class Constant(Storage):
     """Holds real data, on which NumPy itself does the work, until something traced is written."""
 
     def __init__(self, data: np.ndarray, trace: Trace | None = None) -> None:
-        super().__init__(Value(data.shape, data.dtype), trace)
+        super().__init__(
+            Value(data.shape, memory.native(data.dtype)), trace, not data.dtype.isnative
+        )
         self.data = data
         self._copy: tuple[np.ndarray, Value] | None = None
 
@@ -105,7 +120,8 @@ class Constant(Storage):
 
 
 def constant(array: np.ndarray) -> Value:
-    """The graph keeps the array, which is plain and in C order."""
+    """The graph keeps the array, which is aligned and in C order."""
+    array = array.astype(memory.native(array.dtype), copy=False)
     first = array.flat[0] if array.size else array.dtype.type()
     if memory.same_bits(array, np.asarray(first)):
         return full(array.shape, first, array.dtype)
@@ -117,7 +133,7 @@ class Lens(Storage):
     """A view that no layout describes: the real parts of an array, or its row at a traced index.
 
     `model` is the layout that NumPy would give the view, and `layout` imitates it. `get`, `put`
-    and `real` deal in the view's elements.
+    and `real` deal in the view's elements, and `locate` gives its address.
     """
 
     def __init__(
@@ -127,12 +143,13 @@ class Lens(Storage):
         dtype: np.dtype,
         get: Callable[[], Value],
         put: Callable[[Value], None],
+        locate: Callable[[], Address | None],
         real: Callable[[], np.ndarray | None] = lambda: None,
     ) -> None:
         self._spacing = Spacing(model)
-        super().__init__(Value(self._spacing.shape, dtype))
+        super().__init__(Value(self._spacing.shape, dtype), is_swapped=viewed.is_swapped)
         self._viewed, self._get, self._put, self._real = viewed, get, put, real
-        self.layout = self._spacing.layout
+        self.layout, self._locate = self._spacing.layout, locate
 
     @property
     def base(self) -> Storage:
@@ -147,11 +164,17 @@ class Lens(Storage):
     def is_own(self) -> bool:
         return False
 
+    def address(self, layout: Layout) -> Address | None:
+        """None if elements repeat, since `layout` then imitates a copy."""
+        if (whole := self._locate()) is None or whole.layout.overlaps_itself:
+            return None
+        return Address(layout.moved(self.layout, whole.layout), whole.shift)
+
     def real(self, layout: Layout) -> np.ndarray | None:
         """A copy. So a lens never counts as known, or views of it would be cut off."""
         if (found := self._real()) is None:
             return None
-        data = np.zeros(*self.type)
+        data = np.zeros(self.type.shape, found.dtype)
         memory.view(data, self.layout)[...] = found
         return memory.view(data, layout)
 
