@@ -1,5 +1,6 @@
 """The command that checks a GPU, with programs of our own as its steps."""
 
+import os
 import sys
 import textwrap
 import time
@@ -7,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.processes import python
+from tests.processes import ROOT, python
 from tools import check_gpu
 from tools.check_gpu import Step
 
@@ -70,3 +71,27 @@ def test_the_benchmarks_need_no_installed_nbx():
         print(LIBRARIES["nbx"]().version)
     """
     assert python("-c", textwrap.dedent(source))[0].isdigit()
+
+
+# Every process gets the stand-in drivers, and measures the machine's limits at a toy size.
+WITH_STAND_INS = f"""
+import sys
+sys.path.insert(0, {str(ROOT)!r})
+import tests.standin.plugin
+from benchmarks.gpu import limits
+limits.is_simulated = lambda target: True
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="a stand-in is an ELF library")
+def test_the_whole_command_on_the_stand_in_driver(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITH_STAND_INS)
+    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    arguments = f"--minutes 4 --out {tmp_path} vector_dot gemm_i32 --scale 0.0001 --peers".split()
+    plugin = "tests.standin.plugin"
+    text = python("-m", "tools.check_gpu", *arguments, PYTHONPATH=path, PYTEST_PLUGINS=plugin)
+    assert "benchmark    passed" in text
+    assert "| gemm_i32 |" in (tmp_path / "benchmark.txt").read_text()
+    for log, word in [("selftest", " ok"), ("first-tests", "PASSED"), ("other-tests", "PASSED")]:
+        assert word in (tmp_path / f"{log}.txt").read_text()

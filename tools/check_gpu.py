@@ -1,7 +1,7 @@
 """Checks a GPU and then benchmarks it, within a given time, with the most telling checks first.
 
 Each step writes its log as it goes, and a line of `summary.txt` when it ends. It downloads
-nothing, and nbx need not be installed.
+nothing, and nbx need not be installed. Other arguments go to `python -m benchmarks.gpu`.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 
 # These meet the driver, other libraries, and every schedule.
-_TELLING = "exchange device_arrays launches gpu_schedules conv reduce programs sorting".split()
+_TELLING = "probes exchange neighbours device_arrays launches gpu_schedules reduce programs".split()
 # For a step that has been interrupted to say how far it came.
 _GRACE_SECONDS = 5
 
@@ -30,13 +30,13 @@ class Step(NamedTuple):
     commands: dict[str, list[str]]
 
 
-def steps(target, workloads):
+def steps(target, for_benchmark):
     pytest = ["pytest", "--target", target, "-v", "--tb=short", "-rfEs", "-p", "no:cacheprovider"]
     if importlib.util.find_spec("xdist"):
         pytest += ["-n", "auto", "--maxprocesses", "16", "--dist", "worksteal"]
     first = [f"tests/test_{name}.py" for name in _TELLING]
     selftest = ["nbx", "selftest", "--target", target]
-    benchmark = ["benchmarks.gpu", "--target", target, "--minutes", "inf", *workloads]
+    benchmark = ["benchmarks.gpu", "--target", target, "--minutes", "inf", *for_benchmark]
     return [
         Step(0.3, {"selftest": selftest, "first-tests": [*pytest, *first]}),
         Step(0.8, {"benchmark": benchmark}),
@@ -103,13 +103,12 @@ def check(steps, seconds, folder):
 def main():
     parser = argparse.ArgumentParser("python -m tools.check_gpu", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", help="benchmark only these workloads or groups")
     add("--target", default="cuda", choices=["cuda", "rocm", "cuda-sim", "rocm-sim"])
     add("--minutes", type=float, default=9, help="stop within this time")
     add("--out", type=Path, default=Path("gpu-results"), help="the folder for the logs")
-    options = parser.parse_args()
+    options, for_benchmark = parser.parse_known_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Each worker imports JAX.
-    chosen = steps(options.target, options.workloads)
+    chosen = steps(options.target, for_benchmark)
     sys.exit(not check(chosen, 60 * options.minutes, options.out))
 
 

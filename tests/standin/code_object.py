@@ -45,5 +45,4 @@ def _entry(kernel, symbols):
     sizes = [arg[".size"] for arg in given]
     assert [arg[".offset"] for arg in given] == [sum(sizes[:n]) for n in range(len(sizes))]
     threads = (kernel[".max_flat_workgroup_size"], 1, 1)
-    code_bytes = symbols[kernel[".name"]]["st_size"]
-    return Entry(sizes, threads, code_bytes, kernel[".group_segment_fixed_size"])
+    return Entry(sizes, threads, symbols[kernel[".name"]]["st_size"])

@@ -45,7 +45,6 @@ class Entry(NamedTuple):
     parameter_sizes: list[int]
     max_threads: tuple[int, int, int]
     code_bytes: int
-    static_bytes: int
 
 
 class Stream:
@@ -271,7 +270,7 @@ class StandIn:
         require(math.prod(block) <= math.prod(entry.max_threads), "INVALID_VALUE")
         require(parameters and not extra, "INVALID_VALUE")
         require(shared <= self.dynamic_limits.get(function, 0), "INVALID_VALUE")
-        assert shared + entry.static_bytes >= sum(buffer.nbytes for buffer in kernel.locals)
+        assert sum(buffer.nbytes for buffer in kernel.locals) <= max(shared, self.STATIC_BYTES)
         require(sum(entry.parameter_sizes) <= 4096, "INVALID_VALUE")
         offset, *words = (
             int.from_bytes(ctypes.string_at(parameters[n], size), "little")

@@ -60,9 +60,7 @@ def _entry(elf, name):
         elif attribute == _MAX_THREADS:
             max_threads = struct.unpack("<3I", payload)
     code_bytes = elf.get_section_by_name(f".text.{name}")["sh_size"]
-    shared = elf.get_section_by_name(f".nv.shared.{name}")
-    static_bytes = shared["sh_size"] if shared else 0
-    return Entry([sizes[n] for n in range(len(sizes))], max_threads, code_bytes, static_bytes)
+    return Entry([sizes[n] for n in range(len(sizes))], max_threads, code_bytes)
 
 
 def _records(data):

@@ -72,6 +72,7 @@ _KernelNode = structure(re.search(r"CUDA_KERNEL_NODE_PARAMS_v2_st {(.*?)}", _COD
 
 class CudaStandIn(StandIn):
     name, gpu, functions_by_symbol = "cuda", capabilities("sm_86"), FUNCTIONS
+    STATIC_BYTES = 48 * 1024
     NO_TIMING = CONSTANTS["CU_EVENT_DISABLE_TIMING"]
 
     def __init__(self):

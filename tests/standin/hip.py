@@ -29,6 +29,7 @@ _NAMES = {
 class HipStandIn(StandIn):
     name, gpu = "rocm", capabilities("gfx90a")
     functions_by_symbol = {symbol: method for symbol, (method, _) in FUNCTIONS.items()}  # noqa: RUF012
+    STATIC_BYTES = 64 * 1024
     NO_TIMING = CONSTANTS["hipEventDisableTiming"]
 
     def __init__(self):

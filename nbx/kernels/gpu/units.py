@@ -47,11 +47,7 @@ def choose(gpu: Gpu, dtype: np.dtype, precision: Precision) -> Unit:
             return Unit(_HALF, dtype, mma, needs_subtotals=is_fine)
         if precision == "tensorfloat32" and (mma := _fastest(gpu, "tf32")):
             return Unit(dtype, dtype, mma)
-    is_single = part_dtypes(dtype)[0] == np.float32
-    mma = _fastest(gpu, "f32" if is_single else "f64")
-    # Where float64 is as fast, it leaves the lanes free and needs no subtotals.
-    if not mma and gpu.core.mma_f64 >= gpu.core.f32 and (wide := _fastest(gpu, "f64")):
-        return Unit(dtype, np.result_type(dtype, np.float64), wide)
+    mma = _fastest(gpu, f"f{8 * part_dtypes(dtype)[0].itemsize}")
     return Unit(dtype, dtype, mma, needs_subtotals=is_fine)
 
 
