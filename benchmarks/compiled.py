@@ -15,7 +15,7 @@ from nbx.targets.simulator import counters
 
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?U?P\w+ )?([\w.]+)")
 _BRANCH = re.compile(r"\bBRA.*`\((.*)\)")
-_ARITHMETIC = ("HMMA", "DMMA", "FFMA", "DFMA", "IMAD")
+_ARITHMETIC = ("HMMA", "DMMA", "IMMA", "FFMA", "DFMA", "IMAD")
 _TITLES = "Workload, Kernel, Main loop, Registers, Spills, Coalescing, Sector use, Conflicts"
 
 

@@ -11,7 +11,7 @@ from benchmarks.choice import STANDARD
 from benchmarks.run import GROUPS
 from nbx.targets.simulator import counters
 from tests.programs import same_conv
-from tests.standin import cubin
+from tests.standin import code_object, cubin
 
 if sys.platform != "linux":
     pytest.skip("pip has the compilers for Linux", allow_module_level=True)
@@ -179,3 +179,37 @@ def test_transposed_products_are_too(product, dtype):
 def test_other_walks_through_memory_are_too(function, least):
     found = kernels(function, "f4", (4096, 4096))
     assert_coalesced_and_free_of_conflicts(found[:1], "sm_90", least)
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+@pytest.mark.parametrize(("dtype", "bits"), [("f4", 32), ("f8", 64), ("c8", 32), ("c16", 64)])
+def test_amds_matrix_cores(dtype, bits, arch):
+    product = nbx.jit(np.matmul, target=nbx.get_target("rocm", arch=arch))
+    text = product.lower(*(nbx.ShapeDtypeStruct(shape, dtype) for shape in MATRICES)).as_text("asm")
+    assert f"v_mfma_f{bits}_16x16x4" in text
+    assert f"v_fma_f{bits}" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+@pytest.mark.parametrize("name", STANDARD)
+def test_on_amd_no_workload_spills_and_each_is_coalesced(name, arch):
+    target = nbx.get_target("rocm", arch=arch)
+    for kernel in compiled.workload_kernels(WORKLOADS[name], target):
+        (metadata,) = code_object.read(target.binary(kernel).image).kernels
+        assert not metadata[".private_segment_fixed_size"]
+        assert counters.count(target.gpu, kernel, kernel.tasks // 2).coalescing >= 0.8
+
+
+def test_large_tiles_get_shared_memory_with_the_launch():
+    (product,) = binaries(kernels_of("gemm_f32", "sm_90"), "sm_90")
+    assert product.dynamic_bytes > 48 * 1024
+    assert ".extern .shared" in product.ptx
+
+
+def test_what_a_kernel_writes_is_not_read_as_constant():
+    def add_to(x, y):
+        x += y
+
+    code = sass(kernels(add_to, "f4", (1 << 20,), (1 << 20,)), "sm_90")
+    assert (code.count(r"LDG.*CONSTANT"), code.count("LDG")) == (1, 2)

@@ -11,7 +11,11 @@ import pytest
 from hypothesis import given, settings
 
 import nbx
+from nbx.ir.builder import Builder
+from nbx.ir.loops import Buffer
+from nbx.ir.plan import Call, Plan
 from nbx.kernels.gpu import conv_images, tiling
+from nbx.kernels.gpu.masks import all_hold
 from nbx.targets.cuda.capabilities import capabilities
 from tests import plain, references
 from tests.programs import softmax
@@ -327,3 +331,20 @@ def test_a_thread_for_each_row_whose_short_folds_are_written_out(gpu, rng, dtype
     check(nearest, *args, target=shrunk(gpu))
     (launch,) = nbx.jit(nearest, target=shrunk(gpu)).lower(*args).launches
     assert launch.grid[0] == 3
+
+
+@given(rng=rngs)
+def test_many_bounds_are_tested_in_few_words(rng):
+    b, size, target = Builder(), 500, nbx.get_target("cpu")
+    out, sides = Buffer(np.dtype(np.uint8), size), []
+    for _ in range(rng.integers(1, 10)):
+        period, scale = int(rng.integers(2, 70)), pick(rng, 1, 1, -1, -3, 2**20, -(2**33))
+        sides.append((period, scale, -scale * int(rng.integers(2) if scale > 0 else period - 2)))
+    for at in b.tasks(size):
+        mask = tuple(at % period * scale + shift for period, scale, shift in sides)
+        b.store(out, at, all_hold(mask).to(np.uint8))
+    (got,) = target.prepare(Plan([Call(b.finish("bounds", size), (out,))], [], [out]))([])
+    want = [
+        all(n % period * scale + shift >= 0 for period, scale, shift in sides) for n in range(size)
+    ]
+    assert got.tolist() == want
