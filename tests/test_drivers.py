@@ -26,10 +26,12 @@ def test_hips_functions_are_bound_as_its_header_declares_them():
     offsets = {name: getattr(hip.Properties, name).offset for name in hip_header.PROPERTY_OFFSETS}
     assert offsets == hip_header.PROPERTY_OFFSETS
     assert ctypes.sizeof(hip.Properties) == hip_header.PROPERTIES_BYTES
+    offsets = {name: getattr(hip.KernelNode, name).offset for name in hip_header.NODE_OFFSETS}
+    assert offsets == hip_header.NODE_OFFSETS
 
 
 @on_linux
-@pytest.mark.parametrize("name", ["launch_path", "residence"])
+@pytest.mark.parametrize("name", ["first_use", "launch_path", "residence"])
 def test_with_the_stand_ins(name):
     assert_tests_pass(*STAND_INS, f"tests/standin/{name}.py")
 

@@ -11,7 +11,7 @@ from benchmarks.choice import STANDARD
 from benchmarks.run import GROUPS
 from nbx.targets.simulator import counters
 from tests.programs import same_conv
-from tests.standin import cubin
+from tests.standin import code_object, cubin
 
 if sys.platform != "linux":
     pytest.skip("pip has the compilers for Linux", allow_module_level=True)
@@ -94,6 +94,8 @@ ON_TENSOR_CORES = {
     "float16 convolution": (same_conv, "f2", IMAGES, r"HMMA\.16816\.F32"),
     "float64": (np.matmul, "f8", MATRICES, "DMMA"),
     "complex128": (np.matmul, "c16", MATRICES, "DMMA"),
+    "int8": (np.matmul, "i1", MATRICES, r"IMMA\.16832\.U8"),
+    "int32 convolution": (same_conv, "i4", IMAGES, r"IMMA\.16832\.U8"),
     "tf32": (dot("high"), "f4", MATRICES, r"HMMA\.1688\.F32\.TF32"),
 }
 
@@ -108,8 +110,9 @@ def test_tensor_cores(case, arch):
     assert not code.count("[FD]FMA")
     assert not code.count("STL")
     if arch == "sm_90" or dtype in ("f8", "c16"):  # Only these have other layouts on sm_80.
-        # A fragment's row of float16 results is half a sector.
-        assert_coalesced_and_free_of_conflicts(found, arch, 0.75 if dtype == "f2" else 0.85)
+        # A fragment's row of narrow results does not fill a sector.
+        least = 0.75 if np.dtype(dtype).itemsize < 4 else 0.85
+        assert_coalesced_and_free_of_conflicts(found, arch, least)
 
 
 @pytest.mark.parametrize(("dtype", "arch"), [("f4", "sm_90"), ("f2", "sm_75")])
@@ -129,22 +132,12 @@ def test_elementwise_kernels_move_128_bits(dtype, arch):
 
 @mostly_sm_90
 @pytest.mark.parametrize(
-    "name",
-    [
-        "gelu",
-        "haversine",
-        "softmax",
-        "layer_norm",
-        "vector_dot",
-        "reduce_pair",
-        "gemv",
-        "small_solve",
-    ],
+    "name", ["gelu", "haversine", "softmax", "layer_norm", "vector_dot", "reduce_pair", "gemv"]
 )
-def test_workloads_that_wait_for_memory_load_128_bits(name, arch):
+def test_workloads_that_wait_for_memory_load_128_read_only_bits(name, arch):
     code = sass(kernels_of(name, arch)[:1], arch)
-    # Maths functions have tables of constants.
-    assert code.count(r"LDG\.E\.128$") == code.count(r"LDG(?!.*CONSTANT$)") > 0
+    tables = name == "haversine" and code.count(r"LDG\.E\.64\.CONSTANT")  # For huge angles.
+    assert code.count(r"LDG\.E\.128\.CONSTANT$") == code.count("LDG") - tables > 0
 
 
 def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
@@ -155,19 +148,10 @@ def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
         assert not traffic.conflicts
 
 
-# A warp's request in these spans rows that are short, or that start within a sector, or a thread
-# has a row of its own. The block uses the rest of each sector soon after, from the cache.
-THROUGH_THE_CACHE = {
-    "conv4d": 0.35, "bmm_3x3_c128": 0.7, "bmm_4x4": 0.7, "bmm_16x16": 0.7,
-    "stencil": 0.6, "kalman": 0.3, "lorenz_rk4": 0.3, "small_solve": 0.3,
-}  # fmt: skip
-
-
 @mostly_sm_90
 @pytest.mark.parametrize("name", STANDARD)
 def test_workloads_are_coalesced_and_free_of_conflicts(name, arch):
-    least = THROUGH_THE_CACHE.get(name, 0.85)
-    assert_coalesced_and_free_of_conflicts(kernels_of(name, arch), arch, least)
+    assert_coalesced_and_free_of_conflicts(kernels_of(name, arch), arch)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
@@ -195,3 +179,37 @@ def test_transposed_products_are_too(product, dtype):
 def test_other_walks_through_memory_are_too(function, least):
     found = kernels(function, "f4", (4096, 4096))
     assert_coalesced_and_free_of_conflicts(found[:1], "sm_90", least)
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+@pytest.mark.parametrize(("dtype", "bits"), [("f4", 32), ("f8", 64), ("c8", 32), ("c16", 64)])
+def test_amds_matrix_cores(dtype, bits, arch):
+    product = nbx.jit(np.matmul, target=nbx.get_target("rocm", arch=arch))
+    text = product.lower(*(nbx.ShapeDtypeStruct(shape, dtype) for shape in MATRICES)).as_text("asm")
+    assert f"v_mfma_f{bits}_16x16x4" in text
+    assert f"v_fma_f{bits}" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+@pytest.mark.parametrize("name", STANDARD)
+def test_on_amd_no_workload_spills_and_each_is_coalesced(name, arch):
+    target = nbx.get_target("rocm", arch=arch)
+    for kernel in compiled.workload_kernels(WORKLOADS[name], target):
+        (metadata,) = code_object.read(target.binary(kernel).image).kernels
+        assert not metadata[".private_segment_fixed_size"]
+        assert counters.count(target.gpu, kernel, kernel.tasks // 2).coalescing >= 0.8
+
+
+def test_large_tiles_get_shared_memory_with_the_launch():
+    (product,) = binaries(kernels_of("gemm_f32", "sm_90"), "sm_90")
+    assert product.dynamic_bytes > 48 * 1024
+    assert ".extern .shared" in product.ptx
+
+
+def test_what_a_kernel_writes_is_not_read_as_constant():
+    def add_to(x, y):
+        x += y
+
+    code = sass(kernels(add_to, "f4", (1 << 20,), (1 << 20,)), "sm_90")
+    assert (code.count(r"LDG.*CONSTANT"), code.count("LDG")) == (1, 2)

@@ -11,7 +11,11 @@ import pytest
 from hypothesis import given, settings
 
 import nbx
-from nbx.kernels.gpu import tiling
+from nbx.ir.builder import Builder
+from nbx.ir.loops import Buffer
+from nbx.ir.plan import Call, Plan
+from nbx.kernels.gpu import conv_images, tiling
+from nbx.kernels.gpu.masks import all_hold
 from nbx.targets.cuda.capabilities import capabilities
 from tests import plain, references
 from tests.programs import softmax
@@ -116,9 +120,9 @@ def test_direct_convolutions_that_slide(gpu, rng, dtype, image, taps, outputs, s
 
 @pytest.mark.parametrize(
     ("dtype", "m", "k", "n"),
-    [("f4", 4, 4, 4), ("f4", 16, 16, 16), ("f8", 11, 10, 26), ("c16", 3, 3, 3), ("i2", 7, 6, 36)],
+    [("f4", 4, 4, 4), ("f4", 15, 16, 16), ("f8", 11, 10, 26), ("c16", 3, 3, 3), ("i2", 7, 6, 36)],
 )
-def test_tiny_products_in_strips(gpu, rng, dtype, m, k, n):
+def test_tiny_products(gpu, rng, dtype, m, k, n):
     x, y = random(rng, (37, m, k), dtype), random(rng, (37, k, n), dtype)
     assert_sum(nbx.jit(np.matmul, target=shrunk(gpu))(x, y), exact(x) @ exact(y), dtype, k)
     assert kernel_names(np.matmul, x, y, target=shrunk(gpu)) == ["matmul_tiny"]
@@ -272,3 +276,75 @@ def test_a_few_long_rows_are_not_left_to_a_few_blocks():
     centre = nbx.jit(lambda x: x - x.mean(1, keepdims=True), target="cuda-sim")
     first, *_, last = centre.lower(nbx.ShapeDtypeStruct((16, 1 << 22), "f4")).launches
     assert min(first.grid[0], last.grid[0]) >= 1000
+
+
+def filtered(xs, start):
+    def step(state, x):
+        state = state / 2 + x.sum() * start
+        return state, (state, x[::-1])
+
+    return nbx.scan(step, start, xs)
+
+
+def there_and_back(xs, start):
+    """The second loop scans what the first has stacked, and the rest is read directly."""
+    _, (ys, _) = filtered(xs, start)
+    return ys, filtered(ys, ys[-1] + xs[0, 0])
+
+
+@few
+@given(rng=rngs)
+def test_threads_whose_rows_pass_through_shared_memory(gpu, rng):
+    function, dtype = pick(rng, filtered, there_and_back), pick(rng, "f4", "f8", "c16")
+    rows, steps = pick(rng, 16, 33, 130), pick(rng, 3, 21, 40, 67)
+    xs = random(rng, (rows, steps, pick(rng, 1, 2, 3)), dtype)
+    start = random(rng, (rows, pick(rng, 1, 3, 4)), dtype)
+    with mock.patch.object(nbx, "scan", plain.scan):
+        want = plain.vmap(function)(xs, start)
+    scale = max(np.abs(y).max() for y in optree.tree_leaves(want))
+    assert_same(nbx.jit(nbx.vmap(function), target=gpu)(xs, start), want, ulps=16, scale=scale)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "images", "groups"), [("f4", 64, 1), ("c8", 57, 2), ("i2", 120, 1)]
+)
+def test_direct_convolutions_across_images(gpu, rng, dtype, images, groups):
+    with mock.patch.object(conv_images, "_LEAST_WORK", 0):
+        shape, taps = (images, groups, 5, 7), (5, 7)
+        names = check_conv(shrunk(gpu), rng, dtype, shape, taps, 3 * groups, groups=groups)
+    assert names == ["interleave", "conv_direct", "separate"]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+def test_integer_products_wrap(gpu, rng, dtype):
+    x, y = random(rng, (40, 300), dtype), random(rng, (300, 24), dtype)
+    check(np.matmul, x, y, target=gpu)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("norm", [lambda d: (d * d).sum(-1), lambda d: abs(d).max(-1, initial=1)])
+def test_a_thread_for_each_row_whose_short_folds_are_written_out(gpu, rng, dtype, norm):
+    def nearest(points, centres):
+        return norm(points[:, None] - centres).argmin(1)
+
+    args = [rng.integers(-99, 99, shape).astype(dtype) for shape in [(150, 5), (300, 5)]]
+    check(nearest, *args, target=shrunk(gpu))
+    (launch,) = nbx.jit(nearest, target=shrunk(gpu)).lower(*args).launches
+    assert launch.grid[0] == 3
+
+
+@given(rng=rngs)
+def test_many_bounds_are_tested_in_few_words(rng):
+    b, size, target = Builder(), 500, nbx.get_target("cpu")
+    out, sides = Buffer(np.dtype(np.uint8), size), []
+    for _ in range(rng.integers(1, 10)):
+        period, scale = int(rng.integers(2, 70)), pick(rng, 1, 1, -1, -3, 2**20, -(2**33))
+        sides.append((period, scale, -scale * int(rng.integers(2) if scale > 0 else period - 2)))
+    for at in b.tasks(size):
+        mask = tuple(at % period * scale + shift for period, scale, shift in sides)
+        b.store(out, at, all_hold(mask).to(np.uint8))
+    (got,) = target.prepare(Plan([Call(b.finish("bounds", size), (out,))], [], [out]))([])
+    want = [
+        all(n % period * scale + shift >= 0 for period, scale, shift in sides) for n in range(size)
+    ]
+    assert got.tolist() == want

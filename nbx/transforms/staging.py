@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -21,7 +21,7 @@ from nbx.tracing.python import effects
 from nbx.tracing.trace import OK, Trace, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
-from nbx.transforms.shortcut import Shortcut
+from nbx.transforms.shortcut import Shortcut, on_device, on_host
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
@@ -137,15 +137,15 @@ class Staged:
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        results = self._results
-        if self._written or self._checks or arguments.copies or not (way := self.program.direct()):
+        if self._written or self._checks or arguments.copies:
             return None
-        if results.views_inputs:
-            finish = partial(partial, results.build)
-            return _Viewing(self.holds, self.tape, self._rest, *way, finish)
-        return Shortcut(
-            self.holds, self.tape, self._rest, *way, None if results.is_one_array else results.build
-        )
+        if self._is_resident:
+            run = on_device(self.program, self._results, self._constants)
+        else:
+            run = on_host(
+                self.program, self._results, len(arguments.memories), len(self.tape.feeds)
+            )
+        return run and Shortcut(self.holds, self.tape, tuple(self._rest), run)
 
     def _require_apart(self, arguments: Arguments) -> None:
         spans = [*map(arguments.footprint, range(len(arguments.memories))), *self._borrowed]
@@ -155,16 +155,6 @@ class Staged:
             others = (*spans[:number], *spans[number + 1 :], *self._copied)
             if any(_may_overlap(spans[number], x) for x in others):
                 raise Overlap
-
-
-class _Viewing(Shortcut):
-    """For results that view the inputs. `finish` gives a function that still needs those."""
-
-    def take(self, args: tuple[Any, ...]) -> Any:
-        if (build := Shortcut.take(self, args)) is NotImplemented:
-            return build
-        arrays = [x for x in args if type(x) is np.ndarray]
-        return build(arrays, [*arrays, *self.rest])
 
 
 def _in_element(error: BaseException, failed: np.ndarray) -> BaseException:

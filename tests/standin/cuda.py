@@ -12,7 +12,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from nbx.targets.cuda.capabilities import capabilities
 from tests.standin import cubin, library
 from tests.standin.core import DEVICES, StandIn, require
-from tests.standin.prototypes import address_of, callback_type
+from tests.standin.prototypes import address_of, callback_type, structure
 
 _TEXT = (Path(find_nvidia_header_directory("cudart")) / "cuda.h").read_text()
 _CODE = re.sub(r"/\*.*?\*/", "", _TEXT, flags=re.DOTALL)
@@ -37,6 +37,7 @@ FUNCTIONS = {
     "cuModuleLoadData": "load",
     "cuModuleUnload": "unload",
     "cuModuleGetFunction": "get_function",
+    "cuFuncSetAttribute": "set_attribute",
     "cuMemAlloc": "allocate",
     "cuMemFree": "free",
     "cuMemcpyHtoD": "copy_in",
@@ -44,15 +45,14 @@ FUNCTIONS = {
     "cuMemcpyDtoH": "copy_out",
     "cuMemcpyDtoDAsync": "queue_copy",
     "cuPointerGetAttribute": "pointer_attribute",
-    "cuStreamCreate": "create_stream",
     "cuStreamSynchronize": "synchronize",
     "cuStreamWaitEvent": "wait_event",
-    "cuStreamBeginCapture": "begin_capture",
-    "cuStreamEndCapture": "end_capture",
     "cuEventCreate": "create_event",
     "cuEventRecord": "record",
     "cuEventQuery": "query",
     "cuEventElapsedTime": "elapsed",
+    "cuGraphCreate": "create_graph",
+    "cuGraphAddKernelNode": "add_kernel",
     "cuGraphInstantiateWithFlags": "instantiate",
     "cuGraphLaunch": "launch_graph",
     "cuGraphDestroy": "destroy_graph",
@@ -67,11 +67,13 @@ def _prototype(function):
     return callback_type(re.sub(r"(?<=[ *])\w+(?=,|$)", "", parameters))
 
 
+_KernelNode = structure(re.search(r"CUDA_KERNEL_NODE_PARAMS_v2_st {(.*?)}", _CODE, re.DOTALL)[1])
+
+
 class CudaStandIn(StandIn):
     name, gpu, functions_by_symbol = "cuda", capabilities("sm_86"), FUNCTIONS
-    NON_BLOCKING = CONSTANTS["CU_STREAM_NON_BLOCKING"]
+    STATIC_BYTES = 48 * 1024
     NO_TIMING = CONSTANTS["CU_EVENT_DISABLE_TIMING"]
-    RELAXED = CONSTANTS["CU_STREAM_CAPTURE_MODE_RELAXED"]
 
     def __init__(self):
         super().__init__()
@@ -103,6 +105,12 @@ class CudaStandIn(StandIn):
         module, arch = cubin.read(cubin.image_at(image)), self.gpu.arch
         require(module.arch[:-1] == arch[:-1] and module.arch <= arch, "NO_BINARY_FOR_GPU")
         return module.entries
+
+    def read_node(self, address):
+        node = _KernelNode.from_address(address)
+        require(not node.kern and not node.ctx, "NOT_SUPPORTED")
+        grid, block = (tuple(getattr(node, f"{x}Dim{y}") for y in "XYZ") for x in ("grid", "block"))
+        return node.func, grid, block, node.sharedMemBytes, node.kernelParams, node.extra
 
     @property
     def _stack(self):
@@ -139,6 +147,12 @@ class CudaStandIn(StandIn):
         values = {"COMPUTE_CAPABILITY_MAJOR": 8, "COMPUTE_CAPABILITY_MINOR": 6}
         values |= {f"MAX_GRID_DIM_{x}": n for x, n in zip("XYZ", self.gpu.max_grid, strict=True)}
         result[0] = {CONSTANTS[f"CU_DEVICE_ATTRIBUTE_{x}"]: values[x] for x in values}[attribute]
+
+    def set_attribute(self, function, attribute, value):
+        known = CONSTANTS["CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"]
+        require(attribute == known, "NOT_SUPPORTED")
+        require(function in self.functions and value <= self.gpu.shared_bytes, "INVALID_VALUE")
+        self.dynamic_limits[function] = value
 
     def retain_context(self, result, device):
         self._retained.add(_FIRST_CONTEXT + device)

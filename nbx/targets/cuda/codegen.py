@@ -11,7 +11,7 @@ from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.cuda import assembly, toolkit
-from nbx.targets.llvm_values import I1, I32, I64
+from nbx.targets.llvm_values import I1, I32, I64, Values
 from nbx.targets.runtime.entry import GLOBAL, Binary, EntryEmitter
 
 _REGISTERS = {
@@ -29,6 +29,7 @@ class Cubin(Binary):
 class _CudaEmitter(EntryEmitter):
     most_words = 4096 // 8  # Every driver takes 4 KiB of parameters.
     table_space = GLOBAL
+    most_static_bytes = 48 * 1024
     shortcuts = assembly.SHORTCUTS
 
     def special(self, name: str) -> ir.Value:
@@ -62,7 +63,9 @@ class _CudaEmitter(EntryEmitter):
         return self.libm("fma" if name == "fmuladd" else name, args)
 
     def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
-        return super().libm(f"__nv_{name}", args)
+        if name == "lgamma":  # libdevice's loses its accuracy between the negative poles.
+            return super().libm(name, args)
+        return Values.libm(self, f"__nv_{name}", args)
 
 
 @by_content
@@ -73,7 +76,8 @@ def compile_cubin(kernel: Kernel, symbol: str, arch: str) -> Cubin:
 
     entry = disk.remembered(f"{toolkit.versions()}, for {arch}\n{symbol}", build)
     llvm, ptx, cubin = entry.split(b"\0", 2)
-    return Cubin(symbol, llvm.decode(), cubin, _CudaEmitter.needs_table(kernel), ptx.decode())
+    needs = _CudaEmitter.needs_table(kernel), _CudaEmitter.dynamic_bytes(kernel)
+    return Cubin(symbol, llvm.decode(), cubin, *needs, ptx.decode())
 
 
 def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:

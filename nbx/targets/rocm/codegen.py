@@ -3,17 +3,15 @@
 import functools
 from collections.abc import Sequence
 
-import numpy as np
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
-from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr
-from nbx.ir.loops import Kernel
+from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
+from nbx.targets.instructions import MMAS
 from nbx.targets.llvm_values import I32, I64
-from nbx.targets.rocm import libm, toolkit
+from nbx.targets.rocm import toolkit
 from nbx.targets.runtime.entry import Binary, EntryEmitter
 
 _TRIPLE = "amdgcn-amd-amdhsa"
@@ -35,6 +33,7 @@ class _PrivateAlloca(ir.AllocaInstr):
 class _RocmEmitter(EntryEmitter):
     most_words = (4096 - 256) // 8  # Of 4 KiB of parameters, the runtime's hidden ones take 256.
     table_space = _CONSTANT
+    most_static_bytes = 64 * 1024
 
     def reserve(self, type_: ir.Type) -> ir.Value:
         with self.ir.goto_entry_block():
@@ -67,16 +66,13 @@ class _RocmEmitter(EntryEmitter):
         byte_address = self.ir.shl(self.ir.xor(lane, I32(xor)), I32(2))
         return self.call("llvm.amdgcn.ds.bpermute", I32, [byte_address, value])
 
-    def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
-        dtype = np.dtype(np.float32 if isinstance(args[0].type, ir.FloatType) else np.float64)
-        b, operands = Builder(), [Expr("register", (), dtype) for _ in args]
-        result = libm.FUNCTIONS[name](b, *operands)
-        with self.scope():
-            for operand, value in zip(operands, args, strict=True):
-                self.define(operand, value)
-            for statement in b.finish(name, 0).body:
-                self.statement(statement)
-            return self.value(result)
+    def instruction(self, instruction: Instruction) -> Sequence[ir.Value]:
+        """An MFMA. Its last three arguments would pass factors from lane to lane."""
+        mma = MMAS[instruction.name]
+        left, right, *rest = map(self.value, instruction.operands)
+        name = f"llvm.amdgcn.mfma.{mma.factors}.{mma.m}x{mma.n}x{mma.k}{mma.factors}"
+        sums = self.pack(rest)
+        return self.unpack(self.call(name, sums.type, [left, right, sums, *[I32(0)] * 3]))
 
 
 def _module(kernel: Kernel, symbol: str) -> ir.Module:
@@ -123,7 +119,9 @@ def compile_code_object(kernel: Kernel, symbol: str, arch: str) -> Binary:
 
     tools = f"LLVM {binding.llvm_version_info} and {toolkit.linker()}"
     image = disk.remembered(f"{tools}, for {arch}\n{llvm}", build)
-    return Binary(symbol, llvm, image, _RocmEmitter.needs_table(kernel))
+    return Binary(
+        symbol, llvm, image, _RocmEmitter.needs_table(kernel), _RocmEmitter.dynamic_bytes(kernel)
+    )
 
 
 def assembly(code: Binary, arch: str) -> str:
