@@ -6,7 +6,7 @@ INSTALLER ?= pip
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo linker test test-slow lint bench notebooks gpu-check gpu-bench
+.PHONY: demo linker test test-front-end test-slow lint bench notebooks gpu-check gpu-bench
 
 install.pip := $(BIN)/python -m pip install --quiet
 install.uv := $(BIN)/uv pip install --quiet --python .venv
@@ -36,6 +36,13 @@ TEST_STAMPS := .venv/dev.stamp $(if $(filter Linux,$(shell uname -s)),.venv/cuda
 # There is a worker on every core, so BLAS's idle threads would only spin in their way.
 test: $(TEST_STAMPS)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadgroup
+
+# The front end reads bytecode, which differs in each Python: make test-front-end OTHER=python3.14
+FRONT_END := loops control unchanged side_effects errors
+test-front-end: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(OTHER) .venv/other
+	$(BIN)/uv pip install --quiet --python .venv/other --editable . hypothesis psutil pytest scipy
+	.venv/other/bin/python -m pytest -k "not sim" $(FRONT_END:%=tests/test_%.py)
 
 test-slow: $(TEST_STAMPS)
 	$(BIN)/python -m pytest -m slow

@@ -1,4 +1,4 @@
-"""Five programs off the beaten path, each with inputs and a reference that does not use nbx."""
+"""Five programs off the beaten path, and a loop. Each has inputs, and a reference without nbx."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -117,6 +117,20 @@ def neighbour_mean(adj, mat):
     return adj @ mat / np.sum(adj, axis=1)[:, np.newaxis]
 
 
+def gauss_seidel(grid, tolerance=1e-3):
+    """Relaxes a plate, one point at a time, until it settles."""
+    u = grid.copy()
+    while True:
+        change = 0.0
+        for i in range(1, len(u) - 1):
+            for j in range(1, len(u[i]) - 1):
+                new = (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]) / 4
+                change = max(change, abs(new - u[i, j]))
+                u[i, j] = new
+        if change < tolerance:
+            return u
+
+
 def graph_inputs(rng, full):
     batch = 102400 if full else 64
     # Each node is its own neighbour, so that no row is empty.
@@ -151,3 +165,11 @@ CASES = [
         1e-14,
     ),
 ]
+
+LOOP = Case(
+    "Gauss-Seidel in Python's loops",
+    gauss_seidel,
+    lambda rng, full: [rng.random((200, 200) if full else (12, 12))],
+    gauss_seidel,
+    1e-14,
+)

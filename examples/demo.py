@@ -1,4 +1,4 @@
-"""Runs the five cases at full size, on the target that NBX_TARGET names or else on the CPU."""
+"""Runs the cases at full size, on the target that NBX_TARGET names or else on the CPU."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import nbx
-from examples.cases import CASES
+from examples.cases import CASES, LOOP
 
 
 def timed(function, args):
@@ -18,7 +18,7 @@ def timed(function, args):
 def main():
     print(f"{'case':32}{'first call':>14}{'next call':>14}{'error':>10}")
     failures = 0
-    for case in CASES:
+    for case in (*CASES, LOOP):
         args = case.inputs(np.random.default_rng(0), True)
         function = nbx.jit(case.function)
         first = timed(function, args)[1]

@@ -10,7 +10,7 @@ These have their tests elsewhere:
 | Aliases                         | test_writes: alias, overlapping_shift                      |
 | Outputs of different shapes     | test_jit: outputs_keep_their_own_shapes                    |
 | Python `if` under vmap          | test_control: negate_if_negative                           |
-| Long unrolled traces            | test_unchanged: steps_that_differ_only_in_offsets          |
+| Long loops                      | test_unchanged: steps_that_differ_only_in_offsets          |
 | A rebound global                | test_unchanged: rebinding_retraces                         |
 | An edited helper                | test_endurance: a_helper_edited_between_processes          |
 """

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nbx
-from examples.cases import CASES
+from examples.cases import CASES, LOOP
 from tests.support import peak_bytes
 
 GRAPH_MEAN = CASES[-1]
@@ -13,6 +13,11 @@ GRAPH_MEAN = CASES[-1]
 def test_at_full_size(target, rng, case):
     args = case.inputs(rng, True)
     assert case.error(nbx.jit(case.function, target=target)(*args), args) <= case.tolerance
+
+
+def test_the_loop(target, rng):
+    args = LOOP.inputs(rng, False)
+    assert LOOP.error(nbx.jit(LOOP.function, target=target)(*args), args) <= LOOP.tolerance
 
 
 def test_graph_mean_needs_no_large_temporary(rng):

@@ -421,6 +421,12 @@ def a_joined_int_as_a_type_a_key_and_text(x):
 
 
 @other
+def the_type_of_a_joined_number(x):
+    k = 1 if x[0] > 0 else float(x[1])
+    return x * isinstance(k + 1, int)
+
+
+@other
 def deep_recursion(x):
     def down(n):
         return x if n == 0 else down(n - 1) + 1

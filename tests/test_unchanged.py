@@ -691,7 +691,7 @@ def test_an_outside_iterator_goes_on():
 
 
 def test_an_iterator_cannot_serve_two_paths():
-    f = nbx.jit(lambda x, gains: x * sum(gains) * len("a" if x[0] < 0 else "bc"))
+    f = nbx.jit(lambda x, gains: x * sum(gains) * len([*filter(None, x)]))
     with pytest.raises(TypeError, match="uses up an iterator"):
         f(np.ones(1), iter([1, 2]))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from nbx.errors import ArgumentError, Location, UnsupportedError, is_users, user_location
-from nbx.ir.graph import Value
+from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import scalar_constant
 from nbx.tracing.trace import current
 
@@ -26,6 +26,7 @@ COPIES = "copies"
 OVERHANGS = "overhangs"
 """Once this is frozen, a slice such as `x[i : i + 3]` must lie within its axis, even in a loop."""
 
+_NEEDED = "Python needs a value that a branch or a loop decides, as for a shape, a key or text"
 _SHORT_LOOP = 256
 # What an operation may raise just because it was given a traced value for a real one.
 _ARTEFACTS = (TypeError, AttributeError, OverflowError, RecursionError, ArgumentError)
@@ -47,7 +48,10 @@ class Fold(NamedTuple):
 
 
 class Retrace(BaseException):
-    """Not an `Exception`, so that it passes through the user's handlers."""
+    """Not an `Exception`, so that it passes through the user's handlers.
+
+    If a site has been frozen, its argument says why.
+    """
 
 
 class Decline(BaseException):
@@ -106,6 +110,12 @@ def freeze(things: Iterable[object]) -> None:
     _freeze(set(things))
 
 
+def sites_behind(x: Value) -> set[Site]:
+    folds = current().recording.folds
+    values = (x, *(y for node in nodes_behind([x]) for y in node.operands))
+    return {folds[y].site for y in values if y in folds}
+
+
 def is_foreseen(x: Value, site: Site) -> bool:
     """Whether it would be known with just this loop unrolled."""
     scalars = dict.fromkeys(_scalar_causes(), frozenset[object]())
@@ -145,15 +155,15 @@ def _needs(
     return needs
 
 
-def _freeze(needs: set[object] | None) -> None:
+def _freeze(needs: set[object] | None, reason: str = _NEEDED) -> None:
     """Sites go first, since without them less may be needed."""
     if not (new := (needs or set()) - current().recording.frozen):
         return
     sites = {x for x in new if type(x) is Site}
     if on_trial := [site for site in _on_trial() if site in sites]:
-        raise Decline("Python needs a value that changes from step to step", site=on_trial[-1])
+        raise Decline(reason, site=on_trial[-1])
     current().recording.frozen |= sites or new
-    raise Retrace
+    raise Retrace(f"{reason}\n  at {user_location()}") if sites else Retrace
 
 
 def _on_trial() -> Iterator[Site]:
@@ -167,7 +177,7 @@ def give_up(site: Site, reason: str) -> NoReturn:
     """For what a join or a rolled loop has left, and has turned out not to be enough."""
     if site in _on_trial():
         raise Decline(reason, site=site, may_pass=True)
-    _freeze({site})
+    _freeze({site}, reason)
     raise UnsupportedError(reason, site.location)
 
 

@@ -17,15 +17,16 @@ def settled(function: Callable[[Trace], Graph], roots: Sequence[Any]) -> tuple[G
     """
     frozen: set[object] = set()
     first: Exception | None = None
+    obstacle: str | None = None
     while True:
-        recording = Recording(frozen)
+        recording = Recording(frozen, obstacle=obstacle)
         recording.outside.note(*roots)
         rewind = recording.outside.checkpoint()
         try:
             with Trace(recording=recording).opened() as trace, effects.contained():
                 return function(trace), recording
-        except freezing.Retrace:
-            pass
+        except freezing.Retrace as retrace:
+            obstacle = str(retrace) or obstacle
         except Exception as error:
             if first and isinstance(error, UnsupportedError | TracerError):
                 raise first from None

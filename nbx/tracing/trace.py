@@ -74,6 +74,8 @@ class Recording:
     is_folded: bool = False
     # Whether a `while` on the data was rolled, of which splitting could have found the steps.
     has_open_loop: bool = False
+    # The sites that have made a float of an int, or an int of a bool, to match another path.
+    widened: set[Site] = field(default_factory=set)
     # Storages that may have missed a write to one of their aliases.
     stale: dict[Storage, Site] = field(default_factory=dict)
     # Why the last branch or loop was declined, and whether a branch is now being split.

@@ -244,6 +244,10 @@ class Scalar(Leaf):
         number = own if own.dtype == number.dtype else number
         return Tracer(Mixed(own, is_python, number), Layout((), ()), Kind.SCALAR)
 
+    def widens(self, other: Scalar) -> bool:
+        pairs = (self.numpy, other.numpy), (self.python, other.python)
+        return any(old is not None and old != new for new, old in pairs)
+
     def unified(self, other: Scalar) -> Scalar | None:
         """A Python number takes the dtype of what it stands beside, if no value is lost by that."""
         pythons = [x for x in (self, other) if x.python is not None]
@@ -272,7 +276,7 @@ class Node(Pattern):
 
     def __str__(self) -> str:
         size = sum(not (type(x) is Same and type(x.x) is heap.Keys) for x in self.children)
-        return f"a {self.cls.__name__} of {size}"
+        return f"{size} long" if self.cls is tuple else f"a {self.cls.__name__} of {size}"
 
     def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
         parts = [DEAD] * len(self.children) if x is DEAD else _children(x)
@@ -398,7 +402,10 @@ class Reader:
 
     def _alike(self, p: Pattern, q: Pattern) -> Pattern | None:
         if type(p) is Scalar and type(q) is Scalar:
-            return p.unified(q)
+            found = p.unified(q)
+            if found and (found.widens(p) or found.widens(q)):
+                current().recording.widened.add(self.site)
+            return found
         if type(p) is OneOf and type(q) is OneOf:
             array, more = (
                 self._alike(p.array, q.array),

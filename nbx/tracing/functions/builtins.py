@@ -13,6 +13,7 @@ from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.functions.arithmetic import INT, select
 from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
 
@@ -122,6 +123,10 @@ def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: An
     answer = question(_model(x), *args, **keywords)
     if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type().item(), *args) != answer:
         freezing.unfold(mixed.is_python)
+    if type(x) is Tracer and x.is_scalar and (widened := current().recording.widened):
+        narrower = (False, 0, np.int64(0))
+        if any(question(model, *args) != answer for model in narrower):
+            freezing.freeze(widened & freezing.sites_behind(x.value))
     return answer
 
 
