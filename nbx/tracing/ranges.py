@@ -171,17 +171,12 @@ def require_fit(x: Value, dtype: np.dtype) -> None:
         current().check(failed, RangeError, message)
 
 
-def gap(x: Value, y: Value) -> int | None:
-    """`x - y`, if that is the same whatever the data, so long as neither has wrapped."""
+def difference(x: Value, y: Value) -> int | None:
+    """`x - y`, if that is the same whatever the data, with a check that neither has wrapped."""
     terms = _terms(x, _DEPTH)
     terms.subtract(_terms(y, _DEPTH))
     constant = terms.pop(None, 0)
-    return None if any(terms.values()) else constant
-
-
-def difference(x: Value, y: Value) -> int | None:
-    """The same, with a check that neither has."""
-    if (constant := gap(x, y)) is None:
+    if any(terms.values()):
         return None
     if _may_wrap(x, _DEPTH) or _may_wrap(y, _DEPTH):
         actual = apply("subtract", cast(x, np.int64), cast(y, np.int64))

@@ -64,7 +64,9 @@ def fixed_length(item: slice) -> int | None:
     is_forward = item.step is None or operator.index(item.step) > 0
     if item.start is None or item.stop is None or not is_forward:
         return None
-    return ranges.gap(_integer(item.stop), _integer(item.start))
+    ends = item.stop, item.start
+    stop, start = (convert.value(x, INT) if type(x) is Tracer else _integer(x) for x in ends)
+    return ranges.difference(stop, start)
 
 
 class Window(NamedTuple):
