@@ -1,4 +1,4 @@
-"""Random programs with nested loops, branches, early exits, slices and writes.
+"""Random programs with nested loops, branches, early exits, handlers, slices and writes.
 
 Floats hold small whole numbers and halves, so no order of summation changes a result, and the
 comparison with Python is exact. Run `python -m tests.random_loops FIRST COUNT` for many seeds.
@@ -133,7 +133,12 @@ class Program:
 
     def statement(self):
         self.budget -= 1
-        compound = [self.loop] * 2 * (self.loops < 3) + [self.branch, self.branch, self.leave]
+        compound = [self.loop] * 2 * (self.loops < 3) + [
+            self.branch,
+            self.branch,
+            self.leave,
+            self.attempt,
+        ]
         self.pick(*[self.simple] * 5, *(compound if self.budget > 0 and self.depth < 5 else ()))()
 
     def simple(self):
@@ -161,6 +166,10 @@ class Program:
             self.block(self.one_of("elif {test}:"))
         if self.random.random() < 0.4:
             self.block("else:")
+
+    def attempt(self):
+        self.block("try:", self.one_of("t = {vector}[{index} + int({element})]"))
+        self.block(self.pick("except IndexError:", "except (IndexError, AssertionError):"))
 
     def leave(self):
         ways = [f"return {RESULT}"] * (not self.has_log) + ["break", "continue"] * 2 * bool(

@@ -91,8 +91,9 @@ def every_kind_of_sequence(x):
         total += x.reshape(5, 8)[i, j] * j
     for i, j in itertools.product(range(2, 9, 3), range(4)):
         total -= x[i * j]
-    for i in numba.prange(len(x)):
-        x[i] += total
+    for i in numba.prange(5):
+        for j in numba.prange(8):
+            x[8 * i + j] += total
     for i in range(x.argmax(), x.argmin(), 1 + int(x[0] > 0) - 3 * int(x[1] > 0)):
         total += i
     return total
@@ -684,6 +685,19 @@ def test_effects_in_a_loop_happen_once_for_each_step(capsys):
 
     assert nbx.jit(function)(np.zeros(1)) == sum(range(50))
     assert (state.steps, capsys.readouterr().out.split()) == (50, list(map(str, range(50))))
+
+
+def test_paths_agree_once_a_scalar_is_fixed():
+    def function(x, n):
+        count = 0
+        for i in range(300):
+            count += (i + n) % 2
+        first, second = (len([*filter(None, [test])]) for test in (count > 200, x[0] > 0))
+        return x[:n] + first + 2 * second
+
+    compiled = nbx.jit(function)
+    for x in (np.ones(3), -np.ones(3)):
+        assert_same(compiled(x, 2), function(x, 2))
 
 
 def test_a_newer_python_runs_functions_whole(monkeypatch):

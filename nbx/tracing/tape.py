@@ -81,6 +81,11 @@ class Tape:
         return self.feeds.setdefault(self.record(np.array, slot, dtype), Value((), dtype))
 
     @property
+    def fixed_feeds(self) -> int:
+        """How many of the graph's inputs have become constants since they were made."""
+        return sum(map(self.is_fixed, self.feeds))
+
+    @property
     def needed(self) -> set[Slot]:
         """The arguments whose values the trace depends on."""
         return {origin for slot in self._fixed for origin in self.origins[slot.number]}

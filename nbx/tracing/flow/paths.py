@@ -28,7 +28,9 @@ _ADVICE = (
 
 def explore(function: Callable[[], Any], guard: Value | None = None) -> Outcome:
     """The outcome over all paths. With a `guard`, the code runs only if that holds."""
-    found = _Explorer(function, guard).explore()
+    rewind = current().recording.outside.checkpoint()
+    while (found := _Explorer(function, guard, rewind).explore()) is None:
+        rewind()
     if found.error and guard is None:
         raise found.error
     return found
@@ -59,14 +61,21 @@ class _Path:
 
 
 class _Explorer:
-    def __init__(self, function: Callable[[], Any], guard: Value | None) -> None:
+    def __init__(
+        self, function: Callable[[], Any], guard: Value | None, rewind: Callable[[], None]
+    ) -> None:
         self.function, self.guard, self.paths = function, guard, 1
-        self.rewind, self.past = current().recording.outside.checkpoint(), Past()
+        self.rewind, self.past = rewind, Past()
         # By the answers that it was given, each path and what came of it.
         self.runs: dict[Answers, tuple[_Path, Outcome]] = {}
 
-    def explore(self) -> Outcome:
-        """Early forks go first. Most others lie behind them, so too many are found in few runs."""
+    def explore(self) -> Outcome | None:
+        """Early forks go first. Most others lie behind them, so too many are found in few runs.
+
+        None if a scalar was fixed after it was traced, since later runs could ask other questions.
+        """
+        tape = current().recording.tape
+        fixed = tape.fixed_feeds
         waiting: list[tuple[int, Answers]] = [(0, ())]
         outside, effects = current().recording.outside, []
         while waiting:
@@ -75,6 +84,8 @@ class _Explorer:
                 self.rewind()
             path = _Path(given, self.count_path)
             self.runs[given] = path, (found := self.run(path))
+            if path.answers and tape.fixed_feeds != fixed:
+                return None
             if path.answers and not found.error:
                 effects.append(outside.effects())
             for _, other in path.forks():

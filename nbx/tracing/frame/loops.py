@@ -25,6 +25,7 @@ from nbx.tracing.trace import Pace, current
 # keep their state in registers if they are mapped. Work on constants leaves no operations at all.
 _SMALL, _FUSED, _CONSTANT = 128, 2000, 200_000
 _LARGE_ARRAY = 1024
+_FEW_STEPS = 2
 # Python takes this many steps of a `while` on known values, in the hope that it ends.
 _HOPEFUL_STEPS = 16
 # A first step may change the state's types, and a second those that follow from them.
@@ -61,8 +62,10 @@ class Stepper:
         return len(self.frame.paths) == 1
 
     def _left(self) -> int | None:
-        length = self.cursor.sequence.length if self.cursor else None
-        return length - (self.cursor.position or 0) if isinstance(length, int) else None  # type: ignore[union-attr]
+        """How many items, if that is known."""
+        if not (self.cursor and isinstance(length := self.cursor.sequence.length, int)):
+            return None
+        return length - self.cursor.known_position
 
     @property
     def is_open_ended(self) -> bool:
@@ -72,19 +75,13 @@ class Stepper:
         return self.iterator is None and not self.is_certain
 
     def _is_due(self) -> bool:
-        if self.cursor and (most := sequences.bounds(self.cursor.sequence.length)[1]):
-            left = most - self.cursor.known_position
-            if left <= (0 if self.is_open_ended else current().scope.unrolled.get(self.site, 2)):
+        """Whether to try to roll the rest now."""
+        if self.cursor:
+            most = sequences.bounds(self.cursor.sequence.length)[1] - self.cursor.known_position
+            few = 0 if self.is_open_ended else current().scope.unrolled.get(self.site, _FEW_STEPS)
+            if most <= few:
                 return False
-        elif self.cursor:
-            return False
-        if self.cursor and self.is_open_ended and not self.tries:
-            self._refuse()
         return bool(self.tries) and (self.is_open_ended or self.taken >= self.next_try)
-
-    def _refuse(self) -> None:
-        assert self.cursor
-        self.frame.at(self.block, self._require_length, self.cursor)
 
     def _require_length(self, cursor: Cursor) -> None:
         obstacle = current().recording.obstacle
@@ -140,7 +137,7 @@ class Stepper:
         if not self.tries and not self.is_open_ended:
             current().scope.unrolled[self.site] = math.inf
         elif not self.tries and self.cursor:
-            self._refuse()
+            self.frame.at(self.block, self._require_length, self.cursor)
 
     def _is_worthwhile(self, body: Body) -> bool:
         if self.is_open_ended:
@@ -149,8 +146,8 @@ class Stepper:
         steps = _budget(body.op.body, is_constant) // _size(body.op.body) * body.guess.stride
         if (left := self._left()) is not None:
             if not is_constant:
-                current().scope.unrolled[self.site] = max(steps, 2)
-            self.tries *= left > steps
+                current().scope.unrolled[self.site] = max(steps, _FEW_STEPS)
+            self.tries = self.tries if left > steps else 0
             return left > steps
         if not freezing.is_foreseen(body.goes_on, self.site):
             return True

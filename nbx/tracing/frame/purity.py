@@ -42,7 +42,8 @@ def _is_pure(callee: Any) -> bool:
         return isinstance(owner, (*_WATCHED, *_IMMUTABLE, Number, np.ufunc))
     if isinstance(callee, type) and issubclass(callee, BaseException | tuple | enum.Enum):
         return True
-    module = str(getattr(callee, "__module__", None) or type(callee).__module__)
+    maker = owner if isinstance(owner, type) else getattr(callee, "__objclass__", callee)
+    module = str(getattr(maker, "__module__", None))
     is_listed = module.lstrip("_").partition(".")[0] in _MODULES or module.startswith(_PURE_SCIPY)
     return isinstance(callee, np.ufunc) or (is_listed and not module.startswith("numpy.random"))
 

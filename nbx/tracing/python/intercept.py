@@ -123,9 +123,9 @@ def _construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     """Libraries call what they are given without passing through any hook."""
-    purity.check_call(callee)
     if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
         return found
+    purity.check_call(callee)
     if callee is range:
         return range(*args, **keywords)
     if (callee is getattr or callee is hasattr) and isinstance(args[1], str):
@@ -275,6 +275,7 @@ class _Hooks:
         if not (is_tracing() and isinstance(error, Exception)):
             return error
         trace, is_artefact = current(), freezing.is_artefact(error)
+        trace.is_doomed = False
         if trace.region and is_artefact:
             raise regions.declined(error)
         if isinstance(error, TracerError | UnsupportedError) or (
