@@ -20,9 +20,11 @@ def stencil(u, steps):
         u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
 
 
-CASES = {f.__name__: (f, arguments, SCALE) for f, arguments in PROGRAMS.items()}
-CASES["lu_200"] = lu_by_rows, PROGRAMS[lu_by_rows], 200**2
-CASES["stencil_10000"] = stencil, lambda rng, n: (rng.random((64, 64)), n), 10_000
+FULL_SIZE = {
+    "lu_200": (lu_by_rows, PROGRAMS[lu_by_rows], 200**2),
+    "stencil_10000": (stencil, lambda rng, n: (rng.random((64, 64)), n), 10_000),
+}
+CASES = {f.__name__: (f, arguments, SCALE) for f, arguments in PROGRAMS.items()} | FULL_SIZE
 
 
 def timed(function, args):
@@ -59,8 +61,10 @@ def main(names):
     lines = []
     for name in names or CASES:
         first, second, plain = run.in_new_process(measure, name, 1)
-        long_first, long_second = run.in_new_process(measure, name, 100)
-        seconds = [f"{x:.2f} s" for x in (first, first - second, long_first - long_second)]
+        seconds = [f"{first:.2f} s", f"{first - second:.2f} s", ""]
+        if name not in FULL_SIZE:
+            long_first, long_second = run.in_new_process(measure, name, 100)
+            seconds[-1] = f"{long_first - long_second:.2f} s"
         lines.append([name, *seconds, *(f"{1000 * x:.2f} ms" for x in (second, plain))])
     heads = ["Program", "First result", "Compiling", "With 100× the trips", "Run", "Python"]
     print(report.markdown(heads, lines))
