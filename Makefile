@@ -27,7 +27,7 @@ demo: .venv/dev.stamp
 
 # AMD code objects need ROCm's linker, or any recent LLD.
 linker: .venv/dev.stamp
-	@$(BIN)/python -c "from nbx.targets.rocm.toolkit import linker; linker()" 2>/dev/null \
+	@$(BIN)/python -c "from nbx.targets.gpu.rocm.toolkit import linker; linker()" 2>/dev/null \
 		|| (set -x; $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq lld-19)
 
 # The GPU compilers need no GPU, and Linux has packages of them.
@@ -38,11 +38,10 @@ test: $(TEST_STAMPS)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadgroup
 
 # The front end reads bytecode, which differs in each Python: make test-front-end OTHER=python3.14
-FRONT_END := loops control unchanged side_effects errors
 test-front-end: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(OTHER) .venv/other
-	$(BIN)/uv pip install --quiet --python .venv/other --editable . hypothesis psutil pytest scipy
-	.venv/other/bin/python -m pytest -k "not sim" $(FRONT_END:%=tests/test_%.py)
+	$(BIN)/uv pip install --quiet --python .venv/other --editable . hypothesis psutil pytest scipy xarray
+	.venv/other/bin/python -m pytest -k "not sim" tests/tracing tests/library/test_control.py
 
 test-slow: $(TEST_STAMPS)
 	$(BIN)/python -m pytest -m slow
@@ -51,6 +50,7 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.run $(ONLY)

@@ -11,7 +11,7 @@ from cuda.bindings import nvjitlink
 
 import nbx
 from benchmarks.choice import chosen_workloads, filling_a_gpu, signature
-from nbx.targets.simulator import counters
+from nbx.targets.gpu.simulator import counters
 
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?U?P\w+ )?([\w.]+)")
 _BRANCH = re.compile(r"\bBRA.*`\((.*)\)")

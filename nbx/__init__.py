@@ -1,13 +1,13 @@
 """jit and vmap for plain NumPy code, compiled through Numba for the CPU, CUDA and ROCm."""
 
+from nbx.device.device_array import DeviceArray, device_put
+from nbx.library.lax.block_kernels import ds, num_programs, program_id, when
+from nbx.library.lax.conv import conv_dimension_numbers
+from nbx.library.lax.tilings import BlockSpec
 from nbx.targets.lookup import devices, get_target
-from nbx.tracing.kernels.blocks import ds, num_programs, program_id, when
-from nbx.tracing.kernels.conv import conv_dimension_numbers
-from nbx.tracing.kernels.tilings import BlockSpec
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.custom import custom_jvp, custom_vjp, stop_gradient
 from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp
-from nbx.transforms.device_array import DeviceArray, device_put
 from nbx.transforms.jit import jit
 from nbx.transforms.kernel_call import kernel_call
 from nbx.transforms.operations import (

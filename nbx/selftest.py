@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nbx.device.device_array import device_put
 from nbx.targets.base import Target
-from nbx.targets.gpu import GpuTarget
+from nbx.targets.gpu.target import GpuTarget
 from nbx.targets.lookup import get_target
-from nbx.transforms.device_array import device_put
 from nbx.transforms.jit import jit
 from nbx.transforms.operations import associative_scan, conv_general_dilated, while_loop
 from nbx.transforms.vmap import vmap

@@ -18,7 +18,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 
 # These meet the driver, other libraries, and every schedule.
-_TELLING = "probes exchange neighbours device_arrays launches gpu_schedules reduce programs".split()
+_TELLING = """compiler/test_probes.py device targets/test_launches.py kernels/test_gpu_schedules.py
+kernels/test_reduce.py programs/test_programs.py""".split()
 # For a step that has been interrupted to say how far it came.
 _GRACE_SECONDS = 5
 
@@ -34,7 +35,7 @@ def steps(target, for_benchmark):
     pytest = ["pytest", "--target", target, "-v", "--tb=short", "-rfEs", "-p", "no:cacheprovider"]
     if importlib.util.find_spec("xdist"):
         pytest += ["-n", "auto", "--maxprocesses", "16", "--dist", "worksteal"]
-    first = [f"tests/test_{name}.py" for name in _TELLING]
+    first = [f"tests/{name}" for name in _TELLING]
     selftest = ["nbx", "selftest", "--target", target]
     benchmark = ["benchmarks.gpu", "--target", target, "--minutes", "inf", *for_benchmark]
     return [

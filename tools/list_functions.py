@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-import nbx.tracing.functions.special  # noqa: F401
+import nbx.library.scipy.special  # noqa: F401
 from nbx.tracing import dispatch
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from benchmarks.gpu.libraries import is_simulated
-from nbx.targets.runtime.driver import DEFAULT_STREAM
+from nbx.targets.gpu.runtime.driver import DEFAULT_STREAM
 
 _BATCH_SECONDS, _LONGEST_BATCH, _BATCHES = 0.05, 20, 7
 # A call this slow is too far behind for its exact time to matter.

@@ -13,7 +13,7 @@ from nbx.ir.loops import Buffer, Cell
 from nbx.ir.plan import Call, Plan
 from nbx.kernels.gpu import units
 from nbx.kernels.gpu.sweep import BLOCK
-from nbx.targets.runtime.driver import DEFAULT_STREAM
+from nbx.targets.gpu.runtime.driver import DEFAULT_STREAM
 
 _CHAINS, _UNROLLED, _STEPS, _WAVES = 8, 32, 64, 16
 _COPY_BYTES = 1 << 30

@@ -14,13 +14,10 @@ from typing import NamedTuple
 from nbx.compiler.hazards import Hazards
 from nbx.ir.graph import Graph, Node, Op, Shape, Value
 from nbx.ops import views
-from nbx.ops.base import Fusible
+from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
-from nbx.ops.each import Each
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat
-from nbx.ops.products import Contract
-from nbx.ops.reductions import Fold
 from nbx.ops.views import Rearrangement, View
 
 # The most work, in simple instructions, that is repeated to save a store and a load.
@@ -123,8 +120,8 @@ class _Fuser:
                 self.update(node, node.op)
             case Loop():
                 self.loop(node, node.op)
-            case _:
-                self.anchor(node)
+            case Primitive():
+                self.anchor(node, node.op)
 
     def new_group(self, group: Group) -> Group:
         group.time = self.time
@@ -223,9 +220,9 @@ class _Fuser:
             group.reads[state] = False
             self.copy(initial, state)
 
-    def anchor(self, node: Node) -> None:
+    def anchor(self, node: Node, op: Primitive) -> None:
         uses = {use for value in node.results for use in self.uses.get(value, ())}
-        if len(uses) == 1 and self.is_epilogue(node, use := next(iter(uses))):
+        if op.takes_epilogue and len(uses) == 1 and self.is_epilogue(node, use := next(iter(uses))):
             group = use.group
             group.path = use.path
             group.kept = [value for value in node.results if value in self.outputs]
@@ -238,27 +235,17 @@ class _Fuser:
         group.anchor = node
         for number, operand in enumerate(node.operands):
             path = (Move(node.op, number, operand.shape),)
-            self.read(operand, Use(group, path, *_rereading(node, number)))
+            elements, is_rare = op.rereads(node, number)
+            budget = _RARELY_REPEATED if is_rare else _REPEATED
+            self.read(operand, Use(group, path, elements, budget))
 
     def is_epilogue(self, node: Node, use: Use) -> bool:
         group = use.group
         return (
-            not (group.anchor or group.indices or isinstance(node.op, Each))
+            not (group.anchor or group.indices)
             and all(move.is_invertible for move in use.path)
             and not self.hazards.expiry(node).time <= group.time < math.inf
         )
-
-
-def _rereading(node: Node, number: int) -> tuple[int, int]:
-    """How many elements of an operand an anchor computes, and what work it may repeat."""
-    size = node.operands[number].size
-    if isinstance(node.op, Fold):
-        return size, _REPEATED
-    if not isinstance(node.op, Contract):
-        return 2 * size, _REPEATED if isinstance(node.op, Each) else _RARELY_REPEATED
-    m, n = node.results[0].shape[-2:]
-    own, other = (m, n) if number == 0 else (n, m)
-    return size * other, _RARELY_REPEATED if own > 1 else _REPEATED
 
 
 def _own_cost(node: Node) -> int:

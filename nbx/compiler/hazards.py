@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbx.ir.graph import Graph, Node, Shape, Value
+from nbx.ir.layout import Layout
 from nbx.ops import views
 from nbx.ops.base import Fusible
 from nbx.ops.control import Loop
 from nbx.ops.indexed import Update
 from nbx.ops.views import Coordinate, Reshape, View
-from nbx.tracing.views.layout import Layout
 
 
 class Expiry(NamedTuple):

@@ -2,30 +2,26 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from nbx.compiler.evaluate import Evaluator, call
 from nbx.compiler.fusion import Group
-from nbx.compiler.sort_passes import Merge, Network
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Op, Value
 from nbx.ir.index import Point
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import table
 from nbx.ir.scalar.elements import Element, cast
-from nbx.kernels import conv, matmul, merge, network, reduce, scan, scatter
-from nbx.kernels.access import Body
-from nbx.kernels.folds import Folding, State
-from nbx.kernels.gpu.team import GpuTeam
-from nbx.kernels.memory import Place
-from nbx.kernels.sweep import pointwise
-from nbx.kernels.team import Team
+from nbx.kernels.common import scatter
+from nbx.kernels.common.access import Body
+from nbx.kernels.common.evaluate import Evaluator
+from nbx.kernels.common.lane_team import Team
+from nbx.kernels.common.lowering import Worker, lower
+from nbx.kernels.common.sources import Place
+from nbx.kernels.common.sweep import pointwise
+from nbx.kernels.gpu.block_team import GpuTeam
 from nbx.ops.indexed import picked
-from nbx.ops.products import Contract, Conv
-from nbx.ops.reductions import Fold, Reduce, Scan
 from nbx.ops.views import Rearrangement, Reshape
-from nbx.targets.base import Cpu, Machine
 
 
 @dataclass(frozen=True)
@@ -40,35 +36,13 @@ class Lowering:
     def evaluator(self) -> Evaluator:
         return Evaluator({x: self.places[x] for x in self.group.reads}, None, self.substitutes)
 
-    def kernels(self, machine: Machine | Team | GpuTeam) -> list[Kernel]:
+    def kernels(self, machine: Worker) -> list[Kernel]:
         node = self.group.anchor
         if node is None:
             return [self._pointwise(machine)]
-        if isinstance(machine, Team | GpuTeam):
-            return [self._for_team(machine, node)]
-        sources = map(self.evaluator.source, node.operands)
-        match node.op:
-            case Contract():
-                return matmul.schedule(machine, node.op, next(sources), next(sources), self._sink)
-            case Conv():
-                return conv.schedule(machine, node.op, next(sources), next(sources), self._sink)
-            case Network() if isinstance(machine, Cpu):
-                return network.schedule(machine, list(sources), self._sink)
-            case Merge(shortest):
-                return merge.schedule(machine, shortest, next(sources), list(sources), self._sink)
-            case Scan():
-                return scan.schedule(machine, self._folding(node), node.op.associative)
-        return reduce.schedule(machine, self._folding(node))
+        return lower(node.op, machine, list(map(self.evaluator.source, node.operands)), self._sink)
 
-    def _for_team(self, team: Team | GpuTeam, node: Node) -> Kernel:
-        if isinstance(node.op, Contract):
-            lhs, rhs = map(self.evaluator.source, node.operands)
-            return team.matmul(lhs, rhs, self._sink)
-        if isinstance(node.op, Scan):
-            return team.scan(self._folding(node), node.op.associative)
-        return team.reduce(self._folding(node))
-
-    def _pointwise(self, machine: Machine | Team | GpuTeam) -> Kernel:
+    def _pointwise(self, machine: Worker) -> Kernel:
         group = self.group
         assert group.value
         shape, cost, name = group.value.shape, group.cost, "scatter" if group.indices else "map"
@@ -109,20 +83,3 @@ class Lowering:
                 assert isinstance(move.op, Rearrangement)
                 at = move.op.destination(at, move.shape)
             self._write(b, Evaluator(self.evaluator.stored, results, self.substitutes), at)
-
-    def _folding(self, node: Node) -> Folding:
-        op, read = node.op, self.evaluator.read
-        assert isinstance(op, Fold)
-        seeds = op.width if isinstance(op, Reduce) and op.seeded else 0
-        arrays, rest = node.operands[: op.width], node.operands[op.width :]
-        initial, captured = rest[:seeds], rest[seeds:]
-
-        def combine(b: Builder, at: Point, x: State, y: State) -> State:
-            return call(b, op.body, [*x, *y, *(read(b, value, at) for value in captured)])
-
-        def seeded_sink(b: Builder, at: Point, state: State) -> None:
-            self._sink(b, at, combine(b, at, [read(b, x, at) for x in initial], state))
-
-        rank = op.rank if isinstance(op, Reduce) else 1
-        problem = Folding([self.evaluator.source(x) for x in arrays], rank, combine, self._sink)
-        return replace(problem, sink=seeded_sink) if initial else problem

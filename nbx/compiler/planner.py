@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nbx.compiler import outlets, row_kernel, rows
 from nbx.compiler.families import Family, Member, families
 from nbx.compiler.fusion import Group
 from nbx.compiler.lower import Lowering
 from nbx.compiler.placement import Placement, place
+from nbx.compiler.rows import discovery, output_maps, row_kernel
+from nbx.compiler.rows.each import Each, OneKernel
 from nbx.ir.graph import Graph, Node, Value
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan, Step
-from nbx.kernels.memory import Array
+from nbx.kernels.common.sources import Array
 from nbx.ops.control import Loop
-from nbx.ops.each import Each, OneKernel
 from nbx.targets.base import Machine
 
 
@@ -22,7 +22,7 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
 
     If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
     """
-    graph = outlets.redirected(rows.prepare(graph, machine))
+    graph = output_maps.redirected(discovery.prepare(graph, machine))
     flag = None if guard is None or not writes else graph.outputs[guard]
     placement = place(graph, writes, flag)
     planner = _Planner(machine, placement, {})
@@ -84,7 +84,9 @@ class _Planner:
             return lowering.kernels(self.machine)
         operands = list(map(lowering.evaluator.source, node.operands))
         results = [places.get(x) or Array.new(*x.type) for x in node.results]
-        return [row_kernel.lower(self.machine, node.op, operands, outlets.places(node.op, results))]
+        return [
+            row_kernel.lower(self.machine, node.op, operands, output_maps.places(node.op, results))
+        ]
 
     def loop(self, group: Group, node: Node, op: Loop) -> list[Step]:
         """The body's inputs are the loop's own buffers, and it overwrites the state."""

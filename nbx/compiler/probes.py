@@ -22,8 +22,8 @@ from nbx.ir.plan import Call, Plan
 from nbx.ops.products import Contract, Precision
 from nbx.targets import disk
 from nbx.targets.base import Gpu, Machine, Target
-from nbx.targets.gpu import GpuTarget
-from nbx.targets.instructions import COMMIT, COPY, MMAS, WAIT
+from nbx.targets.gpu.instructions import COMMIT, COPY, MMAS, WAIT
+from nbx.targets.gpu.target import GpuTarget
 
 _WORD = np.dtype(np.uint32)
 _THREADS = 256

@@ -14,7 +14,7 @@ from nbx.ir.graph import Graph, Type
 from nbx.ir.loops import Kernel
 from nbx.ops.elementwise import Const
 from nbx.targets.base import Executable, Memory, Target
-from nbx.targets.resident import Resident
+from nbx.targets.gpu.resident import Resident
 
 _COMPARED_BYTES = 4096
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbx.compiler.fusion import Group
+from nbx.compiler.rows.each import Each, Granularity
 from nbx.errors import Location
 from nbx.ir.graph import Node, nodes_behind
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.ops.control import Loop
-from nbx.ops.each import Each, Grain
 from nbx.ops.views import View
 from nbx.targets.base import Gpu, Launch, Target
 
-_WORKERS = {Grain.LANE: ("vector lane", "thread"), Grain.CORE: ("core", "block")}
+_WORKERS = {Granularity.LANE: ("vector lane", "thread"), Granularity.CORE: ("core", "block")}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _schedule(call: Call, is_gpu: bool) -> str:
     group = call.group
     op = group.anchor and group.anchor.op
     if isinstance(op, Each) and op.rows:
-        return f"{call.kernel.name}, one to a {_WORKERS[op.grain][is_gpu]}"
+        return f"{call.kernel.name}, one to a {_WORKERS[op.granularity][is_gpu]}"
     return "copy" if group.value in group.reads and not group.update else call.kernel.name
 
 

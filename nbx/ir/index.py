@@ -10,10 +10,9 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
-if TYPE_CHECKING:
-    from nbx.ir.expr import Expr
+E = TypeVar("E")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +65,10 @@ class Clamp:
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class Data(Generic[E]):
     """An integer in `range(extent)` that comes from data. It varies with the variables in `of`."""
 
-    value: Expr
+    value: E  # An `Expr`, which may itself hold an index.
     extent: int
     of: Index
 

@@ -1,1 +1,6 @@
-"""Schedules, which turn a primitive and the work fused round it into loop IR for a machine."""
+"""Schedules, which turn a primitive and the work fused round it into loop IR for a machine.
+
+Each module here says what one kernel computes, and chooses among its schedules.
+"""
+
+from nbx.kernels import conv, matmul, reduce, scan, sort  # noqa: F401

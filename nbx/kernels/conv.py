@@ -1,25 +1,53 @@
-"""Convolution of any spatial rank. Rank and dtype are data, and the input is never unrolled.
+"""Convolution of any rank: (batch..., N, space..., C) with (batch..., taps..., C, O).
 
-`nbx.tracing.kernels.conv` turns dimension numbers, groups and input dilation into views, which
-fuse into these kernels' loads and stores.
+Rank and dtype are data, and the input is never unrolled. `nbx.library.lax.conv` turns dimension
+numbers, groups and input dilation into views, which fuse into the loads and stores.
+
+| Shape                                 | On the CPU                     | On a GPU               |
+|---------------------------------------|--------------------------------|------------------------|
+| Many channels in and out              | Packed slabs, register tiles   | An implicit product    |
+| A small filter for each channel       | Tiles that share their loads   | Direct sums            |
+| Few results, as a filter's gradient   | The long sum cut into parts    | A reduction            |
+| Few channels, and much padding        | Packed slabs, skipping padding | A lane for each image  |
+| Few channels                          | Packed slabs                   | Direct sums            |
 """
 
+import math
+from collections.abc import Sequence
+
 from nbx.ir.loops import Kernel
-from nbx.kernels import conv_cpu, conv_depthwise, conv_long
-from nbx.kernels.conv_geometry import Axis, Convolution
-from nbx.kernels.gpu import conv as gpu_conv
-from nbx.kernels.memory import Sink, Source
-from nbx.kernels.products import merge_batch_axes
+from nbx.kernels import reduce
+from nbx.kernels.common.conv_geometry import Axis, Convolution
+from nbx.kernels.common.lowering import Worker, lower
+from nbx.kernels.common.matmul_problem import merge_batch_axes
+from nbx.kernels.common.sources import Sink, Source
+from nbx.kernels.cpu import conv_depthwise, conv_long, conv_packed
+from nbx.kernels.gpu import conv_direct, conv_images, conv_implicit
 from nbx.ops.products import Conv
-from nbx.targets.base import Gpu, Machine
+from nbx.targets.base import Cpu, Gpu, Machine
 
 
-def schedule(machine: Machine, op: Conv, x: Source, w: Source, sink: Sink) -> list[Kernel]:
+@lower.register
+def _(op: Conv, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
+    x, w = operands
     x, w, sink = merge_batch_axes(len(x.shape) - len(op.windows) - 2, x, w, sink)
-    axes = tuple(map(Axis, op.windows, x.shape[2:-1], w.shape[1:-2]))
-    p = Convolution(x, w, sink, axes)
-    if isinstance(machine, Gpu):
-        return gpu_conv.schedule(machine, op, p)
-    if conv_depthwise.suits(machine, p):
-        return conv_depthwise.schedule(machine, p)
-    return (conv_long if conv_long.suits(p) else conv_cpu).schedule(machine, p)
+    p = Convolution(x, w, sink, tuple(map(Axis, op.windows, x.shape[2:-1], w.shape[1:-2])))
+    assert isinstance(worker, Machine)
+    return _on_gpu(worker, op, p) if isinstance(worker, Gpu) else _on_cpu(worker, p)
+
+
+def _on_cpu(cpu: Cpu, p: Convolution) -> list[Kernel]:
+    if conv_depthwise.suits(cpu, p):
+        return conv_depthwise.schedule(cpu, p)
+    return (conv_long if conv_long.suits(p) else conv_packed).schedule(cpu, p)
+
+
+def _on_gpu(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:
+    # A tile wants many terms and a fair number of outputs, and cannot skip taps in the padding.
+    useful = math.prod(axis.mean_taps(1) / axis.taps for axis in p.axes)
+    channels, outputs = p.w.shape[-2:]
+    if outputs >= (4 if channels >= 8 else 12) and useful >= 0.25:
+        return conv_implicit.schedule(gpu, op, p)
+    if conv_long.suits(p):
+        return reduce.schedule(gpu, conv_long.as_reduction(p))
+    return conv_images.schedule(gpu, p) if conv_images.suits(p) else [conv_direct.kernel(gpu, p)]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbx.ir.graph import Shape, Value
+from nbx.ir.graph import Node, Shape, Value
 from nbx.ops import joins, reductions, views
+from nbx.ops.base import Derivatives
 from nbx.ops.elementwise import cast, full
 from nbx.ops.indexed import Update
 from nbx.ops.views import Coordinate, View
@@ -19,6 +20,11 @@ def total(x: Value, axes: Sequence[int]) -> Value:
     running = np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
     reducer = reductions.binary_reducer("add", running)
     return cast(reductions.reduce(reducer, [cast(x, running)], axes)[0], x.dtype) if axes else x
+
+
+@View.defines("vjp")
+def _vjp(op: View, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+    return [c and unview(c, op, node.operands[0].shape) for c in cotangents]
 
 
 def unview(x: Value, view: View, shape: Shape) -> Value:

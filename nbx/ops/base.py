@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
 
 from nbx.errors import UnsupportedError
 from nbx.ir.builder import Builder
@@ -17,7 +18,32 @@ Derivatives = Sequence[Value | None]
 """A tangent or a cotangent for each of some values. None stands for zero."""
 
 
+F = TypeVar("F", bound=Callable[..., object])
+
+
 class Primitive(Op):
+    """One that is not `Fusible` has a kernel of its own: see `nbx.kernels.common.lowering`."""
+
+    runs_in_row: ClassVar[bool] = False
+    """Whether it also has a schedule for one row of a larger kernel."""
+
+    takes_epilogue: ClassVar[bool] = True
+    """Whether its kernel can hand each element of its results straight to their reader."""
+
+    gains_from_tiles: ClassVar[bool] = False
+    """Whether it reads each element many times, so that a large one wants the whole machine."""
+
+    @classmethod
+    def defines(cls, name: str) -> Callable[[F], F]:
+        """Sets a method from a later module, for a rule that is written with later primitives."""
+        assert hasattr(cls, name)
+
+        def define(function: F) -> F:
+            setattr(cls, name, function)
+            return function
+
+        return define
+
     def __call__(self, *operands: Value) -> Value:
         (result,) = self.apply(*operands)
         return result
@@ -36,6 +62,14 @@ class Primitive(Op):
     def row(self, node: Node) -> Primitive | None:
         """Undoes `batch`: what makes one row of the results from the same row of each operand."""
         return None
+
+    def positions(self, node: Node) -> int:
+        """How many positions its kernel visits."""
+        return node.results[0].size
+
+    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
+        """How many elements of an operand it computes, and whether outside its inner loop."""
+        return 2 * node.operands[operand].size, True
 
     def varies(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         """Which results have a derivative, given which operands have."""

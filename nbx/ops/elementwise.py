@@ -1,6 +1,5 @@
 """Constants, counting, and functions applied element by element."""
 
-import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from nbx.ir.printer import constant_text
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element
 from nbx.ops import views
-from nbx.ops.base import Derivatives, Fusible, Primitive, Read
+from nbx.ops.base import Fusible, Primitive, Read
 
 EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 # These only add, negate or convert their operands, or parts of them.
@@ -97,28 +96,10 @@ class Map(Fusible):
             return elements.cast(args[0], self.dtype)
         return table.evaluate(self.function, args, node.operands[0].dtype, self.dtype)
 
-    def varies(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
-        from nbx.ops import slopes
-
-        moving = (n for n, flag in enumerate(active) if flag and self.dtype.kind in "fc")
-        return [not all(slopes.is_flat(node, n) for n in moving)]
-
     def drops(self, node: Node) -> bool:
         return self.function in ("where", *EXTREMES)
 
     routes = drops
-
-    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
-        from nbx.ops import derivatives, slopes
-
-        terms = (t and slopes.through(node, n, t, False) for n, t in enumerate(tangents))
-        return [functools.reduce(derivatives.plus, terms)]
-
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        from nbx.ops import slopes
-
-        (c,) = cotangents
-        return [slopes.through(node, n, c, True) if c and x else None for n, x in enumerate(active)]
 
 
 def full(shape: Shape, fill: Any, dtype: DTypeLike) -> Value:

@@ -1,21 +1,18 @@
 """Reads at positions that come from data, and writes to part of an array."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
-from nbx.ir.graph import Graph, Node, Shape, Type, Value
+from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point
 from nbx.ir.scalar.elements import Element
-from nbx.ops import derivatives, views
+from nbx.ops import views
 from nbx.ops.base import Derivatives, Fusible, Primitive, Read
-from nbx.ops.derivatives import filled, zeros_like
-from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota, scalar_constant
+from nbx.ops.elementwise import full, scalar_constant
+from nbx.ops.tangents import zeros_like
 from nbx.ops.views import View
-
-_LINEAR = (None, "add", "subtract")
 
 
 def picked(b: Builder, shape: Shape, batch: int, indices: Sequence[Element], at: Point) -> Point:
@@ -113,22 +110,6 @@ class Update(Primitive):
     def routes(self, node: Node) -> bool:
         return self.combine in (None, "add")
 
-    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
-        if self.combine not in _LINEAR:
-            return derivatives.push(self._expansion(node), node.operands, tangents)
-        return self.apply(*filled(tangents[:2], node.operands[:2]), *node.operands[2:])
-
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        if self.combine not in _LINEAR:
-            return derivatives.pull(self._expansion(node), node.operands, cotangents, active)
-        (c,), (_, new, *indices) = filled(cotangents, node.results), node.operands
-        part, rest = cast(self.read(c, indices), new.dtype), (None for _ in indices)
-        if self.combine:
-            return [c, part if self.combine == "add" else apply("negative", part), *rest]
-        if indices and not self.distinct:
-            part = apply("where", self._lasts(c.shape, indices), part, zeros_like(part))
-        return [self(c, zeros_like(new), *indices), part, *rest]
-
     def added_to(self, node: Node, total: Value) -> Value | None:
         is_sparse = self.combine == "add" and scalar_constant(node.operands[0]) == 0
         return self(total, *node.operands[1:]) if is_sparse else None
@@ -137,35 +118,6 @@ class Update(Primitive):
         """The part of `x` that would be written."""
         part = views.view(views.reshape(x, self.base), self.region.shape, self.region.coordinates)
         return Gather(self.batch_rank)(part, *indices) if indices else part
-
-    def _lasts(self, shape: Shape, indices: Sequence[Value]) -> Value:
-        """Which picks are not overwritten by a later one."""
-        size = indices[0].size
-        dtype = counter_dtype(size)
-        numbers = views.reshape(iota((size,), 0, dtype), indices[0].shape)
-        written = self(full(shape, 0, dtype), numbers, *indices)
-        return apply("equal", self.read(written, indices), numbers, dtype=bool)
-
-    def _expansion(self, node: Node) -> Graph:
-        """Read, combine and write. Picks that may coincide take a step each."""
-        from nbx.ops import control
-
-        name, _, alone = (self.combine or "").partition(" ")
-
-        def at_once(old: Value, new: Value, *indices: Value) -> list[Value]:
-            part = cast(self.read(old, indices), new.dtype)
-            combined = cast(apply(name, part) if alone else apply(name, part, new), old.dtype)
-            return [replace(self, combine=None, distinct=True)(old, combined, *indices)]
-
-        def in_turn(old: Value, *rest: Value) -> Sequence[Value]:
-            shape, first = rest[0].shape, self.batch_rank
-            last = len(shape) - (len(self.region.shape) - first - len(rest[1:]))
-            flat = (*shape[:first], math.prod(shape[first:last]), *shape[last:])
-            rows = [views.moveaxis(views.reshape(x, flat), first, 0) for x in rest]
-            return control.counted(flat[first], at_once, [old], rows)
-
-        may_coincide = len(node.operands) > 2 and not self.distinct
-        return derivatives.expansion(node, in_turn if may_coincide else at_once)
 
 
 def picks_shape(shape: Shape, indices: Sequence[Value], batch: int) -> Shape:

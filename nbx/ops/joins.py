@@ -12,8 +12,8 @@ from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point, within
 from nbx.ir.scalar.elements import Element, select
 from nbx.ops.base import Derivatives, Fusible, Primitive, Read
-from nbx.ops.derivatives import filled, zeros_like
 from nbx.ops.elementwise import full
+from nbx.ops.tangents import filled, zeros_like
 from nbx.ops.views import Coordinate, Transparent, along, broadcast, take_range, view, with_axis
 
 Width = tuple[int, int, int]

@@ -9,9 +9,10 @@ import numpy as np
 
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.rounding import ceil_div
-from nbx.ops import derivatives, joins, views
+from nbx.ops import joins, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, cast, full
+from nbx.ops.tangents import filled, plus
 
 Precision = Literal["full", "tensorfloat32", "widened", "float16"]
 """What a schedule may assume of a product in float32.
@@ -41,10 +42,10 @@ class Product(Primitive):
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         (x, y), (dx, dy), op = node.operands, tangents, self._for_derivatives
-        return [derivatives.plus(dx and op(dx, y), dy and op(x, dy))]
+        return [plus(dx and op(dx, y), dy and op(x, dy))]
 
     def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        (c,), op = derivatives.filled(cotangents, node.results), self._for_derivatives
+        (c,), op = filled(cotangents, node.results), self._for_derivatives
         rules = zip((op.to_left, op.to_right), active, strict=True)
         return [rule(c, *node.operands) if is_active else None for rule, is_active in rules]
 
@@ -59,6 +60,8 @@ class Product(Primitive):
 @dataclass(frozen=True)
 class Contract(Product):
     """(batch..., M, K) times (batch..., K, N)."""
+
+    runs_in_row = gains_from_tiles = True
 
     def __str__(self) -> str:
         return f"contract{self._note}"
@@ -77,6 +80,13 @@ class Contract(Product):
 
     def row(self, node: Node) -> Primitive | None:
         return self if node.results[0].ndim > 2 else None
+
+    def positions(self, node: Node) -> int:
+        return node.results[0].size * node.operands[0].shape[-1]
+
+    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
+        own, other = node.results[0].shape[-2:][:: -1 if operand else 1]
+        return node.operands[operand].size * other, own > 1
 
     def drops(self, node: Node) -> bool:
         return False

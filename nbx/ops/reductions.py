@@ -9,7 +9,7 @@ import numpy as np
 
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import elementwise, joins, views
-from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.base import Primitive
 
 Combine = Callable[[list[Value], list[Value]], list[Value]]
 
@@ -34,6 +34,8 @@ class Fold(Primitive):
 
     body: Graph
 
+    runs_in_row = True
+
     @property
     def width(self) -> int:
         return len(self.body.outputs)
@@ -52,15 +54,11 @@ class Fold(Primitive):
     def routes(self, node: Node) -> bool:
         return self.function in ("add", *elementwise.EXTREMES)
 
-    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
-        from nbx.ops import fold_derivatives
+    def positions(self, node: Node) -> int:
+        return node.operands[0].size
 
-        return fold_derivatives.forward(self, node, tangents)
-
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        from nbx.ops import fold_derivatives
-
-        return fold_derivatives.backward(self, node, cotangents, active)
+    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
+        return node.operands[operand].size, False
 
 
 @dataclass(frozen=True)

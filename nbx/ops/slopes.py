@@ -9,13 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Node, Value
+from nbx.ops.base import Derivatives
 from nbx.ops.elementwise import EXTREMES, Map, apply, cast, full, scalar_constant
+from nbx.ops.tangents import plus
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
@@ -248,10 +251,6 @@ _COMPLEX_RULES: dict[str, Sequence[Rule]] = {
 }
 
 
-def is_flat(node: Node, operand: int) -> bool:
-    return rules(node)[operand] is None
-
-
 def rules(node: Node) -> Sequence[Rule]:
     """For a map whose result is a float or complex."""
     assert isinstance(node.op, Map)
@@ -275,3 +274,20 @@ def through(node: Node, operand: int, derivative: Value, is_reverse: bool) -> Va
     given = (derivative, *node.results, *node.operands)
     found = rule(*(Term(cast(x, np.float32) if x.dtype == np.float16 else x) for x in given))
     return cast(found.value, (node.operands[operand] if is_reverse else node.results[0]).dtype)
+
+
+@Map.defines("varies")
+def _varies(op: Map, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+    moving = (n for n, flag in enumerate(active) if flag and op.dtype.kind in "fc")
+    return [any(rules(node)[n] for n in moving)]
+
+
+@Map.defines("jvp")
+def _jvp(op: Map, node: Node, tangents: Derivatives) -> Derivatives:
+    return [reduce(plus, (t and through(node, n, t, False) for n, t in enumerate(tangents)))]
+
+
+@Map.defines("vjp")
+def _vjp(op: Map, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+    (c,) = cotangents
+    return [through(node, n, c, True) if c and x else None for n, x in enumerate(active)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from nbx.ir.graph import Node, Type, Value
 from nbx.ops import indexed, views
 from nbx.ops.base import Derivatives, Primitive
-from nbx.ops.derivatives import zeros_like
 from nbx.ops.elementwise import counter_dtype
+from nbx.ops.tangents import zeros_like
 
 
 @dataclass(frozen=True)

@@ -135,11 +135,6 @@ class View(Rearrangement, Transparent):
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and view(t, self.shape, self.coordinates) for t in tangents]
 
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        from nbx.ops import adjoints
-
-        return [c and adjoints.unview(c, self, node.operands[0].shape) for c in cotangents]
-
     def repeats(self, axis: int) -> bool:
         """Whether the view is the same all along an axis."""
         return not any(c.steps[axis] for c in self.coordinates)

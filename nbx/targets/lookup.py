@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from nbx.errors import TargetError
 from nbx.targets.base import Gpu, Target
 from nbx.targets.cpu.target import CpuTarget
-from nbx.targets.gpu import missing_extra
+from nbx.targets.gpu.target import missing_extra
 
 if TYPE_CHECKING:
-    from nbx.targets.runtime.target import DriverTarget
+    from nbx.targets.gpu.runtime.target import DriverTarget
 
 NAMES = ("cpu", "cuda", "cuda-sim", "rocm", "rocm-sim")
 SIMULATED = {"cuda-sim": "sm_90", "rocm-sim": "gfx90a"}
@@ -39,7 +39,7 @@ def get_target(
             raise TargetError("arch, max_grid and an index describe a GPU; the CPU takes none")
         return CpuTarget()
     if kind in SIMULATED:
-        from nbx.targets.simulator.target import SimulatorTarget
+        from nbx.targets.gpu.simulator.target import SimulatorTarget
 
         if index >= _SIMULATED_DEVICES:
             raise TargetError(f"there is no {name}; a simulator has {_SIMULATED_DEVICES} devices")
@@ -87,23 +87,23 @@ def _parse(name: str) -> tuple[str, int]:
 
 def _capabilities(kind: str, arch: str) -> Gpu:
     if kind.startswith("rocm"):
-        from nbx.targets.rocm import capabilities as amd
+        from nbx.targets.gpu.rocm import capabilities as amd
 
         return amd.capabilities(arch)
-    from nbx.targets.cuda import capabilities as nvidia
+    from nbx.targets.gpu.cuda import capabilities as nvidia
 
     return nvidia.capabilities(arch)
 
 
 def _vendor(kind: str) -> type["DriverTarget"]:
     if kind == "rocm":
-        from nbx.targets.rocm.target import RocmTarget
+        from nbx.targets.gpu.rocm.target import RocmTarget
 
         return RocmTarget
     if importlib.util.find_spec("numba_cuda") is None:
         raise missing_extra("cuda", "the cuda extra")
     try:
-        from nbx.targets.cuda.target import CudaTarget
+        from nbx.targets.gpu.cuda.target import CudaTarget
     except ImportError as error:
         raise missing_extra("cuda", f"the module {error.name}") from error
     return CudaTarget

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import UnsupportedError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.tracing.foreign import Foreign
 from nbx.tracing.number import Number
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views import memory
-from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.storage import Constant, Storage
+from nbx.tracing.views import host_arrays
+from nbx.tracing.views.storage import Constant, Memory, Storage
 
 
-class Distant:
+class DeviceBacked:
     """An array on a device. The host cannot read it, so it is always borrowed and never frozen."""
 
     __slots__ = ()
@@ -59,26 +60,26 @@ class Unsized:
 
 
 def _is_array(x: Any) -> bool:
-    return type(x) in memory.ARRAYS or isinstance(x, Distant)
+    return type(x) in host_arrays.ARRAYS or isinstance(x, DeviceBacked)
 
 
 def adopt(x: Any) -> Any:
     """The tracer for an array of numbers. Anything else comes back as it is."""
     if isinstance(x, np.void) and is_tracing():
-        current().recording.outside.watch_opaque(memory.owner(x))  # type: ignore[arg-type]
+        current().recording.outside.watch_opaque(host_arrays.owner(x))  # type: ignore[arg-type]
     if not _is_array(x) or not is_tracing():
         return x
-    tracers = current().recording.tracers
+    tracers = Memory.current().tracers
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
         if isinstance(x, np.ndarray):
             current().recording.outside.watch_header(x)
-        if x.dtype.kind not in "biufc" or memory.native(x.dtype) not in memory.DTYPES:
+        if x.dtype.kind not in "biufc" or dtypes.native(x.dtype) not in dtypes.DTYPES:
             # The fields of a structured array are adopted one by one.
             if isinstance(x, np.ndarray) and not x.dtype.names:
                 current().recording.outside.watch_opaque(x)
             return x
-        tracers[id(x)] = found = _distant_tracer(x) if isinstance(x, Distant) else _tracer(x)
+        tracers[id(x)] = found = _device_tracer(x) if isinstance(x, DeviceBacked) else _tracer(x)
         found.source = x
     return found
 
@@ -88,35 +89,35 @@ def _is_live(storage: Storage) -> bool:
 
 
 def _tracer(x: np.ndarray) -> Tracer:
-    owner, recording = memory.owner(x), current().recording
-    if memory.is_layout(x) and (x.dtype.isnative or owner not in recording.outside):
+    owner, recording = host_arrays.owner(x), current().recording
+    if host_arrays.is_layout(x) and (x.dtype.isnative or owner not in recording.outside):
         storage, span = _storage(owner)
-        if layout := memory.layout_in(span, x):
+        if layout := host_arrays.layout_in(span, x):
             return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
     # No write to a copy could reach the array.
     if owner in recording.outside:
         recording.outside.watch_contents(x)
         recording.copied.append(x)
-    elif (written := recording.storages.get(id(owner))) and not written.is_known:
+    elif (written := Memory.current().storages.get(id(owner))) and not written.is_known:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
     copy = _tracer(np.array(x))
     return Tracer(copy.storage, copy.layout, Kind.CONVERTED)
 
 
-def _distant_tracer(x: Distant) -> Tracer:
+def _device_tracer(x: DeviceBacked) -> Tracer:
     owner, span, layout = x._placed()
-    storages, key = current().recording.storages, (id(owner), span.dtype)
+    storages, key = Memory.current().storages, (id(owner), span.dtype)
     if (storage := storages.get(key)) is None:
         storage = storages[key] = _borrow(owner, span)
     return Tracer(storage, layout, x._kind)
 
 
 def _storage(owner: np.ndarray) -> tuple[Storage, np.ndarray]:
-    recording, span = current().recording, memory.span(np.asarray(owner))
-    found = recording.storages.get(id(owner))
+    recording, span = current().recording, host_arrays.span(np.asarray(owner))
+    found = Memory.current().storages.get(id(owner))
     if found is None or not _is_live(found):
         found = _borrow(owner, span) if owner in recording.outside else Constant(span)
-        recording.storages[id(owner)], found.owner = found, owner
+        Memory.current().storages[id(owner)], found.owner = found, owner
     return found, span
 
 
@@ -126,11 +127,11 @@ def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
     recording.borrowed[value] = owner, span
     if id(owner) in recording.frozen:
         storage: Storage = Constant(copy := recording.outside.watch_contents(span), root)
-        recording.storages[id(copy)] = storage
+        Memory.current().storages[id(copy)] = storage
     else:
         storage = Storage(value, root)
     storage.input = value
-    recording.pinned.add(storage)
+    Memory.current().pinned.add(storage)
     return storage
 
 
@@ -145,7 +146,7 @@ def original(x: Any) -> np.ndarray | None:
     if not isinstance(span, np.ndarray):
         return x.source
     is_given = x.source is not None and np.may_share_memory(x.source, span)
-    return x.source if is_given else memory.view(span, x.layout)
+    return x.source if is_given else host_arrays.view(span, x.layout)
 
 
 def is_sequence(x: Any) -> bool:

@@ -7,27 +7,17 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
+from nbx.ir.layout import Layout
 from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, foreign, ranges, tracer
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views import memory
-from nbx.tracing.views.layout import Layout
 
 _SHORTEST_RUN = 8
-
-
-def dtype(given: Any) -> np.dtype:
-    result = memory.native(np.dtype(given))
-    if result not in memory.DTYPES:
-        raise DTypeError(
-            f"nbx does not support dtype {result}; convert to bool, an integer type, "
-            "float16, float32, float64, complex64 or complex128"
-        )
-    return result
 
 
 def computed(x: Any) -> Any:
@@ -88,10 +78,10 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
     x = x.fixed() if type(x) is Number and x.is_fixed else x
     if type(x) is Number:
         natural = as_type if is_weak(x) and as_type is not None else np.asarray(x.example).dtype
-        found = current().recording.tape.feed(x.slot, dtype(natural))
+        found = current().recording.tape.feed(x.slot, dtypes.supported(natural))
     elif type(x) in WEAK or isinstance(x, bool | np.generic):
         data = np.array(x, as_type if type(x) in WEAK else None)
-        found = elementwise.full((), data, dtype(data.dtype))
+        found = elementwise.full((), data, dtypes.supported(data.dtype))
     elif adoption.is_sequence(x) and not adoption.is_known(x):
         found = _stack(list(_pieces(x, as_type)))
     elif as_type is None:
@@ -126,7 +116,7 @@ def asarray(x: Any) -> Tracer:
     if not adoption.is_known(x):
         return tracer.array(value(x))
     data = real_array(adoption.real(x))
-    dtype(data.dtype)
+    dtypes.supported(data.dtype)
     if x in current().recording.outside and not isinstance(x, list | tuple):
         current().recording.outside.note(data)
     return adoption.adopt(data)

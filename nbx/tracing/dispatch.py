@@ -4,7 +4,9 @@ A call whose operands are all known is left to NumPy itself, at trace time.
 """
 
 import functools
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -37,6 +39,14 @@ REWRITES: dict[Any, str] = {}
 SUBSTITUTES: dict[Any, str] = {}
 """The same, for functions that nbx lacks."""
 
+OPTIONAL: dict[str, str] = {}
+"""By the name of another library's module, the one of nbx's that implements its functions."""
+
+
+def load_optional() -> None:
+    for name in OPTIONAL.keys() & sys.modules.keys():
+        importlib.import_module(OPTIONAL[name])
+
 
 def implements(
     *keys: Any, writes: bool = False, always: bool = False, moves: bool = False
@@ -65,15 +75,6 @@ def name_of(original: Any) -> str:
     module = getattr(original, "__module__", None)
     name = original.__name__
     return f"{module}.{name}" if module else getattr(original, "__qualname__", name)
-
-
-def is_weak(x: Any) -> bool:
-    """For `tracer`, which `convert` imports."""
-    return convert.is_weak(x)
-
-
-def may_be_weak(x: Any) -> bool:
-    return convert.is_weak(x) or bool(convert.mixed(x))
 
 
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nbx.errors import UnsupportedError
-from nbx.tracing.views import memory
+from nbx.tracing.views import host_arrays
 
 # What an array may do its own way, and still compute as NumPy's does.
 _BOOKKEEPING = """__new__ __init__ __doc__ __repr__ __str__ __reduce__ __reduce_ex__ __setstate__
@@ -41,12 +41,18 @@ def is_dask(x: Any) -> bool:
 
 @functools.lru_cache(256)
 def _has_arithmetic(cls: type) -> bool:
-    if not hasattr(cls, "__array__") or cls in memory.ARRAYS or cls.__module__.startswith("nbx."):
+    if (
+        not hasattr(cls, "__array__")
+        or cls in host_arrays.ARRAYS
+        or cls.__module__.startswith("nbx.")
+    ):
         return False
     if issubclass(cls, np.generic | np.ma.MaskedArray | np.matrix):
         return False  # The last two are never converted, and have errors of their own.
     if issubclass(cls, np.ndarray):
-        added = (base for base in cls.__mro__ if base not in (*memory.ARRAYS, np.recarray, object))
+        added = (
+            base for base in cls.__mro__ if base not in (*host_arrays.ARRAYS, np.recarray, object)
+        )
         return any(_OF_ARRAYS.intersection(vars(base)) for base in added)
     return not hasattr(cls, "__dlpack__") and not _ARITHMETIC.isdisjoint(dir(cls))
 

@@ -6,7 +6,8 @@ split, or the loop unrolled.
 """
 
 import dis
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NamedTuple, NoReturn
 
@@ -15,7 +16,7 @@ import numpy as np
 from nbx.errors import ArgumentError, Location, UnsupportedError, is_users, user_location
 from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import scalar_constant
-from nbx.tracing.trace import current
+from nbx.tracing.trace import SideTable, Site, current
 
 FRAMES = "frames"
 """Once this is frozen, every function runs whole: no branch joins, and no loop is rolled."""
@@ -32,19 +33,31 @@ _SHORT_LOOP = 256
 _ARTEFACTS = (TypeError, AttributeError, OverflowError, RecursionError, ArgumentError)
 
 
-class Site(NamedTuple):
-    """A branch or a loop in the user's code."""
-
-    key: Hashable
-    location: Location
-
-
 class Fold(NamedTuple):
     """Says of a value that it is known, once its site is frozen, if its sources are."""
 
     site: Site
     sources: Sequence[Value]
     steps: int | None  # Of a loop.
+
+
+@dataclass
+class Speculation(SideTable):
+    """The ways in which the trace has departed from what plain Python would do."""
+
+    # The values that joined branches and rolled loops have made, and whether there is any such.
+    folds: dict[Value, Fold] = field(default_factory=dict)
+    is_folded: bool = False
+    # Whether a `while` on the data was rolled, of which splitting could have found the steps.
+    has_open_loop: bool = False
+    # The sites that have made a float of an int, or an int of a bool, to match another path.
+    widened: set[Site] = field(default_factory=set)
+    # Whether a branch is now being split.
+    is_splitting: bool = False
+    # Whether some `x[i : i + n]` has been given a live length, since it may pass the end.
+    has_overhangs: bool = False
+    # The size of the trace when Python last needed a value that no freezing could give.
+    refused_at: int | None = None
 
 
 class Retrace(BaseException):
@@ -74,7 +87,7 @@ class Decline(BaseException):
 def fold(x: Value, site: Site, sources: Sequence[Value], steps: int | None = None) -> None:
     recording = current().recording
     if site not in recording.frozen and scalar_constant(x) is None:
-        recording.folds[x] = Fold(site, sources, steps)
+        Speculation.current().folds[x] = Fold(site, sources, steps)
 
 
 def attempt(*values: Value, scalars: bool = False, sites: bool = True) -> None:
@@ -86,10 +99,10 @@ def attempt(*values: Value, scalars: bool = False, sites: bool = True) -> None:
         for value, (owner, span) in recording.borrowed.items()
         if isinstance(span, np.ndarray)
     }
-    if causes or (sites and recording.is_folded):
+    if causes or (sites and Speculation.current().is_folded):
         _freeze(needs := _needs(values, causes, lambda _: sites))
-        if scalars and needs is None and not recording.has_open_loop:
-            recording.refused_at = recording.size
+        if scalars and needs is None and not Speculation.current().has_open_loop:
+            Speculation.current().refused_at = recording.size
 
 
 def unfold(*values: Value, is_costly: bool = False) -> None:
@@ -101,7 +114,7 @@ def unfold(*values: Value, is_costly: bool = False) -> None:
     def may_undo(fold: Fold) -> bool:
         return not is_costly or (fold.steps is not None and fold.steps <= _SHORT_LOOP)
 
-    if current().recording.folds:
+    if Speculation.current().folds:
         _freeze(_needs(values, dict.fromkeys(_scalar_causes(), frozenset()), may_undo))
 
 
@@ -111,7 +124,7 @@ def freeze(things: Iterable[object]) -> None:
 
 
 def sites_behind(x: Value) -> set[Site]:
-    folds = current().recording.folds
+    folds = Speculation.current().folds
     values = (x, *(y for node in nodes_behind([x]) for y in node.operands))
     return {folds[y].site for y in values if y in folds}
 
@@ -137,7 +150,7 @@ def _needs(
     may_undo: Callable[[Fold], bool],
 ) -> set[object] | None:
     """What must be frozen for the values to be known. None if nothing would do."""
-    folds, needs = current().recording.folds, set[object]()
+    folds, needs = Speculation.current().folds, set[object]()
     waiting = list(seen := set(values))
     while waiting:
         if (found := folds.get(x := waiting.pop())) and may_undo(found):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ListWarning, is_users, warn
-from nbx.tracing import dispatch, tracer
+from nbx.tracing import convert, tracer
 from nbx.tracing.number import example_of
 
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
@@ -34,7 +34,7 @@ def _in_python(function: Callable[..., Any], other: Any) -> str | None:
     if function is np.add:
         return "join the lists" if is_list else None
     if function in (np.equal, np.not_equal):
-        return "compare the whole list" if is_list or dispatch.is_weak(other) else None
+        return "compare the whole list" if is_list or convert.is_weak(other) else None
     return "compare the whole lists" if is_list and function in _ORDERINGS else None
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from nbx.tracing import dispatch
 from nbx.tracing.tape import Slot
 from nbx.tracing.trace import Trace
 
@@ -107,19 +106,6 @@ class Number:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.fixed(), dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if (
-            method == "__call__"
-            and ufunc.nout == 1
-            and not keywords
-            and all(map(is_scalar, inputs))
-        ):
-            return self.derive(ufunc, *inputs)
-        return dispatch.ufunc(ufunc, method, inputs, keywords)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return dispatch.function(function, args, keywords)
 
 
 def _call_method(x: Any, name: str, *args: Any) -> Any:

@@ -5,6 +5,7 @@ import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from nbx.ops.indexed import Gather
 from nbx.ops.joins import Concat
 from nbx.ops.reductions import Reduce
 from nbx.ops.views import Rearrangement
-from nbx.tracing.trace import current
+from nbx.tracing.trace import SideTable, current
 
 Bounds = tuple[int, int]
 
@@ -44,15 +45,22 @@ _MONOTONIC: dict[str, Callable[..., int]] = {
 }
 
 
+@dataclass
+class Facts(SideTable):
+    bounds: dict[Value, Bounds] = field(default_factory=dict)
+    # For some values, others of which one has a magnitude that it passes by no more than this much.
+    drifts: dict[Value, tuple[Sequence[Value], int]] = field(default_factory=dict)
+
+
 def promise(x: Value, low: int, high: int) -> Value:
-    current().recording.bounds[x] = low, high
+    Facts.current().bounds[x] = low, high
     return x
 
 
 def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
     """The least and the greatest that an integer or bool can be."""
     low, high = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    found = current().recording.bounds.get(x) or (depth and _derived(x, depth - 1))
+    found = Facts.current().bounds.get(x) or (depth and _derived(x, depth - 1))
     return found if found and low <= found[0] and found[1] <= high else (low, high)
 
 
@@ -61,13 +69,13 @@ def promise_either(x: Value, options: Sequence[Value]) -> None:
     if x.dtype.kind in "iu" and not x.shape:
         lows, highs = zip(*map(bounds, options), strict=True)
         promise(x, min(lows), max(highs))
-        current().recording.drifts[x] = options, 0
+        Facts.current().drifts[x] = options, 0
 
 
 def promise_near(x: Value, origin: Value, distance: int) -> None:
     """Its magnitude passes that of `origin` by no more than `distance`."""
     promise(x, -magnitude(origin) - distance, magnitude(origin) + distance)
-    current().recording.drifts[x] = [origin], distance
+    Facts.current().drifts[x] = [origin], distance
 
 
 def is_exact(x: Value) -> bool:
@@ -126,7 +134,7 @@ def growth(x: Value, origin: Value, floor: int, depth: int = _DEPTH) -> int:
     if x is origin:
         return 0
     found = max(magnitude(x) - floor, 0)
-    if found and depth and (drift := current().recording.drifts.get(x)):
+    if found and depth and (drift := Facts.current().drifts.get(x)):
         return min(found, drift[1] + max(growth(y, origin, floor, depth - 1) for y in drift[0]))
     if found and depth and x.node and isinstance(x.op, Map):
         name, pair = x.op.function, x.node.operands[-2:]

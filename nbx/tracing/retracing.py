@@ -6,6 +6,7 @@ from typing import Any
 from nbx.errors import TracerError, UnsupportedError
 from nbx.ir.graph import Graph
 from nbx.tracing import freezing
+from nbx.tracing.freezing import Speculation
 from nbx.tracing.python import effects
 from nbx.tracing.trace import Recording, Trace
 
@@ -41,5 +42,5 @@ def _may_be_avoided(error: Exception, recording: Recording) -> bool:
     if isinstance(error, RecursionError):
         return True  # A function that is run a block at a time takes several of Python's frames.
     is_refusal = isinstance(error, UnsupportedError | TracerError)
-    needs_data = is_refusal and recording.refused_at == recording.size
-    return recording.is_folded and freezing.is_artefact(error) and not needs_data
+    needs_data = is_refusal and recording.table(Speculation).refused_at == recording.size
+    return recording.table(Speculation).is_folded and freezing.is_artefact(error) and not needs_data

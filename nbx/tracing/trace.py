@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
+from nbx.errors import Location, NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.targets.base import Target
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Slot, Tape
-
-if TYPE_CHECKING:
-    from nbx.tracing.frame.regions import Region
-    from nbx.tracing.freezing import Fold, Site
-    from nbx.tracing.views.storage import Storage
 
 MOST_NODES = 500_000
 # A loop that has made this many nodes is judged by its rate so far.
@@ -31,6 +26,51 @@ OK = np.int32(2**31 - 1)
 """A status is the number of the first check that failed, or this, which is greater."""
 
 _current: ContextVar[Trace | None] = ContextVar("nbx_trace", default=None)
+
+
+T = TypeVar("T")
+Failure = tuple[int, Callable[[], BaseException]]
+"""The status that stands for an error, and what makes that error."""
+
+
+class Site(NamedTuple):
+    """A branch or a loop in the user's code."""
+
+    key: Hashable
+    location: Location
+
+
+class Trial:
+    """A side of a branch, or a loop's body, whose trace may yet be thrown away."""
+
+    site: Site
+    parent: Trial | None
+    # None for a loop that Python could not run to its end.
+    steps: int | None
+    # The objects that it can reach, and that were there before it.
+    heap: Container[object]
+
+    @property
+    def can_be_undone(self) -> bool:
+        """Whether Python could run it, and all that it lies in."""
+        return self.steps is not None and (not self.parent or self.parent.can_be_undone)
+
+
+class SideTable:
+    """What one module keeps for the length of a recording."""
+
+    @classmethod
+    def current(cls) -> Self:
+        return current().recording.table(cls)
+
+
+@dataclass
+class Checks:
+    failures: dict[Hashable, Failure] = field(default_factory=dict)
+    # When each check fails, in the order they were made.
+    conditions: list[Value] = field(default_factory=list)
+    # The entries of `failures`, each time that one is used.
+    raised: list[Failure] = field(default_factory=list)
 
 
 @dataclass
@@ -44,52 +84,26 @@ class Recording:
     frozen: set[object] = field(default_factory=set)
     tape: Tape = field(default_factory=Tape)
     outside: Outside = field(default_factory=Outside)
-    # For each check, its status and what makes its error.
-    failures: dict[Hashable, tuple[int, Callable[[], BaseException]]] = field(default_factory=dict)
-    # By id: the tracer for each real array, and the storage for each that owns its memory.
-    tracers: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
-    storages: WeakValueDictionary[Hashable, Storage] = field(default_factory=WeakValueDictionary)
-    # Storages that hold more than their real arrays do, and so must not be forgotten.
-    pinned: set[Storage] = field(default_factory=set)
-    # Constant arrays, by their contents.
-    constants: dict[Hashable, Value] = field(default_factory=dict)
-    # The least and greatest that some integer values can be.
-    bounds: dict[Value, tuple[int, int]] = field(default_factory=dict)
-    # For some, values of which one has a magnitude that it passes by no more than this much.
-    drifts: dict[Value, tuple[Sequence[Value], int]] = field(default_factory=dict)
+    checks: Checks = field(default_factory=Checks)
     # The inputs that stand for lists of integers, and the slot that would fix each.
     lists: dict[Value, Slot] = field(default_factory=dict)
-    # Outside arrays that kernels cannot work on, which the trace has copies of.
-    copied: list[np.ndarray] = field(default_factory=list)
     # The inputs that stand for outside arrays: the array that owns the memory, and that memory.
     borrowed: dict[Value, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    # Outside arrays that kernels cannot work on, which the trace has copies of.
+    copied: list[np.ndarray] = field(default_factory=list)
     # Errors of nbx's own that reached one of the user's handlers.
     refusals: list[Exception] = field(default_factory=list)
     # The targets that jitted functions asked for, when called within this trace.
-    targets: list[object] = field(default_factory=list)
+    targets: list[str | Target] = field(default_factory=list)
     # Each is called with the target once that is chosen, and raises if it will not do.
-    requirements: list[Callable[[Any], None]] = field(default_factory=list)
-    # The values that joined branches and rolled loops have made, and whether there is any such.
-    folds: dict[Value, Fold] = field(default_factory=dict)
-    is_folded: bool = False
-    # Whether a `while` on the data was rolled, of which splitting could have found the steps.
-    has_open_loop: bool = False
-    # The sites that have made a float of an int, or an int of a bool, to match another path.
-    widened: set[Site] = field(default_factory=set)
-    # Storages that may have missed a write to one of their aliases.
-    stale: dict[Storage, Site] = field(default_factory=dict)
-    # Why the last branch or loop was declined, and whether a branch is now being split.
+    requirements: list[Callable[[Target], None]] = field(default_factory=list)
+    # Why the last branch or loop was declined.
     obstacle: str | None = None
-    is_splitting: bool = False
-    # Whether some `x[i : i + n]` has been given a live length, since it may pass the end.
-    has_overhangs: bool = False
-    # When each check fails, in the order they were made.
-    checks: list[Value] = field(default_factory=list)
-    # The entries of `failures`, each time that one is used.
-    raised: list[tuple[int, Callable[[], BaseException]]] = field(default_factory=list)
     size: int = 0
-    # The size at which Python last needed a value that no freezing could give.
-    refused_at: int | None = None
+    _tables: dict[type, Any] = field(default_factory=dict)
+
+    def table(self, kind: type[T]) -> T:
+        return self._tables.get(kind) or self._tables.setdefault(kind, kind())
 
     def grow(self, size: int) -> None:
         self.size = size
@@ -146,7 +160,7 @@ class Trace:
         self.root: Trace = self.parent.root if self.parent else self
         self.recording: Recording = recording or current().recording
         # How to put back each earlier storage that this trace has written to.
-        self.journal: dict[Storage, Callable[[], None]] = {}
+        self.journal: dict[object, Callable[[], None]] = {}
         # The outcome of the checks so far. It has axes if they were made under vmap.
         self.statuses = ok()
         # Whether the code being traced would be reached at all.
@@ -156,9 +170,9 @@ class Trace:
             self.parent.differentiation if self.parent else Differentiation()
         )
         # The innermost branch or loop that is on trial.
-        self.region: Region | None = self.parent.region if self.parent else None
+        self.region: Trial | None = self.parent.region if self.parent else None
         # Whether all that is left for it to do is to make an error, and raise it.
-        self.is_doomed = False
+        self.is_noreturn = False
         self.is_mapped: bool = self.parent.is_mapped if self.parent else False
         self.scope: Scope = self.parent.scope if self.parent else Scope()
         self.is_open = False
@@ -194,7 +208,7 @@ class Trace:
         """Raise an error at run time, if any element of `failed` is true."""
         if failed.size and failed not in self._checked:
             self._checked.add(failed)
-            self.recording.checks.append(failed)
+            self.recording.checks.conditions.append(failed)
             location = user_location()
             code = self.failure((error, message, location), lambda: error(message, location))
             self.absorb(
@@ -203,8 +217,10 @@ class Trace:
 
     def failure(self, key: Any, error: Callable[[], BaseException]) -> Value:
         """The status that stands for an error."""
-        failures = self.recording.failures
-        self.recording.raised.append(found := failures.setdefault(key, (len(failures), error)))
+        failures = self.recording.checks.failures
+        self.recording.checks.raised.append(
+            found := failures.setdefault(key, (len(failures), error))
+        )
         return full((), found[0], OK.dtype)
 
     def absorb(self, statuses: Value) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -18,13 +18,13 @@ from nbx.errors import (
     TracerError,
 )
 from nbx.ir.graph import Shape, Type, Value
-from nbx.ops import elementwise, indexed, views
+from nbx.ir.layout import Layout
+from nbx.ops import elementwise, indexed, strided, views
 from nbx.ops.indexed import Update
-from nbx.tracing import dispatch, freezing, lists
+from nbx.tracing import freezing
 from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current, is_tracing
-from nbx.tracing.views.layout import Layout, locate
-from nbx.tracing.views.spacing import Form, Spacing
+from nbx.tracing.views.forms import Form, Spacing
 from nbx.tracing.views.storage import Storage
 
 
@@ -74,12 +74,12 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         """`value` has this array's shape and dtype."""
         self.require_writable()
         if self.size and value is not self.value:
-            self.storage.set(self.layout.write(self.storage.value, value))
+            self.storage.set(strided.write(self.layout, self.storage.value, value))
 
     def scatter(self, part: Layout, indices: Sequence[Value], value: Value, **options: Any) -> None:
         """Writes where `gather` would pick from a `part`. The options are those of `Update`."""
         self.require_writable()
-        op = Update(*locate(part, self.storage.type.shape), **options)
+        op = Update(*strided.locate(part, self.storage.type.shape), **options)
         self.storage.set(indexed.update(self.storage.value, op, value, indices))
 
     def require_writable(self) -> None:
@@ -95,10 +95,6 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     @property
     def shape(self) -> Shape:
         return self.layout.shape
-
-    @shape.setter
-    def shape(self, shape: Any) -> None:
-        self.layout = dispatch.FUNCTIONS[np.reshape](self, shape, copy=False).layout
 
     @property
     def dtype(self) -> np.dtype:
@@ -117,7 +113,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         known = self.storage.real(self.layout)
         if known is None and is_tracing() and self.storage.trace.is_open:
             # The text of an error is worth unrolling only a short loop for.
-            freezing.unfold(self.value, is_costly=current().is_doomed)
+            freezing.unfold(self.value, is_costly=current().is_noreturn)
         return known
 
     def __repr__(self) -> str:
@@ -133,27 +129,11 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     def __str__(self) -> str:
         return format(self)
 
-    # NumPy's protocols
+    if TYPE_CHECKING:  # `nbx.tracing.protocols` sets these, and the operators.
 
-    def __getitem__(self, key: Any) -> Any:
-        return dispatch.FUNCTIONS[operator.getitem](self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        dispatch.FUNCTIONS[operator.setitem](self, key, value)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return dispatch.ufunc(ufunc, method, inputs, keywords)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return dispatch.function(function, args, keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
-            raise AttributeError(f"a traced array has no attribute {name!r}")
-        return dispatch.attribute(self, name)
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return dispatch.FUNCTIONS["round"](self, digits)
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **named: Any) -> Any: ...
+        def __getattr__(self, name: str) -> Any: ...
 
     # What needs the data
 
@@ -204,75 +184,6 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
 
     def _number(self) -> np.ndarray:
         return self.data("a Python number", "keep it as an array, and use NumPy's functions on it")
-
-
-def _part(name: str) -> property:
-    def put(self: Tracer, value: Any) -> None:
-        getattr(self, name)[...] = value
-
-    return property(lambda self: dispatch.FUNCTIONS[getattr(np, name)](self), put)
-
-
-def power(x: Any, y: Any, **keywords: Any) -> Any:
-    # NumPy's operator, unlike np.power, squares a bool array into int8.
-    is_square = type(y) is int and y == 2 and not getattr(x, "is_scalar", False)
-    return np.square(x, **keywords) if is_square else np.power(x, y, **keywords)
-
-
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    """Among Python numbers the result is one too."""
-
-    def method(self: Tracer, *others: Any) -> Any:
-        if others and isinstance(others[0], str | None):
-            if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
-                return array(elementwise.full(self.shape, function is np.not_equal, bool))
-            return NotImplemented
-        # A Python number takes no sequence for an array, and any scalar leaves `*` to repeat one.
-        declines = self.kind is Kind.WEAK or (self.is_scalar and function is np.multiply)
-        if declines and others and isinstance(others[0], list | tuple):
-            return NotImplemented
-        if self.kind is Kind.LIST and others:
-            lists.check_operator(function, others[0], caller=sys._getframe(1))
-        operands = (*others, self) if reflected else (self, *others)
-        if self.is_scalar and all(map(dispatch.may_be_weak, operands)):
-            return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
-        return function(*operands)
-
-    return method
-
-
-def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    plain = _operator(function)
-
-    def method(self: Tracer, other: Any) -> Any:
-        if self.is_scalar:
-            return plain(self, other)
-        self = self.copy() if self.kind is Kind.LOADED else self
-        function(self, other, out=self)
-        return self
-
-    return method
-
-
-_ARITHMETIC: dict[str, Any] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "matmul": np.matmul, "pow": power,
-    "truediv": np.divide, "floordiv": np.floor_divide, "mod": np.remainder,
-    "lshift": np.left_shift, "rshift": np.right_shift,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-}  # fmt: skip
-_OTHERS: dict[str, Any] = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-    "eq": np.equal, "ne": np.not_equal, "divmod": np.divmod,
-    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
-}  # fmt: skip
-for _name, _function in (_ARITHMETIC | _OTHERS).items():
-    setattr(Tracer, f"__{_name}__", _operator(_function))
-for _name, _function in _ARITHMETIC.items():
-    setattr(Tracer, f"__r{_name}__", _operator(_function, reflected=True))
-    setattr(Tracer, f"__i{_name}__", _in_place(_function))
-Tracer.__rdivmod__ = _operator(np.divmod, reflected=True)  # type: ignore[method-assign]
-for _name in ("real", "imag"):
-    setattr(Tracer, _name, _part(_name))
 
 
 def array(value: Value, order: Sequence[int] | None = None, is_swapped: bool = False) -> Tracer:

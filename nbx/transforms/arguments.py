@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.device import device_array
+from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
+from nbx.ir.layout import Layout
 from nbx.targets.base import Target
 from nbx.tracing import adoption, convert, foreign, trees
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views import memory
-from nbx.tracing.views.layout import Layout
+from nbx.tracing.views import host_arrays
 from nbx.tracing.views.storage import Constant, Storage
-from nbx.transforms import device_array
 
 _MOST_FIXED = 64
 _BY_VALUE = (bool, np.bool_, str, bytes, type(None), np.dtype, range, frozenset)
@@ -32,7 +33,7 @@ class ShapeDtypeStruct:
 
     def __init__(self, shape: Sequence[int], dtype: Any) -> None:
         object.__setattr__(self, "shape", convert.shape(shape))
-        object.__setattr__(self, "dtype", convert.dtype(dtype))
+        object.__setattr__(self, "dtype", dtypes.supported(dtype))
 
 
 class _ArraySpec(NamedTuple):
@@ -122,13 +123,15 @@ class Arguments:
         flags = x.flags
         kind = Kind.ARRAY if flags.writeable else Kind.READ_ONLY
         kind = Kind.LIST if type(leaf) is list else kind
-        if flags.c_contiguous and flags.aligned and x.dtype in memory.DTYPES:
+        if flags.c_contiguous and flags.aligned and x.dtype in dtypes.DTYPES:
             return self._add(x, x, kind)
         plain = x
-        if not (x.size and memory.is_plain(x) and memory.span(x).size <= 2 * x.size):
-            plain = self.copies[len(self.memories)] = memory.repacked(x, convert.dtype(x.dtype))
-        span = memory.span(plain) if x.size else plain
-        layout = memory.layout_in(span, plain)
+        if not (x.size and host_arrays.is_plain(x) and host_arrays.span(x).size <= 2 * x.size):
+            plain = self.copies[len(self.memories)] = host_arrays.repacked(
+                x, dtypes.supported(x.dtype)
+            )
+        span = host_arrays.span(plain) if x.size else plain
+        layout = host_arrays.layout_in(span, plain)
         return self._add(span, x, kind)._replace(layout=layout, is_swapped=not x.dtype.isnative)
 
     def _add(self, data: Any, array: Any, kind: Kind) -> _ArraySpec:
@@ -184,4 +187,4 @@ class Arguments:
 
 def _can_borrow(x: Any) -> bool:
     is_array = isinstance(x, np.ndarray) and not foreign.is_foreign(x)
-    return isinstance(x, adoption.Distant) or (is_array and memory.can_borrow(x))
+    return isinstance(x, adoption.DeviceBacked) or (is_array and host_arrays.can_borrow(x))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbx.errors import ArgumentError
+from nbx.library.lax import custom_derivatives
 from nbx.tracing import convert, trees
-from nbx.tracing.autodiff import rules
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current, is_tracing
 from nbx.transforms.wrapper import Wrapper, require_function
@@ -18,7 +18,7 @@ Function = Callable[..., Any]
 
 def stop_gradient(x: Any) -> Any:
     """The same nested arrays, which count as constants in every derivative."""
-    return rules.stop_gradient(x) if is_tracing() else x
+    return custom_derivatives.stop_gradient(x) if is_tracing() else x
 
 
 class _Custom(Wrapper):
@@ -86,7 +86,7 @@ class custom_jvp(_Custom):
         self._rules = (functools.partial(_sum_of_rules, self, jvps),)
 
     def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
-        return rules.with_jvp(
+        return custom_derivatives.with_jvp(
             functools.partial(intercept.call, *self._rules, *fixed.values()), args
         )
 
@@ -121,6 +121,6 @@ class custom_vjp(_Custom):
             rest, places = iter(given), range(len(given) + len(fixed))
             return intercept.call(fwd, *(fixed[n] if n in fixed else next(rest) for n in places))
 
-        return rules.with_vjp(
+        return custom_derivatives.with_vjp(
             forward, functools.partial(intercept.call, bwd, *fixed.values()), args
         )

@@ -5,8 +5,8 @@ from typing import Any
 
 from nbx.errors import DTypeError
 from nbx.tracing import convert, trees
-from nbx.tracing.autodiff import derivatives
-from nbx.tracing.autodiff.derivatives import Request, Transpose
+from nbx.transforms import differentiation
+from nbx.transforms.differentiation import Request, Transpose
 from nbx.transforms.eager import compiled
 from nbx.transforms.jit import Jitted
 from nbx.transforms.wrapper import Wrapper, require_function
@@ -45,7 +45,7 @@ def grad(
     With `holomorphic`, the input and the scalar are complex. With `allow_int`, an integer input
     gets zeros, and not an error. To descend along a complex gradient, conjugate it.
     """
-    return _derivative(derivatives.grad, fun, argnums, has_aux, holomorphic, allow_int)
+    return _derivative(differentiation.grad, fun, argnums, has_aux, holomorphic, allow_int)
 
 
 def value_and_grad(
@@ -56,14 +56,16 @@ def value_and_grad(
     allow_int: bool = False,
 ) -> Jitted:
     """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
-    return _derivative(derivatives.value_and_grad, fun, argnums, has_aux, holomorphic, allow_int)
+    return _derivative(
+        differentiation.value_and_grad, fun, argnums, has_aux, holomorphic, allow_int
+    )
 
 
 def jacfwd(
     fun: Function, argnums: Numbers = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Jitted:
     """The Jacobian by forward mode, which suits few inputs. The result's axes come first."""
-    return _derivative(derivatives.jacfwd, fun, argnums, has_aux, holomorphic)
+    return _derivative(differentiation.jacfwd, fun, argnums, has_aux, holomorphic)
 
 
 def jacrev(
@@ -74,7 +76,7 @@ def jacrev(
     allow_int: bool = False,
 ) -> Jitted:
     """The Jacobian by reverse mode, which suits few results. The result's axes come first."""
-    return _derivative(derivatives.jacrev, fun, argnums, has_aux, holomorphic, allow_int)
+    return _derivative(differentiation.jacrev, fun, argnums, has_aux, holomorphic, allow_int)
 
 
 def hessian(
@@ -85,7 +87,7 @@ def hessian(
     return jacfwd(jacrev(fun, *options), *options)
 
 
-_jvp = compiled(derivatives.jvp, "primals", "tangents")
+_jvp = compiled(differentiation.jvp, "primals", "tangents")
 
 
 def jvp(
@@ -118,7 +120,7 @@ def _call_transpose(transpose: Transpose, saved: Any, cotangent: Any) -> Any:
 
 
 def _with_pullback(fun: Function, primals: Any, has_aux: bool) -> tuple[Any, ...]:
-    value, transpose, saved, aux = derivatives.vjp(fun, primals, has_aux)
+    value, transpose, saved, aux = differentiation.vjp(fun, primals, has_aux)
     return (value, Pullback(transpose, saved), aux)[: 3 if has_aux else 2]
 
 

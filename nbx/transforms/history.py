@@ -10,7 +10,7 @@ from typing import Any
 
 from nbx.errors import RetraceWarning, warn
 from nbx.ir.graph import Type
-from nbx.tracing.adoption import Distant
+from nbx.tracing.adoption import DeviceBacked
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import Slot, exact
 from nbx.transforms.arguments import Arguments
@@ -82,7 +82,7 @@ def _describe(leaf: Any) -> str:
 
 def _form(x: Any) -> str:
     flags = getattr(x, "flags", None)
-    device = f" on {x.device}" if isinstance(x, Distant) else ""
+    device = f" on {x.device}" if isinstance(x, DeviceBacked) else ""
     strides = "" if not flags or flags.c_contiguous else f" with strides {x.strides}"
     return device + strides + ", read-only" * (not getattr(flags, "writeable", True))
 

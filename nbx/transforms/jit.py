@@ -2,11 +2,11 @@
 
 import functools
 import os
-import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
 
+from nbx.device import device_operations
 from nbx.targets.base import Target
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current, is_tracing
@@ -42,7 +42,6 @@ class Jitted(Wrapper):
         self._traces: dict[Hashable, list[Staged]] = {}
         self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
         self._history, self._is_copy = History(fun), False
-        self._mapping = fun._mapping if isinstance(fun, Wrapper) else None
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
@@ -50,11 +49,8 @@ class Jitted(Wrapper):
         plain = None if keywords or self._static else shortcut.signature(args)
         if (way := self._shortcuts.get(plain)) and (result := way.take(args)) is not NotImplemented:
             return result
-        if self._mapping and "dask.array" in sys.modules:
-            from nbx.transforms import chunked
-
-            if chunked.is_lazy((args, keywords)):
-                return chunked.call(self, (args, keywords), self._mapping)
+        if (lazy := self._lazily(self, (args, keywords))) is not NotImplemented:
+            return lazy
         call = Call(self._fun, args, keywords, self._static)
         staged, scalars = self._stage(call)
         staged.side_effects.note_run()
@@ -80,6 +76,10 @@ class Jitted(Wrapper):
         staged, _ = self._stage(Call(self._fun, args, keywords, self._static))
         staged.holds.undo()
         return staged
+
+    def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
+        fun = self._fun
+        return fun._lazily(compiled, tree) if isinstance(fun, Wrapper) else NotImplemented
 
     def __reduce__(self) -> Any:
         return pickling.reduce(self)
@@ -118,6 +118,16 @@ class Jitted(Wrapper):
         if self._is_copy:
             staged.keep_program()
         return staged, staged.tape.values
+
+
+@functools.lru_cache(1024)
+def _device_operation(function: Callable[..., Any], target: str | Target | None) -> Jitted:
+    made = Jitted(function, target)
+    made._history.warns = False  # It serves every shape in the user's program.
+    return made
+
+
+device_operations.COMPILER.jitted = _device_operation
 
 
 def _copy(fun: Callable[..., Any], target: str | Target | None, static: list[int | str]) -> Jitted:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, Location, ShapeError, user_location
+from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type
+from nbx.library.lax import block_kernels
+from nbx.library.lax.tilings import BlockSpec, Tiling
 from nbx.ops.elementwise import full
 from nbx.targets.base import Gpu, Target
 from nbx.tracing import convert, tracer, trees
-from nbx.tracing.kernels import blocks
-from nbx.tracing.kernels.tilings import BlockSpec, Tiling
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current
 from nbx.transforms.jit import Jitted
@@ -50,7 +51,7 @@ class _BlockKernel(Wrapper):
             out = out if isinstance(out, tuple | list) else [out]
             return intercept.call(self.kernel, *structure.unflatten(given), *out)
 
-        call = blocks.Call(
+        call = block_kernels.Call(
             kernel,
             self.grid,
             list(zip(values, inputs, strict=True)),
@@ -109,5 +110,5 @@ def kernel_call(
     leaves, nesting = trees.flatten(out_shape)
     if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in leaves):
         raise DTypeError(f"out_shape is {out_shape!r}; give nbx.ShapeDtypeStruct(shape, dtype)")
-    outputs = [Type(convert.shape(x.shape), convert.dtype(x.dtype)) for x in leaves]
+    outputs = [Type(convert.shape(x.shape), dtypes.supported(x.dtype)) for x in leaves]
     return Jitted(_BlockKernel(kernel, outputs, nesting, convert.shape(grid), in_specs, out_specs))

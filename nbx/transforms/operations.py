@@ -1,7 +1,6 @@
 """The kernels and control flow, as users call them: inside a trace or on real arrays."""
 
-from nbx.tracing.flow import control
-from nbx.tracing.kernels import contraction, conv, folds
+from nbx.library.lax import contraction, control, conv, folds
 from nbx.transforms.eager import compiled
 
 associative_scan = compiled(folds.associative_scan, "elems")

@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.device.device_array import DeviceArray
 from nbx.errors import DTypeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.ops import views
 from nbx.ops.elementwise import scalar_constant
-from nbx.targets.resident import Resident
+from nbx.targets.gpu.resident import Resident
 from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views import memory
-from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.spacing import Form
-from nbx.transforms.device_array import DeviceArray
+from nbx.tracing.views import host_arrays
+from nbx.tracing.views.forms import Form
 
 _CONSTANTS = (*WEAK, str, bytes, np.generic, np.dtype, type, type(None), range)
 
@@ -165,8 +166,8 @@ def _view_of_output(number: int, view: _View, parts: Parts) -> Any:
 def _view_of_input(number: int, view: _View, parts: Parts) -> Any:
     if number not in parts.copies:
         return view.of(parts.memories[number], parts)
-    found = view._replace(dtype=memory.native(view.dtype)).of(parts.memories[number], parts)
-    return memory.unpacked(parts.arrays[number], parts.copies[number], found)
+    found = view._replace(dtype=dtypes.native(view.dtype)).of(parts.memories[number], parts)
+    return host_arrays.unpacked(parts.arrays[number], parts.copies[number], found)
 
 
 class _View(NamedTuple):
@@ -182,7 +183,7 @@ class _View(NamedTuple):
         layout, strides, offset, dtype, is_writable = self
         offset = offset(parts) if callable(offset) else offset
         if type(base) is Resident:
-            there = replace(base, dtype=memory.native(dtype), writeable=is_writable)
+            there = replace(base, dtype=dtypes.native(dtype), writeable=is_writable)
             return DeviceArray(there.at(replace(layout, offset=offset)))
         if 0 in layout.shape:
             return np.empty(layout.shape, dtype)

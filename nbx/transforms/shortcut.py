@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nbx.compiler.program import Program
-from nbx.targets.instructions import WIDEST
+from nbx.device.device_array import DeviceArray
+from nbx.targets.gpu.instructions import WIDEST
 from nbx.tracing.tape import Tape
-from nbx.transforms.device_array import DeviceArray
 from nbx.transforms.results import Results
 
 # `os.environ.get` raises and catches two errors to find nothing, which adds a quarter to a call.

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from nbx.device.device_array import DeviceArray
 from nbx.errors import DTypeError
 from nbx.ir.graph import Graph
 from nbx.targets import lookup
-from nbx.targets.resident import Resident
+from nbx.targets.gpu.resident import Resident
 from nbx.tracing import convert, foreign, tracer
 from nbx.tracing.trace import OK
-from nbx.tracing.views import memory
+from nbx.tracing.views import host_arrays
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.call import Call
-from nbx.transforms.device_array import DeviceArray
 from nbx.transforms.jit import Jitted
 
 
@@ -51,7 +51,7 @@ def _copy(x: Any, copies: dict[Hashable, Any]) -> Any:
         return None
     if type(x) is Resident:
         return DeviceArray(x).copy()
-    if isinstance(owner := memory.owner(x), np.memmap) and not owner.flags.writeable:
+    if isinstance(owner := host_arrays.owner(x), np.memmap) and not owner.flags.writeable:
         return x  # It may be larger than memory.
     # The original is kept, so that no other array takes its address.
     if (key := (x.ctypes.data, x.shape, x.dtype)) not in copies:

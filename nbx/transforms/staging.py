@@ -11,10 +11,10 @@ import numpy as np
 from nbx.compiler.program import Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.ir.graph import Graph, Type, Value
-from nbx.ops.tidying import tidied
+from nbx.passes.autodiff.cleanup import tidied
 from nbx.targets import lookup
 from nbx.targets.base import Target
-from nbx.targets.resident import Resident
+from nbx.targets.gpu.resident import Resident
 from nbx.tracing import retracing, trees
 from nbx.tracing.flow import paths
 from nbx.tracing.python import effects
@@ -51,7 +51,7 @@ class Staged:
         self.graph, constants = lift_constants(tidied(graph))
         self.tape, self.holds = recording.tape, recording.outside.guard()
         self.side_effects = recording.outside.side_effects()
-        self._errors = [error for _, error in recording.failures.values()]
+        self._errors = [error for _, error in recording.checks.failures.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]
         self._rest, self._copied = [*self._borrowed, *constants], recording.copied
         self._constants = len(constants)

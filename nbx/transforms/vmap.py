@@ -1,5 +1,6 @@
 """`vmap`: trace a function on one element, then batch its graph."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,6 @@ from nbx.transforms.wrapper import Wrapper, require_function
 
 
 class _Mapped(Wrapper):
-    _mapping: mapping.Options
-
     def __init__(self, fun: Callable[..., Any], options: mapping.Options) -> None:
         super().__init__(fun)
         self._mapping = options
@@ -19,6 +18,14 @@ class _Mapped(Wrapper):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         lists.check_mapped(args, self._mapping.in_axes)
         return mapping.call(self._fun, args, keywords, *self._mapping)
+
+    def _lazily(self, compiled: Jitted, tree: tuple[Any, ...]) -> Any:
+        if "dask.array" not in sys.modules:
+            return NotImplemented
+        from nbx.transforms import chunked
+
+        is_lazy = chunked.is_lazy(tree)
+        return chunked.call(compiled, tree, self._mapping) if is_lazy else NotImplemented
 
 
 def vmap(

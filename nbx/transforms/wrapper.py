@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from nbx.errors import DTypeError
-from nbx.tracing.flow import mapping
 
 
 class Wrapper:
@@ -13,8 +12,6 @@ class Wrapper:
 
     # It takes the `__module__` of `fun` too, so this is how a trace knows it for one of nbx's.
     __nbx__ = True
-    # The options of the `vmap` that this is, or that it only compiles.
-    _mapping: mapping.Options | None = None
 
     def __init__(self, fun: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fun, updated=())
@@ -22,6 +19,10 @@ class Wrapper:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         raise NotImplementedError
+
+    def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
+        """Dask's arrays for a call of `compiled`, which wraps this. Otherwise NotImplemented."""
+        return NotImplemented
 
 
 def require_function(name: str, fun: Any, advice: str = "") -> None:

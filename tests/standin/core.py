@@ -17,10 +17,10 @@ import numpy as np
 
 from nbx.errors import SimulatorError
 from nbx.targets.base import Launch
-from nbx.targets.host import aligned_bytes
-from nbx.targets.simulator.codegen import compile_steps
-from nbx.targets.simulator.launch import simulate
-from nbx.targets.simulator.memory import Allocation
+from nbx.targets.gpu.simulator.codegen import compile_steps
+from nbx.targets.gpu.simulator.launch import simulate
+from nbx.targets.gpu.simulator.memory import Allocation
+from nbx.targets.llvm.host import aligned_bytes
 
 DEVICES = 2
 _SPACING = 1 << 36

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cuda.pathfinder import find_nvidia_header_directory
 
-from nbx.targets.cuda.capabilities import capabilities
+from nbx.targets.gpu.cuda.capabilities import capabilities
 from tests.standin import cubin, library
 from tests.standin.core import DEVICES, StandIn, require
 from tests.standin.prototypes import address_of, callback_type, structure

@@ -1,4 +1,4 @@
-"""The check on first use, on devices that are made to err. tests/test_drivers.py runs these."""
+"""The check on first use, on devices that are made to err. test_drivers.py runs these."""
 
 import re
 import uuid
@@ -11,9 +11,9 @@ from nbx.__main__ import main
 from nbx.compiler import probes
 from nbx.errors import TargetError
 from nbx.ir.loops import Barrier, Instruction, Shuffle, walk
-from nbx.targets.gpu import shared_bytes
-from nbx.targets.instructions import COMMIT, COPY, DOUBLE_MMA, WAIT
-from nbx.targets.runtime.target import DriverTarget
+from nbx.targets.gpu.instructions import COMMIT, COPY, DOUBLE_MMA, WAIT
+from nbx.targets.gpu.runtime.target import DriverTarget
+from nbx.targets.gpu.target import shared_bytes
 from nbx.transforms import staging
 from tests.standin.plugin import DRIVERS, start_afresh
 from tests.support import assert_same

@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from functools import partial
 
-from nbx.targets.rocm.capabilities import capabilities
+from nbx.targets.gpu.rocm.capabilities import capabilities
 from tests.standin import code_object, cubin, library
 from tests.standin.core import DEVICES, StandIn, require
 from tests.standin.hip_header import (

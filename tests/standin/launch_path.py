@@ -1,4 +1,4 @@
-"""Tests of the launch path that need the stand-ins. tests/test_drivers.py runs them."""
+"""Tests of the launch path that need the stand-ins. tests/targets/test_drivers.py runs them."""
 
 import os
 import re
@@ -24,9 +24,9 @@ from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.targets import lookup
 from nbx.targets.base import Launch
-from nbx.targets.cuda import toolkit
-from nbx.targets.cuda.driver import Cuda
-from nbx.targets.runtime.executable import Executable
+from nbx.targets.gpu.cuda import toolkit
+from nbx.targets.gpu.cuda.driver import Cuda
+from nbx.targets.gpu.runtime.executable import Executable
 from tests.standin.neighbour import Neighbour
 from tests.standin.plugin import DRIVERS, release, start_afresh
 from tests.support import assert_same, check
@@ -420,7 +420,8 @@ def test_the_benchmark_times_by_events_and_copies_by_the_driver(monkeypatch):
     monkeypatch.setattr(clock, "_LONGEST_BATCH", 2)
     workload = Product("f8", (5, 3, 3))
     found = measure.measure(workload, "nbx", "cuda")
-    assert_same(found.answer, [np.matmul(*workload.inputs(np.random.default_rng(0)))], scale=4)
+    want = np.matmul(*workload.inputs(np.random.default_rng(0)))
+    assert_same(found.answer, [want.ravel()], scale=4)
     assert found.seconds == 0.001
     assert measure.least_seconds(workload, 4096, "cuda") == (0.002, "memory")
     assert DRIVERS["cuda"].calls["queue_copy"]

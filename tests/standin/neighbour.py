@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nbx.targets.host import aligned_bytes
+from nbx.targets.llvm.host import aligned_bytes
 from tests.standin.core import Stream
 
 DEVICE_TYPES = {"cuda": 2, "rocm": 10}

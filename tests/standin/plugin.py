@@ -8,10 +8,10 @@ import pytest
 
 import nbx
 from nbx.compiler import probes
-from nbx.targets.cuda.target import CudaTarget
-from nbx.targets.rocm import toolkit
-from nbx.targets.rocm.target import RocmTarget
-from nbx.targets.runtime import target as runtime
+from nbx.targets.gpu.cuda.target import CudaTarget
+from nbx.targets.gpu.rocm import toolkit
+from nbx.targets.gpu.rocm.target import RocmTarget
+from nbx.targets.gpu.runtime import target as runtime
 from tests.standin.cuda import CudaStandIn
 from tests.standin.hip import HipStandIn
 

@@ -1,4 +1,4 @@
-"""Device arrays, and their exchange with other libraries. tests/test_drivers.py runs these."""
+"""Device arrays, and their exchange with other libraries. test_drivers.py runs these."""
 
 import sys
 import weakref
@@ -12,8 +12,8 @@ from cuda.core.utils import StridedMemoryView
 import nbx
 from examples.cases import CASES
 from nbx.errors import TargetError
-from nbx.targets import dlpack
-from nbx.targets.rocm import toolkit
+from nbx.targets.gpu import dlpack
+from nbx.targets.gpu.rocm import toolkit
 from tests.standin.launch_path import X, smoothed
 from tests.standin.neighbour import (
     Neighbour,

@@ -15,11 +15,11 @@ from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
-from nbx.kernels.conv_geometry import Convolution
+from nbx.kernels.common.conv_geometry import Convolution
+from nbx.kernels.common.sources import load_or_zero
+from nbx.kernels.common.sums import Span, Tile
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import sweep
-from nbx.kernels.memory import load_or_zero
-from nbx.kernels.sums import Span, Tile
 from nbx.targets.base import Gpu
 
 _GROUPS, _IMAGES, _SPACE = 0, 1, 2  # Axes of the input.

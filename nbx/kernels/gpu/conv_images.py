@@ -15,11 +15,11 @@ from nbx.ir.index import Index, Point, ravel, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
-from nbx.kernels.conv_geometry import Convolution
+from nbx.kernels.common.conv_geometry import Convolution
+from nbx.kernels.common.sources import Array, Part, Place, Sink, Source, reindexed, store_each
 from nbx.kernels.gpu import conv_direct
 from nbx.kernels.gpu.row_tiles import RowBlock, RowTile
 from nbx.kernels.gpu.sweep import BLOCK
-from nbx.kernels.memory import Array, Part, Place, Sink, Source, reindexed, store_each
 from nbx.targets.base import Gpu
 
 # A bundle stays in the cache while it is worked on.

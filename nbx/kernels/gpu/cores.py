@@ -13,12 +13,12 @@ from nbx.ir.expr import Expr
 from nbx.ir.index import Index, as_index, lanes, unravel
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Complex, Element
+from nbx.kernels.common.sources import Variables
 from nbx.kernels.gpu import vectors
-from nbx.kernels.gpu.staging import Stage
+from nbx.kernels.gpu.tile_loads import Stage
 from nbx.kernels.gpu.tiling import Feed, Side, Tiling
 from nbx.kernels.gpu.units import Unit
-from nbx.kernels.memory import Variables
-from nbx.targets.instructions import (
+from nbx.targets.gpu.instructions import (
     BANK_ROW,
     LOAD_MATRICES,
     LOAD_TRANSPOSED,

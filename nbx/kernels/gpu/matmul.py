@@ -9,15 +9,15 @@ from nbx.ir.index import Point, lanes, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split
 from nbx.ir.scalar.elements import Element
-from nbx.kernels.gpu import reduce, thread_rows, vectors
+from nbx.kernels.common.lane_team import Team
+from nbx.kernels.common.matmul_problem import Matmul
+from nbx.kernels.common.sources import store_each
+from nbx.kernels.common.sums import Span, Tile
+from nbx.kernels.gpu import thread_rows, vectors
 from nbx.kernels.gpu.row_tiles import RowBlock, RowTile, is_scattered
-from nbx.kernels.gpu.staging import Operand
 from nbx.kernels.gpu.sweep import sweep
+from nbx.kernels.gpu.tile_loads import Operand
 from nbx.kernels.gpu.tiles import tiled_product
-from nbx.kernels.memory import Sink, Source, store_each
-from nbx.kernels.products import Matmul, as_reduction
-from nbx.kernels.sums import RUN, Span, Tile
-from nbx.kernels.team import Team
 from nbx.ops.products import Contract
 from nbx.targets.base import Gpu
 
@@ -28,13 +28,12 @@ _WIDE_ROW_BYTES = 64
 _MOST_SUM_BYTES, _MOST_UNROLLED = 160, 512
 
 
-def schedule(gpu: Gpu, op: Contract, lhs: Source, rhs: Source, sink: Sink) -> list[Kernel]:
-    p = Matmul.of(lhs, rhs, sink)
+def tiny(gpu: Gpu, p: Matmul) -> Kernel:
+    return _by_threads(p) if _suits_a_thread(gpu, p) else _in_strips(gpu, p)
+
+
+def tiled(gpu: Gpu, op: Contract, p: Matmul) -> list[Kernel]:
     batches, m, k, n = p.sizes
-    if 1 in (m, n) or (m * n <= _SMALL and k > RUN):
-        return reduce.schedule(gpu, as_reduction(lhs, rhs, sink))
-    if k < 4 or (min(m, n) < _SMALL and k <= _SMALL) or (min(m, n) < _SMALL // 2 and k <= RUN):
-        return [_by_threads(p) if _suits_a_thread(gpu, p) else _in_strips(gpu, p)]
     rows = Operand(p.lhs, (batches, m, k), lambda at: (at, ()))
     columns = Operand(p.rhs, (batches, n, k), lambda at: ((at[0], at[2], at[1]), ()))
     return tiled_product("matmul_tiled", gpu, op.precision, rows, columns, p.sink)

@@ -12,14 +12,14 @@ from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
-from nbx.kernels.access import Body
-from nbx.kernels.folds import Folder, Folding, State
+from nbx.kernels.common.access import Body
+from nbx.kernels.common.folding import Folder, Folding, State
+from nbx.kernels.common.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
+from nbx.kernels.common.sources import Scratch
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import BLOCK, is_large
-from nbx.kernels.memory import Scratch
-from nbx.kernels.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import SECTOR, WIDEST
+from nbx.targets.gpu.instructions import SECTOR, WIDEST
 
 # Loads that a thread has under way at once, to hide the latency of memory.
 _IN_FLIGHT = 4

@@ -16,9 +16,9 @@ from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import Element, part_dtypes
+from nbx.kernels.common.sources import Part, Place, Scratch, Source
 from nbx.kernels.gpu import vectors
-from nbx.kernels.memory import Part, Place, Scratch, Source
-from nbx.targets.instructions import BANK_ROW, WIDEST
+from nbx.targets.gpu.instructions import BANK_ROW, WIDEST
 
 _WORD = 4
 

@@ -1,4 +1,4 @@
-"""Scans in order. A long row is cut into chunks, whose totals are scanned to give their carries.
+"""Scans on a GPU, with a row or a chunk of one for each thread or team.
 
 Where a row's elements are adjacent in memory, a team of lanes of one warp scans each chunk, a
 stretch at a time. Otherwise each thread has a chunk of its own, and a warp lies across the rows.
@@ -14,11 +14,11 @@ from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.ir.scalar.elements import constant
-from nbx.kernels.access import Access, Run, best_last
-from nbx.kernels.folds import Folder, Folding, State
+from nbx.kernels.common.access import Access, Run, best_last
+from nbx.kernels.common.folding import Folder, Folding, State
+from nbx.kernels.common.sources import Array, Variables, store_each
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import is_large, whole_warps
-from nbx.kernels.memory import Array, Variables, store_each
 from nbx.targets.base import Gpu
 
 # Fewer steps than this in a chunk would not pay for the second pass.

@@ -9,10 +9,10 @@ from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Point, Var, lanes, unravel, within
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
-from nbx.kernels.access import Access, Body, best_last
+from nbx.kernels.common.access import Access, Body, best_last
 from nbx.kernels.gpu import vectors
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import SECTOR, WIDEST
+from nbx.targets.gpu.instructions import SECTOR, WIDEST
 
 BLOCK = 256
 """Threads in a block."""

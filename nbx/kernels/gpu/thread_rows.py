@@ -13,8 +13,8 @@ from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, within
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
+from nbx.kernels.common.sources import Part, Place, Source, row_of
 from nbx.kernels.gpu.row_tiles import RowBlock, RowTile, is_scattered
-from nbx.kernels.memory import Part, Place, Source, row_of
 from nbx.targets.base import Gpu
 
 THREADS = 64

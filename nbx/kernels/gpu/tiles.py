@@ -18,14 +18,14 @@ from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
+from nbx.kernels.common.matmul_problem import summing
+from nbx.kernels.common.sources import Array, Sink, Variables, reindexed
 from nbx.kernels.gpu import cores, reduce, tiling, units, vectors
-from nbx.kernels.gpu.staging import Operand, Stage
+from nbx.kernels.gpu.tile_loads import Operand, Stage
 from nbx.kernels.gpu.tiling import Problem, Tiling
-from nbx.kernels.memory import Array, Sink, Variables, reindexed
-from nbx.kernels.products import summing
 from nbx.ops.products import Precision
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import COMMIT, WAIT
+from nbx.targets.gpu.instructions import COMMIT, WAIT
 
 # Blocks that run together cover a patch this many tiles high, and so share operands in the cache.
 _PATCH = 8

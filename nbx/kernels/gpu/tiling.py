@@ -11,10 +11,10 @@ import numpy as np
 
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import part_dtypes
+from nbx.kernels.common.sums import RUN
 from nbx.kernels.gpu.units import Unit
-from nbx.kernels.sums import RUN
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import WIDEST
+from nbx.targets.gpu.instructions import WIDEST
 
 _BLOCKS, _SCHEDULERS, _SHARED_RATE = 32, 4, 128
 _LATENCY, _LAUNCH = 600, 5000  # Cycles.

@@ -7,7 +7,7 @@ import numpy as np
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.ops.products import Precision
 from nbx.targets.base import Gpu
-from nbx.targets.instructions import MMAS, Mma
+from nbx.targets.gpu.instructions import MMAS, Mma
 
 _HALF, _WORD = np.dtype(np.float16), np.dtype(np.int32)
 

@@ -12,9 +12,9 @@ from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Mask, Var, lanes
 from nbx.ir.loops import Buffer
 from nbx.ir.scalar.elements import Element, partwise
-from nbx.kernels.access import Body
-from nbx.targets.alignment import access_run
-from nbx.targets.instructions import SECTOR, WIDEST
+from nbx.kernels.common.access import Body
+from nbx.targets.gpu.alignment import access_run
+from nbx.targets.gpu.instructions import SECTOR, WIDEST
 
 _SAMPLE = 8
 

@@ -19,9 +19,9 @@ from nbx.ir.loops import Buffer, Kernel, Statement
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
-from nbx.targets.host import CACHE_LINE, HostCode, aligned_size, load_for_host
-from nbx.targets.llvm import Emitter
-from nbx.targets.llvm_values import I8, I32, I64, llvm_type
+from nbx.targets.llvm.expressions import I8, I32, I64, llvm_type
+from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_size, load_for_host
+from nbx.targets.llvm.statements import Emitter
 
 _WORDS = I64.as_pointer()
 _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from nbx.targets.cpu.streams import LINE
-from nbx.targets.llvm import Emitter
-from nbx.targets.llvm_values import I1, I8, I32, I64
+from nbx.targets.llvm.expressions import I1, I8, I32, I64
+from nbx.targets.llvm.statements import Emitter
 
 _BATCH_BYTES = 8 * LINE
 _LINE_TYPE = ir.VectorType(I64, LINE // 8)

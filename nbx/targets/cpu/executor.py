@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
-from nbx.targets.host import load_for_host
+from nbx.targets.llvm.host import load_for_host
 
 # The words of one run's frame. The task counter has a cache line to itself.
 NEXT_TASK, STOP, SCRATCH, SCRATCH_BYTES, FIRST_SLOT = 0, 8, 9, 10, 11

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.targets.host import aligned_bytes
+from nbx.targets.llvm.host import aligned_bytes
 
 LARGE = 32 << 20
 """In bytes. The C library reuses anything smaller by itself."""

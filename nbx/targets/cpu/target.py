@@ -17,7 +17,7 @@ from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
 from nbx.targets.cpu import executor, recycling, threads
 from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes
-from nbx.targets.host import CACHE_LINE, aligned_bytes, host_cpu
+from nbx.targets.llvm.host import CACHE_LINE, aligned_bytes, host_cpu
 
 # Handing a step to a worker takes about a microsecond, and moves its data between caches.
 _WORK_PER_THREAD = 1 << 16

@@ -36,7 +36,7 @@ class _Team:
         self.board = (ctypes.c_int64 * BOARD_WORDS)()
         self.taken = threading.Lock()
         # The frames of the callers that work without the team, on a core each.
-        self.loners: set[int] = set()
+        self.serial_callers: set[int] = set()
         self._workers: list[tuple[threading.Thread, threading.Lock]] = []
         self._dismissed = False
 
@@ -81,13 +81,13 @@ def lead(steps: int, frame: Any, threads: int) -> None:
     if threads == 1:
         native.lead(steps, frame, None, None)
         return
-    threads = min(threads, thread_count() - len(team.loners))
+    threads = min(threads, thread_count() - len(team.serial_callers))
     if threads <= 1 or not team.taken.acquire(blocking=False):
-        team.loners.add(id(frame))
+        team.serial_callers.add(id(frame))
         try:
             native.lead(steps, frame, None, None)
         finally:
-            team.loners.discard(id(frame))
+            team.serial_callers.discard(id(frame))
         return
     try:
         team.board[FRAME], team.board[LEADING] = ctypes.addressof(frame), 1

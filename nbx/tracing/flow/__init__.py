@@ -1,1 +1,1 @@
-"""Code that is traced apart and joined again: branches, loops and `vmap`."""
+"""Code that is traced apart and joined again: the paths through a function, and `vmap`."""

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.tracing import freezing
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views.layout import Layout
 from nbx.tracing.views.storage import Lens, Storage
 
 # More views of one storage than this are taken to overlap, which saves comparing every pair.

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
-from nbx.ops import batching, views
+from nbx.ir.layout import Layout
+from nbx.ops import views
+from nbx.passes import batching
 from nbx.tracing import convert, foreign, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Tracer
-from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.spacing import Spacing
+from nbx.tracing.views.forms import Spacing
 from nbx.tracing.views.storage import Storage
 
 

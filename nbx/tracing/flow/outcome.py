@@ -11,7 +11,7 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
-from nbx.ops import branching
+from nbx.passes import branching
 from nbx.tracing import adoption, convert, foreign, tracer, trees
 from nbx.tracing.flow import aliases
 from nbx.tracing.flow.aliases import Alias
@@ -19,8 +19,8 @@ from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views.spacing import Form
-from nbx.tracing.views.storage import Storage
+from nbx.tracing.views.forms import Form
+from nbx.tracing.views.storage import Storage, written_in
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Outcome:
             aliases.keep_shared(leaves)
         for number, alias in aliases.find(leaves).items() if trace.is_whole_call else ():
             held[number] = replace(held[number], alias=alias)
-        writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}
+        writes = written_in(trace)
         return Outcome(trace.statuses, structure, held, writes)
 
     def commit(self) -> Any:

@@ -14,6 +14,7 @@ from nbx.ops.elementwise import apply, scalar_constant
 from nbx.tracing import freezing
 from nbx.tracing.flow import outcome
 from nbx.tracing.flow.outcome import Outcome
+from nbx.tracing.freezing import Speculation
 from nbx.tracing.trace import Scope, Trace, both, current
 
 MOST_PATHS = 256
@@ -103,7 +104,7 @@ class _Explorer:
         self.paths += 1
         if self.paths > MOST_PATHS:
             recording = current().recording
-            cause = recording.is_splitting and recording.obstacle
+            cause = Speculation.current().is_splitting and recording.obstacle
             raise UnsupportedError(
                 f"there are over {MOST_PATHS} paths through tests of traced data that cannot be "
                 f"joined, since {cause or 'Python needs their truth'}\n{_ADVICE}"
@@ -118,7 +119,7 @@ class _Explorer:
                 raise
             except Exception as error:
                 is_certain = not path.questions and self.guard is None
-                if is_certain or (trace.recording.is_folded and freezing.is_artefact(error)):
+                if is_certain or (Speculation.current().is_folded and freezing.is_artefact(error)):
                     raise
                 trace.absorb(deferred(error, trace))
                 return Outcome(trace.statuses, error=error)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nbx.ir.graph import Past, Value
-from nbx.ops import branching
 from nbx.ops.elementwise import apply
+from nbx.passes import branching
 from nbx.tracing import freezing, ranges, tracer
 from nbx.tracing.flow import paths
 from nbx.tracing.frame.frame import Frame, Reached
@@ -15,9 +15,10 @@ from nbx.tracing.frame.joining import Sharing, Template
 from nbx.tracing.frame.outline import Label
 from nbx.tracing.frame.patterns import DEAD, Array, Reader
 from nbx.tracing.frame.regions import Region, Side, declined
-from nbx.tracing.freezing import Decline
+from nbx.tracing.freezing import Decline, Speculation
 from nbx.tracing.trace import current, ok
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.views.storage import Memory
 
 Advance = Callable[[Frame, Label], None]
 """Runs a frame until none of its paths is short of a label."""
@@ -68,12 +69,12 @@ class Branch:
 
     def split(self) -> None:
         """Takes one side, and leaves the other to another run of the whole function."""
-        recording, block = current().recording, self.frame.outline.blocks[self.label]
-        recording.is_splitting = True
+        block = self.frame.outline.blocks[self.label]
+        Speculation.current().is_splitting = True
         try:
             is_taken = self.frame.at(block, bool, tracer.result(self.condition))
         finally:
-            recording.is_splitting = False
+            Speculation.current().is_splitting = False
         self.first() if is_taken else self.second(0)
 
     def _attempt(self, region: Region) -> Callable[[], None]:
@@ -124,10 +125,10 @@ class _Join:
 
     def commit(self) -> None:
         values, site = iter(self.values), self.region.site
-        current().recording.is_folded = True
+        Speculation.current().is_folded = True
         for storage in self.written:
             storage.set(next(values))
-        current().recording.stale = self.sides[0].stale | self.sides[1].stale
+        Memory.current().stale = self.sides[0].stale | self.sides[1].stale
         stand_ins = self.template.stand_ins(values)
         (Sharing.of(self.leaves[0]) | Sharing.of(self.leaves[1])).link(stand_ins, site)
         for made, (leaf, x), (_, y) in zip(stand_ins, *self.leaves, strict=True):

@@ -15,7 +15,7 @@ from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import freezing
 from nbx.tracing.frame import handlers
-from nbx.tracing.frame.blocks import UNBOUND
+from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.branches import Advance, Branch
 from nbx.tracing.frame.frame import Frame
 from nbx.tracing.frame.outline import Label
@@ -43,7 +43,7 @@ class _Protected:
         if self.frame.outline in trace.recording.frozen and (caught := self._caught()) is not None:
             self._branch(caught)
             return
-        checks = trace.recording.checks
+        checks = trace.recording.checks.conditions
         before = len(checks)
         with _handled_by(*trace.scope.handlers, self.frame.outline):
             self.frame.run(self.label, self.item)
@@ -68,14 +68,14 @@ class _Protected:
     def _caught(self) -> list[tuple[Value, BaseException]] | None:
         """When the block raises each kind of error that is handled. None if that is not enough."""
         recording = current().recording
-        before = len(recording.raised)
+        before = len(recording.checks.raised)
         side = self._trial(lambda: self.frame.run(self.label, self.item))
         if not side or side.error or is_ok(side.status):
             return None
         if not self.block.is_store and (side.writes or Contents in map(type, side.state)):
             return None
         kinds: dict[type, dict[int, BaseException]] = defaultdict(dict)
-        for code, make in recording.raised[before:]:
+        for code, make in recording.checks.raised[before:]:
             error = make()
             kinds[type(error)][code] = error
         found = []

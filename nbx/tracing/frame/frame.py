@@ -13,11 +13,11 @@ from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, tracer
 from nbx.tracing.frame import handlers, patterns, sequences, truth
-from nbx.tracing.frame.blocks import UNBOUND, Block, End
+from nbx.tracing.frame.basic_blocks import UNBOUND, Block, End
 from nbx.tracing.frame.outline import Label, Outline
 from nbx.tracing.frame.patterns import DEAD
-from nbx.tracing.freezing import Decline, Site
-from nbx.tracing.trace import current
+from nbx.tracing.freezing import Decline
+from nbx.tracing.trace import Site, current
 
 
 class Path(NamedTuple):
@@ -95,8 +95,8 @@ class Frame:
     def run(self, label: Label, item: Any = UNBOUND) -> None:
         """Runs the only path through its block. For a loop, `item` may have been taken already."""
         block, stack = self.outline.blocks[label], self.paths[label].stack
-        if block in self.outline.doomed and (trace := current()).region:
-            trace.is_doomed = not handlers.may_catch(block, stack)
+        if block in self.outline.noreturn and (trace := current()).region:
+            trace.is_noreturn = not handlers.may_catch(block, stack)
         try:
             self._follow(block, self._call(block, stack), item)
         except Decline:

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.tracing import convert, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar
 from nbx.tracing.freezing import Decline
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views.layout import Layout
 
 
 class Appender(heap.Walked):

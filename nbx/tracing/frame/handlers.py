@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.tracing.frame.blocks import Block, Handler, Handling
+from nbx.tracing.frame.basic_blocks import Block, Handler, Handling
 
 
 def is_with(handler: Handler) -> bool:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from nbx.tracing import adoption
-from nbx.tracing.frame.blocks import UNBOUND
+from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.number import Number
 from nbx.tracing.python.outside import attribute_names

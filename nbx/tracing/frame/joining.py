@@ -26,7 +26,8 @@ from nbx.tracing.frame.patterns import (
     Scalar,
 )
 from nbx.tracing.frame.regions import Contents, Region
-from nbx.tracing.freezing import Decline, Site
+from nbx.tracing.freezing import Decline
+from nbx.tracing.trace import Site
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.storage import Storage
 

@@ -11,7 +11,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from nbx.tracing.frame.blocks import Block, End, Function, Unknown
+from nbx.tracing.frame.basic_blocks import Block, End, Function, Unknown
 
 Label = int
 
@@ -27,7 +27,7 @@ class Outline:
         order = self._topological()
         self._loops = self._natural_loops(order)
         # It would see only the variables that are live, which will do for the text of an error.
-        if any(block.is_introspective for block in order if block not in self.doomed):
+        if any(block.is_introspective for block in order if block not in self.noreturn):
             raise Unknown
         self._arrange(order)
         self.live = self._liveness()
@@ -63,9 +63,9 @@ class Outline:
                 raise Unknown  # The loop has another way in.
             loops.setdefault(header, {header}).update(body)
         ends = [*loops, *(block for block in order if block.end is End.RETURN)]
-        hopeful = _closure(ends, lambda x: [y for y in self._sources[x] if x in y.targets])
-        self.doomed = set(order) - hopeful
-        for block in (block for block in order if block in self.doomed):
+        returning = _closure(ends, lambda x: [y for y in self._sources[x] if x in y.targets])
+        self.noreturn = set(order) - returning
+        for block in (block for block in order if block in self.noreturn):
             for body in loops.values():
                 if body.issuperset(self._sources[block]):
                     body.add(block)

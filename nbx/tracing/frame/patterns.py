@@ -16,21 +16,21 @@ import numpy as np
 
 from nbx.errors import UnboundError
 from nbx.ir.graph import Type, Value
+from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.frame import heap
-from nbx.tracing.frame.blocks import UNBOUND
+from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
-from nbx.tracing.freezing import Site
+from nbx.tracing.freezing import Speculation
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.python.places import PLAIN
 from nbx.tracing.tape import exact
-from nbx.tracing.trace import current
+from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.choice import Choice
-from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.spacing import Form
+from nbx.tracing.views.forms import Form
 
 BOOL, INT, FLOAT = map(np.dtype, (bool, np.int64, np.float64))
 
@@ -404,7 +404,7 @@ class Reader:
         if type(p) is Scalar and type(q) is Scalar:
             found = p.unified(q)
             if found and (found.widens(p) or found.widens(q)):
-                current().recording.widened.add(self.site)
+                Speculation.current().widened.add(self.site)
             return found
         if type(p) is OneOf and type(q) is OneOf:
             array, more = (

@@ -49,7 +49,7 @@ def _is_pure(callee: Any) -> bool:
 
 
 def check_call(callee: Any) -> None:
-    if _is_on_trial() and not (current().is_doomed or _is_pure(callee)):
+    if _is_on_trial() and not (current().is_noreturn or _is_pure(callee)):
         name = getattr(callee, "__name__", type(callee).__name__)
         raise Decline(f"it calls `{name}`, which may have an effect; call that outside the loop")
 

@@ -20,9 +20,9 @@ from nbx.ops.elementwise import apply
 from nbx.tracing import freezing
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.frame import Frame, Stack, State, Variable
-from nbx.tracing.freezing import Decline, Site
-from nbx.tracing.trace import Trace, current, first_failure
-from nbx.tracing.views.storage import Storage
+from nbx.tracing.freezing import Decline, Speculation
+from nbx.tracing.trace import Site, Trace, Trial, current, first_failure
+from nbx.tracing.views.storage import Memory, Storage, written_in
 
 
 class Contents(NamedTuple):
@@ -49,20 +49,19 @@ class Side:
     @contextmanager
     def resumed(self) -> Iterator[None]:
         """Puts the arrays back as they were at its end, so that they can be read."""
-        recording = self.trace.recording
-        stale = recording.stale
+        stale = Memory.current().stale
         try:
             with self.trace.opened():
-                recording.stale = dict(self.stale)
+                Memory.current().stale = dict(self.stale)
                 for storage, value in self.writes.items():
                     storage.restore(value)
                 yield
         finally:
-            recording.stale = stale
+            Memory.current().stale = stale
 
 
-class Region:
-    """`steps` is None for a loop that Python could not run to its end."""
+class Region(Trial):
+    heap: heap.Heap
 
     def __init__(
         self, frame: Frame, site: Site, steps: int | None = 1, roots: Iterable[Any] = ()
@@ -72,13 +71,8 @@ class Region:
         self.entry = frame.save()
         held = (y for key, x in self.entry.items() for y in (x if type(key) is Stack else [x]))
         self.heap = heap.Heap([*held, *frame.captured, *roots])
-        self.stale = dict(trace.recording.stale)
+        self.stale = dict(Memory.current().stale)
         self._unrolled = dict(trace.scope.unrolled)
-
-    @property
-    def can_be_undone(self) -> bool:
-        """Whether Python could run it, and all that it lies in."""
-        return self.steps is not None and (not self.parent or self.parent.can_be_undone)
 
     @property
     def may_put_off(self) -> bool:
@@ -99,7 +93,7 @@ class Region:
         finally:
             self.heap.restore()
             self.frame.load(self.entry)
-            current().recording.stale = dict(self.stale)
+            Memory.current().stale = dict(self.stale)
 
     def _side(self, trace: Trace, action: Callable[[], None]) -> Side:
         error = None
@@ -114,8 +108,8 @@ class Region:
         if error:
             return Side(trace, {}, {}, {}, error)
         changes = {Contents(key): x for key, x in self.heap.changes().items()}
-        writes = {storage: storage.value for storage in trace.journal if storage.trace.is_open}
-        return Side(trace, self.frame.save() | changes, writes, trace.recording.stale)
+        writes = written_in(trace)
+        return Side(trace, self.frame.save() | changes, writes, Memory.current().stale)
 
     def load(self, state: State) -> None:
         self.frame.load(state)
@@ -151,7 +145,7 @@ def _decide(condition: Value) -> bool:
     guard = current().guard
     if guard is condition or guard is apply("logical_not", condition):
         return guard is condition
-    if current().recording.is_splitting:
+    if Speculation.current().is_splitting:
         raise Decline("")
     raise Decline("Python needs the truth of a traced value, in code that nbx cannot join")
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from nbx.ir.graph import Past, Value, dependents, nodes_behind
-from nbx.ops import branching
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.indexed import Update
+from nbx.passes import branching
 from nbx.tracing import convert, freezing, ranges
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.frame import Frame, Path, Reached, Stack
@@ -26,11 +26,11 @@ from nbx.tracing.frame.outline import Label
 from nbx.tracing.frame.patterns import Reader, Scalar
 from nbx.tracing.frame.regions import Contents, Region, Side, declined
 from nbx.tracing.frame.sequences import Cursor
-from nbx.tracing.freezing import Decline
+from nbx.tracing.freezing import Decline, Speculation
 from nbx.tracing.ranges import COUNTER, MOST_STEPS
 from nbx.tracing.trace import both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Tracer
-from nbx.tracing.views.storage import Storage
+from nbx.tracing.views.storage import Memory, Storage
 
 # Reverse mode keeps a row for each step that a loop might take.
 _LOOSEST_BOUND = 1 << 24
@@ -54,7 +54,7 @@ class _Guess:
     # The ids of the lists that grow.
     growing: tuple[int, ...] = ()
     # The parts of the state that are Python ints, and may grow fast enough to overflow.
-    rushing: frozenset[int] = frozenset()
+    may_overflow: frozenset[int] = frozenset()
     # How many of Python's steps make one of the loop's.
     stride: int = 1
 
@@ -91,7 +91,7 @@ class Rolling:
         return is_new and self.region.heap.references[id(x)] == 1
 
     def settled(self) -> Body:
-        current().recording.is_folded = True
+        Speculation.current().is_folded = True
         guess = _Guess(Template.of(self.region, self.reader, [self.region.entry]))
         while (following := (body := Body(self, guess)).learnt()) != guess:
             guess = following
@@ -109,7 +109,7 @@ class Body:
         self.running, self.status = Value((), np.dtype(bool)), Value(*ok().type)
         self.initial = [*self.template.parts(loop.region.entry), *(x.value for x in guess.written)]
         self.inputs = [Value(*x.type) for x in self.initial]
-        self.counters = [n for n in self._python_ints() if n not in guess.rushing]
+        self.counters = [n for n in self._python_ints() if n not in guess.may_overflow]
         self.counters = [n for n in self.counters if ranges.magnitude(self.initial[n]) <= COUNTER]
         for n in self.counters:
             most = ranges.magnitude(self.initial[n]) + 2 * _SLACK
@@ -149,7 +149,7 @@ class Body:
         loop.region.load(state := self.template.build(self.stand_ins))
         for storage in self.guess.written:
             storage.set(next(values))
-        current().recording.stale.update(dict.fromkeys(self.guess.stale, loop.site))
+        Memory.current().stale.update(dict.fromkeys(self.guess.stale, loop.site))
         frame.keep({loop.latch: Path(state[Stack(loop.latch)])})
         lists = [(loop.region.heap.objects[key], x) for key, x in self.appenders.items()]
         for real, appender in lists:
@@ -202,7 +202,7 @@ class Body:
         template = self.template.widened(loop.reader, entry, side.state)
         written = tuple(dict.fromkeys((*guess.written, *side.writes)))
         stale = frozenset(x for x in side.stale if x.trace.is_open and x not in loop.region.stale)
-        self._require_steady_types(template)
+        self._require_stable_types(template)
         self.sharing = Sharing.of(template.leaves(side.state))
         sharing = Sharing.of(template.leaves(entry)) | self.sharing
         if template != self.template:
@@ -216,8 +216,8 @@ class Body:
             self.following = [*template.parts(side.state), *(x.value for x in written)]
         if guess.stride == 1 and self._alternates():
             return replace(guess, stride=2)
-        rushing = (n for n in self.counters if self._growth(n, _SLACK) > _SLACK)
-        return replace(guess, rushing=guess.rushing.union(rushing))
+        may_overflow = (n for n in self.counters if self._growth(n, _SLACK) > _SLACK)
+        return replace(guess, may_overflow=guess.may_overflow.union(may_overflow))
 
     def _growth(self, n: int, floor: int) -> int:
         """The most by which all the steps take a counter's magnitude past its first, or `floor`."""
@@ -232,7 +232,7 @@ class Body:
             return False
         if key.owner in found.embedded or key.owner in self.guess.growing:
             raise Decline(f"it appends to {self.loop.region.name(key)} by way of another object")
-        if not (self.is_sure and self.is_steady):
+        if not (self.is_sure and self.has_fixed_trips):
             raise Decline(
                 f"how often it appends to {self.loop.region.name(key)} depends on the data; "
                 "write into an array that is large enough, and count the items"
@@ -240,7 +240,7 @@ class Body:
         return True
 
     @property
-    def is_steady(self) -> bool:
+    def has_fixed_trips(self) -> bool:
         """Whether only the end of its items ends the loop."""
         return self.side.state.get(Reached(self.loop.latch)) is True
 
@@ -253,7 +253,9 @@ class Body:
         """Whether buffers change places, so that a few steps on they are back where they were."""
         loop, stride = self.loop, self.guess.stride
         if not (
-            self.is_sure and self.is_steady and stride < min(_LONGEST_ROTATION, loop.count or 0)
+            self.is_sure
+            and self.has_fixed_trips
+            and stride < min(_LONGEST_ROTATION, loop.count or 0)
         ):
             return False
         moves = {}
@@ -267,14 +269,14 @@ class Body:
 
     def _alternates(self) -> bool:
         """Whether it is a stencil. One step would copy its result back, and a second saves that."""
-        if not (self.is_sure and self.is_steady and self.steps and self.steps > 2):
+        if not (self.is_sure and self.has_fixed_trips and self.steps and self.steps > 2):
             return False
         nodes = nodes_behind(self.following, self.past)
         updates = (x.operands for x in nodes if type(x.op) is Update and len(x.operands) == 2)
         is_flat = not any(isinstance(node.op, Loop) for node in nodes)
         return is_flat and any(2 * new.size > old.size >= _LARGE for old, new in updates)
 
-    def _require_steady_types(self, template: Template) -> None:
+    def _require_stable_types(self, template: Template) -> None:
         """It is quicker, and more exact, to let Python take a step that changes a scalar's type."""
         if not self.is_sure or self.loop.older:
             return
@@ -294,7 +296,7 @@ class Body:
             goes_on = convert.value(side.state.get(Reached(loop.latch), False))
         self._require_kept(self.appended)
         self.goes_on, status = goes_on, self.status
-        running = self.running if self.is_steady else goes_on
+        running = self.running if self.has_fixed_trips else goes_on
         if loop.length:
             taken = apply("add", self.number, full((), loop.start + 1, np.int64))
             running = both(goes_on, apply("less", taken, loop.length, dtype=bool))
@@ -346,7 +348,7 @@ class Body:
 
     def commit(self) -> None:
         loop, guess = self.loop, self.guess
-        current().recording.has_open_loop |= loop.is_open_ended
+        Speculation.current().has_open_loop |= loop.is_open_ended
         _, *results = self.op.apply(*self.operands)
         found, final = iter(results), list(self.initial)
         is_run = loop.is_entered and not loop.length
@@ -357,7 +359,7 @@ class Body:
         stand_ins = self.template.stand_ins(values)
         for storage in guess.written:
             storage.set(next(values))
-        current().recording.stale.update(dict.fromkeys(guess.stale, loop.site))
+        Memory.current().stale.update(dict.fromkeys(guess.stale, loop.site))
         stacks = [appended.stacks(found) for appended in self.appended]
         for stack in (x for each in stacks for x in each):
             self._fold(stack.value, [*self.initial, *self.captured])

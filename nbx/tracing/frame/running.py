@@ -10,11 +10,11 @@ from typing import Any
 
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import branches, catching
-from nbx.tracing.frame.blocks import CONSUMER, TESTS, UNBOUND, Function, Unknown
+from nbx.tracing.frame.basic_blocks import CONSUMER, TESTS, UNBOUND, Function, Unknown
 from nbx.tracing.frame.comprehensions import Comprehension
 from nbx.tracing.frame.frame import Frame
-from nbx.tracing.frame.loops import Stepper
 from nbx.tracing.frame.outline import Label, Outline
+from nbx.tracing.frame.stepping import Stepper
 from nbx.tracing.python import rewrite
 from nbx.tracing.trace import current, is_tracing
 

@@ -17,6 +17,7 @@ from nbx.errors import ArgumentError, DTypeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.tracing import adoption, convert, freezing, ranges, tracer
+from nbx.tracing.freezing import Speculation
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
@@ -83,7 +84,7 @@ class Cursor(Iterator[Any]):
         return is_there, self.sequence.item(position)
 
     def give_up(self) -> None:
-        self.position, current().recording.is_folded = None, True
+        self.position, Speculation.current().is_folded = None, True
 
     @property
     def known_position(self) -> int:
@@ -180,7 +181,7 @@ def _range(*args: Any) -> Any:
     if bounds(step)[0] <= 0 <= bounds(step)[1]:
         is_zero = apply("equal", constant(step), constant(0), dtype=bool)
         current().check(is_zero, ArgumentError, "range() arg 3 must not be zero")
-    current().recording.is_folded = True
+    Speculation.current().is_folded = True
     return _progression(first, stop, step)
 
 

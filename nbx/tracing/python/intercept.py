@@ -16,8 +16,9 @@ from nbx.errors import TracerError, UnsupportedError
 from nbx.tracing import adoption, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, purity, regions, running, sequences, truth
+from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number
-from nbx.tracing.python import copying, library, rewrite
+from nbx.tracing.python import copying, library_calls, rewrite
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
@@ -28,7 +29,7 @@ _ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, 
 # Through these a library can read an object of the user's, unseen.
 _CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
 _HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
-_HOLDING_DATA = (np.ndarray, adoption.Distant, list, tuple)
+_HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
 # These change the list that they are given first, so a copy of it would not do.
 _LIST_EDITORS = ("_heapq", "_bisect")
 
@@ -143,7 +144,7 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
         kept = 1 if getattr(callee, "__module__", None) in _LIST_EDITORS else 0
         args = (*args[:kept], *map(_argument, args[kept:]))
         keywords = {key: _argument(x) for key, x in keywords.items()}
-    return library.call(callee, args, keywords)
+    return library_calls.call(callee, args, keywords)
 
 
 def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -220,7 +221,7 @@ class _Hooks:
         container, key = pair
         if type(container) is Tracer or not is_tracing():
             return container[key]
-        if used and (found := library.subscript(container, key)):
+        if used and (found := library_calls.subscript(container, key)):
             return found[0]
         item = self.operation("getitem", pair)
         current().recording.outside.saw_item(container, key, item, used)
@@ -275,11 +276,11 @@ class _Hooks:
         if not (is_tracing() and isinstance(error, Exception)):
             return error
         trace, is_artefact = current(), freezing.is_artefact(error)
-        trace.is_doomed = False
+        trace.is_noreturn = False
         if trace.region and is_artefact:
             raise regions.declined(error)
         if isinstance(error, TracerError | UnsupportedError) or (
-            is_artefact and trace.recording.is_folded
+            is_artefact and Speculation.current().is_folded
         ):
             trace.recording.refusals.append(error)
         return error

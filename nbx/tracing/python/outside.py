@@ -16,7 +16,7 @@ from nbx.errors import Location, UnsupportedError
 from nbx.tracing.python import rewrite, unrepeated
 from nbx.tracing.python.lines import Lines
 from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
-from nbx.tracing.views import memory
+from nbx.tracing.views import host_arrays
 
 _CONTAINERS = (list, dict, set, collections.deque)
 
@@ -108,8 +108,8 @@ class Outside:
         return [type(x), wrapped]
 
     def _note_array(self, x: np.ndarray) -> None:
-        self._objects |= {id(each): each for each in (x, memory.owner(x))}
-        if type(x) in memory.ARRAYS or id(x) in self._subclassed:
+        self._objects |= {id(each): each for each in (x, host_arrays.owner(x))}
+        if type(x) in host_arrays.ARRAYS or id(x) in self._subclassed:
             return
         # No tracer stands for a subclass, so its own methods and operators read its data unseen.
         self._subclassed.add(id(x))
@@ -118,7 +118,7 @@ class Outside:
         if hasattr(x, "_mask"):
             self.watch_attribute(x, "_mask")
             parts.append(np.asarray(x._mask))
-        for part in filter(memory.is_plain, parts):
+        for part in filter(host_arrays.is_plain, parts):
             self.watch_contents(part)
 
     def trust(self, function: Any) -> None:
@@ -242,14 +242,14 @@ class Outside:
         if x in self and id(x) not in self._whole:
             self._whole.add(id(x))
             for value in self.watch_attributes(x):
-                if isinstance(value, np.ndarray) and memory.is_plain(value):
+                if isinstance(value, np.ndarray) and host_arrays.is_plain(value):
                     self.watch_contents(value)
 
     def watch_header(self, x: np.ndarray) -> None:
         """An array can be given another shape, dtype or memory, and remain the same object."""
-        for each in (x, memory.owner(x)):
+        for each in (x, host_arrays.owner(x)):
             if each in self and id(each) not in self._headers:
-                self._headers[id(each)] = memory.header_guard(each)
+                self._headers[id(each)] = host_arrays.header_guard(each)
 
     def watch_contents(self, array: np.ndarray) -> np.ndarray:
         """A copy of an array that the trace depends on the values of."""
@@ -259,7 +259,7 @@ class Outside:
 
     def watch_opaque(self, x: np.ndarray) -> None:
         """No tracer stands for an array of times, text, objects or records, so NumPy reads it."""
-        if memory.owner(x) not in self or (id(x), "flat") in self.places:
+        if host_arrays.owner(x) not in self or (id(x), "flat") in self.places:
             return
         self.watch_header(x)
         first = x.copy()
@@ -315,5 +315,5 @@ class Outside:
         kept = [place for place in self.places.values() if place not in changed]
         kept += [replace(p, first=p.get()) for p in changed if unrepeated.is_cache(p)]
         # A float that is added to is a clock or a total, which has to go on.
-        spoilt = [p for p in changed if p.is_used or any(map(_is_float, (p.first, p.get())))]
-        return Guard([*self._headers.values()], kept, self._contents, spoilt)
+        mutated = [p for p in changed if p.is_used or any(map(_is_float, (p.first, p.get())))]
+        return Guard([*self._headers.values()], kept, self._contents, mutated)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbx.tracing.tape import exact
-from nbx.tracing.views import memory
+from nbx.tracing.views import host_arrays
 
 MISSING = object()
 PLAIN = (int, float, complex, str, bytes, np.generic, type(None))
@@ -70,9 +70,9 @@ class Guard:
         headers: list[Callable[[], bool]],
         kept: list[Place],
         contents: list[tuple[np.ndarray, np.ndarray]],
-        spoilt: list[Place],
+        mutated: list[Place],
     ) -> None:
-        self._headers, self._kept, self._contents, self._spoilt = headers, kept, contents, spoilt
+        self._headers, self._kept, self._contents, self._mutated = headers, kept, contents, mutated
         self._pairs = [(place.get, place.first) for place in kept]
 
     def __call__(self) -> bool:
@@ -83,19 +83,19 @@ class Guard:
         for get, before in self._pairs:
             if (now := get()) is not before and not is_unchanged(now, before):
                 return False
-        if self._contents and not all(memory.same_bits(*pair) for pair in self._contents):
+        if self._contents and not all(host_arrays.same_bits(*pair) for pair in self._contents):
             return False
-        return not self._spoilt
+        return not self._mutated
 
     def undo(self) -> None:
         """For a trace that is not run: takes back what the next one will do again."""
-        for place in reversed(self._spoilt):
+        for place in reversed(self._mutated):
             place.put(place.first)
 
     def complaint(self) -> str:
         """Why it does not."""
-        if self._spoilt:
-            return f"the function changes `{self._spoilt[0].name}`, and also reads it"
+        if self._mutated:
+            return f"the function changes `{self._mutated[0].name}`, and also reads it"
         if not all(holds() for holds in self._headers):
             return "an outside array has changed its shape, strides, dtype, flags or memory"
         changed = (p.name for p in self._kept if not is_unchanged(p.get(), p.first))

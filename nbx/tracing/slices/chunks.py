@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from nbx.ir.graph import Value, dependents
-from nbx.ops import branching, indexed, views
+from nbx.ir.layout import Layout
+from nbx.ops import indexed, strided, views
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import apply, full, iota
 from nbx.ops.indexed import Gather, Update
+from nbx.passes import branching
 from nbx.tracing.slices.windows import INT, Window, number, plus
 from nbx.tracing.trace import both, current
-from nbx.tracing.views.layout import Layout, locate
 
 _CHUNK = 8
 # An axis with no more room than this is quicker done whole, under a mask.
@@ -81,7 +82,7 @@ class Block:
         self.layout, self.order = Layout(shape, steps, offset), [*self.ragged, *rest]
 
     def read(self) -> Value:
-        found = indexed.gather(self.layout.read(self.x), self.indices)
+        found = indexed.gather(strided.read(self.layout, self.x), self.indices)
         return views.transpose(found, [self.order.index(axis) for axis in range(self.x.ndim)])
 
     def write(self, new: Value) -> Value:
@@ -89,7 +90,7 @@ class Block:
         new, indices = views.transpose(new, self.order), self.indices
         for axis in range(len(self.ragged)):
             new, indices = views.flip(new, axis), [views.flip(x, axis) for x in indices]
-        op = Update(*locate(self.layout, self.x.shape), distinct=not self.ragged)
+        op = Update(*strided.locate(self.layout, self.x.shape), distinct=not self.ragged)
         return indexed.update(self.x, op, new, indices)
 
 

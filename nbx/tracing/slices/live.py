@@ -19,6 +19,7 @@ from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, ranges, tracer
 from nbx.tracing.adoption import Unsized
+from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import example_of, is_scalar
 from nbx.tracing.slices import chunks, windows
 from nbx.tracing.slices.chunks import Block, Chunks
@@ -60,7 +61,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     def refusal(self) -> UnsupportedError:
         freezing.attempt(self.mask, scalars=True)
-        if current().recording.has_overhangs:
+        if Speculation.current().has_overhangs:
             freezing.freeze([freezing.OVERHANGS])
         return UnsupportedError(
             "the length of this slice depends on the data, so nbx can only compute with its "
@@ -336,8 +337,8 @@ def _is_live_slice(item: Any, size: int) -> bool:
     if not (trace.region and ranges.beyond(start, 0, size - length)):
         return False
     freezing.unfold(start)
-    trace.recording.has_overhangs |= freezing.OVERHANGS not in trace.recording.frozen
-    return trace.recording.has_overhangs
+    Speculation.current().has_overhangs |= freezing.OVERHANGS not in trace.recording.frozen
+    return Speculation.current().has_overhangs
 
 
 def locate(base: Tracer, own: Mapping[int, Window], items: Sequence[Any]) -> Located | None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full
 from nbx.ops.indexed import Update
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.spacing import Form
+from nbx.tracing.views.forms import Form
 from nbx.tracing.views.storage import Lens, Storage
 
 

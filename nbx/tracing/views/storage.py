@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from nbx.errors import Location, user_location
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
+from nbx.ops import strided
 from nbx.ops.elementwise import Const, full
 from nbx.tracing import freezing
-from nbx.tracing.freezing import Site
-from nbx.tracing.trace import Trace, current
-from nbx.tracing.views import memory
-from nbx.tracing.views.layout import Layout
-from nbx.tracing.views.spacing import Spacing
+from nbx.tracing.trace import SideTable, Site, Trace, current
+from nbx.tracing.views import host_arrays
+from nbx.tracing.views.forms import Spacing
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
@@ -33,6 +36,24 @@ class Address(NamedTuple):
 
     layout: Layout
     shift: Value
+
+
+@dataclass
+class Memory(SideTable):
+    # By id: the tracer for each real array, and the storage for each that owns its memory.
+    tracers: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
+    storages: WeakValueDictionary[Hashable, Storage] = field(default_factory=WeakValueDictionary)
+    # Storages that hold more than their real arrays do, and so must not be forgotten.
+    pinned: set[Storage] = field(default_factory=set)
+    # Storages that may have missed a write to one of their aliases.
+    stale: dict[Storage, Site] = field(default_factory=dict)
+    # Constant arrays, by their contents.
+    constants: dict[Hashable, Value] = field(default_factory=dict)
+
+
+def written_in(trace: Trace) -> dict[Storage, Value]:
+    """The older storages that an open trace has changed, and what they now hold."""
+    return {x: x.value for x in trace.journal if isinstance(x, Storage) and x.trace.is_open}
 
 
 class Storage:
@@ -79,7 +100,7 @@ class Storage:
         return {self} if self.base is self else self.base.roots
 
     def read(self, layout: Layout) -> Value:
-        return layout.read(self.value)
+        return strided.read(layout, self.value)
 
     def address(self, layout: Layout) -> Address | None:
         return Address(layout, full((), 0, np.int64))
@@ -90,7 +111,7 @@ class Storage:
 
     def real(self, layout: Layout) -> np.ndarray | None:
         self._require_fresh()
-        return None if self.data is None else memory.view(self.data, layout)
+        return None if self.data is None else host_arrays.view(self.data, layout)
 
     @property
     def is_own(self) -> bool:
@@ -102,13 +123,13 @@ class Storage:
         for x, y in ((self, other), (other, self)):
             x.aliases = x.aliases or {}
             x.aliases[y] = site
-        self.trace.recording.pinned.add(other)
+        Memory.current().pinned.add(other)
 
     def _live_aliases(self) -> dict[Storage, Site]:
         return {x: site for x, site in (self.aliases or {}).items() if x.trace.is_open}
 
     def _require_fresh(self) -> None:
-        if self.aliases and (site := self.trace.recording.stale.get(self)):
+        if self.aliases and (site := Memory.current().stale.get(self)):
             _give_up(site)
 
     def set(self, value: Value) -> None:
@@ -116,7 +137,7 @@ class Storage:
         for alias, site in self._live_aliases().items():
             if alias.trace.scope is not current().scope:
                 _give_up(site)
-            current().recording.stale[alias] = site
+            Memory.current().stale[alias] = site
         self.is_written = True
         self.restore(value)
 
@@ -138,7 +159,7 @@ class Constant(Storage):
 
     def __init__(self, data: np.ndarray, trace: Trace | None = None) -> None:
         super().__init__(
-            Value(data.shape, memory.native(data.dtype)), trace, not data.dtype.isnative
+            Value(data.shape, dtypes.native(data.dtype)), trace, not data.dtype.isnative
         )
         self.data = data
         self._copy: tuple[np.ndarray, Value] | None = None
@@ -153,30 +174,30 @@ class Constant(Storage):
             return super().read(layout)
         self._require_fresh()
         part = layout if layout.size <= self.data.size else Layout.contiguous(self.type.shape)
-        now = memory.view(self.data, part)
-        if self._copy and memory.same_bits(now, memory.view(self._copy[0], part)):
-            return layout.read(self._copy[1])
+        now = host_arrays.view(self.data, part)
+        if self._copy and host_arrays.same_bits(now, host_arrays.view(self._copy[0], part)):
+            return strided.read(layout, self._copy[1])
         if 8 * now.size < self.data.size and (self._copy or self.data.size > _SMALL):
             return constant(now.copy())
         copy = self.data.copy()
         self._copy = copy, constant(copy)
-        return layout.read(self._copy[1])
+        return strided.read(layout, self._copy[1])
 
     def set(self, value: Value) -> None:
         if not self.trace.is_open:
             self.trace = current()
-        self.trace.recording.pinned.add(self)
+        Memory.current().pinned.add(self)
         super().set(value)
 
 
 def constant(array: np.ndarray) -> Value:
     """The graph keeps the array, which is aligned and in C order."""
-    array = array.astype(memory.native(array.dtype), copy=False)
+    array = array.astype(dtypes.native(array.dtype), copy=False)
     first = array.flat[0] if array.size else array.dtype.type()
-    if memory.same_bits(array, np.asarray(first)):
+    if host_arrays.same_bits(array, np.asarray(first)):
         return full(array.shape, first, array.dtype)
     key = array.shape, array.dtype, hashlib.sha256(array.data).digest()
-    return current().recording.constants.setdefault(key, Const(array)())
+    return Memory.current().constants.setdefault(key, Const(array)())
 
 
 class Lens(Storage):
@@ -225,8 +246,8 @@ class Lens(Storage):
         if (found := self._real()) is None:
             return None
         data = np.zeros(self.type.shape, found.dtype)
-        memory.view(data, self.layout)[...] = found
-        return memory.view(data, layout)
+        host_arrays.view(data, self.layout)[...] = found
+        return host_arrays.view(data, layout)
 
     def set(self, value: Value) -> None:
         self._put(self._spacing.held(value))

@@ -1,0 +1,200 @@
+"""Emits the groups and loops of one row's graph, one after another, into a kernel."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from nbx.compiler.lower import Lowering
+from nbx.compiler.rows.granularity import place_row
+from nbx.ir import expr, loops
+from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
+from nbx.ir.graph import Graph, Node, Value
+from nbx.ir.index import Index, lanes
+from nbx.ir.loops import Buffer, Cell, Kernel, Statement
+from nbx.kernels.common.lane_team import Team
+from nbx.kernels.common.sources import Computed, Part, Place, Scratch, Source, row_of
+from nbx.kernels.gpu.block_team import GpuTeam
+from nbx.kernels.gpu.thread_rows import ThreadRows
+from nbx.ops.control import STEP, Loop
+from nbx.ops.elementwise import scalar_constant
+from nbx.ops.indexed import Gather, Update
+from nbx.ops.views import Reshape
+from nbx.passes import loop_forms
+from nbx.targets.base import Cpu
+
+USUAL_STEPS = 64
+"""A guess at the steps of an open-ended loop."""
+
+_UNROLLED_STEPS, _UNROLLED_WORK = 8, 20_000
+
+
+def work_of(graph: Graph) -> int:
+    def of(node: Node) -> int:
+        if isinstance(node.op, Loop):
+            return (node.op.steps or USUAL_STEPS) * work_of(node.op.body)
+        # A read or a write by index costs only what it touches.
+        is_indexed = isinstance(node.op, Gather | Update)
+        touched = node.operands[1:] if is_indexed else (*node.operands, *node.results)
+        return max(x.size for x in touched) * getattr(node.op, "cost", 2)
+
+    return 1 + sum(map(of, graph.nodes))
+
+
+def is_unrolled(loop: Loop) -> bool:
+    """With the step's number constant, masks fold away and the state can stay in registers."""
+    steps = loop.steps if loop.has_fixed_trips and loop.steps else math.inf
+    return steps <= _UNROLLED_STEPS and steps * work_of(loop.body) <= _UNROLLED_WORK
+
+
+def _always_runs(node: Node, loop: Loop) -> bool:
+    return loop.has_fixed_trips and bool(scalar_constant(node.operands[0]))
+
+
+def _counter(number: Index) -> Source:
+    return Computed((), STEP.dtype, 0, lambda b, at, mask: b.position(number, np.int64))
+
+
+@dataclass(frozen=True)
+class Row:
+    """With a `block`, every thread of that runs this code, though it may have no row."""
+
+    b: Builder
+    worker: Cpu | Team | GpuTeam
+    is_long: bool
+    block: ThreadRows | None = None
+
+    @property
+    def lanes(self) -> int:
+        return self.worker.lanes if isinstance(self.worker, Team) else 1
+
+    def synchronise(self) -> None:
+        if isinstance(self.worker, GpuTeam):
+            self.b.barrier()
+
+    def run(
+        self, graph: Graph, inputs: Sequence[Source], outputs: Sequence[Place], carried: int = 0
+    ) -> None:
+        placement, stand_ins = place_row(graph, carried)
+        given = zip((*graph.inputs, *stand_ins), (*inputs, *outputs), strict=True)
+        homes = {value: cast(Place, source) for value, source in given}  # No input is written.
+
+        def find(value: Value) -> Place:
+            home = placement.homes.get(value, value)
+            if home not in homes:
+                homes[home] = self.allocate(home)
+            where = partial(Reshape(value.shape).source, operand=home.shape)
+            return (
+                homes[home] if home.shape == value.shape else Part(homes[home], value.shape, where)
+            )
+
+        for group in placement.groups:
+            node = group.anchor
+            if node and isinstance(node.op, Loop):
+                rest = list(map(find, node.operands[node.op.carried :]))
+                results = list(map(find, node.results))
+                if not self._loop_in_chunks(node, node.op, rest, results):
+                    for row in self._if_live():
+                        row.loop(node, node.op, rest, results)
+                continue
+            places = {value: find(value) for value in (*group.reads, *group.writes)}
+            for row in self._if_live():
+                row.splice(Lowering(group, places).kernels(self.worker))
+            self.synchronise()
+
+    def _if_live(self) -> Iterator["Row"]:
+        for _ in self.b.where(self.block.live if self.block else ()):
+            yield replace(self, block=None)
+
+    def _loop_in_chunks(
+        self, node: Node, op: Loop, operands: Sequence[Source], results: Sequence[Place]
+    ) -> bool:
+        """Run a loop whose block moves a few steps' data at a time, if that suits it."""
+        if not (self.block and op.steps and _always_runs(node, op)):
+            return False
+        scanned, stacks = operands[: op.scanned], results[op.carried :]
+        if not (chunks := self.block.chunks(op.steps, scanned, stacks)):
+            return False
+        state, rest = results[: op.carried], operands[op.scanned :]
+        for number, rows, outputs in chunks.steps(self.b):
+            inputs = [_counter(number), *state, *rows, *rest]
+            replace(self, block=None).run(op.body, inputs, outputs, op.carried)
+        return True
+
+    def allocate(self, value: Value) -> Place:
+        if isinstance(self.worker, GpuTeam):
+            return self.worker.allocate(*value.type)
+        private = isinstance(self.worker, Team)
+        memory = Scratch((*value.shape, self.lanes), value.dtype, private=private)
+        return Part(memory, value.shape, lambda at: (*at, lanes(self.lanes)))
+
+    def splice(self, kernels: Sequence[Kernel]) -> None:
+        """Runs kernels on this thread. What they pass among themselves becomes local memory."""
+        stored = [
+            s.buffer for k in kernels[:-1] for s in loops.walk(k.body) if isinstance(s, loops.Store)
+        ]
+        own = {x: replace(x, local=True) for x in stored if not x.local and not x.private}
+        for kernel in kernels:
+            self.b.splice(_serial(kernel.body, own))
+
+    def copy(self, sources: Sequence[Source], places: Sequence[Place]) -> None:
+        assert isinstance(self.worker, Team)
+        for source, place in zip(sources, places, strict=True):
+            for at in self.worker.positions(self.b, place.shape, self.lanes):
+                place.store(self.b, at, source.load(self.b, at))
+
+    def loop(
+        self,
+        node: Node,
+        op: Loop,
+        operands: Sequence[Source],
+        results: Sequence[Place],
+        span: tuple[Expr, Expr] | None = None,
+    ) -> None:
+        """With a `span`, an open-ended loop takes only the steps from its start to its stop."""
+        start, stop = span or (expr.const(n, STEP.dtype) for n in (0, op.steps or 2**62))
+        b, state, stacks = self.b, results[: op.carried], results[op.carried :]
+        always = _always_runs(node, op)
+        body = (loop_forms.predicated(op) if self.lanes > 1 and not always else op).body
+
+        def step(number: Index) -> None:
+            rows = [row_of(x, (number,)) for x in operands[: op.scanned]]
+            inputs = [_counter(number), *state, *rows, *operands[op.scanned :]]
+            self.run(body, inputs, [row_of(x, (number,)) for x in stacks], op.carried)
+
+        def is_running() -> Expr:
+            flag = state[0].load(b, ())
+            assert isinstance(flag, Expr)
+            self.synchronise()
+            return expr.any_lane(flag)
+
+        def counted_step() -> Expr:
+            number = b.get(taken)
+            step(b.index(number, op.steps or 2**62))
+            b.set(taken, number + 1)
+            return is_running() & (number + 1 < stop)
+
+        is_watched = self.is_long and not is_unrolled(op)
+        with b.when(expr.const(True, bool) if always else is_running()):
+            if op.steps and (op.steps == 1 or (op.has_fixed_trips and not is_watched)):
+                expands = isinstance(self.worker, Team) and is_unrolled(op)
+                for number in b.loop(op.steps, role="expanded" if expands else "serial"):
+                    step(number)
+            else:
+                b.set(taken := Cell(STEP.dtype, 1), start)
+                b.repeat(counted_step)
+
+
+def _serial(body: Sequence[Statement], buffers: dict[Buffer, Buffer]) -> tuple[Statement, ...]:
+    def changed(s: Statement) -> Statement:
+        if isinstance(s, loops.Load | loops.Store):
+            return replace(s, buffer=buffers[s.buffer]) if s.buffer in buffers else s
+        if isinstance(s, loops.For) and s.role == "tasks":
+            s = replace(s, role="serial")
+        return replace(s, body=_serial(s.body, buffers)) if isinstance(s, loops.Block) else s
+
+    return tuple(map(changed, body))

@@ -1,0 +1,1 @@
+"""Arrays that stay on a GPU, and their exchange with other libraries."""

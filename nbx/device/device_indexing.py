@@ -1,0 +1,89 @@
+"""The indexing that a device array does outside any trace: plain views, and masks."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbx.device.device_operations import apply
+from nbx.errors import IndexingError, ShapeError
+from nbx.ir.graph import Shape
+from nbx.tracing import convert
+from nbx.tracing.adoption import DeviceBacked
+from nbx.tracing.tracer import Kind
+
+
+class Basic(NamedTuple):
+    """`key` has an ellipsis, so NumPy gives a view even for one element, and reads nothing."""
+
+    key: tuple[Any, ...]
+    is_element: bool
+
+
+def _items(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _is_integer(item: Any) -> bool:
+    if isinstance(item, DeviceBacked):
+        return item._kind is Kind.SCALAR and item.dtype.kind in "iu"
+    return isinstance(item, int | np.integer) and type(item) is not bool
+
+
+def basic(key: Any, shape: Shape) -> Basic | None:
+    """The key, if it has nothing but integers, slices, an ellipsis and None."""
+    items = _items(key)
+    if not all(x is None or x is ... or type(x) is slice or _is_integer(x) for x in items):
+        return None
+    items = tuple(operator.index(x) if _is_integer(x) else x for x in items)
+    try:
+        is_element = np.isscalar(np.broadcast_to(False, shape)[items])
+    except IndexError as error:
+        raise IndexingError(str(error)) from None
+    return Basic(items if ... in items else (*items, ...), is_element)
+
+
+def without_masks(key: Any, shape: Shape) -> tuple[Any, ...]:
+    """With the positions that each mask picks in its place, so that the result has a known size."""
+    items = [np.asarray(x) if _is_list_of_bools(x) else x for x in _items(key)]
+    is_mask = [getattr(x, "dtype", None) == np.bool_ and x.ndim > 0 for x in items]
+    widths = [
+        x.ndim if mask else int(not (x is None or x is ... or isinstance(x, bool | np.bool_)))
+        for x, mask in zip(items, is_mask, strict=True)
+    ]
+    found: list[Any] = []
+    axis = 0
+    for item, mask, width in zip(items, is_mask, widths, strict=True):
+        if mask and item.shape != shape[axis : axis + width]:
+            raise IndexingError(
+                f"a mask of shape {item.shape} does not fit shape {shape} from axis {axis} on"
+            )
+        found += item.nonzero() if mask else [item]
+        axis += len(shape) - sum(widths) if item is ... else width
+    return tuple(found)
+
+
+def _is_list_of_bools(x: Any) -> bool:
+    return (
+        type(x) is list and bool(x) and (type(x[0]) in (bool, np.bool_) or _is_list_of_bools(x[0]))
+    )
+
+
+def nonzero(x: Any) -> tuple[Any, ...]:
+    """Only the count comes to the host."""
+    if not x.shape:
+        raise ShapeError("a 0-d array has no positions; use np.atleast_1d(x).nonzero()")
+    positions, count = apply(_positions, x)
+    return tuple(axis[:count] for axis in positions)
+
+
+def _positions(x: Any) -> tuple[list[Any], int]:
+    """For each axis, those of the true elements, and then padding. So no count compiles again."""
+    picked = (x != 0).ravel()
+    flat = convert.asarray(np.zeros(x.size + 1, np.intp))
+    flat[np.where(picked, picked.cumsum() - 1, x.size)] = np.arange(x.size)
+    positions: list[Any] = []
+    for size in reversed(x.shape):
+        flat, position = divmod(flat, max(size, 1))
+        positions.insert(0, position)
+    return positions, picked.sum().item()

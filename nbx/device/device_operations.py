@@ -1,0 +1,46 @@
+"""Runs one operation on device arrays, as a small jitted function."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbx.errors import UnsupportedError
+from nbx.targets.base import Target
+from nbx.tracing import adoption
+from nbx.tracing.trace import is_tracing
+
+# These give the same function for the same name, so that it is traced only once.
+attribute = functools.cache(operator.attrgetter)
+
+
+@functools.cache
+def method(name: str) -> Callable[..., Any]:
+    return lambda x, /, *args, **keywords: getattr(x, name)(*args, **keywords)
+
+
+@dataclass
+class Compiler:
+    """Device arrays are results of `jit`, which comes after them. It fills this in."""
+
+    jitted: Callable[[Callable[..., Any], str | Target | None], Callable[..., Any]] = field(
+        init=False
+    )
+
+
+COMPILER = Compiler()
+
+
+def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Runs it on the arguments' device, or makes it part of the trace if there is one."""
+    if is_tracing():
+        named = {key: adoption.mapped(adoption.adopt, x) for key, x in keywords.items()}
+        return function(*adoption.mapped(adoption.adopt, args), **named)
+    try:
+        return COMPILER.jitted(function, None)(*args, **keywords)
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"{error.args[0].partition(';')[0]}; to let NumPy do this on the host, "
+            "first copy each device array there with np.asarray"
+        ) from None

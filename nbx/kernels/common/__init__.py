@@ -1,0 +1,1 @@
+"""What the schedules for the CPU and for GPUs share."""

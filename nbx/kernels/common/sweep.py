@@ -1,0 +1,135 @@
+"""Loop nests that visit every position of a shape once."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from nbx.ir.builder import Builder
+from nbx.ir.graph import Shape
+from nbx.ir.index import Index, Point, as_index, lanes, unravel
+from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two
+from nbx.kernels.common.access import Access, Body, Run, best_last
+from nbx.kernels.gpu import sweep as gpu_sweep
+from nbx.targets.base import Cpu, Gpu, Machine
+
+TASK_WORK = 1 << 14
+"""Enough work to hide the cost of starting a CPU task."""
+
+# A formula of this cost is a chain of instructions that each wait for the last. Several vectors at
+# once fill the gaps, but take longer to compile, which only much work repays.
+_CHAINS, _WORTH_CODE = range(16, 100), 1 << 23
+
+
+def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
+    """A kernel that runs `body` at every position, with vectors or warps along the best axis."""
+    if isinstance(machine, Gpu):
+        return gpu_sweep.pointwise(name, machine, shape, body, cost)
+    access = Access(shape, body)
+    width = vector_width(machine, access)
+    runs = best_last(access.runs(range(len(shape))), width)
+    b = Builder()
+    work = cost + access.traffic
+    is_large = runs[-1].size >= 16 * width and math.prod(shape) * work >= _WORTH_CODE
+    copies = machine.registers // 8 if is_large and cost in _CHAINS else 1
+    for indices in sweep(b, machine, [run.size for run in runs], width, work, copies):
+        body(b, access.point(runs, indices))
+    return b.finish(name, math.prod(shape) * work)
+
+
+def vector_width(machine: Machine, access: Access) -> int:
+    return machine.warp if isinstance(machine, Gpu) else machine.vector_bytes // access.itemsize
+
+
+def vectors_of(count: int, register: int) -> list[Index]:
+    """`range(count)` as a few vectors.
+
+    LLVM moves a vector lane by lane unless it fits one register or is a power of two long.
+    """
+    found, start = [], 0
+    while left := count - start:
+        length = left if left <= register else floor_power_of_two(left)
+        found.append(start + lanes(length))
+        start += length
+    return found
+
+
+def sweep(
+    b: Builder, machine: Machine, shape: Sequence[int], width: int, work: int, copies: int = 1
+) -> Iterator[Point]:
+    """Every position, in parallel.
+
+    On the CPU the last index is a vector of up to `copies` registers, each of `width` lanes.
+    """
+    if isinstance(machine, Cpu):
+        return _cpu_sweep(b, shape, width, copies, work)
+    return gpu_sweep.sweep(b, machine, shape)
+
+
+def _cpu_sweep(
+    b: Builder, shape: Sequence[int], register: int, copies: int, work: int
+) -> Iterator[Point]:
+    """A task is several short rows, or a segment of a long one."""
+    (*outer, length), width = shape, register * copies
+    rows, (vectors, tail) = math.prod(outer), divmod(length, width)
+    rows_each = max(1, TASK_WORK // (length * work))
+    vectors_each = max(1, TASK_WORK // (width * work))
+    counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
+    # The first axis is the one that a new batch changes.
+    all_rows, all_vectors = (b.size(rows), vectors) if rows > 1 else (rows, b.size(vectors))
+    for task in b.tasks(math.prod(counts)):
+        group, segment = unravel(task, counts)
+        for row in b.chunk(group, rows_each, all_rows):
+            at = unravel(row, outer)
+            for vector in b.chunk(segment, vectors_each, all_vectors):
+                yield (*at, vector * width + lanes(width))
+            if tail:
+                start = all_vectors * width
+                for _ in b.where((segment - b.size(counts[1] - 1),)):
+                    yield from ((*at, start + x) for x in vectors_of(tail, register))
+
+
+def strips(b: Builder, size: int, width: int) -> Iterator[tuple[Index, int]]:
+    """The start and length of each strip of `width` in `range(size)`; the last may be short."""
+    for strip in b.loop(size // width):
+        yield strip * width, width
+    if size % width:
+        yield Index(size - size % width), size % width
+
+
+def nest(b: Builder, extents: Sequence[Index | int]) -> Iterator[Point]:
+    if not extents:
+        yield ()
+        return
+    for index in b.loop(extents[0]):
+        for rest in nest(b, extents[1:]):
+            yield (index, *rest)
+
+
+def serial_sweep(b: Builder, cpu: Cpu, extents: Sequence[Index | int], body: Body) -> None:
+    """Run `body` over a block on one CPU thread. The extents may depend on the task."""
+    sizes = [as_index(extent) for extent in extents]
+    if any(size.high <= 0 for size in sizes):
+        return
+    access = Access(tuple(size.high for size in sizes), body)
+    width = vector_width(cpu, access)
+    varying = [axis for axis, size in enumerate(sizes) if size.terms]
+    *outer, inner = runs = best_last(access.runs(range(len(sizes)), alone=varying), width)
+
+    def extent(run: Run) -> Index:
+        first = sizes[run.axes[0]] if run.axes else Index(1)
+        return first * (run.size // first.high)
+
+    # An axis of size 1 or 0 is in no run, and still has to be tested.
+    for _ in b.where(tuple(size - 1 for size in sizes if size.high == 1)):
+        for at in nest(b, [extent(run) for run in outer]):
+            for index in _vectors(b, extent(inner), width):
+                body(b, access.point(runs, (*at, index)))
+
+
+def _vectors(b: Builder, size: Index, width: int) -> Iterator[Index]:
+    if not size.terms:
+        yield from (start + lanes(count) for start, count in strips(b, size.const, width))
+        return
+    whole, rest = divmod(size, width)
+    yield from (vector * width + lanes(width) for vector in b.loop(whole))
+    yield from (whole * width + offset for offset in b.loop(rest))

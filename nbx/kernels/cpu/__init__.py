@@ -1,0 +1,1 @@
+"""The CPU schedules. They take every fact about the hardware from its `Cpu` record."""

@@ -1,0 +1,188 @@
+"""Reduction on the CPU, by rows or by columns."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from nbx.ir import expr
+from nbx.ir.builder import Builder
+from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel
+from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div, floor_power_of_two
+from nbx.ir.scalar.elements import Element, part_dtypes
+from nbx.kernels.common.access import Access
+from nbx.kernels.common.folding import Folder, Folding, State
+from nbx.kernels.common.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
+from nbx.kernels.common.sources import Computed, Source, Variables, map_parts
+from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width
+from nbx.targets.base import Cpu
+
+# Enough tasks to balance the load on a large CPU.
+_TASKS = 128
+# Hardware prefetchers follow about this many rows at once.
+_STREAMS = 16
+_MOST_PARTIALS = 1 << 20
+# The most rows that are read abreast. That helps only folds with little work for each element.
+_FAR_ROWS, _LIGHT_WORK = 8, 12
+
+
+def schedule(cpu: Cpu, problem: Folding) -> list[Kernel]:
+    width = _width(cpu, problem)
+    plan = Reduction.of(problem, width)
+    if not plan.by_rows(width):
+        return _cpu_columns(cpu, plan, width)
+    if (count := _count_abreast(cpu, plan)) > 1:
+        plan = Reduction.of(_rows_abreast(problem, count), width)
+    return _cpu_rows(cpu, plan, width)
+
+
+def _width(cpu: Cpu, problem: Folding) -> int:
+    narrowest = vector_width(cpu, Access(problem.shape, problem.load))
+    return min(narrowest, *(cpu.lanes(part_dtypes(x.dtype)[0]) for x in problem.sources))
+
+
+def _parts_for_threads(plan: Reduction, width: int) -> int:
+    """How many ways to cut each output, when there are too few outputs to go round."""
+    wanted = ceil_div(_TASKS, ceil_div(plan.outputs, width))
+    return min(wanted, plan.length * width * plan.problem.work // (8 * TASK_WORK))
+
+
+def _copies(cpu: Cpu, problem: Folding, most: int = 4) -> int:
+    """How many states to keep going at once: enough to hide latency, in half of the registers."""
+    registers = sum(len(part_dtypes(source.dtype)) for source in problem.sources)
+    return floor_power_of_two(min(most, max(1, cpu.registers // 2 // registers)))
+
+
+def _count_abreast(cpu: Cpu, plan: Reduction) -> int:
+    """How many distant rows to fold at once, to give the core all the streams that it wants."""
+    arrays = plan.access.far_arrays
+    if not arrays or plan.outputs < _TASKS * _FAR_ROWS or plan.problem.work >= _LIGHT_WORK:
+        return 1
+    return _copies(cpu, plan.problem, min(_FAR_ROWS, max(1, cpu.streams // arrays)))
+
+
+def _rows_abreast(problem: Folding, count: int) -> Folding:
+    """The same fold, with a state that holds those of `count` outputs that lie far apart."""
+    kept, size = problem.shape[: problem.kept], len(problem.sources)
+    outputs = math.prod(kept)
+    apart = ceil_div(outputs, count)
+
+    def place(b: Builder, at: Point, copy: int) -> Point:
+        """Spare copies, which only the last can be, repeat the last output."""
+        output = at[0] + copy * b.size(apart)
+        output = b.at_most(output, outputs - 1) if copy == count - 1 else output
+        return (*unravel(output, kept), *at[1:])
+
+    def own(state: State, copy: int) -> State:
+        return state[copy * size : (copy + 1) * size]
+
+    def combine(b: Builder, at: Point, x: State, y: State) -> State:
+        each = (problem.combine(b, place(b, at, n), own(x, n), own(y, n)) for n in range(count))
+        return [element for state in each for element in state]
+
+    def sink(b: Builder, at: Point, state: State) -> None:
+        for copy in range(count):
+            left = b.size(outputs - 1) - at[0] - copy * b.size(apart)
+            for _ in b.where((left,)):
+                problem.sink(b, place(b, at, copy), own(state, copy))
+
+    def source(whole: Source, copy: int) -> Source:
+        def element(b: Builder, at: Point, mask: Mask) -> Element:
+            return whole.load(b, place(b, at, copy), mask)
+
+        return Computed((apart, *whole.shape[problem.kept :]), whole.dtype, whole.cost, element)
+
+    sources = [source(whole, copy) for copy in range(count) for whole in problem.sources]
+    return Folding(sources, problem.rank, combine, sink)
+
+
+def _fold_part(
+    folder: Folder, sizes: Sequence[int], split: Split, part: Index, item: Callable[[Point], State]
+) -> State:
+    """Fold over `sizes`, taking only one part of the longest axis if `split` cuts it."""
+    axis = sizes.index(split.size) if split.parts > 1 else None
+    counts = [split.count(part) if n == axis else size for n, size in enumerate(sizes)]
+    starts = [part * split.length if n == axis else ZERO for n in range(len(sizes))]
+    return folder.fold(counts, lambda at: item(tuple(map(Index.__add__, starts, at))))
+
+
+def _cpu_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
+    """Each lane has an output of its own."""
+    copies = _copies(cpu, plan.problem)
+    width = register * copies
+    sizes = [run.size for run in plan.folded]
+    parts = _parts_for_threads(plan, width)
+    if plan.kept[-1].size >= 8 * width and plan.length >= 16 * _STREAMS:
+        # Across a few long rows at a time, and not down a narrow strip of them all.
+        parts = max(parts, min(plan.length // _STREAMS, _MOST_PARTIALS // plan.outputs))
+    split = Split.of(max(sizes), parts)
+
+    def emit(b: Builder, store: Store) -> None:
+        shape = [split.parts, *(run.size for run in plan.kept)]
+        work = plan.length // split.parts * plan.problem.work
+        for at in sweep(b, cpu, shape, register, work, copies):
+            part, kept = at[0], at[1:]
+            folder = plan.problem.folder(b, plan.output(kept), kept[-1].lanes)
+            state = _fold_part(folder, sizes, split, part, partial(plan.load, b, kept))
+            store(b, part, plan.output(kept), state)
+
+    return in_stages(partial(schedule, cpu), plan, "reduce_columns", split.parts, emit)
+
+
+def _cpu_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
+    """The lanes of several vectors share one output."""
+    *outer, length = (run.size for run in plan.folded)
+    width = min(width, floor_power_of_two(length))
+    copies = min(_copies(cpu, plan.problem), floor_power_of_two(length // width))
+    groups, leftover = divmod(length, copies * width)
+    split = Split.of(max([*outer, groups]), _parts_for_threads(plan, 1))
+
+    def fold_row(b: Builder, part: Index, kept: Point) -> State:
+        folder = plan.problem.folder(b, plan.output(kept), width)
+
+        def group(at: Point) -> State:
+            starts = [(at[-1] * copies + copy) * width for copy in range(copies)]
+            return [x for n in starts for x in plan.load(b, kept, (*at[:-1], n + lanes(width)))]
+
+        wide = _fold_part(folder.side_by_side(copies), [*outer, groups], split, part, group)
+        state = Variables(b, fold_tree(folder, folder.split(wide)), width)
+        # The ends of the rows go with the part that they are in, or else with the last.
+        ends = split if split.size in outer else Split(1, 1)
+        for _ in b.where(() if ends.parts > 1 else (part - (split.parts - 1),)):
+            for start in range(length - leftover, length, width):
+                count = min(width, length - start)
+                end = _fold_part(
+                    replace(folder, lanes=count),
+                    outer,
+                    ends,
+                    part,
+                    partial(
+                        lambda index, at: plan.load(b, kept, (*at, index)), start + lanes(count)
+                    ),
+                )
+                state.set(_absorb(folder, state.get(), end, count))
+        return _fold_lanes(folder, state.get())
+
+    def emit(b: Builder, store: Store) -> None:
+        shape = [*(run.size for run in plan.kept), split.parts]
+        for at in sweep(b, cpu, shape, 1, plan.length // split.parts * plan.problem.work):
+            store(b, at[-1], plan.output(at[:-1]), fold_row(b, at[-1], at[:-1]))
+
+    return in_stages(partial(schedule, cpu), plan, "reduce_rows", split.parts, emit)
+
+
+def _absorb(folder: Folder, state: State, short: State, count: int) -> State:
+    """Combine a state of `count` lanes into the first lanes of a whole one."""
+    if count == folder.lanes:
+        return folder.combine(state, short)
+    padded = map_parts(partial(expr.permute, [n % count for n in range(folder.lanes)]), short)
+    return folder.choose((count - 1 - lanes(folder.lanes),), folder.combine(state, padded), state)
+
+
+def _fold_lanes(folder: Folder, state: State) -> State:
+    half = folder.lanes // 2
+    while half:
+        low, high = (map_parts(partial(expr.permute, range(n, n + half)), state) for n in (0, half))
+        state, half = folder.combine(low, high), half // 2
+    return state

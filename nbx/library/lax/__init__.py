@@ -1,0 +1,1 @@
+"""The functions that nbx has under JAX's names: control flow, products, folds and block kernels."""

@@ -1,0 +1,164 @@
+"""Branches and loops that are compiled as such. The signatures are JAX's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.ir.graph import Past, Value
+from nbx.library.lax.looping import Looping
+from nbx.ops import views
+from nbx.ops.elementwise import apply, cast, scalar_constant
+from nbx.tracing import adoption, convert, foreign, ranges, tracer, trees
+from nbx.tracing.flow import outcome, paths
+from nbx.tracing.flow.outcome import Outcome
+from nbx.tracing.python import effects, intercept
+from nbx.tracing.tracer import Kind, Tracer
+
+Function = Callable[..., Any]
+
+_ABSENT: Any = object()
+
+
+def _scalar(x: Any, name: str, kinds: str) -> Value:
+    value = convert.value(x)
+    if value.size != 1:
+        raise ShapeError(
+            f"{name} must be a scalar, not an array of shape {value.shape}; "
+            "use any() or all(), np.where, or nbx.vmap"
+        )
+    if value.dtype.kind not in kinds:
+        raise DTypeError(f"{name} must be an integer, not {value.dtype}")
+    return views.reshape(value, ())
+
+
+def _truth(x: Any, name: str) -> Value:
+    return cast(_scalar(x, name, "biufc"), bool)
+
+
+def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Any) -> Any:
+    """Exactly one of the tests holds."""
+    past = Past()
+
+    def run(test: Value, branch: Function) -> Outcome:
+        return paths.explore(lambda: effects.confined(branch, *trees.copied(operands)), test)
+
+    *others, found = map(run, tests, branches)
+    for test, other in reversed(list(zip(tests, others, strict=False))):
+        found = outcome.join(test, other, found, past)
+    return found.commit()
+
+
+def _operands(several: tuple[Any, ...], one: Any) -> tuple[Any, ...]:
+    if one is not _ABSENT and several:
+        raise ArgumentError("give the operands by position or as operand=, but not both")
+    return several if one is _ABSENT else (one,)
+
+
+def cond(
+    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _ABSENT
+) -> Any:
+    """`true_fun(*operands)` if `pred`, and otherwise `false_fun(*operands)`.
+
+    Only one is run. They must give the same nesting, shapes and dtypes.
+    """
+    test, operands = _truth(pred, "the predicate"), _operands(operands, operand)
+    if (known := scalar_constant(test)) is not None:
+        return intercept.call(true_fun if known else false_fun, *operands)
+    return _first_of([test, apply("logical_not", test)], [true_fun, false_fun], operands)
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT) -> Any:
+    """`branches[index](*operands)`. An index out of range counts as the nearest one in range."""
+    operands = _operands(operands, operand)
+    if not (branches := list(branches)):
+        raise ArgumentError("switch needs at least one branch")
+    number: Any = tracer.result(_scalar(index, "the index", "biu"))
+    if (known := scalar_constant(number.value)) is not None or len(branches) == 1:
+        return intercept.call(branches[min(max(int(known or 0), 0), len(branches) - 1)], *operands)
+    last = len(branches) - 1
+    tests = [number <= 0, *(number == n for n in range(1, last)), number >= last]
+    return _first_of([test.value for test in tests], branches, operands)
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    """Runs `state = body_fun(state)` for as long as `cond_fun(state)`, and gives the state."""
+
+    def step(number: Tracer, state: Any, rows: Any) -> Any:
+        return effects.confined(body_fun, state), None
+
+    def test(number: Any, state: Any) -> Value:
+        return _truth(effects.confined(cond_fun, state), "the result of cond_fun")
+
+    return Looping(step, init_val, test=test).run()[0]
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Runs `state = body_fun(i, state)` for each `i` in `range(lower, upper)`.
+
+    `unroll` changes no result, and is left to the compiler.
+    """
+    steps = None
+    if adoption.is_known(convert.without_scalars((lower, upper))):
+        lower, upper = convert.integer(lower, "lower"), convert.integer(upper, "upper")
+        if (steps := upper - lower) <= 0:
+            return init_val
+    first, last = (cast(_scalar(x, "a bound", "iu"), np.int64) for x in (lower, upper))
+
+    def position(number: Any) -> Value:
+        return apply("add", convert.value(number), first)
+
+    def test(number: Any, state: Any) -> Value:
+        return apply("less", position(number), last, dtype=bool)
+
+    def step(number: Tracer, state: Any, rows: Any) -> Any:
+        # The sum cannot have wrapped, since it is short of the last.
+        low, high = ranges.bounds(first)
+        high = min(high + ranges.bounds(number.value)[1], ranges.bounds(last)[1] - 1)
+        i = ranges.promise(position(number), low, max(low, high))
+        return effects.confined(body_fun, tracer.of_kind(i, Kind.WEAK), state), None
+
+    return Looping(step, init_val, steps, None if steps else test).run()[0]
+
+
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each row `x` of `xs`. Gives the carry and the stacked ys.
+
+    `length` is needed only if there is no `xs`. `unroll` changes no result.
+    """
+    leaves, structure = trees.flatten(xs, lists_are_arrays=True)
+    for leaf in leaves:
+        foreign.require_plain_rows(leaf)
+    sources = [convert.asarray(leaf) for leaf in leaves if leaf is not None]
+    arrays = [x.value for x in sources]
+    if any(not x.shape for x in arrays):
+        raise ShapeError("scan cannot take rows of a scalar; close over it instead")
+    lengths = [x.shape[0] for x in arrays] + list(() if length is None else convert.shape(length))
+    if len(set(lengths)) != 1:
+        raise ShapeError(f"scan needs one length, from xs or length=, but has {lengths}")
+    order = range(lengths[0])[:: -1 if reverse else 1]
+
+    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
+        given = iter(rows)
+        row = structure.unflatten(None if leaf is None else next(given) for leaf in leaves)
+        returned = effects.confined(f, state, row)
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise ShapeError(f"the body of scan must return a pair (carry, y), not {returned!r}")
+        return tuple(returned)
+
+    scanned = [views.take_range(x, 0, order) for x in arrays]
+    loop = Looping(step, init, steps=len(order), scanned=scanned)
+    carry, ys = loop.run()
+    if any(x.storage.base in loop.written for x in sources):
+        raise UnsupportedError("the body of scan writes to an array in xs; scan over a copy of it")
+    return carry, trees.mapped(lambda y: y[::-1] if reverse and y is not None else y, ys)

@@ -1,0 +1,218 @@
+"""Traces the body of a loop, again and again until it is clear what its state is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import DTypeError, ShapeError
+from nbx.ir.graph import Value, dependents, nodes_behind
+from nbx.ops.control import STEP, Loop
+from nbx.ops.elementwise import full
+from nbx.passes import branching
+from nbx.tracing import adoption, ranges, tracer, trees
+from nbx.tracing.flow import outcome, paths
+from nbx.tracing.flow.outcome import Held
+from nbx.tracing.ranges import COUNTER, MOST_STEPS
+from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.storage import Storage
+
+
+class Looping:
+    """`step(number, state, rows)` gives the next state, and what to stack.
+
+    It runs `steps` times, or for as long as `test(number, state)` holds.
+    """
+
+    def __init__(
+        self,
+        step: Callable[[Tracer, Any, Sequence[Tracer]], Any],
+        init: Any,
+        steps: int | None = None,
+        test: Callable[[Any, Any], Value] | None = None,
+        scanned: Sequence[Value] = (),
+    ) -> None:
+        self.step, self.steps, self.test, self.scanned = step, steps, test, scanned
+        leaves, self.structure = trees.flatten(init)
+        self.given = [adoption.adopt(leaf) for leaf in leaves]
+        # The state that is passed from step to step, by the number of its leaf. An array that the
+        # body updates and returns is not: like one that it closes over, it is among the `written`.
+        self.state = {n: self._initial(n, x) for n, x in enumerate(self.given) if x is not None}
+        self.written: list[Storage] = []
+        # Python ints that are taken to be far from overflow, and so need no check, until a step
+        # shows that they grow too fast.
+        self.counters = {n for n, x in self.state.items() if _may_count(x)}
+
+    def name(self, number: int) -> str:
+        return f"state{self.structure.accessors()[number].codify('')}"
+
+    def _initial(self, number: int, leaf: Any) -> Held:
+        held = outcome.hold(leaf, current())
+        if not outcome.is_numeric(held):
+            raise DTypeError(f"{self.name(number)} is {leaf!r}; a loop carries arrays and numbers")
+        held = Held.of(held)
+        return replace(held, form=held.form.without_gaps(), view=None)
+
+    def run(self) -> tuple[Any, Any]:
+        """The last state, and the stacks."""
+        rewind = current().recording.outside.checkpoint()
+        while not (body := _Body(self)).settles():
+            rewind()
+        running = self._first_test()
+        initial = [running, *(x.value for x in self.state.values())]
+        initial += [*(storage.value for storage in self.written), *[ok()] * body.has_status]
+        _, *results = body.apply(initial)
+        found = iter(results)
+        state = {n: self.stand_in(n, next(found)) for n in self.state}
+        for storage in self.written:
+            storage.set(next(found))
+        current().absorb(next(found) if body.has_status else ok())
+        stacks = (None if y is None else tracer.array(next(found)) for y in body.ys)
+        return self.tree(state), body.nesting.unflatten(stacks)
+
+    def stand_in(self, number: int, value: Value) -> Tracer:
+        if number in self.counters:
+            ranges.promise(value, -2 * COUNTER, 2 * COUNTER)
+        return replace(self.state[number], value=value).released()
+
+    def tree(self, state: dict[int, Tracer]) -> Any:
+        return self.structure.unflatten(state.get(n, x) for n, x in enumerate(self.given))
+
+    def _first_test(self) -> Value:
+        if not (test := self.test):
+            return full((), True, bool)
+        state = {n: x.released() for n, x in self.state.items()}
+        found = paths.explore(lambda: tracer.result(test(0, self.tree(state)))).commit()
+        return both(found.value, current().allowed)
+
+    def settle(self, number: int, new: Any) -> Held:
+        """The next value of some state. A Python number may have to take another dtype first."""
+        old = self.state[number]
+        if not outcome.is_numeric(new):
+            raise DTypeError(f"{self.name(number)} is {old.value.type}, but a step gives {new!r}")
+        start, new = outcome.promoted(old, Held.of(new))
+        if start.value.type != new.value.type:
+            error = DTypeError if start.value.shape == new.value.shape else ShapeError
+            raise error(
+                f"{self.name(number)} starts as {old.value.type}, but a step gives "
+                f"{new.value.type}; a loop's state must keep its shape and dtype"
+            )
+        kind = new.kind if old.kind is Kind.WEAK else old.kind
+        if (kind, start.value) != (old.kind, old.value):
+            self.state[number] = Held(start.value, kind)
+            self.counters.discard(number)
+            current().absorb(start.overflow or ok())
+        return new
+
+
+def _may_count(x: Held) -> bool:
+    is_int = x.kind is Kind.WEAK and x.value.dtype == np.int64
+    return is_int and ranges.magnitude(x.value) <= COUNTER
+
+
+class _Body:
+    """One trace of a step, with the state as far as it is known."""
+
+    def __init__(self, loop: Looping) -> None:
+        self.loop, self.before = loop, dict(loop.state)
+        self.steps = loop.steps or MOST_STEPS
+        self.number = ranges.promise(Value(*STEP), 0, self.steps - 1)
+        self.running, self.status = Value((), np.dtype(bool)), Value(*ok().type)
+        self.inputs = [Value(*x.value.type) for x in loop.state.values()]
+        self.memories = [Value(*storage.type) for storage in loop.written]
+        self.rows = [Value(x.shape[1:], x.dtype) for x in loop.scanned]
+        with Trace().opened() as trace:
+            trace.guard = has_passed(self.status)
+            trace.guard = both(trace.guard, self.running) if loop.test else trace.guard
+            for storage, value in zip(loop.written, self.memories, strict=True):
+                storage.set(value)
+            pairs = zip(loop.state, self.inputs, strict=True)
+            self.tracers = {n: loop.stand_in(n, value) for n, value in pairs}
+            self.outcome = paths.explore(self._step)
+        self.is_running, *rest = self.outcome.leaves
+        self.leaves, self.ys = rest[: len(loop.given)], rest[len(loop.given) :]
+        self.nesting = self.outcome.structure.child(2)
+        self.statuses, self.has_status = self.outcome.statuses, True
+
+    def _step(self) -> Any:
+        loop, number = self.loop, tracer.of_kind(self.number, Kind.WEAK)
+        rows = [tracer.of_kind(x, Kind.READ_ONLY if x.shape else Kind.SCALAR) for x in self.rows]
+        state, ys = loop.step(number, loop.tree(self.tracers), rows)
+        if (leaves := trees.leaves_like(loop.structure, state)) is None:
+            raise ShapeError(
+                f"a step gives the state {state!r}, which is not nested as "
+                f"{loop.tree(self.tracers)!r} is"
+            )
+        running = self.running
+        if loop.test:
+            running = loop.test(number + 1, loop.structure.unflatten(leaves))
+        return tracer.result(running), leaves, ys
+
+    def settles(self) -> bool:
+        """Tells the loop what the step showed. False if that calls for a new trace."""
+        loop, writes = self.loop, self.outcome.writes
+        own = {x.storage for x in self.tracers.values()}
+        more = [storage for storage in writes if storage not in own and storage not in loop.written]
+        loop.written += more
+        self.following = []
+        for number, leaf in enumerate(self.leaves):
+            if number not in self.tracers:
+                self._require_kept(number, leaf)
+            elif self._is_in_place(number, leaf):
+                del loop.state[number]
+            else:
+                self.following.append((new := loop.settle(number, leaf)).value)
+                self.statuses = earlier(self.statuses, new.overflow or ok())
+        if more or loop.state != self.before or not self._counters_hold():
+            return False
+        self._close()
+        return True
+
+    def _counters_hold(self) -> bool:
+        counters, steps = self.loop.counters, zip(self.following, self.inputs, strict=True)
+        may_overflow = {
+            n
+            for n, (new, old) in zip(self.loop.state, steps, strict=True)
+            if n in counters and self.steps * ranges.growth(new, old, COUNTER) > COUNTER
+        }
+        counters -= may_overflow
+        return not may_overflow
+
+    def _is_in_place(self, number: int, leaf: Any) -> bool:
+        own, given = self.tracers[number], self.loop.given[number]
+        if not (type(leaf) is Held and leaf.views(own) and type(given) is Tracer):
+            return False
+        is_updated = own.storage in self.outcome.writes and given.kind is Kind.ARRAY
+        return is_updated or given.storage.base in self.loop.written
+
+    def _require_kept(self, number: int, leaf: Any) -> None:
+        given = self.loop.given[number]
+        if not (leaf is None if given is None else type(leaf) is Held and leaf.views(given)):
+            raise DTypeError(f"{self.loop.name(number)} must stay {given!r} from step to step")
+
+    def _close(self) -> None:
+        loop, writes = self.loop, self.outcome.writes
+        pairs = zip(loop.written, self.memories, strict=True)
+        following = [*self.following, *(writes.get(storage, old) for storage, old in pairs)]
+        stacked = [Held.of(y).value for y in self.ys if y is not None]
+        running, status = self.is_running.value, self.status
+        if not is_ok(self.statuses):
+            status = earlier(status, self.statuses)
+            running = both(running, has_passed(status)) if loop.test else running
+        read = {x for node in nodes_behind([running, *following, *stacked]) for x in node.operands}
+        self.has_status = status is not self.status or status in read
+        inputs = [self.running, *self.inputs, *self.memories, *[self.status] * self.has_status]
+        outputs = [running, *following, *[status] * self.has_status, *stacked]
+        self.carried, inputs = len(inputs), [self.number, *inputs, *self.rows]
+        inside = dependents(inputs, outputs)
+        self.graph, self.captured = branching.enclose(inputs, outputs, inside)
+
+    def apply(self, initial: Sequence[Value]) -> Sequence[Value]:
+        loop = self.loop
+        if loop.steps == 0:
+            stacked = self.graph.outputs[self.carried :]
+            return [*initial, *(full((0, *y.shape), 0, y.dtype) for y in stacked)]
+        op = Loop(self.graph, self.carried, len(self.rows), loop.steps)
+        return op.apply(*initial, *loop.scanned, *self.captured)

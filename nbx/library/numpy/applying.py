@@ -1,0 +1,129 @@
+"""Functions that call the user's own function on parts of an array."""
+
+import copy
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, ShapeError
+from nbx.library.numpy import creation, shapes
+from nbx.tracing import adoption, convert
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import BUILTINS
+from nbx.tracing.flow import mapping
+from nbx.tracing.python import intercept
+from nbx.tracing.tracer import Tracer
+
+
+def _mapped(function: Callable[..., Any], arrays: Sequence[Tracer], rank: int) -> Any:
+    """Calls a function for each position on the first `rank` axes."""
+    if not rank:
+        return function(*(x[()] for x in arrays))
+    return mapping.call(lambda *rows: _mapped(function, rows, rank - 1), arrays, {})
+
+
+def _real_first(original: Any, real: Callable[..., Any] | None = None) -> Any:
+    """NumPy does the work if the operands are known, unless the user's function is traced too."""
+
+    def register(traced: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(traced)
+        def call(*args: Any, **keywords: Any) -> Any:
+            if adoption.is_known((*args, *keywords.values())):
+                try:
+                    return adoption.call_on_real(real or original, args, keywords)
+                except (TypeError, ValueError):
+                    pass  # If the fault is the user's, the trace meets it again.
+            return traced(*args, **keywords)
+
+        BUILTINS[original] = call
+        return traced
+
+    return register
+
+
+@_real_first(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Tracer:
+    axis, rank = convert.axis(axis, shapes.ndim(arr)), shapes.ndim(arr) - 1
+
+    def row(x: Tracer) -> Tracer:
+        return creation.array(intercept.call(func1d, x, *args, **kwargs))
+
+    found = _mapped(row, [shapes.moveaxis(arr, axis, -1)], rank)
+    return shapes.moveaxis(found, range(rank, found.ndim), range(axis, axis + found.ndim - rank))
+
+
+@_real_first(np.apply_over_axes)
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Tracer:
+    a = asarray(a)
+    for axis in (convert.axis(n, a.ndim) for n in convert.integers(axes, "an axis")):
+        found = asarray(intercept.call(func, a, axis))
+        if a.ndim - found.ndim not in (0, 1):
+            raise ShapeError(f"the function turns shape {a.shape} into {found.shape}")
+        a = found if found.ndim == a.ndim else shapes.expand_dims(found, axis)
+    return a
+
+
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    return np.piecewise(x, condlist, list(map(intercept.prepare, funclist)), *args, **kw)
+
+
+@_real_first(np.piecewise, _piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tracer:
+    x, conditions = asarray(x)[...], asarray(condlist).astype(bool)
+    conditions = conditions[None] if conditions.ndim <= min(x.ndim, 1) else conditions
+    masks = list(conditions)
+    if len(funclist) == len(masks) + 1:
+        masks.append(~conditions.any(0))
+    if len(funclist) != len(masks):
+        raise ArgumentError(
+            "np.piecewise takes a function for each condition, and at most one more"
+        )
+    y = creation.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        y[mask] = intercept.call(piece, x[mask], *args, **kw) if callable(piece) else piece
+    return y
+
+
+def _vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
+    watched = copy.copy(self)
+    vars(watched).update(pyfunc=intercept.prepare(self.pyfunc), _ufunc={})
+    return watched(*args, **keywords)
+
+
+@_real_first(np.vectorize.__call__, _vectorized)
+def vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
+    given: dict[Any, Any] = dict(enumerate(args)) | keywords
+    names = [name for name in given if name not in self.excluded]
+
+    def single(*items: Any) -> Any:
+        bound = given | dict(zip(names, items, strict=True))
+        positional = [bound.pop(n) for n in range(len(args))]
+        found = intercept.call(self.pyfunc, *positional, **bound)
+        return found if isinstance(found, tuple) else (found,)
+
+    arrays = [asarray(given[name]) for name in names]
+    cores = re.findall(r"\((.*?)\)", (self.signature or "()" * len(names)).partition("->")[0])
+    arrays, loop = _broadcast(arrays, [len(re.findall(r"\w+", core)) for core in cores])
+    found = _mapped(single, arrays, 1)
+    dtypes = self.otypes or [x.dtype for x in found]
+    if not self.signature:
+        # NumPy takes the dtypes from a call on its own scalars, and then passes Python's.
+        found = _mapped(lambda *items: single(*(x.item() for x in items)), arrays, 1)
+    shaped = [x.reshape(loop + x.shape[1:]).astype(t) for x, t in zip(found, dtypes, strict=True)]
+    return shaped[0] if len(shaped) == 1 else tuple(shaped)
+
+
+def _broadcast(arrays: list[Tracer], ranks: list[int]) -> tuple[list[Tracer], tuple[int, ...]]:
+    """The axes before the last `ranks`, broadcast together and merged into one, and their shape."""
+    if len(arrays) != len(ranks) or any(x.ndim < n for x, n in zip(arrays, ranks, strict=True)):
+        raise ShapeError(f"shapes {[x.shape for x in arrays]} do not fit the signature")
+    pairs = [(x, x.ndim - rank) for x, rank in zip(arrays, ranks, strict=True)]
+    loop = convert.common_shape(*(x.shape[:n] for x, n in pairs))
+    return [
+        shapes.broadcast_to(x, loop + x.shape[n:]).reshape(math.prod(loop), *x.shape[n:])
+        for x, n in pairs
+    ], loop

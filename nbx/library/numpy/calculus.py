@@ -1,0 +1,119 @@
+"""Differences, derivatives and integrals of sampled functions."""
+
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, ShapeError
+from nbx.library.numpy import creation, shapes
+from nbx.library.numpy.elementwise import inexact
+from nbx.library.numpy.shapes import cut
+from nbx.ops import views
+from nbx.tracing import convert
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
+
+
+@implements(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    a = asarray(a)
+    if (n := convert.integer(n, "n")) < 0:
+        raise ArgumentError(f"the order of a difference cannot be negative, as {n} is")
+    if not n:
+        return a
+    axis = convert.axis(axis, a.ndim)
+    if prepend is not None or append is not None:
+        slab = views.with_axis(a.shape, axis, 1)
+        pieces = (x for x in (prepend, a, append) if x is not None)
+        a = shapes.concatenate(
+            [x if shapes.ndim(x) else shapes.broadcast_to(x, slab) for x in pieces], axis
+        )
+    subtract: Any = np.not_equal if a.dtype == bool else np.subtract
+    for _ in range(n):
+        a = subtract(cut(a, axis, 1), cut(a, axis, None, -1))
+    return a
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tracer:
+    flat = shapes.ravel(ary)
+    pieces = [x for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    return shapes.concatenate(pieces, None, flat.dtype)
+
+
+@implements(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    f = asarray(f)
+    f = f.astype(float) if f.dtype.kind in "iu" else f
+    axes, spacings = convert.axes(axis, f.ndim), varargs or (1.0,)
+    if len(spacings) == 1 and not shapes.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise ArgumentError(f"np.gradient takes one spacing, or one for each of {len(axes)} axes")
+    if (order := convert.integer(edge_order, "edge_order")) not in (1, 2):
+        raise ArgumentError(f"edge_order must be 1 or 2, not {order}")
+    if any(f.shape[n] <= order for n in axes):
+        raise ShapeError(f"a gradient needs over {order} points on each axis, not shape {f.shape}")
+    slopes = [_slope(f, n, spacing, order) for n, spacing in zip(axes, spacings, strict=True)]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slope(f: Tracer, axis: int, spacing: Any, order: int) -> Tracer:
+    y = shapes.moveaxis(f, axis, 0)
+    pieces = (_uneven if shapes.ndim(spacing) else _even)(y, spacing, order)
+    moved = [shapes.moveaxis(piece, 0, axis) for piece in pieces]
+    joined = shapes.concatenate(moved, axis, f.dtype if f.dtype.kind in "fc" else float, "unsafe")
+    return creation.array(joined, order="F" if shapes.axis_order(f, "A")[0] else "C")
+
+
+def _even(y: Tracer, h: Any, order: int) -> list[Any]:
+    """The slopes at the first point, the inner ones and the last."""
+    inner = (y[2:] - y[:-2]) / (2.0 * h)
+    if order == 1:
+        return [(y[1:2] - y[:1]) / h, inner, (y[-1:] - y[-2:-1]) / h]
+    first = -1.5 / h * y[:1] + 2.0 / h * y[1:2] + -0.5 / h * y[2:3]
+    return [first, inner, 0.5 / h * y[-3:-2] + -2.0 / h * y[-2:-1] + 1.5 / h * y[-1:]]
+
+
+def _uneven(y: Tracer, x: Any, order: int) -> list[Any]:
+    """As `_even`, from the parabola through each three points."""
+    if (x := asarray(x)).shape != y.shape[:1]:
+        raise ShapeError(f"an axis of size {len(y)} cannot have coordinates of shape {x.shape}")
+    h = diff(inexact(x)).reshape(-1, *[1] * (y.ndim - 1))
+    p, q = h[:-1], h[1:]
+    # If the steps are all equal the middle point has no part, even if it is NaN.
+    middle = np.where(np.all(h == h[0]) & ~np.isfinite(y[1:-1]), 0, (q - p) / (p * q) * y[1:-1])
+    inner = -q / (p * (p + q)) * y[:-2] + middle + p / (q * (p + q)) * y[2:]
+    if order == 1:
+        return [(y[1:2] - y[:1]) / h[0], inner, (y[-1:] - y[-2:-1]) / h[-1]]
+    return [_at_start(y, h[0], h[1]), inner, -_at_start(y[::-1], h[-1], h[-2])]
+
+
+def _at_start(y: Tracer, p: Any, q: Any) -> Any:
+    weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
+    return sum(weight * y[n : n + 1] for n, weight in enumerate(weights))
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = asarray(y)
+    along = convert.axis(axis, y.ndim)
+    if x is not None and shapes.ndim(x) == 1:
+        dx = shapes.reshape(diff(x), views.with_axis((1,) * y.ndim, along, len(x) - 1))
+    elif x is not None:
+        dx = diff(x, axis=axis)
+    return np.sum(dx * (cut(y, along, 1) + cut(y, along, None, -1)) / 2.0, axis)
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, period: Any = 2 * np.pi) -> Tracer:
+    p = asarray(p)
+    axis, dtype = convert.axis(axis, p.ndim), convert.result_type(p, period)
+    steps, half = diff(p, axis=axis), period // 2 if dtype.kind in "iu" else period / 2
+    wrapped = np.mod(steps + half, period) - half
+    if dtype.kind not in "iu" or period % 2 == 0:
+        wrapped = np.where((wrapped == -half) & (steps > 0), -wrapped, wrapped)
+    jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    rest = cut(p, axis, 1) + jumps.cumsum(axis)
+    return shapes.concatenate([cut(p, axis, 0, 1), rest], axis, dtype, "unsafe")

@@ -1,0 +1,136 @@
+"""New arrays, and conversions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError
+from nbx.ir import dtypes
+from nbx.library.numpy.shapes import axis_order, reshape
+from nbx.ops import elementwise, views
+from nbx.tracing import adoption, convert, dispatch, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Kind, Tracer
+
+_NEEDS_COPY = "this conversion needs a copy; leave out copy=False"
+
+
+def _is_in_order(a: Tracer, axes: list[int]) -> bool:
+    return a.layout.transpose(axes).is_contiguous
+
+
+def _dtype_or_own(dtype: Any, a: Tracer) -> np.dtype:
+    return a.numpy_dtype if dtype is None else np.dtype(dtype)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Tracer:
+    native = dtype if dtype is None else dtypes.supported(dtype)
+    is_python = convert.is_weak(object) or adoption.is_sequence(object)
+    if is_python and copy is False:
+        raise ArgumentError(_NEEDS_COPY)
+    a = tracer.array(convert.value(object, native)) if is_python else asarray(object)
+    axes, dtype = axis_order(a, order or "K"), _dtype_or_own(dtype, a)
+    is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and dtype == a.numpy_dtype
+    if copy or not is_array or (order in ("C", "F") and not _is_in_order(a, axes)):
+        if copy is False:
+            raise ArgumentError(_NEEDS_COPY)
+        a = tracer.array(convert.value(a, native), axes, not dtype.isnative)
+    return a if a.ndim >= ndmin else reshape(a, (1,) * (ndmin - a.ndim) + a.shape)
+
+
+@implements(np.asarray, np.asanyarray)
+def as_array(a: Any, dtype: Any = None, order: Any = None, copy: bool | None = None) -> Tracer:
+    return array(a, dtype, copy, order)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tracer:
+    a = as_array(a, dtype, order)
+    current().check(convert.value(~np.isfinite(a)), ArgumentError, "an array has NaN or infinity")
+    return a
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Tracer:
+    return array(a, dtype, None, "C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Tracer:
+    return array(a, dtype, None, "F", ndmin=1)
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tracer:
+    return full_like(fill_value, fill_value, dtype, order, shape)
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "K") -> Tracer:
+    a = asarray(a)
+    return tracer.array(a.value, axis_order(a, order), a.storage.is_swapped)
+
+
+@implements(np.ndarray.astype)
+def astype_method(
+    a: Tracer,
+    dtype: Any,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Tracer:
+    dtype = np.dtype(dtype)
+    convert.require_cast(a.numpy_dtype, dtype, casting)
+    axes = axis_order(a, order)
+    if not copy and dtype == a.numpy_dtype and (order in "KA" or _is_in_order(a, axes)):
+        return a
+    value = elementwise.cast(a.value, dtypes.supported(dtype))
+    return tracer.result(value) if a.is_scalar else tracer.array(value, axes, not dtype.isnative)
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, copy: bool = True) -> Tracer:
+    return astype_method(asarray(x), dtype, copy=copy)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shape: Any = None
+) -> Tracer:
+    a = asarray(a)
+    dtype = _dtype_or_own(dtype, a)
+    fill = convert.value(fill_value, dtypes.supported(dtype))
+    shape = a.shape if shape is None else convert.shape(shape)
+    convert.require_broadcast(fill.shape, shape)
+    filled = views.broadcast(fill, shape)
+    axes = axis_order(a if len(shape) == a.ndim else tracer.array(filled), order)
+    return tracer.array(filled, axes, not dtype.isnative)
+
+
+def _filled_with(number: int) -> Callable[..., Tracer]:
+    def like(a: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Tracer:
+        return full_like(a, number, dtype, order, shape)
+
+    return like
+
+
+zeros_like = implements(np.zeros_like)(_filled_with(0))
+ones_like = implements(np.ones_like)(_filled_with(1))
+
+
+@implements(np.empty_like, always=True)
+def empty_like(prototype: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Any:
+    """Zeros, as every trace must give the same result."""
+    return dispatch.function(np.zeros_like, [prototype, dtype, order], {"shape": shape})

@@ -1,0 +1,129 @@
+"""Splitting arrays, assembling them, and adding or removing slices."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.library.numpy import creation, keys, models, picking, shapes
+from nbx.library.numpy.rearranging import counting, picked
+from nbx.library.numpy.shapes import cut
+from nbx.ops import views
+from nbx.tracing import adoption, convert, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
+    axis = convert.axis(axis, shapes.ndim(ary))
+    if shapes.ndim(indices_or_sections):
+        cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
+    elif (count := int(indices_or_sections)) < 1:
+        raise ArgumentError(f"cannot split into {count} sections")
+    else:
+        each, extra = divmod(shapes.size(ary, axis), count)
+        cuts = [n * each + min(n, extra) for n in range(1, count)]
+    return [cut(ary, axis, *ends) for ends in itertools.pairwise([0, *cuts, None])]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
+    pieces = array_split(ary, indices_or_sections, axis)
+    if not shapes.ndim(indices_or_sections) and (size := shapes.size(ary, axis)) % len(pieces):
+        raise ShapeError(f"cannot split {size} into {len(pieces)} equal parts; use np.array_split")
+    return pieces
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Tracer]:
+    if shapes.ndim(ary) < 2:
+        raise ShapeError("np.vsplit needs at least two axes; use np.split")
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Tracer]:
+    return split(ary, indices_or_sections, int(shapes.ndim(ary) > 1))
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Tracer]:
+    return split(ary, indices_or_sections, 2)
+
+
+@implements(np.unstack)
+def unstack(x: Any, axis: Any = 0) -> tuple[Tracer, ...]:
+    return tuple(shapes.moveaxis(x, axis, 0))
+
+
+@implements(np.block)
+def block(arrays: Any) -> Tracer:
+    leaves = _leaves(arrays, 0)
+    if len(depths := {depth for depth, _ in leaves}) > 1:
+        raise ShapeError("the blocks of np.block must all be nested equally deep")
+    (depth,) = depths
+    rank = max(depth, *(shapes.ndim(leaf) for _, leaf in leaves))
+
+    def joined(x: Any, axis: int) -> Tracer:
+        if type(x) is not list:
+            return creation.array(x, ndmin=rank)
+        return shapes.concatenate([joined(item, axis + 1) for item in x], axis)
+
+    return joined(arrays, -depth)
+
+
+def _leaves(x: Any, depth: int) -> list[tuple[int, Any]]:
+    if type(x) is tuple:
+        raise DTypeError("np.block takes nested lists, not tuples")
+    if type(x) is list and not x:
+        raise ShapeError("np.block cannot take an empty list")
+    return [y for item in x for y in _leaves(item, depth + 1)] if type(x) is list else [(depth, x)]
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Tracer:
+    return shapes.concatenate([asarray(arr)[...], asarray(values)[...]], axis)
+
+
+def _fixed(obj: Any, role: str) -> Any:
+    """A slice or a real array. A single traced position gives None."""
+    if type(obj) is slice:
+        return adoption.real(obj)
+    if not adoption.is_known(obj) and not shapes.ndim(obj):
+        return None
+    found = shapes.sizes(obj, role)
+    return found.astype(bool) if asarray(obj).dtype == bool else found
+
+
+@implements(np.delete, moves=True)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
+    arr, axis = shapes.along(arr, axis)
+    size = arr.shape[axis]
+    if (fixed := _fixed(obj, "places to delete")) is not None:
+        return picked(arr, models.ask(np.delete, np.arange(size), fixed), axis)
+    gone = tracer.result(keys.checked(picking.positions(obj).value, axis, size))
+    kept = counting(max(size - 1, 0))
+    return picked(arr, kept + (kept >= gone), axis)
+
+
+@implements(np.insert, moves=True)
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Tracer:
+    arr, axis = shapes.along(arr, axis)
+    size, fixed = arr.shape[axis], _fixed(obj, "places to insert at")
+    new = creation.array(values, arr.dtype, ndmin=arr.ndim)
+    if type(obj) is not slice and not shapes.ndim(obj):
+        new = shapes.moveaxis(new, 0, axis)
+    count = 1 if fixed is None else len(models.ask(np.insert, np.arange(size), fixed, 0)) - size
+    count = new.shape[axis] if count == 1 else count
+    new = shapes.broadcast_to(new, views.with_axis(arr.shape, axis, count))
+    if fixed is not None:
+        order = np.insert(np.arange(size), fixed, size + np.arange(count))
+    else:
+        at, n = picking.positions(obj), counting(size + count)
+        # The end is a place too, though negative places do not count it.
+        at = tracer.result(keys.checked(convert.value(at - (at < 0)), axis, size + 1))
+        order = np.where(n < at, n, np.where(n < at + count, n - at + size, n - count))
+    return picked(shapes.concatenate([arr, new], axis), order, axis)

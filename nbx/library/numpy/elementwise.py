@@ -1,0 +1,248 @@
+"""Elementwise functions that are not ufuncs, and questions about dtypes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, RangeError
+from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
+from nbx.library.lax import custom_derivatives
+from nbx.library.numpy.ufuncs import result_order
+from nbx.ops.elementwise import apply, full
+from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.number import example_of
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.storage import Address, Lens
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return dispatch.function(np.nonzero, [condition], {})
+    if x is None or y is None:
+        raise ArgumentError("np.where takes both x and y, or neither")
+    dtype = convert.result_type(x, y)
+    operands = [
+        convert.value(condition, np.dtype(bool)),
+        convert.value(x, dtype),
+        convert.value(y, dtype),
+    ]
+    convert.common_shape(*(operand.shape for operand in operands))
+    order = result_order([a for a in (condition, x, y) if type(a) is Tracer])
+    return tracer.array(apply("where", *operands), order)
+
+
+def _part(name: str, a: Tracer) -> Tracer:
+    """A view of the real or the imaginary parts."""
+    dtype = np.finfo(a.dtype).dtype
+
+    def get(name: str = name) -> Value:
+        return apply(name, a.value, dtype=dtype)
+
+    def put(new: Value) -> None:
+        parts = (new if each == name else get(each) for each in ("real", "imag"))
+        a.write(apply("complex", *parts, dtype=a.dtype))
+
+    def real() -> np.ndarray | None:
+        return None if (known := a.known()) is None else getattr(known, name)
+
+    def halves(whole: Layout) -> Layout:
+        strides = tuple(2 * stride for stride in whole.strides)
+        return Layout(whole.shape, strides, 2 * whole.offset + (name == "imag"))
+
+    def address() -> Address | None:
+        whole = a.storage.address(a.layout)
+        return whole and Address(halves(whole.layout), apply("add", whole.shift, whole.shift))
+
+    if a.is_scalar:
+        return tracer.of_kind(get(), a.kind)
+    lens = Lens(a.storage, halves(a.layout), dtype, get, put, address, real)
+    return Tracer(lens, lens.layout, a.kind)
+
+
+@implements(np.real, always=True)
+def real(val: Any) -> Tracer:
+    val = asarray(val)
+    return _part("real", val) if val.dtype.kind == "c" else val
+
+
+@implements(np.imag, always=True)
+def imag(val: Any) -> Tracer:
+    val = asarray(val)
+    if val.dtype.kind == "c":
+        return _part("imag", val)
+    zeros = full(val.shape, 0, val.dtype)
+    return tracer.of_kind(zeros, val.kind if val.is_scalar else Kind.READ_ONLY)
+
+
+def partwise(function: Callable[[Any], Any], x: Tracer) -> Any:
+    """Applies a real function to a real array, or to both parts of a complex one."""
+    if x.dtype.kind != "c":
+        return function(x)
+    parts = (convert.value(function(part)) for part in (x.real, x.imag))
+    return tracer.result(apply("complex", *parts, dtype=x.dtype), result_order([x]))
+
+
+def inexact(x: Any) -> Any:
+    x = asarray(x)
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = asarray(z)
+    found = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
+    return found * (180 / np.pi) if deg else found
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return imag(x) == 0
+
+
+@implements(np.iscomplexobj)
+def iscomplexobj(x: Any) -> bool:
+    return asarray(x).dtype.kind == "c"
+
+
+@implements(np.isrealobj)
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
+
+
+@implements(np.result_type)
+def result_type(*arrays_and_dtypes: Any) -> np.dtype:
+    def model(x: Any) -> Any:
+        if type(x) is Tracer:
+            return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype
+        return example_of(x)
+
+    return np.result_type(*map(model, arrays_and_dtypes))
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Tracer:
+    a = tracer.result(convert.value(a)) if convert.is_weak(a) else asarray(a)
+    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    if a.dtype.kind in "iu":
+        # A Python int beyond the dtype's range is no limit at all.
+        limits = np.iinfo(a.dtype)
+        low = None if type(example_of(low)) is int and low <= limits.min else low
+        high = None if type(example_of(high)) is int and high >= limits.max else high
+    clipped: Any = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
+    clipped = clipped if low is None else np.maximum(clipped, low)
+    return clipped if high is None else np.minimum(clipped, high)
+
+
+@implements(np.fix)
+def fix(x: Any) -> Any:
+    return np.trunc(x)
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: Any = 0) -> Any:
+    a, decimals = asarray(a), convert.integer(decimals, "decimals")
+    if not -(2**31) <= decimals < 2**31:
+        raise RangeError(f"decimals is {decimals}, which does not fit in 32 bits")
+    if a.dtype == bool and decimals:
+        raise DTypeError("bools cannot be rounded to some decimals; use astype")
+    if a.dtype.kind == "c":
+        return partwise(lambda part: round_(part, decimals), a)
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return tracer.result(a.value, result_order([a]))
+    scale = math.prod([10.0] * min(abs(decimals), 309))  # As in NumPy, it ends at infinity.
+    if decimals >= 0:
+        return np.rint(a * scale) / scale if decimals else np.rint(a)
+    return (np.rint(a / scale) * scale).astype(a.dtype)
+
+
+def _sinc_jvp(primals: Any, tangents: Any) -> Any:
+    """Near zero the plain slope would cancel, so a series takes over."""
+    (y,), (dy,) = primals, tangents
+    is_near = abs(y) < 0.25
+    near, far, series = np.where(is_near, y, 0), np.where(is_near, 1, y), y.dtype.type()
+    for n in range(7, 0, -1):
+        series = series * near * near + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
+    return _sinc(y), dy * np.where(is_near, series * near, (np.cos(far) - np.sin(far) / far) / far)
+
+
+@custom_derivatives.with_rule(_sinc_jvp)
+def _sinc(y: Any) -> Any:
+    return np.where(y == 0, 1, np.sin(y) / y)[()]
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    return _sinc(np.pi * asarray(x))
+
+
+def _is_infinite(sign: int) -> Any:
+    def test(x: Any) -> Any:
+        if (x := asarray(x)).dtype.kind == "c":
+            raise DTypeError("a complex infinity has no sign; use np.isinf")
+        return x == sign * np.inf
+
+    return test
+
+
+implements(np.isposinf)(_is_infinite(1))
+implements(np.isneginf)(_is_infinite(-1))
+
+
+@implements(np.nan_to_num, writes=True)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    def mended(part: Any) -> Any:
+        most = np.finfo(part.dtype).max
+        found = np.where(part == np.inf, most if posinf is None else posinf, part)
+        found = np.where(part == -np.inf, -most if neginf is None else neginf, found)
+        return np.where(np.isnan(part), nan, found).astype(part.dtype)
+
+    x = asarray(x)
+    found = partwise(mended, x) if x.dtype.kind in "fc" else x.copy("K")
+    if copy or x.is_scalar:
+        return found[()]
+    x[...] = found
+    return x if x.ndim else x[()]
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a = a if convert.is_weak(a) else asarray(a)
+    b = b * 1.0 if convert.is_weak(b) else asarray(b).astype(convert.result_type(b, 1.0))
+    found = (np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return found | (np.isnan(a) & np.isnan(b)) if equal_nan else found
+
+
+def _all(x: Any) -> Any:
+    """As a Python bool."""
+    return np.all(x).item()
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    x, y = asarray(a1), asarray(a2)
+    return x.shape == y.shape and _all((x == y) | (bool(equal_nan) & np.isnan(x) & np.isnan(y)))
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    x, y = asarray(a1), asarray(a2)
+    sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in sizes) and _all(x == y)

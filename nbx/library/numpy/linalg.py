@@ -1,0 +1,197 @@
+"""NumPy's linear algebra on stacks of matrices. As in NumPy, it works in double precision."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import DTypeError, LinAlgError, ShapeError
+from nbx.library.lax import custom_derivatives
+from nbx.library.numpy import factors
+from nbx.ops import views
+from nbx.tracing import convert, tracer, trees
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.flow import mapping
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+_SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
+
+
+def _square(a: Any) -> Tracer:
+    a = asarray(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise LinAlgError(f"the last 2 axes must be square, and the array has shape {a.shape}")
+    return a
+
+
+def _result_type(*arrays: Tracer) -> np.dtype:
+    if any(x.dtype == np.float16 for x in arrays):
+        raise DTypeError("float16 is unsupported in linalg; convert with astype(np.float32)")
+    return np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays))
+
+
+def _diagonal(a: Tracer) -> Any:
+    return tracer.array(views.place(a.value, a.shape[:1], [0, 0]))
+
+
+def _for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
+    """Maps `function` over stacks that broadcast. Work on a lone matrix is done only once."""
+    batch = convert.common_shape(*(x.shape[:-2] for x in stacks))
+    count, matrices, axes = math.prod(batch), [], []
+    for x in stacks:
+        core, is_shared = x.shape[-2:], math.prod(x.shape[:-2]) == 1
+        x = x.astype(np.result_type(x.dtype, float))
+        whole = x if is_shared else np.broadcast_to(x, batch + core)
+        matrices.append(whole.reshape(core if is_shared else (count, *core)))
+        axes.append(None if is_shared else 0)
+    if count == 1:
+        return trees.mapped(lambda x: x.reshape(batch + x.shape)[()], function(*matrices))
+    results = mapping.call(function, matrices, {}, tuple(axes), 0, count)
+    return trees.mapped(lambda x: x.reshape(batch + x.shape[1:])[()], results)
+
+
+def _substituted(lu: Any, order: Any, b: Any) -> Any:
+    if not b.size:
+        return b
+    b = factors.rows(b, order).astype(np.result_type(lu.dtype, b.dtype))
+    return factors.backward(lu, factors.forward(lu, b, unit=True))
+
+
+def _solver(a: Any) -> Callable[[Any], Any]:
+    if not a.size:
+        return lambda b: b
+    lu, order, _ = factors.lu(a)
+    current().check((_diagonal(lu) == 0).value, LinAlgError, "Singular matrix")
+    return partial(_substituted, lu, order)
+
+
+def _solved_jvp(primals: Any, tangents: Any) -> Any:
+    (a, b), (da, db) = primals, tangents
+    x = (solver := _solver(a))(b)
+    return x, solver(db - da @ x)
+
+
+@custom_derivatives.with_rule(_solved_jvp)
+def _solved(a: Any, b: Any) -> Any:
+    return _solver(a)(b)
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Tracer:
+    a, b = _square(a), asarray(b)
+    dtype, columns = _result_type(a, b), b[:, None] if b.ndim == 1 else b
+    if columns.shape[-2:-1] != a.shape[-1:]:
+        raise ShapeError(
+            f"solve cannot take shapes {a.shape} and {b.shape}; b must have shape "
+            f"({a.shape[-1]},) or (..., {a.shape[-1]}, k), so pass stacked vectors as b[..., None]"
+        )
+    x = _for_each_matrix(_solved, a, columns)
+    return (x[..., 0] if b.ndim == 1 else x).astype(dtype, order="C")
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Tracer:
+    a = _square(a)
+    return solve(a, factors.identity(a.shape[-1]).astype(_result_type(a)))
+
+
+def _factorised(a: Any) -> tuple[Any, Any, Any]:
+    return factors.lu(a) if a.size else (a, None, 1.0)
+
+
+def _from_pivots(lu: Any, sign: Any) -> tuple[Any, Any]:
+    """The determinant's sign and its logarithm."""
+    pivots = _diagonal(lu)
+    sizes, is_singular = abs(pivots), (pivots == 0).any()
+    signs = pivots / sizes if lu.dtype.kind == "c" else np.where(pivots < 0, -1.0, 1.0)
+    return (
+        np.where(is_singular, 0, sign * signs.prod()),
+        np.where(is_singular, -np.inf, np.log(sizes).sum()),
+    )
+
+
+def _trace_of_solved(lu: Any, order: Any, b: Any) -> Any:
+    return (_substituted(lu, order, factors.identity(len(b))).T * b).sum()
+
+
+def _sign_and_logarithm_jvp(primals: Any, tangents: Any) -> Any:
+    lu, order, parity = _factorised(*primals)
+    found, change = _from_pivots(lu, parity), _trace_of_solved(lu, order, *tangents)
+    return found, (found[0] * (change - change.real), change.real)
+
+
+@custom_derivatives.with_rule(_sign_and_logarithm_jvp)
+def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
+    return _from_pivots(*_factorised(a)[::2])
+
+
+def _product_of_pivots(lu: Any, parity: Any) -> Any:
+    """By way of the logarithm, since the product can overflow before it is complete."""
+    sign, logarithm = _from_pivots(lu, parity)
+    return sign * np.exp(logarithm)
+
+
+def _determinant_jvp(primals: Any, tangents: Any) -> Any:
+    """The cofactors are the determinant times the inverse, even as a pivot tends to zero.
+
+    The root adds nothing, but makes higher derivatives NaN where they would be lost in rounding.
+    """
+    lu, order, parity = _factorised(*primals)
+    is_zero, largest = factors.identity(len(lu)) & (lu == 0), abs(lu).max(initial=0)
+    tiny = np.where(largest > 0, largest, 1) * 2.0**-60 + np.sqrt(np.where(is_zero, lu, 1))
+    near = np.where(is_zero, tiny, lu)
+    change = _product_of_pivots(near, parity) * _trace_of_solved(near, order, *tangents)
+    return _product_of_pivots(lu, parity), change
+
+
+@custom_derivatives.with_rule(_determinant_jvp)
+def _determinant(a: Any) -> Any:
+    return _product_of_pivots(*_factorised(a)[::2])
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    dtype = _result_type(a := _square(a))
+    sign, logarithm = _for_each_matrix(_sign_and_logarithm, a)
+    return _SlogdetResult(sign.astype(dtype), logarithm.astype(np.finfo(dtype).dtype))
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Tracer:
+    dtype = _result_type(a := _square(a))
+    return _for_each_matrix(_determinant, a).astype(dtype)
+
+
+def _cholesky(a: Any, upper: bool) -> Any:
+    if not a.size:
+        return a
+    u = factors.cholesky(a if upper else a.T)
+    current().check((_diagonal(u) == 0).value, LinAlgError, "Matrix is not positive definite")
+    return u if upper else u.T
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, upper: Any = False) -> Tracer:
+    dtype = _result_type(a := _square(a))
+    return _for_each_matrix(partial(_cholesky, upper=bool(upper)), a).astype(dtype, order="C")
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Tracer:
+    a, n = _square(a), convert.integer(n, "the exponent")
+    if n == 0:
+        ones: Any = np.broadcast_to(factors.identity(a.shape[-1]), a.shape)
+        return ones.astype(a.dtype, order="C")
+    if n < 0:
+        a, n = inv(a), -n
+    result = None
+    while n:
+        if n % 2:
+            result = a if result is None else result @ a
+        a, n = a @ a, n // 2
+    assert result is not None
+    return result

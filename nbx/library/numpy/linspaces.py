@@ -1,0 +1,94 @@
+"""Evenly spaced numbers between ends that are traced."""
+
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, UnsupportedError
+from nbx.library.numpy import creation, models, shapes
+from nbx.library.numpy.rearranging import counting
+from nbx.tracing import adoption, convert, freezing, ranges
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
+
+
+@implements(np.arange)
+def arange(start_or_stop: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    ends = (0, start_or_stop) if stop is None else (start_or_stop, stop)
+    step = 1 if step is None else step
+    if adoption.is_known(convert.without_scalars((*ends, step))):
+        return adoption.call_on_real(np.arange, (*ends, step), {"dtype": dtype})
+    common, length = convert.result_type(*ends, step, np.intp(0)), None
+    if common.kind == "i" and adoption.is_known(convert.without_scalars(step)):
+        length = ranges.difference(*(convert.value(x, common) for x in ends[::-1]))
+    if length is None:
+        freezing.attempt(*map(convert.value, (*ends, step)), scalars=True)
+        raise UnsupportedError(
+            "the length of this np.arange depends on the data; "
+            "write start + step * np.arange(n) with a fixed n, or use np.linspace"
+        )
+    steps = range(0, length, convert.integer(step, "step"))
+    return (ends[0] + steps.step * counting(len(steps))).astype(dtype or common)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    (count,) = convert.shape(num)
+    working = models.ask(np.linspace, models.tiny(start), models.tiny(stop), 2).dtype
+    first, last = (creation.array(x, working) for x in (start, stop))
+    gap, intervals = last - first, count - bool(endpoint)
+    numbers = shapes.reshape(counting(count), (count, *[1] * gap.ndim))
+    if intervals > 0:
+        step, multiples = gap / intervals, numbers.astype(working)
+        # A step can underflow.
+        y = np.where(np.any(step == 0), multiples / intervals * gap, multiples * step) + first
+    else:
+        step, y = np.nan, numbers.astype(working) * gap + first
+    y = np.where(numbers == intervals, last, y) if endpoint and count > 1 else y
+    if dtype is not None:
+        y = (np.floor(y) if np.issubdtype(dtype, np.integer) else y).astype(dtype)
+    y = shapes.moveaxis(y, 0, axis)
+    return (y, step) if retstep else y
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    if shapes.ndim(base):
+        rank = max(map(shapes.ndim, (start, stop, base)))
+        start, stop = (creation.array(x, ndmin=rank) for x in (start, stop))
+    powers = np.power(base, linspace(start, stop, num, endpoint))
+    return shapes.moveaxis(powers if dtype is None else powers.astype(dtype), 0, axis)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: Any = 0
+) -> Any:
+    working = models.ask(np.geomspace, *map(models.tiny, (start, stop)), 2).dtype
+    working = np.result_type(working, *([] if dtype is None else [dtype]))
+    first, last = (creation.array(x, working) for x in (start, stop))
+    message = "a geometric sequence cannot include zero"
+    current().check(convert.value((first == 0) | (last == 0)), ArgumentError, message)
+    sign = np.sign(first)
+    first, last = first / sign, last / sign
+    y = asarray(logspace(np.log10(first), np.log10(last), num, endpoint))
+    y[-1:] = last if endpoint else y[-1:]
+    y[:1] = first
+    return shapes.moveaxis((y * sign).astype(dtype or working), 0, axis)

@@ -1,0 +1,127 @@
+"""The methods and attributes of an array that are not just a NumPy function of the same name."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ShapeError, UnsupportedError
+from nbx.library.numpy import creation, elementwise, rearranging, shapes
+from nbx.tracing import convert, tracer
+from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Kind, Tracer
+
+implements(np.ndarray.T)(shapes.transpose)
+implements(np.ndarray.mT)(shapes.matrix_transpose)
+
+
+def _packed(args: tuple[Any, ...]) -> Any:
+    """A shape or an order of axes may be given as one argument, or as several."""
+    return args[0] if len(args) == 1 else args
+
+
+@implements(np.ndarray.reshape)
+def reshape(a: Tracer, *shape: Any, order: str = "C", copy: bool | None = None) -> Tracer:
+    return shapes.reshape(a, _packed(shape), order, copy)
+
+
+@implements(np.ndarray.transpose)
+def transpose(a: Tracer, *axes: Any) -> Tracer:
+    return shapes.transpose(a, _packed(axes) if axes else None)
+
+
+@implements(np.ndarray.copy)
+def copy(a: Tracer, order: str = "C") -> Tracer:
+    return a if a.is_scalar else creation.copy(a, order)
+
+
+@implements(np.ndarray.flatten)
+def flatten(a: Tracer, order: str = "C") -> Tracer:
+    return creation.copy(shapes.ravel(a, order))
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate)
+def conjugate(a: Tracer) -> Any:
+    """Unlike the ufunc, it gives a real array itself, and so keeps bools as they are."""
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@implements(np.ndarray.clip)
+def clip(a: Tracer, min: Any = None, max: Any = None) -> Tracer:
+    return elementwise.clip(a, min, max)
+
+
+@implements(np.ndarray.fill, writes=True)
+def fill(a: Tracer, value: Any) -> None:
+    if shapes.ndim(value):
+        raise ShapeError(f"fill takes a scalar, not an array of shape {shapes.shape(value)}")
+    a[...] = value
+
+
+@implements(np.ndarray.item)
+def item(a: Tracer, *index: Any) -> Any:
+    if not index and a.size != 1:
+        raise ShapeError(f"an array of shape {a.shape} is not one item; give an index")
+    key = _packed(index) if index else 0
+    chosen = a[key] if isinstance(key, tuple) else shapes.ravel(a)[key]
+    wide = np.array(a.dtype.type().item()).dtype
+    if a.dtype == np.uint64:
+        raise UnsupportedError("a traced Python int has only 63 bits; keep the uint64 as it is")
+    return tracer.of_kind(convert.value(chosen, wide), Kind.WEAK)
+
+
+@implements(np.ndarray.tolist)
+def tolist(a: Tracer) -> Any:
+    return [row.tolist() for row in a] if a.ndim else item(a)
+
+
+@implements(np.ndarray.view, always=True)
+def view(a: Tracer, dtype: Any = None) -> Tracer:
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.numpy_dtype:
+        return a.viewed(a.layout)
+    if (known := a.known()) is None:
+        raise UnsupportedError("nbx cannot view a traced array as another dtype; use astype")
+    return convert.asarray(known.view(dtype))
+
+
+@implements(np.ndarray.strides)
+def strides(a: Tracer) -> tuple[int, ...]:
+    return tuple(stride * a.itemsize for stride in a.layout.strides)
+
+
+@implements(np.ndarray.flags)
+def flags(a: Tracer) -> Any:
+    c, f = (x.layout.is_contiguous for x in (a, shapes.transpose(a)))
+    return _Flags(c_contiguous=c, contiguous=c, f_contiguous=f, writeable=a.kind is Kind.ARRAY)
+
+
+class _Flags(SimpleNamespace):
+    def __getitem__(self, name: str) -> bool:
+        return getattr(self, name.lower())
+
+
+@implements(np.ndarray.flat)
+class Flat:
+    """What `a.flat` gives."""
+
+    def __init__(self, a: Tracer) -> None:
+        self._array = a
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Any:
+        return (self[n] for n in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return flatten(self._array)[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        a = self._array
+        flat = shapes.reshape(a, -1)
+        if shapes.ndim(value):
+            value = rearranging.resize(value, flat[key].shape) if shapes.size(value) else flat[key]
+        is_cast = not convert.is_weak(value) and (type(key) is slice or key is ...)
+        flat[key] = convert.asarray(value)[...] if is_cast else value
+        if flat.storage is not a.storage:
+            a[...] = shapes.reshape(flat, a.shape)

@@ -1,0 +1,58 @@
+"""Norms of vectors and matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, UnsupportedError
+from nbx.library.numpy import shapes
+from nbx.library.numpy.elementwise import inexact
+from nbx.library.numpy.reductions import squared_modulus, total
+from nbx.tracing import convert
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = inexact(x)
+    axes = convert.axes(axis, x.ndim)
+    if (axis is None and ord is None) or len(axes) == 1:
+        return vector_norm(x, axes, keepdims, 2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ArgumentError(f"a norm is over one axis or two, not {len(axes)}")
+    if ord is None or (isinstance(ord, str) and ord in ("fro", "f")):
+        return vector_norm(x, axes, keepdims)
+    if ord in (2, -2, "nuc"):
+        raise UnsupportedError(f"the matrix norm {ord!r} needs singular values, which nbx lacks")
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ArgumentError(f'a matrix norm has the order "fro", 1, -1, inf or -inf, not {ord!r}')
+    summed, compared = axes if abs(ord) == 1 else axes[::-1]
+    sums = total(abs(x), summed, keepdims=True)
+    found = vector_norm(sums, compared, True, np.inf if ord > 0 else -np.inf)
+    return found if keepdims else shapes.squeeze(found, axes)[()]
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = inexact(x)
+    if isinstance(ord, str):
+        raise ArgumentError(f"the order of a vector norm is a number, not {ord!r}")
+    if ord is None or ord == 2:
+        return np.sqrt(total(squared_modulus(x), axis, keepdims=keepdims))
+    sizes = abs(x)
+    if ord == np.inf:
+        return np.max(sizes, axis, keepdims=keepdims, initial=0)
+    if ord == -np.inf:
+        return np.min(sizes, axis, keepdims=keepdims)
+    if ord == 0:
+        return total(x != 0, axis, sizes.dtype, keepdims)
+    if ord == 1:
+        return total(sizes, axis, keepdims=keepdims)
+    summed = total((sizes**ord).astype(sizes.dtype), axis, keepdims=keepdims)
+    return summed ** (1 / asarray(ord).astype(sizes.dtype))
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)

@@ -1,0 +1,179 @@
+"""Reading and writing by positions, and choosing by conditions."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
+from nbx.ops import indexed, views
+from nbx.tracing import convert, ranges, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+
+def positions(x: Any, size: int = 0, mode: str = "raise") -> Tracer:
+    """Indices as an array. The modes "wrap" and "clip" bring them within `size`."""
+    if (x := asarray(x)).size and x.dtype.kind not in "biu":
+        raise DTypeError(f"indices must be integers, not {x.dtype}; use astype")
+    if mode not in ("raise", "wrap", "clip"):
+        raise ArgumentError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
+    x = x.astype(np.intp)
+    return asarray(x % size if mode == "wrap" else x.clip(0, size - 1) if mode == "clip" else x)
+
+
+def require_within(x: Tracer, size: int, message: str) -> None:
+    if outside := ranges.beyond(x.value, 0, size - 1):
+        current().check(outside, ArgumentError, message)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
+    a, axis = shapes.along(a, axis)
+    return a[(*[slice(None)] * axis, positions(indices, a.shape[axis], mode))].copy()
+
+
+@implements(np.put, np.ndarray.put, writes=True)
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    a = asarray(a)
+    a.flat[shapes.ravel(positions(ind, a.size, mode))] = v
+
+
+def _lanes(arr: Tracer, indices: Any, axis: int) -> Tracer:
+    """Indices along the last axis, for each position on the others."""
+    if (indices := asarray(indices)).dtype.kind not in "iu":
+        raise IndexingError(f"indices must be integers, not {indices.dtype}; use astype")
+    if indices.ndim != arr.ndim:
+        raise ShapeError(f"indices {indices.shape} need as many axes as the array, {arr.shape}")
+    return shapes.moveaxis(
+        tracer.array(keys.checked(indices.value, axis, arr.shape[axis])), axis, -1
+    )
+
+
+@implements(np.take_along_axis, moves=True)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
+    arr, axis = shapes.along(arr, axis)
+    x, picks = shapes.moveaxis(arr, axis, -1), _lanes(arr, indices, axis)
+    rows = convert.common_shape(x.shape[:-1], picks.shape[:-1])
+    table, index = (views.broadcast(y.value, (*rows, y.shape[-1])) for y in (x, picks))
+    return tracer.array(views.moveaxis(indexed.gather(table, [index], len(rows)), -1, axis))
+
+
+@implements(np.put_along_axis, writes=True)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        return put(arr, indices, shapes.broadcast_to(values, shapes.shape(indices)))
+    arr, axis = shapes.along(arr, axis)
+    x, picks = shapes.moveaxis(arr, axis, -1), _lanes(arr, indices, axis)
+    picks = shapes.broadcast_to(picks, (*x.shape[:-1], picks.shape[-1]))
+    new = creation.full(shapes.moveaxis(picks, -1, axis).shape, values, arr.dtype)
+    new = shapes.moveaxis(new, axis, -1)
+    x.write(indexed.scatter(x.value, [picks.value], new.value, x.ndim - 1))
+
+
+@implements(np.copyto, writes=True)
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    dst = asarray(dst)
+    given = convert.result_type(dst, src) if convert.is_weak(src) else asarray(src).dtype
+    convert.require_cast(given, dst.dtype, casting)
+    convert.require_cast(asarray(where).dtype, np.dtype(bool), "safe")
+    new = creation.zeros_like(dst)
+    new[...] = src if convert.is_weak(src) else asarray(src)[...]  # A cast, which has no check.
+    dst[...] = new if where is True else elementwise.where(where, new, dst)
+
+
+def _flat_mask(a: Tracer, mask: Any) -> Tracer:
+    if shapes.size(mask) != a.size:
+        raise ShapeError(f"a mask of shape {shapes.shape(mask)} does not fit shape {a.shape}")
+    return shapes.ravel(mask).astype(bool)
+
+
+@implements(np.putmask, writes=True)
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    a = asarray(a)
+    mask = _flat_mask(a, mask).reshape(a.shape)
+    if shapes.size(values):
+        copyto(a, rearranging.resize(values, a.shape), "unsafe", mask)
+
+
+@implements(np.place, writes=True)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    mask, vals = _flat_mask(asarray(arr), mask), shapes.ravel(vals)
+    if not vals.size:
+        raise ShapeError("np.place cannot insert from an empty array")
+    putmask(arr, mask, take(vals, mask.cumsum() - 1, mode="wrap"))
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    if shapes.ndim(condition) != 1:
+        raise ShapeError(f"the condition must be flat, not of shape {shapes.shape(condition)}")
+    return take(a, np.flatnonzero(asarray(condition)), axis)
+
+
+@implements(np.ndarray.compress)
+def compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
+    return compress(condition, a, axis)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(shapes.ravel(condition), arr)
+
+
+def _first_true(conditions: Any, choices: Any, default: Any, dtype: np.dtype) -> Tracer:
+    found = creation.array(default, dtype)
+    for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
+        found = elementwise.where(condition, creation.array(choice, dtype), found)
+    return found
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tracer:
+    if not 0 < len(condlist) == len(choicelist):
+        raise ArgumentError("np.select needs one choice for each condition, and at least one")
+    if any(asarray(condition).dtype != bool for condition in condlist):
+        raise DTypeError("the conditions of np.select must be bool arrays")
+    return _first_true(condlist, choicelist, default, convert.result_type(*choicelist, default))
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
+    index = positions(a, len(choices), mode)
+    require_within(index, len(choices), "np.choose got an index for which there is no choice")
+    if not isinstance(choices, list | tuple) and shapes.ndim(choices) == 1:
+        return take(choices, index, mode="clip")
+    tests = [index == n for n in range(len(choices))]
+    return _first_true(tests, choices, False, convert.result_type(*choices))[()]
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
+    flat, sizes = positions(indices), convert.shape(shape)
+    if _is_fortran(order):
+        return unravel_index(flat, sizes[::-1])[::-1]
+    require_within(flat, math.prod(sizes), f"an index is out of bounds for shape {sizes}")
+    return tuple(flat // math.prod(sizes[n + 1 :]) % size for n, size in enumerate(sizes))
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    sizes = convert.shape(dims)
+    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    if not len(multi_index) == len(sizes) == len(modes):
+        raise ShapeError(f"shape {sizes} needs one index and one mode for each axis")
+    axes = list(zip(map(positions, multi_index, sizes, modes), sizes, strict=True))
+    for index, size in axes:
+        require_within(index, size, f"an index is out of bounds for shape {sizes}")
+    axes = axes[::-1] if _is_fortran(order) else axes
+    return functools.reduce(lambda flat, axis: flat * axis[1] + axis[0], axes, np.intp(0))
+
+
+def _is_fortran(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise ArgumentError(f'order must be "C" or "F", not {order!r}')
+    return order == "F"

@@ -1,0 +1,109 @@
+"""Dot products of every kind."""
+
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, ShapeError
+from nbx.ir import dtypes
+from nbx.ir.graph import Value
+from nbx.library.lax.contraction import Term, contract, paired
+from nbx.library.numpy import shapes
+from nbx.tracing import convert, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
+
+
+def promoted(*operands: Any, dtype: Any = None, casting: str = "same_kind") -> list[Value]:
+    arrays = [asarray(x) for x in operands]
+    common = (
+        np.result_type(*(x.dtype for x in arrays)) if dtype is None else dtypes.supported(dtype)
+    )
+    for x in arrays:
+        convert.require_cast(x.dtype, common, casting)
+    return [convert.value(x, common) for x in arrays]
+
+
+def _core_product(name: str, x: Value, x_core: str, y: Value, y_core: str) -> Tracer:
+    """Sums over "k" in the last axes of two arrays, and broadcasts the axes before those."""
+    x_rank, y_rank = x.ndim - len(x_core), y.ndim - len(y_core)
+    if min(x_rank, y_rank) < 0:
+        raise ShapeError(f"{name} cannot take shapes {x.shape} and {y.shape}; to scale, use *")
+    lhs, rhs = Term(x, [*range(-x_rank, 0), *x_core]), Term(y, [*range(-y_rank, 0), *y_core])
+    if lhs.sizes["k"] != rhs.sizes["k"]:
+        raise ShapeError(
+            f"{name} cannot multiply shapes {x.shape} and {y.shape}; "
+            f"the summed sizes, {lhs.sizes['k']} and {rhs.sizes['k']}, must be equal"
+        )
+    batch = convert.common_shape(x.shape[:x_rank], y.shape[:y_rank])
+    return tracer.result(
+        contract(lhs, rhs, [*range(-len(batch), 0), *(x_core + y_core).replace("k", "")])
+    )
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
+    x, y = promoted(x1, x2, dtype=dtype)
+    return _core_product("matmul", x, "mk" if x.ndim > 1 else "k", y, "kn" if y.ndim > 1 else "k")
+
+
+@implements(np.matvec)
+def matvec(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
+    x, y = promoted(x1, x2, dtype=dtype)
+    return _core_product("matvec", x, "mk", y, "k")
+
+
+@implements(np.vecmat)
+def vecmat(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
+    x, y = promoted(asarray(x1).conj(), x2, dtype=dtype)
+    return _core_product("vecmat", x, "k", y, "kn")
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None) -> Tracer:
+    x, y = promoted(*(shapes.moveaxis(x, axis, -1) for x in (asarray(x1).conj(), x2)), dtype=dtype)
+    return _core_product("vecdot", x, "k", y, "k")
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
+    if not np.iterable(axes):
+        count = convert.integer(axes, "axes")
+        axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ArgumentError(f"axes is {axes}; give a count, or a pair of lists of axes")
+    x, y = promoted(a, b)
+    return tracer.array(paired(x, y, (axes[0], axes[1])))
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Tracer:
+    x, y = promoted(a, b)
+    return tracer.result(paired(x, y, (-1, max(y.ndim - 2, 0)) if x.ndim and y.ndim else ((), ())))
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Tracer:
+    x, y = promoted(a, b)
+    return tracer.result(paired(x, y, (-1, -1) if x.ndim and y.ndim else ((), ())))
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Tracer:
+    return dot(shapes.ravel(asarray(a).conj()), shapes.ravel(b))
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Tracer:
+    return shapes.ravel(a)[:, None] * shapes.ravel(b)
+
+
+@implements(np.linalg.outer)
+def outer_of_vectors(x1: Any, x2: Any) -> Tracer:
+    if shapes.ndim(x1) != 1 or shapes.ndim(x2) != 1:
+        raise ShapeError("np.linalg.outer takes vectors; np.outer flattens its operands")
+    return outer(x1, x2)
+
+
+implements(np.linalg.tensordot)(lambda x1, x2, axes=2: tensordot(x1, x2, axes))

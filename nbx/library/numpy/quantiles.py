@@ -1,0 +1,121 @@
+"""Medians and quantiles, read from sorted rows. NaN sorts last, so it is easy to leave out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError
+from nbx.library.numpy import models, ordering, picking, shapes
+from nbx.tracing import convert
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+
+class _Rows:
+    """The axes to reduce, made into one last axis and sorted."""
+
+    def __init__(self, a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> None:
+        a = asarray(a)
+        axes = convert.axes(axis, a.ndim)
+        kept = [n for n in range(a.ndim) if n not in axes]
+        self.shape = [1 if n in axes else a.shape[n] for n in (range(a.ndim) if keepdims else kept)]
+        rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
+        self.sorted = ordering.sort(shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows))
+        self.count: Any = np.intp(rows[-1])
+        if skips_nan and a.dtype.kind in "fc":
+            self.count = np.sum(~np.isnan(self.sorted), -1, keepdims=True)
+
+    def at(self, ranks: Any) -> Tracer:
+        """A rank out of range counts as the nearest one in range."""
+        ranks = asarray(np.maximum(np.minimum(ranks, self.count - 1), 0)).astype(np.intp)
+        ranks = np.reshape(ranks, (1,) * (self.sorted.ndim - ranks.ndim) + ranks.shape)
+        return picking.take_along_axis(self.sorted, np.clip(ranks, 0, self.sorted.shape[-1] - 1))
+
+    def finish(self, found: Any, leading: tuple[int, ...]) -> Any:
+        """The last axis of `found` becomes the `leading` axes. A row with NaN in it gives NaN."""
+        if found.dtype.kind in "fc" and self.sorted.size:
+            last = self.at(self.count - 1)
+            found = np.where(np.isnan(last), last, found).astype(found.dtype)
+        return shapes.reshape(shapes.moveaxis(found, -1, 0), (*leading, *self.shape))[()]
+
+
+def _median(skips_nan: bool) -> Callable[..., Any]:
+    def median(
+        a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Any:
+        rows = _Rows(a, axis, keepdims, skips_nan)
+        if not rows.sorted.size:
+            return rows.finish(np.mean(rows.sorted, -1, keepdims=True), ())
+        low, high = rows.at((rows.count - 1) // 2), rows.at(rows.count // 2)
+        middle = np.mean(shapes.stack([low, high]), 0)
+        return rows.finish(np.where(rows.count % 2, low.astype(middle.dtype), middle), ())
+
+    return median
+
+
+implements(np.median)(_median(skips_nan=False))
+implements(np.nanmedian)(_median(skips_nan=True))
+
+
+def _plotting(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+def _between(rank: Any) -> Any:
+    """Halfway between the ranks on each side."""
+    return (np.floor(rank) + np.ceil(rank)) / 2
+
+
+# Where quantile `q` of `n` sorted numbers lies. Hyndman and Fan's nine methods come first.
+_RANKS: dict[str, Callable[[Any, Any], Any]] = {
+    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q)) / 2,
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
+    "interpolated_inverted_cdf": _plotting(0, 1),
+    "hazen": _plotting(0.5, 0.5),
+    "weibull": _plotting(0, 0),
+    "linear": lambda n, q: (n - 1) * q,
+    "median_unbiased": _plotting(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting(3 / 8, 3 / 8),
+    "lower": lambda n, q: np.floor((n - 1) * q),
+    "higher": lambda n, q: np.ceil((n - 1) * q),
+    "midpoint": lambda n, q: _between((n - 1) * q),
+    "nearest": lambda n, q: np.rint((n - 1) * q),
+}
+_EXACT = ("inverted_cdf", "closest_observation", "lower", "higher", "nearest")
+
+
+def _quantile(original: Any, whole: int, skips_nan: bool) -> None:
+    @implements(original)
+    def quantile(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Any:
+        dtype = models.ask(original, models.tiny(a), models.tiny(q), method=method).dtype
+        rows, fractions = _Rows(a, axis, keepdims, skips_nan), shapes.ravel(q) / whole
+        is_valid = (fractions >= 0) & (fractions <= 1)
+        current().check(convert.value(~is_valid), ArgumentError, f"q must be from 0 to {whole}")
+        ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
+        found = rows.at(np.floor(ranks))
+        if method not in _EXACT and dtype.kind == "f":
+            found = _mixed(found, rows.at(np.floor(ranks) + 1), (ranks % 1).astype(dtype))
+        return rows.finish(found.astype(dtype), shapes.shape(q))
+
+
+def _mixed(low: Any, high: Any, share: Any) -> Any:
+    """Measured from the nearer end, so that it is exact at both."""
+    gap = high - low
+    return np.where(share < 0.5, low + gap * share, high - gap * (1 - share))
+
+
+_quantile(np.quantile, 1, skips_nan=False)
+_quantile(np.percentile, 100, skips_nan=False)
+_quantile(np.nanquantile, 1, skips_nan=True)
+_quantile(np.nanpercentile, 100, skips_nan=True)

@@ -1,0 +1,177 @@
+"""Turning, shifting and repeating."""
+
+import math
+import operator
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.lib import stride_tricks
+
+from nbx.errors import ArgumentError, ShapeError
+from nbx.ir.layout import Layout
+from nbx.library.numpy import creation, shapes
+from nbx.ops import elementwise, indexed, joins, views
+from nbx.tracing import adoption, convert, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.number import Number, is_scalar
+from nbx.tracing.tracer import Tracer
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Tracer:
+    return shapes.flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Tracer:
+    return shapes.flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Tracer:
+    m = asarray(m)[...]
+    if len(pair := convert.axes(axes, m.ndim)) != 2:
+        raise ArgumentError(f"axes is {axes}; give the two axes of the plane to turn")
+    for _ in range(convert.integer(k, "k") % 4):
+        m = shapes.swapaxes(shapes.flip(m, pair[1]), *pair)
+    return m
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Tracer:
+    rank = shapes.ndim(a)
+    axis, start = convert.axis(axis, rank), rank if start == rank else convert.axis(start, rank)
+    return shapes.moveaxis(a, axis, start - (axis < start))
+
+
+@implements(np.roll, moves=True)
+def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
+    a = asarray(a)
+    if axis is None:
+        return shapes.reshape(roll(shapes.ravel(a), shift, 0), a.shape)
+    rank = 0 if is_scalar(shift) else shapes.ndim(shift)
+    if rank > 1:
+        raise ShapeError("shift must be a number or a flat sequence")
+    shifts, axes = list(shift) if rank else [shift], convert.integers(axis, "an axis")
+    totals: dict[int, Any] = defaultdict(int)
+    for n in range(convert.common_shape((len(shifts),), (len(axes),))[0]):
+        along = convert.axis(axes[n % len(axes)], a.ndim)
+        totals[along] += _modulo(shifts[n % len(shifts)], a.shape[along] or 1)
+    rolled = a
+    for along, step in totals.items() if a.size else ():
+        rolled = _rolled(rolled, step, along)
+    return tracer.array(rolled.value, shapes.axis_order(a, "K"))
+
+
+def _modulo(shift: Any, size: int) -> Any:
+    """`int(shift) % size`. It is taken first, since a shift, or a sum of them, may pass 63 bits."""
+    if adoption.is_known(shift):
+        return int(shift) % size
+    if type(shift) is Number:
+        return shift.derive(operator.mod, shift.derive(int, shift), size)
+    wide = creation.astype(shift, np.uint64 if shift.dtype.kind == "u" else np.int64)
+    return (wide % size).astype(np.int64)
+
+
+def _rolled(a: Tracer, shift: Any, axis: int) -> Tracer:
+    size = a.shape[axis]
+    cut = -shift % size
+    if isinstance(cut, int):
+        halves = [views.take_range(a.value, axis, r) for r in (range(cut, size), range(cut))]
+        return tracer.array(joins.concatenate(halves, axis))
+    source = counting(size) + cut
+    return picked(a, np.where(source < size, source, source - size), axis)
+
+
+def counting(size: int, dtype: Any = np.int64) -> Any:
+    """`np.arange(size)`, computed where it is used, and so never stored."""
+    return tracer.array(elementwise.iota((size,), 0, np.dtype(dtype)))
+
+
+def picked(a: Tracer, positions: Any, axis: int) -> Tracer:
+    """The elements at a vector of positions along an axis, which are known to be in range."""
+    if isinstance(positions, np.ndarray) and positions.size:
+        breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+        if len(breaks) < 3:  # A few slices cost less than a table of positions.
+            runs = (range(int(run[0]), int(run[-1]) + 1) for run in np.split(positions, breaks))
+            pieces = [views.take_range(a.value, axis, run) for run in runs]
+            return tracer.array(joins.concatenate(pieces, axis))
+    found = indexed.gather(views.moveaxis(a.value, axis, 0), [convert.value(positions)])
+    return tracer.array(views.moveaxis(found, 0, axis))
+
+
+@implements(np.tile, moves=True)
+def tile(A: Any, reps: Any) -> Tracer:
+    counts = convert.shape(reps)
+    x = creation.array(A, ndmin=len(counts)).value
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    spread = views.place(x, tuple(n for pair in pairs for n in pair), range(1, 2 * x.ndim, 2))
+    return tracer.array(views.reshape(spread, tuple(map(math.prod, pairs))))
+
+
+@implements(np.repeat, moves=True)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
+    a, axis = shapes.along(a, axis)
+    counts = shapes.sizes(repeats, "counts for np.repeat")
+    if counts.ndim > 1 or counts.size not in (1, a.shape[axis]) or (counts < 0).any():
+        raise ShapeError(f"repeats must be one count, or {a.shape[axis]}, and none negative")
+    if counts.size != 1:
+        return picked(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
+    count = counts.item()
+    spread = (*a.shape[: axis + 1], count, *a.shape[axis + 1 :])
+    x = views.place(a.value, spread, [n + (n > axis) for n in range(a.ndim)])
+    return tracer.array(views.reshape(x, views.with_axis(a.shape, axis, a.shape[axis] * count)))
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Tracer:
+    a, shape = shapes.ravel(a), convert.shape(new_shape)
+    if not a.size:
+        return creation.zeros_like(a, shape=shape)
+    size = math.prod(shape)
+    return shapes.reshape(tile(a, -(-size // a.size))[:size], shape)
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    axes = list(range(len(xi)))
+    axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+    grids: Any = [
+        shapes.reshape(x, [-1 if n == axis else 1 for n in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    grids = grids if sparse or not xi else shapes.broadcast_arrays(*grids)
+    if copy:
+        return tuple(creation.copy(grid, "C") for grid in grids)
+    # Whether NumPy gives a list or a tuple here depends on `sparse` and on its version.
+    model: Any = np.meshgrid(0, copy=False, sparse=sparse)
+    return type(model)(grids)
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> Any:
+    if any(shapes.ndim(x) != 1 for x in args):
+        raise ShapeError("np.ix_ takes flat sequences")
+    indices = (np.flatnonzero(x) if asarray(x).dtype == bool else x for x in args)
+    return tuple(meshgrid(*indices, copy=False, sparse=True, indexing="ij"))
+
+
+@implements(stride_tricks.sliding_window_view)
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, writeable: bool = False
+) -> Tracer:
+    x, window = asarray(x), convert.shape(window_shape)
+    axes = range(x.ndim) if axis is None else convert.integers(axis, "an axis")
+    if len(axes) != len(window):
+        raise ShapeError(f"window {window} needs one size for each of the {len(axes)} axes")
+    sizes, strides = list(x.shape), list(x.layout.strides)
+    for n, size in zip((convert.axis(n, x.ndim) for n in axes), window, strict=True):
+        if size > sizes[n]:
+            raise ShapeError(f"window {window} is larger than an array of shape {x.shape}")
+        sizes[n] -= size - 1
+        strides.append(strides[n])
+    return x.viewed(Layout((*sizes, *window), tuple(strides), x.layout.offset), not writeable)

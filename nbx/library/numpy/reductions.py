@@ -1,0 +1,177 @@
+"""Sums, extremes, statistics and running totals."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, ShapeError
+from nbx.ir.graph import Graph, Value
+from nbx.library.numpy import shapes, ufunc_methods
+from nbx.ops import elementwise, reductions, views
+from nbx.ops.elementwise import apply, counter_dtype
+from nbx.tracing import convert, ranges, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
+
+
+def reduction(ufunc: np.ufunc, fixed_dtype: Any = None) -> Callable[..., Tracer]:
+    def reduce(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = fixed_dtype,
+        keepdims: bool = False,
+        initial: Any = ufunc_methods.NOTHING,
+        where: Any = True,
+    ) -> Tracer:
+        return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
+
+    return reduce
+
+
+total = implements(np.sum)(reduction(np.add))
+implements(np.prod)(reduction(np.multiply))
+implements(np.max, np.amax)(reduction(np.maximum))
+implements(np.min, np.amin)(reduction(np.minimum))
+implements(np.any)(reduction(np.logical_or, bool))
+implements(np.all)(reduction(np.logical_and, bool))
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
+    return total(asarray(a).astype(bool), axis, np.intp, keepdims)
+
+
+def _count(a: Tracer, axis: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return np.intp(shapes.size(a, axis))
+    return total(shapes.broadcast_to(where, a.shape), axis, np.intp, keepdims)
+
+
+def _divide(x: Tracer, count: Any) -> Any:
+    """Divides by a count, and keeps the dtype of `x`."""
+    return (x / (count.astype(x.dtype) if x.dtype.char in "fF" else count)).astype(x.dtype)
+
+
+@implements(np.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+) -> Tracer:
+    a = asarray(a)
+    final = dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype
+    running = np.float32 if dtype is None and a.dtype == np.float16 else final
+    summed = total(a, axis, running, keepdims, where=where)
+    return _divide(summed, _count(a, axis, keepdims, where)).astype(final)
+
+
+def squared_modulus(x: Any) -> Any:
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
+
+
+def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
+    """The variance, or its root."""
+    centre = mean
+
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        ddof: Any = None,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
+    ) -> Tracer:
+        if ddof is not None and correction is not None:
+            raise ArgumentError("ddof and correction are the same thing; give one")
+        a, lost = asarray(a), next(x for x in (ddof, correction, 0) if x is not None)
+        dtype = float if dtype is None and a.dtype.kind in "biu" else dtype
+        has_nan = skips_nan and a.dtype.kind in "fc"
+        where = ~np.isnan(a) & where if has_nan else where
+        gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
+        squares = squared_modulus(gap.astype(a.dtype) if has_nan else gap)
+        freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
+        found: Any = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)
+        found = np.where(freedom > 0, found, np.nan)[()] if has_nan else found
+        return np.sqrt(found).astype(found.dtype) if is_rooted else found
+
+    return function
+
+
+implements(np.var)(spread(is_rooted=False, skips_nan=False))
+implements(np.std)(spread(is_rooted=True, skips_nan=False))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    a = asarray(a)
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@functools.cache
+def _first_best(better: str, dtype: np.dtype, counter: np.dtype) -> reductions.Reducer:
+    """Of two (value, index) pairs the better, where NaN beats all and the first wins a tie."""
+    inputs = x, i, y, j = tuple(Value((), each) for each in (dtype, counter) * 2)
+
+    def beats(p: Value, q: Value) -> Value:
+        return apply("bitwise_or", apply(better, p, q, dtype=bool), apply("isnan", p, dtype=bool))
+
+    x_beats, y_beats = beats(x, y), beats(y, x)
+    keep = apply(
+        "where", apply("bitwise_xor", x_beats, y_beats), x_beats, apply("less", i, j, dtype=bool)
+    )
+    return reductions.Reducer(
+        Graph(inputs, (apply("where", keep, x, y), apply("where", keep, i, j)))
+    )
+
+
+def _position_of_best(better: str) -> Callable[..., Tracer]:
+    def position(a: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
+        a = asarray(a)
+        x = (shapes.ravel(a) if axis is None or not a.ndim else a).value
+        along = convert.axis(0 if axis is None else axis, x.ndim)
+        if not x.shape[along]:
+            raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
+        counter = counter_dtype(x.shape[along])
+        index = elementwise.iota(x.shape, along, counter)
+        _, best = reductions.reduce(_first_best(better, x.dtype, counter), [x, index], [along])
+        ranges.promise(best, 0, x.shape[along] - 1)
+        axes = range(a.ndim) if axis is None else [along]
+        return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
+
+    return position
+
+
+implements(np.argmax)(_position_of_best("greater"))
+implements(np.argmin)(_position_of_best("less"))
+
+
+def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def accumulate(a: Any, axis: Any = None, dtype: Any = None) -> Tracer:
+        return ufunc_methods.accumulate(ufunc, *shapes.along(a, axis), dtype)
+
+    return accumulate
+
+
+implements(np.cumsum)(_running(np.add))
+implements(np.cumprod)(_running(np.multiply))
+
+
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def accumulate(
+        x: Any, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Tracer:
+        if axis is None and shapes.ndim(x) > 1:
+            raise ArgumentError("an array of several axes needs axis=")
+        x, axis = shapes.along(x, axis)
+        found = ufunc_methods.accumulate(ufunc, x, axis, dtype)
+        first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
+        return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
+
+    return accumulate
+
+
+implements(np.cumulative_sum)(_cumulative(np.add))
+implements(np.cumulative_prod)(_cumulative(np.multiply))

@@ -1,0 +1,234 @@
+"""Reshaping, reordering and joining."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir import dtypes
+from nbx.library.numpy.ufuncs import result_order
+from nbx.ops import joins, views
+from nbx.tracing import adoption, convert, freezing, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
+
+
+@implements(np.shape)
+def shape(a: Any) -> tuple[int, ...]:
+    return asarray(a).shape
+
+
+@implements(np.ndim)
+def ndim(a: Any) -> int:
+    return asarray(a).ndim
+
+
+@implements(np.size)
+def size(a: Any, axis: Any = None) -> int:
+    return math.prod(shape(a)[n] for n in convert.axes(axis, ndim(a)))
+
+
+def axis_order(a: Tracer, order: str | None) -> list[int]:
+    """The axes from slowest to fastest that an `order=` argument asks for."""
+    forward = list(range(a.ndim))
+    if order not in ("C", "F", "A", "K", None):
+        raise ArgumentError(f'order must be "C", "F", "A" or "K", not {order!r}')
+    if order in ("A", "K") and not a.layout.is_contiguous:
+        if a.layout.transpose(forward[::-1]).is_contiguous:
+            return forward[::-1]
+        return a.layout.memory_order if order == "K" else forward
+    return forward[::-1] if order == "F" else forward
+
+
+@implements(np.reshape)
+def reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> Tracer:
+    a, sizes = asarray(a), convert.integers(shape, "a size")
+    known = math.prod(size for size in sizes if size >= 0)
+    new = tuple(a.size // known if size < 0 and known else size for size in sizes)
+    if sum(size < 0 for size in sizes) > 1 or min(new, default=0) < 0 or math.prod(new) != a.size:
+        raise ShapeError(f"cannot reshape an array of shape {a.shape}, size {a.size}, into {sizes}")
+    if order == "K":
+        raise ArgumentError('reshape takes order "C", "F" or "A", not "K"')
+    if order == "F" or axis_order(a, order) != axis_order(a, "C"):
+        return transpose(reshape(transpose(a), new[::-1], copy=copy))
+    layout = None if copy else a.layout.reshape(new)
+    if layout is None and copy is False:
+        raise ArgumentError("this reshape needs a copy; leave out copy=False")
+    if layout is None:
+        return tracer.array(views.reshape(a.value, new), is_swapped=a.storage.is_swapped)
+    return a.viewed(layout)
+
+
+@implements(np.ravel)
+def ravel(a: Any, order: str = "C") -> Tracer:
+    a = transpose(a, axis_order(asarray(a), order))
+    return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
+
+
+def along(a: Any, axis: Any) -> tuple[Tracer, int]:
+    """An array and one of its axes. None means the array laid out flat."""
+    a = ravel(a) if axis is None or not ndim(a) else asarray(a)
+    return a, convert.axis(0 if axis is None else axis, a.ndim)
+
+
+def cut(a: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
+    """A slice along one axis."""
+    return asarray(a)[(*[slice(None)] * axis, slice(start, stop, step))]
+
+
+def sizes(x: Any, role: str) -> np.ndarray:
+    """Real integers, on which the shape of a result depends."""
+    if adoption.is_known(convert.without_scalars(x)):
+        found = np.asarray(adoption.real(x))
+    else:
+        freezing.attempt(*convert.values_in(x), scalars=True)
+        found = asarray(x).data(role, "the shape of the result must not depend on the data")
+    if found.size and found.dtype.kind not in "biu":
+        raise DTypeError(f"{role} must be integers, not {found.dtype}")
+    return found.astype(np.intp)
+
+
+@implements(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Tracer:
+    a = asarray(a)
+    order = range(a.ndim)[::-1] if axes is None else convert.axes(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ShapeError(f"axes {axes} must name every axis of an array of shape {a.shape}")
+    return a if a.is_scalar else a.viewed(a.layout.transpose(order))
+
+
+@implements(np.swapaxes)
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Tracer:
+    order = list(range(ndim(a)))
+    first, second = (convert.axis(axis, len(order)) for axis in (axis1, axis2))
+    order[first], order[second] = second, first
+    return transpose(a, order)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any) -> Tracer:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Tracer:
+    sources, destinations = (convert.axes(axes, ndim(a)) for axes in (source, destination))
+    if len(sources) != len(destinations):
+        raise ArgumentError(f"source {source} and destination {destination} differ in length")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(ndim(a)) if axis not in sources)
+    return transpose(a, [moved[axis] if axis in moved else next(others) for axis in range(ndim(a))])
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Tracer:
+    rank = ndim(a) + len(convert.integers(axis, "an axis"))
+    new, sizes = convert.axes(axis, rank), iter(shape(a))
+    return reshape(a, [1 if n in new else next(sizes) for n in range(rank)])
+
+
+@implements(np.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Tracer:
+    sizes = shape(a)
+    dropped = [n for n in convert.axes(axis, len(sizes)) if axis is not None or sizes[n] == 1]
+    if any(sizes[n] != 1 for n in dropped):
+        raise ShapeError(f"cannot squeeze axis {axis} of shape {sizes}, as its size is not 1")
+    return reshape(a, [size for n, size in enumerate(sizes) if n not in dropped])
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Tracer:
+    flipped = convert.axes(axis, ndim(m))
+    return asarray(m)[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(ndim(m)))]
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Tracer:
+    array, shape = asarray(array), convert.shape(shape)
+    convert.require_broadcast(array.shape, shape)
+    return array.viewed(array.layout.broadcast(shape), read_only=True)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Tracer, ...]:
+    common = convert.common_shape(*map(shape, args))
+    return tuple(x if x.shape == common else broadcast_to(x, common) for x in map(asarray, args))
+
+
+def _at_least(rank: int, a: Any) -> Tracer:
+    a = asarray(a)
+    if a.ndim >= rank:
+        return a
+    return _at_least(rank, a[..., None] if a.ndim == 2 else a[None])
+
+
+def _each_at_least(rank: int) -> Any:
+    def each(*arys: Any) -> Tracer | tuple[Tracer, ...]:
+        raised = tuple(_at_least(rank, a) for a in arys)
+        return raised[0] if len(raised) == 1 else raised
+
+    return each
+
+
+for _rank in (1, 2, 3):
+    implements(getattr(np, f"atleast_{_rank}d"))(_each_at_least(_rank))
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind"
+) -> Tracer:
+    given = [x if convert.is_weak(x) else asarray(x) for x in arrays]
+    dtype = convert.result_type(*given) if dtype is None else dtypes.supported(dtype)
+    for x in given:
+        own = convert.result_type(x, dtype.type()) if convert.is_weak(x) else x.dtype
+        convert.require_cast(own, dtype, casting)
+    pieces = [tracer.array(convert.value(x, dtype)) if convert.is_weak(x) else x for x in given]
+    pieces = [ravel(x) for x in pieces] if axis is None else pieces
+    if any(not piece.ndim for piece in pieces):
+        raise ShapeError("0-d arrays cannot be concatenated; use np.stack")
+    axis = convert.axis(0 if axis is None else axis, pieces[0].ndim)
+    if len({(x.ndim, views.with_axis(x.shape, axis, 0)) for x in pieces}) > 1:
+        shapes = ", ".join(str(piece.shape) for piece in pieces)
+        raise ShapeError(
+            f"cannot concatenate shapes {shapes}; they may differ only along axis {axis}"
+        )
+    joined = joins.concatenate([convert.value(piece, dtype) for piece in pieces], axis)
+    return tracer.array(joined, result_order(pieces))
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind") -> Tracer:
+    runs: list[tuple[Any, bool]] = [
+        (asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)
+    ]
+    shapes = [x.shape[is_run:] for x, is_run in runs]
+    if len(set(shapes)) > 1:
+        listed = ", ".join(map(str, shapes))
+        raise ShapeError(f"cannot stack shapes {listed}; they must all be the same")
+    pieces = [np.moveaxis(x, 0, axis) if is_run else expand_dims(x, axis) for x, is_run in runs]
+    return concatenate(pieces, axis, dtype, casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Tracer:
+    return concatenate([_at_least(2, x) for x in tup], 0, dtype, casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Tracer:
+    pieces = [_at_least(1, x) for x in tup]
+    return concatenate(pieces, min(1, pieces[0].ndim - 1), dtype, casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Sequence[Any]) -> Tracer:
+    return concatenate([_at_least(3, x) for x in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> Tracer:
+    return concatenate([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in tup], 1)

@@ -1,0 +1,162 @@
+"""Interpolation, convolution and polynomials."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir.graph import Past
+from nbx.library.lax import conv, custom_derivatives
+from nbx.library.numpy import creation, elementwise, ordering, padding, picking, shapes
+from nbx.library.numpy.rearranging import counting
+from nbx.ops.elementwise import counter_dtype
+from nbx.passes import branching
+from nbx.tracing import convert, tracer
+from nbx.tracing.convert import asarray
+from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+Ends = tuple[int, int]
+
+
+@implements(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    if any(asarray(each).dtype.kind == "c" for each in (x, xp)):
+        raise DTypeError("np.interp takes real coordinates")
+    x, xp = (asarray(asarray(each).astype(float)) for each in (x, xp))
+    fp = asarray(asarray(fp).astype(complex if asarray(fp).dtype.kind == "c" else float))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ShapeError(f"xp {xp.shape} and fp {fp.shape} must be vectors of one length, not 0")
+    if period is not None:
+        if (period := abs(period)) == 0:
+            raise ArgumentError("the period cannot be zero")
+        order = np.argsort(xp % period)
+        xp, fp = picking.take(xp % period, order), picking.take(fp, order)
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        return interp(x % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
+    found = fp[0] if len(xp) == 1 else _on_segments(x, xp, fp)
+    found = np.where(x < xp[0], fp[0] if left is None else left, found)
+    found = np.where(x >= xp[-1], fp[-1], found)
+    return (found if right is None else np.where(x > xp[-1], right, found))[()]
+
+
+def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Any:
+    segment = ordering.searchsorted(xp[1:-1], x, "right")
+    x0, x1, y0, y1 = (picking.take(t, segment) for t in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
+    slope = picking.take(np.diff(fp) / np.diff(xp), segment)
+    # An infinite end spoils the line as seen from that end, but not from the other.
+    found = slope * (x - x0) + y0
+    found = np.where(np.isnan(found), slope * (x - x1) + y1, found)
+    is_knot = (x == x0) & (found != y0)
+    return np.where(is_knot | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
+
+
+def _vectors(*given: Any) -> list[Tracer]:
+    found = [creation.array(x, copy=None, ndmin=1) for x in given]
+    if any(x.ndim != 1 or not x.size for x in found):
+        raise ShapeError(f"these must be vectors, and not empty: {[x.shape for x in found]}")
+    return found
+
+
+def _slide(long: Any, short: Any, mode: str) -> Tracer:
+    taps = len(short)
+    widths = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
+    if mode not in widths:
+        raise ArgumentError(f'mode must be "valid", "same" or "full", not {mode!r}')
+    ends = widths[mode]
+    if not any(ends) or short.dtype.kind not in "fc" or asarray(np.isfinite(short).all()).known():
+        return _padded_product(long, short, ends)
+    return _overlapped_product(long, short, ends)
+
+
+def _padded_product(long: Any, short: Any, ends: Ends) -> Any:
+    return conv.conv_general_dilated(long[None, None], short[None, None], [1], [ends])[0, 0]
+
+
+def _overlapped_jvp(primals: Any, tangents: Any) -> Any:
+    """The transpose of the masked sum would store every term."""
+    (long, short, ends), (d_long, d_short, _) = primals, tangents
+    tangent = _padded_product(d_long, short, ends) + _padded_product(long, d_short, ends)
+    return _overlapped_product(long, short, ends), tangent
+
+
+@custom_derivatives.with_rule(_overlapped_jvp)
+def _overlapped_product(long: Any, short: Any, ends: Ends) -> Tracer:
+    """The padding's zeros make NaN of a tap that is not finite, even in results that it misses.
+
+    So for such a filter, and no other, a slower sum leaves the padding out.
+    """
+    found, is_finite = _padded_product(long, short, ends).value, asarray(np.isfinite(short).all())
+    past, counter = Past(), counter_dtype(len(long) + 2 * len(short))
+    places = counting(found.size, counter)[:, None] + counting(len(short), counter) - ends[0]
+    signal = np.lib.stride_tricks.sliding_window_view(padding.pad(long, ends), len(short))
+    terms = signal * short.astype(np.promote_types(found.dtype, np.float32))
+    exact = terms.sum(1, where=(places >= 0) & (places < len(long))).astype(found.dtype)
+    return tracer.array(branching.join(is_finite.value, [found], [exact.value], past)[0])
+
+
+@implements(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Tracer:
+    long, short = sorted(_vectors(a, v), key=len, reverse=True)
+    return _slide(long, short[::-1], mode)
+
+
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
+    a, v = _vectors(a, v)
+    v = v.conj()
+    return _slide(a, v, mode) if len(a) >= len(v) else _slide(v, a, mode)[::-1].copy()
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    if isinstance(p, np.poly1d):
+        current().recording.outside.saw_attribute(p, "coeffs", p.coeffs, True)
+        p = p.coeffs
+    y: Any = creation.zeros_like(x)
+    for coefficient in creation.as_array(p):
+        y = y * asarray(x) + coefficient
+    return y
+
+
+@implements(np.polynomial.polynomial.polyval)
+def rising_polyval(x: Any, c: Any, tensor: bool = True) -> Any:
+    """The coefficients start with the constant term."""
+    x, c = x if convert.is_weak(x) else asarray(x), elementwise.inexact(np.atleast_1d(asarray(c)))
+    c = shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
+    return functools.reduce(lambda y, term: term + y * x, c[-2::-1], c[-1] + x * 0)
+
+
+def _termwise(ufunc: np.ufunc) -> Any:
+    def combine(a1: Any, a2: Any) -> Any:
+        pair = _vectors(a1, a2)
+        return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
+
+    return combine
+
+
+implements(np.polyadd)(_termwise(np.add))
+implements(np.polysub)(_termwise(np.subtract))
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: Any = 1) -> Any:
+    p = asarray(p)
+    for _ in range(*convert.shape(m)):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@implements(np.polyint)
+def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+    (count,), constants = convert.shape(m), shapes.ravel(0.0 if k is None else k)
+    if len(constants) != 1 and len(constants) < count:
+        raise ShapeError(f"k must be one constant, or one for each of {count} integrations")
+    p = asarray(p)
+    for n in range(count):
+        p = np.append(p / np.arange(len(p), 0, -1), constants[n % len(constants)])
+    return p

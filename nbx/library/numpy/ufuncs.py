@@ -1,0 +1,183 @@
+"""Calls of ufuncs. NumPy itself picks the dtypes."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError, UnsupportedError
+from nbx.ir import dtypes
+from nbx.ir.graph import Value
+from nbx.ir.scalar import table
+from nbx.ops import elementwise, views
+from nbx.ops.elementwise import apply, cast, full
+from nbx.tracing import convert, dispatch, freezing, ranges, tracer
+from nbx.tracing.dispatch import implements
+from nbx.tracing.mixed import Mixed
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+# The scalar functions that give a ufunc's results, where they are not just its name.
+_SPELLINGS = {
+    "divmod": ("floor_divide", "remainder"),
+    "modf": ("fraction", "trunc"),
+    "frexp": ("mantissa", "exponent"),
+    "float_power": ("power",),
+}
+
+
+def spelling(ufunc: np.ufunc) -> tuple[str, ...]:
+    """The scalar function for each result. Another library's ufunc may have only the same name."""
+    name = ufunc.__name__
+    names = _SPELLINGS.get(name, (name,))
+    makers = (np, sys.modules.get("scipy.special"))
+    if names[0] not in table.FUNCTIONS or all(getattr(m, name, None) is not ufunc for m in makers):
+        raise dispatch.unsupported(name)
+    return names
+
+
+@implements("__call__")
+def call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = (),
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    order: str = "K",
+) -> Any:
+    names = spelling(ufunc)
+    inputs = tuple(x if convert.is_weak(x) else convert.asarray(x) for x in inputs)
+    if ufunc in COMPARISONS:
+        inputs = _within_range(inputs)
+    outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
+    kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
+    loop = loop_for(ufunc, kinds, dtype and dtypes.supported(dtype), casting)
+    for mixed in filter(None, map(convert.mixed, inputs)):
+        _split_if_narrower(mixed, inputs, loop[0])
+    operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
+    mask = None if where is True else checked_mask(where)
+    convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
+    if mask and names == ("power",):
+        operands[1] = apply("where", mask, operands[1], full((), 1, operands[1].dtype))
+    values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
+    arrays = [x for x in inputs if type(x) is Tracer]
+    results = tuple(
+        _new(value, mask, arrays, order) if into is None else _store(value, mask, into)
+        for value, into in zip(values, outs, strict=True)
+    )
+    return results if ufunc.nout > 1 else results[0]
+
+
+def _split_if_narrower(x: Mixed, inputs: Sequence[Any], dtype: np.dtype) -> None:
+    """Where `x` is a Python number it takes the other operands' dtype, which may hold less."""
+    others = [y for y in inputs if not convert.mixed(y) and not convert.is_weak(y)]
+    own = convert.result_type(x.number.dtype.type().item(), *others)
+    if others and own != dtype and (own.kind in "fc" or own.itemsize < 4):
+        freezing.unfold(x.is_python)
+
+
+def checked_mask(where: Any) -> Value:
+    mask = convert.value(where)
+    convert.require_cast(mask.dtype, np.dtype(bool), "safe")
+    return mask
+
+
+def _new(value: Value, mask: Value | None, operands: Sequence[Tracer], order: str) -> Tracer:
+    value = apply("where", mask, value, full((), 0, value.dtype)) if mask else value
+    if order == "K":
+        axes = result_order(operands)
+        return tracer.result(value, axes if axes and len(axes) == value.ndim else None)
+    reversals = (x.layout.transpose(range(x.ndim)[::-1]) for x in operands)
+    is_fortran = order == "F" or (order == "A" and all(x.is_contiguous for x in reversals))
+    return tracer.result(value, range(value.ndim)[::-1] if is_fortran else None)
+
+
+def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
+    value = cast(value, out.dtype)
+    value = apply("where", mask, value, out.value) if mask else value
+    convert.require_broadcast(value.shape, out.shape)
+    out.write(views.broadcast(value, out.shape))
+    return out
+
+
+@functools.lru_cache(1024)
+def loop_for(
+    ufunc: np.ufunc,
+    kinds: tuple[Any, ...],
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    reduction: bool = False,
+) -> tuple[np.dtype, ...]:
+    """The dtypes of the operands and results of the loop that NumPy would run."""
+    wanted = (dtype, None, None) if reduction else (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    options: dict[str, Any] = {} if dtype is None else {"signature": wanted}
+    try:
+        loop = ufunc.resolve_dtypes(kinds, casting=casting, reduction=reduction, **options)
+    except TypeError as error:
+        given = ", ".join(getattr(k, "__name__", str(k)) for k in kinds if k is not None)
+        raise DTypeError(f"{ufunc.__name__} cannot take ({given}); use astype. {error}") from None
+    return tuple(map(dtypes.supported, loop))
+
+
+def _within_range(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
+    if all(convert.promotes_as(x) is int for x in inputs):
+        inputs = tuple(tracer.result(x.value) if type(x) is Tracer else x for x in inputs)
+    for x, other in (inputs, inputs[::-1]):
+        if convert.promotes_as(x) is int and type(other) is Tracer and other.dtype.kind in "iu":
+            if type(x) is Tracer:
+                return tuple(tracer.result(x.value) if y is x else y for y in inputs)
+            limits = np.iinfo(other.dtype)
+            if not limits.min <= x <= limits.max:
+                beyond = np.float32(np.inf if x > 0 else -np.inf)
+                return tuple(convert.asarray(beyond) if y is x else y for y in inputs)
+    return inputs
+
+
+def result_order(operands: Sequence[Tracer]) -> list[int] | None:
+    """NumPy lays a result out like its operands. Ask it how, with tiny arrays laid out alike."""
+    if all(x.layout.memory_order == sorted(range(x.ndim)) for x in operands):
+        return None
+    models: list[Any] = [x.layout.model(bool) for x in operands]
+    strides = np.nditer([*models, None]).operands[-1].strides
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def _apply(name: str, operands: Sequence[Value], dtype: np.dtype) -> Value:
+    if table.FUNCTIONS[name].rule(operands[0].dtype) is None:
+        raise UnsupportedError(f"nbx has no {name} for {operands[0].dtype}; use astype")
+    if name == "power":
+        return _power(*operands)
+    return apply(name, *operands, dtype=dtype)
+
+
+_SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
+    1: lambda x: x,
+    2: lambda x: apply("square", x),
+    3: lambda x: apply("multiply", apply("square", x), x),
+    4: lambda x: apply("square", apply("square", x)),
+    -1: lambda x: apply("reciprocal", x),
+    0.5: lambda x: apply("sqrt", x),
+}
+
+
+def check_exponents(y: Value) -> None:
+    if y.dtype.kind == "i" and (negative := ranges.beyond(y, 0, 2**63)):
+        message = "integers to negative integer powers are not allowed; convert the base to float"
+        current().check(negative, ArgumentError, message)
+
+
+def _power(x: Value, y: Value) -> Value:
+    known: Any = elementwise.scalar_constant(y)
+    shape = convert.common_shape(x.shape, y.shape)
+    if 0 in shape:
+        return views.broadcast(x, shape)
+    check_exponents(y)
+    is_simple = known in _SIMPLE_POWERS and (known > 0 or x.dtype.kind != "i")
+    if is_simple and (known not in (3, 4) or x.dtype != np.float16):
+        return views.broadcast(_SIMPLE_POWERS[known](x), shape)
+    return apply("power", x, y)

@@ -1,0 +1,174 @@
+"""Operators on Python numbers, of which some are traced. An int has 64 bits, and never wraps."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DivisionError, RangeError
+from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
+from nbx.library.numpy.ufuncs import COMPARISONS
+from nbx.ops.elementwise import apply, cast, full, scalar_constant
+from nbx.tracing import convert, freezing, protocols, ranges, tracer
+from nbx.tracing.dispatch import implements
+from nbx.tracing.mixed import Mixed
+from nbx.tracing.number import example_of
+from nbx.tracing.trace import Trace, both, current, is_ok
+from nbx.tracing.tracer import Kind, Tracer
+
+Operator = Callable[..., Any]
+
+INT = np.dtype(np.int64)
+
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_DIVISIONS = (np.divide, np.floor_divide, np.remainder)
+# For each operator that can overflow, about what it gives, from floats.
+_ESTIMATES: dict[Operator, Operator] = {
+    **{f: f for f in (np.add, np.subtract, np.multiply, np.negative, np.absolute)},
+    np.floor_divide: np.divide,
+    np.left_shift: lambda x, n: np.ldexp(x, np.minimum(n, 64).astype(np.int32)),
+    protocols.power: np.power,
+}
+_TOO_LONG = (
+    "a Python int that depends on the data has passed 64 bits; "
+    "compute with np.int64 or np.uint64 to let it wrap, or with float"
+)
+
+
+@implements(Kind.WEAK)
+def operate(function: Operator, *operands: Any) -> Any:
+    if function is np.divmod:
+        return operate(np.floor_divide, *operands), operate(np.remainder, *operands)
+    if any(map(convert.mixed, operands)):
+        return _both_ways(function, operands)
+    if function in COMPARISONS:
+        return _weak(convert.value(_compare(function, *operands)))
+    arrays = _promoted(function, operands)
+    _check_domain(function, *arrays)
+    result = (_power if function is protocols.power else function)(*arrays)
+    if result.dtype == INT and function in _ESTIMATES and not ranges.is_exact(result.value):
+        _unroll_for_long_ints(function, arrays, result.value)
+        # An int that has wrapped is out by at least 2⁶⁴, which even a float shows.
+        error = _ESTIMATES[function](*(x.astype(float) for x in arrays)) - result
+        current().check(convert.value(abs(error) > 2.0**63), RangeError, _TOO_LONG)
+    return _weak(result.value)
+
+
+def _unroll_for_long_ints(function: Operator, operands: Sequence[Tracer], result: Value) -> None:
+    """A short loop may be building an int, such as a factorial, that only Python can hold."""
+    is_long = (ranges.magnitude(x.value) > ranges.COUNTER for x in operands)
+    if function not in (np.add, np.subtract) or all(is_long):
+        freezing.unfold(result, is_costly=True)
+
+
+def _weak(x: Value) -> Tracer:
+    return tracer.of_kind(x, Kind.WEAK)
+
+
+def _promoted(function: Operator, operands: Sequence[Any]) -> list[Any]:
+    """As NumPy's scalars, of the one dtype that Python would compute in."""
+    dtype = convert.result_type(*operands, 0.0 if function is np.divide else False)
+    dtype = INT if dtype.kind == "b" and function not in _BITWISE else dtype
+    try:
+        return [tracer.result(convert.value(x, dtype)) for x in operands]
+    except OverflowError:
+        raise RangeError(_TOO_LONG) from None
+
+
+def _compare(function: Operator, x: Any, y: Any) -> Any:
+    """Python compares an int with a float exactly, where NumPy would round the int."""
+    if {convert.promotes_as(x), convert.promotes_as(y)} != {int, float}:
+        return function(x, y)
+    if convert.promotes_as(x) is float:
+        return _compare(lambda a, b: function(b, a), y, x)
+    if type(x) is int:
+        found = function(near := float(x), y)
+        return (
+            found if near == x else np.where(np.equal(y, near), function(x - int(near), 0), found)
+        )
+    whole, real = (tracer.result(convert.value(*pair)) for pair in ((x, INT), (y, None)))
+    if ranges.magnitude(whole.value) <= 2**53:
+        return function(whole, real)
+    # Each half is exact as a float, and so is the first difference wherever its sign is in doubt.
+    low: Any = np.bitwise_and(whole, 2**32 - 1)
+    return function(np.subtract(whole, low) - real, -low)
+
+
+def _check_domain(function: Operator, *operands: Any) -> None:
+    last = operands[-1]
+    least = ranges.bounds(last.value)[0] if last.dtype == INT else 0
+    if function in _DIVISIONS and not (scalar_constant(last.value) or least > 0):
+        current().check(convert.value(last == 0), DivisionError, "division by zero")
+    if function in (np.left_shift, np.right_shift) and least < 0:
+        current().check(convert.value(last < 0), ArgumentError, "negative shift count")
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    known: Any = scalar_constant(exponent.value)
+    if known is None and exponent.dtype == INT and ranges.bounds(exponent.value)[0] < 0:
+        freezing.unfold(exponent.value)  # Its sign decides the result's type.
+    if known is None or known.real < 0:
+        failed = (base == 0) & (exponent.real < 0)
+        current().check(failed.value, DivisionError, "zero cannot be raised to a negative power")
+    if base.dtype.kind == "f" and (known is None or not float(known).is_integer()):
+        freezing.unfold(base.value, exponent.value, is_costly=True)
+        message = "a negative number to a fractional power is complex; convert it with complex(x)"
+        current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
+    return np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
+
+
+# Scalars that are Python's for only some data
+
+
+def _both_ways(function: Operator, operands: Sequence[Any]) -> Tracer:
+    storages = list(map(convert.mixed, operands))
+    pairs, mixed = list(zip(operands, storages, strict=True)), list(filter(None, storages))
+    is_python = functools.reduce(both, dict.fromkeys(m.is_python for m in mixed))
+    with Trace().opened() as python:
+        number = operate(function, *(_weak(m.number) if m else x for x, m in pairs)).value
+    with Trace().opened() as numpy:
+        scalar = function(*(_as_numpy(m, is_python) if m else x for x, m in pairs)).value
+    if not (is_ok(python.statuses) and is_ok(numpy.statuses)):
+        current().absorb(apply("where", is_python, python.statuses, numpy.statuses))
+    scalar = cast(scalar, np.result_type(scalar.dtype, number.dtype.type().item()))
+    if not all(m.fits and m.type.dtype != bool for m in mixed):
+        scalar = apply("where", is_python, cast(number, scalar.dtype), scalar)
+    if scalar.dtype == bool:
+        return tracer.result(scalar)
+    return _mixed(scalar, is_python, scalar if scalar.dtype == number.dtype else number)
+
+
+def _as_numpy(x: Mixed, unless: Value) -> Tracer:
+    return tracer.result(x.wrapped if x.is_python is unless else x.value)
+
+
+def _mixed(wrapped: Value, is_python: Value, number: Value) -> Tracer:
+    return Tracer(Mixed(wrapped, is_python, number), Layout((), ()), Kind.SCALAR)
+
+
+def select(condition: Value, x: Any, y: Any) -> Tracer:
+    """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
+    dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
+    # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
+    is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))
+    if is_weak or is_long or dtype.kind not in "iu":
+        chosen = apply("where", condition, convert.value(x, dtype), convert.value(y, dtype))
+        return _weak(chosen) if is_weak else tracer.result(chosen)
+    wrapped, is_python, number = (
+        apply("where", condition, p, q) if p and q else p or q
+        for p, q in zip(_parts(x, dtype), _parts(y, dtype), strict=True)
+    )
+    assert wrapped and is_python
+    return _mixed(wrapped, is_python, number) if number else tracer.result(wrapped)
+
+
+def _parts(x: Any, dtype: np.dtype) -> tuple[Value, Value, Value | None]:
+    """Those of a `Mixed`. NumPy's own scalar has no number."""
+    if mixed := convert.mixed(x):
+        return cast(mixed.wrapped, dtype), mixed.is_python, cast(mixed.number, INT)
+    if not convert.is_weak(x):
+        return convert.value(x, dtype), full((), False, bool), None
+    number = convert.value(x, INT)
+    return cast(number, dtype), full((), True, bool), number

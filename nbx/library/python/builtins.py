@@ -1,0 +1,151 @@
+"""Python's own functions, on traced scalars."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import DTypeError, ShapeError
+from nbx.ir import dtypes
+from nbx.library.python.arithmetic import INT, select
+from nbx.ops.elementwise import apply
+from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer
+from nbx.tracing.dispatch import BUILTINS, implements
+from nbx.tracing.freezing import Speculation
+from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.tracer import Kind, Tracer
+
+
+def weak(x: Any, type_: type) -> Tracer:
+    """A scalar as a Python number of some type."""
+    foreign.require_plain(x)
+    x = convert.asarray(x)
+    if x.shape:
+        raise ShapeError(f"an array of shape {x.shape} cannot become a Python number")
+    if type_ in (int, float) and x.dtype.kind == "c":
+        raise DTypeError(f"a complex number cannot become {type_.__name__}; take its real part")
+    if type_ is int:
+        ranges.require_fit(either.wrapped if (either := convert.mixed(x)) else x.value, INT)
+    return tracer.of_kind(convert.value(x, np.dtype(type_)), Kind.WEAK)
+
+
+def replaces(original: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Registers what to do for traced arrays. Scalar arguments go on the tape."""
+
+    def register(traced: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **keywords: Any) -> Any:
+            numbers = [x for x in args if type(x) is Number]
+            if numbers and not keywords and all(map(is_scalar, args)):
+                return numbers[0].derive(original, *args)
+            if adoption.is_known((*args, *keywords.values())):
+                return adoption.call_on_real(original, args, keywords)
+            return traced(*args, **keywords)
+
+        BUILTINS[original] = call
+        return traced
+
+    return register
+
+
+replaces(float)(lambda x: weak(x, float))
+
+
+replaces(int)(lambda x: weak(x, int))
+
+
+@replaces(complex)
+def _complex(real: Any = 0, imag: Any = 0) -> Tracer:
+    x, y = (weak(part, complex) for part in (real, imag))
+    parts = (convert.value(part) for part in (x.real - y.imag, x.imag + y.real))
+    return weak(tracer.result(apply("complex", *parts, dtype=complex)), complex)
+
+
+@implements("round")
+def _round(x: Any, digits: int | None) -> Any:
+    if digits is None:
+        return weak(np.round(x) if x.dtype.kind not in "biu" else x, int)
+    if x.kind is not Kind.WEAK:
+        return np.round(x, digits)
+    if x.dtype.kind in "biu":
+        return _to_multiple(weak(x, int), 10 ** max(-operator.index(digits), 0))
+    # Where NumPy's scaling overflows, there is either nothing to round or nothing left.
+    rounded = np.round(x, digits)
+    return weak(np.where(np.isfinite(rounded), rounded, x * (digits > 0 or np.isinf(x))), float)
+
+
+def _to_multiple(n: Any, unit: int) -> Any:
+    """The nearest, or of two the even one."""
+    count, rest = divmod(n, unit)
+    return (count + (2 * rest + count % 2 > unit)) * unit if unit > 1 else n
+
+
+def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> None:
+    """With no branch, as long as the operands are scalars whose dtypes agree."""
+
+    def pick(best: Any, other: Any) -> Any:
+        wins = beats(other, best)
+        kinds = {k for k in map(convert.promotes_as, (best, other)) if isinstance(k, np.dtype)}
+        if type(wins) is not Tracer or wins.shape or len(kinds) > 1:
+            return other if wins else best
+        return select(wins.value, other, best)
+
+    def traced(*args: Any, **keywords: Any) -> Any:
+        if keywords or not (items := list(args[0] if len(args) == 1 else args)):
+            return original(*args, **keywords)
+        is_numeric = all(is_scalar(x) or type(x) is Tracer for x in items)
+        return functools.reduce(pick, items) if is_numeric else original(items)
+
+    replaces(original)(traced)
+    known = BUILTINS[original]
+    # A generator hides what it holds.
+    BUILTINS[original] = lambda *args, **keywords: known(
+        *([list(args[0])] if len(args) == 1 else args), **keywords
+    )
+
+
+_extreme(max, lambda x, y: x > y)
+_extreme(min, lambda x, y: x < y)
+
+
+def _model(x: Any) -> Any:
+    """An object of the type that `x` stands for."""
+    if stands_for := getattr(type(x), "__nbx_type__", None):
+        return stands_for()
+    if type(x) is not Tracer:
+        return foreign.example_of(example_of(x))
+    if x.is_scalar:
+        return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype.type()
+    return [] if x.kind is Kind.LIST else np.empty((0,) * x.ndim, x.dtype)
+
+
+def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: Any) -> Any:
+    answer = question(_model(x), *args, **keywords)
+    if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type().item(), *args) != answer:
+        freezing.unfold(mixed.is_python)
+    if type(x) is Tracer and x.is_scalar and (widened := Speculation.current().widened):
+        narrower = (False, 0, np.int64(0))
+        if any(question(model, *args) != answer for model in narrower):
+            freezing.freeze(widened & freezing.sites_behind(x.value))
+    return answer
+
+
+for _question in (isinstance, type, hasattr):
+    BUILTINS[_question] = functools.partial(_about_type, _question)
+BUILTINS[np.isscalar] = lambda x: np.isscalar(_model(x))
+BUILTINS[np.iterable] = lambda x: np.iterable(_model(x))
+
+
+def _scalar_type(type_: type, x: Any) -> Any:
+    """A call such as `np.float32(x)`."""
+    if type(x) is Number:
+        return x.derive(type_, x)
+    if adoption.is_known(x):
+        return adoption.call_on_real(type_, [x], {})
+    if type(x) is Tracer and x.ndim:
+        return x.astype(type_, copy=False)
+    return tracer.result(convert.value(x, dtypes.supported(type_)))
+
+
+BUILTINS[np.generic] = _scalar_type

@@ -1,0 +1,64 @@
+"""Tells whether a user's rule is linear, as it must be to have a transpose."""
+
+import operator
+from collections.abc import Sequence
+from itertools import compress
+
+from nbx.ir.graph import Graph, Node, Value, nodes_behind
+from nbx.ops.base import Primitive
+from nbx.ops.control import Loop
+from nbx.ops.elementwise import ADDITIVE, Map, scalar_constant
+from nbx.ops.products import Product
+from nbx.ops.tangents import present
+from nbx.passes.autodiff import modes
+
+# These single out special values, as `np.interp` does, and almost everywhere they are constant.
+_GUARDS = frozenset({"isnan", "isinf", "isfinite", "equal", "not_equal"})
+
+
+def is_linear(graph: Graph, active: Sequence[bool]) -> bool:
+    """Whether its derivative in the `active` inputs is the same wherever it is taken."""
+    seeds = [Value(*x.type) for x in graph.outputs]
+    slopes = present(modes.backward(graph, seeds, active))
+    moving = {x for x, is_active in zip(graph.inputs, active, strict=True) if is_active}
+    guards = {n for n in graph.nodes if isinstance(n.op, Map) and n.op.function in _GUARDS}
+    for node in nodes_behind(slopes):
+        if node not in guards and not moving.isdisjoint(node.operands):
+            moving.update(node.results)
+    return moving.isdisjoint(slopes)
+
+
+def zero_outputs(graph: Graph, is_zero: Sequence[bool]) -> list[bool]:
+    """Which outputs are sure to be zero, or else NaN, if the inputs marked `is_zero` are."""
+    zeros = set(compress(graph.inputs, is_zero))
+    for node in graph.nodes:
+        zeros.update(
+            compress(node.results, _zero_results(node, [x in zeros for x in node.operands]))
+        )
+    return [x in zeros for x in graph.outputs]
+
+
+def _zero_results(node: Node, is_zero: list[bool]) -> Sequence[bool]:
+    op, name = node.op, node.op.function if isinstance(node.op, Map) else None
+    assert isinstance(op, Primitive)
+    if isinstance(op, Loop):
+        return _zero_at_every_step(op, is_zero)
+    if isinstance(op, Product) or name == "multiply":
+        return [any(is_zero)]
+    if name in ("divide", "ldexp"):
+        return is_zero[:1]
+    if name in ADDITIVE or op.routes(node):
+        terms = [
+            flag for x, flag in zip(node.operands, is_zero, strict=True) if x.dtype.kind in "fc"
+        ]
+        return [bool(terms) and all(terms)]
+    return [scalar_constant(x) == 0 for x in node.results]
+
+
+def _zero_at_every_step(loop: Loop, is_zero: list[bool]) -> Sequence[bool]:
+    while True:
+        results = zero_outputs(loop.body, [False, *is_zero])
+        state = list(map(operator.and_, is_zero[: loop.carried], results))
+        if state == is_zero[: loop.carried]:
+            return [*state, *results[loop.carried :]]
+        is_zero[: loop.carried] = state

@@ -1,0 +1,135 @@
+"""A loop restated in the simpler forms that kernels, plans and derivative rules can take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nbx.ir.graph import Graph, Op, Type, Value, make
+from nbx.ops import indexed, reductions, views
+from nbx.ops.control import STEP, Loop
+from nbx.ops.elementwise import apply, full
+from nbx.passes import batching
+
+
+def inline_if(graph: Graph, arguments: Sequence[Value], allowed: Value) -> tuple[Value, ...]:
+    """Inlines `graph` so that it surely ends unless `allowed`, though its results are then junk."""
+
+    def remake(op: Op, operands: list[Value]) -> tuple[Value, ...]:
+        if not isinstance(op, Loop) or not op.may_not_end:
+            return make(op, operands)
+        if not op.stacks:
+            return op.apply(apply("logical_and", operands[0], allowed), *operands[1:])
+        types = [x.type for x in (*op.body.inputs, allowed)]
+        body = Graph.of(lambda *args: inline_if(op.body, args[:-1], args[-1]), types)
+        mapped = op.mapped and (*op.mapped, False)
+        return replace(op, body=body, mapped=mapped).apply(*operands, allowed)
+
+    return graph.inline(arguments, remake)
+
+
+def predicated(loop: Loop) -> Loop:
+    """The same loop, but with a body that does no harm if it is run after the loop has ended."""
+
+    def body(*args: Value) -> list[Value]:
+        running, state = args[1], args[1 : 1 + loop.carried]
+        new = inline_if(loop.body, args, running)
+        return [
+            x if x is y else apply("where", running, y, x) for x, y in zip(state, new, strict=True)
+        ]
+
+    if loop.stacks:
+        return loop
+    return replace(loop, body=Graph.of(body, (x.type for x in loop.body.inputs)))
+
+
+def with_fixed_trips(loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """A loop that may stop early, as one that takes all its steps and branches round the rest."""
+    types = [x.type for x in loop.body.inputs]
+    state, rest = types[1 : 1 + loop.carried], types[1 + loop.carried :]
+
+    def numbered(_: Value, *args: Value) -> Sequence[Value]:
+        return loop.body.inline([args[-1], *args[:-1]])
+
+    branch = Loop(Graph.of(numbered, [STEP, *state, *rest, STEP]), loop.carried, steps=1)
+
+    def body(step: Value, always: Value, *args: Value) -> list[Value]:
+        return [always, *branch.apply(*args, step)]
+
+    graph = Graph.of(body, [STEP, state[0], *state, *rest])
+    mapped = loop.mapped and (False, *loop.mapped)
+    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps, mapped)
+    return op.apply(full((), True, bool), *operands)[1:]
+
+
+def in_step(
+    loop: Loop, operands: Sequence[Value], run: Callable[[Loop, list[Value]], Sequence[Value]]
+) -> tuple[Value, ...]:
+    """A mapped loop as one plain loop over whole batches, which goes on until all of it is done.
+
+    `run` gives the results of that loop.
+    """
+    size = loop.batch_size(operands)
+    together = loop.has_fixed_trips and not loop.mapped[0]
+    body = (loop if together else predicated(loop)).body
+    state, rows, fixed = loop.split(list(zip(operands, loop.mapped, strict=True)))
+    initial = [x if mapped else batching.repeat(x, size) for x, mapped in state]
+    scanned = [views.moveaxis(x, 0, 1) if mapped else x for x, mapped in rows]
+
+    def any_running(flags: Value) -> Value:
+        return reductions.over_all("logical_or", flags, False)
+
+    def whole(step: Value, running: Value, *args: Value) -> list[Value]:
+        new = batching.batch(body.nodes, dict(zip(body.inputs, (step, *args), strict=True)), size)
+        outputs = [batching.as_batch(x, new, size) for x in body.outputs]
+        return [running if loop.has_fixed_trips else any_running(outputs[0]), *outputs]
+
+    running = operands[0] if together else any_running(initial[0])
+    types = [x.type for x in (running, *initial)] + [Type(x.shape[1:], x.dtype) for x in scanned]
+    graph = Graph.of(whole, [STEP, *types, *(x.type for x, _ in fixed)])
+    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps)
+    _, *results = run(op, [running, *initial, *scanned, *(x for x, _ in fixed)])
+    stacks = (views.moveaxis(x, 1, 0) for x in results[loop.carried :])
+    return (*results[: loop.carried], *stacks)
+
+
+def as_while(
+    loop: Loop, operands: Sequence[Value], finish: Callable[[Graph], Graph]
+) -> tuple[Value, ...]:
+    """A plain loop as one that has only state: it counts its own steps and fills its own stacks.
+
+    `finish` has the last word on its body.
+    """
+    state, scanned, fixed = loop.split(operands)
+    stacks = [full(shape, 0, dtype) for shape, dtype in loop.infer(*operands)[loop.carried :]]
+    initial = [state[0], full((), 0, STEP.dtype), *state, *stacks]
+    op = Loop(Graph((), ()), len(initial), steps=1 if loop.steps == 1 else None)
+    unpacked = _from_smaller([*scanned, *fixed])
+
+    def body(_: Value, *args: Value) -> list[Value]:
+        (_, step, *carried), given = args[: op.carried], unpacked.inline(args[op.carried :])
+        arrays, rest = given[: loop.scanned], given[loop.scanned :]
+        rows = (indexed.gather(x, [step]) for x in arrays)
+        new = loop.body.inline([step, *carried[: loop.carried], *rows, *rest])
+        filled = zip(carried[loop.carried :], new[loop.carried :], strict=True)
+        following = apply("add", step, full((), 1, STEP.dtype))
+        more = apply("less", following, full((), loop.steps or 2**63 - 1, STEP.dtype), dtype=bool)
+        running = apply("logical_and", more, new[0])
+        stacked = [indexed.scatter(stack, [step], row) for stack, row in filled]
+        return [running, following, *new[: loop.carried], *stacked]
+
+    everything = [*initial, *unpacked.inputs]
+    graph = Graph.of(body, [STEP, *(x.type for x in everything)])
+    return replace(op, body=finish(graph)).apply(*everything)[2:]
+
+
+def _from_smaller(values: Sequence[Value]) -> Graph:
+    """Makes the values, from whichever arrays they repeat. A loop need store only those."""
+
+    def smallest(x: Value) -> Value:
+        chain = [x]
+        while (node := chain[-1].node) and isinstance(node.op, views.Rearrangement):
+            chain += node.operands
+        return min(chain, key=lambda value: value.size)
+
+    return Graph(tuple(dict.fromkeys(map(smallest, values))), tuple(values))

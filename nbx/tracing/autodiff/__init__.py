@@ -1,1 +1,0 @@
-"""The tracing side of derivatives. The passes themselves are in `nbx.ops`."""

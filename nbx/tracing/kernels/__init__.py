@@ -1,1 +1,0 @@
-"""From the arguments of convolutions, products, folds and block kernels to primitives."""

@@ -1,1 +1,0 @@
-"""Indexing and ufuncs, on which the rest of NumPy's functions are built."""

@@ -1,0 +1,125 @@
+"""Gives the stand-ins their operators, and the methods through which NumPy calls them."""
+
+import operator
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.ops import elementwise
+from nbx.tracing import convert, dispatch, lists, tracer
+from nbx.tracing.number import Number, is_scalar
+from nbx.tracing.tracer import Kind, Tracer
+
+
+def _array_ufunc(
+    self: Tracer | Number, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
+) -> object:
+    is_plain = method == "__call__" and ufunc.nout == 1 and not keywords
+    if type(self) is Number and is_plain and all(map(is_scalar, inputs)):
+        return self.derive(ufunc, *inputs)
+    return dispatch.ufunc(ufunc, method, inputs, keywords)
+
+
+def _array_function(
+    self: object,
+    function: Callable[..., object],
+    types: object,
+    args: Sequence[object],
+    keywords: Mapping[str, object],
+) -> object:
+    return dispatch.function(function, args, keywords)
+
+
+def _attribute(self: Tracer, name: str) -> object:
+    if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
+        raise AttributeError(f"a traced array has no attribute {name!r}")
+    return dispatch.attribute(self, name)
+
+
+def _set_shape(self: Tracer, shape: int | Sequence[int]) -> None:
+    self.layout = dispatch.FUNCTIONS[np.reshape](self, shape, copy=False).layout
+
+
+def _may_be_weak(x: object) -> bool:
+    return convert.is_weak(x) or bool(convert.mixed(x))
+
+
+def _part(name: str) -> property:
+    def put(self: Tracer, value: Any) -> None:
+        getattr(self, name)[...] = value
+
+    return property(lambda self: dispatch.FUNCTIONS[getattr(np, name)](self), put)
+
+
+def power(x: Any, y: Any, **keywords: Any) -> Any:
+    # NumPy's operator, unlike np.power, squares a bool array into int8.
+    is_square = type(y) is int and y == 2 and not getattr(x, "is_scalar", False)
+    return np.square(x, **keywords) if is_square else np.power(x, y, **keywords)
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    """Among Python numbers the result is one too."""
+
+    def method(self: Tracer, *others: Any) -> Any:
+        if others and isinstance(others[0], str | None):
+            if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
+                return tracer.array(elementwise.full(self.shape, function is np.not_equal, bool))
+            return NotImplemented
+        # A Python number takes no sequence for an array, and any scalar leaves `*` to repeat one.
+        declines = self.kind is Kind.WEAK or (self.is_scalar and function is np.multiply)
+        if declines and others and isinstance(others[0], list | tuple):
+            return NotImplemented
+        if self.kind is Kind.LIST and others:
+            lists.check_operator(function, others[0], caller=sys._getframe(1))
+        operands = (*others, self) if reflected else (self, *others)
+        if self.is_scalar and all(map(_may_be_weak, operands)):
+            return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
+        return function(*operands)
+
+    return method
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    plain = _operator(function)
+
+    def method(self: Tracer, other: Any) -> Any:
+        if self.is_scalar:
+            return plain(self, other)
+        self = self.copy() if self.kind is Kind.LOADED else self
+        function(self, other, out=self)
+        return self
+
+    return method
+
+
+_ARITHMETIC: dict[str, Any] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "matmul": np.matmul, "pow": power,
+    "truediv": np.divide, "floordiv": np.floor_divide, "mod": np.remainder,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+_OTHERS: dict[str, Any] = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "eq": np.equal, "ne": np.not_equal, "divmod": np.divmod,
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}  # fmt: skip
+
+_METHODS = {
+    **{f"__{name}__": _operator(f) for name, f in (_ARITHMETIC | _OTHERS).items()},
+    **{f"__r{name}__": _operator(f, reflected=True) for name, f in _ARITHMETIC.items()},
+    **{f"__i{name}__": _in_place(f) for name, f in _ARITHMETIC.items()},
+    "__rdivmod__": _operator(np.divmod, reflected=True),
+    "__round__": lambda x, digits=None: dispatch.FUNCTIONS["round"](x, digits),
+    "__getitem__": lambda x, key: dispatch.FUNCTIONS[operator.getitem](x, key),
+    "__setitem__": lambda x, key, new: dispatch.FUNCTIONS[operator.setitem](x, key, new),
+    "__getattr__": _attribute,
+    "real": _part("real"),
+    "imag": _part("imag"),
+    "shape": vars(Tracer)["shape"].setter(_set_shape),
+}
+for _name, _method in _METHODS.items():
+    setattr(Tracer, _name, _method)
+for _cls in (Tracer, Number):
+    _cls.__array_ufunc__, _cls.__array_function__ = _array_ufunc, _array_function  # type: ignore

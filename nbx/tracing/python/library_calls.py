@@ -1,0 +1,130 @@
+"""What becomes of a call from the user's code into NumPy, Python or any other library."""
+
+import random
+import types
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import UnsupportedError
+from nbx.tracing import adoption, convert, dispatch, freezing
+from nbx.tracing.adoption import adopt
+from nbx.tracing.number import is_scalar
+from nbx.tracing.tracer import Kind, Tracer
+
+_RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
+# Their results must be the same on every trace.
+_UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros}
+# These take any objects as they are.
+_GENERIC = frozenset(
+    "bisect builtins collections copy dataclasses functools heapq itertools operator".split()
+)
+_HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
+
+
+def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    owner = getattr(callee, "__self__", None)
+    if (
+        isinstance(owner, _RANDOM)
+        or getattr(callee, "__name__", "") in ("rvs", "ranf")
+        or callee is np.random.sample
+    ):
+        raise UnsupportedError(
+            "a random draw in a trace would give the same numbers on every call; "
+            "draw them outside the jitted function, and pass them in"
+        )
+    dispatch.load_optional()
+    if (array := adopt(owner)) is not owner:
+        return getattr(array, callee.__name__)(*args, **keywords)
+    if isinstance(callee, np.ufunc) or isinstance(owner, np.ufunc):
+        return _call_ufunc(callee, args, keywords)
+    if isinstance(callee, np.poly1d):
+        return dispatch.function(np.polyval, [callee, *args], keywords)
+    if isinstance(callee, _HASHABLE):
+        callee = _UNINITIALISED.get(callee, callee)
+        if callee in dispatch.BUILTINS:
+            return dispatch.BUILTINS[callee](*args, **keywords)
+        if callee in dispatch.FUNCTIONS and not _is_generic(callee):
+            return dispatch.function(callee, args, keywords)
+    if callee is np.ndarray and len(args) < 3 and "buffer" not in keywords:
+        callee = np.zeros
+    if isinstance(owner, list | dict | set | str) or _is_generic(callee):
+        return adopt(callee(*args, **keywords))
+    if isinstance(callee, type) and issubclass(callee, np.number | np.bool_) and len(args) == 1:
+        return dispatch.BUILTINS[np.generic](callee, *args)
+    if str(getattr(callee, "__module__", "")).startswith("numpy") and _is_function(callee):
+        return dispatch.function(callee, args, keywords)
+    for x in (*args, *keywords.values()):
+        if type(x) is Tracer:
+            freezing.unfold(x.value)  # There is no telling what the library makes of a stand-in.
+    return adoption.call_on_real(callee, args, keywords)
+
+
+def _is_function(callee: Any) -> bool:
+    return isinstance(callee, Hashable) and not isinstance(callee, type)
+
+
+def _is_generic(callee: Any) -> bool:
+    module = str(getattr(callee, "__module__", None) or type(callee).__module__)
+    if isinstance(callee, type):
+        return not module.startswith(("numpy", "scipy"))
+    return module.lstrip("_") in _GENERIC and not hasattr(callee, "cache_info")
+
+
+def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """NumPy does not look for tracers inside a sequence."""
+
+    def operand(place: int, x: Any) -> Any:
+        is_index = callee.__name__ == "at" and place == 1 and isinstance(x, tuple)
+        is_hiding = adoption.is_sequence(x) and not is_index and not adoption.is_known(x)
+        return convert.asarray(x) if is_hiding else x
+
+    # What follows a method's operands, such as a tuple of axes, is no array.
+    count = len(args) if callee.__name__ not in ("reduce", "accumulate") else 1
+    operands = map(operand, range(count), args)
+    return adoption.mapped(adopt, callee(*operands, *args[count:], **keywords))
+
+
+def subscript(container: Any, key: Any) -> tuple[Any] | None:
+    """`container[key]`, where Python or NumPy would need the data. Otherwise None."""
+    if type(container) in (list, tuple) and type(key) is Tracer and key.known() is None:
+        if len(set(map(_kind, container))) > 1 or not all(map(_is_scalar, container)):
+            freezing.unfold(key.value)  # A table has one dtype, and copies of the items.
+        return (_choose(container, key),) if _is_uniform(container) and key.is_scalar else None
+    if container is np.r_ or container is np.c_:
+        items = key if type(key) is tuple else (key,)
+        if not adoption.is_known(items) and not any(isinstance(x, str) for x in items):
+            return (_join(items, container is np.c_),)
+        return (adoption.call_on_real(container.__getitem__, [key], {}),)
+    return None
+
+
+def _is_scalar(x: Any) -> bool:
+    return is_scalar(x) or (type(x) is Tracer and x.is_scalar)
+
+
+def _kind(x: Any) -> Any:
+    return convert.promotes_as(x) if _is_scalar(x) else None
+
+
+def _is_uniform(items: Sequence[Any]) -> bool:
+    """Whether they are Python numbers, or arrays of one shape and dtype."""
+    if all(map(convert.is_weak, items)):
+        return bool(items)
+    is_numeric = all(is_scalar(x) or type(adopt(x)) is Tracer for x in items)
+    return is_numeric and len({(x.shape, x.dtype) for x in map(convert.asarray, items)}) == 1
+
+
+def _choose(items: Sequence[Any], index: Tracer) -> Any:
+    """A write could not reach the item itself, so the result takes none."""
+    table = convert.asarray(list(items))
+    kind = Kind.LIST if all(map(convert.is_weak, items)) else Kind.READ_ONLY
+    return Tracer(table.storage, table.layout, kind)[index]
+
+
+def _join(items: Sequence[Any], as_columns: bool) -> Any:
+    pieces = [np.r_[adoption.real(x)] if type(x) is slice else x for x in items]
+    dtype = convert.result_type(*pieces)
+    arrays = [convert.asarray(x).astype(dtype) for x in pieces]
+    return np.column_stack(arrays) if as_columns else np.concatenate([*map(np.atleast_1d, arrays)])

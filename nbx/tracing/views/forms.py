@@ -1,0 +1,78 @@
+"""Lays a value out like the view that it stands for, so that the same reshapes of it are views."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
+from nbx.ops import joins, strided, views
+from nbx.ops.indexed import Update
+
+
+class Form(NamedTuple):
+    """What decides, beside shape and dtype, whether NumPy gives a view of an array or a copy.
+
+    Without a `layout` the array is in C order.
+    """
+
+    layout: Layout | None = None
+    is_swapped: bool = False
+
+    @property
+    def order(self) -> list[int] | None:
+        """The axes from the largest stride down, if that is not C order."""
+        order = self.layout.memory_order if self.layout and all(self.layout.strides) else []
+        return None if order == sorted(order) else order
+
+    def without_gaps(self) -> Form:
+        if not (self.layout and (order := self.order)):
+            return Form(None, self.is_swapped)
+        stored = Layout.contiguous(self.layout.transpose(order).shape)
+        return Form(stored.transpose([*map(order.index, sorted(order))]), self.is_swapped)
+
+    def shared_with(self, other: Form) -> Form:
+        """For an array that has one form or the other, as the data decides."""
+        if self == other:
+            return self
+        return self.without_gaps() if self.without_gaps() == other.without_gaps() else Form()
+
+
+class Spacing:
+    """`layout` is onto storage of `shape`, which has a small gap wherever `model` has any."""
+
+    def __init__(self, model: Layout) -> None:
+        self.shape, self.layout = model.shape, Layout.contiguous(model.shape)
+        self._is_dense = model.is_contiguous or model.overlaps_itself
+        if self._is_dense:
+            return
+        order = [axis for axis in model.memory_order if model.shape[axis] > 1]
+        self._order = order + [axis for axis, size in enumerate(model.shape) if size == 1]
+        # A last axis of one element makes room for a gap between elements.
+        self._sizes = sizes = (*(model.shape[axis] for axis in order), 1)
+        self._signs = [-1 if model.strides[axis] < 0 else 1 for axis in order]
+        steps = (*(abs(model.strides[axis]) for axis in order), 1)
+        self._gaps = [0, *(steps[n - 1] != steps[n] * sizes[n] for n in range(1, len(sizes)))]
+        self.shape = tuple(size + gap for size, gap in zip(sizes, self._gaps, strict=True))
+        dense = Layout.contiguous(self.shape).strides
+        signed = {axis: dense[n] * self._signs[n] for n, axis in enumerate(order)}
+        offset = sum(-step * (model.shape[axis] - 1) for axis, step in signed.items() if step < 0)
+        strides = tuple(signed.get(axis, 0) for axis in range(len(model.shape)))
+        self.layout = Layout(model.shape, strides, offset)
+
+    def spread(self, x: Value) -> Value:
+        """Storage that holds `x`. Views never meet the gaps, so they read `x` itself."""
+        if self._is_dense:
+            return x
+        x = views.reshape(views.transpose(x, self._order), self._sizes)
+        for axis, sign in enumerate(self._signs):
+            x = views.take_range(x, axis, range(x.shape[axis])[::sign])
+        return joins.pad_with_zeros(x, [(0, int(gap), 0) for gap in self._gaps])
+
+    def held(self, storage: Value) -> Value:
+        """Undoes `spread`."""
+        if storage.node and storage.op == Update(*strided.locate(self.layout, self.shape)):
+            _, new, *indices = storage.node.operands
+            if not indices:
+                return new
+        return strided.read(self.layout, storage)
