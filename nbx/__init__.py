@@ -2,6 +2,7 @@
 
 from nbx.device.device_array import DeviceArray, device_put
 from nbx.library.lax.block_kernels import ds, num_programs, program_id, when
+from nbx.library.lax.callbacks import io_callback, pure_callback
 from nbx.library.lax.conv import conv_dimension_numbers
 from nbx.library.lax.tilings import BlockSpec
 from nbx.targets.lookup import devices, get_target
@@ -46,6 +47,7 @@ __all__ = [
     "get_target",
     "grad",
     "hessian",
+    "io_callback",
     "jacfwd",
     "jacrev",
     "jit",
@@ -53,6 +55,7 @@ __all__ = [
     "kernel_call",
     "num_programs",
     "program_id",
+    "pure_callback",
     "reduce",
     "reduce_window",
     "scan",

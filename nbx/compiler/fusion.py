@@ -163,7 +163,9 @@ class _Fuser:
         (value,) = node.results
         if value in self.forced:
             return (
-                "" if value in self.outputs else "a loop or an in-place write reads it from memory"
+                ""
+                if value in self.outputs
+                else "a loop, a call or an in-place write reads it whole"
             )
         # A broadcast is larger than what it reads, so that is the better thing to store.
         if not node.operands or (isinstance(node.op, View) and value.size > node.operands[0].size):
@@ -233,6 +235,7 @@ class _Fuser:
             for value in node.results:
                 self.leave_in_memory(value)
         group.anchor = node
+        self.forced.update(node.operands if op.reads_memory else ())
         for number, operand in enumerate(node.operands):
             path = (Move(node.op, number, operand.shape),)
             elements, is_rare = op.rereads(node, number)

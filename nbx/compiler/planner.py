@@ -11,9 +11,11 @@ from nbx.compiler.rows import discovery, output_maps, row_kernel
 from nbx.compiler.rows.each import Each, OneKernel
 from nbx.ir.graph import Graph, Node, Value
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import Call, Jump, Plan, Step
+from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
 from nbx.kernels.common.sources import Array
 from nbx.ops.control import Loop
+from nbx.ops.host_calls import HostCall
+from nbx.passes import effects
 from nbx.targets.base import Machine
 
 
@@ -22,6 +24,7 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
 
     If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
     """
+    effects.require_unrepeated(graph)
     graph = output_maps.redirected(discovery.prepare(graph, machine))
     flag = None if guard is None or not writes else graph.outputs[guard]
     placement = place(graph, writes, flag)
@@ -55,14 +58,25 @@ class _Planner:
     def steps(self) -> list[Sequence[Step]]:
         """For each group."""
         groups = self.placement.groups
-        members = {g: Member(g, self.placement.homes) for g in groups if not _loop_of(g)}
+        exits = {g: [step] for g in groups if (step := self.host_step(g))}
+        members = {
+            g: Member(g, self.placement.homes) for g in groups if not (_loop_of(g) or g in exits)
+        }
         found = families(list(members.values()))
         return [
             self.loop(g, *loop)
             if (loop := _loop_of(g))
-            else self.calls(members[g], found[members[g]])
+            else exits.get(g) or self.calls(members[g], found[members[g]])
             for g in groups
         ]
+
+    def host_step(self, group: Group) -> HostStep | None:
+        if not (node := group.anchor) or not isinstance(node.op, HostCall):
+            return None
+        sides = (
+            tuple((self.buffer(x), x.type) for x in xs) for xs in (node.operands, node.results)
+        )
+        return HostStep(node.op.run, next(sides), next(sides), group)
 
     def calls(self, member: Member, family: Family) -> list[Call]:
         if family not in self.kernels:

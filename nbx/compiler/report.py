@@ -51,6 +51,12 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
     ]
 
 
+def host_reports(plan: Plan) -> list[str]:
+    """The work that leaves the target."""
+    callees = (step.group.anchor.op.callee for step in plan.host_steps)
+    return list(dict.fromkeys(f"{x.name}, at {x.location}" for x in callees))
+
+
 def _schedule(call: Call, is_gpu: bool) -> str:
     group = call.group
     op = group.anchor and group.anchor.op

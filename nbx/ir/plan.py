@@ -1,10 +1,13 @@
-"""A whole program as a target sees it: calls of kernels, and jumps among them."""
+"""A whole program as a target sees it: calls of kernels or of the host, and jumps among them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 
 
@@ -29,7 +32,32 @@ class Jump(NamedTuple):
         return (self.unless,) if self.unless else ()
 
 
-Step = Call | Jump
+class HostStep(NamedTuple):
+    """`run` takes a copy of each operand on the host, and gives an array for each result."""
+
+    run: Callable[..., Sequence[np.ndarray]]
+    operands: tuple[tuple[Buffer, Type], ...]
+    results: tuple[tuple[Buffer, Type], ...]
+    group: Any = None
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer, _ in (*self.operands, *self.results))
+
+    def take(
+        self,
+        read: Callable[[Buffer, Type], np.ndarray],
+        write: Callable[[Buffer, np.ndarray], None],
+    ) -> None:
+        """`write` gets C-contiguous arrays."""
+        found = self.run(*(read(*operand) for operand in self.operands))
+        for (buffer, type_), array in zip(self.results, found, strict=True):
+            array = np.asarray(array, order="C")
+            assert (array.shape, array.dtype) == type_, f"{array.dtype}{array.shape} for {type_}"
+            write(buffer, array)
+
+
+Step = Call | Jump | HostStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +71,10 @@ class Plan:
     @cached_property
     def calls(self) -> list[Call]:
         return [step for step in self.steps if isinstance(step, Call)]
+
+    @cached_property
+    def host_steps(self) -> list[HostStep]:
+        return [step for step in self.steps if isinstance(step, HostStep)]
 
     @cached_property
     def kernels(self) -> list[Kernel]:

@@ -33,6 +33,14 @@ class Primitive(Op):
     gains_from_tiles: ClassVar[bool] = False
     """Whether it reads each element many times, so that a large one wants the whole machine."""
 
+    reads_memory: ClassVar[bool] = False
+    """Whether its operands must be stored, since no work can be fused before it."""
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it must run exactly as often as it is reached, and in order."""
+        return False
+
     @classmethod
     def defines(cls, name: str) -> Callable[[F], F]:
         """Sets a method from a later module, for a rule that is written with later primitives."""

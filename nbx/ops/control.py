@@ -63,6 +63,10 @@ class Loop(Primitive):
         inner = (node.op for node in self.body.nodes)
         return self.steps is None or any(isinstance(op, Loop) and op.may_not_end for op in inner)
 
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(isinstance(x.op, Primitive) and x.op.has_effects for x in self.body.nodes)
+
     def batch_size(self, operands: Sequence[Value]) -> int:
         return operands[self.mapped.index(True)].shape[0]
 

@@ -7,6 +7,7 @@ from nbx.ir.graph import Graph, Value, interned, make, nodes_behind
 from nbx.ops.base import Fusible
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import Const, Iota, Map, apply, full
+from nbx.ops.host_calls import HostCall
 from nbx.ops.indexed import Update
 from nbx.ops.reductions import Reduce
 from nbx.ops.views import Rearrangement
@@ -122,7 +123,8 @@ def _has_finite_slope(x: Value) -> bool:
 def _is_cheap(values: Sequence[Value], side: set[Value]) -> bool:
     work = 0
     for node in nodes_behind(values, _Beyond(set(), side)):
-        if isinstance(node.op, Loop) or (isinstance(node.op, Update) and node.results[0].size > 16):
+        is_large_update = isinstance(node.op, Update) and node.results[0].size > 16
+        if isinstance(node.op, Loop | HostCall) or is_large_update:
             return False
         if isinstance(node.op, Fusible):
             work += node.op.cost * node.results[0].size * (node.results[0].size > 1)

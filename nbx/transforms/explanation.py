@@ -28,7 +28,8 @@ class Explanation:
         self._title += f", {size} of temporary memory"
         is_cpu = isinstance(staged.target.machine, Cpu)
         self._rows = [(list(_facts(k, is_cpu)), _sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
-        self._notes = [f"Traced again: {reason}." for reason in retraces]
+        self._notes = [f"On the host: {call}" for call in report.host_reports(plan)]
+        self._notes += [f"Traced again: {reason}." for reason in retraces]
         failures = probes.failures(staged.target).items()
         self._notes += [f"On this GPU, {probes.note(*failure)}." for failure in failures]
         if len(kernels) > _MOST_KERNELS:

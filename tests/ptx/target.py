@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import nbx
-from nbx.ir.plan import Jump
+from nbx.ir.plan import HostStep, Jump
 from nbx.targets.base import Gpu, Target
 from tests.ptx.execution import launch
 from tests.ptx.isa import poison
@@ -62,6 +62,12 @@ class Interpreted(Target):
             step = plan.steps[at]
             if isinstance(step, Jump):
                 at += 1 if step.unless and memory[step.unless][0] else step.by
+            elif isinstance(step, HostStep):
+                step.take(
+                    lambda buffer, type_: self.download(memory[buffer], type_).copy(),
+                    lambda buffer, x: np.copyto(memory[buffer], x.reshape(-1).view(np.uint8)),
+                )
+                at += 1
             else:
                 self._call(step.kernel, [*map(memory.get, step.buffers), *map(int, step.arguments)])
                 at += 1

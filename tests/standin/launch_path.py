@@ -159,6 +159,20 @@ def test_a_plan_with_jumps(start, standin):
     assert not standin.calls["create_graph"]
 
 
+def test_calls_of_the_host(standin):
+    seen = []
+
+    def f(x):
+        for _ in range(40):
+            x = nbx.pure_callback(np.flip, x, x + 1)
+            if x[0, 0] > 45:
+                nbx.io_callback(seen.append, None, x.sum())
+        return x
+
+    check(f, X, target=standin.name)
+    assert seen and seen[: len(seen) // 2] == seen[len(seen) // 2 :]
+
+
 def test_empty_arrays(standin):
     check(lambda x: (x + 1, x.sum(0)), np.zeros((0, 3)), target=standin.name)
 

@@ -19,7 +19,7 @@ ROUND, JOB, FRAME, LEADING, INSIDE, BOARD_WORDS = 0, 1, 2, 3, 16, 32
 
 # A step is a kernel, how many threads it wants, the place of the next step, and the kernel's words.
 # A jump has no kernel: it is 0, where to go if its flag is false, where if true, and the flag's
-# slot and offset. Places count words, and END stops the run.
+# slot and offset. Places count words. One that is negative, as END is, is left to the caller.
 END = -1
 
 # A run on one thread that needs no more than this is set up natively.
@@ -137,20 +137,20 @@ alone:
   ret i64 %next
 }}
 
-define void @nbx_lead(ptr %steps, ptr %frame, ptr %board, ptr %yield) {{
+define i64 @nbx_lead(ptr %steps, i64 %start, ptr %frame, ptr %board, ptr %yield) {{
 entry:
   br label %loop
 loop:
-  %place = phi i64 [0, %entry], [%next, %loop]
+  %place = phi i64 [%start, %entry], [%next, %loop]
   %step = call ptr @at(ptr %steps, i64 %place)
   %next = call i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield)
   %stop = call i64 @get(ptr %frame, i64 {STOP})
   %is_stopped = icmp ne i64 %stop, 0
-  %is_last = icmp eq i64 %next, {END}
+  %is_last = icmp slt i64 %next, 0
   %is_over = or i1 %is_stopped, %is_last
   br i1 %is_over, label %done, label %loop
 done:
-  ret void
+  ret i64 %next
 }}
 
 ; Takes a tuple of the arrays and a table's header: the place of its steps, and where its scratch
@@ -185,7 +185,7 @@ array:
   br label %next
 run:
   %steps = load ptr, ptr %header
-  call void @nbx_lead(ptr %steps, ptr %frame, ptr null, ptr null)
+  call i64 @nbx_lead(ptr %steps, i64 0, ptr %frame, ptr null, ptr null)
   ret void
 }}
 
@@ -238,7 +238,7 @@ done:
 
 
 class Executor(NamedTuple):
-    """`enter`, `lead(steps, frame, board, yield_)` and `serve(board, seat, yield_)`.
+    """`enter`, `lead(steps, place, frame, board, yield_)` and `serve(board, seat, yield_)`.
 
     Each releases the GIL.
     """
@@ -255,15 +255,15 @@ def executor() -> Executor:
     enter, lead, serve = load_for_host(
         _SOURCE, lambda: _SOURCE, "nbx_enter", "nbx_lead", "nbx_serve"
     )
-    pointer = ctypes.c_void_p
+    pointer, word = ctypes.c_void_p, ctypes.c_int64
     if sys.platform == "win32":
         yield_ = ctypes.windll.kernel32.SwitchToThread
     else:
         yield_ = ctypes.CDLL(None).sched_yield
     return Executor(
         ctypes.CFUNCTYPE(None, pointer, ctypes.py_object)(enter.address),
-        ctypes.CFUNCTYPE(None, pointer, pointer, pointer, pointer)(lead.address),
-        ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(serve.address),
+        ctypes.CFUNCTYPE(word, pointer, word, pointer, pointer, pointer)(lead.address),
+        ctypes.CFUNCTYPE(None, pointer, word, pointer)(serve.address),
         ctypes.cast(yield_, pointer).value or 0,
         lead,
     )

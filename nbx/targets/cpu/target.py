@@ -1,17 +1,17 @@
 """The CPU as a target: a plan becomes a table of steps, and its temporaries share one arena."""
 
 import ctypes
-import itertools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nbx.ir.graph import Type
+from nbx.ir.graph import Shape, Type
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import Call, Jump, Plan
+from nbx.ir.plan import HostStep, Jump, Plan, Step
 from nbx.ir.rounding import ceil_div
 from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
@@ -70,7 +70,7 @@ class _Table:
     def __init__(self, plan: Plan) -> None:
         self._outputs = plan.outputs
         work = sum(call.kernel.work for call in plan.calls)
-        self._is_long = plan.has_loops or work > _LONG_WORK
+        self._is_long = _may_stay_native(plan) or work > _LONG_WORK
         wanted = max(map(_threads_for, plan.kernels), default=1)
         self._threads = wanted if plan.has_loops or work > _WORK_TO_WAKE else 1
         self._scratch = max((scratch_offsets(k)[-1] for k in plan.kernels), default=0)
@@ -79,28 +79,32 @@ class _Table:
         places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
         places |= {buffer: (slot, 0) for slot, buffer in slots}
         self._code = {kernel: compile_kernel(kernel) for kernel in plan.kernels}
-        self._words = np.array(self._encode(plan, places), np.uint64)
+        self._places, starts = places, _starts(plan.steps)
+        self._start = starts[0]
+        # By its place, each step that Python takes, and the place of the next.
+        self._exits = {
+            starts[at]: (step, starts[at + 1])
+            for at, step in enumerate(plan.steps)
+            if isinstance(step, HostStep)
+        }
+        self._words = np.array([x % 2**64 for x in self._encode(plan, starts)], np.uint64)
         self._address = self._words.ctypes.data
         self._frame = ctypes.c_uint64 * (_ARENA + 1 + len(plan.inputs) + len(plan.outputs))
         self._header = (ctypes.c_uint64 * 2)(self._address, self._temporaries)
         self._is_small = (
             self._threads == 1
-            and not self._is_long
+            and not (self._is_long or self._exits)
             and self._temporaries + self._scratch <= executor.STACK_BYTES
             and len(plan.inputs) + len(plan.outputs) <= executor.STACK_ARRAYS
         )
         self._enter = executor.executor().enter
 
-    def _encode(self, plan: Plan, places: dict[Buffer, tuple[int, int]]) -> list[int]:
-        def size(step: Call | Jump) -> int:
-            if isinstance(step, Jump):
-                return 5
-            return 4 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
-
-        starts = list(itertools.accumulate(map(size, plan.steps), initial=0))
-        starts[-1] = executor.END % 2**64
+    def _encode(self, plan: Plan, starts: Sequence[int]) -> list[int]:
+        places = self._places
         words: list[int] = []
         for at, step in enumerate(plan.steps):
+            if isinstance(step, HostStep):
+                continue
             if isinstance(step, Jump):
                 # A jump that is always taken goes to one place, whatever byte it reads.
                 otherwise = starts[at + (1 if step.unless else step.by)]
@@ -126,7 +130,7 @@ class _Table:
 
     def fill(self, arrays: tuple[np.ndarray, ...]) -> None:
         """Runs the plan on its inputs and then its outputs."""
-        if not self._code:
+        if not (self._code or self._exits):
             return
         if self._is_small:
             self._enter(self._header, arrays)
@@ -139,12 +143,68 @@ class _Table:
             start,
             *[array.ctypes.data for array in arrays],
         ]
-        if self._is_long:
-            # The frame holds the memory, in case a second Ctrl-C makes the caller drop it.
-            frame.held = self, arrays, arena  # type: ignore[attr-defined]
-            threads.interruptibly(partial(threads.lead, self._address, frame, self._threads), frame)
+        # The frame holds the memory, in case a second Ctrl-C makes the caller drop it.
+        frame.held = self, arrays, arena  # type: ignore[attr-defined]
+        if self._exits:
+            self._alternate(frame, [arena, *(x.reshape(-1).view(np.uint8) for x in arrays)])
         else:
-            threads.lead(self._address, frame, self._threads)
+            self._lead(self._start, frame)
+
+    def _lead(self, place: int, frame: Any) -> int:
+        if not self._is_long:
+            return threads.lead(self._address, place, frame, self._threads)
+        lead = partial(threads.lead, self._address, place, frame, self._threads)
+        return threads.interruptibly(lead, frame)
+
+    def _alternate(self, frame: Any, memory: Sequence[np.ndarray]) -> None:
+        """The executor returns at each host step, which Python takes on the caller's thread."""
+
+        def view(buffer: Buffer, shape: Shape, dtype: np.dtype) -> np.ndarray:
+            slot, offset = self._places[buffer]
+            return np.ndarray(shape, dtype, memory[slot - _ARENA], offset)
+
+        def read(buffer: Buffer, type_: Type) -> np.ndarray:
+            return view(buffer, *type_).copy()
+
+        def write(buffer: Buffer, array: np.ndarray) -> None:
+            view(buffer, array.shape, array.dtype)[...] = array
+
+        # A program that the host runs meanwhile must have an arena of its own.
+        kept, _kept.arena = getattr(_kept, "arena", None), None
+        try:
+            place = self._start
+            while place != executor.END:
+                if place in self._exits:
+                    step, place = self._exits[place]
+                    step.take(read, write)
+                else:
+                    place = self._lead(place, frame)
+        finally:
+            _kept.arena = kept
+
+
+def _starts(steps: Sequence[Step]) -> list[int]:
+    """The place of each step, and then END. Those of host steps lie below END."""
+    starts, words = [], 0
+    for at, step in enumerate(steps):
+        starts.append(executor.END - 1 - at if isinstance(step, HostStep) else words)
+        if isinstance(step, Jump):
+            words += 5
+        elif not isinstance(step, HostStep):
+            words += 4 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
+    return [*starts, executor.END]
+
+
+def _may_stay_native(plan: Plan) -> bool:
+    """Whether some loop could go on for long with no host step, at which Ctrl-C would be seen."""
+    for at, step in enumerate(plan.steps):
+        if isinstance(step, Jump) and step.by < 0:
+            place = at + step.by + 1  # Past the jump that leaves the loop.
+            while place < at and not isinstance(inner := plan.steps[place], HostStep):
+                place += max(inner.by, 1) if isinstance(inner, Jump) else 1
+            if place >= at:
+                return True
+    return any(kernel.may_not_end for kernel in plan.kernels)
 
 
 def _threads_for(kernel: Kernel) -> int:

@@ -75,41 +75,40 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_proxies.cache_clear)
 
 
-def lead(steps: int, frame: Any, threads: int) -> None:
-    """Take the steps at an address. If another caller has the workers, do without them."""
+def lead(steps: int, place: int, frame: Any, threads: int) -> int:
+    """Take the steps at an address, from a place among them up to the one that is returned.
+
+    If another caller has the workers, do without them.
+    """
     native, team = executor(), _team()
     if threads == 1:
-        native.lead(steps, frame, None, None)
-        return
+        return native.lead(steps, place, frame, None, None)
     threads = min(threads, thread_count() - len(team.serial_callers))
     if threads <= 1 or not team.taken.acquire(blocking=False):
         team.serial_callers.add(id(frame))
         try:
-            native.lead(steps, frame, None, None)
+            return native.lead(steps, place, frame, None, None)
         finally:
             team.serial_callers.discard(id(frame))
-        return
     try:
         team.board[FRAME], team.board[LEADING] = ctypes.addressof(frame), 1
         team.wake(threads - 1)
-        native.lead(steps, frame, team.board, native.yield_)
+        return native.lead(steps, place, frame, team.board, native.yield_)
     finally:
         team.board[LEADING] = 0
         team.taken.release()
 
 
-def interruptibly(run: Callable[[], None], frame: Any) -> None:
+def interruptibly(run: Callable[[], int], frame: Any) -> int:
     """Python handles Ctrl-C only on the main thread, so that waits while another does the work."""
     if threading.current_thread() is not threading.main_thread():
-        run()
-        return
+        return run()
     try:
         running = _proxies().submit(run)
     except RuntimeError:  # Executors take no work once Python has begun to exit.
-        run()
-        return
+        return run()
     try:
-        running.result()
+        return running.result()
     except BaseException:
         frame[STOP] = 1
         wait([running])

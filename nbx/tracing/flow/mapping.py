@@ -9,7 +9,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import views
 from nbx.passes import batching
-from nbx.tracing import convert, foreign, tracer, trees
+from nbx.tracing import convert, foreign, host_calls, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import effects, intercept
@@ -44,7 +44,7 @@ def call(
     size = common_size([x.shape[0] for x in values.values()], axis_size)
     reads = {x.storage.base: x.storage.base.reads for x in batches.values()}
     with Trace().opened() as trace:
-        trace.is_mapped = True
+        trace.is_mapped, batcher = True, host_calls.Batcher(trace)
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
         elements = {n: _element(singles[n], x) for n, x in batches.items()}
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
@@ -54,8 +54,8 @@ def call(
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
     stored = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
     written = {n: Spacing(elements[n].layout).held(x) for n, x in stored.items()}
-    wanted = [*filter(None, outputs), *written.values(), found.statuses]
-    new = batching.batch(trace.nodes(wanted), {singles[n]: values[n] for n in values}, size)
+    wanted = [*filter(None, outputs), *written.values()]
+    new = batcher.batch({singles[n]: values[n] for n in values}, wanted, found.statuses, size)
     for n, x in written.items():
         batches[n].write(batching.as_batch(x, new, size))
     if size:

@@ -147,7 +147,9 @@ class Device:
         self._pool.empty()
 
     def upload(self, array: np.ndarray) -> Span:
-        span = self.allocate(array.nbytes)
+        return self.fill(self.allocate(array.nbytes), array)
+
+    def fill(self, span: Span, array: np.ndarray) -> Span:
         if span.nbytes > _QUEUED_COPY_BYTES:
             self.driver.call("MemcpyHtoD", span.address, array.ctypes.data, span.nbytes)
         elif span.nbytes:

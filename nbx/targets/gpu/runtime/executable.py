@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.ir.loops import Kernel
-from nbx.ir.plan import Call, Jump, Plan
+from nbx.ir.expr import BOOL
+from nbx.ir.graph import Type
+from nbx.ir.loops import Buffer, Kernel
+from nbx.ir.plan import Call, HostStep, Jump, Plan
 from nbx.targets.arena import arrange
 from nbx.targets.base import Launch
 from nbx.targets.gpu.runtime.device import Device
@@ -39,7 +41,7 @@ class _Launch(NamedTuple):
 
 
 class Executable:
-    """Calls of it never overlap, since they are made within `with device`."""
+    """Calls of it never overlap, since they are made within `with device`, but they may nest."""
 
     def __init__(
         self,
@@ -117,14 +119,26 @@ class Executable:
         while at < len(self._steps):
             step = self._plan.steps[at]
             self._enqueue(self._steps[at])
+            if isinstance(step, HostStep):
+                read = functools.partial(self._read, bases)
+                step.take(read, functools.partial(self._write, bases))
+                self._bind(bases)  # The host may have run this very program.
             at += step.by if isinstance(step, Jump) and self._is_taken(step, bases) else 1
 
     def _is_taken(self, jump: Jump, bases: Sequence[int]) -> bool:
-        if not jump.unless:
-            return True
-        (base, offset), flag = self._places[jump.unless], np.empty((), bool)
-        self._device.download(Span(bases[base] + offset, 1, None), flag)
-        return not flag
+        return not (jump.unless and self._read(bases, jump.unless, Type((), BOOL)))
+
+    def _span(self, bases: Sequence[int], buffer: Buffer) -> Span:
+        base, offset = self._places[buffer]
+        return Span(bases[base] + offset, buffer.nbytes, None)
+
+    def _read(self, bases: Sequence[int], buffer: Buffer, type_: Type) -> np.ndarray:
+        array = np.empty(*type_)
+        self._device.download(self._span(bases, buffer), array)
+        return array
+
+    def _write(self, bases: Sequence[int], buffer: Buffer, array: np.ndarray) -> None:
+        self._device.fill(self._span(bases, buffer), array)
 
     def _enqueue(self, launches: Sequence[_Launch]) -> None:
         """The driver copies a launch's words before it returns."""

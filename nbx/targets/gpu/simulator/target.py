@@ -10,7 +10,7 @@ import numpy as np
 from nbx.ir.expr import BOOL
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import Call, Plan
+from nbx.ir.plan import Call, HostStep, Plan
 from nbx.targets.base import Executable, Memory
 from nbx.targets.gpu import dlpack
 from nbx.targets.gpu.simulator.codegen import compile_steps
@@ -63,12 +63,21 @@ class SimulatorTarget(GpuTarget):
                     if buffer not in memory:
                         memory[buffer] = self.allocate(buffer)
                 runners[step.kernel]([*(memory[x] for x in step.buffers), *step.arguments])
+            elif isinstance(step, HostStep):
+                self._leave(step, memory)
             elif not step.unless or not self.download(memory[step.unless], Type((), BOOL)):
                 following = at + step.by
             for finished in plan.finished[at:following]:
                 for buffer in finished & memory.keys():
                     del memory[buffer]
             at = following
+
+    def _leave(self, step: HostStep, memory: dict[Buffer, Memory]) -> None:
+        memory |= {x: self.allocate(x) for x in step.buffers if x not in memory}
+        step.take(
+            lambda buffer, type_: self.download(memory[buffer], type_),
+            lambda buffer, array: memory[buffer].fill(array.reshape(-1).view(np.uint8)),
+        )
 
     def allocate(self, buffer: Buffer) -> Allocation:
         return Allocation(buffer.nbytes)
