@@ -13,6 +13,7 @@ from nbx.errors import ArgumentError, DTypeError, TracerError
 from nbx.ir.graph import Shape, Value
 from nbx.library.lax import control
 from nbx.library.lax.tilings import INDEX, Tiling
+from nbx.library.typing import ArrayLike
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import full, iota
 from nbx.tracing import convert, ranges, tracer
@@ -25,7 +26,7 @@ from nbx.tracing.tracer import Kind, Tracer
 _program: ContextVar[Sequence[tuple[Value, int]] | None] = ContextVar("nbx_program", default=None)
 
 
-def program_id(axis: int) -> Any:
+def program_id(axis: int) -> Tracer:
     """The position of this program along an axis of the grid. It acts as a Python int."""
     return tracer.of_kind(_grid_axis(axis)[0], Kind.WEAK)
 
@@ -41,7 +42,7 @@ def _grid_axis(axis: int) -> tuple[Value, int]:
     return axes[convert.axis(axis, len(axes))]
 
 
-def when(condition: Any, /) -> Callable[[Callable[[], Any]], None]:
+def when(condition: ArrayLike, /) -> Callable[[Callable[[], Any]], None]:
     """A decorator that calls a function at once, if `condition` holds."""
 
     def decorator(function: Callable[[], Any]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
+from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.ops import reductions, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.ops.products import Contract, Precision, multiply
@@ -85,7 +86,7 @@ def _unbroadcast(term: Term, other: Term) -> Term:
 
 
 def product_operands(
-    lhs: Any, rhs: Any, precision: Any, preferred: Any
+    lhs: ArrayLike, rhs: ArrayLike, precision: Any, preferred: DTypeLike
 ) -> tuple[Value, Value, np.dtype, Precision]:
     """Two operands in the dtype to multiply them in, the result's dtype, and the precision."""
     pair = precision if isinstance(precision, tuple | list) else [precision]
@@ -112,11 +113,11 @@ def product_operands(
 
 
 def dot_general(
-    lhs: Any,
-    rhs: Any,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     dimension_numbers: Any,
     precision: Any = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike = None,
 ) -> Tracer:
     """A sum of products over any axes, for each position along any batch axes.
 

@@ -8,6 +8,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Past, Value
 from nbx.library.lax.looping import Looping
+from nbx.library.typing import ArrayLike
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
 from nbx.tracing import adoption, convert, foreign, ranges, tracer, trees
@@ -21,7 +22,7 @@ Function = Callable[..., Any]
 _ABSENT: Any = object()
 
 
-def _scalar(x: Any, name: str, kinds: str) -> Value:
+def _scalar(x: ArrayLike, name: str, kinds: str) -> Value:
     value = convert.value(x)
     if value.size != 1:
         raise ShapeError(
@@ -33,7 +34,7 @@ def _scalar(x: Any, name: str, kinds: str) -> Value:
     return views.reshape(value, ())
 
 
-def _truth(x: Any, name: str) -> Value:
+def _truth(x: ArrayLike, name: str) -> Value:
     return cast(_scalar(x, name, "biufc"), bool)
 
 
@@ -57,7 +58,7 @@ def _operands(several: tuple[Any, ...], one: Any) -> tuple[Any, ...]:
 
 
 def cond(
-    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _ABSENT
+    pred: ArrayLike, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _ABSENT
 ) -> Any:
     """`true_fun(*operands)` if `pred`, and otherwise `false_fun(*operands)`.
 
@@ -69,7 +70,9 @@ def cond(
     return _first_of([test, apply("logical_not", test)], [true_fun, false_fun], operands)
 
 
-def switch(index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT) -> Any:
+def switch(
+    index: ArrayLike, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT
+) -> Any:
     """`branches[index](*operands)`. An index out of range counts as the nearest one in range."""
     operands = _operands(operands, operand)
     if not (branches := list(branches)):
@@ -88,14 +91,19 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     def step(number: Tracer, state: Any, rows: Any) -> Any:
         return effects.confined(body_fun, state), None
 
-    def test(number: Any, state: Any) -> Value:
+    def test(number: Tracer, state: Any) -> Value:
         return _truth(effects.confined(cond_fun, state), "the result of cond_fun")
 
     return Looping(step, init_val, test=test).run()[0]
 
 
 def fori_loop(
-    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
+    lower: ArrayLike,
+    upper: ArrayLike,
+    body_fun: Function,
+    init_val: Any,
+    *,
+    unroll: int | bool | None = None,
 ) -> Any:
     """Runs `state = body_fun(i, state)` for each `i` in `range(lower, upper)`.
 
@@ -108,10 +116,10 @@ def fori_loop(
             return init_val
     first, last = (cast(_scalar(x, "a bound", "iu"), np.int64) for x in (lower, upper))
 
-    def position(number: Any) -> Value:
+    def position(number: Tracer) -> Value:
         return apply("add", convert.value(number), first)
 
-    def test(number: Any, state: Any) -> Value:
+    def test(number: Tracer, state: Any) -> Value:
         return apply("less", position(number), last, dtype=bool)
 
     def step(number: Tracer, state: Any, rows: Any) -> Any:

@@ -7,6 +7,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.library.lax import window_specs
 from nbx.library.lax.contraction import product_operands
+from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.ops import joins, views
 from nbx.ops.elementwise import cast
 from nbx.ops.products import Contract, Conv, multiply
@@ -62,8 +63,8 @@ def conv_dimension_numbers(
 
 
 def conv_general_dilated(
-    lhs: Any,
-    rhs: Any,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: Any,
     lhs_dilation: Sequence[int] | None = None,
@@ -72,7 +73,7 @@ def conv_general_dilated(
     feature_group_count: int = 1,
     batch_group_count: int = 1,
     precision: Any = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike = None,
 ) -> Tracer:
     """Correlates the input `lhs` with the filter `rhs`, over any number of spatial axes.
 
@@ -103,7 +104,7 @@ def conv_general_dilated(
 
 
 def _grouped(
-    x: Value, w: Value, by_feature: Any, by_batch: Any, described: str
+    x: Value, w: Value, by_feature: int, by_batch: int, described: str
 ) -> tuple[Value, Value]:
     """Both operands with a first axis of groups."""
     by_feature, by_batch = window_specs.steps((by_feature, by_batch), 2, "the group counts")
@@ -117,7 +118,7 @@ def _grouped(
             "Check dimension_numbers"
         )
     if w.shape[-1] % groups or x.shape[0] % by_batch:
-        batch = f", and the batch of {x.shape[0]}" * (by_batch > 1)
+        batch = f", and the batch of {x.shape[0]}" if by_batch > 1 else ""
         raise ShapeError(
             f"{described} do not fit: {groups} groups must divide "
             f"the {w.shape[-1]} output features{batch}"
@@ -132,15 +133,15 @@ def _split_groups(x: Value, axis: int, groups: int) -> Value:
 
 
 def conv_transpose(
-    lhs: Any,
-    rhs: Any,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     strides: Sequence[int],
     padding: Any,
     rhs_dilation: Sequence[int] | None = None,
     dimension_numbers: Any = None,
     transpose_kernel: bool = False,
     precision: Any = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike = None,
     use_consistent_padding: bool = False,
 ) -> Tracer:
     """A fractionally strided convolution, which enlarges its input by `strides`.

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from nbx.errors import ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Type, Value
@@ -18,7 +20,7 @@ from nbx.tracing.trees import Structure
 Combine = Callable[[Any, Any], Any]
 
 
-def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int) -> Tracer:
+def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> Tracer:
     """An array whose every element is its own index along `dimension`."""
     shape = convert.shape(shape)
     return tracer.array(

@@ -29,7 +29,11 @@ def pairs(padding: Any, rank: int) -> list[tuple[int, ...]]:
 
 
 def plan(
-    sizes: Sequence[int], taps: Sequence[int], strides: Any, padding: Any, dilation: Any
+    sizes: Sequence[int],
+    taps: Sequence[int],
+    strides: Sequence[int] | None,
+    padding: Any,
+    dilation: Sequence[int] | None,
 ) -> tuple[Window, ...]:
     rank = len(sizes)
     strides, dilation = steps(strides, rank, "the strides"), steps(dilation, rank, "the dilation")

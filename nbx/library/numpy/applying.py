@@ -11,6 +11,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy import creation, shapes
+from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.tracing import adoption, convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import BUILTINS
@@ -26,7 +27,7 @@ def _mapped(function: Callable[..., Any], arrays: Sequence[Tracer], rank: int) -
     return mapping.call(lambda *rows: _mapped(function, rows, rank - 1), arrays, {})
 
 
-def _real_first(original: Any, real: Callable[..., Any] | None = None) -> Any:
+def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:
     """NumPy does the work if the operands are known, unless the user's function is traced too."""
 
     def register(traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,7 +47,9 @@ def _real_first(original: Any, real: Callable[..., Any] | None = None) -> Any:
 
 
 @_real_first(np.apply_along_axis)
-def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Tracer:
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
+) -> Tracer:
     axis, rank = convert.axis(axis, shapes.ndim(arr)), shapes.ndim(arr) - 1
 
     def row(x: Tracer) -> Tracer:
@@ -57,7 +60,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 
 
 @_real_first(np.apply_over_axes)
-def apply_over_axes(func: Any, a: Any, axes: Any) -> Tracer:
+def apply_over_axes(func: Callable[..., Any], a: ArrayLike, axes: ShapeLike) -> Tracer:
     a = asarray(a)
     for axis in (convert.axis(n, a.ndim) for n in convert.integers(axes, "an axis")):
         found = asarray(intercept.call(func, a, axis))
@@ -67,12 +70,14 @@ def apply_over_axes(func: Any, a: Any, axes: Any) -> Tracer:
     return a
 
 
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def _piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     return np.piecewise(x, condlist, list(map(intercept.prepare, funclist)), *args, **kw)
 
 
 @_real_first(np.piecewise, _piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tracer:
+def piecewise(
+    x: ArrayLike, condlist: Sequence[ArrayLike], funclist: Any, *args: Any, **kw: Any
+) -> Tracer:
     x, conditions = asarray(x)[...], asarray(condlist).astype(bool)
     conditions = conditions[None] if conditions.ndim <= min(x.ndim, 1) else conditions
     masks = list(conditions)

@@ -8,6 +8,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import cut
+from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.ops import views
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
@@ -16,7 +17,13 @@ from nbx.tracing.tracer import Tracer
 
 
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Tracer:
     a = asarray(a)
     if (n := convert.integer(n, "n")) < 0:
         raise ArgumentError(f"the order of a difference cannot be negative, as {n} is")
@@ -36,14 +43,18 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tracer:
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Tracer:
     flat = shapes.ravel(ary)
     pieces = [x for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
     return shapes.concatenate(pieces, None, flat.dtype)
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1
+) -> Array | tuple[Array, ...]:
     f = asarray(f)
     f = f.astype(float) if f.dtype.kind in "iu" else f
     axes, spacings = convert.axes(axis, f.ndim), varargs or (1.0,)
@@ -67,7 +78,7 @@ def _slope(f: Tracer, axis: int, spacing: Any, order: int) -> Tracer:
     return creation.array(joined, order="F" if shapes.axis_order(f, "A")[0] else "C")
 
 
-def _even(y: Tracer, h: Any, order: int) -> list[Any]:
+def _even(y: Tracer, h: Array | float, order: int) -> list[Tracer]:
     """The slopes at the first point, the inner ones and the last."""
     inner = (y[2:] - y[:-2]) / (2.0 * h)
     if order == 1:
@@ -76,7 +87,7 @@ def _even(y: Tracer, h: Any, order: int) -> list[Any]:
     return [first, inner, 0.5 / h * y[-3:-2] + -2.0 / h * y[-2:-1] + 1.5 / h * y[-1:]]
 
 
-def _uneven(y: Tracer, x: Any, order: int) -> list[Any]:
+def _uneven(y: Tracer, x: ArrayLike, order: int) -> list[Tracer]:
     """As `_even`, from the parabola through each three points."""
     if (x := asarray(x)).shape != y.shape[:1]:
         raise ShapeError(f"an axis of size {len(y)} cannot have coordinates of shape {x.shape}")
@@ -90,13 +101,13 @@ def _uneven(y: Tracer, x: Any, order: int) -> list[Any]:
     return [_at_start(y, h[0], h[1]), inner, -_at_start(y[::-1], h[-1], h[-2])]
 
 
-def _at_start(y: Tracer, p: Any, q: Any) -> Any:
+def _at_start(y: Tracer, p: Tracer, q: Tracer) -> Any:
     weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
     return sum(weight * y[n : n + 1] for n, weight in enumerate(weights))
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def trapezoid(y: ArrayLike, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tracer:
     y = asarray(y)
     along = convert.axis(axis, y.ndim)
     if x is not None and shapes.ndim(x) == 1:
@@ -107,7 +118,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: Any = -1, period: Any = 2 * np.pi) -> Tracer:
+def unwrap(
+    p: ArrayLike, discont: float | None = None, axis: int = -1, period: float = 2 * np.pi
+) -> Tracer:
     p = asarray(p)
     axis, dtype = convert.axis(axis, p.ndim), convert.result_type(p, period)
     steps, half = diff(p, axis=axis), period // 2 if dtype.kind in "iu" else period / 2

@@ -1,13 +1,13 @@
 """New arrays, and conversions."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.ir import dtypes
 from nbx.library.numpy.shapes import axis_order, reshape
+from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
 from nbx.ops import elementwise, views
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.convert import asarray
@@ -22,14 +22,14 @@ def _is_in_order(a: Tracer, axes: list[int]) -> bool:
     return a.layout.transpose(axes).is_contiguous
 
 
-def _dtype_or_own(dtype: Any, a: Tracer) -> np.dtype:
+def _dtype_or_own(dtype: DTypeLike, a: Tracer) -> np.dtype:
     return a.numpy_dtype if dtype is None else np.dtype(dtype)
 
 
 @implements(np.array)
 def array(
-    object: Any,
-    dtype: Any = None,
+    object: ArrayLike,
+    dtype: DTypeLike = None,
     copy: bool | None = True,
     order: str | None = "K",
     subok: bool = False,
@@ -50,34 +50,38 @@ def array(
 
 
 @implements(np.asarray, np.asanyarray)
-def as_array(a: Any, dtype: Any = None, order: Any = None, copy: bool | None = None) -> Tracer:
+def as_array(
+    a: ArrayLike, dtype: DTypeLike = None, order: str | None = None, copy: bool | None = None
+) -> Tracer:
     return array(a, dtype, copy, order)
 
 
 @implements(np.asarray_chkfinite)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tracer:
+def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike = None, order: str | None = None) -> Tracer:
     a = as_array(a, dtype, order)
     current().check(convert.value(~np.isfinite(a)), ArgumentError, "an array has NaN or infinity")
     return a
 
 
 @implements(np.ascontiguousarray)
-def ascontiguousarray(a: Any, dtype: Any = None) -> Tracer:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Tracer:
     return array(a, dtype, None, "C", ndmin=1)
 
 
 @implements(np.asfortranarray)
-def asfortranarray(a: Any, dtype: Any = None) -> Tracer:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike = None) -> Tracer:
     return array(a, dtype, None, "F", ndmin=1)
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tracer:
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, order: str = "C"
+) -> Tracer:
     return full_like(fill_value, fill_value, dtype, order, shape)
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Tracer:
+def copy(a: ArrayLike, order: str = "K") -> Tracer:
     a = asarray(a)
     return tracer.array(a.value, axis_order(a, order), a.storage.is_swapped)
 
@@ -85,7 +89,7 @@ def copy(a: Any, order: str = "K") -> Tracer:
 @implements(np.ndarray.astype)
 def astype_method(
     a: Tracer,
-    dtype: Any,
+    dtype: DTypeLike,
     order: str = "K",
     casting: str = "unsafe",
     subok: bool = True,
@@ -101,13 +105,17 @@ def astype_method(
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, copy: bool = True) -> Tracer:
+def astype(x: ArrayLike, dtype: DTypeLike, copy: bool = True) -> Tracer:
     return astype_method(asarray(x), dtype, copy=copy)
 
 
 @implements(np.full_like)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shape: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    shape: ShapeLike | None = None,
 ) -> Tracer:
     a = asarray(a)
     dtype = _dtype_or_own(dtype, a)
@@ -120,7 +128,9 @@ def full_like(
 
 
 def _filled_with(number: int) -> Callable[..., Tracer]:
-    def like(a: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Tracer:
+    def like(
+        a: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: ShapeLike | None = None
+    ) -> Tracer:
         return full_like(a, number, dtype, order, shape)
 
     return like
@@ -131,6 +141,8 @@ ones_like = implements(np.ones_like)(_filled_with(1))
 
 
 @implements(np.empty_like, always=True)
-def empty_like(prototype: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Any:
+def empty_like(
+    prototype: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: ShapeLike | None = None
+) -> Tracer:
     """Zeros, as every trace must give the same result."""
     return dispatch.function(np.zeros_like, [prototype, dtype, order], {"shape": shape})

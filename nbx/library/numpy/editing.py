@@ -9,6 +9,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.library.numpy import creation, keys, models, picking, shapes
 from nbx.library.numpy.rearranging import counting, picked
 from nbx.library.numpy.shapes import cut
+from nbx.library.typing import ArrayLike
 from nbx.ops import views
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
@@ -17,7 +18,7 @@ from nbx.tracing.tracer import Tracer
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
     axis = convert.axis(axis, shapes.ndim(ary))
     if shapes.ndim(indices_or_sections):
         cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
@@ -30,7 +31,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Trace
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
+def split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Tracer]:
     pieces = array_split(ary, indices_or_sections, axis)
     if not shapes.ndim(indices_or_sections) and (size := shapes.size(ary, axis)) % len(pieces):
         raise ShapeError(f"cannot split {size} into {len(pieces)} equal parts; use np.array_split")
@@ -38,36 +39,36 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
 
 
 @implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Tracer]:
+def vsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> list[Tracer]:
     if shapes.ndim(ary) < 2:
         raise ShapeError("np.vsplit needs at least two axes; use np.split")
     return split(ary, indices_or_sections, 0)
 
 
 @implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Tracer]:
+def hsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> list[Tracer]:
     return split(ary, indices_or_sections, int(shapes.ndim(ary) > 1))
 
 
 @implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Tracer]:
+def dsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> list[Tracer]:
     return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack)
-def unstack(x: Any, axis: Any = 0) -> tuple[Tracer, ...]:
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Tracer, ...]:
     return tuple(shapes.moveaxis(x, axis, 0))
 
 
 @implements(np.block)
-def block(arrays: Any) -> Tracer:
+def block(arrays: ArrayLike) -> Tracer:
     leaves = _leaves(arrays, 0)
     if len(depths := {depth for depth, _ in leaves}) > 1:
         raise ShapeError("the blocks of np.block must all be nested equally deep")
     (depth,) = depths
     rank = max(depth, *(shapes.ndim(leaf) for _, leaf in leaves))
 
-    def joined(x: Any, axis: int) -> Tracer:
+    def joined(x: ArrayLike, axis: int) -> Tracer:
         if type(x) is not list:
             return creation.array(x, ndmin=rank)
         return shapes.concatenate([joined(item, axis + 1) for item in x], axis)
@@ -75,7 +76,7 @@ def block(arrays: Any) -> Tracer:
     return joined(arrays, -depth)
 
 
-def _leaves(x: Any, depth: int) -> list[tuple[int, Any]]:
+def _leaves(x: ArrayLike, depth: int) -> list[tuple[int, ArrayLike]]:
     if type(x) is tuple:
         raise DTypeError("np.block takes nested lists, not tuples")
     if type(x) is list and not x:
@@ -84,7 +85,7 @@ def _leaves(x: Any, depth: int) -> list[tuple[int, Any]]:
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Tracer:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tracer:
     return shapes.concatenate([asarray(arr)[...], asarray(values)[...]], axis)
 
 
@@ -99,7 +100,7 @@ def _fixed(obj: Any, role: str) -> Any:
 
 
 @implements(np.delete, moves=True)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     size = arr.shape[axis]
     if (fixed := _fixed(obj, "places to delete")) is not None:
@@ -110,7 +111,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
 
 
 @implements(np.insert, moves=True)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Tracer:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     size, fixed = arr.shape[axis], _fixed(obj, "places to insert at")
     new = creation.array(values, arr.dtype, ndmin=arr.ndim)

@@ -1,6 +1,7 @@
 """`np.einsum`, and chains of matrices, as products of pairs in a good order."""
 
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nbx.ir.layout import Layout
 from nbx.library.lax.contraction import Term, contract, simplify
 from nbx.library.numpy import shapes
 from nbx.library.numpy.products import dot, promoted
+from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.ops.elementwise import cast
 from nbx.tracing import tracer
 from nbx.tracing.convert import asarray
@@ -20,7 +22,7 @@ from nbx.tracing.tracer import Tracer
 
 @implements(np.einsum)
 def einsum(
-    *operands: Any, optimize: Any = None, dtype: Any = None, casting: str = "safe"
+    *operands: Any, optimize: object = None, dtype: DTypeLike = None, casting: str = "safe"
 ) -> Tracer:
     """`optimize` never changes the result, and a good order is always used."""
     inputs, output, arrays = _parse_einsum(operands)
@@ -69,7 +71,7 @@ def _parse_einsum(operands: tuple[Any, ...]) -> tuple[list[str], str, list[Trace
     )
     arrays = [asarray(operands[n]) for n in places]
 
-    def with_models(model: Any) -> list[Any]:
+    def with_models(model: Callable[[Tracer], np.ndarray]) -> list[Any]:
         models = dict(zip(places, map(model, arrays), strict=True))
         return [models.get(n, x) for n, x in enumerate(operands)]
 
@@ -96,7 +98,7 @@ def _parse_einsum(operands: tuple[Any, ...]) -> tuple[list[str], str, list[Trace
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any) -> Tracer:
+def multi_dot(arrays: Sequence[ArrayLike]) -> Tracer:
     if len(arrays) == 2:
         return dot(*arrays)
     ranks = [shapes.ndim(x) for x in arrays]

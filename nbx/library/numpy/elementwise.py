@@ -1,7 +1,7 @@
 """Elementwise functions that are not ufuncs, and questions about dtypes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy.ufuncs import result_order
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.convert import asarray
@@ -21,7 +22,7 @@ from nbx.tracing.views.storage import Address, Lens
 
 
 @implements(np.where)
-def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None) -> Any:
     if x is None and y is None:
         return dispatch.function(np.nonzero, [condition], {})
     if x is None or y is None:
@@ -66,13 +67,13 @@ def _part(name: str, a: Tracer) -> Tracer:
 
 
 @implements(np.real, always=True)
-def real(val: Any) -> Tracer:
+def real(val: ArrayLike) -> Tracer:
     val = asarray(val)
     return _part("real", val) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag, always=True)
-def imag(val: Any) -> Tracer:
+def imag(val: ArrayLike) -> Tracer:
     val = asarray(val)
     if val.dtype.kind == "c":
         return _part("imag", val)
@@ -80,7 +81,7 @@ def imag(val: Any) -> Tracer:
     return tracer.of_kind(zeros, val.kind if val.is_scalar else Kind.READ_ONLY)
 
 
-def partwise(function: Callable[[Any], Any], x: Tracer) -> Any:
+def partwise(function: Callable[[Tracer], Any], x: Tracer) -> Tracer:
     """Applies a real function to a real array, or to both parts of a complex one."""
     if x.dtype.kind != "c":
         return function(x)
@@ -88,35 +89,35 @@ def partwise(function: Callable[[Any], Any], x: Tracer) -> Any:
     return tracer.result(apply("complex", *parts, dtype=x.dtype), result_order([x]))
 
 
-def inexact(x: Any) -> Any:
+def inexact(x: ArrayLike) -> Tracer:
     x = asarray(x)
     return x if x.dtype.kind in "fc" else x.astype(float)
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Any:
+def angle(z: ArrayLike, deg: bool = False) -> Tracer:
     z = asarray(z)
     found = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return found * (180 / np.pi) if deg else found
 
 
 @implements(np.iscomplex)
-def iscomplex(x: Any) -> Any:
+def iscomplex(x: ArrayLike) -> Tracer:
     return imag(x) != 0
 
 
 @implements(np.isreal)
-def isreal(x: Any) -> Any:
+def isreal(x: ArrayLike) -> Tracer:
     return imag(x) == 0
 
 
 @implements(np.iscomplexobj)
-def iscomplexobj(x: Any) -> bool:
+def iscomplexobj(x: ArrayLike) -> bool:
     return asarray(x).dtype.kind == "c"
 
 
 @implements(np.isrealobj)
-def isrealobj(x: Any) -> bool:
+def isrealobj(x: ArrayLike) -> bool:
     return not iscomplexobj(x)
 
 
@@ -131,9 +132,16 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
 
 
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Tracer:
+def clip(
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> Tracer:
     a = tracer.result(convert.value(a)) if convert.is_weak(a) else asarray(a)
-    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    low: Any = a_min if min is None else min
+    high: Any = a_max if max is None else max
     if a.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.
         limits = np.iinfo(a.dtype)
@@ -145,12 +153,12 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any
 
 
 @implements(np.fix)
-def fix(x: Any) -> Any:
+def fix(x: ArrayLike) -> Array:
     return np.trunc(x)
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: Any = 0) -> Any:
+def round_(a: ArrayLike, decimals: int = 0) -> Array:
     a, decimals = asarray(a), convert.integer(decimals, "decimals")
     if not -(2**31) <= decimals < 2**31:
         raise RangeError(f"decimals is {decimals}, which does not fit in 32 bits")
@@ -166,7 +174,7 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     return (np.rint(a / scale) * scale).astype(a.dtype)
 
 
-def _sinc_jvp(primals: Any, tangents: Any) -> Any:
+def _sinc_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     """Near zero the plain slope would cancel, so a series takes over."""
     (y,), (dy,) = primals, tangents
     is_near = abs(y) < 0.25
@@ -177,17 +185,17 @@ def _sinc_jvp(primals: Any, tangents: Any) -> Any:
 
 
 @custom_derivatives.with_rule(_sinc_jvp)
-def _sinc(y: Any) -> Any:
+def _sinc(y: ArrayLike) -> Array:
     return np.where(y == 0, 1, np.sin(y) / y)[()]
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Any:
+def sinc(x: ArrayLike) -> Tracer:
     return _sinc(np.pi * asarray(x))
 
 
-def _is_infinite(sign: int) -> Any:
-    def test(x: Any) -> Any:
+def _is_infinite(sign: int) -> Callable[..., Array]:
+    def test(x: ArrayLike) -> Tracer:
         if (x := asarray(x)).dtype.kind == "c":
             raise DTypeError("a complex infinity has no sign; use np.isinf")
         return x == sign * np.inf
@@ -201,9 +209,13 @@ implements(np.isneginf)(_is_infinite(-1))
 
 @implements(np.nan_to_num, writes=True)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
-    def mended(part: Any) -> Any:
+    x: ArrayLike,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Tracer:
+    def mended(part: Array) -> Array:
         most = np.finfo(part.dtype).max
         found = np.where(part == np.inf, most if posinf is None else posinf, part)
         found = np.where(part == -np.inf, -most if neginf is None else neginf, found)
@@ -218,31 +230,35 @@ def nan_to_num(
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
     a = a if convert.is_weak(a) else asarray(a)
     b = b * 1.0 if convert.is_weak(b) else asarray(b).astype(convert.result_type(b, 1.0))
     found = (np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return found | (np.isnan(a) & np.isnan(b)) if equal_nan else found
 
 
-def _all(x: Any) -> Any:
+def _all(x: ArrayLike) -> Tracer | bool:
     """As a Python bool."""
     return np.all(x).item()
 
 
 @implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tracer | bool:
     return _all(isclose(a, b, rtol, atol, equal_nan))
 
 
 @implements(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Tracer | bool:
     x, y = asarray(a1), asarray(a2)
     return x.shape == y.shape and _all((x == y) | (bool(equal_nan) & np.isnan(x) & np.isnan(y)))
 
 
 @implements(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> Any:
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Tracer | bool:
     x, y = asarray(a1), asarray(a2)
     sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
     return all(m == n or 1 in (m, n) for m, n in sizes) and _all(x == y)

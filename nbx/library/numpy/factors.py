@@ -13,6 +13,8 @@ import numpy as np
 
 from nbx.library.lax.control import fori_loop
 from nbx.library.numpy.rearranging import counting
+from nbx.library.typing import ArrayLike
+from nbx.tracing.tracer import Tracer
 
 Matrix = Any
 
@@ -61,7 +63,7 @@ def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
     j = counting(count * size)
     i = j[:, None]
 
-    def step(number: Any, state: Any) -> Any:
+    def step(number: Tracer, state: Any) -> Any:
         a, order, sign = state
         own = slice(start := number * size, stop := start + size)
         panel, moves, flip = _eliminate(a[:, own], start)
@@ -80,14 +82,14 @@ def _eliminate(a: Matrix, start: Any) -> tuple[Matrix, Any, Any]:
     """Factorises some columns, whose diagonal starts in the given row."""
     i, j = map(counting, a.shape)
 
-    def step(number: Any, state: Any) -> Any:
+    def step(number: Tracer, state: Any) -> Any:
         a, order, sign = state
         column, k = a[:, number], start + number
         size = abs(column.real) + abs(column.imag) if a.dtype.kind == "c" else abs(column)
         best = np.where(i >= k, size, -1).argmax()
         top, pivot = rows(a, best), rows(column, best)
 
-        def swapped(x: Matrix, chosen: Any, at: Any) -> Matrix:
+        def swapped(x: Matrix, chosen: ArrayLike, at: ArrayLike) -> Matrix:
             return np.where(at == k, chosen, np.where((at > k) & (at == best), x[k], x))
 
         # Dividing, unlike multiplying by a reciprocal, makes equal rows cancel exactly.
@@ -107,7 +109,7 @@ def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     if n > _SMALL and b.shape[1] > _FEW_ROWS:
         return _forward_by_blocks(lower, b, unit)
 
-    def step(k: Any, b: Matrix) -> Matrix:
+    def step(k: Tracer, b: Matrix) -> Matrix:
         x = b[k] if unit else b[k] / lower[k, k]
         return np.where(i > k, b - lower[:, k, None] * x, np.where(i == k, x, b))
 
@@ -119,7 +121,7 @@ def _forward_by_blocks(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     j = counting(count * size)
     lower, b = _padded(lower, len(j), len(j)), _padded(b, len(j), b.shape[1])
 
-    def step(number: Any, x: Matrix) -> Matrix:
+    def step(number: Tracer, x: Matrix) -> Matrix:
         own = slice(start := number * size, start + size)
         rest = b[own] - np.where(j < start, lower[own], 0) @ x
         x[own] = forward(lower[own][:, own], rest, unit)
@@ -140,7 +142,7 @@ def cholesky(a: Matrix) -> Matrix:
     count, size = _blocks(n)
     a = _padded(a, count * size, count * size)
 
-    def step(number: Any, upper: Matrix) -> Matrix:
+    def step(number: Tracer, upper: Matrix) -> Matrix:
         own = slice(start := number * size, start + size)
         upper[own] = _cholesky_rows(a[own] - upper[:, own].conj().T @ upper, start)
         return upper
@@ -152,7 +154,7 @@ def _cholesky_rows(a: Matrix, start: Any) -> Matrix:
     """Factorises some rows, whose diagonal starts in the given column."""
     i, j = counting(len(a))[:, None], counting(a.shape[1])
 
-    def step(k: Any, a: Matrix) -> Matrix:
+    def step(k: Tracer, a: Matrix) -> Matrix:
         root = np.sqrt(np.maximum(a[k, start + k].real, 0))
         row = np.where(j == start + k, root, a[k] / root)
         column = row[start : start + len(a), None].conj()

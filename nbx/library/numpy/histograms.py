@@ -7,6 +7,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.library.numpy import linspaces, models, ordering, picking, shapes
+from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import indexed
 from nbx.ops.elementwise import full
 from nbx.tracing import convert, freezing, tracer
@@ -16,7 +17,7 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def _tally(places: Any, weights: Any, size: int, dtype: Any) -> Tracer:
+def _tally(places: Array, weights: ArrayLike | None, size: int, dtype: np.dtype | type) -> Tracer:
     if weights is not None and shapes.shape(weights) != places.shape:
         raise ShapeError(f"{places.size} samples cannot have weights {shapes.shape(weights)}")
     amounts = convert.value(1 if weights is None else weights, np.dtype(dtype))
@@ -25,7 +26,7 @@ def _tally(places: Any, weights: Any, size: int, dtype: Any) -> Tracer:
 
 
 @implements(np.bincount)
-def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tracer:
+def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Tracer:
     x, (size,) = picking.positions(x), convert.shape(minlength)
     if x.ndim != 1:
         raise ShapeError(f"np.bincount takes a vector, not shape {x.shape}")
@@ -43,7 +44,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tracer:
     return _tally(x, weights, size, np.intp if weights is None or not x.size else float)
 
 
-def _edges(x: Tracer, bins: Any, limits: Any, dtype: Any = None) -> Tracer:
+def _edges(x: Tracer, bins: ArrayLike, limits: Any, dtype: DTypeLike = None) -> Tracer:
     if x.dtype.kind == "c":
         raise DTypeError("complex numbers cannot go into bins; take their real parts")
     if isinstance(bins, str):
@@ -63,7 +64,12 @@ def _edges(x: Tracer, bins: Any, limits: Any, dtype: Any = None) -> Tracer:
     return asarray(linspaces.linspace(low, high, count + 1, dtype=dtype))
 
 
-def _counted(columns: Sequence[Tracer], edges: Sequence[Tracer], weights: Any, dtype: Any) -> Any:
+def _counted(
+    columns: Sequence[Tracer],
+    edges: Sequence[Tracer],
+    weights: ArrayLike | None,
+    dtype: np.dtype | type,
+) -> Tracer:
     """Each axis has a spare bin at both ends, for what is out of range."""
     places: Any = 0
     for x, e in zip(columns, edges, strict=True):
@@ -73,20 +79,25 @@ def _counted(columns: Sequence[Tracer], edges: Sequence[Tracer], weights: Any, d
     return counts.reshape(sizes)[(slice(1, -1),) * len(sizes)].copy()
 
 
-def _density(counts: Any, edges: Sequence[Any]) -> Any:
+def _density(counts: Array, edges: Sequence[Tracer]) -> Tracer:
     total = counts.sum()
     for widths in np.meshgrid(*map(np.diff, edges), sparse=True, indexing="ij"):
         counts = counts / widths.astype(float)
     return counts / total
 
 
-def _samples(a: Any) -> Tracer:
+def _samples(a: ArrayLike) -> Tracer:
     a = shapes.ravel(a)
     return a.astype(np.uint8) if a.dtype == bool else a
 
 
 @implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Tracer:
+def histogram_bin_edges(
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[float] | None = None,
+    weights: ArrayLike | None = None,
+) -> Tracer:
     """Weights move no edge."""
     a = _samples(a)
     ends = () if range is None else [models.tiny(end) for end in range]
@@ -96,8 +107,12 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[float] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[Array, Array]:
     edges, dtype = histogram_bin_edges(a, bins, range), np.dtype(np.intp)
     if weights is not None:
         if shapes.shape(weights) != shapes.shape(a):
@@ -112,8 +127,12 @@ def histogram(
 
 @implements(np.histogramdd)
 def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[Array, list[Tracer]]:
     is_table = not isinstance(sample, list | tuple) and shapes.ndim(sample) == 2
     columns = list(asarray(sample).T if is_table else np.atleast_2d(asarray(sample)))
     bins = bins if isinstance(bins, list | tuple) or shapes.ndim(bins) else [bins] * len(columns)
@@ -127,8 +146,13 @@ def histogramdd(
 
 @implements(np.histogram2d)
 def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[Array, ...]:
     is_sequence = isinstance(bins, list | tuple) or shapes.ndim(bins)
     bins = [bins, bins] if is_sequence and len(bins) != 2 else bins
     counts, edges = histogramdd([x, y], bins, range, density, weights)

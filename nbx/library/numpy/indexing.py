@@ -10,6 +10,7 @@ from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy import keys, selection
 from nbx.library.numpy.keys import Key
+from nbx.library.typing import ArrayLike
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, tracer
@@ -106,7 +107,7 @@ def _masked(x: Tracer, key: Key) -> tuple[Tracer, Value, int]:
 
 
 @implements(operator.setitem)
-def setitem(x: Tracer, index: Any, value: Any) -> None:
+def setitem(x: Tracer, index: Any, value: ArrayLike) -> None:
     if x.kind is not Kind.ARRAY:
         x.require_writable()
     if live.is_live_key(x, index):
@@ -125,7 +126,7 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
         x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype, is_basic=True))
 
 
-def fitted(x: Any, shape: Shape, dtype: np.dtype, is_basic: bool = False) -> Value:
+def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) -> Value:
     """`x` as an assignment takes it. It may have extra leading axes of size 1.
 
     NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.

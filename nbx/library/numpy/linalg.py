@@ -1,7 +1,7 @@
 """NumPy's linear algebra on stacks of matrices. As in NumPy, it works in double precision."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from nbx.errors import DTypeError, LinAlgError, ShapeError
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import factors
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops import views
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.convert import asarray
@@ -21,7 +22,7 @@ from nbx.tracing.tracer import Tracer
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
-def _square(a: Any) -> Tracer:
+def _square(a: ArrayLike) -> Tracer:
     a = asarray(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"the last 2 axes must be square, and the array has shape {a.shape}")
@@ -34,8 +35,8 @@ def _result_type(*arrays: Tracer) -> np.dtype:
     return np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays))
 
 
-def _diagonal(a: Tracer) -> Any:
-    return tracer.array(views.place(a.value, a.shape[:1], [0, 0]))
+def _diagonal(a: Array) -> Tracer:
+    return tracer.array(views.place(convert.value(a), a.shape[:1], [0, 0]))
 
 
 def _for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
@@ -54,14 +55,14 @@ def _for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
     return trees.mapped(lambda x: x.reshape(batch + x.shape[1:])[()], results)
 
 
-def _substituted(lu: Any, order: Any, b: Any) -> Any:
+def _substituted(lu: Array, order: Array, b: Array) -> Array:
     if not b.size:
         return b
     b = factors.rows(b, order).astype(np.result_type(lu.dtype, b.dtype))
     return factors.backward(lu, factors.forward(lu, b, unit=True))
 
 
-def _solver(a: Any) -> Callable[[Any], Any]:
+def _solver(a: Array) -> Callable[[Array], Array]:
     if not a.size:
         return lambda b: b
     lu, order, _ = factors.lu(a)
@@ -69,19 +70,19 @@ def _solver(a: Any) -> Callable[[Any], Any]:
     return partial(_substituted, lu, order)
 
 
-def _solved_jvp(primals: Any, tangents: Any) -> Any:
+def _solved_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
     x = (solver := _solver(a))(b)
     return x, solver(db - da @ x)
 
 
 @custom_derivatives.with_rule(_solved_jvp)
-def _solved(a: Any, b: Any) -> Any:
+def _solved(a: Array, b: Array) -> Array:
     return _solver(a)(b)
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Tracer:
+def solve(a: ArrayLike, b: ArrayLike) -> Tracer:
     a, b = _square(a), asarray(b)
     dtype, columns = _result_type(a, b), b[:, None] if b.ndim == 1 else b
     if columns.shape[-2:-1] != a.shape[-1:]:
@@ -94,16 +95,16 @@ def solve(a: Any, b: Any) -> Tracer:
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Tracer:
+def inv(a: ArrayLike) -> Tracer:
     a = _square(a)
     return solve(a, factors.identity(a.shape[-1]).astype(_result_type(a)))
 
 
-def _factorised(a: Any) -> tuple[Any, Any, Any]:
+def _factorised(a: Array) -> tuple[Any, Any, Any]:
     return factors.lu(a) if a.size else (a, None, 1.0)
 
 
-def _from_pivots(lu: Any, sign: Any) -> tuple[Any, Any]:
+def _from_pivots(lu: Array, sign: ArrayLike) -> tuple[Array, Array]:
     """The determinant's sign and its logarithm."""
     pivots = _diagonal(lu)
     sizes, is_singular = abs(pivots), (pivots == 0).any()
@@ -114,28 +115,30 @@ def _from_pivots(lu: Any, sign: Any) -> tuple[Any, Any]:
     )
 
 
-def _trace_of_solved(lu: Any, order: Any, b: Any) -> Any:
+def _trace_of_solved(lu: Any, order: Any, b: Array) -> Tracer:
     return (_substituted(lu, order, factors.identity(len(b))).T * b).sum()
 
 
-def _sign_and_logarithm_jvp(primals: Any, tangents: Any) -> Any:
+def _sign_and_logarithm_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     lu, order, parity = _factorised(*primals)
     found, change = _from_pivots(lu, parity), _trace_of_solved(lu, order, *tangents)
     return found, (found[0] * (change - change.real), change.real)
 
 
 @custom_derivatives.with_rule(_sign_and_logarithm_jvp)
-def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
+def _sign_and_logarithm(a: Array) -> tuple[Array, Array]:
     return _from_pivots(*_factorised(a)[::2])
 
 
-def _product_of_pivots(lu: Any, parity: Any) -> Any:
+def _product_of_pivots(lu: Array, parity: ArrayLike) -> Array:
     """By way of the logarithm, since the product can overflow before it is complete."""
     sign, logarithm = _from_pivots(lu, parity)
     return sign * np.exp(logarithm)
 
 
-def _determinant_jvp(primals: Any, tangents: Any) -> Any:
+def _determinant_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     """The cofactors are the determinant times the inverse, even as a pivot tends to zero.
 
     The root adds nothing, but makes higher derivatives NaN where they would be lost in rounding.
@@ -149,24 +152,24 @@ def _determinant_jvp(primals: Any, tangents: Any) -> Any:
 
 
 @custom_derivatives.with_rule(_determinant_jvp)
-def _determinant(a: Any) -> Any:
+def _determinant(a: Array) -> Array:
     return _product_of_pivots(*_factorised(a)[::2])
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
+def slogdet(a: ArrayLike) -> tuple[Array, Array]:
     dtype = _result_type(a := _square(a))
     sign, logarithm = _for_each_matrix(_sign_and_logarithm, a)
     return _SlogdetResult(sign.astype(dtype), logarithm.astype(np.finfo(dtype).dtype))
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Tracer:
+def det(a: ArrayLike) -> Tracer:
     dtype = _result_type(a := _square(a))
     return _for_each_matrix(_determinant, a).astype(dtype)
 
 
-def _cholesky(a: Any, upper: bool) -> Any:
+def _cholesky(a: Array, upper: bool) -> Array:
     if not a.size:
         return a
     u = factors.cholesky(a if upper else a.T)
@@ -175,13 +178,13 @@ def _cholesky(a: Any, upper: bool) -> Any:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, upper: Any = False) -> Tracer:
+def cholesky(a: ArrayLike, upper: bool = False) -> Tracer:
     dtype = _result_type(a := _square(a))
     return _for_each_matrix(partial(_cholesky, upper=bool(upper)), a).astype(dtype, order="C")
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: Any) -> Tracer:
+def matrix_power(a: ArrayLike, n: int) -> Tracer:
     a, n = _square(a), convert.integer(n, "the exponent")
     if n == 0:
         ones: Any = np.broadcast_to(factors.identity(a.shape[-1]), a.shape)

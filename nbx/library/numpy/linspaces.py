@@ -7,14 +7,16 @@ import numpy as np
 from nbx.errors import ArgumentError, UnsupportedError
 from nbx.library.numpy import creation, models, shapes
 from nbx.library.numpy.rearranging import counting
+from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.tracing import adoption, convert, freezing, ranges
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
 
 
 @implements(np.arange)
-def arange(start_or_stop: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(start_or_stop: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike = None) -> Tracer:
     ends = (0, start_or_stop) if stop is None else (start_or_stop, stop)
     step = 1 if step is None else step
     if adoption.is_known(convert.without_scalars((*ends, step))):
@@ -34,13 +36,13 @@ def arange(start_or_stop: Any, stop: Any = None, step: Any = 1, dtype: Any = Non
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
-    axis: Any = 0,
+    dtype: DTypeLike = None,
+    axis: int = 0,
 ) -> Any:
     (count,) = convert.shape(num)
     working = models.ask(np.linspace, models.tiny(start), models.tiny(stop), 2).dtype
@@ -62,14 +64,14 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Tracer:
     if shapes.ndim(base):
         rank = max(map(shapes.ndim, (start, stop, base)))
         start, stop = (creation.array(x, ndmin=rank) for x in (start, stop))
@@ -79,8 +81,13 @@ def logspace(
 
 @implements(np.geomspace)
 def geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: Any = 0
-) -> Any:
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Tracer:
     working = models.ask(np.geomspace, *map(models.tiny, (start, stop)), 2).dtype
     working = np.result_type(working, *([] if dtype is None else [dtype]))
     first, last = (creation.array(x, working) for x in (start, stop))

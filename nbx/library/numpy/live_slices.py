@@ -8,6 +8,7 @@ import numpy as np
 
 from nbx.errors import ShapeError
 from nbx.ir.graph import Value
+from nbx.library.typing import Axes
 from nbx.ops import views
 from nbx.ops.elementwise import cast, full
 from nbx.tracing import convert, ranges, tracer
@@ -18,7 +19,7 @@ from nbx.tracing.slices.windows import Window
 from nbx.tracing.trace import current
 
 
-def _reduce(ufunc: np.ufunc, x: Live, axis: Any, keepdims: bool, dtype: np.dtype) -> Any:
+def _reduce(ufunc: np.ufunc, x: Live, axis: Axes, keepdims: bool, dtype: np.dtype) -> Any:
     """Narrow floats are summed wide, since the chunks are added up in turn."""
     axes, read = convert.axes(axis, x.ndim), x.reader()
     is_sum = ufunc is np.add and dtype.kind in "fc"
@@ -51,7 +52,7 @@ def _stored(x: Live) -> Live:
     return found
 
 
-def _identity(ufunc: np.ufunc, dtype: np.dtype) -> Any:
+def _identity(ufunc: np.ufunc, dtype: np.dtype) -> complex:
     if ufunc.identity is not None:
         return ufunc.identity
     if dtype.kind in "iu":
@@ -59,7 +60,7 @@ def _identity(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     return ufunc is np.minimum if dtype.kind == "b" else np.inf * (1 if ufunc is np.minimum else -1)
 
 
-def _count(x: Live, axis: Any) -> Any:
+def _count(x: Live, axis: Axes) -> Any:
     count: Any = 1
     for n in convert.axes(axis, x.ndim):
         count = x.shape[n] if type(count) is int and count == 1 else count * x.shape[n]
@@ -67,7 +68,12 @@ def _count(x: Live, axis: Any) -> Any:
 
 
 def _reduction(
-    function: Any, ufunc: np.ufunc, x: Any, axis: Any = None, *, keepdims: bool = False
+    function: Callable[..., Any],
+    ufunc: np.ufunc,
+    x: Live,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
 ) -> Any:
     if ufunc.identity is None:
         if x.dtype.kind == "c":
@@ -86,27 +92,27 @@ for _function, _ufunc in _UFUNCS.items():
     FUNCTIONS[_function] = partial(_reduction, _function, _ufunc)
 
 
-def _mean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _mean(x: Live, axis: Axes = None, *, keepdims: bool = False) -> Any:
     dtype = np.ones(1, x.dtype).mean().dtype
     total = _reduce(np.add, x, axis, keepdims, np.result_type(dtype, np.float64))
     return (total / _count(x, axis)).astype(dtype)
 
 
-def _var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def _var(x: Live, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     squares = abs(x - _mean(x, axis, keepdims=True)) ** 2
     total = _reduce(np.add, squares, axis, keepdims, np.dtype(np.float64))
     return (total / np.maximum(_count(x, axis) - ddof, 0)).astype(squares.dtype)
 
 
-def _std(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def _std(x: Live, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     return np.sqrt(_var(x, axis, ddof=ddof, keepdims=keepdims))
 
 
-def _norm(x: Any) -> Any:
+def _norm(x: Live) -> Any:
     return np.sqrt((abs(x if x.dtype.kind in "fc" else x.astype(float)) ** 2).sum())
 
 
-def _place_of(extreme: Callable[[Any], Any], x: Any) -> Any:
+def _place_of(extreme: Callable[[Any], Any], x: Live) -> Any:
     if x.ndim != 1:
         return NotImplemented
     window = Operands([x]).windows[0]
@@ -139,7 +145,7 @@ def _of_vectors(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
     return lambda x, y: function(x, y) if np.ndim(x) == np.ndim(y) == 1 else NotImplemented
 
 
-def _flip(x: Any, axis: Any = None) -> Any:
+def _flip(x: Live, axis: Axes = None) -> Any:
     axes = convert.axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if n in axes else None) for n in range(x.ndim))]
 

@@ -1,5 +1,6 @@
 """The methods and attributes of an array that are not just a NumPy function of the same name."""
 
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
 from nbx.library.numpy import creation, elementwise, rearranging, shapes
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Kind, Tracer
@@ -21,12 +23,12 @@ def _packed(args: tuple[Any, ...]) -> Any:
 
 
 @implements(np.ndarray.reshape)
-def reshape(a: Tracer, *shape: Any, order: str = "C", copy: bool | None = None) -> Tracer:
+def reshape(a: Tracer, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Tracer:
     return shapes.reshape(a, _packed(shape), order, copy)
 
 
 @implements(np.ndarray.transpose)
-def transpose(a: Tracer, *axes: Any) -> Tracer:
+def transpose(a: Tracer, *axes: Axes) -> Tracer:
     return shapes.transpose(a, _packed(axes) if axes else None)
 
 
@@ -41,25 +43,25 @@ def flatten(a: Tracer, order: str = "C") -> Tracer:
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)
-def conjugate(a: Tracer) -> Any:
+def conjugate(a: Tracer) -> Array:
     """Unlike the ufunc, it gives a real array itself, and so keeps bools as they are."""
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
 @implements(np.ndarray.clip)
-def clip(a: Tracer, min: Any = None, max: Any = None) -> Tracer:
+def clip(a: Tracer, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tracer:
     return elementwise.clip(a, min, max)
 
 
 @implements(np.ndarray.fill, writes=True)
-def fill(a: Tracer, value: Any) -> None:
+def fill(a: Tracer, value: ArrayLike) -> None:
     if shapes.ndim(value):
         raise ShapeError(f"fill takes a scalar, not an array of shape {shapes.shape(value)}")
     a[...] = value
 
 
 @implements(np.ndarray.item)
-def item(a: Tracer, *index: Any) -> Any:
+def item(a: Tracer, *index: ShapeLike) -> Tracer:
     if not index and a.size != 1:
         raise ShapeError(f"an array of shape {a.shape} is not one item; give an index")
     key = _packed(index) if index else 0
@@ -76,7 +78,7 @@ def tolist(a: Tracer) -> Any:
 
 
 @implements(np.ndarray.view, always=True)
-def view(a: Tracer, dtype: Any = None) -> Tracer:
+def view(a: Tracer, dtype: DTypeLike = None) -> Tracer:
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.numpy_dtype:
         return a.viewed(a.layout)
     if (known := a.known()) is None:
@@ -90,7 +92,7 @@ def strides(a: Tracer) -> tuple[int, ...]:
 
 
 @implements(np.ndarray.flags)
-def flags(a: Tracer) -> Any:
+def flags(a: Tracer) -> "_Flags":
     c, f = (x.layout.is_contiguous for x in (a, shapes.transpose(a)))
     return _Flags(c_contiguous=c, contiguous=c, f_contiguous=f, writeable=a.kind is Kind.ARRAY)
 
@@ -110,7 +112,7 @@ class Flat:
     def __len__(self) -> int:
         return self._array.size
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Tracer]:
         return (self[n] for n in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:

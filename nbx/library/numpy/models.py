@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, IndexingError
+from nbx.library.typing import ArrayLike
 from nbx.tracing import convert
 
 
-def tiny(x: Any) -> Any:
+def tiny(x: ArrayLike) -> Any:
     """Ones that promote as `x` does, with its rank."""
     kind = convert.promotes_as(x)
     return np.ones((1,) * convert.asarray(x).ndim, kind) if isinstance(kind, np.dtype) else kind(1)

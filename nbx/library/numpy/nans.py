@@ -1,25 +1,28 @@
 """Reductions that skip NaN."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.library.numpy import reductions
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import FUNCTIONS, implements
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
 
 
-def _filled(a: Any, filler: float) -> Any:
+def _filled(a: ArrayLike, filler: float) -> Array:
     a = asarray(a)
     return np.where(np.isnan(a), filler, a) if a.dtype.kind in "fc" else a
 
 
-def _with_nan_as(filler: float, original: Any) -> Any:
-    def function(a: Any, **options: Any) -> Any:
+def _with_nan_as(filler: float, original: Callable[..., Any]) -> Callable[..., Array]:
+    def function(a: ArrayLike, **options: Any) -> Tracer:
         return FUNCTIONS[original](_filled(a, filler), **options)
 
     vars(function)["__signature__"] = inspect.signature(FUNCTIONS[original])
@@ -38,13 +41,17 @@ implements(np.nanstd)(reductions.spread(is_rooted=True, skips_nan=True))
 
 @implements(np.nanmean)
 def nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
-) -> Any:
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    where: ArrayLike = True,
+) -> Tracer:
     return reductions.mean(a, axis, dtype, keepdims, ~np.isnan(asarray(a)) & where)
 
 
-def _position(original: Any, worst: float) -> Any:
-    def position(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def _position(original: Callable[..., Any], worst: float) -> Callable[..., Array]:
+    def position(a: ArrayLike, axis: int | None = None, keepdims: bool = False) -> Tracer:
         found = original(_filled(a, worst), axis, keepdims=keepdims)
         if asarray(a).dtype.kind in "fc":
             is_void = convert.value(np.all(np.isnan(asarray(a)), axis))

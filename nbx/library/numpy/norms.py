@@ -1,20 +1,21 @@
 """Norms of vectors and matrices."""
 
-from typing import Any
-
 import numpy as np
 
 from nbx.errors import ArgumentError, UnsupportedError
 from nbx.library.numpy import shapes
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.reductions import squared_modulus, total
+from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(
+    x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+) -> Array:
     x = inexact(x)
     axes = convert.axes(axis, x.ndim)
     if (axis is None and ord is None) or len(axes) == 1:
@@ -34,7 +35,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+def vector_norm(
+    x: ArrayLike, axis: Axes = None, keepdims: bool = False, ord: float | str | None = 2
+) -> Array:
     x = inexact(x)
     if isinstance(ord, str):
         raise ArgumentError(f"the order of a vector norm is a number, not {ord!r}")
@@ -54,5 +57,5 @@ def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, ord: Any = 2) -
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: ArrayLike, keepdims: bool = False, ord: float | str | None = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)

@@ -1,12 +1,13 @@
 """Sorting and searching."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.library.numpy import models, picking, shapes
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops import indexed, sorting
 from nbx.ops.elementwise import apply, cast, counter_dtype, full
 from nbx.tracing import convert, ranges, tracer
@@ -27,7 +28,11 @@ def _keys(a: Tracer, descending: bool | None) -> Value:
 
 @implements(np.sort, moves=True)
 def sort(
-    a: Any, axis: Any = -1, kind: Any = None, stable: Any = None, descending: Any = None
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Tracer:
     models.ask(np.sort, models.tiny(a), None if axis is None else -1, kind, stable=stable)
     a, axis = shapes.along(a, axis)
@@ -38,7 +43,11 @@ def sort(
 
 @implements(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, stable: Any = None, descending: Any = None
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Tracer:
     models.ask(np.sort, [0], kind=kind, stable=stable)
     a, axis = shapes.along(a, axis)
@@ -47,11 +56,11 @@ def argsort(
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Tracer:
+def sort_complex(a: ArrayLike) -> Tracer:
     return sort(a).astype(np.sort_complex(models.tiny(a)).dtype)
 
 
-def _require_pivots(a: Any, kth: Any, axis: Any, kind: Any) -> None:
+def _require_pivots(a: ArrayLike, kth: ArrayLike, axis: int | None, kind: str) -> None:
     models.ask(np.partition, [0], 0, kind=kind)
     size, pivots = shapes.size(a, axis), picking.positions(kth)
     if size:
@@ -59,32 +68,42 @@ def _require_pivots(a: Any, kth: Any, axis: Any, kind: Any) -> None:
 
 
 @implements(np.partition, moves=True)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Tracer:
+def partition(
+    a: ArrayLike, kth: ArrayLike, axis: int | None = -1, kind: str = "introselect"
+) -> Tracer:
     """A sorted array is partitioned at every place."""
     _require_pivots(a, kth, axis, kind)
     return sort(a, axis)
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Tracer:
+def argpartition(
+    a: ArrayLike, kth: ArrayLike, axis: int | None = -1, kind: str = "introselect"
+) -> Tracer:
     _require_pivots(a, kth, axis, kind)
     return argsort(a, axis)
 
 
 @implements(np.ndarray.sort, writes=True)
 def sort_in_place(
-    a: Tracer, axis: Any = -1, kind: Any = None, stable: Any = None, descending: Any = None
+    a: Tracer,
+    axis: int = -1,
+    kind: str | None = None,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> None:
     a[...] = sort(a, convert.axis(axis, a.ndim), kind, stable, descending)
 
 
 @implements(np.ndarray.partition, writes=True)
-def partition_in_place(a: Tracer, kth: Any, axis: Any = -1, kind: Any = "introselect") -> None:
+def partition_in_place(
+    a: Tracer, kth: ArrayLike, axis: int = -1, kind: str = "introselect"
+) -> None:
     a[...] = partition(a, kth, convert.axis(axis, a.ndim), kind)
 
 
 @implements(np.lexsort)
-def lexsort(keys: Any, axis: Any = -1) -> Any:
+def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Tracer | np.intp:
     keys = [asarray(key) for key in keys]
     if len({key.shape for key in keys}) != 1:
         raise ShapeError("np.lexsort needs at least one key, and all of one shape")
@@ -98,7 +117,9 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tracer:
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
+) -> Tracer:
     a, v = asarray(a), asarray(v)
     if side not in ("left", "right"):
         raise ArgumentError(f'side must be "left" or "right", not {side!r}')
@@ -127,7 +148,7 @@ def _count_before(table: Value, wanted: Value, side: str) -> Value:
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     x, bins, side = asarray(x), asarray(bins), "left" if right else "right"
     if "c" in (x.dtype.kind, bins.dtype.kind):
         raise DTypeError("np.digitize cannot take complex numbers")
@@ -141,12 +162,12 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 @implements(np.isin)
 def isin(
-    element: Any,
-    test_elements: Any,
+    element: ArrayLike,
+    test_elements: ArrayLike,
     assume_unique: bool = False,
     invert: bool = False,
-    kind: Any = None,
-) -> Any:
+    kind: str | None = None,
+) -> Tracer:
     """`assume_unique` and `kind` choose only NumPy's algorithm."""
     x, tests = asarray(element), shapes.ravel(test_elements)
     models.ask(np.isin, models.tiny(x), models.tiny(tests), kind=kind)

@@ -9,18 +9,24 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.library.numpy import creation, linspaces, rearranging, shapes
 from nbx.library.numpy.shapes import cut
+from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
-Edge = Callable[[Tracer, int, int, Any], Any]
+Edge = Callable[[Tracer, int, int, Any], Array]
 """From an array, an axis, a width and the mode's option, what comes after the array's end."""
 
 
 @implements(np.pad, moves=True)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Tracer:
+def pad(
+    array: ArrayLike,
+    pad_width: ArrayLike | dict[int, ShapeLike],
+    mode: str = "constant",
+    **options: Any,
+) -> Tracer:
     a = padded = asarray(array)
     if mode not in _MODES:
         raise UnsupportedError(f"nbx cannot pad by {mode!r}; use one of {', '.join(_MODES)}")
@@ -61,7 +67,7 @@ def _pair(option: Any, axis: int, rank: int) -> Any:
     return shapes.broadcast_to(np.array(option) if type(option) is int else option, (rank, 2))[axis]
 
 
-def _constant(a: Tracer, axis: int, width: int, value: Any) -> Tracer:
+def _constant(a: Tracer, axis: int, width: int, value: ArrayLike) -> Tracer:
     return shapes.broadcast_to(value, views.with_axis(a.shape, axis, width))
 
 
@@ -73,7 +79,7 @@ def _wrap(a: Tracer, axis: int, width: int, _: None) -> Tracer:
     return rearranging.picked(a, np.arange(width) % a.shape[axis], axis)
 
 
-def _mirror(skipped: int, a: Tracer, axis: int, width: int, parity: str) -> Any:
+def _mirror(skipped: int, a: Tracer, axis: int, width: int, parity: str) -> Tracer:
     """`skipped` says whether the mirror stands on the last element, or after it."""
     if parity not in ("even", "odd"):
         raise ArgumentError(f'reflect_type must be "even" or "odd", not {parity!r}')
@@ -89,13 +95,15 @@ def _mirror(skipped: int, a: Tracer, axis: int, width: int, parity: str) -> Any:
     return cut(a, axis, size)
 
 
-def _ramp(a: Tracer, axis: int, width: int, end: Any) -> Tracer:
+def _ramp(a: Tracer, axis: int, width: int, end: ArrayLike) -> Tracer:
     last = shapes.squeeze(cut(a, axis, -1), axis)
     ramp = linspaces.linspace(end, last, width, endpoint=False, dtype=a.dtype, axis=axis)
     return shapes.flip(ramp, axis)
 
 
-def _statistic(function: Any, a: Tracer, axis: int, width: int, length: Any) -> Tracer:
+def _statistic(
+    function: Callable[..., Any], a: Tracer, axis: int, width: int, length: int | None
+) -> Tracer:
     size = a.shape[axis]
     count = size if length is None else convert.shape(length)[0]
     found = function(cut(a, axis, max(size - count, 0)), axis=axis, keepdims=True)
@@ -104,7 +112,7 @@ def _statistic(function: Any, a: Tracer, axis: int, width: int, length: Any) -> 
 
 
 # Each mode's edge, and the name and default of its option.
-_MODES: dict[Any, tuple[Edge, str, Any]] = {
+_MODES: dict[str, tuple[Edge, str, Any]] = {
     "constant": (_constant, "constant_values", 0),
     "empty": (_constant, "", 0),
     "edge": (_edge, "", None),

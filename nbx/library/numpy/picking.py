@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
+from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.ops import indexed, views
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
@@ -16,7 +18,7 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def positions(x: Any, size: int = 0, mode: str = "raise") -> Tracer:
+def positions(x: ArrayLike, size: int = 0, mode: str = "raise") -> Tracer:
     """Indices as an array. The modes "wrap" and "clip" bring them within `size`."""
     if (x := asarray(x)).size and x.dtype.kind not in "biu":
         raise DTypeError(f"indices must be integers, not {x.dtype}; use astype")
@@ -32,18 +34,18 @@ def require_within(x: Tracer, size: int, message: str) -> None:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise") -> Tracer:
     a, axis = shapes.along(a, axis)
     return a[(*[slice(None)] * axis, positions(indices, a.shape[axis], mode))].copy()
 
 
 @implements(np.put, np.ndarray.put, writes=True)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     a = asarray(a)
     a.flat[shapes.ravel(positions(ind, a.size, mode))] = v
 
 
-def _lanes(arr: Tracer, indices: Any, axis: int) -> Tracer:
+def _lanes(arr: Tracer, indices: ArrayLike, axis: int) -> Tracer:
     """Indices along the last axis, for each position on the others."""
     if (indices := asarray(indices)).dtype.kind not in "iu":
         raise IndexingError(f"indices must be integers, not {indices.dtype}; use astype")
@@ -55,7 +57,7 @@ def _lanes(arr: Tracer, indices: Any, axis: int) -> Tracer:
 
 
 @implements(np.take_along_axis, moves=True)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     x, picks = shapes.moveaxis(arr, axis, -1), _lanes(arr, indices, axis)
     rows = convert.common_shape(x.shape[:-1], picks.shape[:-1])
@@ -64,7 +66,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
 
 
 @implements(np.put_along_axis, writes=True)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     if axis is None:
         return put(arr, indices, shapes.broadcast_to(values, shapes.shape(indices)))
     arr, axis = shapes.along(arr, axis)
@@ -76,7 +78,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements(np.copyto, writes=True)
-def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+def copyto(
+    dst: ArrayLike, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True
+) -> None:
     dst = asarray(dst)
     given = convert.result_type(dst, src) if convert.is_weak(src) else asarray(src).dtype
     convert.require_cast(given, dst.dtype, casting)
@@ -86,14 +90,14 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     dst[...] = new if where is True else elementwise.where(where, new, dst)
 
 
-def _flat_mask(a: Tracer, mask: Any) -> Tracer:
+def _flat_mask(a: Tracer, mask: ArrayLike) -> Tracer:
     if shapes.size(mask) != a.size:
         raise ShapeError(f"a mask of shape {shapes.shape(mask)} does not fit shape {a.shape}")
     return shapes.ravel(mask).astype(bool)
 
 
 @implements(np.putmask, writes=True)
-def putmask(a: Any, mask: Any, values: Any) -> None:
+def putmask(a: ArrayLike, mask: ArrayLike, values: ArrayLike) -> None:
     a = asarray(a)
     mask = _flat_mask(a, mask).reshape(a.shape)
     if shapes.size(values):
@@ -101,7 +105,7 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
 
 
 @implements(np.place, writes=True)
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     mask, vals = _flat_mask(asarray(arr), mask), shapes.ravel(vals)
     if not vals.size:
         raise ShapeError("np.place cannot insert from an empty array")
@@ -109,23 +113,28 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Tracer:
     if shapes.ndim(condition) != 1:
         raise ShapeError(f"the condition must be flat, not of shape {shapes.shape(condition)}")
     return take(a, np.flatnonzero(asarray(condition)), axis)
 
 
 @implements(np.ndarray.compress)
-def compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
+def compress_method(a: ArrayLike, condition: ArrayLike, axis: int | None = None) -> Tracer:
     return compress(condition, a, axis)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Any:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Tracer:
     return compress(shapes.ravel(condition), arr)
 
 
-def _first_true(conditions: Any, choices: Any, default: Any, dtype: np.dtype) -> Tracer:
+def _first_true(
+    conditions: Sequence[ArrayLike],
+    choices: Sequence[ArrayLike],
+    default: ArrayLike,
+    dtype: np.dtype,
+) -> Tracer:
     found = creation.array(default, dtype)
     for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
         found = elementwise.where(condition, creation.array(choice, dtype), found)
@@ -133,7 +142,9 @@ def _first_true(conditions: Any, choices: Any, default: Any, dtype: np.dtype) ->
 
 
 @implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tracer:
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Tracer:
     if not 0 < len(condlist) == len(choicelist):
         raise ArgumentError("np.select needs one choice for each condition, and at least one")
     if any(asarray(condition).dtype != bool for condition in condlist):
@@ -142,7 +153,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tracer:
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
+def choose(a: ArrayLike, choices: Sequence[ArrayLike], mode: str = "raise") -> Tracer:
     index = positions(a, len(choices), mode)
     require_within(index, len(choices), "np.choose got an index for which there is no choice")
     if not isinstance(choices, list | tuple) and shapes.ndim(choices) == 1:
@@ -152,7 +163,7 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
+def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
     flat, sizes = positions(indices), convert.shape(shape)
     if _is_fortran(order):
         return unravel_index(flat, sizes[::-1])[::-1]
@@ -161,7 +172,9 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
 
 
 @implements(np.ravel_multi_index)
-def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike], dims: ShapeLike, mode: str = "raise", order: str = "C"
+) -> Any:
     sizes = convert.shape(dims)
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode
     if not len(multi_index) == len(sizes) == len(modes):

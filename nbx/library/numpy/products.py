@@ -1,6 +1,6 @@
 """Dot products of every kind."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,13 +9,16 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.lax.contraction import Term, contract, paired
 from nbx.library.numpy import shapes
+from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
 
-def promoted(*operands: Any, dtype: Any = None, casting: str = "same_kind") -> list[Value]:
+def promoted(
+    *operands: ArrayLike, dtype: DTypeLike = None, casting: str = "same_kind"
+) -> list[Value]:
     arrays = [asarray(x) for x in operands]
     common = (
         np.result_type(*(x.dtype for x in arrays)) if dtype is None else dtypes.supported(dtype)
@@ -43,31 +46,31 @@ def _core_product(name: str, x: Value, x_core: str, y: Value, y_core: str) -> Tr
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
+def matmul(x1: ArrayLike, x2: ArrayLike, dtype: DTypeLike = None) -> Tracer:
     x, y = promoted(x1, x2, dtype=dtype)
     return _core_product("matmul", x, "mk" if x.ndim > 1 else "k", y, "kn" if y.ndim > 1 else "k")
 
 
 @implements(np.matvec)
-def matvec(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
+def matvec(x1: ArrayLike, x2: ArrayLike, dtype: DTypeLike = None) -> Tracer:
     x, y = promoted(x1, x2, dtype=dtype)
     return _core_product("matvec", x, "mk", y, "k")
 
 
 @implements(np.vecmat)
-def vecmat(x1: Any, x2: Any, dtype: Any = None) -> Tracer:
+def vecmat(x1: ArrayLike, x2: ArrayLike, dtype: DTypeLike = None) -> Tracer:
     x, y = promoted(asarray(x1).conj(), x2, dtype=dtype)
     return _core_product("vecmat", x, "k", y, "kn")
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None) -> Tracer:
+def vecdot(x1: ArrayLike, x2: ArrayLike, axis: int = -1, dtype: DTypeLike = None) -> Tracer:
     x, y = promoted(*(shapes.moveaxis(x, axis, -1) for x in (asarray(x1).conj(), x2)), dtype=dtype)
     return _core_product("vecdot", x, "k", y, "k")
 
 
 @implements(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[ShapeLike] = 2) -> Tracer:
     if not np.iterable(axes):
         count = convert.integer(axes, "axes")
         axes = range(-count, 0), range(count)
@@ -78,29 +81,29 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Tracer:
+def dot(a: ArrayLike, b: ArrayLike) -> Tracer:
     x, y = promoted(a, b)
     return tracer.result(paired(x, y, (-1, max(y.ndim - 2, 0)) if x.ndim and y.ndim else ((), ())))
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Tracer:
+def inner(a: ArrayLike, b: ArrayLike) -> Tracer:
     x, y = promoted(a, b)
     return tracer.result(paired(x, y, (-1, -1) if x.ndim and y.ndim else ((), ())))
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any) -> Tracer:
+def vdot(a: ArrayLike, b: ArrayLike) -> Tracer:
     return dot(shapes.ravel(asarray(a).conj()), shapes.ravel(b))
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Tracer:
+def outer(a: ArrayLike, b: ArrayLike) -> Tracer:
     return shapes.ravel(a)[:, None] * shapes.ravel(b)
 
 
 @implements(np.linalg.outer)
-def outer_of_vectors(x1: Any, x2: Any) -> Tracer:
+def outer_of_vectors(x1: ArrayLike, x2: ArrayLike) -> Tracer:
     if shapes.ndim(x1) != 1 or shapes.ndim(x2) != 1:
         raise ShapeError("np.linalg.outer takes vectors; np.outer flattens its operands")
     return outer(x1, x2)

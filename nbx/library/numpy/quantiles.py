@@ -7,6 +7,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.library.numpy import models, ordering, picking, shapes
+from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -17,7 +18,7 @@ from nbx.tracing.tracer import Tracer
 class _Rows:
     """The axes to reduce, made into one last axis and sorted."""
 
-    def __init__(self, a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> None:
+    def __init__(self, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> None:
         a = asarray(a)
         axes = convert.axes(axis, a.ndim)
         kept = [n for n in range(a.ndim) if n not in axes]
@@ -28,13 +29,13 @@ class _Rows:
         if skips_nan and a.dtype.kind in "fc":
             self.count = np.sum(~np.isnan(self.sorted), -1, keepdims=True)
 
-    def at(self, ranks: Any) -> Tracer:
+    def at(self, ranks: ArrayLike) -> Tracer:
         """A rank out of range counts as the nearest one in range."""
         ranks = asarray(np.maximum(np.minimum(ranks, self.count - 1), 0)).astype(np.intp)
         ranks = np.reshape(ranks, (1,) * (self.sorted.ndim - ranks.ndim) + ranks.shape)
         return picking.take_along_axis(self.sorted, np.clip(ranks, 0, self.sorted.shape[-1] - 1))
 
-    def finish(self, found: Any, leading: tuple[int, ...]) -> Any:
+    def finish(self, found: Array, leading: tuple[int, ...]) -> Tracer:
         """The last axis of `found` becomes the `leading` axes. A row with NaN in it gives NaN."""
         if found.dtype.kind in "fc" and self.sorted.size:
             last = self.at(self.count - 1)
@@ -42,10 +43,10 @@ class _Rows:
         return shapes.reshape(shapes.moveaxis(found, -1, 0), (*leading, *self.shape))[()]
 
 
-def _median(skips_nan: bool) -> Callable[..., Any]:
+def _median(skips_nan: bool) -> Callable[..., Array]:
     def median(
-        a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False
-    ) -> Any:
+        a: ArrayLike, axis: Axes = None, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Tracer:
         rows = _Rows(a, axis, keepdims, skips_nan)
         if not rows.sorted.size:
             return rows.finish(np.mean(rows.sorted, -1, keepdims=True), ())
@@ -60,17 +61,17 @@ implements(np.median)(_median(skips_nan=False))
 implements(np.nanmedian)(_median(skips_nan=True))
 
 
-def _plotting(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
+def _plotting(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
     return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def _between(rank: Any) -> Any:
+def _between(rank: ArrayLike) -> Tracer:
     """Halfway between the ranks on each side."""
     return (np.floor(rank) + np.ceil(rank)) / 2
 
 
 # Where quantile `q` of `n` sorted numbers lies. Hyndman and Fan's nine methods come first.
-_RANKS: dict[str, Callable[[Any, Any], Any]] = {
+_RANKS: dict[str, Callable[[Array, Array], Array]] = {
     "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
     "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q)) / 2,
     "closest_observation": lambda n, q: np.rint(n * q) - 1,
@@ -88,28 +89,28 @@ _RANKS: dict[str, Callable[[Any, Any], Any]] = {
 _EXACT = ("inverted_cdf", "closest_observation", "lower", "higher", "nearest")
 
 
-def _quantile(original: Any, whole: int, skips_nan: bool) -> None:
+def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None:
     @implements(original)
     def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes = None,
         overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
-    ) -> Any:
+    ) -> Tracer:
         dtype = models.ask(original, models.tiny(a), models.tiny(q), method=method).dtype
         rows, fractions = _Rows(a, axis, keepdims, skips_nan), shapes.ravel(q) / whole
         is_valid = (fractions >= 0) & (fractions <= 1)
         current().check(convert.value(~is_valid), ArgumentError, f"q must be from 0 to {whole}")
         ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
-        found = rows.at(np.floor(ranks))
+        found: Array = rows.at(np.floor(ranks))
         if method not in _EXACT and dtype.kind == "f":
             found = _mixed(found, rows.at(np.floor(ranks) + 1), (ranks % 1).astype(dtype))
         return rows.finish(found.astype(dtype), shapes.shape(q))
 
 
-def _mixed(low: Any, high: Any, share: Any) -> Any:
+def _mixed(low: Array, high: Array, share: Array) -> Tracer:
     """Measured from the nearer end, so that it is exact at both."""
     gap = high - low
     return np.where(share < 0.5, low + gap * share, high - gap * (1 - share))

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib import stride_tricks
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.layout import Layout
 from nbx.library.numpy import creation, shapes
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import elementwise, indexed, joins, views
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
@@ -20,17 +22,17 @@ from nbx.tracing.tracer import Tracer
 
 
 @implements(np.flipud)
-def flipud(m: Any) -> Tracer:
+def flipud(m: ArrayLike) -> Tracer:
     return shapes.flip(m, 0)
 
 
 @implements(np.fliplr)
-def fliplr(m: Any) -> Tracer:
+def fliplr(m: ArrayLike) -> Tracer:
     return shapes.flip(m, 1)
 
 
 @implements(np.rot90)
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Tracer:
+def rot90(m: ArrayLike, k: int = 1, axes: Axes = (0, 1)) -> Tracer:
     m = asarray(m)[...]
     if len(pair := convert.axes(axes, m.ndim)) != 2:
         raise ArgumentError(f"axes is {axes}; give the two axes of the plane to turn")
@@ -40,14 +42,14 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Tracer:
 
 
 @implements(np.rollaxis)
-def rollaxis(a: Any, axis: Any, start: Any = 0) -> Tracer:
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Tracer:
     rank = shapes.ndim(a)
     axis, start = convert.axis(axis, rank), rank if start == rank else convert.axis(start, rank)
     return shapes.moveaxis(a, axis, start - (axis < start))
 
 
 @implements(np.roll, moves=True)
-def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
+def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Tracer:
     a = asarray(a)
     if axis is None:
         return shapes.reshape(roll(shapes.ravel(a), shift, 0), a.shape)
@@ -65,7 +67,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
     return tracer.array(rolled.value, shapes.axis_order(a, "K"))
 
 
-def _modulo(shift: Any, size: int) -> Any:
+def _modulo(shift: Any, size: int) -> Tracer | Number | int:
     """`int(shift) % size`. It is taken first, since a shift, or a sum of them, may pass 63 bits."""
     if adoption.is_known(shift):
         return int(shift) % size
@@ -75,7 +77,7 @@ def _modulo(shift: Any, size: int) -> Any:
     return (wide % size).astype(np.int64)
 
 
-def _rolled(a: Tracer, shift: Any, axis: int) -> Tracer:
+def _rolled(a: Tracer, shift: Array, axis: int) -> Tracer:
     size = a.shape[axis]
     cut = -shift % size
     if isinstance(cut, int):
@@ -85,12 +87,12 @@ def _rolled(a: Tracer, shift: Any, axis: int) -> Tracer:
     return picked(a, np.where(source < size, source, source - size), axis)
 
 
-def counting(size: int, dtype: Any = np.int64) -> Any:
+def counting(size: int, dtype: DTypeLike = np.int64) -> Tracer:
     """`np.arange(size)`, computed where it is used, and so never stored."""
     return tracer.array(elementwise.iota((size,), 0, np.dtype(dtype)))
 
 
-def picked(a: Tracer, positions: Any, axis: int) -> Tracer:
+def picked(a: Tracer, positions: ArrayLike, axis: int) -> Tracer:
     """The elements at a vector of positions along an axis, which are known to be in range."""
     if isinstance(positions, np.ndarray) and positions.size:
         breaks = np.flatnonzero(np.diff(positions) != 1) + 1
@@ -103,7 +105,7 @@ def picked(a: Tracer, positions: Any, axis: int) -> Tracer:
 
 
 @implements(np.tile, moves=True)
-def tile(A: Any, reps: Any) -> Tracer:
+def tile(A: ArrayLike, reps: ShapeLike) -> Tracer:
     counts = convert.shape(reps)
     x = creation.array(A, ndmin=len(counts)).value
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
@@ -112,7 +114,7 @@ def tile(A: Any, reps: Any) -> Tracer:
 
 
 @implements(np.repeat, moves=True)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tracer:
     a, axis = shapes.along(a, axis)
     counts = shapes.sizes(repeats, "counts for np.repeat")
     if counts.ndim > 1 or counts.size not in (1, a.shape[axis]) or (counts < 0).any():
@@ -126,7 +128,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Tracer:
+def resize(a: ArrayLike, new_shape: ShapeLike) -> Tracer:
     a, shape = shapes.ravel(a), convert.shape(new_shape)
     if not a.size:
         return creation.zeros_like(a, shape=shape)
@@ -135,7 +137,9 @@ def resize(a: Any, new_shape: Any) -> Tracer:
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> Sequence[Tracer]:
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f'indexing must be "xy" or "ij", not {indexing!r}')
     axes = list(range(len(xi)))
@@ -153,7 +157,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 
 @implements(np.ix_)
-def ix_(*args: Any) -> Any:
+def ix_(*args: ArrayLike) -> tuple[Tracer, ...]:
     if any(shapes.ndim(x) != 1 for x in args):
         raise ShapeError("np.ix_ takes flat sequences")
     indices = (np.flatnonzero(x) if asarray(x).dtype == bool else x for x in args)
@@ -162,7 +166,7 @@ def ix_(*args: Any) -> Any:
 
 @implements(stride_tricks.sliding_window_view)
 def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, writeable: bool = False
+    x: ArrayLike, window_shape: ShapeLike, axis: Axes = None, writeable: bool = False
 ) -> Tracer:
     x, window = asarray(x), convert.shape(window_shape)
     axes = range(x.ndim) if axis is None else convert.integers(axis, "an axis")

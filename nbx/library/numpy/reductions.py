@@ -9,6 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Graph, Value
 from nbx.library.numpy import shapes, ufunc_methods
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.ops import elementwise, reductions, views
 from nbx.ops.elementwise import apply, counter_dtype
 from nbx.tracing import convert, ranges, tracer
@@ -17,14 +18,14 @@ from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
 
-def reduction(ufunc: np.ufunc, fixed_dtype: Any = None) -> Callable[..., Tracer]:
+def reduction(ufunc: np.ufunc, fixed_dtype: DTypeLike = None) -> Callable[..., Tracer]:
     def reduce(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = fixed_dtype,
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike = fixed_dtype,
         keepdims: bool = False,
         initial: Any = ufunc_methods.NOTHING,
-        where: Any = True,
+        where: ArrayLike = True,
     ) -> Tracer:
         return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
 
@@ -40,24 +41,28 @@ implements(np.all)(reduction(np.logical_and, bool))
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
+def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
     return total(asarray(a).astype(bool), axis, np.intp, keepdims)
 
 
-def _count(a: Tracer, axis: Any, keepdims: bool, where: Any) -> Any:
+def _count(a: Tracer, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
     if where is True:
         return np.intp(shapes.size(a, axis))
     return total(shapes.broadcast_to(where, a.shape), axis, np.intp, keepdims)
 
 
-def _divide(x: Tracer, count: Any) -> Any:
+def _divide(x: Tracer, count: Array) -> Tracer:
     """Divides by a count, and keeps the dtype of `x`."""
     return (x / (count.astype(x.dtype) if x.dtype.char in "fF" else count)).astype(x.dtype)
 
 
 @implements(np.mean)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    where: ArrayLike = True,
 ) -> Tracer:
     a = asarray(a)
     final = dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype
@@ -66,7 +71,7 @@ def mean(
     return _divide(summed, _count(a, axis, keepdims, where)).astype(final)
 
 
-def squared_modulus(x: Any) -> Any:
+def squared_modulus(x: Array) -> Array:
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
 
 
@@ -75,14 +80,14 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     centre = mean
 
     def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        ddof: Any = None,
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        ddof: float | None = None,
         keepdims: bool = False,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
+        where: ArrayLike = True,
+        mean: ArrayLike | None = None,
+        correction: float | None = None,
     ) -> Tracer:
         if ddof is not None and correction is not None:
             raise ArgumentError("ddof and correction are the same thing; give one")
@@ -105,7 +110,7 @@ implements(np.std)(spread(is_rooted=True, skips_nan=False))
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def ptp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
     a = asarray(a)
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
@@ -128,7 +133,7 @@ def _first_best(better: str, dtype: np.dtype, counter: np.dtype) -> reductions.R
 
 
 def _position_of_best(better: str) -> Callable[..., Tracer]:
-    def position(a: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
+    def position(a: ArrayLike, axis: int | None = None, keepdims: bool = False) -> Tracer:
         a = asarray(a)
         x = (shapes.ravel(a) if axis is None or not a.ndim else a).value
         along = convert.axis(0 if axis is None else axis, x.ndim)
@@ -149,7 +154,7 @@ implements(np.argmin)(_position_of_best("less"))
 
 
 def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def accumulate(a: Any, axis: Any = None, dtype: Any = None) -> Tracer:
+    def accumulate(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Tracer:
         return ufunc_methods.accumulate(ufunc, *shapes.along(a, axis), dtype)
 
     return accumulate
@@ -161,7 +166,10 @@ implements(np.cumprod)(_running(np.multiply))
 
 def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
     def accumulate(
-        x: Any, axis: Any = None, dtype: Any = None, include_initial: bool = False
+        x: ArrayLike,
+        axis: int | None = None,
+        dtype: DTypeLike = None,
+        include_initial: bool = False,
     ) -> Tracer:
         if axis is None and shapes.ndim(x) > 1:
             raise ArgumentError("an array of several axes needs axis=")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nbx.errors import Location, ShapeError, UnsupportedError, user_location
 from nbx.ir.graph import Value
+from nbx.library.typing import Axes
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, freezing, tracer
@@ -112,7 +113,9 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             raise self.refusal()
         return found
 
-    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def call(
+        self, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
         if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
             return self._elementwise(function, *args, **keywords)
         if (function in _MASKABLE or function in _EXTREMES) and args and args[0] is self:
@@ -123,7 +126,9 @@ class Selection(Unsized, NDArrayOperatorsMixin):
             return self._bincount(*args[1:], **keywords)
         return NotImplemented
 
-    def _elementwise(self, function: Any, /, *args: Any, **keywords: Any) -> Selection:
+    def _elementwise(
+        self, function: Callable[..., Any], /, *args: Any, **keywords: Any
+    ) -> Selection:
         named = {key: self.aligned(x) for key, x in keywords.items()}
         return replace(self, whole=function(*map(self.aligned, args), **named))
 
@@ -138,7 +143,7 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         freezing.attempt(*(z.mask for z in (x, y) if type(z) is Selection), scalars=True)
         raise self.refusal()
 
-    def _bincount(self, weights: Any = None, minlength: Any = 0) -> Any:
+    def _bincount(self, weights: Any = None, minlength: int = 0) -> Any:
         # With the mask frozen, the numbers may be known, and then no `minlength` is needed.
         freezing.attempt(self.mask, scalars=True)
         if weights is None:
@@ -148,7 +153,9 @@ class Selection(Unsized, NDArrayOperatorsMixin):
         weights = replace(self, whole=self.aligned(weights))
         return np.bincount(self.zeroed(), weights.zeroed(), minlength)
 
-    def _reduce(self, function: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    def _reduce(
+        self, function: Callable[..., Any], axis: Axes = None, *rest: Any, **options: Any
+    ) -> Any:
         x, axes = self.whole, convert.axes(axis, self.whole.ndim)
         # Only a dtype may follow the axis, as `out` comes next.
         if "where" in options or "out" in options or len(rest) > (function in _TYPED):
@@ -191,7 +198,7 @@ def _is_array(x: Any) -> bool:
     return is_array_like and not (isinstance(x, str) or is_scalar(x))
 
 
-def _worst(dtype: np.dtype, is_lowest: bool) -> Any:
+def _worst(dtype: np.dtype, is_lowest: bool) -> complex:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min if is_lowest else np.iinfo(dtype).max
     if dtype.kind == "b":

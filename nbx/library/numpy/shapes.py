@@ -1,7 +1,7 @@
 """Reshaping, reordering and joining."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.library.numpy.ufuncs import result_order
+from nbx.library.typing import ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
@@ -17,17 +18,17 @@ from nbx.tracing.tracer import Tracer
 
 
 @implements(np.shape)
-def shape(a: Any) -> tuple[int, ...]:
+def shape(a: ArrayLike) -> tuple[int, ...]:
     return asarray(a).shape
 
 
 @implements(np.ndim)
-def ndim(a: Any) -> int:
+def ndim(a: ArrayLike) -> int:
     return asarray(a).ndim
 
 
 @implements(np.size)
-def size(a: Any, axis: Any = None) -> int:
+def size(a: ArrayLike, axis: Axes = None) -> int:
     return math.prod(shape(a)[n] for n in convert.axes(axis, ndim(a)))
 
 
@@ -44,7 +45,7 @@ def axis_order(a: Tracer, order: str | None) -> list[int]:
 
 
 @implements(np.reshape)
-def reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> Tracer:
+def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Tracer:
     a, sizes = asarray(a), convert.integers(shape, "a size")
     known = math.prod(size for size in sizes if size >= 0)
     new = tuple(a.size // known if size < 0 and known else size for size in sizes)
@@ -63,23 +64,29 @@ def reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> T
 
 
 @implements(np.ravel)
-def ravel(a: Any, order: str = "C") -> Tracer:
+def ravel(a: ArrayLike, order: str = "C") -> Tracer:
     a = transpose(a, axis_order(asarray(a), order))
     return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
 
 
-def along(a: Any, axis: Any) -> tuple[Tracer, int]:
+def along(a: ArrayLike, axis: int | None) -> tuple[Tracer, int]:
     """An array and one of its axes. None means the array laid out flat."""
     a = ravel(a) if axis is None or not ndim(a) else asarray(a)
     return a, convert.axis(0 if axis is None else axis, a.ndim)
 
 
-def cut(a: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:
+def cut(
+    a: ArrayLike,
+    axis: int,
+    start: int | None = None,
+    stop: int | None = None,
+    step: int | None = None,
+) -> Tracer:
     """A slice along one axis."""
     return asarray(a)[(*[slice(None)] * axis, slice(start, stop, step))]
 
 
-def sizes(x: Any, role: str) -> np.ndarray:
+def sizes(x: ArrayLike, role: str) -> np.ndarray:
     """Real integers, on which the shape of a result depends."""
     if adoption.is_known(convert.without_scalars(x)):
         found = np.asarray(adoption.real(x))
@@ -92,7 +99,7 @@ def sizes(x: Any, role: str) -> np.ndarray:
 
 
 @implements(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Tracer:
+def transpose(a: ArrayLike, axes: Axes = None) -> Tracer:
     a = asarray(a)
     order = range(a.ndim)[::-1] if axes is None else convert.axes(axes, a.ndim)
     if len(order) != a.ndim:
@@ -101,7 +108,7 @@ def transpose(a: Any, axes: Any = None) -> Tracer:
 
 
 @implements(np.swapaxes)
-def swapaxes(a: Any, axis1: Any, axis2: Any) -> Tracer:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tracer:
     order = list(range(ndim(a)))
     first, second = (convert.axis(axis, len(order)) for axis in (axis1, axis2))
     order[first], order[second] = second, first
@@ -109,12 +116,12 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Tracer:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: Any) -> Tracer:
+def matrix_transpose(x: ArrayLike) -> Tracer:
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Tracer:
+def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Tracer:
     sources, destinations = (convert.axes(axes, ndim(a)) for axes in (source, destination))
     if len(sources) != len(destinations):
         raise ArgumentError(f"source {source} and destination {destination} differ in length")
@@ -124,14 +131,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tracer:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Tracer:
+def expand_dims(a: ArrayLike, axis: Axes) -> Tracer:
     rank = ndim(a) + len(convert.integers(axis, "an axis"))
     new, sizes = convert.axes(axis, rank), iter(shape(a))
     return reshape(a, [1 if n in new else next(sizes) for n in range(rank)])
 
 
 @implements(np.squeeze)
-def squeeze(a: Any, axis: Any = None) -> Tracer:
+def squeeze(a: ArrayLike, axis: Axes = None) -> Tracer:
     sizes = shape(a)
     dropped = [n for n in convert.axes(axis, len(sizes)) if axis is not None or sizes[n] == 1]
     if any(sizes[n] != 1 for n in dropped):
@@ -140,33 +147,33 @@ def squeeze(a: Any, axis: Any = None) -> Tracer:
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Tracer:
+def flip(m: ArrayLike, axis: Axes = None) -> Tracer:
     flipped = convert.axes(axis, ndim(m))
     return asarray(m)[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(ndim(m)))]
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any) -> Tracer:
+def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Tracer:
     array, shape = asarray(array), convert.shape(shape)
     convert.require_broadcast(array.shape, shape)
     return array.viewed(array.layout.broadcast(shape), read_only=True)
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any) -> tuple[Tracer, ...]:
+def broadcast_arrays(*args: ArrayLike) -> tuple[Tracer, ...]:
     common = convert.common_shape(*map(shape, args))
     return tuple(x if x.shape == common else broadcast_to(x, common) for x in map(asarray, args))
 
 
-def _at_least(rank: int, a: Any) -> Tracer:
+def _at_least(rank: int, a: ArrayLike) -> Tracer:
     a = asarray(a)
     if a.ndim >= rank:
         return a
     return _at_least(rank, a[..., None] if a.ndim == 2 else a[None])
 
 
-def _each_at_least(rank: int) -> Any:
-    def each(*arys: Any) -> Tracer | tuple[Tracer, ...]:
+def _each_at_least(rank: int) -> Callable[..., Tracer | tuple[Tracer, ...]]:
+    def each(*arys: ArrayLike) -> Tracer | tuple[Tracer, ...]:
         raised = tuple(_at_least(rank, a) for a in arys)
         return raised[0] if len(raised) == 1 else raised
 
@@ -179,9 +186,12 @@ for _rank in (1, 2, 3):
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind"
+    arrays: Sequence[ArrayLike],
+    axis: int | None = 0,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
 ) -> Tracer:
-    given = [x if convert.is_weak(x) else asarray(x) for x in arrays]
+    given: list[Any] = [x if convert.is_weak(x) else asarray(x) for x in arrays]
     dtype = convert.result_type(*given) if dtype is None else dtypes.supported(dtype)
     for x in given:
         own = convert.result_type(x, dtype.type()) if convert.is_weak(x) else x.dtype
@@ -201,7 +211,9 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind") -> Tracer:
+def stack(
+    arrays: Sequence[ArrayLike], axis: int = 0, dtype: DTypeLike = None, casting: str = "same_kind"
+) -> Tracer:
     runs: list[tuple[Any, bool]] = [
         (asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)
     ]
@@ -214,21 +226,21 @@ def stack(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_ki
 
 
 @implements(np.vstack)
-def vstack(tup: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Tracer:
+def vstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
     return concatenate([_at_least(2, x) for x in tup], 0, dtype, casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Tracer:
+def hstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
     pieces = [_at_least(1, x) for x in tup]
     return concatenate(pieces, min(1, pieces[0].ndim - 1), dtype, casting)
 
 
 @implements(np.dstack)
-def dstack(tup: Sequence[Any]) -> Tracer:
+def dstack(tup: Sequence[ArrayLike]) -> Tracer:
     return concatenate([_at_least(3, x) for x in tup], 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Sequence[Any]) -> Tracer:
+def column_stack(tup: Sequence[ArrayLike]) -> Tracer:
     return concatenate([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in tup], 1)

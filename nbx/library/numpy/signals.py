@@ -1,6 +1,7 @@
 """Interpolation, convolution and polynomials."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nbx.ir.graph import Past
 from nbx.library.lax import conv, custom_derivatives
 from nbx.library.numpy import creation, elementwise, ordering, padding, picking, shapes
 from nbx.library.numpy.rearranging import counting
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import counter_dtype
 from nbx.passes import branching
 from nbx.tracing import convert, tracer
@@ -23,8 +25,13 @@ Ends = tuple[int, int]
 
 @implements(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: float | None = None,
+) -> Array:
     if any(asarray(each).dtype.kind == "c" for each in (x, xp)):
         raise DTypeError("np.interp takes real coordinates")
     x, xp = (asarray(asarray(each).astype(float)) for each in (x, xp))
@@ -44,7 +51,7 @@ def interp(
     return (found if right is None else np.where(x > xp[-1], right, found))[()]
 
 
-def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Any:
+def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Array:
     segment = ordering.searchsorted(xp[1:-1], x, "right")
     x0, x1, y0, y1 = (picking.take(t, segment) for t in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
     slope = picking.take(np.diff(fp) / np.diff(xp), segment)
@@ -55,14 +62,14 @@ def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Any:
     return np.where(is_knot | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
 
 
-def _vectors(*given: Any) -> list[Tracer]:
+def _vectors(*given: ArrayLike) -> list[Tracer]:
     found = [creation.array(x, copy=None, ndmin=1) for x in given]
     if any(x.ndim != 1 or not x.size for x in found):
         raise ShapeError(f"these must be vectors, and not empty: {[x.shape for x in found]}")
     return found
 
 
-def _slide(long: Any, short: Any, mode: str) -> Tracer:
+def _slide(long: Array, short: Array, mode: str) -> Tracer:
     taps = len(short)
     widths = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
     if mode not in widths:
@@ -73,11 +80,11 @@ def _slide(long: Any, short: Any, mode: str) -> Tracer:
     return _overlapped_product(long, short, ends)
 
 
-def _padded_product(long: Any, short: Any, ends: Ends) -> Any:
+def _padded_product(long: Array, short: Array, ends: Ends) -> Tracer:
     return conv.conv_general_dilated(long[None, None], short[None, None], [1], [ends])[0, 0]
 
 
-def _overlapped_jvp(primals: Any, tangents: Any) -> Any:
+def _overlapped_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The transpose of the masked sum would store every term."""
     (long, short, ends), (d_long, d_short, _) = primals, tangents
     tangent = _padded_product(d_long, short, ends) + _padded_product(long, d_short, ends)
@@ -85,7 +92,7 @@ def _overlapped_jvp(primals: Any, tangents: Any) -> Any:
 
 
 @custom_derivatives.with_rule(_overlapped_jvp)
-def _overlapped_product(long: Any, short: Any, ends: Ends) -> Tracer:
+def _overlapped_product(long: Array, short: Array, ends: Ends) -> Tracer:
     """The padding's zeros make NaN of a tap that is not finite, even in results that it misses.
 
     So for such a filter, and no other, a slower sum leaves the padding out.
@@ -100,20 +107,20 @@ def _overlapped_product(long: Any, short: Any, ends: Ends) -> Tracer:
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Tracer:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tracer:
     long, short = sorted(_vectors(a, v), key=len, reverse=True)
     return _slide(long, short[::-1], mode)
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tracer:
     a, v = _vectors(a, v)
     v = v.conj()
     return _slide(a, v, mode) if len(a) >= len(v) else _slide(v, a, mode)[::-1].copy()
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
+def polyval(p: ArrayLike, x: ArrayLike) -> Tracer:
     if isinstance(p, np.poly1d):
         current().recording.outside.saw_attribute(p, "coeffs", p.coeffs, True)
         p = p.coeffs
@@ -124,15 +131,15 @@ def polyval(p: Any, x: Any) -> Any:
 
 
 @implements(np.polynomial.polynomial.polyval)
-def rising_polyval(x: Any, c: Any, tensor: bool = True) -> Any:
+def rising_polyval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
     """The coefficients start with the constant term."""
     x, c = x if convert.is_weak(x) else asarray(x), elementwise.inexact(np.atleast_1d(asarray(c)))
     c = shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
     return functools.reduce(lambda y, term: term + y * x, c[-2::-1], c[-1] + x * 0)
 
 
-def _termwise(ufunc: np.ufunc) -> Any:
-    def combine(a1: Any, a2: Any) -> Any:
+def _termwise(ufunc: np.ufunc) -> Callable[..., Array]:
+    def combine(a1: ArrayLike, a2: ArrayLike) -> Tracer:
         pair = _vectors(a1, a2)
         return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
 
@@ -144,7 +151,7 @@ implements(np.polysub)(_termwise(np.subtract))
 
 
 @implements(np.polyder)
-def polyder(p: Any, m: Any = 1) -> Any:
+def polyder(p: ArrayLike, m: int = 1) -> Tracer:
     p = asarray(p)
     for _ in range(*convert.shape(m)):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
@@ -152,7 +159,7 @@ def polyder(p: Any, m: Any = 1) -> Any:
 
 
 @implements(np.polyint)
-def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     (count,), constants = convert.shape(m), shapes.ravel(0.0 if k is None else k)
     if len(constants) != 1 and len(constants) < count:
         raise ShapeError(f"k must be one constant, or one for each of {count} integrations")

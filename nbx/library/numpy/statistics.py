@@ -6,16 +6,22 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, ShapeError
 from nbx.library.numpy import creation, elementwise, reductions, shapes
+from nbx.library.typing import ArrayLike, Axes, DTypeLike
 from nbx.ops import views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
 
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
 ) -> Any:
     a = asarray(a)
     if weights is None:
@@ -28,7 +34,7 @@ def average(
                 raise ShapeError(f"weights {w.shape} do not fit axis {axis} of shape {a.shape}")
             sizes = tuple(size if n in axes else 1 for n, size in enumerate(a.shape))
             w = tracer.array(views.place(w.value, sizes, axes))
-        dtype = np.result_type(a.dtype, w.dtype, *[float] * (a.dtype.kind in "biu"))
+        dtype = np.result_type(a.dtype, w.dtype, float if a.dtype.kind in "biu" else a.dtype)
         weight = w.sum(axes, dtype, keepdims=keepdims)
         current().check(convert.value(weight == 0), DivisionError, "the weights sum to zero")
         found = np.multiply(a, w, dtype=dtype).sum(axes, keepdims=keepdims) / weight
@@ -37,15 +43,15 @@ def average(
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
-    dtype: Any = None,
-) -> Any:
+    ddof: float | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
+    dtype: DTypeLike = None,
+) -> Tracer:
     given = [asarray(x) for x in (m, y) if x is not None]
     if any(x.ndim > 2 for x in given):
         raise ShapeError("np.cov takes vectors or matrices")
@@ -69,7 +75,7 @@ def cov(
     return shapes.squeeze((products * (1 / np.maximum(freedom, 0.0))).astype(products.dtype))
 
 
-def _weights(given: Any, count: int, are_whole: bool) -> Any:
+def _weights(given: ArrayLike | None, count: int, are_whole: bool) -> Tracer | None:
     if given is None:
         return None
     w = creation.array(given, float)
@@ -83,7 +89,9 @@ def _weights(given: Any, count: int, are_whole: bool) -> Any:
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, dtype: Any = None) -> Any:
+def corrcoef(
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
+) -> Tracer:
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c

@@ -12,6 +12,7 @@ from nbx.ir.graph import Graph, Value
 from nbx.ir.scalar import table
 from nbx.library.numpy import indexing
 from nbx.library.numpy.ufuncs import check_exponents, checked_mask, loop_for, result_order, spelling
+from nbx.library.typing import ArrayLike, Axes, DTypeLike
 from nbx.ops import indexed, joins, reductions, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, ranges, tracer
@@ -26,15 +27,15 @@ _REORDERABLE = frozenset(
 
 
 @implements("outer")
-def outer(ufunc: np.ufunc, x: Any, y: Any, out: Any = None, **keywords: Any) -> Any:
+def outer(ufunc: np.ufunc, x: ArrayLike, y: ArrayLike, out: Any = None, **keywords: Any) -> Any:
     x, y = convert.asarray(x), convert.asarray(y)[...]
     return ufunc(x[(..., *[None] * y.ndim)], y, **keywords, **({"out": out} if out else {}))
 
 
-def _folding(ufunc: np.ufunc, x: Tracer, dtype: Any) -> tuple[np.dtype, reductions.Reducer]:
+def _folding(ufunc: np.ufunc, x: Tracer, dtype: DTypeLike) -> tuple[np.dtype, reductions.Reducer]:
     """The dtype of a reduction's result, and how to combine two running values."""
     (name,) = spelling(ufunc)
-    dtype = dtype and dtypes.supported(dtype)
+    dtype = None if dtype is None else dtypes.supported(dtype)
     final, *others = loop_for(ufunc, (None, x.dtype, None), dtype, "unsafe", reduction=True)
     if set(others) != {final} or table.FUNCTIONS[name].rule(final) is None:
         raise UnsupportedError(f"nbx cannot fold {x.dtype} with {name}; use nbx.scan")
@@ -53,12 +54,12 @@ NOTHING: Any = vars(np)["_NoValue"]
 @implements("reduce")
 def reduce(
     ufunc: np.ufunc,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
+    array: ArrayLike,
+    axis: Axes = 0,
+    dtype: DTypeLike = None,
     keepdims: bool = False,
     initial: Any = NOTHING,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Tracer:
     x = convert.asarray(array)
     axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
@@ -96,7 +97,7 @@ def _in_order(
     terms: Value,
     axes: Sequence[int],
     initial: Any,
-    where: Any,
+    where: ArrayLike,
 ) -> Value:
     """Folds with a function such as `subtract`, which allows no reordering."""
     if len(axes) > 1:
@@ -123,7 +124,7 @@ def reduced(total: Value, x: Tracer, axes: Sequence[int], keepdims: bool) -> Tra
 
 
 @implements("accumulate")
-def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Tracer:
+def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: int = 0, dtype: DTypeLike = None) -> Tracer:
     x = convert.asarray(array)
     final, reducer = _folding(ufunc, x, dtype)
     terms, axis = cast(x.value, final), convert.axis(axis, x.ndim)
@@ -131,7 +132,9 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
 
 
 @implements("reduceat")
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Tracer:
+def reduceat(
+    ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: int = 0, dtype: DTypeLike = None
+) -> Tracer:
     """A scan that starts afresh at each index, read where each segment ends."""
     x, starts = convert.asarray(array), convert.asarray(indices)
     if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "iu"):
@@ -181,7 +184,7 @@ def _restarting(name: str, dtype: np.dtype) -> reductions.Reducer:
 
 
 @implements("at", writes=True)
-def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
+def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, *b: ArrayLike) -> None:
     a, name = convert.asarray(a), spelling(ufunc)[0]
     loop = loop_for(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
     if len(set(loop[:-1])) > 1 and ufunc is not np.ldexp:

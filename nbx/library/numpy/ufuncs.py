@@ -11,6 +11,7 @@ from nbx.errors import ArgumentError, DTypeError, UnsupportedError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.scalar import table
+from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, freezing, ranges, tracer
@@ -42,10 +43,10 @@ def spelling(ufunc: np.ufunc) -> tuple[str, ...]:
 @implements("__call__")
 def call(
     ufunc: np.ufunc,
-    *inputs: Any,
-    out: Any = (),
-    where: Any = True,
-    dtype: Any = None,
+    *inputs: ArrayLike,
+    out: Sequence[Array | None] = (),
+    where: ArrayLike = True,
+    dtype: DTypeLike = None,
     casting: str = "same_kind",
     order: str = "K",
 ) -> Any:
@@ -55,7 +56,7 @@ def call(
         inputs = _within_range(inputs)
     outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
     kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
-    loop = loop_for(ufunc, kinds, dtype and dtypes.supported(dtype), casting)
+    loop = loop_for(ufunc, kinds, None if dtype is None else dtypes.supported(dtype), casting)
     for mixed in filter(None, map(convert.mixed, inputs)):
         _split_if_narrower(mixed, inputs, loop[0])
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
@@ -80,7 +81,7 @@ def _split_if_narrower(x: Mixed, inputs: Sequence[Any], dtype: np.dtype) -> None
         freezing.unfold(x.is_python)
 
 
-def checked_mask(where: Any) -> Value:
+def checked_mask(where: ArrayLike) -> Value:
     mask = convert.value(where)
     convert.require_cast(mask.dtype, np.dtype(bool), "safe")
     return mask
@@ -108,7 +109,7 @@ def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
 def loop_for(
     ufunc: np.ufunc,
     kinds: tuple[Any, ...],
-    dtype: Any = None,
+    dtype: np.dtype | None = None,
     casting: Any = "same_kind",
     reduction: bool = False,
 ) -> tuple[np.dtype, ...]:

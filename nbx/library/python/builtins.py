@@ -31,7 +31,7 @@ def weak(x: Any, type_: type) -> Tracer:
     return tracer.of_kind(convert.value(x, np.dtype(type_)), Kind.WEAK)
 
 
-def replaces(original: Any) -> Callable[[Callable[..., Any]], Any]:
+def replaces(original: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Registers what to do for traced arrays. Scalar arguments go on the tape."""
 
     def register(traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,13 +75,13 @@ def _round(x: Any, digits: int | None) -> Any:
     return weak(np.where(np.isfinite(rounded), rounded, x * (digits > 0 or np.isinf(x))), float)
 
 
-def _to_multiple(n: Any, unit: int) -> Any:
+def _to_multiple(n: Tracer, unit: int) -> Any:
     """The nearest, or of two the even one."""
     count, rest = divmod(n, unit)
     return (count + (2 * rest + count % 2 > unit)) * unit if unit > 1 else n
 
 
-def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> None:
+def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:
     """With no branch, as long as the operands are scalars whose dtypes agree."""
 
     def pick(best: Any, other: Any) -> Any:

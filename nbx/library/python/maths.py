@@ -66,7 +66,7 @@ def _dist(p: Any, q: Any) -> Any:
 
 
 @replaces(math.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Tracer:
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Tracer:
     x, y = (tracer.result(weak(each, float).value) for each in (a, b))
     tolerance = np.maximum(rel_tol * np.maximum(abs(x), abs(y)), abs_tol)
     return weak((x == y) | (np.isfinite(x - y) & (abs(x - y) <= tolerance)), bool)

@@ -1,5 +1,6 @@
 """`scipy.special`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,37 +10,39 @@ from nbx.errors import UnsupportedError
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import ufuncs
 from nbx.library.numpy.elementwise import inexact
+from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
 
 
-def _composed(ufunc: np.ufunc, formula: Any) -> None:
+def _composed(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
     """In SciPy's dtypes. It computes in float64, which covers the formula's own roundings."""
 
     @implements(ufunc)
-    def call(*inputs: Any) -> Any:
+    def call(*inputs: ArrayLike) -> Any:
         *_, dtype = ufuncs.loop_for(ufunc, (*map(convert.promotes_as, inputs), None))
         if dtype.kind == "c":
             raise UnsupportedError(f"nbx has no {ufunc.__name__} for complex numbers")
         return formula(*(asarray(x).astype(float) for x in inputs))[()].astype(dtype)
 
 
-def _logit(p: Any) -> Any:
+def _logit(p: Array) -> Array:
     # Near one half the ratio is near 1, and its logarithm would lose digits.
     is_near = abs(p - 0.5) < 0.2
     centred = np.where(is_near, 2 * p - 1, 0)  # Elsewhere the slope of arctanh may be infinite.
     return np.where(is_near, 2 * np.arctanh(centred), np.log(p / (1 - p)))
 
 
-def _times_logarithm(logarithm: np.ufunc, shift: int) -> Any:
-    def jvp(primals: Any, tangents: Any) -> Any:
+def _times_logarithm(logarithm: np.ufunc, shift: int) -> Callable[..., Array]:
+    def jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
         (x, y), (dx, dy) = primals, tangents
         divisor = np.where((x == 0) & (y == -shift), 1, y + shift)
         return product(x, y), dx * logarithm(y) + dy * (x / divisor)
 
     @custom_derivatives.with_rule(jvp)
-    def product(x: Any, y: Any) -> Any:
+    def product(x: ArrayLike, y: ArrayLike) -> Array:
         return np.where((x == 0) & ~np.isnan(y), 0, x * logarithm(y))
 
     return product
@@ -52,28 +55,28 @@ _composed(special.xlogy, _times_logarithm(np.log, 0))
 _composed(special.xlog1py, _times_logarithm(np.log1p, 1))
 
 
-def _peak(x: Any, axis: Any) -> Any:
+def _peak(x: ArrayLike, axis: Axes) -> Array:
     """What to subtract so that no exponential overflows. The results do not depend on it."""
     peak = np.max(custom_derivatives.stop_gradient(x).real, axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
 
 
 @implements(special.softmax)
-def softmax(x: Any, axis: Any = None) -> Any:
+def softmax(x: ArrayLike, axis: Axes = None) -> Tracer:
     x = asarray(x)
     powers = np.exp(x - custom_derivatives.stop_gradient(x).max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
 
 
 @implements(special.log_softmax)
-def log_softmax(x: Any, axis: Any = None) -> Any:
+def log_softmax(x: ArrayLike, axis: Axes = None) -> Tracer:
     x = asarray(x)
     x = x - (_peak(x, axis) if x.dtype.kind == "f" else x.max(axis, keepdims=True))
     return x - np.log(np.exp(x).sum(axis, keepdims=True))
 
 
 @implements(special.logsumexp)
-def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def logsumexp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
     a = np.atleast_1d(inexact(a))
     peak = _peak(a, axis)
     # The greatest terms are exactly 1. Apart from the rest, they cannot swamp it.

@@ -1,0 +1,17 @@
+"""The types of what users pass to the library, and of what it gives back."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from nbx.tracing.tracer import Tracer
+
+Array: TypeAlias = Tracer | np.ndarray
+"""What NumPy's own functions give during a trace: a real array if the operands are all known."""
+
+ArrayLike: TypeAlias = Array | np.generic | complex | Sequence[Any]
+Axes: TypeAlias = int | Sequence[int] | None
+DTypeLike: TypeAlias = npt.DTypeLike | None
+ShapeLike: TypeAlias = int | Sequence[int]
