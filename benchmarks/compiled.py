@@ -11,7 +11,7 @@ from cuda.bindings import nvjitlink
 
 import nbx
 from benchmarks.choice import chosen_workloads, filling_a_gpu, signature
-from nbx.targets.gpu.simulator import counters
+from benchmarks.traffic import count_traffic
 
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?U?P\w+ )?([\w.]+)")
 _BRANCH = re.compile(r"\bBRA.*`\((.*)\)")
@@ -77,7 +77,7 @@ def workload_kernels(workload, target):
 
 
 def row(target, kernel):
-    binary, traffic = target.binary(kernel), counters.count(target.gpu, kernel, kernel.tasks // 2)
+    binary, traffic = target.binary(kernel), count_traffic(target.gpu, kernel, kernel.tasks // 2)
     sass, resources = Sass(binary.image), registers_and_spills(binary.ptx, target.gpu.arch)
     family = max(_ARITHMETIC, key=lambda name: sass.count(name) * (100 if "MMA" in name else 1))
     share = sass.share_of_main_loop(family) if kernel.name.startswith(("matmul", "conv")) else 0

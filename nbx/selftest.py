@@ -19,20 +19,21 @@ from nbx.transforms.vmap import vmap
 _EVERY_DTYPE = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16"
 _EACH_KIND = "i1 i8 f2 f4 f8 c16"
 
-Runner = Callable[[Callable[..., Any], Sequence[np.ndarray], Target], Any]
+Function = Callable[..., Any]
+Runner = Callable[[Function, Sequence[np.ndarray], Target], Any]
 
 
-def _once(function: Callable[..., Any], args: Sequence[np.ndarray], target: Target) -> Any:
+def _once(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
     return jit(function, target=target)(*args)
 
 
-def _in_small_grids(function: Callable[..., Any], args: Sequence[Any], target: Target) -> Any:
+def _in_small_grids(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
     if isinstance(target, GpuTarget):
         target = replace(target, gpu=replace(target.gpu, max_grid=(3, 2, 2)))
     return _once(function, args, target)
 
 
-def _repeatedly(function: Callable[..., Any], args: Sequence[Any], target: Target) -> Any:
+def _repeatedly(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
     """Often enough for a graph to be recorded, and then replayed on other data."""
     jitted = jit(function, target=target)
     for _ in range(6):
@@ -40,7 +41,7 @@ def _repeatedly(function: Callable[..., Any], args: Sequence[Any], target: Targe
     return jitted(*args)
 
 
-def _on_device(function: Callable[..., Any], args: Sequence[Any], target: Target) -> Any:
+def _on_device(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
     """Outside jit, so that each operation is queued behind the one before."""
     return function(*device_put(tuple(map(np.copy, args)), target))
 
@@ -50,7 +51,7 @@ class Check:
     """With `sums`, an error is measured against the largest element, since terms may cancel."""
 
     name: str
-    function: Callable[..., Any]
+    function: Function
     shapes: Sequence[tuple[int, ...]]
     dtype: np.dtype
     sums: bool
@@ -89,45 +90,45 @@ def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -
     return (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
 
 
-def _maths(x: Any, y: Any) -> Any:
+def _maths(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
     return np.exp(x), np.log(x), np.sin(x), np.tanh(x), np.sqrt(x), x / y
 
 
-def _conv(x: Any, w: Any) -> Any:
+def _conv(x: np.ndarray, w: np.ndarray) -> np.ndarray:
     space = "XYZW"[: x.ndim - 2]
     numbers = (f"N{space}C", f"{space}IO", f"N{space}C")
     return conv_general_dilated(x, w, [1] * len(space), "SAME", dimension_numbers=numbers)
 
 
-def _softmax(x: Any) -> Any:
+def _softmax(x: np.ndarray) -> np.ndarray:
     weights = np.exp(x - x.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
 
 
-def _many_kernels(x: Any) -> Any:
+def _many_kernels(x: np.ndarray) -> np.ndarray:
     for _ in range(3):
         x = x @ x.T @ x
     return x
 
 
-def _scatter(x: Any, at: Any) -> Any:
+def _scatter(x: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, ...]:
     totals = np.zeros(100, x.dtype)
     np.add.at(totals, at % 100, x)
     return totals, x[at % len(x)]
 
 
-def _halvings(x: Any) -> Any:
+def _halvings(x: np.ndarray) -> np.ndarray:
     return while_loop(lambda s: s[0].max() > 0, lambda s: (s[0] // 2, s[1] + s[0]), (x, x))[1]
 
 
-def _through_views(x: Any) -> Any:
+def _through_views(x: np.ndarray) -> tuple[np.ndarray, ...]:
     x[1:, 1::2] += x[:-1, :-1:2]
     return x.T[::-1, 3] * 2, x
 
 
 def _each(
     name: str,
-    function: Callable[..., Any],
+    function: Function,
     shapes: Sequence[tuple[int, ...]],
     dtypes: str = _EACH_KIND,
     sums: bool = True,

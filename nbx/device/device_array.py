@@ -15,6 +15,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape
 from nbx.ir.layout import Layout
+from nbx.library.typing import DTypeLike
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.targets.gpu import dlpack
@@ -85,19 +86,21 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
             return Kind.SCALAR
         return Kind.ARRAY if self._data.writeable else Kind.READ_ONLY
 
-    def _placed(self) -> tuple[Any, Resident, Layout]:
+    def _placed(self) -> tuple[object, Resident, Layout]:
         span, layout = self._data.span(self._data.allocation)
         assert layout
         return self._data.owner, span, layout
 
     # NumPy's protocols
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: Any
+    ) -> Any:
         if not all(map(_is_operand, inputs)):
             return NotImplemented
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **keywords)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    def __array_function__(self, function: Any, types: object, args: Any, keywords: Any) -> Any:
         if not is_tracing() and len(args) == 1 and not keywords and function in _OF_ONE_ARRAY:
             return _OF_ONE_ARRAY[function](self)
         if not is_tracing() and function in (np.shares_memory, np.may_share_memory):
@@ -119,18 +122,18 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
             raise AttributeError(f"a DeviceArray has no {name!r}; copy it with np.asarray first")
         return functools.partial(apply, method(name), self)
 
-    def nonzero(self) -> Any:
+    def nonzero(self) -> tuple[DeviceArray, ...]:
         return apply(np.nonzero, self) if is_tracing() else device_indexing.nonzero(self)
 
     # Views that a trace has no layout for
 
-    def _viewed(self, view: Callable[[Any], np.ndarray]) -> DeviceArray:
+    def _viewed(self, view: Callable[[np.ndarray], np.ndarray]) -> DeviceArray:
         if is_tracing():
             return apply(view, self)
         found = DeviceArray(self._data.viewed(view))
         return found[()] if self._is_scalar and not found.shape else found
 
-    def view(self, dtype: Any = None) -> DeviceArray:
+    def view(self, dtype: DTypeLike = None) -> DeviceArray:
         return self._viewed(lambda x: x.view(self.dtype if dtype is None else np.dtype(dtype)))
 
     @property
@@ -138,7 +141,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         return self._viewed(attribute("real"))
 
     @real.setter
-    def real(self, value: Any) -> None:
+    def real(self, value: object) -> None:
         self.real[...] = value
 
     @property
@@ -149,12 +152,12 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         return zeros if self._is_scalar else apply(np.broadcast_to, zeros, self.shape)
 
     @imag.setter
-    def imag(self, value: Any) -> None:
+    def imag(self, value: object) -> None:
         self.imag[...] = value
 
     # Indexing
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> DeviceArray:
         if is_tracing():
             return apply(operator.getitem, self, key)
         if (basic := device_indexing.basic(key, self.shape)) is None:
@@ -164,7 +167,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
             return apply(operator.getitem, view, ())
         return apply(np.copy, view) if self._is_scalar else view
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         if is_tracing() or self._is_scalar or not (basic := device_indexing.basic(key, self.shape)):
             apply(operator.setitem, self, key, value)
             return
@@ -176,10 +179,10 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
 
     # Copies
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return device_put, (self._on_host(), self.device)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
         if is_tracing():  # A copy would go stale.
             return adoption.adopt(self).__array__(dtype, copy)
         if copy is False:
@@ -199,7 +202,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: int) -> complex:
         return np.asarray(self).item(*index)
 
     def _number(self, error: type[Exception] = DTypeError) -> np.ndarray:
@@ -238,7 +241,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> Any:
+    ) -> object:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
                 raise BufferError(
@@ -262,7 +265,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         return exchange.to_interface(self._data)
 
 
-_OF_ONE_ARRAY: dict[Any, Callable[[DeviceArray], Any]] = {
+_OF_ONE_ARRAY: dict[object, Callable[[DeviceArray], object]] = {
     np.real: operator.attrgetter("real"),
     np.imag: operator.attrgetter("imag"),
     np.nonzero: DeviceArray.nonzero,
@@ -271,11 +274,11 @@ _OF_ONE_ARRAY: dict[Any, Callable[[DeviceArray], Any]] = {
 }
 
 
-def _addresses(x: Any) -> Any:
+def _addresses(x: object) -> object:
     return x._data.phantom() if type(x) is DeviceArray else x
 
 
-def _is_operand(x: Any) -> bool:
+def _is_operand(x: object) -> bool:
     if getattr(type(x), "__array_ufunc__", True) is None:
         return False
     is_array = any(hasattr(type(x), name) for name in _PROTOCOLS)
@@ -283,7 +286,7 @@ def _is_operand(x: Any) -> bool:
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def call(self: DeviceArray, *others: Any) -> Any:
+    def call(self: DeviceArray, *others: object) -> Any:
         is_comparable = function in (operator.eq, operator.ne) and isinstance(others[0], str | None)
         if not (is_comparable or all(map(_is_operand, others))):
             return NotImplemented
@@ -303,7 +306,7 @@ DeviceArray.__rdivmod__ = _operator(divmod, reflected=True)  # type: ignore[attr
 DeviceArray.__round__ = _operator(round)  # type: ignore[attr-defined]
 
 
-def of(x: Any) -> DeviceArray | None:
+def of(x: object) -> DeviceArray | None:
     """`x` as a device array that shares its memory, if it is any library's array on a GPU."""
     if type(x) is DeviceArray:
         return x

@@ -10,7 +10,7 @@ from nbx.errors import IndexingError, ShapeError
 from nbx.ir.graph import Shape
 from nbx.tracing import convert
 from nbx.tracing.adoption import DeviceBacked
-from nbx.tracing.tracer import Kind
+from nbx.tracing.tracer import Kind, Tracer
 
 
 class Basic(NamedTuple):
@@ -20,17 +20,17 @@ class Basic(NamedTuple):
     is_element: bool
 
 
-def _items(key: Any) -> tuple[Any, ...]:
+def _items(key: object) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def _is_integer(item: Any) -> bool:
+def _is_integer(item: object) -> bool:
     if isinstance(item, DeviceBacked):
         return item._kind is Kind.SCALAR and item.dtype.kind in "iu"
     return isinstance(item, int | np.integer) and type(item) is not bool
 
 
-def basic(key: Any, shape: Shape) -> Basic | None:
+def basic(key: object, shape: Shape) -> Basic | None:
     """The key, if it has nothing but integers, slices, an ellipsis and None."""
     items = _items(key)
     if not all(x is None or x is ... or type(x) is slice or _is_integer(x) for x in items):
@@ -43,7 +43,7 @@ def basic(key: Any, shape: Shape) -> Basic | None:
     return Basic(items if ... in items else (*items, ...), is_element)
 
 
-def without_masks(key: Any, shape: Shape) -> tuple[Any, ...]:
+def without_masks(key: object, shape: Shape) -> tuple[object, ...]:
     """With the positions that each mask picks in its place, so that the result has a known size."""
     items = [np.asarray(x) if _is_list_of_bools(x) else x for x in _items(key)]
     is_mask = [getattr(x, "dtype", None) == np.bool_ and x.ndim > 0 for x in items]
@@ -51,7 +51,7 @@ def without_masks(key: Any, shape: Shape) -> tuple[Any, ...]:
         x.ndim if mask else int(not (x is None or x is ... or isinstance(x, bool | np.bool_)))
         for x, mask in zip(items, is_mask, strict=True)
     ]
-    found: list[Any] = []
+    found: list[object] = []
     axis = 0
     for item, mask, width in zip(items, is_mask, widths, strict=True):
         if mask and item.shape != shape[axis : axis + width]:
@@ -63,7 +63,7 @@ def without_masks(key: Any, shape: Shape) -> tuple[Any, ...]:
     return tuple(found)
 
 
-def _is_list_of_bools(x: Any) -> bool:
+def _is_list_of_bools(x: object) -> bool:
     return (
         type(x) is list and bool(x) and (type(x[0]) in (bool, np.bool_) or _is_list_of_bools(x[0]))
     )
@@ -77,12 +77,12 @@ def nonzero(x: Any) -> tuple[Any, ...]:
     return tuple(axis[:count] for axis in positions)
 
 
-def _positions(x: Any) -> tuple[list[Any], int]:
+def _positions(x: Tracer) -> tuple[list[Tracer], int]:
     """For each axis, those of the true elements, and then padding. So no count compiles again."""
     picked = (x != 0).ravel()
     flat = convert.asarray(np.zeros(x.size + 1, np.intp))
     flat[np.where(picked, picked.cumsum() - 1, x.size)] = np.arange(x.size)
-    positions: list[Any] = []
+    positions: list[Tracer] = []
     for size in reversed(x.shape):
         flat, position = divmod(flat, max(size, 1))
         positions.insert(0, position)

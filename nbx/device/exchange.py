@@ -40,7 +40,7 @@ def _from_dlpack(x: Any, target: Any) -> Resident:
     return Resident.described(target, dlpack.interface(capsule), target.loan(capsule))
 
 
-def _made_current(x: Any, target: Any) -> AbstractContextManager[object]:
+def _made_current(x: object, target: Any) -> AbstractContextManager[object]:
     """A producer orders its current device's stream, and PyTorch exports from no other device.
 
     PyTorch keeps its own note of that device, which overrides the driver's.
@@ -50,7 +50,7 @@ def _made_current(x: Any, target: Any) -> AbstractContextManager[object]:
     return target.activate()
 
 
-def _from_interface(x: Any, interface: dict[str, Any]) -> Resident:
+def _from_interface(x: object, interface: dict[str, Any]) -> Resident:
     if interface.get("mask") is not None:
         raise DTypeError("nbx would ignore the mask of a masked array; fill it first")
     target: Any = lookup.get_target("cuda")
@@ -64,7 +64,7 @@ def dlpack_device(array: Resident) -> tuple[int, int]:
     return kind, 0 if kind == dlpack.CPU else array.target.index
 
 
-def to_dlpack(array: Resident, stream: Any, max_version: Any, is_copy: bool) -> Any:
+def to_dlpack(array: Resident, stream: int | None, max_version: Any, is_copy: bool) -> object:
     """NumPy makes the capsule, since its deleter is safe on any thread and as Python exits."""
     if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_ORDER):
         raise ArgumentError(f"stream must be None or an integer from -1 up, not {stream!r}")

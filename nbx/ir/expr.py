@@ -99,7 +99,7 @@ def _unify(operands: Sequence[Operand], lanes: int = 1) -> tuple[Expr, ...]:
     return tuple([splat(x if isinstance(x, Expr) else const(x, dtype), lanes) for x in operands])
 
 
-def _combine(op: str, *operands: Operand, detail: Any = None) -> Expr:
+def _combine(op: str, *operands: Operand, detail: str | None = None) -> Expr:
     args = _unify(operands)
     return Expr(op, args, BOOL if op in _COMPARISONS else args[0].dtype, args[0].lanes, detail)
 
@@ -167,7 +167,7 @@ def holds(mask: Mask) -> Expr:
 
 
 def postorder(
-    root: Expr, known: Container[Any], operands: Callable[[Expr], Sequence[Expr]]
+    root: Expr, known: Container[object], operands: Callable[[Expr], Sequence[Expr]]
 ) -> Iterator[Expr]:
     """Expressions under `root`, operands first. The caller adds each to `known` as it comes."""
     stack = [root]

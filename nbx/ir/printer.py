@@ -103,7 +103,8 @@ class _Printer:
                 args += map(self.expr, operands)
                 self.values.update({result: self.name(result, "v") for result in results})
                 heads = ", ".join(f"{self.values[x]}: {type_name(x.dtype)}" for x in results)
-                self.line(f"{heads}{' = ' * bool(results)}{name}({', '.join(args)})")
+                call = f"{name}({', '.join(args)})"
+                self.line(f"{heads} = {call}" if results else call)
             case loops.Barrier():
                 self.line("barrier")
             case loops.Shuffle(result, value, xor):

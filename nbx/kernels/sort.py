@@ -36,9 +36,7 @@ class _Coding(Fusible):
 
     dtype: np.dtype
 
-    @property
-    def cost(self) -> int:
-        return 4
+    cost = 4
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(operands[0].shape, self.dtype)]
@@ -88,13 +86,13 @@ class Merge(Primitive):
 @lower.register
 def _(op: Network, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
     assert isinstance(worker, Cpu)
-    return network.schedule(worker, list(operands), sink)
+    return network.schedule(worker, operands, sink)
 
 
 @lower.register
 def _(op: Merge, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
     assert isinstance(worker, Machine)
-    return merge.schedule(worker, op.shortest, operands[0], list(operands[1:]), sink)
+    return merge.schedule(worker, op.shortest, operands[0], operands[1:], sink)
 
 
 @expand.register

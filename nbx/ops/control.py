@@ -72,10 +72,9 @@ class Loop(Primitive):
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         batch = (self.batch_size(operands),) if self.mapped else ()
-        return [
-            Type((*batch, *[self.steps or 0] * (n >= self.carried), *x.shape), x.dtype)
-            for n, x in enumerate(self.body.outputs)
-        ]
+        state, rows = self.body.outputs[: self.carried], self.body.outputs[self.carried :]
+        stacks = (Type((*batch, self.steps or 0, *x.shape), x.dtype) for x in rows)
+        return [*(Type((*batch, *x.shape), x.dtype) for x in state), *stacks]
 
     def row(self, node: Node) -> Primitive | None:
         return replace(self, mapped=()) if self.mapped else None

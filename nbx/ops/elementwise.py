@@ -27,6 +27,8 @@ class Const(Fusible):
 
     array: np.ndarray
 
+    cost = 0
+
     def _identity(self) -> Hashable:
         return id(self.array) if self.array.ndim else (self.array.dtype, self.array.tobytes())
 
@@ -38,10 +40,6 @@ class Const(Fusible):
 
     def __str__(self) -> str:
         return "const" if self.array.ndim else f"const {constant_text(self.array.item())}"
-
-    @property
-    def cost(self) -> int:
-        return 0
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(self.array.shape, self.array.dtype)]
@@ -102,7 +100,7 @@ class Map(Fusible):
     routes = drops
 
 
-def full(shape: Shape, fill: Any, dtype: DTypeLike) -> Value:
+def full(shape: Shape, fill: object, dtype: DTypeLike) -> Value:
     return views.broadcast(Const(np.array(fill, dtype))(), shape)
 
 

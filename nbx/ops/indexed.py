@@ -34,12 +34,10 @@ class Gather(Fusible):
 
     batch_rank: int
 
+    cost = 5
+
     def __str__(self) -> str:
         return f"gather[batch {self.batch_rank}]"
-
-    @property
-    def cost(self) -> int:
-        return 5
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(operands[1].shape, operands[0].dtype)]
@@ -87,7 +85,7 @@ class Update(Primitive):
     distinct: bool = False
 
     def __str__(self) -> str:
-        options = [f"batch {self.batch_rank}", self.combine, "distinct" * self.distinct]
+        options = [f"batch {self.batch_rank}", self.combine, "distinct" if self.distinct else None]
         return f"update[{list(self.base)} {', '.join(filter(None, [str(self.region), *options]))}]"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
@@ -96,9 +94,8 @@ class Update(Primitive):
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         size = operands[0].shape[0]
         base, region = (size, *self.base), self.region.batched(size)
-        return replace(self, base=base, region=region, batch_rank=self.batch_rank + 1).apply(
-            *operands
-        )
+        op = replace(self, base=base, region=region, batch_rank=self.batch_rank + 1)
+        return op.apply(*operands)
 
     def row(self, node: Node) -> Primitive | None:
         region, is_indexed = self.region.unbatched(self.base), len(node.operands) > 2

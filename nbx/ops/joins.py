@@ -29,12 +29,10 @@ class Pad(Transparent):
 
     widths: tuple[Width, ...]
 
+    cost = 2
+
     def __str__(self) -> str:
         return f"pad{list(self.widths)}"
-
-    @property
-    def cost(self) -> int:
-        return 2
 
     def padded(self, shape: Shape) -> Shape:
         return tuple(

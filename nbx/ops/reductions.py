@@ -73,7 +73,7 @@ class Reduce(Fold):
     seeded: bool
 
     def __str__(self) -> str:
-        return f"reduce[last {self.rank}{', seeded' * self.seeded}]\n{self.body}"
+        return f"reduce[last {self.rank}{', seeded' if self.seeded else ''}]\n{self.body}"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(x.shape[: x.ndim - self.rank], x.dtype) for x in operands[: self.width]]

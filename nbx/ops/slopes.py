@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Node, Value
@@ -21,7 +21,7 @@ from nbx.ops.elementwise import EXTREMES, Map, apply, cast, full, scalar_constan
 from nbx.ops.tangents import plus
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
+def _operator(name: str, reflected: bool = False) -> Callable[[Term, Term | complex], Term]:
     return lambda x, y: f(name, y, x) if reflected else f(name, x, y)
 
 
@@ -47,7 +47,7 @@ class Term:
         return Term(cast(self.value, other.value.dtype))
 
 
-def f(name: str, *operands: Term | complex, dtype: Any = None) -> Term:
+def f(name: str, *operands: Term | complex, dtype: DTypeLike | None = None) -> Term:
     model = [x for x in operands if isinstance(x, Term)][-1].value
     values = (x.value if isinstance(x, Term) else full((), x, model.dtype) for x in operands)
     return Term(apply(name, *values, dtype=dtype))

@@ -18,10 +18,7 @@ class Rearrangement(Fusible):
     """Each element of the result is one element of the operand."""
 
     shape: Shape
-
-    @property
-    def cost(self) -> int:
-        return 0
+    cost = 0
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(self.shape, operands[0].dtype)]
@@ -89,7 +86,7 @@ class View(Rearrangement, Transparent):
             math.prod(operand) == math.prod(self.shape)
             and len(set(axes)) == len(axes)
             and all(
-                [self.shape[axis] for axis in axes] == [size] * (size != 1)
+                [self.shape[axis] for axis in axes] == ([] if size == 1 else [size])
                 for axes, size in zip(walked, operand, strict=True)
             )
         )

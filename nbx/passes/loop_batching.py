@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from nbx.ir.graph import Graph, Value, dependents
@@ -33,7 +34,7 @@ def _nested(
         if not by_outer and not by_inner:
             return x
         rest = x.shape[by_outer + by_inner :]
-        axes = [*[0] * by_outer, *[1] * by_inner, *range(2, 2 + len(rest))]
+        axes = [*compress((0, 1), (by_outer, by_inner)), *range(2, 2 + len(rest))]
         return views.reshape(views.place(x, (size, inner, *rest), axes), (size * inner, *rest))
 
     either = tuple(x or y for x, y in zip(mapped, loop.mapped, strict=True))
@@ -84,7 +85,8 @@ def _hoisted(loop: Loop, operands: Sequence[Value], mapped: Sequence[bool]) -> t
         carried = [slot.following for slot in slots if slot.following]
         body = Graph((step, *(slot.inside for slot in slots)), (*carried, *outputs))
         flags = tuple(slot.mapped for slot in slots)
-        op = Loop(body.detached(), len(carried), len(parts[1]), loop.steps, flags * any(flags))
+        flags = flags if any(flags) else ()
+        op = Loop(body.detached(), len(carried), len(parts[1]), loop.steps, flags)
         return op.apply(*(slot.operand for slot in slots))
 
     plain_rows, plain_fixed = ([s for s in part if not s.mapped] for part in (rows, fixed))

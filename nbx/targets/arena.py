@@ -2,7 +2,7 @@
 
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Plan
-from nbx.ir.rounding import round_up
+from nbx.ir.rounding import round_up_loosely
 
 
 def arrange(plan: Plan, alignment: int) -> tuple[dict[Buffer, int], int]:
@@ -14,7 +14,8 @@ def arrange(plan: Plan, alignment: int) -> tuple[dict[Buffer, int], int]:
     for step, finished in zip(plan.steps, plan.finished, strict=True):
         for buffer in step.buffers:
             if buffer not in offsets and buffer not in given:
-                size = _block_size(buffer.nbytes, alignment)
+                # A run of growing temporaries can then share blocks.
+                size = round_up_loosely(buffer.nbytes, alignment, bits=4)
                 blocks[buffer] = min((n for n in free if n >= size and free[n]), default=size)
                 if free.get(blocks[buffer]):
                     offsets[buffer] = free[blocks[buffer]].pop()
@@ -23,9 +24,3 @@ def arrange(plan: Plan, alignment: int) -> tuple[dict[Buffer, int], int]:
         for buffer in sorted(finished, key=offsets.__getitem__):
             free.setdefault(blocks[buffer], []).append(offsets[buffer])
     return offsets, end
-
-
-def _block_size(nbytes: int, alignment: int) -> int:
-    """Rounds up by at most an eighth, so that a run of growing temporaries can share blocks."""
-    step = max(alignment, 1 << max(0, nbytes.bit_length() - 4))
-    return round_up(nbytes, step)

@@ -90,6 +90,9 @@ class Launch:
     offset: int = 0
 
 
+Handle = object
+"""A driver's name for a function, a graph or an event, which only it understands."""
+
 Memory = Any
 """A target's handle on an allocation."""
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from nbx.errors import TargetError
 from nbx.targets.base import Gpu, Target
 from nbx.targets.cpu.target import CpuTarget
-from nbx.targets.gpu.target import missing_extra
 
 if TYPE_CHECKING:
     from nbx.targets.gpu.runtime.target import DriverTarget
@@ -100,12 +99,13 @@ def _vendor(kind: str) -> type["DriverTarget"]:
         from nbx.targets.gpu.rocm.target import RocmTarget
 
         return RocmTarget
+    install = 'in the nbx folder, run: pip install ".[cuda]"'
     if importlib.util.find_spec("numba_cuda") is None:
-        raise missing_extra("cuda", "the cuda extra")
+        raise TargetError(f'target "cuda" needs the cuda extra; {install}')
     try:
         from nbx.targets.gpu.cuda.target import CudaTarget
     except ImportError as error:
-        raise missing_extra("cuda", f"the module {error.name}") from error
+        raise TargetError(f'target "cuda" needs the module {error.name}; {install}') from error
     return CudaTarget
 
 

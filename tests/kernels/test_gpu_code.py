@@ -9,7 +9,7 @@ import pytest
 import nbx
 from benchmarks.choice import STANDARD
 from benchmarks.run import GROUPS
-from nbx.targets.gpu.simulator import counters
+from benchmarks.traffic import count_traffic
 from tests.programs.samples import same_conv
 from tests.standin import code_object, cubin
 
@@ -142,7 +142,7 @@ def test_workloads_that_wait_for_memory_load_128_read_only_bits(name, arch):
 
 def assert_coalesced_and_free_of_conflicts(found, arch, least=0.85):
     for kernel in found:
-        traffic = counters.count(cuda(arch).gpu, kernel, kernel.tasks // 2)
+        traffic = count_traffic(cuda(arch).gpu, kernel, kernel.tasks // 2)
         assert traffic.coalescing >= least
         assert traffic.sector_use >= 0.95
         assert not traffic.conflicts
@@ -198,7 +198,7 @@ def test_on_amd_no_workload_spills_and_each_is_coalesced(name, arch):
     for kernel in compiled.workload_kernels(WORKLOADS[name], target):
         (metadata,) = code_object.read(target.binary(kernel).image).kernels
         assert not metadata[".private_segment_fixed_size"]
-        assert counters.count(target.gpu, kernel, kernel.tasks // 2).coalescing >= 0.8
+        assert count_traffic(target.gpu, kernel, kernel.tasks // 2).coalescing >= 0.8
 
 
 def test_large_tiles_get_shared_memory_with_the_launch():

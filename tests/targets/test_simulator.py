@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbx
+from benchmarks.traffic import count_traffic
 from nbx.errors import SimulatorError, TargetError
 from nbx.ir import expr, loops
 from nbx.ir.builder import Builder
@@ -15,7 +16,6 @@ from nbx.ir.index import Index, lanes
 from nbx.ir.loops import Buffer
 from nbx.targets.base import Launch
 from nbx.targets.gpu.instructions import COMMIT, COPY, WAIT
-from nbx.targets.gpu.simulator import counters
 from nbx.targets.gpu.simulator.codegen import compile_steps
 from nbx.targets.gpu.simulator.launch import simulate
 
@@ -262,7 +262,7 @@ def test_the_counters_on_a_warp_with_known_strides(stride, width, sectors, confl
         value = b.load(x, at)
         for _ in b.where((-thread,) if not stride else ()):
             b.store(shared, at, value)
-    traffic = counters.count(SIMULATOR.machine, b.finish("planted", 1))
+    traffic = count_traffic(SIMULATOR.machine, b.finish("planted", 1))
     assert (traffic.sectors, traffic.conflicts) == (sectors, conflicts)
     assert traffic.least_sectors == (4 * width if stride else 1)
     assert traffic.sector_use == (32 if stride else 1) * 4 * width / (32 * sectors)

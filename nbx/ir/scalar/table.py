@@ -44,7 +44,7 @@ def _always(answer: bool) -> Rule:
     return lambda x: const(answer, bool)
 
 
-def _truth(x: Element) -> Any:
+def _truth(x: Element) -> Element:
     return elements.cast(x, np.dtype(bool))
 
 

@@ -10,7 +10,7 @@ from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Point, as_index
 from nbx.ir.scalar.elements import Element, constant, select
 from nbx.kernels.common.evaluate import call
-from nbx.kernels.common.sources import Array, Sink, Source, Variables, reindexed
+from nbx.kernels.common.sources import Array, Sink, Source, Variables, parts_last, store_each
 from nbx.ops.reductions import Fold
 
 State = Sequence[Element]
@@ -72,9 +72,12 @@ class Folding:
 
     def over(self, partials: Sequence[Array]) -> "Folding":
         """The same fold, along the first axis of `partials`."""
-        shape = (*partials[0].shape[1:], partials[0].shape[0])
-        sources = [reindexed(x, shape, lambda at: (at[-1], *at[:-1])) for x in partials]
-        return replace(self, sources=sources, rank=1)
+        return replace(self, sources=list(map(parts_last, partials)), rank=1)
+
+    def carrying(self, totals: Sequence[Array], carries: Sequence[Array]) -> "Folding":
+        """The scan of each chunk's total, which gives the next chunk its carry."""
+        store = store_each(carries)
+        return replace(self.over(totals), sink=lambda b, at, x: store(b, (at[-1], *at[:-1]), x))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 Each gives a kernel with no tasks of its own, to be spliced into the larger one.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +11,13 @@ from functools import reduce
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Point
-from nbx.ir.loops import Kernel
+from nbx.ir.loops import Kernel, Role
 from nbx.ir.scalar import elements, table
 from nbx.kernels.common.access import Body
 from nbx.kernels.common.folding import Folding
 from nbx.kernels.common.matmul_problem import as_reduction
 from nbx.kernels.common.sources import Sink, Source, Variables
-from nbx.kernels.common.sweep import nest
+from nbx.kernels.common.sweep import nest, unrolled
 
 # The most instructions that one loop nest is unrolled into. With constant positions, LLVM can keep
 # a row's temporaries in registers.
@@ -37,7 +36,7 @@ class Team:
             n for n in range(len(shape) + 1) if math.prod(shape[n:]) <= max(1, _UNROLLED // cost)
         )
         for outer in nest(b, shape[:rolled]):
-            yield from ((*outer, *inner) for inner in _constant_points(shape[rolled:]))
+            yield from ((*outer, *inner) for inner in unrolled(shape[rolled:]))
 
     def pointwise(self, shape: Shape, body: Body, cost: int) -> Kernel:
         b = Builder()
@@ -71,7 +70,7 @@ class Team:
             if length > _UNROLLED_TERMS:
                 state = folder.fold(folded, lambda rest: problem.load(b, at + rest))
             else:
-                terms = (problem.load(b, at + rest) for rest in _constant_points(folded))
+                terms = (problem.load(b, at + rest) for rest in unrolled(folded))
                 state = reduce(folder.combine, terms)
             problem.sink(b, at, state)
 
@@ -83,13 +82,9 @@ class Team:
         def body(b: Builder, row: Point) -> None:
             state = Variables(b, problem.load(b, (*row, ZERO)), self.lanes)
             problem.sink(b, (*row, ZERO), state.get())
-            role = "unrolled" if length <= _UNROLLED_TERMS else "serial"
-            for index in b.loop(length, 1, role):  # type: ignore[arg-type]
+            role: Role = "unrolled" if length <= _UNROLLED_TERMS else "serial"
+            for index in b.loop(length, 1, role):
                 state.set(problem.combine(b, row, state.get(), problem.load(b, (*row, index))))
                 problem.sink(b, (*row, index), state.get())
 
         return self.pointwise(tuple(kept), body, length * problem.work)
-
-
-def _constant_points(shape: Shape) -> Iterator[Point]:
-    return itertools.product(*([Index(n) for n in range(size)] for size in shape))

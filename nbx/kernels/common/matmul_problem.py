@@ -17,6 +17,7 @@ from nbx.kernels.common.sources import (
     Sink,
     Source,
     load_or_zero,
+    parts_last,
     reindexed,
     store_each,
 )
@@ -67,12 +68,11 @@ def as_reduction(lhs: Source, rhs: Source, sink: Sink) -> Folding:
         return table.evaluate("multiply", factors, lhs.dtype, lhs.dtype)
 
     shape = (*lhs.shape[:-1], rhs.shape[-1], lhs.shape[-1])
-    terms = Computed(shape, lhs.dtype, lhs.cost + rhs.cost + 1, term)
-    return summing(terms, sink)
+    return summing(Computed(shape, lhs.dtype, lhs.cost + rhs.cost + 1, term), sink)
 
 
-def summing(terms: Source, sink: Sink) -> Folding:
-    return Folding([terms], 1, lambda b, at, x, y: [elements.add(x[0], y[0])], sink)
+def summing(terms: Source, sink: Sink, rank: int = 1) -> Folding:
+    return Folding([terms], rank, lambda b, at, x, y: [elements.add(x[0], y[0])], sink)
 
 
 def split_sum(lhs: Source, rhs: Source, sink: Sink, parts: int) -> tuple[Matmul, Folding]:
@@ -92,6 +92,5 @@ def split_sum(lhs: Source, rhs: Source, sink: Sink, parts: int) -> tuple[Matmul,
 
     rank = len(lhs.shape)
     partials = Array.new((parts, *lhs.shape[:-1], rhs.shape[-1]), lhs.dtype)
-    terms = reindexed(partials, (*partials.shape[1:], parts), lambda at: (at[-1], *at[:-1]))
     product = Matmul.of(cut(lhs, rank - 1), cut(rhs, rank - 2), store_each([partials]))
-    return product, summing(terms, sink)
+    return product, summing(parts_last(partials), sink)

@@ -1,6 +1,6 @@
 """Writes at positions that come from data. Picks that may coincide are taken in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
@@ -12,13 +12,9 @@ from nbx.kernels.common.sweep import nest
 def in_order(shape: Shape, picks: Sequence[int], write: Body) -> tuple[Shape, Body]:
     """The positions that are independent, and a body that loops over the axes in `picks`."""
 
-    def positions(b: Builder, at: Point) -> Iterator[Point]:
+    def body(b: Builder, at: Point) -> None:
         for inner in nest(b, [shape[axis] for axis in picks]):
             chosen = dict(zip(picks, inner, strict=True))
-            yield tuple(chosen.get(axis, ZERO) + index for axis, index in enumerate(at))
-
-    def body(b: Builder, at: Point) -> None:
-        for point in positions(b, at):
-            write(b, point)
+            write(b, tuple(chosen.get(axis, ZERO) + index for axis, index in enumerate(at)))
 
     return tuple(1 if axis in picks else size for axis, size in enumerate(shape)), body

@@ -54,6 +54,12 @@ def reindexed(source: Source, shape: Shape, where: Callable[[Point], Point]) -> 
     )
 
 
+def parts_last(partials: Source) -> Source:
+    """Partial results are stored with a first axis of parts, and folded along the last."""
+    parts, *shape = partials.shape
+    return reindexed(partials, (*shape, parts), lambda at: (at[-1], *at[:-1]))
+
+
 class Place(Source, Protocol):
     """Memory that holds an array."""
 
@@ -171,15 +177,8 @@ class Scratch:
     ) -> None:
         self.shape, self.dtype = shape, dtype
         self.order = sorted(range(len(shape)), key=lambda axis: axis == innermost % len(shape))
-        self.planes = [
-            Buffer(
-                np.dtype(np.uint8) if part.kind == "b" else part,
-                math.prod(shape),
-                not private,
-                private,
-            )
-            for part in part_dtypes(dtype)
-        ]
+        held = (np.dtype(np.uint8) if part.kind == "b" else part for part in part_dtypes(dtype))
+        self.planes = [Buffer(raw, math.prod(shape), not private, private) for raw in held]
 
     def address(self, at: Point) -> Index:
         return ravel([at[axis] for axis in self.order], [self.shape[axis] for axis in self.order])

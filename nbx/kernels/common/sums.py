@@ -19,9 +19,6 @@ RUN = 128
 
 _LONGEST = RUN * 3 // 2
 
-Products = Callable[[Point], Iterator[tuple[Element, Element]]]
-"""Given the summed indices, yields the two factors for each sum of the tile in turn."""
-
 
 @dataclass(frozen=True)
 class Span:
@@ -96,20 +93,6 @@ class Tile:
 
 def _bind(step: Callable[[Tile, Point], None], index: Index) -> Callable[[Tile, Point], None]:
     return lambda tile, rest: step(tile, (index, *rest))
-
-
-def sum_products(
-    b: Builder,
-    dtype: np.dtype,
-    count: int,
-    lanes: Sequence[int],
-    spans: Sequence[Span],
-    factors: Products,
-) -> list[Element]:
-    tile = Tile(b, dtype, count, lanes)
-    additions = len(elements.part_dtypes(dtype))  # A complex product adds twice to each part.
-    tile.accumulate(spans, lambda tile, at: tile.add_products(factors(at)), additions)
-    return tile.get()
 
 
 def longest_run(dtype: np.dtype, terms: int) -> int:

@@ -1,5 +1,6 @@
 """Loop nests that visit every position of a shape once."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -94,6 +95,11 @@ def strips(b: Builder, size: int, width: int) -> Iterator[tuple[Index, int]]:
         yield strip * width, width
     if size % width:
         yield Index(size - size % width), size % width
+
+
+def unrolled(shape: Shape) -> Iterator[Point]:
+    """Every position, as constants."""
+    return itertools.product(*(map(Index, range(size)) for size in shape))
 
 
 def nest(b: Builder, extents: Sequence[Index | int]) -> Iterator[Point]:

@@ -4,20 +4,18 @@ There is too little arithmetic to repay packing, so the input is read where it l
 summing and writing then overlap. A tile is a few adjacent positions, which share their loads.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Index, Point, lanes, unravel, within_shape
+from nbx.ir.index import ZERO, Point, lanes, unravel, within_shape
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element, constant
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.conv_geometry import CHANNEL, GROUP, IMAGE, ROW, Convolution
-from nbx.kernels.common.sweep import strips
+from nbx.kernels.common.sweep import strips, unrolled
 from nbx.kernels.cpu.register_tiles import shifted
 from nbx.targets.base import Cpu
 
@@ -59,14 +57,10 @@ def _task_counts(p: Convolution) -> Shape:
     return (p.shape[IMAGE], *map(ceil_div, p.shape[2:ROW], _tile(p)))
 
 
-def _points(shape: Shape) -> Iterator[Point]:
-    return itertools.product(*(map(Index, range(size)) for size in shape))
-
-
 def _sum_tile(b: Builder, p: Convolution, lead: Point, first: Point, tile: Shape) -> None:
     """`lead` is a vector of groups and an image."""
-    totals = {shifted(first, offset): constant(0, p.dtype) for offset in _points(tile)}
-    for tap in _points(p.w.shape[1:-2]):
+    totals = {shifted(first, offset): constant(0, p.dtype) for offset in unrolled(tile)}
+    for tap in unrolled(p.w.shape[1:-2]):
         weight = p.w.load(b, (lead[GROUP], *tap, ZERO, ZERO))
         for position, total in totals.items():
             value = _padded_input(b, p, lead, p.under(position, tap))

@@ -51,7 +51,7 @@ def as_reduction(p: Convolution) -> Folding:
         return table.evaluate("multiply", [x, w], p.dtype, p.dtype)
 
     terms = Computed((*p.shape, *_sum_shape(p)), p.dtype, p.x.cost + p.w.cost + 2, term)
-    return Folding([terms], len(p.axes) + 1, lambda b, at, x, y: [elements.add(*x, *y)], p.sink)
+    return summing(terms, p.sink, len(p.axes) + 1)
 
 
 def _sum_shape(p: Convolution) -> Shape:

@@ -116,10 +116,8 @@ class Model:
         return tiles * each + _REPACKING_CYCLES * self.parts * self.repacked[tile.axis]
 
     def _looped(self, tile: Tile, positions: int, channels: int) -> float:
-        step = register_tiles.step_cycles(self.cpu, self.p.dtype, *tile.factors) + self._misfit(
-            tile
-        )
-        tap = channels * step + _LOOP_CYCLES * (channels > 4)
+        step = register_tiles.step_cycles(self.cpu, self.p.dtype, *tile.factors)
+        tap = channels * (step + self._misfit(tile)) + _LOOP_CYCLES * (channels > 4)
         if tile.taps is Taps.LOOPED:
             return self.row.taps * tap + _LOOP_CYCLES
         return self.row_taps(positions) * tap + 3 * _LOOP_CYCLES if self.row.taps > 7 else math.inf

@@ -31,10 +31,10 @@ def schedule(cpu: Cpu, problem: Folding) -> list[Kernel]:
     width = _width(cpu, problem)
     plan = Reduction.of(problem, width)
     if not plan.by_rows(width):
-        return _cpu_columns(cpu, plan, width)
+        return _by_columns(cpu, plan, width)
     if (count := _count_abreast(cpu, plan)) > 1:
         plan = Reduction.of(_rows_abreast(problem, count), width)
-    return _cpu_rows(cpu, plan, width)
+    return _by_rows(cpu, plan, width)
 
 
 def _width(cpu: Cpu, problem: Folding) -> int:
@@ -107,7 +107,7 @@ def _fold_part(
     return folder.fold(counts, lambda at: item(tuple(map(Index.__add__, starts, at))))
 
 
-def _cpu_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
+def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
     """Each lane has an output of its own."""
     copies = _copies(cpu, plan.problem)
     width = register * copies
@@ -130,7 +130,7 @@ def _cpu_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
     return in_stages(partial(schedule, cpu), plan, "reduce_columns", split.parts, emit)
 
 
-def _cpu_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
+def _by_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
     """The lanes of several vectors share one output."""
     *outer, length = (run.size for run in plan.folded)
     width = min(width, floor_power_of_two(length))
@@ -145,6 +145,9 @@ def _cpu_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
             starts = [(at[-1] * copies + copy) * width for copy in range(copies)]
             return [x for n in starts for x in plan.load(b, kept, (*at[:-1], n + lanes(width)))]
 
+        def load_end(index: Index, at: Point) -> State:
+            return plan.load(b, kept, (*at, index))
+
         wide = _fold_part(folder.side_by_side(copies), [*outer, groups], split, part, group)
         state = Variables(b, fold_tree(folder, folder.split(wide)), width)
         # The ends of the rows go with the part that they are in, or else with the last.
@@ -152,15 +155,8 @@ def _cpu_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
         for _ in b.where(() if ends.parts > 1 else (part - (split.parts - 1),)):
             for start in range(length - leftover, length, width):
                 count = min(width, length - start)
-                end = _fold_part(
-                    replace(folder, lanes=count),
-                    outer,
-                    ends,
-                    part,
-                    partial(
-                        lambda index, at: plan.load(b, kept, (*at, index)), start + lanes(count)
-                    ),
-                )
+                item = partial(load_end, start + lanes(count))
+                end = _fold_part(replace(folder, lanes=count), outer, ends, part, item)
                 state.set(_absorb(folder, state.get(), end, count))
         return _fold_lanes(folder, state.get())
 

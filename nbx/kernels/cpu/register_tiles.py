@@ -42,10 +42,8 @@ def holds_left(left: Factors, right: Factors) -> bool:
 
 def step_cycles(cpu: Cpu, dtype: np.dtype, left: Factors, right: Factors) -> float:
     """The time to add every product of `left` and `right` to its sum. Spilling takes for ever."""
-    parts, sums = (
-        len(part_dtypes(dtype)),
-        left.operands * right.operands * max(left.width, right.width),
-    )
+    parts = len(part_dtypes(dtype))
+    sums = left.operands * right.operands * max(left.width, right.width)
     held, streamed = (left, right) if holds_left(left, right) else (right, left)
     if parts * (sums + held.registers + streamed.width) > cpu.registers:
         return math.inf

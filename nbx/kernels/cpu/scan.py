@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point
@@ -22,13 +21,9 @@ def schedule(cpu: Cpu, problem: Folding, associative: bool = True) -> list[Kerne
     if chunks == 1:
         return [_scan_chunks(cpu, problem, chunk, carries=())]
     totals, carries = problem.partials(chunks - 1), problem.partials(chunks - 1)
-    store_carry = store_each(carries)
-    across = replace(
-        problem.over(totals), sink=lambda b, at, x: store_carry(b, (at[-1], *at[:-1]), x)
-    )
     return [
         _total_chunks(cpu, problem, chunk, totals),
-        *schedule(cpu, across),
+        *schedule(cpu, problem.carrying(totals, carries)),
         _scan_chunks(cpu, problem, chunk, carries),
     ]
 

@@ -162,8 +162,7 @@ class _Thread:
 
     def _input(self, position: list[Index], tap: list[Index], channel: Index) -> Element | None:
         """What a tap meets, or None if that is always padding. The builder loads each just once."""
-        axes = self.p.axes
-        space = [axis.source(*pair) for axis, *pair in zip(axes, position, tap, strict=True)]
+        axes, space = self.p.axes, self.p.under(position, tap)
         tested = (n for n in range(len(axes)) if n not in self.skipping)
         mask = sum((within(space[n], axes[n].size) for n in tested), ())
         if any(index.high < 0 for index in mask):

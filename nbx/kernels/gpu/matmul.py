@@ -1,14 +1,12 @@
 """Batched matrix products: on tiles, or without them where there is too little reuse to gain."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
 from nbx.ir.index import Point, lanes, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split
-from nbx.ir.scalar.elements import Element
 from nbx.kernels.common.lane_team import Team
 from nbx.kernels.common.matmul_problem import Matmul
 from nbx.kernels.common.sources import store_each
@@ -21,8 +19,6 @@ from nbx.kernels.gpu.tiles import tiled_product
 from nbx.ops.products import Contract
 from nbx.targets.base import Gpu
 
-# The side of the smallest tile.
-_SMALL = 16
 # A thread that sums several rows stores them apart, so each must fill whole sectors.
 _WIDE_ROW_BYTES = 64
 _MOST_SUM_BYTES, _MOST_UNROLLED = 160, 512
@@ -106,7 +102,7 @@ class Strips:
             left = [p.lhs.load(b, (batch, row.clamp(0, m - 1), terms)) for row in rows]
             for term in range(chunk):
                 right = p.rhs.load(b, (batch, at[0] * chunk + term, column))
-                tile.add_products(_times(left, term, right))
+                tile.add_products((vectors.lane(x, term), right) for x in left)
 
         is_short = k * self.height * self.width <= _MOST_UNROLLED
         tile = Tile(b, p.dtype, self.height, self.width)
@@ -114,7 +110,3 @@ class Strips:
         for row, total in zip(rows, tile.get(), strict=True):
             for _ in b.where(within(row, m)):
                 p.sink(b, (batch, row, column), [total])
-
-
-def _times(left: list[Element], term: int, right: Element) -> Iterator[tuple[Element, Element]]:
-    return ((vectors.lane(x, term), right) for x in left)

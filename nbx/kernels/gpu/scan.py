@@ -57,13 +57,9 @@ def schedule(gpu: Gpu, problem: Folding, associative: bool = True) -> list[Kerne
     if chunks.count == 1:
         return [_kernel("scan", chunks)]
     totals, carries = problem.partials(chunks.count - 1), problem.partials(chunks.count - 1)
-    store_carry = store_each(carries)
-    across = replace(
-        problem.over(totals), sink=lambda b, at, x: store_carry(b, (at[-1], *at[:-1]), x)
-    )
     return [
         _kernel("scan_totals", chunks, totals=totals),
-        *schedule(gpu, across),
+        *schedule(gpu, problem.carrying(totals, carries)),
         _kernel("scan", chunks, carries=carries),
     ]
 

@@ -141,9 +141,7 @@ def _in_patches(
     for block, thread in b.grid(math.prod(counts), BLOCK):
         down, across, row, column = unravel(thread, (side // tall, side // wide, tall, wide))
         at = list(unravel(block, counts))
-        at[axis], at[-1] = (
-            at[axis] * side + down * tall + row,
-            at[-1] * side + across * wide + column,
-        )
+        at[axis] = at[axis] * side + down * tall + row
+        at[-1] = at[-1] * side + across * wide + column
         for _ in b.where((*within(at[axis], sizes[axis]), *within(at[-1], sizes[-1]))):
             yield tuple(at)

@@ -81,17 +81,17 @@ class Stage:
     """A ring of `slots` shared tiles, each of `lines` lines and `depth` terms.
 
     A tile's rows lie as they do in global memory, so nothing is transposed on the way in. Each
-    row is rotated by whole grains, so that a column of grains meets every bank.
+    row is swizzled: rotated by whole chunks, so that a column of chunks meets every bank.
     """
 
     def __init__(
-        self, operand: Operand, feed: Feed, dtype: np.dtype, shape: Shape, grain_bytes: int
+        self, operand: Operand, feed: Feed, dtype: np.dtype, shape: Shape, chunk_bytes: int
     ) -> None:
         self.operand, self.feed = operand, feed
         slots, self.lines, self.depth = shape
         array = Array.new((slots, *self._laid_out(self.lines, self.depth)), dtype)
         self.shared = replace(array, buffer=replace(array.buffer, local=True))
-        self.grain_bytes = grain_bytes
+        self.chunk_bytes = chunk_bytes
 
     def _laid_out(self, line: T, term: T) -> tuple[T, T]:
         """As a row and a column. It is its own inverse."""
@@ -99,10 +99,10 @@ class Stage:
 
     def _point(self, slot: Index, line: Index, term: Index) -> Point:
         row, column = self._laid_out(line, term)
-        size, banked = self.grain_bytes // self.shared.dtype.itemsize, BANK_ROW // self.grain_bytes
+        size, banked = self.chunk_bytes // self.shared.dtype.itemsize, BANK_ROW // self.chunk_bytes
         span = max(1, min(self.shared.shape[2] // size, banked))
-        granularity, rest = divmod(column, size)
-        rotated = granularity // span * span + (granularity + row // (banked // span)) % span
+        chunk, rest = divmod(column, size)
+        rotated = chunk // span * span + (chunk + row // (banked // span)) % span
         return slot, row, rotated * size + rest
 
     def place(self, slot: Index, line: Index, term: Index) -> tuple[Buffer, Index]:

@@ -19,7 +19,7 @@ from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.common.matmul_problem import summing
-from nbx.kernels.common.sources import Array, Sink, Variables, reindexed
+from nbx.kernels.common.sources import Array, Sink, Variables, parts_last, store_each
 from nbx.kernels.gpu import cores, reduce, tiling, units, vectors
 from nbx.kernels.gpu.tile_loads import Operand, Stage
 from nbx.kernels.gpu.tiling import Problem, Tiling
@@ -47,9 +47,8 @@ def tiled_product(
     if t.parts == 1:
         return [_kernel(name, t, lhs, rhs, lambda b, at, values: sink(b, at[1:], values))]
     partials = Array.new((t.parts, batches, m, n), dtype)
-    terms = reindexed(partials, (batches, m, n, t.parts), lambda at: (at[-1], *at[:-1]))
-    product = _kernel(name, t, lhs, rhs, lambda b, at, values: partials.store(b, at, *values))
-    return [product, *reduce.schedule(gpu, summing(terms, sink))]
+    product = _kernel(name, t, lhs, rhs, store_each([partials]))
+    return [product, *reduce.schedule(gpu, summing(parts_last(partials), sink))]
 
 
 def _transposed(sink: Sink, b: Builder, at: Point, values: Sequence[Element]) -> None:

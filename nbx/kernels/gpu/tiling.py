@@ -100,12 +100,8 @@ class Tiling:
     @property
     def grid(self) -> tuple[int, int, int, int]:
         p = self.problem
-        return (
-            self.parts,
-            p.batches,
-            ceil_div(p.m, self.rows.lines),
-            ceil_div(p.n, self.columns.lines),
-        )
+        down, across = ceil_div(p.m, self.rows.lines), ceil_div(p.n, self.columns.lines)
+        return self.parts, p.batches, down, across
 
     @property
     def has_subtotals(self) -> bool:

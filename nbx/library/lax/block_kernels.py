@@ -187,7 +187,9 @@ class _Output:
         self.owners = np.full(total, -1)
         self.owners[numbers] = first * self.slots + slots
         self.is_indexed = self.slots > 1 and not self.is_stacked
-        self.initial = full((*[self.slots] * self.is_indexed, *tiling.seen), 0, dtype)
+        self.initial = full(
+            (self.slots, *tiling.seen) if self.is_indexed else tiling.seen, 0, dtype
+        )
         fed = convert.value(slots) if self.is_indexed else full((), 0, INDEX)
         self.feed = _Feed(fed, self.is_indexed, self.is_indexed)
 

@@ -1,6 +1,6 @@
 """Reductions and scans with a user's own combining function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,14 +10,12 @@ from nbx.errors import ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Type, Value
 from nbx.library.lax import window_specs
-from nbx.library.lax.reducers import call_on_states, elementwise_reducer, trace_reducer
+from nbx.library.lax.reducers import Combine, call_on_states, elementwise_reducer, trace_reducer
 from nbx.ops import elementwise, joins, reductions, views
 from nbx.ops.views import Coordinate, take_range
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.trees import Structure
-
-Combine = Callable[[Any, Any], Any]
 
 
 def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> Tracer:

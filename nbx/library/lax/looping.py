@@ -62,8 +62,8 @@ class Looping:
             rewind()
         running = self._first_test()
         initial = [running, *(x.value for x in self.state.values())]
-        initial += [*(storage.value for storage in self.written), *[ok()] * body.has_status]
-        _, *results = body.apply(initial)
+        initial += [storage.value for storage in self.written]
+        _, *results = body.apply([*initial, ok()] if body.has_status else initial)
         found = iter(results)
         state = {n: self.stand_in(n, next(found)) for n in self.state}
         for storage in self.written:
@@ -203,8 +203,9 @@ class _Body:
             running = both(running, has_passed(status)) if loop.test else running
         read = {x for node in nodes_behind([running, *following, *stacked]) for x in node.operands}
         self.has_status = status is not self.status or status in read
-        inputs = [self.running, *self.inputs, *self.memories, *[self.status] * self.has_status]
-        outputs = [running, *following, *[status] * self.has_status, *stacked]
+        before, after = ([self.status], [status]) if self.has_status else ([], [])
+        inputs = [self.running, *self.inputs, *self.memories, *before]
+        outputs = [running, *following, *after, *stacked]
         self.carried, inputs = len(inputs), [self.number, *inputs, *self.rows]
         inside = dependents(inputs, outputs)
         self.graph, self.captured = branching.enclose(inputs, outputs, inside)

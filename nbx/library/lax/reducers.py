@@ -18,12 +18,12 @@ from nbx.tracing.python import intercept
 from nbx.tracing.trace import Trace, current, is_ok
 from nbx.tracing.trees import Structure
 
+Combine = Callable[[Any, Any], Any]
+"""Takes two states, which are nested as the operands are."""
+
 
 def call_on_states(
-    function: Callable[[Any, Any], Any],
-    structure: Structure,
-    x: Sequence[Value],
-    y: Sequence[Value],
+    function: Combine, structure: Structure, x: Sequence[Value], y: Sequence[Value]
 ) -> list[Value]:
     """Calls a combining function, and checks that it gives a state like those it was given."""
     states = (structure.unflatten(map(tracer.result, state)) for state in (x, y))
@@ -54,9 +54,7 @@ def _like(leaf: Any, model: Value) -> Value:
     return views.broadcast(value, model.shape)
 
 
-def _explore(
-    function: Callable[[Any, Any], Any], structure: Structure, x: list[Value], y: list[Value]
-) -> Outcome:
+def _explore(function: Combine, structure: Structure, x: list[Value], y: list[Value]) -> Outcome:
     trace = current()  # The reducer's own.
     trace.differentiation = trace.differentiation._replace(keeps_branches=False)
     found = paths.explore(lambda: [*map(tracer.result, call_on_states(function, structure, x, y))])
@@ -65,9 +63,7 @@ def _explore(
     return found
 
 
-def trace_reducer(
-    function: Callable[[Any, Any], Any], structure: Structure, dtypes: Sequence[np.dtype]
-) -> Reducer:
+def trace_reducer(function: Combine, structure: Structure, dtypes: Sequence[np.dtype]) -> Reducer:
     x, y = ([Value((), dtype) for dtype in dtypes] for _ in range(2))
     with Trace().opened() as trace:
         found = _explore(function, structure, x, y)
@@ -100,7 +96,7 @@ def _partition(
 
 
 def elementwise_reducer(
-    function: Callable[[Any, Any], Any], structure: Structure, types: Sequence[Type], axis: int
+    function: Combine, structure: Structure, types: Sequence[Type], axis: int
 ) -> Reducer | None:
     """The scalar form of a function of arrays, if it treats each position alike and alone.
 
@@ -131,4 +127,4 @@ def elementwise_reducer(
 
 def _is_repeated(x: Value, axis: int) -> bool:
     """Whether the graph shows that `x` is the same all along an axis."""
-    return isinstance(x.op, views.View) and not any(c.steps[axis] for c in x.op.coordinates)
+    return isinstance(x.op, views.View) and x.op.repeats(axis)

@@ -1,36 +1,7 @@
 """NumPy's functions, each a short composition of primitives or of other functions."""
 
-from nbx.library.numpy import (  # noqa: F401
-    applying,
-    calculus,
-    creation,
-    editing,
-    einsum,
-    elementwise,
-    factors,
-    histograms,
-    indexing,
-    keys,
-    linalg,
-    linspaces,
-    live_slices,
-    matrices,
-    methods,
-    models,
-    nans,
-    norms,
-    ordering,
-    padding,
-    picking,
-    products,
-    quantiles,
-    rearranging,
-    reductions,
-    refusals,
-    selection,
-    shapes,
-    signals,
-    statistics,
-    ufunc_methods,
-    ufuncs,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

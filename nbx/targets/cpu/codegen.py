@@ -16,11 +16,12 @@ from nbx.ir import loops
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index
 from nbx.ir.loops import Buffer, Kernel, Statement
+from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
 from nbx.targets.llvm.expressions import I8, I32, I64, llvm_type
-from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_size, load_for_host
+from nbx.targets.llvm.host import CACHE_LINE, HostCode, load_for_host
 from nbx.targets.llvm.statements import Emitter
 
 _WORDS = I64.as_pointer()
@@ -136,7 +137,7 @@ def sizes(kernel: Kernel) -> list[int]:
 
 def scratch_offsets(kernel: Kernel) -> list[int]:
     """Where each local buffer starts, and then the total size."""
-    return list(itertools.accumulate((aligned_size(b.nbytes) for b in kernel.locals), initial=0))
+    return [0, *itertools.accumulate(round_up(b.nbytes, CACHE_LINE) for b in kernel.locals)]
 
 
 def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:

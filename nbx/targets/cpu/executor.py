@@ -8,7 +8,8 @@ absent worker only makes a run take longer.
 import ctypes
 import functools
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from nbx.targets.llvm.host import load_for_host
 
@@ -28,7 +29,7 @@ STACK_BYTES, STACK_ARRAYS = 32 << 10, 64
 _FIRST_FIELD, _FIRST_ITEM = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 
 # A worker goes back to sleep after this many yields with no leader, about a tenth of a millisecond.
-_PATIENCE = 64
+_MOST_IDLE_YIELDS = 64
 
 _SOURCE = f"""
 define internal ptr @at(ptr %words, i64 %n) alwaysinline {{
@@ -55,7 +56,7 @@ define internal void @add(ptr %words, i64 %n, i64 %amount) alwaysinline {{
 }}
 
 ; Watches a word for a moment. If it stays equal, or unequal, to a value, offers the core to others.
-define internal void @linger(ptr %board, i64 %n, i64 %value, i1 %equal, ptr %yield) {{
+define internal void @spin(ptr %board, i64 %n, i64 %value, i1 %equal, ptr %yield) {{
 entry:
   br label %look
 look:
@@ -66,8 +67,8 @@ look:
   br i1 %unchanged, label %same, label %done
 same:
   %more = add i64 %looks, 1
-  %tired = icmp eq i64 %more, 4096
-  br i1 %tired, label %rest, label %look
+  %has_spun = icmp eq i64 %more, 4096
+  br i1 %has_spun, label %rest, label %look
 rest:
   call i32 %yield()
   br label %done
@@ -75,12 +76,12 @@ done:
   ret void
 }}
 
-define internal void @work(ptr %step, ptr %frame, i64 %seat) {{
+define internal void @work(ptr %step, ptr %frame, i64 %worker) {{
   %kernel = load ptr, ptr %step
   %words = call ptr @at(ptr %step, i64 3)
   %first = call i64 @get(ptr %frame, i64 {SCRATCH})
   %bytes = call i64 @get(ptr %frame, i64 {SCRATCH_BYTES})
-  %offset = mul i64 %seat, %bytes
+  %offset = mul i64 %worker, %bytes
   %address = add i64 %first, %offset
   %scratch = inttoptr i64 %address to ptr
   call void %kernel(ptr %frame, ptr %words, ptr %scratch)
@@ -96,7 +97,7 @@ entry:
   call void @put(ptr %board, i64 {JOB}, i64 0)
   br label %wait
 wait:
-  call void @linger(ptr %board, i64 {INSIDE}, i64 0, i1 false, ptr %yield)
+  call void @spin(ptr %board, i64 {INSIDE}, i64 0, i1 false, ptr %yield)
   %inside = call i64 @get(ptr %board, i64 {INSIDE})
   %alone = icmp eq i64 %inside, 0
   br i1 %alone, label %done, label %wait
@@ -190,7 +191,7 @@ run:
 }}
 
 ; A worker counts itself in before it reads the job, so the leader cannot miss it.
-define internal void @join(ptr %board, i64 %seat) {{
+define internal void @join(ptr %board, i64 %worker) {{
 entry:
   call void @add(ptr %board, i64 {INSIDE}, i64 1)
   %job = call i64 @get(ptr %board, i64 {JOB})
@@ -199,19 +200,19 @@ entry:
   br i1 %is_open, label %open, label %leave
 open:
   %threads = call i64 @get(ptr %step, i64 1)
-  %is_wanted = icmp ult i64 %seat, %threads
+  %is_wanted = icmp ult i64 %worker, %threads
   br i1 %is_wanted, label %wanted, label %leave
 wanted:
   %address = call i64 @get(ptr %board, i64 {FRAME})
   %frame = inttoptr i64 %address to ptr
-  call void @work(ptr %step, ptr %frame, i64 %seat)
+  call void @work(ptr %step, ptr %frame, i64 %worker)
   br label %leave
 leave:
   call void @add(ptr %board, i64 {INSIDE}, i64 -1)
   ret void
 }}
 
-define void @nbx_serve(ptr %board, i64 %seat, ptr %yield) {{
+define void @nbx_serve(ptr %board, i64 %worker, ptr %yield) {{
 entry:
   br label %look
 look:
@@ -221,16 +222,16 @@ look:
   %is_new = icmp ne i64 %round, %seen
   br i1 %is_new, label %fresh, label %stale
 fresh:
-  call void @join(ptr %board, i64 %seat)
+  call void @join(ptr %board, i64 %worker)
   br label %look
 stale:
-  call void @linger(ptr %board, i64 {ROUND}, i64 %seen, i1 true, ptr %yield)
+  call void @spin(ptr %board, i64 {ROUND}, i64 %seen, i1 true, ptr %yield)
   %leading = call i64 @get(ptr %board, i64 {LEADING})
   %is_led = icmp ne i64 %leading, 0
   %longer = add i64 %idle, 1
   %waited = select i1 %is_led, i64 0, i64 %longer
-  %is_bored = icmp ugt i64 %waited, {_PATIENCE}
-  br i1 %is_bored, label %done, label %look
+  %is_idle = icmp ugt i64 %waited, {_MOST_IDLE_YIELDS}
+  br i1 %is_idle, label %done, label %look
 done:
   ret void
 }}
@@ -238,14 +239,14 @@ done:
 
 
 class Executor(NamedTuple):
-    """`enter`, `lead(steps, place, frame, board, yield_)` and `serve(board, seat, yield_)`.
+    """`enter`, `lead(steps, place, frame, board, yield_)` and `serve(board, worker, yield_)`.
 
     Each releases the GIL.
     """
 
-    enter: Any
-    lead: Any
-    serve: Any
+    enter: Callable[..., None]
+    lead: Callable[..., int]
+    serve: Callable[..., None]
     yield_: int
     code: object
 

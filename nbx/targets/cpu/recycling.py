@@ -29,11 +29,11 @@ class _Spares:
     def __init__(self) -> None:
         self.blocks: dict[int, np.ndarray] = {}
         self.is_in_use = True
-        self.keeper = threading.Thread(target=self._linger, name="nbx", daemon=True)
+        self.keeper = threading.Thread(target=self._wait_until_idle, name="nbx", daemon=True)
         with contextlib.suppress(RuntimeError):  # No thread starts once Python has begun to exit.
             self.keeper.start()
 
-    def _linger(self) -> None:
+    def _wait_until_idle(self) -> None:
         while self.is_in_use:
             self.is_in_use = False
             time.sleep(_IDLE_SECONDS)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -150,13 +149,13 @@ class _Table:
         else:
             self._lead(self._start, frame)
 
-    def _lead(self, place: int, frame: Any) -> int:
+    def _lead(self, place: int, frame: threads.Frame) -> int:
         if not self._is_long:
             return threads.lead(self._address, place, frame, self._threads)
         lead = partial(threads.lead, self._address, place, frame, self._threads)
         return threads.interruptibly(lead, frame)
 
-    def _alternate(self, frame: Any, memory: Sequence[np.ndarray]) -> None:
+    def _alternate(self, frame: threads.Frame, memory: Sequence[np.ndarray]) -> None:
         """The executor returns at each host step, which Python takes on the caller's thread."""
 
         def view(buffer: Buffer, shape: Shape, dtype: np.dtype) -> np.ndarray:

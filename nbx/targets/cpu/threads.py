@@ -8,10 +8,11 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
 
 from nbx.errors import TargetError
 from nbx.targets.cpu.executor import BOARD_WORDS, FRAME, LEADING, STOP, executor
+
+Frame = ctypes.Array[ctypes.c_uint64]
 
 
 @functools.cache
@@ -43,18 +44,18 @@ class _Team:
     def wake(self, count: int) -> None:
         with contextlib.suppress(RuntimeError):  # No thread starts once Python has begun to exit.
             while len(self._workers) < count and not self._dismissed:
-                bell, seat = threading.Lock(), len(self._workers) + 1
-                thread = threading.Thread(None, self._serve, "nbx", (bell, seat), daemon=True)
+                wakeup, number = threading.Lock(), len(self._workers) + 1
+                thread = threading.Thread(None, self._serve, "nbx", (wakeup, number), daemon=True)
                 thread.start()
-                self._workers.append((thread, bell))
-        for _, bell in self._workers[:count]:
-            if bell.locked():
-                bell.release()
+                self._workers.append((thread, wakeup))
+        for _, wakeup in self._workers[:count]:
+            if wakeup.locked():
+                wakeup.release()
 
-    def _serve(self, bell: threading.Lock, seat: int) -> None:
+    def _serve(self, wakeup: threading.Lock, number: int) -> None:
         native = executor()
-        while bell.acquire() and not self._dismissed:
-            native.serve(self.board, seat, native.yield_)
+        while wakeup.acquire() and not self._dismissed:
+            native.serve(self.board, number, native.yield_)
 
     def dismiss(self) -> None:
         """No worker may be running machine code when Python frees it."""
@@ -75,7 +76,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_proxies.cache_clear)
 
 
-def lead(steps: int, place: int, frame: Any, threads: int) -> int:
+def lead(steps: int, place: int, frame: Frame, threads: int) -> int:
     """Take the steps at an address, from a place among them up to the one that is returned.
 
     If another caller has the workers, do without them.
@@ -99,7 +100,7 @@ def lead(steps: int, place: int, frame: Any, threads: int) -> int:
         team.taken.release()
 
 
-def interruptibly(run: Callable[[], int], frame: Any) -> int:
+def interruptibly(run: Callable[[], int], frame: Frame) -> int:
     """Python handles Ctrl-C only on the main thread, so that waits while another does the work."""
     if threading.current_thread() is not threading.main_thread():
         return run()

@@ -59,7 +59,7 @@ _contents = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, c_char_p)(
 )
 
 
-def _managed(capsule: Any) -> Legacy | Versioned:
+def _managed(capsule: object) -> Legacy | Versioned:
     name = _name(capsule)
     if name == b"dltensor":
         return Legacy.from_address(_contents(capsule, name))
@@ -70,7 +70,7 @@ def _managed(capsule: Any) -> Legacy | Versioned:
     raise ArgumentError("__dlpack__ gave something other than an unused capsule of DLPack 0 or 1")
 
 
-def interface(capsule: Any) -> dict[str, Any]:
+def interface(capsule: object) -> dict[str, Any]:
     """The tensor, as NumPy's array interface would describe it. It lasts as long as the capsule."""
     managed = _managed(capsule)
     tensor, size = managed.tensor, managed.tensor.bits // 8
@@ -88,7 +88,7 @@ def interface(capsule: Any) -> dict[str, Any]:
     }
 
 
-def relabel(capsule: Any, device: tuple[int, int], is_copy: bool) -> None:
+def relabel(capsule: object, device: tuple[int, int], is_copy: bool) -> None:
     """Corrects a capsule that NumPy made, which takes all memory to be the host's."""
     managed = _managed(capsule)
     managed.tensor.device_type, managed.tensor.device_id = device

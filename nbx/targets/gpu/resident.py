@@ -43,7 +43,7 @@ class Resident:
     address: int
     layout: Layout
     dtype: np.dtype
-    owner: Any
+    owner: object
     allocation: Bounds
     writeable: bool = True
 
@@ -65,7 +65,7 @@ class Resident:
         return found.at(found.layout.transpose(np.argsort(order).tolist()))
 
     @staticmethod
-    def described(target: GpuTarget, interface: dict[str, Any], owner: Any) -> Resident:
+    def described(target: GpuTarget, interface: dict[str, Any], owner: object) -> Resident:
         """From a dict in the form of NumPy's array interface."""
         (address, read_only), dtype = interface["data"], np.dtype(interface["typestr"])
         layout, steps = Layout.contiguous(tuple(interface["shape"])), interface.get("strides")
@@ -148,7 +148,7 @@ class Resident:
         holder = SimpleNamespace(__array_interface__=self.interface, owner=self.owner)
         return np.asarray(holder).view(Phantom)
 
-    def viewed(self, view: Callable[[Any], np.ndarray]) -> Resident:
+    def viewed(self, view: Callable[[np.ndarray], np.ndarray]) -> Resident:
         """What a NumPy function makes of it. The function must give a view, and read no element."""
         interface = view(self.phantom()).__array_interface__
         found = Resident.described(self.target, interface, self.owner)

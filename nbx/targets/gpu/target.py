@@ -38,18 +38,18 @@ class GpuTarget(Target):
     def allocate(self, buffer: Buffer) -> Memory: ...
 
     @abstractmethod
-    def locate(self, memory: Memory) -> tuple[int, Any]:
+    def locate(self, memory: Memory) -> tuple[int, object]:
         """Its address, and an owner: an object that keeps the bytes for as long as it lives."""
 
     @abstractmethod
-    def memory_at(self, address: int, nbytes: int, *owners: Any) -> Memory:
+    def memory_at(self, address: int, nbytes: int, *owners: object) -> Memory:
         """A handle on bytes that already exist. Freeing it leaves them to their owners."""
 
     def hardware(self) -> str | None:
         """Names the device, its driver and the toolkit, if a real GPU here can run the code."""
         return None
 
-    def share(self, owner: Any, stream: int | None) -> None:
+    def share(self, owner: object, stream: int | None) -> None:
         """Get memory ready for another library, whose `stream` must wait for what is queued."""
 
     def kept_for(self, user: object) -> dict[Any, Any]:
@@ -97,9 +97,3 @@ def launch_fault(gpu: Gpu, kernel: Kernel, launch: Launch) -> str | None:
     if (shared := shared_bytes(kernel.locals)) > gpu.shared_bytes:
         return f"{shared} bytes of shared memory are over the limit of {gpu.shared_bytes}"
     return None
-
-
-def missing_extra(target: str, what: str) -> TargetError:
-    return TargetError(
-        f'target "{target}" needs {what}; in the nbx folder, run: pip install ".[{target}]"'
-    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -129,7 +128,7 @@ class Values:
             return self.compare(_COMPARISONS[node.op], kind, *args)
         return self.arithmetic(_INSTRUCTIONS[node.op][{"f": 0, "i": 1}.get(kind, 2)], *args)
 
-    def constant(self, value: Any, dtype: np.dtype) -> ir.Value:
+    def constant(self, value: float, dtype: np.dtype) -> ir.Value:
         return ir.Constant(llvm_type(dtype), value if dtype.kind == "f" else int(value))
 
     def arithmetic(self, instruction: str, x: ir.Value, y: ir.Value) -> ir.Value:
@@ -154,7 +153,8 @@ class Values:
         return self.call(f"llvm.{name}.{suffix(args[0].type)}", args[0].type, args)
 
     def libm(self, name: str, args: Sequence[ir.Value]) -> ir.Value:
-        return self.call(name + "f" * isinstance(args[0].type, ir.FloatType), args[0].type, args)
+        type_ = args[0].type
+        return self.call(f"{name}f" if isinstance(type_, ir.FloatType) else name, type_, args)
 
     def rarely(self, condition: Expr, slow: Expr, fast: Expr) -> ir.Value:
         needed, usual = self.recall(condition), self.recall(fast)

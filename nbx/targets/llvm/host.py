@@ -8,9 +8,8 @@ from pathlib import Path
 
 import llvmlite
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import binding
 
-from nbx.ir.rounding import round_up
 from nbx.targets import disk
 from nbx.targets.base import Cpu
 from nbx.targets.cache import compiling
@@ -30,12 +29,6 @@ class HostCode:
         from nbx.targets.llvm import host_compiler
 
         return host_compiler.text(str(self.source()), stage)
-
-
-def compile_for_host(entry: ir.Function) -> HostCode:
-    """Compile the module that `entry` is in."""
-    source = str(entry.module)
-    return load_for_host(source, lambda: source, entry.name)[0]
 
 
 def load_for_host(description: str, source: Callable[[], object], *names: str) -> list[HostCode]:
@@ -109,10 +102,6 @@ def _cache_sizes() -> list[int]:
         if level in sizes and kind != "Instruction":
             sizes[level] = min(max(share, sizes[level]), 4 * sizes[level])
     return list(sizes.values())
-
-
-def aligned_size(nbytes: int) -> int:
-    return round_up(nbytes, CACHE_LINE)
 
 
 def aligned_bytes(count: int) -> np.ndarray:

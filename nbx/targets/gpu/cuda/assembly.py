@@ -34,7 +34,7 @@ def emit(
         case names.WAIT:
             return _inline(b, f"cp.async.wait_group {constants[0]};", [], [], memory=True)
         case names.LOAD_MATRICES | names.LOAD_TRANSPOSED:
-            order = ".trans" * (instruction.name == names.LOAD_TRANSPOSED)
+            order = ".trans" if instruction.name == names.LOAD_TRANSPOSED else ""
             text = f"ldmatrix.sync.aligned.m8n8.x4{order}.shared.b16 {_vectors([4])}, [$4];"
             return _inline(b, text, results, [b.ptrtoint(pointers[0], I32)], memory=True)
         case names.ROUND_TF32:
@@ -82,7 +82,8 @@ def _inline(
     memory: bool = False,
 ) -> list[ir.Value]:
     constraints = [f"={_CONSTRAINTS[str(type_)]}" for type_ in results]
-    constraints += [_CONSTRAINTS[str(arg.type)] for arg in args] + ["~{memory}"] * memory
+    constraints += [_CONSTRAINTS[str(arg.type)] for arg in args]
+    constraints += ["~{memory}"] if memory else []
     several = len(results) > 1
     returned = ir.LiteralStructType(results) if several else (*results, ir.VoidType())[0]
     signature = ir.FunctionType(returned, [arg.type for arg in args])

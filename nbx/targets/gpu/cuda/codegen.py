@@ -87,8 +87,8 @@ def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:
     count = _CudaEmitter.word_count(kernel)
 
     @cuda.extending.intrinsic
-    def body(typing_context: Any, words: Any) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    def body(typing_context: object, words: object) -> tuple[object, object]:
+        def emit(context: Any, builder: ir.IRBuilder, signature: object, args: Any) -> ir.Value:
             values = [builder.extract_value(args[0], n) for n in range(count)]
             _CudaEmitter(builder).entry(kernel, values)
             modules.append(builder.module)
@@ -96,7 +96,7 @@ def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:
 
         return cuda.types.void(words), emit
 
-    def shell(words: Any) -> None:
+    def shell(words: object) -> None:
         body(words)
 
     ptx, _ = cuda.compile_ptx(

@@ -1,12 +1,13 @@
 """The CUDA driver, through NVIDIA's bindings."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as bindings
 
 from nbx.errors import TargetError
+from nbx.targets.base import Handle
 from nbx.targets.gpu.runtime.driver import Description, Driver, Setup
 
 DEVICE_ORDINAL = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -14,7 +15,7 @@ _MOST_DYNAMIC_BYTES = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMI
 
 
 @functools.cache
-def _bound(name: str) -> Any:
+def _bound(name: str) -> Callable[..., tuple[Any, ...]]:
     return getattr(bindings, "cu" + name)
 
 
@@ -26,7 +27,7 @@ class Cuda(Driver):
 
     def __init__(self) -> None:
         super().__init__()
-        self._contexts: dict[int, Any] = {}
+        self._contexts: dict[int, Handle] = {}
         try:
             _, self.version = bindings.cuDriverGetVersion()
         except RuntimeError:  # The bindings could not load the driver's library.
@@ -56,15 +57,15 @@ class Cuda(Driver):
             tuple(attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ"),
         )
 
-    def add_kernel(self, graph: Any, after: Sequence[Any], setup: Setup, parameters: int) -> Any:
+    def add_kernel(self, graph: Handle, after: list[Handle], setup: Setup, words: int) -> Handle:
         node = bindings.CUDA_KERNEL_NODE_PARAMS()
         node.func, node.sharedMemBytes = setup.function, setup.shared_bytes
         node.gridDimX, node.gridDimY, node.gridDimZ = setup.grid
         node.blockDimX, node.blockDimY, node.blockDimZ = setup.block
-        node.kernelParams = parameters
+        node.kernelParams = words
         return self.call("GraphAddKernelNode", graph, after, len(after), node)
 
-    def allow_shared(self, function: Any, nbytes: int) -> None:
+    def allow_shared(self, function: Handle, nbytes: int) -> None:
         self.call("FuncSetAttribute", function, _MOST_DYNAMIC_BYTES, nbytes)
 
     def enter(self, index: int) -> None:

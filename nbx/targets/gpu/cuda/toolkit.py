@@ -3,7 +3,7 @@
 import functools
 import importlib.metadata
 import re
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from cuda import bindings
@@ -74,10 +74,10 @@ def check_driver(version: int) -> None:
     """A cubin loads on any driver of its own major version, or of a later one."""
     driver, linker = (version // 1000, version % 1000 // 10), linker_release()
     if driver[0] < linker[0]:
-        fallback = '; or, in a new environment, run: pip install ".[cuda12]"' * (driver[0] == 12)
+        fallback = '; or, in a new environment, run: pip install ".[cuda12]"'
         raise TargetError(
             f"the NVIDIA driver is for CUDA {_text(driver)}, but the toolkit is {_text(linker)}; "
-            f"update the driver{fallback}"
+            f"update the driver{fallback if driver[0] == 12 else ''}"
         )
 
 
@@ -96,7 +96,7 @@ def check(arch: str) -> None:
 
 
 @functools.cache
-def numba_cuda() -> Any:
+def numba_cuda() -> ModuleType:
     """numba-cuda registers `np.row_stack` as it starts, a name that NumPy 2.5 removed."""
     lent = not hasattr(np, "row_stack")
     if lent:

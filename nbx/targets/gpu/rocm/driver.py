@@ -3,11 +3,12 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from ctypes import POINTER, c_char, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from typing import Any, NamedTuple
 
 from nbx.errors import TargetError
+from nbx.targets.base import Handle
 from nbx.targets.gpu.rocm import toolkit
 from nbx.targets.gpu.runtime.driver import Description, Driver, Setup
 
@@ -106,7 +107,7 @@ class Hip(Driver):
             self.caveat = "before ROCm 7, a fault in a kernel may end the process"
 
     @functools.cache  # noqa: B019  There is one driver, for the life of the process.
-    def _bound(self, name: str) -> Any:
+    def _bound(self, name: str) -> Callable[..., int]:
         function = FUNCTIONS[name]
         return ctypes.CFUNCTYPE(c_int, *function.types)((function.symbol, self._library))
 
@@ -133,9 +134,9 @@ class Hip(Driver):
             found.name.decode(), arch, found.totalGlobalMem, tuple(found.maxGridSize)
         )
 
-    def add_kernel(self, graph: Any, after: Sequence[Any], setup: Setup, parameters: int) -> Any:
+    def add_kernel(self, graph: Handle, after: list[Any], setup: Setup, words: int) -> Handle:
         function, grid, block, shared_bytes = setup
-        node = KernelNode(block, None, function, grid, parameters, shared_bytes)
+        node = KernelNode(block, None, function, grid, words, shared_bytes)
         earlier = (_HANDLE * len(after))(*after) if after else None
         return self.call("GraphAddKernelNode", graph, earlier, len(after), node)
 

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbx.errors import TargetError
+from nbx.targets.base import Handle
 from nbx.targets.gpu.runtime.driver import NO_TIMING, NOT_READY, DeviceMemoryError, Driver, Setup
 from nbx.targets.gpu.runtime.entry import Binary
 from nbx.targets.gpu.runtime.memory import Pool, Span
@@ -32,13 +33,13 @@ class Device:
         self.kept: WeakKeyDictionary[object, dict[Any, Any]] = WeakKeyDictionary()
         self._pool = Pool(driver, label)
         self._lock = threading.RLock()
-        self._outer: list[Any] = []
-        self._functions: dict[bytes, Any] = {}
-        self._spare_events: list[Any] = []
+        self._outer: list[object] = []
+        self._functions: dict[bytes, Handle] = {}
+        self._spare_events: list[Handle] = []
         self._joined: set[int] = set()
         # Clean-ups that must wait for queued work: new ones, and those with an event to wait for.
         self._deferred: list[CleanUp] = []
-        self._waiting: deque[tuple[Any, list[CleanUp]]] = deque()
+        self._waiting: deque[tuple[Handle, list[CleanUp]]] = deque()
 
     def __enter__(self) -> "Device":
         self.driver.refuse_if_forked()
@@ -104,7 +105,7 @@ class Device:
         """Keep something alive until the work queued so far is done."""
         self.defer([thing].clear)
 
-    def _record(self, stream: int) -> Any:
+    def _record(self, stream: int) -> Handle:
         if not self._spare_events:
             self._spare_events.append(self.driver.call("EventCreate", NO_TIMING))
         self.driver.call("EventRecord", self._spare_events[-1], stream)
@@ -166,7 +167,7 @@ class Device:
 
     # Code
 
-    def function(self, binary: Binary, kernel: str) -> Any:
+    def function(self, binary: Binary, kernel: str) -> Handle:
         """Each binary is loaded once, and stays for the life of the process."""
         if binary.image not in self._functions:
             call = functools.partial(self.driver.call, about=f" for kernel {kernel}")
@@ -181,13 +182,13 @@ class Device:
             self._functions[binary.image] = found
         return self._functions[binary.image]
 
-    def graph(self, launches: Iterable[tuple[Setup, int]]) -> Any:
+    def graph(self, launches: Iterable[tuple[Setup, int]]) -> Handle:
         """A chain of launches, each with the address of its parameters, ready to run as one.
 
         Capturing a stream would fail, and fail another thread, if that one waited for the device.
         """
         graph = self.driver.call("GraphCreate", 0)
-        last: list[Any] = []
+        last: list[Handle] = []
         try:
             for setup, parameters in launches:
                 last = [self.driver.add_kernel(graph, last, setup, parameters)]

@@ -2,11 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from nbx.errors import TargetError
-from nbx.targets.base import Dim3
+from nbx.targets.base import Dim3, Handle
 
 # The vendors give their statuses and flags the same numbers.
 OUT_OF_MEMORY, NOT_READY = 2, 600
@@ -30,7 +29,7 @@ class Description(NamedTuple):
 class Setup(NamedTuple):
     """What a launch is, apart from its parameters."""
 
-    function: Any
+    function: Handle
     grid: Dim3
     block: Dim3
     shared_bytes: int
@@ -74,10 +73,10 @@ class Driver(ABC):
     def leave(self, index: int, outer: Any) -> None: ...
 
     @abstractmethod
-    def add_kernel(self, graph: Any, after: Sequence[Any], setup: Setup, parameters: int) -> Any:
-        """A new node of a graph. The driver copies the parameters before it returns."""
+    def add_kernel(self, graph: Handle, after: list[Handle], setup: Setup, words: int) -> Handle:
+        """A new node of a graph. The driver copies the parameters at `words` before it returns."""
 
-    def allow_shared(self, function: Any, nbytes: int) -> None:  # noqa: B027
+    def allow_shared(self, function: Handle, nbytes: int) -> None:  # noqa: B027
         """Let launches of a function ask for so much shared memory, if that needs leave."""
 
     def require_shared(self) -> None:  # noqa: B027

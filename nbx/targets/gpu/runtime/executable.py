@@ -4,7 +4,7 @@ import functools
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, HostStep, Jump, Plan
 from nbx.targets.arena import arrange
-from nbx.targets.base import Launch
+from nbx.targets.base import Handle, Launch
 from nbx.targets.gpu.runtime.device import Device
 from nbx.targets.gpu.runtime.driver import Setup
 from nbx.targets.gpu.runtime.entry import Binary
@@ -50,7 +50,7 @@ class Executable:
         compile_: Callable[[Kernel], tuple[Sequence[Launch], Binary]],
     ) -> None:
         self._device, self._plan = device, plan
-        self._graphs: dict[tuple[int, ...], Any] = {}
+        self._graphs: dict[tuple[int, ...], Handle] = {}
         self._output_bytes = [buffer.nbytes for buffer in plan.outputs]
         offsets, self._arena_bytes = arrange(plan, _ALIGNMENT)
         self._places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
@@ -155,7 +155,7 @@ class Executable:
                 raise device.driver.error("LaunchKernel", status, f" for kernel {kernel}")
             device.in_flight[kernel] = None
 
-    def _graph(self, bases: tuple[int, ...]) -> Any:
+    def _graph(self, bases: tuple[int, ...]) -> Handle:
         """A graph fixes its addresses, so one is built only for addresses that come again.
 
         In a loop they soon do, since the pool hands out the blocks that it was last given.
@@ -170,7 +170,7 @@ class Executable:
             self._discard(self._graphs.pop(next(iter(self._graphs))))
         return graph
 
-    def _discard(self, graph: Any) -> None:
+    def _discard(self, graph: Handle) -> None:
         if graph is not None:
             self._device.defer(
                 functools.partial(self._device.driver.call, "GraphExecDestroy", graph)

@@ -3,12 +3,12 @@
 import functools
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
-from nbx.ir.rounding import round_up
+from nbx.ir.rounding import round_up_loosely
 from nbx.targets.gpu.runtime.driver import DeviceMemoryError, Driver
 
-_SMALLEST_BLOCK = 512
+# Blocks are at most a sixteenth too large, so that arrays of like size can share them.
+_block_size = functools.lru_cache(1024)(lambda nbytes: round_up_loosely(nbytes, 512, bits=5))
 
 
 @dataclass(slots=True, eq=False)
@@ -17,7 +17,7 @@ class Span:
 
     address: int
     nbytes: int
-    owner: Any
+    owner: object
 
 
 class Block:
@@ -74,10 +74,3 @@ class Pool:
         for blocks in self.idle.copy().values():
             while blocks:
                 self._driver.call("MemFree", blocks.pop())
-
-
-@functools.lru_cache(1024)
-def _block_size(nbytes: int) -> int:
-    """Rounds up by at most a sixteenth, so that arrays of like size can share blocks."""
-    step = max(_SMALLEST_BLOCK, 1 << max(0, nbytes.bit_length() - 5))
-    return round_up(nbytes, step)

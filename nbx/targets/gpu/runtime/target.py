@@ -82,7 +82,7 @@ class DriverTarget(GpuTarget):
             )
         return device
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"gpu": self.gpu, "index": self.index}
 
     def summary(self) -> str:
@@ -120,16 +120,16 @@ class DriverTarget(GpuTarget):
     def free(self, memory: Span) -> None:
         memory.owner = None
 
-    def locate(self, memory: Span) -> tuple[int, Any]:
+    def locate(self, memory: Span) -> tuple[int, object]:
         return memory.address, memory.owner
 
-    def memory_at(self, address: int, nbytes: int, *owners: Any) -> Span:
+    def memory_at(self, address: int, nbytes: int, *owners: object) -> Span:
         for owner in owners:
             if isinstance(owner, Loan) and owner.stream:
                 self.device.join(owner.stream)
         return Span(address, nbytes, owners)
 
-    def share(self, owner: Any, stream: int | None) -> None:
+    def share(self, owner: object, stream: int | None) -> None:
         self.device.driver.require_shared()
         if isinstance(owner, Block):
             owner.on_other_streams = True

@@ -10,7 +10,7 @@ from nbx.ir.loops import Kernel
 from nbx.targets.cache import by_content
 from nbx.targets.gpu.simulator import instructions
 from nbx.targets.gpu.simulator.stepper import StepEmitter
-from nbx.targets.llvm.host import HostCode, compile_for_host
+from nbx.targets.llvm.host import HostCode, load_for_host
 
 # Checks take most of a run, so optimising a smaller kernel would cost more time than it saves.
 _WORTH_OPTIMISING = 1 << 26
@@ -29,7 +29,8 @@ def compile_steps(kernel: Kernel, symbol: str) -> Steps:
 
 class Emitter(StepEmitter):
     def compile(self) -> Steps:
-        return Steps(compile_for_host(self.ir.function), self.frame_words)
+        source, name = str(self.ir.module), self.ir.function.name
+        return Steps(load_for_host(source, lambda: source, name)[0], self.frame_words)
 
     def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
         return instructions.emit(self, instruction)

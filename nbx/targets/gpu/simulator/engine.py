@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -45,15 +46,15 @@ def word_of(field: str) -> int:
 
 
 @intrinsic
-def pointer_to(typing_context: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def pointer_to(typing_context: object, address: object) -> tuple[object, object]:
+    def emit(context: Any, builder: Any, signature: object, args: Any) -> object:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), emit
 
 
 @numba.njit(forceinline=True)
-def _shared_fault(state: Any, past: Any, kind: int) -> int:
+def _shared_fault(state: np.record, past: np.record, kind: int) -> int:
     thread, epoch = state.thread, state.epoch
     groups = carray(pointer_to(state.groups), (state.threads, GROUP_WORDS), np.int64)
     seen = groups[past.writer, WAITED if past.writer == thread else SETTLED]
@@ -73,7 +74,7 @@ def _shared_fault(state: Any, past: Any, kind: int) -> int:
 
 
 @numba.njit(forceinline=True)
-def _fault(state: Any, buffer: Any, first: int, count: int, kind: int) -> int:
+def _fault(state: np.record, buffer: Any, first: int, count: int, kind: int) -> int:
     if first < 0 or first > buffer.size - count:
         return OUT_OF_BOUNDS
     if (buffer.base + first * buffer.itemsize) & (count * buffer.itemsize - 1):
@@ -93,7 +94,7 @@ def _fault(state: Any, buffer: Any, first: int, count: int, kind: int) -> int:
     return fault
 
 
-def _access(pointer: Any, number: int, first: int, count: int, kind: int) -> int:
+def _access(pointer: int, number: int, first: int, count: int, kind: int) -> int:
     """The address of some elements. After a fault it is that of spare memory."""
     state = carray(pointer, 1, STATE)[0]
     buffer = carray(pointer_to(state.buffers), state.buffer_count, BUFFER)[number]
@@ -110,12 +111,12 @@ def access() -> Any:
 
 
 @numba.njit
-def _whose(state: Any, turn: int, count: int) -> int:
+def _whose(state: np.record, turn: int, count: int) -> int:
     return count - 1 - turn if state.backwards else turn
 
 
 @numba.njit
-def _run_warp(step: Any, states: Any, frames: Any, first: int, last: int) -> int:
+def _run_warp(step: Callable, states: np.ndarray, frames: np.ndarray, first: int, last: int) -> int:
     """Runs some threads to a barrier or to their end, which they must all reach together."""
     state = states[0]
     while True:
@@ -139,7 +140,7 @@ def _run_warp(step: Any, states: Any, frames: Any, first: int, last: int) -> int
 
 
 @numba.njit
-def _run_block(step: Any, states: Any, frames: Any, warp: int) -> None:
+def _run_block(step: Callable, states: np.ndarray, frames: np.ndarray, warp: int) -> None:
     state, threads = states[0], len(frames)
     state.block_epoch = state.epoch + 1
     groups = carray(pointer_to(state.groups), (threads, GROUP_WORDS), np.int64)
@@ -161,7 +162,9 @@ def _run_block(step: Any, states: Any, frames: Any, warp: int) -> None:
 
 
 @numba.njit(nogil=True)
-def run_grid(step: Any, states: Any, frames: Any, warp: int, grid_z: int) -> None:
+def run_grid(
+    step: Callable, states: np.ndarray, frames: np.ndarray, warp: int, grid_z: int
+) -> None:
     """Runs every block of a launch, or up to the first fault."""
     state = states[0]
     for z in range(grid_z):

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import SimulatorError
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
-from nbx.targets.base import Gpu, Launch
+from nbx.targets.base import Gpu, Launch, Memory
 from nbx.targets.gpu.simulator import engine, warp
 from nbx.targets.gpu.simulator.codegen import Steps
 from nbx.targets.gpu.target import launch_fault
@@ -27,7 +26,7 @@ _FAULTS = {
 
 
 def simulate(
-    gpu: Gpu, kernel: Kernel, steps: Steps, launches: Sequence[Launch], words: Sequence[Any]
+    gpu: Gpu, kernel: Kernel, steps: Steps, launches: Sequence[Launch], words: Sequence[Memory]
 ) -> None:
     """Run some launches of a kernel, and raise at the first fault."""
     count = len(kernel.parameters)

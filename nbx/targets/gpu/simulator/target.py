@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -85,10 +84,10 @@ class SimulatorTarget(GpuTarget):
     def free(self, memory: Allocation) -> None:
         """Dropping the last reference frees an allocation."""
 
-    def locate(self, memory: Allocation) -> tuple[int, Any]:
+    def locate(self, memory: Allocation) -> tuple[int, object]:
         return memory.bytes.ctypes.data, memory.contents()
 
-    def memory_at(self, address: int, nbytes: int, *owners: Any) -> Allocation:
+    def memory_at(self, address: int, nbytes: int, *owners: object) -> Allocation:
         if not nbytes:
             return Allocation(0)
         interface = {"shape": (nbytes,), "typestr": "u1", "data": (address, False), "version": 3}

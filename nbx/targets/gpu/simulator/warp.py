@@ -97,7 +97,7 @@ def _multiply(mma: names.Mma) -> Any:
     sums_at = right_at + k * n // warp
 
     @numba.cfunc(_SIGNATURE)
-    def multiply(pointer: Any, pitch: int) -> None:
+    def multiply(pointer: int, pitch: int) -> None:
         frames = carray(pointer, (warp, pitch), np.float64)
         for i in range(m):
             for j in range(n):
@@ -116,7 +116,7 @@ def _distribute(transposed: bool) -> Any:
     """Lane `8 * matrix + row` sends the eight elements of that row."""
 
     @numba.cfunc(_SIGNATURE)
-    def distribute(pointer: Any, pitch: int) -> None:
+    def distribute(pointer: int, pitch: int) -> None:
         frames = carray(pointer, (_PTX_LANES, pitch), np.int64)
         for lane in range(_PTX_LANES):
             for matrix in range(4):

@@ -57,7 +57,7 @@ class Traffic:
         return self.used_bytes / (self.distinct_sectors * SECTOR)
 
 
-def count(gpu: Gpu, kernel: Kernel, block: int = 0) -> Traffic:
+def count_traffic(gpu: Gpu, kernel: Kernel, block: int = 0) -> Traffic:
     """Runs one block on zeros. Memory that it does not touch costs nothing, so any size will do."""
     memory = [np.frombuffer(mmap.mmap(-1, b.nbytes), np.uint8) for b in kernel.parameters]
     log = np.zeros((1 + _MOST_ACCESSES, _FIELDS), np.int64)
