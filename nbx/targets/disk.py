@@ -114,7 +114,7 @@ def _make_room(folder: Path, needed: int) -> None:
 
 def _own_source() -> bytes:
     """Covers the modules that turn loop IR into machine code, so that no edit finds stale code."""
-    return source_digest("ir/*.py", "targets/**/*.py")
+    return source_digest("internals/*.py", "ir/*.py", "targets/**/*.py")
 
 
 @functools.cache

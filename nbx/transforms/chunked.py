@@ -38,7 +38,7 @@ def call(function: Jitted, tree: Any, options: mapping.Options) -> Any:
     indices = {n: _index(n, x.ndim, axes[n]) for n, x in arrays.items()}
     operands = [part for n, x in arrays.items() for part in (x, indices[n])]
     snapshots, copies = {}, dict[Hashable, Any]()
-    for size in dict.fromkeys(da.core.unify_chunks(*operands)[0][_MAPPED]):
+    for size in dict.fromkeys(da.unify_chunks(*operands)[0][_MAPPED]):
         blocks = {n: _block(x, indices[n], size) for n, x in arrays.items()}
         given = structure.unflatten(blocks.get(n, x) for n, x in enumerate(leaves))
         snapshot = Snapshot(function, given, copies)

@@ -9,12 +9,12 @@ import numpy as np
 
 from nbx.compiler.program import Program
 from nbx.device.device_array import DeviceArray
+from nbx.internals.python import raw_environment
 from nbx.targets.gpu.instructions import WIDEST
 from nbx.tracing.tape import Tape
 from nbx.transforms.results import Results
 
-# `os.environ.get` raises and catches two errors to find nothing, which adds a quarter to a call.
-_environment = os.environ._data  # type: ignore[attr-defined]
+# To ask `os.environ` would add a quarter to a call.
 _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
 _C_ORDER_AND_ALIGNED = 0x101
@@ -25,7 +25,7 @@ Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 
 def signature(args: tuple[Any, ...]) -> Hashable:
     """Calls with the same signature have the same key. None if the arguments are not so plain."""
-    key = [_environment.get(_TARGET)]
+    key = [raw_environment.get(_TARGET)]
     seen = set()
     for x in args:
         kind = type(x)

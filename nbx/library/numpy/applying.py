@@ -1,6 +1,5 @@
 """Functions that call the user's own function on parts of an array."""
 
-import copy
 import functools
 import math
 import re
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
+from nbx.internals.numpy import with_function
 from nbx.library.numpy import creation, shapes
 from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.tracing import adoption, convert
@@ -94,9 +94,7 @@ def piecewise(
 
 
 def _vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
-    watched = copy.copy(self)
-    vars(watched).update(pyfunc=intercept.prepare(self.pyfunc), _ufunc={})
-    return watched(*args, **keywords)
+    return with_function(self, intercept.prepare(self.pyfunc))(*args, **keywords)
 
 
 @_real_first(np.vectorize.__call__, _vectorized)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
+from nbx.internals.numpy import NO_VALUE
 from nbx.ir.graph import Graph, Value
 from nbx.library.numpy import shapes, ufunc_methods
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
@@ -24,7 +25,7 @@ def reduction(ufunc: np.ufunc, fixed_dtype: DTypeLike = None) -> Callable[..., T
         axis: Axes = None,
         dtype: DTypeLike = fixed_dtype,
         keepdims: bool = False,
-        initial: Any = ufunc_methods.NOTHING,
+        initial: Any = NO_VALUE,
         where: ArrayLike = True,
     ) -> Tracer:
         return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)

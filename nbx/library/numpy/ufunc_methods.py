@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
+from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Value
 from nbx.ir.scalar import table
@@ -48,9 +49,6 @@ def _scan(ufunc: np.ufunc, reducer: reductions.Reducer, terms: Value, axis: int)
     return reductions.scan(reducer, [terms], axis, ufunc.__name__ in _REORDERABLE)[0]
 
 
-NOTHING: Any = vars(np)["_NoValue"]
-
-
 @implements("reduce")
 def reduce(
     ufunc: np.ufunc,
@@ -58,7 +56,7 @@ def reduce(
     axis: Axes = 0,
     dtype: DTypeLike = None,
     keepdims: bool = False,
-    initial: Any = NOTHING,
+    initial: Any = NO_VALUE,
     where: ArrayLike = True,
 ) -> Tracer:
     x = convert.asarray(array)
@@ -72,7 +70,7 @@ def reduce(
     identity = start = None
     if ufunc.identity is not None:
         identity = start = full((), np.array(ufunc.identity).astype(running), running)
-    if initial is not NOTHING:
+    if initial is not NO_VALUE:
         start = None if initial is None else cast(convert.stored(initial, final), running)
     if start is not None and start.shape:
         raise ShapeError(f"initial must be a scalar, not an array of shape {start.shape}")
@@ -105,7 +103,7 @@ def _in_order(
     if where is not True:
         raise UnsupportedError("nbx does not support where= for a ufunc that is not reorderable")
     for axis in axes:
-        if initial is not NOTHING and initial is not None:
+        if initial is not NO_VALUE and initial is not None:
             first = convert.stored(initial, terms.dtype)
             first = views.broadcast(first, views.with_axis(terms.shape, axis, 1))
             terms = joins.concatenate([first, terms], axis)

@@ -113,7 +113,7 @@ class CustomVjp(Custom):
     under_reverse: bool
 
     def __str__(self) -> str:
-        return "under reverse " if self.under_reverse else "" + super().__str__()
+        return ("under reverse " if self.under_reverse else "") + super().__str__()
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         """The rule gives a cotangent for each element, even of an argument that they share."""

@@ -12,6 +12,7 @@ from functools import partial
 
 from llvmlite import binding, ir
 
+from nbx.internals.llvmlite import add_attribute
 from nbx.ir import loops
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index
@@ -150,8 +151,8 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     function.attributes.add("noinline")
     # LLVM spills vectors to wherever the stack happens to be, and then each straddles two lines.
     function.attributes.alignstack = CACHE_LINE
-    # Or short copying loops become calls. llvmlite's `add` knows only some attributes.
-    set.add(function.attributes, '"no-builtins"')
+    # Or short copying loops become calls.
+    add_attribute(function.attributes, '"no-builtins"')
     for argument in function.args[2 : 2 + len(buffers)]:
         argument.add_attribute("noalias")
     emitter = _CpuEmitter(function, buffers)

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+from nbx.internals import python
 from nbx.targets.llvm.host import load_for_host
 
 # The words of one run's frame. The task counter has a cache line to itself.
@@ -26,7 +27,7 @@ END = -1
 # A run on one thread that needs no more than this is set up natively.
 STACK_BYTES, STACK_ARRAYS = 32 << 10, 64
 # In words. A tuple's first field is its length, and an array's is the address of its data.
-_FIRST_FIELD, _FIRST_ITEM = object.__basicsize__ // 8, tuple.__basicsize__ // 8
+_FIRST_FIELD, _FIRST_ITEM = python.FIRST_FIELD // 8, python.FIRST_ITEM // 8
 
 # A worker goes back to sleep after this many yields with no leader, about a tenth of a millisecond.
 _MOST_IDLE_YIELDS = 64

@@ -9,6 +9,8 @@ from llvmlite import binding
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 
+from nbx.internals import llvmlite
+
 
 class _Library(codegen.AOTCodeLibrary):
     """Numba optimises three times over, to prune reference counts. Kernels have none."""
@@ -20,9 +22,7 @@ class _Library(codegen.AOTCodeLibrary):
         builder = self.codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
         passes = builder.getModulePassManager()
         passes.run(self._final_module, builder)
-        # llvmlite's own `close` finds another base class's `_dispose` first, and leaks 70 kB.
-        binding.NewPassManager._dispose(passes)
-        passes.detach()
+        llvmlite.close(passes)
 
 
 class _Codegen(codegen.JITCPUCodegen):

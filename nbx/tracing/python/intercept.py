@@ -1,7 +1,9 @@
 """The hooks in rewritten code: they adopt arrays, watch what is read, and redirect calls."""
 
+import bisect
 import dataclasses
 import functools
+import heapq
 import itertools
 import operator
 import sys
@@ -31,7 +33,7 @@ _CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
 _HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 _HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
 # These change the list that they are given first, so a copy of it would not do.
-_LIST_EDITORS = ("_heapq", "_bisect")
+_LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
 
 
 def prepare(callee: Any) -> Any:

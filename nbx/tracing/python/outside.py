@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import Location, UnsupportedError
+from nbx.internals.numpy import MASK, header_guard
 from nbx.tracing.python import rewrite, unrepeated
 from nbx.tracing.python.lines import Lines
 from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
@@ -115,9 +116,9 @@ class Outside:
         self._subclassed.add(id(x))
         self.watch_header(x)
         parts = [np.asarray(x)]
-        if hasattr(x, "_mask"):
-            self.watch_attribute(x, "_mask")
-            parts.append(np.asarray(x._mask))
+        if hasattr(x, MASK):
+            self.watch_attribute(x, MASK)
+            parts.append(np.asarray(getattr(x, MASK)))
         for part in filter(host_arrays.is_plain, parts):
             self.watch_contents(part)
 
@@ -249,7 +250,7 @@ class Outside:
         """An array can be given another shape, dtype or memory, and remain the same object."""
         for each in (x, host_arrays.owner(x)):
             if each in self and id(each) not in self._headers:
-                self._headers[id(each)] = host_arrays.header_guard(each)
+                self._headers[id(each)] = header_guard(each)
 
     def watch_contents(self, array: np.ndarray) -> np.ndarray:
         """A copy of an array that the trace depends on the values of."""

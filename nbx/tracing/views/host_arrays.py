@@ -1,8 +1,5 @@
 """Real arrays as kernels see them: a layout over one stretch of aligned, native memory."""
 
-import ctypes
-from collections.abc import Callable
-
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
@@ -56,33 +53,6 @@ def owner(x: np.ndarray) -> np.ndarray:
     while base is not None:
         x, base = base if isinstance(base, np.ndarray) else x, getattr(base, "base", None)
     return x
-
-
-class _Header(ctypes.Structure):
-    """The fields of an array, as NumPy's ABI fixes them. The strides follow the sizes."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("ndim", ctypes.c_int),
-        ("sizes", ctypes.c_void_p),
-        ("strides", ctypes.c_void_p),
-        ("base", ctypes.c_void_p),
-        ("dtype", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-    )
-
-
-def header_guard(x: np.ndarray) -> Callable[[], bool]:
-    """Tells whether `x` still describes the same memory in the same way. It reads no element.
-
-    Each call of a function asks, and the array's attributes would take several times as long.
-    """
-    start = id(x) + object.__basicsize__
-    fields = (ctypes.c_char * ctypes.sizeof(_Header)).from_address(start)
-    axes = (ctypes.c_char * (16 * x.ndim)).from_address(_Header.from_address(start).sizes or start)
-    # The array and its dtype are kept, so that nothing else takes their addresses.
-    before = fields.raw, axes.raw, x, x.dtype
-    return lambda: fields.raw == before[0] and axes.raw == before[1]
 
 
 def is_layout(x: np.ndarray) -> bool:

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 
 from llvmlite import binding, ir
-from numba.core.compiler_lock import global_compiler_lock
 
+from nbx.internals.llvmlite import Alloca, add_attribute
 from nbx.ir.loops import Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
@@ -13,21 +13,11 @@ from nbx.targets.gpu.instructions import MMAS
 from nbx.targets.gpu.rocm import toolkit
 from nbx.targets.gpu.runtime.entry import Binary, EntryEmitter
 from nbx.targets.llvm.expressions import I32, I64
+from nbx.targets.llvm.host_compiler import global_compiler_lock
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _CODE_OBJECT_VERSION = 500
 _CONSTANT, _PRIVATE = 4, 5
-
-
-class _PrivateAlloca(ir.AllocaInstr):
-    """llvmlite's own `alloca` takes no address space."""
-
-    def __init__(self, block: ir.Block, type_: ir.Type) -> None:
-        super().__init__(block, type_, None, "")
-        self.type = type_.as_pointer(_PRIVATE)
-
-    def descr(self, text: list[str]) -> None:
-        text.append(f"alloca {self.allocated_type}, addrspace({_PRIVATE})")
 
 
 class _RocmEmitter(EntryEmitter):
@@ -37,8 +27,7 @@ class _RocmEmitter(EntryEmitter):
 
     def reserve(self, type_: ir.Type) -> ir.Value:
         with self.ir.goto_entry_block():
-            self.ir._insert(slot := _PrivateAlloca(self.ir.block, type_))
-        return slot
+            return Alloca(self.ir, type_, _PRIVATE)
 
     def special(self, name: str) -> ir.Value:
         kind, _, axis = name.partition("_")
@@ -82,9 +71,8 @@ def _module(kernel: Kernel, symbol: str) -> ir.Module:
     module.add_named_metadata("llvm.module.flags", version)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * words), symbol)
     entry.calling_convention = "amdgpu_kernel"
-    # llvmlite's own `add` knows no attributes of targets.
-    set.add(entry.attributes, f'"amdgpu-flat-work-group-size"="{threads},{threads}"')
-    set.add(entry.attributes, '"uniform-work-group-size"="true"')
+    add_attribute(entry.attributes, f'"amdgpu-flat-work-group-size"="{threads},{threads}"')
+    add_attribute(entry.attributes, '"uniform-work-group-size"="true"')
     b = ir.IRBuilder(entry.append_basic_block("entry"))
     _RocmEmitter(b).entry(kernel, entry.args)
     b.ret_void()
