@@ -64,7 +64,9 @@ def dlpack_device(array: Resident) -> tuple[int, int]:
     return kind, 0 if kind == dlpack.CPU else array.target.index
 
 
-def to_dlpack(array: Resident, stream: int | None, max_version: Any, is_copy: bool) -> object:
+def to_dlpack(
+    array: Resident, stream: int | None, max_version: tuple[int, int] | None, is_copy: bool
+) -> object:
     """NumPy makes the capsule, since its deleter is safe on any thread and as Python exits."""
     if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_ORDER):
         raise ArgumentError(f"stream must be None or an integer from -1 up, not {stream!r}")

@@ -134,8 +134,8 @@ class Target(ABC):
     def wait(self) -> None:  # noqa: B027
         """Block until everything that was started on the device is done."""
 
-    @abstractmethod
-    def free(self, memory: Memory) -> None: ...
+    def free(self, memory: Memory) -> None:  # noqa: B027
+        """For a target on which it is not enough to drop the last reference."""
 
     @abstractmethod
     def upload(self, array: np.ndarray) -> Memory:

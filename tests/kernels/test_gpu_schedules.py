@@ -260,7 +260,7 @@ def test_teams_that_share_a_row(gpu, program, rng):
         want = optree.tree_map(lambda *rows: np.stack(rows), *map(function, x))
     mapped = nbx.jit(nbx.vmap(function), target=random_gpu(gpu, rng))
     scale = max(np.abs(y).max() for y in optree.tree_leaves(want) if y.dtype.kind == "f")
-    assert_same(mapped(x), want, ulps=32, scale=scale)
+    assert_same(mapped(x), want, scale=scale)
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_int8_sums_in_the_preferred_type(target, rng):
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (5, 5), (16, 16)])
 def test_long_float32_sums_stay_accurate(target, m, n):
     x, y = np.full((m, 100_000), 1 / 255, "f4"), np.ones((100_000, n), "f4")
-    assert_same(nbx.jit(np.matmul, target=target)(x, y), (widened(x) @ y).astype("f4"), ulps=32)
+    assert_same(nbx.jit(np.matmul, target=target)(x, y), (widened(x) @ y).astype("f4"))
 
 
 @pytest.mark.parametrize(

@@ -261,4 +261,4 @@ def test_the_substitute_for_least_squares_gives_its_answer(function, rng):
     A = eval(matrix, {"np": np, "x": x, "deg": 2}) if matrix else A
     got = eval(code.removesuffix(" for a tall A"), {"np": np, "A": A, "y": y})
     want = function(*args)
-    np.testing.assert_allclose(got, want[0] if function is np.linalg.lstsq else want)
+    assert_same(got, want[0] if function is np.linalg.lstsq else want, ulps=16, scale=1)

@@ -38,12 +38,12 @@ def everything(a, b):
 )
 def test_stacks(batch, n, columns, dtype, target, rng):
     a, b = matrices(rng, (*batch, n, n), dtype), random(rng, (*batch, n, columns), dtype)
-    check(everything, a, b, target=target, ulps=64, scale=n)
+    check(everything, a, b, target=target, scale=n)
 
 
 def test_blocks(target, rng):
     a, b = matrices(rng, (67, 67)), random(rng, (67, 19))
-    check(everything, a, b, target=target, ulps=256, scale=4)
+    check(everything, a, b, target=target, scale=4)
 
 
 @pytest.mark.slow
@@ -52,14 +52,9 @@ def test_blocks(target, rng):
     "shape", [(2, 2), (40, 5, 5), (40, 16, 16), (9, 48, 48), (3, 99, 99), (411, 411)]
 )
 def test_more_sizes(shape, dtype, rng):
-    check(
-        everything,
-        matrices(rng, shape, dtype),
-        random(rng, shape),
-        target="cpu",
-        ulps=4096,
-        scale=1,
-    )
+    a, b = matrices(rng, shape, dtype), random(rng, shape)
+    # Each result sums a row of terms, and a determinant is the exponential of such a sum.
+    check(everything, a, b, target="cpu", scale=shape[-1])
 
 
 def test_under_vmap_with_a_shared_matrix(target, rng):
@@ -115,7 +110,7 @@ def test_matrix_power(n):
 def test_determinants_at_the_extremes():
     diagonals = [[1e200, 1e200, 1e-200], [1, 0, -1], [np.inf, -1, 1], [1e-310, 1e300, 1]]
     a = np.array([*map(np.diag, diagonals), [[49, 1, 2], [0, 0, 0], [3, 4, 5]]])
-    check(lambda a: (linalg.det(a), linalg.slogdet(a)), a, target="cpu", ulps=512)
+    check(lambda a: (linalg.det(a), linalg.slogdet(a)), a, target="cpu")
 
 
 @each(linalg.inv, linalg.cholesky)

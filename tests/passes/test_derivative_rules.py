@@ -85,8 +85,8 @@ def test_second_derivatives_of_scalar_functions(rng, dtype):
 def test_digamma_and_trigamma():
     x = np.array([-30.3, -2.5, -0.01, 1e-8, 0.5, 1, 2, 9.99, 1e3, 1e12])
     first = nbx.grad(scipy.special.gammaln)
-    assert_same(nbx.vmap(first)(x), scipy.special.digamma(x), ulps=64, scale=1)
-    np.testing.assert_allclose(nbx.vmap(nbx.grad(first))(x), scipy.special.polygamma(1, x), 1e-12)
+    assert_same(nbx.vmap(first)(x), scipy.special.digamma(x), scale=1)
+    assert_same(nbx.vmap(nbx.grad(first))(x), scipy.special.polygamma(1, x))
 
 
 def test_slopes_at_corners():
@@ -338,7 +338,7 @@ def test_gradients_of_each_element_of_a_batch(rng, function):
     gradient = nbx.jit(gradient_of(returning_writes(function)))
     xs, y = random(rng, (17, 4, 6)) / 2, random(rng, 6) / 2
     want = plain.vmap(lambda x: gradient(x, y))(xs)
-    assert_same(nbx.vmap(gradient, (0, None))(xs, y), want, ulps=256, scale=np.abs(want[0]).max())
+    assert_same(nbx.vmap(gradient, (0, None))(xs, y), want, scale=np.abs(want[0]).max())
 
 
 def test_the_determinant_of_a_singular_matrix():
@@ -346,7 +346,8 @@ def test_the_determinant_of_a_singular_matrix():
         [[[0, 1, 2], [0, 3, 5], [0, 7, 4]], [[1, 2, 3], [2, 4, 6], [1, 0, 1]], 0 * np.eye(3)]
     )
     cofactors = np.cross(np.roll(a, -1, 1), np.roll(a, -2, 1))
-    assert_same(nbx.vmap(nbx.grad(np.linalg.det))(a), cofactors, ulps=256, scale=1)
+    # A determinant is the exponential of a logarithm, which a zero pivot brings to about -40.
+    assert_same(nbx.vmap(nbx.grad(np.linalg.det))(a), cofactors, ulps=40, scale=1)
     assert not np.isfinite(nbx.hessian(np.linalg.det)(a[1])).all()
 
 

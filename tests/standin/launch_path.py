@@ -32,6 +32,8 @@ from tests.standin.plugin import DRIVERS, release, start_afresh
 from tests.support import assert_same, check
 
 X = np.arange(12.0).reshape(3, 4)
+# `smoothed` cubes its operand three times over, which makes a rounding nine times as large.
+SMOOTHED_ULPS = 9 * 4
 U64 = np.dtype(np.uint64)
 
 
@@ -221,7 +223,7 @@ def test_a_program_of_many_kernels_is_replayed_on_new_data(standin, rng):
     launches = function.lower(X).launches
     for _ in range(20):
         x, before = rng.random(X.shape), standin.calls.copy()
-        assert_same(function(x), smoothed(x), ulps=200)
+        assert_same(function(x), smoothed(x), ulps=SMOOTHED_ULPS)
     made = standin.calls - before
     assert (made["launch_graph"], made["launch"], made["instantiate"]) == (1, 0, 0)
     assert standin.launches == 20 * launches
@@ -245,7 +247,7 @@ def test_another_thread_may_use_the_device_while_a_graph_is_built(standin, monke
     monkeypatch.setattr(driver, "add_kernel", add_kernel_and_be_disturbed)
     function = nbx.jit(lambda x: smoothed(x) - 3, target=target)
     for scale in range(6):
-        assert_same(function(X * scale), smoothed(X * scale) - 3, ulps=200)
+        assert_same(function(X * scale), smoothed(X * scale) - 3, ulps=SMOOTHED_ULPS)
     assert standin.calls["launch_graph"]
     assert len(done) == standin.calls["instantiate"] * len(function.lower(X).launches)
 
@@ -276,7 +278,7 @@ def exercise(standin):
     target = nbx.get_target(f"{standin.name}:1")
     function = nbx.jit(lambda x, big: smoothed(x) + big[:4], target=target)
     for _ in range(5):
-        assert_same(function(X, np.ones(10_000)), smoothed(X) + 1, ulps=200)
+        assert_same(function(X, np.ones(10_000)), smoothed(X) + 1, ulps=SMOOTHED_ULPS)
     run(target, reversal(standin.gpu.shared_bytes))
     with target.activate():
         target.upload(X)
@@ -399,7 +401,7 @@ def test_calls_from_several_threads(standin):
 
     with ThreadPoolExecutor(4) as pool:
         for scale, results in enumerate(pool.map(work, range(4))):
-            assert_same(results, [smoothed(X * scale)] * 10, ulps=200)
+            assert_same(results, [smoothed(X * scale)] * 10, ulps=SMOOTHED_ULPS)
 
 
 def test_the_callers_device_is_left_current(standin):

@@ -14,7 +14,7 @@ from examples.cases import CASES
 from nbx.errors import TargetError
 from nbx.targets.gpu import dlpack
 from nbx.targets.gpu.rocm import toolkit
-from tests.standin.launch_path import X, smoothed
+from tests.standin.launch_path import SMOOTHED_ULPS, X, smoothed
 from tests.standin.neighbour import (
     Neighbour,
     Torch,
@@ -68,7 +68,7 @@ def test_a_chain_of_calls_neither_copies_nor_waits(standin):
     assert standin.defaults[0].queue
     assert result.block_until_ready() is result
     assert not standin.defaults[0].queue
-    assert_same(np.asarray(result), chain(X, step.__wrapped__), ulps=2000)
+    assert_same(np.asarray(result), chain(X, step.__wrapped__), ulps=SMOOTHED_ULPS)
 
 
 def test_a_loop_settles_into_one_driver_launch_for_each_call(standin):

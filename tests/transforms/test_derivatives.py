@@ -11,7 +11,7 @@ from tests.support import assert_same, kernel_names, random
 
 
 def close(got, want):
-    assert_same(got, want, ulps=64, scale=1)
+    assert_same(got, want, scale=1)
 
 
 def test_nested_arguments_argnums_and_aux(rng):

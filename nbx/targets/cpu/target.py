@@ -50,9 +50,6 @@ class CpuTarget(Target):
     def prepare(self, plan: Plan) -> Executable:
         return _Table(plan)
 
-    def free(self, memory: np.ndarray) -> None:
-        """Dropping the last reference frees an array."""
-
     def upload(self, array: np.ndarray) -> np.ndarray:
         return array
 

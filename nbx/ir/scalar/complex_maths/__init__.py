@@ -9,9 +9,3 @@ from nbx.ir.scalar.complex_maths.exponential import exp, exp2, expm1, log, log1p
 from nbx.ir.scalar.complex_maths.inverse import arccos, arccosh, arcsin, arcsinh, arctan, arctanh
 from nbx.ir.scalar.complex_maths.powers import absolute, beyond, power, sign, sqrt
 from nbx.ir.scalar.complex_maths.trigonometric import cos, cosh, sin, sinh, tan, tanh
-
-__all__ = [
-    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "beyond", "cos",
-    "cosh", "exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "power", "sign", "sin", "sinh",
-    "sqrt", "tan", "tanh",
-]  # fmt: skip

@@ -11,9 +11,3 @@ from nbx.ir.scalar.maths.logarithm import log, log1p, log2, log10, logaddexp, lo
 from nbx.ir.scalar.maths.powers import cbrt, hypot, power
 from nbx.ir.scalar.maths.special import erf, erfc, expit, gammaln
 from nbx.ir.scalar.maths.trigonometric import arccos, arcsin, arctan, arctan2, cos, sin, tan
-
-__all__ = [
-    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh",
-    "erf", "erfc", "exp", "exp2", "expit", "expm1", "gammaln", "hypot", "log", "log1p", "log2",
-    "log10", "logaddexp", "logaddexp2", "power", "sin", "sinh", "tan", "tanh",
-]  # fmt: skip

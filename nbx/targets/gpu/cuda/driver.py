@@ -33,7 +33,7 @@ class Cuda(Driver):
         except RuntimeError:  # The bindings could not load the driver's library.
             raise TargetError("no NVIDIA driver for CUDA 12 or later was found") from None
 
-    def attempt(self, name: str, *args: Any) -> tuple[int, Any]:
+    def attempt(self, name: str, *args: object) -> tuple[int, Any]:
         returned = _bound(name)(*args)
         return returned[0], returned[-1]
 

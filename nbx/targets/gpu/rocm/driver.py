@@ -111,7 +111,7 @@ class Hip(Driver):
         function = FUNCTIONS[name]
         return ctypes.CFUNCTYPE(c_int, *function.types)((function.symbol, self._library))
 
-    def attempt(self, name: str, *args: Any) -> tuple[int, Any]:
+    def attempt(self, name: str, *args: object) -> tuple[int, Any]:
         function = FUNCTIONS[name]
         result = function.result and function.result()
         status = self._bound(name)(*(args if result is None else (result, *args)))

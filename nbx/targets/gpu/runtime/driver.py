@@ -53,7 +53,7 @@ class Driver(ABC):
         """For each device, the kernels launched since it was last waited for."""
 
     @abstractmethod
-    def attempt(self, name: str, *args: Any) -> tuple[int, Any]:
+    def attempt(self, name: str, *args: object) -> tuple[int, Any]:
         """A call's status and its result."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Driver(ABC):
     def require_shared(self) -> None:  # noqa: B027
         """Raise an error if other libraries may not be using this same driver."""
 
-    def call(self, name: str, *args: Any, about: str = "") -> Any:
+    def call(self, name: str, *args: object, about: str = "") -> Any:
         status, result = self.attempt(name, *args)
         if status:
             raise self.error(name, status, about)

@@ -81,9 +81,6 @@ class SimulatorTarget(GpuTarget):
     def allocate(self, buffer: Buffer) -> Allocation:
         return Allocation(buffer.nbytes)
 
-    def free(self, memory: Allocation) -> None:
-        """Dropping the last reference frees an allocation."""
-
     def locate(self, memory: Allocation) -> tuple[int, object]:
         return memory.bytes.ctypes.data, memory.contents()
 
