@@ -384,3 +384,114 @@ def insertion_sort(x):
             x[j + 1] = x[j]
             j -= 1
         x[j + 1] = key
+
+
+# Steps that are independent
+
+
+@given(lambda rng, n: tuple(rng.standard_normal((2, side(n, 2) // 2 + 1, side(n, 2) // 2 + 1))))
+def matrix_product(a, b):
+    c = np.zeros((a.shape[0], b.shape[1]))
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            for k in range(a.shape[1]):
+                c[i, j] += a[i, k] * b[k, j]
+    return c
+
+
+@given(lambda rng, n: (rng.random((side(n / 2, 2), side(n / 2, 2))), 20))
+def heat_by_cells(u, steps):
+    new = u.copy()
+    for _ in range(steps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+                new[i, j] = u[i, j] + 0.2 * (around - 4 * u[i, j])
+        u, new = new, u
+    return u
+
+
+@given(lambda rng, n: tuple(np.linspace(-2, 1, 2 * side(n / 4, 2)).reshape(-1, 2).T))
+def mandelbrot(xs, ys):
+    counts = np.zeros((len(ys), len(xs)), np.int64)
+    for i in range(len(ys)):
+        for j in range(len(xs)):
+            x, y, n = 0.0, 0.0, 0
+            while n < 100 and x * x + y * y <= 4:
+                x, y = x * x - y * y + xs[j], 2 * x * y + ys[i]
+                n += 1
+            counts[i, j] = n
+    return counts
+
+
+@given(lambda rng, n: (rng.random((3, side(4 * n, 2))), rng.random(side(4 * n, 2))))
+def gravity(positions, masses):
+    x, y, z = positions[0], positions[1], positions[2]
+    pull = np.zeros_like(positions)
+    for i in range(len(masses)):
+        for j in range(len(masses)):
+            dx, dy, dz = x[j] - x[i], y[j] - y[i], z[j] - z[i]
+            square = dx * dx + dy * dy + dz * dz + 0.01
+            strength = masses[j] / (square * np.sqrt(square))
+            pull[0, i] += strength * dx
+            pull[1, i] += strength * dy
+            pull[2, i] += strength * dz
+    return pull
+
+
+@given(lambda rng, n: (rng.random((n // 20, 6)), rng.random((40, 6))))
+def nearest_centre(points, centres):
+    labels = np.zeros(len(points), np.int64)
+    for i in range(len(points)):
+        best = np.inf
+        for c in range(len(centres)):
+            distance = 0.0
+            for k in range(points.shape[1]):
+                distance += (points[i, k] - centres[c, k]) ** 2
+            if distance < best:
+                best, labels[i] = distance, c
+    return labels
+
+
+@given(lambda rng, n: (rng.standard_normal((side(4 * n, 2), side(4 * n, 2))),))
+def column_moments(a):
+    rows, columns = a.shape
+    mean, variance = np.zeros(columns), np.zeros(columns)
+    for j in range(columns):
+        for i in range(rows):
+            mean[j] += a[i, j]
+        mean[j] /= rows
+        for i in range(rows):
+            variance[j] += (a[i, j] - mean[j]) ** 2
+    return mean, variance / rows
+
+
+@given(lambda rng, n: (rng.standard_normal(side(n, 2)), np.linspace(-3, 3, side(n, 2))))
+def kernel_density(samples, grid, width=0.3):
+    density = np.zeros(len(grid))
+    for i in range(len(grid)):
+        for sample in samples:
+            density[i] += math.exp(-0.5 * ((grid[i] - sample) / width) ** 2)
+    return density / (len(samples) * width * math.sqrt(2 * math.pi))
+
+
+@given(lambda rng, n: (rng.random(n // 20), 100))
+def periodic_advection(u, steps, courant=0.4):
+    n = len(u)
+    for _ in range(steps):
+        new = np.empty_like(u)
+        for i in range(n):
+            left, right = u[i - 1], u[(i + 1) % n]
+            new[i] = 0.5 * (left + right) - 0.5 * courant * (right - left)
+        u = new
+    return u
+
+
+@given(lambda rng, n: (rng.standard_normal(4 * n), 64))
+def histogram(samples, bins):
+    counts = np.zeros(bins, np.int64)
+    for sample in samples:
+        place = int((sample + 4) / 8 * bins)
+        if 0 <= place < bins:
+            counts[place] += 1
+    return counts

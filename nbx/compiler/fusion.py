@@ -237,7 +237,7 @@ class _Fuser:
         group.anchor = node
         self.forced.update(node.operands if op.reads_memory else ())
         for number, operand in enumerate(node.operands):
-            path = (Move(node.op, number, operand.shape),)
+            path = (Move(op, op.read_with(number), operand.shape),)
             elements, is_rare = op.rereads(node, number)
             budget = _RARELY_REPEATED if is_rare else _REPEATED
             self.read(operand, Use(group, path, elements, budget))

@@ -63,7 +63,7 @@ class Lowering:
         if op:
             if group.indices:
                 indices = [evaluator.read(b, index, at) for index in group.indices]
-                at = picked(b, op.region.shape, op.batch_rank, indices, at)
+                at = picked(b, op, op.region.shape, indices, at)
             at = Reshape(op.base).source(op.region.source(at, op.base), place.shape)
             if op.combine:
                 name, _, alone = op.combine.partition(" ")

@@ -1,7 +1,7 @@
 """Gives each stored value a home, reusing the memory of what is no longer needed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nbx.compiler import hazards
@@ -28,11 +28,15 @@ class Placement:
 
 
 def place(
-    graph: Graph, writes: Mapping[int, int], guard: Value | None = None, late: bool = False
+    graph: Graph,
+    writes: Mapping[int, int],
+    guard: Value | None = None,
+    late: bool = False,
+    unguarded: Sequence[Value] = (),
 ) -> Placement:
     """`writes` maps the number of an output to that of the input whose memory it must end up in.
 
-    No other input is written, and none is until `guard`, one of the outputs, has been computed.
+    No other input is written, and only the `unguarded` are before the output `guard` is computed.
     With `late`, an input's memory is slow, and is not sought out for values that are read again.
     """
     kept = [
@@ -47,11 +51,11 @@ def place(
     targets = {results[n]: graph.inputs[writes[n]] for n in kept if n in writes}
     placer = _Placer(graph.inputs, groups, found, targets)
     placer.wanted = _finished(groups, targets) if late else _chains(groups, targets)
-    placer.is_open = guard is None
+    placer.open = placer.writable if guard is None else set(unguarded)
     for number, group in enumerate(groups):
         placer.add(number, group)
         if guard in group.writes:
-            placer.is_open, placer.guarded = True, len(placer.groups)
+            placer.open, placer.guarded = placer.writable, len(placer.groups)
     return Placement(placer.groups, placer.homes, placer.deliver(results), placer.guarded)
 
 
@@ -84,12 +88,12 @@ class _Placer:
         self.homes = {x: x for x in inputs}
         self.tenants = {x: x for x in inputs}
         self.groups: list[Group] = []
-        self.is_open, self.guarded = False, 0
+        self.open, self.guarded = set[Value](), 0
         self.wanted: dict[Value, Value] = {}
 
     def is_free(self, home: Value, after: int) -> bool:
         """Whether nothing in `home` is read after a group, and it may be written."""
-        allowed = home not in self.inputs or (home in self.writable and self.is_open)
+        allowed = home not in self.inputs or home in self.open
         return allowed and self.last.get(self.tenants[home], -1) <= after
 
     def settle(self, value: Value, home: Value) -> None:

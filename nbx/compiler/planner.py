@@ -5,17 +5,20 @@ from dataclasses import replace
 
 from nbx.compiler.families import Family, Member, families
 from nbx.compiler.fusion import Group
+from nbx.compiler.loops.optimiser import optimised
+from nbx.compiler.loops.undo import undoable
 from nbx.compiler.lower import Lowering
 from nbx.compiler.placement import Placement, place
 from nbx.compiler.rows import discovery, output_maps, row_kernel
 from nbx.compiler.rows.each import Each, OneKernel
-from nbx.ir.graph import Graph, Node, Value
+from nbx.ir.graph import Graph, Node, Value, copying, make, nodes_behind
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
 from nbx.kernels.common.sources import Array
 from nbx.ops.control import Loop
 from nbx.ops.host_calls import HostCall
 from nbx.passes import effects
+from nbx.passes.loop_forms import KnownWhile
 from nbx.targets.base import Machine
 
 
@@ -25,9 +28,16 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
     If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
     """
     effects.require_unrepeated(graph)
+    graph, _ = optimised(graph, machine)
+    undone: list[int] = []
+    if guard is not None:
+        graph, undone = undoable(graph, writes, guard)
     graph = output_maps.redirected(discovery.prepare(graph, machine))
-    flag = None if guard is None or not writes else graph.outputs[guard]
-    placement = place(graph, writes, flag)
+    flag = None
+    if guard is not None and writes:
+        graph = _checked_first(graph, graph.outputs[guard], [graph.outputs[n] for n in undone])
+        flag = graph.outputs[guard]
+    placement = place(graph, writes, flag, unguarded=[graph.inputs[writes[n]] for n in undone])
     planner = _Planner(machine, placement, {})
     steps = planner.steps()
     before, after = (
@@ -40,6 +50,16 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
     return Plan(
         before + after, *([planner.buffer(x) for x in xs] for xs in (graph.inputs, outputs))
     )
+
+
+def _checked_first(graph: Graph, guard: Value, undone: Sequence[Value]) -> Graph:
+    """A write that comes after the checks can go straight to the caller's array."""
+    early = set(nodes_behind([guard, *undone], set(graph.inputs)))
+    copies = {x: x for x in graph.inputs}
+    for node in copying(sorted(graph.nodes, key=lambda node: node not in early)):
+        results = make(node.op, [copies[x] for x in node.operands])
+        copies.update(zip(node.results, results, strict=True))
+    return Graph(graph.inputs, tuple(copies[x] for x in graph.outputs))
 
 
 class _Planner:
@@ -117,7 +137,8 @@ class _Planner:
         ]
         if op.steps is None:
             body.append(Jump(-len(body) - 1))
-        return [Jump(len(body) + 1, unless=self.buffer(node.results[0])), *body]
+        trips = op.trips if isinstance(op, KnownWhile) else None
+        return [Jump(len(body) + 1, self.buffer(node.results[0]), trips), *body]
 
 
 def _loop_of(group: Group) -> tuple[Node, Loop] | None:

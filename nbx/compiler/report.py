@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbx.compiler.fusion import Group
+from nbx.compiler.loops.optimiser import optimised
 from nbx.compiler.rows.each import Each, Granularity
 from nbx.errors import Location
-from nbx.ir.graph import Node, nodes_behind
+from nbx.ir.graph import Graph, Node, nodes_behind
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Call, Jump, Plan
 from nbx.ops.control import Loop
 from nbx.ops.views import View
-from nbx.targets.base import Gpu, Launch, Target
+from nbx.targets.base import Gpu, Launch, Machine, Target
 
 _WORKERS = {Granularity.LANE: ("vector lane", "thread"), Granularity.CORE: ("core", "block")}
 
@@ -55,6 +56,16 @@ def host_reports(plan: Plan) -> list[str]:
     """The work that leaves the target."""
     callees = (step.group.anchor.op.callee for step in plan.host_steps)
     return list(dict.fromkeys(f"{x.name}, at {x.location}" for x in callees))
+
+
+def loop_reports(graph: Graph, machine: Machine) -> Iterator[tuple[Location, str]]:
+    """For each loop that is not mapped: how it runs in parallel, or what keeps it in order."""
+    for line, outcome in optimised(graph, machine)[1]:
+        if isinstance(outcome, str):
+            yield line, f"in parallel: {outcome}"
+        else:
+            origins = (node.origin if node and node.origin else line for node in outcome.nodes)
+            yield line, f"in order: {outcome.reason.format(*(f'line {x.line}' for x in origins))}"
 
 
 def _schedule(call: Call, is_gpu: bool) -> str:

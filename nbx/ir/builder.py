@@ -41,15 +41,15 @@ class Builder:
         self.positions.extend(mask)
         return expr.holds(mask)
 
-    def index(self, value: Expr, extent: int) -> Index:
-        """An integer as an index. It is clamped into `range(extent)`, so it is safe to use."""
+    def index(self, value: Expr, extent: int, in_bounds: bool = False) -> Index:
+        """An integer as an index. Unless known to be `in_bounds`, it is clamped to be safe."""
         value = value.to(np.int64)
         if value.op == "const":
             return Index(min(max(value.detail, 0), extent - 1))
         if value.op == "index" and value.detail.low >= 0 and value.detail.high < extent:
             return value.detail
-        clamped = expr.where(value < 0, 0, expr.where(value < extent, value, extent - 1))
-        return Index.of(Data(clamped, extent, _dependence(value) + lanes(value.lanes)))
+        safe = value if in_bounds else _clamped(value, extent)
+        return Index.of(Data(safe, extent, _dependence(value) + lanes(value.lanes)))
 
     def load(self, buffer: Buffer, address: Index, mask: Mask = ()) -> Expr:
         def emit() -> Expr:
@@ -113,9 +113,9 @@ class Builder:
         self._body.extend(statements)
         self._memo.clear()
 
-    def repeat(self, body: Callable[[], Expr]) -> None:
+    def repeat(self, body: Callable[[], Expr], is_brief: bool = False) -> None:
         """Run `body` until the condition that it returns is false."""
-        with self._block(lambda statements: loops.Repeat(statements, condition)):
+        with self._block(lambda statements: loops.Repeat(statements, condition, is_brief)):
             condition = body()
 
     def loop(
@@ -189,6 +189,23 @@ class Builder:
 def _register(dtype: np.dtype, lanes: int, address: Index | None = None) -> Expr:
     """The result of a statement. That of a load remembers its address."""
     return Expr("register", (), dtype, lanes, address)
+
+
+def _clamped(value: Expr, extent: int) -> Expr:
+    """One test also rules out an index that counts from the end, which `value` may allow for."""
+    clamped = expr.where(value < 0, 0, expr.where(value < extent, value, extent - 1))
+    if value.lanes > 1:
+        return clamped
+    usual = value
+    if value.op == "select":
+        test, _, otherwise = value.args
+        if test.op == "lt" and test.args[0] is otherwise and _is_zero(test.args[1]):
+            usual = otherwise
+    return expr.unlikely(usual.view(np.uint64) >= extent, clamped, usual)
+
+
+def _is_zero(x: Expr) -> bool:
+    return x.op == "const" and x.detail == 0
 
 
 def _dependence(value: Expr) -> Index:

@@ -117,6 +117,12 @@ def rarely(condition: Expr, slow: Expr, fast: Expr) -> Expr:
     return Expr("rarely", chosen.args, chosen.dtype, chosen.lanes)
 
 
+def unlikely(condition: Expr, x: Expr, y: Expr) -> Expr:
+    """As `where`. A target that predicts branches takes one, so that `y` need not wait for it."""
+    chosen = where(condition, x, y)
+    return Expr("unlikely", chosen.args, chosen.dtype) if chosen.lanes == 1 else chosen
+
+
 def native(name: str, *operands: Operand) -> Expr:
     """An exactly rounded float instruction: fabs, copysign, sqrt, floor, ceil, trunc, rint, fma."""
     return _combine("native", *operands, detail=name)

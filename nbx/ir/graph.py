@@ -109,6 +109,11 @@ def make(op: Op, operands: Iterable[Value]) -> tuple[Value, ...]:
     return Node(op, tuple(operands), _origin.get()).results
 
 
+def origin() -> Location | None:
+    """The line of the node that a pass is rewriting."""
+    return _origin.get()
+
+
 def copying(nodes: Iterable[Node]) -> Iterator[Node]:
     """For a pass that rewrites a graph: what it makes from a node keeps that node's line."""
     before = _origin.get()
@@ -151,10 +156,10 @@ class Past:
     """Holds every value made by a node before this was, so that a search can stop at them."""
 
     def __init__(self) -> None:
-        self._serial = next(_serial)
+        self.serial = next(_serial)
 
     def __contains__(self, value: object) -> bool:
-        return isinstance(value, Value) and bool(value.node and value.node.serial < self._serial)
+        return isinstance(value, Value) and bool(value.node and value.node.serial < self.serial)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,6 +227,6 @@ def _rebuild(
     outputs: Sequence[int],
 ) -> Graph:
     values = [Value(*type_) for type_ in inputs]
-    for op, operands, origin in steps:
-        values += Node(op, tuple(values[n] for n in operands), origin).results
+    for op, operands, line in steps:
+        values += Node(op, tuple(values[n] for n in operands), line).results
     return Graph(tuple(values[: len(inputs)]), tuple(values[n] for n in outputs))

@@ -102,6 +102,8 @@ class Repeat:
 
     body: tuple[Statement, ...]
     condition: Expr
+    # Whether it is sure to end soon, and so need not heed Ctrl-C.
+    is_brief: bool = False
 
 
 @dataclass(frozen=True)
@@ -181,7 +183,7 @@ class Kernel:
 
     @cached_property
     def may_not_end(self) -> bool:
-        return any(isinstance(statement, Repeat) for statement in walk(self.body))
+        return any(isinstance(s, Repeat) and not s.is_brief for s in walk(self.body))
 
     @cached_property
     def tasks(self) -> int:

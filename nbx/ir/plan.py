@@ -1,6 +1,7 @@
 """A whole program as a target sees it: calls of kernels or of the host, and jumps among them."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,10 +23,14 @@ class Call(NamedTuple):
 
 
 class Jump(NamedTuple):
-    """Move `by` steps, forward or back, unless the bool in a buffer is true."""
+    """Move `by` steps, forward or back, unless the bool in a buffer is true.
+
+    At the head of a loop, it may be known that the bool is true for so many `trips` and then false.
+    """
 
     by: int
     unless: Buffer | None = None
+    trips: int | None = None
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -67,6 +72,19 @@ class Plan:
     steps: Sequence[Step]
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
+
+    def follow(self, is_set: Callable[[Buffer], bool]) -> Iterator[int]:
+        """The place of each step in turn. It waits for a device only where a jump must be told."""
+        at, taken = 0, Counter[int]()
+        while at < len(self.steps):
+            yield at
+            if not isinstance(step := self.steps[at], Jump):
+                at += 1
+            elif step.trips is not None:
+                taken[at] = (taken[at] + 1) % (step.trips + 1)
+                at += 1 if taken[at] else step.by
+            else:
+                at += 1 if step.unless and is_set(step.unless) else step.by
 
     @cached_property
     def calls(self) -> list[Call]:

@@ -95,8 +95,8 @@ class _Printer:
             case loops.If(condition, body):
                 self.line(f"if {self.expr(condition)}:")
                 self.block(body)
-            case loops.Repeat(body, condition):
-                self.line("repeat:")
+            case loops.Repeat(body, condition, is_brief):
+                self.line("repeat briefly:" if is_brief else "repeat:")
                 self.block(body, again=condition)
             case loops.Instruction(name, results, operands, places):
                 args = [f"&{self.names[buffer]}[{self.index(at)}]" for buffer, at in places]

@@ -75,6 +75,10 @@ class Primitive(Op):
         """How many positions its kernel visits."""
         return node.results[0].size
 
+    def read_with(self, operand: int) -> int:
+        """The first operand that its kernel reads at the same times and positions as this one."""
+        return operand
+
     def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
         """How many elements of an operand it computes, and whether outside its inner loop."""
         return 2 * node.operands[operand].size, True

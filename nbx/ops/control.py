@@ -16,6 +16,8 @@ from nbx.ops.elementwise import full
 T = TypeVar("T")
 
 STEP = Type((), np.dtype(np.int64))
+MOST_STEPS = 2**52
+"""No loop lives to take more steps than this: they would last for weeks."""
 
 
 @dataclass(frozen=True)

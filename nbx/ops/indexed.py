@@ -15,15 +15,18 @@ from nbx.ops.tangents import zeros_like
 from nbx.ops.views import View
 
 
-def picked(b: Builder, shape: Shape, batch: int, indices: Sequence[Element], at: Point) -> Point:
+def picked(
+    b: Builder, op: "Gather | Update", shape: Shape, indices: Sequence[Element], at: Point
+) -> Point:
     """Position `at` of (batch, picks, rest) in a `shape` of (batch, indexed, rest).
 
     An index out of range counts as the nearest one in range, so no stray memory is touched.
+    Only the compiler sets `in_bounds`, where it has proved that none is.
     """
-    chosen = []
+    batch, chosen = op.batch_rank, []
     for index, size in zip(indices, shape[batch:], strict=False):
         assert isinstance(index, Expr)
-        chosen.append(b.index(index, size))
+        chosen.append(b.index(index, size, op.in_bounds))
     rest = len(shape) - batch - len(indices)
     return (*at[:batch], *chosen, *at[len(at) - rest :])
 
@@ -33,14 +36,19 @@ class Gather(Fusible):
     """Picks from the first operand, as `picked` says. The indices have the result's shape."""
 
     batch_rank: int
+    in_bounds: bool = False
 
     cost = 5
 
     def __str__(self) -> str:
-        return f"gather[batch {self.batch_rank}]"
+        return f"gather[batch {self.batch_rank}{', in bounds' if self.in_bounds else ''}]"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(operands[1].shape, operands[0].dtype)]
+
+    def picks(self, operands: Sequence[Value]) -> tuple[Sequence[Value], Shape]:
+        """The indices, and the sizes of the axes that they pick along."""
+        return operands[1:], operands[0].shape[self.batch_rank :][: len(operands) - 1]
 
     def keeps_position(self, operand: int) -> bool:
         return operand > 0
@@ -48,7 +56,7 @@ class Gather(Fusible):
     def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
         x, *indices = node.operands
         found = [read(index, at, mask) for index in indices]
-        return read(x, picked(b, x.shape, self.batch_rank, found, at), mask)
+        return read(x, picked(b, self, x.shape, found, at), mask)
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         return Gather(self.batch_rank + 1).apply(*operands)
@@ -83,10 +91,13 @@ class Update(Primitive):
     batch_rank: int = 0
     combine: str | None = None
     distinct: bool = False
+    in_bounds: bool = False
 
     def __str__(self) -> str:
-        options = [f"batch {self.batch_rank}", self.combine, "distinct" if self.distinct else None]
-        return f"update[{list(self.base)} {', '.join(filter(None, [str(self.region), *options]))}]"
+        flags = {"distinct": self.distinct, "in bounds": self.in_bounds}
+        options = [str(self.region), f"batch {self.batch_rank}", self.combine]
+        options += (name for name, is_set in flags.items() if is_set)
+        return f"update[{list(self.base)} {', '.join(filter(None, options))}]"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [operands[0].type]
@@ -106,6 +117,9 @@ class Update(Primitive):
 
     def routes(self, node: Node) -> bool:
         return self.combine in (None, "add")
+
+    def picks(self, operands: Sequence[Value]) -> tuple[Sequence[Value], Shape]:
+        return operands[2:], self.region.shape[self.batch_rank :][: len(operands) - 2]
 
     def added_to(self, node: Node, total: Value) -> Value | None:
         is_sparse = self.combine == "add" and scalar_constant(node.operands[0]) == 0

@@ -57,6 +57,9 @@ class Fold(Primitive):
     def positions(self, node: Node) -> int:
         return node.operands[0].size
 
+    def read_with(self, operand: int) -> int:
+        return 0 if operand < self.width else operand
+
     def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
         return node.operands[operand].size, False
 

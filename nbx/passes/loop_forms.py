@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nbx.ir.graph import Graph, Op, Type, Value, make
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import STEP, Loop
-from nbx.ops.elementwise import apply, full
+from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.passes import batching
 
 
@@ -93,6 +93,13 @@ def in_step(
     return (*results[: loop.carried], *stacks)
 
 
+@dataclass(frozen=True)
+class KnownWhile(Loop):
+    """One that `as_while` has made, and that is sure to take so many `trips`."""
+
+    trips: int = 0
+
+
 def as_while(
     loop: Loop, operands: Sequence[Value], finish: Callable[[Graph], Graph]
 ) -> tuple[Value, ...]:
@@ -104,6 +111,8 @@ def as_while(
     stacks = [full(shape, 0, dtype) for shape, dtype in loop.infer(*operands)[loop.carried :]]
     initial = [state[0], full((), 0, STEP.dtype), *state, *stacks]
     op = Loop(Graph((), ()), len(initial), steps=1 if loop.steps == 1 else None)
+    if loop.steps and loop.steps > 1 and loop.has_fixed_trips and scalar_constant(state[0]):
+        op = KnownWhile(op.body, op.carried, trips=loop.steps)
     unpacked = _from_smaller([*scanned, *fixed])
 
     def body(_: Value, *args: Value) -> list[Value]:

@@ -22,9 +22,6 @@ Bounds = tuple[int, int]
 
 WRAPPED = "a traced bound has overflowed its dtype; compute it from int(i), which has 64 bits"
 
-MOST_STEPS = 2**52
-"""No loop lives to take more steps than this: they would last for weeks."""
-
 COUNTER = 2**61
 """A loop's counter starts within this, and grows by no more than as much again."""
 
@@ -160,7 +157,8 @@ def misfits(x: Value, dtype: np.dtype) -> Value | None:
     limits = np.iinfo(dtype)
     if x.dtype.kind != "f":
         return beyond(x, limits.min, limits.max)
-    whole = apply("trunc", cast(x, np.float64))
+    # Floats as far out as the least int64 are whole already.
+    whole = cast(x, np.float64) if dtype == np.int64 else apply("trunc", cast(x, np.float64))
     low, end = (full((), limit, np.float64) for limit in (limits.min, limits.max + 1))
     below, above = (
         apply("less", whole, low, dtype=bool),

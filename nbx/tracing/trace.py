@@ -14,6 +14,7 @@ from nbx.errors import Location, NbxError, TracerError, UnsupportedError, user_l
 from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.status import OK, Earlier, Passed
 from nbx.targets.base import Target
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Slot, Tape
@@ -21,9 +22,6 @@ from nbx.tracing.tape import Slot, Tape
 MOST_NODES = 500_000
 # A loop that has made this many nodes is judged by its rate so far.
 _SAMPLE = 10_000
-
-OK = np.int32(2**31 - 1)
-"""A status is the number of the first check that failed, or this, which is greater."""
 
 _current: ContextVar[Trace | None] = ContextVar("nbx_trace", default=None)
 
@@ -257,18 +255,17 @@ def first_failure(statuses: Value) -> Value:
 
 
 def earlier(first: Value, second: Value) -> Value:
-    """Of two failures the first counts, since what follows it works on junk."""
     if is_ok(first) or is_ok(second):
         return second if is_ok(first) else first
     if first.shape != second.shape:
         first, second = first_failure(first), first_failure(second)
-    return apply("where", apply("equal", first, ok(), dtype=bool), second, first)
+    return Earlier()(first, second)
 
 
 def has_passed(statuses: Value) -> Value:
     if is_ok(statuses):
         return full((), True, bool)
-    return apply("equal", first_failure(statuses), ok(), dtype=bool)
+    return Passed()(first_failure(statuses))
 
 
 def both(x: Value, y: Value) -> Value:

@@ -28,7 +28,9 @@ class Explanation:
         self._title += f", {size} of temporary memory"
         is_cpu = isinstance(staged.target.machine, Cpu)
         self._rows = [(list(_facts(k, is_cpu)), _sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
-        self._notes = [f"On the host: {call}" for call in report.host_reports(plan)]
+        loops = report.loop_reports(staged.graph, staged.target.machine)
+        self._notes = [f"The loop at {_place(line)} runs {how}." for line, how in loops]
+        self._notes += [f"On the host: {call}" for call in report.host_reports(plan)]
         self._notes += [f"Traced again: {reason}." for reason in retraces]
         failures = probes.failures(staged.target).items()
         self._notes += [f"On this GPU, {probes.note(*failure)}." for failure in failures]
@@ -80,6 +82,10 @@ def _sources(lines: Sequence[Location]) -> list[str]:
         for file, line in lines[:_MOST_LINES]
     ]
     return texts + [f"and {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)
+
+
+def _place(line: Location) -> str:
+    return f"{_label(PurePath(line.file))}{line.line}"
 
 
 def _label(file: PurePath) -> str:

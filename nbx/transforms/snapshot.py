@@ -9,10 +9,10 @@ import numpy as np
 from nbx.device.device_array import DeviceArray
 from nbx.errors import DTypeError
 from nbx.ir.graph import Graph
+from nbx.ops.status import OK
 from nbx.targets import lookup
 from nbx.targets.gpu.resident import Resident
 from nbx.tracing import convert, foreign, tracer
-from nbx.tracing.trace import OK
 from nbx.tracing.views import host_arrays
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.call import Call

@@ -11,6 +11,7 @@ import numpy as np
 from nbx.compiler.program import Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.ir.graph import Graph, Type, Value
+from nbx.ops.status import OK
 from nbx.passes.autodiff.cleanup import tidied
 from nbx.targets import lookup
 from nbx.targets.base import Target
@@ -18,7 +19,7 @@ from nbx.targets.gpu.resident import Resident
 from nbx.tracing import retracing, trees
 from nbx.tracing.flow import paths
 from nbx.tracing.python import effects
-from nbx.tracing.trace import OK, Trace, has_passed, is_ok
+from nbx.tracing.trace import Trace, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
 from nbx.transforms.shortcut import Shortcut, on_device, on_host

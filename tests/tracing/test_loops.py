@@ -515,7 +515,7 @@ def test_what_python_must_see_gives_the_same_answer(function, rng):
 def test_whole_programs(function, target, rng):
     args = benchmark.PROGRAMS[function](rng, 2000 if target == "cpu" else 400)
     compiled = nbx.jit(function, target=target)
-    benchmark.assert_close(*(benchmark.timed(f, args)[1] for f in (compiled, function)))
+    benchmark.assert_close(*(benchmark.call(f, args)[1] for f in (compiled, function)))
 
 
 @each(*benchmark.PROGRAMS)

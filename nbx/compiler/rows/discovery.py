@@ -7,16 +7,17 @@ well for code that was written on whole arrays, such as a softmax.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nbx.compiler.rows import granularity
-from nbx.compiler.rows.each import Each, Granularity, OneKernel
-from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, make, nodes_behind
+from nbx.compiler.rows.each import Each, Granularity, OneKernel, ParallelLoop
+from nbx.compiler.rows.unmapping import unmapped
+from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, dependents, make, nodes_behind
 from nbx.kernels.common.lowering import expand, is_expanded
 from nbx.ops import views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
-from nbx.ops.elementwise import Map, apply, full, scalar_constant
+from nbx.ops.elementwise import full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat
 from nbx.ops.views import Rearrangement, View
@@ -29,7 +30,6 @@ _ROW_BYTES = 16 << 10
 # An unrolled Python loop does better to reuse a few small kernels than to compile one huge one.
 _MOST_NODES = 2000
 _MOST_PASSES = 3
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
@@ -51,6 +51,10 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
 
 def _loop(op: Loop, operands: list[Value], machine: Machine) -> Sequence[Value]:
     """A loop as one kernel if it fits in one, and otherwise as many."""
+    if isinstance(op, ParallelLoop):
+        return op.apply(*operands)
+    if _has_parallel_loops(op):
+        return loop_forms.as_while(op, operands, lambda body: prepare(body, machine))
     node = Node(op, tuple(operands))
     rows = (op.batch_size(operands),) if op.mapped else ()
     if 0 in rows:
@@ -60,10 +64,15 @@ def _loop(op: Loop, operands: list[Value], machine: Machine) -> Sequence[Value]:
         return each[0].apply(*each[1])
     if op.mapped:
         return loop_forms.in_step(op, operands, lambda loop, given: _loop(loop, given, machine))
-    whole = OneKernel(_in_step(op.body), op.carried, op.scanned, op.steps)
+    whole = OneKernel(unmapped(op.body), op.carried, op.scanned, op.steps)
     if op.steps != 1 and granularity.has_small_steps(machine, whole):
         return whole.apply(*operands)
     return loop_forms.as_while(op, operands, lambda body: prepare(body, machine))
+
+
+def _has_parallel_loops(op: Op) -> bool:
+    inner = (node.op for node in op.body.nodes) if isinstance(op, Loop) else ()
+    return isinstance(op, ParallelLoop) or any(map(_has_parallel_loops, inner))
 
 
 def _likely_rows(graph: Graph) -> list[Shape]:
@@ -126,7 +135,7 @@ class _Region:
             results = make(self.ops[node], map(within, node.operands, mapped))
             inside.update(((x, True), y) for x, y in zip(node.results, results, strict=True))
         outputs = tuple(inside[x, True] for x in self.outputs)
-        body = _in_step(Graph(tuple(row for *_, row in inputs), outputs))
+        body = unmapped(Graph(tuple(row for *_, row in inputs), outputs))
         operands, flags = [x for x, *_ in inputs], tuple(m for _, m, _ in inputs)
         is_strided = any(m and _is_across(x, len(self.rows)) for x, m, _ in inputs)
         chosen = granularity.choose(machine, body, flags, self.rows, is_strided)
@@ -155,33 +164,6 @@ def _is_across(x: Value, rank: int) -> bool:
     return 0 < steps[rank - 1] < min(filter(None, steps[rank:]), default=0)
 
 
-def _in_step(graph: Graph) -> Graph:
-    """Within one row, a mapped loop takes its whole batch a step at a time."""
-
-    def remake(op: Op, operands: list[Value]) -> Sequence[Value]:
-        if not isinstance(op, Loop):
-            return _cheaper(op, operands) or make(op, operands)
-        if op.mapped:
-            return loop_forms.in_step(op, operands, remake)
-        return replace(op, body=_in_step(op.body)).apply(*operands)
-
-    return Graph(graph.inputs, graph.inline(graph.inputs, remake))
-
-
-def _cheaper(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-    """Loops often end by comparing `abs(z)` with a radius, which seldom takes a square root."""
-    if not isinstance(op, Map) or op.function not in _ORDERINGS:
-        return ()
-    for order in (1, -1):
-        size, radius = operands[::order]
-        if size.node and size.op == Map("absolute", size.dtype):
-            (z,) = size.node.operands
-            if z.dtype.kind == "c":
-                pair = apply("beyond", z, radius), full(z.shape, 0, size.dtype)
-                return op.apply(*pair[::order])
-    return ()
-
-
 class _Finder:
     """A value's level counts the times that rows have met on the way to it.
 
@@ -200,6 +182,22 @@ class _Finder:
                 if x.node and x.node in self.levels
             )
             self.levels[node] = max(below, default=0)
+        self._sink()
+
+    def _sink(self) -> None:
+        """Work that follows no anchor is put off until its first reader's level, to fuse there."""
+        anchored = dependents(
+            (x for node in self.ops if not isinstance(node.op, Fusible) for x in node.results),
+            self.graph.outputs,
+        )
+        latest = {x.node: 0 for x in (*self.graph.outputs, *anchored)}
+        for node in reversed(self.graph.nodes):
+            if node in self.ops and isinstance(node.op, Fusible):
+                self.levels[node] = max(self.levels[node], latest[node])
+            mapped = _mapped(node) if node in self.ops else [False] * len(node.operands)
+            for x, is_mapped in zip(node.operands, mapped, strict=True):
+                level = self.levels[node] if is_mapped else 0
+                latest[x.node] = min(latest.get(x.node, level), level)
 
     def fused(self, machine: Machine) -> Graph:
         chosen = {}

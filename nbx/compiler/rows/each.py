@@ -47,3 +47,10 @@ class Each(Primitive):
 
 class OneKernel(Loop):
     """A loop that one CPU thread or GPU block runs, on state that stays where it lies in memory."""
+
+
+class ParallelLoop(OneKernel):
+    """One whose steps touch their own parts of the state, and are shared out.
+
+    Its last operand says how many of its `steps` are taken.
+    """

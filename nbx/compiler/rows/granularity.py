@@ -27,6 +27,8 @@ _LANE_BYTES, _THREAD_BYTES = 4 << 10, 768
 _TURNOVER = 8
 # What one step of an unmapped loop may cost, before it is worth sharing out.
 _STEP_WORK = 1 << 16
+# The temporaries that each thread may have for a step of a parallel loop.
+_STEP_BYTES = 16 << 20
 # A product with a larger shared operand is better as one GEMM over all the rows.
 _SHARED_WEIGHTS = 1 << 10
 # Past this, tiles beat the plain sums that a lane or a block would make.
@@ -164,6 +166,18 @@ def has_small_steps(machine: Machine, loop: Loop) -> bool:
     footprint = Footprint.of(loop.body, loop.carried)
     is_small = footprint.groups and footprint.can_be_spliced and footprint.work <= _STEP_WORK
     return bool(is_small) and _suits_a_core(machine, footprint, 1)
+
+
+def of_steps(machine: Machine, loop: Loop) -> Granularity | None:
+    """What works on each step of a parallel loop, if anything can."""
+    footprint = Footprint.of(loop.body, loop.carried)
+    if not footprint.groups or not footprint.can_be_spliced:
+        return None
+    if isinstance(machine, Cpu):
+        return Granularity.CORE if footprint.nbytes <= _STEP_BYTES else None
+    if footprint.largest <= TINY and footprint.peak <= _THREAD_BYTES:
+        return Granularity.LANE
+    return Granularity.CORE if _suits_a_core(machine, footprint, loop.steps or 1) else None
 
 
 def _suits_a_core(machine: Machine, footprint: Footprint, rows: int) -> bool:

@@ -1,6 +1,7 @@
 """Emits the groups and loops of one row's graph, one after another, into a kernel."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from nbx.compiler.fusion import Group
 from nbx.compiler.lower import Lowering
 from nbx.compiler.rows.granularity import place_row
 from nbx.ir import expr, loops
@@ -20,9 +22,10 @@ from nbx.kernels.common.lane_team import Team
 from nbx.kernels.common.sources import Computed, Part, Place, Scratch, Source, row_of
 from nbx.kernels.gpu.block_team import GpuTeam
 from nbx.kernels.gpu.thread_rows import ThreadRows
+from nbx.ops.base import Fusible
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import scalar_constant
-from nbx.ops.indexed import Gather, Update
+from nbx.ops.indexed import Update
 from nbx.ops.views import Reshape
 from nbx.passes import loop_forms
 from nbx.targets.base import Cpu
@@ -31,18 +34,26 @@ USUAL_STEPS = 64
 """A guess at the steps of an open-ended loop."""
 
 _UNROLLED_STEPS, _UNROLLED_WORK = 8, 20_000
+# Temporaries up to this size go on the stack, from where LLVM can take them into registers.
+_PRIVATE = 16
 
 
 def work_of(graph: Graph) -> int:
-    def of(node: Node) -> int:
-        if isinstance(node.op, Loop):
-            return (node.op.steps or USUAL_STEPS) * work_of(node.op.body)
-        # A read or a write by index costs only what it touches.
-        is_indexed = isinstance(node.op, Gather | Update)
-        touched = node.operands[1:] if is_indexed else (*node.operands, *node.results)
-        return max(x.size for x in touched) * getattr(node.op, "cost", 2)
-
-    return 1 + sum(map(of, graph.nodes))
+    """Fused work is done only for the elements that are read, and a write costs what it touches."""
+    wanted, total = Counter({x: x.size for x in graph.outputs}), 1
+    for node in reversed(graph.nodes):
+        op, operands = node.op, node.operands
+        touched = operands[1:] if isinstance(op, Update) else (*operands, *node.results)
+        count = max(x.size for x in touched)
+        if isinstance(op, Loop):
+            total += (op.steps or USUAL_STEPS) * work_of(op.body)
+        elif isinstance(op, Fusible):
+            count = min(wanted[node.results[0]], node.results[0].size)
+            total += count * op.cost
+        else:
+            total += 2 * count
+        wanted.update(dict.fromkeys(operands, count))
+    return total
 
 
 def is_unrolled(loop: Loop) -> bool:
@@ -103,8 +114,13 @@ class Row:
                 continue
             places = {value: find(value) for value in (*group.reads, *group.writes)}
             for row in self._if_live():
-                row.splice(Lowering(group, places).kernels(self.worker))
+                row.splice(Lowering(group, places).kernels(self._worker_for(group)))
             self.synchronise()
+
+    def _worker_for(self, group: Group) -> Cpu | Team | GpuTeam:
+        """Scalars need no schedule."""
+        is_scalar = not group.anchor and group.value and group.value.size == 1
+        return Team() if is_scalar and isinstance(self.worker, Cpu) else self.worker
 
     def _if_live(self) -> Iterator["Row"]:
         for _ in self.b.where(self.block.live if self.block else ()):
@@ -128,7 +144,7 @@ class Row:
     def allocate(self, value: Value) -> Place:
         if isinstance(self.worker, GpuTeam):
             return self.worker.allocate(*value.type)
-        private = isinstance(self.worker, Team)
+        private = isinstance(self.worker, Team) or value.size <= _PRIVATE
         memory = Scratch((*value.shape, self.lanes), value.dtype, private=private)
         return Part(memory, value.shape, lambda at: (*at, lanes(self.lanes)))
 
@@ -147,6 +163,13 @@ class Row:
             for at in self.worker.positions(self.b, place.shape, self.lanes):
                 place.store(self.b, at, source.load(self.b, at))
 
+    def step(
+        self, op: Loop, number: Index, operands: Sequence[Source], results: Sequence[Place]
+    ) -> None:
+        rows = [row_of(x, (number,)) for x in operands[: op.scanned]]
+        inputs = [_counter(number), *results[: op.carried], *rows, *operands[op.scanned :]]
+        self.run(op.body, inputs, [row_of(x, (number,)) for x in results[op.carried :]], op.carried)
+
     def loop(
         self,
         node: Node,
@@ -157,26 +180,21 @@ class Row:
     ) -> None:
         """With a `span`, an open-ended loop takes only the steps from its start to its stop."""
         start, stop = span or (expr.const(n, STEP.dtype) for n in (0, op.steps or 2**62))
-        b, state, stacks = self.b, results[: op.carried], results[op.carried :]
-        always = _always_runs(node, op)
-        body = (loop_forms.predicated(op) if self.lanes > 1 and not always else op).body
-
-        def step(number: Index) -> None:
-            rows = [row_of(x, (number,)) for x in operands[: op.scanned]]
-            inputs = [_counter(number), *state, *rows, *operands[op.scanned :]]
-            self.run(body, inputs, [row_of(x, (number,)) for x in stacks], op.carried)
+        b, always = self.b, _always_runs(node, op)
+        safe = loop_forms.predicated(op) if self.lanes > 1 and not always else op
+        step = partial(self.step, safe, operands=operands, results=results)
 
         def is_running() -> Expr:
-            flag = state[0].load(b, ())
+            flag = results[0].load(b, ())
             assert isinstance(flag, Expr)
             self.synchronise()
             return expr.any_lane(flag)
 
         def counted_step() -> Expr:
             number = b.get(taken)
-            step(b.index(number, op.steps or 2**62))
+            step(b.index(number, op.steps or 2**62, in_bounds=True))
             b.set(taken, number + 1)
-            return is_running() & (number + 1 < stop)
+            return is_running() & (number + 1 < stop) if span or op.steps else is_running()
 
         is_watched = self.is_long and not is_unrolled(op)
         with b.when(expr.const(True, bool) if always else is_running()):
@@ -186,7 +204,7 @@ class Row:
                     step(number)
             else:
                 b.set(taken := Cell(STEP.dtype, 1), start)
-                b.repeat(counted_step)
+                b.repeat(counted_step, is_brief=bool(op.steps) and not is_watched)
 
 
 def _serial(body: Sequence[Statement], buffers: dict[Buffer, Buffer]) -> tuple[Statement, ...]:

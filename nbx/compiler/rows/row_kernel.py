@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 
 from nbx.compiler.rows.compaction import Split, Tile
-from nbx.compiler.rows.each import Each, Granularity
-from nbx.compiler.rows.granularity import Footprint
+from nbx.compiler.rows.each import Each, Granularity, ParallelLoop
+from nbx.compiler.rows.granularity import Footprint, of_steps
 from nbx.compiler.rows.row import USUAL_STEPS, Row, is_unrolled, work_of
 from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node
 from nbx.ir.index import ZERO, Index, lanes, unravel
 from nbx.ir.loops import Kernel
@@ -58,11 +59,39 @@ def lower_loop(
     """The results hold the state already, and `operands` are the others."""
     footprint, b = Footprint.of(op.body, op.carried), Builder()
     work = (op.steps or USUAL_STEPS) * work_of(op.body)
+    if isinstance(op, ParallelLoop):
+        _in_parallel(b, machine, op, operands, results, work)
+        return b.finish("steps", work)
     for worker, _ in _workers(b, machine, 1, footprint, work):
         Row(b, worker, isinstance(machine, Cpu) and work > _LONG_WORK).loop(
             node, op, operands, results
         )
     return b.finish("loop", work)
+
+
+def _in_parallel(
+    b: Builder,
+    machine: Machine,
+    op: Loop,
+    operands: Sequence[Source],
+    results: Sequence[Place],
+    work: int,
+) -> None:
+    steps, footprint = op.steps or 1, Footprint.of(op.body, op.carried)
+    workers: Iterator[tuple[Cpu | Team | GpuTeam, Index]]
+    if isinstance(machine, Cpu):
+        workers = _workers(b, machine, steps, footprint, work // steps)
+    elif of_steps(machine, op) is Granularity.LANE:
+        workers = ((Team(), number) for (number,) in sweep(b, machine, [steps], 1, work))
+    else:
+        needs = footprint.largest, footprint.nbytes
+        workers = GpuTeam.for_each_row(b, machine, steps, *needs, may_diverge=True)
+    for worker, number in workers:
+        count = operands[-1].load(b, ())
+        assert isinstance(count, Expr)
+        with b.when(b.position(number, count.dtype) < count):
+            is_long = isinstance(machine, Cpu) and work > _LONG_WORK
+            Row(b, worker, is_long).step(op, number, operands, results)
 
 
 def _workers(

@@ -8,13 +8,13 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value, dependents, nodes_behind
-from nbx.ops.control import STEP, Loop
+from nbx.ops.control import MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import full
 from nbx.passes import branching
 from nbx.tracing import adoption, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
-from nbx.tracing.ranges import COUNTER, MOST_STEPS
+from nbx.tracing.ranges import COUNTER
 from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Storage

@@ -25,9 +25,9 @@ def _real_function(name: str, function: Callable[..., Any]) -> None:
         arrays = [tracer.result(weak(x, float).value) for x in args]
         result = function(*arrays)
         if name in _MAY_FAIL:
-            given = np.stack(arrays)
-            undefined = np.isnan(result) & ~np.isnan(given).any()
-            infinite = np.isinf(result) & np.isfinite(given).all()
+            undefined, infinite = np.isnan(result), np.isinf(result)
+            for x in arrays:
+                undefined, infinite = undefined & ~np.isnan(x), infinite & np.isfinite(x)
             if name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
                 current().check(infinite.value, RangeError, "math range error")
             else:

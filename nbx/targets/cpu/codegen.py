@@ -30,6 +30,8 @@ _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
 
 
 class _CpuEmitter(Emitter):
+    predicts_branches = True
+
     def __init__(self, function: ir.Function, buffers: Sequence[Buffer]) -> None:
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))
         self.frame, self.claim, *rest = function.args

@@ -24,6 +24,8 @@ _INSTRUCTIONS = {
     "shl": ("", "shl", "shl"),
     "shr": ("", "ashr", "lshr"),
 }
+# With shorter odds, LLVM would turn a branch round a few instructions back into a select.
+_RARE = [1, 2000]
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
@@ -53,6 +55,8 @@ class Values:
 
     narrow_indices = False
     """Whether to compute an index in 32 bits where its bounds allow."""
+
+    predicts_branches = False
 
     shortcuts: Mapping[str, Callable[[ir.IRBuilder, ir.Value], ir.Value]] = {}
     """The target's own way to compute some of the functions that `expr.shortcut` names."""
@@ -87,13 +91,16 @@ class Values:
 
     def value(self, root: Expr) -> ir.Value:
         for node in postorder(root, self.known, self.eager_operands):
-            self.known[node] = self.rarely(*node.args) if node.op == "rarely" else self.emit(node)
+            self.known[node] = self.rarely(*node.args) if self.is_lazy(node) else self.emit(node)
         return self.recall(root)
+
+    def is_lazy(self, node: Expr) -> bool:
+        return node.op == "rarely" or (node.op == "unlikely" and self.predicts_branches)
 
     def eager_operands(self, node: Expr) -> Sequence[Expr]:
         if node.op == "shortcut":
             return node.args[:1] if node.detail in self.shortcuts else node.args[1:]
-        return node.args[::2] if node.op == "rarely" else node.args
+        return node.args[::2] if self.is_lazy(node) else node.args
 
     def emit(self, node: Expr) -> ir.Value:
         args = [self.recall(arg) for arg in self.eager_operands(node)]
@@ -105,7 +112,7 @@ class Values:
                 return self.wrapping_index(node.detail, llvm_type(node.dtype))
             case "splat":
                 return self.splat(args[0], node.lanes)
-            case "select":
+            case "select" | "unlikely":
                 return self.ir.select(*args)
             case "bitcast":
                 return self.ir.bitcast(args[0], type_)
@@ -160,7 +167,8 @@ class Values:
         needed, usual = self.recall(condition), self.recall(fast)
         some = self.any(needed)
         before = self.ir.block
-        with self.ir.if_then(some, likely=False), self.scope():
+        with self.ir.if_then(some), self.scope():
+            before.terminator.set_weights(_RARE)
             mended = self.ir.select(needed, self.value(slow), usual)
             inside = self.ir.block
         return self.join((usual, before), (mended, inside))

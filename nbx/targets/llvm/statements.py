@@ -125,7 +125,8 @@ class Emitter(Values):
         b.branch(body)
         b.position_at_end(body)
         self.block((*loop.body, loops.Set(again, loop.condition)))
-        branch = b.cbranch(self.may_go_on(b.load(self.cell(again))), body, after)
+        wanted = b.load(self.cell(again))
+        branch = b.cbranch(wanted if loop.is_brief else self.may_go_on(wanted), body, after)
         branch.set_metadata("llvm.loop", self.loop_hints())
         b.position_at_end(after)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
+from nbx.ops.status import OK
 from nbx.tracing import freezing
 from nbx.tracing.frame import handlers
 from nbx.tracing.frame.basic_blocks import UNBOUND
@@ -21,7 +22,7 @@ from nbx.tracing.frame.frame import Frame
 from nbx.tracing.frame.outline import Label
 from nbx.tracing.frame.regions import Contents, Region, Side
 from nbx.tracing.freezing import Decline
-from nbx.tracing.trace import OK, current, is_ok
+from nbx.tracing.trace import current, is_ok
 
 
 def run_block(frame: Frame, label: Label, advance: Advance, item: Any = UNBOUND) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nbx.ir.graph import Past, Value, dependents, nodes_behind
-from nbx.ops.control import STEP, Loop
+from nbx.ops.control import MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.passes import branching
@@ -27,7 +27,7 @@ from nbx.tracing.frame.patterns import Reader, Scalar
 from nbx.tracing.frame.regions import Contents, Region, Side, declined
 from nbx.tracing.frame.sequences import Cursor
 from nbx.tracing.freezing import Decline, Speculation
-from nbx.tracing.ranges import COUNTER, MOST_STEPS
+from nbx.tracing.ranges import COUNTER
 from nbx.tracing.trace import both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.storage import Memory, Storage

@@ -11,7 +11,7 @@ import numpy as np
 from nbx.ir.expr import BOOL
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import Call, HostStep, Jump, Plan
+from nbx.ir.plan import Call, HostStep, Plan
 from nbx.targets.arena import arrange
 from nbx.targets.base import Handle, Launch
 from nbx.targets.gpu.runtime.device import Device
@@ -115,18 +115,13 @@ class Executable:
 
     def _follow(self, bases: Sequence[int]) -> None:
         self._bind(bases)
-        at = 0
-        while at < len(self._steps):
+        for at in self._plan.follow(lambda flag: bool(self._read(bases, flag, Type((), BOOL)))):
             step = self._plan.steps[at]
             self._enqueue(self._steps[at])
             if isinstance(step, HostStep):
                 read = functools.partial(self._read, bases)
                 step.take(read, functools.partial(self._write, bases))
                 self._bind(bases)  # The host may have run this very program.
-            at += step.by if isinstance(step, Jump) and self._is_taken(step, bases) else 1
-
-    def _is_taken(self, jump: Jump, bases: Sequence[int]) -> bool:
-        return not (jump.unless and self._read(bases, jump.unless, Type((), BOOL)))
 
     def _span(self, bases: Sequence[int], buffer: Buffer) -> Span:
         base, offset = self._places[buffer]

@@ -54,9 +54,11 @@ class SimulatorTarget(GpuTarget):
         self, plan: Plan, runners: dict[Kernel, Runner], memory: dict[Buffer, Memory]
     ) -> None:
         """Takes the plan's steps. Memory is allocated when first used, and freed when finished."""
-        at = 0
-        while at < len(plan.steps):
-            step, following = plan.steps[at], at + 1
+        before = 0
+        for at in plan.follow(lambda flag: bool(self.download(memory[flag], Type((), BOOL)))):
+            for buffer in set().union(*plan.finished[before:at]) & memory.keys():
+                del memory[buffer]
+            step, before = plan.steps[at], at
             if isinstance(step, Call):
                 for buffer in step.buffers:
                     if buffer not in memory:
@@ -64,12 +66,6 @@ class SimulatorTarget(GpuTarget):
                 runners[step.kernel]([*(memory[x] for x in step.buffers), *step.arguments])
             elif isinstance(step, HostStep):
                 self._leave(step, memory)
-            elif not step.unless or not self.download(memory[step.unless], Type((), BOOL)):
-                following = at + step.by
-            for finished in plan.finished[at:following]:
-                for buffer in finished & memory.keys():
-                    del memory[buffer]
-            at = following
 
     def _leave(self, step: HostStep, memory: dict[Buffer, Memory]) -> None:
         memory |= {x: self.allocate(x) for x in step.buffers if x not in memory}

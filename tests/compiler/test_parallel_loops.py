@@ -1,0 +1,220 @@
+"""Loops whose steps are independent run in parallel, and no others do."""
+
+import copy
+import inspect
+from unittest import mock
+
+import numba
+import numpy as np
+import pytest
+
+import nbx
+from benchmarks import loop_programs as programs
+from nbx.compiler import report
+from nbx.compiler.loops import undo
+from tests.processes import python
+from tests.programs import random_nests
+
+
+def agrees(function, args, target="cpu"):
+    given, kept = copy.deepcopy(args), copy.deepcopy(args)
+    got, want = nbx.jit(function, target=target)(*given), function(*kept)
+    for x, y in zip([got, *given], [want, *kept], strict=True):
+        np.testing.assert_allclose(x, y, rtol=1e-12, atol=1e-12, strict=True)
+
+
+def arguments(function, scale):
+    return programs.PROGRAMS[function](np.random.default_rng(0), scale)
+
+
+def verdicts(function, *args):
+    """By the number of the loop's line within the function."""
+    first, found = inspect.getsourcelines(function)[1], {}
+    for line in str(nbx.jit(function).explain(*args)).splitlines():
+        if line.startswith("The loop at"):
+            place, _, verdict = line.partition(" runs ")
+            found[int(place.rpartition(":")[2]) - first] = verdict
+    return found
+
+
+def plan_of(function, args, target="cpu"):
+    return nbx.jit(function, target=target)._staged(*args).program.plan
+
+
+def test_random_nests_match_python(target):
+    for seed in range(30 if target == "cpu" else 8):
+        random_nests.check(random_nests.Nest(seed + 100 * len(target)), target)
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_random_nests_match_python_at_any_thread_count(threads):
+    assert "8 passed" in python("-m", random_nests.__name__, "0", "8", NBX_NUM_THREADS=threads)
+
+
+def test_three_loops_are_the_tuned_product(target):
+    args = arguments(programs.matrix_product, 5000)
+    kernels = nbx.jit(programs.matrix_product, target=target).lower(*args).kernels
+    assert [kernel.name.partition("_")[0] for kernel in kernels] == ["matmul"]
+    agrees(programs.matrix_product, args, target)
+
+
+def rows_in_turn(a):
+    out = np.zeros_like(a)
+    for i in range(len(a)):
+        level = 0.0
+        for j in range(a.shape[1]):
+            level = 0.5 * level + a[i, j]
+            out[i, j] = level
+    return out
+
+
+def smoothed(u):
+    out = np.zeros_like(u)
+    for i in range(1, len(u) - 1):
+        for j in range(1, u.shape[1] - 1):
+            out[i, j] = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+    return out
+
+
+def recurrence(a):
+    for i in range(1, len(a)):
+        for j in range(1, a.shape[1]):
+            a[i, j] += 0.5 * a[i - 1, j] - 0.25 * a[i, j - 1]
+    return a
+
+
+def launches_of(function, args, target):
+    """The threads of each launch. It fails if the host would have to wait for a value."""
+    plan = plan_of(function, args, target)
+    calls = (plan.steps[at] for at in plan.follow(lambda _: pytest.fail("it waits")))
+    return [x.kernel.tasks * x.kernel.threads for x in calls if hasattr(x, "kernel")]
+
+
+@pytest.mark.parametrize("function", [rows_in_turn, smoothed])
+def test_an_independent_loop_is_a_grid(gpu, rng, function):
+    args = (rng.random((300, 70)),)
+    launches = launches_of(function, args, gpu)
+    assert len(launches) <= 6
+    assert max(launches) >= 300
+    agrees(function, args, gpu)
+
+
+def test_a_sequential_nest_is_one_launch(gpu, rng):
+    args = (rng.random((200, 130)),)
+    kernels = nbx.jit(recurrence, target=gpu).lower(*args).kernels
+    assert [kernel.name for kernel in kernels if kernel.name != "map"] == ["loop"]
+    assert len(launches_of(recurrence, args, gpu)) <= 3
+    agrees(recurrence, args, gpu)
+
+
+def test_the_host_does_not_wait_between_the_steps_of_a_time_loop(gpu, rng):
+    few, many = (
+        launches_of(programs.heat_by_cells, (rng.random((300, 300)), n), gpu) for n in (40, 80)
+    )
+    assert 1.8 * len(few) < len(many) < 2 * len(few)
+    agrees(programs.heat_by_cells, (rng.random((120, 120)), 4), gpu)
+
+
+def shifted(x):
+    for i in numba.prange(1, len(x)):
+        before = x[i - 1]
+        x[i] = before + 1
+    return x
+
+
+def test_a_dependence_keeps_even_prange_in_order():
+    x, first = np.zeros(100_000), inspect.getsourcelines(shifted)[1]
+    assert verdicts(shifted, x) == {
+        1: f"in order: line {first + 2} reads an element that line {first + 3} may have written "
+        "in an earlier step."
+    }
+    agrees(shifted, (x,))
+
+
+def test_explain_tells_of_each_loop(rng):
+    found = verdicts(rows_in_turn, rng.random((300, 300)))
+    assert found[2].startswith("in parallel")
+    assert "reads a value that" in found[4]
+
+
+def lowest(x, best):
+    place = -1
+    for i in range(len(x)):
+        if x[i] < best:
+            best, place = x[i], i
+    return np.array([best, place, np.signbit(best)])
+
+
+@pytest.mark.parametrize("start", [np.inf, np.nan, 0.0])
+def test_a_search_skips_nan_and_keeps_the_first_of_equals(rng, target, start):
+    x = rng.choice([np.nan, 0.0, -0.0, 1.0, np.inf], 1000)
+    assert verdicts(lowest, x, np.float64(start))[2].startswith("in parallel")
+    agrees(lowest, (x, np.float64(start)), target)
+
+
+def looked_up(table, places):
+    out = np.zeros(len(places))
+    for i in range(len(places)):
+        assert places[i] != 7
+        out[i] = table[places[i]]
+    return out
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "error"), [(7, 99, AssertionError), (99, 7, IndexError)]
+)
+def test_the_error_of_the_earliest_step_is_raised(target, first, second, error):
+    places = np.zeros(5000, int)
+    places[[1234, 4321]] = first, second
+    assert verdicts(looked_up, np.ones(9), places)[2].startswith("in parallel")
+    with pytest.raises(error):
+        nbx.jit(looked_up, target=target)(np.ones(9), places)
+
+
+def test_terms_take_no_more_memory_than_the_arrays():
+    for function in (programs.gravity, programs.kernel_density, programs.nearest_centre):
+        args = arguments(function, 10**7)
+        held = report.temporary_bytes(plan_of(function, args))
+        assert held <= 4 * sum(x.nbytes for x in args)
+
+
+def poke(v, places):
+    v[places[0]] = 1.0
+
+
+def chase(v, at, steps):
+    at = at[0]
+    for _ in range(steps):
+        v[at] += 1
+        if v[at] > 2:
+            v[at - 1] = -v[at]
+        at = at * 3 + 1
+
+
+@pytest.mark.parametrize(("function", "rest"), [(poke, ()), (chase, (200,))])
+def test_a_few_checked_writes_copy_nothing(function, rest):
+    plan = plan_of(function, (np.zeros(10**7), np.array([5]), *rest))
+    assert max(kernel.work for kernel in plan.kernels if kernel.name == "map") < 10**5
+
+
+def scatter_until_it_fails(v, places):
+    for at in places:
+        v[at] += 1
+        if v[at] > 1.5:
+            v[at - 1] = -v[at]
+    return 0
+
+
+def test_a_failure_puts_back_what_a_loop_has_written(rng, target):
+    v = rng.random(3 * 2**14 + 100)
+    places = rng.choice([0, 511, 512, len(v) - 1, len(v) - 101, len(v) - 300], 150)
+    with (
+        mock.patch.object(undo, "_LARGE", len(v)),
+        mock.patch.object(undo, "_with_undo", wraps=undo._with_undo) as spy,
+    ):
+        agrees(scatter_until_it_fails, (v, places), target)
+        before, places[100] = v.copy(), len(v)
+        with pytest.raises(IndexError):
+            nbx.jit(scatter_until_it_fails, target=target)(v, places)
+    assert spy.called
+    np.testing.assert_array_equal(v, before)
