@@ -44,8 +44,10 @@ class Program:
         used = {buffer for step in self.plan.steps for buffer in step.buffers}
         self._used = [n for n, buffer in enumerate(self.plan.inputs) if buffer in used]
         self._written = [self._used.index(n) for n in writes.values() if n in self._used]
-        self.plan = replace(self.plan, inputs=[self.plan.inputs[n] for n in self._used])
-        self._sizes = [(n, x.nbytes) for n, x in zip(self._used, self.plan.inputs, strict=True)]
+        given = [self.plan.inputs[n] for n in self._used]
+        self._sizes = [(n, x.nbytes) for n, x in zip(self._used, given, strict=True)]
+        self._tables = tuple(self.plan.tables.values())
+        self.plan = replace(self.plan, inputs=[*given, *self.plan.tables])
         self._types = [x.type for n, x in enumerate(graph.outputs) if n not in writes]
 
     @property
@@ -59,12 +61,18 @@ class Program:
 
     def direct(self) -> tuple[list[int], list[Type], Any] | None:
         """If the caller may allocate the outputs: the inputs used, the outputs, and the runner."""
-        fill = getattr(self._run, "direct", None)
-        return None if fill is None else (self._used, self._types, fill)
+        if (fill := getattr(self._run, "direct", None)) is None:
+            return None
+        count, tables = len(self._used), self._tables
+
+        def with_tables(arrays: tuple[np.ndarray, ...]) -> None:
+            fill(arrays[:count] + tables + arrays[count:])
+
+        return self._used, self._types, with_tables if tables else fill
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs are C-contiguous, aligned and in native byte order."""
-        target, arrays = self.target, [inputs[n] for n in self._used]
+        target, arrays = self.target, [*(inputs[n] for n in self._used), *self._tables]
         memory: list[Memory] = []
         with target.activate():
             try:
@@ -98,6 +106,8 @@ class Program:
                         memory.append(target.memory_at(x.address, nbytes, x.owner))
                     else:
                         memory.append(self._sent(len(memory), x, len(inputs) - number <= constants))
+                for table in self._tables:
+                    memory.append(self._sent(len(memory), table, True))
                 outputs = run(memory)
                 found = [*map(target.download, outputs, self._types[:fetched])] if fetched else []
                 if self._guarded and not found[0]:

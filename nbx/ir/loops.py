@@ -24,6 +24,8 @@ class Buffer:
     size: int
     local: bool = False
     private: bool = False
+    # A table that its kernels only read, and that the program passes to them.
+    contents: np.ndarray | None = None
 
     @property
     def nbytes(self) -> int:

@@ -81,6 +81,12 @@ class Plan:
         return list(dict.fromkeys(call.kernel for call in self.calls))
 
     @cached_property
+    def tables(self) -> dict[Buffer, np.ndarray]:
+        """The constants that its schedules made."""
+        buffers = (x for call in self.calls for x in call.buffers)
+        return {x: x.contents for x in buffers if x.contents is not None}
+
+    @cached_property
     def has_loops(self) -> bool:
         back = any(isinstance(step, Jump) and step.by < 0 for step in self.steps)
         return back or any(kernel.may_not_end for kernel in self.kernels)

@@ -124,9 +124,10 @@ class Array:
 
     def _load_complex(self, b: Builder, address: Index, mask: Mask) -> Complex:
         pairs = _interleaved(address)
-        if pairs is None or any(index.lane for index in mask):
+        sides = [side for index in mask if (side := _for_both_parts(index)) is not None]
+        if pairs is None or len(sides) < len(mask):
             return Complex(*(b.load(self.buffer, address * 2 + part, mask) for part in (0, 1)))
-        both = b.load(self.buffer, pairs, mask)
+        both = b.load(self.buffer, pairs, tuple(sides))
         return Complex(*(expr.permute(range(part, both.lanes, 2), both) for part in (0, 1)))
 
     def store(self, b: Builder, at: Point, value: Element) -> None:
@@ -156,6 +157,14 @@ def _interleaved(address: Index) -> Index | None:
     if lane is None or address.stride(lane) != 1:
         return None
     return address.without(lane) * 2 + lanes(2 * lane.extent)
+
+
+def _for_both_parts(index: Index) -> Index | None:
+    """With each lane twice over."""
+    if (lane := index.lane) is None:
+        return index
+    stride = index.stride(lane)
+    return None if stride is None else index.without(lane) + lanes(2 * lane.extent) // 2 * stride
 
 
 class Scratch:

@@ -8,6 +8,7 @@ from nbx.library.numpy import (  # noqa: F401
     einsum,
     elementwise,
     factors,
+    fft,
     histograms,
     indexing,
     keys,

@@ -18,7 +18,7 @@ _MODULES = frozenset(
     """bisect builtins cmath collections copy dataclasses functools heapq itertools math numpy
     operator types""".split()
 )
-_PURE_SCIPY = ("scipy.special", "scipy.linalg")
+_PURE_SCIPY = ("scipy.fft", "scipy.special", "scipy.linalg")
 _EFFECTS = frozenset(
     """print input open exec eval breakpoint id __import__ load loadtxt genfromtxt fromfile memmap
     save savez savez_compressed savetxt tofile dump seterr seterrcall set_printoptions""".split()

@@ -41,7 +41,7 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return _call_ufunc(callee, args, keywords)
     if isinstance(callee, np.poly1d):
         return dispatch.function(np.polyval, [callee, *args], keywords)
-    if isinstance(callee, _HASHABLE):
+    if isinstance(callee, _HASHABLE) or type(callee).__module__ == "uarray":  # As in `scipy.fft`.
         callee = _UNINITIALISED.get(callee, callee)
         if callee in dispatch.BUILTINS:
             return dispatch.BUILTINS[callee](*args, **keywords)
