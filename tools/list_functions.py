@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
+import nbx.library.scipy.fft
 import nbx.library.scipy.special  # noqa: F401
 from nbx.tracing import dispatch
 
@@ -45,6 +46,8 @@ def spelled(key):
     name, module = getattr(key, "__name__", ""), getattr(key, "__module__", None) or ""
     if getattr(special, name, None) is key and module != "numpy":
         return "`scipy.special`", name
+    if module.startswith("scipy.fft"):
+        return "`scipy.fft`", name
     if not name or key is np.generic or module == "_operator":
         return None
     return ("Python's built-ins" if module == "builtins" else f"`{module}`"), name

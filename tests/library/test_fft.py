@@ -76,7 +76,7 @@ def test_random_calls(rng, name, module):
     shape[axis] = int(rng.integers(2, rng.choice([20, 300])))
     n = rng.choice([None, int(rng.integers(1, 2 * shape[axis]))])
     norm = rng.choice([None, "backward", "ortho", "forward"])
-    x = data(rng, name, shape, rng.choice(["f4", "f8"]))
+    x = data(rng, name, shape, str(rng.choice(["f4", "f8"])))
     x = [x, x.real, np.asfortranarray(x), x[..., ::-1]][rng.integers(4)]
     assert_transform(lambda x: getattr(module, name)(x, n, axis, norm), x)
 
@@ -140,7 +140,7 @@ def test_other_dtypes(dtype):
 
 def test_empty_batches_and_single_points():
     def function(x, y):
-        return [f(z, n) for f in (np.fft.rfft, np.fft.hfft) for z, n in ((x, 4), (x.T, 3), (y, 1))]
+        return np.fft.irfft(x), np.fft.rfft(x.T, 3), np.fft.hfft(y, 1), np.fft.ifft(y, axis=0)
 
     check(function, np.ones((0, 4)), np.array([[2.0, 3.0]]), target="cpu")
 

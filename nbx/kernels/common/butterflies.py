@@ -117,7 +117,8 @@ def _prime_dft(b: Builder, x: Sequence[Complex]) -> list[Complex]:
         total, pair = _odd_dft(x)
         pairs = [pair([_constant(j * k, n, total) for j in range(n)]) for k in range(1, n // 2 + 1)]
         found = [total, *(low for low, _ in pairs), *(high for _, high in reversed(pairs))]
-    return cast(list[Complex], Variables(b, found, found[0].real.lanes).get())
+    width = max(part.lanes for y in found for part in (y.real, y.imag))
+    return cast(list[Complex], Variables(b, found, width).get())
 
 
 _Pair = Callable[[Sequence[Complex]], tuple[Complex, Complex]]

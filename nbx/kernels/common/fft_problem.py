@@ -82,12 +82,15 @@ class Rows:
     def __init__(self, t: Transform) -> None:
         shape, rank = (*t.batch, max(t.length, t.count)), len(t.batch)
         sides = Access(shape, t.load), Access(shape, t.emit_zero)
-        both = Access(shape, lambda b, at: (t.load(b, at), t.emit_zero(b, at)))
+
+        def both(b: Builder, at: Point) -> None:
+            t.load(b, at)
+            t.emit_zero(b, at)
 
         def across(run: Run) -> list[bool]:
             return [2 * side.scatter(run.axes[-1]) < side.scatter(rank) for side in sides]
 
-        runs = [run for run in both.runs(range(rank)) if any(across(run))]
+        runs = [run for run in Access(shape, both).runs(range(rank)) if any(across(run))]
         best = max(runs, key=lambda run: (sum(across(run)), run.size), default=None)
         self.loads_across, self.stores_across = across(best) if best else (False, False)
         inner = best.axes if best else range(rank)

@@ -11,7 +11,7 @@ import scipy.fft
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.kernels.common.butterflies import roots
-from nbx.library.numpy import fft
+from nbx.library.numpy import fft, shapes
 from nbx.library.numpy.fft import Lengths, Norm
 from nbx.library.numpy.rearranging import counting, picked
 from nbx.library.typing import Array, ArrayLike, Axes
@@ -189,9 +189,9 @@ def _trigonometric(
     for given, axis in zip(*steps, strict=True):
         x = fft.resized(x, n := fft.length(given), axis)
         period = 2 * (n if type > 1 else n + 1 if wave is _sine else n - 1)
-        y = wave(np.moveaxis(x, axis, -1), type, is_orthogonal)
+        y = wave(shapes.moveaxis(x, axis, -1), type, is_orthogonal)
         y = y * fft.factor(norm, period, is_inverse, x.dtype)
-        x = tracer.array(convert.value(np.moveaxis(y, -1, axis)))
+        x = tracer.array(convert.value(shapes.moveaxis(y, -1, axis)))
     return x
 
 
