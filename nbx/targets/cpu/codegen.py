@@ -12,15 +12,17 @@ from functools import partial
 
 from llvmlite import binding, ir
 
+from nbx.internals.llvmlite import add_attribute
 from nbx.ir import loops
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index
 from nbx.ir.loops import Buffer, Kernel, Statement
+from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
 from nbx.targets.llvm.expressions import I8, I32, I64, llvm_type
-from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_size, load_for_host
+from nbx.targets.llvm.host import CACHE_LINE, HostCode, load_for_host
 from nbx.targets.llvm.statements import Emitter
 
 _WORDS = I64.as_pointer()
@@ -136,7 +138,7 @@ def sizes(kernel: Kernel) -> list[int]:
 
 def scratch_offsets(kernel: Kernel) -> list[int]:
     """Where each local buffer starts, and then the total size."""
-    return list(itertools.accumulate((aligned_size(b.nbytes) for b in kernel.locals), initial=0))
+    return [0, *itertools.accumulate(round_up(b.nbytes, CACHE_LINE) for b in kernel.locals)]
 
 
 def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
@@ -149,8 +151,8 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     function.attributes.add("noinline")
     # LLVM spills vectors to wherever the stack happens to be, and then each straddles two lines.
     function.attributes.alignstack = CACHE_LINE
-    # Or short copying loops become calls. llvmlite's `add` knows only some attributes.
-    set.add(function.attributes, '"no-builtins"')
+    # Or short copying loops become calls.
+    add_attribute(function.attributes, '"no-builtins"')
     for argument in function.args[2 : 2 + len(buffers)]:
         argument.add_attribute("noalias")
     emitter = _CpuEmitter(function, buffers)
