@@ -300,7 +300,7 @@ def test_a_clock_goes_on():
 def test_a_handler_cannot_hide_a_refusal():
     def function(x):
         try:
-            return np.fft.fft(x).real
+            return np.polynomial.hermite.hermroots(x)
         except Exception:
             return x
 
