@@ -17,7 +17,7 @@ from nbx.kernels.common.access import Body
 from nbx.kernels.common.evaluate import Evaluator
 from nbx.kernels.common.lane_team import Team
 from nbx.kernels.common.lowering import Worker, lower
-from nbx.kernels.common.sources import Place
+from nbx.kernels.common.sources import ABSENT, Place
 from nbx.kernels.common.sweep import pointwise
 from nbx.kernels.gpu.block_team import GpuTeam
 from nbx.ops.indexed import picked
@@ -77,7 +77,8 @@ class Lowering:
         assert group.anchor
         results = dict(zip(group.anchor.results, elements, strict=True))
         for value in group.kept:
-            self.places[value].store(b, at, results[value])
+            if results[value] is not ABSENT:
+                self.places[value].store(b, at, results[value])
         if group.value:
             for move in reversed(group.path):
                 assert isinstance(move.op, Rearrangement)

@@ -101,7 +101,9 @@ class _Planner:
     def calls(self, member: Member, family: Family) -> list[Call]:
         if family not in self.kernels:
             arguments = tuple(family.variables)
-            self.kernels[family] = [replace(k, arguments=arguments) for k in self.lower(family)]
+            lowered = self.lower(family)  # A kernel may be in it many times.
+            given = {kernel: replace(kernel, arguments=arguments) for kernel in lowered}
+            self.kernels[family] = [given[kernel] for kernel in lowered]
         pairs = zip(family.homes, member.homes, strict=True)
         own = {self.buffer(model): self.buffer(home) for model, home in pairs}
         numbers = family.arguments[member]

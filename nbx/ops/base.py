@@ -41,6 +41,9 @@ class Primitive(Op):
         """Whether it must run exactly as often as it is reached, and in order."""
         return False
 
+    is_sequential: ClassVar[bool] = False
+    """Whether it has much work for each row, and no way to share that among threads."""
+
     @classmethod
     def defines(cls, name: str) -> Callable[[F], F]:
         """Sets a method from a later module, for a rule that is written with later primitives."""

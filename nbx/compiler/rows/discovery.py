@@ -43,10 +43,18 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
         if isinstance(op, Loop):
             return _loop(op, operands, machine)
         if is_expanded(op):
-            return expand(op, machine, operands)
+            return _expanded(op, operands, machine)
         return make(op, operands)
 
     return Graph(graph.inputs, graph.inline(graph.inputs, remake))
+
+
+def _expanded(op: Op, operands: list[Value], machine: Machine) -> Sequence[Value]:
+    """What it expands to may have loops, which need preparing in their turn."""
+    graph = Graph.of(lambda *xs: expand(op, machine, xs), (x.type for x in operands))
+    if any(isinstance(node.op, Loop) for node in graph.nodes):
+        return prepare(graph, machine).inline(operands)
+    return expand(op, machine, operands)
 
 
 def _loop(op: Loop, operands: list[Value], machine: Machine) -> Sequence[Value]:

@@ -202,7 +202,8 @@ def for_a_thread(
 def _streams(footprint: Footprint, body: Graph, mapped: Sequence[bool]) -> bool:
     moved = [*itertools.compress(body.inputs, mapped), *body.outputs]
     is_long = any(x.size * x.dtype.itemsize >= _STREAMED_BYTES for x in moved)
-    return is_long and not footprint.loops and len(footprint.groups) <= _STREAMED_GROUPS
+    is_busy = footprint.loops or any(op.is_sequential for op, _ in footprint.anchors)
+    return is_long and not is_busy and len(footprint.groups) <= _STREAMED_GROUPS
 
 
 def _suits_a_team(gpu: Gpu, footprint: Footprint, anchors: int, rows: int) -> bool:

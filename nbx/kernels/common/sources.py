@@ -97,6 +97,9 @@ def row_of(whole: Source, row: Point) -> Place:
 Sink = Callable[[Builder, Point, Sequence[Element]], None]
 """Takes one element of each of a kernel's results, and does any fused work that follows."""
 
+ABSENT = Expr("absent", (), expr.BOOL)
+"""For a kernel whose results differ in shape: what a sink gets for all of them but one."""
+
 
 def load_or_zero(b: Builder, source: Source, at: Point, mask: Mask) -> Element:
     """Padding is applied after fused work, since that need not keep zero at zero."""

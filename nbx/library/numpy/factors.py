@@ -3,14 +3,25 @@
 Each is a loop whose steps all have one shape, with masks for the part that is still to do. So a
 small matrix fits in a vector lane of a mapped loop, where the compiler unrolls the steps and the
 masks fold away. A large one takes a block at each step, so that most of the work is in matrix
-products. Those also work on the masked part, but any size compiles to the same few kernels.
+products. Those also work on the masked part, but any size compiles to the same few kernels. The CPU
+has kernels of its own in the place of those loops, which leave that part out.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nbx.ir.graph import Graph, Value, interned
+from nbx.library.lax import custom_derivatives
+from nbx.ops.decompositions import NEGLIGIBLE, Blocked, Routine
+from nbx.tracing import convert, tracer
+from nbx.tracing.flow.outcome import Held
+from nbx.tracing.flow.subgraphs import Call
+from nbx.tracing.trace import Differentiation
+from nbx.tracing.tracer import Kind
 from nbx.library.lax.control import fori_loop
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import ArrayLike
@@ -41,7 +52,7 @@ def rows(a: Matrix, index: Any) -> Matrix:
 
 def _blocks(n: int) -> tuple[int, int]:
     """How many, and their size. Larger ones make fewer passes, and leave less to the products."""
-    size = 8 * round(math.sqrt(n) / 5)
+    size = max(8, 8 * round(math.sqrt(n) / 5))
     return -(-n // size), size
 
 
@@ -52,14 +63,26 @@ def _padded(a: Matrix, *shape: int) -> Matrix:
     return np.where((i == j) & (i >= len(a)), 1, wider)
 
 
+def _blocked(routine: Routine, portable: Callable[..., Any], *arrays: Matrix) -> list[Matrix]:
+    """The results of `portable`, which is traced for the targets that have no better way."""
+    given = [Held(convert.value(x), Kind.ARRAY) for x in arrays]
+    call = Call(lambda xs: portable(*xs), given, Differentiation())
+    inputs = tuple(Value(*x.type) for x in call.values)
+    graph = Graph(inputs, call.part([*call.results]).inline([*inputs, *call.captured]))
+    return list(map(tracer.result, Blocked(routine, interned(graph)).apply(*call.values)))
+
+
 def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
     """With partial pivoting: L and U in one array, the order of the rows, and that order's sign.
 
     If `a` is singular, U has a zero on its diagonal.
     """
-    if (n := len(a)) <= _SMALL:
-        return _eliminate(a, 0)
-    count, size = _blocks(n)
+    packed, order, sign = _eliminate(a, 0) if len(a) <= _SMALL else _blocked("lu", _lu_by_blocks, a)
+    return packed, order, sign
+
+
+def _lu_by_blocks(a: Matrix) -> tuple[Matrix, Any, Any]:
+    count, size = _blocks(n := len(a))
     j = counting(count * size)
     i = j[:, None]
 
@@ -67,7 +90,7 @@ def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
         a, order, sign = state
         own = slice(start := number * size, stop := start + size)
         panel, moves, flip = _eliminate(a[:, own], start)
-        top = forward(panel[own], rows(a, moves[own]), unit=True)
+        top = _forward(panel[own], rows(a, moves[own]), unit=True)
         a = rows(a, moves)
         a = np.where((i >= stop) & (j >= stop), a - panel @ top, a)
         a[own] = np.where(j >= stop, top, a[own])
@@ -104,6 +127,13 @@ def _eliminate(a: Matrix, start: Any) -> tuple[Matrix, Any, Any]:
 
 def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     """Solves with the lower triangle of a matrix. If `unit`, its diagonal counts as ones."""
+    if len(lower) <= _SMALL or not b.size:
+        return _forward(lower, b, unit)
+    lower, b = (x.astype(np.result_type(lower.dtype, b.dtype)) for x in (lower, b))
+    return _blocked("unit_lower" if unit else "lower", partial(_forward, unit=unit), lower, b)[0]
+
+
+def _forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     n, i = len(lower), counting(len(lower))[:, None]
     # With few columns, products would save nothing.
     if n > _SMALL and b.shape[1] > _FEW_ROWS:
@@ -124,7 +154,7 @@ def _forward_by_blocks(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     def step(number: Tracer, x: Matrix) -> Matrix:
         own = slice(start := number * size, start + size)
         rest = b[own] - np.where(j < start, lower[own], 0) @ x
-        x[own] = forward(lower[own][:, own], rest, unit)
+        x[own] = _forward(lower[own][:, own], rest, unit)
         return x
 
     return fori_loop(0, count, step, np.zeros_like(b))[:n]
@@ -137,9 +167,30 @@ def backward(upper: Matrix, b: Matrix) -> Matrix:
 
 def cholesky(a: Matrix) -> Matrix:
     """The upper factor, from the upper triangle. A zero on its diagonal means there is none."""
-    if (n := len(a)) <= _SMALL:
-        return _cholesky_rows(a, 0)
-    count, size = _blocks(n)
+    return _cholesky_rows(a, 0) if len(a) <= _SMALL else _lower_cholesky(a.T).T
+
+
+def hermitian(a: Matrix) -> Matrix:
+    """The matrix that the lower triangle of `a` stands for."""
+    i, j = counting(len(a))[:, None], counting(len(a))
+    return np.where(i > j, a, np.where(i == j, a.real, a.conj().T))
+
+
+def _lower_cholesky_jvp(given: Sequence[Matrix], tangents: Sequence[Matrix]) -> tuple[Matrix, Matrix]:
+    lower = _lower_cholesky(*given)
+    half = forward(lower, hermitian(*tangents), unit=False)
+    inner = forward(lower, half.conj().T, unit=False)
+    return lower, lower @ np.where(identity(len(lower)), inner.real / 2, np.tril(inner))
+
+
+@custom_derivatives.with_rule(_lower_cholesky_jvp)
+def _lower_cholesky(a: Matrix) -> Matrix:
+    a = custom_derivatives.stop_gradient(a)
+    return _blocked("cholesky", lambda x: _cholesky_by_blocks(x.T).T, a)[0]
+
+
+def _cholesky_by_blocks(a: Matrix) -> Matrix:
+    count, size = _blocks(n := len(a))
     a = _padded(a, count * size, count * size)
 
     def step(number: Tracer, upper: Matrix) -> Matrix:
@@ -161,3 +212,62 @@ def _cholesky_rows(a: Matrix, start: Any) -> Matrix:
         return np.where(i > k, a - column * row, np.where(i == k, row, a))
 
     return np.where(start + i <= j, fori_loop(0, len(a), step, a), 0)
+
+
+def qr(a: Matrix, columns: int) -> list[Matrix]:
+    """R and the reflectors as LAPACK packs them, their factors, and any `columns` of Q.
+
+    The largest element of each column must be of order 1, or zero.
+    """
+    return _blocked("qr", partial(_qr_by_blocks, columns=columns), a)
+
+
+def _qr_by_blocks(a: Matrix, columns: int) -> list[Matrix]:
+    """The reflectors of a block multiply to `I - V T Vᴴ`."""
+    (m, n), (count, size) = a.shape, _blocks(k := min(a.shape))
+    a = np.pad(a, [(0, max(0, count * size - length)) for length in a.shape])
+    i, j = counting(len(a))[:, None], counting(a.shape[1])
+
+    def reflectors(panel: Matrix, start: Any) -> Matrix:
+        diagonal = start + counting(size)
+        return np.where(i > diagonal, panel, i == diagonal)
+
+    def factorise(number: Tracer, state: Any) -> Any:
+        (a, ts), own = state, slice(start := number * size, start + size)
+        panel, ts[number] = _reflect(a[:, own], start)
+        v = reflectors(panel, start)
+        a = np.where(j >= start + size, a - v @ (ts[number].conj().T @ (v.conj().T @ a)), a)
+        a[:, own] = panel
+        return a, ts
+
+    def multiply(done: Tracer, q: Matrix) -> Matrix:
+        start = (number := count - 1 - done) * size
+        v = reflectors(a[:, start : start + size], start)
+        return q - v @ (ts[number] @ (v.conj().T @ q))
+
+    a, ts = fori_loop(0, count, factorise, (a, np.zeros_like(a, shape=(count, size, size))))
+    found = [a[:m, :n], np.diagonal(ts, 0, 1, 2).ravel()[:k]]
+    if columns:
+        found.append(fori_loop(0, count, multiply, (i == counting(columns)).astype(a.dtype))[:m])
+    return found
+
+
+def _reflect(a: Matrix, start: Any) -> tuple[Matrix, Matrix]:
+    """Factorises some columns, whose diagonal starts in the given row. Also gives their T."""
+    i, j = counting(len(a))[:, None], counting(size := a.shape[1])
+
+    def step(number: Tracer, state: Any) -> Any:
+        (a, t), k = state, start + number
+        head, tail = a[k, number], np.where(i > k, a[:, number, None], 0)
+        rest = (tail * tail.conj()).real.sum() + head.imag**2
+        is_needless = (rest == 0) | ((total := rest + head.real**2) < NEGLIGIBLE)
+        beta = np.where(is_needless, head.real, -np.copysign(np.sqrt(total), head.real))
+        tau, scale = (np.where(is_needless, 0, x) for x in (1 - head / beta, 1 / (head - beta)))
+        v = np.where(i == k, 1, tail * scale)
+        inner = (v.conj() * a).sum(0)
+        a = np.where(j > number, a - v * (tau.conj() * inner), a)
+        a = np.where((j == number) & (i >= k), np.where(i == k, beta, v), a)
+        t[:, number] = tau * ((j == number) - t @ np.where(j < number, inner.conj(), 0))
+        return a, t
+
+    return fori_loop(0, size, step, (a, np.zeros_like(a, shape=(size, size))))

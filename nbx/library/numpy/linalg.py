@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import DTypeError, LinAlgError, ShapeError
+from nbx.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
 from nbx.library.lax import custom_derivatives
-from nbx.library.numpy import factors
+from nbx.library.numpy import factors, shapes
 from nbx.library.typing import Array, ArrayLike
 from nbx.ops import views
 from nbx.tracing import convert, tracer, trees
@@ -22,14 +22,20 @@ from nbx.tracing.tracer import Tracer
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
-def _square(a: ArrayLike) -> Tracer:
+def square(a: ArrayLike) -> Tracer:
     a = asarray(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"the last 2 axes must be square, and the array has shape {a.shape}")
     return a
 
 
-def _result_type(*arrays: Tracer) -> np.dtype:
+def matrices(a: ArrayLike) -> Tracer:
+    if (a := asarray(a)).ndim < 2:
+        raise LinAlgError(f"this takes a matrix or a stack of them, and not shape {a.shape}")
+    return a
+
+
+def result_type(*arrays: Tracer) -> np.dtype:
     if any(x.dtype == np.float16 for x in arrays):
         raise DTypeError("float16 is unsupported in linalg; convert with astype(np.float32)")
     return np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays))
@@ -39,19 +45,19 @@ def _diagonal(a: Array) -> Tracer:
     return tracer.array(views.place(convert.value(a), a.shape[:1], [0, 0]))
 
 
-def _for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
+def for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
     """Maps `function` over stacks that broadcast. Work on a lone matrix is done only once."""
     batch = convert.common_shape(*(x.shape[:-2] for x in stacks))
-    count, matrices, axes = math.prod(batch), [], []
+    count, given, axes = math.prod(batch), [], []
     for x in stacks:
         core, is_shared = x.shape[-2:], math.prod(x.shape[:-2]) == 1
         x = x.astype(np.result_type(x.dtype, float))
         whole = x if is_shared else np.broadcast_to(x, batch + core)
-        matrices.append(whole.reshape(core if is_shared else (count, *core)))
+        given.append(whole.reshape(core if is_shared else (count, *core)))
         axes.append(None if is_shared else 0)
     if count == 1:
-        return trees.mapped(lambda x: x.reshape(batch + x.shape)[()], function(*matrices))
-    results = mapping.call(function, matrices, {}, tuple(axes), 0, count)
+        return trees.mapped(lambda x: x.reshape(batch + x.shape)[()], function(*given))
+    results = mapping.call(function, given, {}, tuple(axes), 0, count)
     return trees.mapped(lambda x: x.reshape(batch + x.shape[1:])[()], results)
 
 
@@ -83,21 +89,46 @@ def _solved(a: Array, b: Array) -> Array:
 
 @implements(np.linalg.solve)
 def solve(a: ArrayLike, b: ArrayLike) -> Tracer:
-    a, b = _square(a), asarray(b)
-    dtype, columns = _result_type(a, b), b[:, None] if b.ndim == 1 else b
+    a, b = square(a), asarray(b)
+    dtype, columns = result_type(a, b), b[:, None] if b.ndim == 1 else b
     if columns.shape[-2:-1] != a.shape[-1:]:
         raise ShapeError(
             f"solve cannot take shapes {a.shape} and {b.shape}; b must have shape "
             f"({a.shape[-1]},) or (..., {a.shape[-1]}, k), so pass stacked vectors as b[..., None]"
         )
-    x = _for_each_matrix(_solved, a, columns)
+    x = for_each_matrix(_solved, a, columns)
     return (x[..., 0] if b.ndim == 1 else x).astype(dtype, order="C")
 
 
 @implements(np.linalg.inv)
 def inv(a: ArrayLike) -> Tracer:
-    a = _square(a)
-    return solve(a, factors.identity(a.shape[-1]).astype(_result_type(a)))
+    a = square(a)
+    return solve(a, factors.identity(a.shape[-1]).astype(result_type(a)))
+
+
+def inverse_or_nan(a: Array) -> Array:
+    lu, order, _ = factors.lu(a)
+    inverse = _substituted(lu, order, factors.identity(len(a)))
+    return np.where((_diagonal(lu) == 0).any(), np.nan, inverse)
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Tracer:
+    a, b = asarray(a), asarray(b)
+    if axes is not None:
+        a = shapes.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim - a.ndim :]
+    if a.size != (n := math.prod(shape)) ** 2:
+        raise LinAlgError(f"shapes {a.shape} and {b.shape} do not make a square system")
+    return solve(a.reshape(n, n), b.ravel()).reshape(shape)
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: ArrayLike, ind: int = 2) -> Tracer:
+    if (ind := convert.integer(ind, "ind")) < 1:
+        raise ArgumentError(f"ind must be positive, not {ind}")
+    front, back = (a := asarray(a)).shape[:ind], a.shape[ind:]
+    return inv(a.reshape(math.prod(back), -1)).reshape(back + front)
 
 
 def _factorised(a: Array) -> tuple[Any, Any, Any]:
@@ -158,15 +189,15 @@ def _determinant(a: Array) -> Array:
 
 @implements(np.linalg.slogdet)
 def slogdet(a: ArrayLike) -> tuple[Array, Array]:
-    dtype = _result_type(a := _square(a))
-    sign, logarithm = _for_each_matrix(_sign_and_logarithm, a)
+    dtype = result_type(a := square(a))
+    sign, logarithm = for_each_matrix(_sign_and_logarithm, a)
     return _SlogdetResult(sign.astype(dtype), logarithm.astype(np.finfo(dtype).dtype))
 
 
 @implements(np.linalg.det)
 def det(a: ArrayLike) -> Tracer:
-    dtype = _result_type(a := _square(a))
-    return _for_each_matrix(_determinant, a).astype(dtype)
+    dtype = result_type(a := square(a))
+    return for_each_matrix(_determinant, a).astype(dtype)
 
 
 def _cholesky(a: Array, upper: bool) -> Array:
@@ -179,13 +210,13 @@ def _cholesky(a: Array, upper: bool) -> Array:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: ArrayLike, upper: bool = False) -> Tracer:
-    dtype = _result_type(a := _square(a))
-    return _for_each_matrix(partial(_cholesky, upper=bool(upper)), a).astype(dtype, order="C")
+    dtype = result_type(a := square(a))
+    return for_each_matrix(partial(_cholesky, upper=bool(upper)), a).astype(dtype, order="C")
 
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: ArrayLike, n: int) -> Tracer:
-    a, n = _square(a), convert.integer(n, "the exponent")
+    a, n = square(a), convert.integer(n, "the exponent")
     if n == 0:
         ones: Any = np.broadcast_to(factors.identity(a.shape[-1]), a.shape)
         return ones.astype(a.dtype, order="C")

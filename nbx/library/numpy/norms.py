@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbx.errors import ArgumentError, UnsupportedError
-from nbx.library.numpy import shapes
+from nbx.library.numpy import decompositions, shapes
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.reductions import squared_modulus, total
 from nbx.library.typing import Array, ArrayLike, Axes
@@ -25,9 +25,11 @@ def norm(
     if ord is None or (isinstance(ord, str) and ord in ("fro", "f")):
         return vector_norm(x, axes, keepdims)
     if ord in (2, -2, "nuc"):
-        raise UnsupportedError(f"the matrix norm {ord!r} needs singular values, which nbx lacks")
+        s = decompositions.svdvals(shapes.moveaxis(x, axes, (-2, -1)))
+        found = s.sum(-1) if ord == "nuc" else s.max(-1, initial=0) if ord == 2 else s.min(-1)
+        return shapes.expand_dims(found, axes) if keepdims else found
     if ord not in (1, -1, np.inf, -np.inf):
-        raise ArgumentError(f'a matrix norm has the order "fro", 1, -1, inf or -inf, not {ord!r}')
+        raise ArgumentError(f'a matrix norm has the order "fro", "nuc", ±1, ±2 or ±inf, not {ord!r}')
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     sums = total(abs(x), summed, keepdims=True)
     found = vector_norm(sums, compared, True, np.inf if ord > 0 else -np.inf)

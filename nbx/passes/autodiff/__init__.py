@@ -1,3 +1,3 @@
 """Forward and reverse mode, and the derivative rules that are written with them."""
 
-from nbx.passes.autodiff import fold_rules, loop_rules, update_rules  # noqa: F401
+from nbx.passes.autodiff import fold_rules, loop_rules, matrix_rules, update_rules  # noqa: F401
