@@ -8,7 +8,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape, Value

@@ -63,3 +63,36 @@ cases(
     lambda m, n: (np.trapezoid(m, dx=0.1, axis=0), np.trapezoid(m, n, axis=0)),
 )
 cases(np.unwrap, lambda m: np.unwrap(4 * m), lambda i: np.unwrap(i, axis=0, period=4))
+
+
+def _projectors(vectors):
+    """They do not depend on the vectors' signs, which NumPy leaves open."""
+    return vectors[:, None] * vectors.conj()
+
+
+def _tall(m):
+    """Its columns are far from dependent, and its singular values far apart."""
+    return m.T[:, :2] / 8 + np.eye(5, 2, dtype=np.float32) * np.float32([1, 3])
+
+
+cases(np.linalg.qr, lambda m: np.linalg.qr(_tall(m)), lambda m: np.linalg.qr(_tall(m).T, "r"))
+cases(np.linalg.eigh, lambda m: _projectors(np.linalg.eigh(_tall(m)[:2], "U")[1]))
+cases(np.linalg.eigvalsh, lambda definite: np.linalg.eigvalsh(definite))
+cases(np.linalg.eig, lambda m: _projectors(np.linalg.eig(_tall(m)[:2] * 1j)[1]))
+cases(np.linalg.eigvals, lambda m: np.linalg.eigvals(_tall(m)[:2] * 1j))
+cases(np.linalg.svd, lambda m: _projectors(np.linalg.svd(_tall(m))[0][:, :2]))
+cases(np.linalg.svdvals, lambda t: np.linalg.svdvals(t))
+cases(np.linalg.pinv, lambda m: np.linalg.pinv(_tall(m)), lambda m: np.linalg.pinv(_tall(m).T))
+cases(np.linalg.lstsq, lambda m, v: np.linalg.lstsq(_tall(m), v)[::3])
+cases(np.linalg.matrix_rank, lambda m: np.linalg.matrix_rank(m))
+cases(np.linalg.cond, lambda definite: [np.linalg.cond(definite, p) for p in (None, 1)])
+cases(np.linalg.tensorinv, lambda definite: np.linalg.tensorinv(definite.reshape(2, 2, 4)))
+cases(
+    np.linalg.tensorsolve,
+    lambda definite, v: np.linalg.tensorsolve(definite.reshape(2, 2, 4), v[:4], (0, 1)),
+)
+cases(np.polyfit, lambda rising, v: np.polyfit(rising, v, 1))
+cases(
+    np.polynomial.polynomial.polyfit,
+    lambda rising, v: np.polynomial.polynomial.polyfit(rising, v, 1),
+)

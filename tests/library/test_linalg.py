@@ -6,6 +6,7 @@ from numpy import linalg
 
 import nbx
 from nbx.errors import LinAlgError
+from tests.differences import check_derivatives
 from tests.support import assert_same, check, check_mapped, each, random
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
@@ -147,3 +148,18 @@ def test_an_untaken_branch_may_be_singular(target):
 def test_errors(function, error, words):
     with pytest.raises(error, match=words):
         nbx.jit(function)(np.eye(3))
+
+
+@pytest.mark.parametrize("dtype", ["f8", pytest.param("c16", marks=pytest.mark.slow)])
+def test_derivatives_of_large_ones(dtype, rng):
+    def function(a, b):
+        return linalg.solve(a, b), linalg.cholesky(a / 4 + 3 * np.eye(70))
+
+    check_derivatives(function, matrices(rng, (70, 70), dtype), random(rng, (70, 2), dtype))
+
+
+def test_equal_rows_of_a_large_matrix_cancel(rng):
+    a = random(rng, (150, 150))
+    a[140] = a[3]
+    with pytest.raises(linalg.LinAlgError, match="Singular"):
+        nbx.jit(lambda a: linalg.solve(a, a[0]))(a)

@@ -63,10 +63,16 @@ class Reflector(NamedTuple):
 
     @staticmethod
     def of(head: Element, squared_tail: Expr) -> "Reflector":
-        rest = muladd(head.imag, head.imag, squared_tail) if isinstance(head, Complex) else squared_tail
+        rest = (
+            muladd(head.imag, head.imag, squared_tail)
+            if isinstance(head, Complex)
+            else squared_tail
+        )
         total = muladd(real(head), real(head), rest)
         is_needless = rest.eq(0) | (total < NEGLIGIBLE)
-        beta = where(is_needless, real(head), -native("copysign", native("sqrt", total), real(head)))
+        beta = where(
+            is_needless, real(head), -native("copysign", native("sqrt", total), real(head))
+        )
         gap = partwise(Expr.__sub__, head, like(beta, head))
         tau = partwise(lambda part: where(is_needless, 0, -part / beta), gap)
         scale = partwise(lambda part: where(is_needless, 0, part), reciprocal(gap))

@@ -196,7 +196,9 @@ class Decomposition:
                 b.set(has_turned, expr.const(False, bool))
                 for number in self.loop(self.n - 1 + self.n % 2):
                     for table, p, q in self.pairs(number):
-                        (cosines[table], sines[table]), shifts[table] = _angle(*gram(p, q), tolerance)
+                        (cosines[table], sines[table]), shifts[table] = _angle(
+                            *gram(p, q), tolerance
+                        )
                     for table, p, q in self.pairs(number):
                         rotation = _Rotation(real(cosines[table]), sines[table])
                         with b.when(expr.any_lane(rotation.is_needed)):
@@ -217,7 +219,10 @@ class Decomposition:
                 swaps = x < y if is_falling else y < x
                 keys[p], keys[q] = where(swaps, y, x), where(swaps, x, y)
                 for z, i in ((z, i) for z in matrices for i in self.inner(z.shape[0])):
-                    z[i, p], z[i, q] = select(swaps, z[i, q], z[i, p]), select(swaps, z[i, p], z[i, q])
+                    z[i, p], z[i, q] = (
+                        select(swaps, z[i, q], z[i, p]),
+                        select(swaps, z[i, p], z[i, q]),
+                    )
 
     def eigh(self) -> Sequence[Result]:
         a, n = self.a, self.n

@@ -165,7 +165,13 @@ class _Factorisation:
     def _first(self) -> Kernel:
         b = Builder()
         for matrix, number in self.tasks(b, self.count):
-            _fill(self.work.panel(b, matrix, number), self.work.rows, self.a, matrix, number * self.size)
+            _fill(
+                self.work.panel(b, matrix, number),
+                self.work.rows,
+                self.a,
+                matrix,
+                number * self.size,
+            )
         return b.finish("panels", self.matrices * self.m * self.n)
 
     def _step(self) -> Kernel:
@@ -329,7 +335,9 @@ class Qr(_Factorisation):
         self.amounts = self.square()
 
     def factorise(self, b: Builder, matrix: Index, number: Index) -> None:
-        panel, gram, v = (x.panel(b, matrix, number) for x in (self.work, self.grams, self.reflectors))
+        panel, gram, v = (
+            x.panel(b, matrix, number) for x in (self.work, self.grams, self.reflectors)
+        )
         top, vectors = number * self.size, self.tiling.vectors(0, self.size)
         for column in self.columns(b, top, self.size):
             k = top + column

@@ -9,7 +9,7 @@ import numpy as np
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, as_index, lanes
-from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
+from nbx.ir.rounding import floor_power_of_two, round_up
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element
 from nbx.kernels.common.scalars import less_product
@@ -102,7 +102,9 @@ class Panel:
         rows, columns = tile
         sums = Variables(self.b, initial, self.tiling.lanes)
         for term in self.b.loop(terms):
-            pairs = itertools.product([left(i, term) for i in rows], [right(term, j) for j in columns])
+            pairs = itertools.product(
+                [left(i, term) for i in rows], [right(term, j) for j in columns]
+            )
             sums.set([less_product(x, *pair) for x, pair in zip(sums.get(), pairs, strict=True)])
         return sums.get()
 
@@ -121,7 +123,9 @@ class Panel:
             old = [self.load(*at) for at in cells]
             zero = elements.partwise(lambda x: expr.const(0, x.dtype), old[0])
             start = [zero for _ in cells] if is_subtotal else old
-            for at, x in zip(cells, self._less_products(start, tile, terms, left, right), strict=True):
+            for at, x in zip(
+                cells, self._less_products(start, tile, terms, left, right), strict=True
+            ):
                 self.store(*at, elements.add(self.load(*at), x) if is_subtotal else x)
 
     def eliminate(
@@ -145,7 +149,11 @@ class Panel:
         for rows, columns in self._tiles((start, end), first_tile):
             cells, done = list(itertools.product(rows, columns)), rows[0] - start
             old = [self.load(*at) for at in cells]
-            new = dict(zip(cells, self._less_products(old, (rows, columns), done, left, right), strict=True))
+            new = dict(
+                zip(
+                    cells, self._less_products(old, (rows, columns), done, left, right), strict=True
+                )
+            )
             for (n, row), column in itertools.product(enumerate(rows), columns):
                 for t, earlier in enumerate(rows[:n]):
                     x = less_product(new[row, column], left(row, done + t), new[earlier, column])

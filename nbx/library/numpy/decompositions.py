@@ -48,13 +48,17 @@ def _small(op: Decompose, a: Array) -> list[Tracer]:
     return list(map(tracer.array, op.apply(convert.value(a))))
 
 
-def _by_lapack(function: Callable[..., Factors], a: Array, name: str, *results: Type) -> list[Tracer]:
+def _by_lapack(
+    function: Callable[..., Factors], a: Array, name: str, *results: Type
+) -> list[Tracer]:
     def run(x: np.ndarray) -> list[np.ndarray]:
         found = function(x)
         each = found if isinstance(found, tuple) else [found]
         return [np.asarray(y, type_.dtype) for y, type_ in zip(each, results, strict=True)]
 
-    found = host_calls.call(f"LAPACK's {name}", run, [convert.value(a)], results, is_vectorized=True)
+    found = host_calls.call(
+        f"LAPACK's {name}", run, [convert.value(a)], results, is_vectorized=True
+    )
     return list(map(tracer.array, found))
 
 
@@ -137,7 +141,9 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Array | Factors:
         return linalg.for_each_matrix(_r, a).astype(dtype)
     if mode in ("raw", "e", "economic"):
         packed, taus = linalg.for_each_matrix(lambda x: tuple(_reflected(x, 0)[:2]), a)
-        return (packed.mT.astype(dtype), taus.astype(dtype)) if mode == "raw" else packed.astype(dtype)
+        return (
+            (packed.mT.astype(dtype), taus.astype(dtype)) if mode == "raw" else packed.astype(dtype)
+        )
     columns = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
     found = linalg.for_each_matrix(partial(_qr, columns=columns), a)
     return _QRResult(*(x.astype(dtype) for x in found))
@@ -156,7 +162,9 @@ def _eigh(a: Array, has_vectors: bool) -> Factors:
         if n > _SMALL_ORDER:
             _require(np.isfinite(factors.hermitian(a)).all(), "Eigenvalues did not converge")
             types = (Type((n,), _real(a.dtype)), Type(a.shape, a.dtype))[:count]
-            return _by_lapack(np.linalg.eigh if has_vectors else np.linalg.eigvalsh, a, "eigh", *types)
+            return _by_lapack(
+                np.linalg.eigh if has_vectors else np.linalg.eigvalsh, a, "eigh", *types
+            )
         found = _small(Decompose("eigh", a.shape, n if has_vectors else 0), a)
         if n > 2:  # LAPACK has formulas for smaller ones, which pass NaN on.
             _require(~np.isnan(found[0][0]), "Eigenvalues did not converge")

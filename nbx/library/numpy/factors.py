@@ -16,16 +16,15 @@ import numpy as np
 
 from nbx.ir.graph import Graph, Value, interned
 from nbx.library.lax import custom_derivatives
+from nbx.library.lax.control import fori_loop
+from nbx.library.numpy.rearranging import counting
+from nbx.library.typing import ArrayLike
 from nbx.ops.decompositions import NEGLIGIBLE, Blocked, Routine
 from nbx.tracing import convert, tracer
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.flow.subgraphs import Call
 from nbx.tracing.trace import Differentiation
-from nbx.tracing.tracer import Kind
-from nbx.library.lax.control import fori_loop
-from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import ArrayLike
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 
 Matrix = Any
 
@@ -176,7 +175,9 @@ def hermitian(a: Matrix) -> Matrix:
     return np.where(i > j, a, np.where(i == j, a.real, a.conj().T))
 
 
-def _lower_cholesky_jvp(given: Sequence[Matrix], tangents: Sequence[Matrix]) -> tuple[Matrix, Matrix]:
+def _lower_cholesky_jvp(
+    given: Sequence[Matrix], tangents: Sequence[Matrix]
+) -> tuple[Matrix, Matrix]:
     lower = _lower_cholesky(*given)
     half = forward(lower, hermitian(*tangents), unit=False)
     inner = forward(lower, half.conj().T, unit=False)

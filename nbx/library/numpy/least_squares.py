@@ -12,13 +12,13 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, LinAlgError, user_location
 from nbx.library.lax import control, custom_derivatives
-from nbx.library.numpy import decompositions, factors, linalg, norms, shapes
+from nbx.library.numpy import decompositions, factors, linalg, norms
 from nbx.library.numpy.decompositions import adjoint
 from nbx.library.typing import Array, ArrayLike
-from nbx.tracing import adoption, convert, host_calls, tracer
+from nbx.tracing import convert, host_calls, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.tracer import Kind
 
 _EPS = float(np.finfo(float).eps)
 
@@ -161,7 +161,9 @@ def _polynomial_fit(
     """The coefficients of some powers, the diagnostics, and the scaled matrix and its scales."""
     x, y = asarray(x) + 0.0, asarray(y) + 0.0
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(x) != len(y):
-        raise DTypeError(f"a fit takes a vector x, and as many rows of y, not {x.shape} and {y.shape}")
+        raise DTypeError(
+            f"a fit takes a vector x, and as many rows of y, not {x.shape} and {y.shape}"
+        )
     lhs = np.vander(x, int(powers.max()) + 1, increasing=True)[:, powers]
     if w is not None:
         if (w := asarray(w) + 0.0).shape != x.shape:

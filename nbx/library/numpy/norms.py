@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbx.errors import ArgumentError, UnsupportedError
+from nbx.errors import ArgumentError
 from nbx.library.numpy import decompositions, shapes
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.reductions import squared_modulus, total
@@ -29,7 +29,9 @@ def norm(
         found = s.sum(-1) if ord == "nuc" else s.max(-1, initial=0) if ord == 2 else s.min(-1)
         return shapes.expand_dims(found, axes) if keepdims else found
     if ord not in (1, -1, np.inf, -np.inf):
-        raise ArgumentError(f'a matrix norm has the order "fro", "nuc", ±1, ±2 or ±inf, not {ord!r}')
+        raise ArgumentError(
+            f'a matrix norm has the order "fro", "nuc", ±1, ±2 or ±inf, not {ord!r}'
+        )
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     sums = total(abs(x), summed, keepdims=True)
     found = vector_norm(sums, compared, True, np.inf if ord > 0 else -np.inf)
