@@ -27,7 +27,7 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
 
     If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
     """
-    effects.require_unrepeated(graph)
+    effects.check_derivatives(graph)
     graph, _ = optimised(graph, machine)
     undone: list[int] = []
     if guard is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from nbx.errors import Location, UnsupportedError
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ops import views
-from nbx.ops.base import Primitive
+from nbx.ops.base import Derivatives, Primitive
 
 TOKEN = np.int32(2**31 - 1)
 """What a call gives once it has returned. As a status, it says that nothing has failed."""
@@ -27,6 +27,13 @@ class Callee:
     has_effects: bool = False
     is_vectorized: bool = False
     location: Location | None = None
+
+    def no_derivative(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"nbx cannot differentiate {self.name}, which runs on the host; "
+            "give it a rule with nbx.custom_jvp, or pass it nbx.stop_gradient(x)",
+            self.location,
+        )
 
 
 @dataclass(frozen=True)
@@ -66,12 +73,11 @@ class HostCall(Primitive):
         given = (x if m else views.take_range(x, 0, range(min(size, 1))) for x, m in pairs)
         return replace(self, batch_shape=(size, *self.batch_shape)).apply(*given)
 
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return [MissingTangent(self.callee)(x) for x in node.results]
+
     def _no_derivative(self, node: Node) -> UnsupportedError:
-        return UnsupportedError(
-            f"nbx cannot differentiate {self.callee.name}, which runs on the host; "
-            "give it a rule with nbx.custom_jvp, or pass it nbx.stop_gradient(x)",
-            node.origin,
-        )
+        return self.callee.no_derivative()
 
     def run(self, is_reached: np.ndarray, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         """The results, for real operands."""
@@ -92,3 +98,22 @@ class HostCall(Primitive):
             for result, row in zip(results, found, strict=True):
                 result[at] = row
         return [token, *results]
+
+
+@dataclass(frozen=True)
+class MissingTangent(Primitive):
+    """That of a call's result. It is an error only if it is used, and no rule replaces it."""
+
+    callee: Callee
+
+    def __str__(self) -> str:
+        return "missing_tangent"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [operands[0].type]
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return node.results
+
+    def _no_derivative(self, node: Node) -> UnsupportedError:
+        return self.callee.no_derivative()

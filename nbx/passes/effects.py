@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nbx.errors import UnsupportedError
-from nbx.ir.graph import Graph, Node, Value, dependents
+from nbx.ir.graph import Graph, Node, Op, Value, dependents
 from nbx.ops.base import Primitive
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import full
-from nbx.ops.host_calls import Callee, HostCall
+from nbx.ops.host_calls import HostCall, MissingTangent
 from nbx.passes import branching
 
 
@@ -16,17 +16,18 @@ def have_effects(nodes: Iterable[Node]) -> bool:
     return any(isinstance(node.op, Primitive) and node.op.has_effects for node in nodes)
 
 
-def _callees(graph: Graph) -> Iterator[Callee]:
-    for op in (node.op for node in graph.nodes):
-        if isinstance(op, HostCall) and op.has_effects:
-            yield op.callee
-        elif isinstance(op, Loop) and op.has_effects:
-            yield from _callees(op.body)
+def _ops(graph: Graph) -> Iterator[Op]:
+    for node in graph.nodes:
+        yield from _ops(node.op.body) if isinstance(node.op, Loop) else [node.op]
 
 
-def require_unrepeated(graph: Graph) -> None:
+def check_derivatives(graph: Graph) -> None:
     """A derivative may run a loop or a branch again, which is right only for pure work."""
-    for callee, count in Counter(_callees(graph)).items():
+    ops = [op for op in _ops(graph) if isinstance(op, HostCall | MissingTangent)]
+    for op in ops:
+        if isinstance(op, MissingTangent):
+            raise op.callee.no_derivative()
+    for callee, count in Counter(op.callee for op in ops if op.has_effects).items():
         if count > 1:
             raise UnsupportedError(
                 f"the derivative of this loop or branch would call {callee.name} a second time, "
