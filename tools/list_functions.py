@@ -1,5 +1,6 @@
 """Writes docs/functions.md from the registry. Run it as `python -m tools.list_functions`."""
 
+import importlib
 import inspect
 import textwrap
 from collections import defaultdict
@@ -8,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-import nbx.library.scipy.fft
-import nbx.library.scipy.special  # noqa: F401
 from nbx.tracing import dispatch
+
+for _module in dispatch.OPTIONAL.values():
+    importlib.import_module(_module)
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 
@@ -46,8 +48,8 @@ def spelled(key):
     name, module = getattr(key, "__name__", ""), getattr(key, "__module__", None) or ""
     if getattr(special, name, None) is key and module != "numpy":
         return "`scipy.special`", name
-    if module.startswith("scipy.fft"):
-        return "`scipy.fft`", name
+    if module.startswith("scipy."):
+        return f"`{module.partition('._')[0]}`", name
     if not name or key is np.generic or module == "_operator":
         return None
     return ("Python's built-ins" if module == "builtins" else f"`{module}`"), name
@@ -56,6 +58,8 @@ def spelled(key):
 def refused(key):
     """The keywords of a function that its implementation lacks."""
     if not callable(key) or isinstance(key, np.ufunc) or key not in dispatch.FUNCTIONS:
+        return []
+    if isinstance(key, type):
         return []
     given, honoured = (inspect.signature(f).parameters for f in (key, dispatch.FUNCTIONS[key]))
     if any(p.kind is p.VAR_KEYWORD for p in honoured.values()):

@@ -59,6 +59,17 @@ class Unsized:
         raise NotImplementedError
 
 
+class StandIn:
+    """For an object of another library's that holds arrays, such as a sparse matrix."""
+
+    def real(self) -> Any:
+        """The object itself. The trace then holds only while its contents stay as they are."""
+        raise NotImplementedError
+
+
+STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
+
+
 def _is_array(x: Any) -> bool:
     return type(x) in host_arrays.ARRAYS or isinstance(x, DeviceBacked)
 
@@ -68,7 +79,7 @@ def adopt(x: Any) -> Any:
     if isinstance(x, np.void) and is_tracing():
         current().recording.outside.watch_opaque(host_arrays.owner(x))  # type: ignore[arg-type]
     if not _is_array(x) or not is_tracing():
-        return x
+        return STAND_INS[type(x)](x) if type(x) in STAND_INS and is_tracing() else x
     tracers = Memory.current().tracers
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
@@ -192,7 +203,8 @@ def real(x: Any, protected: bool = True) -> Any:
     def of_leaf(leaf: Any) -> Any:
         if type(leaf) is Number:
             return leaf.fixed()
-        leaf = adopt(leaf)
+        if isinstance(leaf := adopt(leaf), StandIn):
+            return leaf.real()
         is_real = type(leaf) is Tracer and leaf.storage.is_known
         return leaf.known(protected) if is_real else leaf
 
@@ -204,6 +216,23 @@ def can_write_real(x: Any) -> bool:
     if type(x) is tuple:
         return all(map(can_write_real, x))
     return type(x := adopt(x)) is not Tracer or x.storage.is_own
+
+
+def unless_known(
+    function: Callable[..., Any], traced: Callable[..., Any], protected: bool = True
+) -> Callable[..., Any]:
+    """`traced`, unless the library's own function has all the data that it needs.
+
+    If it is not `protected`, it may write to its arguments.
+    """
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        given = (*args, *keywords.values())
+        if is_known(given) and (protected or can_write_real(given)):
+            return call_on_real(function, args, keywords, protected)
+        return traced(*args, **keywords)
+
+    return call
 
 
 def call_on_real(

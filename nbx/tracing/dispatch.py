@@ -42,10 +42,19 @@ SUBSTITUTES: dict[Any, str] = {}
 OPTIONAL: dict[str, str] = {}
 """By the name of another library's module, the one of nbx's that implements its functions."""
 
+ADAPTERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+"""For callables that no table could list. Each gives what to call in the place of one, or None."""
+
 
 def load_optional() -> None:
     for name in OPTIONAL.keys() & sys.modules.keys():
-        importlib.import_module(OPTIONAL[name])
+        if OPTIONAL[name] not in sys.modules:
+            importlib.import_module(OPTIONAL[name])
+
+
+def adapted(callee: Any) -> Callable[..., Any] | None:
+    load_optional()
+    return next(filter(None, (adapter(callee) for adapter in ADAPTERS)), None)
 
 
 def implements(
@@ -104,6 +113,8 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
 def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if any(isinstance(x, adoption.Unsized) for x in (*inputs, *keywords.get("out", ()))):
         return NotImplemented
+    if method == "__call__" and (adapter := adapted(original)):
+        return adapter(*inputs, **keywords)
     own = method == "__call__" and original in FUNCTIONS
 
     def traced() -> Any:
@@ -139,7 +150,7 @@ def _either(
 ) -> Any:
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
-    written = (keywords.get("out"), *operands[: key in _WRITERS])
+    written = (keywords.get("out"), keywords.get("output"), *operands[: key in _WRITERS])
     is_known = adoption.is_known(operands)
     if not is_known:
         adoption.mapped(functools.partial(foreign.require_plain, function=key), operands)

@@ -67,6 +67,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
                 return tracer.array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
+        if others and getattr(type(others[0]), "__array_ufunc__", True) is None:
+            return NotImplemented
         # A Python number takes no sequence for an array, and any scalar leaves `*` to repeat one.
         declines = self.kind is Kind.WEAK or (self.is_scalar and function is np.multiply)
         if declines and others and isinstance(others[0], list | tuple):

@@ -12,7 +12,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.targets.base import Target
-from nbx.tracing import adoption, convert, foreign, trees
+from nbx.tracing import adoption, convert, dispatch, foreign, trees
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace
@@ -68,6 +68,7 @@ class Arguments:
 
     def __init__(self, tree: Any, borrow: bool = False) -> None:
         self.tree, self.borrow = tree, borrow
+        dispatch.load_optional()  # SciPy's sparse matrices are containers.
         self.leaves, self.structure, self._dict_keys = trees.flatten_arguments(tree)
         if borrow:
             self.leaves = [x if (y := device_array.of(x)) is None else y for x in self.leaves]

@@ -19,6 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 # The data are of order 1, and most functions sum a few terms that may cancel.
 TOLERANCE = {"ulps": 16, "scale": 1}
 
+# In tests/library/scipy.
+TESTED_APART = tuple(f"scipy.{x}" for x in "integrate linalg ndimage signal sparse spatial".split())
+
 
 def name(key):
     return dispatch.name_of(key) if hasattr(key, "__name__") else str(key)
@@ -42,6 +45,7 @@ def batch(case, rng):
 
 def test_every_entry_has_a_case():
     missing = {*dispatch.FUNCTIONS, *dispatch.BUILTINS} - CASES.keys()
+    missing = {key for key in missing if not name(key).startswith(TESTED_APART)}
     assert not sorted(map(name, missing)), "add a line for each to a module in tests/cases"
 
 

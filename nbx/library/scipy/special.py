@@ -1,5 +1,7 @@
 """`scipy.special`."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,11 +9,14 @@ import numpy as np
 from scipy import special
 
 from nbx.errors import UnsupportedError
+from nbx.ir.scalar import table
 from nbx.library.lax import custom_derivatives
+from nbx.library.lax.callbacks import pure_callback
 from nbx.library.numpy import ufuncs
 from nbx.library.numpy.elementwise import inexact
+from nbx.library.scipy import hosted
 from nbx.library.typing import Array, ArrayLike, Axes
-from nbx.tracing import convert
+from nbx.tracing import adoption, convert, dispatch
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
@@ -24,7 +29,7 @@ def _composed(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
     def call(*inputs: ArrayLike) -> Any:
         *_, dtype = ufuncs.loop_for(ufunc, (*map(convert.promotes_as, inputs), None))
         if dtype.kind == "c":
-            raise UnsupportedError(f"nbx has no {ufunc.__name__} for complex numbers")
+            return hosted.call_ufunc(ufunc, *inputs)
         return formula(*(asarray(x).astype(float) for x in inputs))[()].astype(dtype)
 
 
@@ -53,6 +58,191 @@ _composed(special.log_expit, lambda x: -np.logaddexp(0, -x))
 _composed(special.ndtr, lambda x: special.erfc(-x * np.sqrt(0.5)) / 2)
 _composed(special.xlogy, _times_logarithm(np.log, 0))
 _composed(special.xlog1py, _times_logarithm(np.log1p, 1))
+_composed(special.exp10, lambda x: 10.0**x)
+for _name in ("cbrt", "exp2", "expm1", "log1p"):
+    _composed(getattr(special, _name), getattr(np, _name))
+
+
+def _with_slope(function: Callable[..., Any], slope: Callable[..., Any]) -> Callable[..., Any]:
+    """`slope` takes the argument and the value."""
+
+    def jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+        y = ruled(*primals)
+        return y, tangents[0] * slope(*primals, y)
+
+    ruled = custom_derivatives.with_rule(jvp)(function)
+    return ruled
+
+
+# Entropies and losses
+
+
+def _relative_entropy(x: Array, y: Array) -> Array:
+    ratio = x / y
+    is_normal = (ratio > np.finfo(float).tiny) & (ratio < np.inf)
+    logarithm = np.where(is_normal, np.log(ratio), np.log(x) - np.log(y))
+    logarithm = np.where((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), logarithm)
+    return _on_quadrant(x, y, x * logarithm, 0.0)
+
+
+def _on_quadrant(x: Array, y: Array, inside: Array, at_zero: ArrayLike) -> Array:
+    found = np.where((x > 0) & (y > 0), inside, np.where((x == 0) & (y >= 0), at_zero, np.inf))
+    return np.where(np.isnan(x) | np.isnan(y), np.nan, found)
+
+
+def _huber(delta: Array, r: Array) -> Array:
+    found = np.where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    return np.where(delta < 0, np.inf, found)
+
+
+def _exprel(x: Array) -> Array:
+    return np.where(abs(x) < 1e-16, 1 + x / 2, np.where(x > 717, np.inf, np.expm1(x) / x))
+
+
+_composed(special.entr, lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))))
+_composed(special.rel_entr, _relative_entropy)
+_composed(special.kl_div, lambda x, y: _on_quadrant(x, y, x * np.log(x / y) - x + y, y))
+_composed(special.huber, _huber)
+_composed(special.exprel, _exprel)
+
+
+# Chebyshev series, whose coefficients come from SciPy's own values
+
+
+def _series(function: Callable[[np.ndarray], np.ndarray], count: int) -> Callable[[Array], Array]:
+    """For a function on [-1, 1]. Many more samples than terms average its rounding errors away."""
+
+    @functools.cache
+    def coefficients() -> list[float]:
+        samples = 16 * count
+        halves = np.arange(1, 2 * samples, 2)
+        values = function(np.cos(np.pi * halves / (2 * samples)))
+        turns = np.arange(count)[:, None] * halves % (4 * samples)
+        cosines = special.cosdg(90 * turns / samples)
+        return [2 * math.fsum(row * values) / samples for row in cosines]
+
+    def evaluate(t: Array) -> Array:
+        constant, *others = coefficients()
+        last: Any = 0.0
+        before: Any = 0.0
+        for coefficient in reversed(others):
+            last, before = 2 * t * last - before + coefficient, last
+        return t * last - before + constant / 2
+
+    return evaluate
+
+
+def _scaled_bessel(function: np.ufunc, order: int) -> Callable[[Array], Array]:
+    """Near zero it is a power series. Elsewhere it varies as one over the root."""
+    far = _series(lambda t: function(x := 16 / (1 - t) - 6) * np.sqrt(x), 40)
+    terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(14)]
+
+    def scaled(x: Array) -> Array:
+        size = abs(x)
+        near = np.polyval(terms[::-1], x * x / 4) * (size / 2) ** order * np.exp(-size)
+        found = np.where(size <= 2, near, far(1 - 16 / (size + 6)) / np.sqrt(size))
+        return np.copysign(found, x) if order else found
+
+    return scaled
+
+
+def _i1e_slope(x: Array, y: Array) -> Array:
+    return np.where(x == 0, 0.5, special.i0e(x) - y * (np.sign(x) + 1 / x))
+
+
+_i0e = _with_slope(_scaled_bessel(special.i0e, 0), lambda x, y: special.i1e(x) - np.sign(x) * y)
+_i1e = _with_slope(_scaled_bessel(special.i1e, 1), _i1e_slope)
+_composed(special.i0e, _i0e)
+_composed(special.i1e, _i1e)
+_composed(special.i0, lambda x: np.exp(abs(x)) * _i0e(x))
+_composed(special.i1, lambda x: np.exp(abs(x)) * _i1e(x))
+
+
+# The error function's relatives
+
+_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+_erfcx_series = _series(lambda t: (1 + 2 * (x := 3.75 * (1 + t) / (1 - t))) * special.erfcx(x), 28)
+
+
+def _erfcx(x: Array) -> Array:
+    right = _erfcx_series(1 - 7.5 / (abs(x) + 3.75)) / 2 / (0.5 + abs(x))
+    return np.where(x < 0, 2 * np.exp(x * x) - right, right)
+
+
+def _log_ndtr(x: Array) -> Array:
+    t = x * math.sqrt(0.5)
+    return np.where(x < -1, np.log(special.erfcx(-t) / 2) - t * t, np.log1p(-special.erfc(t) / 2))
+
+
+def _inverse_error(y: Array, q: Array) -> Array:
+    """Where erf is `y` and erfc is `q`, of which the smaller is exact. Neither is negative."""
+    is_central, logarithm = y < 0.5, np.log(q)
+    t = np.sqrt(2 * (math.log(2) - logarithm))
+    # Hastings's estimate of the normal quantile, good to 4.5e-4, and two of Halley's steps.
+    tail = t - np.polyval([0.010328, 0.802853, 2.515517], t) / np.polyval(
+        [0.001308, 0.189269, 1.432788, 1], t
+    )
+    x = far = np.where(is_central, y / _SLOPE_AT_ZERO * (1 + 0.29 * y * y), tail * math.sqrt(0.5))
+    for _ in range(2):
+        error = np.where(is_central, special.erf(x) - y, q - special.erfc(x))
+        step = error * np.exp(x * x) / _SLOPE_AT_ZERO
+        x = x - step / (1 + x * step)
+    # Where erfc is about to underflow, its asymptotic series takes over.
+    for _ in range(4):
+        series = np.polyval([-945, 105, -15, 3, -1, 1], 0.5 / (far * far))
+        far = np.sqrt(np.log(series * _SLOPE_AT_ZERO / (2 * far)) - logarithm)
+    return np.where(q == 0, np.inf, np.where(q < 1e-290, far, x))
+
+
+def _erfinv(y: Array) -> Array:
+    return np.copysign(_inverse_error(abs(y), 1 - abs(y)), y)
+
+
+def _erfcinv(q: Array) -> Array:
+    q = q / 2 * 2  # SciPy halves it, which rounds a subnormal number.
+    return np.copysign(_inverse_error(abs(1 - q), np.minimum(q, 2 - q)), 1 - q)
+
+
+_composed(special.erfcx, _with_slope(_erfcx, lambda x, y: 2 * x * y - _SLOPE_AT_ZERO))
+_composed(
+    special.log_ndtr,
+    _with_slope(
+        _log_ndtr, lambda x, _: _SLOPE_AT_ZERO * math.sqrt(0.5) / special.erfcx(-x * math.sqrt(0.5))
+    ),
+)
+_composed(special.erfinv, _with_slope(_erfinv, lambda _, x: np.exp(x * x) / _SLOPE_AT_ZERO))
+_composed(special.erfcinv, _with_slope(_erfcinv, lambda _, x: -np.exp(x * x) / _SLOPE_AT_ZERO))
+_composed(special.ndtri, lambda p: 0.0 - math.sqrt(2) * special.erfcinv(2 * p))
+
+
+# Every other ufunc runs on the host.
+
+_SLOPES: dict[np.ufunc, Callable[..., Any]] = {
+    special.gamma: lambda x, y: y * special.digamma(x),
+    special.digamma: lambda x, _: pure_callback(functools.partial(special.polygamma, 1), x, x),
+    special.j0: lambda x, _: -special.j1(x),
+    special.j1: lambda x, y: np.where(x == 0, 0.5, special.j0(x) - y / x),
+    special.k0: lambda x, _: -special.k1(x),
+    special.k1: lambda x, y: -special.k0(x) - y / x,
+}
+
+
+@dispatch.ADAPTERS.append
+def _on_the_host(callee: Any) -> Callable[..., Any] | None:
+    if type(callee) is not np.ufunc or callee in dispatch.FUNCTIONS or callee.signature:
+        return None
+    if callee is not vars(special).get(callee.__name__, ...) or callee.__name__ in table.FUNCTIONS:
+        return None
+    plain = functools.partial(hosted.call_ufunc, callee)
+
+    def call(*inputs: Any, **keywords: Any) -> Any:
+        for key in [*keywords, *("out" for _ in inputs[callee.nin :])]:
+            raise UnsupportedError(
+                f"nbx does not support {key}= in {callee.__name__}; leave it out"
+            )
+        return (_with_slope(plain, _SLOPES[callee]) if callee in _SLOPES else plain)(*inputs)
+
+    return adoption.unless_known(callee, call)
 
 
 def _peak(x: ArrayLike, axis: Axes) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbx.tracing import dispatch
 from nbx.tracing.adoption import Unsized, adopt
 from nbx.tracing.freezing import Decline
 from nbx.tracing.number import Number
@@ -35,6 +36,10 @@ def _is_pure(callee: Any) -> bool:
     owner = adopt(getattr(callee, "__self__", None))
     if getattr(callee, "__name__", "") in _EFFECTS or hasattr(callee, "cache_info"):
         return False
+    if dispatch.adapted(callee) or (
+        type(callee) is types.FunctionType and callee in dispatch.FUNCTIONS
+    ):
+        return True
     if isinstance(owner, np.errstate):
         region = current().region
         return region is None or owner not in region.heap

@@ -34,7 +34,8 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
             "a random draw in a trace would give the same numbers on every call; "
             "draw them outside the jitted function, and pass them in"
         )
-    dispatch.load_optional()
+    if adapter := dispatch.adapted(callee):
+        return adapter(*args, **keywords)
     if (array := adopt(owner)) is not owner:
         return getattr(array, callee.__name__)(*args, **keywords)
     if isinstance(callee, np.ufunc) or isinstance(owner, np.ufunc):

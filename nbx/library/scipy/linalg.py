@@ -1,0 +1,327 @@
+"""`scipy.linalg`. The options `overwrite_a` and the like allow what nbx need not do."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from nbx.errors import ArgumentError, LinAlgError, ShapeError, UnsupportedError
+from nbx.library.lax import control, custom_derivatives
+from nbx.library.numpy import factors
+from nbx.library.numpy.rearranging import counting
+from nbx.library.scipy import banded, hosted
+from nbx.library.typing import Array, ArrayLike
+from nbx.tracing import adoption, convert, dispatch, tracer
+from nbx.tracing.dispatch import implements
+from nbx.tracing.flow import mapping
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+
+_TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
+
+
+def _arrays(check_finite: bool, *given: ArrayLike) -> list[Tracer]:
+    arrays = list(map(convert.asarray, given))
+    for x in arrays if check_finite else ():
+        if x.dtype.kind in "fc":
+            failed = convert.value(~np.isfinite(x))
+            current().check(failed, ArgumentError, "array must not contain infs or NaNs")
+    return arrays
+
+
+def _lapack_type(*arrays: Tracer) -> np.dtype:
+    return linalg.find_best_blas_type([np.empty(0, x.dtype) for x in arrays])[1]
+
+
+def _require_square(a: Array) -> None:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ShapeError(f"expected a square matrix, but got shape {a.shape}")
+
+
+def _stacked(function: Callable[..., Any], *operands: tuple[Array, int]) -> Any:
+    """Maps a function over any axes that the operands have before those of their given ranks."""
+    batch = convert.common_shape(*(x.shape[: x.ndim - rank] for x, rank in operands))
+    for _ in batch:
+        function = functools.partial(lambda inner, *xs: mapping.call(inner, xs, {}), function)
+    return function(*(np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands))
+
+
+def _solving(solver: Callable[..., Array], a: Tracer, b: Tracer, *vectors: Array) -> Array:
+    """`solver` takes one matrix and one set of columns, in double precision."""
+    dtype, columns = _lapack_type(a, b), b[:, None] if b.ndim == 1 else b
+    if columns.shape[-2:-1] != a.shape[-1:]:
+        raise ShapeError(f"the shapes of a, {a.shape}, and of b, {b.shape}, do not fit")
+    wide = np.promote_types(dtype, float)
+    operands = [(a.astype(wide), 2), (columns.astype(wide), 2), *((x, 1) for x in vectors)]
+    x = _stacked(solver if b.size else lambda a, b, *_: b, *operands)
+    return (x[..., 0] if b.ndim == 1 else x).astype(dtype)
+
+
+def _substituted(a: Array, b: Array, lower: bool, trans: Any = 0, unit: bool = False) -> Array:
+    if trans not in _TRANSPOSES:
+        raise ArgumentError(f'trans must be 0, 1, 2, "N", "T" or "C", not {trans!r}')
+    if _TRANSPOSES[trans]:
+        a, lower = (a.T if _TRANSPOSES[trans] == 1 else a.T.conj()), not lower
+    if lower:
+        return factors.forward(np.tril(a), b, unit)
+    return factors.forward(np.triu(a)[::-1, ::-1], b[::-1], unit)[::-1]
+
+
+def _fortran(x: Array) -> Tracer:
+    """A lone matrix is laid out as LAPACK leaves it."""
+    return tracer.array(convert.value(x), (1, 0) if x.ndim == 2 else None)
+
+
+def _mirrored(a: Array, lower: bool, is_hermitian: bool) -> Array:
+    half = np.tril(a, -1) if lower else np.triu(a, 1)
+    other, diagonal = np.swapaxes(half, -1, -2), a.real if is_hermitian else a
+    both = half + (other.conj() if is_hermitian else other)
+    return np.where(factors.identity(a.shape[-1]), diagonal, both)
+
+
+def _assumed(a: Array, structure: str | None, lower: bool) -> Array:
+    """The matrix that SciPy would see."""
+    match structure:
+        case None | "gen" | "general":
+            return a
+        case "sym" | "symmetric" | "her" | "hermitian":
+            return _mirrored(a, lower, structure[0] == "h")
+        case "pos" | "positive definite":
+            np.linalg.cholesky(a := _mirrored(a, lower, True))  # For its check.
+            return a
+        case "diagonal" | "tridiagonal":
+            reach = int(structure == "tridiagonal")
+            return np.triu(np.tril(a, reach), -reach)
+        case "upper triangular" | "lower triangular":
+            return np.triu(a) if structure[0] == "u" else np.tril(a)
+    raise UnsupportedError(f"nbx does not support assume_a={structure!r}; leave it out")
+
+
+@implements(linalg.solve)
+def solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Array:
+    a, b = _arrays(check_finite, a, b)
+    _require_square(a := np.atleast_2d(a))
+    dtype = linalg.solve(np.ones((1, 1), a.dtype), np.ones(1, b.dtype), transposed=transposed).dtype
+    a = _assumed(a.astype(dtype), assume_a, lower)
+    return np.linalg.solve(
+        np.swapaxes(a, -1, -2) if transposed else a, np.atleast_1d(b).astype(dtype)
+    )
+
+
+@implements(linalg.inv)
+def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    (a,) = _arrays(check_finite, a)
+    return np.linalg.inv(a.astype(linalg.inv(np.ones((1, 1), a.dtype)).dtype))
+
+
+@implements(linalg.solve_triangular)
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    a, b = _arrays(check_finite, a, b)
+    _require_square(a)
+    if not unit_diagonal and b.size:
+        is_zero = convert.value(np.diagonal(a, 0, -2, -1) == 0)
+        current().check(is_zero, LinAlgError, "singular matrix: it has a zero on its diagonal")
+    return _fortran(_solving(lambda a, b: _substituted(a, b, lower, trans, unit_diagonal), a, b))
+
+
+@implements(linalg.solve_banded)
+def solve_banded(
+    l_and_u: tuple[int, int],
+    ab: ArrayLike,
+    b: ArrayLike,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    (ab, b), (below, above) = _arrays(check_finite, ab, b), convert.shape(l_and_u)
+    if ab.shape[-2:-1] != (below + above + 1,):
+        raise ShapeError(f"ab must have l + u + 1 = {below + above + 1} rows, but is {ab.shape}")
+    return _fortran(_solving(functools.partial(banded.solve, below, above), ab, b))
+
+
+# Cholesky
+
+
+@implements(linalg.cholesky)
+def cholesky(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    (a,) = _arrays(check_finite, a)
+    return _fortran(np.linalg.cholesky(np.atleast_2d(a).astype(_lapack_type(a)), upper=not lower))
+
+
+@implements(linalg.cho_factor)
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Any]:
+    factor, a = cholesky(a, lower, check_finite=check_finite), np.atleast_2d(convert.asarray(a))
+    is_kept = np.tri(a.shape[-1], dtype=bool)
+    found = np.where(is_kept if lower else is_kept.T, factor, a.astype(factor.dtype))
+    return _fortran(found), np.full(a.shape[:-2], lower) if a.ndim > 2 else lower
+
+
+@implements(linalg.cho_solve)
+def cho_solve(
+    c_and_lower: tuple[ArrayLike, Any],
+    b: ArrayLike,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    c, b = _arrays(check_finite, c_and_lower[0], b)
+    _require_square(c)
+    lower = bool(np.all(c_and_lower[1]))
+
+    def solver(c: Array, b: Array) -> Array:
+        first, second = (0, 2) if lower else (2, 0)
+        return _substituted(c, _substituted(c, b, lower, first), lower, second)
+
+    return _fortran(_solving(solver, c, b))
+
+
+# LU. LAPACK gives the row that each step swapped in, where nbx has the order that they end in.
+
+
+def _swapped(order: Array, step: Any, other: Any) -> Array:
+    places, picked = counting(len(order)), factors.rows(order, other)
+    return np.where(places == step, picked, np.where(places == other, order[step], order))
+
+
+def _swaps(order: Array) -> Array:
+    def step(now: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        other = (now == pair[1]).argmax()
+        return _swapped(now, pair[0], other), other.astype(np.int32)
+
+    return control.scan(step, counting(len(order)), (counting(len(order)), order))[1]
+
+
+def _order(swaps: Array) -> Array:
+    return control.fori_loop(
+        0, len(swaps), lambda n, x: _swapped(x, n, swaps[n]), counting(len(swaps))
+    )
+
+
+@implements(linalg.lu_factor)
+def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    (a,) = _arrays(check_finite, a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not a.size:
+        raise UnsupportedError(f"nbx has lu_factor only for square matrices, and not {a.shape}")
+
+    def factorised(a: Array) -> tuple[Array, Array]:
+        lu, order, _ = factors.lu(a)
+        return lu, _swaps(order)
+
+    lu, swaps = _stacked(factorised, (a.astype(np.promote_types(a.dtype, float)), 2))
+    return _fortran(lu.astype(_lapack_type(a))), swaps
+
+
+@implements(linalg.lu_solve)
+def lu_solve(
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    (lu, swaps), (b,) = map(convert.asarray, lu_and_piv), _arrays(check_finite, b)
+    _require_square(lu)
+
+    def solver(lu: Array, b: Array, swaps: Array) -> Array:
+        order = _order(swaps)
+        if not trans:
+            return _substituted(lu, _substituted(lu, factors.rows(b, order), True, 0, True), False)
+        x = _substituted(lu, _substituted(lu, b, False, trans), True, trans, True)
+        return factors.rows(x, np.argsort(order))
+
+    return _fortran(_solving(solver, lu, b, swaps))
+
+
+# The exponential: the Padé approximant of degree 13, scaled and squared as by Al-Mohy and Higham.
+
+_PADE = [math.comb(13, k) * math.factorial(26 - k) / math.factorial(26) for k in range(14)]
+_LARGEST_NORM = 4.25
+# Reverse mode needs a bound on the steps of a loop.
+_MOST_SQUARINGS = 64
+
+
+def _squarings(a: Array) -> Array:
+    """By the norms of high powers, which can be far smaller than the powers of the norm."""
+    a = convert.asarray(custom_derivatives.stop_gradient(a))
+    norm = abs(a).sum(0).max()
+    a2 = (unit := a / np.where(norm > 0, norm, 1)) @ unit
+    a6 = (a4 := a2 @ a2) @ a2
+    d6, d8, d10 = (
+        abs(x).sum(0).max() ** (1 / n) for n, x in [(6, a6), (8, a4 @ a4), (10, a4 @ a6)]
+    )
+    # Those powers may have underflowed, which the floor allows for.
+    size = norm * np.maximum(np.minimum(np.maximum(d6, d8), np.maximum(d8, d10)), 1e-30)
+    count = np.ceil(np.log2(size / _LARGEST_NORM))
+    return np.where((count > 0) & np.isfinite(count), count, 0).astype(np.int32)
+
+
+def _exponential(a: Array) -> Array:
+    count, c, one = _squarings(a), _PADE, factors.identity(len(a))
+    a = a * np.ldexp(1.0, -count)
+    a6 = (a4 := (a2 := a @ a) @ a2) @ a2
+    even, odd = (
+        a6 @ (c[n + 12] * a6 + c[n + 10] * a4 + c[n + 8] * a2)
+        + (c[n + 6] * a6 + c[n + 4] * a4 + c[n + 2] * a2 + c[n] * one)
+        for n in (0, 1)
+    )
+    x = np.linalg.solve(even - a @ odd, even + a @ odd)
+    if not current().differentiation.order:
+        return control.fori_loop(0, count, lambda _, x: x @ x, x)
+    message = f"nbx differentiates expm only for norms below 2**{_MOST_SQUARINGS}"
+    current().check(convert.value(count > _MOST_SQUARINGS), UnsupportedError, message)
+
+    def step(n: Tracer, x: Array) -> Array:
+        return control.cond(n < count, lambda x: x @ x, lambda x: x, x)
+
+    return control.fori_loop(0, _MOST_SQUARINGS, step, x)
+
+
+@implements(linalg.expm)
+def expm(A: ArrayLike) -> Array:
+    a = convert.asarray(A)
+    a = a.reshape(1, 1) if a.size == 1 and a.ndim < 2 else a
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise LinAlgError(f"the last 2 axes must be square, and the array has shape {a.shape}")
+    if a.shape[-1] == 1:
+        return np.exp(a)
+    dtype = linalg.expm(np.zeros((2, 2), a.dtype)).dtype
+    wide = a.astype(np.promote_types(dtype, float))
+    return (_stacked(_exponential, (wide, 2)) if a.size else a).astype(dtype)
+
+
+# BLAS and LAPACK
+
+
+@dispatch.ADAPTERS.append
+def _wrapper(callee: Any) -> Callable[..., Any] | None:
+    if type(callee).__name__ != "fortran" or id(callee) not in _routines():
+        return None
+    return adoption.unless_known(callee, functools.partial(hosted.call_fortran, callee), False)
+
+
+@functools.cache
+def _routines() -> set[int]:
+    return {id(x) for module in (linalg.blas, linalg.lapack) for x in vars(module).values()}

@@ -1,0 +1,3 @@
+"""`scipy.signal`."""
+
+from nbx.library.scipy.signal import convolution, recursive  # noqa: F401

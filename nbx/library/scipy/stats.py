@@ -1,0 +1,56 @@
+"""`scipy.stats.norm`, called directly or frozen."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from nbx.library.typing import Array, ArrayLike
+from nbx.tracing import adoption, convert, dispatch
+from nbx.tracing.trace import current
+
+_ROOT = math.sqrt(2 * math.pi)
+
+# Of the standardised point and the scale.
+_OF_POINTS: dict[str, Callable[[Array, Array], Array]] = {
+    "pdf": lambda z, scale: np.exp(-(z**2) / 2) / _ROOT / scale,
+    "logpdf": lambda z, scale: -(z**2) / 2 - math.log(_ROOT) - np.log(scale),
+    "cdf": lambda z, _: special.ndtr(z),
+    "sf": lambda z, _: special.ndtr(-z),
+    "logcdf": lambda z, _: special.log_ndtr(z),
+    "logsf": lambda z, _: special.log_ndtr(-z),
+}
+_QUANTILES = {"ppf": 1.0, "isf": -1.0}
+
+
+def _at_point(name: str, x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    x, loc, scale = (convert.asarray(each)[...] for each in (x, loc, scale))
+    found = _OF_POINTS[name](((x - loc) / scale).astype(float), scale)
+    return np.where(scale > 0, found, np.nan)[()]
+
+
+def _quantile(name: str, q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    q, loc, scale = (convert.asarray(each)[...] for each in (q, loc, scale))
+    found = _QUANTILES[name] * special.ndtri(q) * scale + loc
+    return np.where(scale > 0, found, np.nan).astype(float)[()]
+
+
+@dispatch.ADAPTERS.append
+def _method(callee: Any) -> Callable[..., Any] | None:
+    owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
+    is_frozen = isinstance(owner, stats.distributions.rv_frozen)
+    if type(owner.dist if is_frozen and owner else owner) is not type(stats.norm):
+        return None
+    if name not in (*_OF_POINTS, *_QUANTILES):
+        return None
+    function = functools.partial(_quantile if name in _QUANTILES else _at_point, name)
+    direct = adoption.unless_known(getattr(stats.norm, name), function)
+
+    def frozen(*args: Any, **keywords: Any) -> Any:
+        current().recording.outside.watch_attributes(owner)
+        return direct(*args, *keywords.values(), *vars(owner)["args"], **vars(owner)["kwds"])
+
+    return frozen if is_frozen else direct

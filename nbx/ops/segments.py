@@ -1,0 +1,75 @@
+"""Sums over runs of rows whose ends come from the data, as in a compressed sparse matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbx.ir.graph import Node, Type, Value
+from nbx.ops import indexed, reductions, views
+from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.elementwise import apply, cast, full, iota
+
+
+@dataclass(frozen=True)
+class SegmentSum(Primitive):
+    """Row `n` of the result is the sum, in order, of `x[bounds[n] : bounds[n + 1]]`.
+
+    The bounds rise from 0 to the length of `x`, which is not 0.
+    """
+
+    def __str__(self) -> str:
+        return "segment_sum"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        x, bounds = operands
+        return [Type((bounds.size - 1, *x.shape[1:]), x.dtype)]
+
+    def positions(self, node: Node) -> int:
+        return node.operands[0].size
+
+    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
+        return node.operands[operand].size, False
+
+    def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+        x, bounds = operands
+        size, length, *rest = x.shape
+        if not size:
+            return (full((0, bounds.shape[1] - 1, *rest), 0, x.dtype),)
+        if not mapped[1]:
+            found = self(views.moveaxis(x, 0, 1), views.take(bounds, 0, 0))
+            return (views.moveaxis(found, 1, 0),)
+        # The elements are laid end to end. Between each two there is an empty segment.
+        wide = np.dtype(np.int64)
+        starts = apply("multiply", iota(bounds.shape, 0, wide), full((), length, wide))
+        flat = views.reshape(apply("add", cast(bounds, wide), starts), (bounds.size,))
+        found = self(views.reshape(x, (size * length, *rest)), flat)
+        rows = views.Coordinate(0, (bounds.shape[1], 1, *(0 for _ in rest)))
+        others = [views.along(2 + n, x.ndim) for n in range(len(rest))]
+        return (views.view(found, (size, bounds.shape[1] - 1, *rest), [rows, *others]),)
+
+    def drops(self, node: Node) -> bool:
+        return False
+
+    def routes(self, node: Node) -> bool:
+        return True
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return [tangents[0] and self(tangents[0], node.operands[1])]
+
+    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        (c,), (x, bounds) = cotangents, node.operands
+        return [c and indexed.gather(c, [segment_numbers(bounds, x.shape[0])]), None]
+
+
+def segment_sum(x: Value, bounds: Value) -> Value:
+    shape = (bounds.size - 1, *x.shape[1:])
+    return SegmentSum()(x, bounds) if x.size and shape[0] else full(shape, 0, x.dtype)
+
+
+def segment_numbers(bounds: Value, length: int) -> Value:
+    """For each row, the segment that it lies in: how many later ones start at or before it."""
+    starts, one = views.take_range(bounds, 0, range(1, bounds.size)), full((), 1, bounds.dtype)
+    counts = indexed.scatter(full((length + 1,), 0, bounds.dtype), [starts], one, combine="add")
+    counts = views.take_range(counts, 0, range(length))
+    return reductions.scan(reductions.binary_reducer("add", bounds.dtype), [counts], 0)[0]

@@ -1,0 +1,114 @@
+"""`scipy.special`, `stats.norm`, distances and the rules on samples."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+from scipy.spatial import distance
+
+import nbx
+from nbx.errors import UnsupportedError
+from tests.support import assert_same, check, check_mapped, random
+
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
+
+EDGES = [0.0, -0.0, 1, -1, 2, 0.5, 5e-324, 1e-300, 1e300, -1e300, np.inf, -np.inf, np.nan]
+UNARY = "cbrt entr erfcinv erfcx erfinv exp10 exp2 expm1 exprel i0 i0e i1 i1e log1p log_ndtr ndtri"
+
+
+@pytest.mark.parametrize("name", UNARY.split())
+def test_special_functions_over_their_range(name, rng, target):
+    wide = 10 ** rng.uniform(-320, 2.8, 300)
+    x = np.concatenate(
+        [EDGES, rng.uniform(-3, 3, 300), rng.normal(0, 12, 100), wide, -wide, 1 - wide]
+    )
+    function = getattr(special, name)
+    got, want = nbx.jit(lambda x: function(x), target=target)(x), function(x)
+    # Far out, SciPy's own `log_ndtr` is off by as much as one rounding of its argument would make.
+    assert_same(got, want, ulps=2000 if name == "log_ndtr" else 16)
+
+
+def test_special_functions_of_two_arguments(rng, target):
+    x = np.concatenate([EDGES, rng.uniform(0, 3, 20)])
+    check(lambda x, y: (special.rel_entr(x, y), special.huber(x, y)), x[:, None], x, target=target)
+    check(lambda x, y: special.kl_div(x, y), x[:, None], x, target=target, scale=4)
+
+
+def test_any_other_ufunc_runs_on_the_host(rng, target):
+    def f(x, n):
+        return special.gamma(x), special.jv(n, x), special.sici(x[0]), special.ndtr(1j * x)
+
+    check(f, random(rng, (2, 3), "f4"), np.arange(3), target=target)
+    check_mapped(f, random(rng, (4, 2, 3)), np.arange(4), target=target)
+
+
+def test_special_derivatives(rng):
+    names = "erfcinv erfcx erfinv i0 i1e log_ndtr ndtri gamma digamma j0 j1 k0 k1".split()
+    x = rng.uniform(0.1, 0.9, 2)
+    tangents = nbx.jit(
+        lambda x: nbx.jvp(lambda x: [getattr(special, n)(x) for n in names], [x], [x])[1]
+    )
+    for name, got in zip(names, tangents(x), strict=True):
+        up, down = (getattr(special, name)(x * (1 + h)) for h in (1e-6, -1e-6))
+        np.testing.assert_allclose(got, (up - down) / 2e-6, 1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_the_normal_distribution(dtype, rng, target):
+    frozen = stats.norm(1, scale=2)
+
+    def f(x, scale):
+        names = "pdf logpdf cdf sf logcdf logsf ppf isf".split()
+        found = [getattr(stats.norm, name)(x, 0.5, scale=scale) for name in names]
+        return found, frozen.cdf(x), stats.norm(x[0], 2).pdf(x[1]), stats.norm.ppf(x[2])
+
+    x = np.array([0.3, 0.9, 0.01, 0, 1, -2, np.inf, np.nan], dtype)
+    ulps = 16 if dtype == "f8" else 2**31  # SciPy's quantile is then a float32, held in a float64.
+    check(f, x, np.array([[2.0], [0], [-1]]), target=target, ulps=ulps)
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(3, "f8"), (11, "i2")])
+def test_distances(columns, dtype, rng, target):
+    def f(u, v):
+        metrics = "euclidean sqeuclidean cityblock chebyshev cosine correlation".split()
+        found = [distance.cdist(u, v, metric) for metric in metrics]
+        return found, distance.cdist(u, v, "minkowski", p=3), distance.pdist(v)
+
+    u, v = (random(rng, (n, columns), dtype) for n in (4, 9))
+    check(f, u, v, target=target, ulps=16, scale=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [((9,), 0, "f4"), ((6, 3), 0, "f8"), ((2, 2, 3), 1, "i1"), ((2, 3, 2, 5), -1, "c8")],
+)
+def test_rules_on_samples(shape, axis, dtype, rng, target):
+    def f(y, x, dx):
+        rules = [integrate.trapezoid, integrate.simpson]
+        rules += [integrate.cumulative_trapezoid, integrate.cumulative_simpson]
+        found = [rule(y, x=x, axis=axis) for rule in rules]
+        found += [rule(y, dx=dx, axis=axis) for rule in rules]
+        found += [rule(y, axis=axis, initial=0) for rule in rules[2:]]
+        return found, integrate.romb(y, dx, axis) if shape[axis] != 6 else None
+
+    x = np.cumsum(rng.uniform(0.5, 1, shape if len(shape) == 2 else shape[axis]), 0)
+    y = random(rng, shape, dtype)
+    got, want = nbx.jit(f, target=target)(y, x, 0.3), f(y, x, 0.3)
+    # Parts of a result are computed in the precision of `y`, whatever its own.
+    for a, b in zip([*got[0], got[1]], [*want[0], want[1]], strict=True):
+        assert (np.shape(a), np.asarray(a).dtype) == (np.shape(b), np.asarray(b).dtype)
+        if b is not None:
+            np.testing.assert_allclose(a, b, atol=1e-5 if dtype in ("f4", "c8") else 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        (lambda x: distance.cdist(x, x, "jaccard"), "metric='jaccard'"),
+        (lambda x: distance.cdist(x, x, w=x[0]), "w="),
+        (lambda x: integrate.romb(x, show=True), "show="),
+        (lambda x: special.gamma(x, where=x > 0), "where="),
+    ],
+)
+def test_refusals(call, text):
+    with pytest.raises(UnsupportedError, match=text):
+        nbx.jit(call)(np.ones((2, 2)))

@@ -1,0 +1,128 @@
+"""Sparse matrices, captured and passed."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import nbx
+from nbx.errors import UnsupportedError
+from tests.differences import check_derivatives
+from tests.support import assert_same, check_mapped, random
+
+pytestmark = pytest.mark.slow_on("cuda-sim", "rocm-sim")
+
+
+def matrix(rng, kind=sparse.csr_array, dtype="f8", shape=(7, 11), count=25):
+    """With empty rows, and as COO with duplicates."""
+    places = tuple(rng.integers(1, n - 1, count) for n in shape)
+    return kind(sparse.coo_array((random(rng, count, dtype), places), shape=shape))
+
+
+def agree(function, *args, target="cpu"):
+    assert_same(nbx.jit(function, target=target)(*args), function(*args), scale=20)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "other"),
+    [
+        (sparse.csr_array, "f8", "f8"),
+        (sparse.csr_matrix, "?", "?"),
+        (sparse.csc_array, "c8", "f4"),
+        (sparse.csc_matrix, "i1", "i1"),
+        (sparse.coo_array, "f4", "i2"),
+        (sparse.dia_matrix, "f8", "c16"),
+    ],
+)
+def test_products(kind, dtype, other, rng, target):
+    a = matrix(rng, kind, dtype)
+    v, m = random(rng, 11, other), random(rng, (7, 9), other)
+    agree(lambda a, v, m: (a @ v, m.T @ a), a, v, m, target=target)
+    agree(lambda v, m: (a.dot(v), a @ m[:1].repeat(11, 0), a.T @ m[:, 0]), v, m, target=target)
+
+
+def test_a_matrix_with_no_entries(rng, target):
+    agree(lambda a, v: (a @ v, v[:7] @ a), matrix(rng, count=0), np.ones(11), target=target)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array, sparse.coo_array])
+def test_other_methods(kind, rng):
+    def f(a, k):
+        assert sparse.issparse(a) and a.shape == (7, 11)
+        return a.nnz, a.toarray(), a.diagonal(1), a.sum(), a.sum(0), (-(k * a)).T @ np.ones(7)
+
+    agree(f, matrix(rng, kind), 1.5)
+
+
+def test_a_new_matrix_of_the_same_size_needs_no_new_trace(rng):
+    compiled = nbx.jit(lambda a, v: a @ v)
+    for _ in range(3):
+        a = matrix(rng, sparse.coo_array)
+        assert_same(compiled(a, np.ones(11)), a @ np.ones(11), scale=5)
+    assert "Traced again" not in repr(compiled.explain(a, np.ones(11)))
+
+
+def test_a_captured_matrix_may_change(rng):
+    a, v = matrix(rng, shape=(7, 7)), rng.random(7)
+
+    def f(v):
+        return a @ v, (sparse.eye_array(7) - 0.5 * a) @ v, (a @ a.T) @ v
+
+    compiled = nbx.jit(f)
+    for change in (lambda: None, lambda: a.data.fill(2), lambda: a.setdiag(3)):
+        change()
+        assert_same(compiled(v), f(v), scale=100)
+
+
+def test_matrices_made_inside_and_returned(rng):
+    def f(data, rows, v):
+        laplacian = sparse.diags_array([1.0, -2, 1], offsets=[-1, 0, 1], shape=(5, 5)).tocsr()
+        a = sparse.coo_array((data, (rows, rows[::-1])), shape=(5, 5))
+        return laplacian @ (a @ v), a
+
+    args = rng.random(6), rng.integers(0, 5, 6), rng.random(5)
+    (got, returned), (want, made) = nbx.jit(f)(*args), f(*args)
+    assert_same((got, returned.toarray()), (want, made.toarray()), scale=5)
+    with pytest.raises(ValueError, match="out of range"):
+        nbx.jit(f)(args[0], args[1] + 3, args[2])
+
+
+def test_conjugate_gradients_is_one_loop(rng, target):
+    a = matrix(rng, shape=(9, 9))
+    a = (a @ a.T + sparse.eye_array(9)).tocsr()
+
+    def solve(a, b):
+        x, r, p = np.zeros_like(b), b.copy(), b.copy()
+        while (size := r @ r) > 1e-26:
+            step = size / (p @ (q := a @ p))
+            x += step * p
+            r -= step * q
+            p = r + (r @ r) / size * p
+        return x
+
+    b = rng.random(9)
+    np.testing.assert_allclose(a @ nbx.jit(solve, target=target)(a, b), b)
+
+
+def test_mapped_and_differentiated(rng):
+    a = matrix(rng)
+
+    def f(data, bounds, v):
+        return sparse.csr_array((data, a.indices, bounds), shape=a.shape) @ v
+
+    bounds = np.stack([a.indptr, a.nnz - a.indptr[::-1]])
+    check_mapped(f, rng.random((2, a.nnz)), bounds, rng.random((2, 11)), target="cpu", scale=5)
+    check_mapped(lambda v: a @ v, rng.random((3, 11)), target="cpu", scale=5)
+    check_derivatives(lambda data, v: f(data, a.indptr, v), a.data, rng.random((11, 2)))
+
+
+def test_what_is_refused(rng):
+    with pytest.raises(UnsupportedError, match="multiply"):
+        nbx.jit(lambda a: a.multiply(a))(matrix(rng))
+    a = matrix(rng)
+
+    def stale(x):
+        a.data *= x[0]
+        return a.power(2) @ x
+
+    with pytest.raises(UnsupportedError, match="power"):
+        nbx.jit(stale)(np.full(11, 2.0))
