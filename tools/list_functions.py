@@ -95,7 +95,6 @@ def page():
     sections = [f"## {t}\n\n{textwrap.fill(_names(groups[t]), 100)}\n" for t in order]
     keywords = _table(["Functions", "Refuse"], sorted((_names(v), k) for k, v in lacking.items()))
     shapes = _table(["Functions", "Instead"], sorted((_names(v), k) for k, v in rewrites.items()))
-    substitutes = [(f"`{dispatch.name_of(f)}`", text) for f, text in dispatch.SUBSTITUTES.items()]
     return "\n".join(
         [
             INTRODUCTION,
@@ -105,9 +104,6 @@ def page():
             f"`signature` and `axes`.\n\n{keywords}",
             "## Shapes that depend on the data\n\nThese raise an error if their operands are "
             f"traced.\n\n{shapes}",
-            "## Least squares\n\nThese are refused too. The normal equations square the condition "
-            "number, so centre and scale the data\nfirst. For complex data, write `A.conj().T` for "
-            "`A.T`.\n\n" + _table(["Function", "Instead"], substitutes),
         ]
     )
 

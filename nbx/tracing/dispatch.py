@@ -36,9 +36,6 @@ _MOVERS: set[Any] = set()
 REWRITES: dict[Any, str] = {}
 """For functions whose shape depends on the data: what to write instead."""
 
-SUBSTITUTES: dict[Any, str] = {}
-"""The same, for functions that nbx lacks."""
-
 OPTIONAL: dict[str, str] = {}
 """By the name of another library's module, the one of nbx's that implements its functions."""
 
@@ -230,8 +227,7 @@ def unsupported(original: Any) -> UnsupportedError:
     name = original if isinstance(original, str) else name_of(original)
     if original in REWRITES:
         return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")
-    advice = SUBSTITUTES.get(original, "write it with the functions listed in docs/functions.md")
     return UnsupportedError(
         f"nbx cannot compile {name}; call it outside the jitted function and pass in its result, "
-        f"or {advice}"
+        "or write it with the functions listed in docs/functions.md"
     )

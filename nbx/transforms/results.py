@@ -15,7 +15,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import views
-from nbx.ops.elementwise import scalar_constant
+from nbx.ops.elementwise import apply, scalar_constant
 from nbx.targets.gpu.resident import Resident
 from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
@@ -86,6 +86,12 @@ class Results:
         if leaf.python:
             flag, whole = (self._output(Held(x, Kind.WEAK)) for x in leaf.python)
             return partial(_either, flag, whole, self._output(leaf))
+        if leaf.is_real:
+            real = Held(
+                apply("real", leaf.value, dtype=np.finfo(leaf.value.dtype).dtype), leaf.kind
+            )
+            flag = self._output(Held(leaf.is_real, Kind.WEAK))
+            return partial(_either, flag, self._output(real), self._output(leaf))
         return self._output(leaf)
 
     def _add(self, value: Value, is_swapped: bool = False) -> int:
@@ -125,7 +131,7 @@ class Results:
 
 
 def _is_plain(leaf: Any) -> bool:
-    is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not leaf.alias
+    is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not (leaf.alias or leaf.is_real)
     return is_array and leaf.form.without_gaps() == Form()
 
 
@@ -148,8 +154,8 @@ def _numpy_scalar(number: int, parts: Parts) -> Any:
     return DeviceArray(x, is_scalar=True) if type(x) is Resident else x[()]
 
 
-def _either(is_python: Recipe, python: Recipe, numpy: Recipe, parts: Parts) -> Any:
-    return python(parts) if is_python(parts) else numpy(parts)
+def _either(condition: Recipe, first: Recipe, second: Recipe, parts: Parts) -> Any:
+    return first(parts) if condition(parts) else second(parts)
 
 
 def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> Any:

@@ -38,8 +38,9 @@ def check_eigh(a, target="cpu"):
     a = a / 2 + adjoint(a) / 2
     got, want = nbx.jit(lambda a: linalg.eigh(a), target=target)(a), linalg.eigh(a)
     assert_alike(got, want)
-    assert_near(got[0][..., None], want[0][..., None], a * len(a.T) ** 0.5)
-    assert_near(a @ got[1], got[1] * got[0][..., None, :], a)
+    norm = want[0][..., None] * np.ones(a.shape[-1])
+    assert_near(got[0][..., None], want[0][..., None], norm)
+    assert_near(a @ got[1], got[1] * got[0][..., None, :], norm)
     assert_orthogonal(got[1])
 
 
@@ -141,7 +142,7 @@ def test_qr_has_lapacks_signs_and_reflectors(shape, target, rng):
 
 def test_a_tall_svd_stays_in_the_program(target, rng):
     check_svd(a := random(rng, (400, 3)), target, full=False)
-    assert "LAPACK" not in repr(nbx.jit(lambda a: linalg.svd(a, False)).explain(a))
+    assert "svd" in kernel_names(lambda a: linalg.svd(a, False), a, target=target)
 
 
 @each(check_eigh, check_svd)
@@ -191,7 +192,16 @@ def test_eigenvalues_are_real_where_numpys_are(target):
 def test_mapped_eigenvalues(rng):
     a = random(rng, (9, 2, 2))
     check_mapped(lambda a: abs(linalg.eigvals(a)).max(), a, target="cpu")
-    check_mapped(lambda a: linalg.eigvals(a), a, target="cpu")
+    check_mapped(lambda a: linalg.eigvals(a).astype(complex), a, target="cpu")
+
+
+def test_eigenvalues_in_a_loop(rng):
+    def shrink(a):
+        for _ in range(300):
+            a = a - np.eye(2) * linalg.eigvals(a + 0j).real.max() / 64
+        return a
+
+    check(shrink, random(rng, (2, 2)), target="cpu", ulps=64, scale=1)
 
 
 @each(linalg.eigh, linalg.svd, linalg.eigvals, linalg.pinv)

@@ -35,7 +35,6 @@ def test_a_shape_that_depends_on_the_data_is_refused_with_a_rewrite(function):
         (lambda k: np.arange(k[0]), "np.linspace"),
         (lambda k: np.histogram(k, "auto"), "give a number"),
         (lambda k: np.add.reduceat(k, k), "must not decrease"),
-        (lambda k: np.linalg.norm(np.diag(k), 2), "singular values"),
         (lambda k: np.quantile(k, 0.5, method="inverted_cdf", weights=k), "weights="),
         (lambda k: np.pad(k, 1, print), "use one of"),
         (lambda k: np.frompyfunc(lambda x: x, 1, 1)(k), "cannot compile"),
@@ -249,16 +248,3 @@ def test_a_bound_that_wraps_is_an_error(function, dtype, wraps):
     assert_same(f(x, np.array(5, dtype)), function(x, np.array(5, dtype)))
     with pytest.raises(IndexError, match="overflowed its dtype"):
         f(x, np.array(wraps, dtype))
-
-
-@pytest.mark.parametrize("function", dispatch.SUBSTITUTES, ids=dispatch.name_of)
-def test_the_substitute_for_least_squares_gives_its_answer(function, rng):
-    x, y, A = random(rng, 9), random(rng, 9), random(rng, (9, 3))
-    args = {"lstsq": (A, y), "pinv": (A,), "polyfit": (x, y, 2)}[function.__name__]
-    with pytest.raises(UnsupportedError, match=r"outside the jitted.*normal equations") as caught:
-        nbx.jit(function)(*args)
-    code, _, matrix = caught.value.args[0].split(": ")[1].partition(" with A = ")
-    A = eval(matrix, {"np": np, "x": x, "deg": 2}) if matrix else A
-    got = eval(code.removesuffix(" for a tall A"), {"np": np, "A": A, "y": y})
-    want = function(*args)
-    assert_same(got, want[0] if function is np.linalg.lstsq else want, ulps=16, scale=1)

@@ -218,7 +218,7 @@ class Decomposition:
                 x, y = real(keys[p]), real(keys[q])
                 swaps = x < y if is_falling else y < x
                 keys[p], keys[q] = where(swaps, y, x), where(swaps, x, y)
-                for z, i in ((z, i) for z in matrices for i in self.inner(z.shape[0])):
+                for z, i in ((each, i) for each in matrices for i in self.inner(each.shape[0])):
                     z[i, p], z[i, q] = (
                         select(swaps, z[i, q], z[i, p]),
                         select(swaps, z[i, p], z[i, q]),

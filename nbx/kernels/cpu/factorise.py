@@ -412,7 +412,7 @@ class Qr(_Factorisation):
         return [*super().kernels(), self._orthogonal()] if self.q_columns else super().kernels()
 
     def _orthogonal(self) -> Kernel:
-        """Each panel of the identity goes through the reflectors that reach it. The last has most."""
+        """A panel of the identity goes through the reflectors that reach it. The last has most."""
         b, count = Builder(), ceil_div(self.q_columns, self.size)
         q, one = _Panels((1, 1, self.m), self.tiling, self.dtype), elements.constant(1, self.dtype)
 

@@ -26,7 +26,7 @@ Load = Callable[[Index, Index], Element]
 
 @dataclass(frozen=True)
 class Tiling:
-    """A panel is `size` columns wide. A register tile of it has `height` rows and `width` columns."""
+    """A panel has `size` columns. A register tile of it has `height` rows and `width` columns."""
 
     size: int
     height: int
@@ -170,7 +170,7 @@ class Panel:
         top: Sequence[Element],
         ratio: Callable[[Element], Element],
     ) -> None:
-        """Each row's element in `column` becomes a `ratio`, and that times `top` leaves those after."""
+        """A row's element in `column` becomes a `ratio`. The later ones lose that times `top`."""
         b = self.b
         masked = [
             elements.partwise(lambda x, j=j: expr.where(b.holds((j - column - 1,)), x, 0), x)

@@ -25,11 +25,11 @@ from nbx.tracing.tracer import Tracer
 # Past this order LAPACK beats Jacobi's method, and past this many elements blocks beat lanes.
 _SMALL_ORDER, _SMALL_SIZE = 24, 1024
 
-_EighResult, _EigResult, _QRResult, _SVDResult = (
-    type(function(np.empty((0, 0))))
-    for function in (np.linalg.eigh, np.linalg.eig, np.linalg.qr, np.linalg.svd)
-)
-# From version 2.5, NumPy's eigenvalues are complex whatever the data.
+# NumPy keeps these classes private.
+_RESULTS: dict[str, Callable[..., Sequence[Array]]] = {
+    name: type(getattr(np.linalg, name)(np.empty((0, 0)))) for name in ("eigh", "eig", "qr", "svd")
+}
+# Some versions of NumPy drop imaginary parts that are all zero.
 _EIG_MAY_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 
 Factors = Sequence[Array]
@@ -49,7 +49,7 @@ def _small(op: Decompose, a: Array) -> list[Tracer]:
 
 
 def _by_lapack(
-    function: Callable[..., Factors], a: Array, name: str, *results: Type
+    function: Callable[..., object], a: Array, name: str, *results: Type
 ) -> list[Tracer]:
     def run(x: np.ndarray) -> list[np.ndarray]:
         found = function(x)
@@ -62,7 +62,7 @@ def _by_lapack(
     return list(map(tracer.array, found))
 
 
-def _require(passed: Array, message: str) -> None:
+def _require(passed: Array | np.bool_, message: str) -> None:
     current().check(convert.value(~passed), LinAlgError, message)
 
 
@@ -146,7 +146,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Array | Factors:
         )
     columns = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
     found = linalg.for_each_matrix(partial(_qr, columns=columns), a)
-    return _QRResult(*(x.astype(dtype) for x in found))
+    return _RESULTS["qr"](*(x.astype(dtype) for x in found))
 
 
 # Hermitian matrices
@@ -190,7 +190,7 @@ def _hermitian_stack(a: ArrayLike, triangle: str, has_vectors: bool) -> list[Arr
 
 @implements(np.linalg.eigh)
 def eigh(a: ArrayLike, UPLO: str = "L") -> Factors:
-    return _EighResult(*_hermitian_stack(a, UPLO, has_vectors=True))
+    return _RESULTS["eigh"](*_hermitian_stack(a, UPLO, has_vectors=True))
 
 
 @implements(np.linalg.eigvalsh)
@@ -277,7 +277,7 @@ def svd(
     if not vectors:
         return s.astype(_real(dtype))
     u, vh = (x.astype(dtype, order="C") for x in (vectors[0], vectors[1].mT.conj()))
-    return _SVDResult(u, s.astype(_real(dtype)), vh)
+    return _RESULTS["svd"](u, s.astype(_real(dtype)), vh)
 
 
 @implements(np.linalg.svdvals)
@@ -319,7 +319,7 @@ def _general_stack(a: ArrayLike, has_vectors: bool) -> list[Array]:
 
 @implements(np.linalg.eig)
 def eig(a: ArrayLike) -> Factors:
-    return _EigResult(*_general_stack(a, has_vectors=True))
+    return _RESULTS["eig"](*_general_stack(a, has_vectors=True))
 
 
 @implements(np.linalg.eigvals)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from types import EllipsisType
+from typing import cast
 
 import numpy as np
 
@@ -31,7 +32,8 @@ def _inverted(s: Array, rcond: Array) -> Array:
 
 def _pseudoinverse(a: Array, rcond: Array, is_hermitian: bool) -> Array:
     def rule(given: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-        p, (a, da) = _pseudoinverse(*given[:2], is_hermitian), (given[0], tangents[0])
+        (a, rcond), (da, _) = given, tangents
+        p = _pseudoinverse(a, rcond, is_hermitian)
         if is_hermitian:
             a, da = map(factors.hermitian, (a, da))
         if a.shape[0] < a.shape[1]:
@@ -173,7 +175,7 @@ def _polynomial_fit(
     lengths = norms.norm(lhs, axis=0)
     scales = np.where(lengths == 0, 1, lengths)
     c, *diagnostics = lstsq(lhs := lhs / scales, y, rcond)
-    return (c.T / scales).T, (*diagnostics, rcond), lhs, scales
+    return (c.T / scales).T, (*diagnostics, cast(Array, rcond)), lhs, scales
 
 
 def _degrees(deg: ArrayLike) -> np.ndarray:
@@ -222,7 +224,7 @@ def rising_polyfit(
 ) -> Array | tuple[Array, list[Array]]:
     degrees, is_list = _degrees(deg), isinstance(deg, Sequence) or getattr(deg, "ndim", 0) > 0
     powers = np.sort(degrees) if is_list else np.arange(degrees[0] + 1)
-    c, diagnostics, lhs, _ = _polynomial_fit(x, y, powers, rcond, w)
+    c, diagnostics, _, _ = _polynomial_fit(x, y, powers, rcond, w)
     if is_list:
         c, fitted = asarray(np.zeros_like(c, shape=(powers[-1] + 1, *c.shape[1:]))), c
         c[powers] = fitted

@@ -11,6 +11,8 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
+from nbx.ops.elementwise import cast, full
+from nbx.ops.tangents import present
 from nbx.passes import branching
 from nbx.tracing import adoption, convert, foreign, tracer, trees
 from nbx.tracing.flow import aliases
@@ -30,7 +32,8 @@ class Held:
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
 
     Only the result of a whole call has the rest. `python` has whether it is such an int after all,
-    and that int. `alias` has the memory that it shares.
+    and that int. `alias` has the memory that it shares. `is_real` has whether a complex value
+    stands for a real one, as it may for eigenvalues.
     """
 
     value: Value
@@ -40,6 +43,7 @@ class Held:
     overflow: Value | None = None
     python: tuple[Value, Value] | None = None
     alias: Alias | None = None
+    is_real: Value | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -51,11 +55,18 @@ class Held:
     @property
     def values(self) -> list[Value]:
         """What is joined where paths meet."""
-        return [self.value, *(self.alias.values if self.alias else ())]
+        return [self.value, *(self.alias.values if self.alias else ()), *present([self.is_real])]
 
     def joined(self, values: Iterator[Value]) -> Held:
         value, alias = next(values), self.alias and self.alias.with_values(values)
-        return Held(value, self.kind, self.form, self.view, alias=alias)
+        return Held(
+            value,
+            self.kind,
+            self.form,
+            self.view,
+            alias=alias,
+            is_real=self.is_real and next(values),
+        )
 
     def released(self) -> Tracer:
         if self.view is not None:
@@ -183,6 +194,8 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
             "only arrays and numbers can depend on the data"
         )
     x, y = promoted(Held.of(x), Held.of(y))
+    if not current().parent and _is_real_or_complex(x, y):
+        x, y = _as_complex(x), _as_complex(y)
     if x.value.type != y.value.type:
         error = DTypeError if x.value.shape == y.value.shape else ShapeError
         raise error(
@@ -194,6 +207,19 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
     return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y
+
+
+def _is_real_or_complex(x: Held, y: Held) -> bool:
+    real, other = sorted((x.value.dtype, y.value.dtype), key=lambda dtype: dtype.itemsize)
+    return bool(x.is_real or y.is_real) or (real.char, other.char) in (("f", "F"), ("d", "D"))
+
+
+def _as_complex(x: Held) -> Held:
+    """The caller gets the dtype of the path that was taken."""
+    if x.is_real or x.value.dtype.char not in "fdFD":
+        return x
+    value = cast(x.value, np.result_type(x.value.dtype, 1j))
+    return Held(value, x.kind, is_real=full((), value is not x.value, bool))
 
 
 def promoted(x: Held, y: Held) -> tuple[Held, Held]:
