@@ -218,3 +218,23 @@ def test_a_failure_puts_back_what_a_loop_has_written(rng, target):
             nbx.jit(scatter_until_it_fails, target=target)(v, places)
     assert spy.called
     np.testing.assert_array_equal(v, before)
+
+
+def test_strips_of_a_histogram_have_counts_of_their_own(rng, target):
+    args = rng.standard_normal(20_000), 16
+    assert "steps" in [kernel.name for kernel in plan_of(programs.histogram, args, target).kernels]
+    agrees(programs.histogram, args, target)
+
+
+def driven(x):
+    level = 0.0
+    for i in range(len(x)):
+        level = 0.9 * level + np.exp(-(x[i] ** 2)) * np.sin(x[i])
+        x[i] = level
+    return level
+
+
+def test_what_needs_no_state_is_worked_out_on_vectors(rng):
+    x = rng.standard_normal(3000)
+    assert "lanes(" in nbx.jit(driven).lower(x).as_text("loops")
+    agrees(driven, (x,))

@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 import nbx
-from nbx.compiler.loops import optimiser, reshaping, vectorising
+from nbx.compiler.loops import distribution, optimiser, reshaping, vectorising
 from nbx.targets.cpu import target as cpu
 from nbx.tracing.frame import stepping
 
@@ -99,7 +99,7 @@ class Nest:
             *("s += {value}", "s -= {value}", "t = {value}", "t = (t + {given}) % 5"),
             *("seen = seen or {test}", "best = max(best, {given})", "A[{i}, 1:] = B[{i}, :-1]"),
             f"e = {{given}}{indent}if e < best: best, place = e, {{i}}",
-            *("A[{i}, {i}:] += 1", "y[{far}] = x[{i} + 5 * k[{i}]]"),
+            *("A[{i}, {i}:] += 1", "y[k[{i}]] += {value}", "y[{far}] = x[{i} + 5 * k[{i}]]"),
         )
         self.emit(line)
 
@@ -131,7 +131,11 @@ def eager(seed):
     """Small loops are treated as large ones are, in one way or another."""
     settings = [
         (stepping, {"_SMALL": 0, "_FUSED": 0}),
-        (optimiser, {"_WORTH_SHARING": 0, "_SHORT_STRIP": 4, "_LONG_STRIP": 4}),
+        (
+            optimiser,
+            {"_WORTH_SHARING": 0, "_SHORT_STRIP": 4, "_LONG_STRIP": 4, "_SPARSE_STRIP": seed % 2},
+        ),
+        (distribution, {"_STRIP": 3, "_WORTHWHILE": -2}),
         (cpu, {"_WORK_TO_WAKE": 0, "_WORK_PER_THREAD": 1}),
         (reshaping, {"_FEWEST_STEPS": 8}),
         (vectorising, {"_SMALL": 0, "_TEMPORARIES": 0} if seed % 4 == 0 else {"_FEWEST_LANES": 4}),

@@ -31,6 +31,10 @@ class Independent:
     arrays: dict[int, History]
     reductions: Sequence[Reduction]
 
+    @property
+    def term_size(self) -> int:
+        return sum(term.size for x in self.reductions for term in x.terms)
+
     def apart(self, remake: Remake) -> Nest:
         """With only the arrays as state. Each step stacks its terms, after the loop's own rows."""
         nest, shared = self.nest, [0, *self.arrays]
@@ -64,15 +68,16 @@ def analyse(nest: Nest) -> Independent | Dependence:
     counts = reductions.readers(nest.nodes, nest.outputs)
     changed = [n for n, x in enumerate(nest.state) if n and nest.outputs[n] is not x]
     arrays = {n: history for n in changed if (history := History.of(nest, n))}
+    later = nest.later() if arrays else nest
+    conflicts = {n: why for n in arrays if (why := next(_conflicts(arrays[n], later, n), None))}
+    arrays = {n: history for n, history in arrays.items() if n not in conflicts}
     found = [x for n in changed if n not in arrays and (x := reductions.find(nest, n, counts))]
     for n in sorted(set(changed).difference(arrays, *(x.numbers for x in found))):
-        return _recurrence(nest, n)
+        return conflicts.get(n) or _recurrence(nest, n)
     may_fail = any(isinstance(x, FirstFailure) for x in found)
     if may_fail and (endless := next(_endless(nest), None)):
         return Dependence("a step may raise, and so spare a later one the loop at {}", [endless])
-    later = nest.later() if arrays else nest
-    conflicts = (x for n, history in arrays.items() for x in _conflicts(history, later, n))
-    return next(conflicts, None) or Independent(nest, arrays, found)
+    return Independent(nest, arrays, found)
 
 
 def _all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from nbx.compiler.loops import dependence, reshaping, sharing, simplify, vectorising, versioning
 from nbx.compiler.loops.dependence import Dependence, Independent
+from nbx.compiler.loops.distribution import distributed
 from nbx.compiler.loops.linear import Facts, integer, positions
 from nbx.compiler.loops.nests import Nest, Remake
 from nbx.compiler.loops.promotion import promoted
@@ -29,6 +30,8 @@ from nbx.targets.base import Cpu, Machine
 _FEWEST_STEPS = 4
 # The steps in a strip, where the data decides their number and where it is only too large.
 _SHORT_STRIP, _LONG_STRIP = 16, 1024
+# The work for each element of a total, that makes up for clearing it and adding it to the others.
+_SPARSE_STRIP = 32
 # Simple instructions, enough to repay waking the threads or launching a kernel.
 _WORTH_SHARING = 1 << 16
 
@@ -55,6 +58,13 @@ def optimised(graph: Graph, machine: Machine) -> tuple[Graph, list[Verdict]]:
 
 def _is_plain_loop(op: Op) -> bool:
     return isinstance(op, Loop) and not op.mapped
+
+
+def _is_sparse(loop: Independent) -> bool:
+    """Whether a step adds to only a little of an array, so that it cannot afford one of its own."""
+    totals = (term for x in loop.reductions for term in x.terms if term.shape)
+    is_scattered = any(isinstance(x.op, Update | Loop) for x in totals)
+    return is_scattered and _SPARSE_STRIP * loop.term_size > work_of(loop.nest.closed()[0].body)
 
 
 def _on_loops(remake: Remake, op: Op, operands: list[Value]) -> Sequence[Value]:
@@ -94,9 +104,15 @@ class _Optimiser:
         flat = nest.changed({}, reshaping.if_converted)
         inner, write_back = promoted(flat)
         found = dependence.analyse(inner)
-        if isinstance(found, Independent) and (results := self.vectorise(found)):
+        if isinstance(found, Independent) and _is_sparse(found):
+            width = max(_LONG_STRIP, _SPARSE_STRIP * found.term_size)
+            if (scalar_constant(nest.count) or 0) >= 4 * width:
+                return reshaping.strip_mined(nest, width, self.remake)
+        elif isinstance(found, Independent) and (results := self.vectorise(found)):
             return write_back(results)
         self.note(found if isinstance(found, Dependence) else _SMALL)
+        if isinstance(self.machine, Cpu) and (strips := distributed(inner, self.remake)):
+            return write_back(strips)
         return nest.close() if inner is flat else write_back(inner.close())
 
     def vectorise(self, loop: Independent) -> Sequence[Value] | None:
@@ -130,7 +146,7 @@ class _Optimiser:
         steps = op.steps or 0
         if steps >= _FEWEST_STEPS and steps * work_of(op.body) >= _WORTH_SHARING:
             nest = Nest.open(op, operands, self.facts)
-            if isinstance(dependence.analyse(nest), Independent):
+            if isinstance(loop := dependence.analyse(nest), Independent) and not _is_sparse(loop):
                 loop = dependence.analyse(nest.changed({}, self.mark))
                 if isinstance(loop, Independent) and (
                     found := sharing.shared(loop, steps, self.machine)

@@ -15,10 +15,14 @@ from nbx.ir.graph import Graph, Node, Shape, Type, Value
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import Map, apply, cast, full, iota, scalar_constant
+from nbx.ops.indexed import Gather, Update
 from nbx.ops.status import OK, Earlier, Passed
 
 _STATUS = "status"
 _UNCHANGED = "unchanged"
+
+Way = tuple[str, Sequence[Value]]
+"""A function by which a running total is changed, and the operands that have the total."""
 
 
 @dataclass(frozen=True)
@@ -162,9 +166,9 @@ def find(nest: Nest, number: int, counts: Mapping[Value, int]) -> Reduction | No
 
 def _accumulation(old: Value, new: Value, counts: Mapping[Value, int]) -> str | None:
     """The one function that leads from `old` to `new`, if nothing else reads what is between."""
-    links: dict[Value, tuple[str, Sequence[Value]] | None] = {old: (_UNCHANGED, ())}
+    links: dict[Value, Way | None] = {old: (_UNCHANGED, ())}
 
-    def link(x: Value) -> tuple[str, Sequence[Value]] | None:
+    def link(x: Value) -> Way | None:
         if x not in links:
             links[x] = None
             links[x] = next((way for way in _ways(x) if all(map(link, way[1]))), None)
@@ -180,14 +184,30 @@ def _accumulation(old: Value, new: Value, counts: Mapping[Value, int]) -> str | 
         reads.update(sources)
     functions.discard(_UNCHANGED)
     is_private = all(counts[x] == count for x, count in reads.items())
-    return functions.pop() if len(functions) == 1 and is_private else None
+    updates = (x.node for x in reads if x.node and isinstance(x.op, Update))
+    is_aligned = all(_stays_put(node, node.operands[1], links) for node in updates)
+    return functions.pop() if len(functions) == 1 and is_private and is_aligned else None
 
 
-def _ways(x: Value) -> list[tuple[str, Sequence[Value]]]:
-    """Each function by which a running total may have become `x`, and from which operands."""
+def _stays_put(update: Node, x: Value, links: Mapping[Value, Way | None]) -> bool:
+    """Whether `x` comes from just the element that it is written to, as in `counts[k] += 1`."""
+    assert isinstance(update.op, Update)
+    array, _, *indices = update.operands
+    if x.node and isinstance(x.op, Gather):
+        is_whole = update.op.region == views.identity(array.shape)
+        return is_whole and x.node.operands == (array, *indices)
+    _, sources = links[x] or (_UNCHANGED, ())
+    return bool(sources) and all(_stays_put(update, y, links) for y in sources)
+
+
+def _ways(x: Value) -> list[Way]:
     op, operands = x.op, x.node.operands if x.node else ()
     if isinstance(op, Earlier):
         return [(_STATUS, operands[:1])]
+    if isinstance(op, Gather):
+        return [(_UNCHANGED, operands[:1])] if not x.shape else []
+    if isinstance(op, Update):
+        return [(_UNCHANGED, operands[:2])] if not (op.combine or operands[1].shape) else []
     if x.node and isinstance(op, Loop) and not op.mapped:
         number, body = x.node.results.index(x), op.body
         if not 0 < number < op.carried:
@@ -198,7 +218,7 @@ def _ways(x: Value) -> list[tuple[str, Sequence[Value]]]:
     if not isinstance(op, Map):
         return []
     if op.function == "where":
-        ways: list[tuple[str, Sequence[Value]]] = [(_UNCHANGED, operands[1:])]
+        ways: list[Way] = [(_UNCHANGED, operands[1:])]
         for flag, other in (operands[1:], operands[:0:-1]) if x.dtype == bool else ():
             if (known := scalar_constant(flag)) is not None:
                 ways.append(("logical_or" if known else "logical_and", [other]))
