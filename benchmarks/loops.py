@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import later_loop_programs, loop_programs, report, run
+from benchmarks import later_loop_programs, parallel_loop_programs, report, run  # noqa: F401
 from benchmarks.loop_programs import PROGRAMS, lu_by_rows
 
 SCALE, SMALL_SCALE = 1_000_000, 10_000
@@ -168,8 +168,8 @@ def main():
     parser.add_argument("--later", action="store_true", help="those written after the tuning")
     parser.add_argument("--growth", action="store_true")
     options = parser.parse_args()
-    module = later_loop_programs if options.later else loop_programs
-    own = [f.__name__ for f in PROGRAMS if f.__module__ == module.__name__]
+    later = later_loop_programs.__name__
+    own = [f.__name__ for f in PROGRAMS if (f.__module__ == later) == options.later]
     print((growth if options.growth else speed)(options.names or own))
 
 

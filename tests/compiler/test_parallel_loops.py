@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import nbx
-from benchmarks import loop_programs as programs
+from benchmarks import parallel_loop_programs as programs
+from benchmarks.loop_programs import PROGRAMS
 from nbx.compiler import report
 from nbx.compiler.loops import undo
 from tests.processes import python
@@ -24,7 +25,7 @@ def agrees(function, args, target="cpu"):
 
 
 def arguments(function, scale):
-    return programs.PROGRAMS[function](np.random.default_rng(0), scale)
+    return PROGRAMS[function](np.random.default_rng(0), scale)
 
 
 def verdicts(function, *args):

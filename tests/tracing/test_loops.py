@@ -511,6 +511,7 @@ def test_what_python_must_see_gives_the_same_answer(function, rng):
 
 
 @pytest.mark.slow_on("rocm-sim")
+@pytest.mark.slow_on("rocm-sim")
 @each(*benchmark.PROGRAMS)
 def test_whole_programs(function, target, rng):
     args = benchmark.PROGRAMS[function](rng, 2000 if target == "cpu" else 400)
@@ -518,6 +519,7 @@ def test_whole_programs(function, target, rng):
     benchmark.assert_close(*(benchmark.call(f, args)[1] for f in (compiled, function)))
 
 
+@pytest.mark.slow
 @each(*benchmark.PROGRAMS)
 def test_more_trips_make_no_more_kernels(function, rng):
     compiled = nbx.jit(function)

@@ -59,7 +59,7 @@ def vectorised(loop: Independent, steps: int, machine: Machine) -> list[Value] |
 
 
 def _suits_lanes(nest: Nest, steps: int) -> bool:
-    """An inner loop that picks other elements for each step is quicker taken one at a time."""
+    """Inner loops that differ in both their lengths and their picks are quicker one at a time."""
     varying = dependents([nest.step, *nest.state], nest.outputs)
     loops = [(x.op, x.operands) for x in nest.nodes if isinstance(x.op, Loop)]
     return all(
@@ -73,7 +73,8 @@ def _is_uniform(op: Loop, varying: Sequence[bool]) -> bool:
     moved = [*op.body.outputs, *(x for x in op.body.inputs if x in reached)]
     for node in op.body.nodes:
         flags = [x in reached for x in node.operands]
-        if isinstance(node.op, Gather) and node.operands[0].size > _MOST_STATE and any(flags):
+        is_far = isinstance(node.op, Gather) and node.operands[0].size > _MOST_STATE
+        if is_far and any(flags) and not op.has_fixed_trips:
             return False
         if isinstance(node.op, Loop) and not _is_uniform(node.op, flags):
             return False

@@ -27,11 +27,30 @@ def _truncation_rounds_up(x: Expr, y: Expr) -> Expr:
     return rest.ne(0) & ((rest < 0) ^ (y < 0))
 
 
+def _positive_constant(y: Expr) -> int | None:
+    y = y.args[0] if y.op == "splat" else y
+    return y.detail if y.op == "const" and y.detail > 0 else None
+
+
+def _by_constant(x: Expr, by: int) -> Expr:
+    """Flipping the bits of a negative number, before and after, rounds its quotient down."""
+    if by.bit_count() == 1:
+        return x >> (by.bit_length() - 1)
+    if x.dtype.kind == "u":
+        return x / by
+    sign = x >> (_width(x) - 1)
+    return (_unsigned(x ^ sign) / by).view(x.dtype) ^ sign
+
+
 def remainder(x: Expr, y: Expr) -> Expr:
+    if (by := _positive_constant(y)) and by.bit_count() == 1:
+        return x & (by - 1)
     return fmod(x, y) + where(_truncation_rounds_up(x, y), y, 0)
 
 
 def floor_divide(x: Expr, y: Expr) -> Expr:
+    if by := _positive_constant(y):
+        return _by_constant(x, by)
     quotient = x / _safe_divisor(y) - _truncation_rounds_up(x, y).to(x.dtype)
     if x.dtype.kind == "i":
         quotient = where(y.eq(-1), -x, quotient)

@@ -50,10 +50,18 @@ def operate(function: Operator, *operands: Any) -> Any:
     result = (_power if function is protocols.power else function)(*arrays)
     if result.dtype == INT and function in _ESTIMATES and not ranges.is_exact(result.value):
         _unroll_for_long_ints(function, arrays, result.value)
-        # An int that has wrapped is out by at least 2⁶⁴, which even a float shows.
-        error = _ESTIMATES[function](*(x.astype(float) for x in arrays)) - result
-        current().check(convert.value(abs(error) > 2.0**63), RangeError, _TOO_LONG)
+        current().check(
+            convert.value(_has_wrapped(function, arrays, result)), RangeError, _TOO_LONG
+        )
     return _weak(result.value)
+
+
+def _has_wrapped(function: Operator, operands: Sequence[Tracer], result: Tracer) -> Tracer:
+    if function in (np.add, np.subtract):
+        x, y = (operand.astype(INT) for operand in operands)
+        return (x ^ result) & ((y ^ result) if function is np.add else (x ^ y)) < 0
+    # It is then out by at least 2⁶⁴, which even a float shows.
+    return abs(_ESTIMATES[function](*(x.astype(float) for x in operands)) - result) > 2.0**63
 
 
 def _unroll_for_long_ints(function: Operator, operands: Sequence[Tracer], result: Value) -> None:
