@@ -20,7 +20,7 @@ def sobel(image):
     return edges
 
 
-@given(lambda rng, n: (rng.standard_normal((n // 500, 60)),))
+@given(lambda rng, n: (rng.standard_normal((n // 500 + 2, 60)),))
 def covariance(samples):
     count, width = samples.shape
     out = np.zeros((width, width))

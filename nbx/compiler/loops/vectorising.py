@@ -21,7 +21,7 @@ from nbx.ops.reductions import Reduce
 from nbx.ops.views import View
 from nbx.passes import batching, branching
 from nbx.passes.loop_batching import spreading
-from nbx.targets.base import Machine
+from nbx.targets.base import Cpu, Machine
 
 # Temporaries may hold this many elements, or a few times those of the largest array in use.
 _SMALL, _TEMPORARIES = 1 << 16, 4
@@ -101,6 +101,9 @@ def _with_shared_updates(nest: Nest) -> list[Value] | None:
 def _fits(results: Sequence[Value], past: Past, machine: Machine) -> bool:
     graph, captured = branching.enclose([], results[1:], Since(past))
     room = max(_SMALL, *(_TEMPORARIES * x.size for x in (*captured, *results)))
+    # A CPU does better to share the steps out, and keep the temporaries of each in cache.
+    if isinstance(machine, Cpu) and not any(isinstance(node.op, Loop) for node in graph.nodes):
+        room = _SMALL
     if all(_TEMPORARIES * x.size <= room for node in graph.nodes for x in node.results):
         return True
     placement = place(discovery.prepare(graph, machine), {})

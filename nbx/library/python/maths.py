@@ -24,7 +24,9 @@ def _real_function(name: str, function: Callable[..., Any]) -> None:
     def traced(*args: Any) -> Tracer:
         arrays = [tracer.result(weak(x, float).value) for x in args]
         result = function(*arrays)
-        if name in _MAY_FAIL:
+        if name == "sqrt":
+            current().check((arrays[0] < 0).value, ArgumentError, "math domain error")
+        elif name in _MAY_FAIL:
             undefined, infinite = np.isnan(result), np.isinf(result)
             for x in arrays:
                 undefined, infinite = undefined & ~np.isnan(x), infinite & np.isfinite(x)
