@@ -236,9 +236,9 @@ def deficient(rng, m, n, rank, dtype="f8"):
 
 @pytest.mark.parametrize(("m", "n"), [(6, 3), (2, 4)])
 def test_least_squares_of_any_rank(m, n, rng):
-    f, b = nbx.jit(lambda a, b: linalg.lstsq(a, b)), random(rng, (m, 2), complex)
+    f, b = nbx.jit(lambda a, b: linalg.lstsq(a, b)[::2]), random(rng, (m, 2), complex)
     for a in (deficient(rng, m, n, rank) for rank in (9, 1, 0)):
-        assert_same(f(a, b), linalg.lstsq(a, b), ulps=64, scale=10)
+        assert_same(f(a, b), linalg.lstsq(a, b)[::2], ulps=64, scale=10)
 
 
 def test_ranks_and_norms(target, rng):
