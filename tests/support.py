@@ -1,5 +1,6 @@
 """Random data, and comparison with a reference."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -33,6 +34,10 @@ def random(rng, shape, dtype=np.float64):
     return np.asarray(x + 1j * rng.standard_normal(shape) if dtype.kind == "c" else x).astype(dtype)
 
 
+def finfo(dtype):
+    return sys.modules["ml_dtypes"].finfo(dtype) if dtype.name == "bfloat16" else np.finfo(dtype)
+
+
 def assert_same(got, want, ulps=4, scale=None):
     """Equal in nesting, shape and dtype, and for floats to within `ulps`.
 
@@ -42,9 +47,9 @@ def assert_same(got, want, ulps=4, scale=None):
     assert nesting == wanted
     for x, y in zip(map(np.asarray, gots), map(np.asarray, wants), strict=True):
         assert (x.shape, x.dtype) == (y.shape, y.dtype)
-        if y.dtype.kind in "fc":
-            eps = float(np.finfo(y.dtype).eps)
-            floor = float(np.finfo(y.dtype).smallest_subnormal)
+        if y.dtype.kind in "fc" or y.dtype.name == "bfloat16":
+            eps = float(finfo(y.dtype).eps)
+            floor = float(finfo(y.dtype).smallest_subnormal)
             atol = ulps * max(floor, 0 if scale is None else eps * float(scale))
             with np.errstate(invalid="ignore"):
                 np.testing.assert_allclose(x.astype(complex), y.astype(complex), ulps * eps, atol)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nbx.compiler.fusion import Group
+from nbx.ir import dtypes
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Op, Value
 from nbx.ir.index import Index, Mask, Point, Var
@@ -74,7 +75,7 @@ class Member:
 
 
 def _can_vary(op: Const) -> bool:
-    return op.array.dtype.kind in "iuf"
+    return dtypes.kind(op.array.dtype) in "iuf"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ kept on disk, so a device, driver and toolkit are checked once.
 """
 
 import functools
+import importlib.util
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from nbx.ir.plan import Call, Plan
 from nbx.ops.products import Contract, Precision
 from nbx.targets import disk
 from nbx.targets.base import Gpu, Machine, Target
-from nbx.targets.gpu.instructions import COMMIT, COPY, MMAS, WAIT
+from nbx.targets.gpu.instructions import BFLOAT_MMA, COMMIT, COPY, MMAS, WAIT
 from nbx.targets.gpu.target import GpuTarget
 
 _WORD = np.dtype(np.uint32)
@@ -64,6 +65,8 @@ def features(gpu: Gpu) -> Iterator[Feature]:
         name = f"{most // 1024} KiB of shared memory"
         yield Feature(name, partial(_exchange, most), shared_bytes=most - _PLAIN_SHARED_BYTES)
     optional = {name: (frozenset({name}), mma.sums) for name, mma in MMAS.items()}
+    if not importlib.util.find_spec("ml_dtypes"):  # Then there are no such arrays to multiply.
+        del optional[BFLOAT_MMA.name]
     optional["asynchronous copies"] = _COPIES, np.dtype(np.float32)
     # What is left, such as `ldmatrix`, serves only the products that are checked here.
     helpers = gpu.instructions.difference(_COPIES, MMAS)

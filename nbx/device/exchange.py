@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
+from nbx.ir import dtypes
 from nbx.targets import lookup
 from nbx.targets.gpu import dlpack
 from nbx.targets.gpu.resident import Resident
@@ -70,8 +71,9 @@ def to_dlpack(
     """NumPy makes the capsule, since its deleter is safe on any thread and as Python exits."""
     if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_ORDER):
         raise ArgumentError(f"stream must be None or an integer from -1 up, not {stream!r}")
-    capsule = array.phantom().__dlpack__(max_version=max_version)
-    dlpack.relabel(capsule, dlpack_device(array), is_copy)
+    phantom, is_bfloat16 = array.phantom(), dtypes.is_bfloat16(array.dtype)
+    capsule = (phantom.view("u2") if is_bfloat16 else phantom).__dlpack__(max_version=max_version)
+    dlpack.relabel(capsule, dlpack_device(array), is_copy, is_bfloat16)
     array.target.share(array.owner, None if stream == dlpack.NO_ORDER else stream)
     return capsule
 

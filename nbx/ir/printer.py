@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbx.ir import loops
+from nbx.ir import dtypes, loops
 from nbx.ir.expr import Expr, postorder
 from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod, Size
 from nbx.ir.loops import Kernel, Statement
@@ -31,6 +31,7 @@ def listing(kernel: Kernel, size_class: Callable[[loops.Buffer], int] | None = N
 @functools.cache
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
     name = "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+    name = "bf16" if dtypes.is_bfloat16(dtype) else name
     return name if lanes == 1 else f"{name}x{lanes}"
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Type, Value
 from nbx.ir.index import Mask, Point
@@ -105,7 +106,7 @@ def _in_passes(op: Sort | Argsort, x: Value, machine: Machine) -> Value:
     if isinstance(op, Argsort):
         ranks = [_Encode(word, n)(x) for n in range(records.rank_words(x.dtype))]
         return _sorted([*ranks, iota(x.shape, last, counter_dtype(x.shape[last]))], machine)[-1]
-    if x.dtype.kind == "c" or (op.stable and x.dtype.kind == "f"):
+    if x.dtype.kind == "c" or (op.stable and dtypes.kind(x.dtype) == "f"):
         return in_order(x, _in_passes(Argsort(), x, machine))
     return _Decode(x.dtype)(*_sorted([_Encode(word)(x)], machine))
 

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from nbx.ir import dtypes
 from nbx.ir.graph import Node, Shape, Value
 from nbx.ops import joins, reductions, views
 from nbx.ops.base import Derivatives
@@ -17,7 +16,7 @@ _SPARSE = 16
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    running = np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
+    running = dtypes.widened(x.dtype)
     reducer = reductions.binary_reducer("add", running)
     return cast(reductions.reduce(reducer, [cast(x, running)], axes)[0], x.dtype) if axes else x
 

@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.rounding import ceil_div
 from nbx.ops import joins, views
@@ -14,12 +15,17 @@ from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, cast, full
 from nbx.ops.tangents import filled, plus
 
-Precision = Literal["full", "tensorfloat32", "widened", "float16"]
+Precision = Literal["full", "tensorfloat32", "widened", "float16", "widened bfloat16", "bfloat16"]
 """What a schedule may assume of a product in float32.
 
 With "tensorfloat32" it may round the operands to 11 bits. With "widened" they come from float16,
-and with "float16" the result goes back to that too.
+and with "float16" the result goes back to that too. The last two say the same of bfloat16.
 """
+
+
+def widened_from(dtype: np.dtype) -> Precision:
+    return "widened bfloat16" if dtypes.is_bfloat16(dtype) else "widened"
+
 
 # A shared matrix this small gains nothing from one large product, and can stay in a mapped loop.
 _TINY = 64
@@ -27,7 +33,7 @@ _TINY = 64
 
 @dataclass(frozen=True)
 class Product(Primitive):
-    """Both operands have the result's dtype, which is not bool or float16, and are not empty."""
+    """Both operands have the result's dtype, which is no bool or half, and are not empty."""
 
     precision: Precision = field(default="full", kw_only=True)
 
@@ -38,7 +44,7 @@ class Product(Primitive):
     @property
     def _for_derivatives(self) -> Self:
         """The cotangent of a wide result may not fit in float16, though the operands did."""
-        return replace(self, precision="full") if self.precision == "widened" else self
+        return replace(self, precision="full") if "widened" in self.precision else self
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         (x, y), (dx, dy), op = node.operands, tangents, self._for_derivatives
@@ -216,7 +222,7 @@ def multiply(op: Product, lhs: Value, rhs: Value) -> Value:
     if not lhs.size or not rhs.size:
         return full(op.infer(lhs, rhs)[0].shape, 0, lhs.dtype)
     # A sum of ones in float32 never returns to zero, so it also serves for "any".
-    exact = np.float32 if lhs.dtype in (np.bool_, np.float16) else lhs.dtype
-    if lhs.dtype == np.float16:
-        op = replace(op, precision="float16")
+    exact = np.float32 if lhs.dtype == np.bool_ else dtypes.widened(lhs.dtype)
+    if dtypes.is_half(lhs.dtype):
+        op = replace(op, precision="bfloat16" if dtypes.is_bfloat16(lhs.dtype) else "float16")
     return cast(op(cast(lhs, exact), cast(rhs, exact)), lhs.dtype)

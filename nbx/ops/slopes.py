@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbx.errors import UnsupportedError
+from nbx.ir import dtypes
 from nbx.ir.graph import Node, Value
 from nbx.ops.base import Derivatives
 from nbx.ops.elementwise import EXTREMES, Map, apply, cast, full, scalar_constant
@@ -272,13 +273,13 @@ def through(node: Node, operand: int, derivative: Value, is_reverse: bool) -> Va
         return None
     # The steps of a rule could overflow float16 where its result does not.
     given = (derivative, *node.results, *node.operands)
-    found = rule(*(Term(cast(x, np.float32) if x.dtype == np.float16 else x) for x in given))
+    found = rule(*(Term(cast(x, dtypes.widened(x.dtype))) for x in given))
     return cast(found.value, (node.operands[operand] if is_reverse else node.results[0]).dtype)
 
 
 @Map.defines("varies")
 def _varies(op: Map, node: Node, active: Sequence[bool]) -> Sequence[bool]:
-    moving = (n for n, flag in enumerate(active) if flag and op.dtype.kind in "fc")
+    moving = (n for n, flag in enumerate(active) if flag and dtypes.kind(op.dtype) in "fc")
     return [any(rules(node)[n] for n in moving)]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, full
@@ -11,7 +12,7 @@ T = TypeVar("T")
 
 
 def is_continuous(x: Value) -> bool:
-    return x.dtype.kind in "fc" and x.size > 0
+    return dtypes.kind(x.dtype) in "fc" and x.size > 0
 
 
 def zeros_like(x: Value) -> Value:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Value, interned, make, nodes_behind
 from nbx.ops.base import Fusible
 from nbx.ops.control import STEP, Loop
@@ -115,9 +116,9 @@ def _choose(
 
 def _has_finite_slope(x: Value) -> bool:
     """Otherwise, on the side that is not taken, a zero cotangent could become NaN."""
-    if isinstance(x.op, Map) and x.dtype.kind in "fc":
+    if isinstance(x.op, Map) and dtypes.kind(x.dtype) in "fc":
         return x.op.function in ("add", "subtract", "negative", "where", "cast")
-    return x.dtype.kind not in "fc" or isinstance(x.op, Fusible)
+    return dtypes.kind(x.dtype) not in "fc" or isinstance(x.op, Fusible)
 
 
 def _is_cheap(values: Sequence[Value], side: set[Value]) -> bool:

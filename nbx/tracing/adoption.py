@@ -85,7 +85,7 @@ def adopt(x: Any) -> Any:
     if found is None or not _is_live(found.storage):
         if isinstance(x, np.ndarray):
             current().recording.outside.watch_header(x)
-        if x.dtype.kind not in "biufc" or dtypes.native(x.dtype) not in dtypes.DTYPES:
+        if not dtypes.is_supported(x.dtype):
             # The fields of a structured array are adopted one by one.
             if isinstance(x, np.ndarray) and not x.dtype.names:
                 current().recording.outside.watch_opaque(x)

@@ -99,7 +99,9 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
 
 def stored(x: Any, as_type: np.dtype) -> Value:
     """As `value`, for where NumPy sets an item. Its own scalars must then fit a signed dtype."""
-    is_scalar = x.kind is Kind.SCALAR if type(x) is Tracer else isinstance(example_of(x), np.number)
+    is_scalar = (
+        x.kind is Kind.SCALAR if type(x) is Tracer else dtypes.is_number(type(example_of(x)))
+    )
     if is_scalar and as_type.kind == "i" and x.dtype.kind != "c":
         ranges.require_fit(either.wrapped if (either := mixed(x)) else value(x), as_type)
     return value(x, as_type)

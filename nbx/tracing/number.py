@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.tracing.tape import Slot
 from nbx.tracing.trace import Trace
 
@@ -17,7 +18,7 @@ WEAK = (int, float, complex)
 
 
 def is_scalar(x: object) -> bool:
-    return type(x) in (*WEAK, bool, Number) or isinstance(x, np.number | np.bool_)
+    return type(x) in (*WEAK, bool, np.bool_, Number) or dtypes.is_number(type(x))
 
 
 def example_of(x: Any) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError, RangeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Iota, Map, apply, cast, full, scalar_constant
 from nbx.ops.indexed import Gather
@@ -98,7 +99,7 @@ def _derived(x: Value, depth: int) -> Bounds | None:
         return first + count * low, last + count * high
     if not x.node or not isinstance(x.op, Map):
         return None
-    if any(operand.dtype.kind in "fc" for operand in x.node.operands):
+    if any(dtypes.kind(operand.dtype) in "fc" for operand in x.node.operands):
         return None
     values = _extremes(x.op.function, *(bounds(operand, depth) for operand in x.node.operands))
     return (min(values), max(values)) if values else None
@@ -155,7 +156,7 @@ def beyond(x: Value, low: int, high: int) -> Value | None:
 def misfits(x: Value, dtype: np.dtype) -> Value | None:
     """Whether the whole part of each element is beyond an integer dtype, or None if none can be."""
     limits = np.iinfo(dtype)
-    if x.dtype.kind != "f":
+    if dtypes.kind(x.dtype) != "f":
         return beyond(x, limits.min, limits.max)
     # Floats as far out as the least int64 are whole already.
     whole = cast(x, np.float64) if dtype == np.int64 else apply("trunc", cast(x, np.float64))
@@ -169,7 +170,7 @@ def misfits(x: Value, dtype: np.dtype) -> Value | None:
 
 def require_fit(x: Value, dtype: np.dtype) -> None:
     """Checks a real number as Python's `int` does, and then as NumPy checks a Python int."""
-    if x.dtype.kind == "f":
+    if dtypes.kind(x.dtype) == "f":
         message = "cannot convert NaN to an integer; replace it first, as with np.nan_to_num"
         current().check(apply("isnan", x, dtype=bool), ArgumentError, message)
     if failed := misfits(x, dtype):

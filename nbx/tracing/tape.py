@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.printer import constant_text
 
@@ -26,7 +27,9 @@ def exact(x: Any) -> tuple[type, Any]:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(x, tuple | frozenset):
         return type(x), (tuple if isinstance(x, tuple) else frozenset)(map(exact, x))
-    if isinstance(x, float | complex | np.inexact):
+    if isinstance(x, float | complex) or (
+        isinstance(x, np.generic) and dtypes.kind(x.dtype) in "fc"
+    ):
         return type(x), constant_text(x.item() if isinstance(x, np.generic) else x)
     return type(x), (x.start, x.stop, x.step) if isinstance(x, range) else x
 

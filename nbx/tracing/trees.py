@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from nbx.ir import dtypes
 from nbx.tracing.trace import current, is_tracing
 
 Structure = optree.PyTreeSpec
@@ -20,7 +21,7 @@ _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE
 
 
 def _numeric_shape(x: Any) -> tuple[int, ...] | None:
-    if type(x) in (bool, int, float, complex) or isinstance(x, np.number | np.bool_):
+    if type(x) in (bool, int, float, complex, np.bool_) or dtypes.is_number(type(x)):
         return ()
     if type(x) is not list:
         return None

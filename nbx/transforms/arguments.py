@@ -84,7 +84,7 @@ class Arguments:
         self.key: Hashable = self.structure, self.specs, keys
 
     def _classify(self, leaf: Any) -> Any:
-        if type(leaf) in WEAK or isinstance(leaf, np.number):
+        if type(leaf) in WEAK or dtypes.is_number(type(leaf)):
             self.scalars.append(leaf)
             return type(leaf)
         if isinstance(leaf, _BY_VALUE):
@@ -124,7 +124,7 @@ class Arguments:
         flags = x.flags
         kind = Kind.ARRAY if flags.writeable else Kind.READ_ONLY
         kind = Kind.LIST if type(leaf) is list else kind
-        if flags.c_contiguous and flags.aligned and x.dtype in dtypes.DTYPES:
+        if flags.c_contiguous and flags.aligned and dtypes.is_native(x.dtype):
             return self._add(x, x, kind)
         plain = x
         if not (x.size and host_arrays.is_plain(x) and host_arrays.span(x).size <= 2 * x.size):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops import views
 from nbx.ops.base import Derivatives
@@ -166,7 +167,7 @@ class Request:
         return f
 
     def _check(self, inputs: Sequence[Type], outputs: Sequence[Type], is_forward: bool) -> None:
-        if odd := [x for x in outputs if x.dtype.kind not in "fc"]:
+        if odd := [x for x in outputs if dtypes.kind(x.dtype) not in "fc"]:
             raise DTypeError(
                 f"the function returns {odd[0].dtype}, which has no derivative; "
                 "return floats, and anything else through has_aux"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
+from tests.ptx.target import interpreted
 from tests.support import check, check_mapped, each, kernel_names, random, rngs, slow_for, widened
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
@@ -190,3 +191,9 @@ def test_derivatives(n, rng):
 def test_errors(function, error, words):
     with pytest.raises(error, match=words):
         nbx.jit(function)(np.eye(3))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((5, 120), 1), ((26, 9), 0)])
+def test_in_ptx(shape, axis, rng):
+    """The interpreter also finds races, and reads of memory that nothing has written."""
+    assert_transform(lambda x: np.fft.rfft(x, axis=axis), random(rng, shape), interpreted())

@@ -125,6 +125,9 @@ def _layout(operand, shape, run):
 
 def _items(grid, type_, registers):
     """A row for each lane. Items narrower than a register are packed into it from the lowest."""
+    if type_ == "bf16":
+        halves = grid.read_vector("b32", registers).view(np.uint16)
+        return (halves.astype(np.uint32) << 16).view(np.float32)
     if type_ == "tf32":
         return (grid.read_vector("b32", registers) >> 13 << 13).view(np.float32)
     return grid.read_vector("b64" if type_ == "f64" else "b32", registers).view(TYPES[type_])
@@ -133,7 +136,8 @@ def _items(grid, type_, registers):
 def _matrix(grid, operand, shape, type_, registers):
     """One for each warp."""
     items = _items(grid, type_, registers)
-    rows, columns = _layout(operand, shape, 2 if operand == "C" else max(1, 4 // items.itemsize))
+    run = 2 if operand == "C" or type_ == "bf16" else max(1, 4 // items.itemsize)
+    rows, columns = _layout(operand, shape, run)
     if items.shape[1] != rows.shape[1]:
         raise Fault(f"a lane has {rows.shape[1]} items of {operand}, and not {items.shape[1]}")
     matrix = np.empty((len(items) // WARP, *shape), items.dtype)
@@ -158,7 +162,7 @@ def _mma(shapes, sums, factors):
     return instruction(pattern, _warp_has_arrived)
 
 
-@_mma("m16n8k8|m16n8k16", "f32", "f16")
+@_mma("m16n8k8|m16n8k16", "f32", "f16|bf16")
 @_mma("m16n8k4|m16n8k8", "f32", "tf32")
 @_mma("m8n8k4|m16n8k4|m16n8k8|m16n8k16", "f64", "f64")
 @_mma("m16n8k32", "s32", "s8|u8")

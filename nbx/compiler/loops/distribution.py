@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest, Remake, counted, rewritten
+from nbx.ir import dtypes
 from nbx.ir.graph import Value, dependents, make, nodes_behind
 from nbx.ops import indexed
 from nbx.ops.base import Fusible
@@ -50,7 +51,7 @@ def _stateless(nest: Nest) -> list[Value]:
     for node in nest.nodes:
         is_scalar = isinstance(node.op, Fusible) and not node.results[0].shape
         # Most processors convert floats to 64-bit integers a lane at a time.
-        is_scalar &= node.op != Map("cast", INT) or node.operands[0].dtype.kind != "f"
+        is_scalar &= node.op != Map("cast", INT) or dtypes.kind(node.operands[0].dtype) != "f"
         if not late.isdisjoint(node.operands) or (node.results[0] in varying and not is_scalar):
             late.update(node.results)
     read = [x for node in nest.nodes if node.results[0] in late for x in node.operands]
@@ -62,5 +63,5 @@ def _stateless(nest: Nest) -> list[Value]:
 def _cost(values: Sequence[Value], nest: Nest, varying: set[Value]) -> int:
     """Of the work on floats, for which every target has vectors."""
     nodes = (x for x in nodes_behind(values, nest.past) if x.results[0] in varying)
-    on_floats = (x.op for x in nodes if x.results[0].dtype.kind in "fc")
+    on_floats = (x.op for x in nodes if dtypes.kind(x.results[0].dtype) in "fc")
     return sum(op.cost for op in on_floats if isinstance(op, Map))

@@ -11,6 +11,7 @@ import numpy as np
 from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest
 from nbx.compiler.loops.simplify import identity
+from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Node, Shape, Type, Value
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import Loop
@@ -64,7 +65,7 @@ class Total(Folded):
     function: str
 
     def encode(self, stacks: Sequence[Value]) -> list[Value]:
-        return [cast(x, np.float32) if x.dtype == np.float16 else x for x in stacks]
+        return [cast(x, dtypes.widened(x.dtype)) for x in stacks]
 
     def combine(self, x: Sequence[Value], y: Sequence[Value]) -> list[Value]:
         return [apply(self.function, *x, *y)]
@@ -231,7 +232,7 @@ def _ways(x: Value) -> list[Way]:
 
 def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | None:
     best, new = nest.state[number], nest.outputs[number]
-    if best.shape or best.dtype.kind not in "iuf" or not new.node:
+    if best.shape or dtypes.kind(best.dtype) not in "iuf" or not new.node:
         return None
     if new.op != Map("where", new.dtype) or counts[best] != 2:
         return None
@@ -253,7 +254,7 @@ def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | No
     if number not in terms or counts[test] != len(terms):
         return None
     terms = {number: key} | terms
-    limits = (-np.inf, np.inf) if best.dtype.kind == "f" else _limits(best.dtype)
+    limits = (-np.inf, np.inf) if dtypes.kind(best.dtype) == "f" else _limits(best.dtype)
     blanks = [full((), limits[is_least] if n == number else 0, x.dtype) for n, x in terms.items()]
     return Search([*terms], [*terms.values()], blanks, "less" if is_least else "greater")
 

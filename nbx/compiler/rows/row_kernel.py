@@ -8,6 +8,7 @@ from nbx.compiler.rows.compaction import Split, Tile
 from nbx.compiler.rows.each import Each, Granularity, ParallelLoop
 from nbx.compiler.rows.granularity import Footprint, of_steps
 from nbx.compiler.rows.row import USUAL_STEPS, Row, is_unrolled, work_of
+from nbx.ir import dtypes
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node
@@ -151,7 +152,7 @@ def _in_lanes(
 def _lanes(cpu: Cpu, body: Graph, footprint: Footprint) -> int:
     """A loop with little state runs on several vectors at once, to hide their latency."""
     values = (*body.inputs, *body.outputs, *footprint.temporaries)
-    floats = [x.dtype for x in values if x.dtype.kind in "fc"] or [x.dtype for x in values]
+    floats = [x.dtype for x in values if dtypes.kind(x.dtype) in "fc"] or [x.dtype for x in values]
     width = min(cpu.vector_bytes // 4, *map(cpu.lanes, floats))
     rolled = (loop.body.outputs for loop in footprint.loops if not is_unrolled(loop))
     state = max((sum(x.size * x.dtype.itemsize for x in xs) for xs in rolled), default=math.inf)

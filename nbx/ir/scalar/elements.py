@@ -1,7 +1,7 @@
 """How an element of each NumPy dtype is held in registers, and casts between dtypes.
 
-A complex number is a pair of floats. A float16 is a float32 that float16 can hold exactly, so that
-arithmetic rounds as NumPy's does.
+A complex number is a pair of floats. A float16 or a bfloat16 is a float32 that it can hold exactly,
+so that arithmetic rounds as NumPy's does.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.ir import expr
+from nbx.ir import dtypes, expr
 from nbx.ir.expr import Expr, where
 
 
@@ -42,7 +42,7 @@ def part_dtypes(dtype: np.dtype) -> tuple[np.dtype, ...]:
     """The machine types of the registers that hold one element."""
     if dtype.kind == "c":
         return (np.finfo(dtype).dtype,) * 2
-    return (np.dtype(np.float32) if dtype == np.float16 else dtype,)
+    return (dtypes.widened(dtype),)
 
 
 def constant(value: Any, dtype: np.dtype) -> Element:
@@ -76,8 +76,8 @@ def cast(x: Element, dtype: np.dtype) -> Element:
     if dtype.kind == "c":
         real = x.to(part_dtypes(dtype)[0])
         return Complex(real, expr.const(0, real.dtype))
-    if dtype == np.float16:
-        return round_to_half(x)
+    if dtypes.is_half(dtype):
+        return round_to_bfloat16(x) if dtypes.is_bfloat16(dtype) else round_to_half(x)
     if x.dtype.kind == "f" and dtype.kind in "iu":
         return _float_to_integer(x, dtype)
     return x.to(dtype)
@@ -128,3 +128,27 @@ def half_to_bits(x: Expr) -> Expr:
     bits = where(size.ne(size), 0x7E00, where(size < 2.0**-14, subnormal, normal))
     bits = expr.shortcut("half_to_bits", size, bits)
     return (bits | x.view(np.int32) >> 16 & 0x8000).to(np.uint16)
+
+
+def round_to_bfloat16(x: Expr) -> Expr:
+    """The nearest, ties to even, as a float32. It is the upper half of that."""
+    single = x.to(np.float32)
+    bits = single.view(np.uint32)
+    if x.dtype != np.float32 and x.dtype.itemsize > 2:
+        # Rounding to odd on the way keeps a near tie from becoming a tie.
+        exact, near = abs(x.to(np.float64)), abs(single.to(np.float64))
+        bits = where(near > exact, bits - 1, bits) | near.ne(exact).to(np.uint32)
+    rounded = where(single.ne(single), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+    return (rounded & 0xFFFF0000).view(np.float32)
+
+
+def from_bits(bits: Expr, dtype: np.dtype) -> Expr:
+    """Of either float of 16 bits."""
+    if dtypes.is_bfloat16(dtype):
+        return (bits.to(np.uint32) << 16).view(np.float32)
+    return half_from_bits(bits)
+
+
+def to_bits(x: Expr, dtype: np.dtype) -> Expr:
+    """Undoes `from_bits`."""
+    return (x.view(np.uint32) >> 16).to(np.uint16) if dtypes.is_bfloat16(dtype) else half_to_bits(x)

@@ -107,23 +107,24 @@ def _clip(n: Expr, low: int, high: int) -> Expr:
     return where(n < low, low, where(n > high, high, n))
 
 
-def _step(x: Expr, outward: Expr, half: bool) -> Expr:
-    """The neighbour of `x` that is further from zero, or nearer to it."""
+def _step(x: Expr, outward: Expr, char: str) -> Expr:
+    """The neighbour of `x` that is further from zero, or nearer, in the dtype with that `char`."""
+    half, unit = char == "e", 1 << 16 if char == "E" else 1
     bits = half_to_bits(x) if half else _bits(x)
-    bits = where(outward, bits + 1, bits - 1)
+    bits = where(outward, bits + unit, bits - unit)
     return half_from_bits(bits) if half else bits.view(x.dtype)
 
 
-def nextafter(x: Expr, y: Expr, half: bool = False) -> Expr:
+def nextafter(x: Expr, y: Expr, char: str = "f") -> Expr:
     start = where(x.eq(0), copysign(0, y), x)
-    moved = _step(start, (x < y) ^ signbit(start), half)
+    moved = _step(start, (x < y) ^ signbit(start), char)
     # Between two float16 zeros, NumPy gave the first until version 2.5.
-    keeps_first = half and not np.signbit(np.nextafter(np.float16(0), np.float16(-0.0)))
+    keeps_first = char == "e" and not np.signbit(np.nextafter(np.float16(0), np.float16(-0.0)))
     return where(isnan(x) | isnan(y), x + y, where(x.eq(y), x if keeps_first else y, moved))
 
 
-def spacing(x: Expr, half: bool = False) -> Expr:
+def spacing(x: Expr, char: str = "f") -> Expr:
     # NumPy steps a float16 upward, and the wider floats away from zero.
-    start = where(x.eq(0), 0, x)
-    outward = start >= 0 if half else const(True, bool)
-    return where(isfinite(x), _step(start, outward, half) - start, np.nan)
+    start = x if char == "E" else where(x.eq(0), 0, x)
+    outward = start >= 0 if char == "e" else const(True, bool)
+    return where(isfinite(x), _step(start, outward, char) - start, np.nan)

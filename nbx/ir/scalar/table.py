@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.expr import Expr, const, native, where
 from nbx.ir.scalar import complex_arithmetic as cx
 from nbx.ir.scalar import complex_maths, elements, floats, integers, maths
@@ -22,13 +23,13 @@ DIVISION, APPROXIMATION = 6, 20
 
 @dataclass(frozen=True)
 class Function:
-    """`rules` maps dtype kinds, with "e" for float16 where it differs, to an implementation."""
+    """`rules` maps dtype kinds to an implementation. "e" and "E" are float16 and bfloat16."""
 
     rules: dict[str, Rule]
     cost: int
 
     def rule(self, dtype: np.dtype) -> Rule | None:
-        kinds = "ef" if dtype == np.float16 else dtype.kind
+        kinds = f"{dtype.char}f" if dtypes.is_half(dtype) else dtype.kind
         return next((r for kind in kinds for key, r in self.rules.items() if kind in key), None)
 
 
@@ -85,6 +86,10 @@ def _complex_sorts_before(x: Complex, y: Complex) -> Expr:
 
 def _rounding(name: str) -> Function:
     return _row(biu=_same, fc=partial(partwise, partial(native, name)))
+
+
+def _by_neighbours(rule: Rule) -> Function:
+    return _row(DIVISION, e=partial(rule, char="e"), E=partial(rule, char="E"), f=rule)
 
 
 def _scaling(factor: float) -> Function:
@@ -151,8 +156,8 @@ FUNCTIONS: dict[str, Function] = {
     "signbit": _row(f=floats.signbit),
     "copysign": _row(f=floats.copysign),
     "heaviside": _row(f=floats.heaviside),
-    "nextafter": _row(DIVISION, e=partial(floats.nextafter, half=True), f=floats.nextafter),
-    "spacing": _row(DIVISION, e=partial(floats.spacing, half=True), f=floats.spacing),
+    "nextafter": _by_neighbours(floats.nextafter),
+    "spacing": _by_neighbours(floats.spacing),
     "ldexp": _row(APPROXIMATION, f=floats.ldexp),
     "mantissa": _row(DIVISION, f=lambda x: floats.frexp(x)[0]),
     "exponent": _row(DIVISION, f=lambda x: floats.frexp(x)[1]),
@@ -173,4 +178,4 @@ def evaluate(name: str, args: Sequence[Element], operand: np.dtype, result: np.d
     assert rule is not None
     value = rule(*args)
     exact = name in ("where", "positive", "maximum", "minimum", "negative", "absolute")
-    return elements.round_to_half(value) if result == np.float16 and not exact else value
+    return elements.cast(value, result) if dtypes.is_half(result) and not exact else value

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from nbx.ir import expr
+from nbx.ir import dtypes, expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Shape
@@ -121,7 +121,8 @@ class Array:
     @staticmethod
     def new(shape: Shape, dtype: np.dtype) -> "Array":
         pieces = part_dtypes(dtype)
-        raw = np.dtype(f"u{dtype.itemsize}") if dtype in (np.bool_, np.float16) else pieces[0]
+        is_bits = dtype.kind == "b" or dtypes.is_half(dtype)
+        raw = np.dtype(f"u{dtype.itemsize}") if is_bits else pieces[0]
         return Array(shape, dtype, Buffer(raw, math.prod(shape) * len(pieces)))
 
     def load(self, b: Builder, at: Point, mask: Mask = ()) -> Element:
@@ -129,7 +130,11 @@ class Array:
         if self.dtype.kind == "c":
             return self._load_complex(b, address, mask)
         raw = b.load(self.buffer, address, mask)
-        return elements.half_from_bits(raw) if self.dtype == np.float16 else raw.to(self.dtype)
+        return (
+            elements.from_bits(raw, self.dtype)
+            if dtypes.is_half(self.dtype)
+            else raw.to(self.dtype)
+        )
 
     def _load_complex(self, b: Builder, address: Index, mask: Mask) -> Complex:
         pairs = _interleaved(address)
@@ -143,8 +148,8 @@ class Array:
         address = ravel(at, self.shape)
         if isinstance(value, Complex):
             self._store_complex(b, address, value)
-        elif self.dtype == np.float16:
-            b.store(self.buffer, address, elements.half_to_bits(value))
+        elif dtypes.is_half(self.dtype):
+            b.store(self.buffer, address, elements.to_bits(value, self.dtype))
         else:
             b.store(self.buffer, address, value.to(self.buffer.dtype))
 

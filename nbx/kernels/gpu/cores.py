@@ -68,7 +68,7 @@ def swizzle(unit: Unit, feed: Feed) -> int:
     """The bytes of each row of a tile that are read at once, by lanes that are served together."""
     if not unit.mma:
         return WIDEST if feed.along_terms else BANK_ROW
-    if unit.mma.factors == "f16":
+    if unit.mma.takes_halves:
         return WIDEST
     if _is_mfma(unit.mma):
         return WIDEST if feed.along_terms else min(BANK_ROW, unit.mma.m * unit.staged.itemsize)
@@ -149,7 +149,7 @@ def _fragments(
     """For each piece of the warp's lines, this lane's registers along the terms."""
     top, side, lines = reader.share.first_of_warp, reader.share.side, mma.warp // _QUAD
     pieces = range(0, side.lanes * side.each, lines)
-    if mma.factors == "f16":
+    if mma.takes_halves:
         pairs = (_halves(b, reader, lane, top + start, first, is_left) for start in pieces[::2])
         return [piece for pair in pairs for piece in pair]
     line, place = divmod(lane, lines)[::-1] if _is_mfma(mma) else divmod(lane, _QUAD)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
+from nbx.ir import dtypes
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels.common.sums import RUN
@@ -111,7 +110,7 @@ class Tiling:
     def steps_in_subtotal(self) -> int:
         """A complex product adds twice to each part, and float16 tensor cores truncate."""
         staged = self.problem.unit.staged
-        return RUN // self.depth // (2 if staged.kind == "c" or staged == np.float16 else 1)
+        return RUN // self.depth // (2 if staged.kind == "c" or dtypes.is_half(staged) else 1)
 
     @property
     def tile_bytes(self) -> int:
@@ -232,7 +231,7 @@ def _warp_step(gpu: Gpu, t: Tiling) -> tuple[float, float]:
     if mma := unit.mma:
         products *= mma.k // unit.terms
         issued = products / (mma.m * mma.n * mma.k)
-        rate = getattr(core, f"mma_{mma.factors}")
+        rate = getattr(core, "mma_f16" if mma.takes_halves else f"mma_{mma.factors}")
         read: float = (rows.lanes * rows.each + columns.lanes * columns.each) * t.depth
         read *= unit.staged.itemsize
         loads = read / 256

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.ops.products import Precision
 from nbx.targets.base import Gpu
@@ -41,10 +42,12 @@ def choose(gpu: Gpu, dtype: np.dtype, precision: Precision) -> Unit:
     if dtype.kind in "iu":
         return _for_integers(gpu, dtype)
     # Rounding the factors or the result to 11 bits errs more than even a long float32 sum does.
-    is_fine = precision != "float16"
+    is_fine = precision not in ("float16", "bfloat16")
     if dtype == np.float32:
         if precision in ("float16", "widened") and (mma := _fastest(gpu, "f16")):
             return Unit(_HALF, dtype, mma, needs_subtotals=is_fine)
+        if precision in ("bfloat16", "widened bfloat16") and (mma := _fastest(gpu, "bf16")):
+            return Unit(dtypes.bfloat16(), dtype, mma, needs_subtotals=is_fine)
         if precision == "tensorfloat32" and (mma := _fastest(gpu, "tf32")):
             return Unit(dtype, dtype, mma)
     mma = _fastest(gpu, f"f{8 * part_dtypes(dtype)[0].itemsize}")

@@ -12,7 +12,7 @@ from nbx.ir.graph import Value
 from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.ops import reductions, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.ops.products import Contract, Precision, multiply
+from nbx.ops.products import Contract, Precision, multiply, widened_from
 from nbx.tracing import convert, tracer
 from nbx.tracing.tracer import Tracer
 
@@ -47,7 +47,7 @@ def simplify(term: Term, wanted: Labels) -> Term:
     shape = tuple(term.sizes[label] for label in labels)
     x = views.place(term.value, shape, [labels.index(label) for label in term.labels])
     if summed := [axis for axis, label in enumerate(labels) if label not in wanted]:
-        running = np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
+        running = dtypes.widened(x.dtype)
         reducer = reductions.binary_reducer("add", running)
         (total,) = reductions.reduce(reducer, [cast(x, running)], summed, [full((), 0, running)])
         x = cast(total, x.dtype)
@@ -98,15 +98,15 @@ def product_operands(
     lhs, rhs = convert.asarray(lhs), convert.asarray(rhs)
     common = convert.result_type(lhs, rhs)
     final = common if preferred is None else dtypes.supported(preferred)
-    if _BREADTH[final.kind] < _BREADTH[common.kind]:
+    if _BREADTH[dtypes.kind(final)] < _BREADTH[dtypes.kind(common)]:
         raise DTypeError(
             f"preferred_element_type {final} cannot hold products of {common}; use astype"
         )
     # Integers wrap alike at any width, so only floats gain from working wider than the result.
-    working = np.result_type(common, final) if common.kind in "fc" else final
+    working = np.result_type(common, final) if dtypes.kind(common) in "fc" else final
     allowed: Precision = "full"
-    if working == np.float32 and lhs.dtype == rhs.dtype == np.float16:
-        allowed = "widened"
+    if working == np.float32 and lhs.dtype == rhs.dtype and dtypes.is_half(lhs.dtype):
+        allowed = widened_from(lhs.dtype)
     elif working == np.float32 and asked and asked <= _REDUCED:
         allowed = "tensorfloat32"
     return convert.value(lhs, working), convert.value(rhs, working), final, allowed

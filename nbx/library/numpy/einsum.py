@@ -8,6 +8,7 @@ import numpy as np
 import opt_einsum
 
 from nbx.errors import ArgumentError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.layout import Layout
 from nbx.library.lax.contraction import Term, contract, simplify
 from nbx.library.numpy import shapes
@@ -32,7 +33,7 @@ def einsum(
     final = values[0].dtype
     # NumPy rounds a float16 result once, not after each pair of operands.
     terms = [
-        Term(cast(x, np.float32 if final == np.float16 else final), labels)
+        Term(cast(x, dtypes.widened(final)), labels)
         for x, labels in zip(values, inputs, strict=True)
     ]
     equation = f"{','.join(inputs)}->{output}"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, RangeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
@@ -125,7 +126,7 @@ def isrealobj(x: ArrayLike) -> bool:
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     def model(x: Any) -> Any:
         if type(x) is Tracer:
-            return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype
+            return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype
         return example_of(x)
 
     return np.result_type(*map(model, arrays_and_dtypes))
@@ -148,6 +149,8 @@ def clip(
         low = None if type(example_of(low)) is int and low <= limits.min else low
         high = None if type(example_of(high)) is int and high >= limits.max else high
     clipped: Any = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
+    if dtypes.is_bfloat16(clipped.dtype) and low is not None and high is not None:
+        clipped = clipped.astype(np.float32)  # The ufunc has no loop for it.
     clipped = clipped if low is None else np.maximum(clipped, low)
     return clipped if high is None else np.minimum(clipped, high)
 
@@ -178,7 +181,7 @@ def _sinc_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arra
     """Near zero the plain slope would cancel, so a series takes over."""
     (y,), (dy,) = primals, tangents
     is_near = abs(y) < 0.25
-    near, far, series = np.where(is_near, y, 0), np.where(is_near, 1, y), y.dtype.type()
+    near, far, series = np.where(is_near, y, 0), np.where(is_near, 1, y), y.dtype.type(0)
     for n in range(7, 0, -1):
         series = series * near * near + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
     return _sinc(y), dy * np.where(is_near, series * near, (np.cos(far) - np.sin(far) / far) / far)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, warn
+from nbx.ir import dtypes
 from nbx.library.numpy import rearranging, shapes
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.ops import joins
@@ -37,8 +38,8 @@ def factor(norm: Norm, n: int, is_inverse: bool, dtype: np.dtype) -> np.floating
     if norm not in (None, "backward", "ortho", "forward"):
         raise ArgumentError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     if norm == "ortho":
-        return np.reciprocal(np.sqrt(n, dtype=dtype))
-    return np.reciprocal(n if (norm == "forward") != is_inverse else 1, dtype=dtype)
+        return 1 / np.sqrt(dtype.type(n))
+    return 1 / dtype.type(n if (norm == "forward") != is_inverse else 1)
 
 
 def transform(a: Tracer, kind: Kind, n: int, axis: int) -> Tracer:
@@ -54,7 +55,7 @@ def transform(a: Tracer, kind: Kind, n: int, axis: int) -> Tracer:
 
 
 def _real_type(a: Tracer) -> np.dtype:
-    return np.finfo(a.dtype).dtype if a.dtype.kind in "fc" else np.dtype(float)
+    return np.finfo(a.dtype).dtype if dtypes.kind(a.dtype) in "fc" else np.dtype(float)
 
 
 def _scaled(a: Tracer, by: np.floating) -> Tracer:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.ir import dtypes
 from nbx.library.numpy import linspaces, models, ordering, picking, shapes
 from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import indexed
@@ -102,7 +103,9 @@ def histogram_bin_edges(
     a = _samples(a)
     ends = () if range is None else [models.tiny(end) for end in range]
     dtype = np.result_type(a.dtype, *ends)
-    return _edges(a, bins, range, dtype if dtype.kind == "f" else np.result_type(dtype, float))
+    return _edges(
+        a, bins, range, dtype if dtypes.kind(dtype) == "f" else np.result_type(dtype, float)
+    )
 
 
 @implements(np.histogram)

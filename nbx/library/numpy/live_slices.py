@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.typing import Axes
 from nbx.ops import views
@@ -22,7 +23,7 @@ from nbx.tracing.trace import current
 def _reduce(ufunc: np.ufunc, x: Live, axis: Axes, keepdims: bool, dtype: np.dtype) -> Any:
     """Narrow floats are summed wide, since the chunks are added up in turn."""
     axes, read = convert.axes(axis, x.ndim), x.reader()
-    is_sum = ufunc is np.add and dtype.kind in "fc"
+    is_sum = ufunc is np.add and dtypes.kind(dtype) in "fc"
     wide = np.result_type(dtype, np.float64) if is_sum else dtype
     start = full((), _identity(ufunc, wide), wide)
     gone = {n: window for n, window in x.windows.items() if n in axes}
@@ -109,7 +110,7 @@ def _std(x: Live, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False)
 
 
 def _norm(x: Live) -> Any:
-    return np.sqrt((abs(x if x.dtype.kind in "fc" else x.astype(float)) ** 2).sum())
+    return np.sqrt((abs(x if dtypes.kind(x.dtype) in "fc" else x.astype(float)) ** 2).sum())
 
 
 def _place_of(extreme: Callable[[Any], Any], x: Live) -> Any:
@@ -132,7 +133,7 @@ def _product(x: Any, y: Any) -> Any:
     if any(fixed and size == 1 for fixed, size in zip(is_fixed, inner, strict=True)):
         return NotImplemented  # It would be broadcast, which a product does not allow.
     dtype = np.result_type(x.dtype, y.dtype)
-    terms = np.multiply(left, y, dtype=np.float32) if dtype == np.float16 else left * y
+    terms = np.multiply(left, y, dtype=np.float32) if dtypes.is_half(dtype) else left * y
     return _reduce(np.logical_or if dtype.kind == "b" else np.add, terms, x.ndim - 1, False, dtype)
 
 

@@ -45,7 +45,7 @@ def flatten(a: Tracer, order: str = "C") -> Tracer:
 @implements(np.ndarray.conj, np.ndarray.conjugate)
 def conjugate(a: Tracer) -> Array:
     """Unlike the ufunc, it gives a real array itself, and so keeps bools as they are."""
-    return np.conjugate(a) if a.dtype.kind == "c" else a
+    return np.conjugate(a) if a.dtype.kind in "cV" else a
 
 
 @implements(np.ndarray.clip)
@@ -66,7 +66,7 @@ def item(a: Tracer, *index: ShapeLike) -> Tracer:
         raise ShapeError(f"an array of shape {a.shape} is not one item; give an index")
     key = _packed(index) if index else 0
     chosen = a[key] if isinstance(key, tuple) else shapes.ravel(a)[key]
-    wide = np.array(a.dtype.type().item()).dtype
+    wide = np.array(a.dtype.type(0).item()).dtype
     if a.dtype == np.uint64:
         raise UnsupportedError("a traced Python int has only 63 bits; keep the uint64 as it is")
     return tracer.of_kind(convert.value(chosen, wide), Kind.WEAK)

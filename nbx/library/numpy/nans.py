@@ -47,7 +47,8 @@ def nanmean(
     keepdims: bool = False,
     where: ArrayLike = True,
 ) -> Tracer:
-    return reductions.mean(a, axis, dtype, keepdims, ~np.isnan(asarray(a)) & where)
+    counted = ~np.isnan(a) & where if (a := asarray(a)).dtype.kind in "fc" else where
+    return reductions.mean(a, axis, dtype, keepdims, counted)
 
 
 def _position(original: Callable[..., Any], worst: float) -> Callable[..., Array]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy import models, picking, shapes
 from nbx.library.typing import Array, ArrayLike
@@ -22,7 +23,7 @@ _FEW = 16
 
 def _keys(a: Tracer, descending: bool | None) -> Value:
     """What sorts upwards into the order wanted. NaN stays last."""
-    flip = "negative" if a.dtype.kind in "fc" else "invert"
+    flip = "negative" if dtypes.kind(a.dtype) in "fc" else "invert"
     return apply(flip, a.value) if descending else a.value
 
 

@@ -10,6 +10,8 @@ from nbx.ir.graph import Value
 from nbx.library.lax.contraction import Term, contract, paired
 from nbx.library.numpy import shapes
 from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
+from nbx.ops.elementwise import cast
+from nbx.ops.products import Precision, widened_from
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -30,6 +32,9 @@ def promoted(
 
 def _core_product(name: str, x: Value, x_core: str, y: Value, y_core: str) -> Tracer:
     """Sums over "k" in the last axes of two arrays, and broadcasts the axes before those."""
+    precision: Precision = "full"
+    if dtypes.is_bfloat16(x.dtype):  # These ufuncs have no loop for it, so they take float32's.
+        precision, x, y = widened_from(x.dtype), cast(x, np.float32), cast(y, np.float32)
     x_rank, y_rank = x.ndim - len(x_core), y.ndim - len(y_core)
     if min(x_rank, y_rank) < 0:
         raise ShapeError(f"{name} cannot take shapes {x.shape} and {y.shape}; to scale, use *")
@@ -41,7 +46,7 @@ def _core_product(name: str, x: Value, x_core: str, y: Value, y_core: str) -> Tr
         )
     batch = convert.common_shape(x.shape[:x_rank], y.shape[:y_rank])
     return tracer.result(
-        contract(lhs, rhs, [*range(-len(batch), 0), *(x_core + y_core).replace("k", "")])
+        contract(lhs, rhs, [*range(-len(batch), 0), *(x_core + y_core).replace("k", "")], precision)
     )
 
 

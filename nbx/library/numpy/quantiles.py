@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError
+from nbx.ir import dtypes
 from nbx.library.numpy import models, ordering, picking, shapes
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.tracing import convert
@@ -26,7 +27,7 @@ class _Rows:
         rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
         self.sorted = ordering.sort(shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows))
         self.count: Any = np.intp(rows[-1])
-        if skips_nan and a.dtype.kind in "fc":
+        if skips_nan and dtypes.kind(a.dtype) in "fc":
             self.count = np.sum(~np.isnan(self.sorted), -1, keepdims=True)
 
     def at(self, ranks: ArrayLike) -> Tracer:

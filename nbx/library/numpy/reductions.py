@@ -8,6 +8,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import NO_VALUE
+from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Value
 from nbx.library.numpy import shapes, ufunc_methods
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
@@ -67,7 +68,7 @@ def mean(
 ) -> Tracer:
     a = asarray(a)
     final = dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype
-    running = np.float32 if dtype is None and a.dtype == np.float16 else final
+    running = np.float32 if dtype is None and dtypes.is_half(a.dtype) else final
     summed = total(a, axis, running, keepdims, where=where)
     return _divide(summed, _count(a, axis, keepdims, where)).astype(final)
 

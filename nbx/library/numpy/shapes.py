@@ -194,7 +194,7 @@ def concatenate(
     given: list[Any] = [x if convert.is_weak(x) else asarray(x) for x in arrays]
     dtype = convert.result_type(*given) if dtype is None else dtypes.supported(dtype)
     for x in given:
-        own = convert.result_type(x, dtype.type()) if convert.is_weak(x) else x.dtype
+        own = convert.result_type(x, dtype.type(0)) if convert.is_weak(x) else x.dtype
         convert.require_cast(own, dtype, casting)
     pieces = [tracer.array(convert.value(x, dtype)) if convert.is_weak(x) else x for x in given]
     pieces = [ravel(x) for x in pieces] if axis is None else pieces

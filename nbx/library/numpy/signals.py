@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Past
 from nbx.library.lax import conv, custom_derivatives
-from nbx.library.numpy import creation, elementwise, ordering, padding, picking, shapes
+from nbx.library.numpy import creation, ordering, padding, picking, shapes
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import counter_dtype
@@ -75,7 +76,11 @@ def _slide(long: Array, short: Array, mode: str) -> Tracer:
     if mode not in widths:
         raise ArgumentError(f'mode must be "valid", "same" or "full", not {mode!r}')
     ends = widths[mode]
-    if not any(ends) or short.dtype.kind not in "fc" or asarray(np.isfinite(short).all()).known():
+    if (
+        not any(ends)
+        or dtypes.kind(short.dtype) not in "fc"
+        or asarray(np.isfinite(short).all()).known()
+    ):
         return _padded_product(long, short, ends)
     return _overlapped_product(long, short, ends)
 
@@ -133,7 +138,8 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tracer:
 @implements(np.polynomial.polynomial.polyval)
 def rising_polyval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
     """The coefficients start with the constant term."""
-    x, c = x if convert.is_weak(x) else asarray(x), elementwise.inexact(np.atleast_1d(asarray(c)))
+    x, c = x if convert.is_weak(x) else asarray(x), asarray(np.atleast_1d(asarray(c)))
+    c = c.astype(float) if c.dtype.kind in "biu" else c
     c = shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
     return functools.reduce(lambda y, term: term + y * x, c[-2::-1], c[-1] + x * 0)
 

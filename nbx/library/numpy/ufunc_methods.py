@@ -65,7 +65,7 @@ def reduce(
     if ufunc.__name__ not in _REORDERABLE:
         total = _in_order(ufunc, reducer, cast(x.value, final), axes, initial, where)
         return reduced(total, x, axes, keepdims)
-    running = np.dtype(np.float32) if final == np.float16 else final
+    running = dtypes.widened(final)
     terms = cast(cast(x.value, final), running)
     identity = start = None
     if ufunc.identity is not None:
@@ -138,7 +138,7 @@ def reduceat(
     if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "iu"):
         raise ArgumentError("the indices of reduceat must be a vector of integers")
     (final, _), axis = _folding(ufunc, x, dtype), convert.axis(axis, x.ndim)
-    running = np.dtype(np.float32) if final == np.float16 else final
+    running = dtypes.widened(final)
     terms = views.moveaxis(cast(cast(x.value, final), running), axis, 0)
     terms, firsts, lasts = _segments(terms, starts.astype(np.intp))
     marks = indexed.scatter(full(terms.shape[:1], False, bool), [firsts], full((), True, bool))

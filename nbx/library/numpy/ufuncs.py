@@ -179,6 +179,6 @@ def _power(x: Value, y: Value) -> Value:
         return views.broadcast(x, shape)
     check_exponents(y)
     is_simple = known in _SIMPLE_POWERS and (known > 0 or x.dtype.kind != "i")
-    if is_simple and (known not in (3, 4) or x.dtype != np.float16):
+    if is_simple and (known not in (3, 4) or not dtypes.is_half(x.dtype)):
         return views.broadcast(_SIMPLE_POWERS[known](x), shape)
     return apply("power", x, y)

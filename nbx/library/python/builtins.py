@@ -116,13 +116,13 @@ def _model(x: Any) -> Any:
     if type(x) is not Tracer:
         return foreign.example_of(example_of(x))
     if x.is_scalar:
-        return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype.type()
+        return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype.type(0)
     return [] if x.kind is Kind.LIST else np.empty((0,) * x.ndim, x.dtype)
 
 
 def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: Any) -> Any:
     answer = question(_model(x), *args, **keywords)
-    if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type().item(), *args) != answer:
+    if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type(0).item(), *args) != answer:
         freezing.unfold(mixed.is_python)
     if type(x) is Tracer and x.is_scalar and (widened := Speculation.current().widened):
         narrower = (False, 0, np.int64(0))

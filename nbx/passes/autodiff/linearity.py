@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from itertools import compress
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Node, Value, nodes_behind
 from nbx.ops.base import Primitive
 from nbx.ops.control import Loop
@@ -49,7 +50,9 @@ def _zero_results(node: Node, is_zero: list[bool]) -> Sequence[bool]:
         return is_zero[:1]
     if name in ADDITIVE or op.routes(node):
         terms = [
-            flag for x, flag in zip(node.operands, is_zero, strict=True) if x.dtype.kind in "fc"
+            flag
+            for x, flag in zip(node.operands, is_zero, strict=True)
+            if dtypes.kind(x.dtype) in "fc"
         ]
         return [bool(terms) and all(terms)]
     return [scalar_constant(x) == 0 for x in node.results]

@@ -6,6 +6,7 @@ from ctypes import c_void_p as pointer
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
+from nbx.ir import dtypes
 
 VERSION = (1, 0)
 CPU, CUDA, ROCM, CUDA_MANAGED = 1, 2, 10, 13
@@ -13,6 +14,7 @@ NO_ORDER = -1
 """The stream by which a consumer asks not to be made to wait."""
 
 _READ_ONLY, _IS_COPIED = 1, 2
+_BFLOAT = 4
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 
@@ -74,23 +76,25 @@ def interface(capsule: object) -> dict[str, Any]:
     """The tensor, as NumPy's array interface would describe it. It lasts as long as the capsule."""
     managed = _managed(capsule)
     tensor, size = managed.tensor, managed.tensor.bits // 8
-    if tensor.code not in _KINDS or tensor.lanes != 1 or (tensor.code, size) == (5, 4) or not size:
-        raise DTypeError(
-            "the array has a dtype that NumPy lacks, such as bfloat16; convert it to float32"
-        )
+    is_bfloat16 = (tensor.code, size) == (_BFLOAT, 2)
+    is_numpys = tensor.code in _KINDS and size and (tensor.code, size) != (5, 4)
+    if tensor.lanes != 1 or not (is_numpys or is_bfloat16):
+        raise DTypeError("the array has a dtype that NumPy lacks; convert it to float32")
     # CuPy 14.2 divides a negative stride as if unsigned. In bytes, it wraps to what it was.
     strides = tensor.strides[: tensor.ndim] if tensor.strides else ()
     return {
         "shape": tensor.shape[: tensor.ndim],
-        "typestr": f"={_KINDS[tensor.code]}{size}",
+        "typestr": dtypes.bfloat16() if is_bfloat16 else f"={_KINDS[tensor.code]}{size}",
         "data": (tensor.data + tensor.byte_offset, bool(managed.flags & _READ_ONLY)),
         "strides": [c_int64(size * x).value for x in strides] or None,
     }
 
 
-def relabel(capsule: object, device: tuple[int, int], is_copy: bool) -> None:
-    """Corrects a capsule that NumPy made, which takes all memory to be the host's."""
+def relabel(capsule: object, device: tuple[int, int], is_copy: bool, is_bfloat16: bool) -> None:
+    """Corrects a capsule that NumPy made, which knows only the host's memory and its own dtypes."""
     managed = _managed(capsule)
+    if is_bfloat16:
+        managed.tensor.code = _BFLOAT
     managed.tensor.device_type, managed.tensor.device_id = device
     if is_copy and isinstance(managed, Versioned):
         managed.flags |= _IS_COPIED

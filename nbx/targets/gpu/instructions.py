@@ -64,9 +64,13 @@ class Mma:
         return np.dtype({"f64": np.float64, "u8": np.int32}.get(self.factors, np.float32))
 
     @property
+    def takes_halves(self) -> bool:
+        return self.factors in ("f16", "bf16")
+
+    @property
     def packed(self) -> int:
         """Factors in one register."""
-        return {"f16": 2, "u8": 4}.get(self.factors, 1)
+        return {"f16": 2, "bf16": 2, "u8": 4}.get(self.factors, 1)
 
     @property
     def registers(self) -> tuple[int, int, int]:
@@ -76,12 +80,11 @@ class Mma:
 
 
 HALF_MMA, TF32_MMA, BYTE_MMA = Mma(16, 8, 16, "f16"), Mma(16, 8, 8, "tf32"), Mma(16, 8, 32, "u8")
+BFLOAT_MMA = Mma(16, 8, 16, "bf16")
 DOUBLE_MMA, WIDE_DOUBLE_MMA = Mma(8, 8, 4, "f64"), Mma(16, 8, 8, "f64")
 SINGLE_MFMA = Mma(16, 16, 4, "f32", lanes=(4, 16), runs=(4, 1))
 DOUBLE_MFMA = Mma(16, 16, 4, "f64", lanes=(4, 16), runs=(1, 1))
 
-MMAS = {
-    mma.name: mma
-    for mma in (HALF_MMA, TF32_MMA, BYTE_MMA, WIDE_DOUBLE_MMA, DOUBLE_MMA, SINGLE_MFMA, DOUBLE_MFMA)
-}
+_ON_NVIDIA = HALF_MMA, BFLOAT_MMA, TF32_MMA, BYTE_MMA, WIDE_DOUBLE_MMA, DOUBLE_MMA
+MMAS = {mma.name: mma for mma in (*_ON_NVIDIA, SINGLE_MFMA, DOUBLE_MFMA)}
 """For each type of factor, the fastest is first."""

@@ -146,11 +146,12 @@ class Resident:
 
     def phantom(self) -> Phantom:
         holder = SimpleNamespace(__array_interface__=self.interface, owner=self.owner)
-        return np.asarray(holder).view(Phantom)
+        return np.asarray(holder).view(self.dtype, Phantom)
 
     def viewed(self, view: Callable[[np.ndarray], np.ndarray]) -> Resident:
         """What a NumPy function makes of it. The function must give a view, and read no element."""
-        interface = view(self.phantom()).__array_interface__
+        shown = view(self.phantom())
+        interface = shown.__array_interface__ | {"typestr": shown.dtype}  # Text omits bfloat16.
         found = Resident.described(self.target, interface, self.owner)
         return replace(found, allocation=self.allocation) if found.layout.size else found
 

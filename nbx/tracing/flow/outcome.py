@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import cast, full
 from nbx.ops.tangents import present
@@ -83,7 +84,7 @@ def hold(leaf: Any, trace: Trace) -> Any:
     if isinstance(leaf, adoption.Unsized):
         raise leaf.refusal()
     foreign.require_plain(leaf)
-    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
+    if isinstance(leaf, np.ndarray) and dtypes.kind(leaf.dtype) in "biufc":
         leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:
         return leaf

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops.elementwise import cast
 from nbx.passes import branching
@@ -27,7 +28,7 @@ def held(leaf: Any) -> Held | None:
 
 
 def is_inexact(x: Held | None) -> bool:
-    return x is not None and x.value.dtype.kind in "fc"
+    return x is not None and dtypes.kind(x.value.dtype) in "fc"
 
 
 class Call:
@@ -92,7 +93,7 @@ def leaves_like(structure: trees.Structure, tree: Any, name: str) -> list[Any]:
 
 def derivative(leaf: Any, model: Type, name: str) -> Value | None:
     """A tangent or a cotangent that a user gave for a value of some type."""
-    if leaf is None or model.dtype.kind not in "fc":
+    if leaf is None or dtypes.kind(model.dtype) not in "fc":
         return None
     if (x := held(leaf)) is None:
         raise DTypeError(f"{name} must hold arrays and numbers, not {leaf!r}")

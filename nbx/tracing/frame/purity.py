@@ -16,8 +16,8 @@ from nbx.tracing.tracer import Tracer
 
 # These work on their arguments alone, and the region sees what they change.
 _MODULES = frozenset(
-    """bisect builtins cmath collections copy dataclasses functools heapq itertools math numpy
-    operator types""".split()
+    """bisect builtins cmath collections copy dataclasses functools heapq itertools math ml_dtypes
+    numpy operator types""".split()
 )
 _PURE_SCIPY = ("scipy.fft", "scipy.special", "scipy.linalg")
 _EFFECTS = frozenset(

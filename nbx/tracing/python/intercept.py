@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import TracerError, UnsupportedError
+from nbx.ir import dtypes
 from nbx.tracing import adoption, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, purity, regions, running, sequences, truth
@@ -157,7 +158,7 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
         return NotImplemented
     if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
         return comprehensions.consume(callee, items, args[1:], call, _HOOKS.operation)
-    if callee is sum and type(items) is Live and items.dtype.kind in "fc":
+    if callee is sum and type(items) is Live and dtypes.kind(items.dtype) in "fc":
         return functools.reduce(operator.add, [*args[1:], items.sum(axis=0)])
     if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
         return call(bool, items.any() if callee is any else items.all())

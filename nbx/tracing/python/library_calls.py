@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import UnsupportedError
+from nbx.ir import dtypes
 from nbx.tracing import adoption, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import is_scalar
@@ -52,7 +53,11 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         callee = np.zeros
     if isinstance(owner, list | dict | set | str) or _is_generic(callee):
         return adopt(callee(*args, **keywords))
-    if isinstance(callee, type) and issubclass(callee, np.number | np.bool_) and len(args) == 1:
+    if (
+        isinstance(callee, type)
+        and (callee is np.bool_ or dtypes.is_number(callee))
+        and len(args) == 1
+    ):
         return dispatch.BUILTINS[np.generic](callee, *args)
     if str(getattr(callee, "__module__", "")).startswith("numpy") and _is_function(callee):
         return dispatch.function(callee, args, keywords)
@@ -69,7 +74,7 @@ def _is_function(callee: Any) -> bool:
 def _is_generic(callee: Any) -> bool:
     module = str(getattr(callee, "__module__", None) or type(callee).__module__)
     if isinstance(callee, type):
-        return not module.startswith(("numpy", "scipy"))
+        return not module.startswith(("ml_dtypes", "numpy", "scipy"))
     return module.lstrip("_") in _GENERIC and not hasattr(callee, "cache_info")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from nbx.ir.dtypes import DTYPES
+from nbx.ir import dtypes
 from nbx.ir.layout import Layout
 
 # Any other subclass may have operators of its own.
@@ -13,7 +13,7 @@ ARRAYS = (np.ndarray, np.memmap)
 
 def is_plain(x: np.ndarray) -> bool:
     """Whether kernels can work on the array's own memory."""
-    return x.dtype in DTYPES and _is_aligned(x)
+    return dtypes.is_native(x.dtype) and _is_aligned(x)
 
 
 def _is_aligned(x: np.ndarray) -> bool:
@@ -61,7 +61,7 @@ def is_layout(x: np.ndarray) -> bool:
 
 
 def can_borrow(x: np.ndarray) -> bool:
-    return x.dtype in DTYPES and is_layout(x)
+    return dtypes.is_native(x.dtype) and is_layout(x)
 
 
 def repacked(x: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -193,10 +193,10 @@ class Constant(Storage):
 def constant(array: np.ndarray) -> Value:
     """The graph keeps the array, which is aligned and in C order."""
     array = array.astype(dtypes.native(array.dtype), copy=False)
-    first = array.flat[0] if array.size else array.dtype.type()
+    first = array.flat[0] if array.size else array.dtype.type(0)
     if host_arrays.same_bits(array, np.asarray(first)):
         return full(array.shape, first, array.dtype)
-    key = array.shape, array.dtype, hashlib.sha256(array.data).digest()
+    key = array.shape, array.dtype, hashlib.sha256(array.view(f"V{array.itemsize}").data).digest()
     return Memory.current().constants.setdefault(key, Const(array)())
 
 

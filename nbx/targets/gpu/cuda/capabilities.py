@@ -11,6 +11,7 @@ _INTRODUCED = {
         *(names.COPY, names.COMMIT, names.WAIT),
         *(names.LOAD_MATRICES, names.LOAD_TRANSPOSED, names.ROUND_TF32),
         *(mma.name for mma in (names.HALF_MMA, names.TF32_MMA, names.BYTE_MMA, names.DOUBLE_MMA)),
+        names.BFLOAT_MMA.name,
     },
     90: {names.WIDE_DOUBLE_MMA.name},
 }

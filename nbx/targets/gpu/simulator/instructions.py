@@ -70,13 +70,15 @@ def _multiply(e: StepEmitter, instruction: Instruction) -> list[ir.Value]:
     if mma.factors == "f16":
         halves = ((x >> shift).to(np.uint16) for x in factors for shift in (0, 16))
         factors = tuple(map(half_from_bits, halves))
+    elif mma.factors == "bf16":
+        factors = tuple(y.view(np.float32) for x in factors for y in (x << 16, x & 0xFFFF0000))
     elif mma.factors == "tf32":
         factors = tuple((x & _TF32_BITS).view(np.float32) for x in factors)
     elif mma.factors == "u8":
         factors = tuple((x >> shift).to(np.uint8) for x in factors for shift in range(0, 32, 8))
     sent = [e.value(x.to(np.float64).view(np.int64)) for x in (*factors, *sums)]
     words = _together(e, instruction, sent)
-    if mma.factors in ("f16", "tf32"):
+    if mma.takes_halves or mma.factors == "tf32":
         # PTX leaves the rounding open. Tensor cores are measured to truncate, which is the worst.
         words = [e.ir.and_(word, I64(-1 << _SPARE_BITS)) for word in words]
     totals = [e.ir.bitcast(word, ir.DoubleType()) for word in words]

@@ -59,6 +59,7 @@ _FRAGMENTS: dict[names.Mma, tuple[Layout, Layout, Layout]] = {
     names.SINGLE_MFMA: (*_MFMA_FACTORS, lambda group, place, i: (4 * group + i, place)),
     names.DOUBLE_MFMA: (*_MFMA_FACTORS, lambda group, place, i: (group + 4 * i, place)),
 }
+_FRAGMENTS[names.BFLOAT_MMA] = _FRAGMENTS[names.HALF_MMA]
 
 
 def lanes(name: str) -> int:
