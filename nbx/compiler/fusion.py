@@ -235,8 +235,14 @@ class _Fuser:
             for value in node.results:
                 self.leave_in_memory(value)
         group.anchor = node
-        self.forced.update(node.operands if op.reads_memory else ())
         for number, operand in enumerate(node.operands):
+            if number in op.overwrites:
+                state = node.results[op.overwrites[number]]
+                group.kept, group.reads[state] = [x for x in group.kept if x is not state], False
+                self.copy(operand, state)
+                continue
+            if op.reads_memory:
+                self.forced.add(operand)
             path = (Move(op, op.read_with(number), operand.shape),)
             elements, is_rare = op.rereads(node, number)
             budget = _RARELY_REPEATED if is_rare else _REPEATED

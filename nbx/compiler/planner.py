@@ -14,9 +14,11 @@ from nbx.compiler.rows.each import Each, OneKernel
 from nbx.ir.graph import Graph, Node, Value, copying, make, nodes_behind
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
+from nbx.kernels import native_calls
 from nbx.kernels.common.sources import Array
 from nbx.ops.control import Loop
 from nbx.ops.host_calls import HostCall
+from nbx.ops.native_calls import NativeCall
 from nbx.passes import effects
 from nbx.passes.loop_forms import KnownWhile
 from nbx.targets.base import Machine
@@ -90,9 +92,15 @@ class _Planner:
             for g in groups
         ]
 
-    def host_step(self, group: Group) -> HostStep | None:
+    def host_step(self, group: Group) -> Step | None:
         if not (node := group.anchor) or not isinstance(node.op, HostCall):
             return None
+        if isinstance(node.op, NativeCall):
+            own = {n: node.results[result] for n, result in node.op.overwrites.items()}
+            values = [own.get(n, x) for n, x in enumerate(node.operands)], node.results
+            arrays = ([Array(*x.type, self.buffer(x)) for x in side] for side in values)
+            kernel = native_calls.whole_arrays(node.op, *arrays)
+            return Call(kernel, tuple(kernel.parameters), (), group)
         sides = (
             tuple((self.buffer(x), x.type) for x in xs) for xs in (node.operands, node.results)
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.compiler import probes
+from nbx.compiler import native_calls, probes
 from nbx.compiler.planner import plan
 from nbx.ir.graph import Graph, Type
 from nbx.ir.loops import Kernel
@@ -40,6 +40,7 @@ class Program:
         self, graph: Graph, target: Target, writes: Mapping[int, int], guarded: bool
     ) -> None:
         self.target, self._guarded = target, guarded
+        graph = native_calls.resolved(graph, target)
         self.plan = plan(graph, probes.machine(target), writes, 0 if guarded else None)
         used = {buffer for step in self.plan.steps for buffer in step.buffers}
         self._used = [n for n, buffer in enumerate(self.plan.inputs) if buffer in used]

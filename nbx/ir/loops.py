@@ -132,6 +132,13 @@ class Instruction:
     places: tuple[tuple[Buffer, Index], ...]
 
 
+CALL = "call"
+"""Calls the first operand with a table of pointers to the places. If its result is not 0, also the
+second. The first has Numba's convention, in which pointers for a result and an error come first."""
+
+CALL_DEVICE = "call_device"
+"""Followed by the symbol of a function that `Target.link` has taken, which gets the operands."""
+
 Block = For | If | Repeat
 Statement = Load | Store | Get | Set | Block | Barrier | Shuffle | Instruction
 
@@ -180,7 +187,7 @@ class Kernel:
 
     @cached_property
     def written(self) -> set[Buffer]:
-        """The buffers that a `Store` changes. An `Instruction` writes only to local ones."""
+        """Those that a `Store` changes. On a GPU, an `Instruction` writes only to local ones."""
         return {s.buffer for s in walk(self.body) if isinstance(s, Store)}
 
     @cached_property

@@ -1,3 +1,3 @@
 """Other people's functions, as compositions of primitives. Importing it fills the registry."""
 
-from nbx.library import numpy, python, scipy  # noqa: F401
+from nbx.library import numba, numpy, python, scipy  # noqa: F401

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 from nbx.errors import UnsupportedError
@@ -40,6 +40,11 @@ class Primitive(Op):
     def has_effects(self) -> bool:
         """Whether it must run exactly as often as it is reached, and in order."""
         return False
+
+    @property
+    def overwrites(self) -> Mapping[int, int]:
+        """By the number of an operand, that of the result which starts as a copy of it."""
+        return {}
 
     @classmethod
     def defines(cls, name: str) -> Callable[[F], F]:

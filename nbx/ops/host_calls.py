@@ -27,17 +27,38 @@ class Callee:
     has_effects: bool = False
     is_vectorized: bool = False
     location: Location | None = None
+    # For a device function: from an architecture, its symbol and its PTX.
+    for_cuda: Callable[[str], tuple[str, str]] | None = None
+
+    def types(self, batch: Shape) -> list[Type]:
+        """Of the token and the results."""
+        return [
+            Type((*batch, *shape), dtype) for shape, dtype in (((), TOKEN.dtype), *self.results)
+        ]
 
     def no_derivative(self) -> UnsupportedError:
         return UnsupportedError(
-            f"nbx cannot differentiate {self.name}, which runs on the host; "
+            f"nbx cannot differentiate {self.name}, which is not traced; "
             "give it a rule with nbx.custom_jvp, or pass it nbx.stop_gradient(x)",
             self.location,
         )
 
 
 @dataclass(frozen=True)
-class HostCall(Primitive):
+class CallOut(Primitive):
+    """What is called has no derivative."""
+
+    callee: Callee
+
+    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
+        return [MissingTangent(self.callee)(x) for x in node.results]
+
+    def _no_derivative(self, node: Node) -> UnsupportedError:
+        return self.callee.no_derivative()
+
+
+@dataclass(frozen=True)
+class HostCall(CallOut):
     """Calls a function on its other operands if the first is true, and otherwise gives zeros.
 
     Its first result is a token. The first operand of each later call is computed from that, so
@@ -46,7 +67,6 @@ class HostCall(Primitive):
     Results have the axes of `batch_shape` in front. So have operands, where each may have size 1.
     """
 
-    callee: Callee
     batch_shape: Shape = ()
 
     takes_epilogue = False
@@ -59,13 +79,8 @@ class HostCall(Primitive):
     def has_effects(self) -> bool:
         return self.callee.has_effects
 
-    @property
-    def types(self) -> list[Type]:
-        each = (Type((), TOKEN.dtype), *self.callee.results)
-        return [Type((*self.batch_shape, *shape), dtype) for shape, dtype in each]
-
     def infer(self, *operands: Value) -> Sequence[Type]:
-        return self.types
+        return self.callee.types(self.batch_shape)
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         pairs = zip(operands, mapped, strict=True)
@@ -73,18 +88,12 @@ class HostCall(Primitive):
         given = (x if m else views.take_range(x, 0, range(min(size, 1))) for x, m in pairs)
         return replace(self, batch_shape=(size, *self.batch_shape)).apply(*given)
 
-    def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
-        return [MissingTangent(self.callee)(x) for x in node.results]
-
-    def _no_derivative(self, node: Node) -> UnsupportedError:
-        return self.callee.no_derivative()
-
     def run(self, is_reached: np.ndarray, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         """The results, for real operands."""
         callee, rank = self.callee, len(self.batch_shape)
         if not rank and is_reached:
             return [np.asarray(TOKEN), *callee.function(*arrays)]
-        token, *results = (np.zeros(*type_) for type_ in self.types)
+        token, *results = (np.zeros(*type_) for type_ in callee.types(self.batch_shape))
         token[...] = TOKEN
         is_reached = np.broadcast_to(is_reached, self.batch_shape)
         batches = [np.broadcast_to(x, (*self.batch_shape, *x.shape[rank:])) for x in arrays]

@@ -16,14 +16,14 @@ def have_effects(nodes: Iterable[Node]) -> bool:
     return any(isinstance(node.op, Primitive) and node.op.has_effects for node in nodes)
 
 
-def _ops(graph: Graph) -> Iterator[Op]:
+def all_ops(graph: Graph) -> Iterator[Op]:
     for node in graph.nodes:
-        yield from _ops(node.op.body) if isinstance(node.op, Loop) else [node.op]
+        yield from all_ops(node.op.body) if isinstance(node.op, Loop) else [node.op]
 
 
 def check_derivatives(graph: Graph) -> None:
     """A derivative may run a loop or a branch again, which is right only for pure work."""
-    ops = [op for op in _ops(graph) if isinstance(op, HostCall | MissingTangent)]
+    ops = [op for op in all_ops(graph) if isinstance(op, HostCall | MissingTangent)]
     for op in ops:
         if isinstance(op, MissingTangent):
             raise op.callee.no_derivative()

@@ -127,6 +127,10 @@ class Target(ABC):
     @abstractmethod
     def prepare(self, plan: Plan) -> Executable: ...
 
+    def link(self, for_cuda: Callable[[str], tuple[str, str]]) -> str | None:
+        """Lets kernels call a device function, if they can here. Gives its symbol."""
+        return None
+
     def activate(self) -> AbstractContextManager[object]:
         """Entered round every use of the device."""
         return nullcontext()

@@ -1,15 +1,19 @@
 """How library code calls a function on the host while the program runs."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from nbx.errors import Location, UnsupportedError, user_location
 from nbx.ir.graph import Type, Value, nodes_behind
+from nbx.ops import views
+from nbx.ops.elementwise import Const, apply
 from nbx.ops.host_calls import Callee, HostCall
+from nbx.ops.native_calls import NativeCall, NativeMap
 from nbx.passes import batching, effects
-from nbx.tracing.trace import SideTable, Trace, both, current, has_passed
+from nbx.tracing.trace import SideTable, Trace, both, current, has_passed, ok
 
 Function = Callable[..., Sequence[np.ndarray]]
 
@@ -29,19 +33,53 @@ def call(
     in the order of a Python loop, and one that `is_vectorized` is called once, with a new first
     axis on every array. It has no derivative.
     """
-    trace, table, location = current(), _Calls.current(), user_location()
-    is_reached = trace.allowed
+    trace, location = current(), user_location()
+    is_reached, turns = trace.allowed, _Calls.current().turns
     for each in _enclosing(trace):
-        if has_effects and each in table.turns:
-            is_reached = both(table.turns[each], is_reached)
-    if any(each.scope.handlers for each in _enclosing(trace)):
+        if has_effects and each in turns:
+            is_reached = both(turns[each], is_reached)
+    if is_in_a_try():
         function = _unhandled(function, name, location)
-    callee = Callee(name, function, tuple(results), has_effects, is_vectorized, location)
+    callee = Callee(name, function, tuple(results), has_effects, is_vectorized)
     given = (is_reached, *operands)
-    key = name, location, callee.results, *map(table.number, given)
-    token, *found = HostCall(table.callees.setdefault(key, callee)).apply(*given)
+    token, *found = HostCall(_Calls.current().known(callee, given)).apply(*given)
     trace.absorb(token)
     return found
+
+
+def call_native(
+    callee: Callee,
+    addresses: np.ndarray,
+    operands: Sequence[Value],
+    written: tuple[int, ...] = (),
+    error: Callable[[], BaseException] | None = None,
+) -> list[Value]:
+    """As `call`, for machine code that has no effects: see `nbx.ops.native_calls`.
+
+    If it can fail, `error` gives the exception.
+    """
+    trace, table = current(), Const(addresses)()
+    given = (trace.allowed, views.take(table, 0, 0), views.take(table, 0, 1), *operands)
+    callee = _Calls.current().known(callee, given)
+    is_scalar = not (
+        written or any(x.shape for x in (*(y.type for y in operands), *callee.results))
+    )
+    token, *found = (NativeMap(callee) if is_scalar else NativeCall(callee, (), written)).apply(
+        *given
+    )
+    if error:
+        failure = trace.failure(callee, partial(_located, error, callee.location))
+        trace.absorb(apply("where", apply("equal", token, ok(), dtype=bool), ok(), failure))
+    return found
+
+
+def _located(make: Callable[[], BaseException], location: Location | None) -> BaseException:
+    (error := make()).add_note(f"  at {location}")
+    return error
+
+
+def is_in_a_try() -> bool:
+    return any(trace.scope.handlers for trace in _enclosing(current()))
 
 
 def _enclosing(trace: Trace | None) -> Iterator[Trace]:
@@ -77,15 +115,20 @@ class _Calls(SideTable):
     _numbers: dict[Value, int] = field(default_factory=dict)
     _recipes: dict[Hashable, int] = field(default_factory=dict)
 
+    def known(self, callee: Callee, operands: Sequence[Value]) -> Callee:
+        location = user_location()
+        key = callee.name, location, callee.results, *map(self.number, operands)
+        return self.callees.setdefault(key, replace(callee, location=location))
+
     def number(self, value: Value) -> int:
         """The same for values that are computed alike from parameters of the same types."""
         for node in nodes_behind([value], self._numbers):
-            operands = tuple(map(self._known, node.operands))
+            operands = tuple(map(self._number, node.operands))
             for place, x in enumerate(node.results):
                 self._numbers[x] = self._intern((node.op, operands, place))
-        return self._known(value)
+        return self._number(value)
 
-    def _known(self, value: Value) -> int:
+    def _number(self, value: Value) -> int:
         return self._numbers[value] if value.node else self._intern(value.type)
 
     def _intern(self, recipe: Hashable) -> int:

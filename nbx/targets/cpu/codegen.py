@@ -106,9 +106,28 @@ class _CpuEmitter(Emitter):
                 self.prefetch(load.buffer, start + offset, _LOCALITY["prefetch.l1"])
 
     def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
+        if instruction.name == loops.CALL:
+            return [self.call_out(instruction)]
         for buffer, address in instruction.places:
             self.prefetch(buffer, address, _LOCALITY[instruction.name])
         return ()
+
+    def call_out(self, call: loops.Instruction) -> ir.Value:
+        b, pointer = self.ir, I8.as_pointer()
+        table = self.reserve(ir.ArrayType(pointer, len(call.places)))
+        for number, (buffer, address) in enumerate(call.places):
+            place = b.gep(self.pointers[buffer], [self.wrapping_index(address, I64)])
+            b.store(b.bitcast(place, pointer), b.gep(table, [I32(0), I32(number)]))
+        args = [b.bitcast(x, pointer) for x in (self.reserve(I64), self.reserve(pointer), table)]
+        types = ir.FunctionType(I32, [pointer] * 3), ir.FunctionType(ir.VoidType(), [pointer])
+        entry, reporter = (
+            b.inttoptr(self.value(x), t.as_pointer())
+            for x, t in zip(call.operands, types, strict=True)
+        )
+        code = b.call(entry, args)
+        with b.if_then(b.icmp_signed("!=", code, I32(0)), likely=False):
+            b.call(reporter, args[-1:])
+        return code
 
     def prefetch(self, buffer: Buffer, address: Index, locality: int) -> None:
         """The address need not be valid."""

@@ -7,18 +7,21 @@ from typing import Any
 
 from llvmlite import ir
 
-from nbx.ir.loops import Instruction, Kernel
+from nbx.ir.loops import CALL_DEVICE, Instruction, Kernel
 from nbx.targets import disk
 from nbx.targets.cache import by_content
 from nbx.targets.gpu.cuda import assembly, toolkit
 from nbx.targets.gpu.runtime.entry import GLOBAL, Binary, EntryEmitter
-from nbx.targets.llvm.expressions import I1, I32, I64, Values
+from nbx.targets.llvm.expressions import I1, I32, I64, Values, llvm_type
 
 _REGISTERS = {
     "thread": "tid.x",
     **{f"block_{axis}": f"ctaid.{axis}" for axis in "xyz"},
     **{f"grid_{axis}": f"nctaid.{axis}" for axis in "xy"},
 }
+
+DEVICE_FUNCTIONS: dict[str, str] = {}
+"""The PTX of users' functions that kernels call. Each symbol is a hash of it."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,15 @@ class _CudaEmitter(EntryEmitter):
 
     def instruction(self, instruction: Instruction) -> Sequence[ir.Value]:
         operands = [self.value(operand) for operand in instruction.operands]
+        if instruction.name.startswith(CALL_DEVICE):
+            return [self._call_device(instruction, operands)]
         places = ((buffer, self.offset_of(address)) for buffer, address in instruction.places)
         pointers = [self.element(*place, 1, writing=False) for place in places]
         return assembly.emit(self.ir, instruction, operands, pointers)
+
+    def _call_device(self, instruction: Instruction, operands: Sequence[ir.Value]) -> ir.Value:
+        symbol = instruction.name.removeprefix(CALL_DEVICE).strip()
+        return self.call(symbol, llvm_type(instruction.results[0].dtype), operands)
 
     def arithmetic(self, instruction: str, x: ir.Value, y: ir.Value) -> ir.Value:
         if instruction != "fmul":
@@ -72,7 +81,8 @@ class _CudaEmitter(EntryEmitter):
 def compile_cubin(kernel: Kernel, symbol: str, arch: str) -> Cubin:
     def build() -> bytes:
         llvm, ptx = _compile_ptx(kernel, symbol, arch)
-        return b"\0".join([llvm.encode(), ptx.encode(), toolkit.link(ptx, arch)])
+        called = [code for name, code in DEVICE_FUNCTIONS.items() if name in ptx]
+        return b"\0".join([llvm.encode(), ptx.encode(), toolkit.link(ptx, arch, called)])
 
     entry = disk.remembered(f"{toolkit.versions()}, for {arch}\n{symbol}", build)
     llvm, ptx, cubin = entry.split(b"\0", 2)

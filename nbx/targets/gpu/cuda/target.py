@@ -1,9 +1,11 @@
 """The CUDA target. It compiles anywhere, and asks for a GPU only to run."""
 
+from collections.abc import Callable
+
 from nbx.ir.loops import Kernel
 from nbx.targets.gpu import dlpack
 from nbx.targets.gpu.cuda import toolkit
-from nbx.targets.gpu.cuda.codegen import Cubin, compile_cubin
+from nbx.targets.gpu.cuda.codegen import DEVICE_FUNCTIONS, Cubin, compile_cubin
 from nbx.targets.gpu.cuda.driver import DEVICE_ORDINAL, Cuda
 from nbx.targets.gpu.runtime.device import Device
 from nbx.targets.gpu.runtime.target import DriverTarget
@@ -29,6 +31,11 @@ class CudaTarget(DriverTarget):
 
     def binary(self, kernel: Kernel) -> Cubin:
         return compile_cubin(kernel, self.gpu.arch)
+
+    def link(self, for_cuda: Callable[[str], tuple[str, str]]) -> str:
+        symbol, ptx = for_cuda(self.gpu.arch)
+        DEVICE_FUNCTIONS[symbol] = ptx
+        return symbol
 
     def code(self, kernel: Kernel, stage: str) -> str:
         binary = self.binary(kernel)

@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import re
+from collections.abc import Sequence
 from types import ModuleType
 
 import numpy as np
@@ -120,12 +121,12 @@ def numba_cuda() -> ModuleType:
     return cuda
 
 
-def link(ptx: str, arch: str) -> bytes:
+def link(ptx: str, arch: str, called: Sequence[str] = ()) -> bytes:
     """PTX as a cubin. A driver of an earlier minor version rejects the one and loads the other."""
     linker = nvjitlink.create(1, [f"-arch={arch}"])
     try:
-        source = ptx.encode()
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel")
+        for source in map(str.encode, (ptx, *called)):
+            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel")
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
