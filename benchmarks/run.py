@@ -21,6 +21,7 @@ from benchmarks import (
     fused,
     gradients,
     headline,
+    masks,
     matmul,
     odd,
     programs,
@@ -40,6 +41,7 @@ GROUPS = {
     "gradients": gradients.WORKLOADS,
     "science": science.WORKLOADS,
     "routines": routines.WORKLOADS,
+    "masks": masks.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 # A peer that is this many times slower than another takes no more turns.

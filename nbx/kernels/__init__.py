@@ -3,4 +3,4 @@
 Each module here says what one kernel computes, and chooses among its schedules.
 """
 
-from nbx.kernels import conv, fft, matmul, reduce, scan, segments, sort  # noqa: F401
+from nbx.kernels import compress, conv, fft, matmul, reduce, scan, segments, sort  # noqa: F401

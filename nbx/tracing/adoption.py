@@ -48,7 +48,7 @@ class Unsized:
     mask: Value
 
     def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        """The result of one of NumPy's functions, or NotImplemented."""
+        """The result of one of NumPy's functions."""
         raise NotImplementedError
 
     def length(self) -> Any:

@@ -87,18 +87,15 @@ def name_of(original: Any) -> str:
 
 
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    for x in (*args, *keywords.values()):
-        if isinstance(x, adoption.Unsized):
-            if (found := x.call(original, args, keywords)) is not NotImplemented:
-                return found
-            break
+    if (unsized := _unsized((*args, *keywords.values()))) is not None:
+        return unsized.call(original, args, keywords)
     if original not in FUNCTIONS:
         return _either(original, original, args, keywords, None)
-    positional, named = _bind(original, args, keywords)
+    positional, named = bind(original, args, keywords)
 
     def traced() -> Any:
         found = convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
-        if original in _MOVERS:
+        if original in _MOVERS and not isinstance(found, adoption.Unsized):
             first, *_ = *positional, *named.values()
             found.storage.is_swapped = convert.asarray(first).storage.is_swapped
         return found
@@ -110,8 +107,24 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     return _either(original, real, positional, named, traced)
 
 
+def _unsized(x: Any) -> adoption.Unsized | None:
+    if adoption.is_sequence(x):
+        return next((found for found in map(_unsized, x) if found is not None), None)
+    return x if isinstance(x, adoption.Unsized) else None
+
+
+def is_pure(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether nbx has the function, and this call of it writes to nothing."""
+    if original not in FUNCTIONS or original in _WRITERS:
+        return False
+    return "out" not in bind(original, args, keywords)[1]
+
+
 def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if any(isinstance(x, adoption.Unsized) for x in (*inputs, *keywords.get("out", ()))):
+    if any(
+        isinstance(x, adoption.Unsized)
+        for x in (*inputs, *keywords.get("out", ()), keywords.get("where"))
+    ):
         return NotImplemented
     if method == "__call__" and (adapter := adapted(original)):
         return adapter(*inputs, **keywords)
@@ -168,7 +181,7 @@ def _either(
     return adoption.call_on_real(real, args, keywords, protected=not traced)
 
 
-def _bind(
+def bind(
     original: Any, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """The arguments by name, less those that have their default values."""

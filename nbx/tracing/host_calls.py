@@ -21,6 +21,7 @@ def call(
     results: Sequence[Type],
     has_effects: bool = False,
     is_vectorized: bool = False,
+    constants: Hashable = None,
 ) -> list[Value]:
     """`function(*arrays)` is run each time that this point is reached with every check passed.
 
@@ -28,6 +29,8 @@ def call(
     comes through to the caller. Under `vmap`, one that `has_effects` is called for each element
     in the order of a Python loop, and one that `is_vectorized` is called once, with a new first
     axis on every array. It has no derivative.
+
+    Calls on one line that differ only in what `function` closes over must differ in `constants`.
     """
     trace, table, location = current(), _Calls.current(), user_location()
     is_reached = trace.allowed
@@ -38,7 +41,7 @@ def call(
         function = _unhandled(function, name, location)
     callee = Callee(name, function, tuple(results), has_effects, is_vectorized, location)
     given = (is_reached, *operands)
-    key = name, location, callee.results, *map(table.number, given)
+    key = name, constants, location, callee.results, *map(table.number, given)
     token, *found = HostCall(table.callees.setdefault(key, callee)).apply(*given)
     trace.absorb(token)
     return found

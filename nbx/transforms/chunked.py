@@ -12,6 +12,7 @@ from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir.graph import Shape, Type
 from nbx.tracing import convert, foreign, trees
 from nbx.tracing.flow import mapping
+from nbx.tracing.slices import returning
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.jit import Jitted
 from nbx.transforms.snapshot import Snapshot
@@ -56,6 +57,7 @@ def call(function: Jitted, tree: Any, options: mapping.Options) -> Any:
         token=getattr(function, "__name__", "vmap"),
     )
     types, nesting = snapshot.result_types
+    returning.require_fixed(nesting)
     places = zip(types, trees.spread(options.out_axes, nesting) or (), strict=True)
     numbers = count()
     return nesting.unflatten(t and _result(results, next(numbers), t, axis) for t, axis in places)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from nbx.tracing import trees
+from nbx.tracing.slices.capacities import Outgrown
 from nbx.tracing.trace import is_tracing
 from nbx.transforms.arguments import Arguments
 from nbx.transforms.staging import Overlap, Staged, run_overlapping
@@ -39,6 +40,10 @@ def compiled(function: Callable[P, Any], *arrays: str, state: str = "") -> Calla
         staged = Staged(call, arguments := Arguments(tree), None, [*given.values()])
         try:
             return staged.run_once(arguments)
+        except Outgrown as outgrown:
+            outgrown.grow(staged.graph)
+            staged.holds.undo()
+            return wrapper(*args, **keywords)
         except Overlap:
             staged.holds.undo()
             return run_overlapping(call, tree, None, [*given.values()])

@@ -9,6 +9,7 @@ from typing import Any, overload
 from nbx.device import device_operations
 from nbx.targets.base import Target
 from nbx.tracing.python import intercept
+from nbx.tracing.slices.capacities import Outgrown
 from nbx.tracing.trace import current, is_tracing
 from nbx.transforms import pickling, shortcut
 from nbx.transforms.call import Call, static_parameters
@@ -56,6 +57,10 @@ class Jitted(Wrapper):
         staged.side_effects.note_run()
         try:
             result = staged.run(call.arguments, scalars)
+        except Outgrown as outgrown:
+            outgrown.grow(staged.graph)
+            staged.holds.undo()
+            return self(*args, **keywords)
         except Overlap:
             staged.holds.undo()
             return run_overlapping(call, call.arguments.tree, self._target, [self, *call.roots])

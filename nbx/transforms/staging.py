@@ -19,6 +19,8 @@ from nbx.targets.gpu.resident import Resident
 from nbx.tracing import retracing, trees
 from nbx.tracing.flow import paths
 from nbx.tracing.python import effects
+from nbx.tracing.slices import returning
+from nbx.tracing.slices.capacities import Outgrown
 from nbx.tracing.trace import Trace, has_passed, is_ok
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
@@ -68,7 +70,9 @@ class Staged:
     def _trace(self, function: Callable[[Any], Any], arguments: Arguments, trace: Trace) -> Graph:
         """Inputs are the arguments, scalars and borrowed arrays. Any statuses come first."""
         leaves, tracers = arguments.stand_ins(trace)
-        found = paths.explore(lambda: effects.call(function, arguments.structure, leaves))
+        found = paths.explore(
+            lambda: returning.padded(effects.call(function, arguments.structure, leaves))
+        )
         recording = trace.recording
         given = [x.storage.input for x in tracers if x.storage.input]
         memories = {x: n for n, x in enumerate((*given, *recording.borrowed))}
@@ -182,6 +186,10 @@ def run_overlapping(
     staged = Staged(function, arguments, target, roots)
     try:
         return staged.run_once(arguments)
+    except Outgrown as outgrown:
+        outgrown.grow(staged.graph)
+        staged.holds.undo()
+        return run_overlapping(function, tree, target, roots)
     except Overlap:
         raise UnsupportedError(
             "the function writes to memory that it also sees with another dtype, byte-swapped, "

@@ -316,7 +316,7 @@ def test_a_copy_has_its_own_memory(clone, gpu):
         (lambda x: x + x.T, ValueError, "broadcast"),
         (lambda x: x + object(), TypeError, "unsupported operand"),
         (lambda x: bool(x), ValueError, "ambiguous"),
-        (lambda x: np.unique(x), TypeError, r"np\.asarray"),
+        (lambda x: np.roots(x[0]), TypeError, r"np\.asarray"),
         (lambda x: x.nothing, AttributeError, "nothing"),
         (lambda x: np.broadcast_to(x, (2, 4, 6)).fill(0), ValueError, "read-only"),
         (lambda x: nbx.DeviceArray(X), TypeError, "device_put"),

@@ -26,13 +26,8 @@ def test_a_shape_that_depends_on_the_data_is_refused_with_a_rewrite(function):
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (lambda k: np.bincount(k), "minlength="),
-        (lambda k: np.bincount(k, minlength=2), "not below minlength=2"),
-        (lambda k: np.repeat(k, k), "must not depend on the data"),
-        (lambda k: np.split(k, k), "must not depend on the data"),
-        (lambda k: np.delete(k, k > 0), "must not depend on the data"),
-        (lambda k: np.compress(k > 0, k), "np.where"),
-        (lambda k: np.arange(k[0]), "np.linspace"),
+        (lambda k: np.insert(k, k, 1), "must not depend on the data"),
+        (lambda k: np.arange(k[0] / 2), "np.linspace"),
         (lambda k: np.histogram(k, "auto"), "give a number"),
         (lambda k: np.add.reduceat(k, k), "must not decrease"),
         (lambda k: np.linalg.norm(np.diag(k), 2), "singular values"),

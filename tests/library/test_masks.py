@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nbx
-from nbx.errors import UnsupportedError
+from nbx.errors import ShapeError
 from tests.support import assert_same, check, check_mapped, each, random
 
 
@@ -67,18 +67,15 @@ def test_nor_does_it_in_the_derivative_of_a_row_reduction_or_a_list(rng):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda A, y, k, ok: A[ok] @ A[ok].T,
-        lambda A, y, k, ok: A[ok] @ A[ok],
         lambda A, y, k, ok: y[ok] @ y,
         lambda A, y, k, ok: A.T @ y[ok],
         lambda A, y, k, ok: y[ok] @ y[~ok],
         lambda A, y, k, ok: np.bincount(k[ok], y, 4),
         lambda A, y, k, ok: np.bincount(k[ok], y[~ok], 4),
-        lambda A, y, k, ok: np.median(y[ok]),
     ],
 )
-def test_other_uses_show_a_rewrite(function, rng):
-    with pytest.raises(UnsupportedError, match=r"np.where\(mask, x, 0\).*nanmedian.*weights="):
+def test_what_is_picked_does_not_line_up_with_other_lengths(function, rng):
+    with pytest.raises(ShapeError, match="different lengths"):
         nbx.jit(function)(*spoilt(rng, 0.5))
 
 

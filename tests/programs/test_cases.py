@@ -122,10 +122,10 @@ def test_a_masked_array_is_refused_however_it_comes(function, argument):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x[x > 0], lambda x: np.nonzero(x), lambda x: x.nonzero(), lambda x: np.unique(x)],
+    [lambda x: x[x > 0].tolist(), lambda x: [*x.nonzero()[0]], lambda x: set(np.unique(x))],
 )
 def test_a_shape_that_depends_on_the_data_names_the_line_and_a_rewrite(function):
-    with pytest.raises(NbxError, match=r"depends on the data; .*np\.") as caught:
+    with pytest.raises(NbxError, match=r"depends on the data, .*np\.") as caught:
         nbx.jit(function)(np.ones(3))
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
 

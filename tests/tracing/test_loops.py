@@ -650,7 +650,7 @@ def may_write_its_argument(x):
         (never_set, UnboundLocalError, "'found'.*return found"),
         (lambda x: x[: x.argmax()].max(), ValueError, "empty slice"),
         (lambda x: x[: x.argmax() + 2] @ x[x.argmax() :], ValueError, "different lengths"),
-        (lambda x: x[: x.argmax()], TypeError, "length of this slice depends on the data"),
+        (lambda x: list(x[: x.argmax()]), TypeError, "length of this array depends on the data"),
         (prints, TypeError, r"calls `print`.*print\(x\[0\]\)"),
         (collects, TypeError, "appends to `kept` depends on the data; write into an array"),
         (shrinks, TypeError, r"`x` is an array f64\[\d+\] on one path"),

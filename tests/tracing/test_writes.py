@@ -366,7 +366,7 @@ def test_values_through_a_traced_mask_must_match_its_count(target):
         return a
 
     assert function(np.array([1, -1, 1]), np.array([5, 6])).tolist() == [5, -1, 6]
-    with pytest.raises(ValueError, match="2 values"):
+    with pytest.raises(ValueError, match="different lengths"):
         function(np.array([1, 1, 1]), np.array([5, 6]))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.ir import dtypes
+from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.shapes import axis_order, reshape
 from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
 from nbx.ops import elementwise, views
@@ -80,6 +81,18 @@ def full(
     return full_like(fill_value, fill_value, dtype, order, shape)
 
 
+def _new(original: Callable[..., np.ndarray], number: int) -> None:
+    @implements(original)
+    def new(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C") -> Tracer:
+        if live.depends_on_data(shape):
+            return full(shape, number, np.dtype(dtype), order)
+        return adoption.call_on_real(original, (shape, dtype, order), {})
+
+
+_new(np.zeros, 0)
+_new(np.ones, 1)
+
+
 @implements(np.copy)
 def copy(a: ArrayLike, order: str = "K") -> Tracer:
     a = asarray(a)
@@ -120,6 +133,8 @@ def full_like(
     a = asarray(a)
     dtype = _dtype_or_own(dtype, a)
     fill = convert.value(fill_value, dtypes.supported(dtype))
+    if live.depends_on_data(shape):
+        return live.filled(shape, fill)
     shape = a.shape if shape is None else convert.shape(shape)
     convert.require_broadcast(fill.shape, shape)
     filled = views.broadcast(fill, shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.library.numpy import creation, keys, models, picking, shapes
+from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.rearranging import counting, picked
 from nbx.library.numpy.shapes import cut
 from nbx.library.typing import ArrayLike
@@ -21,7 +22,10 @@ from nbx.tracing.tracer import Tracer
 def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
     axis = convert.axis(axis, shapes.ndim(ary))
     if shapes.ndim(indices_or_sections):
-        cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
+        if live.depends_on_data(indices_or_sections):
+            cuts: list[Any] = list(picking.positions(indices_or_sections))
+        else:
+            cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
     elif (count := int(indices_or_sections)) < 1:
         raise ArgumentError(f"cannot split into {count} sections")
     else:
@@ -101,6 +105,8 @@ def _fixed(obj: Any, role: str) -> Any:
 
 @implements(np.delete, moves=True)
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tracer:
+    if (type(obj) is slice or shapes.ndim(obj)) and live.depends_on_data(obj):
+        return live.delete(arr, obj, axis)
     arr, axis = shapes.along(arr, axis)
     size = arr.shape[axis]
     if (fixed := _fixed(obj, "places to delete")) is not None:

@@ -1,4 +1,4 @@
-"""Counting into bins, where the number of bins is known."""
+"""Counting into bins."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,42 +6,73 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from nbx.library.numpy import linspaces, models, ordering, picking, shapes
+from nbx.ir.graph import Value
+from nbx.library.numpy import linspaces, models, picking, shapes
+from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, sizes_of
 from nbx.library.typing import Array, ArrayLike, DTypeLike
-from nbx.ops import indexed
-from nbx.ops.elementwise import full
-from nbx.tracing import convert, freezing, tracer
+from nbx.ops import indexed, views
+from nbx.ops.elementwise import full, scalar_constant
+from nbx.tracing import convert, freezing, ranges, tracer
 from nbx.tracing.convert import asarray
-from nbx.tracing.dispatch import implements
+from nbx.tracing.slices import capacities, chunks
+from nbx.tracing.slices.chunks import Chunks
+from nbx.tracing.slices.live import Live, Operands, unchecked
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def _tally(places: Array, weights: ArrayLike | None, size: int, dtype: np.dtype | type) -> Tracer:
-    if weights is not None and shapes.shape(weights) != places.shape:
-        raise ShapeError(f"{places.size} samples cannot have weights {shapes.shape(weights)}")
-    amounts = convert.value(1 if weights is None else weights, np.dtype(dtype))
-    zeros = full((size,), 0, dtype)
-    return tracer.array(indexed.scatter(zeros, [convert.value(places)], amounts, combine="add"))
+def _tally(places: AnyArray, weights: Any, size: int, dtype: np.dtype | type) -> Tracer:
+    weights = 1 if weights is None else arrayed(weights).astype(dtype)
+    if type(places) is type(weights) is Tracer and weights.shape != places.shape:
+        raise ShapeError(f"{places.size} samples cannot have weights {weights.shape}")
+    operands = Operands([places, weights], strict=[0])
+
+    def step(parts: Chunks, state: Value) -> Value:
+        index, amounts = operands.zeroed(0, parts, parts).value, operands.block(1, parts)
+        amounts = views.broadcast(convert.value(amounts, np.dtype(dtype)), index.shape)
+        return indexed.scatter(state, [index], chunks.zeroed(amounts, parts), combine="add")
+
+    return tracer.array(chunks.sweep(operands.windows, step, full((size,), 0, dtype), True))
 
 
-@implements(np.bincount)
-def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Tracer:
-    x, (size,) = picking.positions(x), convert.shape(minlength)
-    if x.ndim != 1:
-        raise ShapeError(f"np.bincount takes a vector, not shape {x.shape}")
-    if (known := x.known()) is not None:
-        size = max(size, known.max(initial=-1).item() + 1)
-    elif x.size and not size:
-        freezing.attempt(x.value, scalars=True)
-        raise UnsupportedError(
-            "the shape of numpy.bincount depends on the data; pass the number of bins as minlength="
-        )
-    message = f"np.bincount got a number that is negative, or not below minlength={size}"
-    picking.require_within(x, size, message)
+@makes(np.bincount)
+def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> AnyArray:
+    """It is taken to have just `minlength` bins, until some call needs more."""
+    given, (least,) = arrayed(x), convert.shape(minlength)
+    if given.ndim != 1 or (weights is not None and arrayed(weights).ndim != 1):
+        raise ShapeError("np.bincount takes vectors")
+    is_empty = not picking.positions(base_of(given)).size
     if weights is not None:
-        convert.require_cast(asarray(weights).dtype, np.dtype(float), "safe")
-    return _tally(x, weights, size, np.intp if weights is None or not x.size else float)
+        convert.require_cast(arrayed(weights).dtype, np.dtype(float), "safe")
+    places, dtype = given.astype(np.intp), np.intp if weights is None or is_empty else float
+    if not least:
+        freezing.attempt(*convert.values_in(places), scalars=True)
+    length = _bins_for(places, least)
+    if (known := scalar_constant(length)) is not None:
+        return _tally(places, weights, int(known), dtype)
+    if least and (room := capacities.room_for(length, least)) == least:
+        return _tally(places, weights, least, dtype)
+    window = capacities.window_in(length, room) if least else capacities.window_for(length)
+    return Live(_tally(places, weights, window.capacity, dtype), {0: window}, is_own=True)
+
+
+def _bins_for(places: AnyArray, least: int) -> Value:
+    """With a check that no place is negative. As an unsigned number, that would be the largest."""
+    low, high = ranges.bounds(base_of(places).value)
+    if low >= 0 and high < least:
+        return convert.value(least)
+    largest = np.max(places.astype(np.uint64), initial=0)
+    message = "np.bincount got a number that is negative"
+    current().check(convert.value(largest >= 2**62), ArgumentError, message)
+    needed = np.minimum(largest, min(high, 2**62)).astype(np.intp) + (sizes_of(places)[0] > 0)
+    return convert.value(np.maximum(needed, least))
+
+
+def _range_of(x: AnyArray) -> tuple[Any, Any]:
+    if type(x) is not Live:
+        return (x.min(), x.max()) if x.size else (0, 1)
+    low, high = (tracer.result(unchecked(lambda f=f: f(x).value)) for f in (np.min, np.max))
+    return np.where(x.sizes[0] > 0, low, 0)[()], np.where(x.sizes[0] > 0, high, 1)[()]
 
 
 def _edges(x: Tracer, bins: ArrayLike, limits: Any, dtype: DTypeLike = None) -> Tracer:
@@ -56,7 +87,7 @@ def _edges(x: Tracer, bins: ArrayLike, limits: Any, dtype: DTypeLike = None) -> 
         return edges
     if (count := convert.integer(bins, "bins")) < 1:
         raise ArgumentError(f"a histogram cannot have {count} bins")
-    low, high = limits if limits is not None else (x.min(), x.max()) if x.size else (0, 1)
+    low, high = limits if limits is not None else _range_of(x)
     is_valid = np.isfinite(low) & np.isfinite(high) & (low <= high)
     message = "the range of a histogram must be finite and increasing"
     current().check(convert.value(~is_valid), ArgumentError, message)
@@ -73,7 +104,7 @@ def _counted(
     """Each axis has a spare bin at both ends, for what is out of range."""
     places: Any = 0
     for x, e in zip(columns, edges, strict=True):
-        places = places * (len(e) + 1) + ordering.searchsorted(e, x, "right") - (x == e[-1])
+        places = places * (len(e) + 1) + np.searchsorted(e, x, "right") - (x == e[-1])
     sizes = [len(e) + 1 for e in edges]
     counts = _tally(places, weights, int(np.prod(sizes)), dtype)
     return counts.reshape(sizes)[(slice(1, -1),) * len(sizes)].copy()
@@ -86,12 +117,12 @@ def _density(counts: Array, edges: Sequence[Tracer]) -> Tracer:
     return counts / total
 
 
-def _samples(a: ArrayLike) -> Tracer:
-    a = shapes.ravel(a)
+def _samples(a: ArrayLike) -> AnyArray:
+    a = np.ravel(arrayed(a))
     return a.astype(np.uint8) if a.dtype == bool else a
 
 
-@implements(np.histogram_bin_edges)
+@makes(np.histogram_bin_edges)
 def histogram_bin_edges(
     a: ArrayLike,
     bins: ArrayLike = 10,
@@ -105,7 +136,7 @@ def histogram_bin_edges(
     return _edges(a, bins, range, dtype if dtype.kind == "f" else np.result_type(dtype, float))
 
 
-@implements(np.histogram)
+@makes(np.histogram)
 def histogram(
     a: ArrayLike,
     bins: ArrayLike = 10,
@@ -115,9 +146,9 @@ def histogram(
 ) -> tuple[Array, Array]:
     edges, dtype = histogram_bin_edges(a, bins, range), np.dtype(np.intp)
     if weights is not None:
-        if shapes.shape(weights) != shapes.shape(a):
+        if Live not in (type(a), type(weights)) and shapes.shape(weights) != shapes.shape(a):
             raise ShapeError(f"weights must have the shape of the samples, {shapes.shape(a)}")
-        weights = shapes.ravel(weights)
+        weights = np.ravel(arrayed(weights))
         dtype = weights.dtype
     # A running sum in float32 would stall.
     running = np.result_type(dtype, float) if dtype.kind in "fc" else dtype
@@ -125,7 +156,7 @@ def histogram(
     return _density(counts, [edges]) if density else counts, edges
 
 
-@implements(np.histogramdd)
+@makes(np.histogramdd)
 def histogramdd(
     sample: ArrayLike,
     bins: Any = 10,
@@ -133,8 +164,11 @@ def histogramdd(
     density: bool | None = None,
     weights: ArrayLike | None = None,
 ) -> tuple[Array, list[Tracer]]:
-    is_table = not isinstance(sample, list | tuple) and shapes.ndim(sample) == 2
-    columns = list(asarray(sample).T if is_table else np.atleast_2d(asarray(sample)))
+    if isinstance(sample, list | tuple):
+        rows: AnyArray = np.atleast_2d(np.stack(list(map(arrayed, sample))))
+    else:
+        rows = arrayed(sample).T if np.ndim(sample) == 2 else np.atleast_2d(arrayed(sample))
+    columns = list(rows)
     bins = bins if isinstance(bins, list | tuple) or shapes.ndim(bins) else [bins] * len(columns)
     range = [None] * len(columns) if range is None else range
     if not len(columns) == len(bins) == len(range):
@@ -144,7 +178,7 @@ def histogramdd(
     return _density(counts, edges) if density else counts, edges
 
 
-@implements(np.histogram2d)
+@makes(np.histogram2d)
 def histogram2d(
     x: ArrayLike,
     y: ArrayLike,

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import DTypeError, UnsupportedError
+from nbx.errors import DTypeError
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
-from nbx.library.numpy import keys, selection
+from nbx.library.numpy import keys
 from nbx.library.numpy.keys import Key
+from nbx.library.numpy.live import indexing as live
 from nbx.library.typing import ArrayLike
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import adoption, convert, freezing, tracer
+from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.dispatch import implements
-from nbx.tracing.slices import live
+from nbx.tracing.slices.live import conformed
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Address, Lens
 
@@ -77,8 +78,6 @@ def getitem(x: Tracer, index: Any) -> Any:
     if live.is_live_key(x, index):
         return live.getitem(x, index)
     key = keys.parse(x.layout, index)
-    if key.masks:
-        return selection.Selection.of(*_masked(x, key))
     if not key.picks:
         view = (tracer.array(x.value) if x.is_scalar else x).viewed(key.layout)
         return view if view.shape or key.has_ellipsis else _scalar(view, x.kind)
@@ -97,29 +96,18 @@ def _scalar(x: Tracer, within: Kind) -> Any:
     return tracer.of_kind(x.value, Kind.WEAK if within is Kind.LIST else Kind.SCALAR)
 
 
-def _masked(x: Tracer, key: Key) -> tuple[Tracer, Value, int]:
-    """A view, a mask for some of its axes, and the first of those."""
-    axis, mask = next(iter(key.masks.items()))
-    if len(key.masks) > 1 or key.picks or key.at != axis:
-        freezing.attempt(*key.masks.values(), scalars=True)
-        raise selection.refusal()
-    return x.viewed(key.layout), mask, axis
-
-
 @implements(operator.setitem)
 def setitem(x: Tracer, index: Any, value: ArrayLike) -> None:
-    if x.kind is not Kind.ARRAY:
-        x.require_writable()
     if live.is_live_key(x, index):
         live.setitem(x, index, value)
         return
+    if x.kind is not Kind.ARRAY:
+        x.require_writable()
     if adoption.is_known((x, value, index)) and x.storage.is_own:
         adoption.call_on_real(operator.setitem, (x, index, value), {})
         return
     key = keys.parse(x.layout, index)
-    if key.masks:
-        selection.assign(*_masked(x, key), value)
-    elif key.picks:
+    if key.picks:
         picks = _Picks(x, key)
         picks.put(fitted(value, picks.shape, x.dtype, is_basic=key.at is None))
     else:
@@ -131,6 +119,7 @@ def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) 
 
     NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.
     """
+    x = conformed(x, shape)
     if convert.promotes_as(x) is complex and dtype.kind not in "bc":
         raise DTypeError(f"a complex number cannot be stored as {dtype}; take its real part")
     value = (convert.stored if is_basic else convert.value)(x, dtype)
@@ -144,9 +133,6 @@ def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) 
 def combine(x: Tracer, index: Any, value: Value, function: str) -> None:
     """For `ufunc.at`: an element that is picked again is combined again."""
     key = keys.parse(x.layout, index)
-    if key.masks:
-        freezing.attempt(*key.masks.values(), scalars=True)
-        raise UnsupportedError("nbx cannot take a mask here; use the ufunc with out= and where=")
     if key.picks:
         picks = _Picks(x, key)
         picks.put(fitted(tracer.array(value), picks.shape, value.dtype), function)

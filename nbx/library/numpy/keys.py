@@ -27,8 +27,6 @@ class Key:
     layouts: dict[int, Layout] = field(default_factory=dict)
     # The same positions, where they are known.
     known: dict[int, np.ndarray] = field(default_factory=dict)
-    # Traced masks, by the first axis that each covers.
-    masks: dict[int, Value] = field(default_factory=dict)
     # Where the axes of the picks go in the result. None if no array is among them.
     at: int | None = None
     has_ellipsis: bool = False
@@ -55,7 +53,7 @@ class Key:
 
 
 def parse(layout: Layout, key: Any) -> Key:
-    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [operand(item) for item in (key if isinstance(key, tuple) else (key,))]
     dots = [n for n, item in enumerate(items) if item is ...]
     used = sum(map(_axes_used, items))
     if len(dots) > 1:
@@ -82,7 +80,8 @@ def parse(layout: Layout, key: Any) -> Key:
     return found
 
 
-def _item(item: Any) -> Any:
+def operand(item: Any) -> Any:
+    """One item of an index, with any array as a tracer."""
     item = (
         adoption.adopt(item) if isinstance(item, adoption.DeviceBacked) else foreign.data_of(item)
     )
@@ -167,13 +166,10 @@ class _Reader:
         shape = tuple(size for _, (size, _) in axes)
         if any(own not in (0, size) for own, size in zip(mask.shape, shape, strict=True)):
             raise IndexingError(f"a mask of shape {mask.shape} cannot index axes of shape {shape}")
-        if (known := mask.known() if mask.size else np.zeros(mask.shape, bool)) is not None:
-            for positions in known.nonzero():
-                self.read(convert.asarray(positions))
-            return
-        self.key.masks[len(self.shape)] = mask.value
-        for _ in axes:
-            self.read(slice(None))
+        known = mask.known() if mask.size else np.zeros(mask.shape, bool)
+        assert known is not None  # Any other gives a live length.
+        for positions in known.nonzero():
+            self.read(convert.asarray(positions))
 
     def slice(self, item: slice, size: int, stride: int) -> None:
         if not adoption.is_known(convert.without_scalars(item)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, UnsupportedError
 from nbx.library.numpy import creation, models, shapes
+from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.tracing import adoption, convert, freezing, ranges
@@ -26,9 +27,11 @@ def arange(start_or_stop: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike
         length = ranges.difference(*(convert.value(x, common) for x in ends[::-1]))
     if length is None:
         freezing.attempt(*map(convert.value, (*ends, step)), scalars=True)
+        if common.kind == "i":
+            return live.arange(ends[0], ends[1], step, np.dtype(dtype or common))
         raise UnsupportedError(
-            "the length of this np.arange depends on the data; "
-            "write start + step * np.arange(n) with a fixed n, or use np.linspace"
+            "the length of this np.arange of floats depends on the data; "
+            "write start + step * np.arange(n) with an integer n, or use np.linspace"
         )
     steps = range(0, length, convert.integer(step, "step"))
     return (ends[0] + steps.step * counting(len(steps))).astype(dtype or common)

@@ -8,10 +8,12 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, IndexingError
 from nbx.library.typing import ArrayLike
 from nbx.tracing import convert
+from nbx.tracing.slices.live import Live
 
 
 def tiny(x: ArrayLike) -> Any:
     """Ones that promote as `x` does, with its rank."""
+    x = x.base if type(x) is Live else x
     kind = convert.promotes_as(x)
     return np.ones((1,) * convert.asarray(x).ndim, kind) if isinstance(kind, np.dtype) else kind(1)
 

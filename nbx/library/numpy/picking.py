@@ -9,9 +9,10 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
+from nbx.library.numpy.live import joins as live
 from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.ops import indexed, views
-from nbx.tracing import convert, ranges, tracer
+from nbx.tracing import adoption, convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
@@ -116,6 +117,8 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
 def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Tracer:
     if shapes.ndim(condition) != 1:
         raise ShapeError(f"the condition must be flat, not of shape {shapes.shape(condition)}")
+    if not adoption.is_known(convert.without_scalars(condition)):
+        return live.compress(condition, a, axis)
     return take(a, np.flatnonzero(asarray(condition)), axis)
 
 

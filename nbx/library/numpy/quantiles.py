@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError
+from nbx.errors import ArgumentError, IndexingError
 from nbx.library.numpy import models, ordering, picking, shapes
+from nbx.library.numpy.live.table import base_of, makes
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
-from nbx.tracing.dispatch import implements
+from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -19,15 +20,30 @@ class _Rows:
     """The axes to reduce, made into one last axis and sorted."""
 
     def __init__(self, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> None:
-        a = asarray(a)
+        live = a if isinstance(a, Live) else None
+        a = asarray(a) if live is None else live.base
         axes = convert.axes(axis, a.ndim)
         kept = [n for n in range(a.ndim) if n not in axes]
         self.shape = [1 if n in axes else a.shape[n] for n in (range(a.ndim) if keepdims else kept)]
+        self.is_empty: Any = False
+        if live is not None:
+            self._sort_live(live, axes, skips_nan)
+            return
         rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
         self.sorted = ordering.sort(shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows))
         self.count: Any = np.intp(rows[-1])
         if skips_nan and a.dtype.kind in "fc":
             self.count = np.sum(~np.isnan(self.sorted), -1, keepdims=True)
+
+    def _sort_live(self, a: Any, axes: tuple[int, ...], skips_nan: bool) -> None:
+        if 1 < len(axes) < a.ndim or not a.windows.keys() <= set(axes):
+            raise a.refusal()
+        rows: Any = np.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a)
+        self.sorted = base_of(np.sort(rows))  # type: ignore[arg-type]
+        self.count = asarray(rows.sizes[-1]).astype(np.intp)
+        self.is_empty = self.count == 0
+        if skips_nan and a.dtype.kind in "fc":
+            self.count = np.sum(~np.isnan(rows), -1, keepdims=True)
 
     def at(self, ranks: ArrayLike) -> Tracer:
         """A rank out of range counts as the nearest one in range."""
@@ -40,6 +56,7 @@ class _Rows:
         if found.dtype.kind in "fc" and self.sorted.size:
             last = self.at(self.count - 1)
             found = np.where(np.isnan(last), last, found).astype(found.dtype)
+            found = found if self.is_empty is False else np.where(self.is_empty, np.nan, found)
         return shapes.reshape(shapes.moveaxis(found, -1, 0), (*leading, *self.shape))[()]
 
 
@@ -57,8 +74,8 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
     return median
 
 
-implements(np.median)(_median(skips_nan=False))
-implements(np.nanmedian)(_median(skips_nan=True))
+makes(np.median)(_median(skips_nan=False))
+makes(np.nanmedian)(_median(skips_nan=True))
 
 
 def _plotting(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
@@ -90,7 +107,7 @@ _EXACT = ("inverted_cdf", "closest_observation", "lower", "higher", "nearest")
 
 
 def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None:
-    @implements(original)
+    @makes(original)
     def quantile(
         a: ArrayLike,
         q: ArrayLike,
@@ -103,6 +120,9 @@ def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None
         rows, fractions = _Rows(a, axis, keepdims, skips_nan), shapes.ravel(q) / whole
         is_valid = (fractions >= 0) & (fractions <= 1)
         current().check(convert.value(~is_valid), ArgumentError, f"q must be from 0 to {whole}")
+        if rows.is_empty is not False and not skips_nan:
+            message = "an empty array has no quantiles"
+            current().check(convert.value(rows.is_empty), IndexingError, message)
         ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
         found: Array = rows.at(np.floor(ranks))
         if method not in _EXACT and dtype.kind == "f":

@@ -12,6 +12,7 @@ from numpy.lib import stride_tricks
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.layout import Layout
 from nbx.library.numpy import creation, shapes
+from nbx.library.numpy.live import joins as live
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import elementwise, indexed, joins, views
 from nbx.tracing import adoption, convert, tracer
@@ -115,6 +116,8 @@ def tile(A: ArrayLike, reps: ShapeLike) -> Tracer:
 
 @implements(np.repeat, moves=True)
 def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tracer:
+    if live.depends_on_data(repeats):
+        return live.repeat(a, repeats, axis)
     a, axis = shapes.along(a, axis)
     counts = shapes.sizes(repeats, "counts for np.repeat")
     if counts.ndim > 1 or counts.size not in (1, a.shape[axis]) or (counts < 0).any():
@@ -160,7 +163,9 @@ def meshgrid(
 def ix_(*args: ArrayLike) -> tuple[Tracer, ...]:
     if any(shapes.ndim(x) != 1 for x in args):
         raise ShapeError("np.ix_ takes flat sequences")
-    indices = (np.flatnonzero(x) if asarray(x).dtype == bool else x for x in args)
+    indices = [np.flatnonzero(asarray(x)) if asarray(x).dtype == bool else x for x in args]
+    if any(isinstance(x, adoption.Unsized) for x in indices):
+        return np.ix_(*indices)
     return tuple(meshgrid(*indices, copy=False, sparse=True, indexing="ij"))
 
 

@@ -12,6 +12,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Value
 from nbx.ir.scalar import table
 from nbx.library.numpy import indexing
+from nbx.library.numpy.live import indexing as live
 from nbx.library.numpy.ufuncs import check_exponents, checked_mask, loop_for, result_order, spelling
 from nbx.library.typing import ArrayLike, Axes, DTypeLike
 from nbx.ops import indexed, joins, reductions, views
@@ -21,7 +22,7 @@ from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
-_REORDERABLE = frozenset(
+REORDERABLE = frozenset(
     "add multiply maximum minimum fmax fmin logical_and logical_or logical_xor bitwise_and "
     "bitwise_or bitwise_xor hypot logaddexp logaddexp2 gcd".split()
 )
@@ -46,7 +47,7 @@ def _folding(ufunc: np.ufunc, x: Tracer, dtype: DTypeLike) -> tuple[np.dtype, re
 def _scan(ufunc: np.ufunc, reducer: reductions.Reducer, terms: Value, axis: int) -> Value:
     if ufunc is np.power:
         check_exponents(views.take_range(terms, axis, range(terms.shape[axis])[1:]))
-    return reductions.scan(reducer, [terms], axis, ufunc.__name__ in _REORDERABLE)[0]
+    return reductions.scan(reducer, [terms], axis, ufunc.__name__ in REORDERABLE)[0]
 
 
 @implements("reduce")
@@ -62,7 +63,7 @@ def reduce(
     x = convert.asarray(array)
     axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
     final, reducer = _folding(ufunc, x, dtype)
-    if ufunc.__name__ not in _REORDERABLE:
+    if ufunc.__name__ not in REORDERABLE:
         total = _in_order(ufunc, reducer, cast(x.value, final), axes, initial, where)
         return reduced(total, x, axes, keepdims)
     running = np.dtype(np.float32) if final == np.float16 else final
@@ -150,7 +151,7 @@ def reduceat(
         _restarting(spelling(ufunc)[0], running),
         [views.place(marks, terms.shape, [0]), terms],
         0,
-        ufunc.__name__ in _REORDERABLE,
+        ufunc.__name__ in REORDERABLE,
     )
     return tracer.array(cast(views.moveaxis(indexed.gather(prefixes, [lasts]), 0, axis), final))
 
@@ -184,6 +185,8 @@ def _restarting(name: str, dtype: np.dtype) -> reductions.Reducer:
 @implements("at", writes=True)
 def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, *b: ArrayLike) -> None:
     a, name = convert.asarray(a), spelling(ufunc)[0]
+    if live.is_live_key(a, indices):
+        return live.at(ufunc, a, indices, *b)
     loop = loop_for(ufunc, (a.dtype, *(convert.asarray(x).dtype for x in b), None), None, "unsafe")
     if len(set(loop[:-1])) > 1 and ufunc is not np.ldexp:
         raise UnsupportedError(f"nbx cannot apply {name}.at with these dtypes; use astype")

@@ -13,6 +13,7 @@ from nbx.tracing import convert, foreign, host_calls, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import effects, intercept
+from nbx.tracing.slices import returning
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.forms import Spacing
@@ -49,7 +50,9 @@ def call(
         elements = {n: _element(singles[n], x) for n, x in batches.items()}
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
         found = paths.explore(
-            lambda: effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
+            lambda: returning.padded_element(
+                effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
+            )
         )
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
     stored = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
@@ -64,8 +67,8 @@ def call(
         raise ArgumentError(
             f"out_axes {out_axes!r} is not nested as the result is: {found.describe()}"
         )
-    placed = (x and _place(x, new, axis, size) for x, axis in zip(outputs, places, strict=True))
-    return found.structure.unflatten(placed)
+    placed = [x and _place(x, new, axis, size) for x, axis in zip(outputs, places, strict=True)]
+    return returning.stacked(found.structure, placed, places)
 
 
 def mapped_leaves(

@@ -194,7 +194,7 @@ def indexed(x: Any) -> Indexed | None:
         return Indexed(len(x), lambda k: x[_python(k)])
     if type(x) is Live:
         window = x.windows.get(0)
-        return Indexed(window.length if window else x.length(), lambda k: x.row(constant(k)))
+        return Indexed(window.length if window else len(x), lambda k: x.row(constant(k)))
     if type(x) is Cursor and x.position == 0:
         return x.sequence
     return x if type(x) is Indexed else None

@@ -1,0 +1,1 @@
+"""NumPy's functions on arrays with a live length, and those that make such arrays."""

@@ -1,0 +1,126 @@
+"""Products, of which an axis that is summed or kept has a live length."""
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import numpy as np
+import opt_einsum
+
+from nbx.ir.graph import Value
+from nbx.library.numpy.live.blockwise import kept
+from nbx.library.numpy.live.reductions import folded, running_dtype
+from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, implements
+from nbx.ops.elementwise import cast, full
+from nbx.tracing import convert, tracer
+from nbx.tracing.slices.chunks import Chunks
+from nbx.tracing.slices.live import Live, Operands, computed
+
+# Labels. Those of batch axes are negative.
+_ROW, _SUMMED, _COLUMN = range(3)
+
+
+def _contracted(
+    function: Callable[..., Any],
+    given: Sequence[AnyArray],
+    labels: Sequence[Sequence[int]],
+    output: Sequence[int],
+    strict: Container[int] = (),
+) -> Any:
+    """`function` multiplies blocks, and sums over the labels that are not in `output`."""
+    operands, dtype = Operands(given, labels, strict), np.result_type(*(x.dtype for x in given))
+    summed = {label: x for label, x in operands.windows.items() if label not in output}
+    left = {
+        n: operands.windows[label] for n, label in enumerate(output) if label in operands.windows
+    }
+    wide = running_dtype(dtype, summed)
+
+    def product(parts: Chunks) -> Value:
+        blocks = [operands.zeroed(n, parts, summed) for n in range(len(given))]
+        if dtype == np.float16:
+            blocks = [x.astype(np.float32) for x in blocks]
+        return cast(convert.value(function(*blocks)), wide)
+
+    def total(parts: Chunks) -> Value:
+        outer = {output[axis]: chunk for axis, chunk in parts.items()}
+        if not summed:
+            return product(outer)
+        zero = full((), 0, wide)
+        return cast(folded("add", summed, lambda inner: product({**outer, **inner}), zero), dtype)
+
+    return kept(computed(total, left)) if left else tracer.result(total({}))
+
+
+@implements(np.matmul, np.linalg.matmul, anywhere=True)
+def _matmul(x1: Any, x2: Any) -> Any:
+    x, y = arrayed(x1), arrayed(x2)
+    if not (x.ndim and y.ndim):
+        return NotImplemented
+    rows, columns = [_ROW] if x.ndim > 1 else [], [_COLUMN] if y.ndim > 1 else []
+    labels = [*range(2 - x.ndim, 0), *rows, _SUMMED], [*range(2 - y.ndim, 0), _SUMMED, *columns]
+    output = [*range(2 - max(x.ndim, y.ndim), 0), *rows, *columns]
+    return _contracted(np.matmul, [x, y], labels, output, [_SUMMED])
+
+
+@implements(np.dot, anywhere=True)
+def _dot(a: Any, b: Any) -> Any:
+    x, y = arrayed(a), arrayed(b)
+    if not (x.ndim and y.ndim):
+        return x * y
+    return _matmul(x, y) if y.ndim <= 2 else NotImplemented
+
+
+@implements(np.inner, anywhere=True)
+def _inner(a: Any, b: Any) -> Any:
+    return _dot(a, y.T) if (y := arrayed(b)).ndim <= 2 else NotImplemented
+
+
+@implements(np.vdot, anywhere=True)
+def _vdot(a: Any, b: Any) -> Any:
+    return _matmul(np.ravel(arrayed(a)).conj(), np.ravel(arrayed(b)))
+
+
+@implements(np.outer, anywhere=True)
+def _outer(a: Any, b: Any) -> Any:
+    return np.ravel(arrayed(a))[:, None] * np.ravel(arrayed(b))
+
+
+@implements(np.einsum, anywhere=True)
+def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> Any:
+    if not isinstance(subscripts, str):
+        return NotImplemented
+    given = list(map(arrayed, operands))
+    models = [np.broadcast_to(0, base_of(x).shape) for x in given]
+    inputs, output, _ = opt_einsum.parser.parse_einsum_input([subscripts, *models])
+    if len(given) == 1 and set(inputs) == set(output):
+        return NotImplemented  # It would be a view.
+    labels = [list(map(ord, names)) for names in inputs.split(",")]
+
+    def of_blocks(*blocks: Any) -> Any:
+        return np.einsum(subscripts, *blocks)
+
+    return _contracted(of_blocks, given, labels, list(map(ord, output)))
+
+
+@implements(np.cov, anywhere=True)
+def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    given = [arrayed(x) for x in (m, y) if x is not None]
+    if any(x.ndim > 2 for x in given):
+        return NotImplemented
+    rows = [x[None] if x.ndim == 1 else x if rowvar else x.T for x in given]
+    if any(type(x) is Live and x.windows.keys() != {1} for x in rows):
+        return NotImplemented
+    x: Any = np.concatenate(rows).astype(np.result_type(*(x.dtype for x in rows), float))
+    freedom = np.maximum(x.sizes[1] - (int(not bias) if ddof is None else ddof), 0.0)
+    x = x - x.mean(1, keepdims=True)
+    return np.squeeze(x @ x.conj().T * (1 / freedom))
+
+
+@implements(np.corrcoef, anywhere=True)
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    c = _cov(x, y, rowvar)
+    if c is NotImplemented or c.dtype.kind == "c":
+        return NotImplemented
+    if not c.ndim:
+        return c / c
+    deviations = np.sqrt(np.diagonal(c))
+    return np.clip(c / deviations[:, None] / deviations, -1, 1)

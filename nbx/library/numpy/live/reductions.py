@@ -1,0 +1,279 @@
+"""Reductions and running totals along a live axis."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DivisionError, ShapeError
+from nbx.internals.numpy import NO_VALUE
+from nbx.ir.graph import Value
+from nbx.library.numpy.live.blockwise import kept
+from nbx.library.numpy.live.table import AnyArray, along, arrayed, implements, on_axis, sizes_of
+from nbx.library.numpy.ufunc_methods import REORDERABLE
+from nbx.library.typing import Axes, DTypeLike
+from nbx.ops import views
+from nbx.ops.elementwise import apply, cast, full
+from nbx.tracing import convert, ranges, tracer
+from nbx.tracing.slices import chunks, live
+from nbx.tracing.slices.chunks import Chunks
+from nbx.tracing.slices.live import Live, Read, computed
+from nbx.tracing.slices.windows import Window
+from nbx.tracing.trace import current
+
+
+def running_dtype(dtype: np.dtype, summed: Mapping[int, Window]) -> np.dtype:
+    """Narrow floats are summed wide where many chunks are added up in turn."""
+    is_swept = dtype.kind in "fc" and summed and not chunks.is_bulk(summed)
+    return np.result_type(dtype, np.float64) if is_swept else dtype
+
+
+def folded(name: str, windows: Mapping[int, Window], part: Read, start: Value) -> Value:
+    """The parts of every chunk, combined by a scalar function."""
+    first = views.broadcast(start, part(chunks.whole(windows)).shape)
+    return chunks.sweep(windows, lambda parts, state: apply(name, state, part(parts)), first)
+
+
+def _identity(ufunc: np.ufunc, dtype: np.dtype) -> np.ndarray:
+    is_largest = ufunc in (np.minimum, np.fmin)
+    if ufunc.identity is not None:
+        return np.array(ufunc.identity).astype(dtype)
+    if dtype.kind in "iu":
+        return np.array(np.iinfo(dtype).max if is_largest else np.iinfo(dtype).min, dtype)
+    if dtype.kind == "b":
+        return np.array(is_largest)
+    far = math.nan if ufunc in (np.fmax, np.fmin) else math.inf if is_largest else -math.inf
+    return np.array(complex(far, far) if dtype.kind == "c" else far, dtype)
+
+
+def _count(x: AnyArray, axis: Axes, keepdims: bool = False, where: Any = True) -> Any:
+    if where is not True:
+        return np.sum(np.ones_like(x, bool) & where, axis, keepdims=keepdims)
+    sizes = [sizes_of(x)[n] for n in convert.axes(axis, x.ndim)]
+    return functools.reduce(np.multiply, sizes[1:], sizes[0]) if sizes else 1
+
+
+@implements("reduce")
+def reduce(
+    ufunc: np.ufunc,
+    array: Live,
+    axis: Axes = 0,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    if ufunc.__name__ not in REORDERABLE:
+        return NotImplemented
+    final = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    x: Any = array if final == array.dtype else array.astype(final)
+    if ufunc.identity is None and initial is NO_VALUE:
+        if where is not True:
+            raise ShapeError(f"{ufunc.__name__} has no identity, so with where= pass initial= too")
+        if is_empty := ranges.beyond(convert.value(_count(x, axis)), 1, 2**63):
+            message = f"an empty slice or selection has no {ufunc.__name__}; pass initial="
+            current().check(is_empty, ShapeError, message)
+    x = x if where is True else np.where(where, x, _identity(ufunc, final)[()])
+    axes = convert.axes(axis, x.ndim)
+    found = _reduced(ufunc, x, axes)
+    if initial is not NO_VALUE:
+        found = ufunc(found, tracer.result(convert.stored(initial, final)))
+    return found[tuple(0 if n in axes and not keepdims else slice(None) for n in range(x.ndim))]
+
+
+def _reduced(ufunc: np.ufunc, x: Live, axes: tuple[int, ...]) -> AnyArray:
+    gone = {n: window for n, window in x.fresh_windows.items() if n in axes}
+    left = {n: window for n, window in x.fresh_windows.items() if n not in axes}
+    wide, read = running_dtype(x.dtype, gone) if ufunc is np.add else x.dtype, x.reader()
+    start = full((), _identity(ufunc, wide), wide)
+
+    def total(outer: Chunks) -> Value:
+        def part(inner: Chunks) -> Value:
+            block = chunks.masked(cast(read({**outer, **inner}), wide), inner, start)
+            return ufunc.reduce(tracer.array(block), axes, wide, keepdims=True).value
+
+        return cast(folded(ufunc.__name__, gone, part, start), x.dtype)
+
+    return kept(computed(total, left)) if left else tracer.array(total({}))
+
+
+def _reduction(ufunc: np.ufunc, fixed: DTypeLike = None, skips_nan: bool = False) -> Any:
+    def function(a: Live, axis: Axes = None, dtype: DTypeLike = fixed, **options: Any) -> Any:
+        if "out" in options:
+            return NotImplemented
+        if skips_nan:
+            options["where"] = _numbers(a, options.get("where", True))
+        return reduce(ufunc, a, axis, dtype, **options)
+
+    return function
+
+
+def _numbers(a: Live, where: Any) -> Any:
+    return ~np.isnan(a) & where if a.dtype.kind in "fc" else where
+
+
+implements(np.sum)(_reduction(np.add))
+implements(np.prod)(_reduction(np.multiply))
+implements(np.nansum)(_reduction(np.add, skips_nan=True))
+implements(np.nanprod)(_reduction(np.multiply, skips_nan=True))
+implements(np.max, np.amax)(_reduction(np.maximum))
+implements(np.min, np.amin)(_reduction(np.minimum))
+implements(np.nanmax)(_reduction(np.fmax))
+implements(np.nanmin)(_reduction(np.fmin))
+implements(np.any)(_reduction(np.logical_or, bool))
+implements(np.all)(_reduction(np.logical_and, bool))
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Live, axis: Axes = None, keepdims: bool = False) -> Any:
+    return a.astype(bool).sum(axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def _ptp(a: Live, axis: Axes = None, keepdims: bool = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.mean)
+def _mean(
+    a: Live, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, where: Any = True
+) -> Any:
+    final = np.ones(1, a.dtype).mean(dtype=dtype).dtype
+    running = np.float32 if final == np.float16 else final
+    total = reduce(np.add, a, axis, running, keepdims, where=where)
+    return (total / np.float64(1) / _count(a, axis, keepdims, where)).astype(final)
+
+
+@implements(np.nanmean)
+def _nanmean(
+    a: Live, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, where: Any = True
+) -> Any:
+    return _mean(a, axis, dtype, keepdims, _numbers(a, where))
+
+
+def _spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Any]:
+    def function(
+        a: Live,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = 0,
+    ) -> Any:
+        where = _numbers(a, where) if skips_nan else where
+        gap = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
+        squares = gap.real**2 + gap.imag**2 if gap.dtype.kind == "c" else gap**2
+        final = np.ones(2, a.dtype).var(dtype=dtype).dtype
+        total = reduce(np.add, squares, axis, np.result_type(final, "f4"), keepdims, where=where)
+        freedom = np.maximum(_count(a, axis, keepdims, where) - ddof - correction, 0)
+        found = total / np.float64(1) / freedom
+        found = np.where(freedom > 0, found, np.nan)[()] if skips_nan else found
+        return (np.sqrt(found) if is_rooted else found).astype(final)
+
+    return function
+
+
+implements(np.var)(_spread(is_rooted=False, skips_nan=False))
+implements(np.std)(_spread(is_rooted=True, skips_nan=False))
+implements(np.nanvar)(_spread(is_rooted=False, skips_nan=True))
+implements(np.nanstd)(_spread(is_rooted=True, skips_nan=True))
+
+
+@implements(np.average)
+def _average(a: Live, axis: int | None = None, weights: Any = None, keepdims: bool = False) -> Any:
+    if weights is None:
+        return _mean(a, axis, keepdims=keepdims)
+    if (w := arrayed(weights)).ndim != a.ndim:
+        if w.ndim != 1 or not isinstance(axis, int):
+            return NotImplemented
+        w = w[(..., *[None] * (a.ndim - 1 - convert.axis(axis, a.ndim)))]
+    dtype = np.result_type(a.dtype, w.dtype, *[float] if a.dtype.kind in "biu" else [])
+    weight = (np.zeros_like(a, dtype) + w).sum(axis, keepdims=keepdims)
+    current().check(convert.value(np.any(weight == 0)), DivisionError, "the weights sum to zero")
+    return np.multiply(a, w, dtype=dtype).sum(axis, keepdims=keepdims) / weight
+
+
+@implements(np.linalg.norm)
+def _norm(x: Live, ord: Any = None, axis: int | None = None, keepdims: bool = False) -> Any:
+    is_of_vectors = isinstance(axis, int) or x.ndim == 1
+    if ord is not None and not (is_of_vectors and ord in (1, 2, np.inf)):
+        return NotImplemented
+    sizes = abs(x if x.dtype.kind in "fc" else x.astype(float))
+    if ord in (1, np.inf):
+        return reduce(np.add if ord == 1 else np.maximum, sizes, axis, None, keepdims, 0)
+    return np.sqrt((sizes**2).sum(axis, keepdims=keepdims))
+
+
+def _place_of(extreme: Callable[..., Any], worst: float | None = None) -> Callable[..., Any]:
+    """With a `worst` value, NaN counts as that."""
+
+    def position(a: Live, axis: int | None = None, keepdims: bool = False) -> Any:
+        x, n = along(a, axis)
+        if n not in x.windows or (keepdims and x.ndim != a.ndim):
+            return NotImplemented
+        if worst is not None and x.dtype.kind in "fc":
+            is_void = np.any(np.isnan(x).all(n))
+            current().check(convert.value(is_void), ArgumentError, "a slice is all NaN")
+            x = np.where(np.isnan(x), worst, x)
+        window = x.windows[n]
+        places = live.counting(window)[(..., *[None] * (x.ndim - 1 - n))]
+        is_best = (x == extreme(x, n, keepdims=True)) | (x != x)
+        found = np.min(np.where(is_best, places, window.capacity), n, keepdims=keepdims)
+        return np.clip(found, 0, max(window.capacity - 1, 0))  # For the sake of its bounds.
+
+    return position
+
+
+implements(np.argmax)(_place_of(np.max))
+implements(np.argmin)(_place_of(np.min))
+implements(np.nanargmax)(_place_of(np.max, -np.inf))
+implements(np.nanargmin)(_place_of(np.min, np.inf))
+
+
+@implements("accumulate")
+def accumulate(ufunc: np.ufunc, array: Live, axis: int = 0, dtype: DTypeLike = None) -> Any:
+    if ufunc is np.power:
+        return NotImplemented  # It would check the exponents that are not live.
+    own, read = array.packed_windows, array.reader()
+
+    def prefixes(parts: Chunks) -> Value:
+        block = tracer.array(chunks.zeroed(read(parts), parts))
+        return ufunc.accumulate(block, axis, dtype).value  # type: ignore[attr-defined]
+
+    return Live(tracer.array(chunks.built(own, prefixes, is_one_chunk=True)), own, is_own=True)
+
+
+implements(np.cumsum)(lambda a, axis=None, dtype=None: accumulate(np.add, *along(a, axis), dtype))
+implements(np.cumprod)(
+    lambda a, axis=None, dtype=None: accumulate(np.multiply, *along(a, axis), dtype)
+)
+
+
+@implements(np.diff, anywhere=True)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    a, axis = along(a, axis)
+    if (n := convert.integer(n, "n")) <= 0:
+        return a if not n else NotImplemented
+    if prepend is not None or append is not None:
+        slab = views.with_axis(sizes_of(a), axis, 1)
+        pieces = (arrayed(x) for x in (prepend, a, append) if x is not None)
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, slab) for x in pieces], axis)
+    a = a.stored() if chunks.is_bulk(a.windows) else a
+    subtract: Any = np.not_equal if a.dtype == bool else np.subtract
+    for _ in range(n):
+        a = subtract(a[on_axis(axis, slice(1, None))], a[on_axis(axis, slice(-1))])
+    return a
+
+
+@implements(np.trapezoid, anywhere=True)
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y, n = along(y, axis)
+    if x is not None and (x := arrayed(x)).ndim == 1:
+        dx = np.diff(x)[(..., *[None] * (y.ndim - 1 - n))]
+    elif x is not None:
+        dx = np.diff(x, axis=axis)
+    return np.sum(dx * (y[on_axis(n, slice(1, None))] + y[on_axis(n, slice(-1))]) / 2.0, axis)

@@ -1,0 +1,200 @@
+"""Views of an array with a live length, and questions about it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, ShapeError
+from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
+from nbx.library.numpy import models
+from nbx.library.numpy.live.table import AnyArray, arrayed, implements
+from nbx.library.typing import Axes, DTypeLike
+from nbx.ops import indexed
+from nbx.ops.elementwise import apply
+from nbx.tracing import adoption, convert, ranges, tracer
+from nbx.tracing.slices import chunks, live
+from nbx.tracing.slices.chunks import Chunks
+from nbx.tracing.slices.live import ATTRIBUTES, Live, computed
+from nbx.tracing.slices.windows import INT, Window, number
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.views.storage import Lens
+
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.shape)(lambda a: a.shape)
+implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
+
+
+@implements(np.size)
+def _size(a: Live, axis: Axes = None) -> Any:
+    return math.prod(a.shape[n] for n in convert.axes(axis, a.ndim))
+
+
+@implements(np.result_type, anywhere=True)
+def _result_type(*arrays_and_dtypes: Any) -> np.dtype:
+    return np.result_type(*(x.dtype if type(x) is Live else x for x in arrays_and_dtypes))
+
+
+@implements(np.asarray, np.asanyarray, anywhere=True)
+def _asarray(a: Any, dtype: DTypeLike = None) -> Live:
+    if type(a) is not Live:
+        a = np.stack([_asarray(x) if adoption.is_sequence(x) and _has_live(x) else x for x in a])
+    return a.astype(a.dtype if dtype is None else dtype, copy=False)
+
+
+def _has_live(items: Sequence[Any]) -> bool:
+    return any(_has_live(x) if adoption.is_sequence(x) else type(x) is Live for x in items)
+
+
+@implements(np.array, anywhere=True)
+def _array(object: Any, dtype: DTypeLike = None) -> Live:
+    return _asarray(object, dtype).copy()
+
+
+def _reordering(function: Any) -> None:
+    """NumPy shows the new order of the axes, on an array whose sizes are their numbers."""
+
+    @implements(function)
+    def reordered(**named: Any) -> Live:
+        x, *others = named.values()
+        keywords = dict(zip(list(named)[1:], adoption.real(others), strict=True))
+        return x.transposed(models.ask(function, np.empty(range(x.ndim)), **keywords).shape)
+
+
+for _function in (np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
+    _reordering(_function)
+
+
+@implements(np.expand_dims)
+def _expand_dims(a: Live, axis: Axes) -> Live:
+    count = len(convert.integers(axis, "an axis"))
+    return a.expanded(convert.axes(axis, a.ndim + count), count)
+
+
+implements(np.atleast_1d)(lambda x, /: x)
+implements(np.atleast_2d)(lambda x, /: x if x.ndim > 1 else x[None])
+
+
+@implements(np.squeeze)
+def _squeeze(a: Live, axis: Axes = None) -> Any:
+    axes = convert.axes(axis, a.ndim)
+    if any(n in a.windows or a.base.shape[n] != 1 for n in axes):
+        raise a.refusal()
+    return a[tuple(0 if n in axes else slice(None) for n in range(a.ndim))]
+
+
+@implements(np.flip)
+def _flip(m: Live, axis: Axes = None) -> Live:
+    axes = convert.axes(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if n in axes else None) for n in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: _flip(m, 0))
+implements(np.fliplr)(lambda m: _flip(m, 1))
+
+
+@implements(np.ix_, anywhere=True)
+def _ix(*args: Any) -> tuple[AnyArray, ...]:
+    vectors = [np.flatnonzero(x) if x.dtype == bool else x for x in map(arrayed, args)]
+    if any(x.ndim != 1 for x in vectors):
+        raise ShapeError("np.ix_ takes flat sequences")
+    axes = range(len(vectors))
+    return tuple(
+        x[tuple(slice(None) if m == n else None for m in axes)] for n, x in enumerate(vectors)
+    )
+
+
+@implements(np.ravel)
+def _ravel(a: Live) -> Live:
+    is_spaced = any(x.step != 1 for x in a.windows.values()) or not a.base.layout.is_contiguous
+    return _flat(a.copy() if is_spaced else a)
+
+
+def _flat(x: Live) -> Live:
+    """A view where NumPy's would be one, which is when only the first axis is live."""
+    if x.ndim == 1:
+        return x
+    total = functools.reduce(functools.partial(apply, "multiply"), map(convert.value, x.sizes))
+    padded = x.padded()
+    window = Window.of(
+        ranges.promise(total, 0, padded.size), padded.size, chunks.is_bulk(x.windows)
+    )
+    is_in_order = x.base.layout.is_contiguous and all(y.step == 1 for y in x.windows.values())
+    if x.windows.keys() == {0} and is_in_order:
+        return Live(_packed(x).reshape(-1), {0: window})
+    sizes = [apply("maximum", convert.value(size), number(1)) for size in x.sizes]
+
+    def read(parts: Chunks) -> Value:
+        rest, indices = parts[0].positions, []
+        for size in reversed(sizes):
+            indices.append(apply("remainder", rest, size))
+            rest = apply("floor_divide", rest, size)
+        return indexed.gather(padded, indices[::-1])
+
+    return computed(read, {0: window})
+
+
+def _packed(x: Live) -> Tracer:
+    """A view of its capacity that starts with its elements."""
+
+    def put(new: Value) -> None:
+        x.assign(Live(tracer.array(new), x.packed_windows))
+
+    model = Layout.contiguous(x.padded().shape)
+    lens = Lens(x.base.storage, model, x.dtype, x.padded, put, lambda: None)
+    return Tracer(lens, lens.layout, x.base.kind)
+
+
+@implements(np.reshape)
+def _reshape(a: Live, shape: Any) -> Any:
+    """One size is -1 or traced, and only sizes of 1 come before it."""
+    sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
+    free = [
+        n for n, x in enumerate(sizes) if not adoption.is_known(convert.without_scalars(x)) or x < 0
+    ]
+    if len(free) != 1 or any(size != 1 for size in sizes[: free[0]]):
+        return NotImplemented
+    (axis,), flat = free, _flat(a)
+    rest = convert.shape(sizes[axis + 1 :])
+    if not (width := math.prod(rest)):
+        raise ArgumentError(f"cannot reshape into {sizes}, which leaves no room for any element")
+    found, own = flat[(..., *[None] * len(rest))], flat.windows[0]
+    if width > 1:
+        length, left = (apply(f, own.length, number(width)) for f in ("floor_divide", "remainder"))
+        message = f"cannot reshape an array into rows of {width}, as its size is not a multiple"
+        current().check(apply("not_equal", left, number(0), dtype=bool), ShapeError, message)
+        rows = own.capacity // width
+        base = _packed(flat)[: rows * width].reshape(rows, *rest)
+        found = Live(base, {0: Window.of(length, rows, own.is_bulk)})
+    if type(sizes[axis]) is Tracer:
+        live.require_equal(found.windows[0].length, convert.value(sizes[axis], INT))
+    return found.expanded(range(axis), axis)
+
+
+def _item(x: Live, *index: Any) -> Any:
+    x.settle()
+    if index:
+        return (x[index] if len(index) > 1 else np.ravel(x)[index[0]]).item()
+    return x.sized(dict.fromkeys(x.windows, 1)).item()
+
+
+def _several(args: tuple[Any, ...]) -> Any:
+    return args[0] if len(args) == 1 else args or None
+
+
+ATTRIBUTES.update(
+    T=np.transpose,
+    mT=np.matrix_transpose,
+    itemsize=lambda x: x.dtype.itemsize,
+    nbytes=lambda x: x.size * x.dtype.itemsize,
+    reshape=lambda x: lambda *shape, **options: np.reshape(x, _several(shape), **options),
+    transpose=lambda x: lambda *axes: np.transpose(x, _several(axes)),
+    flatten=lambda x: lambda order="C": np.ravel(x.copy(), order),
+    fill=lambda x: x.assign,
+    item=lambda x: functools.partial(_item, x),
+)

@@ -1,0 +1,77 @@
+"""The functions that have their own way with a live length."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from nbx.tracing import convert, dispatch
+from nbx.tracing.slices.live import Live
+from nbx.tracing.tracer import Tracer
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+AnyArray: TypeAlias = Any
+"""A tracer or a `Live`, which NumPy's own type hints know nothing of."""
+
+FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}
+
+
+def implements(*keys: Any, anywhere: bool = False) -> Callable[[F], F]:
+    """Register a function, or a ufunc's method by name. It may give NotImplemented.
+
+    Its first operand is live, unless it takes a live one `anywhere`.
+    """
+
+    def register(implementation: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(keys, (implementation, anywhere)))
+        return implementation
+
+    return register
+
+
+def makes(*keys: Any) -> Callable[[F], F]:
+    """Register a function that takes ordinary operands and live ones alike."""
+    return lambda function: implements(*keys, anywhere=True)(dispatch.implements(*keys)(function))
+
+
+def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if function not in FUNCTIONS:
+        return NotImplemented
+    implementation, anywhere = FUNCTIONS[function]
+    if not isinstance(function, str | np.ufunc):
+        args, keywords = dispatch.bind(function, args, keywords)
+    try:
+        bound = inspect.signature(implementation).bind(*args, **keywords)
+    except TypeError:
+        return NotImplemented
+    first = (*args, *keywords.values())[1 if isinstance(function, str) else 0]
+    if not anywhere and type(first) is not Live:
+        return NotImplemented
+    return implementation(*bound.args, **bound.kwargs)
+
+
+def arrayed(x: Any) -> AnyArray:
+    return x if type(x) is Live else convert.asarray(x)
+
+
+def base_of(x: Live | Tracer) -> Tracer:
+    return x.base if isinstance(x, Live) else x
+
+
+def sizes_of(x: Live | Tracer) -> tuple[Any, ...]:
+    """Its shape. Unlike the user's, it is never worth a new trace to know."""
+    return x.sizes if isinstance(x, Live) else x.shape
+
+
+def along(a: Any, axis: int | None) -> tuple[AnyArray, int]:
+    """An array and one of its axes. None means the array laid out flat."""
+    a = arrayed(a)
+    a = np.ravel(a) if axis is None or not a.ndim else a
+    return a, convert.axis(axis or 0, a.ndim)
+
+
+def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    """An index."""
+    return (*[slice(None)] * axis, item)

@@ -1,0 +1,96 @@
+"""Moves the elements that a mask picks to the front of a vector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbx.ir.graph import Node, Type, Value
+from nbx.ops import indexed, joins, reductions, views
+from nbx.ops.base import Primitive
+from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota
+
+WORD = 32
+"""A long mask is kept as words of this many bits."""
+
+_BITS = np.dtype(np.uint32)
+
+
+@dataclass(frozen=True)
+class Compress(Primitive):
+    """The first `size` picked elements along the last axis. Any after those are arbitrary.
+
+    After the array come the mask's `words`, and how many are picked before each.
+    """
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"compress[{self.size}]"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [Type((*operands[0].shape[:-1], self.size), operands[0].dtype)]
+
+    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
+        return node.operands[operand].size, False
+
+
+@dataclass(frozen=True)
+class Uninitialised(Primitive):
+    """Memory that costs nothing until it is written. Two with one `tag` are the same."""
+
+    type: Type
+    tag: int
+
+    def __str__(self) -> str:
+        return "uninitialised"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [self.type]
+
+
+def words_of(mask: Value) -> Value:
+    """The bits of a vector of bools, the first in the lowest place."""
+
+    def packed(span: range, width: int) -> Value:
+        rows = views.reshape(views.take_range(mask, 0, span), (len(span) // width, width))
+        bits = apply("left_shift", cast(rows, _BITS), iota((width,), 0, _BITS))
+        return reductions.reduce(reductions.binary_reducer("bitwise_or", _BITS), [bits], [1])[0]
+
+    whole = mask.size - mask.size % WORD
+    pieces = [packed(range(whole), WORD)]
+    if whole < mask.size:
+        pieces.append(packed(range(whole, mask.size), mask.size - whole))
+    return joins.concatenate(pieces, 0)
+
+
+def counts_of(words: Value, dtype: np.dtype) -> Value:
+    return cast(apply("bitwise_count", words, dtype=np.uint8), dtype)
+
+
+def totals_before(counts: Value) -> Value:
+    """The sum of all that come before each, along the last axis."""
+    (totals,) = reductions.scan(reductions.binary_reducer("add", counts.dtype), [counts], -1)
+    return apply("subtract", totals, counts)
+
+
+def unpacked(words: Value, starts: Value, size: int) -> tuple[Value, Value]:
+    """The mask, and how many are picked before each of its elements."""
+    shape, one = (*words.shape, WORD), full((), 1, _BITS)
+    words, starts = (views.place(x, shape, range(x.ndim)) for x in (words, starts))
+    bit = apply("left_shift", one, iota(shape, len(shape) - 1, _BITS))
+    below = counts_of(apply("bitwise_and", words, apply("subtract", bit, one)), starts.dtype)
+
+    def flat(x: Value) -> Value:
+        rows = views.reshape(x, (*shape[:-2], shape[-2] * WORD))
+        return views.take_range(rows, rows.ndim - 1, range(size))
+
+    return flat(cast(apply("bitwise_and", words, bit), bool)), flat(apply("add", starts, below))
+
+
+def partitioned(x: Value, mask: Value, ranks: Value) -> Value:
+    """Along the last axis, the picked elements and then the rest, all moved at once."""
+    last, counter = x.ndim - 1, counter_dtype(x.shape[-1])
+    from_end = views.flip(iota(x.shape, last, counter), last)
+    places = apply("where", mask, ranks, apply("add", ranks, from_end))
+    return indexed.scatter(full(x.shape, 0, x.dtype), [places], x, last, distinct=True)
