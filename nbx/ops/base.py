@@ -36,6 +36,9 @@ class Primitive(Op):
     reads_memory: ClassVar[bool] = False
     """Whether its operands must be stored, since no work can be fused before it."""
 
+    is_sequential: ClassVar[bool] = False
+    """Whether it has much work for each row, and no way to share that among threads."""
+
     @property
     def has_effects(self) -> bool:
         """Whether it must run exactly as often as it is reached, and in order."""

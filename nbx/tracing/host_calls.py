@@ -25,6 +25,7 @@ def call(
     results: Sequence[Type],
     has_effects: bool = False,
     is_vectorized: bool = False,
+    constants: Hashable = None,
 ) -> list[Value]:
     """`function(*arrays)` is run each time that this point is reached with every check passed.
 
@@ -32,6 +33,8 @@ def call(
     comes through to the caller. Under `vmap`, one that `has_effects` is called for each element
     in the order of a Python loop, and one that `is_vectorized` is called once, with a new first
     axis on every array. It has no derivative.
+
+    Calls on one line that differ only in what `function` closes over must differ in `constants`.
     """
     trace, location = current(), user_location()
     is_reached, turns = trace.allowed, _Calls.current().turns
@@ -42,7 +45,7 @@ def call(
         function = _unhandled(function, name, location)
     callee = Callee(name, function, tuple(results), has_effects, is_vectorized)
     given = (is_reached, *operands)
-    token, *found = HostCall(_Calls.current().known(callee, given)).apply(*given)
+    token, *found = HostCall(_Calls.current().known(callee, given, constants)).apply(*given)
     trace.absorb(token)
     return found
 
@@ -53,6 +56,7 @@ def call_native(
     operands: Sequence[Value],
     written: tuple[int, ...] = (),
     error: Callable[[], BaseException] | None = None,
+    constants: Hashable = (),
 ) -> list[Value]:
     """As `call`, for machine code that has no effects: see `nbx.ops.native_calls`.
 
@@ -60,7 +64,7 @@ def call_native(
     """
     trace, table = current(), Const(addresses)()
     given = (trace.allowed, views.take(table, 0, 0), views.take(table, 0, 1), *operands)
-    callee = _Calls.current().known(callee, given)
+    callee = _Calls.current().known(callee, given, constants)
     is_scalar = not (
         written or any(x.shape for x in (*(y.type for y in operands), *callee.results))
     )
@@ -115,9 +119,9 @@ class _Calls(SideTable):
     _numbers: dict[Value, int] = field(default_factory=dict)
     _recipes: dict[Hashable, int] = field(default_factory=dict)
 
-    def known(self, callee: Callee, operands: Sequence[Value]) -> Callee:
+    def known(self, callee: Callee, operands: Sequence[Value], constants: Hashable) -> Callee:
         location = user_location()
-        key = callee.name, location, callee.results, *map(self.number, operands)
+        key = callee.name, constants, location, callee.results, *map(self.number, operands)
         return self.callees.setdefault(key, replace(callee, location=location))
 
     def number(self, value: Value) -> int:

@@ -511,6 +511,7 @@ def test_what_python_must_see_gives_the_same_answer(function, rng):
 
 
 @pytest.mark.slow_on("rocm-sim")
+@pytest.mark.slow_on("rocm-sim")
 @each(*benchmark.PROGRAMS)
 def test_whole_programs(function, target, rng):
     args = benchmark.PROGRAMS[function](rng, 2000 if target == "cpu" else 400)
@@ -518,6 +519,7 @@ def test_whole_programs(function, target, rng):
     benchmark.assert_close(*(benchmark.call(f, args)[1] for f in (compiled, function)))
 
 
+@pytest.mark.slow
 @each(*benchmark.PROGRAMS)
 def test_more_trips_make_no_more_kernels(function, rng):
     compiled = nbx.jit(function)
@@ -648,7 +650,7 @@ def may_write_its_argument(x):
         (never_set, UnboundLocalError, "'found'.*return found"),
         (lambda x: x[: x.argmax()].max(), ValueError, "empty slice"),
         (lambda x: x[: x.argmax() + 2] @ x[x.argmax() :], ValueError, "different lengths"),
-        (lambda x: x[: x.argmax()], TypeError, "length of this slice depends on the data"),
+        (lambda x: list(x[: x.argmax()]), TypeError, "length of this array depends on the data"),
         (prints, TypeError, r"calls `print`.*print\(x\[0\]\)"),
         (collects, TypeError, "appends to `kept` depends on the data; write into an array"),
         (shrinks, TypeError, r"`x` is an array f64\[\d+\] on one path"),

@@ -21,7 +21,7 @@ from nbx.ops.reductions import Reduce
 from nbx.ops.views import View
 from nbx.passes import batching, branching
 from nbx.passes.loop_batching import spreading
-from nbx.targets.base import Machine
+from nbx.targets.base import Cpu, Machine
 
 # Temporaries may hold this many elements, or a few times those of the largest array in use.
 _SMALL, _TEMPORARIES = 1 << 16, 4
@@ -59,7 +59,7 @@ def vectorised(loop: Independent, steps: int, machine: Machine) -> list[Value] |
 
 
 def _suits_lanes(nest: Nest, steps: int) -> bool:
-    """An inner loop that picks other elements for each step is quicker taken one at a time."""
+    """Inner loops that differ in both their lengths and their picks are quicker one at a time."""
     varying = dependents([nest.step, *nest.state], nest.outputs)
     loops = [(x.op, x.operands) for x in nest.nodes if isinstance(x.op, Loop)]
     return all(
@@ -73,7 +73,8 @@ def _is_uniform(op: Loop, varying: Sequence[bool]) -> bool:
     moved = [*op.body.outputs, *(x for x in op.body.inputs if x in reached)]
     for node in op.body.nodes:
         flags = [x in reached for x in node.operands]
-        if isinstance(node.op, Gather) and node.operands[0].size > _MOST_STATE and any(flags):
+        is_far = isinstance(node.op, Gather) and node.operands[0].size > _MOST_STATE
+        if is_far and any(flags) and not op.has_fixed_trips:
             return False
         if isinstance(node.op, Loop) and not _is_uniform(node.op, flags):
             return False
@@ -100,6 +101,9 @@ def _with_shared_updates(nest: Nest) -> list[Value] | None:
 def _fits(results: Sequence[Value], past: Past, machine: Machine) -> bool:
     graph, captured = branching.enclose([], results[1:], Since(past))
     room = max(_SMALL, *(_TEMPORARIES * x.size for x in (*captured, *results)))
+    # A CPU does better to share the steps out, and keep the temporaries of each in cache.
+    if isinstance(machine, Cpu) and not any(isinstance(node.op, Loop) for node in graph.nodes):
+        room = _SMALL
     if all(_TEMPORARIES * x.size <= room for node in graph.nodes for x in node.results):
         return True
     placement = place(discovery.prepare(graph, machine), {})

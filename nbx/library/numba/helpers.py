@@ -320,7 +320,9 @@ def _call_device_function(function: Any, /, *args: Any, **keywords: Any) -> Trac
         (Type((), dtype),),
         for_cuda=lambda arch: _device_code(function, signature, arch)[:2],
     )
-    return tracer.result(host_calls.call_native(callee, _NOWHERE, [x.value for x in given])[0])
+    return tracer.result(
+        host_calls.call_native(callee, _NOWHERE, [x.value for x in given], constants=function)[0]
+    )
 
 
 _NOWHERE = np.zeros(2, np.uint64)
