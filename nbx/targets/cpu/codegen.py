@@ -1,7 +1,11 @@
-"""Compiles a kernel for the CPU. Every thread calls it, and claims tasks from a shared counter.
+"""Compiles a kernel for the CPU. Every thread calls it, and claims tasks until none is left.
 
-The entry is `kernel(frame, words, scratch)`. The words are the number of tasks in a claim, then a
-slot of the frame and an offset from it for each buffer, then the kernel's arguments and `sizes`.
+The tasks are cut into a range for each thread. It starts with its own, so that the steps of a time
+loop find their data in its cache, and then helps with the others.
+
+The entry is `kernel(frame, words, scratch, worker)`. The words are the number of ranges and of
+tasks in a claim, then a slot of the frame and an offset from it for each buffer, then the kernel's
+arguments and `sizes`.
 """
 
 import itertools
@@ -34,7 +38,7 @@ class _CpuEmitter(Emitter):
 
     def __init__(self, function: ir.Function, buffers: Sequence[Buffer]) -> None:
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))
-        self.frame, self.claim, *rest = function.args
+        self.frame, self.worker, self.ranges, self.claim, *rest = function.args
         self.pointers.update(zip(buffers, rest, strict=False))
         *self.arguments, self.task_count = rest[len(buffers) :]
         self.far: set[Expr] = set()
@@ -117,20 +121,31 @@ class _CpuEmitter(Emitter):
         self.call("llvm.prefetch.p0", ir.VoidType(), args)
 
     def tasks(self, loop: loops.For) -> None:
-        b, total = self.ir, self.task_count
-        counter, claim = b.gep(self.frame, [I64(executor.NEXT_TASK)]), b.append_basic_block("claim")
+        b, total, turn = self.ir, self.task_count, self.reserve(I64)
+        each = b.udiv(b.add(total, b.sub(self.ranges, I64(1))), self.ranges)
+        claim, done = b.append_basic_block("claim"), b.append_basic_block("claimed")
+        b.store(I64(0), turn)
         b.branch(claim)
         b.position_at_end(claim)
-        start = b.atomic_rmw("add", counter, self.claim, "monotonic")
-        with b.if_then(b.icmp_signed("<", start, total)):
-            end = b.add(start, self.claim)
-            stop = b.select(b.icmp_signed("<", end, total), end, total)
-            self.count(loop, start, stop)
+        number = b.urem(b.add(self.worker, b.load(turn)), self.ranges)
+        counter = b.gep(self.frame, [b.add(number, I64(executor.NEXT_TASK))])
+        first = b.mul(number, each)
+        start = b.add(first, b.atomic_rmw("add", counter, self.claim, "monotonic"))
+        end = _least(b, b.add(first, each), total)
+        with b.if_then(b.icmp_signed("<", start, end)):
+            self.count(loop, start, _least(b, b.add(start, self.claim), end))
             b.branch(claim)
+        b.store(following := b.add(b.load(turn), I64(1)), turn)
+        b.cbranch(b.icmp_signed("<", following, self.ranges), claim, done)
+        b.position_at_end(done)
 
     def may_go_on(self, again: ir.Value) -> ir.Value:
         stop = self.ir.load_atomic(self.ir.gep(self.frame, [I64(executor.STOP)]), "monotonic", 8)
         return self.ir.and_(again, self.ir.icmp_unsigned("==", stop, I64(0)))
+
+
+def _least(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return b.select(b.icmp_signed("<", x, y), x, y)
 
 
 def sizes(kernel: Kernel) -> list[int]:
@@ -147,7 +162,14 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     """The kernel with each buffer as an argument, the one place where LLVM takes `noalias`."""
     buffers = kernel.parameters + kernel.locals
     pointers = [llvm_type(buffer.dtype).as_pointer() for buffer in buffers]
-    types = [_WORDS, I64, *pointers, *[I64] * (len(kernel.arguments) + len(sizes(kernel)))]
+    types = [
+        _WORDS,
+        I64,
+        I64,
+        I64,
+        *pointers,
+        *[I64] * (len(kernel.arguments) + len(sizes(kernel))),
+    ]
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), name)
     function.linkage = "internal"
     function.attributes.add("noinline")
@@ -155,7 +177,7 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     function.attributes.alignstack = CACHE_LINE
     # Or short copying loops become calls.
     add_attribute(function.attributes, '"no-builtins"')
-    for argument in function.args[2 : 2 + len(buffers)]:
+    for argument in function.args[4 : 4 + len(buffers)]:
         argument.add_attribute("noalias")
     emitter = _CpuEmitter(function, buffers)
     emitter.kernel(kernel, emitter.arguments)
@@ -176,19 +198,27 @@ def llvm_module(kernel: Kernel, symbol: str, triple: str) -> ir.Module:
     module = ir.Module(symbol)
     module.triple = triple
     body = _define_body(module, kernel, f"{symbol}_body")
-    signature = ir.FunctionType(ir.VoidType(), [_WORDS, _WORDS, I8.as_pointer()])
+    signature = ir.FunctionType(ir.VoidType(), [_WORDS, _WORDS, I8.as_pointer(), I64])
     entry = ir.Function(module, signature, symbol)
     b = ir.IRBuilder(entry.append_basic_block())
-    frame, words, scratch = entry.args
+    frame, words, scratch, worker = entry.args
     given = (b.load(b.gep(words, [I64(n)])) for n in itertools.count())
-    claim, pointers = next(given), []
+    ranges, claim, pointers = next(given), next(given), []
     for _ in kernel.parameters:
         address = b.add(b.load(b.gep(frame, [next(given)])), next(given))
         pointers.append(b.inttoptr(address, I8.as_pointer()))
     pointers += [b.gep(scratch, [I64(offset)]) for offset in scratch_offsets(kernel)[:-1]]
-    typed = [b.bitcast(p, arg.type) for p, arg in zip(pointers, body.args[2:], strict=False)]
+    typed = [b.bitcast(p, arg.type) for p, arg in zip(pointers, body.args[4:], strict=False)]
     b.call(
-        body, [frame, claim, *typed, *(next(given) for _ in (*kernel.arguments, *sizes(kernel)))]
+        body,
+        [
+            frame,
+            worker,
+            ranges,
+            claim,
+            *typed,
+            *(next(given) for _ in (*kernel.arguments, *sizes(kernel))),
+        ],
     )
     b.ret_void()
     return module

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from nbx.internals import python
 from nbx.targets.llvm.host import load_for_host
 
-# The words of one run's frame. The task counter has a cache line to itself.
+# The words of one run's frame. The counters of the ranges of tasks have a cache line to themselves.
 NEXT_TASK, STOP, SCRATCH, SCRATCH_BYTES, FIRST_SLOT = 0, 8, 9, 10, 11
+RANGES = STOP - NEXT_TASK
 # The words of the board. Workers write only to INSIDE.
 ROUND, JOB, FRAME, LEADING, INSIDE, BOARD_WORDS = 0, 1, 2, 3, 16, 32
 
@@ -85,7 +86,7 @@ define internal void @work(ptr %step, ptr %frame, i64 %worker) {{
   %offset = mul i64 %worker, %bytes
   %address = add i64 %first, %offset
   %scratch = inttoptr i64 %address to ptr
-  call void %kernel(ptr %frame, ptr %words, ptr %scratch)
+  call void %kernel(ptr %frame, ptr %words, ptr %scratch, i64 %worker)
   ret void
 }}
 
@@ -126,7 +127,7 @@ jump:
   ret i64 %chosen
 call:
   %counter = call ptr @at(ptr %frame, i64 {NEXT_TASK})
-  store i64 0, ptr %counter
+  store <{RANGES} x i64> zeroinitializer, ptr %counter, align 8
   %is_large = icmp ugt i64 %second, 1
   %has_help = icmp ne ptr %board, null
   %is_shared = and i1 %is_large, %has_help

@@ -20,6 +20,8 @@ from nbx.targets.llvm.host import CACHE_LINE, aligned_bytes, host_cpu
 
 # Handing a step to a worker takes about a microsecond, and moves its data between caches.
 _WORK_PER_THREAD = 1 << 16
+# In a loop the threads are awake, and each has its part of the arrays in its cache.
+_LOOPED_GAIN = 4
 # Waking a worker takes tens of microseconds, in which one core does about this much.
 _WORK_TO_WAKE = 1 << 19
 # Enough claims to even out the load, and few enough that threads keep to their own pages.
@@ -67,7 +69,8 @@ class _Table:
         self._outputs = plan.outputs
         work = sum(call.kernel.work for call in plan.calls)
         self._is_long = _may_stay_native(plan) or work > _LONG_WORK
-        wanted = max(map(_threads_for, plan.kernels), default=1)
+        self._least_work = ceil_div(_WORK_PER_THREAD, _LOOPED_GAIN if plan.has_loops else 1)
+        wanted = max(map(self._threads_for, plan.kernels), default=1)
         self._threads = wanted if plan.has_loops or work > _WORK_TO_WAKE else 1
         self._scratch = max((scratch_offsets(k)[-1] for k in plan.kernels), default=0)
         offsets, self._temporaries = arrange(plan, CACHE_LINE)
@@ -95,6 +98,9 @@ class _Table:
         )
         self._enter = executor.executor().enter
 
+    def _threads_for(self, kernel: Kernel) -> int:
+        return max(1, min(threads.thread_count(), kernel.tasks, kernel.work // self._least_work))
+
     def _encode(self, plan: Plan, starts: Sequence[int]) -> list[int]:
         places = self._places
         words: list[int] = []
@@ -107,9 +113,11 @@ class _Table:
                 flag = places[step.unless] if step.unless else (_ARENA, 0)
                 words += [0, starts[at + step.by], otherwise, *flag]
                 continue
-            count = min(self._threads, _threads_for(step.kernel))
-            claim = ceil_div(step.kernel.tasks, count * _CLAIMS_PER_THREAD if count > 1 else 1)
-            words += [self._code[step.kernel].address, count, starts[at + 1], claim]
+            count = min(self._threads, self._threads_for(step.kernel))
+            claims = min(2 + step.kernel.work // (count * _WORK_PER_THREAD), _CLAIMS_PER_THREAD)
+            claim = ceil_div(step.kernel.tasks, count * claims if count > 1 else 1)
+            words += [self._code[step.kernel].address, count, starts[at + 1]]
+            words += [min(count, executor.RANGES), claim]
             words += [word for buffer in step.buffers for word in places[buffer]]
             words += [*step.arguments, *sizes(step.kernel)]
         return words
@@ -187,7 +195,7 @@ def _starts(steps: Sequence[Step]) -> list[int]:
         if isinstance(step, Jump):
             words += 5
         elif not isinstance(step, HostStep):
-            words += 4 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
+            words += 5 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
     return [*starts, executor.END]
 
 
@@ -201,10 +209,6 @@ def _may_stay_native(plan: Plan) -> bool:
             if place >= at:
                 return True
     return any(kernel.may_not_end for kernel in plan.kernels)
-
-
-def _threads_for(kernel: Kernel) -> int:
-    return max(1, min(threads.thread_count(), kernel.tasks, kernel.work // _WORK_PER_THREAD))
 
 
 def _arena(nbytes: int) -> tuple[np.ndarray, int]:
