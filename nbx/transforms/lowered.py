@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from nbx.compiler.loops.optimiser import optimised
 from nbx.errors import ArgumentError
 from nbx.ir.printer import listing
 from nbx.targets.base import Launch
 from nbx.transforms.staging import Staged
+
+_STAGES = ("graph", "optimised", "loops", "llvm", "asm")
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,14 @@ class Lowered:
         self._staged = staged
 
     def as_text(self, stage: str = "graph") -> str:
-        """The array "graph", or the kernels as "loops", "llvm" or "asm" (PTX on CUDA)."""
+        """The array "graph", that with its loops "optimised", or the kernels as "loops", "llvm"
+        or "asm" (PTX on CUDA)."""
+        if stage not in _STAGES:
+            raise ArgumentError(f"stage is {stage!r}; give one of {', '.join(map(repr, _STAGES))}")
         if stage == "graph":
             return str(self._staged.graph)
-        if stage not in ("loops", "llvm", "asm"):
-            raise ArgumentError(f'stage is {stage!r}; give "graph", "loops", "llvm" or "asm"')
+        if stage == "optimised":
+            return str(optimised(self._staged.graph, self._staged.target.machine)[0])
         kernels, code = self._staged.program.kernels, self._staged.target.code
         return "\n\n".join(listing(k).text if stage == "loops" else code(k, stage) for k in kernels)
 

@@ -36,3 +36,10 @@ def test_every_public_name_is_documented():
     for name in nbx.__all__:
         assert getattr(nbx, name).__doc__, name
         assert re.search(rf"\b{name}\b", manual), name
+
+
+def test_the_architecture_page_shows_the_real_graphs():
+    page, space = ROOT / "docs/architecture.md", {}
+    exec(blocks(page)[0], space)
+    for stage in ("graph", "optimised"):
+        assert space["lowered"].as_text(stage) in page.read_text("utf-8")
