@@ -21,12 +21,14 @@ from benchmarks import (
     fused,
     gradients,
     headline,
+    masks,
     matmul,
     odd,
     programs,
     report,
     routines,
     science,
+    spectral,
 )
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import TURNS, start, take_turn
@@ -40,6 +42,9 @@ GROUPS = {
     "gradients": gradients.WORKLOADS,
     "science": science.WORKLOADS,
     "routines": routines.WORKLOADS,
+    "masks": masks.WORKLOADS,
+    "transforms": spectral.TRANSFORMS,
+    "spectral": spectral.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 # A peer that is this many times slower than another takes no more turns.

@@ -40,6 +40,10 @@ class Workload:
     def inputs(self, rng):
         raise NotImplementedError
 
+    def comparable(self, result):
+        """What the libraries must agree on."""
+        return result
+
     def multiply_adds(self):
         """How many the direct algorithm makes, in `self.dtype`, where they could set the pace."""
         return 0
@@ -55,6 +59,9 @@ class Workload:
         return self.numpy()
 
     def scipy(self):
+        return None
+
+    def numba(self):
         return None
 
     def jax(self):

@@ -3,4 +3,15 @@
 Each module here says what one kernel computes, and chooses among its schedules.
 """
 
-from nbx.kernels import conv, decompose, fft, matmul, reduce, scan, segments, sort  # noqa: F401
+from nbx.kernels import (  # noqa: F401
+    compress,
+    conv,
+    decompose,
+    fft,
+    matmul,
+    native_calls,
+    reduce,
+    scan,
+    segments,
+    sort,
+)

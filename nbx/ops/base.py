@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 from nbx.errors import UnsupportedError
@@ -36,13 +36,18 @@ class Primitive(Op):
     reads_memory: ClassVar[bool] = False
     """Whether its operands must be stored, since no work can be fused before it."""
 
+    is_sequential: ClassVar[bool] = False
+    """Whether it has much work for each row, and no way to share that among threads."""
+
     @property
     def has_effects(self) -> bool:
         """Whether it must run exactly as often as it is reached, and in order."""
         return False
 
-    is_sequential: ClassVar[bool] = False
-    """Whether it has much work for each row, and no way to share that among threads."""
+    @property
+    def overwrites(self) -> Mapping[int, int]:
+        """By the number of an operand, that of the result which starts as a copy of it."""
+        return {}
 
     @classmethod
     def defines(cls, name: str) -> Callable[[F], F]:

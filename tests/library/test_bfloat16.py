@@ -102,6 +102,15 @@ def test_scalars_constants_loops_and_sorts(target, rng):
     check(function, x[0], bfloat16(0.25), target=target, ulps=0)
 
 
+def test_masks(rng):
+    def function(x, w):
+        picked = x[x > 0]
+        products = w[x > 0].T @ picked, np.dot(picked, picked)
+        return np.sort(picked), picked.max(), picked.mean(), np.unique(x), products
+
+    check(function, random(rng, 9, bfloat16), random(rng, (9, 2), bfloat16), target="cpu", scale=1)
+
+
 def test_derivatives(rng):
     x, w = random(rng, (4, 6), bfloat16), random(rng, 6, bfloat16)
     got = nbx.grad(lambda w: np.tanh(np.dot(x, w)).sum())(w)

@@ -347,6 +347,7 @@ def _angle(first: Expr, second: Expr, corner: Element, tolerance: float) -> tupl
     radius = expr.native("sqrt", expr.muladd(half_gap, half_gap, square))
     run = expr.native("copysign", abs(half_gap) + radius, half_gap)
     scale = 1 / expr.native("sqrt", expr.muladd(run, run, square))
-    cosine = where(is_needed, abs(run) * scale, 1)
-    sine = product(where(is_needed, expr.native("copysign", scale, run), 0), corner)
-    return _Rotation(cosine, sine), where(is_needed, square / run, 0)
+    signed = where(is_needed, expr.native("copysign", scale, run), 0)
+    # This is `square / run`, with no second division.
+    shift = where(is_needed, (square * scale) * (2 * radius * signed), 0)
+    return _Rotation(where(is_needed, abs(run) * scale, 1), product(signed, corner)), shift
