@@ -16,6 +16,7 @@ from nbx.ir.index import ZERO, Index, Point, lanes, unravel
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.ir.scalar.elements import Complex, part_dtypes
+from nbx.kernels.common.access import Body
 from nbx.kernels.common.butterflies import Passes, dft, times, twiddles
 from nbx.kernels.common.fft_problem import Rows, Transform
 from nbx.kernels.common.sweep import TASK_WORK, strips
@@ -26,7 +27,9 @@ _SHORT = 256
 # A pass may load from the source, or emit, by itself if its copies of that work cost no more.
 _MOST_REPEATED = 400
 # A vector of adjacent rows is one cache line. Memory gives more if several are read together.
-_MOST_ABREAST = 4
+_MOST_ABREAST = 8
+# Such lines are asked for this many points before they are needed.
+_AHEAD = 6
 # With rows enough to share out, passes over one in the last cache beat a trip through memory.
 _ENOUGH_ROWS, _FAR_CACHE = 4, 8
 
@@ -44,7 +47,7 @@ def whole(cpu: Cpu, t: Transform) -> Kernel | None:
         return None
     width = min(width, floor_power_of_two(2 * rows.size - 1))
     abreast = min(_MOST_ABREAST, cpu.l2_bytes // (nbytes * width)) if rows.is_across else 1
-    return _SideBySide(t, rows, width, max(1, abreast)).kernel()
+    return _SideBySide(cpu, t, rows, width, max(1, abreast)).kernel()
 
 
 def _ways(length: int, width: int, is_few: bool) -> int | None:
@@ -199,8 +202,8 @@ def _within_rows(t: Transform, rows: Rows, width: int) -> Kernel:
 class _SideBySide:
     """Each lane has a row, and a task takes a few vectors of rows `abreast`."""
 
-    def __init__(self, t: Transform, rows: Rows, width: int, abreast: int) -> None:
-        self.b, self.t, self.rows, self.width = Builder(), t, rows, width
+    def __init__(self, cpu: Cpu, t: Transform, rows: Rows, width: int, abreast: int) -> None:
+        self.b, self.cpu, self.t, self.rows, self.width = Builder(), cpu, t, rows, width
         self.abreast = min(abreast, ceil_div(rows.size, width))
         self.blocks = ceil_div(rows.size, width * self.abreast)
         self.vectors = _Vectors(self.b, t.length, t.dtype, width, self.abreast)
@@ -212,6 +215,7 @@ class _SideBySide:
         for number in _shared_out(b, count, work):
             group, block = unravel(number, (rows.groups, self.blocks))
             for own, size, at in self.across(group, block, t.length if rows.loads_across else 0):
+                self.look_ahead(t.load, at)
                 vectors.store(own, vectors.passes.place(at[-1]), t.load(b, at), size)
             for vector in b.chunk(block, self.abreast, b.size(ceil_div(rows.size, self.width))):
                 own = vector - block * self.abreast
@@ -221,8 +225,21 @@ class _SideBySide:
                 if not rows.stores_across:
                     self.emit_along(group, vector, own)
             for own, size, at in self.across(group, block, t.count if rows.stores_across else 0):
+                self.look_ahead(t.emit_zero, at)
                 t.emit(b, at, partial(self.frequency, own, size))
         return b.finish("fft", count * work)
+
+    def look_ahead(self, body: Body, at: Point) -> None:
+        """The hardware does not foresee steps of a page or more."""
+        body(trial := Builder(), (*at[:-1], at[-1] + _AHEAD))
+        places = [
+            (buffer, address.without(address.lane))
+            for buffer, address in trial.addresses
+            if address.lane and address.stride(address.lane) == 1
+            if buffer.contents is None and not address.needs_data
+        ]
+        if places:
+            self.b.instruction(f"prefetch.l{self.cpu.prefetch_level}", (), (), places)
 
     def frequency(self, own: Index, size: int, k: Index) -> Complex:
         return self.vectors.load(own, self.vectors.passes.result(self.b, k), size)
