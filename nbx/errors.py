@@ -1,14 +1,33 @@
 """Errors that name the user's line. Each also derives from the class that NumPy would raise."""
 
+import functools
 import inspect
 import linecache
+import site
+import sys
+import sysconfig
 import warnings
 from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
 
-_LIBRARIES = frozenset({"nbx", "numpy", "optree", "opt_einsum", "contextlib", "functools"})
+LIBRARIES = frozenset(
+    """cupy dask distributed h5py jax llvmlite matplotlib numba numpy opt_einsum optree pandas pint
+    scipy sklearn sympy torch tqdm xarray""".split()
+)
+"""With Python's own, the packages whose code is never taken for the user's."""
+
+_INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    "<frozen ",
+)
+
+
+def is_installed(filename: str) -> bool:
+    return filename.startswith(_INSTALLED)
 
 
 class Location(NamedTuple):
@@ -23,8 +42,16 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {self.source}" if self.source else "")
 
 
+@functools.lru_cache(4096)
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    is_listed = package in LIBRARIES or package in sys.stdlib_module_names
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return package == "nbx" or (is_listed and is_installed(file))
+
+
 def is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return not _is_library(frame.f_globals.get("__name__") or "")
 
 
 def user_location(innermost: FrameType | None = None) -> Location | None:
@@ -105,15 +132,7 @@ class TargetError(NbxError, RuntimeError):
 
 
 class RetraceWarning(UserWarning):
-    """A function that is traced and compiled again and again."""
-
-
-class ListWarning(UserWarning):
-    """A list argument that nbx takes in one way, and plain Python would in another."""
-
-
-class SideEffectWarning(UserWarning):
-    """A change to a Python value, such as a counter, that compiled code does not make."""
+    """A function that is traced again and again, or keeps running as plain Python."""
 
 
 class SimulatorError(TargetError):

@@ -10,6 +10,7 @@ import pytest
 import nbx
 from nbx.errors import TargetError
 from nbx.targets import lookup
+from nbx.transforms import interpreting
 from tests.support import slow_for
 
 _quick = hypothesis.settings(
@@ -85,6 +86,20 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     gc.freeze()  # Modules and tests last until the end, so no collection need visit them.
+
+
+@pytest.fixture(autouse=True)
+def _compiled(request, monkeypatch):
+    """Plain Python gives right answers too, so a test must be marked to get them that way."""
+    if request.node.get_closest_marker("may_fall_back"):
+        return
+    run = interpreting.run
+
+    def only_to_raise(function, args, keywords, fallback, *rest):
+        run(function, args, keywords, fallback, *rest)
+        pytest.fail(f"the call ran as plain Python, because {fallback}")
+
+    monkeypatch.setattr(interpreting, "run", only_to_raise)
 
 
 @pytest.fixture

@@ -121,10 +121,8 @@ class Counted:
     """A jitted function, and how often it has been traced."""
 
     def __init__(self, function):
-        self.traces = 0
+        self.call = nbx.jit(function)
 
-        def counted(*args):
-            self.traces += 1
-            return function(*args)
-
-        self.call = nbx.jit(counted)
+    @property
+    def traces(self):
+        return self.call._history.traces

@@ -66,18 +66,22 @@ class StandIn:
         """The object itself. The trace then holds only while its contents stay as they are."""
         raise NotImplementedError
 
+    def original(self) -> Any:
+        """The object that it was made for, or None if it has been computed."""
+        raise NotImplementedError
+
 
 STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
 
 
 def _is_array(x: Any) -> bool:
-    return type(x) in host_arrays.ARRAYS or isinstance(x, DeviceBacked)
+    return type(x) in host_arrays.ARRAYS or issubclass(type(x), DeviceBacked)
 
 
 def adopt(x: Any) -> Any:
     """The tracer for an array of numbers. Anything else comes back as it is."""
-    if isinstance(x, np.void) and is_tracing():
-        current().recording.outside.watch_opaque(host_arrays.owner(x))  # type: ignore[arg-type]
+    if type(x) in (np.void, np.record) and is_tracing():
+        current().recording.outside.watch_opaque(host_arrays.owner(x))
     if not _is_array(x) or not is_tracing():
         return STAND_INS[type(x)](x) if type(x) in STAND_INS and is_tracing() else x
     tracers = Memory.current().tracers
@@ -142,22 +146,8 @@ def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
     else:
         storage = Storage(value, root)
     storage.input = value
-    Memory.current().pinned.add(storage)
+    Memory.current().inputs.append(storage)
     return storage
-
-
-def original(x: Any) -> np.ndarray | None:
-    """The real array that a tracer stands for, and will go on standing for after the trace."""
-    if type(x) is not Tracer:
-        return None
-    borrowed = current().recording.borrowed
-    if x.storage.input is None or x.storage.input not in borrowed:
-        return x.known() if x.storage.is_known else None
-    span = borrowed[x.storage.input][1]
-    if not isinstance(span, np.ndarray):
-        return x.source
-    is_given = x.source is not None and np.may_share_memory(x.source, span)
-    return x.source if is_given else host_arrays.view(span, x.layout)
 
 
 def is_sequence(x: Any) -> bool:

@@ -11,7 +11,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops import elementwise, joins, views
-from nbx.tracing import adoption, foreign, ranges, tracer
+from nbx.tracing import adoption, foreign, prologue, ranges, tracer
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
@@ -82,6 +82,8 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
     elif type(x) in WEAK or isinstance(x, bool | np.generic):
         data = np.array(x, as_type if type(x) in WEAK else None)
         found = elementwise.full((), data, dtypes.supported(data.dtype))
+    elif (whole := _list_array(x)) is not None:
+        return value(whole, as_type)
     elif adoption.is_sequence(x) and not adoption.is_known(x):
         found = _stack(list(_pieces(x, as_type)))
     elif as_type is None:
@@ -95,6 +97,19 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
         if x.kind in (Kind.WEAK, Kind.LIST) and as_type.kind in "iu" and found.dtype.kind != "c":
             ranges.require_fit(found, as_type)
     return found if as_type is None else elementwise.cast(found, as_type)
+
+
+def _list_array(x: Any) -> Tracer | None:
+    """All the numbers of a long list argument, unless the function has changed it."""
+    if type(x) is not list or not (found := current().recording.list_arrays.get(id(x))):
+        return None
+    items, whole = found
+    is_intact = len(x) == len(items) and all(map(operator.is_, x, items))
+    return (
+        whole
+        if is_intact and (whole.ndim == 1 or all(_list_array(y) is not None for y in x))
+        else None
+    )
 
 
 def stored(x: Any, as_type: np.dtype) -> Value:
@@ -115,10 +130,11 @@ def asarray(x: Any) -> Tracer:
         return tracer.result(value(x))
     if not adoption.is_known(x):
         return tracer.array(value(x))
-    data = real_array(adoption.real(x))
+    if x in current().recording.outside and not isinstance(x, list | tuple | range):
+        data = prologue.read(real_array, x, name="np.asarray")
+    else:
+        data = real_array(adoption.real(x))
     dtypes.supported(data.dtype)
-    if x in current().recording.outside and not isinstance(x, list | tuple):
-        current().recording.outside.note(data)
     return adoption.adopt(data)
 
 
@@ -233,11 +249,3 @@ def require_broadcast(source: Shape, target: Shape) -> None:
 def require_cast(old: np.dtype, new: np.dtype, casting: Any) -> None:
     if not np.can_cast(old, new, casting):
         raise DTypeError(f"cannot cast {old} to {new} under the rule {casting!r}; use astype")
-
-
-def unlisted(found: Any) -> Any:
-    """NumPy makes a list into a new array, so a view of one is no list itself."""
-    if type(found) in (list, tuple):
-        return type(found)(map(unlisted, found))
-    is_list = type(found) is tracer.Tracer and found.kind is tracer.Kind.LIST
-    return tracer.array(found.value) if is_list else found

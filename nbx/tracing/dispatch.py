@@ -91,7 +91,7 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     positional, named = bind(original, args, keywords)
 
     def traced() -> Any:
-        found = convert.unlisted(_call(name_of(original), FUNCTIONS[original], positional, named))
+        found = _call(name_of(original), FUNCTIONS[original], positional, named)
         if original in _MOVERS and not isinstance(found, adoption.Unsized):
             first, *_ = *positional, *named.values()
             found.storage.is_swapped = convert.asarray(first).storage.is_swapped

@@ -17,9 +17,13 @@ from nbx.errors import ArgumentError, Location, UnsupportedError, is_users, user
 from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import scalar_constant
 from nbx.tracing.trace import SideTable, Site, current
+from nbx.tracing.unwinding import Retrace, Unwind
 
 FRAMES = "frames"
 """Once this is frozen, every function runs whole: no branch joins, and no loop is rolled."""
+
+VARIABLES = "variables"
+"""Once this is frozen, all that the function reads from outside is constant, and text is real."""
 
 COPIES = "copies"
 """Once this is frozen, a name for one of several older arrays is a choice, and no longer a copy."""
@@ -60,14 +64,7 @@ class Speculation(SideTable):
     refused_at: int | None = None
 
 
-class Retrace(BaseException):
-    """Not an `Exception`, so that it passes through the user's handlers.
-
-    If a site has been frozen, its argument says why.
-    """
-
-
-class Decline(BaseException):
+class Decline(Unwind):
     """Gives up the trial of the innermost branch or loop, or of all that are within `site`.
 
     A loop's reason `may_pass` once Python has taken a step.
@@ -98,6 +95,11 @@ def attempt(*values: Value, scalars: bool = False, sites: bool = True) -> None:
         value: frozenset({id(owner)})
         for value, (owner, span) in recording.borrowed.items()
         if isinstance(span, np.ndarray)
+    }
+    causes |= {
+        value: frozenset({cause})
+        for value, (slot, cause) in recording.fetched.items()
+        if cause and isinstance(recording.tape.values[slot.number], np.ndarray)
     }
     if causes or (sites and Speculation.current().is_folded):
         _freeze(needs := _needs(values, causes, lambda _: sites))
@@ -139,7 +141,7 @@ def _scalar_causes() -> dict[Value, frozenset[object]]:
     recording = current().recording
     tape = recording.tape
     causes: dict[Value, frozenset[object]] = {
-        value: tape.origins[slot.number] for slot, value in tape.feeds.items()
+        value: tape.causes(slot) for slot, value in tape.feeds.items()
     }
     return causes | {value: frozenset({slot}) for value, slot in recording.lists.items()}
 

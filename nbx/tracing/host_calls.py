@@ -1,6 +1,6 @@
 """How library code calls a function on the host while the program runs."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -38,7 +38,7 @@ def call(
     """
     trace, location = current(), user_location()
     is_reached, turns = trace.allowed, _Calls.current().turns
-    for each in _enclosing(trace):
+    for each in trace.enclosing():
         if has_effects and each in turns:
             is_reached = both(turns[each], is_reached)
     if is_in_a_try():
@@ -83,13 +83,7 @@ def _located(make: Callable[[], BaseException], location: Location | None) -> Ba
 
 
 def is_in_a_try() -> bool:
-    return any(trace.scope.handlers for trace in _enclosing(current()))
-
-
-def _enclosing(trace: Trace | None) -> Iterator[Trace]:
-    while trace:
-        yield trace
-        trace = trace.parent
+    return any(trace.scope.handlers for trace in current().enclosing())
 
 
 def _unhandled(function: Function, name: str, location: Location | None) -> Function:

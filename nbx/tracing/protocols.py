@@ -1,16 +1,16 @@
 """Gives the stand-ins their operators, and the methods through which NumPy calls them."""
 
 import operator
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.ops import elementwise
-from nbx.tracing import convert, dispatch, lists, tracer
+from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 def _array_ufunc(
@@ -39,6 +39,8 @@ def _attribute(self: Tracer, name: str) -> object:
 
 
 def _set_shape(self: Tracer, shape: int | Sequence[int]) -> None:
+    if self.storage.input:
+        raise Fallback("it gives one of its caller's arrays another shape")
     self.layout = dispatch.FUNCTIONS[np.reshape](self, shape, copy=False).layout
 
 
@@ -64,7 +66,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
 
     def method(self: Tracer, *others: Any) -> Any:
         if others and isinstance(others[0], str | None):
-            if function in (np.equal, np.not_equal) and self.shape and self.kind is not Kind.LIST:
+            if function in (np.equal, np.not_equal) and self.shape:
                 return tracer.array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
         if others and getattr(type(others[0]), "__array_ufunc__", True) is None:
@@ -73,8 +75,6 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
         declines = self.kind is Kind.WEAK or (self.is_scalar and function is np.multiply)
         if declines and others and isinstance(others[0], list | tuple):
             return NotImplemented
-        if self.kind is Kind.LIST and others:
-            lists.check_operator(function, others[0], caller=sys._getframe(1))
         operands = (*others, self) if reflected else (self, *others)
         if self.is_scalar and all(map(_may_be_weak, operands)):
             return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)

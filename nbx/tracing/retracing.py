@@ -3,44 +3,91 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from nbx.errors import TracerError, UnsupportedError
 from nbx.ir.graph import Graph
 from nbx.tracing import freezing
 from nbx.tracing.freezing import Speculation
-from nbx.tracing.python import effects
+from nbx.tracing.journal import Journal
+from nbx.tracing.python import histories, intercept
+from nbx.tracing.python.outside import Hints, Outside
+from nbx.tracing.tape import Tape
 from nbx.tracing.trace import Recording, Trace
+from nbx.tracing.unwinding import Fallback, Retrace
+
+# Objects that are new in each attempt could have it find new variables for ever.
+_MOST_LESSONS = 32
 
 
-def settled(function: Callable[[Trace], Graph], roots: Sequence[Any]) -> tuple[Graph, Recording]:
-    """An error may come only of a join or a rolled loop, so then the function is run whole.
+def settled(
+    function: Callable[[Trace], Graph],
+    scalars: Sequence[Any],
+    journal: Journal,
+    hints: Hints,
+    frozen: set[object],
+) -> tuple[Graph, Recording]:
+    """An error may come only of a stand-in, a join or a rolled loop, so it is tried without them.
 
     If that is refused too, the first error says more.
     """
-    frozen: set[object] = set()
     first: Exception | None = None
     obstacle: str | None = None
+    rewind, lessons = journal.checkpoint(), 0
     while True:
-        recording = Recording(frozen, obstacle=obstacle)
-        recording.outside.note(*roots)
-        rewind = recording.outside.checkpoint()
+        outside = Outside(hints)
+        outside.packages -= journal.packages
+        outside.lift = None if freezing.VARIABLES in frozen else histories.lift
+        recording = Recording(frozen, Tape(scalars), outside, journal, obstacle=obstacle)
+        variables = len(hints.variables)
         try:
-            with Trace(recording=recording).opened() as trace, effects.contained():
-                return function(trace), recording
-        except freezing.Retrace as retrace:
+            return _attempt(function, recording), recording
+        except Retrace as retrace:
             obstacle = str(retrace) or obstacle
+            if (lessons := lessons + (len(hints.variables) > variables)) > _MOST_LESSONS:
+                frozen.add(freezing.VARIABLES)
         except Exception as error:
-            if first and isinstance(error, UnsupportedError | TracerError):
-                raise first from None
-            if first or not _may_be_avoided(error, recording):
-                raise
-            first = error
-            frozen.add(freezing.FRAMES)
+            is_refusal = isinstance(error, UnsupportedError | TracerError)
+            reported = first if first and is_refusal else error
+            if not (remedy := _remedy(error, recording)):
+                if (final := _final(reported, recording)) is error:
+                    raise
+                raise final from None
+            first = reported
+            frozen.add(remedy)
         rewind()
 
 
-def _may_be_avoided(error: Exception, recording: Recording) -> bool:
-    if isinstance(error, RecursionError):
-        return True  # A function that is run a block at a time takes several of Python's frames.
+def _attempt(function: Callable[[Trace], Graph], recording: Recording) -> Graph:
+    outside = recording.outside
+    with Trace(recording=recording).opened() as trace, np.errstate():
+        try:
+            with outside.patches.in_force(intercept.implicit_call):
+                return function(trace)
+        finally:
+            outside.reset()
+
+
+def _remedy(error: Exception, recording: Recording) -> str | None:
+    """What to freeze, if that might avoid the error."""
+    speculation, frozen = recording.table(Speculation), recording.frozen
     is_refusal = isinstance(error, UnsupportedError | TracerError)
-    needs_data = is_refusal and recording.table(Speculation).refused_at == recording.size
-    return recording.table(Speculation).is_folded and freezing.is_artefact(error) and not needs_data
+    if isinstance(error, RecursionError):
+        # A function that is run a block at a time takes several of Python's frames.
+        return None if freezing.FRAMES in frozen else freezing.FRAMES
+    if not freezing.is_artefact(error) or (is_refusal and speculation.refused_at == recording.size):
+        return None
+    if (recording.tape.has_reads or recording.has_text) and freezing.VARIABLES not in frozen:
+        return freezing.VARIABLES
+    return freezing.FRAMES if speculation.is_folded and freezing.FRAMES not in frozen else None
+
+
+def _final(error: Exception, recording: Recording) -> BaseException:
+    """Python runs a call that has effects before its error, or that they keep from compiling."""
+    if isinstance(error, UnsupportedError | TracerError):
+        needs_python = recording.has_changes_on_trial and bool(recording.obstacle)
+    else:
+        needs_python = recording.checks.need_python
+    if needs_python or recording.outside.hints.packages:
+        return Fallback(str(error).partition("\n  at ")[0], getattr(error, "location", None), error)
+    return error

@@ -16,8 +16,9 @@ from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.status import OK, Earlier, Passed
 from nbx.targets.base import Target
+from nbx.tracing.journal import Journal
 from nbx.tracing.python.outside import Outside
-from nbx.tracing.tape import Slot, Tape
+from nbx.tracing.tape import Observe, Slot, Tape
 
 MOST_NODES = 500_000
 # A loop that has made this many nodes is judged by its rate so far.
@@ -49,6 +50,11 @@ class Trial:
     heap: Container[object]
 
     @property
+    def total_steps(self) -> int:
+        """Of one that can be undone: how often it may run, with all that it lies in."""
+        return (self.steps or 1) * (self.parent.total_steps if self.parent else 1)
+
+    @property
     def can_be_undone(self) -> bool:
         """Whether Python could run it, and all that it lies in."""
         return self.steps is not None and (not self.parent or self.parent.can_be_undone)
@@ -69,6 +75,8 @@ class Checks:
     conditions: list[Value] = field(default_factory=list)
     # The entries of `failures`, each time that one is used.
     raised: list[Failure] = field(default_factory=list)
+    # Whether Python must run a call that fails, to make its stores, its text or its handlers' work.
+    need_python: bool = False
 
 
 @dataclass
@@ -82,9 +90,25 @@ class Recording:
     frozen: set[object] = field(default_factory=set)
     tape: Tape = field(default_factory=Tape)
     outside: Outside = field(default_factory=Outside)
+    journal: Journal = field(default_factory=Journal)
     checks: Checks = field(default_factory=Checks)
-    # The inputs that stand for lists of integers, and the slot that would fix each.
+    # Watches all that a call of the prologue might change.
+    observe: Observe | None = None
+    # The inputs that stand for long lists of numbers, and the slot that would fix each.
     lists: dict[Value, Slot] = field(default_factory=dict)
+    # By id, the list that the function has for each, and the tracer of all its numbers.
+    list_arrays: dict[int, tuple[list[Any], Any]] = field(default_factory=dict)
+    # The inputs that stand for arrays which the prologue reads: the slot, and what would fix it.
+    fetched: dict[Value, tuple[Slot, Hashable]] = field(default_factory=dict)
+    # Objects that must last, so that no other takes their ids.
+    kept: list[object] = field(default_factory=list)
+    # The objects that the epilogue changes.
+    changed: list[object] = field(default_factory=list)
+    # Whether a branch or a loop changes any, and whether text has been left to be made later.
+    has_changes_on_trial: bool = False
+    has_text: bool = False
+    # How often the text of a traced value has been asked for, and could not be given.
+    placeholders: int = 0
     # The inputs that stand for outside arrays: the array that owns the memory, and that memory.
     borrowed: dict[Value, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     # Outside arrays that kernels cannot work on, which the trace has copies of.
@@ -102,6 +126,19 @@ class Recording:
 
     def table(self, kind: type[T]) -> T:
         return self._tables.get(kind) or self._tables.setdefault(kind, kind())
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that undoes all that the user's code does to the world from now on."""
+        outside, rewind_journal = self.outside, self.journal.checkpoint()
+        saved, lengths = outside.save(), {key: len(x.items) for key, x in outside.growing.items()}
+
+        def rewind() -> None:
+            outside.restore(saved)
+            rewind_journal()
+            for key, history in outside.growing.items():
+                del history.items[lengths.get(key, 0) :]
+
+        return rewind
 
     def grow(self, size: int) -> None:
         self.size = size
@@ -171,6 +208,10 @@ class Trace:
         self.region: Trial | None = self.parent.region if self.parent else None
         # Whether all that is left for it to do is to make an error, and raise it.
         self.is_noreturn = False
+        # Whether it has text with a placeholder in it.
+        self.has_placeholder = False
+        # Whether it is run just once for each run of its parent, tests of the data aside.
+        self.is_sequential = self.parent is None
         self.is_mapped: bool = self.parent.is_mapped if self.parent else False
         self.scope: Scope = self.parent.scope if self.parent else Scope()
         self.is_open = False
@@ -198,6 +239,22 @@ class Trace:
         """Whether this is a path through the outermost function, whose results the caller gets."""
         return self.parent is self.root
 
+    def enclosing(self) -> Iterator[Trace]:
+        """Itself, and then each that it lies in."""
+        trace: Trace | None = self
+        while trace:
+            yield trace
+            trace = trace.parent
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether Python would get here exactly once in each call, unless it has raised."""
+        return all(x.is_sequential and scalar_constant(x.guard) for x in self.enclosing())
+
+    def expect_handlers(self) -> None:
+        """For what may fail within a `try` that the program knows nothing of."""
+        self.recording.checks.need_python |= any(x.scope.handlers for x in self.enclosing())
+
     def nodes(self, values: list[Value]) -> list[Node]:
         """The nodes behind `values` that were made during this trace."""
         return nodes_behind(values, self._past)
@@ -216,6 +273,7 @@ class Trace:
     def failure(self, key: Any, error: Callable[[], BaseException]) -> Value:
         """The status that stands for an error."""
         failures = self.recording.checks.failures
+        self.expect_handlers()
         self.recording.checks.raised.append(
             found := failures.setdefault(key, (len(failures), error))
         )
@@ -270,6 +328,16 @@ def has_passed(statuses: Value) -> Value:
 
 def both(x: Value, y: Value) -> Value:
     return x if scalar_constant(y) else y if scalar_constant(x) else apply("logical_and", x, y)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """For code that is no part of the trace."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def is_tracing() -> bool:

@@ -35,7 +35,7 @@ class Kind(Enum):
     READ_ONLY = "a read-only array"
     LOADED = "an input block, or what was read from a block"
     CONVERTED = "an outside array that is byte-swapped, unaligned or a view of another dtype"
-    LIST = "a list"
+    LIST = "a list of Python numbers"
     SCALAR = "a NumPy scalar"
     WEAK = "a Python number"
 
@@ -112,8 +112,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     def _text_data(self) -> np.ndarray | None:
         known = self.storage.real(self.layout)
         if known is None and is_tracing() and self.storage.trace.is_open:
-            # The text of an error is worth unrolling only a short loop for.
-            freezing.unfold(self.value, is_costly=current().is_noreturn)
+            current().recording.placeholders += 1
         return known
 
     def __repr__(self) -> str:

@@ -1,29 +1,42 @@
 """Nested arguments and results: tuples, lists, dicts and dataclasses of arrays."""
 
-from collections.abc import Callable, Sequence
+import collections
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
 
+from nbx.tracing.number import Number
+from nbx.tracing.python.outside import attribute_names, instance_dict
 from nbx.tracing.trace import current, is_tracing
 
 Structure = optree.PyTreeSpec
 
 _NAMESPACE = "nbx"
+_dataclasses: set[type] = set()
+REGISTERED: set[type] = set()
 
 # A function may depend on the order of a dict, so that order is part of the structure.
 _settings = ExitStack()
 _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
 
 
+# A list of more numbers than this reaches a program as one array.
+_SHORT_LIST = 16
+
+
 def _numeric_shape(x: Any) -> tuple[int, ...] | None:
-    if type(x) in (bool, int, float, complex) or isinstance(x, np.number | np.bool_):
+    if type(x) in (bool, int, float, complex, Number) or isinstance(x, np.number | np.bool_):
         return ()
     if type(x) is not list:
         return None
+    if is_tracing() and (found := current().recording.list_arrays.get(id(x))):
+        return found[1].shape
+    if x and {*map(type, x)} <= {int, float}:
+        return (len(x),)
     shapes = set(map(_numeric_shape, x))
     return (len(x), *inner) if len(shapes) == 1 and (inner := shapes.pop()) is not None else None
 
@@ -33,30 +46,99 @@ def is_number_list(x: Any) -> bool:
     return type(x) is list and _numeric_shape(x) is not None
 
 
+def item_types(x: list[Any]) -> set[type]:
+    """Of the numbers in a list of one shape."""
+    found = set(map(type, x))
+    return set().union(*map(item_types, x)) if list in found else found
+
+
+def _is_long_list(x: Any) -> bool:
+    """Whether one array can hold its numbers exactly."""
+    if type(x) is not list or math.prod(_numeric_shape(x) or ()) <= _SHORT_LIST:
+        return False
+    if int not in (types := item_types(x)):
+        return len(types) == 1 and types.isdisjoint((bool, np.bool_))
+    array = np.array(x)
+    if types == {int}:
+        return array.dtype == np.int64
+    return (
+        types == {int, float}
+        and array.dtype == float
+        and not (abs(array[np.isfinite(array)]) >= 2**53).any()
+    )
+
+
 def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
     return _flatten(tree, is_number_list if lists_are_arrays else None)
 
 
-def flatten_arguments(tree: Any) -> tuple[list[Any], Structure, list[Any]]:
-    """Also gives the keys of dicts, strings aside, since structures compare those only by `==`."""
+def flatten_arguments(
+    tree: Any, kept: Container[int] = ()
+) -> tuple[list[Any], Structure, list[Any]]:
+    """Also gives the keys of dicts, strings aside, since structures compare those only by `==`.
+
+    The containers whose ids are `kept` are leaves.
+    """
     keys: list[Any] = []
 
     def is_leaf(x: Any) -> bool:
+        if id(x) in kept:
+            return True
         if isinstance(x, dict):
             for key in x:
                 if type(key) is not str:
                     keys.append(key)
-        return type(x) is list and is_number_list(x)
+        return _is_long_list(x)
 
     return *_flatten(tree, is_leaf), keys
+
+
+class Accessor(NamedTuple):
+    """How to reach part of a tree. Each step is whether it takes an attribute, and the key."""
+
+    steps: tuple[tuple[bool, Any], ...] = ()
+
+    def __call__(self, tree: Any) -> Any:
+        for is_attribute, key in self.steps:
+            tree = getattr(tree, key) if is_attribute else tree[key]
+        return tree
+
+
+def children(x: Any) -> dict[tuple[bool, Any], Any] | None:
+    """By the step that leads to each. None for what is no container."""
+    if type(x) in (dict, collections.OrderedDict, collections.defaultdict):
+        return {(False, key): item for key, item in x.items()}
+    if isinstance(x, tuple) or type(x) in (list, collections.deque):
+        return {(False, n): item for n, item in enumerate(x)}
+    if type(x) in _dataclasses:
+        return {(True, name): object.__getattribute__(x, name) for name in _names(x)}
+    return None
+
+
+def containers(tree: Any, skipped: Container[int] = ()) -> Iterator[tuple[Accessor, Any]]:
+    """Where each is, and itself. None is looked into whose id is `skipped`."""
+    waiting = [(Accessor(), tree)]
+    while waiting:
+        place, x = waiting.pop()
+        if id(x) not in skipped and (found := children(x)) is not None:
+            yield place, x
+            inner = ((step, y) for step, y in found.items() if type(y) not in (int, float))
+            waiting += [(Accessor((*place.steps, step)), y) for step, y in inner]
 
 
 def _flatten(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
     leaves, structure = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
     for leaf in leaves:
-        if hasattr(type(leaf), "__dataclass_fields__") and _register(type(leaf)):
+        cls = type(leaf)
+        if hasattr(cls, "__dataclass_fields__") and cls not in _dataclasses and _register(cls):
             return _flatten(tree, is_leaf)
     return leaves, structure
+
+
+def _names(x: Any) -> tuple[str, ...]:
+    """Of the attributes that a dataclass holds itself."""
+    own = instance_dict(x) or {}
+    return tuple(name for name in attribute_names(x) if name in own or hasattr(x, name))
 
 
 def _register(cls: type) -> bool:
@@ -66,10 +148,9 @@ def _register(cls: type) -> bool:
 
     def take_apart(x: Any) -> Any:
         if is_tracing() and x in (outside := current().recording.outside):
-            outside.watch_attributes(x)
-        names = tuple(dict.fromkeys([*(f.name for f in fields(x)), *getattr(x, "__dict__", ())]))
-        names = tuple(name for name in names if hasattr(x, name))
-        return [getattr(x, name) for name in names], names, names
+            outside.expose(x)
+        names = _names(x)
+        return [object.__getattribute__(x, name) for name in names], names, names
 
     def put_together(names: Any, values: Any) -> Any:
         x: Any = object.__new__(cls)
@@ -77,6 +158,7 @@ def _register(cls: type) -> bool:
             object.__setattr__(x, name, value)
         return x
 
+    _dataclasses.add(cls)
     with suppress(ValueError):  # Another thread has just done it.
         optree.register_pytree_node(
             cls, take_apart, put_together, path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
@@ -86,6 +168,7 @@ def _register(cls: type) -> bool:
 
 def register(cls: type, split: Callable[[Any], Any], join: Callable[[Any, Any], Any]) -> None:
     """Makes a class a container. `split` gives its children and the rest; `join` takes the two."""
+    REGISTERED.add(cls)
     optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)
 
 

@@ -1,6 +1,8 @@
 """A call's arguments: the memory that kernels get, and the key under which a trace is reused."""
 
-from collections.abc import Hashable, Sequence
+import copy
+import operator
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,16 +13,18 @@ from nbx.device import device_array
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
+from nbx.ops.elementwise import cast
 from nbx.targets.base import Target
 from nbx.tracing import adoption, convert, dispatch, foreign, trees
 from nbx.tracing.number import WEAK, Number
-from nbx.tracing.tape import exact
+from nbx.tracing.tape import Slot, exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
-from nbx.tracing.views.storage import Constant, Storage
+from nbx.tracing.views.storage import Memory, Storage
 
-_MOST_FIXED = 64
+# Python can have the values of a list argument of up to this many numbers.
+_MOST_FIXED = 4096
 _BY_VALUE = (bool, np.bool_, str, bytes, type(None), np.dtype, range, frozenset)
 
 
@@ -48,6 +52,8 @@ class _ArraySpec(NamedTuple):
     is_swapped: bool = False
     # The argument's class, if that has arithmetic of its own.
     foreign: type | None = None
+    # For a list of both ints and floats, which of its numbers are ints.
+    ints: bytes | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +70,15 @@ class _Same:
 
 
 class Arguments:
-    """With `borrow`, arrays are treated as globals are, which keeps track of any overlap."""
+    """With `borrow`, arrays are treated as globals are, which keeps track of any overlap.
 
-    def __init__(self, tree: Any, borrow: bool = False) -> None:
-        self.tree, self.borrow = tree, borrow
+    So are the containers whose ids are `kept`.
+    """
+
+    def __init__(self, tree: Any, borrow: bool = False, kept: Container[int] = ()) -> None:
+        self.tree, self.borrow, self.kept = tree, borrow, kept
         dispatch.load_optional()  # SciPy's sparse matrices are containers.
-        self.leaves, self.structure, self._dict_keys = trees.flatten_arguments(tree)
+        self.leaves, self.structure, self._dict_keys = trees.flatten_arguments(tree, kept)
         if borrow:
             self.leaves = [x if (y := device_array.of(x)) is None else y for x in self.leaves]
         # One for each distinct array: what kernels work on, and the caller's own.
@@ -83,6 +92,10 @@ class Arguments:
         keys = exact(tuple(self._dict_keys)) if self._dict_keys else None
         self.key: Hashable = self.structure, self.specs, keys
 
+    def borrowed(self) -> "Arguments":
+        """To trace for just these arrays, and so for the very way in which they overlap."""
+        return Arguments(self.tree, True, self.kept)
+
     def _classify(self, leaf: Any) -> Any:
         if type(leaf) in WEAK or isinstance(leaf, np.number):
             self.scalars.append(leaf)
@@ -93,19 +106,24 @@ class Arguments:
             return self._add(leaf, leaf, Kind.ARRAY)
         if type(leaf) is slice and all(isinstance(x, int | None) for x in leaf.__reduce__()[1]):
             return leaf.__reduce__()
-        if self.borrow and _can_borrow(leaf):
+        if id(leaf) in self.kept or (self.borrow and _can_borrow(leaf)):
             return _Same(leaf)
         if type(leaf) is list:
-            # Python may need the values, as for a shape, so the tape has them too.
-            spec = self._array(leaf)
-            self.scalars.append(
-                tuple(leaf) if len(leaf) <= _MOST_FIXED and len(spec.shape) == 1 else None
-            )
-            return spec
+            return self._list(leaf)
         if id(leaf) not in self._seen:
             is_numpy = type(leaf) is np.ndarray
             self._seen[id(leaf)] = self._array(leaf) if is_numpy else self._other(leaf)
         return self._seen[id(leaf)]
+
+    def _list(self, leaf: list[Any]) -> _ArraySpec:
+        """Python may need its values, as for a shape, so the tape has them too."""
+        x, types = np.array(leaf), trees.item_types(leaf)
+        self.scalars.append(x.tobytes() if x.size <= _MOST_FIXED else None)
+        ints = (
+            bytes(type(y) is int for y in np.array(leaf, object).flat) if len(types) > 1 else None
+        )
+        kind = Kind.LIST if types <= set(WEAK) else Kind.READ_ONLY
+        return self._array(x)._replace(kind=kind, ints=ints)
 
     def _other(self, leaf: Any) -> _ArraySpec | _Same:
         if (there := device_array.of(leaf)) is not None:
@@ -123,7 +141,6 @@ class Arguments:
         x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
         flags = x.flags
         kind = Kind.ARRAY if flags.writeable else Kind.READ_ONLY
-        kind = Kind.LIST if type(leaf) is list else kind
         if flags.c_contiguous and flags.aligned and x.dtype in dtypes.DTYPES:
             return self._add(x, x, kind)
         plain = x
@@ -149,41 +166,72 @@ class Arguments:
         recording, tape = trace.recording, trace.recording.tape
         tracers: dict[int, Tracer] = {}
         recording.outside.note(*self._dict_keys)
-        given = iter(self.scalars)
-
-        def of_list(storage: Storage) -> Storage:
-            slot = tape.argument(items := next(given))
-            if items is not None:
-                recording.lists[storage.value] = slot
-            return Constant(np.array(tape.fix(slot))) if slot in recording.frozen else storage
+        slots = map(Slot, count())
 
         def stand_in(number: int, leaf: Any, spec: Any) -> Any:
             if isinstance(spec, type):
-                slot = tape.argument(next(given))
+                slot = next(slots)
                 return tape.fix(slot) if slot in recording.frozen else Number(trace, slot)
             if type(spec) is not _ArraySpec:
-                recording.outside.note(leaf)
-                return adoption.adopt(leaf)
+                return adoption.adopt(recording.outside.stand_in(leaf))
             if spec.number not in tracers:
-                storage = Storage(
-                    value := Value(spec.shape, spec.dtype), is_swapped=spec.is_swapped
-                )
-                if type(leaf) is list:
-                    storage = of_list(storage)
-                storage.input = value
+                storage = Storage(Value(spec.shape, spec.dtype), is_swapped=spec.is_swapped)
+                storage.input = storage.value
+                Memory.current().inputs.append(storage)
                 layout = spec.layout or Layout.contiguous(spec.shape)
                 tracers[spec.number] = Tracer(storage, layout, spec.kind)
+            if type(leaf) is list:
+                return _list_for(leaf, tracers[spec.number], next(slots), trace)
             if spec.foreign:
                 return foreign.Foreign(leaf, tracers[spec.number], self._name(number))
             return tracers[spec.number]
 
         return list(map(stand_in, count(), self.leaves, self.specs)), list(tracers.values())
 
+    @property
+    def are_shallow(self) -> bool:
+        """Whether each is a number, an array or an object that goes by its identity."""
+        args, keywords = self.tree
+        is_flat = (
+            not keywords
+            and len(args) == len(self.leaves)
+            and all(map(operator.is_, args, self.leaves))
+        )
+        return is_flat and all(isinstance(x, type | _Same | _ArraySpec) for x in self.specs)
+
     def _name(self, number: int) -> str:
         """The tree is a dict of arguments, or a pair of the positional ones and such a dict."""
         depth = 1 if isinstance(self.tree, dict) else 2
         place = self.structure.paths()[number][depth - 1]
         return f"argument {place}{trees.place_of(self.structure, number, depth)}"
+
+
+def _list_for(real: list[Any], whole: Tracer, slot: Slot, trace: Trace) -> list[Any]:
+    """A list, whose numbers are the elements of one array."""
+    recording = trace.recording
+    if slot in recording.frozen:
+        recording.tape.fix(slot)
+        return copy.deepcopy(real)
+    if recording.tape.values[slot.number] is not None:
+        recording.lists[whole.storage.value] = slot
+    kind = Kind.WEAK if whole.kind is Kind.LIST else Kind.SCALAR
+    has_ints = whole.dtype.kind == "f" and int in trees.item_types(real)
+    ints = Storage(cast(whole.value, np.int64)) if has_ints else whole.storage
+
+    def part(x: Any, layout: Layout) -> Any:
+        if type(x) is not list:
+            return Tracer(ints if type(x) is int else whole.storage, layout, kind)
+        shape, strides, step = layout.shape[1:], layout.strides[1:], layout.strides[0]
+        items = [part(y, Layout(shape, strides, layout.offset + n * step)) for n, y in enumerate(x)]
+        if not has_ints or float in trees.item_types(x):
+            recording.list_arrays[id(items)] = (
+                list(items),
+                Tracer(whole.storage, layout, whole.kind),
+            )
+        recording.kept.append(items)
+        return items
+
+    return part(real, whole.layout)
 
 
 def _can_borrow(x: Any) -> bool:

@@ -1,7 +1,7 @@
 """One call of a jitted function, with its static arguments set apart from the rest."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class Call:
         args: tuple[Any, ...],
         keywords: dict[str, Any],
         static: Sequence[int | str],
+        kept: Container[int] = (),
     ) -> None:
         self._fun, self.static = fun, {}
         if static:
@@ -29,7 +30,7 @@ class Call:
             places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in static]
             self.static = {place: given[place] for place in places if place in given}
             args, keywords = _replaced(args, keywords, dict.fromkeys(self.static))
-        self.arguments = Arguments((args, keywords))
+        self.arguments = Arguments((args, keywords), kept=kept)
         self.key = self.arguments.key, _static_key(self.static) if static else None
 
     @property

@@ -11,6 +11,7 @@ from nbx.library.lax import custom_derivatives
 from nbx.tracing import convert, trees
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current, is_tracing
+from nbx.transforms import interpreting
 from nbx.transforms.wrapper import Wrapper, require_function
 
 Function = Callable[..., Any]
@@ -46,13 +47,16 @@ class _Custom(Wrapper):
             kind = type(self).__name__
             raise ArgumentError(f"this {kind} function has no rule; call its def{kind[-3:]} first")
         if self in (outside := current().recording.outside):
-            outside.watch_attribute(self, "_rules")
+            outside.watch_constant(self, "_rules", self._rules)
         args = self._by_position(args, keywords)
         if not all(-len(args) <= n < len(args) for n in self._fixed):
             raise ArgumentError(f"nondiff_argnums {self._fixed} do not fit {len(args)} arguments")
         places = sorted(n % len(args) for n in self._fixed)
         fixed = {n: args[n] for n in places}
         return self._differentiable(fixed, tuple(x for n, x in enumerate(args) if n not in fixed))
+
+    def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
+        return interpreting.call(self._fun, *args, **keywords)
 
     def _by_position(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """A rule has no keywords and no defaults."""

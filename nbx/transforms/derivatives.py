@@ -23,6 +23,9 @@ class _Derivative(Wrapper):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self._take(self._fun, self._request, args, keywords)
 
+    def _primal(self) -> Function:
+        return self._fun
+
 
 def _derivative(take: Function, fun: Function, argnums: Numbers, *options: bool) -> Jitted:
     require_function(take.__name__, fun)

@@ -18,7 +18,7 @@ from nbx.tracing import convert, tracer, trees
 from nbx.tracing.flow import subgraphs
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.flow.subgraphs import Call
-from nbx.tracing.python import effects, intercept
+from nbx.tracing.python import effects, epilogue, intercept
 from nbx.tracing.trace import Differentiation, current
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -65,11 +65,11 @@ class _Differentiated:
         self.inputs = Nest(structure, tuple(x.value.type if x else None for x in given))
 
         def run(arrays: list[Tracer]) -> Any:
-            rest = iter(arrays)
+            rest, before = iter(arrays), current().recording.outside.save()
             result = effects.call(fun, structure, [x and next(rest) for x in given])
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise ShapeError(f"with has_aux the function must return a pair, not {result!r}")
-            return tuple(result) if has_aux else (result, None)
+            return *(result if has_aux else (result, None)), epilogue.taken_back(before)
 
         mode = Differentiation(current().differentiation.order + 1, is_forward, keeps_branches=True)
         call = Call(run, present(given), mode)
@@ -82,7 +82,8 @@ class _Differentiated:
         )
         self.graph = call.part([n for n, x in enumerate(leaves) if x is not None])
         self.operands, self.count = call.operands, len(call.values)
-        self.value, self.aux = call.commit()
+        self.value, self.aux, stores = call.commit()
+        stores.make()
 
     def push(self, tangents: Derivatives) -> Derivatives:
         fixed = [None] * (len(self.operands) - self.count)

@@ -8,44 +8,52 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from nbx.tracing import trees
-from nbx.tracing.slices.capacities import Outgrown
+from nbx.tracing.journal import Journal
+from nbx.tracing.python import replaying
+from nbx.tracing.python.effects import ChangesArguments
+from nbx.tracing.python.outside import Hints
 from nbx.tracing.trace import is_tracing
+from nbx.tracing.unwinding import Fallback
+from nbx.transforms import interpreting
 from nbx.transforms.arguments import Arguments
-from nbx.transforms.staging import Overlap, Staged, run_overlapping
+from nbx.transforms.staging import Context, run_afresh
 
 P = ParamSpec("P")
 
 
-def compiled(function: Callable[P, Any], *arrays: str, state: str = "") -> Callable[P, Any]:
-    """A tracing function, made to take real data in the parameters named by `arrays` and `state`.
+def compiled(
+    function: Callable[P, Any], *arrays: str, plain: Callable[..., Any] | None = None
+) -> Callable[P, Any]:
+    """A tracing function, made to take real data in the parameters named by `arrays`.
 
-    In `state`, a list of numbers is not one array, so it is left for the trace to find.
+    `plain` does the same in Python, for a call that cannot be compiled.
     """
     signature = inspect.signature(function)
 
-    @functools.wraps(function)
-    def wrapper(*args: P.args, **keywords: P.kwargs) -> Any:
-        if is_tracing():
-            return function(*args, **keywords)
+    def resumed(journal: Journal, /, *args: Any, **keywords: Any) -> Any:
         given = signature.bind(*args, **keywords).arguments
-        leaves = trees.flatten(given.get(state), lists_are_arrays=True)[0]
-        names = arrays if list in map(type, leaves) else (*arrays, state)
-        tree = {name: given.pop(name) for name in names if name in given}
+        tree = {name: given.pop(name) for name in arrays if name in given}
 
         def call(traced: dict[str, Any]) -> Any:
             bound = inspect.BoundArguments(signature, given | traced)
             return function(*bound.args, **bound.kwargs)
 
-        staged = Staged(call, arguments := Arguments(tree), None, [*given.values()])
+        context, rewind = Context(None, [*given.values()], journal, Hints()), journal.checkpoint()
         try:
-            return staged.run_once(arguments)
-        except Outgrown as outgrown:
-            outgrown.grow(staged.graph)
-            staged.holds.undo()
-            return wrapper(*args, **keywords)
-        except Overlap:
-            staged.holds.undo()
-            return run_overlapping(call, tree, None, [*given.values()])
+            return run_afresh(call, Arguments(tree), context)
+        except ChangesArguments:
+            fallback = Fallback("it changes a list, dict or dataclass that it was given")
+        except Fallback as raised:
+            fallback = raised.with_traceback(None)
+        if not plain:
+            raise fallback.refusal()
+        rewind()
+        return interpreting.run(plain, args, keywords, fallback, journal, context.hints)
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **keywords: P.kwargs) -> Any:
+        if is_tracing():
+            return function(*args, **keywords)
+        return resumed(replaying.behind() or Journal(), *args, **keywords)
 
     return wrapper

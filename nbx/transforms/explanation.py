@@ -9,6 +9,7 @@ from nbx.compiler import probes, report
 from nbx.compiler.report import KernelReport
 from nbx.errors import Location
 from nbx.targets.base import Cpu
+from nbx.tracing.unwinding import Fallback
 from nbx.transforms.staging import Staged
 
 _MOST_KERNELS, _MOST_LINES = 40, 16
@@ -19,7 +20,12 @@ _CELL = "text-align:left; vertical-align:top; padding:0.3em 0.8em; border-top:1p
 class Explanation:
     """Print it, or leave it as the last line of a notebook's cell."""
 
-    def __init__(self, name: str, staged: Staged, retraces: Sequence[str]) -> None:
+    def __init__(self, name: str, staged: Staged | Fallback, retraces: Sequence[str]) -> None:
+        if isinstance(staged, Fallback):
+            self._title = f"{name} runs as plain Python, because {staged}"
+            self._rows: list[tuple[list[str], list[str]]] = []
+            self._notes: list[str] = []
+            return
         # Not the staged program, which may be shared with a function that has other lines.
         plan = staged.new_program().plan
         kernels = report.kernel_reports(plan, staged.target)
@@ -31,6 +37,7 @@ class Explanation:
         loops = report.loop_reports(staged.graph, staged.target.machine)
         self._notes = [f"The loop at {_place(line)} runs {how}." for line, how in loops]
         self._notes += [f"On the host: {call}" for call in report.host_reports(plan)]
+        self._notes += [f"Python runs the call if {exit_}" for exit_ in staged.exits]
         self._notes += [f"Traced again: {reason}." for reason in retraces]
         failures = probes.failures(staged.target).items()
         self._notes += [f"On this GPU, {probes.note(*failure)}." for failure in failures]

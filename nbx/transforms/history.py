@@ -13,6 +13,7 @@ from nbx.ir.graph import Type
 from nbx.tracing.adoption import DeviceBacked
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tape import Slot, exact
+from nbx.tracing.unwinding import Fallback
 from nbx.transforms.arguments import Arguments
 from nbx.transforms.call import positional_names
 from nbx.transforms.staging import Staged
@@ -25,7 +26,7 @@ class History:
         self.name = str(getattr(fun, "__name__", type(fun).__name__))
         self.reasons: deque[str] = deque(maxlen=_WARN_AT)
         self.warns = True
-        self._fun, self._traces = fun, 0
+        self._fun, self.traces, self.fallbacks = fun, 0, 0
         self._last: dict[str, str] = {}
 
     def record(
@@ -39,11 +40,17 @@ class History:
             leaves = zip(names, arguments.leaves, arguments.specs, strict=True)
             scalars = [n for n, x, spec in leaves if isinstance(spec, type) or type(x) is list]
             self.reasons.append(_mismatch(variants[0], scalars, arguments.scalars))
-        elif self._traces:
+        elif self.traces:
             self.reasons.append(_difference(self._last, now))
-        self._last, self._traces = now, self._traces + 1
-        if self._traces == _WARN_AT and self.warns:
+        self._last, self.traces = now, self.traces + 1
+        if self.traces == _WARN_AT and self.warns:
             self._warn()
+
+    def record_fallback(self, fallback: Fallback) -> None:
+        self.fallbacks += 1
+        if self.fallbacks == _WARN_AT and self.warns:
+            message = f"{self.name} has run as plain Python {_WARN_AT} times, because {fallback}"
+            warn(message, RetraceWarning)
 
     @cached_property
     def _positional(self) -> list[str]:
@@ -95,10 +102,11 @@ def _difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
 
 
 def _mismatch(staged: Staged, names: Sequence[str], scalars: Sequence[Any]) -> str:
-    if staged.tape.replay(scalars) is not None:
+    if not staged.holds():
         return staged.holds.complaint()
-    pairs = list(enumerate(zip(staged.tape.values, scalars, strict=False)))
-    changed = [n for n, (old, new) in pairs if exact(old) != exact(new)]
-    number = next((n for n in changed if Slot(n) in staged.tape.needed), changed[0])
-    old, new = pairs[number][1]
-    return f"{names[number]} was {old}, and is now {new}, and Python needs its value"
+    pairs, needed = enumerate(zip(staged.tape.values, scalars, strict=False)), staged.tape.needed
+    for n, (old, new) in pairs:
+        if exact(old) != exact(new) and Slot(n) in needed:
+            change = "has changed" if type(new) is bytes else f"was {old}, and is now {new}"
+            return f"{names[n]} {change}, and Python needs its value"
+    return "Python needs a value that has changed, or an object that a library makes for each call"

@@ -4,19 +4,25 @@ import functools
 import os
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from nbx.device import device_operations
 from nbx.targets.base import Target
+from nbx.tracing import prologue, trees
+from nbx.tracing.journal import Journal
 from nbx.tracing.python import intercept
+from nbx.tracing.python.effects import ChangesArguments
+from nbx.tracing.python.outside import Hints
 from nbx.tracing.slices.capacities import Outgrown
+from nbx.tracing.tape import Missed
 from nbx.tracing.trace import current, is_tracing
-from nbx.transforms import pickling, shortcut
+from nbx.tracing.unwinding import Fallback
+from nbx.transforms import interpreting, pickling, shortcut
 from nbx.transforms.call import Call, static_parameters
 from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
-from nbx.transforms.staging import Overlap, Staged, run_overlapping
+from nbx.transforms.staging import Context, Overlap, Staged, run_afresh
 from nbx.transforms.wrapper import Wrapper, require_function
 
 # Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound, and in
@@ -24,6 +30,11 @@ from nbx.transforms.wrapper import Wrapper, require_function
 _MOST_KEYS, _MOST_VARIANTS = 256, 64
 # A trace whose globals have changed is seldom of use again, and keeps the old ones alive.
 _MOST_STALE = 2
+
+K = TypeVar("K")
+V = TypeVar("V")
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 
 class Jitted(Wrapper):
@@ -42,45 +53,75 @@ class Jitted(Wrapper):
         self._static = static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
         self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
-        self._history, self._is_copy = History(fun), False
+        self._history, self._is_copy, self._hints = History(fun), False, Hints()
+        # By id, the containers that it has been seen to change.
+        self._kept: dict[int, object] = {}
+        # For each kind of call that only Python could make: why, and how many there have been.
+        self._fallbacks: dict[Hashable, tuple[Fallback, int]] = {}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
             return self._inline(args, keywords)
         plain = None if keywords or self._static else shortcut.signature(args)
-        if (way := self._shortcuts.get(plain)) and (result := way.take(args)) is not NotImplemented:
-            return result
+        if way := self._shortcuts.get(plain):
+            if type(result := way.take(args)) is not Missed:
+                return result
+            return self._call(args, keywords, way.journal(result), plain)
+        return self._call(args, keywords, Journal(), plain)
+
+    def _resumed(self, journal: Journal, /, *args: Any, **keywords: Any) -> Any:
+        """For a call from a function that has had some of its effects already."""
+        return self._call(args, keywords, journal)
+
+    def _call(
+        self, args: Args, keywords: Keywords, journal: Journal, plain: Hashable = None
+    ) -> Any:
         if (lazy := self._lazily(self, (args, keywords))) is not NotImplemented:
             return lazy
-        call = Call(self._fun, args, keywords, self._static)
-        staged, scalars = self._stage(call)
-        staged.side_effects.note_run()
+        rewind = journal.checkpoint()
         try:
-            result = staged.run(call.arguments, scalars)
-        except Outgrown as outgrown:
-            outgrown.grow(staged.graph)
-            staged.holds.undo()
-            return self(*args, **keywords)
+            return self._compiled(args, keywords, journal, plain)
+        except Fallback as raised:
+            fallback = raised.with_traceback(None)
+        rewind()
+        result = interpreting.run(self._fun, args, keywords, fallback, journal, self._hints)
+        self._history.record_fallback(fallback)
+        return result
+
+    def _compiled(self, args: Args, keywords: Keywords, journal: Journal, plain: Hashable) -> Any:
+        rewind = journal.checkpoint()
+        call, staged, scalars = self._stage(args, keywords, journal)
+        try:
+            result = staged.run(call.arguments, scalars, journal)
+        except Outgrown:
+            rewind()
+            return self._compiled(args, keywords, journal, plain)
         except Overlap:
-            staged.holds.undo()
-            return run_overlapping(call, call.arguments.tree, self._target, [self, *call.roots])
-        if plain and not staged.side_effects.pending and (way := staged.shortcut(call.arguments)):
+            rewind()
+            return run_afresh(call, call.arguments.borrowed(), self._context(call, journal))
+        if plain and (way := staged.shortcut(call.arguments)):
             self._shortcuts[plain] = way
         return result
 
     def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
         """The program for these arguments, not run. Arrays may be `ShapeDtypeStruct`s."""
-        return Lowered(self._staged(*args, **keywords))
+        try:
+            return Lowered(self._staged(*args, **keywords))
+        except Fallback as fallback:
+            raise fallback.refusal() from None
 
     def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
         """A report of the kernels for these arguments, and of why the function was traced again."""
-        staged = self._staged(*args, **keywords)
-        return Explanation(self._history.name, staged, self._history.reasons)
+        name, reasons = self._history.name, self._history.reasons
+        try:
+            return Explanation(name, self._staged(*args, **keywords), reasons)
+        except Fallback as fallback:
+            if fallback.error or not interpreting.has_plain_form(self._fun):
+                raise fallback.refusal() from None
+            return Explanation(name, fallback, reasons)
 
     def _staged(self, /, *args: Any, **keywords: Any) -> Staged:
-        staged, _ = self._stage(Call(self._fun, args, keywords, self._static))
-        staged.holds.undo()
-        return staged
+        return self._stage(args, keywords, Journal(is_dry=True))[1]
 
     def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
         fun = self._fun
@@ -103,26 +144,69 @@ class Jitted(Wrapper):
             targets[before:] = [self._target]
         return result
 
-    def _stage(self, call: Call) -> tuple[Staged, Sequence[Any]]:
+    def _context(self, call: Call, journal: Journal) -> Context:
+        return Context(self._target, [self, *call.roots], journal, self._hints)
+
+    def _stage(
+        self, args: Args, keywords: Keywords, journal: Journal
+    ) -> tuple[Call, Staged, Sequence[Any]]:
         """A trace that serves the call, and the values on its tape."""
+        call = Call(self._fun, args, keywords, self._static, self._kept)
         key = call.key, self._target or os.environ.get("NBX_TARGET")
+        rewind = journal.checkpoint()
+        for staged in self._traces.get(key, ()):
+            if (scalars := staged.prologue(call.arguments, journal)) is not None:
+                return call, staged, scalars
+            rewind()
+        try:
+            staged = self._trace(call, key, journal)
+        except ChangesArguments as changes:
+            rewind()
+            self._keep(changes.containers)
+            return self._stage(args, keywords, journal)
+        return call, staged, staged.tape.values
+
+    def _trace(self, call: Call, key: Hashable, journal: Journal) -> Staged:
+        """What has needed Python is tried again after twice as many calls each time."""
+        fallback, count = self._fallbacks.pop(key, (None, 0))
         variants = self._traces.get(key, [])
-        for staged in variants:
-            scalars = staged.tape.replay(call.arguments.scalars)
-            if scalars is not None and staged.holds():
-                return staged, scalars
-        staged = Staged(call, call.arguments, self._target, [self, *call.roots])
-        dropped = [x for x in variants if not x.holds()][_MOST_STALE:]
+        try:
+            if fallback and count & (count - 1):
+                raise fallback
+            self._learn_from(variants)
+            staged = Staged(call, call.arguments, self._context(call, journal))
+        except Fallback as raised:
+            if not (raised.error or journal.is_dry):
+                _bounded(self._fallbacks)[key] = Fallback(raised.reason, raised.location), count + 1
+            raise
+        self._keep(staged.changed)
+        dropped = [x for x in variants if x.tape.pins or not x.holds()][_MOST_STALE:]
         useful = [x for x in variants if x not in dropped][: _MOST_VARIANTS - 1]
-        traces = self._traces | {key: [staged, *useful]}
-        if len(traces) > _MOST_KEYS:
-            del traces[next(iter(traces))]
-        self._traces = traces
+        self._traces = _bounded(dict(self._traces)) | {key: [staged, *useful]}
         self._shortcuts = {}  # They must not keep a dropped trace alive.
         self._history.record(call.arguments, call.static, variants)
-        if self._is_copy:
+        if self._is_copy or variants:
             staged.keep_program()
-        return staged, staged.tape.values
+        return staged
+
+    def _learn_from(self, variants: Sequence[Staged]) -> None:
+        """What has changed between two calls is likely to change again."""
+        self._hints.prune()
+        for place in variants[0].holds.changed() if variants else ():
+            if not place.is_container and prologue.can_vary(place.first):
+                self._hints.variables.add(place.hint)
+
+    def _keep(self, containers: Iterable[object]) -> None:
+        for x in containers:
+            if trees.children(x) is not None:
+                _bounded(self._kept)[id(x)] = x
+
+
+def _bounded(entries: dict[K, V]) -> dict[K, V]:
+    """With room for one more."""
+    if len(entries) >= _MOST_KEYS:
+        entries.pop(next(iter(entries)), None)
+    return entries
 
 
 @functools.lru_cache(1024)

@@ -1,6 +1,7 @@
 """The kernels and control flow, as users call them: inside a trace or on real arrays."""
 
 from nbx.library.lax import contraction, control, conv, folds
+from nbx.transforms import plain
 from nbx.transforms.eager import compiled
 
 associative_scan = compiled(folds.associative_scan, "elems")
@@ -11,8 +12,8 @@ dot_general = compiled(contraction.dot_general, "lhs", "rhs")
 reduce = compiled(folds.reduce, "operands")
 reduce_window = compiled(folds.reduce_window, "operand")
 
-cond = compiled(control.cond, "pred", "operand", state="operands")
-fori_loop = compiled(control.fori_loop, "lower", "upper", state="init_val")
-scan = compiled(control.scan, "xs", state="init")
-switch = compiled(control.switch, "index", "operand", state="operands")
-while_loop = compiled(control.while_loop, state="init_val")
+cond = compiled(control.cond, "pred", "operand", "operands", plain=plain.cond)
+fori_loop = compiled(control.fori_loop, "lower", "upper", "init_val", plain=plain.fori_loop)
+scan = compiled(control.scan, "xs", "init", plain=plain.scan)
+switch = compiled(control.switch, "index", "operand", "operands", plain=plain.switch)
+while_loop = compiled(control.while_loop, "init_val", plain=plain.while_loop)

@@ -10,21 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.device.device_array import DeviceArray
-from nbx.errors import DTypeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import views
-from nbx.ops.elementwise import apply, scalar_constant
+from nbx.ops.elementwise import scalar_constant
 from nbx.targets.gpu.resident import Resident
 from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
-from nbx.tracing.number import WEAK, Number
+from nbx.tracing.number import Number
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.forms import Form
-
-_CONSTANTS = (*WEAK, str, bytes, np.generic, np.dtype, type, type(None), range)
 
 
 @dataclass(slots=True)
@@ -59,20 +56,13 @@ class Results:
         numbers = {id(x): n for n, x in enumerate(arguments)}
         self._recipes = [self._recipe(leaf, numbers, memories) for leaf in outcome.leaves]
         # Whether the result is the program's only output, just as that comes.
-        self.is_one_array = self.structure.is_leaf() and _is_plain(outcome.leaves[0])
+        self.is_one_array = self.structure.is_leaf and _is_plain(outcome.leaves[0])
 
     def _recipe(
         self, leaf: Any, arguments: Mapping[int, int], memories: Mapping[Value, int]
     ) -> Recipe:
         if type(leaf) is Number:
             return partial(_scalar, leaf.slot.number)
-        if isinstance(leaf, _CONSTANTS):
-            return lambda parts: leaf
-        if type(leaf) is not Held:
-            raise DTypeError(
-                f"a compiled function cannot return a {type(leaf).__name__}; "
-                "return arrays and numbers, in tuples, lists, dicts or dataclasses"
-            )
         if (alias := leaf.alias) and isinstance(alias.owner, Value):
             if (number := arguments.get(id(leaf.view))) is not None:
                 return lambda parts: parts.arrays[number]
@@ -86,12 +76,6 @@ class Results:
         if leaf.python:
             flag, whole = (self._output(Held(x, Kind.WEAK)) for x in leaf.python)
             return partial(_either, flag, whole, self._output(leaf))
-        if leaf.is_real:
-            real = Held(
-                apply("real", leaf.value, dtype=np.finfo(leaf.value.dtype).dtype), leaf.kind
-            )
-            flag = self._output(Held(leaf.is_real, Kind.WEAK))
-            return partial(_either, flag, self._output(real), self._output(leaf))
         return self._output(leaf)
 
     def _add(self, value: Value, is_swapped: bool = False) -> int:
@@ -123,15 +107,16 @@ class Results:
         arrays: Sequence[Any] = (),
         memories: Sequence[Any] = (),
         copies: Mapping[int, np.ndarray] = {},
+        tree: Any = None,
     ) -> Any:
         if self._swapped:
             outputs = [_swapped(x) if n in self._swapped else x for n, x in enumerate(outputs)]
         parts = Parts(outputs, scalars, arrays, memories, copies)
-        return self.structure.unflatten([recipe(parts) for recipe in self._recipes])
+        return self.structure.build([recipe(parts) for recipe in self._recipes], tree)
 
 
 def _is_plain(leaf: Any) -> bool:
-    is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not (leaf.alias or leaf.is_real)
+    is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not leaf.alias
     return is_array and leaf.form.without_gaps() == Form()
 
 
@@ -154,8 +139,8 @@ def _numpy_scalar(number: int, parts: Parts) -> Any:
     return DeviceArray(x, is_scalar=True) if type(x) is Resident else x[()]
 
 
-def _either(condition: Recipe, first: Recipe, second: Recipe, parts: Parts) -> Any:
-    return first(parts) if condition(parts) else second(parts)
+def _either(is_python: Recipe, python: Recipe, numpy: Recipe, parts: Parts) -> Any:
+    return python(parts) if is_python(parts) else numpy(parts)
 
 
 def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> Any:

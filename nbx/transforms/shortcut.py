@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,10 @@ from nbx.compiler.program import Program
 from nbx.device.device_array import DeviceArray
 from nbx.internals.python import raw_environment
 from nbx.targets.gpu.instructions import WIDEST
-from nbx.tracing.tape import Tape
+from nbx.tracing.journal import Journal
+from nbx.tracing.scripts import Script
+from nbx.tracing.tape import Missed, Tape
+from nbx.transforms.arguments import Arguments
 from nbx.transforms.results import Results
 
 # To ask `os.environ` would add a quarter to a call.
@@ -37,37 +39,61 @@ def signature(args: tuple[Any, ...]) -> Hashable:
             key += x.shape, x.dtype, flags
         elif kind in _NUMBERS:
             key.append(kind)
-        elif kind is DeviceArray and id(x) not in seen:
+        elif kind is DeviceArray:
+            if id(x) in seen:
+                return None
             seen.add(id(x))
             data = x._data
             key += data.layout.shape, data.layout.strides, data.address % WIDEST, data.dtype
             key += data.target, data.writeable, x._is_scalar
         else:
-            return None
+            key.append(id(x))
     return tuple(key)
 
 
-@dataclass(slots=True)
 class Shortcut:
-    """Runs a trace that has no checks and writes to nothing."""
+    """Runs a trace that has no checks and writes to no array.
 
-    holds: Callable[[], bool]
-    tape: Tape
-    rest: tuple[Any, ...]
-    run: Runner
+    `take(args)` gives the results, or `Missed` if the call needs another trace. The program's
+    inputs are the arrays among `args`, then some values `from_tape`, and then the `rest`.
+    """
 
-    def take(self, args: tuple[Any, ...]) -> Any:
-        """The results, or `NotImplemented` if the call needs another trace."""
-        if not self.holds():
-            return NotImplemented
-        if not self.tape.values:
-            return self.run(args + self.rest, ())
-        if (scalars := self.tape.replay([x for x in args if type(x) in _NUMBERS])) is None:
-            return NotImplemented
-        feeds = [scalars[slot.number] for slot in self.tape.feeds]
-        return self.run(
-            (*[x for x in args if type(x) not in _NUMBERS], *feeds, *self.rest), scalars
+    def __init__(
+        self,
+        holds: Callable[[], bool],
+        tape: Tape,
+        arguments: Arguments,
+        from_tape: Sequence[int],
+        rest: Sequence[Any],
+        run: Runner,
+    ) -> None:
+        leaves = list(enumerate(arguments.leaves))
+        numbers = [f"args[{n}]" for n, x in leaves if type(x) in _NUMBERS]
+        arrays = [f"args[{n}]" for n, x in leaves if type(x) in (np.ndarray, DeviceArray)]
+        # They go by their ids, which must not pass to other objects.
+        self._objects = [
+            x for _, x in leaves if type(x) not in (*_NUMBERS, np.ndarray, DeviceArray)
+        ]
+        self.is_sound = (len(numbers), len(arrays)) == (
+            len(arguments.scalars),
+            len(arguments.memories),
         )
+        self._tape, script = tape, Script()
+        lines = [f"if not {script.name(holds)}(): return {script.name(Missed(()))}"]
+        if tape.values:
+            lines.append(f"values = {script.name(tape.quickly)}({', '.join(numbers)})")
+            lines.append("if type(values) is not list: return values")
+        inputs = [*arrays, *(f"values[{n}]" for n in from_tape), *map(script.name, rest)]
+        given = "".join(f"{x}, " for x in inputs), "values" if tape.values else "()"
+        lines.append(f"return {script.name(run)}(({given[0]}), {given[1]})")
+        self.take = script.function("args", lines)
+
+    def journal(self, missed: Missed) -> Journal:
+        """What the call has done so far."""
+        rewind = (journal := Journal()).checkpoint()
+        self._tape.transcribe(missed.values, journal)
+        rewind()
+        return journal
 
 
 def on_host(program: Program, results: Results, given: int, feeds: int) -> Runner | None:

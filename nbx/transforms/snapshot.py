@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from nbx.device.device_array import DeviceArray
-from nbx.errors import DTypeError
+from nbx.errors import DTypeError, UnsupportedError
 from nbx.ir.graph import Graph
 from nbx.ops.status import OK
 from nbx.targets import lookup
 from nbx.targets.gpu.resident import Resident
 from nbx.tracing import convert, foreign, tracer
+from nbx.tracing.journal import Journal
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import host_arrays
 from nbx.transforms.arguments import ShapeDtypeStruct
-from nbx.transforms.call import Call
 from nbx.transforms.jit import Jitted
 
 
@@ -27,9 +28,14 @@ class Snapshot:
     """
 
     def __init__(self, function: Jitted, tree: Any, copies: dict[Hashable, Any]) -> None:
-        call = Call(function._fun, tree[0], tree[1], function._static)
-        staged, scalars = function._stage(call)
-        staged.holds.undo()
+        try:
+            call, staged, scalars = function._stage(tree[0], tree[1], Journal())
+        except Fallback as fallback:
+            raise fallback.refusal() from None
+        if staged.has_effects or staged.has_epilogue or staged.exits:
+            raise UnsupportedError(
+                "a function that is mapped over Dask's chunks must have no effects"
+            )
         self.has_writes, self.result_types = staged.has_writes, staged.result_types()
         self._inputs = [_copy(x, copies) for x in staged.inputs(call.arguments, scalars)]
         self._errors, self._checks = staged._errors, staged._checks

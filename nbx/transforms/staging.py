@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,15 +13,18 @@ from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.ir.graph import Graph, Type, Value
 from nbx.ops.status import OK
 from nbx.passes.autodiff.cleanup import tidied
+from nbx.passes.effects import have_effects
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.targets.gpu.resident import Resident
-from nbx.tracing import retracing, trees
+from nbx.tracing import freezing, retracing, trees
 from nbx.tracing.flow import paths
+from nbx.tracing.journal import Journal, Observer
 from nbx.tracing.python import effects
-from nbx.tracing.slices import returning
+from nbx.tracing.python.outside import Hints
 from nbx.tracing.slices.capacities import Outgrown
-from nbx.tracing.trace import Trace, has_passed, is_ok
+from nbx.tracing.trace import Recording, Trace, has_passed, is_ok
+from nbx.tracing.unwinding import Fallback
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
 from nbx.transforms.shortcut import Shortcut, on_device, on_host
@@ -37,28 +40,39 @@ class Overlap(Exception):
     """The call writes to memory that it also reaches by another way."""
 
 
-class Staged:
-    """A traced function. It serves calls with the same key while `holds` and the tape agree.
+class Context(NamedTuple):
+    """`roots` are the objects through which a function reaches what is outside it."""
 
-    `roots` are the objects through which the function reaches what is outside it.
-    """
+    target: str | Target | None
+    roots: Sequence[object]
+    journal: Journal
+    hints: Hints
+
+
+class Staged:
+    """A traced function. It serves calls with the same key while `holds` and the tape agree."""
 
     def __init__(
-        self,
-        function: Callable[[Any], Any],
-        arguments: Arguments,
-        target: str | Target | None,
-        roots: Sequence[Any],
+        self, function: Callable[[Any], Any], arguments: Arguments, context: Context
     ) -> None:
-        graph, recording = retracing.settled(partial(self._trace, function, arguments), roots)
+        target, roots, journal, hints = context
+        frozen: set[object] = {freezing.VARIABLES} if arguments.borrow else set()
+        trace = partial(self._trace, function, arguments, roots)
+        graph, recording = retracing.settled(trace, arguments.scalars, journal, hints, frozen)
         self.graph, constants = lift_constants(tidied(graph))
+        self._outside, self.changed = recording.outside, recording.changed
+        self.changed += [history.__nbx_real__() for history in recording.outside.growing.values()]
         self.tape, self.holds = recording.tape, recording.outside.guard()
-        self.side_effects = recording.outside.side_effects()
         self._errors = [error for _, error in recording.checks.failures.values()]
+        self._need_python = recording.checks.need_python
+        self.has_effects = have_effects(self.graph.nodes)
+        self._fetched = [slot.number for slot, _ in recording.fetched.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]
         self._rest, self._copied = [*self._borrowed, *constants], recording.copied
         self._constants = len(constants)
-        devices = [x.target for x in (*arguments.memories, *self._borrowed) if type(x) is Resident]
+        devices = [
+            x.target for x in self._memories(arguments, self.tape.values) if type(x) is Resident
+        ]
         self._is_resident = bool(devices)
         if devices:
             self.target = _target_with(devices, recording.targets if target is None else [target])
@@ -67,15 +81,28 @@ class Staged:
         for require in recording.requirements:
             require(self.target)
 
-    def _trace(self, function: Callable[[Any], Any], arguments: Arguments, trace: Trace) -> Graph:
-        """Inputs are the arguments, scalars and borrowed arrays. Any statuses come first."""
-        leaves, tracers = arguments.stand_ins(trace)
-        found = paths.explore(
-            lambda: returning.padded(effects.call(function, arguments.structure, leaves))
-        )
+    def _trace(
+        self,
+        function: Callable[[Any], Any],
+        arguments: Arguments,
+        roots: Sequence[object],
+        trace: Trace,
+    ) -> Graph:
+        """Inputs are the arguments, scalars, fetched and borrowed arrays. Statuses come first."""
         recording = trace.recording
+        recording.observe = lambda: recording.outside.observe(_arrays_in(arguments, recording))
+        leaves, tracers = arguments.stand_ins(trace)
+        recording.outside.note(*roots)
+
+        def run() -> Any:
+            return effects.whole_call(
+                function, arguments.structure.unflatten(leaves), arguments.tree
+            )
+
+        found = paths.explore(run, is_sequential=True)
+        recording.observe = None
         given = [x.storage.input for x in tracers if x.storage.input]
-        memories = {x: n for n, x in enumerate((*given, *recording.borrowed))}
+        memories = {x: n for n, x in enumerate((*given, *recording.fetched, *recording.borrowed))}
         written = {s.input: x for s, x in found.writes.items() if s.input and x is not s.input}
         self._results = Results(found, tracers, memories)
         self._written = [memories[x] for x in written]
@@ -84,7 +111,7 @@ class Staged:
         if checks and written:
             checks = [has_passed(found.statuses), found.statuses]
         self._checks = len(checks)
-        inputs = (*given, *recording.tape.feeds.values(), *recording.borrowed)
+        inputs = (*given, *recording.tape.feeds.values(), *recording.fetched, *recording.borrowed)
         outputs = (*checks, *self._results.values)
         self._writes = tuple((len(outputs) + n, inputs.index(x)) for n, x in enumerate(written))
         return Graph(inputs, (*outputs, *written.values()))
@@ -108,41 +135,96 @@ class Staged:
     def has_writes(self) -> bool:
         return bool(self._written)
 
+    @property
+    def exits(self) -> list[Fallback]:
+        """The paths that are left to Python."""
+        return [x for make in self._errors if isinstance(x := make(), Fallback)]
+
+    @property
+    def has_epilogue(self) -> bool:
+        return bool(self.changed)
+
     def result_types(self) -> tuple[list[Type | None], trees.Structure]:
-        return self._results.types, self._results.structure
+        """For a function that gives only arrays."""
+        types = self._results.types
+        numbers, structure = trees.flatten(self._results.structure.build(range(len(types))))
+        return [None if n is None else types[n] for n in numbers], structure
+
+    def prologue(self, arguments: Arguments, journal: Journal) -> Sequence[Any] | None:
+        """The values on the tape. None if this trace does not serve the call."""
+        if not self.holds():
+            return None
+
+        def observe() -> Observer:
+            arrays = (*arguments.arrays, *self._borrowed)
+            return self._outside.observe([x for x in arrays if isinstance(x, np.ndarray)])
+
+        values = self.tape.replay(arguments.scalars, journal, observe)
+        return None if self.tape.may_change and not self.holds() else values
+
+    def _memories(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+        return [*arguments.memories, *(scalars[n] for n in self._fetched), *self._borrowed]
 
     def inputs(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
-        feeds = [scalars[slot.number] for slot in self.tape.feeds]
-        return [*arguments.memories, *feeds, *self._rest]
+        return [*arguments.memories, *(scalars[n] for n in self._from_tape), *self._rest]
 
-    def run_once(self, arguments: Arguments) -> Any:
+    @cached_property
+    def _from_tape(self) -> list[int]:
+        return [*(slot.number for slot in self.tape.feeds), *self._fetched]
+
+    def run_once(self, arguments: Arguments, journal: Journal) -> Any:
         self.keep_program()
-        return self.run(arguments, self.tape.values)
+        return self.run(arguments, self.tape.values, journal)
 
-    def run(self, arguments: Arguments, scalars: Sequence[Any]) -> Any:
+    def run(self, arguments: Arguments, scalars: Sequence[Any], journal: Journal) -> Any:
         """`scalars` has the value of each slot of the tape."""
         if ShapeDtypeStruct in map(type, arguments.memories):
             raise ArgumentError(
                 "a ShapeDtypeStruct has no data; pass it to lower, or pass an array"
             )
+        memories = self._memories(arguments, scalars)
         if self._written:
-            self._require_apart(arguments)
+            self._require_apart(arguments, memories)
         inputs = self.inputs(arguments, scalars)
-        if self._is_resident:
-            outputs = self.program.on_device(inputs, self._checks, self._constants)
-        else:
-            outputs = self.program(inputs)
+        outputs = self._with_effects(inputs, journal) if self.has_effects else self._outputs(inputs)
         if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
-            raise _in_element(self._errors[status](), outputs[self._checks - 1] == status)
+            raise self._failure(self._errors[status](), outputs[self._checks - 1] == status)
         for number in self._written:
             if number in arguments.copies:
                 arguments.arrays[number][...] = arguments.copies[number]
-        given = arguments.arrays, [*arguments.memories, *self._borrowed], arguments.copies
+        given = arguments.arrays, memories, arguments.copies, arguments.tree
         return self._results.build(outputs[self._checks :], scalars, *given)
+
+    def _outputs(self, inputs: Sequence[Any]) -> list[Any]:
+        if self._is_resident:
+            return self.program.on_device(inputs, self._checks, self._constants)
+        return self.program(inputs)
+
+    def _with_effects(self, inputs: Sequence[Any], journal: Journal) -> list[Any]:
+        """The journal would grow with each effect, so it is kept only where it may be needed."""
+        if not (self._errors or self._need_python) and journal.is_empty:
+            return self._outputs(inputs)
+        try:
+            with journal.in_force():
+                return self._outputs(inputs)
+        except Exception as error:
+            if journal.has_raised and self._need_python:
+                raise Fallback("one of its effects has raised an error", error=error) from None
+            raise
+
+    def _failure(self, error: BaseException, failed: np.ndarray) -> BaseException:
+        if isinstance(error, Outgrown):
+            error.grow(self.graph)
+        if isinstance(error, Fallback | Outgrown):
+            return error
+        _name_element(error, failed)
+        if not self._need_python:
+            return error
+        return Fallback("it has raised an error", error=error)
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        if self._written or self._checks or arguments.copies:
+        if self._written or self._checks or arguments.copies or self.tape.may_change:
             return None
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
@@ -150,10 +232,14 @@ class Staged:
             run = on_host(
                 self.program, self._results, len(arguments.memories), len(self.tape.feeds)
             )
-        return run and Shortcut(self.holds, self.tape, tuple(self._rest), run)
+        if not (run and arguments.are_shallow):
+            return None
+        way = Shortcut(self.holds, self.tape, arguments, self._from_tape, self._rest, run)
+        return way if way.is_sound else None
 
-    def _require_apart(self, arguments: Arguments) -> None:
-        spans = [*map(arguments.footprint, range(len(arguments.memories))), *self._borrowed]
+    def _require_apart(self, arguments: Arguments, memories: Sequence[Any]) -> None:
+        count = len(arguments.memories)
+        spans = [*map(arguments.footprint, range(count)), *memories[count:]]
         for number in self._written:
             if isinstance(spans[number], np.ndarray) and not spans[number].flags.writeable:
                 raise ArgumentError("the function writes to an array that has become read-only")
@@ -162,12 +248,16 @@ class Staged:
                 raise Overlap
 
 
-def _in_element(error: BaseException, failed: np.ndarray) -> BaseException:
+def _arrays_in(arguments: Arguments, recording: Recording) -> list[np.ndarray]:
+    arrays = (*arguments.arrays, *(span for _, span in recording.borrowed.values()))
+    return [x for x in arrays if isinstance(x, np.ndarray)]
+
+
+def _name_element(error: BaseException, failed: np.ndarray) -> None:
     """The statuses of a mapped function have an axis for each `vmap`."""
     if failed.ndim:
         place = ", ".join(map(str, np.unravel_index(failed.argmax(), failed.shape)))
         error.add_note(f"  in element [{place}] of the batch")
-    return error
 
 
 def _may_overlap(x: Any, y: Any) -> bool:
@@ -178,23 +268,26 @@ def _may_overlap(x: Any, y: Any) -> bool:
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
-def run_overlapping(
-    function: Callable[[Any], Any], tree: Any, target: str | Target | None, roots: Sequence[Any]
-) -> Any:
-    """Traces for just these arrays, and so for the very way in which they overlap."""
-    arguments = Arguments(tree, borrow=True)
-    staged = Staged(function, arguments, target, roots)
+def run_afresh(function: Callable[[Any], Any], arguments: Arguments, context: Context) -> Any:
+    """With a trace that is not kept."""
+    rewind = context.journal.checkpoint()
     try:
-        return staged.run_once(arguments)
-    except Outgrown as outgrown:
-        outgrown.grow(staged.graph)
-        staged.holds.undo()
-        return run_overlapping(function, tree, target, roots)
+        return Staged(function, arguments, context).run_once(arguments, context.journal)
+    except Outgrown:
+        pass
     except Overlap:
-        raise UnsupportedError(
-            "the function writes to memory that it also sees with another dtype, byte-swapped, "
-            "unaligned, or through an unrelated array; pass a copy"
-        ) from None
+        if arguments.borrow:
+            raise _overlap_error() from None
+        arguments = arguments.borrowed()
+    rewind()
+    return run_afresh(function, arguments, context)
+
+
+def _overlap_error() -> UnsupportedError:
+    return UnsupportedError(
+        "the function writes to memory that it also sees with another dtype, byte-swapped, "
+        "unaligned, or through an unrelated array; pass a copy"
+    )
 
 
 def _target_with(devices: Sequence[Target], named: Sequence[Any]) -> Target:

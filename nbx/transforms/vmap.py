@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from nbx.tracing import lists
 from nbx.tracing.flow import mapping
+from nbx.transforms import interpreting, plain
 from nbx.transforms.jit import Jitted
 from nbx.transforms.wrapper import Wrapper, require_function
 
@@ -16,8 +17,10 @@ class _Mapped(Wrapper):
         self._mapping = options
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        lists.check_mapped(args, self._mapping.in_axes)
         return mapping.call(self._fun, args, keywords, *self._mapping)
+
+    def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
+        return plain.vmap(partial(interpreting.call, self._fun), args, keywords, self._mapping)
 
     def _lazily(self, compiled: Jitted, tree: tuple[Any, ...]) -> Any:
         if "dask.array" not in sys.modules:

@@ -20,6 +20,10 @@ class Wrapper:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         raise NotImplementedError
 
+    def _primal(self) -> Callable[..., Any] | None:
+        """If this has no plain form, a function that raises the errors that it would."""
+        return None
+
     def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
         """Dask's arrays for a call of `compiled`, which wraps this. Otherwise NotImplemented."""
         return NotImplemented

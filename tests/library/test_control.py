@@ -284,20 +284,31 @@ def note_a_branch(x):
     return len(notes)
 
 
-def test_a_body_cannot_count_its_steps_outside_jit_either():
-    with pytest.raises(TypeError, match="changes `count`"):
-        count_steps(None)
+@pytest.mark.may_fall_back
+def test_a_body_that_changes_a_variable_is_run_by_python():
+    assert count_steps(None) == nbx.jit(count_steps)(None) == 6
+    assert [nbx.jit(note_a_branch)(np.array([x])) for x in (1, -1)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: 2**63 if x[0] > 0 else 1,
+        lambda x: x * 2 if x[0] > 0 else x[1:],
+        lambda x: {"a": x[0]} if x[0] > 0 else (None, "no"),
+    ],
+)
+def test_each_path_has_a_result_of_its_own_kind(function):
+    f = nbx.jit(function)
+    for x in (np.ones(3), -np.ones(3)):
+        assert repr(f(x)) == repr(function(x))
 
 
 def test_too_many_paths_are_found_in_few_runs():
-    runs = mock.Mock()
-
-    def count(x):
-        runs()
-        return len(list(filter(None, x)))
-
-    with pytest.raises(TypeError, match=r"256 paths.*needs their truth.*\n.*np.where"):
-        nbx.jit(count)(np.ones(64))
+    spy = mock.patch.object(paths._Explorer, "run", autospec=True, side_effect=paths._Explorer.run)
+    message = r"256 paths.*needs their truth.*\n.*np.where"
+    with spy as runs, pytest.raises(TypeError, match=message):
+        nbx.jit(lambda x: len(list(filter(None, x))))(np.ones(64))
     assert 0 < runs.call_count <= 6
 
 
@@ -317,11 +328,7 @@ def test_the_limit_on_paths_is_exact(monkeypatch):
 @pytest.mark.parametrize(
     ("function", "error", "words"),
     [
-        (count_steps, TypeError, "changes `count`"),
-        (note_a_branch, TypeError, "changes `notes`"),
         (lambda x: nbx.scan(lambda c, v: (c, np.add(x, v, out=x)), 0, x), TypeError, "a copy"),
-        (lambda x: 2**63 if x[0] > 0 else 1, OverflowError, "int64"),
-        (lambda x: x if x[0] > 0 else x[1:], ValueError, r"f64\[3\] in one .* f64\[2\]"),
         (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: (x, x > 0)), TypeError, r"result\[1\]"),
         (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: x), ValueError, "nested alike"),
         (lambda x: nbx.cond(x, abs, abs, x), ValueError, "scalar"),

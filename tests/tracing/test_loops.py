@@ -616,12 +616,6 @@ def never_set(x):
     return found
 
 
-def prints(x):
-    while x[0] < 9:
-        print(x[0])
-        x = x + 1
-
-
 def collects(x):
     kept = []
     for i in range(x.argmax()):
@@ -651,7 +645,6 @@ def may_write_its_argument(x):
         (lambda x: x[: x.argmax()].max(), ValueError, "empty slice"),
         (lambda x: x[: x.argmax() + 2] @ x[x.argmax() :], ValueError, "different lengths"),
         (lambda x: list(x[: x.argmax()]), TypeError, "length of this array depends on the data"),
-        (prints, TypeError, r"calls `print`.*print\(x\[0\]\)"),
         (collects, TypeError, "appends to `kept` depends on the data; write into an array"),
         (shrinks, TypeError, r"`x` is an array f64\[\d+\] on one path"),
         (may_write_its_argument, TypeError, "give one of the two a copy"),

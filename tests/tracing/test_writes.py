@@ -324,10 +324,9 @@ def test_a_failed_call_leaves_its_arguments_alone(target):
     assert not x.any()
 
 
-@pytest.mark.parametrize("given", [[1.0, 2.0], np.broadcast_to(1.0, 2)])
-def test_what_cannot_be_written(given):
+def test_what_cannot_be_written():
     with pytest.raises(ValueError, match="cannot write"):
-        nbx.jit(lambda a: a.fill(0))(given)
+        nbx.jit(lambda a: a.fill(0))(np.broadcast_to(1.0, 2))
 
 
 def test_ufunc_at_broadcasts_a_vector_of_values(target):

@@ -148,7 +148,6 @@ def test_an_array_changed_during_the_trace_is_read_as_it_was(target):
 def as_users_bring_it(x, folder):
     np.save(folder / "x.npy", x)
     return [
-        x.tolist(),
         np.asfortranarray(x),
         x[::-1, ::-1].copy()[::-1, ::-1],
         np.repeat(x, 2, 1)[:, ::2],
@@ -275,25 +274,3 @@ def test_the_bits_do_not_depend_on_the_thread_count():
         return pickle.loads(bytes.fromhex(python("-c", BITS, NBX_NUM_THREADS=threads)))
 
     assert_same(run("1"), run("5"), ulps=0)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [lambda p, n: [0.5] + p, lambda p, n: p + p, lambda p, n: 2 * p,  # noqa: RUF005
-     lambda p, n: p * n, lambda p, n: p == 1, lambda p, n: p < [2, 1]],
-)  # fmt: skip
-def test_an_operator_that_lists_have_too_warns(function):
-    with pytest.warns(nbx.errors.ListWarning, match="where Python would") as caught:
-        got = nbx.jit(function)([1.0, 3.0], 2)
-    assert caught[0].filename == __file__
-    assert_same(got, function(np.array([1.0, 3.0]), 2))
-
-
-@pytest.mark.filterwarnings("error")
-def test_lists_that_can_only_be_arrays_do_not_warn():
-    def f(p, x):
-        return p * 0.5, p + x, x * p, p + 1, -p, p > 2, np.trapezoid(p), np.add(p, p)
-
-    x = np.array([4.0, 5.0])
-    assert_same(nbx.jit(f)([1.0, 3.0], x), f(np.array([1.0, 3.0]), x))
-    assert_same(nbx.jit(lambda p: np.diff((0.0,) + p))((1.0, 3.0)), np.array([1.0, 2.0]))  # noqa: RUF005

@@ -1,5 +1,6 @@
 """Any Python function, called from a compiled one. The signatures are JAX's."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, Location, ShapeError, user_location
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type, Value
-from nbx.tracing import adoption, convert, host_calls, tracer, trees
+from nbx.tracing import adoption, convert, host_calls, journal, tracer, trees
 from nbx.tracing.number import Number
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Tracer
@@ -69,6 +70,8 @@ def _call(
         raise DTypeError(f"a callback must be a function, not {callback!r}")
     name = getattr(callback, "__name__", type(callback).__name__)
     results = _Results.like(models, name)
+    if has_effects:
+        callback = functools.partial(_once, callback)
     if not is_tracing():
         args, keywords = trees.mapped(_copied, (args, keywords))
         return results.build([x[()] for x in results.read(callback(*args, **keywords), ())])
@@ -81,6 +84,10 @@ def _call(
     is_vectorized = is_vectorized and bool(values)
     found = host_calls.call(name, run, values, results.arrays, has_effects, is_vectorized)
     return results.build([*map(tracer.result, found)])
+
+
+def _once(callback: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    return journal.once(journal.Key("nbx", "callback"), lambda: callback(*args, **keywords))
 
 
 def _copied(leaf: Any) -> Any:

@@ -57,7 +57,7 @@ class Looping:
 
     def run(self) -> tuple[Any, Any]:
         """The last state, and the stacks."""
-        rewind = current().recording.outside.checkpoint()
+        rewind = current().recording.checkpoint()
         while not (body := _Body(self)).settles():
             rewind()
         running = self._first_test()

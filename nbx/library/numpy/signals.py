@@ -17,7 +17,7 @@ from nbx.passes import branching
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
+from nbx.tracing.python import attributes
 from nbx.tracing.tracer import Tracer
 
 Ends = tuple[int, int]
@@ -122,7 +122,7 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tracer:
 @implements(np.polyval)
 def polyval(p: ArrayLike, x: ArrayLike) -> Tracer:
     if isinstance(p, np.poly1d):
-        current().recording.outside.saw_attribute(p, "coeffs", p.coeffs, True)
+        attributes.get(p, "coeffs")
         p = p.coeffs
     y: Any = creation.zeros_like(x)
     for coefficient in creation.as_array(p):

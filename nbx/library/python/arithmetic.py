@@ -161,22 +161,31 @@ def select(condition: Value, x: Any, y: Any) -> Tracer:
     dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
     # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
     is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))
-    if is_weak or is_long or dtype.kind not in "iu":
+    if is_weak or is_long or dtype.kind not in "iuf" or not any(map(_may_be_python, (x, y))):
         chosen = apply("where", condition, convert.value(x, dtype), convert.value(y, dtype))
         return _weak(chosen) if is_weak else tracer.result(chosen)
+    python = np.result_type(INT, *(_python_dtype(each) for each in (x, y) if _may_be_python(each)))
     wrapped, is_python, number = (
         apply("where", condition, p, q) if p and q else p or q
-        for p, q in zip(_parts(x, dtype), _parts(y, dtype), strict=True)
+        for p, q in zip(_parts(x, dtype, python), _parts(y, dtype, python), strict=True)
     )
     assert wrapped and is_python
     return _mixed(wrapped, is_python, number) if number else tracer.result(wrapped)
 
 
-def _parts(x: Any, dtype: np.dtype) -> tuple[Value, Value, Value | None]:
+def _may_be_python(x: object) -> bool:
+    return convert.is_weak(x) or bool(convert.mixed(x))
+
+
+def _python_dtype(x: object) -> np.dtype:
+    return mixed.number.dtype if (mixed := convert.mixed(x)) else convert.result_type(x)
+
+
+def _parts(x: object, dtype: np.dtype, python: np.dtype) -> tuple[Value, Value, Value | None]:
     """Those of a `Mixed`. NumPy's own scalar has no number."""
     if mixed := convert.mixed(x):
-        return cast(mixed.wrapped, dtype), mixed.is_python, cast(mixed.number, INT)
+        return cast(mixed.wrapped, dtype), mixed.is_python, cast(mixed.number, python)
     if not convert.is_weak(x):
         return convert.value(x, dtype), full((), False, bool), None
-    number = convert.value(x, INT)
+    number = convert.value(x, python)
     return cast(number, dtype), full((), True, bool), number

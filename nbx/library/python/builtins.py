@@ -111,13 +111,13 @@ _extreme(min, lambda x, y: x < y)
 
 def _model(x: Any) -> Any:
     """An object of the type that `x` stands for."""
-    if stands_for := getattr(type(x), "__nbx_type__", None):
-        return stands_for()
+    if hasattr(type(x), "__nbx_type__"):
+        return x.__nbx_type__()
     if type(x) is not Tracer:
         return foreign.example_of(example_of(x))
     if x.is_scalar:
         return x.dtype.type().item() if x.kind is Kind.WEAK else x.dtype.type()
-    return [] if x.kind is Kind.LIST else np.empty((0,) * x.ndim, x.dtype)
+    return np.empty((0,) * x.ndim, x.dtype)
 
 
 def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: Any) -> Any:

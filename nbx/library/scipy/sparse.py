@@ -58,12 +58,15 @@ class Sparse(adoption.StandIn):
 
     @staticmethod
     def of(matrix: Any) -> "Sparse":
-        current().recording.outside.watch_attributes(matrix)
+        current().recording.outside.expose(matrix)
         return Sparse(type(matrix), matrix.shape, source=matrix)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return self._cls
+
+    def original(self) -> Any:
+        return self._source
 
     def real(self) -> Any:
         """A library that is handed the stand-in itself meets its refusals."""
@@ -79,7 +82,7 @@ class Sparse(adoption.StandIn):
                 f"nbx cannot compile {name} for a sparse matrix that is passed in or computed; "
                 "it has products with dense arrays, `.T`, scaling, `toarray`, `diagonal` and `sum`"
             )
-        current().recording.outside.watch_whole(source)
+        current().recording.outside.expose_whole(source)
         return source
 
     def __getattr__(self, name: str) -> Any:

@@ -50,7 +50,7 @@ def _method(callee: Any) -> Callable[..., Any] | None:
     direct = adoption.unless_known(getattr(stats.norm, name), function)
 
     def frozen(*args: Any, **keywords: Any) -> Any:
-        current().recording.outside.watch_attributes(owner)
+        current().recording.outside.expose(owner)
         return direct(*args, *keywords.values(), *vars(owner)["args"], **vars(owner)["kwds"])
 
     return frozen if is_frozen else direct

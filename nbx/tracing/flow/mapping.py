@@ -12,7 +12,7 @@ from nbx.passes import batching
 from nbx.tracing import convert, foreign, host_calls, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
-from nbx.tracing.python import effects, intercept
+from nbx.tracing.python import effects
 from nbx.tracing.slices import returning
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Tracer
@@ -51,7 +51,7 @@ def call(
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
         found = paths.explore(
             lambda: returning.padded_element(
-                effects.call(lambda a: intercept.call(fun, *a[0], **a[1]), structure, given)
+                effects.call(lambda a: effects.confined(fun, *a[0], **a[1]), structure, given)
             )
         )
     outputs = [None if x is None else _numeric(x) for x in found.leaves]

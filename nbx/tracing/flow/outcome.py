@@ -11,13 +11,14 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value
-from nbx.ops.elementwise import cast, full
-from nbx.ops.tangents import present
+from nbx.ops.elementwise import full
 from nbx.passes import branching
 from nbx.tracing import adoption, convert, foreign, tracer, trees
 from nbx.tracing.flow import aliases
 from nbx.tracing.flow.aliases import Alias
-from nbx.tracing.number import is_scalar
+from nbx.tracing.number import Number, is_scalar
+from nbx.tracing.python.blueprints import Blueprint, Either
+from nbx.tracing.python.epilogue import Epilogue
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
@@ -32,8 +33,7 @@ class Held:
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
 
     Only the result of a whole call has the rest. `python` has whether it is such an int after all,
-    and that int. `alias` has the memory that it shares. `is_real` has whether a complex value
-    stands for a real one, as it may for eigenvalues.
+    and that int. `alias` has the memory that it shares.
     """
 
     value: Value
@@ -43,7 +43,6 @@ class Held:
     overflow: Value | None = None
     python: tuple[Value, Value] | None = None
     alias: Alias | None = None
-    is_real: Value | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -55,18 +54,12 @@ class Held:
     @property
     def values(self) -> list[Value]:
         """What is joined where paths meet."""
-        return [self.value, *(self.alias.values if self.alias else ()), *present([self.is_real])]
+        return [self.value, *(self.alias.values if self.alias else ()), *(self.python or ())]
 
     def joined(self, values: Iterator[Value]) -> Held:
         value, alias = next(values), self.alias and self.alias.with_values(values)
-        return Held(
-            value,
-            self.kind,
-            self.form,
-            self.view,
-            alias=alias,
-            is_real=self.is_real and next(values),
-        )
+        python = self.python and (next(values), next(values))
+        return Held(value, self.kind, self.form, self.view, python=python, alias=alias)
 
     def released(self) -> Tracer:
         if self.view is not None:
@@ -87,12 +80,8 @@ def hold(leaf: Any, trace: Trace) -> Any:
         leaf = convert.asarray(leaf)
     if type(leaf) is not Tracer:
         return leaf
-    if (mixed := convert.mixed(leaf)) and not mixed.fits and trace.is_whole_call:
-        with Trace().opened() as checks:
-            value = leaf.value
-        return Held(
-            value, leaf.kind, overflow=checks.statuses, python=(mixed.is_python, mixed.number)
-        )
+    if (mixed := convert.mixed(leaf)) and trace.is_whole_call:
+        return Held(mixed.wrapped, leaf.kind, python=(mixed.is_python, mixed.number))
     if leaf.is_scalar:
         return Held(leaf.value, leaf.kind)
     is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
@@ -107,11 +96,13 @@ class Outcome:
     structure: Any = None
     leaves: Sequence[Any] = ()
     writes: dict[Storage, Value] = field(default_factory=dict)
-    error: Exception | None = None
+    error: BaseException | None = None
 
     @staticmethod
     def of(result: Any, trace: Trace) -> Outcome:
-        leaves, structure = trees.flatten(result)
+        leaves, structure = (
+            (result.leaves, result.blueprint) if type(result) is Epilogue else trees.flatten(result)
+        )
         leaves = list(map(adoption.adopt, leaves))
         held = [hold(leaf, trace) for leaf in leaves]
         if trace.is_whole_call:
@@ -152,12 +143,65 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
         first, second = _alike(x.statuses, y.statuses)
         (status,) = branching.join(condition, [first], [second], past)
         return replace(x if y.error else y, statuses=status)
+    if isinstance(x.structure, Blueprint | Either):
+        x, y = _as_one(x, y)
+        return _joined(condition, x, y, list(zip(x.leaves, y.leaves, strict=True)), past)
     if (others := trees.reordered(y.leaves, y.structure, x.structure)) is None:
         raise ShapeError(
             f"one branch gives {x.describe()} and another {y.describe()}; they must be nested alike"
         )
     names = (f"result{accessor.codify('')}" for accessor in x.structure.accessors())
-    pairs = list(map(_agreed, names, x.leaves, others))
+    return _joined(condition, x, y, list(map(_agreed, names, x.leaves, others)), past)
+
+
+def _as_one(x: Outcome, y: Outcome) -> tuple[Outcome, Outcome]:
+    """Two paths through a whole call. Unless they are just alike, each keeps results of its own."""
+    if x.structure == y.structure and all(map(_is_like, x.leaves, y.leaves)):
+        return x, y
+    structure, ys = (
+        Either(x.structure, y.structure, len(x.leaves)),
+        [_shifted(z, len(x.leaves)) for z in y.leaves],
+    )
+    first, second = (Held(full((), flag, bool), Kind.WEAK) for flag in (True, False))
+    xs = [_shifted(z, 0) for z in x.leaves]
+    return (
+        replace(x, structure=structure, leaves=[first, *xs, *map(_blank, ys)]),
+        replace(y, structure=structure, leaves=[second, *map(_blank, xs), *ys]),
+    )
+
+
+def _is_like(x: Any, y: Any) -> bool:
+    if type(x) is not Held or type(y) is not Held:
+        return x is y or (type(x) is type(y) is Number and x.slot == y.slot)
+    if x.alias or y.alias:
+        if not (x.alias and y.alias and x.alias.is_like(y.alias)):
+            return False
+        if isinstance(x.alias.owner, Value) and x.view is not y.view:
+            return False
+    is_same_type = [z.type for z in x.values] == [z.type for z in y.values]
+    return is_same_type and (x.kind, x.form.without_gaps()) == (y.kind, y.form.without_gaps())
+
+
+def _shifted(leaf: Any, count: int) -> Any:
+    """After the leaf that chooses, and `count` more."""
+    if type(leaf) is not Held or not leaf.alias or isinstance(leaf.alias.owner, Value):
+        return leaf
+    return replace(leaf, alias=replace(leaf.alias, owner=leaf.alias.owner + 1 + count))
+
+
+def _blank(leaf: Any) -> Any:
+    if type(leaf) is not Held:
+        return leaf
+    return leaf.joined(full(x.shape, 0, x.dtype) for x in leaf.values)
+
+
+def _joined(
+    condition: Value,
+    x: Outcome,
+    y: Outcome,
+    pairs: Sequence[tuple[Any, Any]],
+    past: Container[Value],
+) -> Outcome:
     differing = [pair for pair in pairs if type(pair[0]) is Held]
     statuses = _alike(
         reduce(earlier, (p.overflow for p, _ in differing if p.overflow), x.statuses),
@@ -194,8 +238,6 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
             "only arrays and numbers can depend on the data"
         )
     x, y = promoted(Held.of(x), Held.of(y))
-    if not current().parent and _is_real_or_complex(x, y):
-        x, y = _as_complex(x), _as_complex(y)
     if x.value.type != y.value.type:
         error = DTypeError if x.value.shape == y.value.shape else ShapeError
         raise error(
@@ -207,19 +249,6 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
     return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y
-
-
-def _is_real_or_complex(x: Held, y: Held) -> bool:
-    real, other = sorted((x.value.dtype, y.value.dtype), key=lambda dtype: dtype.itemsize)
-    return bool(x.is_real or y.is_real) or (real.char, other.char) in (("f", "F"), ("d", "D"))
-
-
-def _as_complex(x: Held) -> Held:
-    """The caller gets the dtype of the path that was taken."""
-    if x.is_real or x.value.dtype.char not in "fdFD":
-        return x
-    value = cast(x.value, np.result_type(x.value.dtype, 1j))
-    return Held(value, x.kind, is_real=full((), value is not x.value, bool))
 
 
 def promoted(x: Held, y: Held) -> tuple[Held, Held]:

@@ -11,11 +11,17 @@ from typing import Any
 from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
-from nbx.tracing import freezing
+from nbx.passes.effects import have_effects
+from nbx.tracing import freezing, trees
 from nbx.tracing.flow import outcome
 from nbx.tracing.flow.outcome import Outcome
 from nbx.tracing.freezing import Speculation
+from nbx.tracing.number import Number
+from nbx.tracing.python import changes
+from nbx.tracing.python.text import Text
 from nbx.tracing.trace import Scope, Trace, both, current
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
 
 MOST_PATHS = 256
 
@@ -27,10 +33,15 @@ _ADVICE = (
 )
 
 
-def explore(function: Callable[[], Any], guard: Value | None = None) -> Outcome:
-    """The outcome over all paths. With a `guard`, the code runs only if that holds."""
-    rewind = current().recording.outside.checkpoint()
-    while (found := _Explorer(function, guard, rewind).explore()) is None:
+def explore(
+    function: Callable[[], Any], guard: Value | None = None, is_sequential: bool = False
+) -> Outcome:
+    """The outcome over all paths. With a `guard`, the code runs only if that holds.
+
+    Code that `is_sequential` is run once each time that Python gets here, so it may have effects.
+    """
+    rewind = current().recording.checkpoint()
+    while (found := _Explorer(function, guard, rewind, is_sequential).explore()) is None:
         rewind()
     if found.error and guard is None:
         raise found.error
@@ -63,10 +74,15 @@ class _Path:
 
 class _Explorer:
     def __init__(
-        self, function: Callable[[], Any], guard: Value | None, rewind: Callable[[], None]
+        self,
+        function: Callable[[], Any],
+        guard: Value | None,
+        rewind: Callable[[], None],
+        is_sequential: bool,
     ) -> None:
         self.function, self.guard, self.paths = function, guard, 1
-        self.rewind, self.past = rewind, Past()
+        self.rewind, self.past, self.is_sequential = rewind, Past(), is_sequential
+        self.places = current().recording.outside.save()
         # By the answers that it was given, each path and what came of it.
         self.runs: dict[Answers, tuple[_Path, Outcome]] = {}
 
@@ -78,20 +94,20 @@ class _Explorer:
         tape = current().recording.tape
         fixed = tape.fixed_feeds
         waiting: list[tuple[int, Answers]] = [(0, ())]
-        outside, effects = current().recording.outside, []
         while waiting:
             _, given = heapq.heappop(waiting)
             if given:
                 self.rewind()
             path = _Path(given, self.count_path)
-            self.runs[given] = path, (found := self.run(path))
+            self.runs[given] = path, self.run(path)
             if path.answers and tape.fixed_feeds != fixed:
                 return None
-            if path.answers and not found.error:
-                effects.append(outside.effects())
             for _, other in path.forks():
                 heapq.heappush(waiting, (len(other), other))
-        outside.compare(effects)
+        if self.paths > 1 or not self.is_sequential:
+            current().recording.outside.restore(self.places)
+        if self.paths > 1 and all(found.error for _, found in self.runs.values()):
+            current().recording.checks.need_python = True  # The data decides which error it is.
         return self.joined(())
 
     def joined(self, given: Answers) -> Outcome:
@@ -113,23 +129,52 @@ class _Explorer:
     def run(self, path: _Path) -> Outcome:
         with Trace(path.decide).opened() as trace:
             trace.guard, trace.scope = self.guard or trace.guard, Scope()
+            trace.is_sequential = self.is_sequential
             try:
-                return Outcome.of(self.function(), trace)
+                return self._finish(self.function(), trace, path)
             except (UnsupportedError, TracerError):
                 raise
-            except Exception as error:
+            except (Exception, Fallback) as error:
                 is_certain = not path.questions and self.guard is None
+                checks = trace.recording.checks
+                checks.need_python |= changes.are_pending() or _has_placeholder(error, trace)
                 if is_certain or (Speculation.current().is_folded and freezing.is_artefact(error)):
+                    checks.need_python |= have_effects(trace.nodes([trace.statuses]))
                     raise
                 trace.absorb(deferred(error, trace))
                 return Outcome(trace.statuses, error=error)
 
+    def _finish(self, result: Any, trace: Trace, path: _Path) -> Outcome:
+        if trace.has_placeholder:
+            raise Fallback("a library makes text of traced data")
+        if not trace.is_whole_call and (path.questions or not self.is_sequential):
+            changes.promote(changed := changes.since(self.places))
+            for place in changed:
+                raise Fallback(
+                    f"it changes `{place.name}` for each element, or in a function that "
+                    "the program may run any number of times"
+                )
+        return Outcome.of(result, trace)
 
-def deferred(error: Exception, trace: Trace) -> Value:
+
+def _has_placeholder(error: BaseException, trace: Trace) -> bool:
+    """Whether it has a stand-in where Python's would have a value."""
+    if isinstance(error, NbxError | Fallback):
+        return False
+    parts = trees.flatten((error.args, vars(error)))[0]
+    return trace.has_placeholder or any(type(x) in (Tracer, Number, Text) for x in parts)
+
+
+def deferred(error: Exception | Fallback, trace: Trace) -> Value:
     """The status that raises an error again, if the path that raised it is taken."""
+    if isinstance(error, Fallback):
+        reason, line = error.reason, error.location
+        return trace.failure((reason, line), lambda: Fallback(reason, line))
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     location = None if isinstance(error, NbxError) else user_location(frames[-1])
     kind, args, fields = type(error), error.args, dict(vars(error))
+    is_vague = _has_placeholder(error, trace)
+    trace.recording.checks.need_python |= is_vague
 
     def again() -> Exception:
         """A copy, since the error's own traceback would keep the call's arguments alive."""
@@ -137,4 +182,4 @@ def deferred(error: Exception, trace: Trace) -> Value:
         vars(copy).update(fields, **{"__notes__": [f"  at {location}"]} if location else {})
         return copy
 
-    return trace.failure((kind, str(error), location), again)
+    return trace.failure((kind, None if is_vague else repr(args), location), again)

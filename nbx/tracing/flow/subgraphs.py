@@ -47,8 +47,10 @@ class Call:
         inputs = [Value(*x.type) for x in self.values]
         stand_ins = [replace(x, value=value) for value, x in zip(inputs, arguments, strict=True)]
         with Trace().opened() as trace:
-            trace.differentiation = mode
-            self.outcome = paths.explore(lambda: function([x.released() for x in stand_ins]))
+            trace.differentiation, trace.is_sequential = mode, True
+            self.outcome = paths.explore(
+                lambda: function([x.released() for x in stand_ins]), is_sequential=True
+            )
         leaves = self.outcome.leaves
         self.results = {n: Held.of(x) for n, x in enumerate(leaves) if outcome.is_numeric(x)}
         outputs = [x.value for x in self.results.values()]

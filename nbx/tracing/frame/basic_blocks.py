@@ -32,6 +32,7 @@ from bytecode.instr import InstrLocation
 
 from nbx.errors import Location
 from nbx.tracing.python import rewrite
+from nbx.tracing.python.rewrite import TESTS
 
 Instr = Any
 """A `bytecode.Instr`, whose argument has a type that depends on its name."""
@@ -53,7 +54,6 @@ _PLAIN = frozenset(
 )
 # The frame makes its own cells, and takes the truth of a value where it jumps.
 _DROPPED = frozenset("COPY_FREE_VARS MAKE_CELL NOP NOT_TAKEN RESUME TO_BOOL".split())
-TESTS = ("UNARY_NOT", "IS_OP", "CONTAINS_OP")
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 # Code that names one of these may look at its own frame.
 _INTROSPECTIVE = frozenset("locals vars dir eval exec breakpoint _getframe currentframe".split())
@@ -223,8 +223,6 @@ class Function:
             return [*caught, ("COPY", 1), *rewrite.through(Handling), ("SWAP", 2)]
         if name == "POP_EXCEPT":
             return [("POP_TOP",)]
-        if name == "BEFORE_WITH":
-            return [*rewrite.through(self.hooks.manager), instr]
         if name == "LOAD_SPECIAL":
             method = partial(_special, f"__{arg.name.lower()}__")
             return [*rewrite.through(self.hooks.manager), ("COPY", 1), *rewrite.through(method, 2)]
@@ -233,16 +231,16 @@ class Function:
     def _access(self, name: str, variable: FreeVar) -> Sequence[Any]:
         load, store = ("LOAD_DEREF", variable), ("STORE_DEREF", variable)
         if (name == "LOAD_FAST" and variable.name in self.cells) or name == "LOAD_CLOSURE":
-            return [("LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST", variable)]
-        return {
-            "LOAD_FAST": [load],
-            "STORE_FAST": [store],
-            "DELETE_FAST": [("LOAD_CONST", UNBOUND), store],
-            "LOAD_FAST_AND_CLEAR": [load, ("LOAD_CONST", UNBOUND), store],
-            "LOAD_DEREF": [load, *rewrite.through(self.hooks.variable)],
-            "STORE_DEREF": [*rewrite.through(partial(self.hooks.assigned, variable.name)), store],
-            "DELETE_DEREF": [("DELETE_DEREF", variable)],
-        }[name]
+            return [(rewrite.LOAD_CELL, variable)]
+        return (
+            rewrite.access(name, variable, self.hooks)
+            or {
+                "LOAD_FAST": [load],
+                "STORE_FAST": [store],
+                "DELETE_FAST": [("LOAD_CONST", UNBOUND), store],
+                "LOAD_FAST_AND_CLEAR": [load, ("LOAD_CONST", UNBOUND), store],
+            }[name]
+        )
 
 
 def _append(pair: tuple[Any, Any]) -> None:

@@ -93,7 +93,7 @@ class Branch:
 
     def _check(self, side: Side, condition: Value, past: Past) -> None:
         assert side.error
-        if handlers := current().scope.handlers:
+        if (handlers := current().scope.handlers) and isinstance(side.error, Exception):
             freezing.freeze(handlers)
             raise declined(side.error)
         side.trace.absorb(paths.deferred(side.error, side.trace))

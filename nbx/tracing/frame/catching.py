@@ -14,6 +14,7 @@ from typing import Any
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.ops.status import OK
+from nbx.passes.effects import have_effects
 from nbx.tracing import freezing
 from nbx.tracing.frame import handlers
 from nbx.tracing.frame.basic_blocks import UNBOUND
@@ -72,6 +73,8 @@ class _Protected:
         before = len(recording.checks.raised)
         side = self._trial(lambda: self.frame.run(self.label, self.item))
         if not side or side.error or is_ok(side.status):
+            return None
+        if have_effects(side.trace.nodes([side.status])):
             return None
         if not self.block.is_store and (side.writes or Contents in map(type, side.state)):
             return None

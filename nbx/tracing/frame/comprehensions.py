@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -54,7 +55,7 @@ def _folded(items: Comprehension, function: Callable[[Any, Any], Any], start: An
 def _add(state: tuple[Any, Any], x: Any, operation: Callable[..., Any]) -> tuple[Any, Any]:
     """From Python 3.12, `sum` makes up for the rounding of its own floats."""
     total, error = state
-    new = operation("add", (total, x))
+    new = operation(operator.add, (total, x))
     if sys.version_info >= (3, 12) and type(total) is type(x) is type(error) is float:
         error += (total - new) + x if abs(total) >= abs(x) else (x - new) + total
     return new, error

@@ -18,6 +18,7 @@ from nbx.tracing.frame.outline import Label, Outline
 from nbx.tracing.frame.patterns import DEAD
 from nbx.tracing.freezing import Decline
 from nbx.tracing.trace import Site, current
+from nbx.tracing.unwinding import Unwind
 
 
 class Path(NamedTuple):
@@ -99,7 +100,7 @@ class Frame:
             trace.is_noreturn = not handlers.may_catch(block, stack)
         try:
             self._follow(block, self._call(block, stack), item)
-        except Decline:
+        except Unwind:
             raise
         except BaseException as error:
             if not self.handle(block, stack, error):
@@ -131,12 +132,15 @@ class Frame:
         elif block.end is End.JUMP:
             self.paths = {labels[0]: Path(stack)}
         elif block.end is End.TEST:
-            test = stack[-1] if type(stack[-1]) is bool else self.at(block, truth.of, stack[-1])
+            test = stack[-1] if type(stack[-1]) is bool else self.at(block, self._truth, stack[-1])
             self._choose(test, labels, stack[:-1], stack[:-1])
         else:
             test, item = self.at(block, sequences.take, stack[-1]) if item is UNBOUND else item
             after = (*stack, None)[: block.targets[1].entry.depth]
             self._choose(test, labels, (*stack, item), after)
+
+    def _truth(self, x: Any) -> bool | Value:
+        return truth.of(self.outline.function.hooks.tested(x))
 
     def _choose(self, test: bool | Value, labels: Sequence[Label], *stacks: tuple) -> None:
         if isinstance(test, bool):

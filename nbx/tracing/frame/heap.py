@@ -20,9 +20,10 @@ from nbx.tracing import adoption
 from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.number import Number
+from nbx.tracing.python import changes
 from nbx.tracing.python.outside import attribute_names
-from nbx.tracing.python.places import PLAIN, Items, is_unchanged
-from nbx.tracing.tape import exact
+from nbx.tracing.python.places import Items, Place, is_unchanged
+from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -54,17 +55,21 @@ def _exact(keys: tuple[Any, ...]) -> list[Any]:
     return [exact(key) if isinstance(key, (*PLAIN, tuple)) else id(key) for key in keys]
 
 
+def _of_items(container: Any, items: Items) -> Contents:
+    if isinstance(container, dict):
+        return Keys(tuple(items[: len(items) // 2])), *items[len(items) // 2 :]
+    return (Keys(tuple(items)),) if isinstance(container, set) else tuple(items)
+
+
 def read(x: Any) -> Contents:
+    if type(x) is Place:
+        return (x.value,)
     if type(x) is types.CellType:
         with suppress(ValueError):
             return (x.cell_contents,)
         return (UNBOUND,)
-    if isinstance(x, list | deque):
-        return tuple(x)
-    if isinstance(x, set):
-        return (Keys(tuple(x)),)
-    if isinstance(x, dict):
-        return Keys(tuple(x)), *x.values()
+    if isinstance(x, list | deque | set | dict):
+        return _of_items(x, Items.of(x))
     if type(x) is Cursor:
         return (Keys((x.position,)),)
     found = _attributes(x)
@@ -80,7 +85,9 @@ def _attributes(x: Any) -> dict[str, Any]:
 
 
 def write(x: Any, contents: Contents) -> None:
-    if type(x) is types.CellType:
+    if type(x) is Place:
+        x.set(contents[0])
+    elif type(x) is types.CellType:
         x.cell_contents = contents[0]
         if contents[0] is UNBOUND:
             del x.cell_contents
@@ -103,12 +110,17 @@ def is_same(now: Contents, before: Contents) -> bool:
     return is_unchanged(Items(now), before)
 
 
+def is_alike(now: Contents, before: Contents) -> bool:
+    """The same, where an array and its tracer count as one."""
+    return is_same(tuple(map(adoption.adopt, now)), tuple(map(adoption.adopt, before)))
+
+
 class Heap:
     """All that the trace has made and `roots` lead to. What is from outside has `places`."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.outside = current().recording.outside
-        self.places = {place: place.get() for place in self.outside.places.values()}
+        self.places = self.outside.save()
         self.objects: dict[int, Any] = {}
         # By id, for the objects that can change.
         self.contents: dict[int, Contents] = {}
@@ -117,20 +129,20 @@ class Heap:
         self.references: Counter[int] = Counter()
         self.opaque: Any = None
         self._adopted: list[Tracer] = []
-        stored = [x for place, x in self.places.items() if not is_unchanged(x, place.first)]
+        stored = [saved[0] for saved in self.places.values() if saved]
         self.embedded.update(map(id, stored))
-        waiting = [*roots, *stored]
+        waiting = [*roots, *stored, *self.outside.growing.values()]
         while waiting:
             if type(x := waiting.pop()) is Tracer:
                 self._keep(x)
-            elif not (isinstance(x, _INERT) or x in self.outside):
+            elif not (isinstance(x, _INERT) or x in self.outside or id(x) in self.outside.growing):
                 self.references[id(x)] += 1
                 if id(x) not in self.objects:
                     self.objects[id(x)] = x
                     waiting += self._parts(x)
 
     def __contains__(self, x: object) -> bool:
-        return id(x) in self.objects or x in self.outside
+        return id(x) in self.objects or x in self.outside or id(x) in self.outside.growing
 
     def _keep(self, x: Tracer) -> None:
         """Known data belongs to some open trace, or NumPy would write to it from any branch."""
@@ -152,31 +164,33 @@ class Heap:
         keys = contents[0].keys if contents and type(contents[0]) is Keys else ()
         return *fixed, *keys, *(part for part in contents if type(part) is not Keys)
 
+    def _add(self, x: Any, contents: Contents) -> None:
+        self.objects.setdefault(id(x), x)
+        self.contents.setdefault(id(x), contents)
+
+    def add_places(self) -> list[Place]:
+        """Those that have changed are from now on objects like any other."""
+        found = changes.since(self.places)
+        for place in found:
+            (old,) = self.places.get(place) or (place.initial,)
+            if place.is_container:
+                self._add(place.owner, _of_items(place.owner, old))
+            else:
+                self._add(place, (old,))
+        return found
+
     def changes(self) -> dict[int, Contents]:
+        for history in self.outside.growing.values():
+            if id(history) not in self.objects:  # The function has only now come to it.
+                self._add(history, read(history))
+                self._add(history.items, ())
         found = ((key, read(self.objects[key]), old) for key, old in self.contents.items())
         return {key: now for key, now, old in found if not is_same(now, old)}
 
     def restore(self) -> None:
         for key in self.changes():
             write(self.objects[key], self.contents[key])
-
-    def effect(self) -> str | None:
-        """The name of something outside the function that has been changed."""
-        for place in self.outside.places.values():
-            now, old = place.get(), self.places.get(place, place.first)
-            if not (is_unchanged(now, old) or is_unchanged(_adopted(now), _adopted(old))):
-                return place.name
-        return None
-
-    def undo_effects(self) -> None:
-        for place in reversed(self.outside.places.values()):
-            if not is_unchanged(place.get(), old := self.places.get(place, place.first)):
-                place.put(old)
-
-
-def _adopted(x: Any) -> Any:
-    """After `x += 1` an array's place holds its tracer, which is no change."""
-    return Items(map(_adopted, x)) if type(x) is Items else adoption.adopt(x)
+        self.outside.restore(self.places)
 
 
 def _fixed_parts(x: Any) -> tuple[Any, ...]:

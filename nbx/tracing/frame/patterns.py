@@ -25,8 +25,7 @@ from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import Number, example_of, is_scalar
-from nbx.tracing.python.places import PLAIN
-from nbx.tracing.tape import exact
+from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.choice import Choice

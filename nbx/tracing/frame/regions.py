@@ -21,7 +21,10 @@ from nbx.tracing import freezing
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.frame import Frame, Stack, State, Variable
 from nbx.tracing.freezing import Decline, Speculation
+from nbx.tracing.python import changes as outside_changes
+from nbx.tracing.python.places import Place
 from nbx.tracing.trace import Site, Trace, Trial, current, first_failure
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views.storage import Memory, Storage, written_in
 
 
@@ -40,7 +43,7 @@ class Side:
     state: State
     writes: dict[Storage, Value]
     stale: dict[Storage, Site]
-    error: Exception | None = None
+    error: Exception | Fallback | None = None
 
     @property
     def status(self) -> Value:
@@ -96,17 +99,25 @@ class Region(Trial):
             Memory.current().stale = dict(self.stale)
 
     def _side(self, trace: Trace, action: Callable[[], None]) -> Side:
-        error = None
+        error: Exception | Fallback | None = None
+        recording = trace.recording
         try:
             action()
+        except Fallback as fallback:
+            error = fallback
         except Exception as raised:
             if freezing.is_artefact(raised):
                 raise declined(raised) from None
             error = raised
-        if name := self.heap.effect():
-            raise Decline(f"it changes `{name}`, a Python value outside the function")
         if error:
+            recording.checks.need_python |= outside_changes.are_pending()
             return Side(trace, {}, {}, {}, error)
+        if trace.has_placeholder:
+            return Side(trace, {}, {}, {}, Fallback("a library makes text of traced data"))
+        outside_changes.promote(outside_changes.since(self.heap.places))
+        recording.has_changes_on_trial |= (
+            bool(self.heap.add_places()) or outside_changes.are_pending()
+        )
         changes = {Contents(key): x for key, x in self.heap.changes().items()}
         writes = written_in(trace)
         return Side(trace, self.frame.save() | changes, writes, Memory.current().stale)
@@ -115,11 +126,12 @@ class Region(Trial):
         self.frame.load(state)
         for key, contents in state.items():
             if type(key) is Contents:
-                heap.write(self.heap.objects[key.owner], contents)
+                heap.write(owner := self.heap.objects[key.owner], contents)
+                if type(owner) is Place and owner not in self.heap.places:
+                    owner.is_read = True  # It may have been joined with what it held.
 
     def abandon(self, decline: Decline) -> None:
         """Passes the refusal on, if it is meant for a loop further out."""
-        self.heap.undo_effects()
         trace = current()
         trace.scope.unrolled = self._unrolled
         if decline.site and decline.site != self.site:
@@ -134,6 +146,8 @@ class Region(Trial):
         if type(key) is not Contents:
             return "the value"
         owner = self.heap.objects[key.owner]
+        if type(owner) is Place:
+            return f"`{owner.name}`"
         for name, cell in self.frame.cells.items():
             if cell is owner or heap.read(cell)[0] is owner:
                 return f"`{name}`"
@@ -150,7 +164,9 @@ def _decide(condition: Value) -> bool:
     raise Decline("Python needs the truth of a traced value, in code that nbx cannot join")
 
 
-def declined(error: Exception) -> Decline:
+def declined(error: Exception | Fallback) -> Decline | Fallback:
+    if isinstance(error, Fallback):
+        return error
     if isinstance(error, NbxError):
         return Decline(error.args[0], error.location)
     lines = [(f, n) for f, n in traceback.walk_tb(error.__traceback__) if is_users(f)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import branches, catching
-from nbx.tracing.frame.basic_blocks import CONSUMER, TESTS, UNBOUND, Function, Unknown
+from nbx.tracing.frame.basic_blocks import CONSUMER, UNBOUND, Function, Unknown
 from nbx.tracing.frame.comprehensions import Comprehension
 from nbx.tracing.frame.frame import Frame
 from nbx.tracing.frame.outline import Label, Outline
@@ -75,7 +75,7 @@ def stub(code: CodeType, hooks: rewrite.Hooks) -> CodeType | None:
     """Code with the same parameters and closure. None if the function can only be run whole, or
     has no test, and so gains nothing."""
     names = (instr.opname for instr in dis.get_instructions(code))
-    if not any("JUMP" in name or name in (*TESTS, "FOR_ITER", "RERAISE") for name in names):
+    if not any("JUMP" in name or name in (*rewrite.TESTS, "FOR_ITER", "RERAISE") for name in names):
         return None
     try:
         entry = _Entry(Outline(Function(code, hooks)))

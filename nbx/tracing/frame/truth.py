@@ -15,7 +15,7 @@ from nbx.tracing.tracer import Kind, Tracer
 
 
 def _is_traced(x: Any) -> bool:
-    is_single = type(x) is Tracer and x.size == 1 and x.kind is not Kind.LIST
+    is_single = type(x) is Tracer and x.size == 1
     return is_single and is_tracing() and x.known() is None
 
 

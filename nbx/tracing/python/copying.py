@@ -9,7 +9,7 @@ from typing import Any
 from nbx.tracing import adoption, trees
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
-from nbx.tracing.python.places import PLAIN
+from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -17,7 +17,7 @@ _NEVER_COPIED = (*PLAIN, Number, type, types.FunctionType, types.ModuleType)
 
 
 def _shallow(x: Any) -> Any:
-    current().recording.outside.watch_attributes(x)
+    current().recording.outside.expose(x)
     return copy.copy(adopt(x))
 
 
@@ -42,7 +42,7 @@ def _deep(x: Any, memo: dict[int, Any] | None = None) -> Any:
 
 def _parts(x: Any) -> Iterable[Any]:
     items = x.values() if isinstance(x, dict) else x if adoption.is_sequence(x) else ()
-    return *items, *current().recording.outside.watch_attributes(x)
+    return *items, *current().recording.outside.expose(x)
 
 
 def _of_fields(function: Callable[..., Any]) -> Callable[..., Any]:

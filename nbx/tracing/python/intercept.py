@@ -1,10 +1,10 @@
 """The hooks in rewritten code: they adopt arrays, watch what is read, and redirect calls."""
 
 import bisect
+import builtins
 import dataclasses
 import functools
 import heapq
-import itertools
 import operator
 import sys
 import types
@@ -14,80 +14,185 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import TracerError, UnsupportedError
-from nbx.tracing import adoption, freezing
+from nbx.errors import TracerError, UnsupportedError, is_users
+from nbx.tracing import adoption, freezing, prologue
 from nbx.tracing.adoption import adopt
-from nbx.tracing.frame import comprehensions, patterns, purity, regions, running, sequences, truth
+from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
 from nbx.tracing.freezing import Speculation
+from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number
-from nbx.tracing.python import copying, library_calls, rewrite
+from nbx.tracing.python import (
+    attributes,
+    copying,
+    library_calls,
+    patching,
+    purity,
+    rewrite,
+    text,
+    world,
+)
+from nbx.tracing.python.histories import History
+from nbx.tracing.python.outside import class_member
+from nbx.tracing.python.places import MISSING
+from nbx.tracing.python.provenance import CONTAINERS
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback, Unwind
 
-# These look at the frame that calls them.
-_UNTOUCHED = (super, locals, globals, dir, eval, exec, breakpoint)
-_ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple, str})
-# Through these a library can read an object of the user's, unseen.
-_CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__abs__", "__float__")
-_HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
+_ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple})
 _HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
 # These change the list that they are given first, so a copy of it would not do.
 _LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
+_ITEM_ACCESS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
+# Python takes nothing but a real value from these special methods.
+_REAL_RESULTS: dict[str, Callable[[Any], Any]] = {
+    "__array__": np.asarray, "__bool__": bool, "__complex__": complex, "__float__": float,
+    "__format__": str, "__index__": operator.index, "__int__": int, "__repr__": str, "__str__": str,
+}  # fmt: skip
 
 
-def prepare(callee: Any) -> Any:
+def prepare(callee: Any, /) -> Any:
     """What to call in place of `callee` during a trace."""
-    if not callable(callee) or not is_tracing():
+    if not is_tracing():
         return callee
-    if any(callee is f for f in _UNTOUCHED):
-        purity.check_call(callee)
-        return callee
-    if (
-        isinstance(callee, types.FunctionType | types.BuiltinFunctionType)
-        and callee in _SUBSTITUTES
-    ):
-        return _SUBSTITUTES[callee]
-    outside = current().recording.outside
-    if isinstance(callee, types.FunctionType) and outside.is_users(callee):
-        outside.watch_globals(callee)
-        return _copy(callee)
-    if isinstance(callee, types.MethodType):
-        if _is_users(callee.__func__):
-            return types.MethodType(prepare(callee.__func__), callee.__self__)
-    elif isinstance(callee, partial):
+    outside, cls = current().recording.outside, type(callee)
+    if outside.is_users(callee):
+        outside.enter(callee)
+        return _copy(patching.original(callee))
+    if cls is attributes.Dispatched or (cls is types.FunctionType and "registry" in vars(callee)):
+        return partial(
+            _by_type, callee if cls is attributes.Dispatched else attributes.Dispatched(callee)
+        )
+    if substitute := _SUBSTITUTES.get(id(callee)):
+        return substitute
+    if any(callee is f for f in rewrite.INTROSPECTIVE):
+        return _introspective(callee)
+    if cls is types.MethodType and (outside.is_users(callee.__func__) or _is_own(callee.__func__)):
+        return types.MethodType(prepare(callee.__func__), callee.__self__)
+    if cls is types.MethodWrapperType and callee.__name__ in _ATTRIBUTE_ACCESS:
+        return partial(_ATTRIBUTE_ACCESS[callee.__name__], callee.__self__)
+    if issubclass(cls, partial):
         keywords = {key: adopt(x) for key, x in callee.keywords.items()}
         return partial(prepare(callee.func), *map(adopt, callee.args), **keywords)
-    elif _is_users(call := type(callee).__call__):
-        return types.MethodType(prepare(call), callee)
-    elif isinstance(callee, np.vectorize):
+    if issubclass(cls, type) and _is_users_class(callee):
+        return callee
+    if outside.is_users(class_member(cls, "__call__")):
+        return callee
+    if issubclass(cls, np.vectorize):
         return partial(_call_library, np.vectorize.__call__, callee)
-    elif isinstance(callee, type) and _is_users_class(callee):
-        return partial(_construct, callee)
-    return callee if _is_own(callee) else partial(_call_library, callee)
+    return callee if not callable(callee) or _is_own(callee) else partial(_call_library, callee)
+
+
+def implicit_call(
+    function: types.FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
+    """For a special method, or another function that Python or a library calls by itself."""
+    name = function.__name__
+    if not is_tracing():
+        return patching.original(function)(*args, **keywords)
+    if (
+        name in ("__getattr__", "__getattribute__")
+        and args[1].startswith("_")
+        and _is_asked_by_nbx()
+    ):
+        return object.__getattribute__(*args)
+    found = prepare(function)(*args, **keywords)
+    if name not in _REAL_RESULTS or type(found) not in (Tracer, Number, text.Text):
+        return found
+    try:
+        return _REAL_RESULTS[name](found)
+    except TracerError:
+        raise Fallback(f"Python needs a real value from its `{name}`") from None
+
+
+def _is_asked_by_nbx() -> bool:
+    """The frames between are those of `implicit_call`, the entry and the trampoline."""
+    caller = sys._getframe(4)
+    return not is_users(caller) and caller.f_globals["__name__"] != attributes.__name__
+
+
+def _introspective(callee: Any) -> Any:
+    if callee is globals or callee is eval or callee is exec or callee is breakpoint:
+        raise Fallback(f"it calls `{callee.__name__}`, which can reach any variable")
+    return callee
+
+
+def _by_type(dispatched: attributes.Dispatched, first: Any, /, *args: Any, **keywords: Any) -> Any:
+    function, owner = dispatched
+    cls, outside = call(type, first), current().recording.outside
+    if function in outside or owner is not MISSING:
+        chosen = prologue.read(function.dispatch, cls, sees_arrays=False)
+    else:
+        chosen = function.dispatch(cls)
+    return call(chosen if owner is MISSING else chosen.__get__(owner), first, *args, **keywords)
 
 
 def _length(x: Any, /) -> Any:
-    if _is_users(method := getattr(type(x), "__len__", None)):
-        return operator.index(prepare(method)(x))
-    return x.length() if isinstance(x, adoption.Unsized) else len(x)
+    if isinstance(x, adoption.Unsized | History):
+        return x.length()
+    return _call_library(len, x) if current().recording.outside.is_opaque(x) else len(x)
 
 
 def _variables(*args: Any) -> Any:
-    if not args:
-        return sys._getframe(1).f_locals
-    vars(*args)  # For its errors.
-    return _HOOKS.attribute("__dict__", True, *args)
+    return _HOOKS.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
 
 
 def _replace(x: Any, /, **changes: Any) -> Any:
     """The class is called through the hooks, for the sake of its `__post_init__`."""
     names = [field.name for field in dataclasses.fields(x) if field.init]
-    kept = {name: _HOOKS.attribute(name, True, x) for name in names if name not in changes}
+    kept = {name: _HOOKS.attribute(name, x) for name in names if name not in changes}
     return call(type(x), **kept, **changes)
 
 
-_SUBSTITUTES = {len: _length, vars: _variables, dataclasses.replace: _replace} | copying.SUBSTITUTES
+def _get_attribute(owner: Any, name: Any, *default: Any) -> Any:
+    text.require_real([name])
+    try:
+        return _HOOKS.attribute(name, owner)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _has_attribute(owner: Any, name: str) -> bool:
+    if type(owner).__module__.startswith("nbx."):
+        return _call_library(hasattr, owner, name)
+    return _get_attribute(owner, name, MISSING) is not MISSING
+
+
+def _build_class(*args: Any, **keywords: Any) -> type:
+    """A class's body reads its globals through no hook."""
+    freezing.freeze([freezing.VARIABLES])
+    made = builtins.__build_class__(*args, **keywords)
+    current().recording.outside.local_classes[id(made)] = made
+    return made
+
+
+def _set_errors(*_: Any, **__: Any) -> None:
+    raise Fallback("it calls `np.seterr`; use `np.errstate`")
+
+
+_ATTRIBUTE_ACCESS: dict[str, Callable[..., Any]] = {
+    "__getattribute__": lambda owner, name: adopt(attributes.lookup(owner, name)),
+    "__setattr__": attributes.store,
+    "__delattr__": lambda owner, name: attributes.store(owner, name, MISSING),
+}
+_ORIGINALS: dict[Any, Callable[..., Any]] = {
+    len: _length,
+    vars: _variables,
+    getattr: _get_attribute,
+    hasattr: _has_attribute,
+    setattr: lambda owner, name, x: _HOOKS.set_attribute(name, (x, owner)),
+    delattr: lambda owner, name: _HOOKS.delete_attribute(name, owner),
+    dataclasses.replace: _replace,
+    builtins.__build_class__: _build_class,
+    np.seterr: _set_errors,
+    **{vars(object)[name]: function for name, function in _ATTRIBUTE_ACCESS.items()},
+    **copying.SUBSTITUTES,
+}
+# By id, since not every callable can be hashed.
+_SUBSTITUTES = {id(original): substitute for original, substitute in _ORIGINALS.items()}
 
 
 def _is_own(callee: Any) -> bool:
@@ -96,12 +201,14 @@ def _is_own(callee: Any) -> bool:
     return module.startswith("nbx.") or hasattr(type(callee), "__nbx__")
 
 
-def _is_users(x: Any) -> bool:
-    return isinstance(x, types.FunctionType) and current().recording.outside.is_users(x)
-
-
-def _is_users_class(cls: Any) -> bool:
-    return cls.__new__ is object.__new__ and _is_users(cls.__init__)
+def _is_users_class(cls: type) -> bool:
+    """Whether all the code that makes an instance is the user's, or Python's own."""
+    outside = current().recording.outside
+    if not outside.is_users_class(cls):
+        return False
+    if id(cls) not in outside.local_classes:
+        outside.note(cls)
+    return outside.is_transparent(cls) or outside.is_users(class_member(cls, "__init__"))
 
 
 def _has_frames() -> bool:
@@ -110,43 +217,70 @@ def _has_frames() -> bool:
 
 def _copy(function: types.FunctionType) -> types.FunctionType:
     code = rewrite.rewritten(function.__code__, _HOOKS if _has_frames() else _WHOLE_HOOKS)
-    if code is function.__code__:
-        return function
-    defaults = function.__defaults__
-    copy = types.FunctionType(code, function.__globals__, None, defaults, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-def _construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
-    instance = cls.__new__(cls)
-    prepare(cls.__init__)(instance, *args, **keywords)
-    return instance
+    return function if code is function.__code__ else patching.copied(function, code)
 
 
 def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
-    """Libraries call what they are given without passing through any hook."""
     if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
         return found
+    if (found := text.call(callee, args, keywords, call)) is not NotImplemented:
+        return found
+    if callee is print:
+        args = tuple(call(str, x) if text.has_own_text(type(x)) else x for x in args)
+    if callee is bool and len(args) == 1 and _has_own_truth(args[0]):
+        return call(bool, _HOOKS.tested(args[0]))
+    if text.Text in map(type, given := (*args, *keywords.values())) and not purity.takes_text(
+        callee
+    ):
+        text.require_real(given)
+    if (found := world.call(callee, args, keywords)) is not NotImplemented:
+        return found
     purity.check_call(callee)
+    trace = current()
+    before = trace.recording.placeholders
+    found = _call_pure(callee, args, keywords)
+    if trace.recording.placeholders != before:
+        trace.has_placeholder = True
+    return found
+
+
+def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Libraries call what they are given without passing through any hook."""
     if callee is range:
         return range(*args, **keywords)
-    if (callee is getattr or callee is hasattr) and isinstance(args[1], str):
-        if not hasattr(*args[:2]):
-            current().recording.outside.saw_absence(*args[:2])
-        elif callee is getattr:
-            return _HOOKS.attribute(args[1], True, args[0])
-    if type(callee) is operator.attrgetter and args:
-        current().recording.outside.watch_attributes(args[0])
-    if callee is setattr and len(args) == 3:
-        return _HOOKS.set_attribute(args[1], (args[2], args[0]))
-    if any(callee is f for f in _HIGHER_ORDER) and args:
-        args = (prepare(args[0]), *args[1:])
-    if not isinstance(getattr(callee, "__self__", None), list | dict | set | str):
+    if any(
+        type(x) in (operator.attrgetter, operator.methodcaller)
+        for x in (callee, *args, *keywords.values())
+    ):
+        return _call_with_getters(callee, args, keywords)
+    if any(callee is f for f in world.HIGHER_ORDER) and args:
+        args = (prepare(args[0]), *map(_argument, args[1:]))
+    elif (
+        not isinstance(getattr(callee, "__self__", None), (*CONTAINERS, str))
+        or callee.__name__ == "sort"
+    ):
         kept = 1 if getattr(callee, "__module__", None) in _LIST_EDITORS else 0
-        args = (*args[:kept], *map(_argument, args[kept:]))
-        keywords = {key: _argument(x) for key, x in keywords.items()}
+        convert = adopt if purity.holds(callee) else _argument
+        args = (*args[:kept], *map(convert, args[kept:]))
+        keywords = {key: convert(x) for key, x in keywords.items()}
     return library_calls.call(callee, args, keywords)
+
+
+def _call_with_getters(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """`attrgetter` and `methodcaller` would look into an object through no hook."""
+
+    def hooked(x: Any) -> Any:
+        if type(x) not in (operator.attrgetter, operator.methodcaller):
+            return x
+        make, given = x.__reduce__()[:2]
+        if type(x) is operator.attrgetter:
+            paths = [name.split(".") for name in given]
+            get = lambda y: [functools.reduce(_get_attribute, path, y) for path in paths]  # noqa: E731
+            return lambda y: tuple(get(y)) if len(paths) > 1 else get(y)[0]
+        name, *rest = list(getattr(make, "args", ())) + list(given)
+        return lambda y: call(_get_attribute(y, name), *rest, **getattr(make, "keywords", {}))
+
+    return call(hooked(callee), *map(hooked, args), **{k: hooked(x) for k, x in keywords.items()})
 
 
 def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -161,31 +295,43 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
         return functools.reduce(operator.add, [*args[1:], items.sum(axis=0)])
     if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
         return call(bool, items.any() if callee is any else items.all())
-    if callee is bool and len(args) == 1:
-        return truth.negation(truth.negation(args[0]))
+    if callee is bool and len(args) == 1 and type(items) in _ORDINARY:
+        return truth.negation(truth.negation(items))
     return NotImplemented
 
 
 def _argument(x: Any) -> Any:
-    if _is_users(x):
-        return functools.update_wrapper(copy, x) if (copy := prepare(x)) is not x else x
-    purity.check_draw(x)
-    current().recording.outside.saw_use(x)
-    if any(_is_users(getattr(type(x), name, None)) for name in _CONVERSIONS):
-        current().recording.outside.watch_whole(x)
+    if type(x) in _ORDINARY and type(x) is not tuple:
+        return x
+    if callable(x) and not isinstance(x, type):
+        return _callback(x)
     if isinstance(x, ValuesView) and any(isinstance(y, _HOLDING_DATA) for y in x):
         x = list(x)
     has_arrays = adoption.is_sequence(x) and any(isinstance(y, _HOLDING_DATA) for y in x)
     return adoption.mapped(adopt, x) if has_arrays else adopt(x)
 
 
-class _Hooks:
+def _callback(x: Any) -> Any:
+    outside = current().recording.outside
+    function = x.func if type(x) is partial else x
+    function = function.__func__ if type(function) is types.MethodType else function
+    if outside.is_users(function):
+        is_bare = (copy := prepare(x)) is not x and x is function
+        return functools.update_wrapper(copy, x) if is_bare else copy
+    is_followed = _is_own(function) or outside.is_users_class(type(function))
+    if not is_followed and (outside.is_opaque(owner_of(x)) or not purity.is_pure(function)):
+        raise Fallback("it gives a library a function that may have effects")
+    return x
+
+
+def _has_own_truth(x: object) -> bool:
+    return current().recording.outside.is_users(class_member(type(x), "__bool__"))
+
+
+class _Hooks(rewrite.Hooks):
     value = staticmethod(adopt)
     callee = staticmethod(prepare)
-    manager = staticmethod(purity.manager)
-    negation = staticmethod(truth.negation)
     identity = staticmethod(truth.identity)
-    membership = staticmethod(truth.membership)
 
     def __init__(self, has_frames: bool) -> None:
         self.has_frames = has_frames
@@ -193,92 +339,111 @@ class _Hooks:
     def stub(self, code: types.CodeType) -> types.CodeType | None:
         return running.stub(code, self) if self.has_frames else None
 
-    def variable(self, x: Any) -> Any:
-        """What a closure's cell holds."""
-        return adopt(patterns.bound(x, "of a closure") if isinstance(x, patterns.Doubtful) else x)
+    def entering(self, code: types.CodeType) -> None:
+        if is_tracing() and rewrite.has_handlers(code):
+            current().recording.checks.need_python = True
 
-    def subject(self, x: Any) -> Any:
-        """Of a `match` on classes."""
-        if type(x) is Tracer and x.is_scalar and is_tracing():
-            freezing.unfold(x.value)
-        return x
+    # Variables and attributes
 
-    def attribute(self, name: str, used: bool, owner: Any) -> Any:
+    def global_(self, name: str, x: Any) -> Any:
+        return _variable((id(sys._getframe(2).f_globals), name), x)
+
+    def variable(self, pair: tuple[Any, types.CellType]) -> Any:
+        x, cell = pair
+        if isinstance(x, patterns.Doubtful):
+            x = patterns.bound(x, "of a closure")
+        return _variable((id(cell), ""), x)
+
+    def storing(self, place: str | types.CellType) -> None:
+        if not is_tracing():
+            return
+        key = (id(sys._getframe(2).f_globals), place) if type(place) is str else (id(place), "")
+        if found := current().recording.outside.places.get(key):
+            found.set(found.value)
+
+    def imported(self, name: str, module: Any) -> Any:
+        if is_tracing() and isinstance(module, types.ModuleType):
+            attributes.expose(module, name)
+        return module
+
+    def attribute(self, name: str, owner: Any) -> Any:
         owner = adopt(owner)
+        if not is_tracing():
+            return getattr(owner, name)
+        if not type(owner).__module__.startswith("nbx."):
+            return adopt(attributes.get(owner, name))
+        if name == "__class__":
+            return call(type, owner)
         if type(owner) is Tracer and name == "dtype":
             return owner.numpy_dtype
-        if type(owner) in (Tracer, Number) or not is_tracing():
-            return getattr(owner, name)
-        if getter := _accessor(owner, name, "fget"):
-            return getter()
-        try:
-            found = getattr(owner, name)
-        except AttributeError:
-            current().recording.outside.saw_absence(owner, name)
-            raise
-        current().recording.outside.saw_attribute(owner, name, found, used)
-        return adopt(found)
-
-    def item(self, used: bool, pair: tuple[Any, Any]) -> Any:
-        container, key = pair
-        if type(container) is Tracer or not is_tracing():
-            return container[key]
-        if used and (found := library_calls.subscript(container, key)):
-            return found[0]
-        item = self.operation("getitem", pair)
-        current().recording.outside.saw_item(container, key, item, used)
-        return item
-
-    def store(self, operands: tuple[Any, Any, Any]) -> None:
-        value, container, key = operands
-        if type(container) is not Tracer and is_tracing():
-            if not _is_users(getattr(type(container), "__setitem__", None)):
-                purity.check_store(container, is_item=True)
-            current().recording.outside.lines.saw_item_store(container, key)
-        self.operation("setitem", (container, key, value))
+        return adopt(getattr(owner, name))
 
     def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None:
         value, owner = operands
         if is_tracing():
-            if setter := _accessor(owner, name, "fset"):
-                setter(value)
-                return
-            purity.check_store(owner, is_item=False)
-            current().recording.outside.saw_store(owner, name, value)
-        setattr(owner, name, value)
+            attributes.set_(adopt(owner), name, value, call)
+        else:
+            setattr(owner, name, value)
 
-    def assigned(self, name: str, x: Any) -> Any:
-        """`x` is a variable's new value."""
-        if is_tracing():
-            current().recording.outside.lines.saw_store(None, name)
+    def delete_attribute(self, name: str, owner: Any) -> None:
+        attributes.set_(owner, name, MISSING, call) if is_tracing() else delattr(owner, name)
+
+    # Operators
+
+    def operation(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        first = operands[0]
+        is_lookup = function is operator.getitem and type(first) is not Tracer and is_tracing()
+        if is_lookup and (chosen := library_calls.subscript(*operands)):
+            return chosen[0]
+        if _ORDINARY.issuperset(map(type, operands)) or not is_tracing():
+            return adopt(function(*operands))
+        if function is operator.mod and type(first) is str:
+            return text.made(function, operands)
+        outside, is_item = current().recording.outside, function in _ITEM_ACCESS
+        for x in operands[:1] if is_item else operands:
+            is_own = outside.is_users(class_member(type(x), f"__{function.__name__.rstrip('_')}__"))
+            if outside.is_opaque(x) and not is_own:
+                if (found := world.call(function, operands, {})) is not NotImplemented:
+                    return found
+                break
+        if _writes(function, first):
+            purity.check_store(first, is_item=True)
+        if type(first) is str:
+            text.require_real(operands if is_item else ())
+        return adopt(function(*map(adopt, operands)))
+
+    def tested(self, x: Any) -> Any:
+        if type(x) in _ORDINARY or not is_tracing():
+            return x
+        if _has_own_truth(x):
+            return call(class_member(type(x), "__bool__"), x)
+        return _call_library(bool, x) if _has_opaque_truth(x) else x
+
+    def inspected(self, x: Any) -> Any:
+        if is_tracing() and current().recording.outside.is_opaque(x):
+            raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
+        if type(x) is History:
+            x.refuse()
         return x
 
-    def operation(self, name: str, operands: tuple[Any, ...]) -> Any:
-        first, *others = operands
-        if _ORDINARY.issuperset(map(type, operands)) or not is_tracing():
-            return adopt(getattr(operator, f"__{name}__")(*operands))
-        methods = _special_methods(name, first, others)
-        if not any(_is_users(method) for method, _ in methods):
-            if name[0] == "i" and others and hasattr(type(first), f"__{name}__"):
-                purity.check_store(first, is_item=True)
-            return adopt(getattr(operator, f"__{name}__")(*map(adopt, operands)))
-        for method, args in methods:
-            found = (prepare(method) if _is_users(method) else method)(*args)
-            if found is not NotImplemented:
-                return adopt(found)
-        raise TypeError(f"unsupported operand types for {name}: {[*map(type, operands)]}")
+    def negation(self, x: Any) -> Any:
+        return truth.negation(self.tested(x))
 
-    def imported(self, name: str, module: Any) -> Any:
-        if hasattr(module, name):
-            self.attribute(name, True, module)
-        return module
+    def membership(self, is_negated: bool, pair: tuple[Any, Any]) -> Any:
+        if type(pair[1]) in (Tracer, tuple, list, set, frozenset):
+            return truth.membership(is_negated, pair)
+        return super().membership(is_negated, pair)
+
+    # Control
 
     def caught(self, error: BaseException) -> BaseException:
         """NumPy would not have raised it, so a handler that recovers would give another answer."""
+        if isinstance(error, Unwind):
+            raise error
         if not (is_tracing() and isinstance(error, Exception)):
             return error
         trace, is_artefact = current(), freezing.is_artefact(error)
-        trace.is_noreturn = False
+        trace.is_noreturn = trace.has_placeholder = False
         if trace.region and is_artefact:
             raise regions.declined(error)
         if isinstance(error, TracerError | UnsupportedError) or (
@@ -286,6 +451,15 @@ class _Hooks:
         ):
             trace.recording.refusals.append(error)
         return error
+
+    def manager(self, x: Any) -> Any:
+        if not is_tracing():
+            return x
+        outside = current().recording.outside
+        if outside.is_opaque(x) and not outside.is_users(class_member(type(x), "__enter__")):
+            return world.Managed(x, call)
+        purity.check_manager(x)
+        return x
 
     def iterator(self, x: Any) -> Any:
         if type(x) in (sequences.Cursor, sequences.Stream):
@@ -298,35 +472,29 @@ class _Hooks:
         return sequences.Stream(iter(self.iterable(x)), is_private)
 
     def iterable(self, x: Any) -> Any:
-        if type(x) is Tracer or not is_tracing() or not np.iterable(x):
+        if type(x) is Tracer or not is_tracing():
             return x
-        purity.check_draw(x)
-        current().recording.outside.saw_use(x)
-        if _is_users(method := getattr(type(x), "__iter__", None)):
-            return map(adopt, prepare(method)(x))
+        outside = current().recording.outside
+        if outside.is_opaque(x) and not outside.is_users(class_member(type(x), "__iter__")):
+            return world.iterate(x, call)
         return _paced(x) if type(x) is range else map(adopt, adopt(x))
 
 
-def _accessor(owner: Any, name: str, which: str) -> Any:
-    """The "fget" or "fset" of a property of the user's, ready to call. Otherwise None."""
-    cls: Any = type(owner)
-    if cls is super:
-        cls, owner = super(owner.__thisclass__, owner.__self_class__), owner.__self__
-    descriptor = getattr(cls, name, None)
-    if isinstance(descriptor, property) and _is_users(function := getattr(descriptor, which)):
-        return partial(prepare(function), owner)
-    return None
+def _variable(key: tuple[int, str], x: Any) -> Any:
+    """`x` is what a global or a cell really holds."""
+    place = current().recording.outside.places.get(key) if is_tracing() else None
+    return adopt(place.initial if place and place.is_variable and not place.is_stored else x)
 
 
-def _special_methods(name: str, x: Any, others: list[Any]) -> list[tuple[Any, tuple[Any, ...]]]:
-    """What Python would try for an operator, in order."""
-    plain = name[1:] if name[0] == "i" and others else name
-    tries = [(x, each, (x, *others)) for each in dict.fromkeys([name, plain])]
-    if not name.endswith("item"):
-        for y in (y for y in others if type(y) is not type(x)):
-            tries.insert(len(tries) - isinstance(y, type(x)), (y, f"r{plain}", (y, x)))
-    found = ((getattr(type(owner), f"__{each}__", None), args) for owner, each, args in tries)
-    return [(method, args) for method, args in found if method]
+def _has_opaque_truth(x: object) -> bool:
+    has_truth = hasattr(type(x), "__bool__") or hasattr(type(x), "__len__")
+    return has_truth and current().recording.outside.is_opaque(x)
+
+
+def _writes(function: Callable[..., Any], first: object) -> bool:
+    name = function.__name__
+    is_in_place = name[0] == "i" and name != "invert" and hasattr(type(first), f"__{name}__")
+    return is_in_place or function in (operator.setitem, operator.delitem)
 
 
 def _paced(steps: range) -> Iterator[int]:
@@ -336,7 +504,8 @@ def _paced(steps: range) -> Iterator[int]:
         yield step
 
 
-_HOOKS, _WHOLE_HOOKS = _Hooks(has_frames=True), _Hooks(has_frames=False)
+_HOOKS: _Hooks = _Hooks(has_frames=True)
+_WHOLE_HOOKS = _Hooks(has_frames=False)
 
 
 def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

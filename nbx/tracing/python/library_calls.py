@@ -1,39 +1,28 @@
 """What becomes of a call from the user's code into NumPy, Python or any other library."""
 
-import random
 import types
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import UnsupportedError
 from nbx.tracing import adoption, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 
-_RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
 # Their results must be the same on every trace.
 _UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros}
 # These take any objects as they are.
 _GENERIC = frozenset(
-    "bisect builtins collections copy dataclasses functools heapq itertools operator".split()
+    """bisect builtins collections contextlib copy dataclasses functools heapq
+    itertools operator""".split()
 )
 _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
 def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     owner = getattr(callee, "__self__", None)
-    if (
-        isinstance(owner, _RANDOM)
-        or getattr(callee, "__name__", "") in ("rvs", "ranf")
-        or callee is np.random.sample
-    ):
-        raise UnsupportedError(
-            "a random draw in a trace would give the same numbers on every call; "
-            "draw them outside the jitted function, and pass them in"
-        )
     if adapter := dispatch.adapted(callee):
         return adapter(*args, **keywords)
     if (array := adopt(owner)) is not owner:

@@ -1,25 +1,46 @@
-"""What a function reads from outside its arguments. A trace is stale once any of that changes."""
+"""The objects that a function reaches outside its arguments, and the places in them."""
 
-import collections
-import io
 import sys
 import types
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import is_dataclass, replace
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from operator import delitem, setitem
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import Location, UnsupportedError
 from nbx.internals.numpy import MASK, header_guard
-from nbx.tracing.python import rewrite, unrepeated
-from nbx.tracing.python.lines import Lines
-from nbx.tracing.python.places import MISSING, PLAIN, Guard, Items, Place, is_unchanged
+from nbx.tracing.journal import Change, Observer, module_of
+from nbx.tracing.python import patching, provenance, rewrite
+from nbx.tracing.python.places import MISSING, Guard, Items, Place, Saved, is_unchanged
+from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.tape import PLAIN
+from nbx.tracing.unwinding import Retrace
 from nbx.tracing.views import host_arrays
 
-_CONTAINERS = (list, dict, set, collections.deque)
+_MOST_HINTS = 1 << 14
+# Their decorators only call what they wrap.
+_WRAPPERS = ("contextlib", "numpy")
+
+
+@dataclass
+class Hints:
+    """What the traces of one function have learnt, which saves later ones from finding it out."""
+
+    # The places that change between calls, and by their ids, the lists that are appended to.
+    variables: set[Hashable] = field(default_factory=set)
+    # Those of them that a trace has found it must take as constants after all.
+    constants: set[Hashable] = field(default_factory=set)
+    # Packages that count as the user's own, though they are installed.
+    packages: set[str] = field(default_factory=set)
+    # Those from outside that a trace has run.
+    functions: set[types.FunctionType] = field(default_factory=set)
+
+    def prune(self) -> None:
+        for hints in (self.variables, self.constants, self.functions):
+            if len(hints) > _MOST_HINTS:
+                hints.clear()
 
 
 def _cell_contents(cell: types.CellType) -> Any:
@@ -29,228 +50,346 @@ def _cell_contents(cell: types.CellType) -> Any:
         return MISSING
 
 
-def _put(store: Callable[..., None], delete: Callable[..., None], *where: Any) -> Any:
+def _putter(
+    store: Callable[..., None], delete: Callable[..., None], *where: Any
+) -> Callable[[Any], None]:
     """What sets a place, or empties it."""
-    return lambda x: delete(*where) if x is MISSING else store(*where, x)
+    set_ = partial(store, *where)
+
+    def put(x: Any) -> None:
+        if x is not MISSING:
+            set_(x)
+            return
+        try:  # noqa: SIM105
+            delete(*where)
+        except (KeyError, AttributeError):
+            pass
+
+    return put
 
 
-def attribute_names(x: Any) -> list[str]:
-    members = (item for cls in type(x).__mro__ for item in vars(cls).items())
-    slots = (name for name, member in members if type(member) is types.MemberDescriptorType)
-    return [*getattr(x, "__dict__", ()), *(name for name in slots if not name.endswith("__"))]
+def _slot_contents(slot: types.MemberDescriptorType, owner: object) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return MISSING
 
 
-def _refuse_rewinding(_: Any) -> None:
-    raise UnsupportedError(
-        "nbx has to run the function more than once, but it uses up an iterator from outside; "
-        "give it a tuple of the items"
+def class_member(cls: type, name: str) -> Any:
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def instance_dict(x: object) -> dict[str, Any] | None:
+    """It runs none of the object's own code."""
+    return (
+        object.__getattribute__(x, "__dict__")
+        if type(x).__dictoffset__ and not isinstance(x, type)
+        else None
     )
 
 
-def _is_float(x: Any) -> bool:
-    return isinstance(x, float | np.floating)
+def attribute_names(x: object) -> list[str]:
+    members = (item for cls in type(x).__mro__ for item in vars(cls).items())
+    slots = (name for name, member in members if type(member) is types.MemberDescriptorType)
+    return [*(instance_dict(x) or ()), *(name for name in slots if not name.endswith("__"))]
 
 
 class Outside:
-    """The objects that were there before the trace, and the places in them that it read."""
+    """`lift(get, hint)` gives the stand-in for a variable, or else what `get` gives."""
 
-    def __init__(self) -> None:
+    def __init__(self, hints: Hints | None = None) -> None:
+        self.hints = hints or Hints()
+        self.lift: Callable[[Callable[[], Any], Hashable], Any] | None = None
+        self.packages = set(self.hints.packages)
+        self.places: dict[tuple[int, Hashable], Place] = {}
+        self.patches = patching.Patches()
+        # By the id of each list that is only appended to, what stands for it.
+        self.growing: dict[int, Any] = {}
+        # The ids of the classes that the function has made.
+        self.local_classes: dict[int, type] = {}
         self._objects: dict[int, Any] = {}
-        self._watched: set[tuple[types.CodeType, int]] = set()
-        self._whole: set[int] = set()
-        self._subclassed: set[int] = set()
-        self._draws: collections.Counter[int] = collections.Counter()
-        self.places: dict[tuple[int, Any], Place] = {}
-        self.lines = Lines()
-        self._uneven: set[Place] = set()
+        self._watched: set[Hashable] = set()
+        self._definitions: dict[types.FunctionType, tuple[type, str]] = {}
+        self._transparent: dict[type, bool] = {}
         # By id, the name of the first place in which each container was found.
         self._names: dict[int, str] = {}
-        self._headers: dict[int, Callable[[], bool]] = {}
+        self._headers: dict[Hashable, Callable[[], bool]] = {}
         self._contents: list[tuple[np.ndarray, np.ndarray]] = []
-        # Packages that count as the user's own, though they are installed.
-        self.packages: set[str] = set()
 
     def __contains__(self, x: object) -> bool:
         return id(x) in self._objects
+
+    @property
+    def ids(self) -> Container[int]:
+        return self._objects
+
+    # Whose it is
+
+    def trust(self, function: object) -> None:
+        """A function that is given to nbx is the user's own, even if it is installed."""
+        package = provenance.package_of(getattr(function, "__module__", None))
+        if package not in ("numpy", "scipy", "None", *sys.stdlib_module_names):
+            self.packages.add(package)
+
+    def is_users(self, function: object) -> bool:
+        return provenance.is_users_function(function, self.packages)
+
+    def is_users_class(self, cls: type) -> bool:
+        return provenance.is_users_class(cls, self.packages)
+
+    def is_transparent(self, cls: type) -> bool:
+        if cls not in self._transparent:
+            self._transparent[cls] = provenance.is_transparent(cls, self.packages)
+        return self._transparent[cls]
+
+    def is_opaque(self, x: object) -> bool:
+        """Whether it is a library's object, whose state may change in ways that cannot be seen."""
+        return id(x) in self._objects and not self.is_transparent(type(x))
+
+    # Objects
 
     def note(self, *found: Any) -> None:
         """These are from outside, and so is all that they hold."""
         stack = list(found)
         while stack:
             x = stack.pop()
-            if isinstance(x, np.ndarray):
+            if issubclass(type(x), np.ndarray):
                 self._note_array(x)
-            elif not isinstance(x, PLAIN) and x not in self:
+            elif not (issubclass(type(x), PLAIN) or id(x) in self._objects or x is MISSING):
                 self._objects[id(x)] = x
                 stack += self._held(x)
 
     def _held(self, x: Any) -> Iterable[Any]:
-        if isinstance(x, tuple | frozenset):
-            return x
-        if isinstance(x, _CONTAINERS):
-            put = lambda items: items.restore(x)  # noqa: E731
-            name = self._names.get(id(x), type(x).__name__)
-            return self._place(x, None, name, partial(Items.of, x), put, False)
-        if isinstance(x, types.MethodType):
-            return x.__self__, x.__func__
-        if isinstance(x, types.BuiltinMethodType):
-            return [x.__self__] * isinstance(x.__self__, (np.ndarray, *_CONTAINERS))
-        if isinstance(x, partial):
-            return x.func, *x.args, *x.keywords.values()
-        if isinstance(x, types.FunctionType) and self.is_users(x):
-            return [*self._globals(x), *self._closure(x)]
-        if isinstance(x, type):
-            # Python calls special methods without passing through any hook.
-            special = (f for c in x.__mro__ for name, f in vars(c).items() if name.endswith("__"))
-            return [f for f in special if isinstance(f, types.FunctionType) and self.is_users(f)]
-        wrapped = getattr(x, "__dict__", {}).get("__wrapped__") if callable(x) else None
-        if hasattr(type(x), "__nbx__"):
+        cls = type(x)
+        if issubclass(cls, tuple | frozenset):
+            return cls, *(tuple if issubclass(cls, tuple) else frozenset).__iter__(x)
+        if issubclass(cls, CONTAINERS):
+            return cls, *self._items(x)
+        if cls in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
+            return x.__self__, getattr(x, "__func__", None)
+        if cls in (classmethod, staticmethod):
+            return (x.__func__,)
+        if issubclass(cls, partial):
+            return x.func, x.args, x.keywords
+        if self.is_users(x):
+            self._watch_function(x)
+            return ()
+        if issubclass(cls, type):
+            return self._patch_class(x)
+        wrapped = (instance_dict(x) or {}).get("__wrapped__") if callable(x) else None
+        if hasattr(cls, "__nbx__"):
             self.trust(wrapped)
-        return [type(x), wrapped]
+        elif (
+            cls is types.FunctionType
+            and self.is_users(wrapped)
+            and module_of(x).startswith(_WRAPPERS)
+        ):
+            self.patches.add(vars(x)["__wrapped__"])
+        return cls, wrapped
+
+    def _patch_class(self, cls: type) -> Iterable[type]:
+        if id(cls) in self.local_classes or not self.is_users_class(cls):
+            return ()
+        for name, function in patching.implicit_methods(cls):
+            if self.is_users(function):
+                self.patches.add(function)
+                self._definitions[function] = cls, name
+        return type(cls), *cls.__bases__
 
     def _note_array(self, x: np.ndarray) -> None:
         self._objects |= {id(each): each for each in (x, host_arrays.owner(x))}
-        if type(x) in host_arrays.ARRAYS or id(x) in self._subclassed:
+        if type(x) in host_arrays.ARRAYS or not self._is_new("subclass", id(x)):
             return
         # No tracer stands for a subclass, so its own methods and operators read its data unseen.
-        self._subclassed.add(id(x))
         self.watch_header(x)
         parts = [np.asarray(x)]
         if hasattr(x, MASK):
-            self.watch_attribute(x, MASK)
+            self.read(self.attribute(x, MASK), is_unseen=True)
             parts.append(np.asarray(getattr(x, MASK)))
         for part in filter(host_arrays.is_plain, parts):
             self.watch_contents(part)
 
-    def trust(self, function: Any) -> None:
-        """A function that is given to nbx is the user's own, even if it is installed."""
-        package = str(getattr(function, "__module__", "")).partition(".")[0]
-        if package not in ("numpy", "scipy", "None", *sys.stdlib_module_names):
-            self.packages.add(package)
+    def _is_new(self, *key: Hashable) -> bool:
+        is_new = key not in self._watched
+        self._watched.add(key)
+        return is_new
 
-    def is_users(self, function: types.FunctionType) -> bool:
-        package = str(function.__globals__.get("__name__")).partition(".")[0]
-        is_own = package in self.packages or not rewrite.is_installed(function.__code__.co_filename)
-        return is_own and package != "nbx"
+    # Functions
 
-    def watch_globals(self, function: types.FunctionType) -> None:
-        self.note(*self._globals(function))
+    def enter(self, function: types.FunctionType) -> None:
+        """For one of the user's that is about to run."""
+        if definition := self._definitions.pop(function, None):
+            self.read(self.attribute(*definition))
+            self.note(function)
+        if function in self:
+            self.hints.functions.add(function)
+        self._watch_globals(patching.original(function))
 
-    def _globals(self, function: types.FunctionType) -> list[Any]:
-        space, code = function.__globals__, function.__code__
-        if (code, id(space)) in self._watched:
-            return []
-        self._watched.add((code, id(space)))
-        found = []
-        for name, used in rewrite.names_read(code, "GLOBAL").items():
-            get, put = partial(space.get, name, MISSING), _put(setitem, delitem, space, name)
-            found.append(self._place(space, name, name, get, put, used))
-        return found
-
-    def _closure(self, function: types.FunctionType) -> list[Any]:
-        code = function.__code__
-        self.watch_attribute(function, "__code__")
-        found = [function.__defaults__, function.__kwdefaults__]
-        used = rewrite.names_read(code, "DEREF")
+    def _watch_function(self, function: types.FunctionType) -> None:
+        """Its code, its defaults, its closure and its globals."""
+        unpatched = patching.original(function)
+        code = unpatched.__code__
+        self.watch_constant(function, "__code__", code)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if (defaults := getattr(function, name)) is not None:
+                self.watch_constant(function, name, defaults)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            get, put = partial(_cell_contents, cell), _put(setattr, delattr, cell, "cell_contents")
-            found.append(self._place(cell, "", name, get, put, used.get(name, True)))
+            get, put = (
+                partial(_cell_contents, cell),
+                _putter(setattr, delattr, cell, "cell_contents"),
+            )
+            self.read(self._place(cell, "", name, id(cell), get, put))
+        self._watch_globals(unpatched)
+
+    def watch_constant(self, owner: object, name: str, first: object) -> None:
+        """For an attribute that the function has no way to change."""
+        get, put = partial(getattr, owner, name, MISSING), partial(setattr, owner, name)
+        place = self._place(owner, (name,), f".{name}", None, get, put)
+        place.first = place.initial = first
+        place.is_read = True
+        self.note(first)
+
+    def _watch_globals(self, function: types.FunctionType) -> None:
+        space, code = function.__globals__, function.__code__
+        if self._is_new("globals", code, id(space)):
+            for name in rewrite.globals_used(code):
+                self.read(self.variable(space, name))
+
+    # Places
+
+    def _place(
+        self,
+        owner: object,
+        key: Hashable,
+        name: str,
+        hint: Hashable,
+        get: Callable[[], Any],
+        put: Callable[[Any], None],
+    ) -> Place:
+        if (id(owner), key) not in self.places:
+            self.places[id(owner), key] = Place(owner, name, hint, get, put, get())
+        return self.places[id(owner), key]
+
+    def variable(self, space: dict[str, Any], name: str) -> Place:
+        """A global."""
+        get, put = partial(space.get, name, MISSING), _putter(setitem, delitem, space, name)
+        return self._place(space, name, name, (id(space), name), get, put)
+
+    def attribute(self, owner: Any, name: str) -> Place:
+        """What the object itself holds, whatever its class has."""
+        if place := self.places.get((id(owner), name)):
+            return place
+        get: Callable[[], Any]
+        if isinstance(owner, types.ModuleType):
+            return self.variable(vars(owner), name)
+        if isinstance(owner, type):
+            get = partial(owner.__dict__.get, name, MISSING)
+            put = _putter(type.__setattr__, type.__delattr__, owner, name)
+            return self._place(owner, name, f"{owner.__name__}.{name}", (id(owner), name), get, put)
+        if type(slot := class_member(type(owner), name)) is types.MemberDescriptorType:
+            get, put = (
+                partial(_slot_contents, slot, owner),
+                _putter(slot.__set__, slot.__delete__, owner),
+            )
+        else:
+            space = instance_dict(owner)
+            assert space is not None
+            get, put = partial(space.get, name, MISSING), _putter(setitem, delitem, space, name)
+            self._watch_identity(owner, space)
+        return self._place(owner, name, f".{name}", (id(type(owner)), name), get, put)
+
+    def _watch_identity(self, owner: object, space: dict[str, Any]) -> None:
+        """Its class and its dict can both be replaced."""
+        cls, lookup = type(owner), object.__getattribute__
+        if id(owner) not in self._headers:
+            self._headers[id(owner)] = lambda: (
+                type(owner) is cls and lookup(owner, "__dict__") is space
+            )
+
+    def _is_variable(self, hint: Hashable) -> bool:
+        return bool(self.lift) and hint in self.hints.variables and hint not in self.hints.constants
+
+    def read(self, place: Place, is_unseen: bool = False) -> Any:
+        """A read that `is_unseen` passes through no hook, and so cannot be given a stand-in."""
+        if is_unseen:
+            self.hints.constants.add(place.hint)
+            if place.initial is not place.first:
+                raise Retrace
+        if not (place.is_read or place.is_stored):
+            place.is_read = True
+            if isinstance(place.first, CONTAINERS):
+                self._names.setdefault(id(place.first), place.name)
+            place.initial = self._lifted(place.get, place.first, place.hint, is_unseen)
+            if place.initial is place.first:
+                self.note(place.first)
+        return place.value
+
+    def _lifted(
+        self, get: Callable[[], Any], x: Any, hint: Hashable, is_unseen: bool = False
+    ) -> Any:
+        if issubclass(type(x), CONTAINERS):
+            hint = id(x)
+        return (
+            self.lift(get, hint) if self.lift and self._is_variable(hint) and not is_unseen else x
+        )
+
+    def stand_in(self, x: Any) -> Any:
+        """For an argument that is taken as an object from outside."""
+        if (found := self._lifted(lambda: x, x, None)) is x:
+            self.note(x)
         return found
 
-    def watch_attribute(self, owner: Any, name: str, used: bool = True) -> None:
-        get, put = partial(getattr, owner, name, MISSING), _put(setattr, delattr, owner, name)
-        self.note(self._place(owner, name, f".{name}", get, put, used))
+    def _items(self, container: Any) -> Iterable[Any]:
+        """Any code may read a container, so the stand-ins for its variables are put into it."""
+        get, name = (
+            partial(Items.of, container),
+            self._names.get(id(container), type(container).__name__),
+        )
+        place = self._place(
+            container, None, name, id(container), get, lambda x: x.restore(container)
+        )
+        place.is_read, items = True, list(place.first)
+        if self.hints.variables and not isinstance(container, set):
+            first = len(items) // 2 if isinstance(container, dict) else 0
+            cls: Any = dict if first else list if isinstance(container, list) else type(container)
+            for n in range(first, len(items)):
+                item = partial(cls.__getitem__, container, items[n - first] if first else n)
+                items[n] = self._lifted(item, items[n], (id(container), n))
+        place.variables = [n for n, x in enumerate(items) if x is not place.first[n]]
+        if place.variables:
+            place.put(initial := Items(items))
+            place.initial = initial
+        return [x for x, old in zip(items, place.first, strict=True) if x is old]
 
-    def saw_attribute(self, owner: Any, name: str, found: Any, used: bool) -> None:
-        if isinstance(owner, _CONTAINERS) and callable(found):
-            self.lines.saw_method(owner, name)
-        # A method that is bound afresh is the class's. One that is stored is like any other value.
-        if isinstance(found, types.MethodType) and getattr(owner, name) is not found:
-            if isinstance(method := found.__func__, types.FunctionType) and self.is_users(method):
-                self.note(method)
-                if getattr(type(owner), name, None) is method:
-                    self.watch_attribute(type(owner), name)
-        elif isinstance(owner, types.ModuleType):
-            is_own = owner.__name__.partition(".")[0] in (*self.packages, "__main__")
-            if is_own or not rewrite.is_installed(getattr(owner, "__file__", None) or "<frozen "):
-                self.watch_attribute(owner, name, used)
-        elif owner in self:
-            # What is made afresh for each access cannot be watched, but may view lasting memory.
-            if is_unchanged(getattr(owner, name), found):
-                self.watch_attribute(owner, name, used)
-            elif hasattr(found, "__array__"):
-                self.note(found)
-        elif self._is_users_class(type(owner)) and getattr(type(owner), name, MISSING) is found:
-            self.watch_attribute(type(owner), name, used)
-
-    def saw_absence(self, owner: Any, name: str) -> None:
-        if owner in self:
-            self.watch_attribute(owner, name)
-
-    def saw_store(self, owner: Any, name: str, value: Any) -> None:
-        """Called before the store. A plain value has to be stored again once it is overwritten."""
-        self.lines.saw_store(owner, name)
-        if owner in self and (id(owner), name) not in self.places:
-            self.watch_attribute(owner, name, used=isinstance(value, PLAIN))
-
-    def saw_use(self, x: Any) -> None:
-        """An iterator changes as it is read. What comes from a file is fixed instead."""
-        if x in self and isinstance(x, Iterator) and not isinstance(x, io.IOBase):
-            get = partial(self._draws.__getitem__, id(x))
-            self._place(x, "__next__", type(x).__name__, get, _refuse_rewinding, True)
-            self._draws[id(x)] += 1
-
-    def _is_users_class(self, cls: type) -> bool:
-        return cls in self or is_dataclass(cls)
-
-    def saw_item(self, container: Any, key: Any, found: Any, used: bool) -> None:
-        """A list or dict is watched whole too, but not once the function itself has changed it."""
-        if container not in self or isinstance(container, tuple) or type(key) not in (int, str):
-            return
-
-        def get() -> Any:
-            try:
-                return container[key]
-            except LookupError:
-                return MISSING
-
-        if is_unchanged(get(), found):
-            put = _put(setitem, delitem, container, key)
-            name = f"{self._names.get(id(container), '')}[{key!r}]"
-            self._place(container, (key,), name, get, put, used)
-            self.note(*[found] * (not isinstance(container, _CONTAINERS)))
-        elif hasattr(found, "__array__"):
-            self.note(found)
-
-    def _place(self, owner: Any, key: Any, name: str, get: Any, put: Any, used: bool) -> Any:
-        if (id(owner), key) not in self.places:
-            self.places[id(owner), key] = Place(owner, key, name, get, put, first := get())
-            if isinstance(first, _CONTAINERS):
-                self._names.setdefault(id(first), name)
-        place = self.places[id(owner), key]
-        place.is_used |= used
-        return place.first
-
-    def watch_attributes(self, x: Any) -> list[Any]:
+    def expose(self, x: Any) -> list[Any]:
         """The values of all that an object has, for code that reads them without a hook."""
-        found = {name: getattr(x, name, MISSING) for name in attribute_names(x)}
-        for name in found if x in self else ():
-            self.watch_attribute(x, name)
-        return list(found.values())
+        if x not in self or isinstance(x, type | types.ModuleType):
+            return [getattr(x, name, MISSING) for name in attribute_names(x)]
+        if (space := instance_dict(x)) is not None and self._is_new("names", id(x)):
+            names = list(space)
+            self._headers["names", id(x)] = lambda: list(space) == names
+        return [self.read(self.attribute(x, name), is_unseen=True) for name in attribute_names(x)]
 
-    def watch_whole(self, x: Any) -> None:
-        """An object's attributes, and the contents of those that are arrays."""
-        if x in self and id(x) not in self._whole:
-            self._whole.add(id(x))
-            for value in self.watch_attributes(x):
+    def expose_whole(self, x: Any) -> None:
+        """The same, with the contents of those that are arrays."""
+        if x in self and self._is_new("whole", id(x)):
+            for value in self.expose(x):
                 if isinstance(value, np.ndarray) and host_arrays.is_plain(value):
                     self.watch_contents(value)
+
+    # Arrays
+
+    def watch(self, key: Hashable, holds: Callable[[], bool]) -> None:
+        self._headers.setdefault(key, holds)
 
     def watch_header(self, x: np.ndarray) -> None:
         """An array can be given another shape, dtype or memory, and remain the same object."""
         for each in (x, host_arrays.owner(x)):
-            if each in self and id(each) not in self._headers:
-                self._headers[id(each)] = header_guard(each)
+            if each in self and ("header", id(each)) not in self._headers:
+                self._headers["header", id(each)] = header_guard(each)
 
     def watch_contents(self, array: np.ndarray) -> np.ndarray:
         """A copy of an array that the trace depends on the values of."""
@@ -263,58 +402,53 @@ class Outside:
         if host_arrays.owner(x) not in self or (id(x), "flat") in self.places:
             return
         self.watch_header(x)
-        first = x.copy()
+        is_text, first = x.dtype.kind in "OT", x.copy()
 
-        def get() -> Any:
-            return Items(x.flat) if x.dtype.kind in "OT" else x.tobytes()
+        def get() -> Items:
+            return Items(x.flat if is_text else [x.tobytes()])
 
-        def put(_: Any) -> None:
+        def put(_: Items) -> None:
             x[...] = first
 
-        self._place(x, "flat", f"an array of {x.dtype}", get, put, True)
+        self._place(x, "flat", f"an array of {x.dtype}", None, get, put).is_read = True
         self.note(*x.flat if x.dtype == object else ())
 
-    def checkpoint(self) -> Callable[[], None]:
-        """Gives a function that undoes what happens to any place from now on."""
-        before = {key: place.get() for key, place in self.places.items()}
+    # Changes
 
-        def rewind() -> None:
-            for key, place in reversed(self.places.items()):
-                old = before.get(key, place.first)
-                if not is_unchanged(place.get(), old):
-                    place.put(old)
+    def save(self) -> dict[Place, Saved]:
+        """For the places that the function has touched."""
+        return {place: saved for place in self.places.values() if (saved := place.save())}
 
-        return rewind
+    def restore(self, saved: dict[Place, Saved]) -> None:
+        for place in reversed(self.places.values()):
+            place.restore(saved.get(place))
 
-    def changed(self) -> list[Place]:
-        return [p for p in self.places.values() if not is_unchanged(p.get(), p.first)]
+    def reset(self) -> None:
+        """However a trace ends, it leaves all as it was."""
+        for place in reversed(self.places.values()):
+            place.reset()
 
-    def line_of(self, place: Place) -> Location | None:
-        """Where the function last changed it."""
-        return self.lines.find(place.owner, place.key) or self.lines.find(None, place.name)
+    def observe(self, arrays: Sequence[np.ndarray]) -> Observer:
+        """For a call that the trace cannot see into, which may change anything."""
+        places = [
+            (x, x.get()) for x in self.places.values() if x.hint is not None or x.is_container
+        ]
+        held = (old for place, old in places if place.hint in self.hints.variables)
+        arrays = [*arrays, *(x for x in held if type(x) is np.ndarray)]
+        copies = [(x, x.copy()) for x in arrays if x.flags.writeable]
 
-    def effects(self) -> dict[Place, Hashable]:
-        found = {place: unrepeated.effect(place) for place in self.changed()}
-        return {place: effect for place, effect in found.items() if effect is not None}
+        def changes() -> list[Change]:
+            found = [Change(x.put, old, x.get()) for x, old in places]
+            found = [x for x in found if not is_unchanged(x.new, x.old)]
+            written = ((x, old) for x, old in copies if x.tobytes() != old.tobytes())
+            return found + [Change(partial(np.copyto, x), old, x.copy()) for x, old in written]
 
-    def compare(self, paths: Sequence[dict[Place, Hashable]]) -> None:
-        """Takes the `effects` at the end of each path through a function's tests."""
-        for other in paths[1:]:
-            self._uneven.update(place for place, _ in paths[0].items() ^ other.items())
-
-    def _by_line(self, places: Container[Place]) -> dict[Location | None, str]:
-        """An item comes after its container, and so gives the name."""
-        return {self.line_of(p): p.name for p in self.places.values() if p in places}
-
-    def side_effects(self) -> unrepeated.Unrepeated:
-        """For a finished trace. What is wrong even for its first call is warned of at once."""
-        unrepeated.warn(self._by_line(self._uneven), unrepeated.UNEVEN)
-        return unrepeated.Unrepeated(self._by_line(self.effects().keys() - self._uneven))
+        return changes
 
     def guard(self) -> Guard:
-        changed = self.changed()
-        kept = [place for place in self.places.values() if place not in changed]
-        kept += [replace(p, first=p.get()) for p in changed if unrepeated.is_cache(p)]
-        # A float that is added to is a clock or a total, which has to go on.
-        mutated = [p for p in changed if p.is_used or any(map(_is_float, (p.first, p.get())))]
-        return Guard([*self._headers.values()], kept, self._contents, mutated)
+        """For a finished trace. The places then let go of their stand-ins, and so of the graph."""
+        constant = [x for x in self.places.values() if x.is_read and x.initial is x.first]
+        for place in self.places.values():
+            place.initial = place.first
+        self.growing.clear()
+        return Guard([*self._headers.values()], constant, self._contents)

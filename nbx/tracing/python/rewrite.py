@@ -7,23 +7,15 @@ is patched, so other threads and later code are unaffected.
 
 import dis
 import functools
-import site
+import operator
 import sys
-import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from types import CodeType
-from typing import Any, Protocol
+from types import CellType, CodeType
+from typing import Any
 
-from bytecode import BinaryOp, Bytecode, Instr
+from bytecode import BinaryOp, Bytecode, Compare, Instr
 from bytecode.instr import InstrLocation
-
-_INSTALLED = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    "<frozen ",
-)
 
 # From 3.13 a callable is followed by `self` or NULL. Before, it follows NULL or is the `self`.
 CALLABLE_FIRST = sys.version_info >= (3, 13)
@@ -36,34 +28,115 @@ _OPERATORS = {
 }  # fmt: skip
 
 
-def is_installed(filename: str) -> bool:
-    return filename.startswith(_INSTALLED)
+_CONVERSIONS = (None, str, repr, ascii)
+# `case int(n)` binds the subject itself.
+_SELF_MATCHING = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+# These look into the value on top of the stack, in a way that has no hook of its own.
+_INSPECTING = frozenset(
+    """DICT_MERGE DICT_UPDATE GET_LEN GET_YIELD_FROM_ITER MATCH_MAPPING MATCH_SEQUENCE TO_BOOL
+    JUMP_IF_FALSE_OR_POP JUMP_IF_TRUE_OR_POP""".split()
+)
+TESTS = ("UNARY_NOT", "IS_OP", "CONTAINS_OP")
+LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
+
+INTROSPECTIVE = (super, locals, globals, vars, dir, eval, exec, breakpoint)
+"""These look at the frame that calls them."""
 
 
-class Hooks(Protocol):
-    """Each takes the value on top of the stack, and gives its replacement."""
+class Hooks:
+    """Each takes the value on top of the stack, and gives its replacement.
 
-    def __hash__(self) -> int: ...
-    def value(self, x: Any) -> Any: ...
-    def callee(self, x: Any) -> Any: ...
-    def iterable(self, x: Any) -> Any: ...
-    def item(self, used: bool, pair: tuple[Any, Any]) -> Any: ...
-    def attribute(self, name: str, used: bool, owner: Any) -> Any: ...
-    def imported(self, name: str, module: Any) -> Any: ...
-    def operation(self, name: str, operands: tuple[Any, ...]) -> Any: ...
-    def store(self, operands: tuple[Any, Any, Any]) -> None: ...
-    def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None: ...
-    def assigned(self, name: str, x: Any) -> Any: ...
-    def caught(self, error: BaseException) -> BaseException: ...
-    def variable(self, x: Any) -> Any: ...
-    def iterator(self, x: Any) -> Any: ...
-    def manager(self, x: Any) -> Any: ...
-    def subject(self, x: Any) -> Any: ...
-    def negation(self, x: Any) -> Any: ...
-    def identity(self, is_negated: bool, pair: tuple[Any, Any]) -> Any: ...
-    def membership(self, is_negated: bool, pair: tuple[Any, Any]) -> Any: ...
+    As they are here, they do what Python does, with every call passed through `callee`.
+    """
+
+    def callee(self, x: Any, /) -> Any:
+        return x
+
     def stub(self, code: CodeType) -> CodeType | None:
         """What runs the code in a frame of nbx's own, if anything does."""
+        return None
+
+    def value(self, x: Any) -> Any:
+        return x
+
+    inspected = iterable = manager = caught = value
+
+    def tested(self, x: Any) -> Any:
+        """What has the same truth, and can be asked for it with no hook."""
+        return x
+
+    def entering(self, code: CodeType) -> None:
+        """The code is about to be run whole."""
+
+    def iterator(self, x: Any) -> Any:
+        return self.iterable(x)
+
+    def global_(self, name: str, x: Any) -> Any:
+        return x
+
+    def variable(self, pair: tuple[Any, CellType]) -> Any:
+        """What a closure's cell holds."""
+        return pair[0]
+
+    def storing(self, place: str | CellType) -> None:
+        """A global or a cell is about to be set or deleted."""
+
+    def imported(self, name: str, module: Any) -> Any:
+        return module
+
+    def attribute(self, name: str, owner: Any) -> Any:
+        return self.callee(getattr)(owner, name)
+
+    def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None:
+        self.callee(setattr)(operands[1], name, operands[0])
+
+    def delete_attribute(self, name: str, owner: Any) -> None:
+        self.callee(delattr)(owner, name)
+
+    def operation(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        """`function` is from `operator`."""
+        return self.callee(function)(*operands)
+
+    def store(self, operands: tuple[Any, Any, Any]) -> None:
+        value, container, key = operands
+        self.operation(operator.setitem, (container, key, value))
+
+    def negation(self, x: Any) -> Any:
+        return not self.callee(bool)(x)
+
+    def identity(self, is_negated: bool, pair: tuple[Any, Any]) -> Any:
+        return (pair[0] is pair[1]) != is_negated
+
+    def membership(self, is_negated: bool, pair: tuple[Any, Any]) -> Any:
+        return self.operation(operator.contains, pair[::-1]) != is_negated
+
+    def formatted(self, conversion: int, operands: tuple[Any, ...]) -> Any:
+        """A field of an f-string: its value, and any specification."""
+        x, *rest = operands
+        x = self.callee(_CONVERSIONS[conversion])(x) if conversion else x
+        return self.callee(format)(x, *rest)
+
+    def joined(self, parts: tuple[Any, ...]) -> Any:
+        return self.callee("".join)(parts)
+
+    def matched(self, count: int, operands: tuple[Any, type, tuple[str, ...]]) -> Any:
+        """The attributes that a class pattern takes, `count` of them by position. Or else None."""
+        subject, cls, names = operands
+        if not self.callee(isinstance)(subject, cls):
+            return None
+        positional = getattr(cls, "__match_args__", None)
+        is_whole = positional is None and issubclass(cls, _SELF_MATCHING)
+        if count > (most := 1 if is_whole else len(positional or ())):
+            raise TypeError(
+                f"{cls.__name__}() accepts {most} positional sub-patterns ({count} given)"
+            )
+        try:
+            found = [
+                self.attribute(name, subject) for name in (*(positional or ())[:count], *names)
+            ]
+        except AttributeError:
+            return None
+        return (subject, *found) if is_whole and count else tuple(found)
 
 
 class _Hook:
@@ -102,8 +175,12 @@ def _hooked(code: CodeType, hooks: Hooks) -> CodeType:
         if not isinstance(item, Instr):
             new.append(item)
             continue
-        new += located(replacement(items, at, hooks), item.location)
+        made = [*test(item, hooks), *through(bool)] if item.name in TESTS else None
+        new += located(made or replacement(items, at, hooks), item.location)
         if item.name == "RESUME" and item.arg == 0:
+            new += located(
+                _told(lambda _: hooks.entering(code), ("LOAD_CONST", None)), item.location
+            )
             new += located(_entry(old, hooks), item.location)
     old.clear()
     old.extend(new)
@@ -137,6 +214,11 @@ def applied(function: Callable[[Any], Any], count: int) -> list[Any]:
     return [("BUILD_TUPLE", count), *through(function)]
 
 
+def _told(function: Callable[[Any], Any], load: tuple[str, Any]) -> list[Any]:
+    """It leaves the stack as it was."""
+    return [load, *through(function), ("POP_TOP",)]
+
+
 def _entry(code: Bytecode, hooks: Hooks) -> Iterator[Any]:
     """A parameter may have come by way of `*`, `**` or a library, and so through no hook."""
     for name in code.argnames:
@@ -147,38 +229,73 @@ def _entry(code: Bytecode, hooks: Hooks) -> Iterator[Any]:
 def replacement(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
     instr = items[at]
     name, arg = instr.name, instr.arg
-    # The target of an augmented assignment is read from copies of its owner and key.
-    is_augmented = getattr(items[at - 1], "name", "") == "COPY"
-    as_method = [("PUSH_NULL",), *[("SWAP", 2)] * (not CALLABLE_FIRST)]
     if name == "LOAD_CONST" and isinstance(arg, CodeType):
         return [(name, rewritten(arg, hooks))]
-    if name == "LOAD_DEREF":
-        return [instr, *through(hooks.variable)]
-    if name == "LOAD_GLOBAL" and not arg[0]:
-        return [instr, *through(hooks.value)]
-    if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
-        get = partial(hooks.attribute, attribute, not is_augmented)
-        return through(get) + as_method * is_method
-    if name == "STORE_ATTR":
-        return [*applied(partial(hooks.set_attribute, arg), 2), ("POP_TOP",)]
-    if name in ("STORE_GLOBAL", "STORE_DEREF"):
-        return [*through(partial(hooks.assigned, getattr(arg, "name", arg))), instr]
-    if name == "LOAD_SUPER_ATTR":
-        get = partial(hooks.attribute, arg[2], True)
-        return [*applied(_super, 3), *through(get), *as_method * arg[0]]
+    if made := access(name, arg, hooks) or _operator(instr, hooks) or _text(name, arg, hooks):
+        return made
     if name == "IMPORT_FROM":
         return [*through(partial(hooks.imported, arg)), instr, *through(hooks.value)]
     if name == "PUSH_EXC_INFO":
         return [instr, *through(hooks.caught)]
-    if made := _operator(instr, is_augmented, hooks):
-        return made
-    if name in ("GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"):
-        return [*through(hooks.iterator if name == "GET_ITER" else hooks.iterable), instr]
     if name == "MATCH_CLASS":
-        return [*through(hooks.subject, 3), instr]
-    depth = _callee_depth(items, at)
-    return [*through(hooks.callee, depth), instr] if depth else [instr]
+        return applied(partial(hooks.matched, arg), 3)
+    if hook := _before(instr, hooks):
+        return [*through(hook), instr]
+    if not (depth := _callee_depth(items, at)):
+        return [instr]
+    unpacked = through(hooks.inspected, depth - 1 - CALLABLE_FIRST) if name.endswith("_EX") else []
+    return [*unpacked, *through(hooks.callee, depth), instr]
+
+
+def _before(instr: Instr, hooks: Hooks) -> Callable[[Any], Any] | None:
+    """The hook for the operand of an instruction that is kept."""
+    name = instr.name
+    if name == "GET_ITER":
+        return hooks.iterator
+    if name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"):
+        return hooks.iterable
+    is_test = name.startswith("POP_JUMP") and not name.endswith("NONE") and not CALLABLE_FIRST
+    if is_test or name in _INSPECTING:
+        return hooks.inspected
+    return hooks.manager if name == "BEFORE_WITH" else None
+
+
+def access(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
+    """For a use of a global, a cell or an attribute."""
+    as_method = [("PUSH_NULL",)] if CALLABLE_FIRST else [("PUSH_NULL",), ("SWAP", 2)]
+    if name == "LOAD_DEREF":
+        return [(name, arg), (LOAD_CELL, arg), *applied(hooks.variable, 2)]
+    if name in ("STORE_DEREF", "DELETE_DEREF"):
+        return [*_told(hooks.storing, (LOAD_CELL, arg)), (name, arg)]
+    if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+        return [*_told(hooks.storing, ("LOAD_CONST", arg)), (name, arg)]
+    if name == "STORE_ATTR":
+        return [*applied(partial(hooks.set_attribute, arg), 2), ("POP_TOP",)]
+    if name == "DELETE_ATTR":
+        return [*through(partial(hooks.delete_attribute, arg)), ("POP_TOP",)]
+    if name == "LOAD_GLOBAL":
+        is_called, made = (
+            arg[0],
+            [(name, (False, arg[1])), *through(partial(hooks.global_, arg[1]))],
+        )
+    elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+        is_called, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
+        made = through(partial(hooks.attribute, attribute))
+    elif name == "LOAD_SUPER_ATTR":
+        is_called, made = arg[0], [*applied(_super, 3), *through(partial(hooks.attribute, arg[2]))]
+    else:
+        return None
+    return made + as_method if is_called else made
+
+
+def _text(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
+    if name == "FORMAT_VALUE":
+        return applied(partial(hooks.formatted, arg & 3), 2 if arg & 4 else 1)
+    if name == "CONVERT_VALUE":
+        return applied(partial(hooks.formatted, int(arg)), 1)
+    if name in ("FORMAT_SIMPLE", "FORMAT_WITH_SPEC"):
+        return applied(partial(hooks.formatted, 0), 1 if name == "FORMAT_SIMPLE" else 2)
+    return applied(hooks.joined, arg) if name == "BUILD_STRING" else None
 
 
 def test(instr: Instr, hooks: Hooks) -> list[Any]:
@@ -194,19 +311,24 @@ def _super(operands: tuple[Any, type, Any]) -> Any:
     return function(cls, instance)
 
 
-def _operator(instr: Any, is_augmented: bool, hooks: Hooks) -> list[Any] | None:
-    """Python would call a class's special methods without passing through any hook."""
+def _operator(instr: Any, hooks: Hooks) -> list[Any] | None:
+    def operation(name: str, count: int) -> list[Any]:
+        return applied(partial(hooks.operation, getattr(operator, f"__{name}__")), count)
+
     name = BinaryOp(instr.arg).name if instr.name == "BINARY_OP" else instr.name
-    sliced = [("BUILD_SLICE", 2)] * name.endswith("_SLICE")
+    sliced = [("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
     if name in ("SUBSCR", "BINARY_SUBSCR", "BINARY_SLICE"):
-        get = partial(hooks.item, not is_augmented)
-        return [*sliced, *applied(get, 2)]
+        return [*sliced, *operation("getitem", 2)]
     if name in ("STORE_SUBSCR", "STORE_SLICE"):
         return [*sliced, *applied(hooks.store, 3), ("POP_TOP",)]
+    if name == "DELETE_SUBSCR":
+        return [*operation("delitem", 2), ("POP_TOP",)]
+    if name == "COMPARE_OP":
+        comparison, _, cast = Compare(instr.arg).name.lower().partition("_")
+        return [*operation(comparison, 2), *(through(bool) if cast else ())]
     if function := _OPERATORS.get(name.removeprefix("INPLACE_")):
-        function = "i" * name.startswith("INPLACE_") + function
-        count = 1 if name.startswith("UNARY_") else 2
-        return [*applied(partial(hooks.operation, function), count)]
+        function = f"i{function}" if name.startswith("INPLACE_") else function
+        return operation(function, 1 if name.startswith("UNARY_") else 2)
     return None
 
 
@@ -223,21 +345,18 @@ def _callee_depth(items: Sequence[Any], at: int) -> int | None:
 
 
 @functools.lru_cache(4096)
-def names_read(code: CodeType, kind: str) -> dict[str, bool]:
-    """The "GLOBAL" or "DEREF" names in code, and whether each is read other than as in `n += 1`."""
-    names: dict[str, bool] = {}
-    for name, used in _reads(_original(code), kind):
-        names[name] = names.get(name, False) or used
-    return names
+def has_handlers(code: CodeType) -> bool:
+    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
 
 
-def _reads(code: CodeType, kind: str) -> Iterator[tuple[str, bool]]:
-    instructions = list(dis.get_instructions(code))
-    for at, instr in enumerate(instructions):
+@functools.lru_cache(4096)
+def globals_used(code: CodeType) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_globals_in(_original(code))))
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    for instr in dis.get_instructions(code):
         if isinstance(instr.argval, CodeType):
-            yield from _reads(instr.argval, kind)
-        elif instr.opname in (f"LOAD_{kind}", f"STORE_{kind}"):
-            ahead = instructions[at + 2 : at + 4]
-            is_update = [each.opname for each in ahead] == ["BINARY_OP", f"STORE_{kind}"]
-            counts = is_update and ahead[1].argval == instr.argval
-            yield instr.argval, instr.opname.startswith("LOAD") and not counts
+            yield from _globals_in(instr.argval)
+        elif instr.opname.endswith("_GLOBAL") or instr.opname == "LOAD_NAME":
+            yield instr.argval

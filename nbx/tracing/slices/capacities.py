@@ -56,7 +56,7 @@ def room_for(length: Value, guess: int) -> int:
     if most <= guess:
         return guess
     room = _rooms.setdefault((location, guess), _Room(guess))
-    trace.recording.outside.watch_attribute(room, "size")
+    trace.recording.outside.watch_constant(room, "size", room.size)
     status, size = ok(), room.size
     while size < min(most, _TOO_MANY):
         passes = apply("less", number(size), length, dtype=bool)

@@ -47,6 +47,8 @@ class Memory(SideTable):
     pinned: set[Storage] = field(default_factory=set)
     # Storages that may have missed a write to one of their aliases.
     stale: dict[Storage, Site] = field(default_factory=dict)
+    # Those of the caller's arrays.
+    inputs: list[Storage] = field(default_factory=list)
     # Constant arrays, by their contents.
     constants: dict[Hashable, Value] = field(default_factory=dict)
 

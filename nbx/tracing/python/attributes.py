@@ -1,0 +1,197 @@
+"""Python's lookup of attributes, with a place for each step of it that could change."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nbx.tracing import prologue
+from nbx.tracing.adoption import StandIn
+from nbx.tracing.python import provenance, purity, world
+from nbx.tracing.python.outside import Outside, class_member, instance_dict
+from nbx.tracing.python.places import MISSING, is_same
+from nbx.tracing.trace import current
+from nbx.tracing.unwinding import Fallback
+
+_METHODS = (
+    *(types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(types.ClassMethodDescriptorType, classmethod, staticmethod, functools.partialmethod),
+)
+# No one rebinds what these have, and a guard for each `np.sin` would slow every call.
+_STEADY = ("numpy", "math", "cmath", "operator", "builtins", "nbx")
+
+
+class Dispatched(NamedTuple):
+    """A `singledispatch` function. If it is a method, it has an `owner`."""
+
+    function: Any
+    owner: object = MISSING
+
+
+def _in_class(outside: Outside, cls: type, name: str, is_unseen: bool = False) -> Any:
+    outside.note(cls)
+    for base in cls.__mro__:
+        if id(base) not in outside.local_classes and outside.is_users_class(base):
+            found = outside.read(outside.attribute(base, name), is_unseen)
+        else:
+            found = base.__dict__.get(name, MISSING)
+            if provenance.package_of(base.__module__) not in _STEADY:
+                outside.note(found)
+        if found is not MISSING:
+            return found
+    return MISSING
+
+
+def _is_data(member: object) -> bool:
+    return hasattr(type(member), "__set__") or hasattr(type(member), "__delete__")
+
+
+def _is_descriptor(member: object) -> bool:
+    return hasattr(type(member), "__get__")
+
+
+def _has_place(outside: Outside, owner: object, member: object) -> bool:
+    """Whether the attribute is one that an outside object holds itself."""
+    if type(member) is types.MemberDescriptorType:
+        return owner in outside and outside.is_users_class(member.__objclass__)
+    return owner in outside and not _is_data(member) and instance_dict(owner) is not None
+
+
+def get(owner: Any, name: str) -> Any:
+    """As `getattr`."""
+    outside, cls = current().recording.outside, type(owner)
+    if isinstance(method := class_member(cls, "__getattribute__"), types.FunctionType):
+        return getattr(owner, name) if outside.is_users(method) else _through_library(owner, name)
+    try:
+        return lookup(owner, name)
+    except AttributeError:
+        if (method := _in_class(outside, cls, "__getattr__")) is MISSING:
+            raise
+    return method(owner, name) if outside.is_users(method) else _through_library(owner, name)
+
+
+def _through_library(owner: object, name: str) -> Any:
+    outside = current().recording.outside
+    return (
+        world.call(getattr, [owner, name], {}) if outside.is_opaque(owner) else getattr(owner, name)
+    )
+
+
+def lookup(owner: Any, name: str) -> Any:
+    """As `object.__getattribute__`."""
+    outside, cls = current().recording.outside, type(owner)
+    if cls is super:
+        for base in owner.__self_class__.__mro__:
+            _in_class(outside, base, name, is_unseen=True)
+        return getattr(owner, name)
+    if issubclass(cls, types.ModuleType):
+        return _of_module(outside, owner, name)
+    if issubclass(cls, type):
+        found = _in_class(outside, owner, name)
+        is_plain = found is not MISSING and not _is_descriptor(found)
+        return found if is_plain and not _is_data(class_member(cls, name)) else getattr(owner, name)
+    if name == "__dict__" and owner in outside:
+        outside.expose(owner)
+        outside.note(instance_dict(owner))
+    member = class_member(cls, name)
+    if _has_place(outside, owner, member):
+        if (found := outside.read(outside.attribute(owner, name))) is not MISSING:
+            return found
+    elif not _is_data(member) and name in (own := instance_dict(owner) or {}):
+        return own[name]
+    return _from_class(outside, owner, name, _in_class(outside, cls, name))
+
+
+def _from_class(outside: Outside, owner: Any, name: str, member: Any) -> Any:
+    if member is MISSING and not outside.is_opaque(owner):
+        return object.__getattribute__(owner, name)
+    if member is not MISSING and not _is_descriptor(member):
+        return member
+    if isinstance(member, functools.cached_property) and outside.is_users(member.func):
+        outside.note(member.func if member in outside else None)
+        store(owner, name, found := member.func(owner))
+        return found
+    if isinstance(member, functools.singledispatchmethod):
+        return Dispatched(member.dispatcher, owner)
+    is_users = outside.is_users(getattr(member, "fget", None)) or outside.is_users_class(
+        type(member)
+    )
+    is_method = isinstance(member, _METHODS) or (callable(member) and not _is_data(member))
+    if outside.is_opaque(owner) and not (
+        is_users or is_method or name in ("__class__", "__dict__")
+    ):
+        return world.call(getattr, [owner, name], {})
+    found = type(member).__get__(member, owner, type(owner))
+    if owner in outside and not (is_users or is_method or isinstance(owner, tuple)):
+        _watch_computed(outside, owner, name, found)
+    return found
+
+
+def _watch_computed(outside: Outside, owner: object, name: str, found: object) -> None:
+    """What is made afresh for each access cannot be watched, but may view lasting memory."""
+    if is_same(getattr(owner, name), found):
+        outside.watch_constant(owner, name, found)
+    elif hasattr(found, "__array__"):
+        outside.note(found)
+
+
+def expose(module: types.ModuleType, name: str) -> None:
+    """For `from module import name`."""
+    outside = current().recording.outside
+    if not _is_steady(module) and hasattr(module, name):
+        outside.read(outside.attribute(module, name), is_unseen=True)
+
+
+def _is_steady(module: types.ModuleType) -> bool:
+    return provenance.package_of(module.__name__) in _STEADY and module.__name__ != "numpy.random"
+
+
+def _of_module(outside: Outside, module: types.ModuleType, name: str) -> Any:
+    if _is_steady(module):
+        return getattr(module, name)
+    is_computed = hasattr(module, name) and name not in vars(module)
+    if not is_computed and (found := outside.read(outside.attribute(module, name))) is not MISSING:
+        return found
+    outside.note(found := getattr(module, name))
+    return found
+
+
+def set_(owner: Any, name: str, value: Any, hooked: Callable[..., Any]) -> None:
+    """A `value` that is `MISSING` deletes it. `hooked` makes a call through the hooks."""
+    outside, args = current().recording.outside, () if value is MISSING else (value,)
+    method = class_member(type(owner), "__setattr__" if args else "__delattr__")
+    if outside.is_users(method) or isinstance(owner, StandIn):
+        hooked(method, owner, name, *args)
+    elif isinstance(method, types.FunctionType) and owner in outside:
+        if world.call(setattr if args else delattr, [owner, name, *args], {}) is NotImplemented:
+            method(owner, name, *args)
+    else:
+        store(owner, name, value)
+
+
+def store(owner: Any, name: str, value: Any) -> None:
+    """As `object.__setattr__`."""
+    trace, member = current(), class_member(type(owner), name)
+    outside, args = trace.recording.outside, () if value is MISSING else (value,)
+    is_class = isinstance(owner, type) and id(owner) not in outside.local_classes
+    if outside.is_opaque(owner) and not outside.is_users_class(type(owner)):
+        world.call(setattr if args else delattr, [owner, name, *args], {})
+    elif is_class or isinstance(owner, types.ModuleType) or _has_place(outside, owner, member):
+        if is_class and not outside.is_users_class(owner):
+            raise Fallback(f"it changes the class {owner.__name__}, which is a library's")
+        place = outside.attribute(owner, name)
+        if not args and outside.read(place) is MISSING:
+            raise AttributeError(name)
+        if not trace.runs_once and (prologue.can_vary(place.first) or is_same(value, place.first)):
+            outside.read(place)  # On another path it keeps its value.
+        place.set(value)
+    else:
+        if owner in outside and _is_data(member) and not _is_users_descriptor(outside, member):
+            raise Fallback(f"it sets `{name}` of a {type(owner).__name__} that is outside it")
+        purity.check_store(owner, is_item=False)
+        base: Any = type if isinstance(owner, type) else object
+        base.__setattr__(owner, name, value) if args else base.__delattr__(owner, name)
+
+
+def _is_users_descriptor(outside: Outside, member: object) -> bool:
+    return isinstance(member, property) or outside.is_users_class(type(member))

@@ -1,0 +1,281 @@
+"""How to make some Python objects again, with real values in the place of their stand-ins."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbx.tracing import adoption, convert, trees
+from nbx.tracing.foreign import Foreign, is_foreign
+from nbx.tracing.number import Number
+from nbx.tracing.prologue import Fetched
+from nbx.tracing.python.outside import attribute_names
+from nbx.tracing.python.places import MISSING, Items
+from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.scripts import Script
+from nbx.tracing.tape import PLAIN, fingerprint
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
+
+_CONSTANTS = (*PLAIN, range, type, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
+
+
+class Ref(NamedTuple):
+    """The text of a leaf, of the call's arguments, or of a step's result."""
+
+    text: str
+
+
+ARGUMENTS = Ref("arguments")
+
+
+class Blueprint:
+    """Each step is a function and its arguments. Those, and `result`, are `Ref`s or constants."""
+
+    def __init__(self, steps: Sequence[tuple[Any, ...]], result: Any) -> None:
+        self._steps, self._result = steps, result
+
+    @cached_property
+    def _key(self) -> Hashable:
+        return fingerprint((*self._steps, self._result))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Blueprint and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def literals(self) -> Hashable:
+        """The numbers and the text that it has as constants."""
+        return fingerprint(tuple(x for step in self._steps for x in step if isinstance(x, PLAIN)))
+
+    @property
+    def is_leaf(self) -> bool:
+        return not self._steps and type(self._result) is Ref
+
+    @cached_property
+    def build(self) -> Callable[..., Any]:
+        """Takes the leaves, and the call's arguments if it needs them."""
+        script = Script()
+
+        def text(x: Any) -> str:
+            return x.text if type(x) is Ref else script.name(x)
+
+        lines = [
+            f"v{n} = {text(function)}({', '.join(map(text, args))})"
+            for n, (function, *args) in enumerate(self._steps)
+        ]
+        return script.function("leaves, arguments=None", [*lines, f"return {text(self._result)}"])
+
+    def call(self, *leaves: Any) -> Any:
+        return self.build(leaves)
+
+
+@dataclass(frozen=True)
+class Either:
+    """The first leaf says which. `first` has the next `count`, and `second` the rest."""
+
+    first: Blueprint | Either
+    second: Blueprint | Either
+    count: int
+    is_leaf = False
+
+    def build(self, leaves: Sequence[Any], arguments: Any = None) -> Any:
+        if leaves[0]:
+            return self.first.build(leaves[1 : 1 + self.count], arguments)
+        return self.second.build(leaves[1 + self.count :], arguments)
+
+
+@dataclass(eq=False, repr=False)
+class Deferred:
+    """What can be made only once its leaves have values."""
+
+    blueprint: Blueprint
+    leaves: Sequence[Any]
+
+
+def _tuple(cls: type[tuple[Any, ...]], *items: Any) -> tuple[Any, ...]:
+    return items if cls is tuple else tuple.__new__(cls, items)
+
+
+def _fill(container: Any, *items: Any) -> None:
+    Items(items).restore(container)
+
+
+def _extend(container: Any, rows: np.ndarray, are_weak: bool) -> None:
+    container.extend(rows.tolist() if are_weak else rows)
+
+
+def _set_attributes(x: object, names: Sequence[str], *values: Any) -> None:
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(x, name, value)
+
+
+def _call(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    return function(*args, **keywords)
+
+
+class Builder:
+    """Keeps which objects are the same. `given` has, by id, how to reach the arguments."""
+
+    def __init__(self, given: Mapping[int, trees.Accessor] = {}) -> None:
+        self.leaves: list[Any] = []
+        self._steps: list[tuple[Any, ...]] = []
+        self._outside, self._given = current().recording.outside, given
+        # By id, each object that has been seen, and what stands for it.
+        self._seen: dict[int, tuple[Any, Any]] = {}
+
+    def blueprint(self, result: Any) -> Blueprint:
+        return Blueprint(self._steps, result)
+
+    def step(self, function: Any, *args: Any) -> Ref:
+        self._steps.append((function, *args))
+        return Ref(f"v{len(self._steps) - 1}")
+
+    def leaf(self, x: Any) -> Ref:
+        self.leaves.append(x)
+        return Ref(f"leaves[{len(self.leaves) - 1}]")
+
+    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Ref:
+        if keywords:
+            return self.step(_call, function, self.add(tuple(args)), self.add(dict(keywords)))
+        return self.step(function, *map(self.add, args))
+
+    def add(self, x: Any) -> Any:
+        if issubclass(type(x), _CONSTANTS) or x is MISSING:
+            return x
+        if id(x) not in self._seen:
+            self._seen[id(x)] = x, self._new(x)
+        return self._seen[id(x)][1]
+
+    def _new(self, x: Any) -> Any:
+        cls = type(x)
+        if issubclass(cls, adoption.StandIn) and x.original() is not None:
+            return self.add(x.original())
+        if cls in trees.REGISTERED and x not in self._outside:
+            leaves, structure = trees.flatten(x)
+            return self.step(structure.unflatten, self.step(_tuple, tuple, *map(self.add, leaves)))
+        if cls not in adoption.STAND_INS and (array := adoption.adopt(x)) is not x:
+            return self.add(array)
+        if cls is Tracer:
+            return self.array(x)
+        if cls in (Number, Foreign) or issubclass(cls, adoption.Unsized):
+            return self.leaf(x)
+        if issubclass(cls, Deferred):
+            return self.step(x.blueprint.call, *map(self.add, x.leaves))
+        if id(x) in self._given:
+            return self.step(self._given[id(x)], ARGUMENTS)
+        if hasattr(cls, "__nbx_real__"):
+            return self.outside(x.__nbx_real__())
+        return self.outside(x) if x in self._outside else self.local(x)
+
+    def array(self, x: Tracer) -> Any:
+        """One from outside is that very array."""
+        if (slot := Fetched.current().slots.get(id(x))) is not None:
+            return self.leaf(Number(current().root, slot))
+        return x.source if x.source is not None and x.source in self._outside else self.leaf(x)
+
+    def outside(self, x: Any) -> Any:
+        return x
+
+    def local(self, x: Any) -> Any:
+        cls = type(x)
+        if adoption.is_tuple(x):
+            return self.step(_tuple, cls, *map(self.add, x))
+        if cls in (list, dict, set, collections.OrderedDict):
+            return self._filled(x, self.step(cls))
+        if _is_closed(x):
+            return x
+        if is_foreign(x) or issubclass(cls, np.ma.MaskedArray | np.matrix):
+            return self.leaf(x)
+        if cls is np.ndarray and x.dtype != object:
+            return self.step(np.copy, x.copy("K"))
+        if cls is types.SimpleNamespace or (
+            cls.__new__ is object.__new__ and self._outside.is_users_class(cls)
+        ):
+            return self._with_attributes(x, self.step(cls.__new__, cls))
+        return self._reduced(x)
+
+    def _filled(self, container: Any, made: Ref) -> Ref:
+        self._seen[id(container)] = container, made
+        if type(container) is list:
+            self.extend(made, container)
+        else:
+            self.step(_fill, made, *map(self.add, Items.of(container)))
+        return made
+
+    def extend(self, container: Any, items: Sequence[Any]) -> None:
+        """What a loop has appended is the rows of one array."""
+        pending: list[Any] = []
+        for x, count in convert.evenly_spaced(items):
+            if count == 1:
+                pending.append(self.add(x))
+                continue
+            self._append(container, pending)
+            rows = self.leaf(Tracer(x.storage, x.layout))
+            self.step(_extend, container, rows, x.kind is Kind.LIST)
+        self._append(container, pending)
+
+    def _append(self, container: Any, pending: list[Any]) -> None:
+        if pending:
+            self.step(_append, container, *pending)
+        pending.clear()
+
+    def _with_attributes(self, x: Any, made: Ref) -> Ref:
+        self._seen[id(x)] = x, made
+        found = {name: _attribute(x, name) for name in attribute_names(x)}
+        names = tuple(name for name in found if found[name] is not MISSING)
+        self.step(_set_attributes, made, names, *(self.add(found[name]) for name in names))
+        return made
+
+    def _reduced(self, x: Any) -> Ref:
+        """As `copy` would do it."""
+        name = type(x).__name__
+        if isinstance(x, Iterator | types.FunctionType) or type(x).__module__.startswith("nbx."):
+            raise Fallback(f"a {name} that it makes outlives the call")
+        if type(x) is types.MethodType:
+            return self.step(types.MethodType, self.add(x.__func__), self.add(x.__self__))
+        try:
+            function, args, *rest = x.__reduce_ex__(4)
+        except TypeError:
+            raise Fallback(f"a {name} that it makes outlives the call") from None
+        made, state = self.step(function, *map(self.add, args)), rest[0] if rest else None
+        if isinstance(x, CONTAINERS):
+            self._filled(x, made)
+        if state is not None and hasattr(type(x), "__setstate__"):
+            self.step(type(x).__setstate__, made, self.add(state))
+            return made
+        return made if state is None else self._with_attributes(x, made)
+
+
+def _append(container: Any, *items: Any) -> None:
+    container.extend(items)
+
+
+def _attribute(x: object, name: str) -> Any:
+    try:
+        return object.__getattribute__(x, name)
+    except AttributeError:
+        return MISSING
+
+
+def _is_closed(x: Any) -> bool:
+    """Whether it cannot change, and holds nothing that is traced."""
+    cls = type(x)
+    if cls is types.FunctionType:
+        return not (x.__closure__ or x.__defaults__ or x.__kwdefaults__)
+    if cls is types.BuiltinFunctionType:
+        return isinstance(x.__self__, types.ModuleType | None)
+    if cls.__module__.startswith("nbx."):
+        return dataclasses.is_dataclass(x) and cls.__dataclass_params__.frozen
+    return cls in (object, types.EllipsisType, types.NotImplementedType, type(np.sum))

@@ -1,0 +1,115 @@
+"""A list from outside that a function appends to. The trace must not depend on what it holds."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NoReturn
+
+from nbx.tracing import freezing, prologue
+from nbx.tracing.frame import heap
+from nbx.tracing.journal import Key
+from nbx.tracing.number import is_scalar
+from nbx.tracing.python import changes, sinks
+from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.text import Text
+from nbx.tracing.tape import PLAIN
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback, Retrace
+
+
+def is_immutable(x: object) -> bool:
+    """Whether a copy of it is as good as itself."""
+    if isinstance(x, tuple):
+        return all(map(is_immutable, x))
+    return isinstance(x, (*PLAIN, Text)) or is_scalar(x) or (type(x) is Tracer and x.is_scalar)
+
+
+class History(heap.Walked):
+    """Stands for the list, and keeps the new `items` for the epilogue.
+
+    Where the program decides how often it appends, each append is a step of the program instead.
+    Any other use has the trace start again, with the list itself.
+    """
+
+    def __init__(self, real: Any) -> None:
+        self.items: list[Any] = []
+        self._real = real
+
+    def __nbx_real__(self) -> Any:
+        return self._real
+
+    def __nbx_type__(self) -> Any:
+        return type(self._real)()
+
+    @property
+    def _in_turn(self) -> Hashable:
+        return "appends", id(self._real)
+
+    def append(self, item: Any) -> None:
+        trace, real = current(), self._real
+        is_differentiated = bool(trace.differentiation.order)
+        if self._in_turn in trace.recording.frozen:
+            if not (is_immutable(item) or is_differentiated):
+                raise Fallback("the data decides how often it appends an array to a list")
+            sinks.emit(Key.of(real.append, real), sinks.snapshot(real.append, [item], {}))
+        elif is_differentiated or (is_immutable(item) and not trace.runs_once):
+            freezing.freeze([self._in_turn])
+        elif trace.is_mapped:
+            raise Fallback("it appends an array to a list for each element")
+        else:
+            self.items.append(item)
+
+    def extend(self, items: Iterable[Any]) -> None:
+        for item in items:
+            self.append(item)
+
+    def __iadd__(self, items: Iterable[Any]) -> "History":  # type: ignore[misc]
+        self.extend(items)
+        return self
+
+    def _read(self, function: Callable[..., Any], *args: int) -> Any:
+        real = self._real
+        if self._in_turn in current().recording.frozen or type(real) is not list:
+            self.refuse()
+        recording, cause = current().recording, ("history", id(real))
+        slot = recording.tape.read(recording.journal, cause, function, (real, *args))
+        return prologue.stand_in(slot, cause)
+
+    def length(self) -> Any:
+        return self._read(len) + len(self.items)
+
+    def __bool__(self) -> bool:
+        return bool(self.items) or bool(self.length() > 0)
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not int:
+            self.refuse()
+        if -len(self.items) <= key < 0:
+            return self.items[key]
+        if key >= 0 and not self._read(len) > key:
+            return self.items[key - operator.index(self._read(len))]
+        return self._read(operator.getitem, key + len(self.items) if key < 0 else key)
+
+    def refuse(self, *_: Any) -> NoReturn:
+        current().recording.outside.hints.constants.add(id(self._real))
+        raise Retrace
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.refuse()
+
+    __len__ = __iter__ = __reversed__ = __contains__ = __setitem__ = __delitem__ = refuse
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = refuse
+    __add__ = __radd__ = __mul__ = __rmul__ = __imul__ = refuse
+
+
+def lift(get: Callable[[], Any], hint: Hashable) -> Any:
+    """The stand-in for what a variable holds, or that itself if there can be none."""
+    if not isinstance(x := get(), CONTAINERS):
+        return prologue.variable(get, hint)
+    if type(x) not in changes.APPENDABLE:
+        return x
+    recording = current().recording
+    recording.tape.pin(recording.tape.read(recording.journal, hint, get, ()))
+    return recording.outside.growing.setdefault(id(x), History(x))

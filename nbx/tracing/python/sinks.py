@@ -1,0 +1,110 @@
+"""Calls that only give something to the world, such as `print`. The program makes them in turn."""
+
+import dis
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import is_users
+from nbx.ir.graph import Type, Value
+from nbx.tracing import convert, host_calls, journal, tracer
+from nbx.tracing.journal import Key
+from nbx.tracing.python.blueprints import Deferred
+from nbx.tracing.python.text import Snapshot
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Kind, Tracer
+
+
+def _users_frames() -> Iterator[types.FrameType]:
+    """One for each call. A function that is run a block at a time has several."""
+    frame: types.FrameType | None = sys._getframe(1)
+    last = None
+    while frame:
+        code = frame.f_code
+        if is_users(frame) and last != (last := (code.co_filename, code.co_name)):
+            yield frame
+        frame = frame.f_back
+
+
+def is_discarded() -> bool:
+    """Whether the user's code drops the result of the call that it is now making."""
+    frame = next(_users_frames(), None)
+    after = frame.f_code.co_code[frame.f_lasti + 2 :: 2] if frame else b""
+    names = (dis.opname[opcode] for opcode in after)
+    return next((x for x in names if x not in ("CACHE", "CALL")), None) == "POP_TOP"
+
+
+def _from_line(function: Callable[..., Any], frame: types.FrameType) -> Callable[..., Any]:
+    """Warnings and log records name the line that made them."""
+    model = (lambda function, /, *args, **keywords: function(*args, **keywords)).__code__
+    file, line, name = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+    code = model.replace(co_filename=file, co_firstlineno=line, co_name=name)
+    return partial(types.FunctionType(code, frame.f_globals), function)
+
+
+def snapshot(
+    callee: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Deferred:
+    level = 1
+    if callee is warnings.warn:
+        keywords = dict(keywords)
+        level = keywords.pop("stacklevel", args[2] if len(args) > 2 else 1)
+        args = args[:2]
+    frames = [frame for _, frame in zip(range(max(level, 1)), _users_frames(), strict=False)]
+    taken = Snapshot()
+    result = taken.call(_from_line(callee, frames[-1]) if frames else callee, args, keywords)
+    return Deferred(taken.blueprint(result), taken.leaves)
+
+
+def emit(key: Key, call: Deferred) -> None:
+    parts = [_parts(x) for x in call.leaves]
+    build, readers = call.blueprint.build, [read for _, read in parts]
+
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        given = iter(arrays)
+        journal.once(key, lambda: build([read(given) for read in readers]) and None)
+        return []
+
+    current().expect_handlers()
+    host_calls.call(
+        key.name,
+        run,
+        [x for values, _ in parts for x in values],
+        (),
+        has_effects=True,
+        constants=call.blueprint.literals,
+    )
+
+
+def _parts(leaf: Any) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], Any]]:
+    """Its values, and what makes it again from theirs."""
+    if mixed := convert.mixed(leaf):
+        return [mixed.is_python, mixed.number, mixed.wrapped], _either
+    x = convert.asarray(leaf)
+    if convert.is_weak(leaf):
+        return [x.value], lambda arrays: next(arrays).item()
+    if x.is_scalar:
+        return [x.value], lambda arrays: next(arrays)[()]
+    dtype = x.numpy_dtype
+    return [x.value], lambda arrays: next(arrays).astype(dtype, copy=False)
+
+
+def _either(arrays: Iterator[np.ndarray]) -> Any:
+    is_python, number, scalar = next(arrays), next(arrays), next(arrays)
+    return number.item() if is_python else scalar[()]
+
+
+def clock(key: Key, function: Callable[[], float]) -> Tracer:
+    """A read of a clock, at this point of the program."""
+    dtype = np.dtype(np.int64 if key.name.endswith("_ns") else np.float64)
+
+    def run() -> list[np.ndarray]:
+        return [np.array(journal.once(key, function), dtype)]
+
+    (value,) = host_calls.call(key.name, run, (), [Type((), dtype)], has_effects=True)
+    return tracer.of_kind(value, Kind.WEAK)

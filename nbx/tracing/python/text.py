@@ -1,0 +1,179 @@
+"""Text that depends on a traced value. It is made where it is shown, or in the epilogue."""
+
+import operator
+import re
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from nbx.errors import user_location
+from nbx.tracing import adoption, convert, freezing, tracer
+from nbx.tracing.number import Number
+from nbx.tracing.python import patching
+from nbx.tracing.python.blueprints import Builder, Deferred
+from nbx.tracing.python.outside import class_member
+from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.tape import PLAIN
+from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
+
+_FROM_TEXT = frozenset(
+    """capitalize center expandtabs format join ljust lower lstrip removeprefix removesuffix replace
+    rjust rstrip strip title upper zfill""".split()
+)
+_METHODS = {str: "__str__", repr: "__repr__", ascii: "__repr__", format: "__format__"}
+_READS_ATTRIBUTES = re.compile(r"\{[^{}:]*[.\[]")
+
+
+class Snapshot(Builder):
+    """Of values as they are now, for a use that keeps none of them."""
+
+    has_opaque = False
+
+    def array(self, x: Tracer) -> Any:
+        if x.is_scalar:
+            return self.leaf(x)
+        if x.storage.is_known:
+            return adoption.real(x).copy("K")
+        return self.leaf(tracer.array(x.value, None, x.storage.is_swapped))
+
+    def outside(self, x: Any) -> Any:
+        if isinstance(x, (*CONTAINERS, tuple)):
+            return self.local(x)
+        if has_own_text(type(x)) or type(x) is types.SimpleNamespace:
+            raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
+        self.has_opaque |= self._outside.is_opaque(x)
+        return x
+
+    def local(self, x: Any) -> Any:
+        if has_own_text(type(x)):
+            raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
+        return super().local(x)
+
+
+def _own_method(cls: type, name: str) -> types.FunctionType | None:
+    """`dataclass` wraps the method that it writes, in a check for cycles."""
+    method, outside = class_member(cls, name), current().recording.outside
+    if name == "__repr__" and not outside.is_users(method):
+        method = getattr(method, "__wrapped__", None)
+    return method if outside.is_users(method) else None
+
+
+def has_own_text(cls: type) -> bool:
+    return any(_own_method(cls, name) for name in _METHODS.values())
+
+
+class Text(Deferred):
+    """Any use that needs the characters has the trace start again, and make them at once."""
+
+    __nbx_type__ = str
+
+    def __init__(self, snapshot: Snapshot, result: Any) -> None:
+        super().__init__(snapshot.blueprint(result), snapshot.leaves)
+        self._cause = "text", user_location()
+
+    def require_real(self, *_: Any) -> NoReturn:
+        freezing.freeze([self._cause])
+        raise Fallback("it needs the characters of text that depends on the data")
+
+    def __str__(self) -> str:
+        return self.require_real() if is_tracing() else "<text that depends on the data>"
+
+    __repr__ = __str__
+    __eq__ = __hash__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = require_real
+    __len__ = __iter__ = __getitem__ = __contains__ = __fspath__ = require_real
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in _FROM_TEXT:
+            self.require_real()
+        return lambda *args, **keywords: made(getattr(str, name), (self, *args), keywords)
+
+    def __add__(self, other: object) -> Any:
+        return (
+            made(operator.add, (self, other)) if isinstance(other, str | Text) else NotImplemented
+        )
+
+    def __radd__(self, other: object) -> Any:
+        return made(operator.add, (other, self)) if isinstance(other, str) else NotImplemented
+
+    def __mod__(self, other: object) -> Any:
+        return made(operator.mod, (self, other))
+
+    def __mul__(self, count: object) -> Any:
+        return made(operator.mul, (self, count))
+
+
+def made(
+    function: Callable[..., str], args: Sequence[Any], keywords: Mapping[str, Any] = {}
+) -> Any:
+    """`function(*args, **keywords)`, or a `Text` for it."""
+    if not keywords and all(isinstance(x, PLAIN) for x in args):
+        return function(*args)
+    snapshot, recording = Snapshot(), current().recording
+    found = Text(snapshot, snapshot.call(function, args, keywords))
+    if snapshot.has_opaque:
+        raise Fallback("it makes text of a library's object; give str(x)")
+    if not adoption.is_known(snapshot.leaves):
+        if found._cause not in recording.frozen and recording.outside.lift:
+            recording.has_text = True
+            return found
+        if not adoption.is_known(convert.without_scalars(snapshot.leaves)):
+            freezing.attempt(*convert.values_in(snapshot.leaves), scalars=True)
+            raise Fallback("it needs the characters of text that depends on the data")
+    with patching.routed(None):
+        return found.blueprint.build([_real(x) for x in snapshot.leaves])
+
+
+def _real(x: Tracer | Number) -> Any:
+    found = adoption.real(x)
+    if type(x) is Number or not x.is_scalar:
+        return found
+    return found.item() if convert.is_weak(x) else found[()]
+
+
+def converted(callee: Any, x: Any, args: Sequence[Any], call: Callable[..., Any]) -> Any:
+    """`callee(x, *args)`, for `str`, `repr`, `ascii` or `format`. `call` is the hook for calls."""
+    if type(x) is Text and callee in (str, format) and args in ((), ("",)):
+        return x
+    if not has_own_text(type(x)):
+        return made(callee, (x, *args))
+    if method := _own_method(type(x), _METHODS[callee]):
+        return call(method, x, *(args or ("",) if callee is format else ()))
+    if callee in (repr, ascii) or args not in ((), ("",)):
+        return callee(x, *args)
+    return converted(str if callee is format else repr, x, (), call)
+
+
+def call(
+    callee: Any, args: Sequence[Any], keywords: Mapping[str, Any], hooked: Callable[..., Any]
+) -> Any:
+    """The result of a call that makes text. NotImplemented for any other."""
+    if (
+        any(callee is f for f in _METHODS)
+        and not keywords
+        and 0 < len(args) <= 1 + (callee is format)
+    ):
+        is_opaque = current().recording.outside.is_opaque(args[0])
+        return NotImplemented if is_opaque else converted(callee, args[0], tuple(args[1:]), hooked)
+    if callee is operator.mod and type(args[0]) is str:
+        return made(callee, args)
+    if type(owner := getattr(callee, "__self__", None)) is not str:
+        return NotImplemented
+    if callee.__name__ == "join" and len(args) == 1:
+        items = hooked(list, args[0])
+        return made(str.join, (owner, items)) if Text in map(type, items) else owner.join(items)
+    if callee.__name__ not in ("format", "format_map"):
+        return NotImplemented
+    if _READS_ATTRIBUTES.search(owner):
+        raise Fallback("its format string reads an attribute or an item; use an f-string")
+    return made(getattr(str, callee.__name__), (owner, *args), keywords)
+
+
+def require_real(args: Sequence[Any]) -> None:
+    """For the arguments of a library's function, which may take nothing but a real `str`."""
+    for x in args:
+        if type(x) is Text:
+            x.require_real()

@@ -1,0 +1,34 @@
+"""The ways in which a trace is given up. No handler of the user's runs for any of them."""
+
+from nbx.errors import Location, UnsupportedError, user_location
+
+
+class Unwind(BaseException):
+    pass
+
+
+class Retrace(Unwind):
+    """The function is traced again. If a site has been frozen, the argument says why."""
+
+
+class Fallback(Unwind):
+    """Only plain Python can make this call. Under a test of the data, it is a side exit.
+
+    `error` is what Python is expected to raise, as nearly as the trace knows it.
+    """
+
+    def __init__(
+        self, reason: str, location: Location | None = None, error: BaseException | None = None
+    ) -> None:
+        self.reason, self.location, self.error = reason, location or user_location(), error
+
+    def __str__(self) -> str:
+        return self.reason + (f"\n  at {self.location}" if self.location else "")
+
+    def refusal(self) -> BaseException:
+        """For work that has no plain form, such as a derivative."""
+        return self.error or UnsupportedError(
+            f"nbx cannot compile this function, since {self.reason}; "
+            "do that outside it, or through nbx.io_callback",
+            self.location,
+        )

@@ -1,0 +1,72 @@
+"""Runs a call as plain Python, which is slow, but right where no program would be."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import trees
+from nbx.tracing.journal import Journal
+from nbx.tracing.python import replaying
+from nbx.tracing.python.outside import Hints
+from nbx.tracing.unwinding import Fallback
+from nbx.transforms.arguments import ShapeDtypeStruct
+from nbx.transforms.wrapper import Wrapper
+
+Function = Callable[..., Any]
+
+
+def _innermost(function: Function) -> Function:
+    """Without any `jit` round it."""
+    return (
+        _innermost(function._fun)
+        if isinstance(function, Wrapper) and hasattr(function, "_resumed")
+        else function
+    )
+
+
+def has_plain_form(function: Function) -> bool:
+    return not isinstance(function := _innermost(function), Wrapper) or hasattr(
+        function, "_plainly"
+    )
+
+
+def call(function: Function, /, *args: Any, **keywords: Any) -> Any:
+    """A derivative or a block kernel has no plain form, and is compiled on its own."""
+    if has_plain_form(function):
+        function = _innermost(function)
+        function = function._plainly if isinstance(function, Wrapper) else function  # type: ignore[attr-defined]
+    return replaying.call(function, *args, **keywords)
+
+
+def run(
+    function: Function,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    fallback: Fallback,
+    journal: Journal,
+    hints: Hints,
+) -> Any:
+    """A call that raises leaves its arrays as they were, as a compiled one does."""
+    leaves = trees.flatten((args, keywords))[0]
+    if ShapeDtypeStruct in map(type, leaves):
+        raise fallback.refusal()
+    saved = [(x, x.copy()) for x in leaves if type(x) is np.ndarray and x.flags.writeable]
+    try:
+        return replaying.run(lambda: _run(function, args, keywords, fallback), journal, hints)
+    except Exception:
+        for array, old in saved:
+            if array.shape == old.shape:
+                array[...] = old
+        raise
+
+
+def _run(
+    function: Function, args: Sequence[Any], keywords: Mapping[str, Any], fallback: Fallback
+) -> Any:
+    if has_plain_form(function):
+        return call(function, *args, **keywords)
+    inner = _innermost(function)
+    if fallback.error and isinstance(inner, Wrapper) and (primal := inner._primal()):
+        call(primal, *args, **keywords)  # For the error that Python would raise.
+    raise fallback.refusal()

@@ -1,0 +1,105 @@
+"""`vmap` and control flow, as the Python that they stand for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError
+from nbx.tracing import convert, trees
+from nbx.tracing.flow import mapping
+from nbx.transforms.interpreting import call
+
+Function = Callable[..., Any]
+
+_NOTE = "  in element ["
+
+
+def _stacked(rows: Sequence[Any], axes: Any = 0) -> Any:
+    if not rows:
+        raise ArgumentError("Python cannot tell the shape of a result from no steps or elements")
+    structure = trees.flatten(rows[0])[1]
+    columns = zip(*(structure.flatten_up_to(row) for row in rows), strict=True)
+    if (places := trees.spread(axes, structure)) is None:
+        raise ArgumentError(f"out_axes {axes!r} is not nested as the result is")
+    pairs = zip(columns, places, strict=True)
+    return structure.unflatten(
+        x[0] if x[0] is None or axis is None else np.stack(x, axis) for x, axis in pairs
+    )
+
+
+def _batch_first(x: Any, axis: int) -> Any:
+    return np.moveaxis(x if hasattr(x, "__dlpack__") else convert.real_array(x), axis, 0)
+
+
+def vmap(
+    function: Function, args: Sequence[Any], keywords: Mapping[str, Any], options: mapping.Options
+) -> Any:
+    leaves, structure, axes = mapping.mapped_leaves(args, keywords, options.in_axes)
+    pairs = enumerate(zip(leaves, axes, strict=True))
+    batches = {
+        n: _batch_first(x, axis) for n, (x, axis) in pairs if not (x is None or axis is None)
+    }
+    mapped = {structure.paths()[n][:2] for n in batches}
+    rows = []
+    for at in range(mapping.common_size([len(x) for x in batches.values()], options.axis_size)):
+        own, named = structure.unflatten(
+            batches[n][at] if n in batches else x for n, x in enumerate(leaves)
+        )
+        # An argument that is not mapped is the caller's own, with all its containers.
+        given = (x if (0, n) in mapped else args[n] for n, x in enumerate(own))
+        try:
+            rows.append(function(*given, **named))
+        except Exception as error:
+            _name_element(error, at)
+            raise
+    return _stacked(rows, options.out_axes)
+
+
+def _name_element(error: Exception, number: int) -> None:
+    notes = getattr(error, "__notes__", [])
+    if notes and notes[-1].startswith(_NOTE):
+        notes[-1] = f"{_NOTE}{number}, {notes[-1].removeprefix(_NOTE)}"
+    else:
+        error.add_note(f"{_NOTE}{number}] of the batch")
+
+
+def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **one: Any) -> Any:
+    return call(true_fun if pred else false_fun, *operands, *one.values())
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any, **one: Any) -> Any:
+    return call(branches[min(max(int(index), 0), len(branches) - 1)], *operands, *one.values())
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    state = init_val
+    while call(cond_fun, state):
+        state = call(body_fun, state)
+    return state
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: object = None
+) -> Any:
+    state = init_val
+    for i in range(lower, upper):
+        state = call(body_fun, i, state)
+    return state
+
+
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: object = 1,
+) -> tuple[Any, Any]:
+    leaves, structure = trees.flatten(xs, lists_are_arrays=True)
+    arrays = [None if x is None else _batch_first(x, 0) for x in leaves]
+    steps = range(mapping.common_size([len(x) for x in arrays if x is not None], length))
+    carry, ys = init, {}
+    for n in reversed(steps) if reverse else steps:
+        carry, ys[n] = call(f, carry, structure.unflatten(x if x is None else x[n] for x in arrays))
+    return carry, _stacked([ys[n] for n in steps])

@@ -1,0 +1,607 @@
+"""Reads are current by any route, and effects happen on each call: once, in order, on its path."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import io
+import itertools
+import logging
+import os
+import queue
+import random
+import threading
+import time
+import types
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.stats import qmc
+
+import nbx
+from tests import plain
+from tests.support import collected, each
+
+COMPILED, RETRACED, INTERPRETED = [], [], []
+compiled, retraced, interpreted = map(collected, (COMPILED, RETRACED, INTERPRETED))
+"""Each case takes the transforms. It gives a function of one array, and what changes the world
+between calls and tells its state. The first kind must stop being traced, and the last may be run
+as plain Python."""
+
+PLAIN = types.SimpleNamespace(
+    jit=lambda f: f, vmap=plain.vmap, cond=plain.cond, fori_loop=plain.fori_loop, scan=plain.scan
+)
+CALLS = 0
+
+
+def frozen(x):
+    """With its types, so that equal ones look just alike."""
+    if isinstance(x, np.ndarray):
+        return x.dtype.str, x.round(9).tolist()
+    if isinstance(x, dict | list | tuple | collections.deque):
+        return type(x), [frozen(y) for y in (x.items() if isinstance(x, dict) else x)]
+    if hasattr(x, "__dict__"):
+        return type(x).__name__, frozen(vars(x))
+    return type(x), round(x, 9) if isinstance(x, float) else x
+
+
+def history(case, transforms, calls):
+    function, between = case(transforms)
+    function, found = transforms.jit(function), []
+    for n in range(calls):
+        x = np.array([1.0, 2.0, 3.0]) * (n % 3 - 1.25)
+        with (
+            contextlib.redirect_stdout(io.StringIO()) as text,
+            warnings.catch_warnings(record=True) as given,
+        ):
+            warnings.simplefilter("always")
+            warnings.simplefilter("ignore", nbx.errors.RetraceWarning)
+            try:
+                result = frozen(function(x))
+            except (ArithmeticError, AssertionError, LookupError, ValueError) as error:
+                result = str(error).partition("\n")[0]
+        shown = text.getvalue(), [(str(w.message), w.lineno) for w in given]
+        found.append((result, shown, frozen(between(n))))
+    return function, found
+
+
+def compare(case, calls=9):
+    function, got = history(case, nbx, calls)
+    for n, pair in enumerate(zip(got, history(case, PLAIN, calls)[1], strict=True)):
+        assert pair[0] == pair[1], f"in call {n}"
+    return function._history.traces
+
+
+# Reads
+
+
+@compiled
+def a_user_dict(_):
+    settings = collections.UserDict(gain=1.0)
+    return lambda x: x * settings.get("gain") + settings["gain"], lambda n: settings.update(
+        gain=n / 2
+    )
+
+
+@compiled
+def special_methods(_):
+    class Switch:
+        level, entered = 1.0, 0
+
+        def __bool__(self):
+            return self.level > 2
+
+        def __getattr__(self, name):
+            return self.level * len(name)
+
+        def __lt__(self, other):
+            return self.level < other
+
+        def __contains__(self, x):
+            return x < self.level
+
+        def __enter__(self):
+            self.entered += 1
+            return self.level
+
+        def __exit__(self, *error):
+            self.entered *= 2
+
+    switch = Switch()
+
+    def function(x):
+        with switch as level:
+            return (x if switch else -x) * switch.gain + level + (switch < 3) + (2 in switch)
+
+    return function, lambda n: (setattr(switch, "level", n + 0.5), switch)
+
+
+@retraced
+def defaults_and_class_attributes(_):
+    class Base:
+        gain = 1.0
+
+    class Derived(Base):
+        def __new__(cls):
+            made = super().__new__(cls)
+            made.offset = cls.gain
+            return made
+
+    def scaled(x, gain=1.0, *, offset=0.0):
+        return x * gain + offset + Derived().offset
+
+    def between(n):
+        scaled.__defaults__, scaled.__kwdefaults__["offset"] = (n + 2.0,), n // 2
+        (Base if n < 4 else Derived).gain = n * 3.0
+
+    return scaled, between
+
+
+@compiled
+def a_context_manager_from_a_generator(_):
+    state = types.SimpleNamespace(gain=1.0, depth=0)
+
+    @contextlib.contextmanager
+    def scaling():
+        state.depth += 1
+        yield state.gain
+        state.depth += 10
+
+    def function(x):
+        with scaling() as gain:
+            return x * gain
+
+    return function, lambda n: (setattr(state, "gain", n + 2.0), state)
+
+
+@compiled
+def a_sparse_matrix(_):
+    matrix = sparse.csr_array(np.eye(3))
+    return lambda x: x / matrix.diagonal(), lambda n: matrix.__imul__(4) is None
+
+
+@compiled
+def the_environment(_):
+    os.environ.pop("NBX_TEST_GAIN", None)
+
+    def function(x):
+        return x * float(os.environ.get("NBX_TEST_GAIN", "7")) + ("NBX_TEST_GAIN" in os.environ)
+
+    return function, lambda n: os.environ.update(NBX_TEST_GAIN=str(n % 2))
+
+
+@compiled
+def a_queue_and_a_guard_that_fails_after_it(_):
+    items = queue.Queue()
+    for n in range(40):
+        items.put(n % 5)
+
+    def function(x):
+        first = items.get()
+        return x * items.get() if first > 2 else x + first
+
+    return function, lambda n: items.qsize()
+
+
+@retraced
+def a_data_frame(_):
+    frame = pd.DataFrame({"a": [1.0, 2.0, 3.0]})
+    return lambda x: x * frame["a"].to_numpy(), lambda n: frame.__setitem__("a", n + 0.5)
+
+
+@compiled
+def a_series_that_is_converted(_):
+    series = pd.Series([1.0, 2.0, 3.0])
+    return lambda x: x * np.asarray(series) + series.sum(), lambda n: series.__setitem__(0, n)
+
+
+@compiled
+def a_quasi_random_engine(_):
+    engine = qmc.Sobol(1, seed=0)
+    return lambda x: x[:2] * engine.random(2)[:, 0], lambda n: engine.num_generated
+
+
+@compiled
+def pythons_random_numbers(_):
+    source = random.Random(3)
+    return lambda x: x * source.random() + source.randint(0, 9), lambda n: source.random()
+
+
+@compiled
+def an_iterator_on_several_paths(_):
+    numbers = itertools.count()
+    return lambda x: next(numbers) * len([*filter(None, x > 0)]), lambda n: next(numbers)
+
+
+@retraced
+def a_file(_):
+    file = io.StringIO("1\n2\n" * 20)
+    return lambda x: x * float(file.readline()) + float(next(file)), lambda n: file.tell()
+
+
+@compiled
+def memory_that_a_library_hands_out(_):
+    raw, buffer = bytearray(24), functools.cache(lambda: np.zeros(3))
+
+    def function(x):
+        first, second = np.frombuffer(raw), buffer()
+        first[:] = x
+        second += x
+
+    return function, lambda n: (bytes(raw), buffer())
+
+
+@compiled
+def a_cached_property(_):
+    class Grid:
+        size = 2.0
+
+        @functools.cached_property
+        def area(self):
+            return self.size**2
+
+    grid = Grid()
+
+    def between(n):
+        grid.size += 1
+        return vars(grid).pop("area") if n % 3 == 0 else grid
+
+    return lambda x: x * grid.area, between
+
+
+# Effects
+
+
+class Simulation:
+    def __init__(self):
+        self.y, self.previous, self.t, self.steps = np.ones(3), None, 0.0, 0
+        self.history, self.logs = [], {"energy": [], "rejected": 0}
+        self.recent = collections.deque(maxlen=2)
+
+    def step(self, x):
+        self.previous, self.y = self.y, self.y * 0.5 + x * self.t
+        self.t += 0.25
+        self.steps += 1
+        self.history.append(self.y)
+        self.logs["energy"].append(float(self.y @ self.y))
+        self.recent.append(self.y.sum())
+        if self.y[0] < 0:
+            self.logs["rejected"] += 1
+        return len(self.history), self.history[0]
+
+
+@compiled
+def a_simulation(_):
+    run = Simulation()
+    return run.step, lambda n: (run, run.history[-1] is run.y)
+
+
+@compiled
+def a_simulation_with_a_long_loop(_):
+    run = Simulation()
+
+    def advance(x):
+        for _ in range(5000):
+            run.y = run.y * 0.5 + x
+            run.steps += 1
+        while run.y.sum() < 40:
+            run.y = run.y + 2
+            run.history.append(run.y[0])
+
+    return advance, lambda n: run
+
+
+@compiled
+def globals_cells_and_items(_):
+    global CALLS
+    CALLS, count, totals = 0, 0, {"n": 0, "sum": np.zeros(3)}
+
+    def function(x):
+        global CALLS
+        nonlocal count
+        CALLS += 1
+        count += CALLS if x[0] > 0 else -1
+        totals["n"] += count
+        totals["sum"] = totals["sum"] + x
+
+    return function, lambda n: (CALLS, count, totals)
+
+
+@compiled
+def stores_that_differ_in_kind(_):
+    state = types.SimpleNamespace(status=None)
+
+    def function(x):
+        if x[0] > 0:
+            state.status, state.best = "rising", x * 2
+            return None
+        state.status = f"low by {x[0]:.1f}"
+        return x[:2]
+
+    return function, lambda n: state
+
+
+@compiled
+def a_dataclass_that_changes_itself(transforms):
+    @dataclasses.dataclass
+    class Body:
+        position: np.ndarray
+        steps: int = 0
+        trail: list = dataclasses.field(default_factory=list)
+
+        @transforms.jit
+        def move(self, x):
+            self.position = self.position + x
+            self.steps += 1
+            self.trail.append(self.position[0])
+            return self
+
+    body = Body(np.zeros(3))
+    return lambda x: x, lambda n: (body.move(np.ones(3)) is body, body)
+
+
+@compiled
+def text_in_order(_):
+    logger = logging.getLogger("effects")
+    logger.handlers, logger.propagate = [logging.Handler()], False
+    logger.handlers[0].emit = lambda record: print(record.getMessage(), record.lineno)
+
+    def function(x):
+        print("start")
+        y = x * 2
+        print(f"{y.sum():.2f}", y, [y[0], 1], sep="|")
+        y += 1
+        logger.warning("%s and %.1f", y, y[0])
+        logger.debug("not shown")
+        for i in range(600):
+            y = y * 0.5 + 1
+            if i % 250 == 0 and x[0] > 0:
+                print("step %d:" % i, "{:.3f}".format(y[0]))  # noqa: UP031, UP032
+        if x[0] < 0:
+            warnings.warn(f"low: {x[0]}", stacklevel=1)
+        return f"{y.sum():.2f}", str(x).upper() + repr(x[0]), ", ".join(f"{v:g}" for v in x)
+
+    return function, lambda n: None
+
+
+@compiled
+def effects_before_an_error(_):
+    state = types.SimpleNamespace(before=0, after=0)
+
+    def function(x):
+        state.before += 1
+        print("checking")
+        for i in range(1000):
+            assert x[0] * i < 300, f"bad at {i}: {x[0]}"
+        print("checked")
+        state.after += 1
+
+    return function, lambda n: state
+
+
+@compiled
+def printing_for_each_element(transforms):
+    log = []
+
+    def element(v):
+        print("in", v)
+        log.append(float(v))
+        print("out")
+        return v + 1
+
+    return transforms.vmap(element), lambda n: log
+
+
+@compiled
+def plain_instances(_):
+    class Result:
+        def __init__(self, x):
+            self.total, self.parts, self.tags = x.sum(), [x * 2] * 2, {"new"}
+
+        def __repr__(self):
+            return f"Result({self.total})"
+
+    def function(x):
+        made = Result(x)
+        print(made)
+        return made, collections.deque([x[0]], 3), slice(1, 2)
+
+    return function, lambda n: None
+
+
+@interpreted
+def an_iterator_for_each_element(transforms):
+    numbers = itertools.count(1)
+    return transforms.vmap(lambda v: v * next(numbers)), lambda n: next(numbers)
+
+
+@interpreted
+def a_counter_for_each_element(transforms):
+    state = types.SimpleNamespace(count=0)
+
+    def element(v):
+        state.count += 1
+        return v * state.count
+
+    return transforms.vmap(element), lambda n: state
+
+
+@interpreted
+def effects_in_control_flow(transforms):
+    log, state = [], types.SimpleNamespace(count=0)
+
+    def bump(x):
+        state.count += 1
+        return x
+
+    def function(x):
+        seen = []
+        x = transforms.cond(x[0] > 0, bump, lambda x: -x, x)
+        x = transforms.fori_loop(0, 3, lambda i, x: log.append(i) or x + 1, x)
+        return transforms.scan(lambda c, v: (c + v, seen.append(v) or c), 0.0, x), seen
+
+    return function, lambda n: (log, state)
+
+
+@interpreted
+def a_draw_on_only_one_path(_):
+    items = queue.Queue()
+    for n in range(40):
+        items.put(n)
+
+    def function(x):
+        first = items.get()
+        print("got", first, x[0])
+        return x * first + (items.get() if x[0] > 0 else 0)
+
+    return function, lambda n: items.qsize()
+
+
+@interpreted
+def a_lock_and_a_generator(_):
+    lock, state = threading.Lock(), types.SimpleNamespace(n=0)
+
+    def numbers():
+        while True:
+            state.n += 1
+            yield state.n
+
+    source = numbers()
+
+    def function(x):
+        before = state.n
+        with lock:
+            y = x * next(source)
+            state.n += 1
+        return y + before + state.n
+
+    return function, lambda n: (state, lock.locked())
+
+
+@interpreted
+def text_as_a_key_and_in_a_library(_):
+    def function(x):
+        buffer = io.StringIO()
+        print(x[0], file=buffer)
+        return {f"{x[0]:.0f}": 1}, buffer.getvalue(), pd.Series(x).std()
+
+    return function, lambda n: None
+
+
+@interpreted
+def a_handler_with_effects(_):
+    table = np.arange(3)
+
+    def function(x):
+        with contextlib.suppress(IndexError):
+            return table[int(x[2] * 2)]
+        print("missed")
+
+    return function, lambda n: None
+
+
+@each(*COMPILED)
+def test_what_compiles_stops_being_traced(function):
+    assert compare(function) <= 5
+
+
+@each(*RETRACED)
+def test_the_unknown_is_traced_again(function):
+    compare(function)
+
+
+@pytest.mark.may_fall_back
+@each(*INTERPRETED)
+def test_the_rest_is_left_to_python(function):
+    compare(function)
+
+
+@pytest.mark.slow_on("rocm-sim")
+def test_a_simulation_stays_on_its_target(target):
+    run, model, x = Simulation(), Simulation(), np.arange(3.0)
+    step = nbx.jit(Simulation.step, target=target)
+    for _ in range(12):
+        step(run, x), model.step(x)
+    assert frozen(run) == frozen(model)
+    assert step._history.traces <= 5
+
+
+def test_the_clock_is_read_on_each_call():
+    def function(x):
+        start = time.perf_counter()
+        return start, nbx.vmap(lambda v: time.perf_counter())(x)
+
+    f = nbx.jit(function)
+    for _ in range(3):
+        before, (start, inside), after = time.perf_counter(), f(np.ones(2)), time.perf_counter()
+        assert before <= start <= inside[0] <= inside[1] <= after
+    assert f._history.traces == 1
+
+
+def test_effects_under_a_derivative(capsys):
+    state = types.SimpleNamespace(calls=0, last=None, losses=[])
+
+    def loss(x):
+        state.calls += 1
+        state.last = x * 2
+        state.losses.append(float(x @ x))
+        print(f"loss {x @ x}")
+        return x @ x
+
+    gradient = nbx.grad(loss)
+    assert [gradient(np.full(1, n)).item() for n in (1.0, 2.0, 3.0)] == [2, 4, 6]
+    assert (state.calls, *state.last, state.losses) == (3, 6, [1, 4, 9])
+    assert capsys.readouterr().out == "loss 1.0\nloss 4.0\nloss 9.0\n"
+
+
+def test_a_derivative_refuses_what_only_python_could_do():
+    numbers = itertools.count()
+    with pytest.raises(TypeError, match=r"(?s)calls `next`.*test_effects"):
+        nbx.grad(lambda x: nbx.vmap(lambda v: v * next(numbers))(x).sum())(np.ones(2))
+
+
+def test_lowering_has_no_effects(capsys):
+    run = Simulation()
+    nbx.jit(lambda x: print("called") or run.step(x)).lower(np.ones(3))
+    assert (frozen(run), capsys.readouterr().out) == (frozen(Simulation()), "")
+
+
+@pytest.mark.may_fall_back
+def test_running_as_python_is_explained_and_warned_of():
+    numbers = itertools.count()
+    f = nbx.vmap(lambda v: v * next(numbers))
+    assert "runs as plain Python, because it calls `next`" in str(f.explain(np.ones(2)))
+    with pytest.warns(nbx.errors.RetraceWarning, match="as plain Python 10 times"):
+        for _ in range(10):
+            f(np.ones(2))
+
+
+def test_containers_among_the_arguments_are_the_callers_own():
+    def function(state, log, kept):
+        state["x"] = state["x"] + 1
+        log.append(state["x"].sum())
+        return kept
+
+    f, state, log = nbx.jit(function), {"x": np.zeros(2)}, []
+    for n in range(8):
+        assert f(state, log, kept := {"n": [n]}) is kept
+    assert (*state["x"], log) == (8, 8, [2, 4, 6, 8, 10, 12, 14, 16])
+    assert f._history.traces <= 2
+
+
+@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: ([0.5] + p, 2 * p, p == 1, p < [2, 1], p[1:], type(p)),  # noqa: RUF005
+        lambda p: (np.array(p), np.sin(p) @ p, sum(p), max(p), p[-1] * np.float32(2)),
+        lambda p: np.ones(3)[: p[0]] if p else None,
+    ],
+)
+def test_a_list_is_a_list(function, size):
+    f = nbx.jit(function)
+    for items in ([*range(size)], [1, *[1.5] * size], [2] * size, [*range(1, size + 1)]):
+        assert frozen(f(items)) == frozen(function(items))
