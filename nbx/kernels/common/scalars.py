@@ -1,5 +1,6 @@
 """Arithmetic for factorisations, on elements that may be real or complex. Products are fused."""
 
+from functools import reduce
 from typing import NamedTuple
 
 from nbx.ir.expr import Expr, const, muladd, native, where
@@ -28,6 +29,10 @@ def negative(x: Element) -> Element:
 def squared(x: Element) -> Expr:
     """Of its modulus."""
     return muladd(x.imag, x.imag, x.real * x.real) if isinstance(x, Complex) else x * x
+
+
+def plus_squared(total: Element, x: Element) -> Expr:
+    return reduce(lambda sum_, part: muladd(part, part, sum_), parts(x), real(total))
 
 
 def magnitude(x: Element) -> Expr:

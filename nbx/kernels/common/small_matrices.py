@@ -27,6 +27,7 @@ from nbx.kernels.common.scalars import (
     like,
     magnitude,
     negative,
+    plus_squared,
     product,
     real,
     squared,
@@ -50,7 +51,7 @@ class _Array:
     """One for each lane."""
 
     def __init__(self, b: Builder, width: int, shape: Shape, dtype: np.dtype) -> None:
-        self.b, self.shape, self._lanes = b, shape, lanes(width)
+        self.b, self.shape, self.dtype, self._lanes = b, shape, dtype, lanes(width)
         is_private = width == 1 or math.prod(shape) <= _TINY
         self._memory = Scratch((*shape, width), dtype, private=is_private)
 
@@ -131,9 +132,10 @@ class Decomposition:
             found[i, i] = self.one
         return found
 
-    def column_sum(self, term: Callable[[Element], Expr], j: Index, start: Index | int = 0) -> Expr:
+    def squared_length(self, j: Index, start: Index | int = 0) -> Expr:
+        """Of a column, from a row on."""
         rows = self.loop(self.m, start)
-        return real(self.fold(real(self.zero), rows, lambda x, i: real(x) + term(self.a[i, j])))
+        return real(self.fold(real(self.zero), rows, lambda x, i: plus_squared(x, self.a[i, j])))
 
     # Scaling, by powers of two, so that no square overflows or underflows
 
@@ -210,19 +212,30 @@ class Decomposition:
             for i in self.inner(x.shape[0]):
                 x[i, p], x[i, q] = rotation.apply(x[i, p], x[i, q])
 
-    def sort(self, keys: _Array, matrices: Sequence[_Array], is_falling: bool) -> None:
-        """By insertion, with no early end. The columns of the matrices follow their keys."""
-        for end in self.loop(self.n, 1):
-            for number in self.loop(end):
-                p, q = end - number - 1, end - number
-                x, y = real(keys[p]), real(keys[q])
-                swaps = x < y if is_falling else y < x
-                keys[p], keys[q] = where(swaps, y, x), where(swaps, x, y)
-                for z, i in ((each, i) for each in matrices for i in self.inner(each.shape[0])):
-                    z[i, p], z[i, q] = (
-                        select(swaps, z[i, q], z[i, p]),
-                        select(swaps, z[i, p], z[i, q]),
-                    )
+    def sorted(self, keys: _Array, matrices: Sequence[_Array], is_falling: bool) -> list[_Array]:
+        """The keys in order, and the matrices with their columns in that order. It is stable."""
+        ranks = self.array(self.n, dtype=_REAL)
+        for j in self.loop(self.n):
+
+            def count(total: Element, i: Index, j: Index = j) -> Expr:
+                x, y = real(keys[i]), real(keys[j])
+                is_before = (y < x if is_falling else x < y) | x.eq(y) & self.b.holds((j - i - 1,))
+                return real(total) + where(is_before, real(self.one), 0)
+
+            ranks[j] = self.fold(real(self.zero), self.inner(self.n), count)
+        return [self.by_rank(x, ranks) for x in (keys, *matrices)]
+
+    def by_rank(self, x: _Array, ranks: _Array) -> _Array:
+        found = self.array(*x.shape, dtype=x.dtype)
+        for k in self.loop(self.n):
+            rank = self.b.position(k, np.int32).to(_REAL)
+            for row in ((i,) for i in self.loop(x.shape[0])) if x.shape[1:] else [()]:
+
+                def pick(chosen: Element, j: Index, row: Point = row, rank: Expr = rank) -> Element:
+                    return select(real(ranks[j]).eq(rank), x[*row, j], chosen)
+
+                found[*row, k] = self.fold(x[*row, Index()], self.inner(self.n), pick)
+        return found
 
     def eigh(self) -> Sequence[Result]:
         a, n = self.a, self.n
@@ -248,8 +261,8 @@ class Decomposition:
         values = self.array(n, dtype=_REAL)
         for i in self.loop(n):
             values[i] = real(a[i, i]) * unit
-        self.sort(values, vectors, is_falling=False)
-        return [partial(_poisoned, x, poison) for x in (values, *vectors)]
+        found = self.sorted(values, vectors, is_falling=False)
+        return [partial(_poisoned, x, poison) for x in found]
 
     def svd(self) -> Sequence[Result]:
         """Hestenes's: rotate the columns until they are orthogonal. Their lengths are the values.
@@ -266,22 +279,22 @@ class Decomposition:
             for i in self.inner(m):
                 (first, second, corner), x, y = sums.get(), a[i, p], a[i, q]
                 corner = multiply_add(conjugate(x), y, corner)
-                sums.set([real(first) + squared(x), real(second) + squared(y), corner])
+                sums.set([plus_squared(first, x), plus_squared(second, y), corner])
             first, second, corner = sums.get()
             return real(first), real(second), corner
 
         self.sweeps(gram, _EPS * math.sqrt(m), lambda p, q, r, _: self.rotate([a, *right], p, q, r))
         values = self.scale_columns()
         for j in self.loop(n):
-            values[j] = expr.native("sqrt", self.column_sum(squared, j)) * real(values[j]) * unit
-        self.sort(values, [a, *right] if right else [], is_falling=True)
+            values[j] = expr.native("sqrt", self.squared_length(j)) * real(values[j]) * unit
         if not right:
-            return [partial(_poisoned, values, poison)]
+            return [partial(_poisoned, *self.sorted(values, [], is_falling=True), poison)]
+        values, self.a, *right = self.sorted(values, [a, *right], is_falling=True)
         left = self.orthogonal(self.triangularise())
         for j in self.loop(n):
-            is_flipped = real(a[j, j]) < 0
+            is_flipped = real(self.a[j, j]) < 0
             for i in self.inner(m):
-                left[i, j] = select(is_flipped, negative(left[i, j]), left[i, j])
+                left[i, j] = product(where(is_flipped, -real(self.one), 1), left[i, j])
         return [partial(_poisoned, x, poison) for x in (values, left, *right)]
 
     # Householder's method
@@ -306,7 +319,7 @@ class Decomposition:
         """Leaves R and the reflectors in place of the matrix, and gives their factors."""
         a, taus = self.a, self.array(min(self.m, self.n))
         for k in self.loop(taus.shape[0]):
-            a[k, k], taus[k], scale = Reflector.of(a[k, k], self.column_sum(squared, k, k + 1))
+            a[k, k], taus[k], scale = Reflector.of(a[k, k], self.squared_length(k, k + 1))
             for i in self.loop(self.m, k + 1):
                 a[i, k] = product(scale, a[i, k])
             self.reflect(a, k, conjugate(taus[k]), k + 1)

@@ -158,6 +158,13 @@ class Array:
         if pairs is None:
             for part, piece in enumerate(parts(value)):
                 b.store(self.buffer, address * 2 + part, piece)
+        elif count == 4 and self.dtype == np.complex128:
+            # LLVM weaves two whole vectors with twice the shuffles that it needs for this.
+            real, first = expr.splat(value.real, count), pairs - lanes(2 * count)
+            halves = [expr.permute((n, n + 4, n + 2, n + 6), real, value.imag) for n in (0, 1)]
+            for n in range(count):
+                pair = expr.permute(range(n // 2 * 2, n // 2 * 2 + 2), halves[n % 2])
+                b.store(self.buffer, first + 2 * n + lanes(2), pair)
         else:
             picks = (lane + count * part for lane in range(count) for part in (0, 1))
             b.store(

@@ -32,6 +32,9 @@ class Table:
 
     def index(self, b: Builder, at: Index, extent: int) -> Index:
         """From a table whose entries are all in `range(extent)`, and so need no clamp."""
+        if not at.terms:
+            assert self.buffer.contents is not None
+            return Index(int(self.buffer.contents[at.const]))
         return Index.of(Data(self._load(b, (at,)).to(np.int64), extent, at))
 
 
