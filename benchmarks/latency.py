@@ -11,6 +11,7 @@ import warnings
 
 import numpy as np
 
+import nbx
 from benchmarks import report
 from benchmarks.libraries import LIBRARIES
 from benchmarks.run import fresh_process
@@ -61,6 +62,28 @@ def small_call(name, trial):
     return timeit.timeit(lambda: np.asarray(function(x, y)), number=5000) / 5000
 
 
+class _Timed:
+    def __init__(self):
+        self.calls, self.last = 0, 0.0
+
+    def step(self, x, y):
+        self.calls += 1
+        self.last = time.perf_counter()
+        return 2 * x + y
+
+
+def effects():
+    """Microseconds for a small pure call, and for a method that also counts and reads the clock."""
+    (x, y), timed = _rows(2, 8), _Timed()
+    pure, step = nbx.jit(lambda x, y: 2 * x + y), nbx.jit(_Timed.step)
+    calls = lambda: pure(x, y), lambda: step(timed, x, y)
+    times = [
+        [timeit.timeit(call, number=5000) / 5000 for call in calls] for _ in range(_TRIALS + 1)
+    ]
+    assert timed.calls == 5000 * len(times)
+    return 1e6 * np.median(times[1:], axis=0)
+
+
 def new_function(name, trial):
     """Compiling a new softmax, in a warm process"""
     # Both the constant and the row length are new, so that no kernel can be reused.
@@ -104,7 +127,15 @@ def _in_units(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--docs", action="store_true", help="put the results in the manual")
+    parser.add_argument("--effects", action="store_true", help="time only the cost of effects")
     options, lines = parser.parse_args(), []
+    pure, method = effects()
+    print(
+        f"A pure call takes {pure:.2f} µs, and a method that counts its calls and reads the clock"
+    )
+    print(f"takes {method:.2f} µs: {method / pure:.2f} times as long.")
+    if options.effects:
+        return
     for wait in (small_call, new_function, new_batch_size, new_process):
         ours, theirs = medians(wait)
         lines.append([wait.__doc__, _in_units(ours), _in_units(theirs), f"{ours / theirs:.2f}×"])

@@ -58,7 +58,7 @@ def user_location(innermost: FrameType | None = None) -> Location | None:
     """The innermost line on the stack that belongs to the user."""
     frame = innermost or inspect.currentframe()
     while frame is not None:
-        if is_users(frame):
+        if not _is_library(frame.f_globals.get("__name__") or ""):
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
@@ -105,6 +105,10 @@ class RangeError(NbxError, OverflowError):
 
 class DivisionError(NbxError, ZeroDivisionError):
     """A Python number divided by zero."""
+
+
+class FloatError(NbxError, FloatingPointError):
+    """An error that `np.errstate` asks to have raised."""
 
 
 class UnboundError(NbxError, UnboundLocalError):

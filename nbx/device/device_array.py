@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -112,6 +113,12 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         ):
             return device_put(found, self.device)
         return found
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`numpy.polynomial` asks `isinstance`, and takes anything else for a scalar."""
+        is_asked = sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.polynomial")
+        return np.ndarray if is_asked else DeviceArray
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (found := getattr(np.ndarray, name, None)) is None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy._core import umath
 
 from nbx.internals.python import FIRST_FIELD
 
@@ -14,6 +15,10 @@ NO_VALUE: Any = vars(np)["_NoValue"]
 
 MASK = "_mask"
 """Where a masked array keeps its mask. The public attribute gives a new view each time."""
+
+
+error_state: Callable[[], object] = vars(umath)["_extobj_contextvar"].get
+"""Gives the same object for as long as `np.geterr` would give the same, in a tenth of the time."""
 
 
 def with_function(vectorized: np.vectorize, function: Callable[..., Any]) -> np.vectorize:

@@ -188,6 +188,7 @@ def with_axis(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
+@functools.lru_cache(4096)
 def along(axis: int | None, rank: int, start: int = 0, step: int = 1) -> Coordinate:
     """The coordinate that follows one axis of a view, or that stays put if `axis` is None."""
     return Coordinate(start, tuple(step * (n == axis) for n in range(rank)))
@@ -267,6 +268,8 @@ def take(x: Value, axis: int, index: int) -> Value:
 def reshape(x: Value, shape: Shape) -> Value:
     if x.node and isinstance(x.op, Reshape):
         (x,) = x.node.operands
+    if x.shape == shape:
+        return x
     kept = [axis for axis, size in enumerate(shape) if size != 1]
     if [shape[axis] for axis in kept] != [size for size in x.shape if size != 1]:
         return Reshape(shape)(x)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.tracing import adoption, convert, foreign, freezing
+from nbx.tracing import adoption, convert, float_errors, foreign, freezing, narrowing
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,6 +29,10 @@ FUNCTION_METHODS = frozenset(
 )
 """Methods of arrays that are NumPy's function of the same name."""
 
+# Of ints, these give an array of ints.
+_KEEP_INTS = frozenset(
+    "add array asarray clip full maximum minimum multiply stack subtract where".split()
+)
 _WRITERS: set[Any] = set()
 _ALWAYS: set[Any] = set()
 _MOVERS: set[Any] = set()
@@ -85,7 +89,9 @@ def name_of(original: Any) -> str:
 
 def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if (unsized := _unsized((*args, *keywords.values()))) is not None:
-        return unsized.call(original, args, keywords)
+        return float_errors.checked(
+            lambda: unsized.call(original, args, keywords), original.__name__, False, ()
+        )
     if original not in FUNCTIONS:
         return _either(original, original, args, keywords, None)
     positional, named = bind(original, args, keywords)
@@ -171,7 +177,12 @@ def _either(
     elif key in _ALWAYS:
         return traced()
     elif not (is_known and adoption.can_write_real(written)):
-        result = traced()
+        name = real.__name__ if isinstance(key, str) else key.__name__
+        result = float_errors.checked(
+            traced, name, key == "__call__", args if key == "__call__" else operands
+        )
+        if name in _KEEP_INTS and getattr(result, "shape", None) and "dtype" not in keywords:
+            narrowing.require_floats(name, operands)
         # The implementation may have fixed the only scalars that were not known.
         if any(x is not None for x in written) or not adoption.is_known(operands):
             return result

@@ -28,6 +28,9 @@ VARIABLES = "variables"
 COPIES = "copies"
 """Once this is frozen, a name for one of several older arrays is a choice, and no longer a copy."""
 
+ORIGINS = "origins"
+"""Once this is frozen, a joined array keeps track of which of the caller's arrays it is."""
+
 OVERHANGS = "overhangs"
 """Once this is frozen, a slice such as `x[i : i + 3]` must lie within its axis, even in a loop."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -15,6 +16,22 @@ from nbx.tracing.trace import Trace
 
 WEAK = (int, float, complex)
 """Python's own numbers, which take the dtype of the array that they meet."""
+
+
+_DEFAULT_MODES = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+
+
+@functools.lru_cache(1024)
+def _with_modes(
+    function: Callable[..., Any], modes: tuple[tuple[str, Any], ...]
+) -> Callable[..., Any]:
+    """The tape is replayed outside any `np.errstate` of the function's."""
+
+    def call(*args: Any) -> Any:
+        with np.errstate(**dict(modes)):
+            return function(*args)
+
+    return call
 
 
 def is_scalar(x: object) -> bool:
@@ -50,6 +67,8 @@ class Number:
         return self._trace.recording.tape.is_fixed(self.slot)
 
     def derive(self, function: Callable[..., Any], *args: Any) -> Number:
+        if (modes := np.geterr()) != _DEFAULT_MODES:
+            function = _with_modes(function, tuple(modes.items()))
         slots = (arg.slot if type(arg) is Number else arg for arg in args)
         return Number(self._trace, self._trace.recording.tape.record(function, *slots))
 

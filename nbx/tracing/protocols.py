@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.ops import elementwise
-from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing import convert, dispatch, float_errors, narrowing, tracer
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -77,8 +77,12 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
         if self.is_scalar and all(map(_may_be_weak, operands)):
-            return dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
-        return function(*operands)
+            found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
+            if any(map(convert.mixed, operands)):
+                float_errors.checked(lambda: found, function.__name__, False, ())
+        else:
+            found = function(*operands)
+        return narrowing.operate(function, operands, found)
 
     return method
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbx.errors import TracerError, UnsupportedError
 from nbx.ir.graph import Graph
-from nbx.tracing import freezing
+from nbx.tracing import float_errors, freezing
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.journal import Journal
 from nbx.tracing.python import histories, intercept
@@ -60,6 +60,7 @@ def settled(
 
 def _attempt(function: Callable[[Trace], Graph], recording: Recording) -> Graph:
     outside = recording.outside
+    outside.watch("errstate", float_errors.guard())
     with Trace(recording=recording).opened() as trace, np.errstate():
         try:
             with outside.patches.in_force(intercept.implicit_call):

@@ -19,6 +19,7 @@ from nbx.targets.base import Target
 from nbx.tracing.journal import Journal
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Observe, Slot, Tape
+from nbx.tracing.unwinding import Fallback
 
 MOST_NODES = 500_000
 # A loop that has made this many nodes is judged by its rate so far.
@@ -269,6 +270,12 @@ class Trace:
             self.absorb(
                 apply("where", reductions.over_all("logical_or", failed, False), code, ok())
             )
+
+    def exit(self, when: Value, reason: str, error: BaseException | None = None) -> None:
+        """Leave the call to plain Python, if any element of `when` is true."""
+        location = user_location()
+        code = self.failure((reason, location), lambda: Fallback(reason, location, error))
+        self.absorb(apply("where", reductions.over_all("logical_or", when, False), code, ok()))
 
     def failure(self, key: Any, error: Callable[[], BaseException]) -> Value:
         """The status that stands for an error."""

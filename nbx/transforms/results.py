@@ -19,6 +19,7 @@ from nbx.targets.gpu.resident import Resident
 from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import Number
+from nbx.tracing.python.blueprints import Either
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.forms import Form
@@ -112,7 +113,14 @@ class Results:
         if self._swapped:
             outputs = [_swapped(x) if n in self._swapped else x for n, x in enumerate(outputs)]
         parts = Parts(outputs, scalars, arrays, memories, copies)
-        return self.structure.build([recipe(parts) for recipe in self._recipes], tree)
+        structure, recipes = self.structure, self._recipes
+        while type(structure) is Either:
+            middle = 1 + structure.count
+            if recipes[0](parts):
+                structure, recipes = structure.first, recipes[1:middle]
+            else:
+                structure, recipes = structure.second, recipes[middle:]
+        return structure.build([recipe(parts) for recipe in recipes], tree)
 
 
 def _is_plain(leaf: Any) -> bool:

@@ -106,7 +106,7 @@ def test_bad_options():
         nbx.jit(lambda x: x, static_argnums=0)([1])
     with pytest.raises(RuntimeError, match="cpu, cuda, cuda-sim"):
         nbx.jit(lambda x: x, target="tpu")(X)
-    with pytest.raises(ValueError, match='"loops"'):
+    with pytest.raises(ValueError, match="'loops'"):
         nbx.jit(lambda x: x).lower(X).as_text("hlo")
 
 

@@ -527,6 +527,7 @@ def test_more_trips_make_no_more_kernels(function, rng):
         assert len(compiled.lower(*benchmark.PROGRAMS[function](rng, scale)).kernels) < 50
 
 
+@pytest.mark.may_fall_back
 @pytest.mark.parametrize("first", range(0, 40, 10))
 def test_random_programs(first):
     """A few are refused, such as one whose list has a length that depends on the data."""
@@ -535,6 +536,7 @@ def test_random_programs(first):
 
 
 @pytest.mark.slow
+@pytest.mark.may_fall_back
 @pytest.mark.parametrize("first", range(0, 400, 20))
 def test_many_random_programs(first, target):
     programs = map(random_loops.Program, range(first, first + 20))

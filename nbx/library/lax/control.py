@@ -5,17 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.errors import (
+    ArgumentError,
+    DTypeError,
+    Location,
+    ShapeError,
+    UnsupportedError,
+    user_location,
+)
 from nbx.ir.graph import Past, Value
-from nbx.library.lax.looping import Looping
+from nbx.library.lax.looping import Looping, NeedsPythonLoop
 from nbx.library.typing import ArrayLike
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
-from nbx.tracing import adoption, convert, foreign, ranges, tracer, trees
+from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Outcome
-from nbx.tracing.python import effects, intercept
+from nbx.tracing.python import changes, effects, intercept
+from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 
 Function = Callable[..., Any]
 
@@ -40,15 +49,43 @@ def _truth(x: ArrayLike, name: str) -> Value:
 
 def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Any) -> Any:
     """Exactly one of the tests holds."""
-    past = Past()
+    past, location = Past(), user_location() or Location("nbx", 0)
+    if (site := Site(("cond", location), location)) in current().recording.frozen:
+        chosen = (f for test, f in zip(tests[:-1], branches, strict=False) if tracer.result(test))
+        return intercept.call(next(chosen, branches[-1]), *operands)
 
     def run(test: Value, branch: Function) -> Outcome:
-        return paths.explore(lambda: effects.confined(branch, *trees.copied(operands)), test)
+        def call() -> Any:
+            before = effects.contents(own := trees.copied(operands))
+            result = effects.confined(branch, *own)
+            if not changes.is_alike(effects.contents(own), before):
+                freezing.give_up(site, "a branch of `cond` changes a list or dict that it is given")
+            return result
 
-    *others, found = map(run, tests, branches)
+        return paths.explore(call, test)
+
+    *others, found = outcomes = list(map(run, tests, branches))
     for test, other in reversed(list(zip(tests, others, strict=False))):
         found = outcome.join(test, other, found, past)
-    return found.commit()
+    result = found.commit()
+    for each in outcomes:
+        _link(trees.flatten(result)[0], each, found, site)
+    return result
+
+
+def _link(results: Sequence[object], branch: Outcome, joined: Outcome, site: Site) -> None:
+    """A result is a copy. If it matters that a branch gave an older array, the call is split."""
+    leaves = (
+        None if branch.error else trees.reordered(branch.leaves, branch.structure, joined.structure)
+    )
+    for x, leaf in zip(results, leaves or (), strict=False):
+        view = leaf.view if type(leaf) is outcome.Held else None
+        if type(x) is Tracer and view is not None and view.storage is not x.storage:
+            x.storage.joined_at = (
+                site if any(y.input for y in view.storage.roots) else x.storage.joined_at
+            )
+            for root in view.storage.roots:
+                x.storage.link(root, site)
 
 
 def _operands(several: tuple[Any, ...], one: Any) -> tuple[Any, ...]:
@@ -94,7 +131,22 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     def test(number: Tracer, state: Any) -> Value:
         return _truth(effects.confined(cond_fun, state), "the result of cond_fun")
 
-    return Looping(step, init_val, test=test).run()[0]
+    try:
+        return Looping(step, init_val, test=test).run()[0]
+    except NeedsPythonLoop:
+        return intercept.follow(_while)(cond_fun, body_fun, init_val)
+
+
+def _while(cond_fun: Function, body_fun: Function, state: Any) -> Any:
+    while cond_fun(state):
+        state = body_fun(state)
+    return state
+
+
+def _for(lower: Any, upper: Any, body_fun: Function, state: Any) -> Any:
+    for i in range(lower, upper):
+        state = body_fun(i, state)
+    return state
 
 
 def fori_loop(
@@ -129,7 +181,10 @@ def fori_loop(
         i = ranges.promise(position(number), low, max(low, high))
         return effects.confined(body_fun, tracer.of_kind(i, Kind.WEAK), state), None
 
-    return Looping(step, init_val, steps, None if steps else test).run()[0]
+    try:
+        return Looping(step, init_val, steps, None if steps else test).run()[0]
+    except NeedsPythonLoop:
+        return intercept.follow(_for)(lower, upper, body_fun, init_val)
 
 
 def scan(
@@ -166,7 +221,33 @@ def scan(
 
     scanned = [views.take_range(x, 0, order) for x in arrays]
     loop = Looping(step, init, steps=len(order), scanned=scanned)
-    carry, ys = loop.run()
+    try:
+        carry, ys = loop.run()
+    except NeedsPythonLoop:
+        if not order:
+            raise Fallback("the body of a scan of no steps writes to its state") from None
+        carry, outputs = intercept.follow(_scan)(f, init, structure, leaves, order)
+        return carry, _stacked(outputs[:: -1 if reverse else 1])
     if any(x.storage.base in loop.written for x in sources):
         raise UnsupportedError("the body of scan writes to an array in xs; scan over a copy of it")
     return carry, trees.mapped(lambda y: y[::-1] if reverse and y is not None else y, ys)
+
+
+def _scan(
+    f: Function, carry: Any, structure: trees.Structure, xs: Sequence[Any], order: range
+) -> Any:
+    ys = []
+    for n in order:
+        carry, y = f(carry, _row(structure, xs, n))
+        ys.append(y)
+    return carry, ys
+
+
+def _row(structure: trees.Structure, xs: Sequence[Any], n: Any) -> Any:
+    return structure.unflatten(None if x is None else convert.asarray(x)[n] for x in xs)
+
+
+def _stacked(rows: Sequence[Any]) -> Any:
+    structure = trees.flatten(rows[0])[1]
+    columns = zip(*map(structure.flatten_up_to, rows), strict=True)
+    return structure.unflatten(None if x[0] is None else convert.asarray(list(x)) for x in columns)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import DTypeError, ShapeError
+from nbx.errors import DTypeError, NbxError, ShapeError
 from nbx.ir.graph import Value, dependents, nodes_behind
 from nbx.ops.control import MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import full
@@ -14,10 +14,19 @@ from nbx.passes import branching
 from nbx.tracing import adoption, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
+from nbx.tracing.python import changes, effects
 from nbx.tracing.ranges import COUNTER
 from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Unwind
 from nbx.tracing.views.storage import Storage
+
+
+class NeedsPythonLoop(Unwind):
+    """Only Python's own kind of loop would do what this one does.
+
+    Its body may change a container of its state, write to an array and give another, or raise.
+    """
 
 
 class Looping:
@@ -130,7 +139,12 @@ class _Body:
                 storage.set(value)
             pairs = zip(loop.state, self.inputs, strict=True)
             self.tracers = {n: loop.stand_in(n, value) for n, value in pairs}
-            self.outcome = paths.explore(self._step)
+            try:
+                self.outcome = paths.explore(self._step)
+            except Exception as error:
+                if loop.test and not isinstance(error, NbxError):
+                    raise NeedsPythonLoop from None  # It may take no step.
+                raise
         self.is_running, *rest = self.outcome.leaves
         self.leaves, self.ys = rest[: len(loop.given)], rest[len(loop.given) :]
         self.nesting = self.outcome.structure.child(2)
@@ -139,7 +153,10 @@ class _Body:
     def _step(self) -> Any:
         loop, number = self.loop, tracer.of_kind(self.number, Kind.WEAK)
         rows = [tracer.of_kind(x, Kind.READ_ONLY if x.shape else Kind.SCALAR) for x in self.rows]
-        state, ys = loop.step(number, loop.tree(self.tracers), rows)
+        before = effects.contents(given := loop.tree(self.tracers))
+        state, ys = loop.step(number, given, rows)
+        if not changes.is_alike(effects.contents(given), before):
+            raise NeedsPythonLoop
         if (leaves := trees.leaves_like(loop.structure, state)) is None:
             raise ShapeError(
                 f"a step gives the state {state!r}, which is not nested as "
@@ -162,6 +179,8 @@ class _Body:
                 self._require_kept(number, leaf)
             elif self._is_in_place(number, leaf):
                 del loop.state[number]
+            elif self.tracers[number].storage in writes:
+                raise NeedsPythonLoop
             else:
                 self.following.append((new := loop.settle(number, leaf)).value)
                 self.statuses = earlier(self.statuses, new.overflow or ok())
@@ -185,7 +204,7 @@ class _Body:
         if not (type(leaf) is Held and leaf.views(own) and type(given) is Tracer):
             return False
         is_updated = own.storage in self.outcome.writes and given.kind is Kind.ARRAY
-        return is_updated or given.storage.base in self.loop.written
+        return is_updated or own.storage not in self.outcome.writes
 
     def _require_kept(self, number: int, leaf: Any) -> None:
         given = self.loop.given[number]

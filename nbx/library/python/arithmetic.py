@@ -11,7 +11,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy.ufuncs import COMPARISONS
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import convert, freezing, protocols, ranges, tracer
+from nbx.tracing import convert, freezing, narrowing, protocols, ranges, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import example_of
@@ -124,7 +124,11 @@ def _power(base: Any, exponent: Any) -> Any:
         freezing.unfold(base.value, exponent.value, is_costly=True)
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
         current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
-    return np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
+    result = np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
+    if result.dtype.kind == "f" and (known is None or abs(known) > 1):
+        overflows = np.isinf(result) & np.isfinite(base) & np.isfinite(exponent)
+        current().check(overflows.value, RangeError, "a power of a Python float is out of range")
+    return result
 
 
 # Scalars that are Python's for only some data
@@ -158,6 +162,13 @@ def _mixed(wrapped: Value, is_python: Value, number: Value) -> Tracer:
 
 def select(condition: Value, x: Any, y: Any) -> Tracer:
     """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
+    found, marks = _select(condition, x, y), [narrowing.is_int(x), narrowing.is_int(y)]
+    if marks[0] is marks[1] and not narrowing.flag(x):
+        return found
+    return narrowing.marked(found, apply("where", condition, *marks))
+
+
+def _select(condition: Value, x: Any, y: Any) -> Tracer:
     dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
     # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
     is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))

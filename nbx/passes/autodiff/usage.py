@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nbx.ir.graph import Node, Value
+from nbx.ops import reductions, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import ADDITIVE, Map, apply, cast, full, scalar_constant
+from nbx.ops.products import Contract
 
 # To follow a mask costs as much as to follow a cotangent, so it is done only through so many steps.
 _MOST_STEPS = 4
@@ -25,18 +27,21 @@ class Use:
 
     Otherwise, as after a loop or a product, one whose cotangent is zero counts as unused too.
     `nonzero` has the others, as found before any slope of the elementwise work was applied.
+    `is_picked` says that indexing or a broadcast test made the mask, which may drop whole rows.
     """
 
     mask: Value | None = None
     is_exact: bool = True
     steps: int = 0
     nonzero: Value | None = None
+    is_picked: bool = False
 
     def __or__(self, other: Use) -> Use:
         if WHOLE in (self, other):
             return WHOLE
         mask, nonzero = _either(self.mask, other.mask), _either(self.nonzero, other.nonzero)
-        return Use(mask, self.is_exact and other.is_exact, max(self.steps, other.steps), nonzero)
+        is_exact, steps = self.is_exact and other.is_exact, max(self.steps, other.steps)
+        return Use(mask, is_exact, steps, nonzero, self.is_picked and other.is_picked)
 
 
 WHOLE, UNKNOWN = Use(), Use(is_exact=False)
@@ -60,7 +65,7 @@ def vjp(
     """The cotangent and the use of each operand, given those of the results."""
     op, use, count = node.op, uses[0], len(node.operands)
     assert isinstance(op, Primitive)
-    terms = op.vjp(node, cotangents, active)
+    terms = op.vjp(_without_unused_rows(node, use), cotangents, active)
     if all(each == WHOLE for each in uses) and not op.drops(node):
         return terms, [WHOLE] * count
     if op.routes(node) and use.steps < _MOST_STEPS:
@@ -74,6 +79,20 @@ def vjp(
     return [term and _where_used(term, use) for term in terms], [use] * count
 
 
+def _without_unused_rows(node: Node, use: Use) -> Node:
+    """A product would spread the NaN of a row that has no part in the result."""
+    if type(node.op) is not Contract or not use.mask:
+        return node
+    operands = list(node.operands)
+    for n, axis in enumerate((use.mask.ndim - 1, use.mask.ndim - 2)):
+        if use.is_picked or use.mask.shape[axis] == 1:
+            either = reductions.binary_reducer("logical_or", use.mask.dtype)
+            (is_used,) = reductions.reduce(either, [use.mask], [axis])
+            is_used = views.reshape(is_used, views.with_axis(use.mask.shape, axis, 1))
+            operands[n] = apply("where", is_used, operands[n], full((), 0, operands[n].dtype))
+    return node.op.apply(*operands)[0].node or node
+
+
 def _routed(op: Primitive, node: Node, use: Use, active: Sequence[bool]) -> list[Use]:
     """The mask takes the way of a cotangent."""
     (result,) = node.results
@@ -81,7 +100,9 @@ def _routed(op: Primitive, node: Node, use: Use, active: Sequence[bool]) -> list
         return [UNKNOWN] * len(active)
     ones = cast(use.mask, result.dtype) if use.mask else full(result.shape, 1, result.dtype)
     found = op.vjp(node, [ones], active)
-    return [Use(x and _is_nonzero(x), use.is_exact, use.steps + 1) for x in found]
+    is_by_rows = not isinstance(op, Map) or isinstance(node.operands[0].op, views.View)
+    is_picked = use.is_picked or (op.drops(node) and is_by_rows)
+    return [Use(x and _is_nonzero(x), use.is_exact, use.steps + 1, None, is_picked) for x in found]
 
 
 def _has_finite_slopes(op: Map, node: Node, active: Sequence[bool]) -> bool:

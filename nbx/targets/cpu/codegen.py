@@ -151,7 +151,7 @@ class _CpuEmitter(Emitter):
         first = b.mul(number, each)
         start = b.add(first, b.atomic_rmw("add", counter, self.claim, "monotonic"))
         end = _least(b, b.add(first, each), total)
-        with b.if_then(b.icmp_signed("<", start, end)):
+        with b.if_then(self.may_go_on(b.icmp_signed("<", start, end))):
             self.count(loop, start, _least(b, b.add(start, self.claim), end))
             b.branch(claim)
         b.store(following := b.add(b.load(turn), I64(1)), turn)

@@ -116,6 +116,7 @@ class _Table:
             count = min(self._threads, self._threads_for(step.kernel))
             claims = min(2 + step.kernel.work // (count * _WORK_PER_THREAD), _CLAIMS_PER_THREAD)
             claim = ceil_div(step.kernel.tasks, count * claims if count > 1 else 1)
+            claim = min(claim, ceil_div(step.kernel.tasks * _LONG_WORK, max(step.kernel.work, 1)))
             words += [self._code[step.kernel].address, count, starts[at + 1]]
             words += [min(count, executor.RANGES), claim]
             words += [word for buffer in step.buffers for word in places[buffer]]

@@ -6,7 +6,7 @@ Numba is slow to import, so this module is loaded only when something is not in 
 import functools
 
 from llvmlite import binding
-from numba.core import codegen
+from numba.core import codegen, config
 from numba.core.compiler_lock import global_compiler_lock
 
 from nbx.internals import llvmlite
@@ -19,6 +19,8 @@ class _Library(codegen.AOTCodeLibrary):
         module.data_layout = str(self.codegen.target_data)
 
     def _optimize_final_module(self) -> None:
+        if config.OPT == 0:  # `NUMBA_OPT=0` asks for the quickest compile.
+            return
         builder = self.codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
         passes = builder.getModulePassManager()
         passes.run(self._final_module, builder)

@@ -13,7 +13,9 @@ import numpy as np
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.reductions import over_all
 from nbx.tracing import freezing
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Lens, Storage
 
@@ -71,13 +73,36 @@ def find(leaves: Sequence[Any]) -> dict[int, Alias]:
 
 
 def keep_shared(leaves: Sequence[Any]) -> None:
-    """A join copies, so it is split where a result would lose memory that it shares."""
-    bases = {x.storage.base for x in leaves if type(x) is Tracer and not x.is_scalar}
+    """A join copies, so it is split where a result would lose memory that it shares.
+
+    Where it cannot be, Python runs each call in which two results may be one.
+    """
+    bases = dict.fromkeys(x.storage.base for x in leaves if type(x) is Tracer and not x.is_scalar)
     for base in bases:
-        shared = [site for other, site in (base.aliases or {}).items() if other in bases]
-        if base.joined_at and any(other.input for other in base.aliases or ()):
-            shared.append(base.joined_at)
-        freezing.freeze(shared)
+        others = (base.aliases or {}).items()
+        shared = {x: site for x, site in others if x in bases and not _is_tracked(base, x)}
+        if base.joined_at:
+            shared |= {x: base.joined_at for x, _ in others if x.input}
+        freezing.freeze(shared.values())
+        for other in shared:
+            current().exit(
+                _may_be_equal(base, other), "the data decides which results share memory"
+            )
+
+
+def _may_be_equal(x: Storage, y: Storage) -> Value:
+    if x.type != y.type or x.input or y.input:
+        return full((), True, bool)
+    differs = apply("not_equal", x.value, y.value, dtype=bool)
+    is_number = apply("equal", x.value, x.value, dtype=bool)
+    return apply(
+        "logical_not", over_all("logical_or", apply("logical_and", differs, is_number), False)
+    )
+
+
+def _is_tracked(x: Storage, y: Storage) -> bool:
+    """Whether the epilogue knows when one is the other."""
+    return bool((x.origin and y.input) or (x.input and y.origin))
 
 
 def _may_overlap(views: Sequence[Tracer]) -> bool:

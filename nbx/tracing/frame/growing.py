@@ -74,6 +74,8 @@ def _as_row(leaf: Leaf) -> Leaf:
     leaf = leaf.array if type(leaf) is OneOf else leaf
     if type(leaf) is Array and leaf.form.order:
         raise Decline("it appends an array that is not in C order; append a copy")
+    if type(leaf) is Scalar and leaf.may_be_int:
+        raise Decline("it appends an int on some paths and a float on others", may_pass=True)
     if type(leaf) is not Scalar or leaf.numpy is None or leaf.python is None:
         return leaf
     if not np.can_cast(leaf.python, leaf.numpy):

@@ -18,7 +18,7 @@ from nbx.errors import UnboundError
 from nbx.ir.graph import Type, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import adoption, convert, freezing, tracer
+from nbx.tracing import adoption, convert, freezing, narrowing, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
@@ -30,6 +30,7 @@ from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.choice import Choice
 from nbx.tracing.views.forms import Form
+from nbx.tracing.views.storage import NEW, UNKNOWN, Origin
 
 BOOL, INT, FLOAT = map(np.dtype, (bool, np.int64, np.float64))
 
@@ -144,22 +145,54 @@ class Leaf(Pattern):
 
 @dataclass(frozen=True)
 class Array(Leaf):
+    """`origins` has the caller's arrays that it may be, if that is kept track of."""
+
     type: Type
     form: Form
     kind: Kind
+    origins: tuple[Same, ...] | None = None
 
     def __str__(self) -> str:
         return f"an array {self.type}"
 
     @property
     def types(self) -> Sequence[Type]:
-        return [self.type]
+        return [self.type] if self.origins is None else [self.type, Type((), INT)]
 
     def parts(self, x: Tracer) -> Sequence[Value]:
-        return [x.value]
+        return [x.value] if self.origins is None else [x.value, self._origin(x, self.origins)]
+
+    def _origin(self, x: Tracer, origins: Sequence[Same]) -> Value:
+        if Same(x) in origins:
+            return full((), origins.index(Same(x)), INT)
+        if not (origin := x.storage.base.origin):
+            return full((), UNKNOWN if any(y.input for y in x.storage.roots) else NEW, INT)
+        is_whole = x.storage.origin and x.layout == origin.layout
+        found = apply("where", _equal(origin.number, NEW), origin.number, full((), UNKNOWN, INT))
+        for n, option in enumerate(origin.options if is_whole else ()):
+            number = full((), origins.index(Same(option)), INT)
+            found = apply("where", _equal(origin.number, n), number, found)
+        return found
 
     def stand_in(self, parts: Sequence[Value]) -> Tracer:
-        return tracer.in_form(parts[0], self.form, self.kind)
+        made = tracer.in_form(parts[0], self.form, self.kind)
+        if self.origins is not None:
+            made.storage.origin = Origin(parts[1], [x.x for x in self.origins], made.layout)
+        return made
+
+
+def _equal(x: Value, number: int) -> Value:
+    return apply("equal", x, full((), number, INT), dtype=bool)
+
+
+def _origins(x: Tracer) -> tuple[Same, ...] | None:
+    if freezing.ORIGINS not in current().recording.frozen:
+        return None
+    if x.storage.input:
+        return (Same(x),)
+    if origin := x.storage.base.origin:
+        return tuple(map(Same, origin.options))
+    return () if any(y.input for y in x.storage.roots) else None
 
 
 @dataclass(frozen=True)
@@ -194,14 +227,21 @@ class Scalar(Leaf):
     numpy: np.dtype | None
     python: np.dtype | None
     constant: Same | None = None
+    # Whether it is a float that is sometimes an int.
+    may_be_int: bool = False
 
     def __eq__(self, other: object) -> bool:
         """By name, since NumPy takes None to be float64."""
         return type(other) is Scalar and self._key == other._key
 
     @property
-    def _key(self) -> tuple[str, str, Same | None]:
-        return str(self.numpy), str(self.python), self.constant
+    def _key(self) -> tuple[object, ...]:
+        return (
+            getattr(self.numpy, "str", None),
+            getattr(self.python, "str", None),
+            self.constant,
+            self.may_be_int,
+        )
 
     def __str__(self) -> str:
         return f"a {self.numpy} scalar" if self.numpy else f"a Python {type(self._zero).__name__}"
@@ -218,9 +258,12 @@ class Scalar(Leaf):
     def types(self) -> Sequence[Type]:
         dtypes = [self.numpy, BOOL if self.is_mixed else None, self.python]
         used = dtypes[:2] if self.is_mixed and self.constant else dtypes
-        return [Type((), dtype) for dtype in used if dtype is not None]
+        found = [Type((), dtype) for dtype in used if dtype is not None]
+        return [*found, Type((), BOOL)] if self.may_be_int else found
 
     def parts(self, x: Any) -> Sequence[Value]:
+        if self.may_be_int:
+            return [*replace(self, may_be_int=False).parts(x), narrowing.is_int(x)]
         if self.numpy is None or self.python is None:
             return [convert.value(x, self.types[0].dtype)]
         if mixed := convert.mixed(x):
@@ -234,6 +277,8 @@ class Scalar(Leaf):
         return [cast(own, self.numpy), is_python, cast(number, self.python)][: len(self.types)]
 
     def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        if self.may_be_int:
+            return narrowing.marked(replace(self, may_be_int=False).stand_in(parts[:-1]), parts[-1])
         if not self.is_mixed:
             return tracer.of_kind(parts[0], Kind.WEAK if self.numpy is None else Kind.SCALAR)
         own, is_python = parts[:2]
@@ -251,6 +296,8 @@ class Scalar(Leaf):
         """A Python number takes the dtype of what it stands beside, if no value is lost by that."""
         pythons = [x for x in (self, other) if x.python is not None]
         python = np.result_type(*(x.python for x in pythons)) if pythons else None
+        if len({x.python == BOOL for x in pythons}) > 1:
+            return None
         constants = [x.constant for x in pythons]
         is_constant = constants and constants[0] == constants[-1]
         found = Scalar(None, python, constants[0] if is_constant else None)
@@ -259,7 +306,9 @@ class Scalar(Leaf):
             dtypes = {FLOAT if dtype == INT else dtype for dtype in dtypes}
         if len(dtypes) > 1 or any(np.result_type(x, found._zero) != x for x in dtypes):
             return None
-        return replace(found, numpy=next(iter(dtypes), None))
+        found = replace(found, numpy=next(iter(dtypes), None))
+        is_widened = any(x.may_be_int or found.widens(x) for x in (self, other))
+        return replace(found, may_be_int=is_widened and type(found._zero) is float)
 
 
 @dataclass(frozen=True)
@@ -416,7 +465,10 @@ class Reader:
             kinds = {p.kind, q.kind}
             if len(kinds) == 1 or kinds == {Kind.ARRAY, Kind.READ_ONLY}:
                 kind = p.kind if len(kinds) == 1 else Kind.READ_ONLY
-                return Array(p.type, p.form.shared_with(q.form), kind)
+                origins = p.origins if q.origins is None else q.origins
+                if p.origins is not None and q.origins is not None:
+                    origins = (*p.origins, *(x for x in q.origins if x not in p.origins))
+                return Array(p.type, p.form.shared_with(q.form), kind, origins)
         if type(p) is Node and type(q) is Node and p.outline == q.outline:
             return Node(p.cls, tuple(map(self.unified, p.children, q.children)))
         return None
@@ -433,12 +485,17 @@ def _renamed(x: Any) -> OneOf | None:
     options = choice.options if (choice := Choice.of(x)) else [x]
     if not all(y.storage.trace.is_open for y in options):
         return None
-    return OneOf(Array(Type(x.shape, x.dtype), x.form, x.kind), tuple(map(Same, options)))
+    origins = () if freezing.ORIGINS in current().recording.frozen else None
+    return OneOf(Array(Type(x.shape, x.dtype), x.form, x.kind, origins), tuple(map(Same, options)))
 
 
 def _leaf(x: Any) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
-        return Array(Type(x.shape, x.dtype), x.form, x.kind)
+        return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))
+    return replace(_scalar(x), may_be_int=bool(narrowing.flag(x)))
+
+
+def _scalar(x: Any) -> Scalar:
     if mixed := convert.mixed(x):
         known: Any = scalar_constant(mixed.number)
         return Scalar(x.dtype, mixed.number.dtype, None if known is None else Same(known.item()))

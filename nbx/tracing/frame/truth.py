@@ -10,8 +10,9 @@ from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, freezing, tracer
 from nbx.tracing.number import is_scalar
-from nbx.tracing.trace import is_tracing
+from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 def _is_traced(x: Any) -> bool:
@@ -36,12 +37,23 @@ def negation(x: Any) -> Any:
     return _python(of(x), True)
 
 
+def _may_be_one_array(x: Tracer, y: Tracer) -> bool:
+    """A trace knows which of its arguments are the same, but not which are also outside it."""
+    recording, inputs = current().recording, [x.storage.input, y.storage.input]
+    is_alike = (x.shape, x.dtype) == (y.shape, y.dtype) and x.storage is not y.storage
+    is_fixed = [z in recording.borrowed for z in inputs]
+    is_outside = any(is_fixed) or any(z in recording.fetched for z in inputs)
+    return is_alike and all(inputs) and is_outside and not all(is_fixed)
+
+
 def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
     """`x is y`. A stand-in for one of several objects is not itself any of them."""
     x, y = pair if type(pair[0]) is Tracer else pair[::-1]
     if x is y or type(x) is not Tracer or not is_tracing():
         return (x is y) != is_negated
     if not x.is_scalar:
+        if type(y) is Tracer and _may_be_one_array(x, y):
+            raise Fallback("it asks whether two arrays from outside are the same")
         aliases = x.storage.base.aliases
         if (
             type(y) is Tracer

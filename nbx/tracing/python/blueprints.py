@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.tracing import adoption, convert, trees
+from nbx.tracing import adoption, convert, narrowing, tracer, trees
 from nbx.tracing.foreign import Foreign, is_foreign
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
@@ -90,11 +90,6 @@ class Either:
     count: int
     is_leaf = False
 
-    def build(self, leaves: Sequence[Any], arguments: Any = None) -> Any:
-        if leaves[0]:
-            return self.first.build(leaves[1 : 1 + self.count], arguments)
-        return self.second.build(leaves[1 + self.count :], arguments)
-
 
 @dataclass(eq=False, repr=False)
 class Deferred:
@@ -167,6 +162,10 @@ class Builder:
             return self.step(structure.unflatten, self.step(_tuple, tuple, *map(self.add, leaves)))
         if cls not in adoption.STAND_INS and (array := adoption.adopt(x)) is not x:
             return self.add(array)
+        if when := narrowing.flag(x):
+            return self.step(
+                narrowing.narrowed, self.array(tracer.of_kind(when, Kind.WEAK)), self.array(x)
+            )
         if cls is Tracer:
             return self.array(x)
         if cls in (Number, Foreign) or issubclass(cls, adoption.Unsized):

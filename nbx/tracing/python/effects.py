@@ -65,10 +65,21 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
 def confined(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """For a function that Python runs once, however often the program will."""
     reached = heap.Heap([function])
-    result = intercept.call(function, *args, **keywords)
-    for key, now in reached.changes().items():
-        if not heap.is_alike(now, reached.contents[key]):
-            raise Fallback(
-                "a mapped function, a branch or a loop's body changes a value outside it"
-            )
+    try:
+        result = intercept.call(function, *args, **keywords)
+    except (Exception, Fallback):
+        _require_unchanged(reached)
+        raise
+    _require_unchanged(reached)
     return result
+
+
+def _require_unchanged(reached: heap.Heap) -> None:
+    if not all(heap.is_alike(now, reached.contents[key]) for key, now in reached.changes().items()):
+        reached.restore()
+        raise Fallback("a mapped function, a branch or a loop's body changes a value outside it")
+
+
+def contents(tree: Any) -> Items:
+    """All that its containers hold, to tell whether a function changes any."""
+    return Items(item for _, x in trees.containers(tree) for item in _contents(x))

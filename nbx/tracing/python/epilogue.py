@@ -1,16 +1,23 @@
 """What Python does after each run of a program: it makes the result, and the function's stores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nbx.tracing import trees
+import numpy as np
+
+from nbx.ir.graph import Value
+from nbx.ops.elementwise import apply, full
+from nbx.tracing import freezing, tracer, trees
 from nbx.tracing.prologue import Fetched
 from nbx.tracing.python import changes
 from nbx.tracing.python.blueprints import ARGUMENTS, Builder, Deferred
 from nbx.tracing.python.places import Items, Place, Saved
 from nbx.tracing.slices import returning
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Retrace
+from nbx.tracing.views.choice import Choice
+from nbx.tracing.views.storage import NEW, UNKNOWN
 
 
 class Epilogue(Deferred):
@@ -21,8 +28,42 @@ def _put_items(place: Place, *items: Any) -> None:
     place.put(Items(items))
 
 
+class _Results(Builder):
+    """An array that the data makes one of the caller's is that very array."""
+
+    def array(self, x: Tracer) -> Any:
+        base = x.storage.base
+        if choice := Choice.of(x):
+            return self._one_of(choice.number, choice.options, None)
+        if x.is_scalar or not (base.origin or any(y.input for y in base.aliases or ())):
+            return super().array(x)
+        if base.input or base.joined_at:
+            return super().array(x)
+        freezing.freeze([freezing.ORIGINS])
+        if not (origin := base.origin):
+            return super().array(x)
+        is_whole = x.storage is base and x.layout == origin.layout
+        is_lost = apply(
+            "equal" if is_whole else "not_equal",
+            origin.number,
+            full((), UNKNOWN if is_whole else NEW, np.int64),
+            dtype=bool,
+        )
+        current().exit(is_lost, "the data decides which of the caller's arrays a result views")
+        return self._one_of(origin.number, origin.options, x) if is_whole else super().array(x)
+
+    def _one_of(self, number: Value, options: Sequence[Tracer], new: Tracer | None) -> Any:
+        chosen = self.leaf(tracer.of_kind(number, Kind.WEAK))
+        last = None if new is None else self.leaf(new)
+        return self.step(_pick, chosen, *map(self.add, options), last)
+
+
+def _pick(number: int, *options: Any) -> Any:
+    return options[number]
+
+
 def of(result: Any, given: Mapping[int, trees.Accessor]) -> Epilogue:
-    recording, builder = current().recording, Builder(given)
+    recording, builder = current().recording, _Results(given)
     outside = recording.outside
     changes.promote(changed := changes.since({}))
     made = builder.add(result)

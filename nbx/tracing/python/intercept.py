@@ -16,7 +16,7 @@ import numpy as np
 
 from nbx.errors import TracerError, UnsupportedError, is_users
 from nbx.ir import dtypes
-from nbx.tracing import adoption, freezing, prologue
+from nbx.tracing import adoption, float_errors, freezing, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
 from nbx.tracing.freezing import Speculation
@@ -216,6 +216,11 @@ def _has_frames() -> bool:
     return freezing.FRAMES not in current().recording.frozen
 
 
+def follow(function: Any) -> Callable[..., Any]:
+    """For one of nbx's own functions, so that its loops are compiled as the user's are."""
+    return _copy(function)
+
+
 def _copy(function: types.FunctionType) -> types.FunctionType:
     code = rewrite.rewritten(function.__code__, _HOOKS if _has_frames() else _WHOLE_HOOKS)
     return function if code is function.__code__ else patching.copied(function, code)
@@ -397,7 +402,7 @@ class _Hooks(rewrite.Hooks):
         if is_lookup and (chosen := library_calls.subscript(*operands)):
             return chosen[0]
         if _ORDINARY.issuperset(map(type, operands)) or not is_tracing():
-            return adopt(function(*operands))
+            return float_errors.sized(adopt(function(*operands)))
         if function is operator.mod and type(first) is str:
             return text.made(function, operands)
         outside, is_item = current().recording.outside, function in _ITEM_ACCESS

@@ -1,5 +1,6 @@
 """The objects that a function reaches outside its arguments, and the places in them."""
 
+import functools
 import sys
 import types
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
@@ -91,10 +92,15 @@ def instance_dict(x: object) -> dict[str, Any] | None:
     )
 
 
-def attribute_names(x: object) -> list[str]:
-    members = (item for cls in type(x).__mro__ for item in vars(cls).items())
+@functools.lru_cache(1024)
+def _slot_names(cls: type) -> tuple[str, ...]:
+    members = (item for base in cls.__mro__ for item in vars(base).items())
     slots = (name for name, member in members if type(member) is types.MemberDescriptorType)
-    return [*(instance_dict(x) or ()), *(name for name in slots if not name.endswith("__"))]
+    return tuple(name for name in slots if not name.endswith("__"))
+
+
+def attribute_names(x: object) -> list[str]:
+    return [*(instance_dict(x) or ()), *_slot_names(type(x))]  # type: ignore[arg-type]
 
 
 class Outside:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -36,6 +36,17 @@ class Address(NamedTuple):
 
     layout: Layout
     shift: Value
+
+
+class Origin(NamedTuple):
+    """`number` is that of one of the `options`, or else `NEW`, or `UNKNOWN` for some other view."""
+
+    number: Value
+    options: Sequence[Any]
+    layout: Layout
+
+
+NEW, UNKNOWN = -1, -2
 
 
 @dataclass
@@ -76,6 +87,12 @@ class Storage:
 
     aliases: dict[Storage, Site] | None = None
     """Those that are the same memory for some data, and the join that made a copy of it."""
+
+    origin: Origin | None = None
+    """For a copy that a join has made, which of the caller's arrays it is for some data."""
+
+    is_int: Value | None = None
+    """For a float scalar, when it stands for an int."""
 
     joined_at: Site | None = None
     """For a copy of what is a view on every path, the join that made it."""
