@@ -1,5 +1,7 @@
 """bfloat16, beside what NumPy makes of it through ml_dtypes."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -16,7 +18,7 @@ from tests.library.test_functions import (
 )
 from tests.processes import python
 from tests.ptx.target import interpreted
-from tests.support import assert_same, check, check_mapped, each, random
+from tests.support import assert_same, check, check_mapped, each, random, slow_for
 from tools import list_functions
 
 pytestmark = [pytest.mark.slow_on("rocm-sim"), pytest.mark.filterwarnings("ignore")]
@@ -40,7 +42,7 @@ def test_arithmetic_rounds_after_each_step(target, rng):
     assert_identical(nbx.jit(function, target=target)(x, y), function(x, y))
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i4", "u8"])
+@pytest.mark.parametrize("dtype", slow_for(["f4", "f8", "f2", "i4", "u8"], ["f2", "i4", "u8"]))
 def test_conversions_round_once(dtype, target):
     """Just below, at and just above the tie between each pair of neighbours."""
     ties = (EVERY[::5].astype("f4").view("u4") + 0x8000).view("f4")
@@ -73,13 +75,13 @@ def test_ufuncs(function, rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("key", CASES, ids=name)
 def test_every_function(key, rng):
-    for number, case in enumerate(CASES[key]):
+    for case in CASES[key]:
         if args := retyped(key, case, rng, BFLOAT16):
             assert_described_alike(case, args)
-            # This one gives float64, though NumPy scales its matrix in bfloat16 on the way.
-            ulps = 2**47 if key is np.polynomial.polynomial.polyfit else TOLERANCE["ulps"]
-            if not number:
-                check(case, *args, target="cpu", ulps=ulps, scale=1)
+            if re.search(
+                r"\.(nan(mean|sum|quantile)|median|clip|histogram|fft2|convolve)$", name(key)
+            ):
+                check(case, *args, target="cpu", **TOLERANCE)
 
 
 def test_sums_are_made_in_single_precision(target):

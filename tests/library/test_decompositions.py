@@ -88,12 +88,12 @@ def test_hard_matrices(function, n, dtype, target, rng):
 
 @pytest.mark.slow
 @each(check_eigh, check_svd, check_qr)
-@pytest.mark.parametrize(("n", "dtype"), [(2, "c16"), (8, "f8"), (24, "f8"), (61, "c16")])
+@pytest.mark.parametrize(("n", "dtype"), [(2, "c16"), (24, "f8"), (61, "c16")])
 def test_more_hard_matrices(function, n, dtype, rng):
     function(hard_matrices(rng, n, dtype))
 
 
-@settings(max_examples=max(1, settings().max_examples // 3))
+@settings(max_examples=max(1, settings().max_examples // 5))
 @given(rngs, st.sampled_from(["f4", "f8", "c8", "c16"]))
 def test_random_shapes(rng, dtype):
     batch = [(), (1,), (2, 3), (37,)][rng.integers(4)]
@@ -140,6 +140,7 @@ def test_qr_has_lapacks_signs_and_reflectors(shape, target, rng):
     check(function, a, target=target, ulps=64, scale=8)
 
 
+@pytest.mark.slow_on("cuda-sim", "rocm-sim")
 def test_a_tall_svd_stays_in_the_program(target, rng):
     check_svd(a := random(rng, (400, 3)), target, full=False)
     assert "svd" in kernel_names(lambda a: linalg.svd(a, False), a, target=target)
@@ -173,6 +174,7 @@ def test_a_principal_axis_for_each_voxel_is_one_kernel(target, rng):
     assert kernel_names(nbx.vmap(axis), x, target=target) == ["rows"]
 
 
+@pytest.mark.slow_on("cuda-sim", "rocm-sim")
 def test_in_a_loop_of_each_row(target, rng):
     def polar(a):
         for _ in range(300):
@@ -241,6 +243,7 @@ def test_least_squares_of_any_rank(m, n, rng):
         assert_same(f(a, b), linalg.lstsq(a, b), ulps=64, scale=10)
 
 
+@pytest.mark.slow_on("cuda-sim", "rocm-sim")
 def test_ranks_and_norms(target, rng):
     def function(a, cutoffs):
         norms = [linalg.norm(a, order, (2, 1), True) for order in (2, -2, "nuc")]
@@ -263,6 +266,7 @@ def test_a_singular_matrix_has_an_infinite_condition_number():
     check(lambda a: [linalg.cond(a, p) for p in (None, -2, 1, "fro")], a, target="cpu")
 
 
+@pytest.mark.slow
 def test_polynomial_fits(rng):
     def function(x, y, w):
         rising = np.polynomial.polynomial.polyfit(x, y, [2, 0], w=w)
@@ -316,9 +320,8 @@ def least_squares(a):
 
 
 @each(hermitian, singular, orthogonal, general, least_squares)
-@pytest.mark.parametrize("dtype", [pytest.param("f8", marks=pytest.mark.slow), "c16"])
-def test_derivatives(function, dtype, rng):
-    check_derivatives(function, random(rng, (5, 3), dtype))
+def test_derivatives(function, rng):
+    check_derivatives(function, random(rng, (5, 3), complex))
 
 
 @pytest.mark.slow

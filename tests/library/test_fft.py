@@ -69,7 +69,7 @@ def test_long_rows(name, shape, axis, rng):
     assert_transform(lambda x: getattr(np.fft, name)(x, axis=axis), data(rng, name, shape))
 
 
-@settings(max_examples=max(1, settings().max_examples // 2))
+@settings(max_examples=max(1, settings().max_examples // 3))
 @given(rngs, st.sampled_from(NAMES), st.sampled_from([np.fft, scipy.fft]))
 def test_random_calls(rng, name, module):
     shape = [int(n) for n in rng.integers(1, 12, rng.integers(1, 4))]

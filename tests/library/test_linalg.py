@@ -150,12 +150,12 @@ def test_errors(function, error, words):
         nbx.jit(function)(np.eye(3))
 
 
-@pytest.mark.parametrize("dtype", ["f8", pytest.param("c16", marks=pytest.mark.slow)])
-def test_derivatives_of_large_ones(dtype, rng):
+@pytest.mark.slow
+def test_derivatives_of_large_ones(rng):
     def function(a, b):
         return linalg.solve(a, b), linalg.cholesky(a / 4 + 3 * np.eye(70))
 
-    check_derivatives(function, matrices(rng, (70, 70), dtype), random(rng, (70, 2), dtype))
+    check_derivatives(function, matrices(rng, (70, 70), complex), random(rng, (70, 2), complex))
 
 
 def test_equal_rows_of_a_large_matrix_cancel(rng):

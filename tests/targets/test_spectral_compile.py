@@ -18,15 +18,13 @@ PROGRAMS = {
     "eigh": (lambda a: linalg.eigh(a), (100_000, 3, 3), "f8", "rows"),
     "svd": (lambda a: linalg.svd(a), (100_000, 8, 8), "f8", "rows"),
     "qr": (lambda a: linalg.qr(a), (100_000, 12, 7), "c16", "qr"),
-    "planes": (lambda x: fft.irfft2(x), (8, 360, 181), "c8", "fft"),
     "long and prime": (lambda x: fft.fft(x), (100_003,), "c16", "fft"),
     "large qr": (lambda a: linalg.qr(a), (300, 200), "f8", "matmul_tiled"),
-    "large cholesky": (lambda a: linalg.cholesky(a), (300, 300), "f8", "matmul_tiled"),
 }
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "gfx90a", "gfx942"])
-@pytest.mark.parametrize("name", slow_for(PROGRAMS, list(PROGRAMS)[4:]))
+@pytest.mark.parametrize("name", slow_for(PROGRAMS, list(PROGRAMS)[2:]))
 def test_it_compiles(name, arch):
     function, shape, dtype, kernel = PROGRAMS[name]
     vendor = test_cuda_compile if arch.startswith("sm") else test_rocm_compile

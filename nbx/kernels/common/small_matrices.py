@@ -288,7 +288,7 @@ class Decomposition:
         for j in self.loop(n):
             values[j] = expr.native("sqrt", self.squared_length(j)) * real(values[j]) * unit
         if not right:
-            return [partial(_poisoned, *self.sorted(values, [], is_falling=True), poison)]
+            return [partial(_poisoned, self.sorted(values, [], is_falling=True)[0], poison)]
         values, self.a, *right = self.sorted(values, [a, *right], is_falling=True)
         left = self.orthogonal(self.triangularise())
         for j in self.loop(n):
