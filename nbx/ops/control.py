@@ -18,6 +18,8 @@ T = TypeVar("T")
 STEP = Type((), np.dtype(np.int64))
 MOST_STEPS = 2**52
 """No loop lives to take more steps than this: they would last for weeks."""
+MOST_AFTER_FAILURE = 2**32
+"""A counted loop goes on after a check has failed, so as to be parallel, unless it is longer."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Loop(Primitive):
     The operands are the initial state, then `scanned` arrays with a row for each step, then fixed
     values. The body takes the step's number, the state, the rows and the fixed values. It gives the
     next state and then any rows to stack, which only a loop that takes all its steps may do. The
-    results are the last state and the stacks.
+    results are the last state and the stacks. Only of a branch may the last flag be read.
 
     Operands that are `mapped` have an extra first axis, and if any has, so has every result. Each
     element along it is a loop of its own.

@@ -12,7 +12,7 @@ import nbx
 from benchmarks import parallel_loop_programs as programs
 from benchmarks.loop_programs import PROGRAMS
 from nbx.compiler import report
-from nbx.compiler.loops import undo
+from nbx.compiler.loops import linear, undo
 from tests.processes import python
 from tests.programs import random_nests
 
@@ -239,3 +239,117 @@ def test_what_needs_no_state_is_worked_out_on_vectors(rng):
     x = rng.standard_normal(3000)
     assert "lanes(" in nbx.jit(driven).lower(x).as_text("loops")
     agrees(driven, (x,))
+
+
+def improves(x, best):
+    is_better = False
+    for i in range(len(x)):
+        if x[i] < best:
+            best, is_better = x[i], True
+    return np.array([best, is_better])
+
+
+@pytest.mark.parametrize("best", [-1.0, 0.5])
+def test_a_flag_that_a_search_sets_is_part_of_the_search(rng, target, best):
+    args = rng.random(200), np.float64(best)
+    assert verdicts(improves, *args)[2].startswith("in parallel")
+    agrees(improves, args, target)
+
+
+def counted_twice_over(x, y, marks, table, places):
+    count = 0.0
+    for i in range(len(x)):
+        if x[i] > 0:
+            marks[0, i] = 1
+            if y[i] > 0:
+                marks[1, i] = table[places[i]]
+                count += 1
+    return count
+
+
+def test_a_branch_in_a_branch_needs_both_tests(rng, target):
+    x, y = rng.standard_normal((2, 200))
+    places = np.where(x > 0, 1, 99)
+    agrees(counted_twice_over, (x, y, np.zeros((2, 200)), np.arange(3.0), places), target)
+
+
+def accepted(a, times):
+    a = a.copy()
+    for i in range(len(times)):
+        trial = a.copy()
+        trial[0] += 1
+        for _ in range(times[i]):
+            a = trial
+    return a
+
+
+def test_an_inner_loop_may_replace_an_array_with_its_copy(rng):
+    agrees(accepted, (rng.random(200), rng.integers(0, 2, 200)))
+
+
+def summed_up_to(x, ends):
+    total, i = 0.0, 0
+    while i <= ends[1]:
+        total += x[ends[0] + i]
+        i += 1
+    return total
+
+
+def filled_up_to(x, ends):
+    last = np.maximum(ends[1], 0)
+    for i in range(len(x)):
+        x[i] = 7
+        if i < last:
+            continue
+        break
+    return 0
+
+
+def test_a_count_past_64_bits_does_not_wrap(rng):
+    for last in (-(2**63), 0, 50):
+        agrees(summed_up_to, (rng.random(200), np.array([3, last])))
+    args = rng.random(200), np.array([3, 2**63 - 1])
+    agrees(filled_up_to, args)
+    with pytest.raises(IndexError):
+        nbx.jit(summed_up_to)(*args)
+
+
+def total_of(x, steps, total):
+    for i in range(steps):
+        total += x[i]
+    return total
+
+
+def test_a_float16_total_rounds_at_every_step():
+    x = np.ones(5000, np.float16)
+    assert nbx.jit(lambda x: total_of(x, 5000, np.float16(0)))(x) == 2048
+
+
+def test_a_very_long_loop_ends_at_its_first_failure():
+    for function in (
+        lambda x: total_of(x, 10**14, 0.0),
+        lambda x: nbx.fori_loop(0, 10**14, lambda i, total: total + x[i], 0.0),
+    ):
+        with pytest.raises(IndexError):
+            nbx.jit(function)(np.ones(200))
+
+
+def written(*lines):
+    space = {"np": np}
+    exec("\n    ".join(["def function(x, k):", *lines]), space)
+    return space["function"]
+
+
+@pytest.mark.parametrize("depth", [linear._DEPTH, 2])
+def test_checks_are_hoisted_once_however_many_and_however_hard_to_prove(rng, depth):
+    reads = " + ".join(f"x[k[{n}] + i]" for n in range(14))
+    function = written("s = 0.0", f"for i in range(k[14] + 50): s += {reads}", "return s")
+    with mock.patch.object(linear.Facts.proves, "__defaults__", (depth,)):
+        agrees(function, (rng.random(200), rng.integers(0, 50, 15)))
+
+
+def test_long_chains_of_arithmetic_before_a_loop(rng):
+    chain = ["t = t + x[1]; n = n + k[1]; m = np.minimum(m, n)"] * 400
+    loop = "for i in range(200): t = x[m + i] + t; x[n + i] = 1"
+    function = written("t, n, m = x[0], k[0], k[0]", *chain, loop, "return t")
+    agrees(function, (rng.random(200), np.zeros(2, int)))

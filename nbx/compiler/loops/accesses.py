@@ -141,18 +141,14 @@ class History:
     @staticmethod
     def of(nest: Nest, number: int) -> History | None:
         """None unless the step only updates parts of it."""
-        x = nest.outputs[number]
-        while x.node and x not in nest.past and isinstance(x.op, Update | Loop):
-            if (place := x.node.results.index(x)) >= getattr(x.op, "carried", 1):
-                return None
-            x = x.node.operands[place]
-        if x is not nest.state[number] or not x.shape:
+        x = nest.state[number]
+        if not x.shape or not _keeps(nest, number):
             return None
         history = History(nest, {x})
         return history if history._follow({number}) else None
 
     def _follow(self, carried: set[int]) -> bool:
-        """Whether each of the state that is `carried` stays a version of the array."""
+        """Whether each of the state that is `carried` stays the same array, but for its writes."""
         for node in self.nest.nodes:
             if not any(map(self._version_under, node.operands)):
                 continue
@@ -164,7 +160,7 @@ class History:
         for number, x in enumerate(self.nest.outputs):
             if number not in carried:
                 self._read(x, None)
-        return all(self.nest.outputs[number] in self.versions for number in carried)
+        return all(self.nest.outputs[n] in self.versions and _keeps(self.nest, n) for n in carried)
 
     def _version_under(self, x: Value) -> Value | None:
         for kind in (View, Reshape):
@@ -208,3 +204,23 @@ class History:
     @property
     def writes(self) -> Iterator[Use]:
         return (use for use in self.uses if use.is_write)
+
+
+def _keeps(nest: Nest, number: int) -> bool:
+    return first_version(nest.outputs[number]) is nest.state[number]
+
+
+def writers(x: Value) -> Iterator[tuple[Node, int]]:
+    """The updates and loops that pass an array on, the last first, and its number in each."""
+    while (node := x.node) and isinstance(node.op, Update | Loop):
+        number = node.results.index(x)
+        if isinstance(node.op, Loop) and number >= node.op.carried:
+            return
+        yield node, number
+        x = node.operands[number]
+
+
+def first_version(x: Value) -> Value:
+    for node, number in writers(x):
+        x = node.operands[number]
+    return x

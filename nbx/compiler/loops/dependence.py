@@ -65,13 +65,12 @@ def analyse(nest: Nest) -> Independent | Dependence:
     for node in _all_nodes(nest.nodes):
         if isinstance(node.op, HostCall):
             return Dependence("{} calls the host", [node])
-    counts = reductions.readers(nest.nodes, nest.outputs)
     changed = [n for n, x in enumerate(nest.state) if n and nest.outputs[n] is not x]
     arrays = {n: history for n in changed if (history := History.of(nest, n))}
     later = nest.later() if arrays else nest
     conflicts = {n: why for n in arrays if (why := next(_conflicts(arrays[n], later, n), None))}
     arrays = {n: history for n, history in arrays.items() if n not in conflicts}
-    found = [x for n in changed if n not in arrays and (x := reductions.find(nest, n, counts))]
+    found = reductions.find(nest, [n for n in changed if n not in arrays])
     for n in sorted(set(changed).difference(arrays, *(x.numbers for x in found))):
         return conflicts.get(n) or _recurrence(nest, n)
     may_fail = any(isinstance(x, FirstFailure) for x in found)

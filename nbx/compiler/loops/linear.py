@@ -7,9 +7,9 @@ proof replaces each term by its bounds, the innermost first, and lets the outer 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,12 @@ from nbx.ops.views import Coordinate, View
 INT = np.dtype(np.int64)
 # Of substitutions in one proof. Each `minimum`, `maximum` or `where` may double its branches.
 _DEPTH = 10
+# Of nodes that one question looks back through. Python's stack would not hold many more.
+_FARTHEST = 48
+_ANY_INTEGER = -(2**63), 2**64 - 1
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 Term = Value | Var
 """A scalar of the graph, or a position along an axis."""
@@ -108,22 +114,28 @@ class Facts:
 
     def __init__(self) -> None:
         self._counters: dict[Value, _Counter] = {}
-        self._forms: dict[Value, Linear] = {}
+        self._forms: dict[tuple[Value, tuple[Linear, ...]], Linear | None] = {}
         self._intervals: dict[Value, tuple[int, int]] = {}
         self._elements: dict[tuple[Value, Shape], Value] = {}
         self._proofs: dict[tuple[Linear, int], bool] = {}
+        self._distance = 0
 
     def counter(self, x: Value, lows: Sequence[Linear], highs: Sequence[Linear]) -> None:
         self._counters[x] = _Counter(lows, highs, Past().serial)
         self._intervals.pop(x, None)
 
+    def _once(self, answers: dict[K, T], key: K, find: Callable[[], T], otherwise: T) -> T:
+        if key not in answers and self._distance < _FARTHEST:
+            self._distance += 1
+            answers[key] = find()
+            self._distance -= 1
+        return answers.get(key, otherwise)
+
     # Forms
 
     def form(self, x: Value) -> Linear:
         """Of a scalar. The two are equal modulo 2⁶⁴."""
-        if x not in self._forms:
-            self._forms[x] = self._derived(x, ()) or Linear.of(x)
-        return self._forms[x]
+        return self._linear(x, ()) or Linear.of(x)
 
     def exact(self, x: Value) -> Linear:
         """Of a scalar, with no step that may have wrapped."""
@@ -133,11 +145,14 @@ class Facts:
     def element(self, x: Value, at: Sequence[Linear]) -> Linear | None:
         if not x.shape:
             return self.form(x)
-        if (found := self._derived(x, at)) or any(index.terms for index in at):
+        if (found := self._linear(x, at)) or any(index.terms for index in at):
             return found
         if (key := (x, tuple(index.const for index in at))) not in self._elements:
             self._elements[key] = views.view(x, (), [Coordinate(n, ()) for n in key[1]])
         return Linear.of(self._elements[key])
+
+    def _linear(self, x: Value, at: Sequence[Linear]) -> Linear | None:
+        return self._once(self._forms, (x, tuple(at)), lambda: self._derived(x, at), None)
 
     def _derived(self, x: Value, at: Sequence[Linear]) -> Linear | None:
         op, operands = x.op, x.node.operands if x.node else ()
@@ -170,16 +185,17 @@ class Facts:
         return low, high
 
     def _interval(self, x: Value) -> tuple[int, int]:
-        if x not in self._intervals:
-            low, high = _by_kind(x)
-            if division := self._division(x):
-                low, high = (n // division[1] for n in self.interval(division[0]))
-            for forms in self._bounds(x, is_upper=False):
-                low = max(low, min(self.interval(form)[0] for form in forms))
-            for forms in self._bounds(x, is_upper=True):
-                high = min(high, max(self.interval(form)[1] for form in forms))
-            self._intervals[x] = low, max(low, high)
-        return self._intervals[x]
+        return self._once(self._intervals, x, lambda: self._narrowed(x), _ANY_INTEGER)
+
+    def _narrowed(self, x: Value) -> tuple[int, int]:
+        low, high = _by_kind(x)
+        if division := self._division(x):
+            low, high = (n // division[1] for n in self.interval(division[0]))
+        for forms in self._bounds(x, is_upper=False):
+            low = max(low, min(self.interval(form)[0] for form in forms))
+        for forms in self._bounds(x, is_upper=True):
+            high = min(high, max(self.interval(form)[1] for form in forms))
+        return low, max(low, high)
 
     # Proofs
 

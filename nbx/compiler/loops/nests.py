@@ -90,7 +90,8 @@ class Nest:
         limit = found.without(self.step) + 2
         entries = [Linear(), *(_margin(self.facts, x) for x in conjuncts(self.initial[0]))]
         is_entered = any(x and self.facts.proves(limit - 1 - x) for x in entries)
-        return limit if is_entered and all(map(self.is_invariant, limit.scalars)) else None
+        fits = self.facts.interval(limit)[1] < 2**64
+        return limit if is_entered and fits and all(map(self.is_invariant, limit.scalars)) else None
 
     def is_invariant(self, x: Value) -> bool:
         """Whether it could be computed before the loop."""
@@ -130,9 +131,9 @@ class Nest:
         if not self.limit or self.facts.proves(self.limit - most):
             count = most.value()
         elif not self.steps or self.facts.proves(most - self.limit):
-            count = self.limit.value()
+            count = _saturated(self.facts, self.limit)
         else:
-            count = apply("minimum", self.limit.value(), most.value())
+            count = apply("minimum", _saturated(self.facts, self.limit), most.value())
         entry = self.initial[0]
         if scalar_constant(entry):
             return count
@@ -206,6 +207,14 @@ def conjuncts(test: Value) -> Iterator[Value]:
         yield from (x for operand in operands for x in conjuncts(operand))
     else:
         yield test
+
+
+def _saturated(facts: Facts, limit: Linear) -> Value:
+    """It is positive, but may be too large for its dtype, as that of `while i <= n` is."""
+    count = limit.value()
+    if facts.interval(limit)[1] < 2**63:
+        return count
+    return apply("where", apply("less", integer(0), count, dtype=bool), count, integer(MOST_STEPS))
 
 
 def _margin(facts: Facts, test: Value) -> Linear | None:

@@ -76,6 +76,7 @@ class _Optimiser:
     machine: Machine
     facts: Facts = field(default_factory=Facts)
     verdicts: dict[Location, str | Dependence] = field(default_factory=dict)
+    is_versioned: bool = False
 
     def note(self, outcome: str | Dependence) -> None:
         """A loop that has been cut up is parallel if any piece is."""
@@ -99,7 +100,9 @@ class _Optimiser:
         return nest.close() if op.steps == 1 else self.loop(nest)
 
     def loop(self, nest: Nest) -> Sequence[Value]:
-        if versions := versioning.versioned(nest, self.remake):
+        # Only once, or a check that could not be proved needless would be hoisted for ever.
+        again = replace(self, is_versioned=True)
+        if not self.is_versioned and (versions := versioning.versioned(nest, again.remake)):
             return versions
         flat = nest.changed({}, reshaping.if_converted)
         inner, write_back = promoted(flat)

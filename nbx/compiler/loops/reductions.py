@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +23,12 @@ from nbx.ops.status import OK, Earlier, Passed
 _STATUS = "status"
 _UNCHANGED = "unchanged"
 
-Way = tuple[str, Sequence[Value]]
-"""A function by which a running total is changed, and the operands that have the total."""
+
+class _Link(NamedTuple):
+    """A `function` by which a running total is changed, and the operands that have the total."""
+
+    function: str
+    sources: Sequence[Value]
 
 
 @dataclass(frozen=True)
@@ -64,17 +70,19 @@ class Total(Folded):
     function: str
 
     def encode(self, stacks: Sequence[Value]) -> list[Value]:
-        return [cast(x, np.float32) if x.dtype == np.float16 else x for x in stacks]
+        return list(stacks)
 
     def combine(self, x: Sequence[Value], y: Sequence[Value]) -> list[Value]:
         return [apply(self.function, *x, *y)]
 
     def decode(self, totals: Sequence[Value], initial: Sequence[Value]) -> list[Value]:
-        return self.combine(initial, [cast(totals[0], initial[0].dtype)])
+        return self.combine(initial, totals)
 
 
 class FirstFailure(Folded):
     """The step goes in the high bits of a key, and the status in the low."""
+
+    MOST_STEPS = 2**31 - 1
 
     def encode(self, stacks: Sequence[Value]) -> list[Value]:
         (statuses,) = stacks
@@ -146,87 +154,104 @@ def _folded(folds: Sequence[tuple[Folded, list[Value]]]) -> list[list[Value]]:
     return split(reductions.reduce(reducer, arrays, [0]))
 
 
-def readers(nodes: Sequence[Node], outputs: Sequence[Value]) -> Counter[Value]:
+def find(nest: Nest, numbers: Sequence[int]) -> list[Reduction]:
+    """Those among some of the state. None is in two."""
+    counts = _readers(nest.nodes, nest.outputs)
+    # Searches go first. A flag that one sets looks like a total, but its terms depend on the best.
+    found: list[Reduction] = [x for n in numbers if (x := _search(nest, n, counts))]
+    rest = [n for n in numbers if not any(n in x.numbers for x in found)]
+    return found + [y for n in rest if (y := _alone(nest, n, counts))]
+
+
+def _readers(nodes: Sequence[Node], outputs: Sequence[Value]) -> Counter[Value]:
     """A test of a status does not count. It only keeps junk from being worked on."""
     read = (x for node in nodes if not isinstance(node.op, Passed) for x in node.operands)
     return Counter([*read, *outputs])
 
 
-def find(nest: Nest, number: int, counts: Mapping[Value, int]) -> Reduction | None:
+def _alone(nest: Nest, number: int, counts: Mapping[Value, int]) -> Reduction | None:
     old, new = nest.state[number], nest.outputs[number]
-    if function := _accumulation(old, new, counts):
+    if function := _accumulation(nest.nodes, old, new, counts):
         if function == _STATUS:
             return FirstFailure([number], [new], [full(old.shape, OK, old.dtype)])
         blank = full(old.shape, identity(function, old.dtype), old.dtype)
         return Total([number], [new], [blank], function)
     if not any(old in node.operands for node in nest.nodes) and old not in nest.outputs:
         return Last([number], [new], [full(old.shape, 0, old.dtype)])
-    return _search(nest, number, counts)
+    return None
 
 
-def _accumulation(old: Value, new: Value, counts: Mapping[Value, int]) -> str | None:
+def _accumulation(
+    nodes: Sequence[Node], old: Value, new: Value, counts: Mapping[Value, int]
+) -> str | None:
     """The one function that leads from `old` to `new`, if nothing else reads what is between."""
-    links: dict[Value, Way | None] = {old: (_UNCHANGED, ())}
-
-    def link(x: Value) -> Way | None:
-        if x not in links:
-            links[x] = None
-            links[x] = next((way for way in _ways(x) if all(map(link, way[1]))), None)
-        return links[x]
-
-    if not link(new):
+    links = {old: _Link(_UNCHANGED, ())}
+    for node in nodes:
+        if not links.keys().isdisjoint(node.operands):
+            for x in node.results:
+                if link := next(_links(x, links), None):
+                    links[x] = link
+    if new not in links:
         return None
-    functions, reads, waiting = set(), Counter([new]), [new]
-    while waiting:
-        function, sources = links[waiting.pop()] or (_UNCHANGED, ())
-        functions.add(function)
-        waiting += (x for x in dict.fromkeys(sources) if x not in reads)
-        reads.update(sources)
-    functions.discard(_UNCHANGED)
-    is_private = all(counts[x] == count for x, count in reads.items())
-    updates = (x.node for x in reads if x.node and isinstance(x.op, Update))
-    is_aligned = all(_stays_put(node, node.operands[1], links) for node in updates)
+    chain = _behind(new, links)
+    reads = Counter([new, *(y for x in chain for y in links[x].sources)])
+    functions = {links[x].function for x in chain} - {_UNCHANGED}
+    is_private = all(counts[x] == reads[x] for x in chain)
+    is_aligned = all(
+        _stays_put(x.node, x.op, links) for x in chain if x.node and isinstance(x.op, Update)
+    )
     return functions.pop() if len(functions) == 1 and is_private and is_aligned else None
 
 
-def _stays_put(update: Node, x: Value, links: Mapping[Value, Way | None]) -> bool:
-    """Whether `x` comes from just the element that it is written to, as in `counts[k] += 1`."""
-    assert isinstance(update.op, Update)
-    array, _, *indices = update.operands
-    if x.node and isinstance(x.op, Gather):
-        is_whole = update.op.region == views.identity(array.shape)
-        return is_whole and x.node.operands == (array, *indices)
-    _, sources = links[x] or (_UNCHANGED, ())
-    return bool(sources) and all(_stays_put(update, y, links) for y in sources)
+def _behind(x: Value, links: Mapping[Value, _Link], only_scalars: bool = False) -> set[Value]:
+    """It, and the earlier values of the total."""
+    found, waiting = {x}, [x]
+    while waiting:
+        more = {y for y in links[waiting.pop()].sources if not (only_scalars and y.shape)} - found
+        found |= more
+        waiting += more
+    return found
 
 
-def _ways(x: Value) -> list[Way]:
+def _stays_put(node: Node, op: Update, links: Mapping[Value, _Link]) -> bool:
+    """Whether what it writes comes from just that same element, as in `counts[k] += 1`."""
+    array, new, *indices = node.operands
+    reads = (x.node for x in _behind(new, links, only_scalars=True) if isinstance(x.op, Gather))
+    is_whole = op.region == views.identity(array.shape)
+    return is_whole and {x and x.operands for x in reads} == {(array, *indices)}
+
+
+def _links(x: Value, totals: Container[Value]) -> Iterator[_Link]:
+    """The ways in which it is made of `totals`."""
     op, operands = x.op, x.node.operands if x.node else ()
-    if isinstance(op, Earlier):
-        return [(_STATUS, operands[:1])]
-    if isinstance(op, Gather):
-        return [(_UNCHANGED, operands[:1])] if not x.shape else []
-    if isinstance(op, Update):
-        return [(_UNCHANGED, operands[:2])] if not (op.combine or operands[1].shape) else []
-    if x.node and isinstance(op, Loop) and not op.mapped:
+    if x.node and isinstance(op, Loop):
         number, body = x.node.results.index(x), op.body
-        if not 0 < number < op.carried:
-            return []
-        counts = readers(body.nodes, body.outputs)
-        function = _accumulation(body.inputs[1 + number], body.outputs[number], counts)
-        return [(function, [operands[number]])] if function else []
-    if not isinstance(op, Map):
-        return []
-    if op.function == "where":
-        ways: list[Way] = [(_UNCHANGED, operands[1:])]
-        for flag, other in (operands[1:], operands[:0:-1]) if x.dtype == bool else ():
-            if (known := scalar_constant(flag)) is not None:
-                ways.append(("logical_or" if known else "logical_and", [other]))
-        return ways
-    function = "add" if op.function == "subtract" else op.function
-    if identity(function, x.dtype) is None or operands[0].dtype != x.dtype:
-        return []
-    return [(function, [y]) for y in operands[: 1 if op.function == "subtract" else 2]]
+        if not op.mapped and 0 < number < op.carried and operands[number] in totals:
+            old, new = body.inputs[1 + number], body.outputs[number]
+            if function := _accumulation(body.nodes, old, new, _readers(body.nodes, body.outputs)):
+                yield _Link(function, [operands[number]])
+    else:
+        yield from (y for y in _ways(x, operands) if all(z in totals for z in y.sources))
+
+
+def _ways(x: Value, operands: Sequence[Value]) -> Iterator[_Link]:
+    match x.op:
+        case Earlier():
+            yield _Link(_STATUS, operands[:1])
+        case Gather() if not x.shape:
+            yield _Link(_UNCHANGED, operands[:1])
+        case Update(combine=None) if not operands[1].shape:
+            yield _Link(_UNCHANGED, operands[:2])
+        case Map("where"):
+            yield _Link(_UNCHANGED, operands[1:])
+            for flag, other in permutations(operands[1:]):
+                if x.dtype == bool and (known := scalar_constant(flag)) is not None:
+                    yield _Link("logical_or" if known else "logical_and", [other])
+        case Map("subtract") if identity("add", x.dtype) is not None:
+            yield _Link("add", operands[:1])
+        case Map(function) if identity(function, x.dtype) is not None:
+            if all(y.dtype == x.dtype for y in operands):
+                yield from (_Link(function, [y]) for y in operands)
 
 
 def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | None:
@@ -240,16 +265,12 @@ def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | No
     if not test.node or test.op not in names or set(test.node.operands) != {key, best}:
         return None
     is_least = (names[test.op] == "less") == (test.node.operands[0] is key)
-    terms = {}
-    for n, (old, x) in enumerate(zip(nest.state, nest.outputs, strict=False)):
-        is_own = counts[x] == 1 and counts[old] == (2 if n == number else 1)
-        if (
-            x.node
-            and x.op == Map("where", x.dtype)
-            and x.node.operands[::2] == (test, old)
-            and is_own
-        ):
-            terms[n] = x.node.operands[1]
+    terms = {
+        n: x.node.operands[1]
+        for n, (old, x) in enumerate(zip(nest.state, nest.outputs, strict=False))
+        if x.node and x.op == Map("where", x.dtype) and x.node.operands[::2] == (test, old)
+        if counts[x] == 1 and counts[old] == (2 if n == number else 1)
+    }
     if number not in terms or counts[test] != len(terms):
         return None
     terms = {number: key} | terms

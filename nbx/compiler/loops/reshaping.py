@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from nbx.compiler.loops.accesses import first_version
 from nbx.compiler.loops.linear import INT, Facts, Linear, divisor, integer, is_index
 from nbx.compiler.loops.nests import Nest, Remake, counted
 from nbx.ir.graph import Graph, Op, Value, make
@@ -39,7 +40,10 @@ def recut(op: Loop, operands: Sequence[Value], facts: Facts, remake: Remake) -> 
 
     state = nest.initial[1:]
     if inner:
-        row = lambda n, state: run(Linear.of(n) * inner, inner, state, make)  # noqa: E731
+
+        def row(number: Value, state: Sequence[Value]) -> Sequence[Value]:
+            return run(Linear.of(number) * inner, inner, state, make)
+
         return [flag, *counted(integer(steps // inner), None, row, state, remake)]
     for step in range(head):
         state = nest.taken(integer(step), [flag, *state], remake)[1:]
@@ -110,31 +114,25 @@ def strip_mined(nest: Nest, width: int, remake: Remake) -> list[Value]:
 
 
 def if_converted(op: Op, operands: list[Value]) -> Sequence[Value]:
-    """A cheap branch is always taken, and writes back what was there if it should not have been."""
+    """Always takes the branch, and writes back what was there if it should not have."""
     if not isinstance(op, Loop) or _cost(op) > _SPECULATED:
         return make(op, operands)
-    test, outputs = operands[0], op.body.outputs
-    in_place = [_is_updated(op.body.inputs[1 + n], x) for n, x in enumerate(outputs)]
-    if any(x.size > _SPECULATED and not flag for x, flag in zip(outputs, in_place, strict=True)):
+    flat = Graph(op.body.inputs, op.body.inline(op.body.inputs, if_converted))
+    pairs = zip(flat.inputs[1:], flat.outputs, strict=False)
+    in_place = [first_version(new) is old for old, new in pairs]
+    chosen = (x for x, flag in zip(flat.outputs, in_place, strict=True) if not flag)
+    has_loops = any(isinstance(node.op, Loop) for node in flat.nodes)
+    if has_loops or any(x.size > _SPECULATED for x in chosen):
         return make(op, operands)
+    test = operands[0]
 
     def guarded(op: Op, given: list[Value]) -> Sequence[Value]:
         if isinstance(op, Update):
             given[1] = apply("where", test, given[1], op.read(given[0], given[2:]))
         return make(op, given)
 
-    arguments = [integer(0), *operands]
-    flat = Graph(op.body.inputs, op.body.inline(op.body.inputs, if_converted))
-    if any(isinstance(node.op, Loop) for node in flat.nodes):
-        return make(op, operands)
-    pairs = zip(flat.inline(arguments, guarded), operands, in_place, strict=False)
-    return [new if flag else apply("where", test, new, old) for new, old, flag in pairs]
-
-
-def _is_updated(old: Value, new: Value) -> bool:
-    while new.node and isinstance(new.op, Update | Loop):
-        new = new.node.operands[new.node.results.index(new)]
-    return new is old
+    slots = zip(flat.inline([integer(0), *operands], guarded), operands, in_place, strict=False)
+    return [new if flag else apply("where", test, new, old) for new, old, flag in slots]
 
 
 def _cost(op: Loop) -> float:

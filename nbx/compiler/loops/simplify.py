@@ -75,7 +75,8 @@ def identity(function: str, dtype: np.dtype) -> np.generic | None:
         units = {"add": 0, "multiply": 1, "minimum": high, "maximum": low}
         units |= {"bitwise_or": 0, "bitwise_xor": 0, "bitwise_and": -1 if low else high}
     else:
-        return -dtype.type(0) if function == "add" else None
+        # With 16 bits, the order of a sum would show in its leading digits.
+        return -dtype.type(0) if function == "add" and dtype.itemsize > 2 else None
     return dtype.type(units[function]) if function in units else None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from nbx.compiler.loops.accesses import first_version, writers
 from nbx.compiler.loops.linear import INT, Facts, integer
 from nbx.compiler.loops.nests import Nest, counted
 from nbx.compiler.rows.each import ParallelLoop
@@ -75,15 +76,16 @@ def _has(graph: Graph, kind: type) -> bool:
 
 
 def _writes_elements(op: Loop, number: int) -> bool:
-    x = op.body.outputs[number]
-    while x.node and isinstance(x.op, Update | Loop):
-        place = x.node.results.index(x)
-        if isinstance(x.op, Update) and (x.node.operands[1].size > 1 or x.op.batch_rank):
+    """Whether it changes this state only an element at a time."""
+    last = op.body.outputs[number]
+    if op.mapped or first_version(last) is not op.body.inputs[1 + number]:
+        return False
+    for node, place in writers(last):
+        if isinstance(node.op, Update) and (node.operands[1].size > 1 or node.op.batch_rank):
             return False
-        if isinstance(x.op, Loop) and not (place < x.op.carried and _writes_elements(x.op, place)):
+        if isinstance(node.op, Loop) and not _writes_elements(node.op, place):
             return False
-        x = x.node.operands[place]
-    return x is op.body.inputs[1 + number] and not op.mapped
+    return True
 
 
 def _with_undo(graph: Graph, loop: Node, number: int, guard: int) -> Graph:
@@ -112,19 +114,15 @@ def _logged(
     op: Loop, operands: Sequence[Value], number: int, log: Log
 ) -> tuple[Sequence[Value], Log]:
     nest, own = Nest.open(op, operands, Facts()), [Value(*x.type) for x in log]
-    # The nodes that write to the array, and which of their results it is.
-    writers, x = {}, nest.outputs[number]
-    while x.node:
-        writers[x.node] = place = x.node.results.index(x)
-        x = x.node.operands[place]
+    places = dict(writers(nest.outputs[number]))
     now: Log = own
     copies: dict[Value, Value] = {}
     for node in copying(nest.nodes):
         given = [copies.get(x, x) for x in node.operands]
-        if node in writers and isinstance(node.op, Loop):
-            results, now = _logged(node.op, given, writers[node], now)
+        if node in places and isinstance(node.op, Loop):
+            results, now = _logged(node.op, given, places[node], now)
         else:
-            if node in writers and isinstance(node.op, Update):
+            if node in places and isinstance(node.op, Update):
                 now = _saved(given[0], _page_of(node.op, given), now)
             results = make(node.op, given)
         copies.update(zip(node.results, results, strict=True))

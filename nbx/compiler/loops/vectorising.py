@@ -9,6 +9,7 @@ from nbx.compiler.loops import simplify
 from nbx.compiler.loops.dependence import Independent
 from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest, Since, rewritten
+from nbx.compiler.loops.reductions import FirstFailure
 from nbx.compiler.placement import place
 from nbx.compiler.rows import discovery
 from nbx.ir.graph import Op, Past, Value, copying, dependents, make, nodes_behind
@@ -44,6 +45,9 @@ def _as(kind: type[Update], op: Update) -> Update:
 
 def vectorised(loop: Independent, steps: int, machine: Machine) -> list[Value] | None:
     """None if that would be slower, or would take far more memory than the loop."""
+    may_fail = any(isinstance(x, FirstFailure) for x in loop.reductions)
+    if may_fail and steps > FirstFailure.MOST_STEPS:
+        return None
     simpler = partial(simplify.remake, loop.nest.facts)
     nest = loop.apart(simpler)
     if not _suits_lanes(nest, steps) or not (outputs := _with_shared_updates(nest)):

@@ -21,16 +21,16 @@ def versioned(nest: Nest, remake: Remake) -> list[Value] | None:
     is_counted = nest.limit and all(isinstance(x.op, Passed) for x in nest.exits)
     if not (is_innermost and is_counted and not nest.stacked and (moving := dict(_moving(nest)))):
         return None
-    count = safe = nest.count
-    fits, forms = full((), True, bool), {}
+    count, fits, rooms, forms = nest.count, full((), True, bool), [], {}
     for x, size in moving.items():
         form = nest.facts.form(x)
         first, sign = form.without(nest.step).value(), form.terms[nest.step]
         start = apply("minimum", apply("maximum", first, integer(0)), integer(size - 1))
         room = Linear.of(start) * -sign + (size if sign > 0 else 1)
-        safe = apply("minimum", safe, room.value())
+        rooms.append(room.value())
         fits = apply("logical_and", fits, apply("equal", first, start, dtype=bool))
         forms[x] = Linear.of(start), sign
+    safe = _least([count, *rooms])
     fits = apply("logical_and", fits, apply("equal", safe, count, dtype=bool))
 
     def body(step: Value, state: Sequence[Value]) -> Sequence[Value]:
@@ -43,6 +43,12 @@ def versioned(nest: Nest, remake: Remake) -> list[Value] | None:
     state = counted(taken, min(most, nest.steps or most), body, nest.initial[1:], remake)
     misfits = apply("logical_and", nest.initial[0], apply("logical_not", fits))
     return replace(nest, initial=[misfits, *state]).close()
+
+
+def _least(values: Sequence[Value]) -> Value:
+    """As a balanced tree, since a proof goes only so deep."""
+    half = len(values) // 2
+    return apply("minimum", _least(values[:half]), _least(values[half:])) if half else values[0]
 
 
 def _moving(nest: Nest) -> Iterator[tuple[Value, int]]:

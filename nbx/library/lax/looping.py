@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError
 from nbx.ir.graph import Value, dependents, nodes_behind
-from nbx.ops.control import MOST_STEPS, STEP, Loop
+from nbx.ops.control import MOST_AFTER_FAILURE, MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import full
 from nbx.passes import branching
 from nbx.tracing import adoption, ranges, tracer, trees
@@ -200,7 +200,8 @@ class _Body:
         running, status = self.is_running.value, self.status
         if not is_ok(self.statuses):
             status = earlier(status, self.statuses)
-            running = both(running, has_passed(status)) if loop.test else running
+            if loop.test or ((loop.steps or 0) > MOST_AFTER_FAILURE and not stacked):
+                running = both(running, has_passed(status))
         read = {x for node in nodes_behind([running, *following, *stacked]) for x in node.operands}
         self.has_status = status is not self.status or status in read
         before, after = ([self.status], [status]) if self.has_status else ([], [])

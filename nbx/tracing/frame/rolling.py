@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nbx.ir.graph import Past, Value, dependents, nodes_behind
-from nbx.ops.control import MOST_STEPS, STEP, Loop
+from nbx.ops.control import MOST_AFTER_FAILURE, MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.passes import branching
@@ -302,7 +302,8 @@ class Body:
             running = both(goes_on, apply("less", taken, loop.length, dtype=bool))
         if not is_ok(side.status):
             status = earlier(status, side.status)
-            running = running if self.steps else both(running, has_passed(status))
+            if not self.steps or (self.steps > MOST_AFTER_FAILURE and not stacked):
+                running = both(running, has_passed(status))
         if not self.steps and running is self.running and status is self.status:
             raise Decline("nothing in it ends the loop")
         self.carried = [n for n, x in enumerate(self.inputs) if self.following[n] is not x]
