@@ -12,7 +12,7 @@ import nbx
 from benchmarks import parallel_loop_programs as programs
 from benchmarks.loop_programs import PROGRAMS
 from nbx.compiler import report
-from nbx.compiler.loops import linear, undo
+from nbx.compiler.loops import facts, undo
 from tests.processes import python
 from tests.programs import random_nests
 
@@ -340,11 +340,11 @@ def written(*lines):
     return space["function"]
 
 
-@pytest.mark.parametrize("depth", [linear._DEPTH, 2])
+@pytest.mark.parametrize("depth", [facts._DEPTH, 2])
 def test_checks_are_hoisted_once_however_many_and_however_hard_to_prove(rng, depth):
     reads = " + ".join(f"x[k[{n}] + i]" for n in range(14))
     function = written("s = 0.0", f"for i in range(k[14] + 50): s += {reads}", "return s")
-    with mock.patch.object(linear.Facts.proves, "__defaults__", (depth,)):
+    with mock.patch.object(facts.Facts.proves, "__defaults__", (depth,)):
         agrees(function, (rng.random(200), rng.integers(0, 50, 15)))
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nbx.compiler.loops import reductions
-from nbx.compiler.loops.accesses import History, Use
+from nbx.compiler.loops.histories import History, Use
 from nbx.compiler.loops.nests import Nest, Remake
+from nbx.compiler.loops.recognition import reductions_among
 from nbx.compiler.loops.reductions import FirstFailure, Reduction
 from nbx.ir.graph import Node, Value
 from nbx.ops.control import Loop
@@ -70,7 +71,7 @@ def analyse(nest: Nest) -> Independent | Dependence:
     later = nest.later() if arrays else nest
     conflicts = {n: why for n in arrays if (why := next(_conflicts(arrays[n], later, n), None))}
     arrays = {n: history for n, history in arrays.items() if n not in conflicts}
-    found = reductions.find(nest, [n for n in changed if n not in arrays])
+    found = reductions_among(nest, [n for n in changed if n not in arrays])
     for n in sorted(set(changed).difference(arrays, *(x.numbers for x in found))):
         return conflicts.get(n) or _recurrence(nest, n)
     may_fail = any(isinstance(x, FirstFailure) for x in found)

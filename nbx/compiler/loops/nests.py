@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nbx.compiler.loops.linear import Facts, Linear, integer, is_index, margin
+from nbx.compiler.loops.facts import Facts, margin
+from nbx.compiler.loops.linear import Linear, integer, is_index
 from nbx.ir.graph import Graph, Node, Op, Past, Value, copying, dependents, make, nodes_behind
 from nbx.ops import indexed
 from nbx.ops.control import MOST_STEPS, STEP, Loop

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from nbx.compiler.loops import dependence, reshaping, sharing, simplify, vectorising, versioning
 from nbx.compiler.loops.dependence import Dependence, Independent
 from nbx.compiler.loops.distribution import distributed
-from nbx.compiler.loops.linear import Facts, integer, positions
+from nbx.compiler.loops.facts import Facts
+from nbx.compiler.loops.if_conversion import if_converted
+from nbx.compiler.loops.linear import integer, positions
 from nbx.compiler.loops.nests import Nest, Remake
 from nbx.compiler.loops.promotion import promoted
 from nbx.compiler.loops.pruning import pruned
@@ -104,7 +106,7 @@ class _Optimiser:
         again = replace(self, is_versioned=True)
         if not self.is_versioned and (versions := versioning.versioned(nest, again.remake)):
             return versions
-        flat = nest.changed({}, reshaping.if_converted)
+        flat = nest.changed({}, if_converted)
         inner, write_back = promoted(flat)
         found = dependence.analyse(inner)
         if isinstance(found, Independent) and _is_sparse(found):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from nbx.compiler.loops.accesses import Access, History, Use
+from nbx.compiler.loops.accesses import Access
+from nbx.compiler.loops.histories import History, Use
 from nbx.compiler.loops.nests import Nest
 from nbx.ir.graph import Value, copying, make
 from nbx.ops.indexed import Update

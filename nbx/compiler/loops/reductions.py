@@ -2,33 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
-from typing import NamedTuple
-
-import numpy as np
 
 from nbx.compiler.loops.linear import INT, integer
-from nbx.compiler.loops.nests import Nest
-from nbx.compiler.loops.simplify import identity
-from nbx.ir.graph import Graph, Node, Shape, Type, Value
+from nbx.ir.graph import Graph, Shape, Type, Value
 from nbx.ops import indexed, reductions, views
-from nbx.ops.control import Loop
-from nbx.ops.elementwise import Map, apply, cast, full, iota, scalar_constant
-from nbx.ops.indexed import Gather, Update
+from nbx.ops.elementwise import apply, cast, iota, scalar_constant
 from nbx.ops.status import OK, Earlier, Passed
-
-_STATUS = "status"
-_UNCHANGED = "unchanged"
-
-
-class _Link(NamedTuple):
-    """A `function` by which a running total is changed, and the operands that have the total."""
-
-    function: str
-    sources: Sequence[Value]
 
 
 @dataclass(frozen=True)
@@ -152,132 +133,3 @@ def _folded(folds: Sequence[tuple[Folded, list[Value]]]) -> list[list[Value]]:
 
     reducer = reductions.Reducer(Graph.of(combine, [Type((), x.dtype) for x in arrays] * 2))
     return split(reductions.reduce(reducer, arrays, [0]))
-
-
-def find(nest: Nest, numbers: Sequence[int]) -> list[Reduction]:
-    """Those among some of the state. None is in two."""
-    counts = _readers(nest.nodes, nest.outputs)
-    # Searches go first. A flag that one sets looks like a total, but its terms depend on the best.
-    found: list[Reduction] = [x for n in numbers if (x := _search(nest, n, counts))]
-    rest = [n for n in numbers if not any(n in x.numbers for x in found)]
-    return found + [y for n in rest if (y := _alone(nest, n, counts))]
-
-
-def _readers(nodes: Sequence[Node], outputs: Sequence[Value]) -> Counter[Value]:
-    """A test of a status does not count. It only keeps junk from being worked on."""
-    read = (x for node in nodes if not isinstance(node.op, Passed) for x in node.operands)
-    return Counter([*read, *outputs])
-
-
-def _alone(nest: Nest, number: int, counts: Mapping[Value, int]) -> Reduction | None:
-    old, new = nest.state[number], nest.outputs[number]
-    if function := _accumulation(nest.nodes, old, new, counts):
-        if function == _STATUS:
-            return FirstFailure([number], [new], [full(old.shape, OK, old.dtype)])
-        blank = full(old.shape, identity(function, old.dtype), old.dtype)
-        return Total([number], [new], [blank], function)
-    if not any(old in node.operands for node in nest.nodes) and old not in nest.outputs:
-        return Last([number], [new], [full(old.shape, 0, old.dtype)])
-    return None
-
-
-def _accumulation(
-    nodes: Sequence[Node], old: Value, new: Value, counts: Mapping[Value, int]
-) -> str | None:
-    """The one function that leads from `old` to `new`, if nothing else reads what is between."""
-    links = {old: _Link(_UNCHANGED, ())}
-    for node in nodes:
-        if not links.keys().isdisjoint(node.operands):
-            for x in node.results:
-                if link := next(_links(x, links), None):
-                    links[x] = link
-    if new not in links:
-        return None
-    chain = _behind(new, links)
-    reads = Counter([new, *(y for x in chain for y in links[x].sources)])
-    functions = {links[x].function for x in chain} - {_UNCHANGED}
-    is_private = all(counts[x] == reads[x] for x in chain)
-    is_aligned = all(
-        _stays_put(x.node, x.op, links) for x in chain if x.node and isinstance(x.op, Update)
-    )
-    return functions.pop() if len(functions) == 1 and is_private and is_aligned else None
-
-
-def _behind(x: Value, links: Mapping[Value, _Link], only_scalars: bool = False) -> set[Value]:
-    """It, and the earlier values of the total."""
-    found, waiting = {x}, [x]
-    while waiting:
-        more = {y for y in links[waiting.pop()].sources if not (only_scalars and y.shape)} - found
-        found |= more
-        waiting += more
-    return found
-
-
-def _stays_put(node: Node, op: Update, links: Mapping[Value, _Link]) -> bool:
-    """Whether what it writes comes from just that same element, as in `counts[k] += 1`."""
-    array, new, *indices = node.operands
-    reads = (x.node for x in _behind(new, links, only_scalars=True) if isinstance(x.op, Gather))
-    is_whole = op.region == views.identity(array.shape)
-    return is_whole and {x and x.operands for x in reads} == {(array, *indices)}
-
-
-def _links(x: Value, totals: Container[Value]) -> Iterator[_Link]:
-    """The ways in which it is made of `totals`."""
-    op, operands = x.op, x.node.operands if x.node else ()
-    if x.node and isinstance(op, Loop):
-        number, body = x.node.results.index(x), op.body
-        if not op.mapped and 0 < number < op.carried and operands[number] in totals:
-            old, new = body.inputs[1 + number], body.outputs[number]
-            if function := _accumulation(body.nodes, old, new, _readers(body.nodes, body.outputs)):
-                yield _Link(function, [operands[number]])
-    else:
-        yield from (y for y in _ways(x, operands) if all(z in totals for z in y.sources))
-
-
-def _ways(x: Value, operands: Sequence[Value]) -> Iterator[_Link]:
-    match x.op:
-        case Earlier():
-            yield _Link(_STATUS, operands[:1])
-        case Gather() if not x.shape:
-            yield _Link(_UNCHANGED, operands[:1])
-        case Update(combine=None) if not operands[1].shape:
-            yield _Link(_UNCHANGED, operands[:2])
-        case Map("where"):
-            yield _Link(_UNCHANGED, operands[1:])
-            for flag, other in permutations(operands[1:]):
-                if x.dtype == bool and (known := scalar_constant(flag)) is not None:
-                    yield _Link("logical_or" if known else "logical_and", [other])
-        case Map("subtract") if identity("add", x.dtype) is not None:
-            yield _Link("add", operands[:1])
-        case Map(function) if identity(function, x.dtype) is not None:
-            if all(y.dtype == x.dtype for y in operands):
-                yield from (_Link(function, [y]) for y in operands)
-
-
-def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | None:
-    best, new = nest.state[number], nest.outputs[number]
-    if best.shape or best.dtype.kind not in "iuf" or not new.node:
-        return None
-    if new.op != Map("where", new.dtype) or counts[best] != 2:
-        return None
-    test, key, _ = new.node.operands
-    names = {Map(name, test.dtype): name for name in ("less", "greater")}
-    if not test.node or test.op not in names or set(test.node.operands) != {key, best}:
-        return None
-    is_least = (names[test.op] == "less") == (test.node.operands[0] is key)
-    terms = {
-        n: x.node.operands[1]
-        for n, (old, x) in enumerate(zip(nest.state, nest.outputs, strict=False))
-        if x.node and x.op == Map("where", x.dtype) and x.node.operands[::2] == (test, old)
-        if counts[x] == 1 and counts[old] == (2 if n == number else 1)
-    }
-    if number not in terms or counts[test] != len(terms):
-        return None
-    terms = {number: key} | terms
-    limits = (-np.inf, np.inf) if best.dtype.kind == "f" else _limits(best.dtype)
-    blanks = [full((), limits[is_least] if n == number else 0, x.dtype) for n, x in terms.items()]
-    return Search([*terms], [*terms.values()], blanks, "less" if is_least else "greater")
-
-
-def _limits(dtype: np.dtype) -> tuple[float, float]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nbx.compiler.loops import accesses
-from nbx.compiler.loops.linear import Facts, Linear, is_index, margin, positions
+from nbx.compiler.loops.facts import Facts, margin
+from nbx.compiler.loops.linear import Linear, is_index, positions
 from nbx.ir.graph import Op, Value, make
 from nbx.ops.elementwise import Map, full, scalar_constant
 from nbx.ops.indexed import Gather, Update

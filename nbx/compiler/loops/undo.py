@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from nbx.compiler.loops.accesses import first_version, writers
-from nbx.compiler.loops.linear import INT, Facts, integer
+from nbx.compiler.loops.facts import Facts
+from nbx.compiler.loops.histories import first_version, writers
+from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest, counted
 from nbx.compiler.rows.each import ParallelLoop
 from nbx.compiler.rows.row import work_of

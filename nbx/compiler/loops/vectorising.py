@@ -1,25 +1,22 @@
 """Turns a loop of independent steps into the array expression that does them all at once."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 
 from nbx.compiler.loops import simplify
+from nbx.compiler.loops.contractions import with_products
 from nbx.compiler.loops.dependence import Independent
 from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest, Since, rewritten
 from nbx.compiler.loops.reductions import FirstFailure
 from nbx.compiler.placement import place
 from nbx.compiler.rows import discovery
-from nbx.ir.graph import Op, Past, Value, copying, dependents, make, nodes_behind
-from nbx.ops import products, views
+from nbx.ir.graph import Past, Value, copying, dependents, make, nodes_behind
+from nbx.ops import views
 from nbx.ops.control import Loop
-from nbx.ops.elementwise import Map, iota
+from nbx.ops.elementwise import iota
 from nbx.ops.indexed import Gather, Update
-from nbx.ops.products import Contract
-from nbx.ops.reductions import Reduce
-from nbx.ops.views import View
 from nbx.passes import batching, branching
 from nbx.passes.loop_batching import spreading
 from nbx.targets.base import Cpu, Machine
@@ -28,7 +25,6 @@ from nbx.targets.base import Cpu, Machine
 _SMALL, _TEMPORARIES = 1 << 16, 4
 # An inner loop's state is copied for each step, and it takes many steps to fill the lanes.
 _MOST_STATE, _FEWEST_LANES = 64, 16
-_SHORTEST_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ def vectorised(loop: Independent, steps: int, machine: Machine) -> list[Value] |
     found = [new[x] for x in outputs[:arrays]]
     found += [batching.as_batch(x, new, steps) for x in outputs[arrays:]]
     results = rewritten(loop.results(found, integer(steps)), past, {}, simpler)
-    results = rewritten(results, past, {}, _with_products)
+    results = rewritten(results, past, {}, with_products)
     return results if _fits(results, nest.past, machine) else None
 
 
@@ -113,51 +109,3 @@ def _fits(results: Sequence[Value], past: Past, machine: Machine) -> bool:
     placement = place(discovery.prepare(graph, machine), {})
     own = {placement.homes.get(x, x) for x in (*graph.inputs, *placement.results)}
     return sum(x.size for x in set(placement.homes.values()) - own) <= room
-
-
-def _with_products(op: Op, operands: list[Value]) -> Sequence[Value]:
-    """A sum of products, of which each factor is the same along some axis, is a matrix product."""
-    if not isinstance(op, Reduce) or op.function != "add" or op.seeded:
-        return make(op, operands)
-    if not (factors := _factors(operands[0])):
-        return make(op, operands)
-    (x, y), shape = factors, operands[0].shape
-    kept, summed = range(len(shape) - op.rank), range(len(shape) - op.rank, len(shape))
-    rows = [axis for axis in kept if _repeats(y, axis)]
-    columns = [axis for axis in kept if _repeats(x, axis) and axis not in rows]
-    batch = [axis for axis in kept if axis not in (*rows, *columns)]
-    if min(math.prod(shape[n] for n in axes) for axes in (rows, columns, summed)) < _SHORTEST_SIDE:
-        return make(op, operands)
-    lhs, rhs = _grouped(x, batch, rows, summed), _grouped(y, batch, summed, columns)
-    order = [*batch, *rows, *columns]
-    found = views.reshape(products.multiply(Contract(), lhs, rhs), tuple(shape[n] for n in order))
-    return [views.transpose(found, [order.index(axis) for axis in kept])]
-
-
-def _factors(x: Value) -> list[Value] | None:
-    """Of a product that may have been transposed."""
-    product, view = (x.node.operands[0], x.op) if x.node and isinstance(x.op, View) else (x, None)
-    if not product.node or product.op != Map("multiply", x.dtype) or x.dtype.kind == "b":
-        return None
-    return [_seen(factor, view) if view else factor for factor in product.node.operands]
-
-
-def _seen(x: Value, view: View) -> Value:
-    """Takes a view down through scalings and the like, to show which axes repeat."""
-    if x.node and isinstance(x.op, Map) and all(isinstance(y.op, View) for y in x.node.operands):
-        return x.op(*(_seen(y, view) for y in x.node.operands))
-    return views.view(x, view.shape, view.coordinates)
-
-
-def _repeats(x: Value, axis: int) -> bool:
-    if x.node and isinstance(x.op, Map):
-        return all(isinstance(y.op, View) and y.op.repeats(axis) for y in x.node.operands)
-    return isinstance(x.op, View) and x.op.repeats(axis)
-
-
-def _grouped(x: Value, *groups: Sequence[int]) -> Value:
-    """With an axis for each group of axes. It is the same all along the others."""
-    order = [axis for axes in groups for axis in axes]
-    steps = [views.along(order.index(n) if n in order else None, len(order)) for n in range(x.ndim)]
-    part = _seen(x, views.affine(tuple(x.shape[n] for n in order), steps))
-    return views.reshape(part, tuple(math.prod(x.shape[n] for n in axes) for axes in groups))
