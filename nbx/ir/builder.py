@@ -25,6 +25,7 @@ class Builder:
         self.positions: list[Index] = []
 
     def finish(self, name: str, work: int) -> Kernel:
+        """`work` is roughly how many simple instructions it runs in all."""
         return Kernel(name, tuple(self._body), work, sizes=tuple(self._sizes.values()))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:

@@ -30,10 +30,15 @@ class Type(NamedTuple):
 
 
 class Op:
-    """What a node does. The primitives are in `nbx.ops`."""
+    """What a node does. The primitives are in `nbx.ops`.
+
+    Equal operations share a node, and bodies with equal text share a graph. So each is a frozen
+    dataclass, and its `str` shows every field that the types of its operands and results do not.
+    """
 
     def infer(self, *operands: Value) -> Sequence[Type]:
-        raise NotImplementedError
+        """The types of the results."""
+        raise NotImplementedError(f"{type(self).__name__} has no rule for `infer`")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -71,7 +71,8 @@ class Primitive(Op):
         """The results with a new first axis, which the operands all have.
 
         An operand that is not `mapped` is the same all along that axis. A result that turns out
-        to be the same all along it may be given without it.
+        to be the same all along it may be given without it. This default suits a primitive that
+        treats all leading axes alike.
         """
         return self.apply(*operands)
 
@@ -133,4 +134,7 @@ class Fusible(Primitive):
         return False
 
     def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
-        raise NotImplementedError
+        """The result at a position, each index of which may be a vector. Pass `mask` to `read`."""
+        raise NotImplementedError(
+            f"{type(self).__name__} is fusible, but has no rule for `element`"
+        )

@@ -22,10 +22,18 @@ def batch(nodes: Sequence[Node], inputs: Mapping[Value, Value], size: int) -> di
             if any(mapped):
                 whole = [x if m else repeat(x, size) for x, m in zip(operands, mapped, strict=True)]
                 results = node.op.batch(whole, mapped)
+                assert _are_batches(results, node, size), (
+                    f"the `batch` rule of {type(node.op).__name__} must add a first axis of {size}"
+                )
             else:
                 results = node.op.apply(*operands)
             new.update(zip(node.results, results, strict=True))
     return new
+
+
+def _are_batches(results: Sequence[Value], node: Node, size: int) -> bool:
+    pairs = zip(results, node.results, strict=True)
+    return all(new.shape in (old.shape, (size, *old.shape)) for new, old in pairs)
 
 
 def as_batch(single: Value, new: Mapping[Value, Value], size: int) -> Value:

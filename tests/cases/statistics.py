@@ -94,6 +94,15 @@ cases(
         np.polynomial.polynomial.polyval(x, [2]),
     ),
 )
+cases(
+    np.polynomial.chebyshev.chebval,
+    lambda m, u: np.polynomial.chebyshev.chebval(m, u),
+    lambda x, i, v: (
+        np.polynomial.chebyshev.chebval(v, i),
+        np.polynomial.chebyshev.chebval(x, [2]),
+        np.polynomial.chebyshev.chebval(0.3, v[:2]),
+    ),
+)
 cases(np.polyadd, lambda u, v: np.polyadd(u, v))
 cases(np.polysub, lambda v, k: np.polysub(v, k[:2]))
 cases(np.polyder, lambda v: np.polyder(v, 2))

@@ -57,12 +57,12 @@ def vectors_of(count: int, register: int) -> list[Index]:
 def sweep(
     b: Builder, machine: Machine, shape: Sequence[int], width: int, work: int, copies: int = 1
 ) -> Iterator[Point]:
-    """Every position, in parallel.
+    """Every position, in parallel. Each takes about so much `work`, in simple instructions.
 
     On the CPU the last index is a vector of up to `copies` registers, each of `width` lanes.
     """
     if isinstance(machine, Cpu):
-        return _cpu_sweep(b, shape, width, copies, work)
+        return _cpu_sweep(b, shape, width, copies, work) if shape else (() for _ in b.tasks(1))
     return gpu_sweep.sweep(b, machine, shape)
 
 

@@ -133,9 +133,24 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tracer:
 @implements(np.polynomial.polynomial.polyval)
 def rising_polyval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
     """The coefficients start with the constant term."""
-    x, c = x if convert.is_weak(x) else asarray(x), elementwise.inexact(np.atleast_1d(asarray(c)))
-    c = shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
+    x, c = _series(x, c, tensor)
     return functools.reduce(lambda y, term: term + y * x, c[-2::-1], c[-1] + x * 0)
+
+
+@implements(np.polynomial.chebyshev.chebval)
+def chebval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
+    """By Clenshaw's recurrence, which folds the highest term into the two below it."""
+    x, c = _series(x, c, tensor)
+    low, high = (c[-2], c[-1]) if len(c) > 1 else (c[0], 0)
+    for n in reversed(range(len(c) - 2)):
+        low, high = c[n] - high, low + high * (2 * x)
+    return low + high * x
+
+
+def _series(x: Any, c: ArrayLike, tensor: bool) -> tuple[Any, Any]:
+    """The points, and the coefficients in a shape of which each row broadcasts against them."""
+    x, c = x if convert.is_weak(x) else asarray(x), elementwise.inexact(np.atleast_1d(asarray(c)))
+    return x, shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
 
 
 def _termwise(ufunc: np.ufunc) -> Callable[..., Array]:
