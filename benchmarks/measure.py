@@ -67,7 +67,7 @@ def start(workload, name):
     results = [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
     data = sum(x.nbytes for x in (*inputs, *results))
     _calls.append(call)
-    return Measurement(first_call, data, memory, [sample(x) for x in results])
+    return Measurement(first_call, data, memory, [workload.comparable(sample(x)) for x in results])
 
 
 def take_turn():

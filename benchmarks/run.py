@@ -28,6 +28,7 @@ from benchmarks import (
     report,
     routines,
     science,
+    spectral,
 )
 from benchmarks.libraries import LIBRARIES
 from benchmarks.measure import TURNS, start, take_turn
@@ -42,6 +43,8 @@ GROUPS = {
     "science": science.WORKLOADS,
     "routines": routines.WORKLOADS,
     "masks": masks.WORKLOADS,
+    "transforms": spectral.TRANSFORMS,
+    "spectral": spectral.WORKLOADS,
     "odd": odd.WORKLOADS,
 }
 # A peer that is this many times slower than another takes no more turns.

@@ -97,7 +97,7 @@ class Arguments:
         return Arguments(self.tree, True, self.kept)
 
     def _classify(self, leaf: Any) -> Any:
-        if type(leaf) in WEAK or isinstance(leaf, np.number):
+        if type(leaf) in WEAK or dtypes.is_number(type(leaf)):
             self.scalars.append(leaf)
             return type(leaf)
         if isinstance(leaf, _BY_VALUE):
@@ -141,7 +141,7 @@ class Arguments:
         x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
         flags = x.flags
         kind = Kind.ARRAY if flags.writeable else Kind.READ_ONLY
-        if flags.c_contiguous and flags.aligned and x.dtype in dtypes.DTYPES:
+        if flags.c_contiguous and flags.aligned and dtypes.is_native(x.dtype):
             return self._add(x, x, kind)
         plain = x
         if not (x.size and host_arrays.is_plain(x) and host_arrays.span(x).size <= 2 * x.size):

@@ -1,5 +1,6 @@
 """Finds the matrix products in an array expression that was a loop."""
 
+import math
 from collections.abc import Sequence
 
 from nbx.ir.graph import Op, Value, make

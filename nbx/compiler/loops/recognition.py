@@ -12,6 +12,7 @@ import numpy as np
 from nbx.compiler.loops.nests import Nest
 from nbx.compiler.loops.reductions import FirstFailure, Last, Reduction, Search, Total
 from nbx.compiler.loops.simplify import identity
+from nbx.ir import dtypes
 from nbx.ir.graph import Node, Value
 from nbx.ops import views
 from nbx.ops.control import Loop
@@ -132,7 +133,7 @@ def _ways(x: Value, operands: Sequence[Value]) -> Iterator[_Link]:
 
 def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | None:
     best, new = nest.state[number], nest.outputs[number]
-    if best.shape or best.dtype.kind not in "iuf" or not new.node:
+    if best.shape or dtypes.kind(best.dtype) not in "iuf" or not new.node:
         return None
     if new.op != Map("where", new.dtype) or counts[best] != 2:
         return None
@@ -150,7 +151,7 @@ def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | No
     if number not in terms or counts[test] != len(terms):
         return None
     terms = {number: key} | terms
-    limits = (-np.inf, np.inf) if best.dtype.kind == "f" else _limits(best.dtype)
+    limits = (-np.inf, np.inf) if dtypes.kind(best.dtype) == "f" else _limits(best.dtype)
     blanks = [full((), limits[is_least] if n == number else 0, x.dtype) for n, x in terms.items()]
     return Search([*terms], [*terms.values()], blanks, "less" if is_least else "greater")
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import opt_einsum
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.blockwise import kept
 from nbx.library.numpy.live.reductions import folded, running_dtype
@@ -28,6 +29,8 @@ def _contracted(
 ) -> Any:
     """`function` multiplies blocks, and sums over the labels that are not in `output`."""
     operands, dtype = Operands(given, labels, strict), np.result_type(*(x.dtype for x in given))
+    if function is np.matmul and dtypes.is_bfloat16(dtype):  # It has only float32's loop.
+        dtype = dtypes.widened(dtype)
     summed = {label: x for label, x in operands.windows.items() if label not in output}
     left = {
         n: operands.windows[label] for n, label in enumerate(output) if label in operands.windows
@@ -36,7 +39,7 @@ def _contracted(
 
     def product(parts: Chunks) -> Value:
         blocks = [operands.zeroed(n, parts, summed) for n in range(len(given))]
-        if dtype == np.float16:
+        if dtypes.is_half(dtype):
             blocks = [x.astype(np.float32) for x in blocks]
         return cast(convert.value(function(*blocks)), wide)
 
@@ -66,7 +69,13 @@ def _dot(a: Any, b: Any) -> Any:
     x, y = arrayed(a), arrayed(b)
     if not (x.ndim and y.ndim):
         return x * y
-    return _matmul(x, y) if y.ndim <= 2 else NotImplemented
+    return _in_own_dtype(x, y) if y.ndim <= 2 else NotImplemented
+
+
+def _in_own_dtype(x: Any, y: Any) -> Any:
+    """As `_matmul`, which widens bfloat16."""
+    found, dtype = _matmul(x, y), np.result_type(x.dtype, y.dtype)
+    return found.astype(dtype) if dtypes.is_bfloat16(dtype) else found
 
 
 @implements(np.inner, anywhere=True)
@@ -76,7 +85,7 @@ def _inner(a: Any, b: Any) -> Any:
 
 @implements(np.vdot, anywhere=True)
 def _vdot(a: Any, b: Any) -> Any:
-    return _matmul(np.ravel(arrayed(a)).conj(), np.ravel(arrayed(b)))
+    return _in_own_dtype(np.ravel(arrayed(a)).conj(), np.ravel(arrayed(b)))
 
 
 @implements(np.outer, anywhere=True)
