@@ -90,7 +90,8 @@ class Nest:
         if self.random.random() < 0.25:
             self.emit(self.one_of("if {test}:"))
             self.depth += 1
-            self.statement()
+            for _ in range(self.pick(1, 1, 2)):
+                self.statement()
             self.depth -= 1
             return
         indent = "\n" + "    " * self.depth
@@ -99,6 +100,7 @@ class Nest:
             *("s += {value}", "s -= {value}", "t = {value}", "t = (t + {given}) % 5"),
             *("seen = seen or {test}", "best = max(best, {given})", "A[{i}, 1:] = B[{i}, :-1]"),
             f"e = {{given}}{indent}if e < best: best, place = e, {{i}}",
+            f"e = {{given}}{indent}if e > best: best, seen = e, True",
             *("A[{i}, {i}:] += 1", "y[k[{i}]] += {value}", "y[{far}] = x[{i} + 5 * k[{i}]]"),
         )
         self.emit(line)
