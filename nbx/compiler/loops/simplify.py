@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nbx.compiler.loops import accesses
-from nbx.compiler.loops.linear import Facts, Linear, is_index, margin, positions
+from nbx.compiler.loops.facts import Facts, margin
+from nbx.compiler.loops.linear import Linear, is_index, positions
+from nbx.ir import dtypes
 from nbx.ir.graph import Op, Value, make
 from nbx.ops.elementwise import Map, full, scalar_constant
 from nbx.ops.indexed import Gather, Update
@@ -75,7 +77,8 @@ def identity(function: str, dtype: np.dtype) -> np.generic | None:
         units = {"add": 0, "multiply": 1, "minimum": high, "maximum": low}
         units |= {"bitwise_or": 0, "bitwise_xor": 0, "bitwise_and": -1 if low else high}
     else:
-        return -dtype.type(0) if function == "add" else None
+        # With 16 bits, the order of a sum would show in its leading digits.
+        return -dtype.type(0) if function == "add" and not dtypes.is_half(dtype) else None
     return dtype.type(units[function]) if function in units else None
 
 
