@@ -9,8 +9,19 @@ from hypothesis import strategies as st
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
+from tests.kernels.test_cpu_schedules import cpu_with
 from tests.ptx.target import interpreted
-from tests.support import check, check_mapped, each, kernel_names, random, rngs, slow_for, widened
+from tests.support import (
+    assert_same,
+    check,
+    check_mapped,
+    each,
+    kernel_names,
+    random,
+    rngs,
+    slow_for,
+    widened,
+)
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
 
@@ -197,3 +208,16 @@ def test_errors(function, error, words):
 def test_in_ptx(shape, axis, rng):
     """The interpreter also finds races, and reads of memory that nothing has written."""
     assert_transform(lambda x: np.fft.rfft(x, axis=axis), random(rng, shape), interpreted())
+
+
+@pytest.mark.parametrize("vector_bytes", [64, pytest.param(16, marks=pytest.mark.slow)])
+def test_other_vector_widths(vector_bytes, rng):
+    target = cpu_with(vector_bytes=vector_bytes, registers=32)
+    assert_transform(lambda x: np.fft.rfft2(x), random(rng, (19, 512), "f4"), target)
+
+
+def test_later_calls_and_device_arrays_get_the_tables(target, rng):
+    f = nbx.jit(lambda x: np.fft.fft(x), target=target)
+    for x in random(rng, (3, 2, 24)):
+        given = x if target == "cpu" else nbx.device_put(x, target)
+        assert_same(np.asarray(f(given)), np.fft.fft(x), scale=8)

@@ -7,6 +7,7 @@ from numpy import linalg
 import nbx
 from nbx.errors import LinAlgError
 from tests.differences import check_derivatives
+from tests.kernels.test_cpu_schedules import cpu_with
 from tests.support import assert_same, check, check_mapped, each, random
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
@@ -163,3 +164,11 @@ def test_equal_rows_of_a_large_matrix_cancel(rng):
     a[140] = a[3]
     with pytest.raises(linalg.LinAlgError, match="Singular"):
         nbx.jit(lambda a: linalg.solve(a, a[0]))(a)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_other_vector_widths(vector_bytes, rng):
+    a, b = matrices(rng, (2, 101, 101)), random(rng, (101, 5))
+    target = cpu_with(vector_bytes=vector_bytes, registers=32)
+    check(everything, a, b, target=target, ulps=4096, scale=1)
