@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks import (
     conv,
+    draws,
     fused,
     gradients,
     headline,
@@ -43,6 +44,7 @@ GROUPS = {
     "science": science.WORKLOADS,
     "routines": routines.WORKLOADS,
     "masks": masks.WORKLOADS,
+    "draws": draws.WORKLOADS,
     "transforms": spectral.TRANSFORMS,
     "spectral": spectral.WORKLOADS,
     "odd": odd.WORKLOADS,

@@ -133,6 +133,16 @@ def libm(name: str, *operands: Operand) -> Expr:
     return _combine("libm", *operands, detail=name)
 
 
+def host_libm(name: str, portable: Expr, *operands: Expr) -> Expr:
+    """The host's own C function on the CPU, to the last bit. Other targets use `portable`."""
+    return Expr("host_libm", (portable, *_unify(operands)), portable.dtype, portable.lanes, name)
+
+
+def multiply_high(x: Expr, y: Expr) -> Expr:
+    """The upper half of the product of two unsigned scalars."""
+    return _combine("multiply_high", x, y)
+
+
 def shortcut(name: str, x: Expr, portable: Expr) -> Expr:
     """A function of `x`, for which some targets have an instruction. The rest use `portable`."""
     return Expr("shortcut", (x, portable), portable.dtype, portable.lanes, name)

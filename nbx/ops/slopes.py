@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from nbx.errors import UnsupportedError
 from nbx.ir import dtypes
 from nbx.ir.graph import Node, Value
+from nbx.ir.scalar.table import LIBM
 from nbx.ops.base import Derivatives
 from nbx.ops.elementwise import EXTREMES, Map, apply, cast, full, scalar_constant
 from nbx.ops.tangents import plus
@@ -237,6 +238,7 @@ RULES: dict[str, Sequence[Rule]] = {
     "expit": (lambda t, y, x: t * (y * (1 - y)),),
     "gammaln": (lambda t, y, x: t * _digamma(x),),
 }
+RULES |= {name: RULES[usual] for name, usual in LIBM.items()}
 
 _COMPLEX_RULES: dict[str, Sequence[Rule]] = {
     "absolute": (

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Graph, Node, Op, Value, dependents
 from nbx.ops.base import Primitive
@@ -37,19 +39,24 @@ def check_derivatives(graph: Graph) -> None:
 
 
 def in_turn(
-    batches: Mapping[Value, Value], outputs: Sequence[Value], turn: Value, passed: Value, size: int
-) -> dict[Value, Value]:
+    batches: Mapping[Value, Value],
+    outputs: Sequence[Value],
+    carried: Mapping[Value, tuple[Value, Value]],
+    size: int,
+) -> tuple[dict[Value, Value], list[Value]]:
     """As `batching.batch`, but each element ends before the next starts, as in a Python loop.
 
-    `turn` stands for whether all earlier elements have `passed`.
+    For what one element hands to the next, `carried` has the first value and what it hands on.
+    The last values are given too.
     """
-    inside = dependents([turn, *batches], [passed, *outputs])
+    firsts, nexts = zip(*carried.values(), strict=True)
+    inside = dependents([*carried, *batches], [*nexts, *outputs])
     stacked = [x for x in dict.fromkeys(outputs) if x in inside]
     if not size:
-        return {x: full((0, *x.shape), 0, x.dtype) for x in stacked}
-    running = Value(*turn.type)
-    inputs = [Value(*STEP), running, turn, *batches]
-    body, captured = branching.enclose(inputs, [running, passed, *stacked], inside)
-    true = full((), True, bool)
-    results = Loop(body, 2, len(batches), size).apply(true, true, *batches.values(), *captured)
-    return dict(zip(stacked, results[2:], strict=True))
+        return {x: full((0, *x.shape), 0, x.dtype) for x in stacked}, list(firsts)
+    running, count = Value((), np.dtype(bool)), 1 + len(carried)
+    inputs = [Value(*STEP), running, *carried, *batches]
+    body, captured = branching.enclose(inputs, [running, *nexts, *stacked], inside)
+    operands = full((), True, bool), *firsts, *batches.values(), *captured
+    results = Loop(body, count, len(batches), size).apply(*operands)
+    return dict(zip(stacked, results[count:], strict=True)), list(results[1:count])

@@ -9,11 +9,12 @@ import numpy as np
 from nbx.errors import Location, UnsupportedError, user_location
 from nbx.ir.graph import Type, Value, nodes_behind
 from nbx.ops import views
-from nbx.ops.elementwise import Const, apply
+from nbx.ops.elementwise import Const, apply, full
 from nbx.ops.host_calls import Callee, HostCall
 from nbx.ops.native_calls import NativeCall, NativeMap
 from nbx.passes import batching, effects
 from nbx.tracing.trace import SideTable, Trace, both, current, has_passed, ok
+from nbx.tracing.views.storage import Memory, Storage
 
 Function = Callable[..., Sequence[np.ndarray]]
 
@@ -139,12 +140,31 @@ class Batcher:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._turn = _Calls.current().turns[trace] = Value((), np.dtype(bool))
+        # For each generator's state: as an element finds it, and as the first does.
+        states = [x for x in Memory.current().states if x.trace.is_open]
+        self._states = {x: (Value(*x.type), x.value) for x in states}
+        for x, (slot, _) in self._states.items():
+            x.restore(slot)
 
     def batch(
-        self, inputs: Mapping[Value, Value], outputs: Sequence[Value], statuses: Value, size: int
+        self,
+        inputs: Mapping[Value, Value],
+        outputs: Sequence[Value],
+        statuses: Value,
+        size: int,
+        states: Mapping[Storage, Value],
     ) -> dict[Value, Value]:
-        nodes = self._trace.nodes([*outputs, statuses])
-        if not effects.have_effects(nodes):
+        """`states` has those that an element writes to."""
+        nodes = self._trace.nodes(wanted := [*outputs, statuses])
+        used = {*wanted, *(x for node in nodes for x in node.operands)}
+        states = {x: slot for x, (slot, _) in self._states.items() if slot in used} | {**states}
+        if not (states or effects.have_effects(nodes)):
             return batching.batch(nodes, inputs, size)
-        passed = both(self._turn, has_passed(statuses))
-        return effects.in_turn(inputs, [*outputs, statuses], self._turn, passed, size)
+        carried = {self._turn: (full((), True, bool), both(self._turn, has_passed(statuses)))}
+        for x, following in states.items():
+            slot, first = self._states.get(x) or (x.value, x.value)
+            carried[slot] = first, following
+        new, (_, *lasts) = effects.in_turn(inputs, wanted, carried, size)
+        for x, last in zip(states, lasts, strict=True):
+            x.set(last)
+        return new

@@ -4,11 +4,11 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.errors import user_location
+from nbx.errors import UnsupportedError, user_location
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
@@ -27,14 +27,22 @@ from nbx.tracing.views.storage import Memory, Storage
 _LONGEST_TUPLE = 64
 
 
+class State(NamedTuple):
+    """It is read after `epoch` effects of the prologue. `args` are those of `put_back`."""
+
+    array: Tracer
+    epoch: int
+    args: tuple[Any, ...]
+
+
 @dataclass
 class Fetched(SideTable):
     # By the id of each array that was read, its slot and its tracer.
     arrays: dict[int, tuple[Slot, Tracer]] = field(default_factory=dict)
     # The slot of each tracer's array, by the tracer's id.
     slots: dict[int, Slot] = field(default_factory=dict)
-    # By the id of each owner of some `state`: its tracer, and what writes it back.
-    states: dict[int, tuple[Tracer, Callable[[np.ndarray], None]]] = field(default_factory=dict)
+    # By the slot of each one's owner.
+    states: dict[Slot, State] = field(default_factory=dict)
 
 
 def can_vary(x: object) -> bool:
@@ -180,13 +188,40 @@ def require_unchanged(name: str, sees_arrays: bool) -> None:
 
 
 def state(
-    owner: object, get: Callable[[], np.ndarray], put: Callable[[np.ndarray], None]
+    owner: Slot, get: Callable[[Any], np.ndarray], put: Callable[[Any, np.ndarray], None]
 ) -> Tracer:
     """The state of a library's object, as an array that compiled code may write to.
 
-    Before each call, `get` gives a new array. If the function writes to that, `put` is given it.
+    Before each call `get` makes it from the object, and afterwards `put` takes it back.
     """
-    recording, states = current().recording, Fetched.current().states
-    if id(owner) not in states:
-        states[id(owner)] = _array(recording.tape.read(recording.journal, None, get, ()), None), put
-    return states[id(owner)][0]
+    if found := known_state(owner):
+        return found.array
+    root = current().root
+    journal, tape = root.recording.journal, root.recording.tape
+    first = tape.read(journal, None, get, (owner,))
+    array = _array(tape.record(np.copy, first), None)
+    Memory.current().states.add(array.storage)
+    args = get, put, Number(root, owner), Number(root, first), array
+    Fetched.current().states[owner] = State(array, journal.epoch, args)
+    return array
+
+
+def known_state(owner: Slot) -> State | None:
+    tape = current().recording.tape
+    for other, found in Fetched.current().states.items():
+        if other == owner or tape.fix(tape.record(operator.is_, owner, other)):
+            return found
+    return None
+
+
+def written_states() -> list[State]:
+    return [x for x in Fetched.current().states.values() if x.array.storage.is_written]
+
+
+def put_back(get: Any, put: Any, owner: object, first: np.ndarray, last: np.ndarray) -> None:
+    if get(owner).tobytes() != first.tobytes():
+        raise UnsupportedError(
+            f"a callback or another thread used a {type(owner).__name__} while a compiled "
+            "function was using it; give each its own"
+        )
+    put(owner, last)

@@ -24,8 +24,9 @@ from nbx.ops.indexed import Update
 from nbx.tracing import freezing
 from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views.forms import Form, Spacing
-from nbx.tracing.views.storage import Storage
+from nbx.tracing.views.storage import Memory, Storage
 
 
 class Kind(Enum):
@@ -153,6 +154,8 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         if (found := self.known()) is not None:
             return found
         freezing.attempt(self.value, scalars=True)
+        if any(x.is_written for x in Memory.current().states):
+            raise Fallback(f"it draws random numbers, and then Python needs {wanted} from the data")
         raise TracerError(
             f"{self!r} has no data while it is traced, so it cannot become {wanted}; {fix}"
         )

@@ -15,7 +15,7 @@ from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import cast
 from nbx.targets.base import Target
-from nbx.tracing import adoption, convert, dispatch, foreign, trees
+from nbx.tracing import adoption, convert, dispatch, foreign, handles, trees
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tape import Slot, exact
 from nbx.tracing.trace import Trace
@@ -97,7 +97,7 @@ class Arguments:
         return Arguments(self.tree, True, self.kept)
 
     def _classify(self, leaf: Any) -> Any:
-        if type(leaf) in WEAK or dtypes.is_number(type(leaf)):
+        if type(leaf) in WEAK or type(leaf) in handles.TYPES or dtypes.is_number(type(leaf)):
             self.scalars.append(leaf)
             return type(leaf)
         if isinstance(leaf, _BY_VALUE):
@@ -171,7 +171,11 @@ class Arguments:
         def stand_in(number: int, leaf: Any, spec: Any) -> Any:
             if isinstance(spec, type):
                 slot = next(slots)
-                return tape.fix(slot) if slot in recording.frozen else Number(trace, slot)
+                if slot in recording.frozen:
+                    recording.outside.note(leaf)
+                    return tape.fix(slot)
+                held = Number(trace, slot)
+                return handles.TYPES[spec](held) if spec in handles.TYPES else held
             if type(spec) is not _ArraySpec:
                 return adoption.adopt(recording.outside.stand_in(leaf))
             if spec.number not in tracers:

@@ -53,3 +53,8 @@ def same_conv(x, w, stride=1, groups=1):
     space = "XYZW"[: x.ndim - 2]
     numbers, strides = (f"N{space}C", f"{space}IO", f"N{space}C"), (stride,) * len(space)
     return nbx.conv_general_dilated(x, w, strides, "SAME", None, None, numbers, groups)
+
+
+def draws(seed):
+    rng = np.random.default_rng(seed)
+    return rng.random(9), rng.normal(size=5), rng.poisson(rng.gamma(2.0)), rng.permutation(6)

@@ -9,7 +9,7 @@ import pytest
 import nbx
 from nbx.errors import TargetError
 from tests.processes import python, target_error
-from tests.programs.samples import KINDS, arrays, every_full_size_case, kind
+from tests.programs.samples import KINDS, arrays, draws, every_full_size_case, kind
 from tests.standin import cubin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pip has the compilers for Linux")
@@ -37,6 +37,11 @@ def assert_compiles(function, args, arch):
         assert entry.parameter_sizes == [8] * (1 + len(kernel.parameters) + len(kernel.arguments))
         assert {launch.block for launch in program.target.launches(kernel)} == {entry.max_threads}
     return {kernel.name for kernel in program.kernels}
+
+
+@every_arch
+def test_random_numbers(arch):
+    assert_compiles(nbx.vmap(draws), [np.arange(10_000)], arch)
 
 
 @every_arch

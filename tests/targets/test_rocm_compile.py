@@ -17,7 +17,7 @@ from nbx.ir.loops import Buffer, Cell
 from nbx.targets.gpu.rocm import codegen, toolkit
 from nbx.targets.gpu.rocm.capabilities import ARCHITECTURES
 from tests.processes import target_error
-from tests.programs.samples import KINDS, arrays, every_full_size_case, kind
+from tests.programs.samples import KINDS, arrays, draws, every_full_size_case, kind
 from tests.standin import code_object
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ROCm is for Linux")
@@ -50,6 +50,11 @@ def assert_compiles(function, args, arch):
     kernels = lower(function, args, arch)._staged.program.kernels
     assert kernels
     return {kernel.name: assert_links(kernel, arch) for kernel in kernels}
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+def test_random_numbers(arch):
+    assert_compiles(nbx.vmap(draws), [np.arange(10_000)], arch)
 
 
 @every_arch

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nbx.ir import expr
 from nbx.ir.expr import Expr, const, where
 
 
@@ -55,6 +56,17 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     if x.dtype.kind == "i":
         quotient = where(y.eq(-1), -x, quotient)
     return where(y.eq(0), 0, quotient)
+
+
+def multiply_high(x: Expr, y: Expr) -> Expr:
+    """Of unsigned integers. Vectors have no such instruction, and multiply by halves."""
+    if x.lanes == y.lanes == 1:
+        return expr.multiply_high(x, y)
+    half = _width(x) // 2
+    mask = 2**half - 1
+    upper = (x >> half) * (y & mask) + ((x & mask) * (y & mask) >> half)
+    lower = (x & mask) * (y >> half) + (upper & mask)
+    return (x >> half) * (y >> half) + (upper >> half) + (lower >> half)
 
 
 def reciprocal(x: Expr) -> Expr:

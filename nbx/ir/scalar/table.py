@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbx.ir import dtypes
-from nbx.ir.expr import Expr, const, native, where
+from nbx.ir.expr import Expr, const, host_libm, native, where
 from nbx.ir.scalar import complex_arithmetic as cx
 from nbx.ir.scalar import complex_maths, elements, floats, integers, maths
 from nbx.ir.scalar.elements import Complex, Element, partwise, select
@@ -96,6 +96,14 @@ def _scaling(factor: float) -> Function:
     return _row(f=lambda x: x * factor)
 
 
+def _of_host(name: str) -> Function:
+    portable, symbol = getattr(maths, name), "pow" if name == "power" else name
+    return _row(APPROXIMATION, f=lambda *args: host_libm(symbol, portable(*args), *args))
+
+
+LIBM = {f"libm_{name}": name for name in ("exp", "expm1", "log", "log1p", "power")}
+"""Functions that round as the C library's do, for the sake of NumPy's random numbers."""
+
 _REAL_MATHS = "cbrt arctan2 hypot logaddexp logaddexp2 erf erfc expit gammaln"
 _COMPLEX_MATHS = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan "
@@ -106,6 +114,9 @@ FUNCTIONS: dict[str, Function] = {
     "add": _row(b=operator.or_, iufc=elements.add),
     "subtract": _row(iufc=partial(partwise, operator.sub)),
     "multiply": _row(b=operator.and_, iuf=operator.mul, c=cx.multiply),
+    "multiply_high": _row(DIVISION, u=integers.multiply_high),
+    "to_bits": _row(f=lambda x: x.view(f"u{x.dtype.itemsize}")),
+    "from_bits": _row(u=lambda x: x.view(f"f{x.dtype.itemsize}")),
     "square": _row(iuf=lambda x: x * x, c=lambda x: cx.multiply(x, x)),
     "divide": _row(DIVISION, f=operator.truediv, c=cx.divide),
     "reciprocal": _row(DIVISION, iu=integers.reciprocal, f=lambda x: 1 / x, c=cx.reciprocal),
@@ -162,6 +173,7 @@ FUNCTIONS: dict[str, Function] = {
     "mantissa": _row(DIVISION, f=lambda x: floats.frexp(x)[0]),
     "exponent": _row(DIVISION, f=lambda x: floats.frexp(x)[1]),
     "fraction": _row(f=floats.fraction),
+    **{name: _of_host(usual) for name, usual in LIBM.items()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: _scaling(math.pi / 180) for name in ("deg2rad", "radians")},
     **{name: _scaling(180 / math.pi) for name in ("rad2deg", "degrees")},

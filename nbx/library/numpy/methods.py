@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
+from nbx.ir.graph import Value
 from nbx.library.numpy import creation, elementwise, rearranging, shapes
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.ops.elementwise import apply, cast
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.storage import Lens
 
 implements(np.ndarray.T)(shapes.transpose)
 implements(np.ndarray.mT)(shapes.matrix_transpose)
@@ -81,9 +84,29 @@ def tolist(a: Tracer) -> Any:
 def view(a: Tracer, dtype: DTypeLike = None) -> Tracer:
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.numpy_dtype:
         return a.viewed(a.layout)
-    if (known := a.known()) is None:
-        raise UnsupportedError("nbx cannot view a traced array as another dtype; use astype")
-    return convert.asarray(known.view(dtype))
+    if (known := a.known()) is not None:
+        return convert.asarray(known.view(dtype))
+    old, new = a.numpy_dtype, np.dtype(dtype)
+    if not (old.itemsize == new.itemsize and _has_bits(old) and _has_bits(new)):
+        raise UnsupportedError(f"nbx cannot view a traced array of {old} as {new}; use astype")
+    if a.is_scalar:
+        return tracer.result(_reinterpreted(a.value, new))
+
+    def put(x: Value) -> None:
+        a.write(_reinterpreted(x, old))
+
+    lens = Lens(a.storage, a.layout, new, lambda: _reinterpreted(a.value, new), put, lambda: None)
+    return Tracer(lens, lens.layout, a.kind)
+
+
+def _has_bits(dtype: np.dtype) -> bool:
+    return dtype.isnative and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
+
+
+def _reinterpreted(x: Value, dtype: np.dtype) -> Value:
+    bits = np.dtype(f"u{dtype.itemsize}")
+    x = apply("to_bits", x, dtype=bits) if x.dtype.kind == "f" else cast(x, bits)
+    return apply("from_bits", x, dtype=dtype) if dtype.kind == "f" else cast(x, dtype)
 
 
 @implements(np.ndarray.strides)

@@ -34,7 +34,7 @@ _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
 
 
 class _CpuEmitter(Emitter):
-    predicts_branches = True
+    predicts_branches = is_host = True
 
     def __init__(self, function: ir.Function, buffers: Sequence[Buffer]) -> None:
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))

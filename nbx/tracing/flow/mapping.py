@@ -17,7 +17,7 @@ from nbx.tracing.slices import returning
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.forms import Spacing
-from nbx.tracing.views.storage import Storage
+from nbx.tracing.views.storage import Memory, Storage
 
 
 class Options(NamedTuple):
@@ -55,10 +55,13 @@ def call(
             )
         )
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
-    stored = {_written(s, elements, batches, reads): x for s, x in found.writes.items()}
+    states = {s: x for s, x in found.writes.items() if s in Memory.current().states}
+    writes = ((s, x) for s, x in found.writes.items() if s not in states)
+    stored = {_written(s, elements, batches, reads): x for s, x in writes}
     written = {n: Spacing(elements[n].layout).held(x) for n, x in stored.items()}
     wanted = [*filter(None, outputs), *written.values()]
-    new = batcher.batch({singles[n]: values[n] for n in values}, wanted, found.statuses, size)
+    inputs = {singles[n]: values[n] for n in values}
+    new = batcher.batch(inputs, wanted, found.statuses, size, states)
     for n, x in written.items():
         batches[n].write(batching.as_batch(x, new, size))
     if size:

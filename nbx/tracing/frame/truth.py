@@ -9,7 +9,9 @@ from nbx.ir.graph import Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, freezing, tracer
+from nbx.tracing.handles import Handle
 from nbx.tracing.number import is_scalar
+from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -48,7 +50,9 @@ def _may_be_one_array(x: Tracer, y: Tracer) -> bool:
 
 def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
     """`x is y`. A stand-in for one of several objects is not itself any of them."""
-    x, y = pair if type(pair[0]) is Tracer else pair[::-1]
+    x, y = pair if isinstance(pair[0], Tracer | Handle) else pair[::-1]
+    if isinstance(x, Handle) and not (x is y or isinstance(y, PLAIN)):
+        x.pin()
     if x is y or type(x) is not Tracer or not is_tracing():
         return (x is y) != is_negated
     if not x.is_scalar:

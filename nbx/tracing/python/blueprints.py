@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.tracing import adoption, convert, narrowing, tracer, trees
+from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees
 from nbx.tracing.foreign import Foreign, is_foreign
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
@@ -170,6 +170,8 @@ class Builder:
             return self.array(x)
         if cls in (Number, Foreign) or issubclass(cls, adoption.Unsized):
             return self.leaf(x)
+        if issubclass(cls, handles.Handle):
+            return self.leaf(x.held)
         if issubclass(cls, Deferred):
             return self.step(x.blueprint.call, *map(self.add, x.leaves))
         if id(x) in self._given:
@@ -193,6 +195,9 @@ class Builder:
             return self.step(_tuple, cls, *map(self.add, x))
         if cls in (list, dict, set, collections.OrderedDict):
             return self._filled(x, self.step(cls))
+        if issubclass(cls, handles.Made):
+            function, *args = x.recipe()
+            return self.call(function, args, {})
         if _is_closed(x):
             return x
         if is_foreign(x) or issubclass(cls, np.ma.MaskedArray | np.matrix):

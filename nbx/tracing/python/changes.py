@@ -36,7 +36,8 @@ def since(before: dict[Place, Saved]) -> list[Place]:
 
 def are_pending() -> bool:
     """Whether the epilogue would have anything to store."""
-    return bool(since({})) or any(x.items for x in current().recording.outside.growing.values())
+    has_grown = any(x.items for x in current().recording.outside.growing.values())
+    return bool(since({}) or has_grown or prologue.written_states())
 
 
 def has_grown(place: Place) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import freezing, tracer, trees
-from nbx.tracing.prologue import Fetched
+from nbx.tracing import freezing, prologue, tracer, trees
 from nbx.tracing.python import changes
 from nbx.tracing.python.blueprints import ARGUMENTS, Builder, Deferred
 from nbx.tracing.python.places import Items, Place, Saved
@@ -79,9 +78,8 @@ def of(result: Any, given: Mapping[int, trees.Accessor]) -> Epilogue:
             outside.hints.constants.add(id(real))  # The function also reaches the list itself.
             raise Retrace
         builder.extend(real, history.items)
-    states = [(x, put) for x, put in Fetched.current().states.values() if x.storage.is_written]
-    for state, put in states:
-        builder.step(put, builder.add(state))
+    for state in (states := prologue.written_states()):
+        builder.step(prologue.put_back, *state.args[:2], *map(builder.add, state.args[2:]))
     grown = any(history.items for history in outside.growing.values())
     recording.changed += [place.owner for place in changed]
     recording.checks.need_python |= bool(changed or states or grown)

@@ -77,7 +77,7 @@ _QUERIES = _words(
 )
 _NUMERICAL = _words("scipy pandas xarray pint h5py dask")
 _SOURCES: tuple[type, ...] = (
-    *(queue.Queue, queue.SimpleQueue, random.Random, np.random.Generator, np.random.RandomState),
+    *(queue.Queue, queue.SimpleQueue, random.Random),
     *(itertools.count, type(iter(range(0))), type(iter([])), type(iter(()))),
 )
 # These take or give objects without looking into them.

@@ -166,6 +166,21 @@ def _query(
     return _perform(key, function, given, access is Access.UNKNOWN)
 
 
+def try_first(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """For a call that changes only its owner: NotImplemented unless the prologue can make it."""
+    if not (
+        _is_first() and adoption.is_known(convert.without_scalars((*args, *keywords.values())))
+    ):
+        return NotImplemented
+    key = key_of(callee, ())
+    try:
+        function, given = _replayable(key.name, callee, args, keywords, may_write=False)
+        prologue.require_unchanged(key.name, sees_arrays=False)
+    except Fallback:
+        return NotImplemented
+    return _perform(key, function, given, may_change=False)
+
+
 def _perform(key: Key, function: Any, args: Sequence[Any], may_change: bool) -> Any:
     recording = current().recording
     journal, cause = recording.journal, ("effect", key.name, user_location())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
@@ -60,6 +60,8 @@ class Memory(SideTable):
     stale: dict[Storage, Site] = field(default_factory=dict)
     # Those of the caller's arrays.
     inputs: list[Storage] = field(default_factory=list)
+    # Those of generators, which the elements of a map take turns to write to.
+    states: WeakSet[Storage] = field(default_factory=WeakSet)
     # Constant arrays, by their contents.
     constants: dict[Hashable, Value] = field(default_factory=dict)
 

@@ -3,6 +3,7 @@
 It is first tried on two lengths, which shows the dtype of each result and which of its axes grow.
 """
 
+import functools
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -126,8 +127,24 @@ class _Call:
         is_numeric = all(is_scalar(x) or type(x) is np.ndarray for x in leaves)
         return (leaves, structure) if is_numeric and not is_view else None
 
-    def run(
-        self, results: Sequence[_Result], location: Location | None, arrays: Sequence[np.ndarray]
+    def apply(
+        self,
+        name: str,
+        short: Sequence[Any],
+        long: tuple[list[Any], trees.Structure],
+        capacity: int = _TRIAL,
+    ) -> Any:
+        """Puts the call in the program. `short` and `long` are examples of its results."""
+        results = [_Result.of(x, y, capacity) for x, y in zip(short, long[0], strict=True)]
+        types = [t for x in results for t in (x.type, *[Type((), INT)] * len(x.live))]
+        run = functools.partial(self._run, name, results, user_location())
+        found = iter(host_calls.call(name, run, self.values, types, constants=self.constants))
+        return long[1].unflatten(
+            x.stand_in([next(found) for _ in range(1 + len(x.live))]) for x in results
+        )
+
+    def _run(
+        self, name: str, results: Sequence[_Result], location: Location | None, *arrays: np.ndarray
     ) -> list[np.ndarray]:
         given = iter(arrays)
 
@@ -139,11 +156,17 @@ class _Call:
         found = list(map(np.asarray, trees.flatten(self._on(list(map(real, self.leaves))))[0]))
         if len(found) != len(results) or not all(map(_Result.fits, results, found)):
             raise UnsupportedError(
-                f"for this data, {self.function.__name__} gives a shape or a dtype that nbx could "
+                f"for this data, {name} gives a shape or a dtype that nbx could "
                 "not foresee; call it outside the jitted function",
                 location,
             )
         return [x for parts in map(_Result.parts, results, found) for x in parts]
+
+
+def call_like(name: str, example: Any, function: Any, *args: Any) -> Any:
+    """For a pure function whose results always have the shapes and dtypes of `example`."""
+    found = trees.flatten(example)
+    return _Call(function, args, {}).apply(name, found[0], found)
 
 
 def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -160,18 +183,4 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
     if not (short and long and short[1] == long[1]):
         return NotImplemented
     capacity = max(window.capacity for x in lives for window in x.windows.values())
-    results = [_Result.of(x, y, capacity) for x, y in zip(short[0], long[0], strict=True)]
-    types = [t for x in results for t in (x.type, *[Type((), INT)] * len(x.live))]
-    location = user_location()
-    found = iter(
-        host_calls.call(
-            dispatch.name_of(function),
-            lambda *arrays: made.run(results, location, arrays),
-            made.values,
-            types,
-            constants=made.constants,
-        )
-    )
-    return long[1].unflatten(
-        x.stand_in([next(found) for _ in range(1 + len(x.live))]) for x in results
-    )
+    return made.apply(dispatch.name_of(function), short[0], long, capacity)
