@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
-from nbx.ir.graph import Shape
+from nbx.ir.graph import Shape, Value
 from nbx.library.typing import Array, ArrayLike
-from nbx.ops import indexed, segments
-from nbx.ops.elementwise import full
+from nbx.ops import indexed, segments, views
+from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import adoption, convert, tracer, trees
 from nbx.tracing.dispatch import implements
 from nbx.tracing.number import is_scalar
@@ -169,7 +169,7 @@ class Sparse(adoption.StandIn):
         if x.ndim not in (1, 2) or len(x) != self.shape[1]:
             raise ShapeError(f"a sparse matrix of shape {self.shape} cannot multiply {x.shape}")
         dtype = _upcast(data.dtype, x.dtype)
-        picked = tracer.array(indexed.gather(x.value, [columns.value])).astype(dtype)
+        picked = tracer.array(_rows(x.value, columns.value)).astype(dtype)
         terms = convert.value((data if x.ndim == 1 else data[:, None]).astype(dtype) * picked)
         if self._layout == "csr":
             return tracer.array(segments.segment_sum(terms, self._parts[2].value))
@@ -241,6 +241,17 @@ class Derived(Sparse):
 
     def _real(self, name: str) -> Any:
         return super()._real(name) if any(map(_is_changed, self._parts)) else self._derive(name)
+
+
+def _rows(x: Value, index: Value) -> Value:
+    """As a gather, but one unsigned comparison keeps a corrupt index in range, and not two."""
+    if not x.size:
+        return indexed.gather(x, [index])
+    last = full((), x.shape[0] - 1, np.uint64)
+    safe = apply("minimum", cast(cast(index, f"u{index.dtype.itemsize}"), np.uint64), last)
+    return indexed.Gather(0, in_bounds=True)(
+        x, views.place(safe, (*index.shape, *x.shape[1:]), [0])
+    )
 
 
 def _is_changed(x: Tracer) -> bool:

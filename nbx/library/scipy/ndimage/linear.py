@@ -2,18 +2,21 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
+from nbx.ir.graph import Past, Shape
 from nbx.library.lax import custom_derivatives
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import by_parts, narrowed, per_axis, standing_for
-from nbx.library.scipy.ndimage.windows import Windows, beside, fold_runs
+from nbx.library.scipy.ndimage.windows import CONSTANT, Windows, beside, fold_runs
 from nbx.library.typing import Array, ArrayLike, Axes
-from nbx.tracing import convert
+from nbx.ops import views
+from nbx.passes import branching
+from nbx.tracing import convert, tracer
 from nbx.tracing.tracer import Tracer
 
 _EPSILON = np.finfo(float).eps
@@ -28,15 +31,41 @@ def _total(terms: Sequence[Array]) -> Array:
     return functools.reduce(operator.add, terms)
 
 
-def _tap(windows: Windows, number: int) -> Array:
-    return windows.tap(number).astype(float)
+def _precision(x: Array, result: np.dtype) -> np.dtype:
+    """Float32 is summed as such. Any other result may be truncated, or may need all the digits."""
+    return x.dtype if x.dtype == result == np.float32 else np.dtype(float)
+
+
+def _is_moderate(weights: Tracer) -> bool:
+    """Whether float32 holds them, but for rounding."""
+    if (known := weights.known()) is None:
+        return np.can_cast(weights.dtype, np.float32) or weights.dtype.kind in "iu"
+    sizes = abs(known[known != 0].astype(float))
+    return bool(np.all((sizes > 1e-30) & (sizes < 1e30)))
 
 
 def _plain_sum(windows: Windows, weights: Array) -> Array:
     if weights.size <= _MOST_UNROLLED:
-        return _total([_tap(windows, n) * w for n, w in enumerate(weights.ravel())])
+        return _total(
+            [windows.tap(n).astype(weights.dtype) * w for n, w in enumerate(weights.ravel())]
+        )
     view, axes = windows.stacked()
     return (view * weights.reshape(windows.shape)).sum(axes)
+
+
+def _paired(
+    taps: Sequence[Array], weights: Array, combine: Callable[[Array, Array], Array]
+) -> Array:
+    """Small integers are combined exactly, and then need half as many conversions."""
+    half, dtype = len(taps) // 2, np.int32 if taps[0].itemsize < 4 else weights.dtype
+    pairs = (combine(taps[n].astype(dtype), taps[-1 - n].astype(dtype)) for n in range(half))
+    terms = [taps[half], *pairs]
+    return _total(
+        [
+            x.astype(weights.dtype) * weights[n]
+            for x, n in zip(terms, [half, *range(half)], strict=True)
+        ]
+    )
 
 
 def _line_sum(windows: Windows, weights: Tracer, is_exact: bool) -> Array:
@@ -46,20 +75,18 @@ def _line_sum(windows: Windows, weights: Tracer, is_exact: bool) -> Array:
     def in_order(weights: Array) -> Array:
         if len(weights) > _MOST_UNROLLED and not is_exact:
             return _plain_sum(windows, weights)
-        return _total([_tap(windows, n) * weights[n] for n in (last, *range(last))])
+        return _total(
+            [windows.tap(n).astype(weights.dtype) * weights[n] for n in (last, *range(last))]
+        )
 
     def paired(combine: Callable[[Array, Array], Array]) -> Array:
-        # Small integers are combined exactly, and then need half as many conversions.
-        dtype = np.int32 if windows.image.itemsize < 4 else np.float64
-        taps = [windows.tap(n).astype(dtype) for n in range(last + 1)]
-        pairs = (combine(taps[n], taps[last - n]).astype(float) for n in range(half))
-        return _total([_tap(windows, half) * weights[half], *map(operator.mul, pairs, weights)])
+        return _paired([windows.tap(n) for n in range(last + 1)], weights, combine)
 
     if last % 2 or not last:
         return in_order(weights)
     left, right = weights[:half], weights[:half:-1]
     is_even, is_odd = (~np.any(abs(x) > _EPSILON) for x in (right - left, right + left))
-    sign = np.where(is_even, 1.0, -1.0)
+    sign = np.where(is_even, 1, -1).astype(weights.dtype)
     if weights.known() is not None and (is_exact or last < _MOST_UNROLLED):
         is_paired = is_even or is_odd
         return paired(operator.add if is_even else operator.sub) if is_paired else in_order(weights)
@@ -71,17 +98,29 @@ def _line_sum(windows: Windows, weights: Tracer, is_exact: bool) -> Array:
 
 def _window_sum(windows: Windows, weights: Tracer, is_exact: bool) -> Array:
     """SciPy leaves out the taps whose weights are tiny, and with them any NaN there."""
-    flat = weights.ravel()
-    is_kept = convert.asarray(abs(flat) > _EPSILON)
-    known = is_kept.known()
-    numbers = range(flat.size) if known is None else np.flatnonzero(known).tolist()
-    if not numbers or (len(numbers) > _MOST_UNROLLED and not is_exact):
+    is_kept = convert.asarray(abs(weights) > _EPSILON)
+    known, kept = is_kept.known(), np.where(is_kept, weights, 0)
+    numbers = range(weights.size) if known is None else np.flatnonzero(known).tolist()
+
+    def masked() -> Array:
         view, axes = windows.stacked()
-        return np.where(is_kept.reshape(weights.shape), view * weights, 0).sum(axes)
-    terms = [_tap(windows, n) * flat[n] for n in numbers]
-    if known is None:
-        terms = [np.where(is_kept[n], term, 0) for n, term in enumerate(terms)]
-    return _total(terms) + 0.0  # Its sum starts from zero, so is never -0.0.
+        return np.where(is_kept, view * weights, 0).sum(axes)
+
+    if not numbers or (len(numbers) > _MOST_UNROLLED and not is_exact):
+        return masked()
+
+    def total(term: Callable[[int, Array], Array]) -> Array:
+        terms = [term(n, windows.tap(n).astype(kept.dtype) * kept.ravel()[n]) for n in numbers]
+        return _total(terms) + 0.0  # Its sum starts from zero, so is never -0.0.
+
+    found = total(lambda _, x: x)
+    if known is not None or windows.image.dtype.kind != "f":
+        return found
+    # A mask on each term would double the work, and nearly always to no purpose.
+    is_right = convert.value(is_kept.all() | np.isfinite(windows.image).all())
+    plain, past = convert.value(found), Past()
+    careful = total(lambda n, x: np.where(is_kept.ravel()[n], x, 0)) if is_exact else masked()
+    return tracer.array(branching.join(is_right, [plain], [convert.value(careful)], past)[0])
 
 
 def _weighted(total: Sum, windows: Windows, weights: Array, dtype: np.dtype) -> Array:
@@ -98,7 +137,10 @@ def _weighted(total: Sum, windows: Windows, weights: Array, dtype: np.dtype) -> 
         return ruled(x, w), tangent
 
     ruled = custom_derivatives.with_rule(jvp)(exact)
-    weights = convert.asarray(convert.asarray(weights).astype(float))
+    is_narrow = _is_moderate(weights := convert.asarray(weights))
+    weights = convert.asarray(
+        weights.astype(_precision(windows.image, dtype) if is_narrow else float)
+    )
     function = exact if weights.known() is not None or dtype.kind != "f" else ruled
     return narrowed(function(windows.image, weights), dtype)
 
@@ -252,14 +294,49 @@ def gaussian_gradient_magnitude(
 # Differences
 
 
+Pass = tuple[int, list[int]]
+"""An axis, and three weights that are symmetric or antisymmetric."""
+
+
+def _differences(
+    x: Array, chains: Sequence[Sequence[Pass]], modes: Mapping[int, str], cval: Any, dtype: np.dtype
+) -> Array:
+    """The sum of some chains of passes: if it can be, as one formula of a pixel's neighbours."""
+    mode, longest = next(iter(modes.values())), max(map(len, chains))
+    # Beyond a constant edge, each pass would need the constant again.
+    if len(set(modes.values())) > 1 or longest > (1 if mode in CONSTANT else 3):
+
+        def one_pass(y: Array, step: Pass) -> Array:
+            return correlate1d(y, step[1], step[0], dtype, modes[step[0]], cval)
+
+        return _total([functools.reduce(one_pass, chain, x).astype(dtype) for chain in chains])
+
+    def real(x: Array, cval: Any, dtype: np.dtype) -> Array:
+        shape = tuple(3 if axis in modes else 1 for axis in range(x.ndim))
+        windows = Windows.of(beside(x, mode, cval), shape, [0] * x.ndim, mode, cval)
+
+        def at(place: Shape, chain: Sequence[Pass]) -> Array:
+            if not chain:
+                return windows.tap(int(np.ravel_multi_index(place, shape)))
+            *earlier, (axis, weights) = chain
+            taps = [at(views.with_axis(place, axis, n), earlier) for n in range(3)]
+            combine = operator.add if weights[0] == weights[2] else operator.sub
+            return narrowed(
+                _paired(taps, np.array(weights, _precision(taps[0], dtype)), combine), dtype
+            )
+
+        middle = tuple(size // 2 for size in shape)
+        return _total([at(middle, chain).astype(dtype) for chain in chains])
+
+    return by_parts(real, x, cval, dtype)
+
+
 def _edge_filter(original: Callable[..., Any], smoothing: list[int]) -> None:
     @standing_for(original)
     def edges(input: Tracer, axis: int, output: np.dtype, mode: Any, cval: Any) -> Array:
-        modes = dict(per_axis(input, None, mode))
-        x = correlate1d(input, [-1, 0, 1], axis, output, modes.pop(axis % input.ndim), cval)
-        for other, edge in modes.items():
-            x = correlate1d(x, smoothing, other, output, edge, cval)
-        return x
+        others = [(n, smoothing) for n in range(input.ndim) if n != axis % input.ndim]
+        chain = [(axis % input.ndim, [-1, 0, 1]), *others]
+        return _differences(input, [chain], dict(per_axis(input, None, mode)), cval, output)
 
 
 _edge_filter(ndimage.sobel, [1, 2, 1])
@@ -268,11 +345,9 @@ _edge_filter(ndimage.prewitt, [1, 1, 1])
 
 @standing_for(ndimage.laplace)
 def laplace(input: Tracer, output: np.dtype, mode: Any, cval: Any, axes: Axes) -> Array:
-    terms = [
-        correlate1d(input, [1, -2, 1], axis, output, edge, cval).astype(output)
-        for axis, edge in per_axis(input, axes, mode)
-    ]
-    return _total(terms or [input])
+    modes = dict(per_axis(input, axes, mode))
+    chains = [[(axis, [1, -2, 1])] for axis in modes]
+    return _differences(input, chains, modes, cval, output) if modes else input
 
 
 # Means
@@ -286,7 +361,10 @@ def uniform_filter1d(
 
     def mean(x: Array, cval: Any, dtype: np.dtype) -> Array:
         image = Windows.along(beside(x, mode, cval), axis, size, origin, mode, cval).image
-        return narrowed(fold_runs(operator.add, image.astype(float), axis, size) / size, dtype)
+        return narrowed(
+            fold_runs(operator.add, image.astype(_precision(image, dtype)), axis, size) / size,
+            dtype,
+        )
 
     return by_parts(mean, input, cval, output)
 

@@ -21,6 +21,7 @@ CONSTANT = ("constant", "grid-constant")
 
 # Beyond this, a run is folded in two rounds.
 _LONGEST_RUN = 12
+_CRITICAL_STRIDE, _LINE = 1024, 64
 
 
 def folded(places: np.ndarray, size: int, mode: str) -> np.ndarray:
@@ -51,7 +52,10 @@ def extended(x: Array, widths: Sequence[tuple[int, int]], mode: str, cval: Any) 
     if shape == x.shape:
         return tracer.array(inner)
     filler = convert.asarray(cval if mode in CONSTANT else 0).astype(x.dtype)
-    whole = views.broadcast(convert.value(filler), shape)
+    # Rows that lie a multiple of a page apart would all want the same few lines of a cache.
+    is_aliased = not any(widths[-1]) and not shape[-1] * x.itemsize % _CRITICAL_STRIDE
+    slack = _LINE // x.itemsize if is_aliased else 0
+    whole = views.broadcast(convert.value(filler), (*shape[:-1], shape[-1] + slack))
     whole = _written(whole, inner, [before for before, _ in widths])
     for axis, (before, _) in enumerate(widths if mode not in CONSTANT and x.size else ()):
         size = x.shape[axis]
@@ -59,7 +63,7 @@ def extended(x: Array, widths: Sequence[tuple[int, int]], mode: str, cval: Any) 
             sources = before + folded(np.array(edge) - before, size, mode)
             starts = [edge.start * (n == axis) for n in range(x.ndim)]
             whole = _written(whole, _taken(whole, axis, sources), starts)
-    return tracer.array(whole)
+    return tracer.array(whole)[..., : shape[-1]]
 
 
 def _written(whole: Value, part: Value, starts: Sequence[int]) -> Value:
