@@ -12,7 +12,9 @@ from nbx.compiler import native_calls, probes
 from nbx.compiler.planner import plan
 from nbx.ir.graph import Graph, Type
 from nbx.ir.loops import Kernel
+from nbx.ir.plan import Plan
 from nbx.ops.elementwise import Const
+from nbx.targets import progress
 from nbx.targets.base import Executable, Memory, Target
 from nbx.targets.gpu.resident import Resident
 
@@ -41,7 +43,8 @@ class Program:
     ) -> None:
         self.target, self._guarded = target, guarded
         graph = native_calls.resolved(graph, target)
-        self.plan = plan(graph, probes.machine(target), writes, 0 if guarded else None)
+        with progress.stage("scheduling"):
+            self.plan = plan(graph, probes.machine(target), writes, 0 if guarded else None)
         used = {buffer for step in self.plan.steps for buffer in step.buffers}
         self._used = [n for n, buffer in enumerate(self.plan.inputs) if buffer in used]
         self._written = [self._used.index(n) for n in writes.values() if n in self._used]
@@ -58,7 +61,11 @@ class Program:
 
     @cached_property
     def _run(self) -> Executable:
-        return self.target.prepare(self.plan)
+        return self._prepared(self.plan)
+
+    def _prepared(self, plan: Plan) -> Executable:
+        with progress.stage("compiling", len(plan.kernels)):
+            return self.target.prepare(plan)
 
     def direct(self) -> tuple[list[int], list[Type], Any] | None:
         """If the caller may allocate the outputs: the inputs used, the outputs, and the runner."""

@@ -40,9 +40,9 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
     firsts = {s.kernel: (at, s) for at, s in reversed(steps) if isinstance(s, Call)}
     return [
         KernelReport(
-            _schedule(call, isinstance(target.machine, Gpu)),
-            ", ".join(str(x.type) for x in call.group.writes),
-            tuple(sorted({node.origin for node in _work(call.group) if node.origin})),
+            schedule(call, isinstance(target.machine, Gpu)),
+            results(call),
+            lines(call),
             tuple(target.launches(call.kernel)),
             counts[call.kernel],
             at in looped,
@@ -68,7 +68,15 @@ def loop_reports(graph: Graph, machine: Machine) -> Iterator[tuple[Location, str
             yield line, f"in order: {outcome.reason.format(*(f'line {x.line}' for x in origins))}"
 
 
-def _schedule(call: Call, is_gpu: bool) -> str:
+def results(call: Call) -> str:
+    return ", ".join(str(x.type) for x in call.group.writes)
+
+
+def lines(call: Call) -> tuple[Location, ...]:
+    return tuple(sorted({node.origin for node in _work(call.group) if node.origin}))
+
+
+def schedule(call: Call, is_gpu: bool) -> str:
     group = call.group
     op = group.anchor and group.anchor.op
     if isinstance(op, Each) and op.rows:
@@ -78,6 +86,8 @@ def _schedule(call: Call, is_gpu: bool) -> str:
 
 def _work(group: Group) -> Iterator[Node]:
     roots = [x for x in (group.value, *group.indices) if x] + group.kept
+    if group.anchor and not group.writes:  # It works in place.
+        yield group.anchor
     if group.update and group.destination and group.destination.node:
         yield group.destination.node
     stack = nodes_behind(roots, group.reads)

@@ -136,6 +136,9 @@ CALL = "call"
 """Calls the first operand with a table of pointers to the places. If its result is not 0, also the
 second. The first has Numba's convention, in which pointers for a result and an error come first."""
 
+CLOCK = "clock"
+"""Gives the CPU's count of ticks."""
+
 CALL_DEVICE = "call_device"
 """Followed by the symbol of a function that `Target.link` has taken, which gets the operands."""
 

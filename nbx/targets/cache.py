@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.printer import listing
+from nbx.targets import progress
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,6 +38,7 @@ def by_content(
     def cached(kernel: Kernel, /, *args: P.args, **kwargs: P.kwargs) -> T:
         symbol = listing(kernel, size_class).symbol
         key = (symbol, *args, *kwargs.items())
+        progress.next_kernel()
         with compiling:
             found = built.pop(key) if key in built else build(kernel, symbol, *args, **kwargs)
             built[key] = found

@@ -12,8 +12,8 @@ from nbx.targets.base import Cpu
 from nbx.transforms.staging import Staged
 
 _MOST_KERNELS, _MOST_LINES = 40, 16
-_CODE = "margin:0; background:none; font-family:monospace; white-space:pre-wrap; word-break:normal"
-_CELL = "text-align:left; vertical-align:top; padding:0.3em 0.8em; border-top:1px solid #8884"
+CODE = "margin:0; background:none; font-family:monospace; white-space:pre-wrap; word-break:normal"
+CELL = "text-align:left; vertical-align:top; padding:0.3em 0.8em; border-top:1px solid #8884"
 
 
 class Explanation:
@@ -24,10 +24,10 @@ class Explanation:
         plan = staged.new_program().plan
         kernels = report.kernel_reports(plan, staged.target)
         size = _bytes(report.temporary_bytes(plan))
-        self._title = f"{name} on {staged.target}: {_count(len(kernels), 'kernel')}"
+        self._title = f"{name} on {staged.target}: {counted(len(kernels), 'kernel')}"
         self._title += f", {size} of temporary memory"
         is_cpu = isinstance(staged.target.machine, Cpu)
-        self._rows = [(list(_facts(k, is_cpu)), _sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
+        self._rows = [(list(_facts(k, is_cpu)), sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
         loops = report.loop_reports(staged.graph, staged.target.machine)
         self._notes = [f"The loop at {_place(line)} runs {how}." for line, how in loops]
         self._notes += [f"On the host: {call}" for call in report.host_reports(plan)]
@@ -39,8 +39,8 @@ class Explanation:
 
     def __repr__(self) -> str:
         parts = [self._title]
-        for number, ((head, *facts), sources) in enumerate(self._rows, 1):
-            details = [*facts, *(f"| {line}" for line in sources)]
+        for number, ((head, *facts), texts) in enumerate(self._rows, 1):
+            details = [*facts, *(f"| {line}" for line in texts)]
             parts.append("\n".join([f"{number}. {head}", *(f"   {line}" for line in details)]))
         return "\n\n".join([*parts, *["\n".join(self._notes)] * bool(self._notes)])
 
@@ -49,14 +49,14 @@ class Explanation:
         page = Element("div", {"class": "tex2jax_ignore mathjax_ignore"})
         SubElement(SubElement(page, "p"), "b").text = self._title
         table = SubElement(page, "table", style="border-collapse:collapse; margin-left:0")
-        for number, ((head, *facts), sources) in enumerate(self._rows, 1):
+        for number, ((head, *facts), texts) in enumerate(self._rows, 1):
             row = SubElement(table, "tr")
-            count, about, code = (SubElement(row, "td", style=_CELL) for _ in range(3))
+            count, about, code = (SubElement(row, "td", style=CELL) for _ in range(3))
             count.text = str(number)
             SubElement(about, "b").text = head
             for fact in facts:
                 SubElement(about, "div").text = fact
-            SubElement(code, "pre", style=_CODE).text = "\n".join(sources)
+            SubElement(code, "pre", style=CODE).text = "\n".join(texts)
         for note in self._notes:
             SubElement(page, "div").text = note
         return tostring(page, "unicode", method="html")
@@ -66,7 +66,7 @@ def _facts(kernel: KernelReport, is_cpu: bool) -> Iterator[str]:
     yield f"{kernel.schedule} -> {kernel.results}"
     first = kernel.launches[0]
     if is_cpu:
-        launches = f"1 launch of {_count(first.grid[0], 'task')}"
+        launches = f"1 launch of {counted(first.grid[0], 'task')}"
     else:
         many = "1 launch" if len(kernel.launches) == 1 else f"{len(kernel.launches):,} launches"
         launches = f"{many} of grid {first.grid}, block {first.block}"
@@ -76,7 +76,7 @@ def _facts(kernel: KernelReport, is_cpu: bool) -> Iterator[str]:
         yield f"not fused: {kernel.reason}"
 
 
-def _sources(lines: Sequence[Location]) -> list[str]:
+def sources(lines: Sequence[Location]) -> list[str]:
     texts = [
         f"{_label(PurePath(file))}{line}  {linecache.getline(file, line).strip()}".rstrip()
         for file, line in lines[:_MOST_LINES]
@@ -93,9 +93,9 @@ def _label(file: PurePath) -> str:
     return "line " if file.parent.name.startswith("ipykernel_") else f"{file.name}:"
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _bytes(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 10**5 else _count(count, "byte")
+    return f"{count / 1e6:,.1f} MB" if count >= 10**5 else counted(count, "byte")

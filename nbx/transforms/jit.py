@@ -16,6 +16,7 @@ from nbx.transforms.call import Call, static_parameters
 from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
+from nbx.transforms.profile import Profile
 from nbx.transforms.staging import Overlap, Staged, run_overlapping
 from nbx.transforms.wrapper import Wrapper, require_function
 
@@ -76,6 +77,15 @@ class Jitted(Wrapper):
         """A report of the kernels for these arguments, and of why the function was traced again."""
         staged = self._staged(*args, **keywords)
         return Explanation(self._history.name, staged, self._history.reasons)
+
+    def profile(self, /, *args: Any, **keywords: Any) -> Profile:
+        """Calls the function, and reports the time of each kernel beside the lines that it is from.
+
+        A program that writes to no argument and has no effects is run several times.
+        """
+        call = Call(self._fun, args, keywords, self._static)
+        staged, scalars = self._stage(call)
+        return Profile(self._history.name, staged, lambda x: x.run(call.arguments, scalars))
 
     def _staged(self, /, *args: Any, **keywords: Any) -> Staged:
         staged, _ = self._stage(Call(self._fun, args, keywords, self._static))

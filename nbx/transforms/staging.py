@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -31,6 +31,8 @@ _MOST_COMPARED = 2000
 
 _programs: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
 _recent: deque[Program] = deque(maxlen=256)
+
+P = TypeVar("P", bound=Program)
 
 
 class Overlap(Exception):
@@ -89,8 +91,8 @@ class Staged:
         self._writes = tuple((len(outputs) + n, inputs.index(x)) for n, x in enumerate(written))
         return Graph(inputs, (*outputs, *written.values()))
 
-    def new_program(self) -> Program:
-        return Program(self.graph, self.target, dict(self._writes), self._checks == 2)
+    def new_program(self, kind: type[P] = Program) -> P:  # type: ignore[assignment]
+        return kind(self.graph, self.target, dict(self._writes), self._checks == 2)
 
     @cached_property
     def program(self) -> Program:

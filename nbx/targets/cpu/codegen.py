@@ -110,6 +110,8 @@ class _CpuEmitter(Emitter):
                 self.prefetch(load.buffer, start + offset, _LOCALITY["prefetch.l1"])
 
     def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
+        if instruction.name == loops.CLOCK:
+            return [self.call("llvm.readcyclecounter", I64, [])]
         if instruction.name == loops.CALL:
             return [self.call_out(instruction)]
         for buffer, address in instruction.places:
