@@ -1,5 +1,6 @@
 """jit and vmap for plain NumPy code, compiled through Numba for the CPU, CUDA and ROCm."""
 
+from nbx import tree
 from nbx.device.device_array import DeviceArray, device_put
 from nbx.library.lax.block_kernels import ds, num_programs, program_id, when
 from nbx.library.lax.callbacks import io_callback, pure_callback
@@ -9,6 +10,7 @@ from nbx.targets.lookup import devices, get_target
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.custom import custom_jvp, custom_vjp, stop_gradient
 from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp
+from nbx.transforms.disabling import disable_jit
 from nbx.transforms.jit import jit
 from nbx.transforms.kernel_call import kernel_call
 from nbx.transforms.operations import (
@@ -41,6 +43,7 @@ __all__ = [
     "custom_vjp",
     "device_put",
     "devices",
+    "disable_jit",
     "dot_general",
     "ds",
     "fori_loop",
@@ -61,6 +64,7 @@ __all__ = [
     "scan",
     "stop_gradient",
     "switch",
+    "tree",
     "value_and_grad",
     "vjp",
     "vmap",

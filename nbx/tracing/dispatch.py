@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.tracing import adoption, convert, foreign, freezing
+from nbx.tracing import adoption, advice, convert, foreign, freezing
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -241,6 +241,5 @@ def unsupported(original: Any) -> UnsupportedError:
     if original in REWRITES:
         return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")
     return UnsupportedError(
-        f"nbx cannot compile {name}; call it outside the jitted function and pass in its result, "
-        "or write it with the functions listed in docs/functions.md"
+        f"nbx cannot compile {name}; docs/functions.md lists what it can. {advice.callback(name)}"
     )

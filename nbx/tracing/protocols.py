@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.ops import elementwise
-from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing import advice, convert, dispatch, tracer
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -33,6 +33,8 @@ def _array_function(
 
 
 def _attribute(self: Tracer, name: str) -> object:
+    if name == "at":
+        raise AttributeError(advice.AT)
     if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
         raise AttributeError(f"a traced array has no attribute {name!r}")
     return dispatch.attribute(self, name)

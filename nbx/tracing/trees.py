@@ -72,6 +72,23 @@ def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Struc
     return _flatten(tree, is_number_list if lists_are_arrays else None)
 
 
+def flatten_until(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
+    return _flatten(tree, is_leaf)
+
+
+def settings_in(leaves: Sequence[Any], structure: Structure) -> set[int]:
+    """The leaves within dataclasses that are no arrays or numbers, such as names and flags."""
+    odd = [n for n, x in enumerate(leaves) if x is not None and not _is_data(x)]
+    paths = structure.accessors() if odd else ()
+    return {n for n in odd if any(step.type in _dataclasses for step in paths[n])}
+
+
+def _is_data(x: Any) -> bool:
+    if isinstance(x, bool | np.bool_ | np.flexible | type):
+        return False
+    return _numeric_shape(x) is not None or hasattr(x, "__array__")
+
+
 def flatten_arguments(
     tree: Any, kept: Container[int] = ()
 ) -> tuple[list[Any], Structure, list[Any]]:

@@ -27,10 +27,14 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Nest:
-    """The nesting of some arrays, and the type of each. A leaf that is None has none."""
+    """The nesting of some arrays, and the type of each. A leaf that is None has none.
+
+    Nor have the `settings`, the fields of dataclasses that are not numbers, which are passed on.
+    """
 
     structure: trees.Structure
     types: tuple[Type | None, ...]
+    settings: tuple[tuple[int, Any], ...] = ()
 
     def read(self, tree: Any, name: str) -> Derivatives:
         """The derivatives that a user gave for these arrays."""
@@ -38,8 +42,9 @@ class Nest:
         return [subgraphs.derivative(leaf, type_, name) for leaf, type_ in pairs if type_]
 
     def build(self, items: Sequence[Any]) -> Any:
-        rest = iter(items)
-        return self.structure.unflatten(type_ and next(rest) for type_ in self.types)
+        rest, settings = iter(items), dict(self.settings)
+        leaves = (next(rest) if x else settings.get(n) for n, x in enumerate(self.types))
+        return self.structure.unflatten(leaves)
 
     def release(self, found: Derivatives) -> Any:
         pairs = zip(found, present(self.types), strict=True)
@@ -58,15 +63,21 @@ class _Differentiated:
         allow_int: bool = False,
     ) -> None:
         leaves, structure = trees.flatten(primals, lists_are_arrays=True)
+        settings = {n: leaves[n] for n in trees.settings_in(leaves, structure)}
         given = [
-            None if leaf is None else _primal(leaf, allow_int, structure, number)
+            None
+            if leaf is None or number in settings
+            else _primal(leaf, allow_int, structure, number)
             for number, leaf in enumerate(leaves)
         ]
-        self.inputs = Nest(structure, tuple(x.value.type if x else None for x in given))
+        self.inputs = Nest(
+            structure, tuple(x.value.type if x else None for x in given), tuple(settings.items())
+        )
 
         def run(arrays: list[Tracer]) -> Any:
             rest, before = iter(arrays), current().recording.outside.save()
-            result = effects.call(fun, structure, [x and next(rest) for x in given])
+            own = [next(rest) if x else settings.get(n) for n, x in enumerate(given)]
+            result = effects.call(fun, structure, own)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise ShapeError(f"with has_aux the function must return a pair, not {result!r}")
             return *(result if has_aux else (result, None)), epilogue.taken_back(before)

@@ -16,6 +16,7 @@ from nbx.tracing.trace import is_tracing
 from nbx.tracing.unwinding import Fallback
 from nbx.transforms import interpreting
 from nbx.transforms.arguments import Arguments
+from nbx.transforms.disabling import is_disabled
 from nbx.transforms.staging import Context, run_afresh
 
 P = ParamSpec("P")
@@ -54,6 +55,8 @@ def compiled(
     def wrapper(*args: P.args, **keywords: P.kwargs) -> Any:
         if is_tracing():
             return function(*args, **keywords)
+        if plain and is_disabled():
+            return plain(*args, **keywords)
         return resumed(replaying.behind() or Journal(), *args, **keywords)
 
     return wrapper

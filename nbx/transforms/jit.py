@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from nbx.device import device_operations
+from nbx.targets import progress
 from nbx.targets.base import Target
 from nbx.tracing import prologue, trees
 from nbx.tracing.journal import Journal
@@ -19,6 +20,7 @@ from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.unwinding import Fallback
 from nbx.transforms import interpreting, pickling, shortcut
 from nbx.transforms.call import Call, static_parameters
+from nbx.transforms.disabling import is_disabled
 from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
@@ -50,7 +52,7 @@ class Jitted(Wrapper):
     ) -> None:
         require_function("jit", fun, "; pass options by keyword")
         super().__init__(fun)
-        self._target = target
+        self._target, self._may_be_disabled = target, interpreting.has_plain_form(fun)
         self._static = static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
         self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
@@ -63,6 +65,8 @@ class Jitted(Wrapper):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
             return self._inline(args, keywords)
+        if is_disabled() and self._may_be_disabled:
+            return interpreting.call(self._fun, *args, **keywords)
         plain = None if keywords or self._static else shortcut.signature(args)
         if way := self._shortcuts.get(plain):
             if type(result := way.take(args)) is not Missed:
@@ -196,7 +200,8 @@ class Jitted(Wrapper):
             if fallback and count & (count - 1):
                 raise fallback
             self._learn_from(variants)
-            staged = Staged(call, call.arguments, self._context(call, journal))
+            with progress.stage(f"tracing {self._history.name}"):
+                staged = Staged(call, call.arguments, self._context(call, journal))
         except Fallback as raised:
             if not (raised.error or journal.is_dry):
                 _bounded(self._fallbacks)[key] = Fallback(raised.reason, raised.location), count + 1
@@ -235,6 +240,7 @@ def _bounded(entries: dict[K, V]) -> dict[K, V]:
 def _device_operation(function: Callable[..., Any], target: str | Target | None) -> Jitted:
     made = Jitted(function, target)
     made._history.warns = False  # It serves every shape in the user's program.
+    made._may_be_disabled = False  # Its plain form would be this very operation.
     return made
 
 

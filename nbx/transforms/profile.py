@@ -46,7 +46,7 @@ class Profile:
 
     def __init__(self, name: str, staged: Staged, run: Callable[[Staged], object]) -> None:
         timed = copy.copy(staged)
-        timed.program = program = staged.new_program(TimedProgram)
+        timed.program = program = staged.compiled_as(TimedProgram)
         try:
             run(timed)
         except Overlap:

@@ -118,7 +118,10 @@ class Staged:
         self._writes = tuple((len(outputs) + n, inputs.index(x)) for n, x in enumerate(written))
         return Graph(inputs, (*outputs, *written.values()))
 
-    def new_program(self, kind: type[P] = Program) -> P:  # type: ignore[assignment]
+    def new_program(self) -> Program:
+        return self.compiled_as(Program)
+
+    def compiled_as(self, kind: type[P]) -> P:
         return kind(self.graph, self.target, dict(self._writes), self._checks == 2)
 
     @cached_property

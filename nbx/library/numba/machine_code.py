@@ -17,6 +17,7 @@ from numba import types
 
 from nbx.errors import ShapeError
 from nbx.ir.graph import Type
+from nbx.tracing import journal
 
 _TABLE = types.CPointer(types.voidptr)
 _REPORTER = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p))
@@ -151,7 +152,10 @@ class Code:
     def in_python(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """The results, and then the arrays that are written."""
         pairs = zip(arrays, self._call.parameters, strict=True)
-        returned = self._python(*(x if p.is_array else x[()] for x, p in pairs))
+        run = functools.partial(self._python, *(x if p.is_array else x[()] for x, p in pairs))
+        returned = (
+            journal.once(journal.Key.of(self._call.function), run) if self.has_effects else run()
+        )
         found = [np.asarray(eval(text, {"r": returned}), x.type.dtype) for text, x in self._results]
         for array, (_, x) in zip(found, self._results, strict=True):
             if array.shape != x.type.shape:

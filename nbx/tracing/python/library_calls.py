@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.tracing import adoption, convert, dispatch, freezing
+from nbx.tracing import adoption, advice, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tracer import Kind, Tracer
@@ -48,7 +48,8 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     for x in (*args, *keywords.values()):
         if type(x) is Tracer:
             freezing.unfold(x.value)  # There is no telling what the library makes of a stand-in.
-    return adoption.call_on_real(callee, args, keywords)
+    with advice.calling(callee):
+        return adoption.call_on_real(callee, args, keywords)
 
 
 def _is_function(callee: Any) -> bool:
