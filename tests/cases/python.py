@@ -52,6 +52,7 @@ for _name in _UNARY.split():
     cases(_f := getattr(special, _name), (lambda f: lambda x: f(x))(_f))
 for _f in (special.huber, special.kl_div, special.rel_entr):
     cases(_f, (lambda f: lambda x, positive: f(x, positive))(_f))
+cases(special.comb, lambda i: special.comb(i + 3, 2))
 cases(special.softmax, lambda m: special.softmax(m, 1))
 cases(special.log_softmax, lambda m: special.log_softmax(m, axis=0))
 cases(

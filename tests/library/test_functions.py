@@ -20,7 +20,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 TOLERANCE = {"ulps": 16, "scale": 1}
 
 # In tests/library/scipy.
-TESTED_APART = tuple(f"scipy.{x}" for x in "integrate linalg ndimage signal sparse spatial".split())
+TESTED_APART = tuple(
+    f"scipy.{x}" for x in "integrate linalg ndimage signal sparse spatial stats".split()
+)
 
 
 def name(key):

@@ -18,7 +18,7 @@ from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.flow import mapping
 from nbx.tracing.trace import current
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 
 _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
@@ -157,6 +157,66 @@ def solve_banded(
     if ab.shape[-2:-1] != (below + above + 1,):
         raise ShapeError(f"ab must have l + u + 1 = {below + above + 1} rows, but is {ab.shape}")
     return _fortran(_solving(functools.partial(banded.solve, below, above), ab, b))
+
+
+# What NumPy has too
+
+
+@implements(linalg.norm)
+def norm(
+    a: ArrayLike,
+    ord: Any = None,
+    axis: Any = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    (a,) = _arrays(check_finite, a)
+    if a.ndim != 1 or ord not in (None, 2) or axis is not None or a.dtype.char not in "fdFD":
+        return np.linalg.norm(a, ord, axis, keepdims)
+    # BLAS keeps the squares from overflowing, and gives a Python float.
+    largest = abs(custom_derivatives.stop_gradient(a)).max(initial=0)
+    scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
+    found = scale * np.linalg.norm(a / scale, keepdims=keepdims)
+    return found if keepdims else tracer.of_kind(convert.value(found, np.dtype(float)), Kind.WEAK)
+
+
+@implements(linalg.det)
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    (a,) = _arrays(check_finite, a)
+    return np.linalg.det(a.astype(np.promote_types(a.dtype, float)))
+
+
+@implements(linalg.eigh)
+def eigh(
+    a: ArrayLike,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    (a,) = _arrays(check_finite, a)
+    given = a.astype(_lapack_type(a)), "L" if lower else "U"
+    return np.linalg.eigvalsh(*given) if eigvals_only else tuple(np.linalg.eigh(*given))
+
+
+@implements(linalg.eigvalsh)
+def eigvalsh(
+    a: ArrayLike, lower: bool = True, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    return eigh(a, lower, eigvals_only=True, check_finite=check_finite)
+
+
+@implements(linalg.svd)
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    (a,) = _arrays(check_finite, a)
+    found = np.linalg.svd(a.astype(_lapack_type(a)), bool(full_matrices), bool(compute_uv))
+    return tuple(found) if compute_uv else found
 
 
 # Cholesky

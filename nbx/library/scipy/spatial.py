@@ -10,6 +10,7 @@ from nbx.library.numpy.shapes import moveaxis
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
 
 _METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
 # So few coordinates are summed by straight-line code, with vectors along the points.
@@ -67,3 +68,17 @@ def cdist(
 def pdist(X: ArrayLike, metric: str = "euclidean", out: Any = None, **kwargs: Any) -> Array:
     points = _points(X)
     return cdist(points, points, metric, out, **kwargs)[np.triu_indices(len(points), 1)]
+
+
+@implements(distance.squareform)
+def squareform(X: ArrayLike, checks: bool = True) -> Array:
+    x = convert.asarray(X)
+    if x.ndim == 1:
+        places = distance.squareform(np.arange(1, len(x) + 1))
+        return np.pad(x, (1, 0))[places]
+    if x.ndim != 2 or x.shape[0] != x.shape[1]:
+        raise ShapeError(f"distances must be a vector or a square matrix, not of shape {x.shape}")
+    if checks:
+        failed = convert.value((x != x.T) | (np.diagonal(x) != 0))
+        current().check(failed, ArgumentError, "distances must be symmetric, with a zero diagonal")
+    return x[np.triu_indices(len(x), 1)]

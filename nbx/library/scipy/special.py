@@ -245,6 +245,12 @@ def _on_the_host(callee: Any) -> Callable[..., Any] | None:
     return adoption.unless_known(callee, call)
 
 
+@implements(special.comb)
+def comb(N: ArrayLike, k: ArrayLike) -> Array:
+    n, k = asarray(N)[...], asarray(k)[...]
+    return np.where((k <= n) & (n >= 0) & (k >= 0), special.binom(n, k), 0)[()]
+
+
 def _peak(x: ArrayLike, axis: Axes) -> Array:
     """What to subtract so that no exponential overflows. The results do not depend on it."""
     peak = np.max(custom_derivatives.stop_gradient(x).real, axis, keepdims=True, initial=-np.inf)

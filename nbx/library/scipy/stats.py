@@ -1,4 +1,4 @@
-"""`scipy.stats.norm`, called directly or frozen."""
+"""`scipy.stats.norm`, called directly or frozen, and `zscore`."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from nbx.library.numpy.elementwise import inexact
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import adoption, convert, dispatch
 from nbx.tracing.trace import current
@@ -54,3 +55,11 @@ def _method(callee: Any) -> Callable[..., Any] | None:
         return direct(*args, *keywords.values(), *vars(owner)["args"], **vars(owner)["kwds"])
 
     return frozen if is_frozen else direct
+
+
+@dispatch.implements(stats.zscore)
+def zscore(a: ArrayLike, axis: int | None = 0, ddof: int = 0) -> Array:
+    x = inexact(a)
+    mean, spread = x.mean(axis, keepdims=True), x.std(axis, ddof=ddof, keepdims=True)
+    # Data that are constant but for rounding have no scores.
+    return np.where(spread <= abs(np.finfo(x.dtype).eps * mean), np.nan, (x - mean) / spread)

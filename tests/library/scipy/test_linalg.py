@@ -53,6 +53,22 @@ def by_lu(a, b):
 
 
 @solver
+def as_in_numpy(a, b):
+    """The vectors of a decomposition have no fixed sign."""
+    (values, vectors), (u, s, vh) = linalg.eigh(a), linalg.svd(a)
+    norms = linalg.norm(a, axis=-1), linalg.norm(b.ravel() * 1e30) / 1e30 * b
+    return (
+        norms,
+        linalg.det(a).astype(a.dtype),
+        values,
+        abs(vectors),
+        linalg.eigvalsh(a, lower=False),
+        s,
+        u @ vh,
+    )
+
+
+@solver
 def exponential(a, b):
     return linalg.expm(a / 9), linalg.expm(3 * (a - np.swapaxes(a, -1, -2).conj()))
 

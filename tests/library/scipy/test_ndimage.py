@@ -191,7 +191,10 @@ def compare(name, number, target):
 def test_every_function_is_drawn():
     dispatch.load_optional()
     names = map(dispatch.name_of, filter(callable, dispatch.FUNCTIONS))
-    assert {x.split(".")[-1] for x in names if x.startswith("scipy.ndimage")} == DRAWS.keys()
+    assert {x.split(".")[-1] for x in names if x.startswith("scipy.ndimage")} == {
+        *DRAWS,
+        "center_of_mass",
+    }
 
 
 @pytest.mark.parametrize("name", DRAWS)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, ndimage, special, stats
 from scipy.spatial import distance
 
 import nbx
@@ -41,6 +41,19 @@ def test_any_other_ufunc_runs_on_the_host(rng, target):
     check_mapped(f, random(rng, (4, 2, 3)), np.arange(4), target=target)
 
 
+def test_counts_scores_and_centres(rng, target):
+    def f(x, n):
+        return (
+            special.comb(n, 2),
+            stats.zscore(x, ddof=1),
+            stats.zscore(n, None),
+            ndimage.center_of_mass(x),
+        )
+
+    x = rng.random((3, 4, 2)) * [0, 1] + 0.1
+    check(f, x, np.arange(-1, 6), target=target, scale=8)
+
+
 def test_special_derivatives(rng):
     names = "erfcinv erfcx erfinv i0 i1e log_ndtr ndtri gamma digamma j0 j1 k0 k1".split()
     x = rng.uniform(0.1, 0.9, 2)
@@ -71,7 +84,11 @@ def test_distances(columns, dtype, rng, target):
     def f(u, v):
         metrics = "euclidean sqeuclidean cityblock chebyshev cosine correlation".split()
         found = [distance.cdist(u, v, metric) for metric in metrics]
-        return found, distance.cdist(u, v, "minkowski", p=3), distance.pdist(v)
+        return (
+            found,
+            distance.cdist(u, v, "minkowski", p=3),
+            distance.squareform(distance.squareform(distance.pdist(v)) * 2),
+        )
 
     u, v = (random(rng, (n, columns), dtype) for n in (4, 9))
     check(f, u, v, target=target, ulps=16, scale=1)

@@ -108,6 +108,24 @@ def test_filters_designed_inside_mapped_and_differentiated(rng):
     )
 
 
+@pytest.mark.parametrize(("shape", "axis", "dtype"), [((20,), 0, "f4"), ((2, 13, 3), 1, "i2")])
+def test_trends_and_envelopes(shape, axis, dtype, rng, target):
+    def f(x):
+        smooth = (
+            signal.savgol_filter(x, 7, 2, 1, 0.5, axis),
+            signal.savgol_filter(x, 4, 2, axis=axis, mode="wrap"),
+        )
+        return (
+            smooth,
+            signal.detrend(x, axis),
+            signal.detrend(x, axis, "c"),
+            signal.hilbert(x, axis=axis),
+        )
+
+    x = random(rng, shape, dtype)
+    check(f, x, target=target, scale=16 * abs(x.astype(float)).max())
+
+
 def test_steady_states():
     sos = signal.cheby1(4, 1, 0.3, output="sos")
     check(

@@ -5,4 +5,4 @@ result. So each sum here has SciPy's terms in SciPy's order. Only float32 images
 can differ by no more than rounding, are summed in their own precision.
 """
 
-from nbx.library.scipy.ndimage import interpolation, linear, morphology, ranks  # noqa: F401
+from nbx.library.scipy.ndimage import interpolation, linear, measurements, morphology, ranks  # noqa: F401

@@ -1,3 +1,3 @@
 """`scipy.signal`."""
 
-from nbx.library.scipy.signal import convolution, recursive  # noqa: F401
+from nbx.library.scipy.signal import convolution, recursive, trends  # noqa: F401
