@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import user_location
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.tracing import adoption
@@ -45,7 +46,7 @@ def can_vary(x: object) -> bool:
 
 
 def _is_number(x: object) -> bool:
-    return type(x) in WEAK or (issubclass(type(x), np.number) and type(x) is not np.timedelta64)
+    return type(x) in WEAK or (dtypes.is_number(type(x)) and type(x) is not np.timedelta64)
 
 
 def _is_array(x: Any) -> bool:

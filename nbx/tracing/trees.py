@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
+from nbx.ir import dtypes
 from nbx.tracing.number import Number
 from nbx.tracing.python.outside import attribute_names, instance_dict
 from nbx.tracing.trace import current, is_tracing
@@ -29,7 +30,7 @@ _SHORT_LIST = 16
 
 
 def _numeric_shape(x: Any) -> tuple[int, ...] | None:
-    if type(x) in (bool, int, float, complex, Number) or isinstance(x, np.number | np.bool_):
+    if type(x) in (bool, int, float, complex, np.bool_, Number) or dtypes.is_number(type(x)):
         return ()
     if type(x) is not list:
         return None

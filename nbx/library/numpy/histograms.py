@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy import linspaces, models, picking, shapes
 from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, sizes_of
@@ -133,7 +134,9 @@ def histogram_bin_edges(
     a = _samples(a)
     ends = () if range is None else [models.tiny(end) for end in range]
     dtype = np.result_type(a.dtype, *ends)
-    return _edges(a, bins, range, dtype if dtype.kind == "f" else np.result_type(dtype, float))
+    return _edges(
+        a, bins, range, dtype if dtypes.kind(dtype) == "f" else np.result_type(dtype, float)
+    )
 
 
 @makes(np.histogram)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nbx.errors import Location, NbxError, ShapeError, UnsupportedError, user_location
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply
@@ -87,7 +88,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
             return recipe
         now, own = self.base.value, self.windows
         long = [n for n, x in own.items() if x.is_bulk and x.capacity >= LONG]
-        cleared = [] if is_raw or now.dtype.kind not in "fc" else long
+        cleared = [] if is_raw or dtypes.kind(now.dtype) not in "fc" else long
 
         def read(parts: Chunks) -> Value:
             found = Block(now, own, parts).read()

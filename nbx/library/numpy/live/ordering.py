@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import AnyArray, along, arrayed, implements, on_axis
 from nbx.ops.elementwise import full
@@ -19,7 +20,7 @@ from nbx.tracing.tracer import Tracer
 
 def _last(dtype: np.dtype, descending: bool) -> Value:
     """Nothing sorts after it."""
-    if dtype.kind in "fc":
+    if dtypes.kind(dtype) in "fc":
         return full((), complex(np.nan, np.nan) if dtype.kind == "c" else np.nan, dtype)
     if dtype.kind == "b":
         return full((), not descending, dtype)
