@@ -57,6 +57,7 @@ def is_native(function, *args):
     return "\nOn the host" not in repr(nbx.jit(function).explain(*args))
 
 
+@pytest.mark.slow
 def test_scalars_in_loops_branches_and_maps(rng, target):
     def f(ns):
         total = 0
@@ -170,6 +171,7 @@ def test_effects_keep_their_order(capsys):
     check(f, np.zeros(3), target="cpu")
 
 
+@pytest.mark.slow
 def test_vectorize(rng, target):
     lazy = numba.vectorize(lambda x, y: x * y + 1)
     eager = numba.vectorize(["f4(f4)", "f8(f8)"])(lambda x: math.exp(x))

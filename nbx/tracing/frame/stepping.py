@@ -8,6 +8,7 @@ from nbx.ir.graph import Graph, Value
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import Const
 from nbx.ops.indexed import Update
+from nbx.ops.segments import SegmentSum
 from nbx.ops.views import Rearrangement
 from nbx.tracing import freezing
 from nbx.tracing.frame import branches, catching, sequences
@@ -193,5 +194,6 @@ def _budget(graph: Graph, is_constant: bool) -> int:
     if is_constant:
         return _CONSTANT
     is_large = any(x.size >= _LARGE_ARRAY for node in graph.nodes for x in node.results)
-    is_whole = is_large and not any(isinstance(node.op, Update | Loop) for node in graph.nodes)
+    ops = (node.op for node in graph.nodes)
+    is_whole = is_large and not any(isinstance(op, Update | Loop | SegmentSum) for op in ops)
     return _FUSED if is_whole or current().is_mapped else _SMALL

@@ -83,8 +83,6 @@ def exponential(a, b):
     ],
 )
 def test_against_scipy(function, a, b, dtype, rng, target):
-    if target != "cpu" and len(a) > 2:
-        pytest.skip("stacks are mapped loops, which the simulators are tested on elsewhere")
     check(function, random(rng, a, dtype), random(rng, b, dtype), target=target, ulps=400, scale=4)
 
 
@@ -95,6 +93,7 @@ def test_assumed_structures(structure, rng):
     check(lambda a, b: linalg.solve(a, b, assume_a=structure), a, b, target="cpu", scale=1e6)
 
 
+@pytest.mark.slow
 def test_bands_that_are_empty_or_wide(rng):
     def f(ab, b):
         return [linalg.solve_banded(x, ab[: sum(x) + 1], b) for x in [(0, 0), (0, 2), (9, 9)]]
@@ -102,6 +101,7 @@ def test_bands_that_are_empty_or_wide(rng):
     check(f, rng.uniform(1, 2, (19, 12)), rng.random((12, 2)), target="cpu", ulps=400, scale=10)
 
 
+@pytest.mark.slow
 def test_derivatives(rng):
     def f(a, b):
         return linalg.expm(3 * a) @ linalg.solve_banded((1, 1), a + 2 * np.eye(3)[:, 1:2], b)

@@ -235,6 +235,7 @@ def test_output_may_be_the_input(rng, target):
     check(smooth, random(rng, (5, 6), "u1"), target=target)
 
 
+@pytest.mark.slow
 def test_derivatives(rng):
     def f(x, w, at):
         y = ndimage.convolve(ndimage.gaussian_filter1d(x, 0.5), w, mode="mirror")

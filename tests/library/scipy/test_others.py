@@ -66,6 +66,7 @@ def test_special_derivatives(rng):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.slow
 def test_the_normal_distribution(dtype, rng, target):
     frozen = stats.norm(1, scale=2)
 
@@ -98,6 +99,7 @@ def test_distances(columns, dtype, rng, target):
     ("shape", "axis", "dtype"),
     [((9,), 0, "f4"), ((6, 3), 0, "f8"), ((2, 2, 3), 1, "i1"), ((2, 3, 2, 5), -1, "c8")],
 )
+@pytest.mark.slow
 def test_rules_on_samples(shape, axis, dtype, rng, target):
     def f(y, x, dx):
         rules = [integrate.trapezoid, integrate.simpson]

@@ -98,6 +98,7 @@ def test_recursive_filters(shape, axis, dtype, rng, target):
     check(filters, x, b, zi, target=target, scale=16 * abs(x.astype(complex)).max())
 
 
+@pytest.mark.slow
 def test_filters_designed_inside_mapped_and_differentiated(rng):
     def f(x):
         return signal.sosfilt(signal.butter(4, 0.2, output="sos"), signal.medfilt(x))
@@ -109,6 +110,7 @@ def test_filters_designed_inside_mapped_and_differentiated(rng):
 
 
 @pytest.mark.parametrize(("shape", "axis", "dtype"), [((20,), 0, "f4"), ((2, 13, 3), 1, "i2")])
+@pytest.mark.slow
 def test_trends_and_envelopes(shape, axis, dtype, rng, target):
     def f(x):
         smooth = (

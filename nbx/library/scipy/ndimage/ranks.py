@@ -167,8 +167,8 @@ def _by_sorting(windows: Windows, footprint: np.ndarray, rank: int) -> Array:
     """A slab at a time, since every window is copied."""
     view, _ = windows.stacked()
     count, shape = np.count_nonzero(footprint), view.shape[: footprint.ndim]
-    slabs = min(ceil_div(view.size, _SLAB), shape[0])
-    rows = ceil_div(shape[0], max(slabs, 1))
+    rows = ceil_div(shape[0], ceil_div(view.size, _SLAB))
+    slabs = ceil_div(shape[0], rows)
     widths = [(0, slabs * rows - shape[0]), *((0, 0) for _ in shape[1:])]
     view, _ = Windows(extended(windows.image, widths, "constant", 0), windows.shape).stacked()
 
