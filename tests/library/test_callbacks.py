@@ -234,6 +234,46 @@ def test_derivatives():
         nbx.grad(branch)(1.0)
 
 
+@pytest.mark.parametrize("steps", [3, 200])
+def test_a_closure_sees_the_variables_of_its_own_step(steps):
+    def f(x):
+        for i in range(steps):
+            x = x + i
+
+            def describe():
+                return f"{i} {x[0]}"  # noqa: B023
+
+            nbx.io_callback(lambda: LOG.append(describe()), None)
+        return x
+
+    compiled = nbx.jit(f)
+    assert_same_effects(compiled, f, np.ones(2))
+    assert "plain Python" not in repr(compiled.explain(np.ones(2)))
+
+
+@pytest.mark.may_fall_back
+def test_a_callback_that_changes_the_functions_own_objects():
+    def appends(x):
+        found = []
+        nbx.io_callback(found.append, None, x[0])
+        return len(found) * x
+
+    def counts(x):
+        calls = 0
+
+        def add():
+            nonlocal calls
+            calls += 1
+
+        nbx.io_callback(add, None)
+        return calls * x
+
+    for f in (appends, counts):
+        assert_same_effects(nbx.jit(f), f, np.ones(2))
+    with pytest.raises(ValueError, match="read-only"):
+        nbx.jit(lambda x: nbx.io_callback(lambda: x.fill(0), None))(np.ones(2))
+
+
 def test_explain_lists_it():
     report = repr(nbx.jit(lambda x: nbx.pure_callback(np.sin, x, x)).explain(np.ones(3)))
     assert "On the host: sin, at " in report

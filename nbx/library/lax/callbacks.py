@@ -1,6 +1,6 @@
 """Any Python function, called from a compiled one. The signatures are JAX's."""
 
-import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, Location, ShapeError, user_location
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type, Value
+from nbx.library.lax import closures
 from nbx.tracing import adoption, convert, host_calls, journal, tracer, trees
 from nbx.tracing.number import Number
 from nbx.tracing.trace import is_tracing
@@ -70,17 +71,19 @@ def _call(
         raise DTypeError(f"a callback must be a function, not {callback!r}")
     name = getattr(callback, "__name__", type(callback).__name__)
     results = _Results.like(models, name)
-    if has_effects:
-        callback = functools.partial(_once, callback)
+    call = _once if has_effects else operator.call
     if not is_tracing():
         args, keywords = trees.mapped(_copied, (args, keywords))
-        return results.build([x[()] for x in results.read(callback(*args, **keywords), ())])
-    arguments, values = _Arguments.split((args, keywords))
+        return results.build([x[()] for x in results.read(call(callback, *args, **keywords), ())])
+    make, captured = closures.opened(callback, has_effects)
+    arguments, values = _Arguments.split((args, keywords, captured))
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        given, named = arguments.build(arrays)
-        return results.read(callback(*given, **named), arguments.batch_shape(arrays))
+        given, named, data = arguments.build(arrays)
+        return results.read(call(make(data), *given, **named), arguments.batch_shape(arrays))
 
+    if is_vectorized and _Arguments.split(captured)[1]:
+        raise ArgumentError("a callback for a whole batch must get its arrays as arguments")
     is_vectorized = is_vectorized and bool(values)
     found = host_calls.call(name, run, values, results.arrays, has_effects, is_vectorized)
     return results.build([*map(tracer.result, found)])

@@ -75,6 +75,11 @@ def _fortran(x: Array) -> Tracer:
     return tracer.array(convert.value(x), (1, 0) if x.ndim == 2 else None)
 
 
+def _together(a: Array, *results: Any) -> Any:
+    """For a stack, SciPy gives a list."""
+    return list(results) if a.ndim > 2 else results
+
+
 def _mirrored(a: Array, lower: bool, is_hermitian: bool) -> Array:
     half = np.tril(a, -1) if lower else np.triu(a, 1)
     other, diagonal = np.swapaxes(half, -1, -2), a.real if is_hermitian else a
@@ -176,7 +181,7 @@ def norm(
     # BLAS keeps the squares from overflowing, and gives a Python float.
     largest = abs(custom_derivatives.stop_gradient(a)).max(initial=0)
     scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
-    found = scale * np.linalg.norm(a / scale, keepdims=keepdims)
+    found = scale * np.sqrt((abs(a / scale) ** 2).sum(keepdims=keepdims))
     return found if keepdims else tracer.of_kind(convert.value(found, np.dtype(float)), Kind.WEAK)
 
 
@@ -195,8 +200,8 @@ def eigh(
     check_finite: bool = True,
 ) -> Any:
     (a,) = _arrays(check_finite, a)
-    given = a.astype(_lapack_type(a)), "L" if lower else "U"
-    return np.linalg.eigvalsh(*given) if eigvals_only else tuple(np.linalg.eigh(*given))
+    given: Any = a.astype(_lapack_type(a)), "L" if lower else "U"
+    return np.linalg.eigvalsh(*given) if eigvals_only else _together(a, *np.linalg.eigh(*given))
 
 
 @implements(linalg.eigvalsh)
@@ -215,8 +220,9 @@ def svd(
     check_finite: bool = True,
 ) -> Any:
     (a,) = _arrays(check_finite, a)
-    found = np.linalg.svd(a.astype(_lapack_type(a)), bool(full_matrices), bool(compute_uv))
-    return tuple(found) if compute_uv else found
+    options: Any = bool(full_matrices), bool(compute_uv)
+    found = np.linalg.svd(a.astype(_lapack_type(a)), *options)
+    return _together(a, *found) if compute_uv else found
 
 
 # Cholesky
@@ -237,7 +243,7 @@ def cho_factor(
     factor, a = cholesky(a, lower, check_finite=check_finite), np.atleast_2d(convert.asarray(a))
     is_kept = np.tri(a.shape[-1], dtype=bool)
     found = np.where(is_kept if lower else is_kept.T, factor, a.astype(factor.dtype))
-    return _fortran(found), np.full(a.shape[:-2], lower) if a.ndim > 2 else lower
+    return _together(a, _fortran(found), np.full(a.shape[:-2], lower) if a.ndim > 2 else lower)
 
 
 @implements(linalg.cho_solve)
@@ -291,7 +297,7 @@ def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
         return lu, _swaps(order)
 
     lu, swaps = _stacked(factorised, (a.astype(np.promote_types(a.dtype, float)), 2))
-    return _fortran(lu.astype(_lapack_type(a))), swaps
+    return _together(a, _fortran(lu.astype(_lapack_type(a))), swaps)
 
 
 @implements(linalg.lu_solve)

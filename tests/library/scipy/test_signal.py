@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-si
 
 MODES = ["full", "same", "valid"]
 SHAPES = [((17,), (4,)), ((3, 2), (5, 6)), ((5, 4, 6), (2, 3, 1)), ((3, 4, 3, 4), (2, 2, 2, 3))]
-DTYPES = ["f8", "f4", "c16", "i2", "u1", "c8", "?", "i8"]
+DTYPES = ["f8", "f4", "c16", "i2", "u1", "c8", "i1", "i8"]
 
 
 def operands(rng, number):

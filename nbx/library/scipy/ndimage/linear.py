@@ -159,8 +159,9 @@ def _correlated(
     part = np.finfo(dtype).dtype
     first, second = (real(w, x.real, np.real(cval), part) for w in (weights.real, weights.imag))
     if x.dtype.kind == "c":
-        first = first - real(weights.imag, x.imag, np.imag(cval), x.real.dtype)
-        second = second + real(weights.real, x.imag, np.imag(cval), x.real.dtype)
+        imag = x.imag.astype(np.promote_types(x.imag.dtype, part))
+        first = first - real(weights.imag, imag, np.imag(cval), x.real.dtype)
+        second = second + real(weights.real, imag, np.imag(cval), x.real.dtype)
     return arguments.joined(first.astype(part), second.astype(part))
 
 
