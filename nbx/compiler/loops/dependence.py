@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nbx.compiler.loops import reductions
-from nbx.compiler.loops.accesses import History, Use
+from nbx.compiler.loops.histories import History, Use
 from nbx.compiler.loops.nests import Nest, Remake
+from nbx.compiler.loops.recognition import reductions_among
 from nbx.compiler.loops.reductions import FirstFailure, Reduction
 from nbx.ir.graph import Node, Value
 from nbx.ops.control import Loop
@@ -65,13 +66,12 @@ def analyse(nest: Nest) -> Independent | Dependence:
     for node in _all_nodes(nest.nodes):
         if isinstance(node.op, HostCall):
             return Dependence("{} calls the host", [node])
-    counts = reductions.readers(nest.nodes, nest.outputs)
     changed = [n for n, x in enumerate(nest.state) if n and nest.outputs[n] is not x]
     arrays = {n: history for n in changed if (history := History.of(nest, n))}
     later = nest.later() if arrays else nest
     conflicts = {n: why for n in arrays if (why := next(_conflicts(arrays[n], later, n), None))}
     arrays = {n: history for n, history in arrays.items() if n not in conflicts}
-    found = [x for n in changed if n not in arrays and (x := reductions.find(nest, n, counts))]
+    found = reductions_among(nest, [n for n in changed if n not in arrays])
     for n in sorted(set(changed).difference(arrays, *(x.numbers for x in found))):
         return conflicts.get(n) or _recurrence(nest, n)
     may_fail = any(isinstance(x, FirstFailure) for x in found)

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from nbx.compiler.loops import dependence, reshaping, sharing, simplify, vectorising, versioning
 from nbx.compiler.loops.dependence import Dependence, Independent
 from nbx.compiler.loops.distribution import distributed
-from nbx.compiler.loops.linear import Facts, integer, positions
+from nbx.compiler.loops.facts import Facts
+from nbx.compiler.loops.if_conversion import if_converted
+from nbx.compiler.loops.linear import integer, positions
 from nbx.compiler.loops.nests import Nest, Remake
 from nbx.compiler.loops.promotion import promoted
 from nbx.compiler.loops.pruning import pruned
@@ -76,6 +78,7 @@ class _Optimiser:
     machine: Machine
     facts: Facts = field(default_factory=Facts)
     verdicts: dict[Location, str | Dependence] = field(default_factory=dict)
+    is_versioned: bool = False
 
     def note(self, outcome: str | Dependence) -> None:
         """A loop that has been cut up is parallel if any piece is."""
@@ -99,9 +102,11 @@ class _Optimiser:
         return nest.close() if op.steps == 1 else self.loop(nest)
 
     def loop(self, nest: Nest) -> Sequence[Value]:
-        if versions := versioning.versioned(nest, self.remake):
+        # Only once, or a check that could not be proved needless would be hoisted for ever.
+        again = replace(self, is_versioned=True)
+        if not self.is_versioned and (versions := versioning.versioned(nest, again.remake)):
             return versions
-        flat = nest.changed({}, reshaping.if_converted)
+        flat = nest.changed({}, if_converted)
         inner, write_back = promoted(flat)
         found = dependence.analyse(inner)
         if isinstance(found, Independent) and _is_sparse(found):
