@@ -112,7 +112,7 @@ def up_to_an_exception(x):
 
 
 @each(*PROGRAMS)
-@pytest.mark.slow_on("rocm-sim")
+@pytest.mark.slow_on("cuda-sim", "rocm-sim")
 def test_effects_are_pythons(function, target):
     compiled = nbx.jit(function, target=target)
     for x in (np.arange(4.0), -np.arange(4.0) - 1):

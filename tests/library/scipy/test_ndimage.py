@@ -10,7 +10,7 @@ import nbx
 from nbx.errors import TracerError, UnsupportedError
 from nbx.tracing import dispatch
 from tests.differences import check_derivatives
-from tests.support import check, random, slow_for
+from tests.support import check, random
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -211,7 +211,8 @@ def test_on_every_target(name, target, request):
         compare(name, number, target)
 
 
-@pytest.mark.parametrize("dtype", slow_for(["u1", "f4"], ["u1"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
 def test_wide_windows(dtype, rng):
     disk, weights = np.hypot(*np.ogrid[-5:6, -5:6]) < 5, rng.random((12, 12)) / 70
 

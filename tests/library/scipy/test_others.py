@@ -54,6 +54,7 @@ def test_counts_scores_and_centres(rng, target):
     check(f, x, np.arange(-1, 6), target=target, scale=8)
 
 
+@pytest.mark.slow
 def test_special_derivatives(rng):
     names = "erfcinv erfcx erfinv i0 i1e log_ndtr ndtri gamma digamma j0 j1 k0 k1".split()
     x = rng.uniform(0.1, 0.9, 2)
@@ -81,6 +82,7 @@ def test_the_normal_distribution(dtype, rng, target):
 
 
 @pytest.mark.parametrize(("columns", "dtype"), [(3, "f8"), (11, "i2")])
+@pytest.mark.slow
 def test_distances(columns, dtype, rng, target):
     def f(u, v):
         metrics = "euclidean sqeuclidean cityblock chebyshev cosine correlation".split()

@@ -55,6 +55,7 @@ def test_in_a_plane(mode, boundary, rng, target):
         ((4, 3, 2, 5), (1, 3, 4, 2), "same", (0, 2, 3), "f4"),
     ],
 )
+@pytest.mark.slow
 def test_by_transforms(x, w, mode, axes, dtype, rng, target):
     x, w = random(rng, x, dtype), random(rng, w, dtype)
     scale = 8 * np.linalg.norm(x.ravel()) * np.linalg.norm(w.ravel())
@@ -76,7 +77,12 @@ def test_a_nan_spreads_as_it_does_in_scipy(rng):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
-    [((40,), -1, "f8"), ((30, 19), 0, "f4"), ((2, 25, 3), 1, "c16"), ((2, 1, 3, 22), 3, "i2")],
+    [
+        ((40,), -1, "f8"),
+        ((30, 19), 0, "f4"),
+        pytest.param((2, 25, 3), 1, "c16", marks=pytest.mark.slow),
+        pytest.param((2, 1, 3, 22), 3, "i2", marks=pytest.mark.slow),
+    ],
 )
 def test_recursive_filters(shape, axis, dtype, rng, target):
     precision = "f4" if dtype == "f4" else "f8"

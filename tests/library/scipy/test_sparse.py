@@ -103,6 +103,7 @@ def test_conjugate_gradients_is_one_loop(rng, target):
     np.testing.assert_allclose(a @ nbx.jit(solve, target=target)(a, b), b)
 
 
+@pytest.mark.slow
 def test_mapped_and_differentiated(rng):
     a = matrix(rng)
 
