@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -34,6 +34,8 @@ _MOST_COMPARED = 2000
 
 _programs: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
 _recent: deque[Program] = deque(maxlen=256)
+
+P = TypeVar("P", bound=Program)
 
 
 class Overlap(Exception):
@@ -117,7 +119,10 @@ class Staged:
         return Graph(inputs, (*outputs, *written.values()))
 
     def new_program(self) -> Program:
-        return Program(self.graph, self.target, dict(self._writes), self._checks == 2)
+        return self.compiled_as(Program)
+
+    def compiled_as(self, kind: type[P]) -> P:
+        return kind(self.graph, self.target, dict(self._writes), self._checks == 2)
 
     @cached_property
     def program(self) -> Program:

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-si
 
 MODES = ["full", "same", "valid"]
 SHAPES = [((17,), (4,)), ((3, 2), (5, 6)), ((5, 4, 6), (2, 3, 1)), ((3, 4, 3, 4), (2, 2, 2, 3))]
-DTYPES = ["f8", "f4", "c16", "i2", "u1", "c8", "?", "i8"]
+DTYPES = ["f8", "f4", "c16", "i2", "u1", "c8", "i1", "i8"]
 
 
 def operands(rng, number):
@@ -55,6 +55,7 @@ def test_in_a_plane(mode, boundary, rng, target):
         ((4, 3, 2, 5), (1, 3, 4, 2), "same", (0, 2, 3), "f4"),
     ],
 )
+@pytest.mark.slow
 def test_by_transforms(x, w, mode, axes, dtype, rng, target):
     x, w = random(rng, x, dtype), random(rng, w, dtype)
     scale = 8 * np.linalg.norm(x.ravel()) * np.linalg.norm(w.ravel())
@@ -76,7 +77,12 @@ def test_a_nan_spreads_as_it_does_in_scipy(rng):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
-    [((40,), -1, "f8"), ((30, 19), 0, "f4"), ((2, 25, 3), 1, "c16"), ((2, 1, 3, 22), 3, "i2")],
+    [
+        ((40,), -1, "f8"),
+        ((30, 19), 0, "f4"),
+        pytest.param((2, 25, 3), 1, "c16", marks=pytest.mark.slow),
+        pytest.param((2, 1, 3, 22), 3, "i2", marks=pytest.mark.slow),
+    ],
 )
 def test_recursive_filters(shape, axis, dtype, rng, target):
     precision = "f4" if dtype == "f4" else "f8"
@@ -98,6 +104,7 @@ def test_recursive_filters(shape, axis, dtype, rng, target):
     check(filters, x, b, zi, target=target, scale=16 * abs(x.astype(complex)).max())
 
 
+@pytest.mark.slow
 def test_filters_designed_inside_mapped_and_differentiated(rng):
     def f(x):
         return signal.sosfilt(signal.butter(4, 0.2, output="sos"), signal.medfilt(x))
@@ -106,6 +113,25 @@ def test_filters_designed_inside_mapped_and_differentiated(rng):
     check_derivatives(
         lambda b, x: signal.lfilter(b, [1, -0.5], x), rng.random(2), rng.random((2, 6))
     )
+
+
+@pytest.mark.parametrize(("shape", "axis", "dtype"), [((20,), 0, "f4"), ((2, 13, 3), 1, "i2")])
+@pytest.mark.slow
+def test_trends_and_envelopes(shape, axis, dtype, rng, target):
+    def f(x):
+        smooth = (
+            signal.savgol_filter(x, 7, 2, 1, 0.5, axis),
+            signal.savgol_filter(x, 4, 2, axis=axis, mode="wrap"),
+        )
+        return (
+            smooth,
+            signal.detrend(x, axis),
+            signal.detrend(x, axis, "c"),
+            signal.hilbert(x, axis=axis),
+        )
+
+    x = random(rng, shape, dtype)
+    check(f, x, target=target, scale=16 * abs(x.astype(float)).max())
 
 
 def test_steady_states():
