@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
+from nbx.library.numpy import sources
 from nbx.tracing import dispatch
 
 for _module in dispatch.OPTIONAL.values():
@@ -25,6 +26,8 @@ UFUNCS = sorted(
     },
     key=lambda ufunc: ufunc.__name__,
 )
+
+MODULES = [np, np.linalg, np.fft, np.emath, *sources.SERIES]
 
 INTRODUCTION = """\
 # Functions
@@ -68,6 +71,13 @@ def refused(key):
     return sorted(optional - honoured.keys() - _PLAIN - {"out"})
 
 
+def missing(module):
+    """The public functions that take no traced operand."""
+    had = [*dispatch.FUNCTIONS, *dispatch.BUILTINS, *sources.FUNCTIONS, *UFUNCS, np.empty]
+    functions = {name: x for name in module.__all__ if callable(x := getattr(module, name))}
+    return {n for n, x in functions.items() if not (isinstance(x, type) or x in had or n == "test")}
+
+
 def _names(names):
     return ", ".join(f"`{name}`" for name in sorted(names))
 
@@ -78,7 +88,7 @@ def _table(head, rows):
 
 def page():
     groups, lacking, rewrites = defaultdict(set), defaultdict(set), defaultdict(set)
-    for key in (*dispatch.FUNCTIONS, *dispatch.BUILTINS):
+    for key in (*dispatch.FUNCTIONS, *dispatch.BUILTINS, *sources.FUNCTIONS):
         if found := spelled(key):
             groups[found[0]].add(found[1])
             if keywords := refused(key):
@@ -95,6 +105,8 @@ def page():
     sections = [f"## {t}\n\n{textwrap.fill(_names(groups[t]), 100)}\n" for t in order]
     keywords = _table(["Functions", "Refuse"], sorted((_names(v), k) for k, v in lacking.items()))
     shapes = _table(["Functions", "Instead"], sorted((_names(v), k) for k, v in rewrites.items()))
+    rows = [(f"`{x.__name__}`", _names(names)) for x in MODULES if (names := missing(x))]
+    absent = _table(["Module", "Functions"], rows)
     return "\n".join(
         [
             INTRODUCTION,
@@ -102,6 +114,9 @@ def page():
             "## Keywords that are refused\n\nA keyword is honoured, or raises an error. Besides "
             "those below, `device`, `like` and `subok` may be\nrefused, and ufuncs refuse "
             f"`signature` and `axes`.\n\n{keywords}",
+            "## Functions that are missing\n\nThese take no traced operand. Most, like "
+            "`hanning(n)`, need none. The classes of `numpy.polynomial`\ntake none either. "
+            f"`numpy.random` has [its own page](random.md).\n\n{absent}",
             "## Shapes that depend on the data\n\nThese raise an error if their operands are "
             f"traced.\n\n{shapes}",
         ]

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,7 @@ class Compiler:
 
 
 COMPILER = Compiler()
+_applied: ContextVar[object] = ContextVar("nbx_applied", default=None)
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -37,6 +39,9 @@ def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     if is_tracing():
         named = {key: adoption.mapped(adoption.adopt, x) for key, x in keywords.items()}
         return function(*adoption.mapped(adoption.adopt, args), **named)
+    if _applied.get() is function:  # The call has been left to Python, which has come back here.
+        raise UnsupportedError("for this data, the operation cannot be compiled")
+    token = _applied.set(function)
     try:
         return COMPILER.jitted(function, None)(*args, **keywords)
     except UnsupportedError as error:
@@ -44,3 +49,5 @@ def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
             f"{error.args[0].partition(';')[0]}; to let NumPy do this on the host, "
             "first copy each device array there with np.asarray"
         ) from None
+    finally:
+        _applied.reset(token)

@@ -71,3 +71,18 @@ cases(
     lambda x: np.geomspace(-x, -8, 4),
     lambda positive: np.geomspace(1, positive, 3, False, axis=1),
 )
+
+cases(
+    np.lib.stride_tricks.as_strided,
+    lambda long: np.lib.stride_tricks.as_strided(
+        long[2:], (4, 5), (3 * long.itemsize, long.itemsize)
+    ),
+    lambda m: np.lib.stride_tricks.as_strided(m.T, (4,), (sum(m.strides),)),
+)
+cases(np.require, lambda m: (np.require(m, requirements="C"), np.require(m, None, ["F", "W"])))
+cases(np.packbits, lambda b: np.packbits(b), lambda i: np.packbits(i, 0, "little"))
+cases(
+    np.unpackbits,
+    lambda i: np.unpackbits(i.astype(np.uint8)),
+    lambda i: [np.unpackbits(i.astype(np.uint8), 0, count, "little") for count in (5, -3, 40)],
+)

@@ -20,7 +20,7 @@ from tests.support import assert_same, collected, each, random, rngs
 # These give bools or integers, or are only ever compared with zero.
 DISCRETE = {
     *"equal not_equal less less_equal greater greater_equal sorts_before signbit exponent".split(),
-    *"logical_and logical_or logical_xor logical_not isnan isinf isfinite beyond".split(),
+    *"logical_and logical_or logical_xor logical_not isnan isinf isfinite beyond to_bits".split(),
 }
 # NumPy has these under other names, or not as ufuncs.
 SPELLED = {

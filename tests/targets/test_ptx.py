@@ -325,6 +325,14 @@ def test_scatter_and_gather(rng, dtype):
         check(function, x, at, target=target, ulps=0)
 
 
+def test_random_numbers():
+    def draw(seed):
+        source = np.random.default_rng(seed)
+        return source.random(), source.integers(1000)
+
+    check_mapped(draw, np.arange(40), target=interpreted(), ulps=0)
+
+
 def test_an_update_in_place(rng):
     def function(x):
         x[1:, 1::2] += x[:-1, :-1:2]

@@ -1,10 +1,10 @@
 """New arrays, and conversions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from nbx.errors import ArgumentError
+from nbx.errors import ArgumentError, UnsupportedError
 from nbx.ir import dtypes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.shapes import axis_order, reshape
@@ -67,6 +67,20 @@ def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike = None, order: str | None =
 @implements(np.ascontiguousarray)
 def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Tracer:
     return array(a, dtype, None, "C", ndmin=1)
+
+
+@implements(np.require)
+def require(
+    a: ArrayLike, dtype: DTypeLike = None, requirements: Iterable[str] | None = None
+) -> Tracer:
+    """A traced array is always aligned, and of no subclass."""
+    wanted = {word[0].upper() for word in requirements or ()}
+    if unknown := wanted - set("CFAWE"):
+        raise UnsupportedError(f"nbx does not support the requirement {min(unknown)!r}; use copy")
+    if wanted >= {"C", "F"}:
+        raise ArgumentError('an array cannot be required to have both "C" and "F" order')
+    found = array(a, dtype, copy=None, order=min(wanted & {"C", "F"}, default="K"))
+    return found.copy("A") if "W" in wanted and not found.flags.writeable else found
 
 
 @implements(np.asfortranarray)

@@ -117,7 +117,8 @@ def strides(a: Tracer) -> tuple[int, ...]:
 @implements(np.ndarray.flags)
 def flags(a: Tracer) -> "_Flags":
     c, f = (x.layout.is_contiguous for x in (a, shapes.transpose(a)))
-    return _Flags(c_contiguous=c, contiguous=c, f_contiguous=f, writeable=a.kind is Kind.ARRAY)
+    orders = {"c_contiguous": c, "contiguous": c, "f_contiguous": f, "fnc": f and not c}
+    return _Flags(**orders, writeable=a.kind is Kind.ARRAY)
 
 
 class _Flags(SimpleNamespace):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import stride_tricks
 
-from nbx.errors import ArgumentError, ShapeError
+from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir.layout import Layout
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.live import joins as live
@@ -184,3 +184,30 @@ def sliding_window_view(
         sizes[n] -= size - 1
         strides.append(strides[n])
     return x.viewed(Layout((*sizes, *window), tuple(strides), x.layout.offset), not writeable)
+
+
+@implements(stride_tricks.as_strided)
+def as_strided(
+    x: ArrayLike,
+    shape: ShapeLike | None = None,
+    strides: ShapeLike | None = None,
+    writeable: bool = True,
+) -> Tracer:
+    """What lies in the gaps of an array, or beyond it, is not NumPy's memory here."""
+    x = asarray(x)
+    sizes = x.shape if shape is None else convert.shape(shape)
+    if strides is None:
+        steps = Layout.contiguous(sizes).strides if x.layout.is_contiguous else x.layout.strides
+        strides = [step * x.itemsize for step in steps]
+    if len(strides := convert.integers(strides, "strides")) != len(sizes):
+        raise ShapeError(f"strides {strides} do not fit shape {sizes}")
+    reaches = [stride * (size - 1) for stride, size in zip(strides, sizes, strict=True)]
+    is_inside = 0 in sizes or (min(reaches, default=0) >= 0 and sum(reaches) < x.nbytes)
+    is_dense = x.layout.transpose(x.layout.memory_order).is_contiguous
+    if not (is_inside and is_dense) or any(stride % x.itemsize for stride in strides):
+        raise UnsupportedError(
+            "as_strided must stay on the elements of a contiguous array; "
+            "use np.ascontiguousarray first, or sliding_window_view"
+        )
+    steps = tuple(stride // x.itemsize for stride in strides)
+    return x.viewed(Layout(sizes, steps, x.layout.offset), not writeable)

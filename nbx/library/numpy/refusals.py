@@ -5,7 +5,6 @@ import numpy as np
 from nbx.tracing.dispatch import REWRITES
 
 _ADVICE = {
-    (np.polymul,): "use np.convolve, which keeps leading zeros",
     (np.eye, np.identity): "use a fixed shape",
 }
 REWRITES.update({function: text for group, text in _ADVICE.items() for function in group})

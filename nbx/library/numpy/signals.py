@@ -15,10 +15,11 @@ from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import counter_dtype
 from nbx.passes import branching
-from nbx.tracing import convert, tracer
+from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.python import attributes
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 Ends = tuple[int, int]
@@ -169,6 +170,33 @@ def _termwise(ufunc: np.ufunc) -> Callable[..., Array]:
 
 implements(np.polyadd)(_termwise(np.add))
 implements(np.polysub)(_termwise(np.subtract))
+
+
+@implements(np.polymul)
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Tracer:
+    return convolve(_of_full_degree(a1), _of_full_degree(a2))
+
+
+def _of_full_degree(given: ArrayLike) -> Tracer:
+    (p,) = _vectors(given)
+    if adoption.is_known(given):
+        known = np.atleast_1d(adoption.real(given))
+        return asarray(np.trim_zeros(known, "f") if known.any() else known[:1])
+    if len(p) > 1:
+        current().exit(convert.value(p[0] == 0), "the data decides the degree of a polynomial")
+    return p
+
+
+@implements(np.roots)
+def roots(p: ArrayLike) -> Array:
+    """The eigenvalues of the companion matrix."""
+    p = _of_full_degree(p)
+    current().exit(convert.value(p[-1] == 0), "the data decides whether zero is a root")
+    if len(p) == 1:
+        return asarray(np.zeros(0))
+    p = p if p.dtype.kind in "fc" else p.astype(float)
+    below = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
+    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], below]))
 
 
 @implements(np.polyder)

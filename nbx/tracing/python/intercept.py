@@ -60,7 +60,7 @@ def prepare(callee: Any, /) -> Any:
     outside, cls = current().recording.outside, type(callee)
     if outside.is_users(callee):
         outside.enter(callee)
-        return _copy(patching.original(callee))
+        return rewritten(patching.original(callee))
     if cls is attributes.Dispatched or (cls is types.FunctionType and "registry" in vars(callee)):
         return partial(
             _by_type, callee if cls is attributes.Dispatched else attributes.Dispatched(callee)
@@ -218,10 +218,11 @@ def _has_frames() -> bool:
 
 def follow(function: Any) -> Callable[..., Any]:
     """For one of nbx's own functions, so that its loops are compiled as the user's are."""
-    return _copy(function)
+    return rewritten(function)
 
 
-def _copy(function: types.FunctionType) -> types.FunctionType:
+def rewritten(function: types.FunctionType) -> types.FunctionType:
+    """A copy whose code goes through the hooks."""
     code = rewrite.rewritten(function.__code__, _HOOKS if _has_frames() else _WHOLE_HOOKS)
     return function if code is function.__code__ else patching.copied(function, code)
 

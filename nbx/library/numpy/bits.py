@@ -1,0 +1,57 @@
+"""Truth values, packed eight to a byte."""
+
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import ArgumentError, DTypeError
+from nbx.library.numpy import padding
+from nbx.library.typing import Array, ArrayLike
+from nbx.tracing import convert
+from nbx.tracing.dispatch import implements
+
+
+def _shifts(bitorder: str) -> np.ndarray:
+    if bitorder not in ("big", "little"):
+        raise ArgumentError(f'bitorder must be "big" or "little", not {bitorder!r}')
+    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1].copy()
+
+
+def _along_last(a: ArrayLike, axis: int | None) -> tuple[Any, int]:
+    x: Any = convert.asarray(a)
+    x = x.ravel() if axis is None or not x.ndim else x
+    place = convert.axis(0 if axis is None else axis, x.ndim)
+    return np.moveaxis(x, place, -1), place
+
+
+def _resized(x: Array, length: int) -> Any:
+    """Its last axis is cut short, or filled up with zeros."""
+    return padding.pad(
+        x[..., :length], [(0, 0)] * (x.ndim - 1) + [(0, max(length - x.shape[-1], 0))]
+    )
+
+
+@implements(np.packbits)
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
+    x, axis = _along_last(a, axis)
+    if x.dtype.kind not in "biu":
+        raise DTypeError(f"packbits takes integers or booleans, not {x.dtype}")
+    count = -(-x.shape[-1] // 8)
+    bits = _resized((x != 0).astype(np.uint8), 8 * count).reshape(*x.shape[:-1], count, 8)
+    return np.moveaxis((bits << _shifts(bitorder)).sum(-1, np.uint8), -1, axis).copy()
+
+
+@implements(np.unpackbits)
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
+    x, axis = _along_last(a, axis)
+    if x.dtype != np.uint8:
+        raise DTypeError(f"unpackbits takes uint8, not {x.dtype}")
+    bits = (x[..., None] >> _shifts(bitorder) & 1).reshape(*x.shape[:-1], 8 * x.shape[-1])
+    if count is not None:
+        (length,) = convert.integers(count, "count")
+        if length < -bits.shape[-1]:
+            raise ArgumentError(f"count is {length}, but there are only {bits.shape[-1]} bits")
+        bits = _resized(bits, length)
+    return np.moveaxis(bits, -1, axis).copy()

@@ -1,0 +1,49 @@
+"""Functions that NumPy writes in Python, with others that nbx has. Their own source is traced."""
+
+import inspect
+import re
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import adoption, dispatch
+from nbx.tracing.python import intercept
+
+_FAMILIES = "polynomial chebyshev legendre hermite hermite_e laguerre"
+SERIES = [getattr(np.polynomial, name) for name in _FAMILIES.split()]
+# The others trim their coefficients, or solve for them.
+_OF_SERIES = re.compile(r"[a-z]+((val|grid|vander)([23]d)?|der|int|weight|valfromroots)")
+
+
+def _public(module: types.ModuleType) -> list[Callable[..., Any]]:
+    return [getattr(module, name) for name in module.__all__]
+
+
+FUNCTIONS: list[Callable[..., Any]] = [
+    *(np.i0, np.poly, np.polydiv, np.real_if_close, np.isfortran, np.common_type),
+    *_public(np.emath),
+    np.polynomial.polyutils.mapdomain,
+    np.polynomial.polyutils.mapparms,
+    *(
+        function
+        for series in SERIES
+        for function in _public(series)
+        if _OF_SERIES.fullmatch(getattr(function, "__name__", ""))
+    ),
+]
+_IDS = frozenset(map(id, FUNCTIONS))
+_FILES = frozenset(inspect.unwrap(function).__code__.co_filename for function in FUNCTIONS)
+
+
+def _is_their_helper(callee: Any) -> bool:
+    is_private = inspect.isfunction(callee) and callee.__name__.startswith("_")
+    return is_private and callee.__code__.co_filename in _FILES
+
+
+@dispatch.ADAPTERS.append
+def _adapter(callee: Any) -> Callable[..., Any] | None:
+    if not (id(callee) in _IDS or _is_their_helper(callee)) or callee in dispatch.FUNCTIONS:
+        return None
+    return adoption.unless_known(callee, intercept.rewritten(inspect.unwrap(callee)))
