@@ -12,7 +12,7 @@ from benchmarks.libraries import LIBRARIES
 CORE = ("headline", "matmul", "conv", "fused", "programs")
 # The other groups have sections of their own in the manual.
 PUBLISHED = (*CORE, "routines", "odd")
-_DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 _RESULTS = Path(__file__).with_name("results.json")
 
 
@@ -75,7 +75,6 @@ def summary(rows):
 
 
 def chart(rows, path):
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.5, 1 + 0.22 * len(rows)), layout="constrained")
@@ -84,20 +83,28 @@ def chart(rows, path):
         names, ratios = [row.name for row in members], [row.ratio for row in members]
         bars = axes.barh(names, [ratio - 1 for ratio in ratios], left=1, label=group)
         axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3, fontsize=8)
+    axes.set_xlim(0.5, 2 * max(row.ratio for row in rows))
+    axes.set(xlabel="Fastest peer's time over nbx's", ylim=(len(rows) - 0.3, -0.7))
+    axes.legend(frameon=False, loc="upper right")
+    save_ratios(figure, path)
+
+
+def save_ratios(figure, path):
+    """Saves a chart that has speed-ups from left to right."""
+    from matplotlib import rc_context
+
+    (axes,) = figure.axes
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
-    axes.set_xlim(0.5, 2 * max(row.ratio for row in rows))
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set(xlabel="Fastest peer's time over nbx's", ylim=(len(rows) - 0.3, -0.7))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nbx"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 def fill_in(name, text):
     """Replace what stands between a pair of comments in the performance page."""
-    page = _DOCS / "performance.md"
+    page = DOCS / "performance.md"
     place = re.compile(f"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
     page.write_text(
         place.sub(lambda at: f"{at[1]}{text}\n{at[2]}", page.read_text("utf-8")), "utf-8"
@@ -112,4 +119,4 @@ def publish(new_rows, order):
     _RESULTS.write_text("[\n" + ",\n".join(json.dumps(asdict(row)) for row in rows) + "\n]\n")
     fill_in("summary", summary(rows))
     fill_in("tables", "\n\n".join(map(table, _by_group(rows).values())))
-    chart([row for row in rows if row.group in CORE], _DOCS / "performance.svg")
+    chart([row for row in rows if row.group in CORE], DOCS / "performance.svg")
