@@ -62,6 +62,13 @@ def small_call(name, trial):
     return timeit.timeit(lambda: np.asarray(function(x, y)), number=5000) / 5000
 
 
+def same_array_twice(name, trial):
+    """The same, with one array passed twice"""
+    function, (x,) = _jit_and_numpy(name)[0](lambda x, y: 2 * x + y), _rows(1, 8)
+    function(x, x)
+    return timeit.timeit(lambda: np.asarray(function(x, x)), number=5000) / 5000
+
+
 class _Timed:
     def __init__(self):
         self.calls, self.last = 0, 0.0
@@ -136,7 +143,7 @@ def main():
     print(f"takes {method:.2f} µs: {method / pure:.2f} times as long.")
     if options.effects:
         return
-    for wait in (small_call, new_function, new_batch_size, new_process):
+    for wait in (small_call, same_array_twice, new_function, new_batch_size, new_process):
         ours, theirs = medians(wait)
         lines.append([wait.__doc__, _in_units(ours), _in_units(theirs), f"{ours / theirs:.2f}×"])
     print(table := report.markdown(["Wait", "nbx", "JAX", "nbx over JAX"], lines))

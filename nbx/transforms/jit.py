@@ -2,6 +2,7 @@
 
 import functools
 import os
+import random
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, overload
@@ -29,10 +30,11 @@ from nbx.transforms.staging import Context, Overlap, Staged, run_afresh
 from nbx.transforms.wrapper import Wrapper, require_function
 
 # Traces for one key differ in the scalar arguments that they fixed, such as a loop's bound, and in
-# the globals that they read. The oldest are dropped.
+# the globals that they read. The oldest of those are dropped.
 _MOST_KEYS, _MOST_VARIANTS = 256, 64
 # A trace whose globals have changed is seldom of use again, and keeps the old ones alive.
 _MOST_STALE = 2
+_chance = random.Random(0)
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -230,9 +232,9 @@ class Jitted(Wrapper):
 
 
 def _bounded(entries: dict[K, V]) -> dict[K, V]:
-    """With room for one more."""
+    """With room for one more. To drop the oldest would make every call of a longer cycle miss."""
     if len(entries) >= _MOST_KEYS:
-        entries.pop(next(iter(entries)), None)
+        entries.pop(_chance.choice(list(entries)), None)
     return entries
 
 

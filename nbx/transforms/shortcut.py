@@ -9,6 +9,7 @@ import numpy as np
 from nbx.compiler.program import Program
 from nbx.device.device_array import DeviceArray
 from nbx.internals.python import raw_environment
+from nbx.ops.status import OK
 from nbx.targets.gpu.instructions import WIDEST
 from nbx.tracing.journal import Journal
 from nbx.tracing.scripts import Script
@@ -19,7 +20,7 @@ from nbx.transforms.results import Results
 # To ask `os.environ` would add a quarter to a call.
 _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
-_C_ORDER_AND_ALIGNED = 0x101
+_ALIGNED, _C_OR_F_ORDER = 0x100, 0x3
 
 Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 """Gives a call's results, from its program's inputs and the values on its tape."""
@@ -28,34 +29,33 @@ Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 def signature(args: tuple[Any, ...]) -> Hashable:
     """Calls with the same signature have the same key. None if the arguments are not so plain."""
     key = [raw_environment.get(_TARGET)]
-    seen = set()
+    # An array that comes again is a negative number, which no id is.
+    seen: dict[int, int] = {}
     for x in args:
-        kind = type(x)
-        if kind is np.ndarray:
-            flags, identity = x.flags.num, id(x)
-            if ~flags & _C_ORDER_AND_ALIGNED or identity in seen:
+        kind, identity = type(x), id(x)
+        if identity in seen:
+            key.append(seen[identity])
+        elif kind is np.ndarray:
+            flags, seen[identity] = x.flags.num, -len(key)
+            if not (flags & _ALIGNED and flags & _C_OR_F_ORDER):
                 return None
-            seen.add(identity)
             key += x.shape, x.dtype, flags
         elif kind in _NUMBERS:
             key.append(kind)
         elif kind is DeviceArray:
-            if id(x) in seen:
-                return None
-            seen.add(id(x))
-            data = x._data
+            data, seen[identity] = x._data, -len(key)
             key += data.layout.shape, data.layout.strides, data.address % WIDEST, data.dtype
             key += data.target, data.writeable, x._is_scalar
         else:
-            key.append(id(x))
+            key.append(identity)
     return tuple(key)
 
 
 class Shortcut:
-    """Runs a trace that has no checks and writes to no array.
+    """Runs a trace that writes to no array.
 
-    `take(args)` gives the results, or `Missed` if the call needs another trace. The program's
-    inputs are the arrays among `args`, then some values `from_tape`, and then the `rest`.
+    `take(args)` gives the results, or `Missed` if the call needs the usual way. The program's
+    inputs are the distinct arrays among `args`, then some values `from_tape`, and then the `rest`.
     """
 
     def __init__(
@@ -69,7 +69,8 @@ class Shortcut:
     ) -> None:
         leaves = list(enumerate(arguments.leaves))
         numbers = [f"args[{n}]" for n, x in leaves if type(x) in _NUMBERS]
-        arrays = [f"args[{n}]" for n, x in leaves if type(x) in (np.ndarray, DeviceArray)]
+        distinct = {id(x): _memory(n, x) for n, x in leaves if type(x) in (np.ndarray, DeviceArray)}
+        arrays = list(distinct.values())
         # They go by their ids, which must not pass to other objects.
         self._objects = [
             x for _, x in leaves if type(x) not in (*_NUMBERS, np.ndarray, DeviceArray)
@@ -96,14 +97,22 @@ class Shortcut:
         return journal
 
 
-def on_host(program: Program, results: Results, given: int, feeds: int) -> Runner | None:
+def _memory(number: int, x: Any) -> str:
+    is_fortran = type(x) is np.ndarray and not x.flags.c_contiguous
+    return f"args[{number}].T" if is_fortran else f"args[{number}]"
+
+
+def on_host(
+    program: Program, results: Results, given: int, feeds: int, checks: int
+) -> Runner | None:
     """For NumPy's arrays, if the target can fill outputs that are allocated here.
 
-    The inputs start with so many `given` arrays, and then so many `feeds` from the tape.
+    The inputs start with so many `given` arrays, and then so many `feeds` from the tape. With
+    `checks`, the first output is a status, and a call that fails is made again the usual way.
     """
     if not (way := program.direct()):
         return None
-    (used, types, fill), is_one_array = way, results.is_one_array
+    (used, types, fill), is_one_array = way, results.is_one_array and not checks
 
     def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
         read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
@@ -112,9 +121,15 @@ def on_host(program: Program, results: Results, given: int, feeds: int) -> Runne
             return result
         outputs = [np.empty(*type_) for type_ in types]
         fill((*read, *outputs))
+        if checks and not _is_ok(outputs.pop(0)):
+            return Missed(scalars)
         return results.build(outputs, scalars, inputs, inputs[:given] + inputs[given + feeds :])
 
     return run
+
+
+def _is_ok(status: np.ndarray) -> bool:
+    return bool((status.min(initial=OK) if status.ndim else status.item()) == OK)
 
 
 def on_device(program: Program, results: Results, constants: int) -> Runner | None:

@@ -229,13 +229,21 @@ class Staged:
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        if self._written or self._checks or arguments.copies or self.tape.may_change:
+        if self._written or arguments.copies or self.tape.may_change:
+            return None
+        if self._checks and (self._is_resident or self._need_python or self.has_effects):
+            return None
+        if self._results.views_inputs and any(map(_is_fortran, arguments.arrays)):
             return None
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
         else:
             run = on_host(
-                self.program, self._results, len(arguments.memories), len(self.tape.feeds)
+                self.program,
+                self._results,
+                len(arguments.memories),
+                len(self.tape.feeds),
+                self._checks,
             )
         if not (run and arguments.are_shallow):
             return None
@@ -251,6 +259,10 @@ class Staged:
             others = (*spans[:number], *spans[number + 1 :], *self._copied)
             if any(_may_overlap(spans[number], x) for x in others):
                 raise Overlap
+
+
+def _is_fortran(x: object) -> bool:
+    return isinstance(x, np.ndarray) and np.isfortran(x)
 
 
 def _arrays_in(arguments: Arguments, recording: Recording) -> list[np.ndarray]:

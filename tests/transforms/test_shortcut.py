@@ -1,5 +1,7 @@
 """A repeated call takes a shorter way, and must notice all that the first call would."""
 
+import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -139,3 +141,44 @@ def test_threads_share_a_shortcut_on_a_device(gpu):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [[50 * n] * 5 for n in range(4)]
+
+
+def test_which_arguments_are_one_array(rng):
+    def f(x, y, z):
+        return x - 2 * y + 4 * z, y
+
+    compiled, arrays = nbx.jit(f, target="cpu"), list(rng.random((3, 4)))
+    for args in 3 * list(itertools.product(arrays, repeat=3)):
+        assert_same(found := compiled(*args), f(*args))
+        assert found[1] is args[1]
+    assert len(compiled._shortcuts) == 5
+
+
+def test_fortran_order(rng):
+    for f, is_quick in ((lambda x, y: x + y.T, True), (lambda x, y: (x, x[1:]), False)):
+        compiled = nbx.jit(f, target="cpu")
+        for x in rng.random((3, 4, 5)):
+            assert_same(compiled(x.T, x), f(x.T, x))
+        assert bool(compiled._shortcuts) == is_quick
+
+
+def test_a_failed_check_has_the_effects_before_it_once(capsys):
+    @nbx.jit(target="cpu")
+    def f(x, i):
+        print("called")
+        return x[i]
+
+    for _ in range(3):
+        assert_same(f(np.arange(3.0), np.array([2])), np.array([2.0]))
+        with pytest.raises(IndexError):
+            f(np.arange(3.0), np.array([3]))
+    assert capsys.readouterr().out == 6 * "called\n"
+
+
+@pytest.mark.filterwarnings("ignore::nbx.errors.RetraceWarning")
+def test_a_cycle_of_too_many_shapes_mostly_finds_its_traces(monkeypatch):
+    monkeypatch.setattr(sys.modules["nbx.transforms.jit"], "_MOST_KEYS", 30)
+    f = nbx.jit(lambda x: x, target="cpu")
+    for size in 5 * list(range(32)):
+        f(np.zeros(size))
+    assert f._history.traces < 2 * 32
