@@ -163,6 +163,17 @@ def permute(picks: Iterable[int], x: Expr, y: Expr | None = None) -> Expr:
     return Expr("permute", args, x.dtype, len(picks), picks)
 
 
+def rearrange(picks: Expr, x: Expr) -> Expr:
+    """`x` cut into as many pieces as there are `picks`, which come from data and are in range."""
+    assert picks.lanes * picks.dtype.itemsize == x.lanes * x.dtype.itemsize
+    return Expr("rearrange", (picks, x), x.dtype, x.lanes)
+
+
+def lane_bits(x: Expr) -> Expr:
+    """Bools as the bits of an int64, with the first lane lowest."""
+    return x.to(np.int64) if x.lanes == 1 else Expr("lane_bits", (x,), np.dtype(np.int64))
+
+
 def any_lane(x: Expr) -> Expr:
     return x if x.lanes == 1 else Expr("any", (x,), BOOL)
 

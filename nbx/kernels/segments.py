@@ -1,17 +1,26 @@
-"""Sums over segments. One thread takes each in order, with vectors along any other axes."""
+"""Sums and other folds over segments. One thread takes each, with vectors along any other axes.
+
+A fold, whose order is free, may have its vectors along the segment instead. On a GPU it is a scan.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
-from nbx.ir.index import Index, unravel
+from nbx.ir.graph import Value
+from nbx.ir.index import Index, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import elements, table
-from nbx.kernels.common.lowering import Worker, lower
+from nbx.kernels.common.access import Access
+from nbx.kernels.common.folding import Folder, State
+from nbx.kernels.common.lowering import Worker, expand, lower
 from nbx.kernels.common.sources import Sink, Source, Variables
-from nbx.kernels.common.sweep import sweep
-from nbx.ops.segments import SegmentSum
+from nbx.kernels.common.sweep import sweep, vector_width
+from nbx.kernels.cpu.reduce import fold_lanes
+from nbx.ops.base import Primitive
+from nbx.ops.segments import SegmentFold, SegmentSum
 from nbx.targets.base import Cpu, Machine
 
 
@@ -38,3 +47,63 @@ def _(op: SegmentSum, worker: Worker, operands: Sequence[Source], sink: Sink) ->
             total.set([table.evaluate("add", terms, x.dtype, x.dtype)])
         sink(b, (segment, *at), total.get())
     return [b.finish("segment_sum", count * columns * work)]
+
+
+@dataclass(frozen=True)
+class _OneByOne(Primitive):
+    function: str
+
+    infer, positions, rereads = SegmentFold.infer, SegmentFold.positions, SegmentFold.rereads
+
+
+@expand.register
+def _(op: SegmentFold, machine: Machine, operands: Sequence[Value]) -> Sequence[Value]:
+    if isinstance(machine, Cpu):
+        return _OneByOne(op.function).apply(*operands)
+    return op.as_scan([x.type for x in operands]).inline(operands)
+
+
+@lower.register
+def _(op: _OneByOne, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
+    assert isinstance(worker, Cpu)
+    (x, *ends), b = operands, Builder()
+    (length, *rest), (count,), access = x.shape, ends[0].shape, Access(x.shape, x.load)
+    columns, work = math.prod(rest), (x.cost + 2) * (1 + length // count)
+    width = vector_width(worker, access)
+    is_along = columns == 1 or access.scatter(0) < access.scatter(len(rest))
+
+    def combine(p: State, q: State) -> State:
+        return [table.evaluate(op.function, [*p, *q], x.dtype, x.dtype)]
+
+    def fold(segment: Index, column: Index) -> None:
+        first, last = (b.index(elements.parts(y.load(b, (segment,)))[0], length) for y in ends)
+        size, at = (last - first + 1).clamp(1, length), unravel(column, rest)
+
+        def item(offset: Index) -> State:
+            return [x.load(b, (first + offset, *at))]
+
+        if is_along:
+            total = _along(Folder(b, [x.dtype], width, combine), size, item)
+        else:
+            total = Folder(b, [x.dtype], column.lanes, combine).fold([size], lambda n: item(*n))
+        sink(b, (segment, *at), total)
+
+    if is_along:
+        for column, segment in sweep(b, worker, [columns, count], 1, work):
+            fold(segment, column)
+    else:
+        for segment, column in sweep(b, worker, [count, columns], width, work):
+            fold(segment, column)
+    return [b.finish("segment_fold", count * columns * work)]
+
+
+def _along(folder: Folder, size: Index, item: Callable[[Index], State]) -> State:
+    """Whole vectors, and then single elements."""
+    b, width, total = folder.b, folder.lanes, Variables(folder.b, item(Index(0)), 1)
+    vectors = size // width
+    for _ in b.where((vectors - 1,)):
+        wide = folder.fold([vectors], lambda at: item(at[0] * width + lanes(width)))
+        total.set(fold_lanes(folder, Variables(b, wide, width).get()))
+    for offset in b.loop(size, (vectors * width).clamp(1, size.high)):
+        total.set(folder.combine(total.get(), item(offset)))
+    return total.get()

@@ -1,7 +1,8 @@
 """Turns a sort into passes over records: tuples of integers, compared word by word.
 
-Records that compare equal have the same bits, so no pass needs to be stable. On the CPU a network
-sorts runs that fit in cache. Runs are then merged in pairs, and all those passes share one kernel.
+Records that compare equal have the same bits, so no pass needs to be stable. On the CPU, a network
+takes many short rows, and a quicksort the rest. On a GPU, runs are merged in pairs, and all those
+passes share one kernel.
 """
 
 import math
@@ -15,20 +16,23 @@ from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Type, Value
 from nbx.ir.index import Mask, Point
 from nbx.ir.loops import Kernel
-from nbx.ir.rounding import ceil_div, round_up
 from nbx.ir.scalar.elements import Element
-from nbx.kernels.common import merge, records
+from nbx.kernels.common import records
 from nbx.kernels.common.lowering import Worker, expand, lower
 from nbx.kernels.common.sources import Sink, Source
-from nbx.kernels.cpu import network
-from nbx.ops import joins, views
+from nbx.kernels.cpu import network, quicksort
+from nbx.kernels.gpu import merge
 from nbx.ops.base import Fusible, Primitive, Read
 from nbx.ops.elementwise import counter_dtype, full, iota
 from nbx.ops.sorting import Argsort, Sort, in_order
-from nbx.targets.base import Cpu, Machine
+from nbx.targets.base import Cpu, Gpu, Machine
 
-# A network sorts a row this short sooner than merges would, even with its other lanes idle.
-_SHORT = 256
+# A network sorts a row this short sooner than a quicksort would, even with its other lanes idle.
+_SHORT = 32
+# The same beside a selection, for each lane of a network that has them all full.
+_SHORT_TO_SELECT = 64
+# With more ranks than this, selection would do most of a sort.
+_MOST_RANKS = 32
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,22 @@ class Network(Primitive):
 
 
 @dataclass(frozen=True)
+class Quicksort(Primitive):
+    """As `Network`. After the `words`, there may be the only ranks that are wanted."""
+
+    words: int
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        return [x.type for x in operands[: self.words]]
+
+
+@dataclass(frozen=True)
 class Merge(Primitive):
     """Merges each pair of sorted runs along the last axis.
 
-    The first operand is the length of a run, which is `shortest` times a power of two, with the
-    shape of the other axes. The rest are the words.
+    The first operand is the length of a run, which is a power of two, with the shape of the other
+    axes. The rest are the words.
     """
-
-    shortest: int
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [x.type for x in operands[1:]]
@@ -91,53 +103,46 @@ def _(op: Network, worker: Worker, operands: Sequence[Source], sink: Sink) -> li
 
 
 @lower.register
+def _(op: Quicksort, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
+    assert isinstance(worker, Cpu)
+    ranks = operands[-1] if operands[op.words :] else None
+    return quicksort.schedule(quicksort.Problem(worker, operands[: op.words], ranks, sink))
+
+
+@lower.register
 def _(op: Merge, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
-    assert isinstance(worker, Machine)
-    return merge.schedule(worker, op.shortest, operands[0], operands[1:], sink)
+    assert isinstance(worker, Gpu)
+    return merge.schedule(worker, operands[0], operands[1:], sink)
 
 
 @expand.register
 def _(op: Sort | Argsort, machine: Machine, operands: Sequence[Value]) -> Sequence[Value]:
-    return [_in_passes(op, operands[0], machine)]
+    x, *ranks = operands
+    return [_in_passes(op, x, [r for r in ranks if 0 < r.shape[-1] <= _MOST_RANKS], machine)]
 
 
-def _in_passes(op: Sort | Argsort, x: Value, machine: Machine) -> Value:
+def _in_passes(op: Sort | Argsort, x: Value, ranks: Sequence[Value], machine: Machine) -> Value:
     word, last = records.word_dtype(x.dtype), x.ndim - 1
     if isinstance(op, Argsort):
-        ranks = [_Encode(word, n)(x) for n in range(records.rank_words(x.dtype))]
-        return _sorted([*ranks, iota(x.shape, last, counter_dtype(x.shape[last]))], machine)[-1]
+        keys = [_Encode(word, n)(x) for n in range(records.rank_words(x.dtype))]
+        positions = iota(x.shape, last, counter_dtype(x.shape[last]))
+        return _sorted([*keys, positions], ranks, machine)[-1]
     if x.dtype.kind == "c" or (op.stable and dtypes.kind(x.dtype) == "f"):
-        return in_order(x, _in_passes(Argsort(), x, machine))
-    return _Decode(x.dtype)(*_sorted([_Encode(word)(x)], machine))
+        return in_order(x, _in_passes(Argsort(), x, ranks, machine))
+    return _Decode(x.dtype)(*_sorted([_Encode(word)(x)], ranks, machine))
 
 
-def _sorted(words: Sequence[Value], machine: Machine) -> Sequence[Value]:
+def _sorted(words: Sequence[Value], ranks: Sequence[Value], machine: Machine) -> Sequence[Value]:
     *rows, length = words[0].shape
     if length < 2 or 0 in rows:
         return words
     if not isinstance(machine, Cpu):
-        return _merged(words, 1)
-    dtypes = [x.dtype for x in words]
-    lanes, longest = records.lanes_for(machine, dtypes), network.longest(machine, dtypes)
+        for level in range((length - 1).bit_length()):
+            words = Merge().apply(full(tuple(rows), 1 << level, np.int64), *words)
+        return words
+    types = [x.dtype for x in words]
+    lanes = records.lanes_for(machine, types)
+    longest = _SHORT_TO_SELECT * lanes if ranks else network.longest(machine, types)
     if length <= (longest if 2 * math.prod(rows) >= lanes else _SHORT):
         return Network().apply(*words)
-    count = lanes << (ceil_div(length, lanes * longest) - 1).bit_length()
-    run = round_up(ceil_div(length, count), merge.width(machine, dtypes))
-    runs = Network().apply(*(_dealt(x, count, run) for x in words))
-    merged = _merged([views.reshape(x, (*rows, count * run)) for x in runs], run)
-    return [views.take_range(x, len(rows), range(length)) for x in merged]
-
-
-def _dealt(x: Value, count: int, run: int) -> Value:
-    """Each row as `count` runs, dealt like cards so that a vector takes one element for each."""
-    *rows, length = x.shape
-    widths = [*[(0, 0, 0)] * len(rows), (0, count * run - length, 0)]
-    padded = joins.pad(x, full((), np.iinfo(x.dtype).max, x.dtype), widths)
-    return views.moveaxis(views.reshape(padded, (*rows, run, count)), -1, -2)
-
-
-def _merged(words: Sequence[Value], run: int) -> Sequence[Value]:
-    *rows, length = words[0].shape
-    for level in range((ceil_div(length, run) - 1).bit_length()):
-        words = Merge(run).apply(full(tuple(rows), run << level, np.int64), *words)
-    return words
+    return Quicksort(len(words)).apply(*words, *ranks)

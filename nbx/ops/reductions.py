@@ -10,8 +10,11 @@ import numpy as np
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import elementwise, joins, views
 from nbx.ops.base import Primitive
+from nbx.ops.elementwise import apply
 
 Combine = Callable[[list[Value], list[Value]], list[Value]]
+
+_SEARCHES = {"logical_or": True, "maximum": True, "logical_and": False, "minimum": False}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,22 @@ class Reducer:
 @functools.cache
 def binary_reducer(function: str, dtype: np.dtype) -> Reducer:
     x, y = Value((), dtype), Value((), dtype)
-    return Reducer(Graph((x, y), (elementwise.apply(function, x, y),)))
+    return Reducer(Graph((x, y), (apply(function, x, y),)))
+
+
+@functools.cache
+def _first_best(better: str, dtype: np.dtype, counter: np.dtype) -> Reducer:
+    """Of two (value, index) pairs the better, where NaN beats all and the first wins a tie."""
+    inputs = x, i, y, j = tuple(Value((), each) for each in (dtype, counter) * 2)
+
+    def beats(p: Value, q: Value) -> Value:
+        return apply("bitwise_or", apply(better, p, q, dtype=bool), apply("isnan", p, dtype=bool))
+
+    x_beats, y_beats = beats(x, y), beats(y, x)
+    keep = apply(
+        "where", apply("bitwise_xor", x_beats, y_beats), x_beats, apply("less", i, j, dtype=bool)
+    )
+    return Reducer(Graph(inputs, (apply("where", keep, x, y), apply("where", keep, i, j))))
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,18 @@ class Reduce(Fold):
     def row(self, node: Node) -> Primitive:
         return self
 
+    @property
+    def seeks_most(self) -> bool | None:
+        """If it is a search, whether for the greatest element or the least."""
+        dtypes = [x.dtype for x in self.body.outputs]
+        if dtypes == [bool]:
+            return _SEARCHES.get(self.function or "")
+        if len(dtypes) == 2 and dtypes[0].kind != "c" and dtypes[1].kind == "i":
+            for better in ("greater", "less"):
+                if self.body is _first_best(better, *dtypes).graph:
+                    return better == "greater"
+        return None
+
 
 @dataclass(frozen=True)
 class Scan(Fold):
@@ -126,6 +156,12 @@ def scan(
     captured = [views.broadcast(x, arrays[0].shape[:-1]) for x in reducer.captured]
     prefixes = Scan(reducer.graph, associative).apply(*arrays, *captured)
     return tuple(views.moveaxis(x, -1, axis) for x in prefixes)
+
+
+def position_of_best(better: str, x: Value, axis: int) -> Value:
+    counter = elementwise.counter_dtype(x.shape[axis])
+    positions = elementwise.iota(x.shape, axis, counter)
+    return reduce(_first_best(better, x.dtype, counter), [x, positions], [axis])[1]
 
 
 def over_all(function: str, x: Value, empty: object) -> Value:

@@ -1,14 +1,18 @@
-"""Sums over runs of rows whose ends come from the data, as in a compressed sparse matrix."""
+"""Folds over runs of rows whose ends come from the data, as in a compressed sparse matrix."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbx.ir.graph import Node, Type, Value
+from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import indexed, reductions, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, cast, full, iota
+
+# With fewer elements, it is better to stay a scan, which can be part of a larger kernel.
+_FEWEST = 512
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,54 @@ class SegmentSum(Primitive):
     def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
         (c,), (x, bounds) = cotangents, node.operands
         return [c and indexed.gather(c, [segment_numbers(bounds, x.shape[0])]), None]
+
+
+@dataclass(frozen=True)
+class SegmentFold(Primitive):
+    """Row `n` of the result combines `x[firsts[n] : lasts[n] + 1]`, in any order.
+
+    No segment is empty, and none starts inside another.
+    """
+
+    function: str
+
+    def __str__(self) -> str:
+        return f"segment_fold[{self.function}]"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        x, firsts, _ = operands
+        return [Type((firsts.size, *x.shape[1:]), x.dtype)]
+
+    positions, rereads = SegmentSum.positions, SegmentSum.rereads
+
+    def as_scan(self, operands: Sequence[Type]) -> Graph:
+        return Graph.of(lambda *xs: [_by_scan(self.function, xs, True)], operands)
+
+
+def fold(function: str, x: Value, firsts: Value, lasts: Value, any_order: bool) -> Value:
+    if any_order and firsts.size and x.size >= _FEWEST:
+        return SegmentFold(function)(x, firsts, lasts)
+    return _by_scan(function, [x, firsts, lasts], any_order)
+
+
+def marked(firsts: Value, length: int) -> Value:
+    return indexed.scatter(full((length,), False, bool), [firsts], full((), True, bool))
+
+
+def _by_scan(function: str, operands: Sequence[Value], any_order: bool) -> Value:
+    """A scan that starts afresh with each segment, read where each ends."""
+    x, firsts, lasts = operands
+    marks = views.place(marked(firsts, x.shape[0]), x.shape, [0])
+    _, prefixes = reductions.scan(_restarting(function, x.dtype), [marks, x], 0, any_order)
+    return indexed.gather(prefixes, [lasts])
+
+
+@functools.cache
+def _restarting(name: str, dtype: np.dtype) -> reductions.Reducer:
+    """Combines pairs of a mark and a term. A marked term forgets what came before it."""
+    inputs = marked, x, restarts, y = tuple(Value((), t) for t in (np.dtype(bool), dtype) * 2)
+    outputs = apply("logical_or", marked, restarts), apply("where", restarts, y, apply(name, x, y))
+    return reductions.Reducer(Graph(inputs, outputs))
 
 
 def segment_sum(x: Value, bounds: Value) -> Value:

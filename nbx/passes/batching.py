@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from nbx.ir.graph import Graph, Node, Value, copying
+from nbx.ir.graph import Graph, Node, Type, Value, copying
 from nbx.ops import views
 from nbx.ops.base import Primitive
+from nbx.ops.segments import SegmentFold
 
 
 def batch(nodes: Sequence[Node], inputs: Mapping[Value, Value], size: int) -> dict[Value, Value]:
@@ -50,3 +51,12 @@ def call(graph: Graph, arguments: Sequence[Value], size: int) -> list[Value]:
 
 def repeat(x: Value, size: int) -> Value:
     return views.broadcast(x, (size, *x.shape))
+
+
+@SegmentFold.defines("batch")
+def _(op: SegmentFold, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
+    x, size = operands[0], operands[0].shape[0]
+    if size and not any(mapped[1:]):
+        ends = (views.take(each, 0, 0) for each in operands[1:])
+        return (views.moveaxis(op(views.moveaxis(x, 0, 1), *ends), 1, 0),)
+    return tuple(call(op.as_scan([Type(y.shape[1:], y.dtype) for y in operands]), operands, size))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbx.ir.expr import Expr, const, libm, native, where
+from nbx.ir.expr import Expr, const, libm, native, rarely, where
 from nbx.ir.scalar.elements import half_from_bits, half_to_bits
 
 
@@ -55,7 +55,13 @@ def fmin(x: Expr, y: Expr) -> Expr:
 
 
 def fmod(x: Expr, y: Expr) -> Expr:
-    return libm("fmod", x, y)
+    """A quotient that a float can count up to is right or one over, and leaves an exact rest."""
+    size, by = abs(x), abs(y)
+    quotient = native("trunc", size / by)
+    rest = native("fma", -quotient, by, size)
+    found = copysign(where(size < by, size, where(rest < 0, rest + by, rest)), x)
+    is_huge = (quotient >= 2.0 ** np.finfo(x.dtype).nmant) & by.ne(0)
+    return rarely(is_huge, libm("fmod", x, y), found)
 
 
 def _signs_differ(rest: Expr, y: Expr) -> Expr:

@@ -3,7 +3,10 @@
 import numpy as np
 
 from nbx.ir import expr
-from nbx.ir.expr import Expr, const, where
+from nbx.ir.expr import Expr, const, rarely, where
+
+# How many steps of a long method are taken between two tests for its end.
+_STEPS = 4
 
 
 def _width(x: Expr) -> int:
@@ -19,8 +22,39 @@ def _safe_divisor(y: Expr) -> Expr:
     return where(y.eq(0) | y.eq(-1) if y.dtype.kind == "i" else y.eq(0), 1, y)
 
 
+def _shared_divisor(x: Expr, y: Expr) -> Expr | None:
+    """The one divisor of a whole vector, if it is known only at run time."""
+    y = y.args[0] if y.op == "splat" else y
+    return y if y.lanes == 1 < x.lanes and y.op != "const" else None
+
+
+def _by_reciprocal(x: Expr, y: Expr) -> Expr:
+    """Unsigned `x / |y|`, or `x` for a zero `y`. The one true division moves out of the loop.
+
+    With the reciprocal rounded down, the estimate is right or one short.
+    """
+    by = _safe_divisor(_unsigned(abs(y)))
+    estimate = multiply_high(x, (2 ** _width(x) - 1) / by)
+    return estimate + (x - estimate * by >= by).to(x.dtype)
+
+
+def _by_shared(x: Expr, y: Expr) -> Expr:
+    """As `_by_constant`, for a divisor of either sign."""
+    if x.dtype.kind == "u":
+        return _by_reciprocal(x, y)
+    flip = y >> _width(x) - 1
+    # The least number is its own negative, and a negative divisor makes its quotient positive.
+    turned = (x ^ flip) - flip
+    sign = (turned & ~(x & flip)) >> _width(x) - 1
+    return _by_reciprocal(_unsigned(turned ^ sign), y).view(x.dtype) ^ sign
+
+
 def fmod(x: Expr, y: Expr) -> Expr:
-    return x % _safe_divisor(y)
+    if (by := _shared_divisor(x, y)) is None:
+        return x % _safe_divisor(y)
+    size = _unsigned(abs(x))
+    rest = (size - _by_reciprocal(size, by) * _safe_divisor(_unsigned(abs(by)))).view(x.dtype)
+    return where(x < 0, -rest, rest)
 
 
 def _truncation_rounds_up(x: Expr, y: Expr) -> Expr:
@@ -46,12 +80,16 @@ def _by_constant(x: Expr, by: int) -> Expr:
 def remainder(x: Expr, y: Expr) -> Expr:
     if (by := _positive_constant(y)) and by.bit_count() == 1:
         return x & (by - 1)
+    if (shared := _shared_divisor(x, y)) is not None:
+        return (x - _by_shared(x, shared) * shared) & -shared.ne(0).to(x.dtype)
     return fmod(x, y) + where(_truncation_rounds_up(x, y), y, 0)
 
 
 def floor_divide(x: Expr, y: Expr) -> Expr:
     if by := _positive_constant(y):
         return _by_constant(x, by)
+    if (shared := _shared_divisor(x, y)) is not None:
+        return _by_shared(x, shared) & -shared.ne(0).to(x.dtype)
     quotient = x / _safe_divisor(y) - _truncation_rounds_up(x, y).to(x.dtype)
     if x.dtype.kind == "i":
         quotient = where(y.eq(-1), -x, quotient)
@@ -59,10 +97,13 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
 
 
 def multiply_high(x: Expr, y: Expr) -> Expr:
-    """Of unsigned integers. Vectors have no such instruction, and multiply by halves."""
+    """Of unsigned integers. Vectors have no such instruction, and widen or go by halves."""
     if x.lanes == y.lanes == 1:
         return expr.multiply_high(x, y)
-    half = _width(x) // 2
+    if (width := _width(x)) < 64:
+        wide = f"u{width // 4}"
+        return (x.to(wide) * y.to(wide) >> width).to(x.dtype)
+    half = width // 2
     mask = 2**half - 1
     upper = (x >> half) * (y & mask) + ((x & mask) * (y & mask) >> half)
     lower = (x & mask) * (y >> half) + (upper & mask)
@@ -74,12 +115,18 @@ def reciprocal(x: Expr) -> Expr:
 
 
 def power(x: Expr, y: Expr) -> Expr:
-    """For `y >= 0`. The steps for the high bits fold away when `y` is a constant."""
-    result = const(1, x.dtype)
-    for bit in range(_width(y) if y.op != "const" else y.detail.bit_length()):
-        result = where((y >> bit & 1).ne(0), result * x, result)
-        x = x * x
-    return result
+    """For `y >= 0`. The steps for its high bits are taken only where it has any."""
+
+    def rest(result: Expr, x: Expr, bits: range) -> Expr:
+        for bit in bits[:_STEPS]:
+            result, x = where((y >> bit & 1).ne(0), result * x, result), x * x
+        if not (left := bits[_STEPS:]):
+            return result
+        return rarely((y >> left[0]).ne(0), rest(result, x, left), result)
+
+    return rest(
+        const(1, x.dtype), x, range(y.detail.bit_length() if y.op == "const" else _width(y))
+    )
 
 
 def left_shift(x: Expr, y: Expr) -> Expr:
@@ -113,11 +160,15 @@ def gcd(x: Expr, y: Expr) -> Expr:
     a, b = _unsigned(abs(x)), _unsigned(abs(y))
     twos = _trailing_zeros(a | b)
     a, b = where(a.eq(0), b, a), where(a.eq(0), 0, b)
-    a = a >> _trailing_zeros(a)
-    for _ in range(2 * _width(x)):
+    return (_odd_gcd(a >> _trailing_zeros(a), b, 2 * _width(x)) << twos).view(x.dtype)
+
+
+def _odd_gcd(a: Expr, b: Expr, steps: int) -> Expr:
+    odd, rest = a, b
+    for _ in range(_STEPS):
         b = where(b.eq(0), a, b >> _trailing_zeros(b))
         a, b = where(a < b, a, b), where(a < b, b - a, a - b)
-    return (a << twos).view(x.dtype)
+    return rarely(rest.ne(0), _odd_gcd(a, b, steps - _STEPS) if steps > _STEPS else a, odd)
 
 
 def lcm(x: Expr, y: Expr) -> Expr:

@@ -49,7 +49,9 @@ class Reduction:
             problem.shape, lambda b, at: problem.sink(b, at[: problem.kept], problem.load(b, at))
         )
         kept = best_last(access.runs(range(problem.kept)), width)
-        folded = best_last(access.runs(range(problem.kept, len(problem.shape))), width)
+        axes = range(problem.kept, len(problem.shape))
+        # In Fortran order, the axes join into one run only when they are taken backwards.
+        folded = best_last(min(access.runs(axes), access.runs(axes[::-1]), key=len), width)
         return Reduction(problem, access, kept, folded)
 
     def by_rows(self, width: int) -> bool:

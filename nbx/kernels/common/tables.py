@@ -23,19 +23,19 @@ class Table:
 
     buffer: Buffer
 
-    def _load(self, b: Builder, at: Point, mask: Mask = ()) -> Expr:
+    def load(self, b: Builder, at: Point, mask: Mask = ()) -> Expr:
         assert self.buffer.contents is not None
         return b.load(self.buffer, ravel(at, self.buffer.contents.shape), mask)
 
     def number(self, b: Builder, *at: Index, mask: Mask = ()) -> Complex:
-        return Complex(*(self._load(b, (Index(part), *at), mask) for part in (0, 1)))
+        return Complex(*(self.load(b, (Index(part), *at), mask) for part in (0, 1)))
 
     def index(self, b: Builder, at: Index, extent: int) -> Index:
         """From a table whose entries are all in `range(extent)`, and so need no clamp."""
         if not at.terms:
             assert self.buffer.contents is not None
             return Index(int(self.buffer.contents[at.const]))
-        return Index.of(Data(self._load(b, (at,)).to(np.int64), extent, at))
+        return Index.of(Data(self.load(b, (at,)).to(np.int64), extent, at))
 
 
 def tabulated(compute: Callable[P, np.ndarray]) -> Callable[P, Table]:

@@ -3,19 +3,20 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, as_index, ravel, unravel
+from nbx.ir.index import ZERO, Index, Point, Var, as_index, ravel, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split, round_up
 from nbx.ir.scalar import elements
 from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.matmul_problem import Matmul
-from nbx.kernels.common.sources import Scratch, reindexed
+from nbx.kernels.common.sources import Scratch, Sink, reindexed
 from nbx.kernels.common.sums import RUN, Span, Tile, longest_run
 from nbx.kernels.common.sweep import TASK_WORK, strips, sweep, vectors_of
 from nbx.kernels.cpu import register_tiles
@@ -28,6 +29,7 @@ _DEPTH, _MOST_ROWS = 2 * RUN, 1024
 _TALL = 360
 # In a large product, a tile takes several terms in each step.
 _GROUP, _LARGE_WORK = 4, 1 << 24
+_FEWEST_MIRRORED = 64
 
 
 _Sums = dict[tuple[Index, Index], Element]
@@ -136,6 +138,15 @@ def _small_strips(
                 yield batch, Index(m - rest), rest
 
 
+def _gains_from_symmetry(p: Matmul) -> bool:
+    """Whether it is `x @ x.T`, with sums long enough to repay a transposed copy of half of it."""
+    batches, m, k, n = p.sizes
+    if m != n or min(k, n) < _FEWEST_MIRRORED:
+        return False
+    b, (batch, i, term) = Builder(), (Index.of(Var(size)) for size in (batches, m, k))
+    return p.lhs.load(b, (batch, i, term)) is p.rhs.load(b, (batch, term, i))
+
+
 def _block_sizes(cpu: Cpu, p: Matmul, height: int, width: int) -> tuple[int, int, int]:
     """Of the blocks whose right operand stays in L2, those with which the threads end soonest."""
     batches, m, k, n = p.sizes
@@ -161,14 +172,18 @@ class Blocked:
     """A task packs a block of the right operand, and runs strips of the left one past it.
 
     Whole tiles are summed into padded totals. Each step of a tile also asks for a little of what
-    comes next, so that memory and arithmetic overlap.
+    comes next, so that memory and arithmetic overlap. Of a symmetric product, only the upper
+    triangle is summed.
     """
 
     def __init__(self, cpu: Cpu, p: Matmul) -> None:
         self.cpu, self.p, self.b = cpu, p, Builder()
         batches, m, k, n = p.sizes
         self.height, self.width = height, width = register_tiles.matrix_tile(cpu, p.dtype, m, n)
-        self.rows, self.depth, self.columns = _block_sizes(cpu, p, height, width)
+        self.is_symmetric = _gains_from_symmetry(p)
+        # The blocks of a triangle are uneven, so it takes more of them to keep the threads busy.
+        sharing = replace(cpu, threads=3 * cpu.threads - 2) if self.is_symmetric else cpu
+        self.rows, self.depth, self.columns = _block_sizes(sharing, p, height, width)
         self.steps, self.panels = ceil_div(k, self.depth), self.columns // width
         self.counts = (batches, ceil_div(n, self.columns), ceil_div(m, self.rows))
         left, right = (Access(x.shape, x.load) for x in (p.lhs, p.rhs))
@@ -193,8 +208,10 @@ class Blocked:
                 register_tiles.clear(self.b, self.cpu, scratch)
         for task in self.b.tasks(math.prod(self.counts)):
             batch, block_column, block_row = unravel(task, self.counts)
-            for step in self.b.loop(self.steps):
-                self.block(batch, block_column, block_row, step)
+            above = (block_column + 1) * self.columns - 1 - block_row * self.rows
+            for _ in self.b.where((above,) if self.is_symmetric else ()):
+                for step in self.b.loop(self.steps):
+                    self.block(batch, block_column, block_row, step)
         return self.b.finish("matmul_blocked", math.prod(self.p.sizes))
 
     def block(self, batch: Index, block_column: Index, block_row: Index, step: Index) -> None:
@@ -206,21 +223,36 @@ class Blocked:
             register_tiles.pack_panels(
                 b, cpu, p.rhs, (batch, start, first), (1, deep, wide), self.right
             )
-        for strip in b.loop(((m - top).clamp(0, self.rows) + (self.height - 1)) // self.height):
+        bottom = first + wide if self.is_symmetric else m
+        for strip in b.loop(
+            ((bottom - top).clamp(0, self.rows) + (self.height - 1)) // self.height
+        ):
             row = top + strip * self.height
             for _ in b.where((-(strip % self.abreast),)):
                 extents = 1, self.rows_from(row, self.left.shape[1]), deep
                 register_tiles.pack(b, cpu, p.lhs, (batch, row, start), extents, self.left)
             held = strip if self.steps > 1 else ZERO
-            for panel in b.loop((wide + (self.width - 1)) // self.width):
+            skipped = (row - first).clamp(0, self.columns) if self.is_symmetric else ZERO
+            for panel in b.loop((wide + (self.width - 1)) // self.width, skipped // self.width):
                 ahead = partial(self.look_ahead, (batch, row, start), strip, panel)
                 for run in b.loop((deep + (self.run - 1)) // self.run):
                     terms = Span((deep - run * self.run).clamp(0, self.run), run * self.run)
                     self.add(held, panel, self.tile(strip, panel, terms, ahead), step + run)
             for _ in b.where((step - (self.steps - 1),)):
-                totals = reindexed(self.totals, self.totals.shape, partial(shifted, (held, 0, 0)))
-                extents = 1, self.rows_from(row, self.height), wide
-                register_tiles.unpack(b, cpu, totals, (batch, row, first), extents, p.sink)
+                self.unpack(held, (batch, row, first), skipped, wide, p.sink)
+                if self.is_symmetric:
+                    beyond = (row + self.height - first).clamp(0, self.columns)
+                    self.unpack(held, (batch, row, first), beyond, wide, self.mirror)
+
+    def unpack(self, strip: Index, corner: Point, start: Index, stop: Index, sink: Sink) -> None:
+        """Some columns of a strip's totals."""
+        totals = reindexed(self.totals, self.totals.shape, partial(shifted, (strip, 0, start)))
+        extents = 1, self.rows_from(corner[1], self.height), (stop - start).clamp(0, self.columns)
+        origin = shifted((0, 0, start), corner)
+        register_tiles.unpack(self.b, self.cpu, totals, origin, extents, sink)
+
+    def mirror(self, b: Builder, at: Point, values: Sequence[Element]) -> None:
+        self.p.sink(b, (at[0], at[2], at[1]), values)
 
     def rows_from(self, row: Index, most: int) -> Index | int:
         m = self.p.sizes[1]

@@ -35,7 +35,7 @@ _SORT, _MERGE, _FINISH = (1, 3, 1, 7, 2, 1), (7, 2, 1), (4, 2, 1)
 
 
 def longest(cpu: Cpu, words: Sequence[np.dtype]) -> int:
-    """Of the rows that stay in L2. For longer ones, a merge does less work."""
+    """Of the rows that stay in L2. For longer ones, a quicksort does less work."""
     return floor_power_of_two(cpu.l2_bytes // 4 // (cpu.vector_bytes * len(words)))
 
 

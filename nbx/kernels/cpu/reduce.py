@@ -158,7 +158,7 @@ def _by_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
                 item = partial(load_end, start + lanes(count))
                 end = _fold_part(replace(folder, lanes=count), outer, ends, part, item)
                 state.set(_absorb(folder, state.get(), end, count))
-        return _fold_lanes(folder, state.get())
+        return fold_lanes(folder, state.get())
 
     def emit(b: Builder, store: Store) -> None:
         shape = [*(run.size for run in plan.kept), split.parts]
@@ -176,7 +176,7 @@ def _absorb(folder: Folder, state: State, short: State, count: int) -> State:
     return folder.choose((count - 1 - lanes(folder.lanes),), folder.combine(state, padded), state)
 
 
-def _fold_lanes(folder: Folder, state: State) -> State:
+def fold_lanes(folder: Folder, state: State) -> State:
     half = folder.lanes // 2
     while half:
         low, high = (map_parts(partial(expr.permute, range(n, n + half)), state) for n in (0, half))

@@ -12,7 +12,7 @@ from nbx.library.numpy import linspaces, models, picking, shapes
 from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, sizes_of
 from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import indexed, views
-from nbx.ops.elementwise import full, scalar_constant
+from nbx.ops.elementwise import counter_dtype, full, scalar_constant
 from nbx.tracing import convert, freezing, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.slices import capacities, chunks
@@ -96,16 +96,28 @@ def _edges(x: Tracer, bins: ArrayLike, limits: Any, dtype: DTypeLike = None) -> 
     return asarray(linspaces.linspace(low, high, count + 1, dtype=dtype))
 
 
+def _edges_passed(x: Tracer, edges: Tracer) -> Array:
+    """For even bins. Arithmetic comes within one of the right bin, and its edges settle it."""
+    count, (low, high) = len(edges) - 1, (edges[n].astype(float) for n in (0, -1))
+    estimate = np.fmin(np.fmax((x.astype(float) - low) / (high - low) * count, 0), count - 1)
+    guess = convert.value(estimate, counter_dtype(count + 2))
+    ends = (tracer.array(indexed.gather(e.value, [guess])) for e in (edges[:-1], edges[1:]))
+    return sum((x >= end for end in ends), tracer.array(guess))
+
+
 def _counted(
     columns: Sequence[Tracer],
     edges: Sequence[Tracer],
     weights: ArrayLike | None,
     dtype: np.dtype | type,
+    is_even: bool = False,
 ) -> Tracer:
     """Each axis has a spare bin at both ends, for what is out of range."""
     places: Any = 0
     for x, e in zip(columns, edges, strict=True):
-        places = places * (len(e) + 1) + np.searchsorted(e, x, "right") - (x == e[-1])
+        is_quick = is_even and type(x) is Tracer
+        passed = _edges_passed(x, e) if is_quick else np.searchsorted(e, x, "right")
+        places = places * (len(e) + 1) + passed - (x == e[-1])
     sizes = [len(e) + 1 for e in edges]
     counts = _tally(places, weights, int(np.prod(sizes)), dtype)
     return counts.reshape(sizes)[(slice(1, -1),) * len(sizes)].copy()
@@ -134,9 +146,12 @@ def histogram_bin_edges(
     a = _samples(a)
     ends = () if range is None else [models.tiny(end) for end in range]
     dtype = np.result_type(a.dtype, *ends)
-    return _edges(
-        a, bins, range, dtype if dtypes.kind(dtype) == "f" else np.result_type(dtype, float)
-    )
+    dtype = dtype if dtypes.kind(dtype) == "f" else np.result_type(dtype, float)
+    edges = _edges(a, bins, range, dtype)
+    if not shapes.ndim(bins):
+        message = f"the range is too narrow for {len(edges) - 1} bins"
+        current().check(convert.value(edges[:-1] >= edges[1:]), ArgumentError, message)
+    return edges
 
 
 @makes(np.histogram)
@@ -155,7 +170,7 @@ def histogram(
         dtype = weights.dtype
     # A running sum in float32 would stall.
     running = np.result_type(dtype, float) if dtype.kind in "fc" else dtype
-    counts = _counted([_samples(a)], [edges], weights, running).astype(dtype)
+    counts = _counted([_samples(a)], [edges], weights, running, not shapes.ndim(bins)).astype(dtype)
     return _density(counts, [edges]) if density else counts, edges
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
-from nbx.ir.graph import Value
+from nbx.ir.graph import Past, Value
 from nbx.library.numpy import models, picking, shapes
 from nbx.library.typing import Array, ArrayLike
-from nbx.ops import indexed, sorting
-from nbx.ops.elementwise import apply, cast, counter_dtype, full
+from nbx.ops import indexed, searching, segments, sorting
+from nbx.ops.elementwise import apply, cast
+from nbx.passes import branching
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -19,6 +20,8 @@ from nbx.tracing.tracer import Tracer
 
 # Up to this many, comparing with each costs less than a search.
 _FEW = 16
+# From this many on, the gain from a table repays its longer compilation.
+_MANY = 4096
 
 
 def _keys(a: Tracer, descending: bool | None) -> Value:
@@ -52,8 +55,12 @@ def argsort(
 ) -> Tracer:
     models.ask(np.sort, [0], kind=kind, stable=stable)
     a, axis = shapes.along(a, axis)
-    order = sorting.along(sorting.Argsort(), _keys(a, descending), axis)
-    return tracer.array(cast(ranges.promise(order, 0, max(a.shape[axis] - 1, 0)), np.intp))
+    return _origins(_keys(a, descending), axis)
+
+
+def _origins(keys: Value, axis: int, *ranks: Value) -> Tracer:
+    order = sorting.along(sorting.Argsort(), keys, axis, *ranks)
+    return tracer.array(cast(ranges.promise(order, 0, max(keys.shape[axis] - 1, 0)), np.intp))
 
 
 @implements(np.sort_complex)
@@ -61,28 +68,29 @@ def sort_complex(a: ArrayLike) -> Tracer:
     return sort(a).astype(np.sort_complex(models.tiny(a)).dtype)
 
 
-def _require_pivots(a: ArrayLike, kth: ArrayLike, axis: int | None, kind: str) -> None:
+def _pivots(a: Tracer, kth: ArrayLike, axis: int, kind: str) -> Value:
     models.ask(np.partition, [0], 0, kind=kind)
-    size, pivots = shapes.size(a, axis), picking.positions(kth)
+    size, pivots = a.shape[axis], shapes.ravel(picking.positions(kth))
     if size:
         picking.require_within(asarray(pivots + size), 2 * size, f"kth is beyond a size of {size}")
+    return convert.value(np.where(pivots < 0, pivots + size, pivots), np.dtype(np.int64))
 
 
 @implements(np.partition, moves=True)
 def partition(
     a: ArrayLike, kth: ArrayLike, axis: int | None = -1, kind: str = "introselect"
 ) -> Tracer:
-    """A sorted array is partitioned at every place."""
-    _require_pivots(a, kth, axis, kind)
-    return sort(a, axis)
+    a, axis = shapes.along(a, axis)
+    found = sorting.along(sorting.Partition(), a.value, axis, _pivots(a, kth, axis, kind))
+    return tracer.array(found, shapes.axis_order(a, "K"))
 
 
 @implements(np.argpartition)
 def argpartition(
     a: ArrayLike, kth: ArrayLike, axis: int | None = -1, kind: str = "introselect"
 ) -> Tracer:
-    _require_pivots(a, kth, axis, kind)
-    return argsort(a, axis)
+    a, axis = shapes.along(a, axis)
+    return _origins(a.value, axis, _pivots(a, kth, axis, kind))
 
 
 @implements(np.ndarray.sort, writes=True)
@@ -128,24 +136,8 @@ def searchsorted(
         raise ShapeError(f"the array to search, and any sorter, must be one vector, not {a.shape}")
     common = convert.result_type(a, v)
     table = convert.value(a if sorter is None else picking.take(a, sorter), common)
-    found = _count_before(table, convert.value(v, common), side)
+    found = searching.count_before(table, convert.value(v, common), ties=side == "right")
     return tracer.result(cast(ranges.promise(found, 0, a.size), np.intp))
-
-
-def _count_before(table: Value, wanted: Value, side: str) -> Value:
-    """A binary search, unrolled and with no branches, so that it fuses and vectorises."""
-    counter, left = counter_dtype(table.size), table.size
-    found = full(wanted.shape, 0, counter)
-    while left:
-        half = (left + 1) // 2
-        probe = indexed.gather(table, [apply("add", found, full((), half - 1, counter))])
-        further = apply("add", found, full((), max(left - half, 1), counter))
-        if side == "left":
-            found = apply("where", apply("sorts_before", probe, wanted, dtype=bool), further, found)
-        else:
-            found = apply("where", apply("sorts_before", wanted, probe, dtype=bool), found, further)
-        left = half if left > 1 else 0
-    return found
 
 
 @implements(np.digitize)
@@ -177,7 +169,29 @@ def isin(
     is_inexact = np.uint64 in dtypes and any(dtype.kind == "i" for dtype in dtypes)
     if tests.size <= _FEW or is_inexact:
         found = np.any(x[..., None] == tests, -1)
+    elif np.result_type(*dtypes).kind in "iu" and x.size >= _MANY:
+        found = _among_integers(x, tests)
     else:
-        tests = asarray(np.sort(tests))
-        found = picking.take(tests, searchsorted(tests, x), mode="clip") == x
+        found = _by_search(x, tests)
     return asarray(found != bool(invert))[...]
+
+
+def _by_search(x: Tracer, tests: Tracer) -> Tracer:
+    tests = asarray(np.sort(tests))
+    return asarray(picking.take(tests, searchsorted(tests, x), mode="clip") == x)
+
+
+def _among_integers(x: Tracer, tests: Tracer) -> Tracer:
+    """Looks in a table of flags, if the tests span few enough numbers."""
+    size, low = min(4 * (x.size + tests.size), 256**tests.dtype.itemsize), tests.min()
+
+    def place(y: Array) -> Array:
+        """Any number outside the table wraps round to beyond its end, where a spare flag is."""
+        return np.minimum(np.subtract(y, low, dtype=np.uint64, casting="unsafe"), size)
+
+    fits, past = place(tests.max()) < size, Past()
+    marks = segments.marked(convert.value(place(tests), np.dtype(np.intp)), size + 1)
+    found = indexed.gather(marks, [convert.value(place(x), np.dtype(np.intp))])
+    if size < 256**tests.dtype.itemsize:
+        (found,) = branching.join(convert.value(fits), [found], [_by_search(x, tests).value], past)
+    return tracer.array(found)

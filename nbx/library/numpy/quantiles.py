@@ -1,4 +1,4 @@
-"""Medians and quantiles, read from sorted rows. NaN sorts last, so it is easy to leave out."""
+"""Medians and quantiles, selected from rows. NaN sorts last, so it is easy to leave out."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError
 from nbx.ir import dtypes
-from nbx.library.numpy import models, ordering, picking, shapes
+from nbx.library.numpy import models, picking, shapes
 from nbx.library.numpy.live.table import base_of, makes
 from nbx.library.typing import Array, ArrayLike, Axes
-from nbx.tracing import convert
+from nbx.ops import sorting
+from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
@@ -18,7 +19,7 @@ from nbx.tracing.tracer import Tracer
 
 
 class _Rows:
-    """The axes to reduce, made into one last axis and sorted."""
+    """The axes to reduce, made into one last axis. Those with a live length are sorted."""
 
     def __init__(self, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> None:
         live = a if isinstance(a, Live) else None
@@ -27,35 +28,49 @@ class _Rows:
         kept = [n for n in range(a.ndim) if n not in axes]
         self.shape = [1 if n in axes else a.shape[n] for n in (range(a.ndim) if keepdims else kept)]
         self.is_empty: Any = False
+        self.is_sorted = live is not None
         if live is not None:
             self._sort_live(live, axes, skips_nan)
             return
         rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
-        self.sorted = ordering.sort(shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows))
+        self.values = shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows)
         self.count: Any = np.intp(rows[-1])
         if skips_nan and dtypes.kind(a.dtype) in "fc":
-            self.count = np.sum(~np.isnan(self.sorted), -1, keepdims=True)
+            self.count = np.sum(~np.isnan(self.values), -1, keepdims=True)
 
     def _sort_live(self, a: Any, axes: tuple[int, ...], skips_nan: bool) -> None:
         if 1 < len(axes) < a.ndim or not a.windows.keys() <= set(axes):
             raise a.refusal()
         rows: Any = np.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a)
-        self.sorted = base_of(np.sort(rows))  # type: ignore[arg-type]
+        self.values = base_of(np.sort(rows))  # type: ignore[arg-type]
         self.count = asarray(rows.sizes[-1]).astype(np.intp)
         self.is_empty = self.count == 0
         if skips_nan and dtypes.kind(a.dtype) in "fc":
             self.count = np.sum(~np.isnan(rows), -1, keepdims=True)
 
-    def at(self, ranks: ArrayLike) -> Tracer:
-        """A rank out of range counts as the nearest one in range."""
+    def at(self, *wanted: ArrayLike) -> list[Tracer]:
+        """The elements of these ranks. One out of range counts as the nearest one in range."""
+        ranks = [self._in_range(x) for x in wanted]
+        if self.values.dtype.kind in "fc":
+            ranks.append(self._in_range(self.count - 1))
+        rows = self.values
+        if not self.is_sorted:
+            each = [shapes.broadcast_to(x, (*rows.shape[:-1], x.shape[-1])) for x in ranks]
+            places = convert.value(shapes.concatenate(each, -1), np.dtype(np.int64))
+            rows = tracer.array(sorting.Sort(stable=False)(rows.value, places))
+        found = [picking.take_along_axis(rows, x) for x in ranks]
+        self.last = found[-1]
+        return found[: len(wanted)]
+
+    def _in_range(self, ranks: ArrayLike) -> Tracer:
         ranks = asarray(np.maximum(np.minimum(ranks, self.count - 1), 0)).astype(np.intp)
-        ranks = np.reshape(ranks, (1,) * (self.sorted.ndim - ranks.ndim) + ranks.shape)
-        return picking.take_along_axis(self.sorted, np.clip(ranks, 0, self.sorted.shape[-1] - 1))
+        ranks = np.reshape(ranks, (1,) * (self.values.ndim - ranks.ndim) + ranks.shape)
+        return asarray(np.clip(ranks, 0, self.values.shape[-1] - 1))
 
     def finish(self, found: Array, leading: tuple[int, ...]) -> Tracer:
         """The last axis of `found` becomes the `leading` axes. A row with NaN in it gives NaN."""
-        if found.dtype.kind in "fc" and self.sorted.size:
-            last = self.at(self.count - 1)
+        if found.dtype.kind in "fc" and self.values.size:
+            last = self.last
             found = np.where(np.isnan(last), last, found).astype(found.dtype)
             found = found if self.is_empty is False else np.where(self.is_empty, np.nan, found)
         return shapes.reshape(shapes.moveaxis(found, -1, 0), (*leading, *self.shape))[()]
@@ -66,9 +81,9 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
         a: ArrayLike, axis: Axes = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Tracer:
         rows = _Rows(a, axis, keepdims, skips_nan)
-        if not rows.sorted.size:
-            return rows.finish(np.mean(rows.sorted, -1, keepdims=True), ())
-        low, high = rows.at((rows.count - 1) // 2), rows.at(rows.count // 2)
+        if not rows.values.size:
+            return rows.finish(np.mean(rows.values, -1, keepdims=True), ())
+        low, high = rows.at((rows.count - 1) // 2, rows.count // 2)
         middle = np.mean(shapes.stack([low, high]), 0)
         return rows.finish(np.where(rows.count % 2, low.astype(middle.dtype), middle), ())
 
@@ -125,9 +140,11 @@ def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None
             message = "an empty array has no quantiles"
             current().check(convert.value(rows.is_empty), IndexingError, message)
         ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
-        found: Array = rows.at(np.floor(ranks))
         if method not in _EXACT and dtype.kind == "f":
-            found = _mixed(found, rows.at(np.floor(ranks) + 1), (ranks % 1).astype(dtype))
+            low, high = rows.at(np.floor(ranks), np.floor(ranks) + 1)
+            found = _mixed(low, high, (ranks % 1).astype(dtype))
+        else:
+            (found,) = rows.at(np.floor(ranks))
         return rows.finish(found.astype(dtype), shapes.shape(q))
 
 

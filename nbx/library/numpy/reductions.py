@@ -1,6 +1,5 @@
 """Sums, extremes, statistics and running totals."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +8,9 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
-from nbx.ir.graph import Graph, Value
 from nbx.library.numpy import shapes, ufunc_methods
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.ops import elementwise, reductions, views
-from nbx.ops.elementwise import apply, counter_dtype
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -117,23 +114,6 @@ def ptp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
-@functools.cache
-def _first_best(better: str, dtype: np.dtype, counter: np.dtype) -> reductions.Reducer:
-    """Of two (value, index) pairs the better, where NaN beats all and the first wins a tie."""
-    inputs = x, i, y, j = tuple(Value((), each) for each in (dtype, counter) * 2)
-
-    def beats(p: Value, q: Value) -> Value:
-        return apply("bitwise_or", apply(better, p, q, dtype=bool), apply("isnan", p, dtype=bool))
-
-    x_beats, y_beats = beats(x, y), beats(y, x)
-    keep = apply(
-        "where", apply("bitwise_xor", x_beats, y_beats), x_beats, apply("less", i, j, dtype=bool)
-    )
-    return reductions.Reducer(
-        Graph(inputs, (apply("where", keep, x, y), apply("where", keep, i, j)))
-    )
-
-
 def _position_of_best(better: str) -> Callable[..., Tracer]:
     def position(a: ArrayLike, axis: int | None = None, keepdims: bool = False) -> Tracer:
         a = asarray(a)
@@ -141,9 +121,7 @@ def _position_of_best(better: str) -> Callable[..., Tracer]:
         along = convert.axis(0 if axis is None else axis, x.ndim)
         if not x.shape[along]:
             raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
-        counter = counter_dtype(x.shape[along])
-        index = elementwise.iota(x.shape, along, counter)
-        _, best = reductions.reduce(_first_best(better, x.dtype, counter), [x, index], [along])
+        best = reductions.position_of_best(better, x, along)
         ranges.promise(best, 0, x.shape[along] - 1)
         axes = range(a.ndim) if axis is None else [along]
         return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)

@@ -1,6 +1,5 @@
 """A ufunc's methods: `reduce`, `accumulate`, `reduceat`, `outer` and `at`."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,13 @@ import numpy as np
 from nbx.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
 from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
-from nbx.ir.graph import Graph, Value
+from nbx.ir.graph import Value
 from nbx.ir.scalar import table
 from nbx.library.numpy import indexing
 from nbx.library.numpy.live import indexing as live
 from nbx.library.numpy.ufuncs import check_exponents, checked_mask, loop_for, result_order, spelling
 from nbx.library.typing import ArrayLike, Axes, DTypeLike
-from nbx.ops import indexed, joins, reductions, views
+from nbx.ops import indexed, joins, reductions, segments, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.dispatch import implements
@@ -134,7 +133,6 @@ def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: int = 0, dtype: DTypeLik
 def reduceat(
     ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: int = 0, dtype: DTypeLike = None
 ) -> Tracer:
-    """A scan that starts afresh at each index, read where each segment ends."""
     x, starts = convert.asarray(array), convert.asarray(indices)
     if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "iu"):
         raise ArgumentError("the indices of reduceat must be a vector of integers")
@@ -142,18 +140,14 @@ def reduceat(
     running = dtypes.widened(final)
     terms = views.moveaxis(cast(cast(x.value, final), running), axis, 0)
     terms, firsts, lasts = _segments(terms, starts.astype(np.intp))
-    marks = indexed.scatter(full(terms.shape[:1], False, bool), [firsts], full((), True, bool))
     if ufunc is np.power:
+        marks = segments.marked(firsts, terms.shape[0])
         begun = tracer.array(marks).cumsum().astype(bool).value
         is_exponent = views.place(apply("logical_xor", begun, marks), terms.shape, [0])
         check_exponents(apply("where", is_exponent, terms, full((), 0, running)))
-    _, prefixes = reductions.scan(
-        _restarting(spelling(ufunc)[0], running),
-        [views.place(marks, terms.shape, [0]), terms],
-        0,
-        ufunc.__name__ in REORDERABLE,
-    )
-    return tracer.array(cast(views.moveaxis(indexed.gather(prefixes, [lasts]), 0, axis), final))
+    is_reorderable = ufunc.__name__ in REORDERABLE
+    found = segments.fold(spelling(ufunc)[0], terms, firsts, lasts, is_reorderable)
+    return tracer.array(cast(views.moveaxis(found, 0, axis), final))
 
 
 def _segments(terms: Value, starts: Any) -> tuple[Value, Value, Value]:
@@ -172,14 +166,6 @@ def _segments(terms: Value, starts: Any) -> tuple[Value, Value, Value]:
         terms = indexed.gather(terms, [convert.value(np.concatenate(spans))])
         starts, lasts = ends[:-1], ends[1:] - 1
     return terms, convert.value(starts), convert.value(lasts)
-
-
-@functools.cache
-def _restarting(name: str, dtype: np.dtype) -> reductions.Reducer:
-    """Combines pairs of a mark and a term. A marked term forgets what came before it."""
-    inputs = marked, x, restarts, y = tuple(Value((), t) for t in (np.dtype(bool), dtype) * 2)
-    outputs = apply("logical_or", marked, restarts), apply("where", restarts, y, apply(name, x, y))
-    return reductions.Reducer(Graph(inputs, outputs))
 
 
 @implements("at", writes=True)

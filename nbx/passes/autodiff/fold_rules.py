@@ -15,6 +15,7 @@ from nbx.ops import adjoints, control, joins, reductions, slopes, views
 from nbx.ops.base import Derivatives
 from nbx.ops.elementwise import EXTREMES, apply, cast
 from nbx.ops.reductions import Fold, Reduce, Scan
+from nbx.ops.segments import SegmentFold
 from nbx.ops.slopes import Term
 from nbx.ops.tangents import filled, plus
 from nbx.passes import batching
@@ -44,6 +45,17 @@ def backward(op: Fold, node: Node, cotangents: Derivatives, active: Sequence[boo
     if shares := _shares(op, node):
         return [apply("multiply", _spread(c, x), x) for x in shares]
     return modes.pull(_expansion(op, node), node.operands, cotangents, active)
+
+
+@SegmentFold.defines("jvp")
+def _(op: SegmentFold, node: Node, tangents: Derivatives) -> Derivatives:
+    return modes.push(op.as_scan([x.type for x in node.operands]), node.operands, tangents)
+
+
+@SegmentFold.defines("vjp")
+def _(op: SegmentFold, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+    graph = op.as_scan([x.type for x in node.operands])
+    return modes.pull(graph, node.operands, cotangents, active)
 
 
 def _spread(x: Value, model: Value) -> Value:

@@ -125,6 +125,10 @@ class Values:
                 return self.convert(args[0], node.args[0].dtype, node.dtype, type_)
             case "permute":
                 return self.permute(node.detail, *args)
+            case "rearrange":
+                return self.rearrange(*args)
+            case "lane_bits":
+                return self.ir.zext(self.ir.bitcast(args[0], ir.IntType(lanes_of(args[0]))), type_)
             case "any":
                 return self.any(args[0])
             case "shortcut":
@@ -217,6 +221,12 @@ class Values:
             scalars = self.unpack(x) + self.unpack(y)
             return self.pack([scalars[pick] for pick in picks])
         return self.ir.shuffle_vector(x, y, ir.VectorType(I32, len(picks))(list(picks)))
+
+    def rearrange(self, picks: ir.Value, x: ir.Value) -> ir.Value:
+        """LLVM knows this pattern, and makes it one instruction where there is such a one."""
+        pieces = self.ir.bitcast(x, picks.type)
+        chosen = [self.ir.extract_element(pieces, pick) for pick in self.unpack(picks)]
+        return self.ir.bitcast(self.pack(chosen), x.type)
 
     def any(self, mask: ir.Value) -> ir.Value:
         bits = self.ir.bitcast(mask, ir.IntType(lanes_of(mask)))
