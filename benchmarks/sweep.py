@@ -16,7 +16,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from scipy import fft, integrate, linalg, ndimage, signal, sparse, special
+from scipy import fft, integrate, linalg, ndimage, signal, sparse, special, stats
 from scipy.spatial import distance
 
 import nbx
@@ -24,7 +24,7 @@ from benchmarks import report
 from benchmarks.sweep_calls import CALLS, NO_WORK
 from tools import list_functions
 
-_MODULES = fft, integrate, linalg, ndimage, signal, special, distance, math
+_MODULES = fft, integrate, linalg, ndimage, signal, special, stats, distance, math
 _NAMES = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 _NAMES |= {"np": np, "SECTIONS": signal.butter(4, 0.2, output="sos")}
 

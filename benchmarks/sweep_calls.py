@@ -34,7 +34,11 @@ NO_WORK = """array_split asanyarray asarray atleast_1d atleast_2d atleast_3d bro
 broadcast_to diag_indices_from diagonal dsplit empty_like expand_dims flip fliplr flipud hsplit imag
 iscomplexobj isrealobj isscalar iterable ix_ matrix_transpose moveaxis ndim ravel real reshape
 result_type rollaxis rot90 shape size sliding_window_view split squeeze swapaxes transpose unstack
-vsplit zeros lfilter_zi sosfilt_zi""".split()
+vsplit zeros lfilter_zi sosfilt_zi as_strided common_type isfortran
+mapparms real_if_close require""".split()
+
+_SERIES = {"polynomial": "poly", "chebyshev": "cheb", "legendre": "leg", "laguerre": "lag"}
+_SERIES |= {"hermite": "herm", "hermite_e": "herme"}
 
 calls(
     "Arithmetic",
@@ -79,19 +83,44 @@ calls(
     "sinh cosh tanh arcsinh arctanh sinc",
     "np.arccosh(1 + u)",
     "np._F_(u, y) := power float_power",
-    "_F_(taps, x) := np.polyval",
-    "np.polynomial._F_(x, taps) := polynomial.polyval chebyshev.chebval",
 )
 calls(
     "Maths",
     FLOATS,
     "np._F_(x, y) := arctan2 hypot logaddexp logaddexp2",
     "np.cbrt(x)",
+    "np.emath.logn(3, u)",
+    "special.comb(bins, 3)",
     "np.vectorize(math.sin)(x)",
     "special._F_(u) := cbrt entr erf erfc erfcinv erfcx erfinv exp10 exp2 expit expm1 exprel "
     "gammaln i0 i0e i1 i1e log1p log_expit log_ndtr logit ndtr ndtri",
     "special._F_(u, 1 - u) := huber kl_div rel_entr xlog1py xlogy",
     "special._F_(m, axis) := softmax log_softmax logsumexp",
+)
+for _module, _prefix in _SERIES.items():
+    _pattern = f"np.polynomial.{_module}.{_prefix}_F_"
+    calls(
+        "Polynomials",
+        FLOATS,
+        f"{_pattern}(x, taps) := val",
+        f"{_pattern}(tall.T) := der int",
+        f"{_pattern}(x, 3) := vander",
+        f"{_pattern}(x, y, taps.reshape(3, 3)) := val2d",
+        f"{_pattern}(x, y, u, taps[:8].reshape(2, 2, 2)) := val3d",
+        f"{_pattern}(v, v, taps.reshape(3, 3)) := grid2d",
+        f"{_pattern}(v, v, v[:2], taps[:8].reshape(2, 2, 2)) := grid3d",
+        f"{_pattern}(x, y, [1, 1]) := vander2d",
+        f"{_pattern}(x, y, u, [1, 1, 1]) := vander3d",
+        *([] if _prefix == "poly" else [f"{_pattern}(u) := weight"]),
+    )
+calls(
+    "Polynomials",
+    FLOATS,
+    "np.polyval(taps, x)",
+    "np.polynomial.polynomial.polyvalfromroots(x, taps)",
+    "np.polynomial.polyutils.mapdomain(x, (0, 1), (2, 5))",
+    "np._F_(v, taps) := polymul polydiv",
+    "np._F_(taps) := poly roots",
 )
 calls(
     "Reductions",
@@ -104,6 +133,8 @@ calls(
     "np.apply_over_axes(np.sum, m, [0])",
     "np._F_.reduceat(x, starts) := *add maximum",
     "np.add.reduce(m)",
+    "stats.zscore(m, axis)",
+    "ndimage.center_of_mass(m)",
     "_F_(m) := np.trapezoid integrate.trapezoid integrate.simpson",
     "integrate.romb(m[:, :17])",
 )
@@ -175,6 +206,9 @@ calls(
     "np.block([[m, m], [m, m]])",
     "np._F_(m, 2) := tile repeat pad roll full_like",
     "np.append(x, y)",
+    "np.packbits(b)",
+    "np.unpackbits(b.view(np.uint8))",
+    "distance.squareform(m, checks=False)",
     "np.delete(x, 5)",
     "np.insert(x, 5, 1)",
     "np.resize(x, 2 * len(x))",
@@ -242,6 +276,8 @@ calls(
     "signal._F_(m, m[:5, :5]) := convolve2d correlate2d",
     "signal._F_(taps, [1, -0.5], x) := lfilter filtfilt",
     "signal._F_(SECTIONS, x) := sosfilt sosfiltfilt",
+    "signal._F_(m) := detrend hilbert",
+    "signal.savgol_filter(x, 9, 2)",
     "signal.medfilt(x, 5)",
     "ndimage._F_(m, m[:3, :3]) := convolve correlate",
     "ndimage._F_(m, taps) := convolve1d correlate1d",

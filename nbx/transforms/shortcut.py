@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from nbx.compiler.program import Program
 from nbx.device.device_array import DeviceArray
@@ -20,14 +21,14 @@ from nbx.transforms.results import Results
 # To ask `os.environ` would add a quarter to a call.
 _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
-_ALIGNED, _C_OR_F_ORDER = 0x100, 0x3
+_C_ORDER = 0x1
 
 Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 """Gives a call's results, from its program's inputs and the values on its tape."""
 
 
 def signature(args: tuple[Any, ...]) -> Hashable:
-    """Calls with the same signature have the same key. None if the arguments are not so plain."""
+    """Calls with the same signature have the same key."""
     key = [raw_environment.get(_TARGET)]
     # An array that comes again is a negative number, which no id is.
     seen: dict[int, int] = {}
@@ -37,9 +38,7 @@ def signature(args: tuple[Any, ...]) -> Hashable:
             key.append(seen[identity])
         elif kind is np.ndarray:
             flags, seen[identity] = x.flags.num, -len(key)
-            if not (flags & _ALIGNED and flags & _C_OR_F_ORDER):
-                return None
-            key += x.shape, x.dtype, flags
+            key += x.shape, x.dtype, flags if flags & _C_ORDER else (flags, x.strides)
         elif kind in _NUMBERS:
             key.append(kind)
         elif kind is DeviceArray:
@@ -69,17 +68,18 @@ class Shortcut:
     ) -> None:
         leaves = list(enumerate(arguments.leaves))
         numbers = [f"args[{n}]" for n, x in leaves if type(x) in _NUMBERS]
-        distinct = {id(x): _memory(n, x) for n, x in leaves if type(x) in (np.ndarray, DeviceArray)}
-        arrays = list(distinct.values())
+        self._tape, script = tape, Script()
+        distinct = {id(x): (n, x) for n, x in leaves if type(x) in (np.ndarray, DeviceArray)}
+        pairs = zip(distinct.values(), arguments.memories, strict=False)
+        arrays = [_span(f"args[{n}]", x, memory, script) for (n, x), memory in pairs]
         # They go by their ids, which must not pass to other objects.
         self._objects = [
             x for _, x in leaves if type(x) not in (*_NUMBERS, np.ndarray, DeviceArray)
         ]
-        self.is_sound = (len(numbers), len(arrays)) == (
+        self.is_sound = (len(numbers), len(distinct)) == (
             len(arguments.scalars),
             len(arguments.memories),
         )
-        self._tape, script = tape, Script()
         lines = [f"if not {script.name(holds)}(): return {script.name(Missed(()))}"]
         if tape.values:
             lines.append(f"values = {script.name(tape.quickly)}({', '.join(numbers)})")
@@ -97,9 +97,12 @@ class Shortcut:
         return journal
 
 
-def _memory(number: int, x: Any) -> str:
-    is_fortran = type(x) is np.ndarray and not x.flags.c_contiguous
-    return f"args[{number}].T" if is_fortran else f"args[{number}]"
+def _span(name: str, x: Any, memory: Any, script: Script) -> str:
+    """Code that gives the memory under an array that is laid out as `x` is."""
+    if type(x) is not np.ndarray or x.flags.c_contiguous:
+        return name
+    forward = ", ".join("::-1" if stride < 0 else ":" for stride in x.strides)
+    return f"{script.name(as_strided)}({name}[{forward}], {memory.shape}, {memory.strides})"
 
 
 def on_host(

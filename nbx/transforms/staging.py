@@ -233,7 +233,7 @@ class Staged:
             return None
         if self._checks and (self._is_resident or self._need_python or self.has_effects):
             return None
-        if self._results.views_inputs and any(map(_is_fortran, arguments.arrays)):
+        if self._results.views_inputs and any(map(_is_strided, arguments.arrays)):
             return None
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
@@ -261,8 +261,8 @@ class Staged:
                 raise Overlap
 
 
-def _is_fortran(x: object) -> bool:
-    return isinstance(x, np.ndarray) and np.isfortran(x)
+def _is_strided(x: object) -> bool:
+    return isinstance(x, np.ndarray) and not x.flags.c_contiguous
 
 
 def _arrays_in(arguments: Arguments, recording: Recording) -> list[np.ndarray]:

@@ -154,12 +154,26 @@ def test_which_arguments_are_one_array(rng):
     assert len(compiled._shortcuts) == 5
 
 
-def test_fortran_order(rng):
-    for f, is_quick in ((lambda x, y: x + y.T, True), (lambda x, y: (x, x[1:]), False)):
-        compiled = nbx.jit(f, target="cpu")
-        for x in rng.random((3, 4, 5)):
-            assert_same(compiled(x.T, x), f(x.T, x))
-        assert bool(compiled._shortcuts) == is_quick
+def test_views_of_any_strides(rng):
+    def views(x):
+        yield from (
+            x[:4].T,
+            x[:4, ::-1].T,
+            x[::2].T,
+            x[7::-2].T,
+            x[1:5].T,
+            x[:5, :4],
+            x[5:0:-1, 1:],
+        )
+        yield from (np.broadcast_to(x[0, :4], (5, 4)), unaligned(x)[:4].T)
+
+    for f, is_quick in ((lambda x, y: x + 2 * y, True), (lambda x, y: (x, x[1:]), False)):
+        for number in range(9):
+            compiled = nbx.jit(f, target="cpu")
+            for x in rng.random((3, 8, 5)):
+                view = list(views(x))[number]
+                assert_same(compiled(view, view), f(view, view))
+            assert bool(compiled._shortcuts) == (is_quick and number < 8)
 
 
 def test_a_failed_check_has_the_effects_before_it_once(capsys):
