@@ -63,7 +63,7 @@ def start(workload, name):
 
     arrays = [library.to_array(x) for x in inputs]
     first_call, result = call()
-    memory = _peak_bytes() - idle
+    memory = peak_bytes() - idle
     results = [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
     data = sum(x.nbytes for x in (*inputs, *results))
     _calls.append(call)
@@ -98,7 +98,7 @@ def sample(x):
     return x[np.unravel_index(np.linspace(0, x.size - 1, _SAMPLE, dtype=np.int64), x.shape)]
 
 
-def _peak_bytes():
+def peak_bytes():
     if psutil.LINUX:  # There `getrusage` also counts the process that started this one.
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))

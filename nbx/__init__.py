@@ -7,7 +7,7 @@ from nbx.library.lax.conv import conv_dimension_numbers
 from nbx.library.lax.tilings import BlockSpec
 from nbx.targets.lookup import devices, get_target
 from nbx.transforms.arguments import ShapeDtypeStruct
-from nbx.transforms.custom import custom_jvp, custom_vjp, stop_gradient
+from nbx.transforms.custom import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp
 from nbx.transforms.jit import jit
 from nbx.transforms.kernel_call import kernel_call
@@ -33,6 +33,7 @@ __all__ = [
     "ShapeDtypeStruct",
     "associative_scan",
     "broadcasted_iota",
+    "checkpoint",
     "cond",
     "conv_dimension_numbers",
     "conv_general_dilated",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from nbx.ir.graph import Graph, Node, Type, Value
-from nbx.ops.base import Primitive
+from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import full
 
 T = TypeVar("T")
@@ -84,6 +84,29 @@ class Loop(Primitive):
     def positions(self, node: Node) -> int:
         """Those of its body are counted apart."""
         return 1
+
+    def vjp_onto(
+        self,
+        node: Node,
+        cotangents: Derivatives,
+        active: Sequence[bool],
+        totals: Derivatives,
+        transient: Container[Value],
+        batch: int,
+    ) -> Derivatives:
+        """In place of `vjp`: the operands' cotangents, added to their `totals`.
+
+        It may be inside other loops. Those would have to keep any value that is `transient`, and
+        have `batch` elements if they are mapped.
+        """
+        raise NotImplementedError
+
+
+class Checkpoint(Loop):
+    """A branch that is always taken, of which reverse mode keeps only the operands."""
+
+    def __str__(self) -> str:
+        return f"checkpoint {super().__str__()}"
 
 
 def counted(

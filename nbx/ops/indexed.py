@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
-from nbx.ir.graph import Node, Shape, Type, Value
+from nbx.ir.graph import Node, Shape, Type, Value, make
 from nbx.ir.index import Mask, Point
 from nbx.ir.scalar.elements import Element
 from nbx.ops import views
@@ -122,13 +122,28 @@ class Update(Primitive):
         return operands[2:], self.region.shape[self.batch_rank :][: len(operands) - 2]
 
     def added_to(self, node: Node, total: Value) -> Value | None:
-        is_sparse = self.combine == "add" and scalar_constant(node.operands[0]) == 0
-        return self(total, *node.operands[1:]) if is_sparse else None
+        return added(total, parts) if (parts := additions(node.results[0])) else None
 
     def read(self, x: Value, indices: Sequence[Value]) -> Value:
         """The part of `x` that would be written."""
         part = views.view(views.reshape(x, self.base), self.region.shape, self.region.coordinates)
         return Gather(self.batch_rank)(part, *indices) if indices else part
+
+
+def additions(x: Value) -> list[Node]:
+    """The updates that add to parts of an array of zeros, if that is all that `x` is."""
+    parts = []
+    while x.node and isinstance(x.op, Update) and x.op.combine == "add":
+        parts.append(x.node)
+        x = x.node.operands[0]
+    return parts[::-1] if scalar_constant(x) == 0 else []
+
+
+def added(total: Value, parts: Sequence[Node]) -> Value:
+    """`total`, with some `additions` made to it."""
+    for part in parts:
+        (total,) = make(part.op, [total, *part.operands[1:]])
+    return total
 
 
 def picks_shape(shape: Shape, indices: Sequence[Value], batch: int) -> Shape:

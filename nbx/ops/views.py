@@ -167,9 +167,6 @@ class Reshape(Rearrangement):
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and reshape(t, self.shape) for t in tangents]
 
-    def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
-        return [c and reshape(c, node.operands[0].shape) for c in cotangents]
-
 
 def _reshaped(at: Point, old: Shape, new: Shape) -> Point:
     """Regroups each run of axes on its own, so that an axis that is kept keeps its index."""

@@ -16,16 +16,19 @@ def batch(nodes: Sequence[Node], inputs: Mapping[Value, Value], size: int) -> di
     new = dict(inputs)
     for node in copying(nodes):
         if any(x in new for x in node.operands):
-            assert isinstance(node.op, Primitive)
             operands = [new.get(x, x) for x in node.operands]
-            mapped = [x.ndim > old.ndim for x, old in zip(operands, node.operands, strict=True)]
-            if any(mapped):
-                whole = [x if m else repeat(x, size) for x, m in zip(operands, mapped, strict=True)]
-                results = node.op.batch(whole, mapped)
-            else:
-                results = node.op.apply(*operands)
-            new.update(zip(node.results, results, strict=True))
+            new.update(zip(node.results, results(node, operands, size), strict=True))
     return new
+
+
+def results(node: Node, operands: Sequence[Value], size: int) -> tuple[Value, ...]:
+    """Those of one node, for operands of which those with an extra axis are batches."""
+    assert isinstance(node.op, Primitive)
+    mapped = [x.ndim > old.ndim for x, old in zip(operands, node.operands, strict=True)]
+    if not any(mapped):
+        return node.op.apply(*operands)
+    whole = [x if m else repeat(x, size) for x, m in zip(operands, mapped, strict=True)]
+    return node.op.batch(whole, mapped)
 
 
 def as_batch(single: Value, new: Mapping[Value, Value], size: int) -> Value:

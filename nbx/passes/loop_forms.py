@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from nbx.ir.graph import Graph, Op, Type, Value, make
+from nbx.ir.graph import Graph, Node, Op, Type, Value, make
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.indexed import Update
 from nbx.passes import batching
 
+# State up to this size is chosen whole, and can stay in registers.
+_SMALL = 16
 
-def inline_if(graph: Graph, arguments: Sequence[Value], allowed: Value) -> tuple[Value, ...]:
-    """Inlines `graph` so that it surely ends unless `allowed`, though its results are then junk."""
+
+def inline_if(
+    graph: Graph, arguments: Sequence[Value], allowed: Value, writers: Container[Node] = ()
+) -> tuple[Value, ...]:
+    """Inlines `graph` so that it surely ends unless `allowed`, though its results are then junk.
+
+    The `writers` are updates and loops, which then leave their arrays as they are.
+    """
+    nodes = iter(graph.nodes)
 
     def remake(op: Op, operands: list[Value]) -> tuple[Value, ...]:
-        if not isinstance(op, Loop) or not op.may_not_end:
+        is_writer = next(nodes) in writers
+        if is_writer and isinstance(op, Update):
+            old, new, *indices = operands
+            idle = full((), -0.0, new.dtype) if op.combine else op.read(old, indices)
+            return op.apply(old, apply("where", allowed, new, idle), *indices)
+        if not isinstance(op, Loop) or not (is_writer or op.may_not_end):
             return make(op, operands)
         if not op.stacks:
             return op.apply(apply("logical_and", operands[0], allowed), *operands[1:])
@@ -28,38 +43,47 @@ def inline_if(graph: Graph, arguments: Sequence[Value], allowed: Value) -> tuple
     return graph.inline(arguments, remake)
 
 
-def predicated(loop: Loop) -> Loop:
-    """The same loop, but with a body that does no harm if it is run after the loop has ended."""
+def predicated(loop: Loop, exempt: Container[Value] = ()) -> Loop:
+    """The same loop, but with a body that does no harm if it is run after the loop has ended.
+
+    A write to part of an array still costs only that part. The state that is `exempt` is left to
+    the caller.
+    """
+    if loop.stacks:
+        return loop
+    pairs = list(zip(loop.body.inputs[1:], loop.body.outputs, strict=False))
+    chains = {old: _writers(old, new) for old, new in pairs if old not in exempt}
+    writers = {node for chain in chains.values() for node in chain}
 
     def body(*args: Value) -> list[Value]:
         running, state = args[1], args[1 : 1 + loop.carried]
-        new = inline_if(loop.body, args, running)
+        found = zip(pairs, state, inline_if(loop.body, args, running, writers), strict=True)
         return [
-            x if x is y else apply("where", running, y, x) for x, y in zip(state, new, strict=True)
+            y if x is y or old in exempt or chains[old] else apply("where", running, y, x)
+            for (old, _), x, y in found
         ]
 
-    if loop.stacks:
-        return loop
     return replace(loop, body=Graph.of(body, (x.type for x in loop.body.inputs)))
 
 
-def with_fixed_trips(loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
-    """A loop that may stop early, as one that takes all its steps and branches round the rest."""
-    types = [x.type for x in loop.body.inputs]
-    state, rest = types[1 : 1 + loop.carried], types[1 + loop.carried :]
+def _writers(old: Value, new: Value) -> list[Node]:
+    """What leads from one large array to the other, if each of those can be kept from writing."""
+    chain: list[Node] = []
+    while new is not old and (node := new.node) and old.size > _SMALL:
+        if isinstance(op := node.op, Loop) and not (op.stacks or op.mapped):
+            new = node.operands[node.results.index(new)]
+        elif isinstance(op, Update) and _has_idle_form(op, node):
+            new = node.operands[0]
+        else:
+            break
+        chain.append(node)
+    return chain if new is old else []
 
-    def numbered(_: Value, *args: Value) -> Sequence[Value]:
-        return loop.body.inline([args[-1], *args[:-1]])
 
-    branch = Loop(Graph.of(numbered, [STEP, *state, *rest, STEP]), loop.carried, steps=1)
-
-    def body(step: Value, always: Value, *args: Value) -> list[Value]:
-        return [always, *branch.apply(*args, step)]
-
-    graph = Graph.of(body, [STEP, state[0], *state, *rest])
-    mapped = loop.mapped and (False, *loop.mapped)
-    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps, mapped)
-    return op.apply(full((), True, bool), *operands)[1:]
+def _has_idle_form(op: Update, node: Node) -> bool:
+    old, new, *_ = node.operands
+    is_sum = op.combine == "add" and old.dtype.kind in "iuf"
+    return (is_sum or not op.combine) and old.dtype == new.dtype
 
 
 def in_step(

@@ -1,4 +1,4 @@
-"""Derivative rules that users write."""
+"""How users steer a derivative: constants, checkpoints and rules of their own."""
 
 import functools
 import inspect
@@ -20,6 +20,23 @@ Function = Callable[..., Any]
 def stop_gradient(x: Any) -> Any:
     """The same nested arrays, which count as constants in every derivative."""
     return custom_derivatives.stop_gradient(x) if is_tracing() else x
+
+
+class checkpoint(Wrapper):
+    """`fun`, of which reverse mode keeps only what it reads. The rest is computed again."""
+
+    def __init__(self, fun: Function) -> None:
+        require_function("checkpoint", fun)
+        super().__init__(fun)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        call = functools.partial(intercept.call, self._fun, *args, **keywords)
+        if not is_tracing() or not current().differentiation.order:
+            return call()
+        return custom_derivatives.checkpointed(call, (args, keywords))
+
+    def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
+        return interpreting.call(self._fun, *args, **keywords)
 
 
 class _Custom(Wrapper):

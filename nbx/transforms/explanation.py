@@ -36,6 +36,7 @@ class Explanation:
         self._rows = [(list(_facts(k, is_cpu)), _sources(k.lines)) for k in kernels[:_MOST_KERNELS]]
         loops = report.loop_reports(staged.graph, staged.target.machine)
         self._notes = [f"The loop at {_place(line)} runs {how}." for line, how in loops]
+        self._notes += [f"To reverse {_place(at)}, it keeps {what}." for at, what in staged.kept]
         self._notes += [f"On the host: {call}" for call in report.host_reports(plan)]
         self._notes += [f"Python runs the call if {exit_}" for exit_ in staged.exits]
         self._notes += [f"Traced again: {reason}." for reason in retraces]

@@ -12,6 +12,7 @@ from nbx.compiler.program import Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.ir.graph import Graph, Type, Value
 from nbx.ops.status import OK
+from nbx.passes.autodiff import records
 from nbx.passes.autodiff.cleanup import tidied
 from nbx.passes.effects import have_effects
 from nbx.targets import lookup
@@ -60,6 +61,7 @@ class Staged:
         trace = partial(self._trace, function, arguments, roots)
         graph, recording = retracing.settled(trace, arguments.scalars, journal, hints, frozen)
         self.graph, constants = lift_constants(tidied(graph))
+        self.kept = list(records.summaries(graph))
         self._outside, self.changed = recording.outside, recording.changed
         self.changed += [history.__nbx_real__() for history in recording.outside.growing.values()]
         self.tape, self.holds = recording.tape, recording.outside.guard()

@@ -593,10 +593,9 @@ def newton_root(a):
     return root
 
 
-def test_a_while_on_the_data_has_only_forward_derivatives():
+def test_a_while_on_the_data_has_derivatives():
     assert nbx.jvp(newton_root, (np.float64(4),), (np.float64(1),))[1] == pytest.approx(0.25)
-    with pytest.raises(TypeError, match=r"reverse mode(?s:.*)test_loops.py"):
-        nbx.grad(newton_root)(np.array(4.0))
+    assert nbx.grad(newton_root)(np.array(4.0)) == pytest.approx(0.25)
 
 
 # Errors

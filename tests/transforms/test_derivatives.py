@@ -250,10 +250,6 @@ def test_a_block_kernel_takes_a_custom_vjp(target, rng):
     close(nbx.jit(nbx.grad(lambda x: blockwise(np.sin, x).sum()), target=target)(x), np.cos(x))
 
 
-def _halving(x):
-    return nbx.while_loop(lambda y: y > 1, lambda y: y / 2, x)
-
-
 def _closing(x):
     f = nbx.custom_jvp(lambda y: x * y)
     f.defjvps(lambda t, out, y: t * x)
@@ -301,7 +297,6 @@ ONES = np.ones(3)
         (lambda: nbx.jvp(np.sin, (ONES,), (1.0,)), r"tangent has shape \(\)"),
         (lambda: nbx.jvp(np.sin, (ONES,), (ONES, ONES)), r"must be nested as \(\*,\)"),
         (lambda: nbx.vjp(np.sin, ONES)[1](ONES * 1j), "cotangent is complex128"),
-        (lambda: nbx.grad(_halving)(9.0), "(?s)depends on the data.*return nbx.while_loop"),
         (lambda: nbx.jvp(doubled_vjp, (1.0,), (1.0,)), "has no forward mode"),
         (lambda: nbx.grad(_closing)(1.0), "closes over a value"),
         (lambda: nbx.grad(nbx.custom_vjp(np.sin))(1.0), "call its defvjp"),

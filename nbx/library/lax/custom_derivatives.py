@@ -9,9 +9,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.ir.graph import Value, dependents
-from nbx.ops.elementwise import apply
+from nbx.ir.graph import Past, Value, dependents, nodes_behind
+from nbx.ops.control import STEP, Checkpoint
+from nbx.ops.elementwise import apply, full
 from nbx.ops.tangents import filled, is_continuous, zeros_like
 from nbx.passes import branching
 from nbx.passes.autodiff.cleanup import tidied
@@ -23,6 +26,7 @@ from nbx.tracing.flow.outcome import Held
 from nbx.tracing.flow.subgraphs import Call
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views.storage import Constant, Storage
 
 Function = Callable[..., Any]
 
@@ -40,6 +44,27 @@ def stop_gradient(x: Any) -> Any:
         return tracer.in_form(apply("stop_gradient", leaf.value), leaf.form, kind)
 
     return trees.mapped(stopped, x)
+
+
+def checkpointed(call: Callable[[], Any], arguments: Any) -> Any:
+    """The call is traced as usual. Then the work behind its results is put in a `Checkpoint`."""
+    past = Past()
+    result = call()
+    leaves = trees.flatten((result, arguments))[0]
+    storages = (x.storage.base for x in leaves if type(x) is Tracer and not x.storage.is_known)
+    made = {
+        x: x.value for x in storages if type(x) in (Storage, Constant) and is_continuous(x.value)
+    }
+    inside = {x for node in nodes_behind(made.values(), past) for x in node.results}
+    if made := {storage: x for storage, x in made.items() if x in inside}:
+        running, slots = Value((), np.dtype(bool)), [Value(*x.type) for x in made.values()]
+        inputs, outputs = [Value(*STEP), running, *slots], [running, *made.values()]
+        body, captured = branching.enclose(inputs, outputs, inside)
+        op = Checkpoint(body, len(outputs), steps=1)
+        _, *values = op.apply(full((), True, bool), *map(zeros_like, slots), *captured)
+        for storage, value in zip(made, values, strict=True):
+            storage.restore(value)
+    return result
 
 
 class _Floats:

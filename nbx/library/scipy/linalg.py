@@ -259,8 +259,6 @@ def lu_solve(
 
 _PADE = [math.comb(13, k) * math.factorial(26 - k) / math.factorial(26) for k in range(14)]
 _LARGEST_NORM = 4.25
-# Reverse mode needs a bound on the steps of a loop.
-_MOST_SQUARINGS = 64
 
 
 def _squarings(a: Array) -> Array:
@@ -288,15 +286,7 @@ def _exponential(a: Array) -> Array:
         for n in (0, 1)
     )
     x = np.linalg.solve(even - a @ odd, even + a @ odd)
-    if not current().differentiation.order:
-        return control.fori_loop(0, count, lambda _, x: x @ x, x)
-    message = f"nbx differentiates expm only for norms below 2**{_MOST_SQUARINGS}"
-    current().check(convert.value(count > _MOST_SQUARINGS), UnsupportedError, message)
-
-    def step(n: Tracer, x: Array) -> Array:
-        return control.cond(n < count, lambda x: x @ x, lambda x: x, x)
-
-    return control.fori_loop(0, _MOST_SQUARINGS, step, x)
+    return control.fori_loop(0, count, lambda _, x: x @ x, x)
 
 
 @implements(linalg.expm)

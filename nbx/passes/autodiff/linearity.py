@@ -1,7 +1,7 @@
 """Tells whether a user's rule is linear, as it must be to have a transpose."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import compress
 
 from nbx.ir.graph import Graph, Node, Value, nodes_behind
@@ -11,6 +11,7 @@ from nbx.ops.elementwise import ADDITIVE, Map, scalar_constant
 from nbx.ops.products import Product
 from nbx.ops.tangents import present
 from nbx.passes.autodiff import modes
+from nbx.passes.autodiff.records import Recorded
 
 # These single out special values, as `np.interp` does, and almost everywhere they are constant.
 _GUARDS = frozenset({"isnan", "isinf", "isfinite", "equal", "not_equal"})
@@ -20,12 +21,38 @@ def is_linear(graph: Graph, active: Sequence[bool]) -> bool:
     """Whether its derivative in the `active` inputs is the same wherever it is taken."""
     seeds = [Value(*x.type) for x in graph.outputs]
     slopes = present(modes.backward(graph, seeds, active))
-    moving = {x for x, is_active in zip(graph.inputs, active, strict=True) if is_active}
-    guards = {n for n in graph.nodes if isinstance(n.op, Map) and n.op.function in _GUARDS}
-    for node in nodes_behind(slopes):
-        if node not in guards and not moving.isdisjoint(node.operands):
-            moving.update(node.results)
+    moving = _reached(compress(graph.inputs, active), slopes, _guards(graph))
     return moving.isdisjoint(slopes)
+
+
+def _guards(graph: Graph) -> set[Node]:
+    return {n for n in graph.nodes if isinstance(n.op, Map) and n.op.function in _GUARDS}
+
+
+def _reached(
+    sources: Iterable[Value], outputs: Sequence[Value], guards: Container[Node] = ()
+) -> set[Value]:
+    """The values that change with the sources."""
+    moving = set(sources)
+    for node in nodes_behind(outputs):
+        op, flags = node.op, [x in moving for x in node.operands]
+        if isinstance(op, Recorded):
+            moving.update(compress(node.results, flags))
+        elif isinstance(op, Loop):
+            moving.update(compress(node.results, _reached_by_steps(op, flags)))
+        elif any(flags) and node not in guards:
+            moving.update(node.results)
+    return moving
+
+
+def _reached_by_steps(loop: Loop, flags: list[bool]) -> list[bool]:
+    while True:
+        moving = _reached(compress(loop.body.inputs[1:], flags), loop.body.outputs)
+        results = [flags[0] or x in moving for x in loop.body.outputs]
+        state = list(map(operator.or_, flags[: loop.carried], results))
+        if state == flags[: loop.carried]:
+            return [*state, *results[loop.carried :]]
+        flags[: loop.carried] = state
 
 
 def zero_outputs(graph: Graph, is_zero: Sequence[bool]) -> list[bool]:

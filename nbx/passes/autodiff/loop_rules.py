@@ -1,22 +1,26 @@
 """The derivatives of a loop, and so of a branch.
 
-Forward mode carries tangents beside the state. Reverse mode stacks what each step has to
-remember, and then runs a second loop from the last step to the first.
+Forward mode carries tangents beside the state. Reverse mode records the loop, and then runs a
+second one from the last step to the first. `budget.py` chooses what is recorded.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
-from nbx.errors import UnsupportedError
-from nbx.ir.graph import Graph, Node, Value, dependents, nodes_behind
-from nbx.ops import adjoints, views
-from nbx.ops.base import Derivatives, Fusible
-from nbx.ops.control import STEP, Loop
-from nbx.ops.elementwise import apply, full
-from nbx.ops.tangents import filled, present, refilled, zeros_like
-from nbx.passes import batching, loop_forms
-from nbx.passes.autodiff import modes
+from nbx.ir.graph import Graph, Node, Type, Value
+from nbx.ops import adjoints, indexed
+from nbx.ops.base import Derivatives
+from nbx.ops.control import STEP, Checkpoint, Loop
+from nbx.ops.elementwise import full, scalar_constant
+from nbx.ops.tangents import filled, plus, present, refilled, zeros_like
+from nbx.passes.autodiff import budget, modes
+from nbx.passes.autodiff import totals as shared_totals
+from nbx.passes.autodiff.frames import RUNNING, integer
+from nbx.passes.autodiff.records import Recorded
+from nbx.passes.autodiff.steps import FIRST, Step
+from nbx.passes.autodiff.tapes import Schedule
 
 # A batch may keep a total for each of its elements, of a shared array up to this size.
 _TINY = 64
@@ -62,124 +66,117 @@ def forward(loop: Loop, node: Node, tangents: Derivatives) -> Derivatives:
     return [next(rest) if flag else None for flag in results]
 
 
-@Loop.defines("vjp")
+@Loop.defines("vjp_onto")
 def backward(
-    loop: Loop, node: Node, cotangents: Derivatives, active: Sequence[bool]
+    loop: Loop,
+    node: Node,
+    cotangents: Derivatives,
+    active: Sequence[bool],
+    totals: Derivatives,
+    transient: Container[Value],
+    batch: int,
 ) -> Derivatives:
-    if loop.steps is None:
-        raise UnsupportedError(
-            "reverse mode cannot pass through a loop whose number of steps depends on the data; "
-            "use nbx.scan or fixed bounds, forward mode (jvp, jacfwd), or a custom_vjp",
-            node.origin,
-        )
-    if loop.steps > 1 and not loop.has_fixed_trips:
-        whole = modes.expansion(node, lambda *args: loop_forms.with_fixed_trips(loop, args))
-        return modes.pull(whole, node.operands, cotangents, active)
+    flags = [x in transient for x in node.operands]
+    takes_all_steps = _takes_all_steps(loop, node.operands[0])
+    single = replace(loop if takes_all_steps else _without_rows(loop), mapped=())
+    batch *= loop.batch_size(node.operands) if loop.mapped else 1
+    step = Step(single, list(map(bool, cotangents)), moving(loop, active)[0], flags, batch)
+    reverse = partial(_reversed, budget.schedule(step, takes_all_steps))
     if loop.mapped:
-        return _mapped_backward(loop, node, cotangents, active)
-    return _Reversal(loop, cotangents, active).apply(node.operands)
+        return _mapped(reverse, loop, node, cotangents, active, totals)
+    return reverse(node.operands, node.results, cotangents, totals)
 
 
-def _mapped_backward(
-    loop: Loop, node: Node, cotangents: Derivatives, active: Sequence[bool]
+def _takes_all_steps(loop: Loop, running: Value) -> bool:
+    is_entered = loop.stacks or bool(scalar_constant(running))
+    is_plain = bool(loop.steps) and not isinstance(loop, Checkpoint)
+    return is_plain and loop.has_fixed_trips and is_entered
+
+
+def _without_rows(loop: Loop) -> Loop:
+    """The scanned arrays become fixed values."""
+    if not loop.scanned:
+        return loop
+
+    def body(step: Value, *args: Value) -> Sequence[Value]:
+        state, arrays, fixed = loop.split(args)
+        rows = (indexed.gather(x, [step]) for x in arrays)
+        return loop.body.inline([step, *state, *rows, *fixed])
+
+    state, rows, fixed = loop.split([x.type for x in loop.body.inputs[1:]])
+    arrays = (Type((loop.steps or 0, *shape), dtype) for shape, dtype in rows)
+    return replace(loop, body=Graph.of(body, [STEP, *state, *arrays, *fixed]), scanned=0)
+
+
+def _reversed(
+    schedule: Schedule,
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    cotangents: Derivatives,
+    totals: Derivatives,
 ) -> Derivatives:
-    pairs = list(zip(node.operands, loop.mapped, strict=True))
-    shared = [x for x, is_mapped in compress(pairs, active) if not is_mapped]
-    if loop.has_fixed_trips and not loop.mapped[0] and any(x.size > _TINY for x in shared):
-        # With the whole batch in step, the gradient of shared weights is one product.
-        whole = modes.expansion(
-            node, lambda *args: loop_forms.in_step(loop, args, lambda op, given: op.apply(*given))
-        )
-        return modes.pull(whole, node.operands, cotangents, active)
-    singles = [Value(x.shape[is_mapped:], x.dtype) for x, is_mapped in pairs]
-    seeds = [c and Value(c.shape[1:], c.dtype) for c in cotangents]
-    found = _Reversal(replace(loop, mapped=()), seeds, active).apply(singles)
-    one = Graph((*singles, *present(seeds)), tuple(present(found)))
-    given = [*node.operands, *present(cotangents)]
-    batches = refilled(found, batching.call(one, given, loop.batch_size(node.operands)))
+    step, names = schedule.step, schedule.step.loop.body.inputs[1:]
+    frame = dict(zip(names[1:], operands[1:], strict=True)) | {FIRST: integer(0)}
+    frame[RUNNING] = full((), True, bool) if step.loop.stacks else operands[0]
+    if schedule.saved:
+        found = schedule.record(frame, step.state, step.stacks)
+        again = (found[name] for name in (RUNNING, *step.state, *step.stacks))
+        pairs = (x for pair in zip(results, again, strict=True) for x in pair)
+        mark = Recorded(len(schedule.saved), str(schedule))
+        saved = mark.apply(*(found[name] for name in schedule.saved), *pairs)
+        frame |= zip(schedule.saved, saved, strict=True)
+    first = dict(zip(names, totals, strict=True))
+    first |= zip(step.state, cotangents[1:], strict=False)
+    frame |= {name: first[x] or zeros_like(x) for x, name in step.carried.items()}
+    frame |= zip(present(step.seeds), present(cotangents[step.loop.carried :]), strict=True)
+    found = schedule.reverse(frame)
+    terms = {x: found[name] for x, name in (step.carried | step.row_terms).items()}
     return [
-        c if is_mapped or not c else adjoints.total(c, [0])
-        for c, is_mapped in zip(batches, loop.mapped, strict=True)
+        terms[x] if x in terms and x in step.fixed else plus(total, terms.get(x))
+        for x, total in zip(names, totals, strict=True)
     ]
 
 
-class _Reversal:
-    """The backward step, in terms of the values of the forward one."""
+def _mapped(
+    reverse: Callable[..., Derivatives],
+    loop: Loop,
+    node: Node,
+    cotangents: Derivatives,
+    active: Sequence[bool],
+    totals: Derivatives,
+) -> Derivatives:
+    """The batch of one element's reverse. A large array that they share has only one total."""
+    flags = list(zip(node.operands, loop.mapped, strict=True))
+    own = [total if m else None for total, m in zip(totals, loop.mapped, strict=True)]
+    first_fixed = loop.carried + loop.scanned
+    shared = [
+        n
+        for n, (x, m) in enumerate(flags)
+        if active[n] and not m and x.size > _TINY and n >= first_fixed
+    ]
+    operands = [_one(x, is_mapped) for x, is_mapped in flags]
+    results = [Value(x.shape[1:], x.dtype) for x in node.results]
+    seeds, starts = ([x and Value(x.shape[1:], x.dtype) for x in xs] for xs in (cotangents, own))
+    for n in shared:
+        own[n] = totals[n] or zeros_like(node.operands[n])
+        starts[n] = Value(*node.operands[n].type)
+    found = reverse(operands, results, seeds, starts)
+    given = zip(
+        (*operands, *results, *seeds, *starts),
+        (*node.operands, *node.results, *cotangents, *own),
+        strict=True,
+    )
+    arguments = {name: x for name, x in given if name and x and not name.node}
+    graph = Graph(tuple(arguments), tuple(present(found)))
+    size, sums = loop.batch_size(node.operands), [starts[n] for n in shared]
+    batches = refilled(found, shared_totals.call(graph, [*arguments.values()], size, sums))
+    return [
+        c if m or n in shared else plus(total, c and adjoints.total(c, [0]))
+        for n, (c, m, total) in enumerate(zip(batches, loop.mapped, totals, strict=True))
+    ]
 
-    def __init__(self, loop: Loop, cotangents: Derivatives, active: Sequence[bool]) -> None:
-        self.loop, self.cotangents = loop, cotangents
-        self.step, *inputs = loop.body.inputs
-        self.state, self.rows, self.fixed = loop.split(inputs)
-        self.stacked = [c and Value(c.shape[1:], c.dtype) for c in cotangents[loop.carried :]]
-        flags = [False, *moving(loop, active)[0]]
-        # The cotangents that go from step to step: of state, and running totals for fixed values.
-        carried = {x: Value(*x.type) for x, c in zip(self.state, cotangents, strict=False) if c}
-        while True:
-            seeds = [*map(carried.get, self.state), *self.stacked]
-            totals = [None if x in self.state else carried.get(x) for x in loop.body.inputs]
-            terms = modes.backward(loop.body, seeds, flags, totals)
-            self.found = dict(zip(loop.body.inputs, terms, strict=True))
-            more = [x for x in (*self.state, *self.fixed) if self.found[x] and x not in carried]
-            if not more:
-                break
-            carried |= {x: Value(*x.type) for x in more}
-        self.carried = carried
-        self.outputs = [self.found[x] or zeros_like(x) for x in carried]
-        self.outputs += present(self.found[x] for x in self.rows)
 
-    def remembered(self) -> list[Value]:
-        """What the forward steps must stack. Elementwise work is done again instead."""
-        backward = dependents([*self.carried.values(), *present(self.stacked)], self.outputs)
-        stateful = dependents(self.state, self.outputs)
-        changing = dependents([self.step, *self.state, *self.rows], self.outputs)
-        kept: list[Value] = []
-        seen, wanted = {self.step, *self.rows}, list(self.outputs)
-        while wanted:
-            if (x := wanted.pop()) in seen or x not in changing:
-                continue
-            seen.add(x)
-            operands = x.node.operands if x.node else ()
-            is_part = any(y in stateful and y.size > x.size for y in operands)
-            if x in backward or (isinstance(x.op, Fusible) and not is_part):
-                wanted += operands
-            else:
-                kept.append(x)
-        return kept
-
-    def apply(self, operands: Sequence[Value]) -> Derivatives:
-        loop = self.loop
-        outer = dict(zip(loop.body.inputs[1:], operands, strict=True))
-        scanned = {x: outer[x] for x in self.rows}
-        stacks = self.cotangents[loop.carried :]
-        scanned |= zip(present(self.stacked), present(stacks), strict=True)
-        fixed = {x: outer[x] for x in self.fixed}
-        if loop.steps == 1:
-            fixed |= {x: outer[x] for x in self.state}
-        elif kept := self.remembered():
-            longer = replace(loop, body=Graph(loop.body.inputs, (*loop.body.outputs, *kept)))
-            scanned |= zip(kept, longer.apply(*operands)[len(loop.body.outputs) :], strict=True)
-        nodes = nodes_behind(self.outputs, scanned)
-        read = {*self.outputs, *(x for node in nodes for x in node.operands)}
-        scanned, fixed = ({x: part[x] for x in part if x in read} for part in (scanned, fixed))
-        final = dict(zip(self.state, self.cotangents, strict=False))
-        _, *results = self._loop([*scanned], [*fixed]).apply(
-            operands[0],
-            *(final.get(x) or zeros_like(x) for x in self.carried),
-            *(views.flip(x, 0) for x in scanned.values()),
-            *fixed.values(),
-        )
-        found = dict(zip(self.carried, results, strict=False))
-        rows = (x for x in self.rows if self.found[x])
-        found |= zip(rows, (views.flip(x, 0) for x in results[len(self.carried) :]), strict=True)
-        return [found.get(x) for x in loop.body.inputs[1:]]
-
-    def _loop(self, scanned: Sequence[Value], fixed: Sequence[Value]) -> Loop:
-        inputs = (*self.carried.values(), *scanned, *fixed)
-        graph = Graph((self.step, *inputs), tuple(self.outputs)).detached()
-        last = full((), (self.loop.steps or 0) - 1, STEP.dtype)
-
-        def body(step: Value, running: Value, *args: Value) -> list[Value]:
-            return [running, *graph.inline([apply("subtract", last, step), *args])]
-
-        types = [STEP, self.state[0].type, *(x.type for x in inputs)]
-        return Loop(Graph.of(body, types), 1 + len(self.carried), len(scanned), self.loop.steps)
+def _one(x: Value, is_mapped: bool) -> Value:
+    """A stand-in for one element's operand."""
+    shape, known = x.shape[is_mapped:], scalar_constant(x)
+    return Value(shape, x.dtype) if known is None else full(shape, known, x.dtype)

@@ -4,11 +4,12 @@ A cotangent `c` of a value `z` stands for the linear map `dz -> real(sum(c * dz)
 conjugates a factor, which is JAX's convention. None stands for a derivative that is zero.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import compress
 
 from nbx.ir.graph import Graph, Node, Value, copying
 from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.control import Loop
 from nbx.ops.elementwise import scalar_constant
 from nbx.ops.tangents import is_continuous, plus, present, refilled
 from nbx.passes.autodiff import usage
@@ -42,9 +43,17 @@ def forward(graph: Graph, tangents: Derivatives) -> Derivatives:
 
 
 def backward(
-    graph: Graph, cotangents: Derivatives, active: Sequence[bool], totals: Derivatives = ()
+    graph: Graph,
+    cotangents: Derivatives,
+    active: Sequence[bool],
+    totals: Derivatives = (),
+    transient: Container[Value] = (),
+    batch: int = 1,
 ) -> Derivatives:
-    """The cotangents of the `active` inputs, given those of the outputs, and added to `totals`."""
+    """The cotangents of the `active` inputs, given those of the outputs, and added to `totals`.
+
+    For the body of a loop, `transient` and `batch` are as `Loop.vjp_onto` takes them.
+    """
     moving = varying(graph, active)
     found = dict(zip(graph.inputs, totals, strict=False))
     uses: dict[Value, Use] = {}
@@ -56,9 +65,16 @@ def backward(
 
     add(graph.outputs, cotangents, map(usage.of_seed, cotangents))
     for node in copying(reversed(graph.nodes)):
-        if any(given := [found.pop(x, None) for x in node.results]):
-            used = [uses.pop(x, usage.UNKNOWN) for x in node.results]
-            add(node.operands, *usage.vjp(node, given, used, [x in moving for x in node.operands]))
+        if not any(given := [found.pop(x, None) for x in node.results]):
+            continue
+        used = [uses.pop(x, usage.UNKNOWN) for x in node.results]
+        flags = [x in moving for x in node.operands]
+        if isinstance(node.op, Loop):
+            so_far = [found.pop(x, None) for x in node.operands]
+            terms = node.op.vjp_onto(node, given, flags, so_far, transient, batch)
+            add(node.operands, terms, [usage.UNKNOWN] * len(flags))
+        else:
+            add(node.operands, *usage.vjp(node, given, used, flags))
     return [found.get(x) for x in graph.inputs]
 
 

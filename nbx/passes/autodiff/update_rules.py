@@ -30,9 +30,15 @@ def _vjp(op: Update, node: Node, cotangents: Derivatives, active: Sequence[bool]
     part, rest = cast(op.read(c, indices), new.dtype), (None for _ in indices)
     if op.combine:
         return [c, part if op.combine == "add" else apply("negative", part), *rest]
-    if indices and not op.distinct:
+    if indices and not op.distinct and _picks(op, new, len(indices)) > 1:
         part = apply("where", _lasts(op, c.shape, indices), part, zeros_like(part))
     return [op(c, zeros_like(new), *indices), part, *rest]
+
+
+def _picks(op: Update, new: Value, indices: int) -> int:
+    """How many there are for each element of the batch."""
+    rest = len(op.region.shape) - op.batch_rank - indices
+    return math.prod(new.shape[op.batch_rank : new.ndim - rest])
 
 
 def _lasts(op: Update, shape: Shape, indices: Sequence[Value]) -> Value:

@@ -14,9 +14,11 @@ import numpy as np
 from nbx.ir.graph import Node, Value
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import ADDITIVE, Map, apply, cast, full, scalar_constant
+from nbx.ops.indexed import Gather, Update
 
 # To follow a mask costs as much as to follow a cotangent, so it is done only through so many steps.
 _MOST_STEPS = 4
+_SPARSE = 16
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def vjp(
     terms = op.vjp(node, cotangents, active)
     if all(each == WHOLE for each in uses) and not op.drops(node):
         return terms, [WHOLE] * count
-    if op.routes(node) and use.steps < _MOST_STEPS:
+    if op.routes(node) and use.steps < _MOST_STEPS and (use.is_exact or not _is_sparse(node)):
         return terms, _routed(op, node, use, active)
     if not isinstance(op, Map) or op.drops(node):
         return terms, [UNKNOWN] * count
@@ -72,6 +74,13 @@ def vjp(
     if not (use.is_exact or use.nonzero):
         use = replace(use, nonzero=cotangents[0] and _is_nonzero(cotangents[0]))
     return [term and _where_used(term, use) for term in terms], [use] * count
+
+
+def _is_sparse(node: Node) -> bool:
+    """Whether it touches so little of an array that a mask of all of it would cost far more."""
+    if not isinstance(node.op, Gather | Update):
+        return False
+    return _SPARSE * node.operands[1].size <= node.operands[0].size
 
 
 def _routed(op: Primitive, node: Node, use: Use, active: Sequence[bool]) -> list[Use]:

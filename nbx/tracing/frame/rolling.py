@@ -32,7 +32,7 @@ from nbx.tracing.trace import both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.storage import Memory, Storage
 
-# Reverse mode keeps a row for each step that a loop might take.
+# A bound past this says nothing of how long a loop takes.
 _LOOSEST_BOUND = 1 << 24
 _LONGEST_ROTATION = 4
 _LARGE = 1 << 12

@@ -151,9 +151,7 @@ class Stepper:
             return left > steps
         if not freezing.is_foreseen(body.goes_on, self.site):
             return True
-        # Reverse mode needs the number of steps, which only running the loop can give.
-        hope = steps if is_constant else min(steps, _HOPEFUL_STEPS)
-        self.next_try = math.inf if current().differentiation.order else hope
+        self.next_try = steps if is_constant else min(steps, _HOPEFUL_STEPS)
         return self.taken >= self.next_try
 
     def _finish(self, body: Body) -> None:

@@ -1,0 +1,141 @@
+"""Batches a backward pass whose elements all add to the same totals, of which there is one copy.
+
+A total is only ever added to, or carried by a loop. Such a loop takes its whole batch in step.
+"""
+
+from collections.abc import Container, Sequence
+from itertools import compress
+
+from nbx.ir.graph import Graph, Node, Type, Value, copying, make
+from nbx.ops import adjoints, indexed, reductions, views
+from nbx.ops.control import STEP, Loop
+from nbx.ops.elementwise import Map, apply, full, scalar_constant
+from nbx.ops.indexed import Update
+from nbx.ops.products import Contract, Conv, Product
+from nbx.ops.tangents import plus, zeros_like
+from nbx.ops.views import Rearrangement, View
+from nbx.passes import batching, loop_forms
+
+
+def call(
+    graph: Graph,
+    arguments: Sequence[Value],
+    size: int,
+    totals: Container[Value],
+    live: Value | None = None,
+) -> list[Value]:
+    """As `batching.call`, but inputs that are `totals` gain the terms of each `live` element."""
+    new = dict(zip(graph.inputs, arguments, strict=True))
+    sums = {x for x in graph.inputs if x in totals}
+    for node in copying(graph.nodes):
+        operands, flags = [new[x] for x in node.operands], [x in sums for x in node.operands]
+        if not any(flags):
+            results = batching.results(node, operands, size)
+        elif isinstance(node.op, Loop):
+            results = _in_step(node, node.op, operands, flags, size, live)
+            sums.update(compress(node.results, flags))
+        else:
+            results = (_added(node, operands, flags.index(True), size, live),)
+            sums.update(node.results)
+        new.update(zip(node.results, results, strict=True))
+    return [new[x] if x in sums else batching.as_batch(x, new, size) for x in graph.outputs]
+
+
+def _added(node: Node, operands: list[Value], place: int, size: int, live: Value | None) -> Value:
+    """`node` adds a term to the operand at `place`."""
+    total, pairs = operands[place], zip(operands, node.operands, strict=True)
+    batches = [x if x.ndim > old.ndim else batching.repeat(x, size) for x, old in pairs]
+    if isinstance(node.op, Update):
+        batches[place] = zeros_like(batches[place])
+        (terms,) = node.op.batch(batches, [True] * len(batches))
+    else:
+        assert node.op == Map("add", total.dtype)
+        terms = batches[1 - place]
+    return plus(total, _summed(terms, live)) or total
+
+
+def _summed(x: Value, live: Value | None) -> Value:
+    """The sum along the first axis, where possible with no array that has a row for each term."""
+    op, operands = x.op, x.node.operands if x.node else ()
+    if parts := indexed.additions(x):
+        masked = zeros_like(x)
+        for part in parts:
+            _, new, *indices = part.operands
+            (masked,) = make(part.op, [masked, _masked(new, live), *indices])
+        every = views.affine(x.shape, [views.along(n, x.ndim) for n in range(1, x.ndim)])
+        return adjoints.unview(masked, every, x.shape[1:])
+    if op == Map("add", x.dtype):
+        first, second = (_summed(y, live) for y in operands)
+        return plus(first, second) or first
+    if x.node and isinstance(op, Rearrangement) and (row := op.row(x.node)):
+        return row(_summed(operands[0], live))
+    if x.node and isinstance(op, Product) and _has_batch_axis(op, x):
+        return _product(op, *(_masked(y, live) for y in operands))
+    if op == Map("multiply", x.dtype) and x.ndim == 3 and (factors := _outer_factors(operands)):
+        return _product(Contract(), *(_masked(y, live) for y in factors))
+    return adjoints.total(_masked(x, live), [0])
+
+
+def _masked(x: Value, live: Value | None) -> Value:
+    return apply("where", views.place(live, x.shape, [0]), x, zeros_like(x)) if live else x
+
+
+def _has_batch_axis(op: Product, x: Value) -> bool:
+    return x.ndim > 2 + (len(op.windows) if isinstance(op, Conv) else 0)
+
+
+def _outer_factors(operands: Sequence[Value]) -> tuple[Value, Value] | None:
+    """Of a batch of outer products, in a dtype that `Contract` takes."""
+    for column, row in (operands, operands[::-1]):
+        if column.dtype.itemsize > 2 and _repeats(column, 2) and _repeats(row, 1):
+            return views.take_range(column, 2, range(1)), views.take_range(row, 1, range(1))
+    return None
+
+
+def _repeats(x: Value, axis: int) -> bool:
+    return isinstance(x.op, View) and x.op.repeats(axis)
+
+
+def _product(op: Product, lhs: Value, rhs: Value) -> Value:
+    """The batch joins the axis that is summed over."""
+    size = lhs.shape[0] * lhs.shape[-1]
+    lhs = views.reshape(views.moveaxis(lhs, 0, -2), (*lhs.shape[1:-1], size))
+    rhs = views.reshape(views.moveaxis(rhs, 0, -3), (*rhs.shape[1:-2], size, rhs.shape[-1]))
+    return op(lhs, rhs)
+
+
+def _in_step(
+    node: Node,
+    loop: Loop,
+    operands: Sequence[Value],
+    flags: Sequence[bool],
+    size: int,
+    live: Value | None,
+) -> tuple[Value, ...]:
+    """As `loop_forms.in_step`. The `flags` mark the state that is totals."""
+    inputs = loop.body.inputs
+    totals = set(compress(inputs[1:], flags))
+    mapped = [x.ndim > old.ndim for x, old in zip(operands, node.operands, strict=True)]
+    state, rows, fixed = loop.split(list(zip(operands, mapped, flags, strict=True)))
+    initial = [x if m or is_total else batching.repeat(x, size) for x, m, is_total in state]
+    scanned = [views.moveaxis(x, 0, 1) if m else x for x, m, _ in rows]
+    is_together = loop.has_fixed_trips and bool(scalar_constant(operands[0]))
+    if live:
+        initial[0] = apply("logical_and", initial[0], live)
+    body = (loop if is_together and not live else loop_forms.predicated(loop, totals)).body
+    totals = set(compress(body.inputs[1:], flags))
+
+    def any_running(running: Value) -> Value:
+        return reductions.over_all("logical_or", running, False)
+
+    def whole(step: Value, running: Value, *args: Value) -> list[Value]:
+        mask = None if is_together and not live else args[0]
+        outputs = call(body, (step, *args), size, totals, mask)
+        return [running if loop.has_fixed_trips else any_running(outputs[0]), *outputs]
+
+    running = full((), True, bool) if is_together else any_running(initial[0])
+    types = [x.type for x in (running, *initial)] + [Type(x.shape[1:], x.dtype) for x in scanned]
+    graph = Graph.of(whole, [STEP, *types, *(x.type for x, *_ in fixed)])
+    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps)
+    _, *results = op.apply(running, *initial, *scanned, *(x for x, *_ in fixed))
+    return (*results[: loop.carried], *(views.moveaxis(x, 1, 0) for x in results[loop.carried :]))
