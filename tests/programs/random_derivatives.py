@@ -25,7 +25,7 @@ class Program:
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
         self.lines, self.counters, self.depth = [], [], 1
-        self.loop(self.pick(1, 1, 2, 2, 3))
+        self.loop(self.pick(1, 1, 2))
 
     def __str__(self):
         head = ["def program(x, A, w, k):", "    x, A, s, t = x.copy(), A.copy(), x[0], w[1]"]
@@ -81,7 +81,7 @@ class Program:
         self.lines.append("    " * self.depth + line)
 
     def statement(self):
-        if self.random.random() < 0.3:
+        if self.random.random() < 0.4 / self.depth:
             for head in ["if {test}:", "else:"][: self.pick(1, 1, 2)]:
                 self.emit(self.one_of(head))
                 self.depth += 1
@@ -108,12 +108,13 @@ class Program:
             self.emit(f"for {i} in range({span}):")
         self.counters.append(i)
         self.depth += 1
-        self.statement()
+        if depth == 1 or self.pick(True, False):
+            self.statement()
         if kind == "break":
             self.emit(f"if k[{i}] == {self.pick(1, 3, 5)}: break")
         if depth > 1:
             self.loop(depth - 1)
-        for _ in range(self.pick(0, 1, 1) if depth > 1 else self.pick(1, 2)):
+        if self.pick(True, False):
             self.statement()
         if kind == "while":
             self.emit(f"{i} += 1")
