@@ -40,6 +40,12 @@ def _scipy():
     return Library("scipy", scipy.__version__)
 
 
+def _numba():
+    import numba
+
+    return Library("numba", numba.__version__)
+
+
 def _jax():
     import jax
 
@@ -68,6 +74,7 @@ LIBRARIES = {
     "nbx": _nbx,
     "NumPy": _numpy,
     "SciPy": _scipy,
+    "Numba": _numba,
     "JAX": _jax,
     "PyTorch": _torch,
     "torch.compile": _torch_compile,

@@ -16,8 +16,9 @@ from nbx.ir.graph import Graph, Node, Op, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
+from nbx.ops.elementwise import Unset
 from nbx.ops.indexed import Update
-from nbx.ops.joins import Concat
+from nbx.ops.joins import Concat, Pad
 from nbx.ops.views import Rearrangement, View
 
 # The most work, in simple instructions, that is repeated to save a store and a load.
@@ -26,6 +27,9 @@ _REPEATED = 4
 _RARELY_REPEATED = 32
 # Limits on one kernel, which keep its compile time and its index expressions in bounds.
 _MOST_COST, _MOST_MOVES = 1000, 12
+# An empty array up to this size is filled all the same.
+_CLEARED = 1 << 12
+_FIRST = views.Coordinate(0, ())
 
 
 class Move(NamedTuple):
@@ -129,6 +133,9 @@ class _Fuser:
         return group
 
     def copy(self, value: Value, destination: Value, update: Update | None = None) -> Group:
+        if not update and value.size > _CLEARED and (zero := _unset(value)):
+            # One element is written, so that the memory is the array's from here on.
+            value, update = zero, Update(value.shape, views.affine((), [_FIRST] * value.ndim))
         group = Group(value, destination, update)
         if value.size:
             self.read(value, Use(self.new_group(group), (), value.size))
@@ -190,9 +197,8 @@ class _Fuser:
             if node.op.keeps_position(number):
                 self.read(operand, use)
             else:
-                self.read(
-                    operand, use._replace(path=(*use.path, Move(node.op, number, operand.shape)))
-                )
+                path = (*use.path, Move(node.op, number, operand.shape))
+                self.read(operand, use._replace(path=path, elements=_share(node, operand, use)))
 
     def update(self, node: Node, op: Update) -> None:
         """Copies the old array and writes the new part. Placement drops the copy where it can."""
@@ -255,6 +261,19 @@ class _Fuser:
             and all(move.is_invertible for move in use.path)
             and not self.hazards.expiry(node).time <= group.time < math.inf
         )
+
+
+def _share(node: Node, operand: Value, use: Use) -> int:
+    """How many elements of an operand are computed. Those under a thin padding do not count."""
+    size = node.results[0].size
+    is_thin = isinstance(node.op, Pad) and 7 * size <= 8 * operand.size <= 8 * size
+    return use.elements * operand.size // size if is_thin and size else use.elements
+
+
+def _unset(x: Value) -> Value | None:
+    """The scalar that it repeats, if it is an array with no contents."""
+    source = x.node.operands[0] if x.node and isinstance(x.op, View) else None
+    return source if source and isinstance(source.op, Unset) else None
 
 
 def _own_cost(node: Node) -> int:

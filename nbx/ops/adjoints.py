@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Node, Shape, Value
 from nbx.ops import indexed, joins, reductions, views
 from nbx.ops.base import Derivatives
@@ -19,7 +20,7 @@ _SPARSE = 16
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    running = np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
+    running = dtypes.widened(x.dtype)
     reducer = reductions.binary_reducer("add", running)
     return cast(reductions.reduce(reducer, [cast(x, running)], axes)[0], x.dtype) if axes else x
 

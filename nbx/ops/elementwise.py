@@ -48,6 +48,16 @@ class Const(Fusible):
         return elements.constant(self.array[()], self.array.dtype)
 
 
+class Unset(Const):
+    """A zero that no one depends on. So a large array of them need not be written."""
+
+    def _identity(self) -> Hashable:
+        return self.array.dtype, None
+
+    def __str__(self) -> str:
+        return "unset"
+
+
 @dataclass(frozen=True)
 class Iota(Fusible):
     """0, 1, 2, ... as integers, which wrap."""
@@ -102,6 +112,10 @@ class Map(Fusible):
 
 def full(shape: Shape, fill: object, dtype: DTypeLike) -> Value:
     return views.broadcast(Const(np.array(fill, dtype))(), shape)
+
+
+def empty(shape: Shape, dtype: DTypeLike) -> Value:
+    return views.broadcast(Unset(np.zeros((), dtype))(), shape)
 
 
 def scalar_constant(x: Value) -> Any:

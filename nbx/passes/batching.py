@@ -28,7 +28,16 @@ def results(node: Node, operands: Sequence[Value], size: int) -> tuple[Value, ..
     if not any(mapped):
         return node.op.apply(*operands)
     whole = [x if m else repeat(x, size) for x, m in zip(operands, mapped, strict=True)]
-    return node.op.batch(whole, mapped)
+    found = node.op.batch(whole, mapped)
+    assert _are_batches(found, node, size), (
+        f"the `batch` rule of {type(node.op).__name__} must add a first axis of {size}"
+    )
+    return found
+
+
+def _are_batches(results: Sequence[Value], node: Node, size: int) -> bool:
+    pairs = zip(results, node.results, strict=True)
+    return all(new.shape in (old.shape, (size, *old.shape)) for new, old in pairs)
 
 
 def as_batch(single: Value, new: Mapping[Value, Value], size: int) -> Value:

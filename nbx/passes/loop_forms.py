@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from nbx.ir.graph import Graph, Node, Op, Type, Value, make
+from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import STEP, Loop
-from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.elementwise import apply, empty, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.passes import batching
 
@@ -132,7 +132,7 @@ def as_while(
     `finish` has the last word on its body.
     """
     state, scanned, fixed = loop.split(operands)
-    stacks = [full(shape, 0, dtype) for shape, dtype in loop.infer(*operands)[loop.carried :]]
+    stacks = [empty(*type_) for type_ in loop.infer(*operands)[loop.carried :]]
     initial = [state[0], full((), 0, STEP.dtype), *state, *stacks]
     op = Loop(Graph((), ()), len(initial), steps=1 if loop.steps == 1 else None)
     if loop.steps and loop.steps > 1 and loop.has_fixed_trips and scalar_constant(state[0]):
@@ -143,17 +143,36 @@ def as_while(
         (_, step, *carried), given = args[: op.carried], unpacked.inline(args[op.carried :])
         arrays, rest = given[: loop.scanned], given[loop.scanned :]
         rows = (indexed.gather(x, [step]) for x in arrays)
-        new = loop.body.inline([step, *carried[: loop.carried], *rows, *rest])
-        filled = zip(carried[loop.carried :], new[loop.carried :], strict=True)
+        new = _filling(
+            loop, [step, *carried[: loop.carried], *rows, *rest], carried[loop.carried :]
+        )
         following = apply("add", step, full((), 1, STEP.dtype))
         more = apply("less", following, full((), loop.steps or 2**63 - 1, STEP.dtype), dtype=bool)
         running = apply("logical_and", more, new[0])
-        stacked = [indexed.scatter(stack, [step], row) for stack, row in filled]
-        return [running, following, *new[: loop.carried], *stacked]
+        return [running, following, *new]
 
     everything = [*initial, *unpacked.inputs]
     graph = Graph.of(body, [STEP, *(x.type for x in everything)])
     return replace(op, body=finish(graph)).apply(*everything)[2:]
+
+
+def _filling(loop: Loop, arguments: Sequence[Value], stacks: Sequence[Value]) -> list[Value]:
+    """The next state and stacks. A row is stored before what it reads is overwritten."""
+    body, filled = loop.body, list(stacks)
+    copies = dict(zip(body.inputs, arguments, strict=True))
+
+    def store(values: Container[Value]) -> None:
+        for n, row in enumerate(body.outputs[loop.carried :]):
+            if row in values:
+                filled[n] = indexed.scatter(stacks[n], arguments[:1], copies[row])
+
+    store(body.inputs)
+    for node in copying(body.nodes):
+        copies |= zip(
+            node.results, make(node.op, map(copies.__getitem__, node.operands)), strict=True
+        )
+        store(node.results)
+    return [*(copies[x] for x in body.outputs[: loop.carried]), *filled]
 
 
 def _from_smaller(values: Sequence[Value]) -> Graph:

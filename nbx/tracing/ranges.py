@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError, RangeError
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Iota, Map, apply, cast, full, scalar_constant
 from nbx.ops.indexed import Gather
@@ -54,9 +55,14 @@ def promise(x: Value, low: int, high: int) -> Value:
     return x
 
 
+@functools.cache
+def _limits(dtype: np.dtype) -> Bounds:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
     """The least and the greatest that an integer or bool can be."""
-    low, high = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    low, high = _limits(x.dtype)
     found = Facts.current().bounds.get(x) or (depth and _derived(x, depth - 1))
     return found if found and low <= found[0] and found[1] <= high else (low, high)
 
@@ -98,7 +104,7 @@ def _derived(x: Value, depth: int) -> Bounds | None:
         return first + count * low, last + count * high
     if not x.node or not isinstance(x.op, Map):
         return None
-    if any(operand.dtype.kind in "fc" for operand in x.node.operands):
+    if any(dtypes.kind(operand.dtype) in "fc" for operand in x.node.operands):
         return None
     values = _extremes(x.op.function, *(bounds(operand, depth) for operand in x.node.operands))
     return (min(values), max(values)) if values else None
@@ -155,7 +161,7 @@ def beyond(x: Value, low: int, high: int) -> Value | None:
 def misfits(x: Value, dtype: np.dtype) -> Value | None:
     """Whether the whole part of each element is beyond an integer dtype, or None if none can be."""
     limits = np.iinfo(dtype)
-    if x.dtype.kind != "f":
+    if dtypes.kind(x.dtype) != "f":
         return beyond(x, limits.min, limits.max)
     # Floats as far out as the least int64 are whole already.
     whole = cast(x, np.float64) if dtype == np.int64 else apply("trunc", cast(x, np.float64))
@@ -169,7 +175,7 @@ def misfits(x: Value, dtype: np.dtype) -> Value | None:
 
 def require_fit(x: Value, dtype: np.dtype) -> None:
     """Checks a real number as Python's `int` does, and then as NumPy checks a Python int."""
-    if x.dtype.kind == "f":
+    if dtypes.kind(x.dtype) == "f":
         message = "cannot convert NaN to an integer; replace it first, as with np.nan_to_num"
         current().check(apply("isnan", x, dtype=bool), ArgumentError, message)
     if failed := misfits(x, dtype):

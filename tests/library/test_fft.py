@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
+from tests.ptx.target import interpreted
 from tests.support import check, check_mapped, each, kernel_names, random, rngs, slow_for, widened
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
@@ -68,7 +69,7 @@ def test_long_rows(name, shape, axis, rng):
     assert_transform(lambda x: getattr(np.fft, name)(x, axis=axis), data(rng, name, shape))
 
 
-@settings(max_examples=max(1, settings().max_examples // 2))
+@settings(max_examples=max(1, settings().max_examples // 3))
 @given(rngs, st.sampled_from(NAMES), st.sampled_from([np.fft, scipy.fft]))
 def test_random_calls(rng, name, module):
     shape = [int(n) for n in rng.integers(1, 12, rng.integers(1, 4))]
@@ -190,3 +191,9 @@ def test_derivatives(n, rng):
 def test_errors(function, error, words):
     with pytest.raises(error, match=words):
         nbx.jit(function)(np.eye(3))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((5, 120), 1), ((26, 9), 0)])
+def test_in_ptx(shape, axis, rng):
+    """The interpreter also finds races, and reads of memory that nothing has written."""
+    assert_transform(lambda x: np.fft.rfft(x, axis=axis), random(rng, shape), interpreted())

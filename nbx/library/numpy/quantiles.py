@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError
+from nbx.ir import dtypes
 from nbx.library.numpy import models, ordering, picking, shapes
 from nbx.library.numpy.live.table import base_of, makes
 from nbx.library.typing import Array, ArrayLike, Axes
@@ -32,7 +33,7 @@ class _Rows:
         rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
         self.sorted = ordering.sort(shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows))
         self.count: Any = np.intp(rows[-1])
-        if skips_nan and a.dtype.kind in "fc":
+        if skips_nan and dtypes.kind(a.dtype) in "fc":
             self.count = np.sum(~np.isnan(self.sorted), -1, keepdims=True)
 
     def _sort_live(self, a: Any, axes: tuple[int, ...], skips_nan: bool) -> None:
@@ -42,7 +43,7 @@ class _Rows:
         self.sorted = base_of(np.sort(rows))  # type: ignore[arg-type]
         self.count = asarray(rows.sizes[-1]).astype(np.intp)
         self.is_empty = self.count == 0
-        if skips_nan and a.dtype.kind in "fc":
+        if skips_nan and dtypes.kind(a.dtype) in "fc":
             self.count = np.sum(~np.isnan(rows), -1, keepdims=True)
 
     def at(self, ranks: ArrayLike) -> Tracer:

@@ -9,9 +9,9 @@ from nbx.passes.autodiff.tapes import Branch, Counted, Schedule, Stacked
 
 # The bytes that a loop's tape may take. Each level of checkpoints may take twice as many.
 _BUDGET = 128 << 20
-# A tape that may be left unused is still cleared, so it has to be far smaller.
+# A tape that may be left unused is still copied by a loop round it, so it has to be far smaller.
 _UNUSED = 16 << 10
-# Checkpoints are cleared too. With the most, three passes reverse 6,545 strips.
+# With the most checkpoints, three passes reverse 6,545 strips.
 _FEWEST_SLOTS, _MOST_SLOTS = 4, 32
 # The steps in a strip, which share the cost of finding and copying a checkpoint.
 _WIDTH = 16

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nbx.ir.graph import Value
 from nbx.ops import indexed, joins, views
 from nbx.ops.control import STEP
-from nbx.ops.elementwise import apply, full
+from nbx.ops.elementwise import apply, empty, full
 from nbx.ops.tangents import present
 from nbx.passes.autodiff.frames import (
     RUNNING,
@@ -129,7 +129,10 @@ class Revolve(Schedule):
     def reverse(self, frame: Frame) -> Frame:
         size = self.slots + 1  # The last slot is for the strip that is about to be reversed.
         strips = divide(add(frame[COUNT], self.width - 1), self.width)
-        own = {name: views.broadcast(frame[x], (size, *x.shape)) for name, x in self.stack.items()}
+        own = {
+            name: indexed.scatter(empty((size, *x.shape), x.dtype), [integer(0)], frame[x])
+            for name, x in self.stack.items()
+        }
         own |= {_PLACES: full((size,), 0, STEP.dtype), _TOP: integer(0), _LEFT: strips}
         state = [*self.step.carried.values(), *own]
         return looped(self._reverse_strip, frame | own | entered(strips), state, None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from nbx.ir.graph import Value
 from nbx.ops import indexed, views
 from nbx.ops.control import STEP
-from nbx.ops.elementwise import full
+from nbx.ops.elementwise import empty
 from nbx.ops.tangents import present, zeros_like
 from nbx.passes.autodiff.frames import (
     RUNNING,
@@ -144,7 +144,7 @@ class Counted(_Tape):
         )
 
     def _blanks(self) -> Frame:
-        return {x: full((self.steps or 0, *x.shape), 0, x.dtype) for x in self.tape}
+        return {x: empty((self.steps or 0, *x.shape), x.dtype) for x in self.tape}
 
     def _forward(self, number: Value, frame: Frame, state: Sequence[Value], others: Frame) -> Frame:
         found = self.step.forward(number, frame, state, others | self.tape)

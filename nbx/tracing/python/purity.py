@@ -47,7 +47,7 @@ def _words(text: str) -> frozenset[str]:
 
 _PURE_PACKAGES = _words(
     """abc bisect builtins cmath collections collections_abc contextlib copy dataclasses decimal
-    enum fractions functools heapq itertools json math nbx numbers numpy operator
+    enum fractions functools heapq itertools json math ml_dtypes nbx numbers numpy operator
     opt_einsum optree pytest re reprlib sre statistics string struct textwrap types typing
     unicodedata"""
 )

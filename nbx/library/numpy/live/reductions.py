@@ -9,6 +9,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, ShapeError
 from nbx.internals.numpy import NO_VALUE
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.blockwise import kept
 from nbx.library.numpy.live.table import AnyArray, along, arrayed, implements, on_axis, sizes_of
@@ -26,7 +27,7 @@ from nbx.tracing.trace import current
 
 def running_dtype(dtype: np.dtype, summed: Mapping[int, Window]) -> np.dtype:
     """Narrow floats are summed wide where many chunks are added up in turn."""
-    is_swept = dtype.kind in "fc" and summed and not chunks.is_bulk(summed)
+    is_swept = dtypes.kind(dtype) in "fc" and summed and not chunks.is_bulk(summed)
     return np.result_type(dtype, np.float64) if is_swept else dtype
 
 
@@ -141,7 +142,7 @@ def _mean(
     a: Live, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, where: Any = True
 ) -> Any:
     final = np.ones(1, a.dtype).mean(dtype=dtype).dtype
-    running = np.float32 if final == np.float16 else final
+    running = dtypes.widened(np.dtype(final))
     total = reduce(np.add, a, axis, running, keepdims, where=where)
     return (total / np.float64(1) / _count(a, axis, keepdims, where)).astype(final)
 
