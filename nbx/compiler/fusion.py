@@ -7,7 +7,7 @@ only reader visits each of its elements once is then delayed, and that reader be
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from nbx.ir.graph import Graph, Node, Op, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
-from nbx.ops.elementwise import Unset
+from nbx.ops.elementwise import Map, Unset, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat, Pad
 from nbx.ops.views import Rearrangement, View
@@ -99,6 +99,7 @@ class _Fuser:
         self.uses: defaultdict[Value, dict[Use, None]] = defaultdict(dict)
         self.groups: list[Group] = []  # Last first.
         self.costs, self.hazards = _costs(graph), Hazards(graph)
+        self.readers = Counter(x for node in graph.nodes for x in node.operands)
         self.time = math.inf
 
     def run(self) -> tuple[list[Group], list[Value]]:
@@ -188,7 +189,14 @@ class _Fuser:
             is_long = isinstance(node.op, Concat) and own > _RARELY_REPEATED
             return "it has too many pieces to choose among" if is_long else None
         budget = _RARELY_REPEATED if value.size == 1 else min(use.budget for use in uses)
-        return "it is costly, and is read more than once" if self.costs[value] > budget else None
+        is_costly = self.costs[value] > budget and not self.scales_what_is_shared(node)
+        return "it is costly, and is read more than once" if is_costly else None
+
+    def scales_what_is_shared(self, node: Node) -> bool:
+        """Whether it is one instruction on a value that others read too. That is stored instead."""
+        (value,), given = node.results, [x for x in node.operands if scalar_constant(x) is None]
+        is_simple = isinstance(node.op, Map) and node.op.cost == 1 and len(given) == 1
+        return is_simple and given[0].type == value.type and self.readers[given[0]] > 1
 
     def inline(self, node: Node, use: Use) -> None:
         assert isinstance(node.op, Fusible)

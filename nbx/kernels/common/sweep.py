@@ -19,6 +19,7 @@ TASK_WORK = 1 << 14
 # A formula of this cost is a chain of instructions that each wait for the last. Several vectors at
 # once fill the gaps, but take longer to compile, which only much work repays.
 _CHAINS, _WORTH_CODE = range(16, 100), 1 << 23
+_LONG_ROW = 4 * TASK_WORK
 
 
 def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
@@ -73,7 +74,8 @@ def _cpu_sweep(
     (*outer, length), width = shape, register * copies
     rows, (vectors, tail) = math.prod(outer), divmod(length, width)
     rows_each = max(1, TASK_WORK // (length * work))
-    vectors_each = max(1, TASK_WORK // (width * work))
+    # A row that is kept whole has exact bounds, which drop masks.
+    vectors_each = max(1, TASK_WORK // (width * work) if length * work > _LONG_ROW else vectors)
     counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
     # The first axis is the one that a new batch changes.
     all_rows, all_vectors = (b.size(rows), vectors) if rows > 1 else (rows, b.size(vectors))
