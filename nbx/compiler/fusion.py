@@ -19,6 +19,7 @@ from nbx.ops.control import Loop
 from nbx.ops.elementwise import Map, Unset, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.joins import Concat, Pad
+from nbx.ops.products import Conv
 from nbx.ops.views import Rearrangement, View
 
 # The most work, in simple instructions, that is repeated to save a store and a load.
@@ -185,6 +186,8 @@ class _Fuser:
         expiry = self.hazards.expiry(node)
         if 2 * value.size <= expiry.size and any(use.group.time > expiry.time for use in uses):
             return "what it is made from is overwritten before it is read"
+        if _orders_channels(node) and (len(uses) > 1 or any(use.group.anchor for use in uses)):
+            return "a convolution writes it, in the order in which it is read"
         if isinstance(node.op, Rearrangement) or sum(use.elements for use in uses) <= value.size:
             is_long = isinstance(node.op, Concat) and own > _RARELY_REPEATED
             return "it has too many pieces to choose among" if is_long else None
@@ -269,6 +272,16 @@ class _Fuser:
             and all(move.is_invertible for move in use.path)
             and not self.hazards.expiry(node).time <= group.time < math.inf
         )
+
+
+def _orders_channels(node: Node) -> bool:
+    """Whether it only reorders a depthwise convolution's result, which has its channels first."""
+    x = node.results[0]
+    while x.node and isinstance(x.op, Rearrangement):
+        if not x.op.is_invertible((operand := x.node.operands[0]).shape):
+            return False
+        x = operand
+    return isinstance(x.op, Conv) and x.shape[-1] == 1 and x.ndim > len(x.op.windows) + 2
 
 
 def _share(node: Node, operand: Value, use: Use) -> int:

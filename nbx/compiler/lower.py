@@ -57,8 +57,8 @@ class Lowering:
         if isinstance(machine, Team | GpuTeam):
             return [machine.pointwise(shape, body, cost)]
         boxes = margins.boxes(group) if isinstance(machine, Cpu) else []
-        parts = [(box.shape, partial(_within, box, body)) for box in boxes] or [(shape, body)]
-        return [pointwise(name, machine, *part, cost) for part in parts]
+        parts = [pointwise(name, machine, x.shape, partial(_within, x, body), cost) for x in boxes]
+        return parts or [pointwise(name, machine, shape, body, cost)]
 
     def _write(self, b: Builder, evaluator: Evaluator, at: Point) -> None:
         group, op = self.group, self.group.update

@@ -8,6 +8,7 @@ numbers, groups and input dilation into views, which fuse into the loads and sto
 | Many channels in and out              | Packed slabs, register tiles   | An implicit product    |
 | A small filter for each channel       | Tiles that share their loads   | Direct sums            |
 | Few results, as a filter's gradient   | The long sum cut into parts    | A reduction            |
+| The gradient of such a small filter   | Strips that share their loads  | A reduction            |
 | Few channels, and much padding        | Packed slabs, skipping padding | A lane for each image  |
 | Few channels                          | Packed slabs                   | Direct sums            |
 """
@@ -39,6 +40,8 @@ def _(op: Conv, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[
 def _on_cpu(cpu: Cpu, p: Convolution) -> list[Kernel]:
     if conv_depthwise.suits(cpu, p):
         return conv_depthwise.schedule(cpu, p)
+    if conv_long.suits(p) and conv_depthwise.suits_gradient(cpu, p):
+        return conv_depthwise.gradient(cpu, p)
     return (conv_long if conv_long.suits(p) else conv_packed).schedule(cpu, p)
 
 

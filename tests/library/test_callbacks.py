@@ -229,8 +229,10 @@ def test_derivatives():
     def branch(x):
         return nbx.cond(x > 0, lambda: x * count(), lambda: x)
 
+    before = count()
+    assert nbx.grad(branch)(1.0) == before + 1 == count() - 1
     with pytest.raises(UnsupportedError, match="a second time"):
-        nbx.grad(branch)(1.0)
+        nbx.grad(lambda x: nbx.while_loop(lambda y: y < 9, lambda y: y * count(), x))(1.0)
 
 
 def test_explain_lists_it():

@@ -125,3 +125,23 @@ def test_gradients_run_on_the_product_kernels(target, rng):
     for product, family in ((same_conv, "conv"), (lambda x, w: x @ w[0, 0], "matmul")):
         gradient = nbx.grad(lambda x, w, f=product: np.sum(f(x, w) ** 2), (0, 1))
         assert sum(family in name for name in kernel_names(gradient, x, w, target=target)) == 3
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "stride", "dilation"),
+    [((3, 12, 17, 12), (3, 3), 1, 1), ((2, 31, 20, 8), (2, 3), 2, 2), ((5, 70, 9), (4,), 1, 3)],
+)
+def test_the_gradient_of_a_depthwise_filter(rng, image, taps, stride, dilation):
+    rank, space = len(taps), "XY"[: len(taps)]
+
+    def convolve(x, w):
+        numbers = f"N{space}C", f"{space}IO", f"N{space}C"
+        options = None, (dilation,) * rank, numbers, image[-1]
+        return nbx.conv_general_dilated(x, w, (stride,) * rank, "SAME", *options)
+
+    x, w = rng.standard_normal(image), rng.standard_normal((*taps, 1, image[-1]))
+    gradient = nbx.grad(lambda w, x: np.sum(convolve(x, w) ** 2))
+    assert "depthwise_long" in gradient.lower(w, x).as_text("loops")
+    y, units = convolve(x, w), np.eye(w.size // image[-1]).reshape(-1, *taps, 1, 1)
+    want = [(2 * y * convolve(x, unit + 0 * w)).reshape(-1, image[-1]).sum(0) for unit in units]
+    np.testing.assert_allclose(gradient(w, x), np.reshape(want, w.shape), 1e-10)

@@ -31,7 +31,7 @@ from nbx.targets.base import Cpu
 
 T = TypeVar("T")
 
-_TASKS = 16
+_TASKS, _ROW_VECTORS = 16, 32
 
 
 def suits(p: Convolution) -> bool:
@@ -130,8 +130,10 @@ def _chunk(p: Convolution, width: int) -> Shape:
     """As many terms as one running sum should have. The last taps are taken `width` at a time."""
     room, chunk = 3 * RUN // 2 // len(part_dtypes(p.dtype)), []
     *outer, last = _sum_shape(p)
+    # Each chunk packs the rows round its own too, so it should have several.
+    longest = _ROW_VECTORS if width > 1 and math.prod(p.shape[2:-2]) > 1 else room
     for size in (ceil_div(last, width), *reversed(outer)):
-        chunk.append(even_split(size, room))
+        chunk.append(even_split(size, room if chunk else longest))
         room = room // chunk[-1]
     return (*reversed(chunk[1:]), chunk[0] * width)
 

@@ -168,7 +168,7 @@ def _mapped(
     )
     arguments = {name: x for name, x in given if name and x and not name.node}
     graph = Graph(tuple(arguments), tuple(present(found)))
-    size, sums = loop.batch_size(node.operands), [starts[n] for n in shared]
+    size, sums = loop.batch_size(node.operands), present(starts[n] for n in shared)
     batches = refilled(found, shared_totals.call(graph, [*arguments.values()], size, sums))
     return [
         c if m or n in shared else plus(total, c and adjoints.total(c, [0]))
