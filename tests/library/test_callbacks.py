@@ -112,6 +112,7 @@ def up_to_an_exception(x):
 
 
 @each(*PROGRAMS)
+@pytest.mark.slow_on("cuda-sim", "rocm-sim")
 def test_effects_are_pythons(function, target):
     compiled = nbx.jit(function, target=target)
     for x in (np.arange(4.0), -np.arange(4.0) - 1):
@@ -233,6 +234,46 @@ def test_derivatives():
     assert nbx.grad(branch)(1.0) == before + 1 == count() - 1
     with pytest.raises(UnsupportedError, match="a second time"):
         nbx.grad(lambda x: nbx.while_loop(lambda y: y < 9, lambda y: y * count(), x))(1.0)
+
+
+@pytest.mark.parametrize("steps", [3, 200])
+def test_a_closure_sees_the_variables_of_its_own_step(steps):
+    def f(x):
+        for i in range(steps):
+            x = x + i
+
+            def describe():
+                return f"{i} {x[0]}"  # noqa: B023
+
+            nbx.io_callback(lambda: LOG.append(describe()), None)
+        return x
+
+    compiled = nbx.jit(f)
+    assert_same_effects(compiled, f, np.ones(2))
+    assert "plain Python" not in repr(compiled.explain(np.ones(2)))
+
+
+@pytest.mark.may_fall_back
+def test_a_callback_that_changes_the_functions_own_objects():
+    def appends(x):
+        found = []
+        nbx.io_callback(found.append, None, x[0])
+        return len(found) * x
+
+    def counts(x):
+        calls = 0
+
+        def add():
+            nonlocal calls
+            calls += 1
+
+        nbx.io_callback(add, None)
+        return calls * x
+
+    for f in (appends, counts):
+        assert_same_effects(nbx.jit(f), f, np.ones(2))
+    with pytest.raises(ValueError, match="read-only"):
+        nbx.jit(lambda x: nbx.io_callback(lambda: x.fill(0), None))(np.ones(2))
 
 
 def test_explain_lists_it():

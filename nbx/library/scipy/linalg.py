@@ -18,7 +18,7 @@ from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.flow import mapping
 from nbx.tracing.trace import current
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 
 _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
@@ -73,6 +73,11 @@ def _substituted(a: Array, b: Array, lower: bool, trans: Any = 0, unit: bool = F
 def _fortran(x: Array) -> Tracer:
     """A lone matrix is laid out as LAPACK leaves it."""
     return tracer.array(convert.value(x), (1, 0) if x.ndim == 2 else None)
+
+
+def _together(a: Array, *results: Any) -> Any:
+    """For a stack, SciPy gives a list."""
+    return list(results) if a.ndim > 2 else results
 
 
 def _mirrored(a: Array, lower: bool, is_hermitian: bool) -> Array:
@@ -159,6 +164,67 @@ def solve_banded(
     return _fortran(_solving(functools.partial(banded.solve, below, above), ab, b))
 
 
+# What NumPy has too
+
+
+@implements(linalg.norm)
+def norm(
+    a: ArrayLike,
+    ord: Any = None,
+    axis: Any = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    (a,) = _arrays(check_finite, a)
+    if a.ndim != 1 or ord not in (None, 2) or axis is not None or a.dtype.char not in "fdFD":
+        return np.linalg.norm(a, ord, axis, keepdims)
+    # BLAS keeps the squares from overflowing, and gives a Python float.
+    largest = abs(custom_derivatives.stop_gradient(a)).max(initial=0)
+    scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
+    found = scale * np.sqrt((abs(a / scale) ** 2).sum(keepdims=keepdims))
+    return found if keepdims else tracer.of_kind(convert.value(found, np.dtype(float)), Kind.WEAK)
+
+
+@implements(linalg.det)
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    (a,) = _arrays(check_finite, a)
+    return np.linalg.det(a.astype(np.promote_types(a.dtype, float)))
+
+
+@implements(linalg.eigh)
+def eigh(
+    a: ArrayLike,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    (a,) = _arrays(check_finite, a)
+    given: Any = a.astype(_lapack_type(a)), "L" if lower else "U"
+    return np.linalg.eigvalsh(*given) if eigvals_only else _together(a, *np.linalg.eigh(*given))
+
+
+@implements(linalg.eigvalsh)
+def eigvalsh(
+    a: ArrayLike, lower: bool = True, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    return eigh(a, lower, eigvals_only=True, check_finite=check_finite)
+
+
+@implements(linalg.svd)
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    (a,) = _arrays(check_finite, a)
+    options: Any = bool(full_matrices), bool(compute_uv)
+    found = np.linalg.svd(a.astype(_lapack_type(a)), *options)
+    return _together(a, *found) if compute_uv else found
+
+
 # Cholesky
 
 
@@ -177,7 +243,7 @@ def cho_factor(
     factor, a = cholesky(a, lower, check_finite=check_finite), np.atleast_2d(convert.asarray(a))
     is_kept = np.tri(a.shape[-1], dtype=bool)
     found = np.where(is_kept if lower else is_kept.T, factor, a.astype(factor.dtype))
-    return _fortran(found), np.full(a.shape[:-2], lower) if a.ndim > 2 else lower
+    return _together(a, _fortran(found), np.full(a.shape[:-2], lower) if a.ndim > 2 else lower)
 
 
 @implements(linalg.cho_solve)
@@ -231,7 +297,7 @@ def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
         return lu, _swaps(order)
 
     lu, swaps = _stacked(factorised, (a.astype(np.promote_types(a.dtype, float)), 2))
-    return _fortran(lu.astype(_lapack_type(a))), swaps
+    return _together(a, _fortran(lu.astype(_lapack_type(a))), swaps)
 
 
 @implements(linalg.lu_solve)

@@ -34,7 +34,7 @@ _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
 
 
 class _CpuEmitter(Emitter):
-    predicts_branches = True
+    predicts_branches = is_host = True
 
     def __init__(self, function: ir.Function, buffers: Sequence[Buffer]) -> None:
         super().__init__(ir.IRBuilder(function.append_basic_block("entry")))
@@ -110,6 +110,8 @@ class _CpuEmitter(Emitter):
                 self.prefetch(load.buffer, start + offset, _LOCALITY["prefetch.l1"])
 
     def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
+        if instruction.name == loops.CLOCK:
+            return [self.call("llvm.readcyclecounter", I64, [])]
         if instruction.name == loops.CALL:
             return [self.call_out(instruction)]
         for buffer, address in instruction.places:

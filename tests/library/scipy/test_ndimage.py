@@ -10,7 +10,7 @@ import nbx
 from nbx.errors import TracerError, UnsupportedError
 from nbx.tracing import dispatch
 from tests.differences import check_derivatives
-from tests.support import check, random, slow_for
+from tests.support import check, random
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -191,7 +191,10 @@ def compare(name, number, target):
 def test_every_function_is_drawn():
     dispatch.load_optional()
     names = map(dispatch.name_of, filter(callable, dispatch.FUNCTIONS))
-    assert {x.split(".")[-1] for x in names if x.startswith("scipy.ndimage")} == DRAWS.keys()
+    assert {x.split(".")[-1] for x in names if x.startswith("scipy.ndimage")} == {
+        *DRAWS,
+        "center_of_mass",
+    }
 
 
 @pytest.mark.parametrize("name", DRAWS)
@@ -208,7 +211,8 @@ def test_on_every_target(name, target, request):
         compare(name, number, target)
 
 
-@pytest.mark.parametrize("dtype", slow_for(["u1", "f4"], ["u1"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
 def test_wide_windows(dtype, rng):
     disk, weights = np.hypot(*np.ogrid[-5:6, -5:6]) < 5, rng.random((12, 12)) / 70
 
@@ -232,6 +236,7 @@ def test_output_may_be_the_input(rng, target):
     check(smooth, random(rng, (5, 6), "u1"), target=target)
 
 
+@pytest.mark.slow
 def test_derivatives(rng):
     def f(x, w, at):
         y = ndimage.convolve(ndimage.gaussian_filter1d(x, 0.5), w, mode="mirror")

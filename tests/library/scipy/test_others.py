@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, ndimage, special, stats
 from scipy.spatial import distance
 
 import nbx
@@ -41,6 +41,20 @@ def test_any_other_ufunc_runs_on_the_host(rng, target):
     check_mapped(f, random(rng, (4, 2, 3)), np.arange(4), target=target)
 
 
+def test_counts_scores_and_centres(rng, target):
+    def f(x, n):
+        return (
+            special.comb(n, 2),
+            stats.zscore(x, ddof=1),
+            stats.zscore(n, None),
+            ndimage.center_of_mass(x),
+        )
+
+    x = rng.random((3, 4, 2)) * [0, 1] + 0.1
+    check(f, x, np.arange(-1, 6), target=target, scale=8)
+
+
+@pytest.mark.slow
 def test_special_derivatives(rng):
     names = "erfcinv erfcx erfinv i0 i1e log_ndtr ndtri gamma digamma j0 j1 k0 k1".split()
     x = rng.uniform(0.1, 0.9, 2)
@@ -53,6 +67,7 @@ def test_special_derivatives(rng):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.slow
 def test_the_normal_distribution(dtype, rng, target):
     frozen = stats.norm(1, scale=2)
 
@@ -67,11 +82,16 @@ def test_the_normal_distribution(dtype, rng, target):
 
 
 @pytest.mark.parametrize(("columns", "dtype"), [(3, "f8"), (11, "i2")])
+@pytest.mark.slow
 def test_distances(columns, dtype, rng, target):
     def f(u, v):
         metrics = "euclidean sqeuclidean cityblock chebyshev cosine correlation".split()
         found = [distance.cdist(u, v, metric) for metric in metrics]
-        return found, distance.cdist(u, v, "minkowski", p=3), distance.pdist(v)
+        return (
+            found,
+            distance.cdist(u, v, "minkowski", p=3),
+            distance.squareform(distance.squareform(distance.pdist(v)) * 2),
+        )
 
     u, v = (random(rng, (n, columns), dtype) for n in (4, 9))
     check(f, u, v, target=target, ulps=16, scale=1)
@@ -81,6 +101,7 @@ def test_distances(columns, dtype, rng, target):
     ("shape", "axis", "dtype"),
     [((9,), 0, "f4"), ((6, 3), 0, "f8"), ((2, 2, 3), 1, "i1"), ((2, 3, 2, 5), -1, "c8")],
 )
+@pytest.mark.slow
 def test_rules_on_samples(shape, axis, dtype, rng, target):
     def f(y, x, dx):
         rules = [integrate.trapezoid, integrate.simpson]
