@@ -46,7 +46,10 @@ def test_checkpoints_change_no_bit(target, rng, steps, nbytes, levels):
     with memory(nbytes):
         gradient = nbx.jit(nbx.value_and_grad(pendulum, (0, 1)), target=target)
         assert report(gradient, *args).count("checkpoints") >= levels
-        np.testing.assert_equal(gradient(*args), want)
+        value, (by_state, by_force) = gradient(*args)
+    np.testing.assert_equal((value, by_state), (want[0], want[1][0]))
+    # This one is a sum, which a GPU may give to one thread or to a block.
+    np.testing.assert_allclose(by_force, want[1][1], 0 if target == "cpu" else 1e-15)
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")
