@@ -7,7 +7,7 @@ only reader visits each of its elements once is then delayed, and that reader be
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,8 +16,10 @@ from nbx.ir.graph import Graph, Node, Op, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
+from nbx.ops.elementwise import Map, Unset, scalar_constant
 from nbx.ops.indexed import Update
-from nbx.ops.joins import Concat
+from nbx.ops.joins import Concat, Pad
+from nbx.ops.products import Conv
 from nbx.ops.views import Rearrangement, View
 
 # The most work, in simple instructions, that is repeated to save a store and a load.
@@ -26,6 +28,9 @@ _REPEATED = 4
 _RARELY_REPEATED = 32
 # Limits on one kernel, which keep its compile time and its index expressions in bounds.
 _MOST_COST, _MOST_MOVES = 1000, 12
+# An empty array up to this size is filled all the same.
+_CLEARED = 1 << 12
+_FIRST = views.Coordinate(0, ())
 
 
 class Move(NamedTuple):
@@ -95,6 +100,7 @@ class _Fuser:
         self.uses: defaultdict[Value, dict[Use, None]] = defaultdict(dict)
         self.groups: list[Group] = []  # Last first.
         self.costs, self.hazards = _costs(graph), Hazards(graph)
+        self.readers = Counter(x for node in graph.nodes for x in node.operands)
         self.time = math.inf
 
     def run(self) -> tuple[list[Group], list[Value]]:
@@ -129,6 +135,9 @@ class _Fuser:
         return group
 
     def copy(self, value: Value, destination: Value, update: Update | None = None) -> Group:
+        if not update and value.size > _CLEARED and (zero := _unset(value)):
+            # One element is written, so that the memory is the array's from here on.
+            value, update = zero, Update(value.shape, views.affine((), [_FIRST] * value.ndim))
         group = Group(value, destination, update)
         if value.size:
             self.read(value, Use(self.new_group(group), (), value.size))
@@ -177,11 +186,20 @@ class _Fuser:
         expiry = self.hazards.expiry(node)
         if 2 * value.size <= expiry.size and any(use.group.time > expiry.time for use in uses):
             return "what it is made from is overwritten before it is read"
+        if _orders_channels(node) and (len(uses) > 1 or any(use.group.anchor for use in uses)):
+            return "a convolution writes it, in the order in which it is read"
         if isinstance(node.op, Rearrangement) or sum(use.elements for use in uses) <= value.size:
             is_long = isinstance(node.op, Concat) and own > _RARELY_REPEATED
             return "it has too many pieces to choose among" if is_long else None
         budget = _RARELY_REPEATED if value.size == 1 else min(use.budget for use in uses)
-        return "it is costly, and is read more than once" if self.costs[value] > budget else None
+        is_costly = self.costs[value] > budget and not self.scales_what_is_shared(node)
+        return "it is costly, and is read more than once" if is_costly else None
+
+    def scales_what_is_shared(self, node: Node) -> bool:
+        """Whether it is one instruction on a value that others read too. That is stored instead."""
+        (value,), given = node.results, [x for x in node.operands if scalar_constant(x) is None]
+        is_simple = isinstance(node.op, Map) and node.op.cost == 1 and len(given) == 1
+        return is_simple and given[0].type == value.type and self.readers[given[0]] > 1
 
     def inline(self, node: Node, use: Use) -> None:
         assert isinstance(node.op, Fusible)
@@ -190,9 +208,8 @@ class _Fuser:
             if node.op.keeps_position(number):
                 self.read(operand, use)
             else:
-                self.read(
-                    operand, use._replace(path=(*use.path, Move(node.op, number, operand.shape)))
-                )
+                path = (*use.path, Move(node.op, number, operand.shape))
+                self.read(operand, use._replace(path=path, elements=_share(node, operand, use)))
 
     def update(self, node: Node, op: Update) -> None:
         """Copies the old array and writes the new part. Placement drops the copy where it can."""
@@ -255,6 +272,29 @@ class _Fuser:
             and all(move.is_invertible for move in use.path)
             and not self.hazards.expiry(node).time <= group.time < math.inf
         )
+
+
+def _orders_channels(node: Node) -> bool:
+    """Whether it only reorders a depthwise convolution's result, which has its channels first."""
+    x = node.results[0]
+    while x.node and isinstance(x.op, Rearrangement):
+        if not x.op.is_invertible((operand := x.node.operands[0]).shape):
+            return False
+        x = operand
+    return isinstance(x.op, Conv) and x.shape[-1] == 1 and x.ndim > len(x.op.windows) + 2
+
+
+def _share(node: Node, operand: Value, use: Use) -> int:
+    """How many elements of an operand are computed. Those under a thin padding do not count."""
+    size = node.results[0].size
+    is_thin = isinstance(node.op, Pad) and 7 * size <= 8 * operand.size <= 8 * size
+    return use.elements * operand.size // size if is_thin and size else use.elements
+
+
+def _unset(x: Value) -> Value | None:
+    """The scalar that it repeats, if it is an array with no contents."""
+    source = x.node.operands[0] if x.node and isinstance(x.op, View) else None
+    return source if source and isinstance(source.op, Unset) else None
 
 
 def _own_cost(node: Node) -> int:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
+from nbx.compiler import margins
 from nbx.compiler.fusion import Group
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Op, Value
@@ -21,7 +22,8 @@ from nbx.kernels.common.sources import ABSENT, Place
 from nbx.kernels.common.sweep import pointwise
 from nbx.kernels.gpu.block_team import GpuTeam
 from nbx.ops.indexed import picked
-from nbx.ops.views import Rearrangement, Reshape
+from nbx.ops.views import Rearrangement, Reshape, View
+from nbx.targets.base import Cpu
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,10 @@ class Lowering:
     def kernels(self, machine: Worker) -> list[Kernel]:
         node = self.group.anchor
         if node is None:
-            return [self._pointwise(machine)]
+            return self._pointwise(machine)
         return lower(node.op, machine, list(map(self.evaluator.source, node.operands)), self._sink)
 
-    def _pointwise(self, machine: Worker) -> Kernel:
+    def _pointwise(self, machine: Worker) -> list[Kernel]:
         group = self.group
         assert group.value
         shape, cost, name = group.value.shape, group.cost, "scatter" if group.indices else "map"
@@ -53,8 +55,10 @@ class Lowering:
             shape, body = scatter.in_order(shape, range(first, len(shape) - rest), body)
             cost = (cost + 8) * group.value.size // math.prod(shape)
         if isinstance(machine, Team | GpuTeam):
-            return machine.pointwise(shape, body, cost)
-        return pointwise(name, machine, shape, body, cost)
+            return [machine.pointwise(shape, body, cost)]
+        boxes = margins.boxes(group) if isinstance(machine, Cpu) else []
+        parts = [pointwise(name, machine, x.shape, partial(_within, x, body), cost) for x in boxes]
+        return parts or [pointwise(name, machine, shape, body, cost)]
 
     def _write(self, b: Builder, evaluator: Evaluator, at: Point) -> None:
         group, op = self.group, self.group.update
@@ -84,3 +88,7 @@ class Lowering:
                 assert isinstance(move.op, Rearrangement)
                 at = move.op.destination(at, move.shape)
             self._write(b, Evaluator(self.evaluator.stored, results, self.substitutes), at)
+
+
+def _within(box: View, body: Body, b: Builder, at: Point) -> None:
+    body(b, box.source(at, ()))

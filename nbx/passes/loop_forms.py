@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from nbx.ir.graph import Graph, Op, Type, Value, make
+from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import STEP, Loop
-from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.elementwise import apply, empty, full, scalar_constant
+from nbx.ops.indexed import Update
 from nbx.passes import batching
 
+# State up to this size is chosen whole, and can stay in registers.
+_SMALL = 16
 
-def inline_if(graph: Graph, arguments: Sequence[Value], allowed: Value) -> tuple[Value, ...]:
-    """Inlines `graph` so that it surely ends unless `allowed`, though its results are then junk."""
+
+def inline_if(
+    graph: Graph, arguments: Sequence[Value], allowed: Value, writers: Container[Node] = ()
+) -> tuple[Value, ...]:
+    """Inlines `graph` so that it surely ends unless `allowed`, though its results are then junk.
+
+    The `writers` are updates and loops, which then leave their arrays as they are.
+    """
+    nodes = iter(graph.nodes)
 
     def remake(op: Op, operands: list[Value]) -> tuple[Value, ...]:
-        if not isinstance(op, Loop) or not op.may_not_end:
+        is_writer = next(nodes) in writers
+        if is_writer and isinstance(op, Update):
+            old, new, *indices = operands
+            idle = full((), -0.0, new.dtype) if op.combine else op.read(old, indices)
+            return op.apply(old, apply("where", allowed, new, idle), *indices)
+        if not isinstance(op, Loop) or not (is_writer or op.may_not_end):
             return make(op, operands)
         if not op.stacks:
             return op.apply(apply("logical_and", operands[0], allowed), *operands[1:])
@@ -28,38 +43,47 @@ def inline_if(graph: Graph, arguments: Sequence[Value], allowed: Value) -> tuple
     return graph.inline(arguments, remake)
 
 
-def predicated(loop: Loop) -> Loop:
-    """The same loop, but with a body that does no harm if it is run after the loop has ended."""
+def predicated(loop: Loop, exempt: Container[Value] = ()) -> Loop:
+    """The same loop, but with a body that does no harm if it is run after the loop has ended.
+
+    A write to part of an array still costs only that part. The state that is `exempt` is left to
+    the caller.
+    """
+    if loop.stacks:
+        return loop
+    pairs = list(zip(loop.body.inputs[1:], loop.body.outputs, strict=False))
+    chains = {old: _writers(old, new) for old, new in pairs if old not in exempt}
+    writers = {node for chain in chains.values() for node in chain}
 
     def body(*args: Value) -> list[Value]:
         running, state = args[1], args[1 : 1 + loop.carried]
-        new = inline_if(loop.body, args, running)
+        found = zip(pairs, state, inline_if(loop.body, args, running, writers), strict=True)
         return [
-            x if x is y else apply("where", running, y, x) for x, y in zip(state, new, strict=True)
+            y if x is y or old in exempt or chains[old] else apply("where", running, y, x)
+            for (old, _), x, y in found
         ]
 
-    if loop.stacks:
-        return loop
     return replace(loop, body=Graph.of(body, (x.type for x in loop.body.inputs)))
 
 
-def with_fixed_trips(loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
-    """A loop that may stop early, as one that takes all its steps and branches round the rest."""
-    types = [x.type for x in loop.body.inputs]
-    state, rest = types[1 : 1 + loop.carried], types[1 + loop.carried :]
+def _writers(old: Value, new: Value) -> list[Node]:
+    """What leads from one large array to the other, if each of those can be kept from writing."""
+    chain: list[Node] = []
+    while new is not old and (node := new.node) and old.size > _SMALL:
+        if isinstance(op := node.op, Loop) and not (op.stacks or op.mapped):
+            new = node.operands[node.results.index(new)]
+        elif isinstance(op, Update) and _has_idle_form(op, node):
+            new = node.operands[0]
+        else:
+            break
+        chain.append(node)
+    return chain if new is old else []
 
-    def numbered(_: Value, *args: Value) -> Sequence[Value]:
-        return loop.body.inline([args[-1], *args[:-1]])
 
-    branch = Loop(Graph.of(numbered, [STEP, *state, *rest, STEP]), loop.carried, steps=1)
-
-    def body(step: Value, always: Value, *args: Value) -> list[Value]:
-        return [always, *branch.apply(*args, step)]
-
-    graph = Graph.of(body, [STEP, state[0], *state, *rest])
-    mapped = loop.mapped and (False, *loop.mapped)
-    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps, mapped)
-    return op.apply(full((), True, bool), *operands)[1:]
+def _has_idle_form(op: Update, node: Node) -> bool:
+    old, new, *_ = node.operands
+    is_sum = op.combine == "add" and old.dtype.kind in "iuf"
+    return (is_sum or not op.combine) and old.dtype == new.dtype
 
 
 def in_step(
@@ -108,7 +132,7 @@ def as_while(
     `finish` has the last word on its body.
     """
     state, scanned, fixed = loop.split(operands)
-    stacks = [full(shape, 0, dtype) for shape, dtype in loop.infer(*operands)[loop.carried :]]
+    stacks = [empty(*type_) for type_ in loop.infer(*operands)[loop.carried :]]
     initial = [state[0], full((), 0, STEP.dtype), *state, *stacks]
     op = Loop(Graph((), ()), len(initial), steps=1 if loop.steps == 1 else None)
     if loop.steps and loop.steps > 1 and loop.has_fixed_trips and scalar_constant(state[0]):
@@ -119,17 +143,36 @@ def as_while(
         (_, step, *carried), given = args[: op.carried], unpacked.inline(args[op.carried :])
         arrays, rest = given[: loop.scanned], given[loop.scanned :]
         rows = (indexed.gather(x, [step]) for x in arrays)
-        new = loop.body.inline([step, *carried[: loop.carried], *rows, *rest])
-        filled = zip(carried[loop.carried :], new[loop.carried :], strict=True)
+        new = _filling(
+            loop, [step, *carried[: loop.carried], *rows, *rest], carried[loop.carried :]
+        )
         following = apply("add", step, full((), 1, STEP.dtype))
         more = apply("less", following, full((), loop.steps or 2**63 - 1, STEP.dtype), dtype=bool)
         running = apply("logical_and", more, new[0])
-        stacked = [indexed.scatter(stack, [step], row) for stack, row in filled]
-        return [running, following, *new[: loop.carried], *stacked]
+        return [running, following, *new]
 
     everything = [*initial, *unpacked.inputs]
     graph = Graph.of(body, [STEP, *(x.type for x in everything)])
     return replace(op, body=finish(graph)).apply(*everything)[2:]
+
+
+def _filling(loop: Loop, arguments: Sequence[Value], stacks: Sequence[Value]) -> list[Value]:
+    """The next state and stacks. A row is stored before what it reads is overwritten."""
+    body, filled = loop.body, list(stacks)
+    copies = dict(zip(body.inputs, arguments, strict=True))
+
+    def store(values: Container[Value]) -> None:
+        for n, row in enumerate(body.outputs[loop.carried :]):
+            if row in values:
+                filled[n] = indexed.scatter(stacks[n], arguments[:1], copies[row])
+
+    store(body.inputs)
+    for node in copying(body.nodes):
+        copies |= zip(
+            node.results, make(node.op, map(copies.__getitem__, node.operands)), strict=True
+        )
+        store(node.results)
+    return [*(copies[x] for x in body.outputs[: loop.carried]), *filled]
 
 
 def _from_smaller(values: Sequence[Value]) -> Graph:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nbx.ir.graph import Graph, Node, Shape, Value
-from nbx.ops import control, views
+from nbx.ops import control, joins, views
 from nbx.ops.base import Derivatives
 from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota
 from nbx.ops.indexed import Update
@@ -30,9 +30,27 @@ def _vjp(op: Update, node: Node, cotangents: Derivatives, active: Sequence[bool]
     part, rest = cast(op.read(c, indices), new.dtype), (None for _ in indices)
     if op.combine:
         return [c, part if op.combine == "add" else apply("negative", part), *rest]
-    if indices and not op.distinct:
+    if indices and not op.distinct and _picks(op, new, len(indices)) > 1:
         part = apply("where", _lasts(op, c.shape, indices), part, zeros_like(part))
-    return [op(c, zeros_like(new), *indices), part, *rest]
+    return [_cleared(op, c, new, indices), part, *rest]
+
+
+def _cleared(op: Update, c: Value, new: Value, indices: Sequence[Value]) -> Value:
+    """Most of an array, such as the inside of a grid, is cleared by padding, which fuses."""
+    starts = [coordinate.start for coordinate in op.region.coordinates]
+    box = [views.along(axis, len(starts), start) for axis, start in enumerate(starts)]
+    is_box = new.ndim == c.ndim and op.base == c.shape and op.region == views.affine(new.shape, box)
+    if indices or not is_box or 2 * new.size <= c.size:
+        return op(c, zeros_like(new), *indices)
+    sides = zip(starts, new.shape, c.shape, strict=True)
+    widths = tuple((start, size - start - length, 0) for start, length, size in sides)
+    return joins.Pad(widths)(full(new.shape, 0, c.dtype), c)
+
+
+def _picks(op: Update, new: Value, indices: int) -> int:
+    """How many there are for each element of the batch."""
+    rest = len(op.region.shape) - op.batch_rank - indices
+    return math.prod(new.shape[op.batch_rank : new.ndim - rest])
 
 
 def _lasts(op: Update, shape: Shape, indices: Sequence[Value]) -> Value:

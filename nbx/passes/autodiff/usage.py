@@ -14,7 +14,9 @@ import numpy as np
 from nbx.ir.graph import Node, Value
 from nbx.ops import reductions, views
 from nbx.ops.base import Derivatives, Primitive
+from nbx.ops.control import Loop
 from nbx.ops.elementwise import ADDITIVE, Map, apply, cast, full, scalar_constant
+from nbx.ops.indexed import Gather, Update
 from nbx.ops.products import Contract
 
 # To follow a mask costs as much as to follow a cotangent, so it is done only through so many steps.
@@ -68,7 +70,7 @@ def vjp(
     terms = op.vjp(_without_unused_rows(node, use), cotangents, active)
     if all(each == WHOLE for each in uses) and not op.drops(node):
         return terms, [WHOLE] * count
-    if op.routes(node) and use.steps < _MOST_STEPS:
+    if op.routes(node) and use.steps < _MOST_STEPS and (use.is_exact or not _works_on_state(node)):
         return terms, _routed(op, node, use, active)
     if not isinstance(op, Map) or op.drops(node):
         return terms, [UNKNOWN] * count
@@ -77,6 +79,16 @@ def vjp(
     if not (use.is_exact or use.nonzero):
         use = replace(use, nonzero=cotangents[0] and _is_nonzero(cotangents[0]))
     return [term and _where_used(term, use) for term in terms], [use] * count
+
+
+def _works_on_state(node: Node) -> bool:
+    """Whether it reads or writes part of what a loop carries. A mask of it all would cost more."""
+    if not isinstance(node.op, Gather | Update):
+        return False
+    x = node.operands[0]
+    while x.node and isinstance(x.op, Update | views.Rearrangement):
+        x = x.node.operands[0]
+    return not x.node or isinstance(x.op, Loop)
 
 
 def _without_unused_rows(node: Node, use: Use) -> Node:
