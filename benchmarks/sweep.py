@@ -170,7 +170,11 @@ def timings(calls, quick, clock):
                 theirs = least_time(clock, plain, *args)
             except (TypeError, ValueError, np.linalg.LinAlgError):
                 continue  # NumPy itself has no answer for this dtype or this data.
-            ours = least_time(clock, compiled, *args)
+            try:
+                ours = least_time(clock, compiled, *args)
+            except nbx.errors.NbxError as error:
+                print(f"Refused: {call.text}  {change}: {str(error).splitlines()[0]}")
+                continue
             yield Timing(call.family, call.text, change, ours, theirs, fixed)
         functions.cache_clear()
 

@@ -119,7 +119,8 @@ calls(
     "np.polyval(taps, x)",
     "np.polynomial.polynomial.polyvalfromroots(x, taps)",
     "np.polynomial.polyutils.mapdomain(x, (0, 1), (2, 5))",
-    "np._F_(v, taps) := polymul polydiv",
+    "np.polymul(v, taps)",
+    "np.polydiv(taps, taps[:3])",
     "np._F_(taps) := poly roots",
 )
 calls(
