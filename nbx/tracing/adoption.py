@@ -226,7 +226,10 @@ def unless_known(
 
 
 def call_on_real(
-    function: Callable[..., Any], args: Any, keywords: Any, protected: bool = True
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    protected: bool = True,
 ) -> Any:
     named = {key: real(x, protected) for key, x in keywords.items()}
     return mapped(adopt, function(*real(tuple(args), protected), **named))

@@ -162,7 +162,11 @@ def attribute(x: Any, name: str) -> Any:
 
 
 def _either(
-    key: Any, real: Any, args: Sequence[Any], keywords: Mapping[str, Any], traced: Any
+    key: Any,
+    real: Callable[..., Any],
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    traced: Callable[[], Any] | None,
 ) -> Any:
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
@@ -181,6 +185,7 @@ def _either(
         result = float_errors.checked(
             traced, name, key == "__call__", args if key == "__call__" else operands
         )
+        result = narrowing.operate(real, args, result) if key == "__call__" else result
         if name in _KEEP_INTS and getattr(result, "shape", None) and "dtype" not in keywords:
             narrowing.require_floats(name, operands)
         # The implementation may have fixed the only scalars that were not known.
@@ -218,7 +223,7 @@ def _is_default(value: Any, default: Any) -> bool:
 
 def _call(
     name: str,
-    implementation: Any,
+    implementation: Callable[..., Any],
     args: Sequence[Any],
     keywords: Mapping[str, Any],
     widens: bool = True,

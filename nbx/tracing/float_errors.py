@@ -111,8 +111,21 @@ def _suspect(result: Tracer, name: str, operands: Sequence[Any], wanted: dict[st
             return
         is_small = (result != 0) & (abs(result) < np.finfo(result.dtype).tiny)
         _exit(~np.isfinite(result) | (is_small & ("under" in wanted)), name)
-    elif name == "astype" and result.dtype.kind in "iu" and operands[0].dtype.kind == "f":
-        _exit(~(abs(operands[0]) < 2.0 ** (8 * result.itemsize - 1)), name)
+    elif name == "astype":
+        _cast(operands[0], result.dtype)
+
+
+def check_cast(x: object, dtype: np.dtype) -> None:
+    """For an array that is stored into one of another dtype."""
+    if type(x) is Tracer and x.shape and x.dtype != dtype and modes():
+        _cast(x, dtype)
+
+
+def _cast(x: Tracer, dtype: np.dtype) -> None:
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        _exit(~(abs(x) < 2.0 ** (8 * dtype.itemsize - 1)), "cast")
+    elif x.dtype.kind == dtype.kind == "f":
+        _exit(np.isinf(x.astype(dtype)) & np.isfinite(x), "cast")
 
 
 _ONLY_MOVE = frozenset(

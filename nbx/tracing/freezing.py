@@ -93,7 +93,7 @@ def fold(x: Value, site: Site, sources: Sequence[Value], steps: int | None = Non
 def attempt(*values: Value, scalars: bool = False, sites: bool = True) -> None:
     """Starts again, if freezing would make these values known. Otherwise returns."""
     recording = current().recording
-    causes = _scalar_causes() if scalars else {}
+    causes = _scalar_causes() if scalars else _list_causes()
     causes |= {
         value: frozenset({id(owner)})
         for value, (owner, span) in recording.borrowed.items()
@@ -146,7 +146,11 @@ def _scalar_causes() -> dict[Value, frozenset[object]]:
     causes: dict[Value, frozenset[object]] = {
         value: tape.causes(slot) for slot, value in tape.feeds.items()
     }
-    return causes | {value: frozenset({slot}) for value, slot in recording.lists.items()}
+    return causes | _list_causes()
+
+
+def _list_causes() -> dict[Value, frozenset[object]]:
+    return {value: frozenset({slot}) for value, slot in current().recording.lists.items()}
 
 
 def _needs(

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import full, scalar_constant
-from nbx.tracing import adoption, convert
+from nbx.tracing import adoption, convert, ranges
 from nbx.tracing.number import example_of, is_scalar
 from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Tracer
@@ -26,6 +26,10 @@ _CLOSED = (
     np.negative,
     np.positive,
     np.absolute,
+    np.maximum,
+    np.minimum,
+    np.sign,
+    np.square,
 )
 
 
@@ -41,6 +45,14 @@ def is_int(x: Any) -> Value:
     if (mixed := convert.mixed(x)) and dtype.kind == "f" and mixed.number.dtype.kind != "f":
         return mixed.is_python
     return full((), dtype.kind in "biu", bool)
+
+
+def require_exact(x: Any) -> None:
+    """For a scalar that is about to be kept as a float."""
+    if flag(x) or convert.mixed(x) or convert.result_type(x).kind not in "iu":
+        return
+    if is_long := ranges.beyond(convert.value(x), -(2**53), 2**53):
+        current().exit(is_long, "an int of over 53 bits is a float on another path")
 
 
 def marked(x: Tracer, when: Value) -> Tracer:

@@ -124,7 +124,7 @@ class Number:
             return lambda *args: self.derive(_call_method, self, name, *args)
         return getattr(self.example if name in ("dtype", "shape", "ndim") else self.fixed(), name)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.fixed(), dtype)
 
 

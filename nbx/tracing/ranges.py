@@ -153,7 +153,9 @@ def growth(x: Value, origin: Value, floor: int, depth: int = _DEPTH) -> int:
 def beyond(x: Value, low: int, high: int) -> Value | None:
     """Whether each element is outside `low` to `high`, or None if none can be."""
     least, greatest = bounds(x)
-    sides = [("less", low)] * (least < low) + [("greater", high)] * (greatest > high)
+    sides = [("less", low)] if least < low else []
+    if greatest > high:
+        sides.append(("greater", high))
     tests = [apply(name, x, full((), limit, x.dtype), dtype=bool) for name, limit in sides]
     return functools.reduce(functools.partial(apply, "logical_or"), tests) if tests else None
 

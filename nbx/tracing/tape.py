@@ -6,6 +6,7 @@ value needs no new trace, and scalars follow exactly Python's and NumPy's rules.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -36,7 +37,8 @@ class Missed(NamedTuple):
     values: Sequence[Any]
 
 
-class Silent(NamedTuple):
+@dataclass(frozen=True)
+class Silent:
     """A call that gives nothing, so a dry run can leave it out."""
 
     function: Callable[..., object]

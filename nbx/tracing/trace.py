@@ -101,8 +101,8 @@ class Recording:
     list_arrays: dict[int, tuple[list[Any], Any]] = field(default_factory=dict)
     # The inputs that stand for arrays which the prologue reads: the slot, and what would fix it.
     fetched: dict[Value, tuple[Slot, Hashable]] = field(default_factory=dict)
-    # Objects that must last, so that no other takes their ids.
-    kept: list[object] = field(default_factory=list)
+    # By id, the containers that have been made for arguments.
+    containers: dict[int, object] = field(default_factory=dict)
     # The objects that the epilogue changes.
     changed: list[object] = field(default_factory=list)
     # Whether a branch or a loop changes any, and whether text has been left to be made later.

@@ -171,13 +171,21 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         freezing.attempt(self.value, sites=False)
         return decide(elementwise.cast(views.reshape(self.value, ()), bool))
 
+    def __hash__(self) -> int:
+        if not self.is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        if (known := self.known()) is None:
+            freezing.attempt(self.value, scalars=True)
+            raise Fallback("it uses a traced value as a key")
+        return hash(known[()])
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "biu":
             raise DTypeError(f"only an integer scalar can be an index or a size, not {self!r}")
         fix = "sizes, counts and indices into lists must not depend on the data"
         return operator.index(self.data("a Python int", fix))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         fix = "call what needs it outside the jitted function, and pass in the result"
         # A masked array's operators and functions use none of NumPy's protocols but this.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.ma."):

@@ -106,7 +106,7 @@ def flatten_arguments(
             for key in x:
                 if type(key) is not str:
                     keys.append(key)
-        return _is_long_list(x)
+        return _is_long_list(x) and not (kept and any(id(y) in kept for _, y in containers(x)))
 
     return *_flatten(tree, is_leaf), keys
 

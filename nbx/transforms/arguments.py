@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nbx.device import device_array
 from nbx.ir import dtypes
@@ -35,7 +36,7 @@ class ShapeDtypeStruct:
     shape: Shape
     dtype: np.dtype
 
-    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike) -> None:
         object.__setattr__(self, "shape", convert.shape(shape))
         object.__setattr__(self, "dtype", dtypes.supported(dtype))
 
@@ -232,7 +233,7 @@ def _list_for(real: list[Any], whole: Tracer, slot: Slot, trace: Trace) -> list[
                 list(items),
                 Tracer(whole.storage, layout, whole.kind),
             )
-        recording.kept.append(items)
+        recording.containers[id(items)] = items
         return items
 
     return part(real, whole.layout)

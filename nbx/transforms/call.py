@@ -42,7 +42,9 @@ class Call:
         return intercept.call(self._fun, *args, **keywords)
 
 
-def _replaced(args: Any, keywords: dict[str, Any], new: dict[Any, Any]) -> Any:
+def _replaced(
+    args: Sequence[Any], keywords: dict[str, Any], new: dict[int | str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     positional = tuple(new.get(n, x) for n, x in enumerate(args))
     return positional, {name: new.get(name, x) for name, x in keywords.items()}
 
@@ -72,7 +74,11 @@ def _numbers_in(values: Iterable[Any]) -> Hashable:
     return tuple(found)
 
 
-def static_parameters(fun: Callable[..., Any], argnums: Any, argnames: Any) -> list[int | str]:
+def static_parameters(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] | None,
+    argnames: str | Iterable[str] | None,
+) -> list[int | str]:
     """Positions and names. A parameter named either way is static however it is passed."""
     numbers = convert.integers(() if argnums is None else argnums, "static_argnums")
     names = (argnames,) if isinstance(argnames, str) else tuple(argnames or ())

@@ -83,7 +83,7 @@ def _as_dask(leaves: Sequence[Any], axes: Sequence[Any]) -> dict[int, da.Array]:
     return arrays
 
 
-def _index(number: int, rank: int, axis: Any) -> list[str]:
+def _index(number: int, rank: int, axis: int | None) -> list[str]:
     """Dask joins the chunks along every axis whose name the result lacks."""
     mapped = None if axis is None else convert.axis(axis, rank)
     return [_MAPPED if n == mapped else f"{number}.{n}" for n in range(rank)]
@@ -94,7 +94,7 @@ def _block(x: da.Array, index: Sequence[str], rows: int) -> ShapeDtypeStruct:
     return ShapeDtypeStruct(shape, x.dtype)
 
 
-def _result(results: da.Array, number: int, type_: Type, axis: Any) -> da.Array:
+def _result(results: da.Array, number: int, type_: Type, axis: int | None) -> da.Array:
     shape, dtype = type_
     if axis is None:
         return da.from_delayed(results.to_delayed()[0][number], shape, dtype)

@@ -195,7 +195,9 @@ class Request:
             )
 
 
-def value_and_grad(fun: Function, request: Request, args: Any, keywords: Any) -> Any:
+def value_and_grad(
+    fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
     f = request.trace(fun, args, keywords, is_forward=False)
     if not f.outputs.structure.is_leaf() or [x.shape for x in f.graph.outputs] != [()]:
         described = f.outputs.build([str(x.type) for x in f.graph.outputs])
@@ -207,19 +209,23 @@ def value_and_grad(fun: Function, request: Request, args: Any, keywords: Any) ->
     return ((f.value, f.aux) if request.has_aux else f.value), gradient
 
 
-def grad(fun: Function, request: Request, args: Any, keywords: Any) -> Any:
+def grad(fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     value, gradient = value_and_grad(fun, request, args, keywords)
     return (gradient, value[1]) if request.has_aux else gradient
 
 
-def jacfwd(fun: Function, request: Request, args: Any, keywords: Any) -> Any:
+def jacfwd(
+    fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
     f = request.trace(fun, args, keywords, is_forward=True)
     columns = [*_on_bases(f.push, f.operands[: f.count], f.graph.outputs)]
     blocks = [[views.moveaxis(x[n], 0, -1) for x in columns] for n in range(len(f.graph.outputs))]
     return _jacobian(f, blocks, request)
 
 
-def jacrev(fun: Function, request: Request, args: Any, keywords: Any) -> Any:
+def jacrev(
+    fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
     f = request.trace(fun, args, keywords, is_forward=False)
     return _jacobian(f, [*_on_bases(f.pull, f.graph.outputs, f.operands[: f.count])], request)
 

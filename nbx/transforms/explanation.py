@@ -50,7 +50,9 @@ class Explanation:
         for number, ((head, *facts), texts) in enumerate(self._rows, 1):
             details = [*facts, *(f"| {line}" for line in texts)]
             parts.append("\n".join([f"{number}. {head}", *(f"   {line}" for line in details)]))
-        return "\n\n".join([*parts, *["\n".join(self._notes)] * bool(self._notes)])
+        if self._notes:
+            parts.append("\n".join(self._notes))
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         """Built as elements, so that no text of the user's can become markup."""
@@ -79,7 +81,7 @@ def _facts(kernel: KernelReport, is_cpu: bool) -> Iterator[str]:
         many = "1 launch" if len(kernel.launches) == 1 else f"{len(kernel.launches):,} launches"
         launches = f"{many} of grid {first.grid}, block {first.block}"
     repeats = f", {kernel.calls:,} times" if kernel.calls > 1 else ""
-    yield launches + repeats + ", in a loop" * kernel.in_loop
+    yield launches + repeats + (", in a loop" if kernel.in_loop else "")
     if kernel.reason:
         yield f"not fused: {kernel.reason}"
 
@@ -89,7 +91,9 @@ def sources(lines: Sequence[Location]) -> list[str]:
         f"{_label(PurePath(file))}{line}  {linecache.getline(file, line).strip()}".rstrip()
         for file, line in lines[:_MOST_LINES]
     ]
-    return texts + [f"and {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)
+    if len(lines) > _MOST_LINES:
+        texts.append(f"and {len(lines) - _MOST_LINES} more lines")
+    return texts
 
 
 def _place(line: Location) -> str:
@@ -102,7 +106,7 @@ def _label(file: PurePath) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _bytes(count: int) -> str:

@@ -91,7 +91,7 @@ def _form(x: Any) -> str:
     flags = getattr(x, "flags", None)
     device = f" on {x.device}" if isinstance(x, DeviceBacked) else ""
     strides = "" if not flags or flags.c_contiguous else f" with strides {x.strides}"
-    return device + strides + ", read-only" * (not getattr(flags, "writeable", True))
+    return device + strides + ("" if getattr(flags, "writeable", True) else ", read-only")
 
 
 def _difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:

@@ -221,7 +221,7 @@ class Staged:
 
     def _failure(self, error: BaseException, failed: np.ndarray) -> BaseException:
         if isinstance(error, Outgrown):
-            error.grow(self.graph)
+            error.grow()
         if isinstance(error, Fallback | Outgrown):
             return error
         _name_element(error, failed)
@@ -279,10 +279,10 @@ def _name_element(error: BaseException, failed: np.ndarray) -> None:
         error.add_note(f"  in element [{place}] of the batch")
 
 
-def _may_overlap(x: Any, y: Any) -> bool:
+def _may_overlap(x: np.ndarray | Resident, y: np.ndarray | Resident) -> bool:
     if type(x) is Resident and type(y) is Resident:
         return x.overlaps(y)
-    if Resident in (type(x), type(y)):
+    if isinstance(x, Resident) or isinstance(y, Resident):
         return False
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
@@ -309,7 +309,7 @@ def _overlap_error() -> UnsupportedError:
     )
 
 
-def _target_with(devices: Sequence[Target], named: Sequence[Any]) -> Target:
+def _target_with(devices: Sequence[Target], named: Sequence[str | Target]) -> Target:
     """Work runs where its arrays are. A target that is named may add options, and must agree."""
     home = devices[0]
     for other in devices:
@@ -327,7 +327,7 @@ def _target_with(devices: Sequence[Target], named: Sequence[Any]) -> Target:
     return _choose_target(None, chosen) if chosen else home
 
 
-def _choose_target(outer: str | Target | None, inner: Sequence[Any]) -> Target:
+def _choose_target(outer: str | Target | None, inner: Sequence[str | Target]) -> Target:
     """The outermost function that names a target decides."""
     if outer is not None or not inner:
         return lookup.resolve(outer)

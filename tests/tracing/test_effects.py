@@ -252,6 +252,29 @@ def a_cached_property(_):
     return lambda x: x * grid.area, between
 
 
+@retraced
+def objects_that_numpy_or_an_operator_looks_into(_):
+    line, state = np.poly1d([1.0, 2.0]), types.SimpleNamespace(k=1.0)
+    table = collections.defaultdict(lambda: state.k)
+
+    def function(x):
+        found = x * line(2.0) + (state == types.SimpleNamespace(k=2.0)) + table["k"]
+        table.clear()
+        return found
+
+    def between(n):
+        line.coeffs[0] += 1
+        state.k += 1
+
+    return function, between
+
+
+@retraced
+def a_history_that_is_read_whole(_):
+    log = [0.0]
+    return lambda x: log.append(log[-1] + x[0]) or np.array(log), lambda n: log
+
+
 # Effects
 
 
@@ -503,6 +526,19 @@ def a_handler_with_effects(_):
     return function, lambda n: None
 
 
+@interpreted
+def a_file_of_ones_own(_):
+    state = types.SimpleNamespace(writes=0)
+
+    class Counting(io.StringIO):
+        def write(self, text):
+            state.writes += 1
+            return super().write(text)
+
+    file = Counting()
+    return lambda x: print(x[0], file=file) or state.writes, lambda n: file.getvalue()
+
+
 @each(*COMPILED)
 def test_what_compiles_stops_being_traced(function):
     assert compare(function) <= 5
@@ -561,6 +597,25 @@ def test_a_derivative_refuses_what_only_python_could_do():
     numbers = itertools.count()
     with pytest.raises(TypeError, match=r"(?s)calls `next`.*test_effects"):
         nbx.grad(lambda x: nbx.vmap(lambda v: v * next(numbers))(x).sum())(np.ones(2))
+
+
+def test_a_custom_rule_cannot_show_a_derivative():
+    same = nbx.custom_vjp(lambda x: x)
+    same.defvjp(lambda x: (x, None), lambda _, cotangent: print(cotangent) or (cotangent,))
+    with pytest.raises(TypeError, match="cannot print or log"):
+        nbx.grad(lambda x: same(x).sum())(np.ones(2))
+
+
+def test_a_call_that_outgrows_its_room_has_each_effect_once(capsys):
+    numbers = itertools.count(1)
+
+    def function(x):
+        print(count := next(numbers), x[0])
+        return len(np.repeat(x, (x * 3000 * count).astype(int)))
+
+    f = nbx.jit(function)
+    assert [f(np.ones(1)) for _ in range(2)] == [3000, 6000]
+    assert capsys.readouterr().out == "1 1.0\n2 1.0\n"
 
 
 def test_lowering_has_no_effects(capsys):

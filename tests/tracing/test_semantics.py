@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import math
 import sys
 
@@ -108,7 +109,7 @@ def buffers_that_a_body_swaps(x, y, lax):
     return lax.fori_loop(0, 7, step, (x, y))
 
 
-@case
+@left_to_python
 def state_that_is_written_and_replaced(x, y, lax):
     def step(state):
         state[0] += 1
@@ -133,6 +134,24 @@ def containers_that_a_body_changes(x, y, lax):
 @case
 def a_body_that_would_raise(x, y, lax):
     return lax.while_loop(lambda state: state[0] > 9, lambda state: {}["missing"], x * 1)
+
+
+@case
+def loops_that_give_back_their_arguments(x, y, lax):
+    swapped = lax.fori_loop(0, 3, lambda i, pair: pair[::-1], (y, x * 2))
+    return lax.while_loop(lambda state: state[0] < 0, lambda state: state + 1, x), swapped[1]
+
+
+@left_to_python
+def an_iterator_of_the_functions_own(x, y, lax):
+    numbers = iter(range(99))
+    rows = np.apply_along_axis(lambda row: row * next(numbers), 1, np.stack([x, y]))
+    return lax.vmap(lambda v: v * next(numbers))(x), rows
+
+
+@left_to_python
+def values_that_python_must_have(x, y, _):
+    return len({int(x[0]), 1}), json.dumps(float(x[0])), 2**60 + 1 if x[0] > 0 else 0.5
 
 
 @left_to_python

@@ -134,7 +134,15 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     try:
         return Looping(step, init_val, test=test).run()[0]
     except NeedsPythonLoop:
-        return intercept.follow(_while)(cond_fun, body_fun, init_val)
+        return _in_python(_while, cond_fun, body_fun, init_val)
+
+
+def _in_python(loop: Function, *args: Any) -> Any:
+    """It is compiled as the user's own loops are, if it can be."""
+    try:
+        return intercept.follow(loop)(*args)
+    except UnsupportedError as error:
+        raise Fallback(error.args[0].partition("\n")[0], error.location) from None
 
 
 def _while(cond_fun: Function, body_fun: Function, state: Any) -> Any:
@@ -184,7 +192,7 @@ def fori_loop(
     try:
         return Looping(step, init_val, steps, None if steps else test).run()[0]
     except NeedsPythonLoop:
-        return intercept.follow(_for)(lower, upper, body_fun, init_val)
+        return _in_python(_for, lower, upper, body_fun, init_val)
 
 
 def scan(
@@ -226,7 +234,7 @@ def scan(
     except NeedsPythonLoop:
         if not order:
             raise Fallback("the body of a scan of no steps writes to its state") from None
-        carry, outputs = intercept.follow(_scan)(f, init, structure, leaves, order)
+        carry, outputs = _in_python(_scan, f, init, structure, leaves, order)
         return carry, _stacked(outputs[:: -1 if reverse else 1])
     if any(x.storage.base in loop.written for x in sources):
         raise UnsupportedError("the body of scan writes to an array in xs; scan over a copy of it")

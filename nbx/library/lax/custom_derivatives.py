@@ -20,6 +20,7 @@ from nbx.passes import branching
 from nbx.passes.autodiff.cleanup import tidied
 from nbx.passes.autodiff.custom_rules import Custom, CustomJvp, CustomVjp, OwnJvp
 from nbx.passes.autodiff.linearity import zero_outputs
+from nbx.passes.effects import have_effects
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.flow import subgraphs
 from nbx.tracing.flow.outcome import Held
@@ -119,6 +120,16 @@ def _unchanged(function: Callable[[Any], Any], arguments: _Floats, arrays: list[
     return tuple(result)
 
 
+def _require_unseen(call: Call, first: int) -> None:
+    """The arguments from the `first` on are derivatives, for which the call has only zeros."""
+    shown = dependents(call.graph.inputs[first : len(call.values)], call.graph.outputs[-1:])
+    if have_effects(x.node for x in shown if x.node):
+        raise UnsupportedError(
+            "a custom rule cannot print or log a tangent or a cotangent; look at what nbx.vjp or "
+            "nbx.jvp gives instead"
+        )
+
+
 def _closed_over(call: Call) -> list[Value]:
     """What the first of a call's two results took from outside."""
     count = call.outcome.structure.child(0).num_leaves
@@ -157,6 +168,7 @@ def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = Cu
         return result, _Floats(result).read(tangent, "the tangent from a custom_jvp rule")
 
     call = _trace(run, [*arguments.held.values(), *arguments.zeros()])
+    _require_unseen(call, count)
     result, tangents = call.commit()
     given = [Value(*x.type) for x in arguments.values]
     linear = call.part(list(call.results)[len(call.results) - len(tangents) :])
@@ -186,6 +198,7 @@ def with_vjp(forward: Callable[[Any], Any], backward: Callable[[Any, Any], Any],
         return arguments.read(tuple(found), "the cotangent from a backward rule")
 
     second = _trace(run, results.zeros())
+    _require_unseen(second, 0)
     second.commit()  # For the checks that it makes of the residuals.
     given = [Value(*x.type) for x in results.values]
     found = second.part([*second.results]).inline([*given, *second.captured])

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import DTypeError, NbxError, ShapeError
+from nbx.errors import DTypeError, Location, NbxError, ShapeError, user_location
 from nbx.ir.graph import Value, dependents, nodes_behind
 from nbx.ops.control import MOST_AFTER_FAILURE, MOST_STEPS, STEP, Loop
-from nbx.ops.elementwise import full
+from nbx.ops.elementwise import apply, full
 from nbx.passes import branching
 from nbx.tracing import adoption, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import changes, effects
 from nbx.tracing.ranges import COUNTER
-from nbx.tracing.trace import Trace, both, current, earlier, has_passed, is_ok, ok
+from nbx.tracing.trace import Site, Trace, both, current, earlier, has_passed, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Unwind
-from nbx.tracing.views.storage import Storage
+from nbx.tracing.views.storage import NEW, Origin, Storage
 
 
 class NeedsPythonLoop(Unwind):
@@ -44,6 +44,8 @@ class Looping:
         scanned: Sequence[Value] = (),
     ) -> None:
         self.step, self.steps, self.test, self.scanned = step, steps, test, scanned
+        location = user_location() or Location("nbx", 0)
+        self.site = Site(("loop", location), location)
         leaves, self.structure = trees.flatten(init)
         self.given = [adoption.adopt(leaf) for leaf in leaves]
         # The state that is passed from step to step, by the number of its leaf. An array that the
@@ -66,6 +68,8 @@ class Looping:
 
     def run(self) -> tuple[Any, Any]:
         """The last state, and the stacks."""
+        if self.site in current().recording.frozen:
+            raise NeedsPythonLoop
         rewind = current().recording.checkpoint()
         while not (body := _Body(self)).settles():
             rewind()
@@ -75,11 +79,22 @@ class Looping:
         _, *results = body.apply([*initial, ok()] if body.has_status else initial)
         found = iter(results)
         state = {n: self.stand_in(n, next(found)) for n in self.state}
+        for number, result in state.items() if self.test else ():
+            self._link(result, self.given[number], running)
         for storage in self.written:
             storage.set(next(found))
         current().absorb(next(found) if body.has_status else ok())
         stacks = (None if y is None else tracer.array(next(found)) for y in body.ys)
         return self.tree(state), body.nesting.unflatten(stacks)
+
+    def _link(self, result: Tracer, given: Any, is_run: Value) -> None:
+        """After no steps, the result is the array that was given."""
+        if type(given) is Tracer and not given.is_scalar:
+            for root in given.storage.roots:
+                result.storage.link(root, self.site)
+            if given.storage.input:
+                number = apply("where", is_run, *(full((), n, np.int64) for n in (NEW, 0)))
+                result.storage.origin = Origin(number, [given], result.layout)
 
     def stand_in(self, number: int, value: Value) -> Tracer:
         if number in self.counters:
@@ -184,10 +199,26 @@ class _Body:
             else:
                 self.following.append((new := loop.settle(number, leaf)).value)
                 self.statuses = earlier(self.statuses, new.overflow or ok())
+        if self._may_end_with_a_view():
+            raise NeedsPythonLoop
         if more or loop.state != self.before or not self._counters_hold():
             return False
         self._close()
         return True
+
+    def _may_end_with_a_view(self) -> bool:
+        """Whether a result may be an older array, as it is for buffers that change places."""
+        owners = {x.storage: n for n, x in self.tracers.items()}
+        views = (
+            (n, x.view)
+            for n, x in enumerate(self.leaves)
+            if type(x) is Held and n in self.loop.state
+        )
+        sources = {n: owners.get(x.storage) for n, x in views if x is not None and not x.is_scalar}
+        is_short = self.loop.test or self.steps <= len(sources)
+        return bool(sources) and bool(
+            is_short or all(n is None or n in sources for n in sources.values())
+        )
 
     def _counters_hold(self) -> bool:
         counters, steps = self.loop.counters, zip(self.following, self.inputs, strict=True)

@@ -14,7 +14,7 @@ from nbx.ops.reductions import Reducer
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.flow import paths
 from nbx.tracing.flow.outcome import Outcome
-from nbx.tracing.python import intercept
+from nbx.tracing.python import effects
 from nbx.tracing.trace import Trace, current, is_ok
 from nbx.tracing.trees import Structure
 
@@ -27,7 +27,7 @@ def call_on_states(
 ) -> list[Value]:
     """Calls a combining function, and checks that it gives a state like those it was given."""
     states = (structure.unflatten(map(tracer.result, state)) for state in (x, y))
-    returned = intercept.call(function, *states)
+    returned = effects.confined(function, *states)
     leaves = trees.leaves_like(structure, returned)
     if leaves is None:
         raise ShapeError(

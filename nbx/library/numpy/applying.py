@@ -16,7 +16,7 @@ from nbx.tracing import adoption, convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import BUILTINS
 from nbx.tracing.flow import mapping
-from nbx.tracing.python import intercept
+from nbx.tracing.python import effects, intercept
 from nbx.tracing.tracer import Tracer
 
 
@@ -53,7 +53,7 @@ def apply_along_axis(
     axis, rank = convert.axis(axis, shapes.ndim(arr)), shapes.ndim(arr) - 1
 
     def row(x: Tracer) -> Tracer:
-        return creation.array(intercept.call(func1d, x, *args, **kwargs))
+        return creation.array(effects.confined(func1d, x, *args, **kwargs))
 
     found = _mapped(row, [shapes.moveaxis(arr, axis, -1)], rank)
     return shapes.moveaxis(found, range(rank, found.ndim), range(axis, axis + found.ndim - rank))
@@ -105,7 +105,7 @@ def vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
     def single(*items: Any) -> Any:
         bound = given | dict(zip(names, items, strict=True))
         positional = [bound.pop(n) for n in range(len(args))]
-        found = intercept.call(self.pyfunc, *positional, **bound)
+        found = effects.confined(self.pyfunc, *positional, **bound)
         return found if isinstance(found, tuple) else (found,)
 
     arrays = [asarray(given[name]) for name in names]

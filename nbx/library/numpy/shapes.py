@@ -143,7 +143,11 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Tracer:
     dropped = [n for n in convert.axes(axis, len(sizes)) if axis is not None or sizes[n] == 1]
     if any(sizes[n] != 1 for n in dropped):
         raise ShapeError(f"cannot squeeze axis {axis} of shape {sizes}, as its size is not 1")
-    return reshape(a, [size for n, size in enumerate(sizes) if n not in dropped])
+    return (
+        reshape(a, [size for n, size in enumerate(sizes) if n not in dropped])
+        if dropped
+        else convert.asarray(a)
+    )
 
 
 @implements(np.flip)

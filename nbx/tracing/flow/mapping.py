@@ -81,11 +81,10 @@ def mapped_leaves(
     leaves, structure = trees.flatten((args, keywords), lists_are_arrays=True)
     axes = trees.spread((in_axes, 0), structure)
     if axes is None:
+        but = ", but none for keywords, which are always mapped" if keywords else ""
         raise ArgumentError(
             f"in_axes {in_axes!r} does not fit the {len(args)} positional arguments; "
-            "give an integer, None, or a tuple with an entry for each"
-            + ", but none for keywords, which are always mapped"
-            * bool(keywords)
+            f"give an integer, None, or a tuple with an entry for each{but}"
         )
     return leaves, structure, axes
 
@@ -102,7 +101,7 @@ def _scalar_refusal(args: Sequence[Any], structure: trees.Structure, number: int
     return ShapeError(f"vmap cannot map over a scalar, as argument {name} is; {fix}")
 
 
-def _batch_first(leaf: Any, axis: Any, refusal: Callable[[], Exception]) -> Tracer:
+def _batch_first(leaf: Any, axis: int, refusal: Callable[[], Exception]) -> Tracer:
     foreign.require_plain_rows(leaf)
     x = convert.asarray(leaf)
     if not x.ndim:
@@ -163,7 +162,7 @@ def common_size(mapped: Sequence[int], axis_size: int | None) -> int:
     return sizes[0]
 
 
-def _place(single: Value, new: Mapping[Value, Value], axis: Any, size: int) -> Tracer:
+def _place(single: Value, new: Mapping[Value, Value], axis: int | None, size: int) -> Tracer:
     if axis is not None:
         batch = batching.as_batch(single, new, size)
         return tracer.array(views.moveaxis(batch, 0, convert.axis(axis, batch.ndim)))

@@ -19,7 +19,7 @@ from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number
 from nbx.tracing.python import changes
 from nbx.tracing.python.text import Text
-from nbx.tracing.trace import Scope, Trace, both, current
+from nbx.tracing.trace import Scope, Trace, both, current, is_ok
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
 
@@ -139,7 +139,8 @@ class _Explorer:
                 checks = trace.recording.checks
                 checks.need_python |= changes.are_pending() or _has_placeholder(error, trace)
                 if is_certain or (Speculation.current().is_folded and freezing.is_artefact(error)):
-                    checks.need_python |= have_effects(trace.nodes([trace.statuses]))
+                    is_preceded = not (is_ok(trace.statuses) or isinstance(error, NbxError))
+                    checks.need_python |= is_preceded or have_effects(trace.nodes([trace.statuses]))
                     raise
                 trace.absorb(deferred(error, trace))
                 return Outcome(trace.statuses, error=error)

@@ -10,6 +10,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from nbx.tracing.frame.basic_blocks import Block, End, Function, Unknown
 
@@ -58,7 +59,7 @@ class Outline:
         """By their headers. Code that can only raise counts as part of the loop that it leaves."""
         loops: dict[Block, set[Block]] = {}
         for last, header in self._back_edges:
-            body = _closure([last], lambda x, header=header: self._sources[x] * (x is not header))  # type: ignore[misc]
+            body = _closure([last], partial(self._sources_within, header))
             if order[0] in body:
                 raise Unknown  # The loop has another way in.
             loops.setdefault(header, {header}).update(body)
@@ -70,6 +71,9 @@ class Outline:
                 if body.issuperset(self._sources[block]):
                     body.add(block)
         return loops
+
+    def _sources_within(self, header: Block, block: Block) -> list[Block]:
+        return [] if block is header else self._sources[block]
 
     def _arrange(self, order: Sequence[Block]) -> None:
         ranks = {block: n for n, block in enumerate(order)}

@@ -263,6 +263,7 @@ class Scalar(Leaf):
 
     def parts(self, x: Any) -> Sequence[Value]:
         if self.may_be_int:
+            narrowing.require_exact(x)
             return [*replace(self, may_be_int=False).parts(x), narrowing.is_int(x)]
         if self.numpy is None or self.python is None:
             return [convert.value(x, self.types[0].dtype)]

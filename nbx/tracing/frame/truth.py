@@ -48,11 +48,18 @@ def _may_be_one_array(x: Tracer, y: Tracer) -> bool:
     return is_alike and all(inputs) and is_outside and not all(is_fixed)
 
 
+def _is_argument(*pair: object) -> bool:
+    """Whether either is a container that was made for the call, in the place of the caller's."""
+    return any(id(x) in current().recording.containers for x in pair)
+
+
 def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
     """`x is y`. A stand-in for one of several objects is not itself any of them."""
     x, y = pair if isinstance(pair[0], Tracer | Handle) else pair[::-1]
     if isinstance(x, Handle) and not (x is y or isinstance(y, PLAIN)):
         x.pin()
+    if type(x) is type(y) and x is not y and is_tracing() and _is_argument(x, y):
+        raise Fallback("it asks whether a list or dict that it is given is the same as another")
     if x is y or type(x) is not Tracer or not is_tracing():
         return (x is y) != is_negated
     if not x.is_scalar:

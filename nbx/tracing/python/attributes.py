@@ -113,9 +113,8 @@ def _from_class(outside: Outside, owner: Any, name: str, member: Any) -> Any:
         return found
     if isinstance(member, functools.singledispatchmethod):
         return Dispatched(member.dispatcher, owner)
-    is_users = outside.is_users(getattr(member, "fget", None)) or outside.is_users_class(
-        type(member)
-    )
+    has_getter = getattr(member, "fget", None) in outside.patches.functions
+    is_users = has_getter or outside.is_users_class(type(member))
     is_method = isinstance(member, _METHODS) or (callable(member) and not _is_data(member))
     if outside.is_opaque(owner) and not (
         is_users or is_method or name in ("__class__", "__dict__")
@@ -188,6 +187,11 @@ def store(owner: Any, name: str, value: Any) -> None:
     else:
         if owner in outside and _is_data(member) and not _is_users_descriptor(outside, member):
             raise Fallback(f"it sets `{name}` of a {type(owner).__name__} that is outside it")
+        if name == "writeable" and provenance.package_of(type(owner).__module__) in (
+            "numpy",
+            "nbx",
+        ):
+            raise Fallback("it changes the flags of an array")
         purity.check_store(owner, is_item=False)
         base: Any = type if isinstance(owner, type) else object
         base.__setattr__(owner, name, value) if args else base.__delattr__(owner, name)

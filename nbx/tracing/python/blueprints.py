@@ -282,4 +282,4 @@ def _is_closed(x: Any) -> bool:
         return isinstance(x.__self__, types.ModuleType | None)
     if cls.__module__.startswith("nbx."):
         return dataclasses.is_dataclass(x) and cls.__dataclass_params__.frozen
-    return cls in (object, types.EllipsisType, types.NotImplementedType, type(np.sum))
+    return cls in (types.EllipsisType, types.NotImplementedType, type(np.sum))

@@ -1,11 +1,12 @@
 """Calls a function on containers that are made for it, and sees whether it changes them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nbx.tracing import trees
 from nbx.tracing.frame import heap
-from nbx.tracing.python import changes, epilogue, intercept
+from nbx.tracing.frame.sequences import Cursor
+from nbx.tracing.python import changes, epilogue, intercept, sinks
 from nbx.tracing.python.epilogue import Epilogue
 from nbx.tracing.python.places import Items
 from nbx.tracing.trace import current
@@ -31,15 +32,20 @@ def _run(
     recording = current().recording
     containers = list(trees.containers(tree, recording.outside.ids))
     recording.outside.note(*{type(x) for _, x in containers})
+    given = {
+        id(x): place
+        for place, x in containers
+        if type(x) is not tuple or (x and len(place.steps) > 1)
+    }
     containers = [(place, x) for place, x in containers if not isinstance(x, tuple)]
     before = [_contents(x) for _, x in containers]
+    recording.containers.update((id(x), x) for _, x in containers)
     result = function(tree)
     for refusal in recording.refusals:
         raise refusal
     pairs = zip(containers, before, strict=True)
     changed = [place for (place, x), old in pairs if not changes.is_alike(_contents(x), old)]
-    recording.kept += [x for _, x in containers]
-    return result, {id(x): place for place, x in containers}, changed
+    return result, given, changed
 
 
 def whole_call(function: Callable[[Any], Any], tree: Any, real: Any) -> Epilogue:
@@ -48,6 +54,7 @@ def whole_call(function: Callable[[Any], Any], tree: Any, real: Any) -> Epilogue
     result, given, changed = _run(function, tree)
     if changed:
         raise ChangesArguments([place(real) for place in changed])
+    sinks.Receivers.current().require_apart()
     made = epilogue.of(result, given)
     stored = {*map(id, recording.changed), *recording.outside.growing}
     if shared := [x for place in given.values() if id(x := place(real)) in stored]:
@@ -64,7 +71,9 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
 
 def confined(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """For a function that Python runs once, however often the program will."""
-    reached = heap.Heap([function])
+    reached = heap.Heap([function, *trees.flatten((args, keywords))[0]])
+    if any(isinstance(x, Iterator) and type(x) is not Cursor for x in reached.objects.values()):
+        raise Fallback("a mapped function, a branch or a loop's body can reach an iterator")
     try:
         result = intercept.call(function, *args, **keywords)
     except (Exception, Fallback):

@@ -38,7 +38,8 @@ class _Results(Builder):
             return super().array(x)
         if base.input or base.joined_at:
             return super().array(x)
-        freezing.freeze([freezing.ORIGINS])
+        if not base.origin:
+            freezing.freeze([freezing.ORIGINS])
         if not (origin := base.origin):
             return super().array(x)
         is_whole = x.storage is base and x.layout == origin.layout
@@ -74,7 +75,7 @@ def of(result: Any, given: Mapping[int, trees.Accessor]) -> Epilogue:
         else:
             builder.step(_put_items, place, *map(builder.add, place.value))
     for history in outside.growing.values():
-        if (real := history.__nbx_real__()) in outside:
+        if (real := history.__nbx_real__()) in outside or id(real) in outside.hints.constants:
             outside.hints.constants.add(id(real))  # The function also reaches the list itself.
             raise Retrace
         builder.extend(real, history.items)

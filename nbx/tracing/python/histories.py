@@ -43,21 +43,30 @@ class History(heap.Walked):
 
     @property
     def _in_turn(self) -> Hashable:
+        """Once this is frozen, the program appends."""
         return "appends", id(self._real)
+
+    @property
+    def _keeps_arrays(self) -> Hashable:
+        """Once this is frozen, all is left to the epilogue, which keeps what arrays share."""
+        return "arrays", id(self._real)
 
     def append(self, item: Any) -> None:
         trace, real = current(), self._real
-        is_differentiated = bool(trace.differentiation.order)
-        if self._in_turn in trace.recording.frozen:
-            if not (is_immutable(item) or is_differentiated):
-                raise Fallback("the data decides how often it appends an array to a list")
+        frozen, is_differentiated = trace.recording.frozen, bool(trace.differentiation.order)
+        is_transformed = trace.is_mapped or is_differentiated
+        may_copy = is_immutable(item) or is_differentiated
+        if self._keeps_arrays in frozen or not may_copy:
+            if is_transformed:
+                raise Fallback("it appends to a list of arrays for each element")
+            if self._in_turn in frozen:
+                freezing.freeze([self._keeps_arrays])
+        elif self._in_turn in frozen:
             sinks.emit(Key.of(real.append, real), sinks.snapshot(real.append, [item], {}))
-        elif is_differentiated or (is_immutable(item) and not trace.runs_once):
+            return
+        elif is_transformed or not trace.runs_once:
             freezing.freeze([self._in_turn])
-        elif trace.is_mapped:
-            raise Fallback("it appends an array to a list for each element")
-        else:
-            self.items.append(item)
+        self.items.append(item)
 
     def extend(self, items: Iterable[Any]) -> None:
         for item in items:

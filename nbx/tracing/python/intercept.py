@@ -46,6 +46,8 @@ _HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
 # These change the list that they are given first, so a copy of it would not do.
 _LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
 _ITEM_ACCESS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
+_OF_FILES = frozenset({"dump", "filename", "flush", "tofile"})
+_TEXT_METHODS = {"__format__": format, "__repr__": repr, "__str__": str}
 # Python takes nothing but a real value from these special methods.
 _REAL_RESULTS: dict[str, Callable[[Any], Any]] = {
     "__array__": np.asarray, "__bool__": bool, "__complex__": complex, "__float__": float,
@@ -207,6 +209,8 @@ def _is_users_class(cls: type) -> bool:
     outside = current().recording.outside
     if not outside.is_users_class(cls):
         return False
+    if outside.is_users(class_member(cls, "__del__")):
+        raise Fallback(f"it makes a {cls.__name__}, which has a `__del__`")
     if id(cls) not in outside.local_classes:
         outside.note(cls)
     return outside.is_transparent(cls) or outside.is_users(class_member(cls, "__init__"))
@@ -245,7 +249,12 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     purity.check_call(callee)
     trace = current()
     before = trace.recording.placeholders
-    found = _call_pure(callee, args, keywords)
+    try:
+        found = _call_pure(callee, args, keywords)
+    except TypeError:
+        if not purity.needs_real_values(callee):
+            raise
+        raise Fallback(f"`{getattr(callee, '__name__', callee)}` needs real values") from None
     if trace.recording.placeholders != before:
         trace.has_placeholder = True
     return found
@@ -255,6 +264,11 @@ def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
     """Libraries call what they are given without passing through any hook."""
     if callee is range:
         return range(*args, **keywords)
+    if callee is bytes and args and type(args[0]) is Tracer and args[0].shape:
+        return args[0].tobytes()
+    if callee is np.datetime64 and args and type(args[0]) is str and args[0] in ("now", "today"):
+        return prologue.read(callee, *args, sees_arrays=False)
+    current().recording.outside.hand_over(owner_of(callee))
     if any(
         type(x) in (operator.attrgetter, operator.methodcaller)
         for x in (callee, *args, *keywords.values())
@@ -310,6 +324,10 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
 def _argument(x: Any) -> Any:
     if type(x) in _ORDINARY and type(x) is not tuple:
         return x
+    if type(x) is History:
+        x.refuse()
+    if type(x) is not types.SimpleNamespace:
+        current().recording.outside.hand_over(x)
     if callable(x) and not isinstance(x, type):
         return _callback(x)
     if isinstance(x, ValuesView) and any(isinstance(y, _HOLDING_DATA) for y in x):
@@ -368,6 +386,11 @@ class _Hooks(rewrite.Hooks):
         if found := current().recording.outside.places.get(key):
             found.set(found.value)
 
+    def module(self, x: Any) -> Any:
+        if is_tracing() and sys.modules.get(name := getattr(x, "__name__", "")) is x:
+            current().recording.outside.watch(("module", name), lambda: sys.modules.get(name) is x)
+        return x
+
     def imported(self, name: str, module: Any) -> Any:
         if is_tracing() and isinstance(module, types.ModuleType):
             attributes.expose(module, name)
@@ -379,6 +402,10 @@ class _Hooks(rewrite.Hooks):
             return getattr(owner, name)
         if not type(owner).__module__.startswith("nbx."):
             return adopt(attributes.get(owner, name))
+        if name in _OF_FILES and type(owner) is Tracer:
+            raise Fallback(f"it uses `.{name}` of an array")
+        if name in _TEXT_METHODS and type(owner) in (Tracer, Number):
+            return partial(call, _TEXT_METHODS[name], owner)
         if name == "__class__":
             return call(type, owner)
         if type(owner) is Tracer and name == "dtype":
@@ -399,6 +426,8 @@ class _Hooks(rewrite.Hooks):
 
     def operation(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         first = operands[0]
+        if function is operator.setitem and type(first) is Tracer:
+            float_errors.check_cast(operands[2], first.dtype)
         is_lookup = function is operator.getitem and type(first) is not Tracer and is_tracing()
         if is_lookup and (chosen := library_calls.subscript(*operands)):
             return chosen[0]
@@ -408,6 +437,7 @@ class _Hooks(rewrite.Hooks):
             return text.made(function, operands)
         outside, is_item = current().recording.outside, function in _ITEM_ACCESS
         for x in operands[:1] if is_item else operands:
+            outside.hand_over(x)
             is_own = outside.is_users(class_member(type(x), f"__{function.__name__.rstrip('_')}__"))
             if outside.is_opaque(x) and not is_own:
                 if (found := world.call(function, operands, {})) is not NotImplemented:

@@ -1,5 +1,7 @@
 """The objects that a function reaches outside its arguments, and the places in them."""
 
+import builtins
+import collections
 import functools
 import sys
 import types
@@ -20,6 +22,8 @@ from nbx.tracing.tape import PLAIN
 from nbx.tracing.unwinding import Retrace
 from nbx.tracing.views import host_arrays
 
+# Tests replace the others, and a guard for each `len` would slow every call.
+_STEADY_BUILTINS = frozenset(vars(builtins)) - {"print", "open", "input"}
 _MOST_HINTS = 1 << 14
 # Their decorators only call what they wrap.
 _WRAPPERS = ("contextlib", "numpy")
@@ -42,6 +46,11 @@ class Hints:
         for hints in (self.variables, self.constants, self.functions):
             if len(hints) > _MOST_HINTS:
                 hints.clear()
+
+
+def _is_value(x: object) -> bool:
+    """A subclass of `float` may have attributes and methods of its own."""
+    return issubclass(type(x), PLAIN) and not type(x).__dictoffset__
 
 
 def _cell_contents(cell: types.CellType) -> Any:
@@ -164,7 +173,7 @@ class Outside:
             x = stack.pop()
             if issubclass(type(x), np.ndarray):
                 self._note_array(x)
-            elif not (issubclass(type(x), PLAIN) or id(x) in self._objects or x is MISSING):
+            elif not (_is_value(x) or id(x) in self._objects or x is MISSING):
                 self._objects[id(x)] = x
                 stack += self._held(x)
 
@@ -172,6 +181,9 @@ class Outside:
         cls = type(x)
         if issubclass(cls, tuple | frozenset):
             return cls, *(tuple if issubclass(cls, tuple) else frozenset).__iter__(x)
+        if issubclass(cls, collections.defaultdict) and self.is_users(x.default_factory):
+            self.patches.add(x.default_factory)
+            return cls, x.default_factory, *self._items(x)
         if issubclass(cls, CONTAINERS):
             return cls, *self._items(x)
         if cls in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
@@ -199,6 +211,8 @@ class Outside:
     def _patch_class(self, cls: type) -> Iterable[type]:
         if id(cls) in self.local_classes or not self.is_users_class(cls):
             return ()
+        members, count = cls.__dict__, len(cls.__dict__)
+        self.watch(("members", id(cls)), lambda: len(members) == count)  # As for a new `__bool__`.
         for name, function in patching.implicit_methods(cls):
             if self.is_users(function):
                 self.patches.add(function)
@@ -262,7 +276,11 @@ class Outside:
         space, code = function.__globals__, function.__code__
         if self._is_new("globals", code, id(space)):
             for name in rewrite.globals_used(code):
-                self.read(self.variable(space, name))
+                if (
+                    self.read(self.variable(space, name)) is MISSING
+                    and name not in _STEADY_BUILTINS
+                ):
+                    self.read(self.variable(vars(builtins), name), is_unseen=True)
 
     # Places
 
@@ -385,6 +403,13 @@ class Outside:
             for value in self.expose(x):
                 if isinstance(value, np.ndarray) and host_arrays.is_plain(value):
                     self.watch_contents(value)
+
+    def hand_over(self, x: object) -> None:
+        """For an object that is given to NumPy or to an operator, which may look into it."""
+        cls = type(x)
+        is_numpys = cls.__module__.startswith("numpy") and not issubclass(cls, np.ndarray)
+        if x in self and (is_numpys or cls is types.SimpleNamespace) and not hasattr(x, "__name__"):
+            self.expose_whole(x)
 
     # Arrays
 

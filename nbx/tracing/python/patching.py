@@ -102,7 +102,7 @@ class Patches:
             self.functions.add(function)
 
     @contextmanager
-    def in_force(self, route: Route) -> Iterator[None]:
+    def in_force(self, route: Route | None) -> Iterator[None]:
         try:
             with routed(route):
                 yield

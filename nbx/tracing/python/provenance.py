@@ -1,7 +1,7 @@
 """Whose code is whose. The trace follows the user's, and cannot see into a library's."""
 
 import collections
-import decimal
+import contextlib
 import enum
 import fractions
 import functools
@@ -30,10 +30,11 @@ _TRANSPARENT = {
     *(types.GenericAlias, types.UnionType, types.CellType, types.CodeType),
     *(property, classmethod, staticmethod, functools.partial, functools.cached_property),
     *(operator.attrgetter, operator.itemgetter, operator.methodcaller),
-    *(fractions.Fraction, decimal.Decimal, re.Pattern),
+    *(contextlib.AbstractContextManager, contextlib.ContextDecorator, contextlib.suppress),
+    *(fractions.Fraction, re.Pattern),
 }
 _STATELESS_MODULES = frozenset(
-    "nbx abc collections.abc contextlib dataclasses enum numbers optree typing".split()
+    "nbx abc collections.abc dataclasses enum numbers optree typing".split()
 )
 
 

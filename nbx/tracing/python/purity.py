@@ -46,7 +46,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 _PURE_PACKAGES = _words(
-    """abc bisect builtins cmath collections collections_abc contextlib copy dataclasses decimal
+    """abc bisect builtins cmath collections collections_abc contextlib copy dataclasses
     enum fractions functools heapq itertools json math ml_dtypes nbx numbers numpy operator
     opt_einsum optree pytest re reprlib sre statistics string struct textwrap types typing
     unicodedata"""
@@ -57,9 +57,9 @@ _IMPURE = _words(
     """print input open breakpoint help exit quit __import__ bytearray memoryview load dump loadtxt
     genfromtxt fromfile fromregex memmap open_memmap save savez savez_compressed savetxt tofile
     seterrcall geterr printoptions get_printoptions set_printoptions array2string array_str
-    array_repr random rand rvs chdir redirect_stdout redirect_stderr getcontext
-    setcontext localcontext samples"""
+    array_repr random rand rvs chdir redirect_stdout redirect_stderr"""
 )
+_OF_VALUES = _words("fractions json re statistics string struct textwrap")
 _CLOCKS = _words("time monotonic perf_counter process_time thread_time")
 _LEVELS = _words("debug info warning error critical log")
 _WRITES = _words("write writelines flush writerow writerows")
@@ -88,12 +88,12 @@ _WATCHED = (*CONTAINERS, Tracer, Unsized, heap.Walked)
 _IMMUTABLE = (int, float, complex, str, bytes, tuple, frozenset, range, slice, np.generic, np.dtype)
 
 
-def _is_implemented(callee: Any) -> bool:
+def _is_implemented(callee: Callable[..., Any]) -> bool:
     is_function = type(callee) is types.FunctionType or type(callee).__module__ == "uarray"
     return bool(dispatch.adapted(callee)) or (is_function and callee in dispatch.FUNCTIONS)
 
 
-def is_pure(callee: Any) -> bool:
+def is_pure(callee: Callable[..., Any]) -> bool:
     """Whether it is, given that no argument is opaque."""
     if isinstance(callee, np.ufunc):
         return not callee.__name__.endswith("(vectorized)")
@@ -121,7 +121,7 @@ def _draws(function: Callable[..., Any]) -> bool:
         return False
 
 
-def holds(callee: Any) -> bool:
+def holds(callee: Callable[..., Any]) -> bool:
     """Whether it only keeps or finds its arguments, so that they may be anything."""
     if isinstance(owner_of(callee), CONTAINERS):
         return callee.__name__ not in ("extend", "extendleft", "update", "index", "count", "remove")
@@ -131,7 +131,7 @@ def holds(callee: Any) -> bool:
     return is_record or any(callee is f for f in _HOLDERS)
 
 
-def opaque_operands(callee: Any, operands: Sequence[Any]) -> list[Any]:
+def opaque_operands(callee: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
     outside = current().recording.outside
     if holds(callee):
         return []
@@ -151,7 +151,9 @@ def _within(operands: Sequence[Any]) -> Iterator[Any]:
             waiting += x.values() if type(x) is dict else x
 
 
-def classify(callee: Any, opaque: Sequence[Any], keywords: Mapping[str, Any]) -> Access:
+def classify(
+    callee: Callable[..., Any], opaque: Sequence[object], keywords: Mapping[str, Any]
+) -> Access:
     """`opaque` has those of its operands that are."""
     if is_pure(callee) and not opaque:
         return Access.PURE
@@ -189,7 +191,7 @@ def _changes_operand(package: str, name: str) -> bool:
     )
 
 
-def _is_sink(callee: Any, owner: object, package: str, name: str) -> bool:
+def _is_sink(callee: Callable[..., Any], owner: object, package: str, name: str) -> bool:
     if callee is print or callee is warnings.warn:
         return True
     if package == "logging":
@@ -203,13 +205,18 @@ def _is_sink(callee: Any, owner: object, package: str, name: str) -> bool:
     return name in _WRITES and (isinstance(owner, io.IOBase) or package == "_csv")
 
 
-def takes_text(callee: Any) -> bool:
+def takes_text(callee: Callable[..., Any]) -> bool:
     """Whether it has no need of the characters of the text that it is given."""
     name = getattr(callee, "__name__", "")
     return holds(callee) or _is_sink(callee, owner_of(callee), package_of(module_of(callee)), name)
 
 
-def level_of(callee: Any) -> int | None:
+def needs_real_values(callee: Callable[..., Any]) -> bool:
+    """Whether it is pure, but might refuse a stand-in."""
+    return package_of(module_of(callee)).lstrip("_") in _OF_VALUES
+
+
+def level_of(callee: Callable[..., Any]) -> int | None:
     """For a method of a logger, the level that it logs at."""
     is_logger = isinstance(owner_of(callee), logging.Logger | logging.LoggerAdapter)
     return getattr(logging, callee.__name__.upper(), None) if is_logger else None
@@ -222,7 +229,7 @@ def _is_on_trial() -> bool:
     return is_tracing() and current().region is not None
 
 
-def _can_be_undone(callee: Any) -> bool:
+def _can_be_undone(callee: Callable[..., Any]) -> bool:
     owner = adopt(getattr(callee, "__self__", None))
     if isinstance(owner, np.errstate):
         region = current().region
@@ -233,7 +240,7 @@ def _can_be_undone(callee: Any) -> bool:
     return isinstance(owner, plain) or current().recording.outside.is_users_class(type(owner))
 
 
-def check_call(callee: Any) -> None:
+def check_call(callee: Callable[..., Any]) -> None:
     if _is_on_trial() and not (current().is_noreturn or _can_be_undone(callee)):
         name = getattr(callee, "__name__", type(callee).__name__)
         raise Decline(f"it calls `{name}`, which may have an effect; call that outside the loop")

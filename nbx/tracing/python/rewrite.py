@@ -59,7 +59,7 @@ class Hooks:
     def value(self, x: Any) -> Any:
         return x
 
-    inspected = iterable = manager = caught = value
+    inspected = iterable = manager = module = caught = value
 
     def tested(self, x: Any) -> Any:
         """What has the same truth, and can be asked for it with no hook."""
@@ -204,7 +204,7 @@ def whole(code: CodeType, hooks: Hooks) -> CodeType:
 
 
 def through(function: Callable[[Any], Any], depth: int = 1) -> list[Any]:
-    swap = [("SWAP", depth)] * (depth > 1)
+    swap = [("SWAP", depth)] if depth > 1 else []
     hook = [("LOAD_CONST", _Hook(function)), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)]
     return [*swap, *hook, *swap]
 
@@ -233,6 +233,8 @@ def replacement(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
         return [(name, rewritten(arg, hooks))]
     if made := access(name, arg, hooks) or _operator(instr, hooks) or _text(name, arg, hooks):
         return made
+    if name == "IMPORT_NAME":
+        return [instr, *through(hooks.module)]
     if name == "IMPORT_FROM":
         return [*through(partial(hooks.imported, arg)), instr, *through(hooks.value)]
     if name == "PUSH_EXC_INFO":

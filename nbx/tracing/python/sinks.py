@@ -1,10 +1,12 @@
 """Calls that only give something to the world, such as `print`. The program makes them in turn."""
 
 import dis
+import logging
 import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,9 +17,12 @@ from nbx.ir.graph import Type, Value
 from nbx.tracing import convert, host_calls, journal, tracer
 from nbx.tracing.journal import Key
 from nbx.tracing.python.blueprints import Deferred
+from nbx.tracing.python.outside import Outside, instance_dict
+from nbx.tracing.python.places import Place
 from nbx.tracing.python.text import Snapshot
-from nbx.tracing.trace import current
+from nbx.tracing.trace import SideTable, current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 def _users_frames() -> Iterator[types.FrameType]:
@@ -45,6 +50,48 @@ def _from_line(function: Callable[..., Any], frame: types.FrameType) -> Callable
     file, line, name = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
     code = model.replace(co_filename=file, co_firstlineno=line, co_name=name)
     return partial(types.FunctionType(code, frame.f_globals), function)
+
+
+@dataclass
+class Receivers(SideTable):
+    """The objects that output goes to. A file or a log's handler may be of the user's own class."""
+
+    found: dict[int, object] = field(default_factory=dict)
+
+    def add(self, callee: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
+        found = [owner := journal.owner_of(callee)]
+        if callee is print:
+            found = [keywords.get("file") or sys.stdout]
+        elif journal.module_of(callee) == logging.__name__:
+            logger = getattr(owner, "logger", owner) or logging.root
+            while isinstance(logger, logging.Logger):
+                found += logger.handlers
+                logger = logger.parent
+        outside = current().recording.outside
+        self.found.update((id(x), x) for x in found if outside.is_users_class(type(x)))
+
+    def require_apart(self) -> None:
+        """Their code runs unseen, so it must share no state with the function."""
+        outside = current().recording.outside
+        for receiver in self.found.values():
+            reached = Outside()
+            with reached.patches.in_force(None):
+                members = (x for cls in type(receiver).__mro__ for x in vars(cls).values())
+                reached.note(
+                    *filter(outside.is_users, members), *(instance_dict(receiver) or {}).values()
+                )
+            owners = {
+                id(x.owner) for x in outside.places.values() if x.is_container or not _is_shared(x)
+            }
+            if any(x in reached.ids and x != id(receiver) for x in (*owners, *outside.growing)):
+                raise Fallback(
+                    f"it shares state with a {type(receiver).__name__} that it writes to"
+                )
+
+
+def _is_shared(place: Place) -> bool:
+    """Whether it is in a module, a class or a function, which all code has in common."""
+    return isinstance(place.owner, dict | type | types.FunctionType | types.CellType)
 
 
 def snapshot(

@@ -38,6 +38,11 @@ class Snapshot(Builder):
             return adoption.real(x).copy("K")
         return self.leaf(tracer.array(x.value, None, x.storage.is_swapped))
 
+    def leaf(self, x: Any) -> Any:
+        if isinstance(x, adoption.Unsized):
+            raise Fallback("it makes text of an array whose length depends on the data")
+        return super().leaf(x)
+
     def outside(self, x: Any) -> Any:
         if isinstance(x, (*CONTAINERS, tuple)):
             return self.local(x)
@@ -134,7 +139,9 @@ def _real(x: Tracer | Number) -> Any:
     return found.item() if convert.is_weak(x) else found[()]
 
 
-def converted(callee: Any, x: Any, args: Sequence[Any], call: Callable[..., Any]) -> Any:
+def converted(
+    callee: Callable[..., Any], x: Any, args: Sequence[Any], call: Callable[..., Any]
+) -> Any:
     """`callee(x, *args)`, for `str`, `repr`, `ascii` or `format`. `call` is the hook for calls."""
     if type(x) is Text and callee in (str, format) and args in ((), ("",)):
         return x
@@ -148,7 +155,10 @@ def converted(callee: Any, x: Any, args: Sequence[Any], call: Callable[..., Any]
 
 
 def call(
-    callee: Any, args: Sequence[Any], keywords: Mapping[str, Any], hooked: Callable[..., Any]
+    callee: Callable[..., Any],
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    hooked: Callable[..., Any],
 ) -> Any:
     """The result of a call that makes text. NotImplemented for any other."""
     if (

@@ -9,7 +9,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,12 @@ _SHORT_LOOP = 256
 HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 
 
-def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+Function = Callable[..., Any]
+Hooked = Callable[..., Any]
+"""Takes a function and its arguments, and makes that call through the hooks."""
+
+
+def call(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """NotImplemented if the call is pure, or is one on traced arrays that nbx may know."""
     operands, outside = (*args, *keywords.values()), current().recording.outside
     if callee in outside:
@@ -53,14 +58,14 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         raise
 
 
-def key_of(callee: Any, opaque: Sequence[Any]) -> Key:
+def key_of(callee: Function, opaque: Sequence[object]) -> Key:
     owner = owner_of(callee)
     if owner is None and opaque and purity.is_pure(callee):
         owner = opaque[0]
     return Key.of(callee, owner)
 
 
-def _is_numerical(callee: Any, opaque: Sequence[Any], operands: tuple[Any, ...]) -> bool:
+def _is_numerical(callee: Function, opaque: Sequence[object], operands: tuple[Any, ...]) -> bool:
     """Whether it is NumPy's or SciPy's work on traced arrays, which is compiled or refused."""
     if adoption.is_known(convert.without_scalars(operands)):
         return False
@@ -82,7 +87,7 @@ def _is_scipys(x: object) -> bool:
     return package_of(type(x).__module__) == "scipy"
 
 
-def _trust(callee: Any) -> None:
+def _trust(callee: Function) -> None:
     """Starts again and follows the callee as the user's own code, if it is an unknown package's."""
     recording = current().recording
     package = package_of(module_of(callee))
@@ -125,8 +130,8 @@ class _Arguments(Builder):
 
 
 def _replayable(
-    name: str, callee: Any, args: Sequence[Any], keywords: Mapping[str, Any], may_write: bool
-) -> tuple[Any, tuple[Any, ...]]:
+    name: str, callee: Function, args: Sequence[Any], keywords: Mapping[str, Any], may_write: bool
+) -> tuple[Function, tuple[Any, ...]]:
     """A function and its arguments, which are constants and `Number`s."""
     builder = _Arguments(name, may_write)
     if (owner := owner_of(callee)) is not None and builder.add(owner) is not owner:
@@ -139,13 +144,13 @@ def _replayable(
     return builder.blueprint(result).call, tuple(builder.leaves)
 
 
-def _apply(callee: Any, names: Sequence[str], *values: Any) -> Any:
+def _apply(callee: Function, names: Sequence[str], *values: Any) -> Any:
     count = len(values) - len(names)
     return callee(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
 def _query(
-    key: Key, access: Access, callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]
+    key: Key, access: Access, callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     function, given = _replayable(key.name, callee, args, keywords, access is Access.UNKNOWN)
     if access in (Access.LOOKUP, Access.READ):
@@ -166,7 +171,7 @@ def _query(
     return _perform(key, function, given, access is Access.UNKNOWN)
 
 
-def try_first(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def try_first(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """For a call that changes only its owner: NotImplemented unless the prologue can make it."""
     if not (
         _is_first() and adoption.is_known(convert.without_scalars((*args, *keywords.values())))
@@ -181,7 +186,7 @@ def try_first(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> 
     return _perform(key, function, given, may_change=False)
 
 
-def _perform(key: Key, function: Any, args: Sequence[Any], may_change: bool) -> Any:
+def _perform(key: Key, function: Function, args: Sequence[Any], may_change: bool) -> Any:
     recording = current().recording
     journal, cause = recording.journal, ("effect", key.name, user_location())
     slots = tuple(x.slot if type(x) is Number else x for x in args)
@@ -231,7 +236,7 @@ def _require_first(name: str, access: Access) -> None:
             raise Fallback(f"it calls `{name}` after it has appended to a list")
 
 
-def _sink(key: Key, callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+def _sink(key: Key, callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     recording, owner = current().recording, owner_of(callee)
     if (level := purity.level_of(callee)) and not call(owner.isEnabledFor, [level], {}):  # type: ignore[attr-defined]
         return
@@ -242,14 +247,15 @@ def _sink(key: Key, callee: Any, args: Sequence[Any], keywords: Mapping[str, Any
         raise Fallback(f"it uses the result of `{key.name}`")
     if key.name.startswith("put") and not histories.is_immutable(tuple(args)):
         raise Fallback("it puts an array or another object that can change into a queue")
+    (receivers := sinks.Receivers.current()).add(callee, keywords)
     deferred = sinks.snapshot(callee, args, keywords)
-    if _is_first() and all(type(x) is Number for x in deferred.leaves):
+    if _is_first() and not receivers.found and all(type(x) is Number for x in deferred.leaves):
         _perform(key, Silent(deferred.blueprint.call), deferred.leaves, may_change=False)
     else:
         sinks.emit(key, deferred)
 
 
-def iterate(x: Any, hooked: Any) -> Iterator[Any]:
+def iterate(x: Any, hooked: Hooked) -> Iterator[Any]:
     """The items of an opaque object. `hooked` makes a call through the hooks."""
     if not isinstance(x, Iterator) and purity.classify(tuple, [x], {}) is Access.LOOKUP:
         return iter(hooked(tuple, x))
@@ -257,7 +263,7 @@ def iterate(x: Any, hooked: Any) -> Iterator[Any]:
 
 
 class Drawn(Iterator[Any]):
-    def __init__(self, source: Iterator[Any], hooked: Any) -> None:
+    def __init__(self, source: Iterator[Any], hooked: Hooked) -> None:
         self._source, self._hooked = source, hooked
 
     def __next__(self) -> Any:
@@ -267,7 +273,7 @@ class Drawn(Iterator[Any]):
 class Managed:
     """Takes an opaque object's place in a `with` statement."""
 
-    def __init__(self, manager: Any, hooked: Any) -> None:
+    def __init__(self, manager: Any, hooked: Hooked) -> None:
         self._manager, self._hooked = manager, hooked
 
     def __enter__(self) -> Any:

@@ -7,10 +7,9 @@ was too small it is traced and run again with more.
 from dataclasses import dataclass
 from functools import partial
 
-from nbx.errors import Location, UnsupportedError, user_location
-from nbx.ir.graph import Graph, Value, nodes_behind
+from nbx.errors import Location, user_location
+from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import apply
-from nbx.passes import effects
 from nbx.tracing import ranges
 from nbx.tracing.slices.windows import Window, number
 from nbx.tracing.trace import current, ok
@@ -32,17 +31,11 @@ class Outgrown(Exception):
         super().__init__(f"an array is longer than nbx had room for\n  at {location}")
         self._room, self._size, self._location = room, size, location
 
-    def grow(self, graph: Graph) -> None:
-        """Makes room, so that the call of this graph can be made again."""
+    def grow(self) -> None:
+        """Makes room, so that the call can be made again."""
         if self._size >= _TOO_MANY:
             raise MemoryError(f"an array is too large to allocate\n  at {self._location}") from None
         self._room.size = max(self._room.size, self._size)
-        if effects.have_effects(graph.nodes):
-            raise UnsupportedError(
-                "an array is longer than nbx had room for, and the call has effects, so it was "
-                "not run again; the next call has more room, or bound the length with np.minimum",
-                self._location,
-            ) from None
 
 
 # By the user's line, and the first guess that was made there.
