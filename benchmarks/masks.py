@@ -12,8 +12,12 @@ class Masked(Workload):
 
     tolerance = 1e-9
 
-    def __init__(self, function, shape, share):
-        self.function, self.dims, self.share = function, shape, share
+    def __init__(self, name, share):
+        self.name, self.dims, self.share = name, _USES[name][1], share
+
+    @property
+    def function(self):
+        return _USES[self.name][0]
 
     def inputs(self, rng):
         return [normal(rng, self.dims), rng.random(self.dims[0]) < self.share]
@@ -63,9 +67,7 @@ _USES = {
     "masked_median": (lambda xp, x, mask: xp.quantile(x[mask], 0.5), (SIZE,)),
 }
 WORKLOADS = {
-    f"{name}_{percent}": Masked(function, shape, percent / 100)
-    for name, (function, shape) in _USES.items()
-    for percent in (1, 99)
+    f"{name}_{percent}": Masked(name, percent / 100) for name in _USES for percent in (1, 99)
 } | {
     f"unique_{dtype.__name__}s_{percent}": Distinct(dtype, percent / 100)
     for dtype in (float, int)

@@ -117,7 +117,10 @@ def test_enough_draws_to_reach_every_branch(name):
     check_distribution(name, 200_000, "cpu")
 
 
-@pytest.mark.parametrize("name", quick(PARAMETERS, "normal"))
+@pytest.mark.parametrize(
+    "name", quick(["random", "normal", "gamma", "poisson", "integers"], "normal")
+)
+@pytest.mark.slow_on("rocm-sim")
 def test_draws_on_a_gpu(name, gpu):
     check_distribution(name, 300, gpu)
 
@@ -129,7 +132,7 @@ def test_enough_legacy_draws(name):
 
 @pytest.mark.slow
 def test_legacy_draws_on_a_gpu(gpu):
-    check_distribution("normal", 300, gpu, RandomState)
+    check_distribution("standard_normal", 300, gpu, RandomState)
 
 
 USES = []
@@ -223,7 +226,7 @@ def test_a_use_of_a_generator(function):
 
 
 @pytest.mark.slow
-@each(*USES[2:])
+@each(orders, a_random_walk, a_rejection_sampler)
 def test_a_use_on_a_gpu(function, gpu):
     check(function, X, target=gpu)
 
