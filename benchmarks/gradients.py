@@ -1,6 +1,7 @@
 """A loss and its gradient with respect to the parameters: for a convolution, both operands."""
 
 import itertools
+import sys
 
 import numpy as np
 
@@ -142,13 +143,16 @@ WORKLOADS = {
 }
 
 
-def main():
+def main(names):
     """Prints what each plain gradient costs in nbx, as a multiple of its loss alone."""
     from benchmarks import report
     from benchmarks.measure import measure
 
+    floats = {name: x for name, x in conv.WORKLOADS.items() if np.dtype(x.dtype).kind == "f"}
+    workloads = {f"grad_{name}": ConvolutionGradient(x) for name, x in floats.items()} | WORKLOADS
     lines = []
-    for name, workload in WORKLOADS.items():
+    for name in names or workloads:
+        workload = workloads[name]
         if not isinstance(workload, PerExample):
             loss, both = (measure(each, "nbx").seconds for each in (workload.forward(), workload))
             lines.append([name, *map(report.milliseconds, (loss, both)), f"{both / loss:.2f}×"])
@@ -156,4 +160,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
