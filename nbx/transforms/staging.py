@@ -221,7 +221,7 @@ class Staged:
 
     def _failure(self, error: BaseException, failed: np.ndarray) -> BaseException:
         if isinstance(error, Outgrown):
-            error.grow(self.graph)
+            error.grow()
         if isinstance(error, Fallback | Outgrown):
             return error
         _name_element(error, failed)
@@ -235,7 +235,7 @@ class Staged:
             return None
         if self._checks and (self._is_resident or self._need_python or self.has_effects):
             return None
-        if self._results.views_inputs and any(map(_is_fortran, arguments.arrays)):
+        if self._results.views_inputs and any(map(_is_strided, arguments.arrays)):
             return None
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
@@ -263,8 +263,8 @@ class Staged:
                 raise Overlap
 
 
-def _is_fortran(x: object) -> bool:
-    return isinstance(x, np.ndarray) and np.isfortran(x)
+def _is_strided(x: object) -> bool:
+    return isinstance(x, np.ndarray) and not x.flags.c_contiguous
 
 
 def _arrays_in(arguments: Arguments, recording: Recording) -> list[np.ndarray]:
@@ -279,10 +279,10 @@ def _name_element(error: BaseException, failed: np.ndarray) -> None:
         error.add_note(f"  in element [{place}] of the batch")
 
 
-def _may_overlap(x: Any, y: Any) -> bool:
+def _may_overlap(x: np.ndarray | Resident, y: np.ndarray | Resident) -> bool:
     if type(x) is Resident and type(y) is Resident:
         return x.overlaps(y)
-    if Resident in (type(x), type(y)):
+    if isinstance(x, Resident) or isinstance(y, Resident):
         return False
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
@@ -309,7 +309,7 @@ def _overlap_error() -> UnsupportedError:
     )
 
 
-def _target_with(devices: Sequence[Target], named: Sequence[Any]) -> Target:
+def _target_with(devices: Sequence[Target], named: Sequence[str | Target]) -> Target:
     """Work runs where its arrays are. A target that is named may add options, and must agree."""
     home = devices[0]
     for other in devices:
@@ -327,7 +327,7 @@ def _target_with(devices: Sequence[Target], named: Sequence[Any]) -> Target:
     return _choose_target(None, chosen) if chosen else home
 
 
-def _choose_target(outer: str | Target | None, inner: Sequence[Any]) -> Target:
+def _choose_target(outer: str | Target | None, inner: Sequence[str | Target]) -> Target:
     """The outermost function that names a target decides."""
     if outer is not None or not inner:
         return lookup.resolve(outer)
