@@ -347,6 +347,10 @@ def suspended() -> Iterator[None]:
         _current.reset(token)
 
 
+active = _current.get
+"""Gives the current trace or None, sooner than any function written in Python could."""
+
+
 def is_tracing() -> bool:
     return _current.get() is not None
 

@@ -17,7 +17,7 @@ from nbx.tracing.python.effects import ChangesArguments
 from nbx.tracing.python.outside import Hints
 from nbx.tracing.slices.capacities import Outgrown
 from nbx.tracing.tape import Missed
-from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.trace import active, current
 from nbx.tracing.unwinding import Fallback
 from nbx.transforms import interpreting, pickling, shortcut
 from nbx.transforms.call import Call, static_parameters
@@ -65,7 +65,7 @@ class Jitted(Wrapper):
         self._fallbacks: dict[Hashable, tuple[Fallback, int]] = {}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if is_tracing():
+        if active() is not None:
             return self._inline(args, keywords)
         if is_disabled() and self._may_be_disabled:
             return interpreting.call(self._fun, *args, **keywords)

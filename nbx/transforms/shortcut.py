@@ -13,6 +13,7 @@ from nbx.internals.python import raw_environment
 from nbx.ops.status import OK
 from nbx.targets.gpu.instructions import WIDEST
 from nbx.tracing.journal import Journal
+from nbx.tracing.python.places import Guard
 from nbx.tracing.scripts import Script
 from nbx.tracing.tape import Missed, Tape
 from nbx.transforms.arguments import Arguments
@@ -59,7 +60,7 @@ class Shortcut:
 
     def __init__(
         self,
-        holds: Callable[[], bool],
+        holds: Guard,
         tape: Tape,
         arguments: Arguments,
         from_tape: Sequence[int],
@@ -80,7 +81,8 @@ class Shortcut:
             len(arguments.scalars),
             len(arguments.memories),
         )
-        lines = [f"if not {script.name(holds)}(): return {script.name(Missed(()))}"]
+        missed = script.name(Missed(()))
+        lines = [f"if {test}: return {missed}" for test in holds.failures(script)]
         if tape.values:
             lines.append(f"values = {script.name(tape.quickly)}({', '.join(numbers)})")
             lines.append("if type(values) is not list: return values")

@@ -42,7 +42,7 @@ def conv(x, w=np.ones((2, 3, 2)), strides=(1,), padding="SAME", **options):  # n
             NotImplementedError,
             ["hermite.hermroots", "functions.md"],
         ),
-        (lambda x: x.tofile("never"), TypeError, ["tofile"]),
+        (lambda x: x.tobytes(), TypeError, ["tobytes"]),
         (lambda x: np.matmul(x, x.T, axes=[0]), TypeError, ["axes="]),
         (lambda x: x if x > 0 else -x, ValueError, ["(3, 4)", "np.where", "vmap", "any()"]),
         (lambda x: np.eye(x.argmax()), TypeError, ["numpy.eye"]),

@@ -2,12 +2,13 @@
 
 import collections
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nbx.tracing.scripts import Script
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.views import host_arrays
 
@@ -153,6 +154,15 @@ class Guard:
             if (now := get()) is not before and not is_unchanged(now, before):
                 return False
         return not self._contents or all(host_arrays.same_bits(*pair) for pair in self._contents)
+
+    def failures(self, script: Script) -> Iterator[str]:
+        """The same, as tests in a script. None is true while it holds."""
+        yield from (f"not {script.name(holds)}()" for holds in self._headers)
+        for get, before in self._pairs:
+            now, old = f"(now := {script.name(get)}())", script.name(before)
+            yield f"{now} is not {old} and not {script.name(is_unchanged)}(now, {old})"
+        for pair in self._contents:
+            yield f"not {script.name(host_arrays.same_bits)}(*{script.name(pair)})"
 
     def changed(self) -> list[Place]:
         pairs = zip(self._places, self._pairs, strict=True)
