@@ -128,7 +128,8 @@ def _best_tile(cpu: Cpu, p: Convolution) -> _Tile:
 
 def _chunk(p: Convolution, width: int) -> Shape:
     """As many terms as one running sum should have. The last taps are taken `width` at a time."""
-    room, chunk = 3 * RUN // 2 // len(part_dtypes(p.dtype)), []
+    room = 3 * RUN // 2 // len(part_dtypes(p.dtype))
+    chunk: list[int] = []
     *outer, last = _sum_shape(p)
     # Each chunk packs the rows round its own too, so it should have several.
     longest = _ROW_VECTORS if width > 1 and math.prod(p.shape[2:-2]) > 1 else room
