@@ -208,7 +208,7 @@ calls(
     "np._F_(m, 2) := tile repeat pad roll full_like",
     "np.append(x, y)",
     "np.packbits(b)",
-    "np.unpackbits(b.view(np.uint8))",
+    "np.unpackbits(bins.astype(np.uint8))",
     "distance.squareform(m, checks=False)",
     "np.delete(x, 5)",
     "np.insert(x, 5, 1)",
