@@ -39,7 +39,8 @@ _FILES = frozenset(inspect.unwrap(function).__code__.co_filename for function in
 
 def _is_their_helper(callee: Any) -> bool:
     is_private = inspect.isfunction(callee) and callee.__name__.startswith("_")
-    return is_private and callee.__code__.co_filename in _FILES
+    is_method = is_private and "." in callee.__qualname__.rpartition("<locals>.")[2]
+    return is_private and not is_method and callee.__code__.co_filename in _FILES
 
 
 @dispatch.ADAPTERS.append
