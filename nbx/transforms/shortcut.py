@@ -82,7 +82,8 @@ class Shortcut:
             len(arguments.memories),
         )
         missed = script.name(Missed(()))
-        lines = [f"if {test}: return {missed}" for test in holds.failures(script)]
+        tests = [f" if {test}: return {missed}" for test in holds.failures(script)]
+        lines = ["try:", *tests, f"except KeyError: return {missed}"] if tests else []
         if tape.values:
             lines.append(f"values = {script.name(tape.quickly)}({', '.join(numbers)})")
             lines.append("if type(values) is not list: return values")

@@ -17,8 +17,6 @@ _METHODS = (
     *(types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.ClassMethodDescriptorType, classmethod, staticmethod, functools.partialmethod),
 )
-# No one rebinds what these have, and a guard for each `np.sin` would slow every call.
-_STEADY = ("numpy", "math", "cmath", "operator", "builtins", "nbx")
 
 
 class Dispatched(NamedTuple):
@@ -35,7 +33,7 @@ def _in_class(outside: Outside, cls: type, name: str, is_unseen: bool = False) -
             found = outside.read(outside.attribute(base, name), is_unseen)
         else:
             found = base.__dict__.get(name, MISSING)
-            if provenance.package_of(base.__module__) not in _STEADY:
+            if provenance.package_of(base.__module__) not in provenance.CORE:
                 outside.note(found)
         if found is not MISSING:
             return found
@@ -87,9 +85,13 @@ def lookup(owner: Any, name: str) -> Any:
     if issubclass(cls, types.ModuleType):
         return _of_module(outside, owner, name)
     if issubclass(cls, type):
+        if name == "__dict__":
+            outside.expose_class(owner)
         found = _in_class(outside, owner, name)
         is_plain = found is not MISSING and not _is_descriptor(found)
         return found if is_plain and not _is_data(class_member(cls, name)) else getattr(owner, name)
+    if name == "__class__":
+        outside.watch_class_of(owner)
     if name == "__dict__" and owner in outside:
         outside.expose(owner)
         outside.note(instance_dict(owner))
@@ -137,21 +139,25 @@ def _watch_computed(outside: Outside, owner: object, name: str, found: object) -
 def expose(module: types.ModuleType, name: str) -> None:
     """For `from module import name`."""
     outside = current().recording.outside
-    if not _is_steady(module) and hasattr(module, name):
-        outside.read(outside.attribute(module, name), is_unseen=True)
+    if hasattr(module, name):
+        _export(outside, module, name, is_unseen=True)
 
 
-def _is_steady(module: types.ModuleType) -> bool:
-    return provenance.package_of(module.__name__) in _STEADY and module.__name__ != "numpy.random"
+def _export(outside: Outside, module: types.ModuleType, name: str, is_unseen: bool = False) -> Any:
+    if provenance.package_of(module.__name__) == "nbx":  # Its own loops are followed, too.
+        return getattr(module, name, MISSING)
+    if provenance.is_fixture(module):
+        return outside.read_export(module, name, is_unseen)
+    return outside.read(outside.attribute(module, name), is_unseen)
 
 
 def _of_module(outside: Outside, module: types.ModuleType, name: str) -> Any:
-    if _is_steady(module):
-        return getattr(module, name)
     is_computed = hasattr(module, name) and name not in vars(module)
-    if not is_computed and (found := outside.read(outside.attribute(module, name))) is not MISSING:
+    if not is_computed and (found := _export(outside, module, name)) is not MISSING:
         return found
-    outside.note(found := getattr(module, name))
+    found = getattr(module, name)
+    if not provenance.is_fixture(module):
+        outside.note(found)
     return found
 
 

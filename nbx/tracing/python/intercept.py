@@ -8,6 +8,7 @@ import heapq
 import operator
 import sys
 import types
+import warnings
 from collections.abc import Callable, Iterator, MappingView, ValuesView
 from functools import partial
 from typing import Any
@@ -141,6 +142,14 @@ def _variables(*args: Any) -> Any:
     return _HOOKS.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
 
 
+def _names(*args: Any) -> list[str]:
+    if not args:
+        return sorted(sys._getframe(1).f_locals)
+    if args[0] in (outside := current().recording.outside):
+        outside.expose(args[0])
+    return dir(*args)
+
+
 def _replace(x: Any, /, **changes: Any) -> Any:
     """The class is called through the hooks, for the sake of its `__post_init__`."""
     names = [field.name for field in dataclasses.fields(x) if field.init]
@@ -176,6 +185,14 @@ def _set_errors(*_: Any, **__: Any) -> None:
     raise Fallback("it calls `np.seterr`; use `np.errstate`")
 
 
+def _filter_warnings(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Compiled code gives no floating-point warnings, so none of them would be raised."""
+    if (args[0] if args else keywords.get("action")) == "error":
+        raise Fallback("it turns warnings into errors; use `np.errstate`")
+    return _call_library(function, *args, **keywords)
+
+
+_FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
 _ATTRIBUTE_ACCESS: dict[str, Callable[..., Any]] = {
     "__getattribute__": lambda owner, name: adopt(attributes.lookup(owner, name)),
     "__setattr__": attributes.store,
@@ -184,6 +201,7 @@ _ATTRIBUTE_ACCESS: dict[str, Callable[..., Any]] = {
 _ORIGINALS: dict[Any, Callable[..., Any]] = {
     len: _length,
     vars: _variables,
+    dir: _names,
     getattr: _get_attribute,
     hasattr: _has_attribute,
     setattr: lambda owner, name, x: _HOOKS.set_attribute(name, (x, owner)),
@@ -191,6 +209,7 @@ _ORIGINALS: dict[Any, Callable[..., Any]] = {
     dataclasses.replace: _replace,
     builtins.__build_class__: _build_class,
     np.seterr: _set_errors,
+    **{function: partial(_filter_warnings, function) for function in _FILTERS},
     **{vars(object)[name]: function for name, function in _ATTRIBUTE_ACCESS.items()},
     **copying.SUBSTITUTES,
 }
@@ -268,6 +287,8 @@ def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
         return args[0].tobytes()
     if callee is np.datetime64 and args and type(args[0]) is str and args[0] in ("now", "today"):
         return prologue.read(callee, *args, sees_arrays=False)
+    if (callee is isinstance or callee is type) and len(args) in (1, 2):
+        current().recording.outside.watch_class_of(*args)
     current().recording.outside.hand_over(owner_of(callee))
     if any(
         type(x) in (operator.attrgetter, operator.methodcaller)

@@ -1,10 +1,12 @@
 """The objects that a function reaches outside its arguments, and the places in them."""
 
+import abc
 import builtins
 import collections
 import functools
 import sys
 import types
+import typing
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,8 +24,6 @@ from nbx.tracing.tape import PLAIN
 from nbx.tracing.unwinding import Retrace
 from nbx.tracing.views import host_arrays
 
-# Tests replace the others, and a guard for each `len` would slow every call.
-_STEADY_BUILTINS = frozenset(vars(builtins)) - {"print", "open", "input"}
 _MOST_HINTS = 1 << 14
 # Their decorators only call what they wrap.
 _WRAPPERS = ("contextlib", "numpy")
@@ -173,6 +173,9 @@ class Outside:
             x = stack.pop()
             if issubclass(type(x), np.ndarray):
                 self._note_array(x)
+            elif issubclass(type(x), np.void):  # A record is a view of its array.
+                if isinstance(x.base, np.ndarray):
+                    self._note_array(x.base)
             elif not (_is_value(x) or id(x) in self._objects or x is MISSING):
                 self._objects[id(x)] = x
                 stack += self._held(x)
@@ -181,9 +184,10 @@ class Outside:
         cls = type(x)
         if issubclass(cls, tuple | frozenset):
             return cls, *(tuple if issubclass(cls, tuple) else frozenset).__iter__(x)
-        if issubclass(cls, collections.defaultdict) and self.is_users(x.default_factory):
-            self.patches.add(x.default_factory)
-            return cls, x.default_factory, *self._items(x)
+        if issubclass(cls, collections.defaultdict):
+            if self.is_users(x.default_factory):
+                self.patches.add(x.default_factory)
+            self.watch_constant(x, "default_factory", x.default_factory)
         if issubclass(cls, CONTAINERS):
             return cls, *self._items(x)
         if cls in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
@@ -276,11 +280,8 @@ class Outside:
         space, code = function.__globals__, function.__code__
         if self._is_new("globals", code, id(space)):
             for name in rewrite.globals_used(code):
-                if (
-                    self.read(self.variable(space, name)) is MISSING
-                    and name not in _STEADY_BUILTINS
-                ):
-                    self.read(self.variable(vars(builtins), name), is_unseen=True)
+                if self.read(self.variable(space, name)) is MISSING:
+                    self.read_export(builtins, name, is_unseen=True)
 
     # Places
 
@@ -300,7 +301,9 @@ class Outside:
     def variable(self, space: dict[str, Any], name: str) -> Place:
         """A global."""
         get, put = partial(space.get, name, MISSING), _putter(setitem, delitem, space, name)
-        return self._place(space, name, name, (id(space), name), get, put)
+        place = self._place(space, name, name, (id(space), name), get, put)
+        place.entry = space, name
+        return place
 
     def attribute(self, owner: Any, name: str) -> Place:
         """What the object itself holds, whatever its class has."""
@@ -351,6 +354,13 @@ class Outside:
                 self.note(place.first)
         return place.value
 
+    def read_export(self, module: types.ModuleType, name: str, is_unseen: bool = False) -> Any:
+        """Any module's attribute may be patched. NumPy's own functions hold no state to watch."""
+        place = self.attribute(module, name)
+        if not (place.is_stored or place.is_read) and provenance.is_fixture(place.first):
+            place.is_read = True
+        return self.read(place, is_unseen)
+
     def _lifted(
         self, get: Callable[[], Any], x: Any, hint: Hashable, is_unseen: bool = False
     ) -> Any:
@@ -396,6 +406,28 @@ class Outside:
             names = list(space)
             self._headers["names", id(x)] = lambda: list(space) == names
         return [self.read(self.attribute(x, name), is_unseen=True) for name in attribute_names(x)]
+
+    def expose_class(self, cls: type) -> None:
+        """The same for a class of the user's."""
+        if cls in self and id(cls) not in self.local_classes and self.is_users_class(cls):
+            for name in list(vars(cls)):
+                self.read(self.attribute(cls, name), is_unseen=True)
+
+    def watch_class_of(self, x: object, classes: object = ()) -> None:
+        """An object can be given another class, and can come to belong to an abstract one."""
+        if isinstance(classes, tuple | types.UnionType):
+            for each in getattr(classes, "__args__", classes):  # type: ignore[union-attr]
+                self.watch_class_of(x, each)
+        if x not in self or not self.is_users_class(cls := type(x)):
+            return
+        self.watch(("class", id(x)), lambda: type(x) is cls)
+        if type(classes) is abc.ABCMeta:
+            first = issubclass(cls, classes)
+            self.watch(
+                ("abstract", id(cls), id(classes)), lambda: issubclass(cls, classes) is first
+            )
+        elif type(classes) is type(typing.Protocol):
+            self.expose(x)
 
     def expose_whole(self, x: Any) -> None:
         """The same, with the contents of those that are arrays."""

@@ -81,6 +81,8 @@ class Place:
     is_stored: bool = False
     # For a container, the numbers of the items that are variables.
     variables: Sequence[int] = ()
+    # The dict that has it, and its key there, for a quicker check than a call of `get`.
+    entry: tuple[dict[str, Any], str] | None = None
 
     def __post_init__(self) -> None:
         self.initial = self.first
@@ -156,11 +158,18 @@ class Guard:
         return not self._contents or all(host_arrays.same_bits(*pair) for pair in self._contents)
 
     def failures(self, script: Script) -> Iterator[str]:
-        """The same, as tests in a script. None is true while it holds."""
+        """The same, as tests in a script. While it holds, none is true or raises `KeyError`."""
         yield from (f"not {script.name(holds)}()" for holds in self._headers)
-        for get, before in self._pairs:
-            now, old = f"(now := {script.name(get)}())", script.name(before)
-            yield f"{now} is not {old} and not {script.name(is_unchanged)}(now, {old})"
+        for place, (get, before) in zip(self._places, self._pairs, strict=True):
+            now, old = f"{script.name(get)}()", script.name(before)
+            test = f"(now := {now}) is not {old} and not {script.name(is_unchanged)}(now, {old})"
+            if place.entry and type(place.entry[0]) is dict:
+                space, key = map(script.name, place.entry)
+                differs = (
+                    f"{key} in {space}" if before is MISSING else f"{space}[{key}] is not {old}"
+                )
+                test = f"{differs} and {test}"
+            yield test
         for pair in self._contents:
             yield f"not {script.name(host_arrays.same_bits)}(*{script.name(pair)})"
 

@@ -14,9 +14,11 @@ from collections.abc import Container
 import numpy as np
 
 from nbx.errors import is_installed
+from nbx.tracing.journal import module_of, owner_of
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
+CORE = ("numpy", "math", "cmath", "operator", "builtins", "nbx")
 CONTAINERS = (list, dict, set, collections.deque)
 
 # The trace watches all the state that one of these has, or else it has none.
@@ -40,6 +42,24 @@ _STATELESS_MODULES = frozenset(
 
 def package_of(module: object) -> str:
     return str(module).partition(".")[0]
+
+
+def is_fixture(x: object) -> bool:
+    """Whether it is a stateless part of NumPy or the like, as `np.sin` and `np.r_` are."""
+    if isinstance(x, types.ModuleType):
+        module = x.__name__
+    elif isinstance(x, np.ndarray | np.generic | np.vectorize):
+        return False
+    elif isinstance(x, type):
+        module = x.__module__
+    elif type(x) in (types.FunctionType, types.BuiltinFunctionType):
+        module = module_of(x) if owner_of(x) is None else ""
+    else:
+        cls: type = type(x)
+        module = cls.__module__
+        if package_of(module) != "numpy" or not _is_stateless(cls):
+            return False
+    return package_of(module).lstrip("_") in CORE and not module.startswith("numpy.random")
 
 
 def is_users_function(function: object, trusted: Container[str]) -> bool:
