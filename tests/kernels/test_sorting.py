@@ -107,6 +107,12 @@ def test_quicksort_on_every_pattern(rng, length, dtype):
         assert_same(f(x), (np.sort(x, stable=True), np.argsort(x, stable=True)), ulps=0)
 
 
+@pytest.mark.parametrize(("vector_bytes", "dtype"), [(64, "f8"), (64, "i4"), (16, "f8")])
+def test_quicksort_with_other_vectors(rng, vector_bytes, dtype):
+    target = cpu_with(vector_bytes=vector_bytes, registers=32)
+    check_sorts(with_ties(rng, (2, 5003), dtype), target)
+
+
 def assert_partitioned(found, x, pivots):
     expected = np.sort(x, stable=True)
     cuts = np.sort(np.concatenate([pivots % x.shape[-1], pivots % x.shape[-1] + 1]))

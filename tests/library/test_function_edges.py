@@ -31,14 +31,22 @@ def test_a_shape_that_depends_on_the_data_is_refused_with_a_rewrite(function):
         (lambda k: np.histogram(k, "auto"), "give a number"),
         (lambda k: np.add.reduceat(k, k), "must not decrease"),
         (lambda k: np.quantile(k, 0.5, method="inverted_cdf", weights=k), "weights="),
-        (lambda k: np.pad(k, 1, print), "use one of"),
-        (lambda k: np.frompyfunc(lambda x: x, 1, 1)(k), "cannot compile"),
+        (lambda k: np.pad(k, 1, lambda *_: None), "use one of"),
     ],
 )
 def test_valid_numpy_that_is_refused(function, advice):
     function(np.array([2, 0, 1]))
     with pytest.raises(NbxError, match=advice):
         nbx.jit(function)(np.array([2, 0, 1]))
+
+
+@pytest.mark.may_fall_back
+def test_a_ufunc_of_objects_is_left_to_numpy():
+    def function(k):
+        return np.frompyfunc(lambda x: 3 * x, 1, 1)(k).astype(int)
+
+    k = np.array([2, 0, 1])
+    np.testing.assert_array_equal(nbx.jit(function)(k), function(k))
 
 
 def test_a_ufunc_is_not_known_by_its_name_alone():

@@ -17,6 +17,7 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import BUILTINS
 from nbx.tracing.flow import mapping
 from nbx.tracing.python import effects, intercept
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -34,10 +35,13 @@ def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = 
         @functools.wraps(traced)
         def call(*args: Any, **keywords: Any) -> Any:
             if adoption.is_known((*args, *keywords.values())):
+                trace = current()
+                text = trace.has_placeholder, trace.recording.placeholders
                 try:
                     return adoption.call_on_real(real or original, args, keywords)
                 except (TypeError, ValueError):
-                    pass  # If the fault is the user's, the trace meets it again.
+                    # The error's text is dropped. If the fault is the user's, it is met again.
+                    trace.has_placeholder, trace.recording.placeholders = text
             return traced(*args, **keywords)
 
         BUILTINS[original] = call
