@@ -37,13 +37,18 @@ def flag(x: object) -> Value | None:
     return x.storage.is_int if type(x) is Tracer and x.is_scalar else None
 
 
+def when_int(x: Any) -> Value | None:
+    """The flag, or else when one of NumPy's floats is Python's int instead."""
+    mixed = convert.mixed(x)
+    is_either = mixed and x.dtype.kind in "fc" and mixed.number.dtype.kind not in "fc"
+    return flag(x) or (mixed.is_python if mixed and is_either else None)
+
+
 def is_int(x: Any) -> Value:
     """For any scalar."""
-    if found := flag(x):
+    if found := when_int(x):
         return found
     dtype = x.dtype if type(x) is Tracer else np.asarray(example_of(x)).dtype
-    if (mixed := convert.mixed(x)) and dtype.kind == "f" and mixed.number.dtype.kind != "f":
-        return mixed.is_python
     return full((), dtype.kind in "biu", bool)
 
 
@@ -77,12 +82,17 @@ def require_floats(name: str, operands: Sequence[Any]) -> None:
     """For a function that makes an array. If that would be of ints, Python runs the call."""
     leaves: list[Any] = []
     adoption.mapped(leaves.append, tuple(operands))
-    if not (flags := [*filter(None, map(flag, leaves))]):
+    if not (flags := [*filter(None, map(when_int, leaves))]):
         return
-    numbers = [x for x in leaves if (is_scalar(x) or type(x) is Tracer) and not flag(x)]
+    numbers = [x for x in leaves if (is_scalar(x) or type(x) is Tracer) and not when_int(x)]
     if not any(convert.result_type(x).kind in "fc" for x in numbers):
-        reason = f"the data decides whether `{name}` gives ints or floats"
-        current().exit(functools.reduce(both, flags), reason)
+        leave_ints(functools.reduce(both, flags), f"`{name}` gives")
+
+
+def leave_ints(when: Value, subject: str) -> None:
+    """A derivative has no plain form, and is the same for ints as for their floats."""
+    if not current().differentiation.order:
+        current().exit(when, f"the data decides whether {subject} ints or floats")
 
 
 def narrowed(is_int: Any, x: Any) -> Any:

@@ -170,6 +170,22 @@ def a_dtype_that_follows_the_data(x, y, _):
     return np.arange(3) * (1 if x[0] > 0 else 0.5)
 
 
+@left_to_python
+def an_array_of_ints_for_some_data(x, y, lax):
+    return np.array([0 if x[0] < 0 else x[0], 1])
+
+
+@left_to_python
+def a_list_of_ints_for_some_data(x, y, lax):
+    return np.array([0 if v < 0 else v for v in np.tile(x, 100)])
+
+
+def test_a_list_of_ints_has_a_slope():
+    slope = nbx.grad(lambda x: np.array([0 if v < 0 else v for v in x]).sum())
+    for x in (-np.ones(3), np.array([1.0, -1, 2])):
+        np.testing.assert_array_equal(slope(x), x > 0)
+
+
 def compare(function):
     def outcome(run, x):
         args = np.array(x), -np.array(x) / 2

@@ -88,7 +88,7 @@ def distances(x):
 
 
 def roots(x):
-    if np.roots(x)[0] == 1:
+    if np.polynomial.chebyshev.chebroots(x)[0] == 1:
         return x
 
 
@@ -96,7 +96,7 @@ def roots(x):
     ("function", "line"),
     [
         (distances, "nbx.pure_callback(ndimage.distance_transform_edt, like, x > 2, sampling=2)"),
-        (roots, "nbx.pure_callback(np.roots, like, x)"),
+        (roots, "nbx.pure_callback(np.polynomial.chebyshev.chebroots, like, x)"),
     ],
 )
 def test_an_unsupported_function_comes_with_its_callback(function, line):

@@ -9,7 +9,8 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
-from nbx.tracing import convert, tracer
+from nbx.ops import reductions
+from nbx.tracing import convert, narrowing, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar
 from nbx.tracing.freezing import Decline
@@ -49,15 +50,21 @@ class Appended:
         # Items that are alike lie side by side, so that the list is one view of one stack.
         is_alike = all(x == self.kinds[0] for x in self.kinds)
         self.width = max(len(self.kinds), 1) if is_alike else 1
+        self.int_flags = [*filter(None, (narrowing.when_int(x) for _, x in self.leaves))]
 
     def values(self) -> list[Value]:
         """Each has `width` items. The step's trace must be open."""
         items = [x for _, x in self.leaves]
-        return [convert.value(items[n : n + self.width]) for n in range(0, len(items), self.width)]
+        rows = [convert.value(items[n : n + self.width]) for n in range(0, len(items), self.width)]
+        return [*rows, *self.int_flags]
 
     def stacks(self, values: Iterator[Value]) -> list[Tracer]:
         """For each leaf, the array that holds it."""
         found = [tracer.array(next(values)) for _ in self.kinds[:: self.width]]
+        # A list with no float in it would make an array of ints.
+        for _ in self.int_flags:
+            are_ints = reductions.over_all("logical_and", next(values), False)
+            narrowing.leave_ints(are_ints, "a list has")
         return [stack for stack in found for _ in range(self.width)]
 
     def items(self, stacks: Sequence[Tracer], steps: int) -> Iterator[Any]:
