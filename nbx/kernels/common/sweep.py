@@ -74,8 +74,9 @@ def _cpu_sweep(
     (*outer, length), width = shape, register * copies
     rows, (vectors, tail) = math.prod(outer), divmod(length, width)
     rows_each = max(1, TASK_WORK // (length * work))
-    # A row that is kept whole has exact bounds, which drop masks.
-    vectors_each = max(1, TASK_WORK // (width * work) if length * work > _LONG_ROW else vectors)
+    # A row that is kept whole has exact bounds, which drop masks. A lone row's length is left open.
+    is_whole = rows > 1 and length * work <= _LONG_ROW
+    vectors_each = max(1, vectors if is_whole else TASK_WORK // (width * work))
     counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
     # The first axis is the one that a new batch changes.
     all_rows, all_vectors = (b.size(rows), vectors) if rows > 1 else (rows, b.size(vectors))
