@@ -200,10 +200,9 @@ def test_arguments_that_overlap_see_each_others_writes(gpu):
 
 
 def test_rows_share_a_trace():
-    traces = []
-    total = nbx.jit(lambda row: traces.append(row.shape) or row.sum())
+    total = nbx.jit(lambda row: row.sum())
     assert [int(total(row)) for row in nbx.device_put(X, "cuda-sim")] == X.sum(1).tolist()
-    assert len(traces) == 1
+    assert total._history.traces == 1
 
 
 # Outside jit

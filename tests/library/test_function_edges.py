@@ -110,12 +110,11 @@ def test_errors_are_numpys_and_name_the_line(function):
 
 def test_new_scalars_need_no_new_trace(rng):
     def f(x, top, shift):
-        traces.append(None)
         return np.roll(x, shift) + np.linspace(0, top, 5) + np.quantile(x, top) + np.tril(x, shift)
 
-    traces, compiled, x = [], nbx.jit(f), random(rng, 5)
+    compiled, x = nbx.jit(f), random(rng, 5)
     got = [compiled(x, top, shift) for top, shift in ((0.5, 1), (0.25, -7))]
-    assert len(traces) == 1
+    assert compiled._history.traces == 1
     assert_same(got, [f(x, 0.5, 1), f(x, 0.25, -7)], scale=1)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbx
-from nbx.errors import ShapeError, UnsupportedError
+from nbx.errors import ShapeError
 from tests.support import assert_same, check, check_mapped, collected, dtypes, each, random, rngs
 
 USES = []
@@ -341,10 +341,9 @@ def test_a_call_with_effects_is_not_run_again():
         nbx.io_callback(seen.append, None, k[0])
         return np.zeros(k[0])
 
-    with pytest.raises(UnsupportedError, match="has effects"):
-        function(np.array([5000]))
-    assert len(function(np.array([5000]))) == 5000
-    assert seen == [5000, 5000]
+    for length in (5000, 5001):
+        assert len(function(np.array([length]))) == length
+    assert seen == [5000, 5001]
 
 
 def test_views_stay_views():

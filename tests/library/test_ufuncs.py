@@ -138,15 +138,12 @@ def test_every_float16_survives_and_ties_round_to_even(target):
 
 
 def test_promotion_of_every_pair():
+    def promoted(x, y):
+        return [z.dtype.name for z in (x * y, y / x, np.where(x > 0, x, y))]
+
     for first, second in itertools.product(DTYPES, [*DTYPES, True, 3, 0.5, 1j]):
         x, y = np.ones(2, first), np.ones(2, second) if isinstance(second, np.dtype) else second
-        seen = []
-        nbx.jit(
-            lambda x, y, seen=seen: seen.extend(
-                z.dtype for z in (x * y, y / x, np.where(x > 0, x, y))
-            )
-        ).lower(x, y)
-        assert seen == [z.dtype for z in (x * y, y / x, np.where(x > 0, x, y))]
+        assert nbx.jit(promoted)(x, y) == promoted(x, y)
 
 
 def test_result_dtypes(target):
