@@ -40,7 +40,7 @@ test: $(TEST_STAMPS)
 # The front end reads bytecode, which differs in each Python: make test-front-end OTHER=python3.14
 test-front-end: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(OTHER) .venv/other
-	$(BIN)/uv pip install --quiet --python .venv/other --editable . hypothesis psutil pytest scipy xarray
+	$(BIN)/uv pip install --quiet --python .venv/other --editable . "dask[array]" hypothesis psutil pytest scipy xarray
 	.venv/other/bin/python -m pytest -k "not sim" tests/tracing tests/library/test_control.py
 
 test-slow: $(TEST_STAMPS)
