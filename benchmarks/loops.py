@@ -87,7 +87,9 @@ def by_numba(name):
         if inspect.isfunction(helper):
             numba.extending.register_jitable(helper)
     found = []
-    with contextlib.suppress(numba.errors.NumbaError, numba.errors.UnsupportedBytecodeError):
+    # It meets `zip(strict=True)` with a bare assertion.
+    refusals = numba.errors.NumbaError, numba.errors.UnsupportedBytecodeError, AssertionError
+    with contextlib.suppress(*refusals):
         for parallel in (False, True):
             found.append(timed(numba.njit(function, parallel=parallel), args))
     return found
