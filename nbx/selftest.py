@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.device.device_array import device_put
+from nbx.internals.lazy import dataclass
 from nbx.targets.base import Target
 from nbx.targets.gpu.target import GpuTarget
 from nbx.targets.lookup import get_target

@@ -5,10 +5,10 @@ None is no leaf, and nor is a field of a dataclass that is not an array or a num
 
 import builtins
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from nbx.errors import ShapeError
+from nbx.internals.lazy import dataclass
 from nbx.tracing import adoption, trees
 from nbx.tracing.python import intercept
 

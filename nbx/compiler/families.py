@@ -5,11 +5,12 @@ Such a family is lowered once, with a kernel argument for each number that diffe
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nbx.compiler.fusion import Group
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Op, Value

@@ -8,10 +8,11 @@ only reader visits each of its elements once is then delayed, and that reader be
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from nbx.compiler.hazards import Hazards
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Op, Shape, Value
 from nbx.ops import views
 from nbx.ops.base import Fusible, Primitive

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nbx.compiler import hazards
 from nbx.compiler.fusion import Group, fuse
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Value
 from nbx.ops.indexed import Update
 from nbx.ops.views import Reshape, View, identity

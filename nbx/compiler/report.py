@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from nbx.compiler.fusion import Group
 from nbx.compiler.loops.optimiser import optimised
 from nbx.compiler.rows.each import Each, Granularity
 from nbx.errors import Location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, nodes_behind
 from nbx.ir.loops import Buffer
 from nbx.ir.plan import Call, Jump, Plan

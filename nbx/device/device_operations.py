@@ -4,10 +4,11 @@ import functools
 import operator
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from nbx.errors import UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.targets.base import Target
 from nbx.tracing import adoption
 from nbx.tracing.trace import is_tracing

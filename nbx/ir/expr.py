@@ -9,12 +9,12 @@ complex numbers are built from these in `nbx.ir.scalar`.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.index import Index, Mask
 
 BOOL = np.dtype(bool)

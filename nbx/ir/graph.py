@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nbx.errors import Location, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir.printer import type_name
 
 Shape = tuple[int, ...]

@@ -6,11 +6,11 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape
 
 

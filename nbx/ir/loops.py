@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index, Size, Var
 

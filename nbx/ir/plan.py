@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 

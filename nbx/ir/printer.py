@@ -4,10 +4,10 @@ import functools
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes, loops
 from nbx.ir.expr import Expr, postorder
 from nbx.ir.index import Atom, Clamp, Data, Div, Index, Mod, Size

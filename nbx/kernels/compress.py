@@ -5,10 +5,10 @@ element has a thread, which works out where it goes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr

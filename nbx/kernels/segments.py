@@ -5,8 +5,8 @@ A fold, whose order is free, may have its vectors along the segment instead. On 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Value

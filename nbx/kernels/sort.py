@@ -7,10 +7,10 @@ passes share one kernel.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Type, Value

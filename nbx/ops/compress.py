@@ -1,10 +1,10 @@
 """Moves the elements that a mask picks to the front of a vector."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Type, Value
 from nbx.ops import indexed, joins, reductions, views
 from nbx.ops.base import Primitive

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import full

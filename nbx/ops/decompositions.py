@@ -5,11 +5,11 @@ The derivatives of most are written in the library, in terms of their results.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Shape, Type, Value
 from nbx.ops.base import Primitive
 

@@ -1,12 +1,12 @@
 """Constants, counting, and functions applied element by element."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point

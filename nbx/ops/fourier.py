@@ -1,11 +1,12 @@
 """Discrete Fourier transforms along one axis, with no normalisation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive

@@ -1,11 +1,12 @@
 """The one way out of the program: a call of a function on the host."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nbx.errors import Location, UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive

@@ -1,8 +1,9 @@
 """Reads at positions that come from data, and writes to part of an array."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Node, Shape, Type, Value, make

@@ -5,8 +5,9 @@ tell if it fails. The first result is a token, or 0 if it has failed. The code h
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Type, Value
 from nbx.ops.base import Primitive
 from nbx.ops.host_calls import CallOut, HostCall

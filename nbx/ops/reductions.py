@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import elementwise, joins, views
 from nbx.ops.base import Primitive

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import indexed, reductions, views
 from nbx.ops.base import Derivatives, Primitive

@@ -5,8 +5,8 @@ greater element before each and no lesser one after it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Type, Value
 from nbx.ops import indexed, views
 from nbx.ops.base import Derivatives, Primitive

@@ -1,8 +1,8 @@
 """Makes bodies out of parts of a graph, and joins the two sides of a branch."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Value, interned, make, nodes_behind
 from nbx.ops.base import Fusible

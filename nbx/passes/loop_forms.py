@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import STEP, Loop

@@ -7,13 +7,14 @@ split, or the loop unrolled.
 
 import dis
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import TracebackType
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from nbx.errors import ArgumentError, Location, UnsupportedError, is_users, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import scalar_constant
 from nbx.tracing.trace import SideTable, Site, current

@@ -1,12 +1,13 @@
 """How library code calls a function on the host while the program runs."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
 
 from nbx.errors import Location, UnsupportedError, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Type, Value, nodes_behind
 from nbx.ops import views
 from nbx.ops.elementwise import Const, apply, full

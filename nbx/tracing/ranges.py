@@ -5,11 +5,12 @@ import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError, RangeError
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import Iota, Map, apply, cast, full, scalar_constant

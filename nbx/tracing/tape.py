@@ -6,12 +6,12 @@ value needs no new trace, and scalars follow exactly Python's and NumPy's rules.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.printer import constant_text

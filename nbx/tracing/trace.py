@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from nbx.errors import Location, NbxError, TracerError, UnsupportedError, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant

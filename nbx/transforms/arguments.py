@@ -3,7 +3,6 @@
 import copy
 import operator
 from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbx.device import device_array
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout

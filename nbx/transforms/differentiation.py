@@ -1,12 +1,12 @@
 """What `jvp`, `vjp`, `grad` and the Jacobians do in a trace. The signatures are JAX's."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops import views

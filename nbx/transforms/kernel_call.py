@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, Location, ShapeError, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type
 from nbx.library.lax import block_kernels

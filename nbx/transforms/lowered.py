@@ -1,9 +1,8 @@
 """What `jit(f).lower(...)` returns: the program at each stage, without running it."""
 
-from dataclasses import dataclass
-
 from nbx.compiler.loops.optimiser import optimised
 from nbx.errors import ArgumentError
+from nbx.internals.lazy import dataclass
 from nbx.ir.printer import listing
 from nbx.targets.base import Launch
 from nbx.transforms.staging import Staged

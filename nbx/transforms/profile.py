@@ -3,13 +3,13 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from nbx.compiler import report
 from nbx.compiler.effort import effort
 from nbx.compiler.timing import TimedProgram
 from nbx.errors import Location, UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.ir.plan import Call, HostStep
 from nbx.targets.base import Gpu
 from nbx.transforms.explanation import CELL, CODE, counted, sources

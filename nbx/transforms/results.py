@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbx.device.device_array import DeviceArray
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 from nbx.compiler.loops.facts import Facts
 from nbx.compiler.loops.linear import Linear, positions, through
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.ir.index import Var
 from nbx.ops import indexed, views

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from nbx.compiler.loops import reductions
@@ -11,6 +11,7 @@ from nbx.compiler.loops.histories import History, Use
 from nbx.compiler.loops.nests import Nest, Remake
 from nbx.compiler.loops.recognition import reductions_among
 from nbx.compiler.loops.reductions import FirstFailure, Reduction
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Value
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import full

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from nbx.compiler.loops.accesses import Access, of_read, of_write
 from nbx.compiler.loops.nests import Nest
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Value
 from nbx.ops import views
 from nbx.ops.control import Loop

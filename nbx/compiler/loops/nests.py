@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from nbx.compiler.loops.facts import Facts, margin
 from nbx.compiler.loops.linear import Linear, integer, is_index
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Op, Past, Value, copying, dependents, make, nodes_behind
 from nbx.ops import indexed
 from nbx.ops.control import MOST_STEPS, STEP, Loop

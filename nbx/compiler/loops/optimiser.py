@@ -7,7 +7,7 @@ indices that are sure to be in range. Mapped loops are parallel already, and are
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from nbx.compiler.loops.promotion import promoted
 from nbx.compiler.loops.pruning import pruned
 from nbx.compiler.rows.row import work_of
 from nbx.errors import Location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Op, Value, make, origin
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import scalar_constant

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from nbx.compiler.loops.linear import INT, integer
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Shape, Type, Value
 from nbx.ops import indexed, reductions, views
 from nbx.ops.elementwise import apply, cast, iota, scalar_constant

@@ -5,7 +5,7 @@ loop would work on a copy of the whole array, however little of it it touched.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 from nbx.compiler.loops.facts import Facts
@@ -14,6 +14,7 @@ from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest, counted
 from nbx.compiler.rows.each import ParallelLoop
 from nbx.compiler.rows.row import work_of
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value, copying, make
 from nbx.ir.layout import Layout
 from nbx.ir.loops import Kernel

@@ -1,7 +1,7 @@
 """Turns a loop of independent steps into the array expression that does them all at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 
 from nbx.compiler.loops import simplify
@@ -12,6 +12,7 @@ from nbx.compiler.loops.nests import Nest, Since, rewritten
 from nbx.compiler.loops.reductions import FirstFailure
 from nbx.compiler.placement import place
 from nbx.compiler.rows import discovery
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Past, Value, copying, dependents, make, nodes_behind
 from nbx.ops import views
 from nbx.ops.control import Loop

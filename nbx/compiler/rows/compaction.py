@@ -7,11 +7,11 @@ ever longer rounds, and between rounds packs the rows that are still running int
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nbx.compiler.rows.row import Row
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value, dependents, nodes_behind

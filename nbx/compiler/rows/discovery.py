@@ -7,11 +7,11 @@ well for code that was written on whole arrays, such as a softmax.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from nbx.compiler.rows import granularity
 from nbx.compiler.rows.each import Each, Granularity, OneKernel, ParallelLoop
 from nbx.compiler.rows.unmapping import unmapped
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, dependents, make, nodes_behind
 from nbx.kernels.common.lowering import expand, is_expanded
 from nbx.ops import views

@@ -1,10 +1,11 @@
 """A whole graph run for each row of its operands, as one kernel. Only the compiler makes these."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from itertools import zip_longest
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Shape, Type, Value
 from nbx.ops.base import Primitive
 from nbx.ops.control import Loop

@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from nbx.compiler.fusion import Group
 from nbx.compiler.placement import Placement, place
 from nbx.compiler.rows.each import Granularity
 from nbx.compiler.rows.short_folds import written_out
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Shape, Value
 from nbx.kernels.gpu import block_team
 from nbx.kernels.gpu.sweep import BLOCK

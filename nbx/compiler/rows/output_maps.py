@@ -1,12 +1,13 @@
 """Lets a row kernel store straight into an output that rearranges or crops its result."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from nbx.compiler.rows.each import Each, OutputMap
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Graph, Node, Shape, Value, copying, make

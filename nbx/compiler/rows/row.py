@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -12,6 +12,7 @@ import numpy as np
 from nbx.compiler.fusion import Group
 from nbx.compiler.lower import Lowering
 from nbx.compiler.rows.granularity import place_row
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr, loops
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr

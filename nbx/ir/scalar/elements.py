@@ -7,11 +7,11 @@ so that arithmetic rounds as NumPy's does.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes, expr
 from nbx.ir.expr import Expr, where
 

@@ -3,12 +3,12 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.expr import Expr, const, host_libm, native, where
 from nbx.ir.scalar import complex_arithmetic as cx

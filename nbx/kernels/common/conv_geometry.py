@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Mask, Point, within_shape
 from nbx.ir.scalar.elements import constant

@@ -1,10 +1,11 @@
 """Serial folds with any combining function. None needs an identity: each starts from its data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Point, as_index

@@ -5,9 +5,9 @@ Each gives a kernel with no tasks of its own, to be spliced into the larger one.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Point

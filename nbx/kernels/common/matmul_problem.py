@@ -1,10 +1,10 @@
 """What every schedule of a matrix product shares."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.index import Mask, Point, unravel, within
 from nbx.ir.rounding import ceil_div

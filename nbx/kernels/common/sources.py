@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes, expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, as_index
 from nbx.ir.loops import Role

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import ParamSpec
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.index import Data, Index, Mask, Point, ravel

@@ -7,10 +7,10 @@ totals, and adds to it from one small chunk of the taps and channels after anoth
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 from typing import TypeVar
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel, within

@@ -9,8 +9,8 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.ir.scalar.elements import part_dtypes

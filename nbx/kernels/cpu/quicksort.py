@@ -10,12 +10,12 @@ registers. Pivots depend on the range alone, so the number of threads cannot cha
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where

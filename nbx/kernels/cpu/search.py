@@ -7,11 +7,11 @@ holds positions: the best block is simply read again, to find where its best ele
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where

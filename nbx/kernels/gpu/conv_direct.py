@@ -6,9 +6,10 @@ slides along another axis, and uses each element that it loads for every sum tha
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, lanes, within, within_shape
 from nbx.ir.loops import Kernel

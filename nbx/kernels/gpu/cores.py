@@ -2,11 +2,11 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr

@@ -1,8 +1,8 @@
 """Batched matrix products: on tiles, or without them where there is too little reuse to gain."""
 
 import math
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.index import Point, lanes, within
 from nbx.ir.loops import Kernel

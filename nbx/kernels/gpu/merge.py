@@ -6,11 +6,11 @@ records before its chunk come from each of the two runs, and it merges from ther
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
 from nbx.ir.index import Point, unravel

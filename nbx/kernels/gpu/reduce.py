@@ -5,9 +5,10 @@ adjacent, and of different teams where the kept ones are.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel

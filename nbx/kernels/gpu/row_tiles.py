@@ -6,11 +6,11 @@ adjacent threads on adjacent elements.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within

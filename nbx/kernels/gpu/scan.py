@@ -6,9 +6,10 @@ stretch at a time. Otherwise each thread has a chunk of its own, and a warp lies
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel

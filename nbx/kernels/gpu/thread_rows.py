@@ -6,9 +6,9 @@ few steps at a time.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import cast
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, within

@@ -1,12 +1,13 @@
 """Brings tiles of a product's operands from global memory to shared memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape

@@ -4,9 +4,9 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import part_dtypes

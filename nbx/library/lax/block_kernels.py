@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, TracerError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.library.lax import control
 from nbx.library.lax.tilings import INDEX, Tiling

@@ -2,12 +2,12 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, Location, ShapeError, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type, Value
 from nbx.library.lax import closures

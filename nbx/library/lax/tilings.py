@@ -6,12 +6,12 @@ A table is an integer array with an axis for each of the grid's, of size 1 where
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import DTypeError, IndexingError, ShapeError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.ir.rounding import ceil_div
 from nbx.ops import indexed, joins, views

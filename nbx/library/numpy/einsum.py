@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import opt_einsum
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir import dtypes
@@ -39,6 +38,8 @@ def einsum(
     equation = f"{','.join(inputs)}->{output}"
     path = [(0, 1)] * (len(terms) - 1)
     if len(terms) > 2 and all(x.size for x in values):
+        import opt_einsum
+
         path = opt_einsum.contract_path(equation, *(x.shape for x in values), shapes=True)[0]
     for step in path:
         merged, *others = (terms.pop(n) for n in sorted(step, reverse=True))
@@ -82,6 +83,8 @@ def _parse_einsum(operands: tuple[Any, ...]) -> tuple[list[str], str, list[Trace
         np.einsum(*with_models(lambda x: np.zeros((1,) * x.ndim)))
     except ValueError as error:
         raise ArgumentError(f"{described}: {error}") from None
+    import opt_einsum
+
     spelled, output, _ = opt_einsum.parser.parse_einsum_input(
         with_models(lambda x: np.broadcast_to(0, x.shape))
     )

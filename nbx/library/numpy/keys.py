@@ -1,12 +1,13 @@
 """Reads an index: what it selects by strides alone, and what by arrays of positions."""
 
 import operator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import IndexingError, UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full

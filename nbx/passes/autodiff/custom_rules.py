@@ -1,10 +1,11 @@
 """Marks results whose derivative comes from a user's rule. No mark reaches the compiler."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from nbx.errors import UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive

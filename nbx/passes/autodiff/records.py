@@ -1,10 +1,10 @@
 """Marks what a loop has kept for its reverse. No mark reaches the compiler."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from nbx.errors import Location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive

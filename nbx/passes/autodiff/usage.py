@@ -7,10 +7,11 @@ dropped. One that does keeps its NaN: in `sqrt(x) ** 2` at 0 there is no telling
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Value
 from nbx.ops import reductions, views
 from nbx.ops.base import Derivatives, Primitive

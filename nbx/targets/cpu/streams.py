@@ -6,8 +6,8 @@ fast if whole lines go straight to memory, without being read first.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir import loops
 from nbx.ir.expr import Expr
 from nbx.ir.index import Clamp, Index

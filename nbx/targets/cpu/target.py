@@ -3,11 +3,12 @@
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import HostStep, Jump, Plan, Step

@@ -1,9 +1,10 @@
 """How GPUs move memory, and the `Instruction`s that some have, which `Gpu.instructions` names."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+
+from nbx.internals.lazy import dataclass
 
 WIDEST = 16
 """The most bytes that a thread moves at once. Every global or shared buffer is aligned to this."""

@@ -4,10 +4,11 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 from nbx.errors import TargetError
+from nbx.internals.lazy import dataclass
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.rounding import round_up
 from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target

@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import llvmlite
 import numpy as np
 from llvmlite import binding
 
+from nbx.internals.lazy import dataclass
 from nbx.targets import disk
 from nbx.targets.base import Cpu
 from nbx.targets.cache import compiling

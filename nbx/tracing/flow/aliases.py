@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full, scalar_constant

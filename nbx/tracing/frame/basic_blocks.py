@@ -10,7 +10,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from functools import cached_property, partial
 from types import CodeType
@@ -31,6 +31,7 @@ from bytecode import (
 from bytecode.instr import InstrLocation
 
 from nbx.errors import Location
+from nbx.internals.lazy import dataclass
 from nbx.tracing.python import rewrite
 from nbx.tracing.python.rewrite import TESTS
 

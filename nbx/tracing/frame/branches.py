@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply
 from nbx.passes import branching

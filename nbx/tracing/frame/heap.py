@@ -10,12 +10,12 @@ import types
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.tracing import adoption
 from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream

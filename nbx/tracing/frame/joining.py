@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Type, Value
 from nbx.ops.elementwise import full
 from nbx.tracing.frame.frame import Reached, State, Variable

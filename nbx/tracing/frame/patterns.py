@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from typing import Any, NoReturn
 
 import numpy as np
 
 from nbx.errors import UnboundError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Type, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full, scalar_constant

@@ -9,12 +9,12 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbx.errors import Location, NbxError, is_users
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply
 from nbx.tracing import freezing

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Past, Value, dependents, nodes_behind
 from nbx.ops.control import MOST_AFTER_FAILURE, MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant

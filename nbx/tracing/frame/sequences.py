@@ -7,13 +7,13 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.tracing import adoption, convert, freezing, ranges, tracer

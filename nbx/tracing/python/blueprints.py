@@ -7,12 +7,12 @@ import dataclasses
 import enum
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees
 from nbx.tracing.foreign import Foreign, is_foreign
 from nbx.tracing.number import Number

@@ -8,13 +8,14 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from operator import delitem, setitem
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.internals.numpy import MASK, header_guard
 from nbx.tracing.journal import Change, Observer, module_of
 from nbx.tracing.python import patching, provenance, rewrite

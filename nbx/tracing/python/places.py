@@ -3,11 +3,12 @@
 import collections
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.tracing.scripts import Script
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.views import host_arrays

@@ -6,13 +6,14 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import is_users
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Type, Value
 from nbx.tracing import convert, host_calls, journal, tracer
 from nbx.tracing.journal import Key

@@ -4,10 +4,10 @@ The trace guesses, and the program checks. A call that fails has changed nothing
 was too small it is traced and run again with more.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 from nbx.errors import Location, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import apply
 from nbx.tracing import ranges

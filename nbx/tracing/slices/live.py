@@ -6,13 +6,14 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nbx.errors import Location, NbxError, ShapeError, UnsupportedError, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops import views

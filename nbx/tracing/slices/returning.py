@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
+from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply

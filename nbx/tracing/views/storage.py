@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakSet, WeakValueDictionary
@@ -12,6 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 
 from nbx.errors import Location, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout

@@ -7,12 +7,12 @@ import functools
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import Location, UnsupportedError, user_location
+from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type, Value
 from nbx.library.numpy.live.blockwise import lives_in

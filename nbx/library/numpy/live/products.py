@@ -4,7 +4,6 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
-import opt_einsum
 
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
@@ -99,6 +98,8 @@ def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> Any:
         return NotImplemented
     given = list(map(arrayed, operands))
     models = [np.broadcast_to(0, base_of(x).shape) for x in given]
+    import opt_einsum
+
     inputs, output, _ = opt_einsum.parser.parse_einsum_input([subscripts, *models])
     if len(given) == 1 and set(inputs) == set(output):
         return NotImplemented  # It would be a view.

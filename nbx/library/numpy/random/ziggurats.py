@@ -9,12 +9,12 @@ import decimal
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.library.numpy.random import scalars
 from nbx.library.numpy.random.pcg import Pcg
 from nbx.library.numpy.random.scalars import Scalar, item, select
