@@ -8,8 +8,11 @@ lock = binding.ffi.lib._lock
 add_attribute = set.add
 """To a function's `attributes`, whose own `add` knows only some of LLVM's."""
 
+insert = ir.IRBuilder._insert
+"""At a builder's position. The block needs nothing of an instruction but its `str`."""
 
-def close(passes: binding.ModulePassManager) -> None:
+
+def close(passes: binding.NewPassManager) -> None:
     """Its own `close` finds another base class's `_dispose` first, and leaks 70 kB."""
     binding.NewPassManager._dispose(passes)
     passes.detach()
@@ -21,7 +24,7 @@ class Alloca(ir.AllocaInstr):
     def __init__(self, b: ir.IRBuilder, type_: ir.Type, space: int) -> None:
         super().__init__(b.block, type_, None, "")
         self.type = type_.as_pointer(space)
-        b._insert(self)
+        insert(b, self)
 
     def descr(self, text: list[str]) -> None:
         text.append(f"alloca {self.allocated_type}, addrspace({self.type.addrspace})")

@@ -1,11 +1,7 @@
-"""Compiles a kernel for the CPU. Every thread calls it, and claims tasks until none is left.
+"""Compiles a kernel for the CPU. The executor calls it for each run of tasks that a thread claims.
 
-The tasks are cut into a range for each thread. It starts with its own, so that the steps of a time
-loop find their data in its cache, and then helps with the others.
-
-The entry is `kernel(frame, words, scratch, worker)`. The words are the number of ranges and of
-tasks in a claim, then a slot of the frame and an offset from it for each buffer, then the kernel's
-arguments and `sizes`.
+The entry is `kernel(frame, words, scratch, start, stop)`. The words are a slot of the frame and an
+offset from it for each buffer, then the kernel's arguments and `sizes`.
 """
 
 import itertools
@@ -25,8 +21,9 @@ from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
-from nbx.targets.llvm.expressions import I8, I32, I64, llvm_type
+from nbx.targets.llvm.expressions import I8, I32, I64, lanes_of, llvm_type
 from nbx.targets.llvm.host import CACHE_LINE, HostCode, load_for_host
+from nbx.targets.llvm.quick_builder import QuickBuilder, constant_vector
 from nbx.targets.llvm.statements import Emitter
 
 _WORDS = I64.as_pointer()
@@ -37,10 +34,10 @@ class _CpuEmitter(Emitter):
     predicts_branches = is_host = True
 
     def __init__(self, function: ir.Function, buffers: Sequence[Buffer]) -> None:
-        super().__init__(ir.IRBuilder(function.append_basic_block("entry")))
-        self.frame, self.worker, self.ranges, self.claim, *rest = function.args
+        super().__init__(QuickBuilder(function.append_basic_block("entry")))
+        self.frame, self.start, self.stop, *rest = function.args
         self.pointers.update(zip(buffers, rest, strict=False))
-        *self.arguments, self.task_count = rest[len(buffers) :]
+        self.arguments = rest[len(buffers) :]
         self.far: set[Expr] = set()
         self.nest: list[loops.For] = []
         self.requested: set[tuple[Buffer, Index, int]] = set()
@@ -95,6 +92,11 @@ class _CpuEmitter(Emitter):
             yield
         self.pointers.update(arrays.items())
 
+    def splat(self, x: ir.Value, lanes: int) -> ir.Value:
+        if type(x) is not ir.Constant or lanes_of(x) == lanes:
+            return super().splat(x, lanes)
+        return constant_vector(x, lanes)
+
     def read_ahead(self, load: loops.Load) -> None:
         """Asks for each line once in a step of a loop."""
         if (start := streams.ahead(load, self.nest)) is None:
@@ -142,36 +144,16 @@ class _CpuEmitter(Emitter):
         self.call("llvm.prefetch.p0", ir.VoidType(), args)
 
     def tasks(self, loop: loops.For) -> None:
-        b, total, turn = self.ir, self.task_count, self.reserve(I64)
-        each = b.udiv(b.add(total, b.sub(self.ranges, I64(1))), self.ranges)
-        claim, done = b.append_basic_block("claim"), b.append_basic_block("claimed")
-        b.store(I64(0), turn)
-        b.branch(claim)
-        b.position_at_end(claim)
-        number = b.urem(b.add(self.worker, b.load(turn)), self.ranges)
-        counter = b.gep(self.frame, [b.add(number, I64(executor.NEXT_TASK))])
-        first = b.mul(number, each)
-        start = b.add(first, b.atomic_rmw("add", counter, self.claim, "monotonic"))
-        end = _least(b, b.add(first, each), total)
-        with b.if_then(self.may_go_on(b.icmp_signed("<", start, end))):
-            self.count(loop, start, _least(b, b.add(start, self.claim), end))
-            b.branch(claim)
-        b.store(following := b.add(b.load(turn), I64(1)), turn)
-        b.cbranch(b.icmp_signed("<", following, self.ranges), claim, done)
-        b.position_at_end(done)
+        self.count(loop, self.start, self.stop)
 
     def may_go_on(self, again: ir.Value) -> ir.Value:
         stop = self.ir.load_atomic(self.ir.gep(self.frame, [I64(executor.STOP)]), "monotonic", 8)
         return self.ir.and_(again, self.ir.icmp_unsigned("==", stop, I64(0)))
 
 
-def _least(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
-    return b.select(b.icmp_signed("<", x, y), x, y)
-
-
 def sizes(kernel: Kernel) -> list[int]:
     """What the code is told at run time, so that it serves any batch size."""
-    return [*(size.bounds[0] for size in kernel.sizes), kernel.tasks]
+    return [size.bounds[0] for size in kernel.sizes]
 
 
 def scratch_offsets(kernel: Kernel) -> list[int]:
@@ -183,14 +165,7 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     """The kernel with each buffer as an argument, the one place where LLVM takes `noalias`."""
     buffers = kernel.parameters + kernel.locals
     pointers = [llvm_type(buffer.dtype).as_pointer() for buffer in buffers]
-    types = [
-        _WORDS,
-        I64,
-        I64,
-        I64,
-        *pointers,
-        *[I64] * (len(kernel.arguments) + len(sizes(kernel))),
-    ]
+    types = [_WORDS, I64, I64, *pointers, *[I64] * (len(kernel.arguments) + len(kernel.sizes))]
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), name)
     function.linkage = "internal"
     function.attributes.add("noinline")
@@ -198,7 +173,7 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     function.attributes.alignstack = CACHE_LINE
     # Or short copying loops become calls.
     add_attribute(function.attributes, '"no-builtins"')
-    for argument in function.args[4 : 4 + len(buffers)]:
+    for argument in function.args[3 : 3 + len(buffers)]:
         argument.add_attribute("noalias")
     emitter = _CpuEmitter(function, buffers)
     emitter.kernel(kernel, emitter.arguments)
@@ -206,10 +181,29 @@ def _define_body(module: ir.Module, kernel: Kernel, name: str) -> ir.Function:
     return function
 
 
+def _only_streams(kernel: Kernel) -> bool:
+    """Whether it has no tiles to unroll, no checks, and no stores that a load might reuse."""
+    updated = kernel.written.intersection(kernel.parameters)
+
+    def streams(statement: Statement) -> bool:
+        match statement:
+            case loops.For(_, start, stop, role):
+                is_pair = (
+                    (stop - start).low == (stop - start).high == 2
+                )  # Only all passes unroll it.
+                return role == "tasks" or (role == "serial" and not is_pair)
+            case loops.Load() if statement.buffer in updated:
+                return False
+            case loops.Load(_, buffer, address) | loops.Store(buffer, address):
+                return address.low == address.high if buffer.private else not address.needs_data
+        return isinstance(statement, loops.Get | loops.Set | loops.If)
+
+    return all(map(streams, loops.walk(kernel.body)))
+
+
 def _compile(kernel: Kernel, symbol: str) -> HostCode:
-    return load_for_host(
-        symbol, partial(llvm_module, kernel, symbol, binding.get_process_triple()), symbol
-    )[0]
+    source = partial(llvm_module, kernel, symbol, binding.get_process_triple())
+    return load_for_host(symbol, source, symbol, is_simple=_only_streams(kernel))[0]
 
 
 compile_kernel = by_content(_compile, streams.size_class)
@@ -219,27 +213,18 @@ def llvm_module(kernel: Kernel, symbol: str, triple: str) -> ir.Module:
     module = ir.Module(symbol)
     module.triple = triple
     body = _define_body(module, kernel, f"{symbol}_body")
-    signature = ir.FunctionType(ir.VoidType(), [_WORDS, _WORDS, I8.as_pointer(), I64])
+    signature = ir.FunctionType(ir.VoidType(), [_WORDS, _WORDS, I8.as_pointer(), I64, I64])
     entry = ir.Function(module, signature, symbol)
-    b = ir.IRBuilder(entry.append_basic_block())
-    frame, words, scratch, worker = entry.args
+    b = QuickBuilder(entry.append_basic_block())
+    frame, words, scratch, start, stop = entry.args
     given = (b.load(b.gep(words, [I64(n)])) for n in itertools.count())
-    ranges, claim, pointers = next(given), next(given), []
+    pointers = []
     for _ in kernel.parameters:
         address = b.add(b.load(b.gep(frame, [next(given)])), next(given))
         pointers.append(b.inttoptr(address, I8.as_pointer()))
     pointers += [b.gep(scratch, [I64(offset)]) for offset in scratch_offsets(kernel)[:-1]]
-    typed = [b.bitcast(p, arg.type) for p, arg in zip(pointers, body.args[4:], strict=False)]
-    b.call(
-        body,
-        [
-            frame,
-            worker,
-            ranges,
-            claim,
-            *typed,
-            *(next(given) for _ in (*kernel.arguments, *sizes(kernel))),
-        ],
-    )
+    typed = [b.bitcast(p, arg.type) for p, arg in zip(pointers, body.args[3:], strict=False)]
+    numbers = [next(given) for _ in (*kernel.arguments, *kernel.sizes)]
+    b.call(body, [frame, start, stop, *typed, *numbers])
     b.ret_void()
     return module

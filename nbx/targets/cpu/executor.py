@@ -3,6 +3,9 @@
 The calling thread leads: it takes each step in turn, and posts the large ones on a board. Workers
 watch the board and join in. The leader never waits for a worker that has not joined, so a slow or
 absent worker only makes a run take longer.
+
+A kernel's tasks are cut into a range for each thread. It starts with its own, so that the steps of
+a time loop find their data in its cache, and then helps with the others.
 """
 
 import ctypes
@@ -20,7 +23,8 @@ RANGES = STOP - NEXT_TASK
 # The words of the board. Workers write only to INSIDE.
 ROUND, JOB, FRAME, LEADING, INSIDE, BOARD_WORDS = 0, 1, 2, 3, 16, 32
 
-# A step is a kernel, how many threads it wants, the place of the next step, and the kernel's words.
+# A step is a kernel, how many threads it wants, the place of the next step, the number of ranges,
+# of tasks in a claim and of tasks in all, and the kernel's words.
 # A jump has no kernel: it is 0, where to go if its flag is false, where if true, and the flag's
 # slot and offset. Places count words. One that is negative, as END is, is left to the caller.
 END = -1
@@ -34,6 +38,8 @@ _FIRST_FIELD, _FIRST_ITEM = python.FIRST_FIELD // 8, python.FIRST_ITEM // 8
 _MOST_IDLE_YIELDS = 64
 
 _SOURCE = f"""
+declare i64 @llvm.smin.i64(i64, i64)
+
 define internal ptr @at(ptr %words, i64 %n) alwaysinline {{
   %place = getelementptr i64, ptr %words, i64 %n
   ret ptr %place
@@ -79,14 +85,57 @@ done:
 }}
 
 define internal void @work(ptr %step, ptr %frame, i64 %worker) {{
+entry:
   %kernel = load ptr, ptr %step
-  %words = call ptr @at(ptr %step, i64 3)
+  %ranges = call i64 @get(ptr %step, i64 3)
+  %claim = call i64 @get(ptr %step, i64 4)
+  %tasks = call i64 @get(ptr %step, i64 5)
+  %words = call ptr @at(ptr %step, i64 6)
   %first = call i64 @get(ptr %frame, i64 {SCRATCH})
   %bytes = call i64 @get(ptr %frame, i64 {SCRATCH_BYTES})
   %offset = mul i64 %worker, %bytes
   %address = add i64 %first, %offset
   %scratch = inttoptr i64 %address to ptr
-  call void %kernel(ptr %frame, ptr %words, ptr %scratch, i64 %worker)
+  %is_alone = icmp eq i64 %ranges, 1
+  %takes_all = icmp uge i64 %claim, %tasks
+  %is_whole = and i1 %is_alone, %takes_all
+  br i1 %is_whole, label %whole, label %cut
+whole:
+  call void %kernel(ptr %frame, ptr %words, ptr %scratch, i64 0, i64 %tasks)
+  ret void
+cut:
+  %spare = sub i64 %ranges, 1
+  %padded = add i64 %tasks, %spare
+  %each = udiv i64 %padded, %ranges
+  br label %range
+range:
+  %turn = phi i64 [0, %cut], [%following, %spent]
+  %shifted = add i64 %worker, %turn
+  %number = urem i64 %shifted, %ranges
+  %counters = call ptr @at(ptr %frame, i64 {NEXT_TASK})
+  %counter = call ptr @at(ptr %counters, i64 %number)
+  %low = mul i64 %number, %each
+  %high = add i64 %low, %each
+  %end = call i64 @llvm.smin.i64(i64 %high, i64 %tasks)
+  br label %ask
+ask:
+  %taken = atomicrmw add ptr %counter, i64 %claim monotonic
+  %start = add i64 %low, %taken
+  %has_tasks = icmp slt i64 %start, %end
+  %signal = call i64 @get(ptr %frame, i64 {STOP})
+  %may_go_on = icmp eq i64 %signal, 0
+  %is_claimed = and i1 %has_tasks, %may_go_on
+  br i1 %is_claimed, label %run, label %spent
+run:
+  %past = add i64 %start, %claim
+  %stop = call i64 @llvm.smin.i64(i64 %past, i64 %end)
+  call void %kernel(ptr %frame, ptr %words, ptr %scratch, i64 %start, i64 %stop)
+  br label %ask
+spent:
+  %following = add i64 %turn, 1
+  %has_more = icmp ult i64 %following, %ranges
+  br i1 %has_more, label %range, label %done
+done:
   ret void
 }}
 

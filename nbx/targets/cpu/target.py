@@ -119,7 +119,7 @@ class _Table:
             claim = ceil_div(step.kernel.tasks, count * claims if count > 1 else 1)
             claim = min(claim, ceil_div(step.kernel.tasks * _LONG_WORK, max(step.kernel.work, 1)))
             words += [self._code[step.kernel].address, count, starts[at + 1]]
-            words += [min(count, executor.RANGES), claim]
+            words += [min(count, executor.RANGES), claim, step.kernel.tasks]
             words += [word for buffer in step.buffers for word in places[buffer]]
             words += [*step.arguments, *sizes(step.kernel)]
         return words
@@ -197,7 +197,7 @@ def _starts(steps: Sequence[Step]) -> list[int]:
         if isinstance(step, Jump):
             words += 5
         elif not isinstance(step, HostStep):
-            words += 5 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
+            words += 6 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
     return [*starts, executor.END]
 
 

@@ -1,5 +1,6 @@
 """Expressions and indices of the loop IR as LLVM IR, for every target."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -29,6 +30,7 @@ _RARE = [1, 2000]
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
+@functools.cache
 def llvm_type(dtype: np.dtype, lanes: int = 1) -> ir.Type:
     if dtype.kind == "f":
         return vector_of(ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType(), lanes)

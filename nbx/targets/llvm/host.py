@@ -25,27 +25,34 @@ class HostCode:
     address: int
     source: Callable[[], object]
     engine: binding.ExecutionEngine
+    is_simple: bool
 
     def text(self, stage: str) -> str:
         from nbx.targets.llvm import host_compiler
 
-        return host_compiler.text(str(self.source()), stage)
+        return host_compiler.text(str(self.source()), stage, self.is_simple)
 
 
-def load_for_host(description: str, source: Callable[[], object], *names: str) -> list[HostCode]:
-    """Some functions of a module, which is made only if nothing so described is on disk."""
+def load_for_host(
+    description: str, source: Callable[[], object], *names: str, is_simple: bool = False
+) -> list[HostCode]:
+    """Some functions of a module, which is made only if nothing so described is on disk.
+
+    One that `is_simple` gets fewer of LLVM's passes.
+    """
 
     def build() -> bytes:
         from nbx.targets.llvm import host_compiler
 
-        return host_compiler.object_code(str(source()))
+        return host_compiler.object_code(str(source()), is_simple)
 
     with compiling:
         code = disk.remembered(f"{_toolchain()}\n{description}", build)
         engine = _engine()
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        return [HostCode(engine.get_function_address(name), source, engine) for name in names]
+        addresses = map(engine.get_function_address, names)
+        return [HostCode(address, source, engine, is_simple) for address in addresses]
 
 
 def _engine() -> binding.ExecutionEngine:

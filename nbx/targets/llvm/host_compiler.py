@@ -15,15 +15,24 @@ from nbx.internals import llvmlite
 class _Library(codegen.AOTCodeLibrary):
     """Numba optimises three times over, to prune reference counts. Kernels have none."""
 
+    is_simple = False
+
     def _optimize_functions(self, module: binding.ModuleRef) -> None:
         module.data_layout = str(self.codegen.target_data)
 
     def _optimize_final_module(self) -> None:
         if config.OPT == 0:  # `NUMBA_OPT=0` asks for the quickest compile.
             return
-        builder = self.codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
-        passes = builder.getModulePassManager()
-        passes.run(self._final_module, builder)
+        level, module = 1 if self.is_simple else 2, self._final_module
+        builder = self.codegen._pass_builder(opt=level, loop_vectorize=False, slp_vectorize=False)
+        if self.is_simple:
+            # These take half the time. Only a kernel's body has loops, and its entry needs none.
+            passes = builder.getFunctionPassManager()
+            (body,) = (x for x in module.functions if x.linkage == binding.Linkage.internal)
+            passes.run(body, builder)
+        else:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
         llvmlite.close(passes)
 
 
@@ -39,8 +48,9 @@ class _Codegen(codegen.JITCPUCodegen):
 _codegen = functools.cache(lambda: _Codegen("nbx"))
 
 
-def _optimised(source: str) -> _Library:
+def _optimised(source: str, is_simple: bool) -> _Library:
     library = _codegen().create_library("nbx")
+    library.is_simple = is_simple
     module = binding.parse_assembly(source)
     module.triple = binding.get_process_triple()
     module.verify()
@@ -49,12 +59,12 @@ def _optimised(source: str) -> _Library:
     return library
 
 
-def object_code(source: str) -> bytes:
+def object_code(source: str, is_simple: bool = False) -> bytes:
     with global_compiler_lock:
-        return _optimised(source).emit_native_object()
+        return _optimised(source, is_simple).emit_native_object()
 
 
-def text(source: str, stage: str) -> str:
+def text(source: str, stage: str, is_simple: bool = False) -> str:
     with global_compiler_lock:
-        library = _optimised(source)
+        library = _optimised(source, is_simple)
         return library.get_llvm_str() if stage == "llvm" else library.get_asm_str()

@@ -96,12 +96,18 @@ class Emitter(Values):
 
     def loop(self, loop: loops.For) -> None:
         type_ = self.index_type(loop.start, loop.stop)
-        if loop.role == "unrolled" and self.unrolls:
-            for number in range(loop.start.const, loop.stop.const):
+        if self.unrolls and (loop.role == "unrolled" or self.runs_once(loop)):
+            for number in range(loop.start.low, loop.stop.low):
                 self.define(loop.var, type_(number))
                 self.block(loop.body)
         else:
             self.count(loop, *(self.wrapping_index(end, type_) for end in (loop.start, loop.stop)))
+
+    def runs_once(self, loop: loops.For) -> bool:
+        """As may the tasks of a kernel that is part of another, which has none of its sizes."""
+        start, stop = loop.start, loop.stop
+        is_one = start.low == start.high == stop.low - 1 == stop.high - 1
+        return is_one and self.known.keys().isdisjoint(start.variables() | stop.variables())
 
     def count(self, loop: loops.For, start: ir.Value, stop: ir.Value) -> None:
         b = self.ir
