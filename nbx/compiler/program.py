@@ -67,16 +67,32 @@ class Program:
         with progress.stage("compiling", len(plan.kernels)):
             return self.target.prepare(plan)
 
-    def direct(self) -> tuple[list[int], list[Type], Any] | None:
-        """If the caller may allocate the outputs: the inputs used, the outputs, and the runner."""
-        if (fill := getattr(self._run, "direct", None)) is None:
+    @property
+    def addresses(self) -> tuple[int, ...]:
+        """Of its kernels' machine code, on the CPU."""
+        return getattr(self._run, "addresses", ())
+
+    def numbers(self, model: "Program | None" = None) -> Any:
+        """On the CPU: all that sets it apart from a `model`, if that has the same machine code."""
+        table: Any = (model or self)._run
+        own = table.numbers_for(self.plan) if model else table.numbers
+        return own and (own, tuple(x.shape for x in self._types), tuple(self._used))
+
+    def direct(self, numbers: Any = None) -> tuple[list[int], list[Type], Any] | None:
+        """If the caller may allocate the outputs: the inputs used, the outputs, and the runner.
+
+        They are for another program, if its `numbers` are given.
+        """
+        own, shapes, _ = numbers or ((), [x.shape for x in self._types], ())
+        if not (direct := getattr(self._run, "direct", None)) or not (fill := direct(own)):
             return None
+        types = [Type(shape, x.dtype) for shape, x in zip(shapes, self._types, strict=True)]
         count, tables = len(self._used), self._tables
 
         def with_tables(arrays: tuple[np.ndarray, ...]) -> None:
             fill(arrays[:count] + tables + arrays[count:])
 
-        return self._used, self._types, with_tables if tables else fill
+        return self._used, types, with_tables if tables else fill
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs are C-contiguous, aligned and in native byte order."""

@@ -156,10 +156,8 @@ class Builder:
     def chunk(self, number: Index, size: int, total: Index | int) -> Iterator[Index]:
         """Count through one of the chunks of `size` that cover `range(total)`."""
         left = total - number * size
-        length = left.clamp(0, size)
-        if isinstance(total, Index) and size > 1 and total.high > 1:
-            length = left.loosely(0, size)
-        for offset in self.loop(length):
+        is_open = isinstance(total, Index) and size > 1 and total.high > 1
+        for offset in self.loop(left.loosely(0, size) if is_open else left.clamp(0, size)):
             yield number * size + offset
 
     def where(self, mask: Mask) -> Iterator[None]:

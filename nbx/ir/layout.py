@@ -125,3 +125,15 @@ class Layout:
                 index, rest = divmod(rest, abs(step))
                 position[axis] = index if step > 0 else size - 1 - index
         return position
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """As NumPy's, but it only compares the sizes, which may be symbolic."""
+    found = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(found) - len(shape)):
+            if found[axis] == 1:
+                found[axis] = size
+            elif size not in (1, found[axis]):
+                raise ValueError(f"shapes {shapes} cannot be broadcast together")
+    return tuple(found)

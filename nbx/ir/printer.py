@@ -89,8 +89,8 @@ class _Printer:
             case loops.Set(cell, value):
                 self.line(f"{self.name(cell, 'cell')} = {self.expr(value)}")
             case loops.For(var, start, stop, role, body):
-                span = f"{self.index(start)}, {self.index(stop)}"
-                span = "" if role == "tasks" and self.size_class else span
+                is_open = role == "tasks" and self.size_class
+                span = "" if is_open else f"{self.index(start)}, {self.index(stop)}"
                 self.line(f"for {self.name(var, 'i')} in {role}({span}):")
                 self.block(body)
             case loops.If(condition, body):

@@ -10,6 +10,7 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point
+from nbx.ir.layout import broadcast_shapes
 from nbx.ir.printer import constant_text
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element
@@ -142,6 +143,6 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
 def apply(function: str, *operands: Value, dtype: DTypeLike | None = None) -> Value:
     """Map with broadcasting. The result has the last operand's dtype unless told otherwise."""
     shapes = {operand.shape for operand in operands}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape = shapes.pop() if len(shapes) == 1 else broadcast_shapes(*shapes)
     op = Map(function, operands[-1].dtype if dtype is None else np.dtype(dtype))
     return op(*(views.broadcast(operand, shape) for operand in operands))

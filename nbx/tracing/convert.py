@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
-from nbx.ir.layout import Layout
+from nbx.ir.layout import Layout, broadcast_shapes
 from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, foreign, prologue, ranges, tracer
 from nbx.tracing.mixed import Mixed
@@ -193,7 +193,7 @@ def _stack(items: Sequence[Value]) -> Value:
 def integer(x: Any, name: str) -> int:
     if not hasattr(x, "__index__") or (isinstance(x, np.ndarray | Tracer) and x.ndim):
         raise DTypeError(f"{name} must be an integer, not {x!r}")
-    return operator.index(x)
+    return +x if isinstance(x, int) else operator.index(x)  # A symbolic size stays one.
 
 
 def integers(x: Any, name: str) -> tuple[int, ...]:
@@ -231,7 +231,7 @@ def common_shape(*shapes: Shape) -> Shape:
     if len(set(shapes)) == 1:
         return shapes[0]
     try:
-        return np.broadcast_shapes(*shapes)
+        return broadcast_shapes(*shapes)
     except ValueError:
         raise ShapeError(
             f"shapes {' and '.join(map(str, shapes))} cannot be broadcast together; "

@@ -225,6 +225,11 @@ class Tape:
     def pins(self) -> bool:
         return any(step.function is _require_same for step in self._steps)
 
+    def is_like(self, other: "Tape") -> bool:
+        """Whether it has the same steps. No closure is like another."""
+        own, others = ([(x.function, fingerprint(x.args)) for x in t._steps] for t in (self, other))
+        return own == others and list(self.feeds) == list(other.feeds)
+
     # Replaying
 
     def replay(

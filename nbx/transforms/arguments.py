@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -96,6 +96,18 @@ class Arguments:
     def borrowed(self) -> "Arguments":
         """To trace for just these arrays, and so for the very way in which they overlap."""
         return Arguments(self.tree, True, self.kept)
+
+    def resized(self, lengths: Mapping[int, int]) -> "Arguments":
+        """To trace with, as if some memories had first axes of other lengths."""
+
+        def changed(spec: Any) -> Any:
+            if type(spec) is not _ArraySpec or spec.number not in lengths:
+                return spec
+            return spec._replace(shape=(lengths[spec.number], *spec.shape[1:]))
+
+        made = copy.copy(self)
+        made.specs = tuple(map(changed, self.specs))
+        return made
 
     def _classify(self, leaf: Any) -> Any:
         if type(leaf) in WEAK or type(leaf) in handles.TYPES or dtypes.is_number(type(leaf)):

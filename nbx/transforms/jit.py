@@ -26,6 +26,7 @@ from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
 from nbx.transforms.lowered import Lowered
 from nbx.transforms.profile import Profile
+from nbx.transforms.resizing import Resizer
 from nbx.transforms.staging import Context, Overlap, Staged, run_afresh
 from nbx.transforms.wrapper import Wrapper, require_function
 
@@ -34,12 +35,15 @@ from nbx.transforms.wrapper import Wrapper, require_function
 _MOST_KEYS, _MOST_VARIANTS = 256, 64
 # A trace whose globals have changed is seldom of use again, and keeps the old ones alive.
 _MOST_STALE = 2
+# One for another batch size has no trace of its own, and takes about 2 kB.
+_MOST_SHORTCUTS = 2048
 _chance = random.Random(0)
 
 K = TypeVar("K")
 V = TypeVar("V")
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
+Signature = tuple[Any, ...] | None
 
 
 class Jitted(Wrapper):
@@ -58,6 +62,7 @@ class Jitted(Wrapper):
         self._static = static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Hashable, list[Staged]] = {}
         self._shortcuts: dict[Hashable, shortcut.Shortcut] = {}
+        self._resizer = Resizer()
         self._history, self._is_copy, self._hints = History(fun), False, Hints()
         # By id, the containers that it has been seen to change.
         self._kept: dict[int, object] = {}
@@ -74,14 +79,31 @@ class Jitted(Wrapper):
             if type(result := way.take(args)) is not Missed:
                 return result
             return self._call(args, keywords, way.journal(result), plain)
+        if plain and (result := self._resized(args, plain)) is not NotImplemented:
+            return result
         return self._call(args, keywords, Journal(), plain)
+
+    def _resized(self, args: Args, plain: tuple[Any, ...]) -> Any:
+        """The result by way of a trace for another batch size, or else NotImplemented."""
+
+        def retrace(model: Staged, lengths: dict[int, Any]) -> Staged | None:
+            call, journal = Call(self._fun, args, {}, (), self._kept), Journal()
+            if model.prologue(call.arguments, journal) is None:
+                return None
+            return Staged(call, call.arguments.resized(lengths), self._context(call, journal))
+
+        for way in self._resizer.shortcuts(plain, retrace):
+            if type(result := way.take(args)) is not Missed:
+                _bounded(self._shortcuts, _MOST_SHORTCUTS)[plain] = way
+                return result
+        return NotImplemented
 
     def _resumed(self, journal: Journal, /, *args: Any, **keywords: Any) -> Any:
         """For a call from a function that has had some of its effects already."""
         return self._call(args, keywords, journal)
 
     def _call(
-        self, args: Args, keywords: Keywords, journal: Journal, plain: Hashable = None
+        self, args: Args, keywords: Keywords, journal: Journal, plain: Signature = None
     ) -> Any:
         if (lazy := self._lazily(self, (args, keywords))) is not NotImplemented:
             return lazy
@@ -95,7 +117,7 @@ class Jitted(Wrapper):
         self._history.record_fallback(fallback)
         return result
 
-    def _compiled(self, args: Args, keywords: Keywords, journal: Journal, plain: Hashable) -> Any:
+    def _compiled(self, args: Args, keywords: Keywords, journal: Journal, plain: Signature) -> Any:
         rewind = journal.checkpoint()
         call, staged, scalars = self._stage(args, keywords, journal)
         try:
@@ -107,7 +129,9 @@ class Jitted(Wrapper):
             rewind()
             return run_afresh(call, call.arguments.borrowed(), self._context(call, journal))
         if plain and (way := staged.shortcut(call.arguments)):
-            self._shortcuts[plain] = way
+            _bounded(self._shortcuts, _MOST_SHORTCUTS)[plain] = way
+            if staged.is_resizable(call.arguments):
+                self._resizer.offer(plain, staged, way)
         return result
 
     def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
@@ -211,12 +235,21 @@ class Jitted(Wrapper):
         self._keep(staged.changed)
         dropped = [x for x in variants if x.tape.pins or not x.holds()][_MOST_STALE:]
         useful = [x for x in variants if x not in dropped][: _MOST_VARIANTS - 1]
+        may_drop = bool(variants) or len(self._traces) >= _MOST_KEYS
         self._traces = _bounded(dict(self._traces)) | {key: [staged, *useful]}
-        self._shortcuts = {}  # They must not keep a dropped trace alive.
+        if may_drop:
+            self._forget_dropped()
         self._history.record(call.arguments, call.static, variants)
         if self._is_copy or variants:
             staged.keep_program()
         return staged
+
+    def _forget_dropped(self) -> None:
+        """No shortcut may keep a dropped trace alive."""
+        alive = {x for variants in self._traces.values() for x in variants}
+        tapes = {x.tape for x in alive}
+        self._shortcuts = {k: way for k, way in self._shortcuts.copy().items() if way.tape in tapes}
+        self._resizer.keep(alive)
 
     def _learn_from(self, variants: Sequence[Staged]) -> None:
         """What has changed between two calls is likely to change again."""
@@ -231,9 +264,9 @@ class Jitted(Wrapper):
                 _bounded(self._kept)[id(x)] = x
 
 
-def _bounded(entries: dict[K, V]) -> dict[K, V]:
+def _bounded(entries: dict[K, V], most: int = 0) -> dict[K, V]:
     """With room for one more. To drop the oldest would make every call of a longer cycle miss."""
-    if len(entries) >= _MOST_KEYS:
+    if len(entries) >= (most or _MOST_KEYS):
         entries.pop(_chance.choice(list(entries)), None)
     return entries
 

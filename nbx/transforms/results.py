@@ -52,6 +52,7 @@ class Results:
         self.types = [x.value.type if type(x) is Held else None for x in outcome.leaves]
         aliases = [x.alias for x in outcome.leaves if type(x) is Held and x.alias]
         self.views_inputs = any(x.owner in memories for x in aliases)
+        self.has_views = False
         # The numbers of the outputs that several results view, and of those that are to be swapped.
         self._shared: dict[Value | int, int] = {}
         self._swapped: list[int] = []
@@ -97,7 +98,7 @@ class Results:
         return partial(_array, self._add(stored, leaf.form.is_swapped), axes)
 
     def _view(self, alias: Alias) -> _View:
-        known = scalar_constant(alias.offset)
+        self.has_views, known = True, scalar_constant(alias.offset)
         offset = self._output(Held(alias.offset, Kind.WEAK)) if known is None else int(known)
         strides = tuple(stride * alias.dtype.itemsize for stride in alias.layout.strides)
         return _View(alias.layout, strides, offset, alias.dtype, alias.is_writable)

@@ -1,7 +1,9 @@
 """A quick way through the commonest calls: arrays and numbers in, new arrays out."""
 
+import copy
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from nbx.compiler.program import Program
 from nbx.device.device_array import DeviceArray
 from nbx.internals.python import raw_environment
+from nbx.ir.graph import Type
 from nbx.ops.status import OK
 from nbx.targets.gpu.instructions import WIDEST
 from nbx.tracing.journal import Journal
@@ -28,7 +31,7 @@ Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 """Gives a call's results, from its program's inputs and the values on its tape."""
 
 
-def signature(args: tuple[Any, ...]) -> Hashable:
+def signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Calls with the same signature have the same key."""
     key = [raw_environment.get(_TARGET)]
     # An array that comes again is a negative number, which no id is.
@@ -69,7 +72,7 @@ class Shortcut:
     ) -> None:
         leaves = list(enumerate(arguments.leaves))
         numbers = [f"args[{n}]" for n, x in leaves if type(x) in _NUMBERS]
-        self._tape, script = tape, Script()
+        self.tape, script = tape, Script()
         distinct = {id(x): (n, x) for n, x in leaves if type(x) in (np.ndarray, DeviceArray)}
         pairs = zip(distinct.values(), arguments.memories, strict=False)
         arrays = [_span(f"args[{n}]", x, memory, script) for (n, x), memory in pairs]
@@ -89,13 +92,19 @@ class Shortcut:
             lines.append("if type(values) is not list: return values")
         inputs = [*arrays, *(f"values[{n}]" for n in from_tape), *map(script.name, rest)]
         given = "".join(f"{x}, " for x in inputs), "values" if tape.values else "()"
-        lines.append(f"return {script.name(run)}(({given[0]}), {given[1]})")
-        self.take = script.function("args", lines)
+        lines.append(f"return run(({given[0]}), {given[1]})")
+        self.take = script.function(f"args, run={script.name(run)}", lines)
+
+    def running(self, run: Runner) -> "Shortcut":
+        """The same, with another program."""
+        made = copy.copy(self)
+        made.take = FunctionType(self.take.__code__, self.take.__globals__, argdefs=(run,))
+        return made
 
     def journal(self, missed: Missed) -> Journal:
         """What the call has done so far."""
         rewind = (journal := Journal()).checkpoint()
-        self._tape.transcribe(missed.values, journal)
+        self.tape.transcribe(missed.values, journal)
         rewind()
         return journal
 
@@ -109,15 +118,13 @@ def _span(name: str, x: Any, memory: Any, script: Script) -> str:
 
 
 def on_host(
-    program: Program, results: Results, given: int, feeds: int, checks: int
-) -> Runner | None:
-    """For NumPy's arrays, if the target can fill outputs that are allocated here.
+    way: tuple[list[int], list[Type], Any], results: Results, given: int, feeds: int, checks: int
+) -> Runner:
+    """For NumPy's arrays, by the `direct` way of a program.
 
     The inputs start with so many `given` arrays, and then so many `feeds` from the tape. With
     `checks`, the first output is a status, and a call that fails is made again the usual way.
     """
-    if not (way := program.direct()):
-        return None
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
 
     def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:

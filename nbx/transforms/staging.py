@@ -28,7 +28,7 @@ from nbx.tracing.trace import Recording, Trace, has_passed, is_ok
 from nbx.tracing.unwinding import Fallback
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
-from nbx.transforms.shortcut import Shortcut, on_device, on_host
+from nbx.transforms.shortcut import Runner, Shortcut, on_device, on_host
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
@@ -240,17 +240,30 @@ class Staged:
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
         else:
-            run = on_host(
-                self.program,
-                self._results,
-                len(arguments.memories),
-                len(self.tape.feeds),
-                self._checks,
-            )
+            run = self.host_runner()
         if not (run and arguments.are_shallow):
             return None
         way = Shortcut(self.holds, self.tape, arguments, self._from_tape, self._rest, run)
         return way if way.is_sound else None
+
+    def host_runner(self, numbers: Any = None) -> Runner | None:
+        """For its program, or for the one with other `numbers`."""
+        feeds = len(self.tape.feeds)
+        given = len(self.graph.inputs) - len(self._from_tape) - len(self._rest)
+        way = self.program.direct(numbers)
+        return way and on_host(way, self._results, given, feeds, self._checks)
+
+    def is_resizable(self, arguments: Arguments) -> bool:
+        """For one with a shortcut: whether it can be traced unseen, and has no sizes elsewhere."""
+        is_pure = not (self.has_effects or self.changed or self._need_python or self.tape.has_reads)
+        is_plain = all(type(x) is np.ndarray and x.flags.c_contiguous for x in arguments.arrays)
+        return is_pure and is_plain and not (self._is_resident or self._results.has_views)
+
+    def is_like(self, other: "Staged") -> bool:
+        """Whether it has the same graph and prologue, and builds its results without sizes."""
+        is_same = str(self.graph) == str(other.graph) and self.tape.is_like(other.tape)
+        own, others = self._results, other._results
+        return is_same and own.structure == others.structure and not own.has_views
 
     def _require_apart(self, arguments: Arguments, memories: Sequence[Any]) -> None:
         count = len(arguments.memories)

@@ -176,6 +176,9 @@ class _Reader:
         if not adoption.is_known(convert.without_scalars(item)):
             self.window(item, size, stride)
             return
+        if item.start is item.stop is item.step is None:  # The size may be symbolic.
+            self.keep(size, stride)
+            return
         picks = range(size)[item]
         self.keep(len(picks), stride * picks.step)
         self.offset += stride * picks.start

@@ -17,6 +17,7 @@ from nbx.ir import loops
 from nbx.ir.expr import Expr
 from nbx.ir.index import Index
 from nbx.ir.loops import Buffer, Kernel, Statement
+from nbx.ir.printer import listing
 from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
@@ -207,6 +208,11 @@ def _compile(kernel: Kernel, symbol: str) -> HostCode:
 
 
 compile_kernel = by_content(_compile, streams.size_class)
+
+
+def symbol_of(kernel: Kernel) -> str:
+    """Kernels with the same symbol have the same machine code."""
+    return listing(kernel, streams.size_class).symbol
 
 
 def llvm_module(kernel: Kernel, symbol: str, triple: str) -> ir.Module:

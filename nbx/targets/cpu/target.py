@@ -1,10 +1,12 @@
 """The CPU as a target: a plan becomes a table of steps, and its temporaries share one arena."""
 
+import copy
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +18,8 @@ from nbx.ir.rounding import ceil_div
 from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
 from nbx.targets.cpu import executor, recycling, threads
-from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes
-from nbx.targets.llvm.host import CACHE_LINE, aligned_bytes, host_cpu
+from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes, symbol_of
+from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_bytes, host_cpu
 
 # Handing a step to a worker takes about a microsecond, and moves its data between caches.
 _WORK_PER_THREAD = 1 << 16
@@ -63,49 +65,49 @@ class CpuTarget(Target):
         """Kernels wrote to the array itself."""
 
 
-class _Table:
-    """A plan in the form that the executor follows."""
+class _Numbers(NamedTuple):
+    """All of a table that can differ between plans with the same machine code."""
+
+    words: tuple[int, ...]
+    temporaries: int
+    scratch: int
+    threads: int
+    is_long: bool
+    is_recycled: bool
+
+
+class _Encoder:
+    """Shares out a plan's work among threads, and its temporaries within the arena."""
 
     def __init__(self, plan: Plan) -> None:
-        self._outputs = plan.outputs
-        work = sum(call.kernel.work for call in plan.calls)
-        self._is_long = _may_stay_native(plan) or work > _LONG_WORK
+        self._plan, self.starts = plan, _starts(plan.steps)
+        self._work = sum(call.kernel.work for call in plan.calls)
         self._least_work = ceil_div(_WORK_PER_THREAD, _LOOPED_GAIN if plan.has_loops else 1)
         wanted = max(map(self._threads_for, plan.kernels), default=1)
-        self._threads = wanted if plan.has_loops or work > _WORK_TO_WAKE else 1
-        self._scratch = max((scratch_offsets(k)[-1] for k in plan.kernels), default=0)
+        self._threads = wanted if plan.has_loops or self._work > _WORK_TO_WAKE else 1
         offsets, self._temporaries = arrange(plan, CACHE_LINE)
         slots = enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)
-        places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
-        places |= {buffer: (slot, 0) for slot, buffer in slots}
-        self._code = {kernel: compile_kernel(kernel) for kernel in plan.kernels}
-        self._places, starts = places, _starts(plan.steps)
-        self._start = starts[0]
-        # By its place, each step that Python takes, and the place of the next.
-        self._exits = {
-            starts[at]: (step, starts[at + 1])
-            for at, step in enumerate(plan.steps)
-            if isinstance(step, HostStep)
-        }
-        self._words = np.array([x % 2**64 for x in self._encode(plan, starts)], np.uint64)
-        self._address = self._words.ctypes.data
-        self._frame = ctypes.c_uint64 * (_ARENA + 1 + len(plan.inputs) + len(plan.outputs))
-        self._header = (ctypes.c_uint64 * 2)(self._address, self._temporaries)
-        self._is_small = (
-            self._threads == 1
-            and not (self._is_long or self._exits)
-            and self._temporaries + self._scratch <= executor.STACK_BYTES
-            and len(plan.inputs) + len(plan.outputs) <= executor.STACK_ARRAYS
+        self.places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
+        self.places |= {buffer: (slot, 0) for slot, buffer in slots}
+
+    def numbers(self, code: Mapping[Kernel, HostCode]) -> _Numbers:
+        plan = self._plan
+        return _Numbers(
+            tuple(self._words(code)),
+            self._temporaries,
+            max((scratch_offsets(k)[-1] for k in plan.kernels), default=0),
+            self._threads,
+            _may_stay_native(plan) or self._work > _LONG_WORK,
+            any(x.nbytes >= recycling.LARGE for x in plan.outputs),
         )
-        self._enter = executor.executor().enter
 
     def _threads_for(self, kernel: Kernel) -> int:
         return max(1, min(threads.thread_count(), kernel.tasks, kernel.work // self._least_work))
 
-    def _encode(self, plan: Plan, starts: Sequence[int]) -> list[int]:
-        places = self._places
+    def _words(self, code: Mapping[Kernel, HostCode]) -> list[int]:
+        places, starts = self.places, self.starts
         words: list[int] = []
-        for at, step in enumerate(plan.steps):
+        for at, step in enumerate(self._plan.steps):
             if isinstance(step, HostStep):
                 continue
             if isinstance(step, Jump):
@@ -118,21 +120,66 @@ class _Table:
             claims = min(2 + step.kernel.work // (count * _WORK_PER_THREAD), _CLAIMS_PER_THREAD)
             claim = ceil_div(step.kernel.tasks, count * claims if count > 1 else 1)
             claim = min(claim, ceil_div(step.kernel.tasks * _LONG_WORK, max(step.kernel.work, 1)))
-            words += [self._code[step.kernel].address, count, starts[at + 1]]
+            words += [code[step.kernel].address, count, starts[at + 1]]
             words += [min(count, executor.RANGES), claim, step.kernel.tasks]
             words += [word for buffer in step.buffers for word in places[buffer]]
             words += [*step.arguments, *sizes(step.kernel)]
         return words
+
+
+class _Table:
+    """A plan in the form that the executor follows."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._outputs, self._arrays = plan.outputs, len(plan.inputs) + len(plan.outputs)
+        self._code = {kernel: compile_kernel(kernel) for kernel in plan.kernels}
+        self.addresses = tuple(code.address for code in self._code.values())
+        encoder = _Encoder(plan)
+        self._places, starts = encoder.places, encoder.starts
+        self._start = starts[0]
+        # By its place, each step that Python takes, and the place of the next.
+        self._exits = {
+            starts[at]: (step, starts[at + 1])
+            for at, step in enumerate(plan.steps)
+            if isinstance(step, HostStep)
+        }
+        self._frame = ctypes.c_uint64 * (_ARENA + 1 + self._arrays)
+        self._enter = executor.executor().enter
+        self._load(encoder.numbers(self._code))
+
+    def _load(self, numbers: _Numbers) -> None:
+        self.numbers = numbers
+        words, self._temporaries, self._scratch, self._threads, self._is_long, _ = numbers
+        self._words = np.array([x % 2**64 for x in words], np.uint64)
+        self._address = self._words.ctypes.data
+        self._header = (ctypes.c_uint64 * 2)(self._address, self._temporaries)
+        self._is_small = (
+            self._threads == 1
+            and not (self._is_long or self._exits)
+            and self._temporaries + self._scratch <= executor.STACK_BYTES
+            and self._arrays <= executor.STACK_ARRAYS
+        )
+
+    def numbers_for(self, plan: Plan) -> _Numbers | None:
+        """With which this table would run another plan, if that has the same machine code."""
+        own, other = ([symbol_of(x) for x in kernels] for kernels in (self._code, plan.kernels))
+        if own != other or self._exits:
+            return None
+        return _Encoder(plan).numbers(dict(zip(plan.kernels, self._code.values(), strict=True)))
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         outputs = [recycling.empty(buffer.size, buffer.dtype) for buffer in self._outputs]
         self.fill((*inputs, *outputs))
         return outputs
 
-    @property
-    def direct(self) -> Callable[[tuple[np.ndarray, ...]], None] | None:
-        """`fill`, unless the outputs are large enough to be recycled."""
-        return None if any(x.nbytes >= recycling.LARGE for x in self._outputs) else self.fill
+    def direct(
+        self, numbers: Sequence[Any] = ()
+    ) -> Callable[[tuple[np.ndarray, ...]], None] | None:
+        """`fill`, perhaps with other numbers, unless the outputs are large enough to recycle."""
+        table = self
+        if numbers:
+            (table := copy.copy(self))._load(_Numbers(*numbers))
+        return None if table.numbers.is_recycled else table.fill
 
     def fill(self, arrays: tuple[np.ndarray, ...]) -> None:
         """Runs the plan on its inputs and then its outputs."""

@@ -135,6 +135,8 @@ def _by_type(dispatched: attributes.Dispatched, first: Any, /, *args: Any, **key
 def _length(x: Any, /) -> Any:
     if isinstance(x, adoption.Unsized | History):
         return x.length()
+    if type(x) is Tracer and x.shape:
+        return x.shape[0]  # It may be symbolic, which `len` does not allow.
     return _call_library(len, x) if current().recording.outside.is_opaque(x) else len(x)
 
 
