@@ -97,6 +97,11 @@ class Nearest(Portable):
     def written_in(self, xp):
         return lambda p, c: ((p[:, None] - c[None]) ** 2).sum(-1).argmin(1)
 
+    def numba(self):
+        from benchmarks import by_hand
+
+        return by_hand.nearest
+
 
 class Stencil(Portable):
     def inputs(self, rng):

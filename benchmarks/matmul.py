@@ -6,6 +6,8 @@ import numpy as np
 
 from benchmarks.workload import Portable, normal, tolerance_of_sums
 
+_SMALL = 32
+
 
 class Product(Portable):
     def __init__(self, dtype, left, right=None):
@@ -28,6 +30,14 @@ class Product(Portable):
 
     def written_in(self, xp):
         return lambda x, y: x @ y
+
+    def numba(self):
+        """Plain loops pay only where a call of BLAS for each matrix would not."""
+        if len(self.left) < 3 or max(*self.left[1:], *self.right[1:]) > _SMALL:
+            return None
+        from benchmarks import by_hand
+
+        return by_hand.products
 
 
 WORKLOADS = {

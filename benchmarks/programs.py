@@ -139,6 +139,11 @@ class EscapeTime(Mapped):
 
         return escape_time
 
+    def numba(self):
+        from benchmarks import by_hand
+
+        return lambda c: by_hand.escape_time(c, self.sizes[1])
+
 
 class Lorenz(Mapped):
     tolerance = 1e-9
@@ -181,6 +186,11 @@ class Solve(Portable):
 
     def written_in(self, xp):
         return lambda a, b: xp.linalg.solve(a, b)
+
+    def numba(self):
+        from benchmarks import by_hand
+
+        return by_hand.solve
 
 
 WORKLOADS = {
