@@ -236,11 +236,25 @@ def deficient(rng, m, n, rank, dtype="f8"):
     return random(rng, (m, rank), dtype) @ random(rng, (rank, n), dtype)
 
 
-@pytest.mark.parametrize(("m", "n"), [(6, 3), (2, 4)])
+@pytest.mark.parametrize(("m", "n"), [(6, 3), (2, 4), (40, 26)])
 def test_least_squares_of_any_rank(m, n, rng):
     f, b = nbx.jit(lambda a, b: linalg.lstsq(a, b)), random(rng, (m, 2), complex)
     for a in (deficient(rng, m, n, rank) for rank in (9, 1, 0)):
         assert_same(f(a, b), linalg.lstsq(a, b), ulps=64, scale=10)
+
+
+def test_large_least_squares_when_mapped_differentiated_or_not_finite(rng):
+    def fit(a, b):
+        return linalg.lstsq(a, b)[0]
+
+    a, b = random(rng, (2, 30, 25)), random(rng, (2, 30))
+    check_mapped(fit, a, b, target="cpu")
+    slope = nbx.grad(lambda b: fit(a[0], b).sum())(b[0])
+    assert_same(slope, linalg.pinv(a[0]).sum(0), ulps=64, scale=10)
+    a[:, 1, 2] = np.inf, np.nan
+    assert np.isnan(nbx.jit(fit)(a[0], b[0])).all()
+    with pytest.raises(LinAlgError, match="did not converge"):
+        nbx.jit(fit)(a[1], b[1])
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")

@@ -23,7 +23,7 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 # Past this order LAPACK beats Jacobi's method, and past this many elements blocks beat lanes.
-_SMALL_ORDER, _SMALL_SIZE = 24, 1024
+SMALL_ORDER, _SMALL_SIZE = 24, 1024
 
 # NumPy keeps these classes private.
 _RESULTS: dict[str, Callable[..., Sequence[Array]]] = {
@@ -159,7 +159,7 @@ def _eigh(a: Array, has_vectors: bool) -> Factors:
     def function(a: Array) -> Factors:
         if not n:
             return (np.zeros(0), a)[:count]
-        if n > _SMALL_ORDER:
+        if n > SMALL_ORDER:
             _require(np.isfinite(factors.hermitian(a)).all(), "Eigenvalues did not converge")
             types = (Type((n,), _real(a.dtype)), Type(a.shape, a.dtype))[:count]
             return _by_lapack(
@@ -208,7 +208,7 @@ def _tall_svd(a: Array, columns: int) -> Factors:
     def function(a: Array) -> Factors:
         if not n:
             return (np.zeros(0), _identity(m, columns, dtype), np.zeros((0, 0), dtype))[:count]
-        if n > _SMALL_ORDER:
+        if n > SMALL_ORDER:
             return _large_svd(a, columns)
         if m * max(n, columns) <= _SMALL_SIZE:
             return _small(Decompose("svd", a.shape, columns), a)
@@ -247,9 +247,13 @@ def _large_svd(a: Array, columns: int) -> Factors:
     return [np.where(is_finite, x, np.nan) for x in found]
 
 
+def require_no_nan(a: Array) -> None:
+    _require(~np.isnan(a).any(), "SVD did not converge")
+
+
 def singular(a: Array, has_vectors: bool = True, is_full: bool = False) -> Factors:
     """Of one matrix in double precision: the values, and then U and V, which is not transposed."""
-    _require(~np.isnan(a).any(), "SVD did not converge")
+    require_no_nan(a)
     tall = a if a.shape[0] >= a.shape[1] else adjoint(a)
     s, *vectors = _tall_svd(tall, tall.shape[0 if is_full else 1] if has_vectors else 0)
     if has_vectors and not vectors:  # An empty matrix.

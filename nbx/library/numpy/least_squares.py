@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, LinAlgError, user_location
+from nbx.ir.graph import Type
 from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import decompositions, factors, linalg, norms
 from nbx.library.numpy.decompositions import adjoint
@@ -19,6 +20,7 @@ from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert, host_calls, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind
 
 _EPS = float(np.finfo(float).eps)
@@ -89,6 +91,24 @@ def _fitted(a: Array, b: Array, rcond: Array) -> Array:
     return v @ (_inverted(s, rcond)[:, None] * (adjoint(u) @ b))
 
 
+def _fitted_by_lapack(a: Array, b: Array, rcond: Array) -> list[Array]:
+    """The fit and the singular values. It never forms the vectors, which takes most of the time."""
+
+    def run(a: np.ndarray, b: np.ndarray, rcond: np.ndarray) -> list[np.ndarray]:
+        x, _, _, s = np.linalg.lstsq(a, b, float(rcond))
+        return [x, s]
+
+    decompositions.require_no_nan(a)
+    is_finite = np.isfinite(a).all()  # LAPACK may never return from a matrix with an infinity.
+    given = [convert.value(x) for x in (np.where(is_finite, a, 0), b, rcond.reshape(()))]
+    types = (
+        Type((a.shape[1], b.shape[1]), np.result_type(a.dtype, b.dtype)),
+        Type((min(a.shape),), np.dtype(float)),
+    )
+    found = host_calls.call("LAPACK's lstsq", run, given, types)
+    return [np.where(is_finite, tracer.array(x), np.nan) for x in found]
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[Array, ...]:
     a, given = asarray(a), asarray(b)
@@ -102,8 +122,11 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[A
     b = b[:, None] if b.ndim == 1 else b
     rcond = asarray(_EPS * max(m, n) if rcond is None else rcond).astype(float)
     rcond = np.where((rcond <= 0) | (rcond >= 1), _EPS / 2, rcond)  # As LAPACK has it.
-    s, *_ = decompositions.singular(a)
-    x = _fitted(a, b, rcond) if a.size else a.T @ b
+    if min(m, n) > decompositions.SMALL_ORDER and b.size and not current().differentiation.order:
+        x, s = _fitted_by_lapack(a, b, rcond)
+    else:
+        s, *_ = decompositions.singular(a)
+        x = _fitted(a, b, rcond) if a.size else a.T @ b
     rank = (s > rcond * s[:1]).sum(dtype=np.int32)
     errors = abs(b - a @ x)
     squares = (errors * errors).sum(0).astype(real := np.finfo(dtype).dtype)
