@@ -28,6 +28,8 @@ class Cpu:
     prefetch_level: int = 1
     # It may decide how outputs are shared out, but never the order of a sum.
     threads: int = 1
+    # For the schedules of one row: how many rows will run their code.
+    repeats: int = 1
 
     def __str__(self) -> str:
         return f"{self.registers} vector registers of {8 * self.vector_bytes} bits"

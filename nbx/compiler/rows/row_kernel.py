@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 
 from nbx.compiler.rows.compaction import Split, Tile
@@ -104,7 +105,7 @@ def _workers(
         yield from GpuTeam.for_each_row(b, machine, count, *needs)
     else:
         for (number,) in sweep(b, machine, [count], 1, work):
-            yield machine, number
+            yield replace(machine, repeats=count), number
 
 
 def _in_threads(

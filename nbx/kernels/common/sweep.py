@@ -10,6 +10,7 @@ from nbx.ir.index import Index, Point, as_index, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.kernels.common.access import Access, Body, Run, best_last
+from nbx.kernels.common.sources import Array, Source
 from nbx.kernels.gpu import sweep as gpu_sweep
 from nbx.targets.base import Cpu, Gpu, Machine
 
@@ -17,8 +18,10 @@ TASK_WORK = 1 << 14
 """Enough work to hide the cost of starting a CPU task."""
 
 # A formula of this cost is a chain of instructions that each wait for the last. Several vectors at
-# once fill the gaps, but take longer to compile, which only much work repays.
-_CHAINS, _WORTH_CODE = range(16, 100), 1 << 23
+# once fill the gaps, but take longer to compile, which only so many elements repay.
+_CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
+# A lighter formula gains a little from taking a whole cache line in each step.
+_LINE_BYTES, _WORTH_LINES = 64, 1 << 20
 _LONG_ROW = 4 * TASK_WORK
 
 
@@ -31,11 +34,28 @@ def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) 
     runs = best_last(access.runs(range(len(shape))), width)
     b = Builder()
     work = cost + access.traffic
-    is_large = runs[-1].size >= 16 * width and math.prod(shape) * work >= _WORTH_CODE
-    copies = machine.registers // 8 if is_large and cost in _CHAINS else 1
+    copies = _copies(machine, math.prod(shape), cost) if runs[-1].size >= 16 * width else 1
     for indices in sweep(b, machine, [run.size for run in runs], width, work, copies):
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
+
+
+def stored(machine: Machine, source: Source) -> tuple[Source, list[Kernel]]:
+    """A copy in C order, and the kernels that make it."""
+    copy = Array.new(source.shape, source.dtype)
+
+    def body(b: Builder, at: Point) -> None:
+        copy.store(b, at, source.load(b, at))
+
+    return copy, [pointwise("map", machine, source.shape, body, source.cost)]
+
+
+def _copies(cpu: Cpu, count: int, cost: int) -> int:
+    """How many vectors to take in each step."""
+    count *= cpu.repeats
+    if cost < _CHAINS.start and count >= _WORTH_LINES:
+        return _LINE_BYTES // cpu.vector_bytes
+    return _COPIES if cost in _CHAINS and count >= _WORTH_CODE else 1
 
 
 def vector_width(machine: Machine, access: Access) -> int:

@@ -53,7 +53,8 @@ class _CpuEmitter(Emitter):
         self.pieces = streams.pieces(kernel) if self.ir.module.triple.startswith("x86_64") else []
         for buffer in dict.fromkeys(piece.buffer for piece in self.pieces):
             largest = max(piece.size for piece in self.pieces if piece.buffer is buffer)
-            self.combiners[buffer] = Combiner(self, largest * buffer.dtype.itemsize)
+            itemsize = buffer.dtype.itemsize
+            self.combiners[buffer] = Combiner(self, largest * itemsize, itemsize)
         super().kernel(replace(kernel, arguments=kernel.arguments + kernel.sizes), arguments)
         for combiner in self.combiners.values():
             combiner.finish()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from nbx.targets.cpu.streams import LINE
-from nbx.targets.llvm.expressions import I1, I8, I32, I64
+from nbx.targets.llvm.expressions import I8, I32, I64
 from nbx.targets.llvm.statements import Emitter
 
 _BATCH_BYTES = 8 * LINE
@@ -19,12 +19,12 @@ class Combiner:
     The start of `staging` stands for the start of the line that `first` is in.
     """
 
-    def __init__(self, emitter: Emitter, largest_piece: int) -> None:
-        self.emitter, self.ir = emitter, emitter.ir
+    def __init__(self, emitter: Emitter, largest_piece: int, itemsize: int) -> None:
+        self.emitter, self.ir, self.itemsize = emitter, emitter.ir, itemsize
         room = emitter.reserve(ir.ArrayType(I8, _BATCH_BYTES + largest_piece + LINE))
         room.align = LINE
         self.staging = self.ir.bitcast(room, I8.as_pointer())
-        self.first, self.end, self.line = (emitter.reserve(I64) for _ in range(3))
+        self.first, self.end, self.place = (emitter.reserve(I64) for _ in range(3))
         self.ir.store(I64(0), self.first)
         self.ir.store(I64(0), self.end)
 
@@ -47,27 +47,41 @@ class Combiner:
         self.emitter.call("llvm.x86.sse.sfence", ir.VoidType(), [])
 
     def copy_up_to(self, end: ir.Value) -> None:
-        """By ordinary stores, since the rest of a line may be another thread's."""
-        b, first = self.ir, self.ir.load(self.first)
-        args = [b.inttoptr(first, I8.as_pointer()), self._staged(first), b.sub(end, first), I1(0)]
-        self.emitter.call("llvm.memcpy.p0.p0.i64", ir.VoidType(), args)
+        """By ordinary stores, since the rest of a line may be another thread's.
+
+        A call of `memcpy`, however rare, would drive a loop's constants out of their registers.
+        """
+        b = self.ir
+        b.store(b.load(self.first), self.place)
+        for size in (LINE // 2, self.itemsize):
+            pointer = ir.VectorType(I8, size).as_pointer()
+            for place in self._steps(end, size):
+                piece = b.load(b.bitcast(self._staged(place), pointer), align=1)
+                b.store(piece, b.inttoptr(place, pointer), align=1)
+
+    def _steps(self, end: ir.Value, size: int) -> Iterator[ir.Value]:
+        """A loop that moves `place` on by `size` for as long as that does not pass `end`."""
+        b = self.ir
+        test, step, done = map(b.append_basic_block, ("test", "step", "done"))
+        b.branch(test)
+        b.position_at_end(test)
+        following = b.add(place := b.load(self.place), I64(size))
+        b.cbranch(b.icmp_unsigned("<=", following, end), step, done)
+        b.position_at_end(step)
+        yield place
+        b.store(following, self.place)
+        b.branch(test).set_metadata("llvm.loop", self.emitter.loop_hints())
+        b.position_at_end(done)
 
     def _send_up_to(self, end: ir.Value) -> None:
         b, first = self.ir, self.ir.load(self.first)
         whole = self._line_of(b.add(first, I64(LINE - 1)))
         with b.if_then(b.icmp_unsigned("!=", whole, first), likely=False):
             self.copy_up_to(whole)
-        b.store(whole, self.line)
-        again, done = b.append_basic_block("send"), b.append_basic_block("sent")
-        b.branch(again)
-        b.position_at_end(again)
-        line = b.load(self.line)
-        store = b.store(self._load(line), b.inttoptr(line, _LINE_TYPE.as_pointer()), align=LINE)
-        store.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
-        b.store(following := b.add(line, I64(LINE)), self.line)
-        branch = b.cbranch(b.icmp_unsigned("<", following, end), again, done)
-        branch.set_metadata("llvm.loop", self.emitter.loop_hints())
-        b.position_at_end(done)
+        b.store(whole, self.place)
+        for line in self._steps(end, LINE):
+            store = b.store(self._load(line), b.inttoptr(line, _LINE_TYPE.as_pointer()), align=LINE)
+            store.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
         b.store(self._load(end), b.bitcast(self.staging, _LINE_TYPE.as_pointer()), align=LINE)
         b.store(end, self.first)
 

@@ -40,7 +40,7 @@ def exp_parts(x: Expr) -> tuple[Expr, Expr]:
     return n, muladd(muladd(polynomial(r, EXP), r, 1), r, 1)
 
 
-def expm1_parts(x: Expr) -> tuple[Expr, Expr]:
+def _expm1_parts(x: Expr) -> tuple[Expr, Expr]:
     """`n` and `q` such that `exp(x)` is `2**n * (1 + q)`."""
     n, head, rest = _reduce(x)
     r = head + rest
@@ -62,7 +62,7 @@ def exp2(x: Expr) -> Expr:
 
 def expm1(x: Expr) -> Expr:
     info = np.finfo(x.dtype)
-    n, q = expm1_parts(at_least(at_most(x, (info.maxexp + 0.25) * float(LN2)), -40))
+    n, q = _expm1_parts(at_least(at_most(x, (info.maxexp + 0.25) * float(LN2)), -40))
     half = two_to(n - 1)  # 2**n overflows before the result does.
     return where(abs(x) < float(info.epsneg), x, 2 * muladd(half, q, half - 0.5))
 

@@ -4,9 +4,18 @@ import numpy as np
 
 from nbx.ir.expr import Expr, muladd, where
 from nbx.ir.scalar.floats import copysign
-from nbx.ir.scalar.maths.arithmetic import at_most, dwarfs_one, polynomial, sqrt, two_to
-from nbx.ir.scalar.maths.coefficients import SINH
-from nbx.ir.scalar.maths.exponential import exp, expm1_parts
+from nbx.ir.scalar.maths.arithmetic import (
+    LN2,
+    at_most,
+    dwarfs_one,
+    fma,
+    nearest_multiple,
+    polynomial,
+    sqrt,
+    two_to,
+)
+from nbx.ir.scalar.maths.coefficients import EXP, SINH
+from nbx.ir.scalar.maths.exponential import exp
 from nbx.ir.scalar.maths.logarithm import log1p
 
 
@@ -28,9 +37,11 @@ def cosh(x: Expr) -> Expr:
 
 def tanh(x: Expr) -> Expr:
     """`(exp(2x) - 1) / (exp(2x) + 1)`."""
-    n, q = expm1_parts(2 * at_most(abs(x), 20))
-    unit = two_to(-n)
-    above = q + (1 - unit)
+    double = 2 * at_most(abs(x), 20)
+    n = nearest_multiple(double, LN2)
+    # One float serves for log(2): the result flattens out faster than that error grows.
+    r, unit = fma(n, -float(LN2), double), two_to(-n)
+    above = muladd(r * r, polynomial(r, EXP), r) + (1 - unit)
     # With the divisor made from the dividend, most of the dividend's error cancels.
     return copysign(above / muladd(unit, 2, above), x)
 
