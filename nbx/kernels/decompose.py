@@ -19,7 +19,7 @@ from nbx.kernels.common.lane_team import Team
 from nbx.kernels.common.lowering import Worker, expand, lower
 from nbx.kernels.common.small_matrices import Decomposition
 from nbx.kernels.common.sources import ABSENT, Sink, Source, reindexed, row_of
-from nbx.kernels.common.sweep import sweep
+from nbx.kernels.common.sweep import stored, sweep
 from nbx.kernels.cpu import factorise
 from nbx.kernels.cpu.transposing import transposed
 from nbx.ops.decompositions import Blocked, Decompose
@@ -28,6 +28,7 @@ from nbx.targets.base import Cpu, Machine
 
 # A cost at which a team neither unrolls a body, nor gives a thread a vector of positions.
 _NO_VECTORS = 1 << 12
+_FEW_COLUMNS = 8
 
 
 def _only(sink: Sink, count: int, number: int, b: Builder, at: Point, x: Element) -> None:
@@ -86,4 +87,6 @@ def _(op: Blocked, worker: Worker, operands: Sequence[Source], sink: Sink) -> li
             return factorise.Cholesky(worker, a, emit).kernels()
         case "qr":
             return factorise.Qr(worker, a, emit, shapes[2][1] if shapes[2:] else 0).kernels()
-    return [factorise.solve(worker, a, rest[0], emit, is_unit=op.routine == "unit_lower")]
+    # Fused work would be done again for each tile, and take its registers.
+    a, first = stored(worker, a) if a.cost and rest[0].shape[2] > _FEW_COLUMNS else (a, [])
+    return [*first, factorise.solve(worker, a, rest[0], emit, op.routine == "unit_lower")]

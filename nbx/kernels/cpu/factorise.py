@@ -13,7 +13,7 @@ import numpy as np
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
-from nbx.ir.index import ZERO, Index, Point, unravel, within
+from nbx.ir.index import ZERO, Index, Point, lanes, unravel, within
 from nbx.ir.loops import Buffer, Cell, Kernel
 from nbx.ir.rounding import ceil_div, round_up
 from nbx.ir.scalar import elements, table
@@ -55,16 +55,21 @@ class _Panels:
         )
 
 
-def _fill(panel: Panel, rows: int, source: Source, matrix: Index, first: Index) -> None:
-    """From the columns that start at `first`, with zeros past the edges."""
-    b, (_, m, n) = panel.b, source.shape
-    for i in b.loop(m):
-        for j in panel.each_vector():
-            inside = within(first + j, n) if n % panel.tiling.size else ()
-            panel.store(i, j, load_or_zero(b, source, (matrix, i, first + j), inside))
+def _fill(panel: Panel, rows: int, source: Source, corner: Point) -> None:
+    """From the rows and columns that start at `corner`, with zeros past the edges."""
+    b, (_, m, n), (matrix, top, first) = panel.b, source.shape, corner
+    count, zero = panel.tiling.lanes, elements.constant(0, source.dtype)
+    whole = (n - first).clamp(0, panel.tiling.size) // count
+    for i in b.loop(m, top):
+        for j in (number * count + lanes(count) for number in b.loop(whole)):
+            panel.store(i, j, source.load(b, (matrix, i, first + j)))
+        if n % panel.tiling.size:
+            for j in panel.each_vector(whole):
+                at = matrix, i, first + j
+                panel.store(i, j, load_or_zero(b, source, at, within(first + j, n)))
     for i in b.loop(rows, m):
         for j in panel.each_vector():
-            panel.store(i, j, elements.constant(0, source.dtype))
+            panel.store(i, j, zero)
 
 
 def _drain(
@@ -82,22 +87,22 @@ def solve(cpu: Cpu, lower: Source, rhs: Source, emit: Emit, is_unit: bool) -> Ke
 
     def entry(i: Index, j: Index) -> Element:
         """The rows of padding repeat the last."""
-        return lower.load(b, (matrix, *(x.clamp(0, n - 1) for x in (i, j))))
+        return lower.load(b, (matrix, i.clamp(0, n - 1) if n % tiling.height else i, j))
 
     def finish(row: Index, x: Element) -> Element:
-        return x if is_unit else table.evaluate("divide", [x, entry(row, row)], dtype, dtype)
+        if is_unit:
+            return x
+        return table.evaluate("divide", [x, entry(row, row.clamp(0, n - 1))], dtype, dtype)
 
     def left(start: Index, i: Index, term: Index) -> Element:
-        if n % tiling.height:
-            return entry(i, start + term)
-        return lower.load(b, (matrix, i, start + term))
+        return entry(i, start + term)
 
     def leave(b: Builder, at: Point) -> None:
         emit(b, 0, (matrix, at[0], first + at[1]), work.panel(b).load(*at))
 
     for task in b.tasks(counts[0] * counts[1]):
         matrix, number = unravel(task, counts)
-        _fill(panel := work.panel(b), work.rows, rhs, matrix, first := number * tiling.size)
+        _fill(panel := work.panel(b), work.rows, rhs, (matrix, ZERO, first := number * tiling.size))
         for start in (k * step for k in b.loop(ceil_div(n, step))):
             panel.eliminate(start, step, n, partial(left, start), finish=finish)
         _drain(b, cpu, (n, columns), tiling.size, first, leave)
@@ -106,6 +111,8 @@ def solve(cpu: Cpu, lower: Source, rhs: Source, emit: Emit, is_unit: bool) -> Ke
 
 class _Factorisation:
     name: str
+    is_triangular = False
+    """Whether the blocks above the diagonal go unread."""
 
     def __init__(self, cpu: Cpu, a: Source, emit: Emit) -> None:
         self.cpu, self.a, self.emit, self.dtype = cpu, a, emit, a.dtype
@@ -165,13 +172,9 @@ class _Factorisation:
     def _first(self) -> Kernel:
         b = Builder()
         for matrix, number in self.tasks(b, self.count):
-            _fill(
-                self.work.panel(b, matrix, number),
-                self.work.rows,
-                self.a,
-                matrix,
-                number * self.size,
-            )
+            first = number * self.size
+            corner = matrix, first if self.is_triangular else ZERO, first
+            _fill(self.work.panel(b, matrix, number), self.work.rows, self.a, corner)
         return b.finish("panels", self.matrices * self.m * self.n)
 
     def _step(self) -> Kernel:
@@ -275,7 +278,7 @@ def _shifted(load: Load, first: Index) -> Load:
 class Cholesky(_Factorisation):
     """The lower factor, from the lower triangle. A zero on its diagonal means there is none."""
 
-    name = "cholesky"
+    name, is_triangular = "cholesky", True
 
     def __init__(self, cpu: Cpu, a: Source, emit: Emit) -> None:
         super().__init__(cpu, a, emit)

@@ -69,9 +69,9 @@ class Panel:
     ) -> None:
         self.b, self.tiling, self.load, self.store = b, tiling, load, store
 
-    def each_vector(self) -> Iterator[Index]:
+    def each_vector(self, first: Index | int = 0) -> Iterator[Index]:
         tiling = self.tiling
-        for number in self.b.loop(tiling.size // tiling.lanes):
+        for number in self.b.loop(tiling.size // tiling.lanes, first):
             yield number * tiling.lanes + lanes(tiling.lanes)
 
     def swap(self, first: Index, second: Index) -> None:
@@ -155,9 +155,9 @@ class Panel:
                 )
             )
             for (n, row), column in itertools.product(enumerate(rows), columns):
-                for t, earlier in enumerate(rows[:n]):
-                    x = less_product(new[row, column], left(row, done + t), new[earlier, column])
-                    new[row, column] = x
+                for earlier in rows[:n]:
+                    factor = left(row, earlier.clamp(0, stop - 1) - start)
+                    new[row, column] = less_product(new[row, column], factor, new[earlier, column])
                 new[row, column] = finish(row, new[row, column])
                 self.store(row, column, new[row, column])
         self.subtract((start + count, stop), count, left, right, first_tile)
