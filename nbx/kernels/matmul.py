@@ -5,6 +5,7 @@ A schedule gains by reusing what it loads, so the sizes decide:
 | Sizes                      | On the CPU                         | On a GPU                       |
 |----------------------------|------------------------------------|--------------------------------|
 | A vector, or a few results | A reduction                        | A reduction                    |
+| A few rows or columns      | One pass, with nothing packed      | As for its size                |
 | Small                      | Exact register tiles, from L1      | A strip or a product a thread  |
 | Large                      | Packed blocks round the same tiles | Shared tiles, on matrix cores  |
 
@@ -22,6 +23,7 @@ from nbx.kernels.common.sources import Sink, Source
 from nbx.kernels.common.sums import RUN
 from nbx.kernels.common.sweep import TASK_WORK
 from nbx.kernels.cpu import matmul as on_cpu
+from nbx.kernels.cpu import skinny
 from nbx.kernels.gpu import matmul as on_gpu
 from nbx.ops.products import Contract
 from nbx.targets.base import Cpu, Gpu, Machine
@@ -37,6 +39,8 @@ def _(op: Contract, worker: Worker, operands: Sequence[Source], sink: Sink) -> l
         return [worker.matmul(lhs, rhs, sink)]
     p = Matmul.of(lhs, rhs, sink)
     batches, m, k, n = p.sizes
+    if isinstance(worker, Cpu) and (kernels := _streamed(worker, p)):
+        return kernels
     is_long = k > (RUN if isinstance(worker, Gpu) else 2 * RUN)
     if 1 in (m, n) or (m * n <= _SMALL and is_long):
         return reduce.schedule(worker, as_reduction(lhs, rhs, sink))
@@ -53,10 +57,13 @@ def _is_tiny(m: int, k: int, n: int) -> bool:
     return k < 4 or (min(m, n) < _SMALL and k <= _SMALL) or (min(m, n) < _SMALL // 2 and k <= RUN)
 
 
+def _streamed(cpu: Cpu, p: Matmul) -> list[Kernel]:
+    """Exact tiles already read the left operand once, if the right one is a small matrix."""
+    return [] if p.sizes[3] > 1 and on_cpu.fits_l1(cpu, p) else skinny.schedule(cpu, p)
+
+
 def _on_cpu(cpu: Cpu, p: Matmul) -> Kernel:
-    _, _, k, n = p.sizes
-    fits = k * n * p.dtype.itemsize <= cpu.l1_bytes // 2
-    return on_cpu.small(cpu, p) if fits else on_cpu.Blocked(cpu, p).kernel()
+    return on_cpu.small(cpu, p) if on_cpu.fits_l1(cpu, p) else on_cpu.Blocked(cpu, p).kernel()
 
 
 def _parts_of_sum(outputs: int, k: int) -> int:

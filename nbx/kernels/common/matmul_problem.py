@@ -45,6 +45,18 @@ class Matmul:
         """batches, m, k and n."""
         return (*self.lhs.shape, self.rhs.shape[2])
 
+    @property
+    def transposed(self) -> "Matmul":
+        """The same results, with the operands' roles exchanged."""
+
+        def flip(at: Point) -> Point:
+            return at[0], at[2], at[1]
+
+        lhs, rhs = (
+            reindexed(x, (x.shape[0], x.shape[2], x.shape[1]), flip) for x in (self.rhs, self.lhs)
+        )
+        return Matmul(lhs, rhs, lambda b, at, values: self.sink(b, flip(at), values))
+
 
 def merge_batch_axes(
     rank: int, lhs: Source, rhs: Source, sink: Sink

@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from nbx.ir.builder import Builder
-from nbx.ir.index import ZERO, Index, Point, Var, as_index, ravel, unravel
+from nbx.ir.index import ZERO, Index, Point, Var, ravel, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, even_split, round_up
 from nbx.ir.scalar import elements
@@ -17,10 +15,10 @@ from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.matmul_problem import Matmul
 from nbx.kernels.common.sources import Scratch, Sink, reindexed
-from nbx.kernels.common.sums import RUN, Span, Tile, longest_run
+from nbx.kernels.common.sums import RUN, Span, longest_run
 from nbx.kernels.common.sweep import TASK_WORK, strips, sweep, vectors_of
 from nbx.kernels.cpu import register_tiles
-from nbx.kernels.cpu.register_tiles import Resident, shifted
+from nbx.kernels.cpu.register_tiles import Resident, Sums, product_tile, shifted
 from nbx.targets.base import Cpu
 
 # Deep blocks seldom revisit their totals, and tall ones seldom pack the right operand.
@@ -32,41 +30,8 @@ _GROUP, _LARGE_WORK = 4, 1 << 24
 _FEWEST_MIRRORED = 64
 
 
-_Sums = dict[tuple[Index, Index], Element]
-
-
-def _tile(
-    b: Builder,
-    dtype: np.dtype,
-    rows: Sequence[Index],
-    columns: Sequence[Index],
-    terms: Span,
-    left: Callable[[Index, Index], Element],
-    right: Callable[[Index, Index], Element],
-    meanwhile: Callable[[Index], None] = lambda term: None,
-    group: int = 1,
-) -> _Sums:
-    """A register tile: the sum for each of `rows` and each vector of `columns`.
-
-    `meanwhile` is called once for each `group` of terms.
-    """
-    cells = list(itertools.product(rows, columns))
-
-    def add_term(tile: Tile, term: Index) -> None:
-        loaded = {column: right(term, column) for column in columns}
-        tile.add_products((left(row, term), loaded[column]) for row, column in cells)
-
-    def add_group(tile: Tile, at: Point) -> None:
-        meanwhile(first := at[0] * group + terms.start)
-        for number in range(group):
-            add_term(tile, first + number)
-
-    tile, parts = Tile(b, dtype, len(cells), [x.lanes for x in columns]), len(part_dtypes(dtype))
-    groups, rest = divmod(as_index(terms.count), group)
-    tile.accumulate([Span(groups, role=terms.role)], add_group, group * parts)
-    for number in b.loop(rest):
-        add_term(tile, groups * group + number + terms.start)
-    return dict(zip(cells, tile.get(), strict=True))
+def fits_l1(cpu: Cpu, p: Matmul) -> bool:
+    return math.prod(p.rhs.shape[1:]) * p.dtype.itemsize <= cpu.l1_bytes // 2
 
 
 def small(cpu: Cpu, p: Matmul) -> Kernel:
@@ -77,8 +42,7 @@ def small(cpu: Cpu, p: Matmul) -> Kernel:
     _, m, k, n = p.sizes
     height, width = register_tiles.matrix_tile(cpu, p.dtype, _TALL if _is_tall(p) else m, n)
     access = Access(p.rhs.shape, p.rhs.load)
-    # Rows that lie whole kilobytes apart, as a block's may, compete for the same few sets of L1.
-    clash = k > 8 and any(s and s * p.dtype.itemsize % 1024 == 0 for s in access.strides(1))
+    clash = k > 8 and register_tiles.rows_clash(p.rhs)
     awkward = p.rhs.cost or p.dtype.kind == "c" or access.scatter(2) or clash
     left = Scratch((1, height, k), p.dtype) if p.lhs.cost else None
     right = Scratch((1, k, n), p.dtype) if awkward and m > height else None
@@ -101,7 +65,7 @@ def small(cpu: Cpu, p: Matmul) -> Kernel:
         lines = [Index(i) for i in range(rows)]
         for first, count in strips(b, n, width):
             columns = [first + x for x in vectors_of(count, cpu.lanes(p.dtype))]
-            sums = _tile(b, p.dtype, lines, columns, terms, from_left, from_right)
+            sums = product_tile(b, p.dtype, lines, columns, terms, from_left, from_right)
             for (i, j), total in sums.items():
                 p.sink(b, (batch, top + i, j), [total])
 
@@ -191,11 +155,14 @@ class Blocked:
         is_across = left.scatter(1) < left.scatter(2)
         self.abreast = math.lcm(height, cpu.lanes(p.dtype)) // height if is_across else 1
         self.left = Scratch((1, self.abreast * height, self.depth), p.dtype, 1 if is_across else -1)
-        self.right = Scratch((self.panels, 1, self.depth, width), p.dtype)
+        # A spare row keeps the panels, which are packed side by side, in different sets of L1.
+        self.right = Scratch((self.panels, 1, self.depth + 1, width), p.dtype)
         # With one step, a strip is finished before the next begins.
         strips = self.rows // height if self.steps > 1 else 1
         self.totals = Scratch((strips, height, self.columns), p.dtype)
         self.is_far = left.far_arrays > 0 and not is_across, right.far_arrays > 0
+        # No hardware follows the short pieces in which a transposed operand is read.
+        self.is_scattered = is_across and m * k * p.dtype.itemsize > cpu.l2_bytes
         self.group = _GROUP if math.prod(p.sizes) >= _LARGE_WORK else 1
         run = longest_run(p.dtype, self.depth)
         self.run = round_up(even_split(self.depth, run), self.group)
@@ -258,11 +225,9 @@ class Blocked:
         m = self.p.sizes[1]
         return (m - row).clamp(1, most) if m % most or self.rows % most else most
 
-    def tile(
-        self, strip: Index, panel: Index, terms: Span, ahead: Callable[[Index], None]
-    ) -> _Sums:
+    def tile(self, strip: Index, panel: Index, terms: Span, ahead: Callable[[Index], None]) -> Sums:
         b, dtype, top = self.b, self.p.dtype, strip % self.abreast * self.height
-        return _tile(
+        return product_tile(
             b,
             dtype,
             [Index(i) for i in range(self.height)],
@@ -274,7 +239,7 @@ class Blocked:
             self.group,
         )
 
-    def add(self, strip: Index, panel: Index, sums: _Sums, earlier: Index) -> None:
+    def add(self, strip: Index, panel: Index, sums: Sums, earlier: Index) -> None:
         """Adds a tile to its totals, or starts them if the number of `earlier` runs is 0."""
         b, totals = self.b, self.totals
         places = {(strip, i, panel * self.width + j): total for (i, j), total in sums.items()}
@@ -300,6 +265,9 @@ class Blocked:
         for i in range(share if self.is_far[0] and share <= 4 else 0):
             line = row + self.height + (panel * share + i).clamp(0, self.height - 1)
             prefetch(p.lhs, (batch, line, start + term))
+        if self.is_scattered:
+            line = row + 2 * self.left.shape[1] - 1
+            prefetch(p.lhs, (batch, line, start + term + panel % self.group))
         if self.is_far[1] and self.steps == self.counts[1] == 1 < self.counts[0]:
             number = strip * self.panels + panel
             pace = ceil_div(self.width * self.height, self.rows)

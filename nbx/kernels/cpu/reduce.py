@@ -57,9 +57,19 @@ def _copies(cpu: Cpu, problem: Folding, most: int = 4) -> int:
 def _count_abreast(cpu: Cpu, plan: Reduction) -> int:
     """How many distant rows to fold at once, to give the core all the streams that it wants."""
     arrays = plan.access.far_arrays
-    if not arrays or plan.outputs < _TASKS * _FAR_ROWS or plan.problem.work >= _LIGHT_WORK:
+    if plan.problem.work >= _LIGHT_WORK:
         return 1
+    if not arrays or plan.outputs < _TASKS * _FAR_ROWS:
+        return _copies(cpu, plan.problem) if _shares_loads(plan) else 1
     return _copies(cpu, plan.problem, min(_FAR_ROWS, max(1, cpu.streams // arrays)))
+
+
+def _shares_loads(plan: Reduction) -> bool:
+    """Whether many long rows all meet the same vector, as in a product with one."""
+    if min(plan.outputs, plan.length) < _TASKS:
+        return False
+    across, along = (plan.access.strides(runs[-1].axes[-1]) for runs in (plan.kept, plan.folded))
+    return (0, 1) in zip(across, along, strict=True)
 
 
 def _rows_abreast(problem: Folding, count: int) -> Folding:

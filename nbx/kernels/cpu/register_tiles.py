@@ -1,7 +1,8 @@
 """What matmul and convolution share on the CPU: the choice of register tile, and packing."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Point, as_index, lanes
 from nbx.ir.loops import Cell, Role
 from nbx.ir.rounding import ceil_div
-from nbx.ir.scalar.elements import part_dtypes
+from nbx.ir.scalar.elements import Element, part_dtypes
+from nbx.kernels.common.access import Access
 from nbx.kernels.common.sources import Scratch, Sink, Source
+from nbx.kernels.common.sums import Span, Tile
 from nbx.kernels.common.sweep import serial_sweep, strips
 from nbx.targets.base import Cpu
 
@@ -66,15 +69,60 @@ def matrix_tile(cpu: Cpu, dtype: np.dtype, rows: int, columns: int) -> tuple[int
     def cycles(tile: tuple[int, int]) -> float:
         height, vectors = tile
         tiles = ceil_div(rows, height) * ceil_div(columns, vectors * lanes)
-        return tiles * step_cycles(cpu, dtype, Factors(height), Factors(1, vectors))
+        # With barely enough sums to cover the latency, every hitch leaves a port idle.
+        least = 1.25 * loop_cycles(dtype, 0, height + vectors) if dtype.kind == "c" else 0
+        return tiles * max(least, step_cycles(cpu, dtype, Factors(height), Factors(1, vectors)))
 
     height, vectors = min(((h, v) for h in range(1, 13) for v in range(1, 5)), key=cycles)
     return height, vectors * lanes
 
 
+Sums = dict[tuple[Index, Index], Element]
+
+
+def product_tile(
+    b: Builder,
+    dtype: np.dtype,
+    rows: Sequence[Index],
+    columns: Sequence[Index],
+    terms: Span,
+    left: Callable[[Index, Index], Element],
+    right: Callable[[Index, Index], Element],
+    meanwhile: Callable[[Index], None] = lambda term: None,
+    group: int = 1,
+) -> Sums:
+    """A register tile: the sum for each of `rows` and each vector of `columns`.
+
+    `meanwhile` is called once for each `group` of terms.
+    """
+    cells = list(itertools.product(rows, columns))
+
+    def add_term(tile: Tile, term: Index) -> None:
+        loaded = {column: right(term, column) for column in columns}
+        tile.add_products((left(row, term), loaded[column]) for row, column in cells)
+
+    def add_group(tile: Tile, at: Point) -> None:
+        meanwhile(first := at[0] * group + terms.start)
+        for number in range(group):
+            add_term(tile, first + number)
+
+    tile, parts = Tile(b, dtype, len(cells), [x.lanes for x in columns]), len(part_dtypes(dtype))
+    groups, rest = divmod(as_index(terms.count), group)
+    tile.accumulate([Span(groups, role=terms.role)], add_group, group * parts)
+    for number in b.loop(rest):
+        add_term(tile, groups * group + number + terms.start)
+    return dict(zip(cells, tile.get(), strict=True))
+
+
 def role_for(steps: int) -> Role:
     """Unroll a loop if that leaves few steps in all."""
     return "unrolled" if steps <= _UNROLLED_STEPS else "serial"
+
+
+def rows_clash(source: Source) -> bool:
+    """Rows that lie whole kilobytes apart compete for the same few sets of L1."""
+    strides = Access(source.shape, source.load).strides(1)
+    return any(s and s * source.dtype.itemsize % 1024 == 0 for s in strides)
 
 
 def shifted(origin: Extents, at: Point) -> Point:

@@ -85,7 +85,8 @@ def host_cpu() -> Cpu:
     if is_x86 and not binding.get_host_cpu_name().startswith("znver"):
         # These suit Intel's Ice Lake. On Zen 4, the first halves bandwidth and the second costs 8%.
         return replace(cpu, streams=16, prefetch_level=2)
-    return cpu
+    # Zen 3, which has no AVX-512, reads a fifth faster from eight places than from two.
+    return replace(cpu, streams=8) if is_x86 and vector_bytes < 64 else cpu
 
 
 def _cache_sizes() -> list[int]:
