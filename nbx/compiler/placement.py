@@ -1,7 +1,7 @@
 """Gives each stored value a home, reusing the memory of what is no longer needed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nbx.compiler import hazards
@@ -18,13 +18,15 @@ _SMALL = 1 << 12
 class Placement:
     """A home is named by the first value that lives in it. `results` hold the graph's outputs.
 
-    Groups from `guarded` on may write to inputs.
+    Groups from `guarded` on may write to inputs. The `deliveries` are the last of them, which only
+    copy a result from a temporary to the input where it belongs.
     """
 
     groups: list[Group]
     homes: dict[Value, Value]
     results: list[Value]
     guarded: int
+    deliveries: list[Group]
 
 
 def place(
@@ -56,7 +58,8 @@ def place(
         placer.add(number, group)
         if guard in group.writes:
             placer.open, placer.guarded = placer.writable, len(placer.groups)
-    return Placement(placer.groups, placer.homes, placer.deliver(results), placer.guarded)
+    results = placer.deliver(results)
+    return Placement(placer.groups, placer.homes, results, placer.guarded, placer.deliveries)
 
 
 def _chains(groups: list[Group], targets: dict[Value, Value]) -> dict[Value, Value]:
@@ -88,6 +91,7 @@ class _Placer:
         self.homes = {x: x for x in inputs}
         self.tenants = {x: x for x in inputs}
         self.groups: list[Group] = []
+        self.deliveries: list[Group] = []
         self.open, self.guarded = set[Value](), 0
         self.wanted: dict[Value, Value] = {}
 
@@ -137,16 +141,27 @@ class _Placer:
         old = group.value
         if group.may_share is None or group.anchor or not old or old.size < _SMALL:
             return [group]
-        following = self.fused[number + 1]
-        op = following.update
-        assert op and following.value
-        if following.indices or op.combine or 2 * following.value.size < old.size:
+        op = next(
+            (x for x in self.overwrites(number) if 2 * math.prod(x.region.shape) >= old.size), None
+        )
+        if not op or (boxes := hazards.outside(op.base, op.region)) is None:
             return [group]
-        boxes = hazards.outside(op.base, op.region)
-        if boxes is None or self.homes[following.writes[0]] in map(self.homes.get, group.reads):
+        if self.homes[group.writes[0]] in map(self.homes.get, group.reads):
             return [group]
         whole = old if op.base == old.shape else Reshape(op.base)(old)
         return [replace(group, value=box(whole), update=Update(op.base, box)) for box in boxes]
+
+    def overwrites(self, number: int) -> Iterator[Update]:
+        """The plain updates that follow a copy, for as long as nothing else reads the array."""
+        for at in range(number + 1, len(self.fused), 2):
+            update, (array, *_) = self.fused[at], self.fused[at].writes
+            assert update.update
+            if update.indices or update.update.combine:
+                return
+            yield update.update
+            copy = self.fused[at + 1] if self.last.get(array) == at + 1 else None
+            if not copy or copy.may_share is None or copy.value is not array:
+                return
 
     def deliver(self, results: list[Value]) -> list[Value]:
         """Moves results that are in the wrong input out of it, and then others into theirs."""
@@ -165,6 +180,8 @@ class _Placer:
         self.settle(copied, home or copied)
         if value.size:
             self.groups.append(Group(value, copied, reads={value: True}))
+            if home and self.homes[value] not in self.inputs:
+                self.deliveries.append(self.groups[-1])
         return copied
 
 

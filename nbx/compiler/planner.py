@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
+from nbx.compiler import double_buffering
 from nbx.compiler.families import Family, Member, families
 from nbx.compiler.fusion import Group
 from nbx.compiler.loops.optimiser import optimised
@@ -21,7 +23,7 @@ from nbx.ops.host_calls import HostCall
 from nbx.ops.native_calls import NativeCall
 from nbx.passes import effects
 from nbx.passes.loop_forms import KnownWhile
-from nbx.targets.base import Machine
+from nbx.targets.base import Cpu, Machine
 
 
 def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int | None) -> Plan:
@@ -142,13 +144,19 @@ class _Planner:
         outer = (*node.results, *node.operands[op.carried :])
         buffers = dict(zip(op.body.inputs[1:], map(self.buffer, outer), strict=True))
         placement = place(op.body, {n: n + 1 for n in range(op.carried)})
-        body = [
-            step for each in _Planner(self.machine, placement, buffers).steps() for step in each
-        ]
+        inner, running = _Planner(self.machine, placement, buffers), self.buffer(node.results[0])
+        steps = dict(zip(placement.groups, inner.steps(), strict=True))
+        # On a GPU, the host would have to wait for the test between the two steps.
+        may_alternate = op.steps is None and isinstance(self.machine, Cpu)
+        pairs = double_buffering.exchanges(placement, inner.buffer) if may_alternate else {}
+        copies = [step for group in pairs for step in steps.pop(group)]
+        body = list(chain(*steps.values()))
+        if pairs:
+            return double_buffering.alternating(running, body, copies, [*pairs.values()])
         if op.steps is None:
             body.append(Jump(-len(body) - 1))
         trips = op.trips if isinstance(op, KnownWhile) else None
-        return [Jump(len(body) + 1, self.buffer(node.results[0]), trips), *body]
+        return [Jump(len(body) + 1, running, trips), *body]
 
 
 def _loop_of(group: Group) -> tuple[Node, Loop] | None:

@@ -47,8 +47,22 @@ class Earlier(_OfStatuses):
 
     def of(self, *statuses: Expr) -> Expr:
         first, second = statuses
+        if _is_one_check(first):
+            first = expr.unlikely(_may_have_failed(first), first, first.args[2])
         either = expr.where(first.eq(int(OK)), second, first)
-        return expr.unlikely(second.ne(int(OK)), either, first)
+        return expr.unlikely(_may_have_failed(second), either, first)
+
+
+def _is_one_check(status: Expr) -> bool:
+    return status.op == "select" and status.args[2].op == "const" and status.args[2].detail == OK
+
+
+def _may_have_failed(status: Expr) -> Expr:
+    """Where a check has two conditions, the first will do to branch on."""
+    if not _is_one_check(status):
+        return status.ne(int(OK))
+    failed = status.args[0]
+    return failed.args[0] if failed.op == "and" else failed
 
 
 class Passed(_OfStatuses):

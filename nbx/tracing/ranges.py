@@ -177,10 +177,16 @@ def misfits(x: Value, dtype: np.dtype) -> Value | None:
 
 def require_fit(x: Value, dtype: np.dtype) -> None:
     """Checks a real number as Python's `int` does, and then as NumPy checks a Python int."""
-    if dtypes.kind(x.dtype) == "f":
+    failed = misfits(x, dtype)
+    if failed and dtypes.kind(x.dtype) == "f":
+        is_nan = apply("isnan", x, dtype=bool)
+        if dtype == np.int64:  # The cast makes this test too, and it rules out both errors.
+            size, limit = apply("absolute", cast(x, np.float64)), full((), 2**63, np.float64)
+            is_far = apply("logical_not", apply("less", size, limit, dtype=bool))
+            is_nan, failed = (apply("logical_and", is_far, y) for y in (is_nan, failed))
         message = "cannot convert NaN to an integer; replace it first, as with np.nan_to_num"
-        current().check(apply("isnan", x, dtype=bool), ArgumentError, message)
-    if failed := misfits(x, dtype):
+        current().check(is_nan, ArgumentError, message)
+    if failed:
         message = f"a number is out of bounds for {dtype}; clip it, or cast it with astype"
         current().check(failed, RangeError, message)
 

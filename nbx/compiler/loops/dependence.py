@@ -24,6 +24,9 @@ class Dependence(NamedTuple):
     nodes: Sequence[Node | None] = ()
 
 
+SPARED = "a step may raise, and so spare a later one the loop at {}"
+
+
 @dataclass(frozen=True)
 class Independent:
     """Each step has its own part of the `arrays`, which are some of the state, by number."""
@@ -76,7 +79,7 @@ def analyse(nest: Nest) -> Independent | Dependence:
         return conflicts.get(n) or _recurrence(nest, n)
     may_fail = any(isinstance(x, FirstFailure) for x in found)
     if may_fail and (endless := next(_endless(nest), None)):
-        return Dependence("a step may raise, and so spare a later one the loop at {}", [endless])
+        return Dependence(SPARED, [endless])
     return Independent(nest, arrays, found)
 
 

@@ -167,8 +167,17 @@ class Facts:
         if x.op.function not in ("where", "minimum", "maximum"):
             return []
         pair = [self.exact(y) for y in x.node.operands[-2:]]
+        if (size := self._wrap(x)) and self.is_within(pair[1] + size, 2 * size):
+            return [[Linear(size - 1 if is_upper else 0)]]
         is_either = x.op.function == ("minimum" if is_upper else "maximum")
         return [[form] for form in pair] if is_either else [pair]
+
+    def _wrap(self, x: Value) -> int | None:
+        """The size of the axis, if it is an index that may have been counted from the end."""
+        if not x.node or (index := unwrapped(x)) is x:
+            return None
+        gap = self.form(x.node.operands[1]) - self.form(index)
+        return gap.const if gap.const > 0 and not gap.terms else None
 
     def _division(self, x: Value) -> tuple[Linear, int] | None:
         by = divisor(x, "floor_divide")
@@ -181,6 +190,15 @@ def divisor(x: Value, function: str) -> int | None:
         return None
     by = scalar_constant(x.node.operands[1])
     return int(by) if by is not None and by > 0 else None
+
+
+def unwrapped(index: Value) -> Value:
+    """The `x` of `where(x < 0, ..., x)`."""
+    if index.node and index.op == Map("where", INT):
+        test, _, x = index.node.operands
+        if test.node and test.op == Map("less", test.dtype) and test.node.operands[0] is x:
+            return x if scalar_constant(test.node.operands[1]) == 0 else index
+    return index
 
 
 def _by_kind(x: Value) -> tuple[int, int]:

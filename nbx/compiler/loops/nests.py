@@ -69,7 +69,8 @@ class Nest:
         facts.counter(step, [Linear()], highs)
         state = [Value(*x.type) for x in initial]
         inner = [step, *_inductions(op, initial, state, step, facts)]
-        inner += [*(indexed.gather(x, [step]) for x in scanned), *fixed]
+        inner += (indexed.gather(x, [step]) for x in scanned)
+        inner += (_narrowed(x, initial[0], facts) if op.steps == 1 else x for x in fixed)
         nest = Nest(facts, past, op.steps, None, step, state, initial, ())
         if op.steps != 1 and not op.has_fixed_trips:
             (flag,) = Graph(op.body.inputs, op.body.outputs[:1]).inline(inner)
@@ -224,10 +225,23 @@ def _margin(facts: Facts, test: Value) -> Linear | None:
     return margin(facts, test.op.function, test.node.operands)
 
 
+def _narrowed(x: Value, test: Value, facts: Facts) -> Value:
+    """The same wherever `test` holds. If that bounds it, as in `0 <= x < n`, the facts can tell."""
+    if not is_index(x) or facts.form(x) != Linear.of(x):
+        return x
+    margins = [form for y in conjuncts(test) if (form := _margin(facts, y))]
+    lows, highs = ([m.const for m in margins if m.terms == {x: sign}] for sign in (1, -1))
+    if not (lows and highs) or facts.is_within(
+        Linear.of(x) + min(lows), min(lows) + min(highs) + 1
+    ):
+        return x
+    return apply("minimum", apply("maximum", x, integer(-min(lows))), integer(min(highs)))
+
+
 def _inductions(
     op: Loop, initial: Sequence[Value], state: Sequence[Value], step: Value, facts: Facts
 ) -> Iterator[Value]:
-    """The state, in terms of the counters wherever it can be."""
+    """The state, in terms of the counters wherever it can be, and otherwise with any bounds."""
     slots = zip(initial, state, op.body.inputs[1:], op.body.outputs, strict=False)
     for first, x, old, new in slots:
         if not is_index(x):
@@ -238,4 +252,7 @@ def _inductions(
         elif (gain := facts.form(new) - Linear.of(old)).const and not gain.terms:
             yield (Linear.of(first) + Linear.of(step) * gain.const).value()
         else:
+            lows, highs = zip(*(facts.interval(facts.exact(y)) for y in (first, new)), strict=True)
+            if max(highs) - min(lows) <= MOST_STEPS:
+                facts.counter(x, [Linear(min(lows))], [Linear(max(highs))])
             yield x

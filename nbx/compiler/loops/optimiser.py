@@ -11,8 +11,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from nbx.compiler.loops import dependence, reshaping, sharing, simplify, vectorising, versioning
-from nbx.compiler.loops.dependence import Dependence, Independent
+from nbx.compiler.loops import (
+    dependence,
+    reshaping,
+    sharing,
+    simplify,
+    speculation,
+    vectorising,
+    versioning,
+)
+from nbx.compiler.loops.dependence import SPARED, Dependence, Independent
 from nbx.compiler.loops.distribution import distributed
 from nbx.compiler.loops.facts import Facts
 from nbx.compiler.loops.if_conversion import if_converted
@@ -69,6 +77,14 @@ def _is_sparse(loop: Independent) -> bool:
     return is_scattered and _SPARSE_STRIP * loop.term_size > work_of(loop.nest.closed()[0].body)
 
 
+def _is_worth_trying(nest: Nest) -> bool:
+    """A trial works on copies of the arrays, since it may have to be made again."""
+    op, steps = nest.closed()[0], int(scalar_constant(nest.count) or 0)
+    least = max(_WORTH_SHARING, *(_SPARSE_STRIP * x.size for x in nest.state))
+    is_long = steps >= _FEWEST_STEPS and steps * work_of(op.body) >= least
+    return is_long and speculation.can_be_bounded(op)
+
+
 def _on_loops(remake: Remake, op: Op, operands: list[Value]) -> Sequence[Value]:
     return remake(op, operands) if _is_plain_loop(op) else make(op, operands)
 
@@ -116,6 +132,8 @@ class _Optimiser:
         elif isinstance(found, Independent) and (results := self.vectorise(found)):
             return write_back(results)
         self.note(found if isinstance(found, Dependence) else _SMALL)
+        if isinstance(found, Dependence) and found.reason == SPARED and _is_worth_trying(nest):
+            return speculation.speculated(nest, self.remake)
         if isinstance(self.machine, Cpu) and (strips := distributed(inner, self.remake)):
             return write_back(strips)
         return nest.close() if inner is flat else write_back(inner.close())

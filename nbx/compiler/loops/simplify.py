@@ -6,10 +6,10 @@ import numpy as np
 
 from nbx.compiler.loops import accesses
 from nbx.compiler.loops.facts import Facts, margin
-from nbx.compiler.loops.linear import Linear, is_index, positions
+from nbx.compiler.loops.linear import Linear, integer, is_index, positions
 from nbx.ir import dtypes
 from nbx.ir.graph import Op, Value, make
-from nbx.ops.elementwise import Map, full, scalar_constant
+from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Gather, Update
 from nbx.ops.status import OK, Earlier, Passed
 
@@ -110,9 +110,13 @@ def _division(facts: Facts, function: str, operands: Sequence[Value]) -> Value |
         return None
     whole = Linear(0, ((x, n // by) for x, n in top.terms.items() if n % by == 0))
     whole += facts.interval(top - whole * by)[0] // by
-    if not facts.is_within(rest := top - whole * by, by):
-        return None
-    return (rest if function == "remainder" else whole).value()
+    if facts.is_within(rest := top - whole * by, by):
+        return (rest if function == "remainder" else whole).value()
+    if function == "remainder" and by.bit_count() > 1 and facts.is_within(rest, 2 * by):
+        over = (rest - by).value()
+        is_short = apply("less", over, integer(0), dtype=bool)
+        return apply("where", is_short, rest.value(), over)
+    return None
 
 
 _INDEX_RULES: dict[str, Callable[[Facts, str, Sequence[Value]], Value | None]] = {

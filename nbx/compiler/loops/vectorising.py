@@ -76,6 +76,9 @@ def _is_uniform(op: Loop, varying: Sequence[bool]) -> bool:
         is_far = isinstance(node.op, Gather) and node.operands[0].size > _MOST_STATE
         if is_far and any(flags) and not op.has_fixed_trips:
             return False
+        # Lanes would take turns to write, each to its own copy of the array.
+        if isinstance(node.op, Update) and any(flags[2:]) and node.operands[0].size > _FEWEST_LANES:
+            return False
         if isinstance(node.op, Loop) and not _is_uniform(node.op, flags):
             return False
     return all(x.size <= _MOST_STATE for x in moved)

@@ -6,11 +6,12 @@ One test before the loop chooses between a version that needs no checks, and the
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nbx.compiler.loops.linear import INT, Linear, integer, is_index
+from nbx.compiler.loops.facts import unwrapped
+from nbx.compiler.loops.linear import Linear, integer, is_index
 from nbx.compiler.loops.nests import Nest, Remake, counted, rewritten
 from nbx.ir.graph import Value
 from nbx.ops.control import Loop
-from nbx.ops.elementwise import Map, apply, full, scalar_constant
+from nbx.ops.elementwise import apply, full
 from nbx.ops.indexed import Gather, Update
 from nbx.ops.status import Passed
 
@@ -56,18 +57,10 @@ def _moving(nest: Nest) -> Iterator[tuple[Value, int]]:
     for node in nest.nodes:
         if isinstance(op := node.op, Gather | Update):
             indices, sizes = op.picks(node.operands)
-            for x, size in zip(map(_unwrapped, indices), sizes, strict=True):
+            for x, size in zip(map(unwrapped, indices), sizes, strict=True):
                 form = nest.facts.form(x) if is_index(x) else Linear()
                 others = form.without(nest.step).scalars
                 is_moving = abs(form.terms.get(nest.step, 0)) == 1 and x is not nest.step
                 is_hoistable = is_moving and others and all(map(nest.is_invariant, others))
                 if is_hoistable and not nest.facts.is_within(form, size):
                     yield x, size
-
-
-def _unwrapped(index: Value) -> Value:
-    if index.node and index.op == Map("where", INT):
-        test, _, x = index.node.operands
-        if test.node and test.op == Map("less", test.dtype) and test.node.operands[0] is x:
-            return x if scalar_constant(test.node.operands[1]) == 0 else index
-    return index

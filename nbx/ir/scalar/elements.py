@@ -91,7 +91,8 @@ def _float_to_integer(x: Expr, dtype: np.dtype) -> Expr:
         return where(x >= top, high ^ 2**63, low)
     via = np.int32 if np.can_cast(dtype, np.int32) else np.int64
     smallest = int(np.iinfo(via).min)
-    return where(abs(x) < -float(smallest), x.to(via), smallest).to(dtype)
+    fits = abs(x) < -float(smallest)
+    return expr.unlikely(~fits, expr.const(smallest, via), x.to(via)).to(dtype)
 
 
 def round_to_half(x: Expr) -> Expr:

@@ -146,11 +146,8 @@ def _in_python(loop: Function, *args: Any) -> Any:
 
 
 def _while(cond_fun: Function, body_fun: Function, state: Any) -> Any:
-    """The first step is peeled, since it alone may write to the caller's array."""
-    if cond_fun(state):
+    while cond_fun(state):
         state = body_fun(state)
-        while cond_fun(state):
-            state = body_fun(state)
     return state
 
 

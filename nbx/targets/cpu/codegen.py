@@ -25,12 +25,16 @@ from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
-from nbx.targets.llvm.expressions import I8, I32, I64, llvm_type
+from nbx.targets.llvm.expressions import I8, I32, I64, llvm_type, suffix
 from nbx.targets.llvm.host import CACHE_LINE, HostCode, load_for_host
 from nbx.targets.llvm.statements import Emitter
 
 _WORDS = I64.as_pointer()
 _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
+
+
+def _bits(type_: ir.Type) -> int:
+    return type_.width if isinstance(type_, ir.IntType) else 64 if type_ == ir.DoubleType() else 32
 
 
 class _CpuEmitter(Emitter):
@@ -75,6 +79,25 @@ class _CpuEmitter(Emitter):
             self.read_ahead(statement)
         with self.combining(statement):
             super().statement(statement)
+
+    def store(self, buffer: Buffer, address: Index, value: ir.Value) -> None:
+        super().store(buffer, address, self.unmasked(value))
+
+    def unmasked(self, value: ir.Value) -> ir.Value:
+        """LLVM makes a masked store of a choice between a value and what is there already.
+
+        With AVX on AMD's cores, that takes ten times as long as a blend and a whole store.
+        """
+        is_choice = isinstance(value, ir.SelectInstr) and isinstance(value.type, ir.VectorType)
+        if not is_choice or not any(isinstance(x, ir.LoadInstr) for x in value.operands):
+            return value
+        if (bits := value.type.count * _bits(value.type.element)) not in (128, 256):
+            return value
+        floats = ir.VectorType(ir.FloatType(), bits // 32)
+        name = f"llvm.arithmetic.fence.{suffix(floats)}"
+        return self.ir.bitcast(
+            self.call(name, floats, [self.ir.bitcast(value, floats)]), value.type
+        )
 
     @contextmanager
     def combining(self, code: object) -> Iterator[None]:

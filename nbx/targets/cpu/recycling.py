@@ -1,7 +1,8 @@
 """Memory for large results. What one call's dropped result held is lent to the next call.
 
-The C library gives such memory back to the system, which clears each page again when it is first
-touched. That takes longer than a simple kernel does.
+The C library gives such memory back to the system: always from 32 MiB, and below that whenever a
+few arrays are freed together. Each page is then cleared again when it is first touched, which takes
+longer than a simple kernel does.
 """
 
 import contextlib
@@ -16,8 +17,8 @@ import numpy as np
 
 from nbx.targets.llvm.host import aligned_bytes
 
-LARGE = 32 << 20
-"""In bytes. The C library reuses anything smaller by itself."""
+LARGE = 2 << 20
+"""In bytes. For anything smaller, a lease would be a noticeable share of a call."""
 
 _MOST_SPARE_BYTES, _IDLE_SECONDS = 1 << 30, 0.5
 _BYTE = np.dtype(np.uint8)

@@ -55,6 +55,8 @@ class Frame:
     ) -> None:
         self.outline, self.space, self.cells = outline, space, cells
         self.paths: dict[Label, Path] = {0: Path(())}
+        # The header of the innermost `while` that is taking its first step.
+        self.peeled: Label | None = None
         self._closure = tuple(cells[name] for name in outline.function.variables)
 
     @property
@@ -63,7 +65,9 @@ class Frame:
         return [self.cells[name] for name in self.outline.function.cells]
 
     def site(self, label: Label, is_loop: bool = False) -> Site:
-        return Site((self.outline, label, is_loop), self.outline.blocks[label].location)
+        """A branch has one of its own in a first step, since it may need splitting only there."""
+        key = self.outline, label, is_loop, None if is_loop else self.peeled
+        return Site(key, self.outline.blocks[label].location)
 
     def keep(self, paths: Mapping[Label, Path]) -> None:
         only = len(paths) == 1

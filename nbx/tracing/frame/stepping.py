@@ -96,10 +96,18 @@ class Stepper:
         catching.run_block(self.frame, self.header, self.advance, item or UNBOUND)
         self.advance(self.frame, self.latch)
 
+    def _take_certain_step(self) -> None:
+        outer, is_first = self.frame.peeled, self.taken == 1 and self.iterator is None
+        self.frame.peeled = self.header if is_first else outer
+        try:
+            self._take_step(None)
+        finally:
+            self.frame.peeled = outer
+
     def _step(self) -> None:
         self.taken += 1
         if self.is_certain:
-            self._take_step(None)
+            self._take_certain_step()
             return
         # An item that no one else can see may as well be taken whether it is wanted or not.
         is_private = self.cursor or (type(self.iterator) is Stream and self.iterator.is_private)

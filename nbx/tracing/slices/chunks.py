@@ -7,7 +7,7 @@ mask picks is apt to be long, so it is taken as one chunk, of the smallest size 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nbx.ir.graph import Node, Value, dependents, nodes_behind
@@ -23,7 +23,7 @@ from nbx.tracing.slices.masks import LONG, Mask
 from nbx.tracing.slices.windows import INT, Window, number, plus
 from nbx.tracing.trace import both, current
 
-_CHUNK = 8
+_CHUNK, _WIDE_CHUNK, _MANY_ROWS = 8, 128, 256
 # An axis with no more room than this is quicker done whole, under a mask.
 _SHORT = 2 * _CHUNK
 # The sizes of one long chunk, as shares of the capacity.
@@ -219,10 +219,26 @@ def sweep(
 
     if others:
         return run(number(0), 1, window.length, window.capacity, state)
-    count = apply("floor_divide", window.length, number(_CHUNK))
-    state = run(number(0), _CHUNK, count, window.capacity // _CHUNK, state)
-    done = plus(number(0), count, _CHUNK)
-    return run(done, 1, plus(window.length, done, -1), _CHUNK, state)
+
+    def runs(sizes: Sequence[int], state: Value) -> Iterator[Value]:
+        done, most = number(0), window.capacity
+        for size in sizes:
+            left = plus(window.length, done, -1)
+            count = left if size == 1 else apply("floor_divide", left, number(size))
+            yield (state := run(done, size, count, most // size, state))
+            done, most = plus(done, count, size), size
+
+    first, last = runs([_CHUNK, 1], state)
+    if window.capacity >= 2 * _WIDE_CHUNK and _reads_columns(first):
+        *_, last = runs([_WIDE_CHUNK, _CHUNK, 1], state)
+    return last
+
+
+def _reads_columns(swept: Value) -> bool:
+    """Whether each chunk takes a little from each of many rows, which is slow to fetch."""
+    nodes = swept.op.body.nodes if isinstance(swept.op, Loop) else ()
+    blocks = (node.results[0] for node in nodes if isinstance(node.op, Gather))
+    return any(x.shape[-1:] == (_CHUNK,) and x.size >= _CHUNK * _MANY_ROWS for x in blocks)
 
 
 def is_bulk(windows: Mapping[int, Window]) -> bool:
