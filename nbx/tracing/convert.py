@@ -155,11 +155,14 @@ def evenly_spaced(items: Sequence[Any]) -> Iterator[tuple[Any, int]]:
         if stop - start < _SHORTEST_RUN:
             yield from ((x, 1) for x in items[start:stop])
         else:
-            row = first.layout
-            layout = Layout((stop - start, *row.shape), (step, *row.strides), row.offset)
-            kind = Kind.LIST if first.kind is Kind.WEAK else Kind.READ_ONLY
-            yield Tracer(first.storage, layout, kind), stop - start
+            yield rows_from(first, step, stop - start), stop - start
         start = stop
+
+
+def rows_from(first: Tracer, step: int, count: int) -> Tracer:
+    row, kind = first.layout, Kind.LIST if first.kind is Kind.WEAK else Kind.READ_ONLY
+    layout = Layout((count, *row.shape), (step, *row.strides), row.offset)
+    return Tracer(first.storage, layout, kind)
 
 
 def _is_row(x: Any, first: Tracer, offset: int) -> bool:

@@ -33,6 +33,9 @@ def _array_function(
 
 
 def _attribute(self: Tracer, name: str) -> object:
+    if name in ("storage", "layout", "kind", "source"):
+        object.__getattribute__(self, "_fill_in")(self)
+        return getattr(self, name)
     if name == "at":
         raise AttributeError(advice.AT)
     if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):

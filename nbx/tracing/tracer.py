@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +44,10 @@ class Kind(Enum):
 class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     """A view onto a storage."""
 
-    __slots__ = ("__weakref__", "kind", "layout", "source", "storage")
+    __slots__ = ("__weakref__", "_fill_in", "kind", "layout", "source", "storage")
+
+    _fill_in: Callable[[Tracer], None]
+    """Only a blank one has this, and it has nothing else until that is called."""
 
     def __init__(self, storage: Storage, layout: Layout, kind: Kind = Kind.ARRAY) -> None:
         self.storage, self.layout, self.kind = storage, layout, kind

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import reductions
-from nbx.tracing import convert, narrowing, tracer
+from nbx.tracing import convert, long_lists, narrowing, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar
 from nbx.tracing.freezing import Decline
@@ -67,7 +68,12 @@ class Appended:
             narrowing.leave_ints(are_ints, "a list has")
         return [stack for stack in found for _ in range(self.width)]
 
-    def items(self, stacks: Sequence[Tracer], steps: int) -> Iterator[Any]:
+    def items(self, stacks: Sequence[Tracer], steps: int) -> Iterable[Any]:
+        is_flat = self.width == len(self.kinds) and all(isinstance(x, Leaf) for x in self.patterns)
+        if is_flat and steps >= long_lists.LONG:
+            return long_lists.Rows(
+                partial(_row, stacks[0], self.kinds[0]), steps * self.width
+            ).items
         rows = (
             _row(stack, leaf, step * self.width + n % self.width)
             for step in range(steps)

@@ -17,7 +17,7 @@ import numpy as np
 
 from nbx.errors import TracerError, UnsupportedError, is_users
 from nbx.ir import dtypes
-from nbx.tracing import adoption, float_errors, freezing, prologue
+from nbx.tracing import adoption, float_errors, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
 from nbx.tracing.freezing import Speculation
@@ -254,6 +254,8 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
     if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
         return found
     if (found := text.call(callee, args, keywords, call)) is not NotImplemented:
+        return found
+    if (found := long_lists.call(callee, args, keywords, _call_library)) is not NotImplemented:
         return found
     if callee is print:
         args = tuple(call(str, x) if text.has_own_text(type(x)) else x for x in args)
