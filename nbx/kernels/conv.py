@@ -11,6 +11,18 @@ numbers, groups and input dilation into views, which fuse into the loads and sto
 | The gradient of such a small filter   | Strips that share their loads  | A reduction            |
 | Few channels, and much padding        | Packed slabs, skipping padding | A lane for each image  |
 | Few channels                          | Packed slabs                   | Direct sums            |
+
+Those are direct sums. On the CPU two fast algorithms make fewer products. Each candidate estimates
+its cycles from the shapes and the machine's record, and the quickest is taken.
+
+| Shape                                 | Fast algorithm                                          |
+|---------------------------------------|---------------------------------------------------------|
+| A small filter, and several channels  | Winograd's, along some of the axes (`conv_winograd`)    |
+| Complex, with several channels        | Three real products, as one more axis of the same       |
+| A large filter                        | Fourier transforms of overlapping segments (`conv_fft`) |
+
+Their rounding errors do not go with each output's own terms. So both test every output at run time,
+and sum directly any that might be inaccurate, or for integers inexact.
 """
 
 import math
@@ -23,9 +35,14 @@ from nbx.kernels.common.lowering import Worker, lower
 from nbx.kernels.common.matmul_problem import merge_batch_axes
 from nbx.kernels.common.sources import Sink, Source
 from nbx.kernels.cpu import conv_depthwise, conv_long, conv_packed
+from nbx.kernels.cpu.conv_fft import transforms as conv_fft
+from nbx.kernels.cpu.conv_winograd import blocks as conv_winograd
 from nbx.kernels.gpu import conv_direct, conv_images, conv_implicit
 from nbx.ops.products import Conv
 from nbx.targets.base import Cpu, Gpu, Machine
+
+# A fast algorithm takes longer to compile, and some data make it slower, so it must clearly win.
+_GAIN = 0.85
 
 
 @lower.register
@@ -42,7 +59,11 @@ def _on_cpu(cpu: Cpu, p: Convolution) -> list[Kernel]:
         return conv_depthwise.schedule(cpu, p)
     if conv_long.suits(p) and conv_depthwise.suits_gradient(cpu, p):
         return conv_depthwise.gradient(cpu, p)
-    return (conv_long if conv_long.suits(p) else conv_packed).schedule(cpu, p)
+    is_long = conv_long.suits(p)
+    direct = (conv_long if is_long else conv_packed).candidate(cpu, p)
+    fast = [conv_fft.candidate(cpu, p), None if is_long else conv_winograd.candidate(cpu, p)]
+    worthwhile = (x for x in fast if x and x.cycles < _GAIN * direct.cycles)
+    return min(worthwhile, key=lambda x: x.cycles, default=direct).kernels()
 
 
 def _on_gpu(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:

@@ -29,6 +29,12 @@ def parts(x: Element) -> tuple[Expr, ...]:
     return (x.real, x.imag) if isinstance(x, Complex) else (x,)
 
 
+def real(x: Element) -> Expr:
+    """An element that is known not to be complex."""
+    assert isinstance(x, Expr)
+    return x
+
+
 def from_parts(pieces: Sequence[Expr]) -> Element:
     return Complex(*pieces) if len(pieces) == 2 else pieces[0]
 

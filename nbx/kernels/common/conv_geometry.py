@@ -1,13 +1,14 @@
 """The sizes of a convolution, and which taps meet data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Mask, Point, within_shape
+from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import constant
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.sources import Sink, Source
@@ -86,3 +87,11 @@ class Convolution:
         zero = constant(0, self.dtype)
         writing = Access(self.shape, lambda b, at: self.sink(b, at, [zero]))
         return Access(self.x.shape, self.x.load), writing
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to compute a convolution, and about how many cycles of one core it would take."""
+
+    cycles: float
+    kernels: Callable[[], list[Kernel]]

@@ -19,7 +19,7 @@ from nbx.ir.rounding import ceil_div, even_split, round_up
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element, constant, part_dtypes
 from nbx.kernels.common.access import Access
-from nbx.kernels.common.conv_geometry import Convolution
+from nbx.kernels.common.conv_geometry import Candidate, Convolution
 from nbx.kernels.common.folding import Folding
 from nbx.kernels.common.matmul_problem import summing
 from nbx.kernels.common.sources import Array, Computed, Scratch, load_or_zero, reindexed
@@ -88,7 +88,8 @@ class _Tile:
         return Factors(self.images * self.positions), Factors(self.outputs)
 
 
-def _best_tile(cpu: Cpu, p: Convolution) -> _Tile:
+def _best_tile(cpu: Cpu, p: Convolution) -> tuple[_Tile, float]:
+    """With the cycles that it would take."""
     width, taps = cpu.lanes(p.dtype), p.axes[-1].taps
     reading = Access(p.x.shape, p.x.load), Access(p.w.shape, p.w.load)
     # For each choice, the axes of the two operands that must be adjacent once they are packed.
@@ -123,7 +124,8 @@ def _best_tile(cpu: Cpu, p: Convolution) -> _Tile:
 
     sizes = (range(1, min(n, most) + 1) for n, most in ((p.shape[1], 16), (p.shape[-2], 8)))
     options = itertools.product(Along, *sizes, range(1, min(p.shape[-1], 12) + 1))
-    return min(itertools.starmap(_Tile, options), key=cycles)
+    best = min(itertools.starmap(_Tile, options), key=cycles)
+    return best, cycles(best)
 
 
 def _chunk(p: Convolution, width: int) -> Shape:
@@ -168,8 +170,13 @@ def _fit(cpu: Cpu, p: Convolution, tile: Shape, chunk: Shape, width: int) -> tup
     return sizes[:rank], sizes[rank:]
 
 
-def schedule(cpu: Cpu, p: Convolution) -> list[Kernel]:
-    writer = _Writer(cpu, p)
+def candidate(cpu: Cpu, p: Convolution) -> Candidate:
+    tile, cycles = _best_tile(cpu, p)
+    return Candidate(cycles, lambda: _kernels(cpu, p, tile))
+
+
+def _kernels(cpu: Cpu, p: Convolution, tile: _Tile) -> list[Kernel]:
+    writer = _Writer(cpu, p, tile)
     for task in writer.b.tasks(writer.parts * math.prod(writer.blocks)):
         writer.task(task)
     partials, count = writer.partials, writer.parts * writer.spread
@@ -185,9 +192,9 @@ def schedule(cpu: Cpu, p: Convolution) -> list[Kernel]:
 class _Writer:
     """Totals have the axes groups, positions, images, outputs, and the lanes of a sum."""
 
-    def __init__(self, cpu: Cpu, p: Convolution) -> None:
+    def __init__(self, cpu: Cpu, p: Convolution, tile: _Tile) -> None:
         self.cpu, self.p, self.b = cpu, p, Builder()
-        self.tile, self.width = _best_tile(cpu, p), cpu.lanes(p.dtype)
+        self.tile, self.width = tile, cpu.lanes(p.dtype)
         along = self.tile.along
         self.spread = self.width if along is Along.TAPS else 1
         self.tile_shape = self.tile.shape(len(p.shape), self.width)

@@ -17,7 +17,15 @@ from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar.elements import Element, constant, part_dtypes
 from nbx.kernels.common import sums
 from nbx.kernels.common.access import Body
-from nbx.kernels.common.conv_geometry import CHANNEL, GROUP, IMAGE, ROW, Axis, Convolution
+from nbx.kernels.common.conv_geometry import (
+    CHANNEL,
+    GROUP,
+    IMAGE,
+    ROW,
+    Axis,
+    Candidate,
+    Convolution,
+)
 from nbx.kernels.common.sources import Array, Computed, Scratch, load_or_zero, store_each
 from nbx.kernels.common.sums import Span
 from nbx.kernels.common.sweep import nest, pointwise, serial_sweep, vectors_of
@@ -31,14 +39,21 @@ from nbx.targets.base import Cpu
 _HEAVY_FILTER = 256
 
 
-def schedule(cpu: Cpu, p: Convolution) -> list[Kernel]:
+def candidate(cpu: Cpu, p: Convolution) -> Candidate:
     model, phases = Model(cpu, p), cpu.lanes(p.dtype) // p.shape[IMAGE]
+    cycles = model.cycles(model.best)
     if phases > 1 and len(p.axes) > 1 and math.prod(p.w.shape[1:-1]) >= _HEAVY_FILTER:
         phased, merge = _in_phases(p, phases)
         other = Model(cpu, phased)
-        if other.cycles(other.best) < 0.85 * model.cycles(model.best):
-            return [_kernel(cpu, phased, other.best), pointwise("map", cpu, p.shape, merge, 1)]
-    return [_kernel(cpu, p, model.best)]
+        if (fewer := other.cycles(other.best)) < 0.85 * cycles:
+            return Candidate(
+                fewer,
+                lambda: [
+                    _kernel(cpu, phased, other.best),
+                    pointwise("map", cpu, p.shape, merge, 1),
+                ],
+            )
+    return Candidate(cycles, lambda: [_kernel(cpu, p, model.best)])
 
 
 def _in_phases(p: Convolution, phases: int) -> tuple[Convolution, Body]:

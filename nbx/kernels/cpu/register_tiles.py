@@ -1,13 +1,14 @@
 """What matmul and convolution share on the CPU: the choice of register tile, and packing."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
 from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Point, as_index, lanes
 from nbx.ir.loops import Cell, Role
@@ -75,6 +76,12 @@ def matrix_tile(cpu: Cpu, dtype: np.dtype, rows: int, columns: int) -> tuple[int
 def role_for(steps: int) -> Role:
     """Unroll a loop if that leaves few steps in all."""
     return "unrolled" if steps <= _UNROLLED_STEPS else "serial"
+
+
+def across_lanes(combine: Callable[[Expr, Expr], Expr], x: Expr) -> Expr:
+    while half := x.lanes // 2:
+        x = combine(expr.permute(range(half), x), expr.permute(range(half, 2 * half), x))
+    return x
 
 
 def shifted(origin: Extents, at: Point) -> Point:

@@ -1,0 +1,155 @@
+"""The kernels in order: transform the segments and the filters, multiply, transform back, check."""
+
+import math
+from collections.abc import Sequence
+
+from nbx.ir import expr
+from nbx.ir.builder import Builder
+from nbx.ir.graph import Shape, Value
+from nbx.ir.index import Index, Mask, Point, ravel, within
+from nbx.ir.scalar.elements import Element, add, constant, from_parts, multiply_add, real
+from nbx.kernels.common.conv_geometry import Candidate, Convolution
+from nbx.kernels.common.lowering import lower
+from nbx.kernels.common.sources import (
+    Array,
+    Computed,
+    Part,
+    Place,
+    Source,
+    Variables,
+    load_or_zero,
+    reindexed,
+    store_each,
+)
+from nbx.kernels.common.sweep import pointwise
+from nbx.kernels.cpu.conv_fft import checking, operands
+from nbx.kernels.cpu.conv_fft.operands import DOUBLE, Operand
+from nbx.kernels.cpu.conv_fft.plans import Plan, Segments, best
+from nbx.ops.fourier import Fft, Kind
+from nbx.ops.views import with_axis
+from nbx.targets.base import Cpu
+
+
+def candidate(cpu: Cpu, p: Convolution) -> Candidate | None:
+    plan = best(cpu, p)
+    return Candidate(plan.cycles, lambda: _Pipeline(plan).kernels) if plan else None
+
+
+def _unflattened(planes: Place, first: int, shape: Shape) -> Place:
+    """Some of the planes of an array, from the `first`, with `shape` in place of their number."""
+    rank = len(shape)
+    return Part(
+        planes,
+        (*shape, *planes.shape[1:]),
+        lambda at: (ravel(at[:rank], shape) + first, *at[rank:]),
+    )
+
+
+def _padded(x: Source, axis: int, length: int) -> Source:
+    def element(b: Builder, at: Point, mask: Mask) -> Element:
+        return load_or_zero(b, x, at, (*mask, *within(at[axis], x.shape[axis])))
+
+    return Computed(with_axis(x.shape, axis, length), x.dtype, x.cost + 1, element)
+
+
+def _outputs(x: Source, axis: int, segments: Segments) -> Source:
+    def place(at: Point) -> Point:
+        return (*at[:axis], at[axis] + segments.skipped, *at[axis + 1 :])
+
+    return reindexed(x, with_axis(x.shape, axis, segments.outputs), place)
+
+
+class _Pipeline:
+    """A plane is one limb of one channel of a segment or a filter. One kernel serves them all."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.x, self.w = plan, operands.inputs(plan), operands.filters(plan)
+        self.kernels = [*self.x.kernels, *self.w.kernels]
+        # Zeros are added, and unwanted outputs dropped, one axis at a time.
+        self.axes = [(n, x) for n, x in enumerate(plan.axes, 1) if x.length > 1]
+        self.shapes = [(plan.limbs, *x, plan.channels) for x in (plan.segments, plan.filters)]
+        count = sum(map(math.prod, self.shapes))
+        planes = Array.new((count, *(x.inputs for x in plan.axes)), DOUBLE)
+        for operand, own in zip((self.x, self.w), self.split(planes), strict=True):
+            self.fill(operand, own)
+        shape = (plan.limbs, *plan.segments, plan.filters[1])
+        found = self.backward(self.multiply(self.forward(planes), shape))
+        self.finish(_unflattened(found, 0, shape))  # type: ignore[arg-type]
+
+    def split(self, planes: Array) -> list[Place]:
+        """Those of the segments, and those of the filters."""
+        starts = 0, math.prod(self.shapes[0])
+        return [_unflattened(planes, *each) for each in zip(starts, self.shapes, strict=True)]
+
+    def fill(self, operand: Operand, planes: Place) -> None:
+        rank = len(operand.norms.shape)
+
+        def body(b: Builder, at: Point) -> None:
+            piece, channel, space = at[:rank], at[rank], at[rank + 1 :]
+            limbs = [real(operand.pieces.load(b, (*piece, *space, channel)))]
+            if self.plan.limbs > 1:
+                scaled = limbs[0] * real(operand.scales.load(b, piece))
+                limbs = [whole := expr.native("rint", scaled), scaled - whole]
+            for number, limb in enumerate(limbs):
+                planes.store(b, (Index(number), *at), limb)
+
+        self.kernels.append(pointwise("conv_planes", self.plan.cpu, planes.shape[1:], body, 4))
+
+    def transform(self, x: Source, kind: Kind, axis: int, length: int) -> Array:
+        op = Fft(kind, axis, length)
+        found = Array.new(*op.infer(Value(x.shape, x.dtype))[0])
+        self.kernels += lower(op, self.plan.cpu, [x], store_each([found]))
+        return found
+
+    def forward(self, x: Array) -> Array:
+        for axis, segments in reversed(self.axes):
+            kind: Kind = "from_real" if x.dtype == DOUBLE else "forward"
+            x = self.transform(_padded(x, axis, segments.length), kind, axis, segments.length)
+        return x
+
+    def backward(self, x: Source) -> Source:
+        for axis, segments in self.axes:
+            kind: Kind = "to_real" if axis == self.axes[-1][0] else "backward"
+            x = _outputs(self.transform(x, kind, axis, segments.length), axis, segments)
+        return x
+
+    def multiply(self, spectra: Array, shape: Shape) -> Array:
+        plan, (x, w), rank = self.plan, self.split(spectra), len(self.plan.segments)
+        products = Array.new((math.prod(shape), *spectra.shape[1:]), spectra.dtype)
+        found, limbs = _unflattened(products, 0, shape), list(map(Index, range(plan.limbs)))
+
+        def body(b: Builder, at: Point) -> None:
+            segment, output, frequency = at[:rank], at[rank], at[rank + 1 :]
+            zeros = [constant(0, spectra.dtype) for _ in limbs]
+            totals = Variables(b, zeros, max(index.lanes for index in at))
+            for channel in b.loop(plan.channels):
+                xs = [x.load(b, (n, *segment, channel, *frequency)) for n in limbs]
+                ws = [w.load(b, (n, segment[0], output, channel, *frequency)) for n in limbs]
+                totals.set(_with_product(xs, ws, totals.get()))
+            for limb, total in zip(limbs, totals.get(), strict=True):
+                found.store(b, (limb, *at), total)
+
+        cost = 8 * plan.limbs * plan.channels
+        self.kernels.append(pointwise("conv_spectra", plan.cpu, found.shape[1:], body, cost))
+        return products
+
+    def finish(self, limbs: Source) -> None:
+        plan, p = self.plan, self.plan.p
+        results = Array.new((*p.shape[:2], plan.filters[1], *p.shape[2:-1]), plan.dtype)
+
+        def hand_over(b: Builder, at: Point) -> None:
+            places = ((*at[:2], at[-1] * plan.parts + n, *at[2:-1]) for n in range(plan.parts))
+            p.sink(b, at, [from_parts([real(results.load(b, place)) for place in places])])
+
+        self.kernels.append(checking.kernel(plan, self.x, self.w, limbs, results))
+        self.kernels.append(pointwise("map", plan.cpu, p.shape, hand_over, 1))
+
+
+def _with_product(
+    x: Sequence[Element], w: Sequence[Element], totals: Sequence[Element]
+) -> list[Element]:
+    """The first limb has the product of the whole numbers, and any second has all the rest."""
+    found = [multiply_add(x[0], w[0], totals[0])]
+    if len(totals) > 1:
+        found.append(multiply_add(x[1], add(*w), multiply_add(x[0], w[1], totals[1])))
+    return found

@@ -1,0 +1,1 @@
+"""Convolution on the CPU with fewer products, by Winograd's minimal algorithms."""
