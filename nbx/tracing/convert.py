@@ -12,7 +12,7 @@ from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, foreign, prologue, ranges, tracer
-from nbx.tracing.mixed import Mixed
+from nbx.tracing.mixed import Mixed, MixedRows
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
@@ -70,7 +70,11 @@ def result_type(*operands: Any) -> np.dtype:
 
 
 def mixed(x: Any) -> Mixed | None:
-    return x.storage if type(x) is Tracer and type(x.storage) is Mixed else None
+    if type(x) is not Tracer:
+        return None
+    if type(x.storage) is MixedRows and x.is_scalar:
+        return x.storage.item(x.layout)
+    return x.storage if type(x.storage) is Mixed else None
 
 
 def value(x: Any, as_type: np.dtype | None = None) -> Value:

@@ -13,7 +13,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
-from nbx.tracing import adoption, advice, convert, float_errors, foreign, freezing, narrowing
+from nbx.tracing import (
+    adoption,
+    advice,
+    convert,
+    float_errors,
+    foreign,
+    freezing,
+    narrowing,
+    stacking,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,6 +103,8 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
         )
     if original not in FUNCTIONS:
         return _either(original, original, args, keywords, None)
+    if len(args) == 1 and not keywords and (total := stacking.reduced(original, *args)) is not None:
+        return total
     positional, named = bind(original, args, keywords)
 
     def traced() -> Any:
@@ -132,6 +143,8 @@ def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[s
     if method == "__call__" and (adapter := adapted(original)):
         return adapter(*inputs, **keywords)
     own = method == "__call__" and original in FUNCTIONS
+    if method == "__call__" and keywords.keys() <= {"out"}:
+        inputs = stacking.operands(original, inputs)
 
     def traced() -> Any:
         name = f"numpy.{original.__name__}" + ("" if method == "__call__" else f".{method}")
@@ -188,6 +201,8 @@ def _either(
         result = narrowing.operate(real, args, result) if key == "__call__" else result
         if name in _KEEP_INTS and getattr(result, "shape", None) and "dtype" not in keywords:
             narrowing.require_floats(name, operands)
+        if "dtype" not in keywords and name != "astype":
+            narrowing.require_complex(name, operands, result)
         # The implementation may have fixed the only scalars that were not known.
         if any(x is not None for x in written) or not adoption.is_known(operands):
             return result

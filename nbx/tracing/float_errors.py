@@ -7,6 +7,7 @@ exit, and NumPy itself then raises it.
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from nbx.errors import FloatError, is_users
 from nbx.internals.numpy import error_state
 from nbx.tracing import adoption, convert, tracer
+from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
@@ -22,6 +24,30 @@ _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod", "fmod")
 _WITH_POLES = ("reciprocal", "log", "log2", "log10", "log1p", "arctanh")
 _MAY_UNDERFLOW = ("multiply", "divide", "square", "power", "exp", "exp2", "ldexp", "reciprocal")
 _WRAPPING = ("add", "subtract", "multiply")
+
+
+_prefix: ContextVar[str] = ContextVar("nbx_error_prefix", default="")
+
+
+def by_operator(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """For an operator on scalars, of which NumPy's messages say so unless it needed a ufunc."""
+    if not (modes() and all(is_scalar(x) or getattr(x, "is_scalar", False) for x in operands)):
+        return function(*operands)
+    kinds = (convert.promotes_as(x) for x in operands)
+    ones = [x.type(1) if isinstance(x, np.dtype) else x(1) for x in kinds]
+    token = _prefix.set("scalar " if "scalar" in _message_of_division(ones[0], ones[-1]) else "")
+    try:
+        return function(*operands)
+    finally:
+        _prefix.reset(token)
+
+
+def _message_of_division(x: Any, y: Any) -> str:
+    try:
+        with np.errstate(divide="raise"):
+            return str(x / type(y)(0))
+    except FloatingPointError as error:
+        return str(error)
 
 
 def modes() -> dict[str, str]:
@@ -80,7 +106,8 @@ def _any(tests: Sequence[Any]) -> Any:
 def _check(result: Tracer, name: str, inputs: Sequence[Tracer], wanted: dict[str, str]) -> None:
     def fail(kind: str, words: str, where: Any) -> None:
         if wanted.get(kind) == "raise" and result.dtype.kind != "c":
-            current().check(convert.value(where), FloatError, f"{words} encountered in {name}")
+            message = f"{words} encountered in {_prefix.get()}{name}"
+            current().check(convert.value(where), FloatError, message)
         elif kind in wanted:
             _exit(where, name)
 

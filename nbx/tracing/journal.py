@@ -102,6 +102,8 @@ class Journal:
         self._reads: dict[tuple[int, Read], Any] = {}
         self._last_epoch = 0
         self.has_raised = False
+        # The guesses that this call has found wrong.
+        self.misguesses: set[Hashable] = set()
         # How far this run has got. `epoch` counts the effects of the prologue.
         self._seen: dict[Key, int] = {}
         self.epoch = 0

@@ -7,6 +7,7 @@ ways. Where the Python number is sure to fit the dtype, that work is never read 
 import numpy as np
 
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import ranges
 from nbx.tracing.views.storage import Storage
@@ -36,3 +37,15 @@ class Mixed(Storage):
         if self.fits or dtype == self.type.dtype:
             return cast(self.wrapped, dtype)
         return apply("where", self.is_python, cast(number, dtype), cast(self.wrapped, dtype))
+
+
+class MixedRows(Storage):
+    """The scalars that a loop has appended to a list. Those that are Python's lose nothing here."""
+
+    def __init__(self, value: Value, is_python: Value, python: np.dtype) -> None:
+        super().__init__(value)
+        self.is_python, self.python = Storage(is_python), python
+
+    def item(self, layout: Layout) -> Mixed:
+        wrapped = self.read(layout)
+        return Mixed(wrapped, self.is_python.read(layout), cast(wrapped, self.python))

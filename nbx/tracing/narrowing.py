@@ -1,17 +1,20 @@
 """A scalar that is an int for some data and a float for other. The graph has it as a float.
 
-Its storage says when it `is_int`, so that it is one again wherever that can be seen.
+Its storage says when it `is_int`, so that it is one again wherever that can be seen. A complex
+scalar says in the same way when it `is_real`.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.ir.graph import Value
+from nbx.ops import reductions
 from nbx.ops.elementwise import full, scalar_constant
 from nbx.tracing import adoption, convert, ranges
+from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import example_of, is_scalar
 from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Tracer
@@ -31,14 +34,28 @@ _CLOSED = (
     np.sign,
     np.square,
 )
+# Of real numbers, these give the real part of what they give for complex ones.
+_REAL = (*_CLOSED, np.divide, np.conjugate, np.exp, np.sin, np.cos, np.sinh, np.cosh, np.tanh)
 
 
 def flag(x: object) -> Value | None:
     return x.storage.is_int if type(x) is Tracer and x.is_scalar else None
 
 
+def real_flag(x: object) -> Value | None:
+    return x.storage.is_real if type(x) is Tracer and x.is_scalar else None
+
+
+def is_marked(x: object) -> bool:
+    return bool(flag(x) or real_flag(x))
+
+
 def when_int(x: Any) -> Value | None:
     """The flag, or else when one of NumPy's floats is Python's int instead."""
+    if type(x) is Tracer and type(x.storage) is MixedRows and x.shape:
+        if x.dtype.kind not in "fc" or x.storage.python.kind in "fc":
+            return None
+        return reductions.over_all("logical_and", x.storage.is_python.read(x.layout), False)
     mixed = convert.mixed(x)
     is_either = mixed and x.dtype.kind in "fc" and mixed.number.dtype.kind not in "fc"
     return flag(x) or (mixed.is_python if mixed and is_either else None)
@@ -52,6 +69,15 @@ def is_int(x: Any) -> Value:
     return full((), dtype.kind in "biu", bool)
 
 
+def is_real(x: Any) -> Value:
+    """For any scalar or array."""
+    if found := real_flag(x):
+        return found
+    if (mixed := convert.mixed(x)) and x.dtype.kind == "c" and mixed.number.dtype.kind != "c":
+        return mixed.is_python
+    return full((), convert.result_type(x).kind != "c", bool)
+
+
 def require_exact(x: Any) -> None:
     """For a scalar that is about to be kept as a float."""
     if flag(x) or convert.mixed(x) or convert.result_type(x).kind not in "iu":
@@ -62,29 +88,61 @@ def require_exact(x: Any) -> None:
 
 def marked(x: Tracer, when: Value) -> Tracer:
     """`x` is new."""
-    if x.dtype == np.float64 or (x.dtype.kind == "f" and convert.mixed(x)):
+    if x.dtype in (np.float64, np.complex128) or (x.dtype.kind in "fc" and convert.mixed(x)):
         x.storage.is_int = None if scalar_constant(when) == 0 else when
     return x
 
 
+def marked_real(x: Tracer, when: Value) -> Tracer:
+    if x.dtype == np.complex128 or (x.dtype.kind == "c" and convert.mixed(x)):
+        x.storage.is_real = None if scalar_constant(when) == 0 else when
+    return x
+
+
+def _all(flags: Iterable[Value]) -> Value:
+    found = list(flags)
+    never = (x for x in found if scalar_constant(x) == 0)
+    return next(never, None) or functools.reduce(both, found)
+
+
 def operate(function: Callable[..., Any], operands: Sequence[Any], result: Any) -> Any:
     """Passes the mark on, from the operands of one of Python's operators to its result."""
-    if not any(map(flag, operands)) or type(result) is not Tracer or result.dtype.kind != "f":
+    if not any(map(is_marked, operands)) or type(result) is not Tracer or not result.is_scalar:
         return result
-    is_square = function.__name__ == "power" and type(operands[1]) is int and operands[1] >= 0
-    if result.is_scalar and (function in _CLOSED or is_square):
-        fresh = result if all(result is not x for x in operands) else +result
-        return marked(fresh, functools.reduce(both, map(is_int, operands)))
-    return result
+    exponent = operands[1] if function.__name__ == "power" and type(operands[1]) is int else None
+    fresh = result if all(result is not x for x in operands) else +result
+    if function in _CLOSED or (exponent is not None and exponent >= 0):
+        marked(fresh, _all(map(is_int, operands)))
+    if function in _REAL or exponent is not None:
+        marked_real(fresh, _all(map(is_real, operands)))
+    else:
+        require_complex(function.__name__, operands, fresh)
+    return fresh
+
+
+def require_complex(name: str, operands: Sequence[Any], result: object) -> None:
+    """If a result that has no mark would be real, Python runs the call."""
+    if type(result) is not Tracer or result.dtype.kind != "c" or real_flag(result):
+        return
+    numbers = _numbers_in(operands)
+    if not any(map(real_flag, numbers)) or current().differentiation.order:
+        return
+    if scalar_constant(are_real := _all(map(is_real, numbers))) != 0:
+        current().exit(are_real, f"the data decides whether `{name}` is given a complex number")
+
+
+def _numbers_in(operands: Sequence[Any]) -> list[Any]:
+    leaves: list[Any] = []
+    adoption.mapped(leaves.append, tuple(operands))
+    return [x for x, _ in convert.evenly_spaced(leaves) if is_scalar(x) or type(x) is Tracer]
 
 
 def require_floats(name: str, operands: Sequence[Any]) -> None:
     """For a function that makes an array. If that would be of ints, Python runs the call."""
-    leaves: list[Any] = []
-    adoption.mapped(leaves.append, tuple(operands))
+    leaves = _numbers_in(operands)
     if not (flags := [*filter(None, map(when_int, leaves))]):
         return
-    numbers = [x for x in leaves if (is_scalar(x) or type(x) is Tracer) and not when_int(x)]
+    numbers = [x for x in leaves if not when_int(x)]
     if not any(convert.result_type(x).kind in "fc" for x in numbers):
         leave_ints(functools.reduce(both, flags), f"`{name}` gives")
 
@@ -100,3 +158,10 @@ def narrowed(is_int: Any, x: Any) -> Any:
     if type(x) is Tracer:
         return marked(+x, convert.value(is_int))
     return x if not is_int else int(x) if type(x) in (float, int, bool) else np.int64(x)
+
+
+def real_part(is_real: Any, x: Any) -> Any:
+    """The same, for a complex number."""
+    if type(x) is Tracer:
+        return marked_real(+x, convert.value(is_real))
+    return x.real if is_real else x

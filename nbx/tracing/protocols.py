@@ -82,6 +82,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
             if any(map(convert.mixed, operands)):
                 float_errors.checked(lambda: found, function.__name__, False, ())
+        elif self.is_scalar:
+            found = float_errors.by_operator(function, operands)
         else:
             found = function(*operands)
         return narrowing.operate(function, operands, found)

@@ -12,6 +12,7 @@ from nbx.tracing.freezing import Speculation
 from nbx.tracing.journal import Journal
 from nbx.tracing.python import histories, intercept
 from nbx.tracing.python.outside import Hints, Outside
+from nbx.tracing.stacking import Guesses
 from nbx.tracing.tape import Tape
 from nbx.tracing.trace import Recording, Trace
 from nbx.tracing.unwinding import Fallback, Retrace
@@ -46,10 +47,14 @@ def settled(
             obstacle = str(retrace) or obstacle
             if (lessons := lessons + (len(hints.variables) > variables)) > _MOST_LESSONS:
                 frozen.add(freezing.VARIABLES)
+        except Fallback:
+            recording.table(Guesses).forget()
+            raise
         except Exception as error:
             is_refusal = isinstance(error, UnsupportedError | TracerError)
             reported = first if first and is_refusal else error
             if not (remedy := _remedy(error, recording)):
+                recording.table(Guesses).forget()
                 if (final := _final(reported, recording)) is error:
                     raise
                 raise final from None
@@ -84,11 +89,14 @@ def _remedy(error: Exception, recording: Recording) -> str | None:
 
 
 def _final(error: Exception, recording: Recording) -> BaseException:
-    """Python runs a call that has effects before its error, or that they keep from compiling."""
+    """Python runs a call that has effects before its error, or that they keep from compiling.
+
+    It also runs one whose error may come of a wrong guess.
+    """
     if isinstance(error, UnsupportedError | TracerError):
         needs_python = recording.has_changes_on_trial and bool(recording.obstacle)
     else:
-        needs_python = recording.checks.need_python
+        needs_python = recording.checks.need_python or bool(recording.table(Guesses).made)
     if needs_python or recording.outside.hints.packages:
         return Fallback(str(error).partition("\n  at ")[0], getattr(error, "location", None), error)
     return error

@@ -20,7 +20,7 @@ from nbx.targets.base import Target
 from nbx.tracing.journal import Journal
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Observe, Slot, Tape
-from nbx.tracing.unwinding import Fallback
+from nbx.tracing.unwinding import Fallback, Misguess
 
 MOST_NODES = 500_000
 # A loop that has made this many nodes is judged by its rate so far.
@@ -215,6 +215,10 @@ class Trace:
         # Whether it is run just once for each run of its parent, tests of the data aside.
         self.is_sequential = self.parent is None
         self.is_mapped: bool = self.parent.is_mapped if self.parent else False
+        # Whether the data may decide no dtype, as in JAX's functions and in derivatives.
+        self.has_fixed_types: bool = bool(
+            self.parent and (self.parent.has_fixed_types or self.parent.differentiation.order)
+        )
         self.scope: Scope = self.parent.scope if self.parent else Scope()
         self.is_open = False
         self._checked: set[Value] = set()
@@ -286,6 +290,11 @@ class Trace:
             found := failures.setdefault(key, (len(failures), error))
         )
         return full((), found[0], OK.dtype)
+
+    def misguess(self, key: Any, error: Callable[[], Misguess]) -> Value:
+        """The same, for one that no handler of the user's may see."""
+        failures = self.recording.checks.failures
+        return full((), failures.setdefault(key, (len(failures), error))[0], OK.dtype)
 
     def absorb(self, statuses: Value) -> None:
         self.statuses = earlier(self.statuses, statuses)

@@ -104,6 +104,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     @property
     def numpy_dtype(self) -> np.dtype:
         """With its byte order. It is what the user sees, and decides which conversions copy."""
+        self.storage.check_dtype()
         return self.dtype.newbyteorder() if self.storage.is_swapped else self.dtype
 
     @property

@@ -1,6 +1,7 @@
 """The ways in which a trace is given up. No handler of the user's runs for any of them."""
 
 from nbx.errors import Location, UnsupportedError, user_location
+from nbx.tracing.journal import Journal
 
 
 class Unwind(BaseException):
@@ -9,6 +10,14 @@ class Unwind(BaseException):
 
 class Retrace(Unwind):
     """The function is traced again. If a site has been frozen, the argument says why."""
+
+
+class Misguess(Exception):
+    """A program has found that its trace guessed wrongly. The call has changed nothing."""
+
+    def correct(self, journal: Journal) -> None:
+        """Mends the guess, so that the call can be made again."""
+        raise NotImplementedError
 
 
 class Fallback(Unwind):

@@ -15,10 +15,9 @@ from nbx.tracing.journal import Journal
 from nbx.tracing.python import intercept
 from nbx.tracing.python.effects import ChangesArguments
 from nbx.tracing.python.outside import Hints
-from nbx.tracing.slices.capacities import Outgrown
 from nbx.tracing.tape import Missed
 from nbx.tracing.trace import active, current
-from nbx.tracing.unwinding import Fallback
+from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.transforms import interpreting, pickling, shortcut
 from nbx.transforms.call import Call, static_parameters
 from nbx.transforms.disabling import is_disabled
@@ -100,7 +99,7 @@ class Jitted(Wrapper):
         call, staged, scalars = self._stage(args, keywords, journal)
         try:
             result = staged.run(call.arguments, scalars, journal)
-        except Outgrown:
+        except Misguess:
             rewind()
             return self._compiled(args, keywords, journal, plain)
         except Overlap:
@@ -142,7 +141,7 @@ class Jitted(Wrapper):
                 Staged.run, arguments=call.arguments, scalars=scalars, journal=journal
             )
             return Profile(self._history.name, staged, run)
-        except Outgrown:
+        except Misguess:
             rewind()
             return self._profile(args, keywords, journal)
         except Fallback as fallback:

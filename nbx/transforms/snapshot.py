@@ -12,7 +12,7 @@ from nbx.ir.graph import Graph
 from nbx.ops.status import OK
 from nbx.targets import lookup
 from nbx.targets.gpu.resident import Resident
-from nbx.tracing import convert, foreign, tracer
+from nbx.tracing import convert, foreign, stacking, tracer
 from nbx.tracing.journal import Journal
 from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import host_arrays
@@ -29,7 +29,8 @@ class Snapshot:
 
     def __init__(self, function: Jitted, tree: Any, copies: dict[Hashable, Any]) -> None:
         try:
-            call, staged, scalars = function._stage(tree[0], tree[1], Journal())
+            with stacking.declared():
+                call, staged, scalars = function._stage(tree[0], tree[1], Journal())
         except Fallback as fallback:
             raise fallback.refusal() from None
         if staged.has_effects or staged.has_epilogue or staged.exits:

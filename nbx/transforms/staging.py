@@ -23,9 +23,8 @@ from nbx.tracing.flow import paths
 from nbx.tracing.journal import Journal, Observer
 from nbx.tracing.python import effects
 from nbx.tracing.python.outside import Hints
-from nbx.tracing.slices.capacities import Outgrown
 from nbx.tracing.trace import Recording, Trace, has_passed, is_ok
-from nbx.tracing.unwinding import Fallback
+from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
 from nbx.transforms.shortcut import Shortcut, on_device, on_host
@@ -195,7 +194,8 @@ class Staged:
         inputs = self.inputs(arguments, scalars)
         outputs = self._with_effects(inputs, journal) if self.has_effects else self._outputs(inputs)
         if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
-            raise self._failure(self._errors[status](), outputs[self._checks - 1] == status)
+            error = self._errors[status]()
+            raise self._failure(error, outputs[self._checks - 1] == status, journal)
         for number in self._written:
             if number in arguments.copies:
                 arguments.arrays[number][...] = arguments.copies[number]
@@ -219,10 +219,10 @@ class Staged:
                 raise Fallback("one of its effects has raised an error", error=error) from None
             raise
 
-    def _failure(self, error: BaseException, failed: np.ndarray) -> BaseException:
-        if isinstance(error, Outgrown):
-            error.grow()
-        if isinstance(error, Fallback | Outgrown):
+    def _failure(self, error: BaseException, failed: np.ndarray, journal: Journal) -> BaseException:
+        if isinstance(error, Misguess):
+            error.correct(journal)
+        if isinstance(error, Fallback | Misguess):
             return error
         _name_element(error, failed)
         if not self._need_python:
@@ -292,7 +292,7 @@ def run_afresh(function: Callable[[Any], Any], arguments: Arguments, context: Co
     rewind = context.journal.checkpoint()
     try:
         return Staged(function, arguments, context).run_once(arguments, context.journal)
-    except Outgrown:
+    except Misguess:
         pass
     except Overlap:
         if arguments.borrow:

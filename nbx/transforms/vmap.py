@@ -17,7 +17,7 @@ class _Mapped(Wrapper):
         self._mapping = options
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return mapping.call(self._fun, args, keywords, *self._mapping)
+        return mapping.call(self._fun, args, keywords, *self._mapping, mapping.Rule.ALL)
 
     def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
         return plain.vmap(partial(interpreting.call, self._fun), args, keywords, self._mapping)

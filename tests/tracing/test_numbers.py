@@ -119,11 +119,10 @@ def test_the_lesser_of_numpys_int_and_pythons_keeps_its_arithmetic(function):
         assert compiled(u) == function(u), pair
 
 
-def test_such_an_int_must_fit_where_it_is_stacked():
+def test_such_an_int_widens_the_stack_that_it_is_in():
     u = np.array([50, 90, 150], np.uint8)
     check_mapped(lambda v: np.uint8(min(v, 100) * 2), u, target="cpu")
-    with pytest.raises(OverflowError):
-        nbx.vmap(lambda v: min(v, 100) * 3)(u)
+    check_mapped(lambda v: min(v, 100) * 3, u, target="cpu")
 
 
 def store(key, wrap=lambda v: v):

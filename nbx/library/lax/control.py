@@ -14,6 +14,7 @@ from nbx.errors import (
     user_location,
 )
 from nbx.ir.graph import Past, Value
+from nbx.library.lax import untaken
 from nbx.library.lax.looping import Looping, NeedsPythonLoop
 from nbx.library.typing import ArrayLike
 from nbx.ops import views
@@ -47,15 +48,24 @@ def _truth(x: ArrayLike, name: str) -> Value:
     return cast(_scalar(x, name, "biufc"), bool)
 
 
+def _chosen(branches: Sequence[Function], number: int, operands: Any) -> Any:
+    untaken.require_no_recursion()
+    result = intercept.call(branches[number], *operands)
+    for other in (*branches[:number], *branches[number + 1 :]):
+        result = untaken.promoted(result, other, operands)
+    return result
+
+
 def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Any) -> Any:
     """Exactly one of the tests holds."""
     past, location = Past(), user_location() or Location("nbx", 0)
     if (site := Site(("cond", location), location)) in current().recording.frozen:
-        chosen = (f for test, f in zip(tests[:-1], branches, strict=False) if tracer.result(test))
-        return intercept.call(next(chosen, branches[-1]), *operands)
+        taken = (n for n, test in enumerate(tests[:-1]) if tracer.result(test))
+        return _chosen(branches, next(taken, len(tests) - 1), operands)
 
     def run(test: Value, branch: Function) -> Outcome:
         def call() -> Any:
+            current().has_fixed_types = True
             before = effects.contents(own := trees.copied(operands))
             result = effects.confined(branch, *own)
             if not changes.is_alike(effects.contents(own), before):
@@ -103,7 +113,7 @@ def cond(
     """
     test, operands = _truth(pred, "the predicate"), _operands(operands, operand)
     if (known := scalar_constant(test)) is not None:
-        return intercept.call(true_fun if known else false_fun, *operands)
+        return _chosen([true_fun, false_fun], 0 if known else 1, operands)
     return _first_of([test, apply("logical_not", test)], [true_fun, false_fun], operands)
 
 
@@ -116,7 +126,7 @@ def switch(
         raise ArgumentError("switch needs at least one branch")
     number: Any = tracer.result(_scalar(index, "the index", "biu"))
     if (known := scalar_constant(number.value)) is not None or len(branches) == 1:
-        return intercept.call(branches[min(max(int(known or 0), 0), len(branches) - 1)], *operands)
+        return _chosen(branches, min(max(int(known or 0), 0), len(branches) - 1), operands)
     last = len(branches) - 1
     tests = [number <= 0, *(number == n for n in range(1, last)), number >= last]
     return _first_of([test.value for test in tests], branches, operands)
@@ -176,7 +186,7 @@ def fori_loop(
     if adoption.is_known(convert.without_scalars((lower, upper))):
         lower, upper = convert.integer(lower, "lower"), convert.integer(upper, "upper")
         if (steps := upper - lower) <= 0:
-            return init_val
+            return untaken.promoted(init_val, body_fun, (lower, init_val))
     first, last = (cast(_scalar(x, "a bound", "iu"), np.int64) for x in (lower, upper))
 
     def position(number: Tracer) -> Value:

@@ -148,7 +148,7 @@ class _Body:
         self.memories = [Value(*storage.type) for storage in loop.written]
         self.rows = [Value(x.shape[1:], x.dtype) for x in loop.scanned]
         with Trace().opened() as trace:
-            trace.guard = has_passed(self.status)
+            trace.guard, trace.has_fixed_types = has_passed(self.status), True
             trace.guard = both(trace.guard, self.running) if loop.test else trace.guard
             for storage, value in zip(loop.written, self.memories, strict=True):
                 storage.set(value)

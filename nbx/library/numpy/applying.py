@@ -10,9 +10,10 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import with_function
+from nbx.ir import dtypes
 from nbx.library.numpy import creation, shapes
 from nbx.library.typing import Array, ArrayLike, ShapeLike
-from nbx.tracing import adoption, convert
+from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import BUILTINS
 from nbx.tracing.flow import mapping
@@ -22,10 +23,11 @@ from nbx.tracing.tracer import Tracer
 
 
 def _mapped(function: Callable[..., Any], arrays: Sequence[Tracer], rank: int) -> Any:
-    """Calls a function for each position on the first `rank` axes."""
+    """Calls a function for each position on the first `rank` axes. The first gives the dtype."""
     if not rank:
         return function(*(x[()] for x in arrays))
-    return mapping.call(lambda *rows: _mapped(function, rows, rank - 1), arrays, {})
+    rule = mapping.Rule.FIRST
+    return mapping.call(lambda *rows: _mapped(function, rows, rank - 1), arrays, {}, rule=rule)
 
 
 def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:
@@ -56,8 +58,9 @@ def apply_along_axis(
 ) -> Tracer:
     axis, rank = convert.axis(axis, shapes.ndim(arr)), shapes.ndim(arr) - 1
 
-    def row(x: Tracer) -> Tracer:
-        return creation.array(effects.confined(func1d, x, *args, **kwargs))
+    def row(x: Tracer) -> Any:
+        found = effects.confined(func1d, x, *args, **kwargs)
+        return found if rank and not shapes.ndim(found) else creation.array(found)
 
     found = _mapped(row, [shapes.moveaxis(arr, axis, -1)], rank)
     return shapes.moveaxis(found, range(rank, found.ndim), range(axis, axis + found.ndim - rank))
@@ -115,13 +118,35 @@ def vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
     arrays = [asarray(given[name]) for name in names]
     cores = re.findall(r"\((.*?)\)", (self.signature or "()" * len(names)).partition("->")[0])
     arrays, loop = _broadcast(arrays, [len(re.findall(r"\w+", core)) for core in cores])
-    found = _mapped(single, arrays, 1)
-    dtypes = self.otypes or [x.dtype for x in found]
+    if not (self.otypes or math.prod(loop)):
+        raise ArgumentError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
     if not self.signature:
-        # NumPy takes the dtypes from a call on its own scalars, and then passes Python's.
-        found = _mapped(lambda *items: single(*(x.item() for x in items)), arrays, 1)
-    shaped = [x.reshape(loop + x.shape[1:]).astype(t) for x, t in zip(found, dtypes, strict=True)]
+        found = _on_python_numbers(single, arrays, self.otypes, self.cache)
+    else:
+        found = _mapped(_giving(single, self.otypes) if self.otypes else single, arrays, 1)
+    shaped = [x.reshape(loop + x.shape[1:]) for x in found]
     return shaped[0] if len(shaped) == 1 else tuple(shaped)
+
+
+def _giving(function: Callable[..., Any], types: Sequence[Any]) -> Callable[..., Any]:
+    def call(*items: Any) -> tuple[Tracer, ...]:
+        pairs = zip(function(*items), map(dtypes.supported, types), strict=True)
+        return tuple(tracer.result(convert.stored(x, dtype)) for x, dtype in pairs)
+
+    return call
+
+
+def _on_python_numbers(
+    function: Callable[..., Any], arrays: Sequence[Tracer], types: Any, is_cached: bool
+) -> Sequence[Tracer]:
+    """Without `types`, NumPy first calls the function on its own scalars, to find them."""
+    firsts = () if types else _mapped(function, [x[:1] for x in arrays], 1)
+    types = types or [x.numpy_dtype for x in firsts]
+    each = _giving(lambda *items: function(*(x.item() for x in items)), types)
+    if not (firsts and is_cached):
+        return _mapped(each, arrays, 1)
+    rests = _mapped(each, [x[1:] for x in arrays], 1)
+    return [asarray(np.concatenate(pair)) for pair in zip(firsts, rests, strict=True)]
 
 
 def _broadcast(arrays: list[Tracer], ranks: list[int]) -> tuple[list[Tracer], tuple[int, ...]]:

@@ -13,7 +13,7 @@ from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, size
 from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import counter_dtype, full, scalar_constant
-from nbx.tracing import convert, freezing, ranges, tracer
+from nbx.tracing import convert, freezing, ranges, stacking, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.slices import capacities, chunks
 from nbx.tracing.slices.chunks import Chunks
@@ -49,12 +49,26 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0)
     if not least:
         freezing.attempt(*convert.values_in(places), scalars=True)
     length = _bins_for(places, least)
+
+    def tally(size: int) -> Tracer:
+        found = _tally(places, weights, size, dtype)
+        return _ints_if_empty(found, places) if dtype is float else found
+
     if (known := scalar_constant(length)) is not None:
-        return _tally(places, weights, int(known), dtype)
+        return tally(int(known))
     if least and (room := capacities.room_for(length, least)) == least:
-        return _tally(places, weights, least, dtype)
+        return tally(least)
     window = capacities.window_in(length, room) if least else capacities.window_for(length)
-    return Live(_tally(places, weights, window.capacity, dtype), {0: window}, is_own=True)
+    return Live(tally(window.capacity), {0: window}, is_own=True)
+
+
+def _ints_if_empty(totals: Tracer, places: AnyArray) -> Tracer:
+    """NumPy ignores the weights when there are none."""
+    if type(places) is not Live:
+        return totals
+    size = places.sizes[0]
+    present = {totals.dtype: convert.value(size > 0), np.dtype(np.intp): convert.value(size == 0)}
+    return stacking.result(stacking.Variants(totals.value, totals.value, present))
 
 
 def _bins_for(places: AnyArray, least: int) -> Value:

@@ -14,7 +14,7 @@ from nbx.library.numpy.live import indexing as live
 from nbx.library.typing import ArrayLike
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import adoption, convert, tracer
+from nbx.tracing import adoption, convert, stacking, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices.live import conformed
 from nbx.tracing.tracer import Kind, Tracer
@@ -119,7 +119,7 @@ def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) 
 
     NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.
     """
-    x = conformed(x, shape)
+    x = conformed(stacking.promoted(x, [np.float64]) if dtype.kind in "fc" else x, shape)
     if convert.promotes_as(x) is complex and dtype.kind not in "bc":
         raise DTypeError(f"a complex number cannot be stored as {dtype}; take its real part")
     value = (convert.stored if is_basic else convert.value)(x, dtype)

@@ -14,11 +14,11 @@ from nbx.ir.scalar import table
 from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import convert, dispatch, freezing, ranges, tracer
+from nbx.tracing import convert, dispatch, freezing, ranges, stacking, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
-from nbx.tracing.trace import current
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.trace import Trace, current, is_ok, ok
+from nbx.tracing.tracer import Kind, Tracer
 
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 # The scalar functions that give a ufunc's results, where they are not just its name.
@@ -57,8 +57,9 @@ def call(
     outs = [None if x is None else convert.asarray(x) for x in out] or [None] * ufunc.nout
     kinds = (*map(convert.promotes_as, inputs), *(None if x is None else x.dtype for x in outs))
     loop = loop_for(ufunc, kinds, None if dtype is None else dtypes.supported(dtype), casting)
-    for mixed in filter(None, map(convert.mixed, inputs)):
-        _split_if_narrower(mixed, inputs, loop[0])
+    narrower = [x for x in map(convert.mixed, inputs) if x and _is_narrower(x, inputs, loop[0])]
+    for mixed in narrower:
+        freezing.unfold(mixed.is_python)
     operands = [convert.value(x, as_type) for x, as_type in zip(inputs, loop, strict=False)]
     mask = None if where is True else checked_mask(where)
     convert.common_shape(*(x.shape for x in (*operands, mask, *outs) if x is not None))
@@ -70,15 +71,30 @@ def call(
         _new(value, mask, arrays, order) if into is None else _store(value, mask, into)
         for value, into in zip(values, outs, strict=True)
     )
+    if narrower and not (out or mask or dtype) and ufunc.nout == 1 and loop[-1] == loop[0]:
+        return _either_dtype(ufunc, inputs, narrower[0], results[0])
     return results if ufunc.nout > 1 else results[0]
 
 
-def _split_if_narrower(x: Mixed, inputs: Sequence[Any], dtype: np.dtype) -> None:
+def _is_narrower(x: Mixed, inputs: Sequence[Any], dtype: np.dtype) -> bool:
     """Where `x` is a Python number it takes the other operands' dtype, which may hold less."""
     others = [y for y in inputs if not convert.mixed(y) and not convert.is_weak(y)]
     own = convert.result_type(x.number.dtype.type().item(), *others)
-    if others and own != dtype and (own.kind in "fc" or own.itemsize < 4):
-        freezing.unfold(x.is_python)
+    return bool(others) and own != dtype and (own.kind in "fc" or own.itemsize < 4)
+
+
+def _either_dtype(ufunc: np.ufunc, inputs: Sequence[Any], x: Mixed, wide: Tracer) -> Tracer:
+    """`wide` is the result where `x` is NumPy's."""
+    number = tracer.of_kind(x.number, Kind.WEAK)
+    with Trace().opened() as python:
+        narrow = call(ufunc, *(number if convert.mixed(y) else y for y in inputs)).value
+    if narrow.dtype == wide.dtype:
+        return wide
+    if not is_ok(python.statuses):
+        current().absorb(apply("where", x.is_python, python.statuses, ok()))
+    value = apply("where", x.is_python, cast(narrow, wide.dtype), wide.value)
+    present = {wide.dtype: apply("logical_not", x.is_python), narrow.dtype: x.is_python}
+    return stacking.result(stacking.Variants(value, value, present), order=wide.form.order or None)
 
 
 def checked_mask(where: ArrayLike) -> Value:

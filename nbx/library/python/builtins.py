@@ -11,11 +11,14 @@ from nbx.errors import DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.library.python.arithmetic import INT, select
 from nbx.ops.elementwise import apply
-from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer
+from nbx.tracing import adoption, convert, foreign, freezing, host_calls, narrowing, ranges, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.tracer import Kind, Tracer
+
+# A float holds this power of ten exactly.
+_MOST_EXACT_DIGITS = 22
 
 
 def weak(x: Any, type_: type) -> Tracer:
@@ -66,13 +69,53 @@ def _complex(real: Any = 0, imag: Any = 0) -> Tracer:
 def _round(x: Any, digits: int | None) -> Any:
     if digits is None:
         return weak(np.round(x) if x.dtype.kind not in "biu" else x, int)
+    if mixed := convert.mixed(x):
+        python = _round(tracer.of_kind(mixed.number, Kind.WEAK), digits)
+        found = select(mixed.is_python, python, np.round(tracer.result(mixed.wrapped), digits))
+        return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found
     if x.kind is not Kind.WEAK:
         return np.round(x, digits)
     if x.dtype.kind in "biu":
         return _to_multiple(weak(x, int), 10 ** max(-operator.index(digits), 0))
-    # Where NumPy's scaling overflows, there is either nothing to round or nothing left.
-    rounded = np.round(x, digits)
-    return weak(np.where(np.isfinite(rounded), rounded, x * (digits > 0 or np.isinf(x))), float)
+    found = weak(_to_places(tracer.result(x.value), operator.index(digits)), float)
+    return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found
+
+
+def _to_places(x: Any, digits: int) -> Any:
+    """Python rounds the exact value, so what only scaling has made a tie is not one."""
+    if abs(digits) > _MOST_EXACT_DIGITS:
+        return _by_python(x, digits)
+    scale = float(10 ** abs(digits))
+    if digits >= 0:
+        scaled = x * scale
+        excess = _product_error(x, scale)
+    else:
+        scaled = x / scale
+        excess = (x - scaled * scale) - _product_error(scaled, scale)
+    whole = np.rint(scaled)
+    is_false_tie = (abs(scaled - whole) == 0.5) & (excess != 0)
+    whole = np.where(is_false_tie, np.where(excess > 0, np.ceil(scaled), np.floor(scaled)), whole)
+    rounded = whole / scale if digits >= 0 else whole * scale
+    return np.where(abs(scaled) < 2.0**53, rounded, x)
+
+
+def _by_python(x: Tracer, digits: int) -> Tracer:
+    def run(number: np.ndarray) -> list[np.ndarray]:
+        return [np.array(round(float(number), digits))]
+
+    (value,) = host_calls.call("round", run, [x.value], [x.value.type], constants=digits)
+    return tracer.result(value)
+
+
+def _product_error(x: Any, y: Any) -> Any:
+    """What rounding takes from `x * y`, by Dekker's method."""
+    (x_high, x_low), (y_high, y_low) = map(_halves, (x, y))
+    return x_high * y_high - x * y + x_high * y_low + x_low * y_high + x_low * y_low
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    spread = x * (2.0**27 + 1)
+    return (high := spread - (spread - x)), x - high
 
 
 def _to_multiple(n: Tracer, unit: int) -> Any:
@@ -125,7 +168,7 @@ def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: An
     if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type(0).item(), *args) != answer:
         freezing.unfold(mixed.is_python)
     if type(x) is Tracer and x.is_scalar and (widened := Speculation.current().widened):
-        narrower = (False, 0, np.int64(0))
+        narrower = (False, 0, np.int64(0), *([0.0] if x.dtype.kind == "c" else ()))
         if any(question(model, *args) != answer for model in narrower):
             freezing.freeze(widened & freezing.sites_behind(x.value))
     return answer

@@ -1,23 +1,32 @@
 """What `vmap` does: trace a function on one element, then batch its graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
-from nbx.ops import views
+from nbx.ops import reductions, views
 from nbx.passes import batching
-from nbx.tracing import convert, foreign, host_calls, tracer, trees
+from nbx.tracing import convert, foreign, host_calls, stacking, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import effects
 from nbx.tracing.slices import returning
+from nbx.tracing.stacking import Variants
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.forms import Spacing
 from nbx.tracing.views.storage import Memory, Storage
+
+
+class Rule(Enum):
+    """Which elements decide the dtype of a result."""
+
+    ALL = "as for np.stack"
+    FIRST = "as for np.vectorize"
 
 
 class Options(NamedTuple):
@@ -33,7 +42,9 @@ def call(
     in_axes: Any = 0,
     out_axes: Any = 0,
     axis_size: int | None = None,
+    rule: Rule | None = None,
 ) -> Any:
+    """With no `rule`, a Python number takes the dtype of what it stands beside."""
     leaves, structure, axes = mapped_leaves(args, keywords, in_axes)
     pairs = enumerate(zip(leaves, axes, strict=True))
     batches = {
@@ -49,17 +60,19 @@ def call(
         singles = {n: Value(x.shape[1:], x.dtype) for n, x in values.items()}
         elements = {n: _element(singles[n], x) for n, x in batches.items()}
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
-        found = paths.explore(
-            lambda: returning.padded_element(
-                effects.call(lambda a: effects.confined(fun, *a[0], **a[1]), structure, given)
-            )
-        )
+        trace.has_fixed_types |= rule is None
+
+        def run() -> Any:
+            result = effects.call(lambda a: effects.confined(fun, *a[0], **a[1]), structure, given)
+            return trees.mapped(partial(_to_stack, rule), returning.padded_element(result))
+
+        found = paths.explore(run)
     outputs = [None if x is None else _numeric(x) for x in found.leaves]
     states = {s: x for s, x in found.writes.items() if s in Memory.current().states}
     writes = ((s, x) for s, x in found.writes.items() if s not in states)
     stored = {_written(s, elements, batches, reads): x for s, x in writes}
     written = {n: Spacing(elements[n].layout).held(x) for n, x in stored.items()}
-    wanted = [*filter(None, outputs), *written.values()]
+    wanted = [*(y for x in outputs if x for y in x.values), *written.values()]
     inputs = {singles[n]: values[n] for n in values}
     new = batcher.batch(inputs, wanted, found.statuses, size, states)
     for n, x in written.items():
@@ -70,7 +83,13 @@ def call(
         raise ArgumentError(
             f"out_axes {out_axes!r} is not nested as the result is: {found.describe()}"
         )
-    placed = [x and _place(x, new, axis, size) for x, axis in zip(outputs, places, strict=True)]
+    decide = partial(_decide, new, rule)
+    if rule is Rule.FIRST and size:
+        _require_no_truncation(filter(None, outputs), decide)
+    placed = [
+        x and _stacked(x, partial(_place, new, axis, size), decide, n, rule)
+        for n, (x, axis) in enumerate(zip(outputs, places, strict=True))
+    ]
     return returning.stacked(found.structure, placed, places)
 
 
@@ -117,10 +136,18 @@ def _element(single: Value, batch: Tracer) -> Tracer:
     return tracer.in_form(single, batch.form._replace(layout=row), batch.kind)
 
 
-def _numeric(leaf: Any) -> Value:
+def _to_stack(rule: Rule | None, leaf: Any) -> Any:
+    if not (rule and (variants := Variants.of(leaf))):
+        return leaf
+    if rule is Rule.ALL and stacking.has_fixed_types():
+        return leaf
+    return outcome.Element(variants, convert.is_weak(leaf))
+
+
+def _numeric(leaf: Any) -> Variants:
     if not outcome.is_numeric(leaf):
         raise DTypeError(f"a mapped function must return arrays and numbers, not {leaf!r}")
-    return Held.of(leaf).value
+    return (held := Held.of(leaf)).variants or Variants.certain(held.value)
 
 
 def _written(
@@ -162,12 +189,47 @@ def common_size(mapped: Sequence[int], axis_size: int | None) -> int:
     return sizes[0]
 
 
-def _place(single: Value, new: Mapping[Value, Value], axis: int | None, size: int) -> Tracer:
+def _stacked(
+    x: Variants,
+    place: Callable[[Value], Value],
+    decide: Callable[[Value], Value],
+    number: int,
+    rule: Rule | None,
+) -> Tracer:
+    usual = place(x.usual)
+    if len(x.present) == 1 or not usual.size:
+        return tracer.result(usual)
+    present = {dtype: decide(flag) for dtype, flag in x.present.items()}
+    return stacking.result(Variants(usual, place(x.widest), present, rule is Rule.ALL), number)
+
+
+def _decide(new: Mapping[Value, Value], rule: Rule | None, flag: Value) -> Value:
+    """Whether a dtype counts for the whole, given whether each element has it."""
+    if not (flags := new.get(flag, flag)).shape:
+        return flags
+    if rule is Rule.FIRST:
+        return views.take(flags, 0, 0)
+    return reductions.over_all("logical_or", flags, False)
+
+
+def _require_no_truncation(results: Iterable[Variants], decide: Callable[[Value], Value]) -> None:
+    """Where dtypes are fixed, the first element cannot make ints of the others."""
+    for x in results:
+        whole = (flag for dtype, flag in x.present.items() if dtype.kind in "biu")
+        for flag in whole if x.usual.dtype.kind in "fc" else ():
+            if stacking.has_fixed_types():
+                message = (
+                    "the first result is an int, so NumPy would truncate the rest; give a float"
+                )
+                current().check(decide(flag), DTypeError, message)
+
+
+def _place(new: Mapping[Value, Value], axis: int | None, size: int, single: Value) -> Value:
     if axis is not None:
         batch = batching.as_batch(single, new, size)
-        return tracer.array(views.moveaxis(batch, 0, convert.axis(axis, batch.ndim)))
+        return views.moveaxis(batch, 0, convert.axis(axis, batch.ndim))
     if (shared := new.get(single, single)).ndim > single.ndim:
         raise ArgumentError(
             "out_axes is None for a result that depends on a mapped argument; give an axis"
         )
-    return tracer.result(shared)
+    return shared

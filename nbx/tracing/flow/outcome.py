@@ -21,6 +21,7 @@ from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.python.blueprints import Blueprint, Either
 from nbx.tracing.python.epilogue import Epilogue
+from nbx.tracing.stacking import Variants
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
 from nbx.tracing.tracer import Kind, Tracer
@@ -35,7 +36,7 @@ class Held:
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
 
     Only the result of a whole call has the rest. `python` has whether it is such an int after all,
-    and that int. `alias` has the memory that it shares.
+    and that int. `alias` has the memory that it shares. Only what is to be stacked has `variants`.
     """
 
     value: Value
@@ -45,6 +46,7 @@ class Held:
     overflow: Value | None = None
     python: tuple[Value, Value] | None = None
     alias: Alias | None = None
+    variants: Variants | None = None
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -56,9 +58,13 @@ class Held:
     @property
     def values(self) -> list[Value]:
         """What is joined where paths meet."""
+        if self.variants:
+            return self.variants.values
         return [self.value, *(self.alias.values if self.alias else ()), *(self.python or ())]
 
     def joined(self, values: Iterator[Value]) -> Held:
+        if self.variants:
+            return _with_variants(self, self.variants.with_values(values))
         value, alias = next(values), self.alias and self.alias.with_values(values)
         python = self.python and (next(values), next(values))
         return Held(value, self.kind, self.form, self.view, python=python, alias=alias)
@@ -73,8 +79,21 @@ class Held:
         return own is not None and own.storage is x.storage and own.layout == x.layout
 
 
+def _with_variants(x: Held, variants: Variants) -> Held:
+    return Held(variants.usual, x.kind, variants=variants)
+
+
+class Element:
+    """A result that is to be stacked, and whose dtype the data may decide."""
+
+    def __init__(self, variants: Variants, is_weak: bool) -> None:
+        self.held = Held(variants.usual, Kind.WEAK if is_weak else Kind.SCALAR, variants=variants)
+
+
 def hold(leaf: Any, trace: Trace) -> Any:
     """Anything but an array comes back as it is."""
+    if type(leaf) is Element:
+        return leaf.held
     if isinstance(leaf, adoption.Unsized):
         raise leaf.refusal()
     foreign.require_plain(leaf)
@@ -239,7 +258,10 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
             f"{name} is {_Name(x)} in one branch and {_Name(y)} in another; "
             "only arrays and numbers can depend on the data"
         )
-    x, y = promoted(Held.of(x), Held.of(y))
+    x, y = Held.of(x), Held.of(y)
+    if (x.variants or y.variants) and x.value.shape == y.value.shape:
+        return _stackable(x, y)
+    x, y = promoted(x, y)
     if x.value.type != y.value.type:
         error = DTypeError if x.value.shape == y.value.shape else ShapeError
         raise error(
@@ -253,12 +275,23 @@ def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
     return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y
 
 
+def _stackable(x: Held, y: Held) -> tuple[Held, Held]:
+    first, second = (h.variants or Variants.certain(h.value) for h in (x, y))
+    usual, dtypes = common_dtype(x, y), [*{**first.present, **second.present}]
+    model = y if x.kind is Kind.WEAK else x
+    x, y = (_with_variants(model, each.covering(usual, dtypes)) for each in (first, second))
+    return x, y
+
+
+def common_dtype(*pair: Held) -> np.dtype:
+    models = (h.value.dtype.type().item() if h.kind is Kind.WEAK else h.value.dtype for h in pair)
+    return np.result_type(*models)
+
+
 def promoted(x: Held, y: Held) -> tuple[Held, Held]:
     """A Python number takes the dtype of what it stands beside."""
-    pair = x, y
-    models = (h.value.dtype.type().item() if h.kind is Kind.WEAK else h.value.dtype for h in pair)
-    dtype = np.result_type(*models)
-    x, y = (_cast(h, dtype) if h.kind is Kind.WEAK else h for h in pair)
+    dtype = common_dtype(x, y)
+    x, y = (_cast(h, dtype) if h.kind is Kind.WEAK else h for h in (x, y))
     return x, y
 
 

@@ -14,6 +14,7 @@ from nbx.tracing import convert, narrowing, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar
 from nbx.tracing.freezing import Decline
+from nbx.tracing.mixed import MixedRows
 from nbx.tracing.tracer import Kind, Tracer
 
 
@@ -56,11 +57,16 @@ class Appended:
         """Each has `width` items. The step's trace must be open."""
         items = [x for _, x in self.leaves]
         rows = [convert.value(items[n : n + self.width]) for n in range(0, len(items), self.width)]
-        return [*rows, *self.int_flags]
+        starts = range(0, len(items), self.width)
+        flags = [
+            _python_flags(items[n : n + self.width]) for n in starts if _is_mixed(self.kinds[n])
+        ]
+        return [*rows, *flags, *self.int_flags]
 
     def stacks(self, values: Iterator[Value]) -> list[Tracer]:
         """For each leaf, the array that holds it."""
-        found = [tracer.array(next(values)) for _ in self.kinds[:: self.width]]
+        rows = [(leaf, next(values)) for leaf in self.kinds[:: self.width]]
+        found = [_stack(leaf, x, values) for leaf, x in rows]
         # A list with no float in it would make an array of ints.
         for _ in self.int_flags:
             are_ints = reductions.over_all("logical_and", next(values), False)
@@ -76,18 +82,38 @@ class Appended:
         return (pattern.build(rows) for _ in range(steps) for pattern in self.patterns)
 
 
+def _is_mixed(leaf: Leaf) -> bool:
+    return type(leaf) is Scalar and leaf.is_mixed
+
+
+def _python_flags(items: Sequence[Tracer]) -> Value:
+    storages = [*filter(None, map(convert.mixed, items))]
+    for x in storages:
+        if x.number.dtype.kind == "i" and x.type.dtype.kind in "fc":
+            narrowing.require_exact(tracer.of_kind(x.number, Kind.WEAK))
+    return convert.value([tracer.result(x.is_python) for x in storages])
+
+
+def _stack(leaf: Leaf, rows: Value, flags: Iterator[Value]) -> Tracer:
+    if type(leaf) is not Scalar or leaf.numpy is None or leaf.python is None:
+        return tracer.array(rows)
+    return Tracer(MixedRows(rows, next(flags), leaf.python), Layout.contiguous(rows.shape))
+
+
 def _as_row(leaf: Leaf) -> Leaf:
-    """A scalar that is only sometimes NumPy's counts as that, if an array of them would agree."""
+    """A scalar that is only sometimes NumPy's is kept as that, if its dtype loses nothing."""
     leaf = leaf.array if type(leaf) is OneOf else leaf
     if type(leaf) is Array and leaf.form.order:
         raise Decline("it appends an array that is not in C order; append a copy")
-    if type(leaf) is Scalar and leaf.may_be_int:
+    if type(leaf) is Scalar and leaf.may_be_int and not (leaf.is_mixed and leaf.python == np.int64):
         raise Decline("it appends an int on some paths and a float on others", may_pass=True)
+    if type(leaf) is Scalar and leaf.may_be_real:
+        raise Decline("it appends a complex number on only some paths", may_pass=True)
     if type(leaf) is not Scalar or leaf.numpy is None or leaf.python is None:
         return leaf
     if not np.can_cast(leaf.python, leaf.numpy):
         raise Decline(f"it appends {leaf} on only some paths", may_pass=True)
-    return Scalar(leaf.numpy, None)
+    return Scalar(leaf.numpy, leaf.python)
 
 
 def _row(stack: Tracer, leaf: Leaf, number: int) -> Tracer:

@@ -228,8 +228,9 @@ class Scalar(Leaf):
     numpy: np.dtype | None
     python: np.dtype | None
     constant: Same | None = None
-    # Whether it is a float that is sometimes an int.
+    # Whether it is a float or a complex number that is sometimes an int, or sometimes real.
     may_be_int: bool = False
+    may_be_real: bool = False
 
     def __eq__(self, other: object) -> bool:
         """By name, since NumPy takes None to be float64."""
@@ -242,6 +243,7 @@ class Scalar(Leaf):
             getattr(self.python, "str", None),
             self.constant,
             self.may_be_int,
+            self.may_be_real,
         )
 
     def __str__(self) -> str:
@@ -260,9 +262,11 @@ class Scalar(Leaf):
         dtypes = [self.numpy, BOOL if self.is_mixed else None, self.python]
         used = dtypes[:2] if self.is_mixed and self.constant else dtypes
         found = [Type((), dtype) for dtype in used if dtype is not None]
-        return [*found, Type((), BOOL)] if self.may_be_int else found
+        return [*found, *(Type((), BOOL) for x in (self.may_be_int, self.may_be_real) if x)]
 
     def parts(self, x: Any) -> Sequence[Value]:
+        if self.may_be_real:
+            return [*replace(self, may_be_real=False).parts(x), narrowing.is_real(x)]
         if self.may_be_int:
             narrowing.require_exact(x)
             return [*replace(self, may_be_int=False).parts(x), narrowing.is_int(x)]
@@ -279,6 +283,9 @@ class Scalar(Leaf):
         return [cast(own, self.numpy), is_python, cast(number, self.python)][: len(self.types)]
 
     def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        if self.may_be_real:
+            whole = replace(self, may_be_real=False).stand_in(parts[:-1])
+            return narrowing.marked_real(whole, parts[-1])
         if self.may_be_int:
             return narrowing.marked(replace(self, may_be_int=False).stand_in(parts[:-1]), parts[-1])
         if not self.is_mixed:
@@ -309,6 +316,10 @@ class Scalar(Leaf):
         if len(dtypes) > 1 or any(np.result_type(x, found._zero) != x for x in dtypes):
             return None
         found = replace(found, numpy=next(iter(dtypes), None))
+        if type(found._zero) is complex:
+            may_be_int = any(x.may_be_int or x.python == INT for x in pythons)
+            may_be_real = any(x.may_be_real or x.python != python for x in pythons)
+            return replace(found, may_be_int=may_be_int, may_be_real=may_be_real)
         is_widened = any(x.may_be_int or found.widens(x) for x in (self, other))
         return replace(found, may_be_int=is_widened and type(found._zero) is float)
 
@@ -494,7 +505,8 @@ def _renamed(x: Any) -> OneOf | None:
 def _leaf(x: Any) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))
-    return replace(_scalar(x), may_be_int=bool(narrowing.flag(x)))
+    marks = bool(narrowing.flag(x)), bool(narrowing.real_flag(x))
+    return replace(_scalar(x), may_be_int=marks[0], may_be_real=marks[1])
 
 
 def _scalar(x: Any) -> Scalar:

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.ir.layout import Layout
 from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees
 from nbx.tracing.foreign import Foreign, is_foreign
+from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
 from nbx.tracing.python.outside import attribute_names
@@ -162,12 +164,8 @@ class Builder:
             return self.step(structure.unflatten, self.step(_tuple, tuple, *map(self.add, leaves)))
         if cls not in adoption.STAND_INS and (array := adoption.adopt(x)) is not x:
             return self.add(array)
-        if when := narrowing.flag(x):
-            return self.step(
-                narrowing.narrowed, self.array(tracer.of_kind(when, Kind.WEAK)), self.array(x)
-            )
         if cls is Tracer:
-            return self.array(x)
+            return self._narrowed(x)
         if cls in (Number, Foreign) or issubclass(cls, adoption.Unsized):
             return self.leaf(x)
         if issubclass(cls, handles.Handle):
@@ -179,6 +177,14 @@ class Builder:
         if hasattr(cls, "__nbx_real__"):
             return self.outside(x.__nbx_real__())
         return self.outside(x) if x in self._outside else self.local(x)
+
+    def _narrowed(self, x: Tracer) -> Any:
+        made = self.array(x)
+        marks = narrowing.real_flag(x), narrowing.flag(x)
+        for when, narrow in zip(marks, (narrowing.real_part, narrowing.narrowed), strict=True):
+            if when:
+                made = self.step(narrow, self.array(tracer.of_kind(when, Kind.WEAK)), made)
+        return made
 
     def array(self, x: Tracer) -> Any:
         """One from outside is that very array."""
@@ -227,7 +233,11 @@ class Builder:
                 continue
             self._append(container, pending)
             rows = self.leaf(Tracer(x.storage, x.layout))
-            self.step(_extend, container, rows, x.kind is Kind.LIST)
+            if type(x.storage) is MixedRows:
+                is_python = self.leaf(Tracer(x.storage.is_python, x.layout))
+                self.step(_extend_mixed, container, rows, is_python, x.storage.python)
+            else:
+                self.step(_extend, container, rows, x.kind is Kind.LIST)
         self._append(container, pending)
 
     def _append(self, container: Any, pending: list[Any]) -> None:
@@ -260,6 +270,19 @@ class Builder:
             self.step(type(x).__setstate__, made, self.add(state))
             return made
         return made if state is None else self._with_attributes(x, made)
+
+
+def _extend_mixed(container: Any, rows: Any, is_python: Any, dtype: np.dtype) -> None:
+    if type(rows) is Tracer:
+        storage = MixedRows(rows.value, is_python.value, dtype)
+        container.extend(Tracer(storage, Layout((), (), n), Kind.SCALAR) for n in range(len(rows)))
+        return
+    items, flags = list(rows), np.asarray(is_python)
+    numbers = np.asarray(rows)[flags]
+    numbers = (numbers if dtype.kind == "c" else numbers.real).astype(dtype)
+    for n, number in zip(np.flatnonzero(flags), numbers.tolist(), strict=True):
+        items[n] = number
+    container.extend(items)
 
 
 def _append(container: Any, *items: Any) -> None:

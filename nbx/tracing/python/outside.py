@@ -42,9 +42,11 @@ class Hints:
     packages: set[str] = field(default_factory=set)
     # Those from outside that a trace has run.
     functions: set[types.FunctionType] = field(default_factory=set)
+    # For each array whose dtype the data decides, what is guessed.
+    dtypes: dict[Hashable, Any] = field(default_factory=dict)
 
     def prune(self) -> None:
-        for hints in (self.variables, self.constants, self.functions):
+        for hints in (self.variables, self.constants, self.functions, self.dtypes):
             if len(hints) > _MOST_HINTS:
                 hints.clear()
 

@@ -14,15 +14,14 @@ import numpy as np
 
 from nbx.errors import is_users
 from nbx.internals.lazy import dataclass
-from nbx.ir.graph import Type, Value
-from nbx.tracing import convert, host_calls, journal, tracer
+from nbx.ir.graph import Value
+from nbx.tracing import convert, host_calls, journal
 from nbx.tracing.journal import Key
 from nbx.tracing.python.blueprints import Deferred
 from nbx.tracing.python.outside import Outside, instance_dict
 from nbx.tracing.python.places import Place
 from nbx.tracing.python.text import Snapshot
 from nbx.tracing.trace import SideTable, current
-from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 
 
@@ -145,14 +144,3 @@ def _parts(leaf: Any) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], Any
 def _either(arrays: Iterator[np.ndarray]) -> Any:
     is_python, number, scalar = next(arrays), next(arrays), next(arrays)
     return number.item() if is_python else scalar[()]
-
-
-def clock(key: Key, function: Callable[[], float]) -> Tracer:
-    """A read of a clock, at this point of the program."""
-    dtype = np.dtype(np.int64 if key.name.endswith("_ns") else np.float64)
-
-    def run() -> list[np.ndarray]:
-        return [np.array(journal.once(key, function), dtype)]
-
-    (value,) = host_calls.call(key.name, run, (), [Type((), dtype)], has_effects=True)
-    return tracer.of_kind(value, Kind.WEAK)

@@ -18,7 +18,7 @@ from nbx.errors import LIBRARIES, user_location
 from nbx.tracing import adoption, convert, foreign, freezing, prologue
 from nbx.tracing.journal import Key, module_of, owner_of
 from nbx.tracing.number import Number
-from nbx.tracing.python import changes, histories, purity, sinks
+from nbx.tracing.python import changes, clocks, histories, purity, sinks
 from nbx.tracing.python.blueprints import Builder
 from nbx.tracing.python.provenance import package_of
 from nbx.tracing.python.purity import Access
@@ -162,8 +162,8 @@ def _query(
             sees_arrays=access is Access.READ,
             name=key.name,
         )
-    if access is Access.CLOCK and not _is_first():
-        return sinks.clock(key, callee)
+    if access is Access.CLOCK and (not _is_first() or clocks.unfinished()):
+        return clocks.read(key, callee)
     recording = current().recording
     _require_once(key.name)
     if not recording.tape.has_performed(recording.journal) and access is not Access.CLOCK:

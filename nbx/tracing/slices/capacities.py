@@ -11,8 +11,10 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value, nodes_behind
 from nbx.ops.elementwise import apply
 from nbx.tracing import ranges
+from nbx.tracing.journal import Journal
 from nbx.tracing.slices.windows import Window, number
 from nbx.tracing.trace import current, ok
+from nbx.tracing.unwinding import Misguess
 
 _GROWTH = 4
 # No memory holds this many. A guess is at least so large, and a bound this small needs none.
@@ -24,15 +26,14 @@ class _Room:
     size: int
 
 
-class Outgrown(Exception):
+class Outgrown(Misguess):
     """A length has passed its capacity, and needs up to `size`."""
 
     def __init__(self, room: _Room, size: int, location: Location | None) -> None:
         super().__init__(f"an array is longer than nbx had room for\n  at {location}")
         self._room, self._size, self._location = room, size, location
 
-    def grow(self) -> None:
-        """Makes room, so that the call can be made again."""
+    def correct(self, journal: Journal) -> None:
         if self._size >= _TOO_MANY:
             raise MemoryError(f"an array is too large to allocate\n  at {self._location}") from None
         self._room.size = max(self._room.size, self._size)
@@ -54,8 +55,7 @@ def room_for(length: Value, guess: int) -> int:
     while size < min(most, _TOO_MANY):
         passes = apply("less", number(size), length, dtype=bool)
         size = min(size * _GROWTH, most)
-        code = trace.failure((id(room), size), partial(Outgrown, room, size, location))
-        trace.recording.checks.raised.pop()  # No handler of the user's may see it.
+        code = trace.misguess((id(room), size), partial(Outgrown, room, size, location))
         status = apply("where", passes, code, status)
     trace.absorb(status)
     return room.size

@@ -17,6 +17,7 @@ from nbx.tracing.slices.live import Live
 from nbx.tracing.slices.windows import Window
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 
 _RAGGED = (
     "the elements of a vmap give results of different lengths, which cannot be stacked; reduce "
@@ -64,6 +65,7 @@ def padded(result: Any) -> Any:
     arrays = [x.base if type(x) is Live else x for x in leaves]
     views = Counter(x.storage.base for x in arrays if type(x) is Tracer)
     packed: dict[Hashable, Tracer] = {}
+    sources: list[Tracer] = []
 
     def of_leaf(x: Any) -> Any:
         if type(x) is not Live:
@@ -75,6 +77,9 @@ def padded(result: Any) -> Any:
         elif masks := {n: y.mask for n, y in own.items() if y.mask}:
             every = {n: Window.picked_by(y) for n, y in masks.items()}
             key = base.storage, base.layout, *masks.items()
+            if key not in packed and any(_overlaps(base, y) for y in sources):
+                raise Fallback("two of its results are different views of what a mask picks")
+            sources.append(base)
             base = (
                 packed[key] if key in packed else packed.setdefault(key, _copy(Live(base, every)))
             )
@@ -84,6 +89,10 @@ def padded(result: Any) -> Any:
         return Padded(_Cuts(tuple((n, y.step) for n, y in own.items()), is_alone), [base, *ends])
 
     return structure.unflatten(map(of_leaf, leaves))
+
+
+def _overlaps(x: Tracer, y: Tracer) -> bool:
+    return x.storage is y.storage and x.layout.overlaps(y.layout)
 
 
 def _copy(x: Live) -> Tracer:

@@ -65,6 +65,13 @@ class Memory(SideTable):
     states: WeakSet[Storage] = field(default_factory=WeakSet)
     # Constant arrays, by their contents.
     constants: dict[Hashable, Value] = field(default_factory=dict)
+    reachable: WeakSet[Storage] = field(default_factory=WeakSet)
+
+    def computed(self) -> list[Value]:
+        """What the program has made that the function can still reach, in order."""
+        values = {x._value for x in self.reachable if x.trace.is_open}
+        serials = {x: (x.node.serial, x.node.results.index(x)) for x in values if x.node}
+        return sorted(serials, key=serials.__getitem__)
 
 
 def written_in(trace: Trace) -> dict[Storage, Value]:
@@ -95,7 +102,10 @@ class Storage:
     """For a copy that a join has made, which of the caller's arrays it is for some data."""
 
     is_int: Value | None = None
-    """For a float scalar, when it stands for an int."""
+    """For a float or complex scalar, when it stands for an int."""
+
+    is_real: Value | None = None
+    """For a complex scalar, when it stands for a float or an int."""
 
     joined_at: Site | None = None
     """For a copy of what is a view on every path, the join that made it."""
@@ -104,6 +114,7 @@ class Storage:
         self._value, self.type, self.trace = value, value.type, trace or current()
         # Whether NumPy's array has the other byte order. The graph's values never have.
         self.is_swapped = is_swapped
+        self.trace.recording.table(Memory).reachable.add(self)
 
     @property
     def value(self) -> Value:
@@ -120,6 +131,9 @@ class Storage:
     def roots(self) -> set[Storage]:
         """Those that may have the memory, where the data decides among several."""
         return {self} if self.base is self else self.base.roots
+
+    def check_dtype(self) -> None:
+        """For one whose dtype is only a guess."""
 
     def read(self, layout: Layout) -> Value:
         return strided.read(layout, self.value)
