@@ -9,6 +9,7 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
+from nbx.ir.expr import Expr
 from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Point, as_index, lanes
 from nbx.ir.loops import Cell, Role
@@ -123,6 +124,12 @@ def rows_clash(source: Source) -> bool:
     """Rows that lie whole kilobytes apart compete for the same few sets of L1."""
     strides = Access(source.shape, source.load).strides(1)
     return any(s and s * source.dtype.itemsize % 1024 == 0 for s in strides)
+
+
+def across_lanes(combine: Callable[[Expr, Expr], Expr], x: Expr) -> Expr:
+    while half := x.lanes // 2:
+        x = combine(expr.permute(range(half), x), expr.permute(range(half, 2 * half), x))
+    return x
 
 
 def shifted(origin: Extents, at: Point) -> Point:

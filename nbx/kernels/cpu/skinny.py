@@ -27,6 +27,7 @@ from nbx.kernels.common.sources import (
     Sink,
     Source,
     load_or_zero,
+    map_parts,
     parts_last,
     reindexed,
 )
@@ -223,7 +224,7 @@ class _ByColumns(_Skinny):
         if k % self.lanes:
             for _ in b.where((start + self.length - k,)):
                 add(last := k - k % self.lanes + lanes(self.lanes), within(last, k))
-        return list(map(_sum_of_lanes, tile.get()))
+        return map_parts(partial(register_tiles.across_lanes, Expr.__add__), tile.get())
 
 
 def _dealt(x: Element, is_undone: bool = False) -> Element:
@@ -235,12 +236,3 @@ def _dealt(x: Element, is_undone: bool = False) -> Element:
     order = np.arange(count).reshape(2, -1, each // 2).swapaxes(0, 1).ravel()
     picks = (order.argsort() if is_undone else order).tolist()
     return elements.partwise(partial(expr.permute, picks), x)
-
-
-def _sum_of_lanes(x: Element) -> Element:
-    def total(part: Expr) -> Expr:
-        while half := part.lanes // 2:
-            part = expr.permute(range(half), part) + expr.permute(range(half, 2 * half), part)
-        return part
-
-    return elements.partwise(total, x)
