@@ -12,7 +12,7 @@ from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout, broadcast_shapes
 from nbx.ops import elementwise, joins, views
 from nbx.tracing import adoption, foreign, prologue, ranges, tracer
-from nbx.tracing.mixed import Mixed
+from nbx.tracing.mixed import Mixed, MixedRows
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
@@ -70,7 +70,11 @@ def result_type(*operands: Any) -> np.dtype:
 
 
 def mixed(x: Any) -> Mixed | None:
-    return x.storage if type(x) is Tracer and type(x.storage) is Mixed else None
+    if type(x) is not Tracer:
+        return None
+    if type(x.storage) is MixedRows and x.is_scalar:
+        return x.storage.item(x.layout)
+    return x.storage if type(x.storage) is Mixed else None
 
 
 def value(x: Any, as_type: np.dtype | None = None) -> Value:
@@ -155,11 +159,14 @@ def evenly_spaced(items: Sequence[Any]) -> Iterator[tuple[Any, int]]:
         if stop - start < _SHORTEST_RUN:
             yield from ((x, 1) for x in items[start:stop])
         else:
-            row = first.layout
-            layout = Layout((stop - start, *row.shape), (step, *row.strides), row.offset)
-            kind = Kind.LIST if first.kind is Kind.WEAK else Kind.READ_ONLY
-            yield Tracer(first.storage, layout, kind), stop - start
+            yield rows_from(first, step, stop - start), stop - start
         start = stop
+
+
+def rows_from(first: Tracer, step: int, count: int) -> Tracer:
+    row, kind = first.layout, Kind.LIST if first.kind is Kind.WEAK else Kind.READ_ONLY
+    layout = Layout((count, *row.shape), (step, *row.strides), row.offset)
+    return Tracer(first.storage, layout, kind)
 
 
 def _is_row(x: Any, first: Tracer, offset: int) -> bool:

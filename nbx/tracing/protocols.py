@@ -33,6 +33,9 @@ def _array_function(
 
 
 def _attribute(self: Tracer, name: str) -> object:
+    if name in ("storage", "layout", "kind", "source"):
+        object.__getattribute__(self, "_fill_in")(self)
+        return getattr(self, name)
     if name == "at":
         raise AttributeError(advice.AT)
     if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
@@ -82,6 +85,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
             if any(map(convert.mixed, operands)):
                 float_errors.checked(lambda: found, function.__name__, False, ())
+        elif self.is_scalar:
+            found = float_errors.by_operator(function, operands)
         else:
             found = function(*operands)
         return narrowing.operate(function, operands, found)

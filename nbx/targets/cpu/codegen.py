@@ -22,13 +22,17 @@ from nbx.ir.rounding import round_up
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
-from nbx.targets.llvm.expressions import I8, I32, I64, lanes_of, llvm_type
+from nbx.targets.llvm.expressions import I8, I32, I64, lanes_of, llvm_type, suffix
 from nbx.targets.llvm.host import CACHE_LINE, HostCode, load_for_host
-from nbx.targets.llvm.quick_builder import QuickBuilder, constant_vector
+from nbx.targets.llvm.quick_builder import QuickBuilder, constant_vector, opname
 from nbx.targets.llvm.statements import Emitter
 
 _WORDS = I64.as_pointer()
 _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
+
+
+def _bits(type_: ir.Type) -> int:
+    return type_.width if isinstance(type_, ir.IntType) else 64 if type_ == ir.DoubleType() else 32
 
 
 class _CpuEmitter(Emitter):
@@ -51,7 +55,8 @@ class _CpuEmitter(Emitter):
         self.pieces = streams.pieces(kernel) if self.ir.module.triple.startswith("x86_64") else []
         for buffer in dict.fromkeys(piece.buffer for piece in self.pieces):
             largest = max(piece.size for piece in self.pieces if piece.buffer is buffer)
-            self.combiners[buffer] = Combiner(self, largest * buffer.dtype.itemsize)
+            itemsize = buffer.dtype.itemsize
+            self.combiners[buffer] = Combiner(self, largest * itemsize, itemsize)
         super().kernel(replace(kernel, arguments=kernel.arguments + kernel.sizes), arguments)
         for combiner in self.combiners.values():
             combiner.finish()
@@ -73,6 +78,25 @@ class _CpuEmitter(Emitter):
             self.read_ahead(statement)
         with self.combining(statement):
             super().statement(statement)
+
+    def store(self, buffer: Buffer, address: Index, value: ir.Value) -> None:
+        super().store(buffer, address, self.unmasked(value))
+
+    def unmasked(self, value: ir.Value) -> ir.Value:
+        """LLVM makes a masked store of a choice between a value and what is there already.
+
+        With AVX on AMD's cores, that takes ten times as long as a blend and a whole store.
+        """
+        is_choice = opname(value) == "select" and isinstance(value.type, ir.VectorType)
+        if not is_choice or "load" not in map(opname, value.operands):
+            return value
+        if (bits := value.type.count * _bits(value.type.element)) not in (128, 256):
+            return value
+        floats = ir.VectorType(ir.FloatType(), bits // 32)
+        name = f"llvm.arithmetic.fence.{suffix(floats)}"
+        return self.ir.bitcast(
+            self.call(name, floats, [self.ir.bitcast(value, floats)]), value.type
+        )
 
     @contextmanager
     def combining(self, code: object) -> Iterator[None]:

@@ -16,7 +16,7 @@ _PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "
 
 
 class _Line(ir.Value):
-    __slots__ = ("reference", "text", "type")
+    operands: Sequence[ir.Value] = ()  # Only a `select` keeps them.
 
     def __init__(self, type_: ir.Type | None, reference: str, text: str) -> None:
         self.type, self.reference, self.text = type_, reference, text
@@ -29,6 +29,11 @@ class _Line(ir.Value):
 
     def __str__(self) -> str:
         return self.text
+
+
+def opname(x: ir.Value) -> str | None:
+    """Of the instruction that gives it, if that is one of those which are written as text."""
+    return x.text.partition(" = ")[2].partition(" ")[0] if type(x) is _Line else None
 
 
 def _typed(x: ir.Value) -> str:
@@ -83,7 +88,9 @@ class QuickBuilder(ir.IRBuilder):
     fcmp_ordered, fcmp_unordered = _comparison("fcmp", "o"), _comparison("fcmp", "u")
 
     def select(self, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
-        return self.line(x.type, f"select {_typed(condition)}, {_typed(x)}, {_typed(y)}")
+        made = self.line(x.type, f"select {_typed(condition)}, {_typed(x)}, {_typed(y)}")
+        made.operands = condition, x, y
+        return made
 
     def bitcast(self, x: ir.Value, type_: ir.Type) -> ir.Value:
         if type_.is_pointer:  # To LLVM, all pointers have one type.
