@@ -39,7 +39,7 @@ class _Model(NamedTuple):
         changes = {n: (old, new) for n, (old, new) in pairs if old != new}
         kinds = set(changes.values())
         # An array with fewer than two rows has other flags and strides.
-        return tuple(changes) if len(kinds) == 1 and min(*kinds) > 1 else ()
+        return tuple(changes) if len(kinds) == 1 and min(kinds.pop()) > 1 else ()
 
 
 class Resizer:

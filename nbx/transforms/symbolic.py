@@ -77,7 +77,7 @@ class Record:
         was_open, self.is_open = self.is_open, False
         if not was_open:  # Someone has caught the exception.
             raise Pinned
-        script, lines = Script(), []
+        script, lines = Script(), list[str]()
         for atom in self.atoms.values():
             lines += f"{atom.name} = {atom.formula}", f"if not ({atom.condition(script)}): return"
         return script.function("variable", [*lines, f"return {_text(result)}"])
@@ -254,6 +254,7 @@ def _pinning(function: Callable[..., Any], is_reflected: bool = False) -> Callab
     return lambda *args: function(*map(_pinned, reversed(args) if is_reflected else args))
 
 
+_function: Any
 # Any other use needs the value itself.
 for _function in (
     int,
