@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError
-from nbx.library.numpy import padding
+from nbx.ir.rounding import ceil_div
+from nbx.library.numpy import padding, shapes
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
+from nbx.tracing.tracer import Tracer
 
 
 def _shifts(bitorder: str) -> np.ndarray:
@@ -17,11 +19,9 @@ def _shifts(bitorder: str) -> np.ndarray:
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1].copy()
 
 
-def _along_last(a: ArrayLike, axis: int | None) -> tuple[Any, int]:
-    x: Any = convert.asarray(a)
-    x = x.ravel() if axis is None or not x.ndim else x
-    place = convert.axis(0 if axis is None else axis, x.ndim)
-    return np.moveaxis(x, place, -1), place
+def _along_last(a: ArrayLike, axis: int | None) -> tuple[Tracer, int]:
+    x, axis = shapes.along(a, axis)
+    return shapes.moveaxis(x, axis, -1), axis
 
 
 def _resized(x: Array, length: int) -> Any:
@@ -36,7 +36,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     x, axis = _along_last(a, axis)
     if x.dtype.kind not in "biu":
         raise DTypeError(f"packbits takes integers or booleans, not {x.dtype}")
-    count = -(-x.shape[-1] // 8)
+    count = ceil_div(x.shape[-1], 8)
     bits = _resized((x != 0).astype(np.uint8), 8 * count).reshape(*x.shape[:-1], count, 8)
     return np.moveaxis((bits << _shifts(bitorder)).sum(-1, np.uint8), -1, axis).copy()
 

@@ -7,35 +7,37 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.elementwise import inexact
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes, sizes_of
 from nbx.library.numpy.shapes import cut
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.ops import views
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.slices import chunks
+from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
 
 
-@implements(np.diff)
+@makes(np.diff)
 def diff(
-    a: ArrayLike,
+    a: AnyArray,
     n: int = 1,
     axis: int = -1,
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
 ) -> Tracer:
-    a = asarray(a)
+    a = arrayed(a)
     if (n := convert.integer(n, "n")) < 0:
         raise ArgumentError(f"the order of a difference cannot be negative, as {n} is")
     if not n:
         return a
     axis = convert.axis(axis, a.ndim)
     if prepend is not None or append is not None:
-        slab = views.with_axis(a.shape, axis, 1)
-        pieces = (x for x in (prepend, a, append) if x is not None)
-        a = shapes.concatenate(
-            [x if shapes.ndim(x) else shapes.broadcast_to(x, slab) for x in pieces], axis
-        )
+        slab = views.with_axis(sizes_of(a), axis, 1)
+        pieces = (arrayed(x) for x in (prepend, a, append) if x is not None)
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, slab) for x in pieces], axis)
+    a = a.stored() if type(a) is Live and chunks.is_bulk(a.windows) else a
     subtract: Any = np.not_equal if a.dtype == bool else np.subtract
     for _ in range(n):
         a = subtract(cut(a, axis, 1), cut(a, axis, None, -1))
@@ -106,12 +108,12 @@ def _at_start(y: Tracer, p: Tracer, q: Tracer) -> Any:
     return sum(weight * y[n : n + 1] for n, weight in enumerate(weights))
 
 
-@implements(np.trapezoid)
-def trapezoid(y: ArrayLike, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tracer:
-    y = asarray(y)
+@makes(np.trapezoid)
+def trapezoid(y: AnyArray, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tracer:
+    y = arrayed(y)
     along = convert.axis(axis, y.ndim)
     if x is not None and shapes.ndim(x) == 1:
-        dx = shapes.reshape(diff(x), views.with_axis((1,) * y.ndim, along, len(x) - 1))
+        dx = diff(x)[(..., *[None] * (y.ndim - 1 - along))]
     elif x is not None:
         dx = diff(x, axis=axis)
     return np.sum(dx * (cut(y, along, 1) + cut(y, along, None, -1)) / 2.0, axis)

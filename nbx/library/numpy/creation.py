@@ -105,6 +105,7 @@ def _new(original: Callable[..., np.ndarray], number: int) -> None:
 
 _new(np.zeros, 0)
 _new(np.ones, 1)
+dispatch.REWRITES.update(dict.fromkeys((np.eye, np.identity), "use a fixed shape"))
 
 
 @implements(np.copy)

@@ -8,6 +8,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.library.numpy import creation, keys, models, picking, shapes
 from nbx.library.numpy.live import joins as live
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes
 from nbx.library.numpy.rearranging import counting, picked
 from nbx.library.numpy.shapes import cut
 from nbx.library.typing import ArrayLike
@@ -88,9 +89,9 @@ def _leaves(x: ArrayLike, depth: int) -> list[tuple[int, ArrayLike]]:
     return [y for item in x for y in _leaves(item, depth + 1)] if type(x) is list else [(depth, x)]
 
 
-@implements(np.append)
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tracer:
-    return shapes.concatenate([asarray(arr)[...], asarray(values)[...]], axis)
+@makes(np.append)
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> AnyArray:
+    return np.concatenate([arrayed(arr)[...], arrayed(values)[...]], axis)
 
 
 def _fixed(obj: Any, role: str) -> Any:

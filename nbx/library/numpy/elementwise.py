@@ -11,6 +11,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
+from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import apply, full
@@ -18,6 +19,7 @@ from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.number import example_of
+from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Address, Lens
 
@@ -112,22 +114,22 @@ def isreal(x: ArrayLike) -> Tracer:
     return imag(x) == 0
 
 
-@implements(np.iscomplexobj)
+@makes(np.iscomplexobj)
 def iscomplexobj(x: ArrayLike) -> bool:
-    return asarray(x).dtype.kind == "c"
+    return arrayed(x).dtype.kind == "c"
 
 
-@implements(np.isrealobj)
+@makes(np.isrealobj)
 def isrealobj(x: ArrayLike) -> bool:
     return not iscomplexobj(x)
 
 
-@implements(np.result_type)
+@makes(np.result_type)
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     def model(x: Any) -> Any:
         if type(x) is Tracer:
             return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype
-        return example_of(x)
+        return x.dtype if type(x) is Live else example_of(x)
 
     return np.result_type(*map(model, arrays_and_dtypes))
 

@@ -1,6 +1,7 @@
 """Reads an index: what it selects by strides alone, and what by arrays of positions."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import adoption, convert, foreign, freezing, ranges
 from nbx.tracing.number import Number
+from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
@@ -54,26 +56,17 @@ class Key:
 
 def parse(layout: Layout, key: Any) -> Key:
     items = [operand(item) for item in (key if isinstance(key, tuple) else (key,))]
-    dots = [n for n, item in enumerate(items) if item is ...]
-    used = sum(map(_axes_used, items))
-    if len(dots) > 1:
-        raise IndexingError("an index can have only one ellipsis (...)")
-    if used > len(layout.shape):
-        raise IndexingError(
-            f"too many indices for an array of shape {layout.shape}: {used} were given"
-        )
+    spare, has_ellipsis = spare_axes(items, len(layout.shape)), any(x is ... for x in items)
     reader = _Reader(layout)
     starts = []
-    for item in items if dots else [*items, ...]:
+    for item in items if has_ellipsis else [*items, ...]:
         starts.append(len(reader.shape))
-        for each in [slice(None)] * (len(layout.shape) - used) if item is ... else [item]:
+        for each in [slice(None)] * spare if item is ... else [item]:
             reader.read(each)
-    found = replace(reader.key, layout=reader.layout, has_ellipsis=bool(dots))
+    found = replace(reader.key, layout=reader.layout, has_ellipsis=has_ellipsis)
     if any(type(item) is Tracer and not (item.is_scalar and item.dtype != bool) for item in items):
         # Beside an array an integer counts as one too. If they stand apart, their axes go first.
-        picking = [
-            n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)
-        ]
+        picking = advanced(items)
         together = picking[-1] - picking[0] < len(picking)
         windows = sum(axis in reader.windows for axis in range(starts[picking[0]]))
         found.at = starts[picking[0]] - windows if together else 0
@@ -101,10 +94,27 @@ def operand(item: Any) -> Any:
     return convert.asarray(np.array(item)) if isinstance(item, bool | np.bool_) else array
 
 
-def _axes_used(item: Any) -> int:
-    if type(item) is Tracer and item.dtype == bool:
-        return item.ndim
-    return int(item is not None and item is not ...)
+def is_mask(item: Any) -> bool:
+    return type(item) in (Tracer, Live) and item.dtype == bool
+
+
+def width(item: Any) -> int:
+    """How many axes an item takes."""
+    return item.ndim if is_mask(item) else int(item is not None and item is not ...)
+
+
+def spare_axes(items: Sequence[Any], rank: int) -> int:
+    """How many an ellipsis stands for."""
+    if sum(x is ... for x in items) > 1:
+        raise IndexingError("an index can have only one ellipsis (...)")
+    if (used := sum(map(width, items))) > rank:
+        raise IndexingError(f"too many indices for an array of {rank} axes: {used} were given")
+    return rank - used
+
+
+def advanced(items: Sequence[Any]) -> list[int]:
+    """The places of the integers and the arrays."""
+    return [n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)]
 
 
 class _Reader:
@@ -127,7 +137,7 @@ class _Reader:
     def read(self, item: Any) -> None:
         if item is None:
             self.keep(1, 0)
-        elif type(item) is Tracer and item.dtype == bool:
+        elif is_mask(item):
             self.mask(item)
         else:
             axis, (size, stride) = self.old.pop()

@@ -9,7 +9,8 @@ import numpy as np
 from nbx.errors import ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.library.numpy import creation, elementwise, rearranging, shapes
-from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.library.numpy.live.table import AnyArray
+from nbx.library.typing import ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops.elementwise import apply, cast
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
@@ -46,7 +47,7 @@ def flatten(a: Tracer, order: str = "C") -> Tracer:
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)
-def conjugate(a: Tracer) -> Array:
+def conjugate(a: AnyArray) -> AnyArray:
     """Unlike the ufunc, it gives a real array itself, and so keeps bools as they are."""
     return np.conjugate(a) if a.dtype.kind in "cV" else a
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from nbx.errors import ArgumentError
 from nbx.library.numpy import reductions
+from nbx.library.numpy.live.table import arrayed
+from nbx.library.numpy.reductions import either
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
@@ -17,29 +19,29 @@ from nbx.tracing.tracer import Tracer
 
 
 def _filled(a: ArrayLike, filler: float) -> Array:
-    a = asarray(a)
-    return np.where(np.isnan(a), filler, a) if a.dtype.kind in "fc" else a
+    x = arrayed(a)
+    return np.where(np.isnan(x), filler, x) if x.dtype.kind in "fc" else x
 
 
 def _with_nan_as(filler: float, original: Callable[..., Any]) -> Callable[..., Array]:
-    def function(a: ArrayLike, **options: Any) -> Tracer:
-        return FUNCTIONS[original](_filled(a, filler), **options)
+    def function(a: ArrayLike, *args: Any, **options: Any) -> Tracer:
+        return FUNCTIONS[original](_filled(a, filler), *args, **options)
 
     vars(function)["__signature__"] = inspect.signature(FUNCTIONS[original])
     return function
 
 
-implements(np.nansum)(_with_nan_as(0, np.sum))
-implements(np.nanprod)(_with_nan_as(1, np.prod))
-implements(np.nancumsum)(_with_nan_as(0, np.cumsum))
-implements(np.nancumprod)(_with_nan_as(1, np.cumprod))
-implements(np.nanmax)(reductions.reduction(np.fmax))
-implements(np.nanmin)(reductions.reduction(np.fmin))
-implements(np.nanvar)(reductions.spread(is_rooted=False, skips_nan=True))
-implements(np.nanstd)(reductions.spread(is_rooted=True, skips_nan=True))
+either(np.nansum)(_with_nan_as(0, np.sum))
+either(np.nanprod)(_with_nan_as(1, np.prod))
+either(np.nancumsum)(_with_nan_as(0, np.cumsum))
+either(np.nancumprod)(_with_nan_as(1, np.cumprod))
+either(np.nanmax)(reductions.reduction(np.fmax))
+either(np.nanmin)(reductions.reduction(np.fmin))
+either(np.nanvar)(reductions.spread(is_rooted=False, skips_nan=True))
+either(np.nanstd)(reductions.spread(is_rooted=True, skips_nan=True))
 
 
-@implements(np.nanmean)
+@either(np.nanmean)
 def nanmean(
     a: ArrayLike,
     axis: Axes = None,
@@ -47,8 +49,8 @@ def nanmean(
     keepdims: bool = False,
     where: ArrayLike = True,
 ) -> Tracer:
-    counted = ~np.isnan(a) & where if (a := asarray(a)).dtype.kind in "fc" else where
-    return reductions.mean(a, axis, dtype, keepdims, counted)
+    counted = ~np.isnan(x) & where if (x := arrayed(a)).dtype.kind in "fc" else where
+    return reductions.mean(x, axis, dtype, keepdims, counted)
 
 
 def _position(original: Callable[..., Any], worst: float) -> Callable[..., Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
 from nbx.library.numpy.live import joins as live
+from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, on_axis, sizes_of
 from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.ops import indexed, views
 from nbx.tracing import adoption, convert, ranges, tracer
@@ -19,14 +20,14 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def positions(x: ArrayLike, size: int = 0, mode: str = "raise") -> Tracer:
+def positions(indices: ArrayLike, size: int = 0, mode: str = "raise") -> AnyArray:
     """Indices as an array. The modes "wrap" and "clip" bring them within `size`."""
-    if (x := asarray(x)).size and x.dtype.kind not in "biu":
+    if base_of(x := arrayed(indices)).size and x.dtype.kind not in "biu":
         raise DTypeError(f"indices must be integers, not {x.dtype}; use astype")
     if mode not in ("raise", "wrap", "clip"):
         raise ArgumentError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
     x = x.astype(np.intp)
-    return asarray(x % size if mode == "wrap" else x.clip(0, size - 1) if mode == "clip" else x)
+    return arrayed(x % size if mode == "wrap" else x.clip(0, size - 1) if mode == "clip" else x)
 
 
 def require_within(x: Tracer, size: int, message: str) -> None:
@@ -34,10 +35,10 @@ def require_within(x: Tracer, size: int, message: str) -> None:
         current().check(outside, ArgumentError, message)
 
 
-@implements(np.take)
+@makes(np.take)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise") -> Tracer:
-    a, axis = shapes.along(a, axis)
-    return a[(*[slice(None)] * axis, positions(indices, a.shape[axis], mode))].copy()
+    x, axis = shapes.along(a, axis)
+    return x[on_axis(axis, positions(indices, sizes_of(x)[axis], mode))].copy()
 
 
 @implements(np.put, np.ndarray.put, writes=True)
@@ -127,9 +128,9 @@ def compress_method(a: ArrayLike, condition: ArrayLike, axis: int | None = None)
     return compress(condition, a, axis)
 
 
-@implements(np.extract)
-def extract(condition: ArrayLike, arr: ArrayLike) -> Tracer:
-    return compress(shapes.ravel(condition), arr)
+@makes(np.extract)
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
+    return np.compress(np.ravel(arrayed(condition)), arrayed(arr))
 
 
 def _first_true(

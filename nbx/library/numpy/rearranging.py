@@ -11,8 +11,10 @@ from numpy.lib import stride_tricks
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir.layout import Layout
+from nbx.ir.rounding import ceil_div
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.live import joins as live
+from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import elementwise, indexed, joins, views
 from nbx.tracing import adoption, convert, tracer
@@ -22,12 +24,12 @@ from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.tracer import Tracer
 
 
-@implements(np.flipud)
+@makes(np.flipud)
 def flipud(m: ArrayLike) -> Tracer:
     return shapes.flip(m, 0)
 
 
-@implements(np.fliplr)
+@makes(np.fliplr)
 def fliplr(m: ArrayLike) -> Tracer:
     return shapes.flip(m, 1)
 
@@ -136,7 +138,7 @@ def resize(a: ArrayLike, new_shape: ShapeLike) -> Tracer:
     if not a.size:
         return creation.zeros_like(a, shape=shape)
     size = math.prod(shape)
-    return shapes.reshape(tile(a, -(-size // a.size))[:size], shape)
+    return shapes.reshape(tile(a, ceil_div(size, a.size))[:size], shape)
 
 
 @implements(np.meshgrid)
@@ -159,14 +161,13 @@ def meshgrid(
     return type(model)(grids)
 
 
-@implements(np.ix_)
-def ix_(*args: ArrayLike) -> tuple[Tracer, ...]:
+@makes(np.ix_)
+def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     if any(shapes.ndim(x) != 1 for x in args):
         raise ShapeError("np.ix_ takes flat sequences")
-    indices = [np.flatnonzero(asarray(x)) if asarray(x).dtype == bool else x for x in args]
-    if any(isinstance(x, adoption.Unsized) for x in indices):
-        return np.ix_(*indices)
-    return tuple(meshgrid(*indices, copy=False, sparse=True, indexing="ij"))
+    vectors = (np.flatnonzero(x) if x.dtype == bool else x for x in map(arrayed, args))
+    axes = range(len(args))
+    return tuple(np.expand_dims(x, (*axes[:n], *axes[n + 1 :])) for n, x in enumerate(vectors))
 
 
 @implements(stride_tricks.sliding_window_view)

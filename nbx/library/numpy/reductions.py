@@ -1,6 +1,7 @@
 """Sums, extremes, statistics and running totals."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,18 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
 from nbx.library.numpy import shapes, ufunc_methods
+from nbx.library.numpy.live import reductions as live
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.ops import elementwise, reductions, views
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
+
+either = partial(makes, anywhere=False)
+"""Registers a function for a first operand that is ordinary, and for one with a live length."""
 
 
 def reduction(ufunc: np.ufunc, fixed_dtype: DTypeLike = None) -> Callable[..., Tracer]:
@@ -26,28 +33,33 @@ def reduction(ufunc: np.ufunc, fixed_dtype: DTypeLike = None) -> Callable[..., T
         initial: Any = NO_VALUE,
         where: ArrayLike = True,
     ) -> Tracer:
+        if isinstance(a, Live):
+            return live.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
         return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
 
     return reduce
 
 
-total = implements(np.sum)(reduction(np.add))
-implements(np.prod)(reduction(np.multiply))
-implements(np.max, np.amax)(reduction(np.maximum))
-implements(np.min, np.amin)(reduction(np.minimum))
-implements(np.any)(reduction(np.logical_or, bool))
-implements(np.all)(reduction(np.logical_and, bool))
+total = either(np.sum)(reduction(np.add))
+either(np.prod)(reduction(np.multiply))
+either(np.max, np.amax)(reduction(np.maximum))
+either(np.min, np.amin)(reduction(np.minimum))
+either(np.any)(reduction(np.logical_or, bool))
+either(np.all)(reduction(np.logical_and, bool))
 
 
-@implements(np.count_nonzero)
+@either(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
-    return total(asarray(a).astype(bool), axis, np.intp, keepdims)
+    return total(arrayed(a).astype(bool), axis, np.intp, keepdims)
 
 
-def _count(a: Tracer, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
+def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> AnyArray:
+    is_live = type(a) is Live
     if where is True:
-        return np.intp(shapes.size(a, axis))
-    return total(shapes.broadcast_to(where, a.shape), axis, np.intp, keepdims)
+        size = live.count(a, axis) if is_live else shapes.size(a, axis)
+        return np.intp(size) if type(size) is int else size.astype(np.intp)
+    mask = np.ones_like(a, bool) & where if is_live else shapes.broadcast_to(where, a.shape)
+    return total(mask, axis, np.intp, keepdims)
 
 
 def _divide(x: Tracer, count: Array) -> Tracer:
@@ -55,7 +67,7 @@ def _divide(x: Tracer, count: Array) -> Tracer:
     return (x / (count.astype(x.dtype) if x.dtype.char in "fF" else count)).astype(x.dtype)
 
 
-@implements(np.mean)
+@either(np.mean)
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -63,11 +75,11 @@ def mean(
     keepdims: bool = False,
     where: ArrayLike = True,
 ) -> Tracer:
-    a = asarray(a)
-    final = dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype
-    running = np.float32 if dtype is None and dtypes.is_half(a.dtype) else final
-    summed = total(a, axis, running, keepdims, where=where)
-    return _divide(summed, _count(a, axis, keepdims, where)).astype(final)
+    x = arrayed(a)
+    final = dtype if dtype is not None else np.float64 if x.dtype.kind in "biu" else x.dtype
+    running = np.float32 if dtype is None and dtypes.is_half(x.dtype) else final
+    summed = total(x, axis, running, keepdims, where=where)
+    return _divide(summed, _count(x, axis, keepdims, where)).astype(final)
 
 
 def squared_modulus(x: Array) -> Array:
@@ -79,7 +91,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     centre = mean
 
     def function(
-        a: ArrayLike,
+        a: AnyArray,
         axis: Axes = None,
         dtype: DTypeLike = None,
         ddof: float | None = None,
@@ -90,7 +102,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     ) -> Tracer:
         if ddof is not None and correction is not None:
             raise ArgumentError("ddof and correction are the same thing; give one")
-        a, lost = asarray(a), next(x for x in (ddof, correction, 0) if x is not None)
+        a, lost = arrayed(a), next(x for x in (ddof, correction, 0) if x is not None)
         dtype = float if dtype is None and a.dtype.kind in "biu" else dtype
         has_nan = skips_nan and a.dtype.kind in "fc"
         where = ~np.isnan(a) & where if has_nan else where
@@ -104,14 +116,14 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     return function
 
 
-implements(np.var)(spread(is_rooted=False, skips_nan=False))
-implements(np.std)(spread(is_rooted=True, skips_nan=False))
+either(np.var)(spread(is_rooted=False, skips_nan=False))
+either(np.std)(spread(is_rooted=True, skips_nan=False))
 
 
-@implements(np.ptp)
+@either(np.ptp)
 def ptp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
-    a = asarray(a)
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+    x = arrayed(a)
+    return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
 
 
 def _position_of_best(better: str) -> Callable[..., Tracer]:
@@ -135,13 +147,14 @@ implements(np.argmin)(_position_of_best("less"))
 
 def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
     def accumulate(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Tracer:
-        return ufunc_methods.accumulate(ufunc, *shapes.along(a, axis), dtype)
+        scan = live.accumulate if type(a) is Live else ufunc_methods.accumulate
+        return scan(ufunc, *shapes.along(a, axis), dtype)
 
     return accumulate
 
 
-implements(np.cumsum)(_running(np.add))
-implements(np.cumprod)(_running(np.multiply))
+either(np.cumsum)(_running(np.add))
+either(np.cumprod)(_running(np.multiply))
 
 
 def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:

@@ -8,26 +8,28 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes, on_axis
 from nbx.library.numpy.ufuncs import result_order
-from nbx.library.typing import ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
 
 
-@implements(np.shape)
+@makes(np.shape)
 def shape(a: ArrayLike) -> tuple[int, ...]:
-    return asarray(a).shape
+    return arrayed(a).shape
 
 
-@implements(np.ndim)
+@makes(np.ndim)
 def ndim(a: ArrayLike) -> int:
-    return asarray(a).ndim
+    return arrayed(a).ndim
 
 
-@implements(np.size)
+@makes(np.size)
 def size(a: ArrayLike, axis: Axes = None) -> int:
     return math.prod(shape(a)[n] for n in convert.axes(axis, ndim(a)))
 
@@ -69,21 +71,17 @@ def ravel(a: ArrayLike, order: str = "C") -> Tracer:
     return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
 
 
-def along(a: ArrayLike, axis: int | None) -> tuple[Tracer, int]:
+def along(a: AnyArray, axis: int | None) -> tuple[AnyArray, int]:
     """An array and one of its axes. None means the array laid out flat."""
-    a = ravel(a) if axis is None or not ndim(a) else asarray(a)
-    return a, convert.axis(0 if axis is None else axis, a.ndim)
+    x = arrayed(a)
+    if axis is None or not x.ndim:
+        x = np.ravel(x) if type(x) is Live else ravel(x)
+    return x, convert.axis(0 if axis is None else axis, x.ndim)
 
 
-def cut(
-    a: ArrayLike,
-    axis: int,
-    start: int | None = None,
-    stop: int | None = None,
-    step: int | None = None,
-) -> Tracer:
+def cut(a: ArrayLike, axis: int, start: int | None = None, stop: int | None = None) -> AnyArray:
     """A slice along one axis."""
-    return asarray(a)[(*[slice(None)] * axis, slice(start, stop, step))]
+    return arrayed(a)[on_axis(axis, slice(start, stop))]
 
 
 def sizes(x: ArrayLike, role: str) -> np.ndarray:
@@ -143,17 +141,14 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Tracer:
     dropped = [n for n in convert.axes(axis, len(sizes)) if axis is not None or sizes[n] == 1]
     if any(sizes[n] != 1 for n in dropped):
         raise ShapeError(f"cannot squeeze axis {axis} of shape {sizes}, as its size is not 1")
-    return (
-        reshape(a, [size for n, size in enumerate(sizes) if n not in dropped])
-        if dropped
-        else convert.asarray(a)
-    )
+    kept = [size for n, size in enumerate(sizes) if n not in dropped]
+    return reshape(a, kept) if dropped else asarray(a)
 
 
-@implements(np.flip)
+@makes(np.flip)
 def flip(m: ArrayLike, axis: Axes = None) -> Tracer:
-    flipped = convert.axes(axis, ndim(m))
-    return asarray(m)[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(ndim(m)))]
+    axes = convert.axes(axis, ndim(m))
+    return arrayed(m)[tuple(slice(None, None, -1 if n in axes else None) for n in range(ndim(m)))]
 
 
 @implements(np.broadcast_to)
@@ -169,11 +164,10 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[Tracer, ...]:
     return tuple(x if x.shape == common else broadcast_to(x, common) for x in map(asarray, args))
 
 
-def _at_least(rank: int, a: ArrayLike) -> Tracer:
-    a = asarray(a)
-    if a.ndim >= rank:
-        return a
-    return _at_least(rank, a[..., None] if a.ndim == 2 else a[None])
+def _at_least(rank: int, a: ArrayLike) -> AnyArray:
+    if (x := arrayed(a)).ndim >= rank:
+        return x
+    return _at_least(rank, x[..., None] if x.ndim == 2 else x[None])
 
 
 def _each_at_least(rank: int) -> Callable[..., Tracer | tuple[Tracer, ...]]:
@@ -185,7 +179,7 @@ def _each_at_least(rank: int) -> Callable[..., Tracer | tuple[Tracer, ...]]:
 
 
 for _rank in (1, 2, 3):
-    implements(getattr(np, f"atleast_{_rank}d"))(_each_at_least(_rank))
+    makes(getattr(np, f"atleast_{_rank}d"))(_each_at_least(_rank))
 
 
 @implements(np.concatenate)
@@ -229,15 +223,15 @@ def stack(
     return concatenate(pieces, axis, dtype, casting)
 
 
-@implements(np.vstack)
-def vstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
-    return concatenate([_at_least(2, x) for x in tup], 0, dtype, casting)
+@makes(np.vstack)
+def vstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: Any = "same_kind") -> Array:
+    return np.concatenate([_at_least(2, x) for x in tup], 0, dtype=dtype, casting=casting)
 
 
-@implements(np.hstack)
-def hstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
+@makes(np.hstack)
+def hstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: Any = "same_kind") -> Array:
     pieces = [_at_least(1, x) for x in tup]
-    return concatenate(pieces, min(1, pieces[0].ndim - 1), dtype, casting)
+    return np.concatenate(pieces, min(1, pieces[0].ndim - 1), dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -245,6 +239,6 @@ def dstack(tup: Sequence[ArrayLike]) -> Tracer:
     return concatenate([_at_least(3, x) for x in tup], 2)
 
 
-@implements(np.column_stack)
-def column_stack(tup: Sequence[ArrayLike]) -> Tracer:
-    return concatenate([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in tup], 1)
+@makes(np.column_stack)
+def column_stack(tup: Sequence[ArrayLike]) -> Array:
+    return np.concatenate([_at_least(2, x).T if ndim(x) < 2 else arrayed(x) for x in tup], 1)

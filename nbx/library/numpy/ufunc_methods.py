@@ -12,6 +12,7 @@ from nbx.ir.graph import Value
 from nbx.ir.scalar import table
 from nbx.library.numpy import indexing
 from nbx.library.numpy.live import indexing as live
+from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import check_exponents, checked_mask, loop_for, result_order, spelling
 from nbx.library.typing import ArrayLike, Axes, DTypeLike
 from nbx.ops import indexed, joins, reductions, segments, views
@@ -27,10 +28,11 @@ REORDERABLE = frozenset(
 )
 
 
-@implements("outer")
+@makes("outer")
 def outer(ufunc: np.ufunc, x: ArrayLike, y: ArrayLike, out: Any = None, **keywords: Any) -> Any:
-    x, y = convert.asarray(x), convert.asarray(y)[...]
-    return ufunc(x[(..., *[None] * y.ndim)], y, **keywords, **({"out": out} if out else {}))
+    left, right = arrayed(x), arrayed(y)[...]
+    left = left[(..., *[None] * right.ndim)]
+    return ufunc(left, right, **keywords, **({"out": out} if out else {}))
 
 
 def _folding(ufunc: np.ufunc, x: Tracer, dtype: DTypeLike) -> tuple[np.dtype, reductions.Reducer]:

@@ -10,6 +10,7 @@ import numpy as np
 from nbx.errors import ShapeError
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import implements
+from nbx.library.numpy.methods import conjugate
 from nbx.tracing import adoption, convert, dispatch, tracer, trees
 from nbx.tracing.slices import chunks
 from nbx.tracing.slices.chunks import Chunk, Chunks
@@ -168,11 +169,6 @@ def _ufunc(ufunc: np.ufunc, *inputs: Any, out: Any = (), **options: Any) -> Any:
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-@implements("outer", anywhere=True)
-def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
-    return ufunc(np.asarray(x) if type(x) is list else x[(..., *[None] * np.ndim(y))], y, **options)
-
-
 def _astype(x: Live, dtype: Any, *args: Any, copy: bool = True, **options: Any) -> Live:
     if not copy and dtype == x.dtype:
         return x
@@ -186,10 +182,6 @@ def _part(name: str, x: Live) -> Live:
     return x.rearranged(getattr(x.base, name), range(x.ndim), move)
 
 
-def _conjugate(x: Live) -> Any:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
-
-
 implements(np.real)(lambda val: _part("real", val))
 implements(np.imag)(lambda val: _part("imag", val))
 ATTRIBUTES.update(
@@ -198,6 +190,6 @@ ATTRIBUTES.update(
     astype=lambda x: functools.partial(_astype, x),
     clip=lambda x: functools.partial(broadcasting, lambda y, *a, **k: y.clip(*a, **k), x),
     copy=lambda x: functools.partial(np.copy, x),
-    conj=lambda x: functools.partial(_conjugate, x),
-    conjugate=lambda x: functools.partial(_conjugate, x),
+    conj=lambda x: functools.partial(conjugate, x),
+    conjugate=lambda x: functools.partial(conjugate, x),
 )

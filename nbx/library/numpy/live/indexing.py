@@ -55,12 +55,8 @@ def _is_basic(item: Any) -> bool:
     return is_integer or item is None or item is ... or type(item) is slice
 
 
-def _is_mask(item: Any) -> bool:
-    return type(item) in (Tracer, Live) and item.dtype == bool
-
-
 def _is_traced_mask(item: Any) -> bool:
-    return _is_mask(item) and (type(item) is Live or (item.size > 0 and item.known() is None))
+    return keys.is_mask(item) and (type(item) is Live or (item.size > 0 and item.known() is None))
 
 
 def _is_traced_slice(item: Any) -> bool:
@@ -85,29 +81,19 @@ def _is_live_slice(item: Any, size: int) -> bool:
     return Speculation.current().has_overhangs
 
 
-def _width(item: Any) -> int:
-    """How many axes an item takes."""
-    return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
-
-
 def _expanded(key: Any, rank: int) -> list[Any]:
     """With a slice for each axis that is left out. An ellipsis that stands for none is kept."""
     items = list(map(_item, key if isinstance(key, tuple) else (key,)))
-    dots, used = [n for n, x in enumerate(items) if x is ...], sum(map(_width, items))
-    if len(dots) > 1:
-        raise IndexingError("an index can have only one ellipsis (...)")
-    if used > rank:
-        raise IndexingError(f"too many indices for an array of {rank} axes: {used} were given")
-    at = dots[0] if dots else len(items)
-    return items if used == rank else [*items[:at], *[_ALL] * (rank - used), *items[at + 1 :]]
+    spare = keys.spare_axes(items, rank)
+    at = next((n for n, x in enumerate(items) if x is ...), len(items))
+    return items if not spare else [*items[:at], *[_ALL] * spare, *items[at + 1 :]]
 
 
-def _picking(items: Sequence[Any]) -> tuple[list[int], int]:
-    """The integers and arrays among some items, and where their axes go in the result."""
-    found = [n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)]
-    if not found or found[-1] - found[0] >= len(found):
-        return found, 0
-    return found, sum(x is not ... for x in items[: found[0]])
+def _place_of_picks(items: Sequence[Any]) -> int:
+    """Where the axes of the integers and arrays among some items go in the result."""
+    found = keys.advanced(items)
+    is_together = found and found[-1] - found[0] < len(found)
+    return sum(x is not ... for x in items[: found[0]]) if is_together else 0
 
 
 class _Masked:
@@ -120,7 +106,7 @@ class _Masked:
             (*before, *covered, *items[place + 1 :])
         ]
         self.axis = axis = sum(y is None or type(y) is slice for y in before)
-        self.at, axes = _picking(items)[1], range(axis, axis + len(covered))
+        self.at, axes = _place_of_picks(items), range(axis, axis + len(covered))
         given = self.view, mask if mask.ndim else mask[None]
         operands = Operands(given, [range(self.view.ndim), axes], axes, IndexingError)
         self.windows, parts = operands.windows, chunks.whole(operands.windows)
@@ -177,7 +163,7 @@ class _Located:
         kept: list[Window | None] = []
         axes = iter(enumerate(self.base.shape))
         for item in items:
-            axis, size = next(axes) if _width(item) else (-1, 0)
+            axis, size = next(axes) if keys.width(item) else (-1, 0)
             window = own.get(axis)
             if type(item) is slice and (window or _is_traced_slice(item)):
                 whole = window or Window.of(size, size)
@@ -185,10 +171,10 @@ class _Located:
                 item = _ALL
             elif item is None or type(item) is slice:
                 kept.append(None)
-            elif _width(item) and (window or self.is_gathered):
+            elif keys.width(item) and (window or self.is_gathered):
                 item = _position(item, window or Window.of(size, size))
             self.key.append(item)
-        rank, self.at = max((y.ndim for y in arrays), default=0), _picking(items)[1]
+        rank, self.at = max((y.ndim for y in arrays), default=0), _place_of_picks(items)
         self.windows = {n + rank * (n >= self.at): y for n, y in enumerate(kept) if y}
         self.places = [n for n, item in enumerate(items) if not _is_basic(item)]
         self.arrays = [self.key[n] for n in self.places]
@@ -254,12 +240,12 @@ class _Located:
 def _without_masks(x: AnyArray, items: Sequence[Any]) -> list[Any]:
     found: list[Any] = []
     for item in items:
-        if not _is_mask(item):
+        if not keys.is_mask(item):
             found.append(item)
         elif not item.ndim:
             raise x.refusal() if type(x) is Live else IndexingError("index with a 0-d mask alone")
         else:
-            axis = sum(map(_width, found))
+            axis = sum(map(keys.width, found))
             # Indexing by it alone checks its shape.
             _Masked(x, [*[_ALL] * axis, item], axis)
             found += map(arrayed, np.nonzero(item))

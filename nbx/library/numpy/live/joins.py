@@ -10,13 +10,13 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import (
     AnyArray,
-    along,
     arrayed,
     base_of,
     implements,
     on_axis,
     sizes_of,
 )
+from nbx.library.numpy.shapes import along
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, ranges, tracer
@@ -110,48 +110,9 @@ def _end_to_end(pieces: Sequence[AnyArray], axis: int, options: dict[str, Any]) 
     return computed(read, {axis: Window.of(end, table.shape[0], is_bulk)})
 
 
-def _at_least(rank: int, x: Any) -> AnyArray:
-    return (x := arrayed(x))[(*[None] * (rank - x.ndim), ...)]
-
-
 @implements(np.stack, anywhere=True)
 def _stack(arrays: Sequence[Any], axis: int = 0, **options: Any) -> Any:
     return concatenate([np.expand_dims(arrayed(x), axis) for x in arrays], axis, **options)
-
-
-@implements(np.hstack, anywhere=True)
-def _hstack(tup: Sequence[Any], **options: Any) -> Any:
-    pieces = [_at_least(1, x) for x in tup]
-    return concatenate(pieces, min(1, pieces[0].ndim - 1), **options)
-
-
-@implements(np.vstack, anywhere=True)
-def _vstack(tup: Sequence[Any], **options: Any) -> Any:
-    return concatenate([_at_least(2, x) for x in tup], 0, **options)
-
-
-@implements(np.column_stack, anywhere=True)
-def _column_stack(tup: Sequence[Any]) -> Any:
-    return concatenate(
-        [x if x.ndim > 1 else _at_least(1, x)[:, None] for x in map(arrayed, tup)], 1
-    )
-
-
-@implements(np.append, anywhere=True)
-def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return concatenate([arr, values], axis)
-
-
-@implements(np.take, anywhere=True)
-def _take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
-    (a, axis), index = along(a, axis), arrayed(indices)
-    if mode not in ("raise", "wrap", "clip") or index.dtype.kind not in "biu":
-        return NotImplemented
-    index, size = index.astype(np.intp), sizes_of(a)[axis]
-    index = (
-        index % size if mode == "wrap" else np.clip(index, 0, size - 1) if mode == "clip" else index
-    )
-    return a[on_axis(axis, index)].copy()
 
 
 @implements(np.roll)
@@ -214,8 +175,3 @@ def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     if convert.value(lengths[0]) is convert.value(lengths[1]):
         return a[on_axis(axis, mask)]
     return a[on_axis(axis, np.flatnonzero(mask))]
-
-
-@implements(np.extract, anywhere=True)
-def _extract(condition: Any, arr: Any) -> Any:
-    return compress(np.ravel(arrayed(condition)), arr)

@@ -8,7 +8,8 @@ import numpy as np
 from nbx.errors import ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
-from nbx.library.numpy.live.table import AnyArray, along, arrayed, implements, on_axis
+from nbx.library.numpy.live.table import AnyArray, arrayed, implements, on_axis
+from nbx.library.numpy.shapes import along
 from nbx.ops.elementwise import full
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.slices import chunks

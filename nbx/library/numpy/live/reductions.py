@@ -12,7 +12,8 @@ from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.blockwise import kept
-from nbx.library.numpy.live.table import AnyArray, along, arrayed, implements, on_axis, sizes_of
+from nbx.library.numpy.live.table import AnyArray, arrayed, implements
+from nbx.library.numpy.shapes import along
 from nbx.library.numpy.ufunc_methods import REORDERABLE
 from nbx.library.typing import Axes, DTypeLike
 from nbx.ops import views
@@ -49,10 +50,9 @@ def _identity(ufunc: np.ufunc, dtype: np.dtype) -> np.ndarray:
     return np.array(complex(far, far) if dtype.kind == "c" else far, dtype)
 
 
-def _count(x: AnyArray, axis: Axes, keepdims: bool = False, where: Any = True) -> Any:
-    if where is not True:
-        return np.sum(np.ones_like(x, bool) & where, axis, keepdims=keepdims)
-    sizes = [sizes_of(x)[n] for n in convert.axes(axis, x.ndim)]
+def count(x: Live, axis: Axes) -> Any:
+    """How many elements lie along some axes."""
+    sizes = [x.sizes[n] for n in convert.axes(axis, x.ndim)]
     return functools.reduce(np.multiply, sizes[1:], sizes[0]) if sizes else 1
 
 
@@ -73,7 +73,7 @@ def reduce(
     if ufunc.identity is None and initial is NO_VALUE:
         if where is not True:
             raise ShapeError(f"{ufunc.__name__} has no identity, so with where= pass initial= too")
-        if is_empty := ranges.beyond(convert.value(_count(x, axis)), 1, 2**63):
+        if is_empty := ranges.beyond(convert.value(count(x, axis)), 1, 2**63):
             message = f"an empty slice or selection has no {ufunc.__name__}; pass initial="
             current().check(is_empty, ShapeError, message)
     x = x if where is True else np.where(where, x, _identity(ufunc, final)[()])
@@ -100,94 +100,10 @@ def _reduced(ufunc: np.ufunc, x: Live, axes: tuple[int, ...]) -> AnyArray:
     return kept(computed(total, left)) if left else tracer.array(total({}))
 
 
-def _reduction(ufunc: np.ufunc, fixed: DTypeLike = None, skips_nan: bool = False) -> Any:
-    def function(a: Live, axis: Axes = None, dtype: DTypeLike = fixed, **options: Any) -> Any:
-        if "out" in options:
-            return NotImplemented
-        if skips_nan:
-            options["where"] = _numbers(a, options.get("where", True))
-        return reduce(ufunc, a, axis, dtype, **options)
-
-    return function
-
-
-def _numbers(a: Live, where: Any) -> Any:
-    return ~np.isnan(a) & where if a.dtype.kind in "fc" else where
-
-
-implements(np.sum)(_reduction(np.add))
-implements(np.prod)(_reduction(np.multiply))
-implements(np.nansum)(_reduction(np.add, skips_nan=True))
-implements(np.nanprod)(_reduction(np.multiply, skips_nan=True))
-implements(np.max, np.amax)(_reduction(np.maximum))
-implements(np.min, np.amin)(_reduction(np.minimum))
-implements(np.nanmax)(_reduction(np.fmax))
-implements(np.nanmin)(_reduction(np.fmin))
-implements(np.any)(_reduction(np.logical_or, bool))
-implements(np.all)(_reduction(np.logical_and, bool))
-
-
-@implements(np.count_nonzero)
-def _count_nonzero(a: Live, axis: Axes = None, keepdims: bool = False) -> Any:
-    return a.astype(bool).sum(axis, keepdims=keepdims)
-
-
-@implements(np.ptp)
-def _ptp(a: Live, axis: Axes = None, keepdims: bool = False) -> Any:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-
-
-@implements(np.mean)
-def _mean(
-    a: Live, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, where: Any = True
-) -> Any:
-    final = np.ones(1, a.dtype).mean(dtype=dtype).dtype
-    running = dtypes.widened(np.dtype(final))
-    total = reduce(np.add, a, axis, running, keepdims, where=where)
-    return (total / np.float64(1) / _count(a, axis, keepdims, where)).astype(final)
-
-
-@implements(np.nanmean)
-def _nanmean(
-    a: Live, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, where: Any = True
-) -> Any:
-    return _mean(a, axis, dtype, keepdims, _numbers(a, where))
-
-
-def _spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Any]:
-    def function(
-        a: Live,
-        axis: Axes = None,
-        dtype: DTypeLike = None,
-        ddof: Any = 0,
-        keepdims: bool = False,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = 0,
-    ) -> Any:
-        where = _numbers(a, where) if skips_nan else where
-        gap = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
-        squares = gap.real**2 + gap.imag**2 if gap.dtype.kind == "c" else gap**2
-        final = np.ones(2, a.dtype).var(dtype=dtype).dtype
-        total = reduce(np.add, squares, axis, np.result_type(final, "f4"), keepdims, where=where)
-        freedom = np.maximum(_count(a, axis, keepdims, where) - ddof - correction, 0)
-        found = total / np.float64(1) / freedom
-        found = np.where(freedom > 0, found, np.nan)[()] if skips_nan else found
-        return (np.sqrt(found) if is_rooted else found).astype(final)
-
-    return function
-
-
-implements(np.var)(_spread(is_rooted=False, skips_nan=False))
-implements(np.std)(_spread(is_rooted=True, skips_nan=False))
-implements(np.nanvar)(_spread(is_rooted=False, skips_nan=True))
-implements(np.nanstd)(_spread(is_rooted=True, skips_nan=True))
-
-
 @implements(np.average)
 def _average(a: Live, axis: int | None = None, weights: Any = None, keepdims: bool = False) -> Any:
     if weights is None:
-        return _mean(a, axis, keepdims=keepdims)
+        return a.mean(axis, keepdims=keepdims)
     if (w := arrayed(weights)).ndim != a.ndim:
         if w.ndim != 1 or not isinstance(axis, int):
             return NotImplemented
@@ -246,35 +162,3 @@ def accumulate(ufunc: np.ufunc, array: Live, axis: int = 0, dtype: DTypeLike = N
         return ufunc.accumulate(block, axis, dtype).value  # type: ignore[attr-defined]
 
     return Live(tracer.array(chunks.built(own, prefixes, is_one_chunk=True)), own, is_own=True)
-
-
-implements(np.cumsum)(lambda a, axis=None, dtype=None: accumulate(np.add, *along(a, axis), dtype))
-implements(np.cumprod)(
-    lambda a, axis=None, dtype=None: accumulate(np.multiply, *along(a, axis), dtype)
-)
-
-
-@implements(np.diff, anywhere=True)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    a, axis = along(a, axis)
-    if (n := convert.integer(n, "n")) <= 0:
-        return a if not n else NotImplemented
-    if prepend is not None or append is not None:
-        slab = views.with_axis(sizes_of(a), axis, 1)
-        pieces = (arrayed(x) for x in (prepend, a, append) if x is not None)
-        a = np.concatenate([x if x.ndim else np.broadcast_to(x, slab) for x in pieces], axis)
-    a = a.stored() if chunks.is_bulk(a.windows) else a
-    subtract: Any = np.not_equal if a.dtype == bool else np.subtract
-    for _ in range(n):
-        a = subtract(a[on_axis(axis, slice(1, None))], a[on_axis(axis, slice(-1))])
-    return a
-
-
-@implements(np.trapezoid, anywhere=True)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y, n = along(y, axis)
-    if x is not None and (x := arrayed(x)).ndim == 1:
-        dx = np.diff(x)[(..., *[None] * (y.ndim - 1 - n))]
-    elif x is not None:
-        dx = np.diff(x, axis=axis)
-    return np.sum(dx * (y[on_axis(n, slice(1, None))] + y[on_axis(n, slice(-1))]) / 2.0, axis)

@@ -11,7 +11,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy import models
-from nbx.library.numpy.live.table import AnyArray, arrayed, implements
+from nbx.library.numpy.live.table import implements
 from nbx.library.typing import Axes, DTypeLike
 from nbx.ops import indexed
 from nbx.ops.elementwise import apply
@@ -23,21 +23,6 @@ from nbx.tracing.slices.windows import INT, Window, number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.storage import Lens
-
-implements(np.ndim)(lambda a: a.ndim)
-implements(np.shape)(lambda a: a.shape)
-implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
-implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
-
-
-@implements(np.size)
-def _size(a: Live, axis: Axes = None) -> Any:
-    return math.prod(a.shape[n] for n in convert.axes(axis, a.ndim))
-
-
-@implements(np.result_type, anywhere=True)
-def _result_type(*arrays_and_dtypes: Any) -> np.dtype:
-    return np.result_type(*(x.dtype if type(x) is Live else x for x in arrays_and_dtypes))
 
 
 @implements(np.asarray, np.asanyarray, anywhere=True)
@@ -76,37 +61,12 @@ def _expand_dims(a: Live, axis: Axes) -> Live:
     return a.expanded(convert.axes(axis, a.ndim + count), count)
 
 
-implements(np.atleast_1d)(lambda x, /: x)
-implements(np.atleast_2d)(lambda x, /: x if x.ndim > 1 else x[None])
-
-
 @implements(np.squeeze)
 def _squeeze(a: Live, axis: Axes = None) -> Any:
     axes = convert.axes(axis, a.ndim)
     if any(n in a.windows or a.base.shape[n] != 1 for n in axes):
         raise a.refusal()
     return a[tuple(0 if n in axes else slice(None) for n in range(a.ndim))]
-
-
-@implements(np.flip)
-def _flip(m: Live, axis: Axes = None) -> Live:
-    axes = convert.axes(axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if n in axes else None) for n in range(m.ndim))]
-
-
-implements(np.flipud)(lambda m: _flip(m, 0))
-implements(np.fliplr)(lambda m: _flip(m, 1))
-
-
-@implements(np.ix_, anywhere=True)
-def _ix(*args: Any) -> tuple[AnyArray, ...]:
-    vectors = [np.flatnonzero(x) if x.dtype == bool else x for x in map(arrayed, args)]
-    if any(x.ndim != 1 for x in vectors):
-        raise ShapeError("np.ix_ takes flat sequences")
-    axes = range(len(vectors))
-    return tuple(
-        x[tuple(slice(None) if m == n else None for m in axes)] for n, x in enumerate(vectors)
-    )
 
 
 @implements(np.ravel)

@@ -31,9 +31,9 @@ def implements(*keys: Any, anywhere: bool = False) -> Callable[[F], F]:
     return register
 
 
-def makes(*keys: Any) -> Callable[[F], F]:
+def makes(*keys: Any, anywhere: bool = True) -> Callable[[F], F]:
     """Register a function that takes ordinary operands and live ones alike."""
-    return lambda function: implements(*keys, anywhere=True)(dispatch.implements(*keys)(function))
+    return lambda f: implements(*keys, anywhere=anywhere)(dispatch.implements(*keys)(f))
 
 
 def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -63,13 +63,6 @@ def base_of(x: Live | Tracer) -> Tracer:
 def sizes_of(x: Live | Tracer) -> tuple[Any, ...]:
     """Its shape. Unlike the user's, it is never worth a new trace to know."""
     return x.sizes if isinstance(x, Live) else x.shape
-
-
-def along(a: Any, axis: int | None) -> tuple[AnyArray, int]:
-    """An array and one of its axes. None means the array laid out flat."""
-    a = arrayed(a)
-    a = np.ravel(a) if axis is None or not a.ndim else a
-    return a, convert.axis(axis or 0, a.ndim)
 
 
 def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
