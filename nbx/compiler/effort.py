@@ -8,15 +8,11 @@ from typing import NamedTuple
 from nbx.compiler.fusion import Group
 from nbx.compiler.rows.each import Each
 from nbx.ir.graph import Node, Value, nodes_behind
-from nbx.ops.base import Fusible
+from nbx.ops.base import Fusible, Primitive
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import Map
-from nbx.ops.fourier import Fft
 from nbx.ops.host_calls import CallOut
 from nbx.ops.indexed import Update
-from nbx.ops.products import Contract, Conv
-from nbx.ops.reductions import Fold
-from nbx.ops.segments import SegmentSum
 
 _MOVES = frozenset("cast where real imag complex positive stop_gradient".split())
 
@@ -62,10 +58,5 @@ def _of_anchor(node: Node) -> float:
         return math.nan
     if isinstance(op, Update) or not first or first.dtype.kind not in "fc":
         return 0
-    if isinstance(op, Contract):
-        return 2 * op.positions(node)
-    if isinstance(op, Conv):
-        return 2 * size * math.prod(node.operands[1].shape[-len(op.windows) - 2 : -1])
-    if isinstance(op, Fft):
-        return 5 * min(first.size, size) * math.log2(op.length)
-    return first.size if isinstance(op, Fold | SegmentSum) else math.nan
+    assert isinstance(op, Primitive)
+    return op.flops(node)

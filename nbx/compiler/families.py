@@ -12,6 +12,7 @@ import numpy as np
 from nbx.compiler.fusion import Group
 from nbx.ir import dtypes
 from nbx.ir.builder import Builder
+from nbx.ir.expr import postorder
 from nbx.ir.graph import Node, Op, Value
 from nbx.ir.index import Index, Mask, Point, Var
 from nbx.ir.scalar.elements import Element, part_dtypes
@@ -43,16 +44,11 @@ class Member:
         return value.type, self.homes.setdefault(self._all_homes[value], len(self.homes))
 
     def _visit(self, root: Value) -> None:
-        names, stack = self._names, [root]
-        while stack:
-            value = stack[-1]
-            if value in names:
-                stack.pop()
-            elif value in self.group.reads or not value.node:
+        names, reads = self._names, self.group.reads
+        for value in postorder(root, names, lambda x: () if x in reads else x.operands):
+            if value in reads or not value.node:
                 names[value] = len(names)
-                self._parts.append(self._stored(value) if value in self.group.reads else value.type)
-            elif pending := [x for x in value.node.operands if x not in names]:
-                stack += reversed(pending)
+                self._parts.append(self._stored(value) if value in reads else value.type)
             else:
                 node = value.node
                 self.nodes.append(node)

@@ -293,8 +293,7 @@ def _share(node: Node, operand: Value, use: Use) -> int:
 
 def _unset(x: Value) -> Value | None:
     """The scalar that it repeats, if it is an array with no contents."""
-    source = x.node.operands[0] if x.node and isinstance(x.op, View) else None
-    return source if source and isinstance(source.op, Unset) else None
+    return x.operands[0] if isinstance(x.op, View) and isinstance(x.operands[0].op, Unset) else None
 
 
 def _own_cost(node: Node) -> int:

@@ -101,9 +101,4 @@ def outside(base: Shape, region: View) -> Iterable[View] | None:
         for side in (range(span.start), range(span.stop, base[axis]))
         if side
     )
-    return [
-        views.affine(
-            tuple(map(len, box)), [views.along(n, len(base), s.start) for n, s in enumerate(box)]
-        )
-        for box in boxes
-    ]
+    return list(map(views.box, boxes))

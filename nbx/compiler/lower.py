@@ -72,7 +72,8 @@ class Lowering:
             if op.combine:
                 name, _, alone = op.combine.partition(" ")
                 dtype = group.value.dtype
-                operands = [cast(place.load(b, at), dtype), *[element] * (not alone)]
+                old = cast(place.load(b, at), dtype)
+                operands = [old] if alone else [old, element]
                 element = cast(table.evaluate(name, operands, dtype, dtype), place.dtype)
         place.store(b, at, element)
 

@@ -25,8 +25,7 @@ def boxes(group: Group) -> list[View]:
         range(max(0, *(x[0] for x in widths)), size - max(0, *(x[1] for x in widths)))
         for size, *widths in zip(shape, *pads, strict=True)
     ]
-    starts = [views.along(axis, len(shape), span.start) for axis, span in enumerate(spans)]
-    inside = views.affine(tuple(map(len, spans)), starts)
+    inside = views.box(spans)
     if 2 * math.prod(inside.shape) < group.value.size:
         return []
     return [inside, *(hazards.outside(shape, inside) or ())]

@@ -23,14 +23,10 @@ def resolved(graph: Graph, target: Target) -> Graph:
             return make(op, operands)
         if op.callee.for_cuda is None and isinstance(target.machine, Cpu):
             return make(op, operands)
-        if (
-            isinstance(op, NativeMap)
-            and op.callee.for_cuda
-            and (symbol := target.link(op.callee.for_cuda))
-        ):
-            return op.on_device(symbol).apply(*operands)
-        return HostCall(
-            op.callee, operands[0].shape if isinstance(op, NativeMap) else op.batch_shape
-        ).apply(operands[0], *operands[HEAD:])
+        for_cuda = op.callee.for_cuda
+        if isinstance(op, NativeMap) and for_cuda and (symbol := target.link(for_cuda)):
+            return replace(op, symbol=symbol).apply(*operands)
+        batch = operands[0].shape if isinstance(op, NativeMap) else op.batch_shape
+        return HostCall(op.callee, batch).apply(operands[0], *operands[HEAD:])
 
     return Graph(graph.inputs, graph.inline(graph.inputs, remake))

@@ -11,7 +11,7 @@ from nbx.compiler.lower import Lowering
 from nbx.compiler.placement import Placement, place
 from nbx.compiler.rows import discovery, output_maps, row_kernel
 from nbx.compiler.rows.each import Each, OneKernel
-from nbx.ir.graph import Graph, Node, Value, copying, make, nodes_behind
+from nbx.ir.graph import Graph, Node, Value, nodes_behind, remade
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
 from nbx.kernels import native_calls
@@ -57,11 +57,8 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
 def _checked_first(graph: Graph, guard: Value, undone: Sequence[Value]) -> Graph:
     """A write that comes after the checks can go straight to the caller's array."""
     early = set(nodes_behind([guard, *undone], set(graph.inputs)))
-    copies = {x: x for x in graph.inputs}
-    for node in copying(sorted(graph.nodes, key=lambda node: node not in early)):
-        results = make(node.op, [copies[x] for x in node.operands])
-        copies.update(zip(node.results, results, strict=True))
-    return Graph(graph.inputs, tuple(copies[x] for x in graph.outputs))
+    nodes = sorted(graph.nodes, key=lambda node: node not in early)
+    return Graph(graph.inputs, remade(nodes, {x: x for x in graph.inputs}, graph.outputs))
 
 
 class _Planner:

@@ -129,9 +129,6 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
             raise AttributeError(f"a DeviceArray has no {name!r}; copy it with np.asarray first")
         return functools.partial(apply, method(name), self)
 
-    def nonzero(self) -> tuple[DeviceArray, ...]:
-        return apply(np.nonzero, self) if is_tracing() else device_indexing.nonzero(self)
-
     # Views that a trace has no layout for
 
     def _viewed(self, view: Callable[[np.ndarray], np.ndarray]) -> DeviceArray:
@@ -275,9 +272,6 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
 _OF_ONE_ARRAY: dict[object, Callable[[DeviceArray], object]] = {
     np.real: operator.attrgetter("real"),
     np.imag: operator.attrgetter("imag"),
-    np.nonzero: DeviceArray.nonzero,
-    np.where: DeviceArray.nonzero,
-    np.flatnonzero: lambda x: x.ravel().nonzero()[0],
 }
 
 

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.device.device_operations import apply
-from nbx.errors import IndexingError, ShapeError
+from nbx.errors import IndexingError
 from nbx.ir.graph import Shape
-from nbx.tracing import convert
 from nbx.tracing.adoption import DeviceBacked
-from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.tracer import Kind
 
 
 class Basic(NamedTuple):
@@ -67,23 +65,3 @@ def _is_list_of_bools(x: object) -> bool:
     return (
         type(x) is list and bool(x) and (type(x[0]) in (bool, np.bool_) or _is_list_of_bools(x[0]))
     )
-
-
-def nonzero(x: Any) -> tuple[Any, ...]:
-    """Only the count comes to the host."""
-    if not x.shape:
-        raise ShapeError("a 0-d array has no positions; use np.atleast_1d(x).nonzero()")
-    positions, count = apply(_positions, x)
-    return tuple(axis[:count] for axis in positions)
-
-
-def _positions(x: Tracer) -> tuple[list[Tracer], int]:
-    """For each axis, those of the true elements, and then padding. So no count compiles again."""
-    picked = (x != 0).ravel()
-    flat = convert.asarray(np.zeros(x.size + 1, np.intp))
-    flat[np.where(picked, picked.cumsum() - 1, x.size)] = np.arange(x.size)
-    positions: list[Tracer] = []
-    for size in reversed(x.shape):
-        flat, position = divmod(flat, max(size, 1))
-        positions.insert(0, position)
-    return positions, picked.sum().item()

@@ -1,5 +1,8 @@
 """The dtypes that arrays may have."""
 
+import functools
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -40,6 +43,14 @@ def is_number(type_: type) -> bool:
     """Whether it is the type of one of NumPy's scalars that is a number, and no bool."""
     is_scalar = issubclass(type_, np.generic)
     return issubclass(type_, np.number) or (is_scalar and type_.__name__ == "bfloat16")
+
+
+@functools.cache
+def limits(dtype: np.dtype) -> tuple[Any, Any]:
+    """The least and the greatest of a real dtype's values."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
 def native(dtype: np.dtype) -> np.dtype:

@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nbx.ir.index import Index, Mask
 
+T = TypeVar("T")
 BOOL = np.dtype(bool)
 
 
@@ -194,9 +195,9 @@ def holds(mask: Mask) -> Expr:
 
 
 def postorder(
-    root: Expr, known: Container[object], operands: Callable[[Expr], Sequence[Expr]]
-) -> Iterator[Expr]:
-    """Expressions under `root`, operands first. The caller adds each to `known` as it comes."""
+    root: T, known: Container[object], operands: Callable[[T], Sequence[T]]
+) -> Iterator[T]:
+    """What lies under `root`, operands first. The caller adds each to `known` as it comes."""
     stack = [root]
     while stack:
         if stack[-1] in known:

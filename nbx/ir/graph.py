@@ -65,6 +65,10 @@ class Value:
     def op(self) -> Op | None:
         return self.node.op if self.node else None
 
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.node.operands if self.node else ()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
@@ -130,6 +134,26 @@ def copying(nodes: Iterable[Node]) -> Iterator[Node]:
         _origin.set(before)
 
 
+Remake = Callable[[Op, list[Value]], Sequence[Value]]
+
+
+def remade(
+    nodes: Iterable[Node],
+    copies: dict[Value, Value],
+    wanted: Iterable[Value],
+    remake: Remake = make,
+) -> tuple[Value, ...]:
+    """Makes the nodes again from the `copies` of their operands, and gives those of the `wanted`.
+
+    Each result that has no copy yet gains one. `remake` may put something else in a node's place.
+    """
+    for node in copying(nodes):
+        results = remake(node.op, [copies.get(x, x) for x in node.operands])
+        for old, new in zip(node.results, results, strict=True):
+            copies.setdefault(old, new)
+    return tuple(copies.get(x, x) for x in wanted)
+
+
 def interned(graph: Graph) -> Graph:
     """One object for all equal bodies, so that the nodes which hold them can be shared too."""
     sharing = _sharing.get()
@@ -176,26 +200,15 @@ class Graph:
     def nodes(self) -> list[Node]:
         return nodes_behind(self.outputs, set(self.inputs))
 
-    def inline(
-        self,
-        arguments: Sequence[Value],
-        remake: Callable[[Op, list[Value]], Sequence[Value]] = make,
-    ) -> tuple[Value, ...]:
-        """The outputs for other inputs. `remake` may put something else in a node's place."""
+    def inline(self, arguments: Sequence[Value], remake: Remake = make) -> tuple[Value, ...]:
+        """The outputs for other inputs."""
         copies = dict(zip(self.inputs, arguments, strict=True))
-        for node in copying(self.nodes):
-            results = remake(node.op, [copies[x] for x in node.operands])
-            copies.update(zip(node.results, results, strict=True))
-        return tuple(copies[output] for output in self.outputs)
+        return remade(self.nodes, copies, self.outputs, remake)
 
     def detached(self) -> Graph:
         """A copy whose inputs are not the results of any node."""
         inputs = tuple(Value(*x.type) for x in self.inputs)
-        copies = dict(zip(self.inputs, inputs, strict=True))
-        for node in copying(self.nodes):
-            results = make(node.op, [copies[x] for x in node.operands])
-            copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in copies}
-        return Graph(inputs, tuple(copies[x] for x in self.outputs))
+        return Graph(inputs, self.inline(inputs))
 
     @staticmethod
     def of(function: Callable[..., Sequence[Value]], types: Iterable[Type]) -> Graph:

@@ -30,7 +30,8 @@ class _ByWords(Primitive):
     size: int
 
     takes_epilogue = False
-    infer, rereads = Compress.infer, Compress.rereads
+    reads_once = True
+    infer = Compress.infer
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ def _(op: SegmentSum, worker: Worker, operands: Sequence[Source], sink: Sink) ->
 class _OneByOne(Primitive):
     function: str
 
-    infer, positions, rereads = SegmentFold.infer, SegmentFold.positions, SegmentFold.rereads
+    reads_once = True
+    infer, positions = SegmentFold.infer, SegmentFold.positions
 
 
 @expand.register

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
@@ -38,6 +39,12 @@ class Primitive(Op):
 
     is_sequential: ClassVar[bool] = False
     """Whether it has much work for each row, and no way to share that among threads."""
+
+    reads_once: ClassVar[bool] = False
+    """Whether it reads each element of its operands just once, in its inner loop."""
+
+    uses_all: ClassVar[bool] = False
+    """Whether every element of its operands is sure to have a part in the results."""
 
     @property
     def has_effects(self) -> bool:
@@ -84,13 +91,18 @@ class Primitive(Op):
         """How many positions its kernel visits."""
         return node.results[0].size
 
+    def flops(self, node: Node) -> float:
+        """How many operations its kernel does on floats, for `profile`. NaN if that is unknown."""
+        return math.nan
+
     def read_with(self, operand: int) -> int:
         """The first operand that its kernel reads at the same times and positions as this one."""
         return operand
 
     def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
         """How many elements of an operand it computes, and whether outside its inner loop."""
-        return 2 * node.operands[operand].size, True
+        size = node.operands[operand].size
+        return (size, False) if self.reads_once else (2 * size, True)
 
     def varies(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         """Which results have a derivative, given which operands have."""
@@ -106,9 +118,10 @@ class Primitive(Op):
 
     def drops(self, node: Node) -> bool:
         """Whether some element of an operand may have no part in the results."""
-        return True
+        return not self.uses_all
 
-    def routes(self, node: Node) -> bool:
+    @property
+    def routes(self) -> bool:
         """Whether the one result is only picked, or summed, from the elements of the operands."""
         return False
 

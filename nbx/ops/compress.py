@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbx.ir.graph import Node, Type, Value
+from nbx.ir.graph import Type, Value
 from nbx.ops import indexed, joins, reductions, views
 from nbx.ops.base import Primitive
 from nbx.ops.elementwise import apply, cast, counter_dtype, full, iota
@@ -25,14 +25,13 @@ class Compress(Primitive):
 
     size: int
 
+    reads_once = True
+
     def __str__(self) -> str:
         return f"compress[{self.size}]"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type((*operands[0].shape[:-1], self.size), operands[0].dtype)]
-
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[operand].size, False
 
 
 @dataclass(frozen=True)

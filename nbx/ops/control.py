@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import or_
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from nbx.ops.elementwise import full
 
 T = TypeVar("T")
 
-STEP = Type((), np.dtype(np.int64))
+STEP, FLAG = Type((), np.dtype(np.int64)), Type((), np.dtype(bool))
 MOST_STEPS = 2**52
 """No loop lives to take more steps than this: they would last for weeks."""
 MOST_AFTER_FAILURE = 2**32
@@ -52,6 +53,18 @@ class Loop(Primitive):
         """The state, the scanned and the fixed."""
         first, last = self.carried, self.carried + self.scanned
         return operands[:first], operands[first:last], operands[last:]
+
+    def settled(
+        self, flags: Sequence[bool], step: Callable[[list[bool]], list[bool]], meet: Callable = or_
+    ) -> tuple[list[bool], list[bool]]:
+        """A fixed point: flags for the operands after any number of steps, and for the results."""
+        flags = list(flags)
+        while True:
+            results = step(flags)
+            state = list(map(meet, flags[: self.carried], results))
+            if state == flags[: self.carried]:
+                return flags, [*state, *results[self.carried :]]
+            flags[: self.carried] = state
 
     @property
     def stacks(self) -> bool:

@@ -36,7 +36,7 @@ class Decompose(Primitive):
     shape: Shape
     columns: int
 
-    runs_in_row = is_sequential = True
+    runs_in_row = reads_once = is_sequential = True
     takes_epilogue = False
 
     def __str__(self) -> str:
@@ -61,9 +61,6 @@ class Decompose(Primitive):
     def row(self, node: Node) -> Primitive | None:
         m, n = self.shape
         return self if node.operands[0].ndim > 2 and m * max(n, self.columns) <= _IN_ROW else None
-
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[0].size, False
 
 
 Routine = Literal["lu", "cholesky", "qr", "lower", "unit_lower"]

@@ -104,10 +104,12 @@ class Map(Fusible):
             return elements.cast(args[0], self.dtype)
         return table.evaluate(self.function, args, node.operands[0].dtype, self.dtype)
 
-    def drops(self, node: Node) -> bool:
+    @property
+    def routes(self) -> bool:
         return self.function in ("where", *EXTREMES)
 
-    routes = drops
+    def drops(self, node: Node) -> bool:
+        return self.routes
 
 
 def full(shape: Shape, fill: object, dtype: DTypeLike) -> Value:

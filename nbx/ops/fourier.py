@@ -1,5 +1,6 @@
 """Discrete Fourier transforms along one axis, with no normalisation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -31,6 +32,8 @@ class Fft(Primitive):
     axis: int
     length: int
 
+    uses_all = True
+
     def __str__(self) -> str:
         return f"fft[{self.kind}, axis {self.axis}]"
 
@@ -43,11 +46,11 @@ class Fft(Primitive):
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         return replace(self, axis=self.axis + 1).apply(*operands)
 
+    def flops(self, node: Node) -> float:
+        return 5 * min(node.operands[0].size, node.results[0].size) * math.log2(self.length)
+
     def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
         return node.operands[0].size * (2 if self.kind == "to_real" else 1), True
-
-    def drops(self, node: Node) -> bool:
-        return False
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and self(t) for t in tangents]

@@ -39,6 +39,7 @@ class Gather(Fusible):
     in_bounds: bool = False
 
     cost = 5
+    routes = True
 
     def __str__(self) -> str:
         return f"gather[batch {self.batch_rank}{', in bounds' if self.in_bounds else ''}]"
@@ -63,9 +64,6 @@ class Gather(Fusible):
 
     def row(self, node: Node) -> Primitive | None:
         return Gather(self.batch_rank - 1) if self.batch_rank else None
-
-    def routes(self, node: Node) -> bool:
-        return True
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [tangents[0] and self(tangents[0], *node.operands[1:])]
@@ -115,7 +113,8 @@ class Update(Primitive):
         batch_rank = max(0, self.batch_rank - 1)
         return replace(self, base=self.base[1:], region=region, batch_rank=batch_rank)
 
-    def routes(self, node: Node) -> bool:
+    @property
+    def routes(self) -> bool:
         return self.combine in (None, "add")
 
     def picks(self, operands: Sequence[Value]) -> tuple[Sequence[Value], Shape]:

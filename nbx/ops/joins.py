@@ -30,6 +30,7 @@ class Pad(Transparent):
     widths: tuple[Width, ...]
 
     cost = 2
+    routes = True
 
     def __str__(self) -> str:
         return f"pad{list(self.widths)}"
@@ -71,9 +72,6 @@ class Pad(Transparent):
     def row(self, node: Node) -> Primitive | None:
         return None if any(self.widths[0]) else Pad(self.widths[1:])
 
-    def routes(self, node: Node) -> bool:
-        return True
-
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return self.apply(*filled(tangents, node.operands))
 
@@ -90,6 +88,8 @@ class Pad(Transparent):
 class Concat(Fusible):
     axis: int
     lengths: tuple[int, ...]
+
+    routes = uses_all = True
 
     def __str__(self) -> str:
         return f"concat[{self.axis}]"
@@ -122,12 +122,6 @@ class Concat(Fusible):
 
     def row(self, node: Node) -> Primitive | None:
         return replace(self, axis=self.axis - 1) if self.axis else None
-
-    def drops(self, node: Node) -> bool:
-        return False
-
-    def routes(self, node: Node) -> bool:
-        return True
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return self.apply(*filled(tangents, node.operands))

@@ -5,7 +5,7 @@ tell if it fails. The first result is a token, or 0 if it has failed. The code h
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nbx.ir.graph import Node, Type, Value
 from nbx.ops.base import Primitive
@@ -42,7 +42,7 @@ class NativeMap(CallOut):
 
     symbol: str | None = None
 
-    runs_in_row = True
+    runs_in_row = reads_once = True
 
     def __str__(self) -> str:
         return f"native_map[{self.callee.name} at {id(self.callee):#x}]"
@@ -52,9 +52,3 @@ class NativeMap(CallOut):
 
     def row(self, node: Node) -> Primitive:
         return self
-
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[operand].size, False
-
-    def on_device(self, symbol: str) -> "NativeMap":
-        return replace(self, symbol=symbol)

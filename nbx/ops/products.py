@@ -67,7 +67,7 @@ class Product(Primitive):
 class Contract(Product):
     """(batch..., M, K) times (batch..., K, N)."""
 
-    runs_in_row = gains_from_tiles = True
+    runs_in_row = gains_from_tiles = uses_all = True
 
     def __str__(self) -> str:
         return f"contract{self._note}"
@@ -90,12 +90,12 @@ class Contract(Product):
     def positions(self, node: Node) -> int:
         return node.results[0].size * node.operands[0].shape[-1]
 
+    def flops(self, node: Node) -> float:
+        return 2 * self.positions(node)
+
     def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
         own, other = node.results[0].shape[-2:][:: -1 if operand else 1]
         return node.operands[operand].size * other, own > 1
-
-    def drops(self, node: Node) -> bool:
-        return False
 
     def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
         return self._times(c, views.moveaxis(rhs, -1, -2))
@@ -154,6 +154,10 @@ class Conv(Product):
         return (
             _stacked(lambda x: self(x, views.take(w, 0, 0)), x, x.ndim - len(self.windows) - 3),
         )
+
+    def flops(self, node: Node) -> float:
+        terms = math.prod(node.operands[1].shape[-len(self.windows) - 2 : -1])
+        return 2 * node.results[0].size * terms
 
     def to_left(self, c: Value, lhs: Value, rhs: Value) -> Value:
         """The cotangent meets the flipped filter. Each phase of a stride has its own channels."""

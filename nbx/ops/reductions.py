@@ -52,7 +52,7 @@ class Fold(Primitive):
 
     body: Graph
 
-    runs_in_row = True
+    runs_in_row = reads_once = True
 
     @property
     def width(self) -> int:
@@ -69,17 +69,17 @@ class Fold(Primitive):
     def drops(self, node: Node) -> bool:
         return self.function in (None, *elementwise.EXTREMES)
 
-    def routes(self, node: Node) -> bool:
+    @property
+    def routes(self) -> bool:
         return self.function in ("add", *elementwise.EXTREMES)
 
     def positions(self, node: Node) -> int:
         return node.operands[0].size
 
+    flops = positions
+
     def read_with(self, operand: int) -> int:
         return 0 if operand < self.width else operand
-
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[operand].size, False
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ class SegmentSum(Primitive):
     The bounds rise from 0 to the length of `x`, which is not 0.
     """
 
+    reads_once = routes = uses_all = True
+
     def __str__(self) -> str:
         return "segment_sum"
 
@@ -32,8 +34,7 @@ class SegmentSum(Primitive):
     def positions(self, node: Node) -> int:
         return node.operands[0].size
 
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[operand].size, False
+    flops = positions
 
     def batch(self, operands: Sequence[Value], mapped: Sequence[bool]) -> tuple[Value, ...]:
         x, bounds = operands
@@ -52,12 +53,6 @@ class SegmentSum(Primitive):
         others = [views.along(2 + n, x.ndim) for n in range(len(rest))]
         return (views.view(found, (size, bounds.shape[1] - 1, *rest), [rows, *others]),)
 
-    def drops(self, node: Node) -> bool:
-        return False
-
-    def routes(self, node: Node) -> bool:
-        return True
-
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [tangents[0] and self(tangents[0], node.operands[1])]
 
@@ -75,6 +70,8 @@ class SegmentFold(Primitive):
 
     function: str
 
+    reads_once = True
+
     def __str__(self) -> str:
         return f"segment_fold[{self.function}]"
 
@@ -82,7 +79,7 @@ class SegmentFold(Primitive):
         x, firsts, _ = operands
         return [Type((firsts.size, *x.shape[1:]), x.dtype)]
 
-    positions, rereads = SegmentSum.positions, SegmentSum.rereads
+    positions = SegmentSum.positions
 
     def as_scan(self, operands: Sequence[Type]) -> Graph:
         return Graph.of(lambda *xs: [_by_scan(self.function, xs, True)], operands)

@@ -37,17 +37,13 @@ class Sort(Primitive):
 
     stable: bool
 
+    routes = uses_all = True
+
     def __str__(self) -> str:
         return "sort[stable]" if self.stable else "sort"
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [operands[0].type]
-
-    def drops(self, node: Node) -> bool:
-        return False
-
-    def routes(self, node: Node) -> bool:
-        return True
 
     def origins(self, node: Node) -> Value:
         return Argsort()(*node.operands)

@@ -19,6 +19,7 @@ class Rearrangement(Fusible):
 
     shape: Shape
     cost = 0
+    routes = True
 
     def infer(self, *operands: Value) -> Sequence[Type]:
         return [Type(self.shape, operands[0].dtype)]
@@ -31,9 +32,6 @@ class Rearrangement(Fusible):
         raise NotImplementedError
 
     def is_invertible(self, operand: Shape) -> bool:
-        return True
-
-    def routes(self, node: Node) -> bool:
         return True
 
     def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
@@ -146,6 +144,8 @@ class View(Rearrangement, Transparent):
 class Reshape(Rearrangement):
     shape: Shape
 
+    uses_all = True
+
     def __str__(self) -> str:
         return "reshape"
 
@@ -160,9 +160,6 @@ class Reshape(Rearrangement):
 
     def row(self, node: Node) -> Primitive | None:
         return Reshape(self.shape[1:]) if node.operands[0].shape[:1] == self.shape[:1] else None
-
-    def drops(self, node: Node) -> bool:
-        return False
 
     def jvp(self, node: Node, tangents: Derivatives) -> Derivatives:
         return [t and reshape(t, self.shape) for t in tangents]
@@ -208,6 +205,12 @@ def identity(shape: Shape) -> View:
 def offset_along(shape: Shape, axis: int, start: int) -> View:
     rank = len(shape)
     return affine(shape, [along(n, rank, start * (n == axis)) for n in range(rank)])
+
+
+def box(spans: Sequence[range]) -> View:
+    """A run of adjacent elements along each axis."""
+    starts = [along(axis, len(spans), span.start) for axis, span in enumerate(spans)]
+    return affine(tuple(map(len, spans)), starts)
 
 
 def view(x: Value, shape: Shape, coordinates: Sequence[Coordinate]) -> Value:

@@ -84,8 +84,8 @@ def _compare(
         x, y = pair = pairs.pop()
         if x is not y and pair not in is_alike:
             is_alike[pair] = x in left and y in right and _match(x, y, left, right)
-            if is_alike[pair] and x.node and y.node:
-                pairs += zip(x.node.operands, y.node.operands, strict=True)
+            if is_alike[pair]:
+                pairs += zip(x.operands, y.operands, strict=True)
     return [p for p in is_alike if is_alike[p]], [p for p in is_alike if not is_alike[p]]
 
 

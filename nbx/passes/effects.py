@@ -3,12 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
-
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Graph, Node, Op, Value, dependents
 from nbx.ops.base import Primitive
-from nbx.ops.control import STEP, Loop
+from nbx.ops.control import FLAG, STEP, Loop
 from nbx.ops.elementwise import full
 from nbx.ops.host_calls import HostCall, MissingTangent
 from nbx.passes import branching
@@ -54,7 +52,7 @@ def in_turn(
     stacked = [x for x in dict.fromkeys(outputs) if x in inside]
     if not size:
         return {x: full((0, *x.shape), 0, x.dtype) for x in stacked}, list(firsts)
-    running, count = Value((), np.dtype(bool)), 1 + len(carried)
+    running, count = Value(*FLAG), 1 + len(carried)
     inputs = [Value(*STEP), running, *carried, *batches]
     body, captured = branching.enclose(inputs, [running, *nexts, *stacked], inside)
     operands = full((), True, bool), *firsts, *batches.values(), *captured

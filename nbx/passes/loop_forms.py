@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make
+from nbx.ir.graph import Graph, Node, Op, Type, Value, copying, make, remade
 from nbx.ops import indexed, reductions, views
 from nbx.ops.control import STEP, Loop
 from nbx.ops.elementwise import apply, empty, full, scalar_constant
@@ -96,25 +96,38 @@ def in_step(
     size = loop.batch_size(operands)
     together = loop.has_fixed_trips and not loop.mapped[0]
     body = (loop if together else predicated(loop)).body
-    state, rows, fixed = loop.split(list(zip(operands, loop.mapped, strict=True)))
+    state, _, _ = loop.split(list(zip(operands, loop.mapped, strict=True)))
     initial = [x if mapped else batching.repeat(x, size) for x, mapped in state]
-    scanned = [views.moveaxis(x, 0, 1) if mapped else x for x, mapped in rows]
+    running = operands[0] if together else any_running(initial[0])
+    given = [running, *initial, *operands[loop.carried :]]
+    return lockstep(loop, given, lambda *args: batching.call(body, args, size), run)
 
-    def any_running(flags: Value) -> Value:
-        return reductions.over_all("logical_or", flags, False)
 
-    def whole(step: Value, running: Value, *args: Value) -> list[Value]:
-        new = batching.batch(body.nodes, dict(zip(body.inputs, (step, *args), strict=True)), size)
-        outputs = [batching.as_batch(x, new, size) for x in body.outputs]
+def any_running(flags: Value) -> Value:
+    return reductions.over_all("logical_or", flags, False)
+
+
+def lockstep(
+    loop: Loop,
+    operands: Sequence[Value],
+    step: Callable[..., Sequence[Value]],
+    run: Callable[[Loop, list[Value]], Sequence[Value]] = make,
+) -> tuple[Value, ...]:
+    """`step` is the body for a whole batch. The operands start with a flag for all of it."""
+    running, *given = operands
+    state, rows, fixed = loop.split(given)
+    pairs = zip(rows, loop.split(loop.body.inputs[1:])[1], strict=True)
+    scanned = [views.moveaxis(x, 0, 1) if x.ndim > row.ndim + 1 else x for x, row in pairs]
+
+    def whole(number: Value, running: Value, *args: Value) -> list[Value]:
+        outputs = step(number, *args)
         return [running if loop.has_fixed_trips else any_running(outputs[0]), *outputs]
 
-    running = operands[0] if together else any_running(initial[0])
-    types = [x.type for x in (running, *initial)] + [Type(x.shape[1:], x.dtype) for x in scanned]
-    graph = Graph.of(whole, [STEP, *types, *(x.type for x, _ in fixed)])
+    types = [x.type for x in (running, *state)] + [Type(x.shape[1:], x.dtype) for x in scanned]
+    graph = Graph.of(whole, [STEP, *types, *(x.type for x in fixed)])
     op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps)
-    _, *results = run(op, [running, *initial, *scanned, *(x for x, _ in fixed)])
-    stacks = (views.moveaxis(x, 1, 0) for x in results[loop.carried :])
-    return (*results[: loop.carried], *stacks)
+    _, *results = run(op, [running, *state, *scanned, *fixed])
+    return (*results[: loop.carried], *(views.moveaxis(x, 1, 0) for x in results[loop.carried :]))
 
 
 @dataclass(frozen=True)
@@ -168,9 +181,7 @@ def _filling(loop: Loop, arguments: Sequence[Value], stacks: Sequence[Value]) ->
 
     store(body.inputs)
     for node in copying(body.nodes):
-        copies |= zip(
-            node.results, make(node.op, map(copies.__getitem__, node.operands)), strict=True
-        )
+        remade([node], copies, ())
         store(node.results)
     return [*(copies[x] for x in body.outputs[: loop.carried]), *filled]
 

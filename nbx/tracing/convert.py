@@ -73,6 +73,10 @@ def mixed(x: Any) -> Mixed | None:
     return x.storage if type(x) is Tracer and type(x.storage) is Mixed else None
 
 
+def may_be_weak(x: object) -> bool:
+    return is_weak(x) or bool(mixed(x))
+
+
 def value(x: Any, as_type: np.dtype | None = None) -> Value:
     """`x` in the graph. Python's numbers go straight to `as_type`, and must fit in it."""
     x = x.fixed() if type(x) is Number and x.is_fixed else x

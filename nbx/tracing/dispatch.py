@@ -78,7 +78,7 @@ def implements(
     return register
 
 
-_signature = functools.cache(inspect.signature)
+signature = functools.cache(inspect.signature)
 
 
 def name_of(original: Any) -> str:
@@ -199,12 +199,12 @@ def bind(
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """The arguments by name, less those that have their default values."""
     try:
-        parameters = _signature(original).parameters
+        parameters = signature(original).parameters
     except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
         return args, dict(keywords)
     positional: list[Any] = []
     named: dict[str, Any] = {}
-    for key, value in _signature(original).bind(*args, **keywords).arguments.items():
+    for key, value in signature(original).bind(*args, **keywords).arguments.items():
         if parameters[key].kind is inspect.Parameter.VAR_POSITIONAL:
             positional = [*named.values(), *value]
             named.clear()
@@ -229,7 +229,7 @@ def _call(
     widens: bool = True,
 ) -> Any:
     """Refuse any keyword that the implementation does not honour, so that none is ignored."""
-    parameters = _signature(implementation).parameters
+    parameters = signature(implementation).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         for key in keywords.keys() - parameters.keys() - {"out"}:
             raise UnsupportedError(f"nbx does not support {key}= in {name}; leave it out")

@@ -46,10 +46,6 @@ def _set_shape(self: Tracer, shape: int | Sequence[int]) -> None:
     self.layout = dispatch.FUNCTIONS[np.reshape](self, shape, copy=False).layout
 
 
-def _may_be_weak(x: object) -> bool:
-    return convert.is_weak(x) or bool(convert.mixed(x))
-
-
 def _part(name: str) -> property:
     def put(self: Tracer, value: Any) -> None:
         getattr(self, name)[...] = value
@@ -78,7 +74,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
         if declines and others and isinstance(others[0], list | tuple):
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
-        if self.is_scalar and all(map(_may_be_weak, operands)):
+        if self.is_scalar and all(map(convert.may_be_weak, operands)):
             found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
             if any(map(convert.mixed, operands)):
                 float_errors.checked(lambda: found, function.__name__, False, ())

@@ -55,14 +55,9 @@ def promise(x: Value, low: int, high: int) -> Value:
     return x
 
 
-@functools.cache
-def _limits(dtype: np.dtype) -> Bounds:
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-
-
 def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
     """The least and the greatest that an integer or bool can be."""
-    low, high = _limits(x.dtype)
+    low, high = dtypes.limits(x.dtype)
     found = Facts.current().bounds.get(x) or (depth and _derived(x, depth - 1))
     return found if found and low <= found[0] and found[1] <= high else (low, high)
 

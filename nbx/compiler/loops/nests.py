@@ -10,7 +10,17 @@ import numpy as np
 
 from nbx.compiler.loops.facts import Facts, margin
 from nbx.compiler.loops.linear import Linear, integer, is_index
-from nbx.ir.graph import Graph, Node, Op, Past, Value, copying, dependents, make, nodes_behind
+from nbx.ir.graph import (
+    Graph,
+    Node,
+    Past,
+    Remake,
+    Value,
+    dependents,
+    make,
+    nodes_behind,
+    remade,
+)
 from nbx.ops import indexed
 from nbx.ops.control import MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import Map, apply, full, scalar_constant
@@ -19,8 +29,6 @@ from nbx.passes import branching
 _BOOL = np.dtype(bool)
 # A bound past this says nothing of how long a loop takes.
 _LOOSEST = 1 << 24
-
-Remake = Callable[[Op, list[Value]], Sequence[Value]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,8 @@ def rewritten(
     outputs: Sequence[Value], past: Past, new: Mapping[Value, Value], remake: Remake = make
 ) -> list[Value]:
     """Makes all since `past` again, with some values replaced."""
-    copies = dict(new)
-    for node in copying(nodes_behind(outputs, past)):
-        if any(x not in new for x in node.results):
-            results = remake(node.op, [copies.get(x, x) for x in node.operands])
-            copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in new}
-    return [copies.get(x, x) for x in outputs]
+    nodes = (n for n in nodes_behind(outputs, past) if any(x not in new for x in n.results))
+    return list(remade(nodes, dict(new), outputs, remake))
 
 
 @dataclass(frozen=True)

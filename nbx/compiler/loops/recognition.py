@@ -7,8 +7,6 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
-import numpy as np
-
 from nbx.compiler.loops.nests import Nest
 from nbx.compiler.loops.reductions import FirstFailure, Last, Reduction, Search, Total
 from nbx.compiler.loops.simplify import identity
@@ -151,10 +149,6 @@ def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | No
     if number not in terms or counts[test] != len(terms):
         return None
     terms = {number: key} | terms
-    limits = (-np.inf, np.inf) if dtypes.kind(best.dtype) == "f" else _limits(best.dtype)
+    limits = dtypes.limits(best.dtype)
     blanks = [full((), limits[is_least] if n == number else 0, x.dtype) for n, x in terms.items()]
     return Search([*terms], [*terms.values()], blanks, "less" if is_least else "greater")
-
-
-def _limits(dtype: np.dtype) -> tuple[float, float]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max

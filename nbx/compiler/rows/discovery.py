@@ -12,7 +12,18 @@ from dataclasses import dataclass
 from nbx.compiler.rows import granularity
 from nbx.compiler.rows.each import Each, Granularity, OneKernel, ParallelLoop
 from nbx.compiler.rows.unmapping import unmapped
-from nbx.ir.graph import Graph, Node, Op, Shape, Value, copying, dependents, make, nodes_behind
+from nbx.ir.graph import (
+    Graph,
+    Node,
+    Op,
+    Shape,
+    Value,
+    copying,
+    dependents,
+    make,
+    nodes_behind,
+    remade,
+)
 from nbx.kernels.common.lowering import expand, is_expanded
 from nbx.ops import views
 from nbx.ops.base import Fusible, Primitive
@@ -88,7 +99,7 @@ def _likely_rows(graph: Graph) -> list[Shape]:
     votes: Counter[Shape] = Counter()
     for node in graph.nodes if len(graph.nodes) <= _MOST_NODES else ():
         if isinstance(node.op, Loop):
-            votes[node.results[0].shape] += len(graph.nodes) * bool(node.op.mapped)
+            votes[node.results[0].shape] += len(graph.nodes) if node.op.mapped else 0
         elif isinstance(node.op, Concat) or not isinstance(node.op, Fusible):
             shape = node.results[0].shape
             largest = max(x.size * x.dtype.itemsize for x in (*node.operands, *node.results))
@@ -222,9 +233,10 @@ class _Finder:
         ):
             if node in self.ops and self.levels[node] in chosen:
                 outputs, op, operands = chosen.pop(self.levels[node])
-                copies |= zip(outputs, op.apply(*_copied(operands, copies)), strict=True)
-            results = make(node.op, [copies[x] for x in node.operands])
-            copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in copies}
+                # Any operands that are new views are made again.
+                given = remade(nodes_behind(operands, copies), copies, operands)
+                copies |= zip(outputs, op.apply(*given), strict=True)
+            remade([node], copies, ())
         return Graph(self.graph.inputs, tuple(copies[x] for x in self.graph.outputs))
 
     def _region(self, level: int) -> _Region:
@@ -248,10 +260,3 @@ class _Finder:
         outside = {x for node in nodes for x in node.operands if x.node not in nodes}
         live = nodes_behind(outputs, outside)
         return _Region(self.rows, {node: self.ops[node] for node in live}, outputs)
-
-
-def _copied(values: Sequence[Value], copies: dict[Value, Value]) -> list[Value]:
-    """The copies of some values, of which any that are new views are made again."""
-    for node in nodes_behind(values, copies):
-        copies |= zip(node.results, make(node.op, [copies[x] for x in node.operands]), strict=True)
-    return [copies[x] for x in values]

@@ -184,7 +184,7 @@ def _suits_a_core(machine: Machine, footprint: Footprint, rows: int) -> bool:
     if isinstance(machine, Cpu):
         return footprint.nbytes <= machine.l2_bytes
     is_plain = footprint.largest_product <= _PLAIN_PRODUCT
-    return is_plain and _suits_a_team(machine, footprint, len(footprint.anchors), rows)
+    return is_plain and _suits_a_team(machine, footprint, rows)
 
 
 def for_a_thread(
@@ -206,12 +206,11 @@ def _streams(footprint: Footprint, body: Graph, mapped: Sequence[bool]) -> bool:
     return is_long and not is_busy and len(footprint.groups) <= _STREAMED_GROUPS
 
 
-def _suits_a_team(gpu: Gpu, footprint: Footprint, anchors: int, rows: int) -> bool:
+def _suits_a_team(gpu: Gpu, footprint: Footprint, rows: int) -> bool:
     """A few long rows would leave most of the machine idle."""
     is_spread = rows * BLOCK >= gpu.resident_threads // 4 or footprint.largest <= _BLOCK_ELEMENTS
-    return (
-        is_spread or bool(footprint.loops)
-    ) and footprint.nbytes + 256 * anchors <= block_team.room(gpu)
+    fits = footprint.nbytes + 256 * len(footprint.anchors) <= block_team.room(gpu)
+    return fits and (is_spread or bool(footprint.loops))
 
 
 def _suits_a_lane(

@@ -64,19 +64,19 @@ def fmod(x: Expr, y: Expr) -> Expr:
     return rarely(is_huge, libm("fmod", x, y), found)
 
 
-def _signs_differ(rest: Expr, y: Expr) -> Expr:
+def signs_differ(rest: Expr, y: Expr) -> Expr:
     return rest.ne(0) & ((rest < 0) ^ (y < 0))
 
 
 def remainder(x: Expr, y: Expr) -> Expr:
     rest = fmod(x, y)
-    return where(rest.eq(0), copysign(0, y), where(_signs_differ(rest, y), rest + y, rest))
+    return where(rest.eq(0), copysign(0, y), where(signs_differ(rest, y), rest + y, rest))
 
 
 def floor_divide(x: Expr, y: Expr) -> Expr:
     """Python's rule: divide what is left once the exact remainder is gone."""
     rest = fmod(x, y)
-    quotient = (x - rest) / y - _signs_differ(rest, y).to(x.dtype)
+    quotient = (x - rest) / y - signs_differ(rest, y).to(x.dtype)
     floor = native("floor", quotient)
     nearest = where(quotient - floor > 0.5, floor + 1, floor)
     return where(y.eq(0), x / y, where(quotient.eq(0), copysign(0, x / y), nearest))

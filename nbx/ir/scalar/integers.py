@@ -4,6 +4,8 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.expr import Expr, const, rarely, where
+from nbx.ir.scalar.floats import signs_differ
+from nbx.ir.scalar.maths.arithmetic import bits as _unsigned
 
 # How many steps of a long method are taken between two tests for its end.
 _STEPS = 4
@@ -11,10 +13,6 @@ _STEPS = 4
 
 def _width(x: Expr) -> int:
     return 8 * x.dtype.itemsize
-
-
-def _unsigned(x: Expr) -> Expr:
-    return x.view(f"u{x.dtype.itemsize}")
 
 
 def _safe_divisor(y: Expr) -> Expr:
@@ -57,11 +55,6 @@ def fmod(x: Expr, y: Expr) -> Expr:
     return where(x < 0, -rest, rest)
 
 
-def _truncation_rounds_up(x: Expr, y: Expr) -> Expr:
-    rest = fmod(x, y)
-    return rest.ne(0) & ((rest < 0) ^ (y < 0))
-
-
 def _positive_constant(y: Expr) -> int | None:
     y = y.args[0] if y.op == "splat" else y
     return y.detail if y.op == "const" and y.detail > 0 else None
@@ -82,7 +75,7 @@ def remainder(x: Expr, y: Expr) -> Expr:
         return x & (by - 1)
     if (shared := _shared_divisor(x, y)) is not None:
         return (x - _by_shared(x, shared) * shared) & -shared.ne(0).to(x.dtype)
-    return fmod(x, y) + where(_truncation_rounds_up(x, y), y, 0)
+    return fmod(x, y) + where(signs_differ(fmod(x, y), y), y, 0)
 
 
 def floor_divide(x: Expr, y: Expr) -> Expr:
@@ -90,7 +83,7 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
         return _by_constant(x, by)
     if (shared := _shared_divisor(x, y)) is not None:
         return _by_shared(x, shared) & -shared.ne(0).to(x.dtype)
-    quotient = x / _safe_divisor(y) - _truncation_rounds_up(x, y).to(x.dtype)
+    quotient = x / _safe_divisor(y) - signs_differ(fmod(x, y), y).to(x.dtype)
     if x.dtype.kind == "i":
         quotient = where(y.eq(-1), -x, quotient)
     return where(y.eq(0), 0, quotient)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from nbx.ir.builder import Builder
+from nbx.ir.expr import postorder
 from nbx.ir.graph import Graph, Node, Op, Value, nodes_behind
 from nbx.ir.index import Mask, Point
 from nbx.ir.scalar.elements import Element
@@ -38,14 +39,8 @@ class Evaluator:
     def read(self, b: Builder, root: Value, at: Point, mask: Mask = ()) -> Element:
         """Only a change of position recurses, so a chain of maps may be of any length."""
         known: dict[Value, Element] = b.once((self, at, mask), dict)
-        stack = [root]
-        while stack:
-            if stack[-1] in known:
-                stack.pop()
-            elif pending := [x for x in self._alongside(stack[-1]) if x not in known]:
-                stack.extend(reversed(pending))
-            else:
-                known[stack[-1]] = self._element(b, stack[-1], at, mask)
+        for value in postorder(root, known, self._alongside):
+            known[value] = self._element(b, value, at, mask)
         return known[root]
 
     def _alongside(self, value: Value) -> list[Value]:

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from nbx.ir import expr
+from nbx.ir import dtypes, expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
 from nbx.ir.index import Index, Point, lanes
@@ -55,12 +55,6 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
     return in_stages(partial(folds.schedule, cpu), plan, "search", split.parts, emit)
 
 
-def _limits(dtype: np.dtype) -> tuple[float, float]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-
-
 def _in_pairs(combine: Callable[[Expr, Expr], Expr], items: Sequence[Expr]) -> Expr:
     while items[1:]:
         items = list(map(combine, items[::2], items[1::2]))
@@ -83,7 +77,7 @@ class _Row:
     def ends(self) -> list[Expr]:
         """The worst value and the best, NaN aside."""
         (dtype,) = part_dtypes(self.plan.problem.sources[0].dtype)
-        return [expr.const(x, dtype) for x in _limits(dtype)[:: 1 if self.seeks_most else -1]]
+        return [expr.const(x, dtype) for x in dtypes.limits(dtype)[:: 1 if self.seeks_most else -1]]
 
     def beats(self, x: Expr, y: Expr) -> Expr:
         return x > y if self.seeks_most else x < y

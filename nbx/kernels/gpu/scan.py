@@ -7,7 +7,8 @@ stretch at a time. Otherwise each thread has a chunk of its own, and a warp lies
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate
 
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Point, lanes, unravel, within
@@ -140,21 +141,16 @@ def _step(
     items: list[State] = [[vectors.lane(x, n) for x in loaded] for n in range(c.width)]
     before = carry.get()
     if c.team == 1:
-        results = _running(folder, _after(folder, earlier, before, items[0]), items[1:])
+        first = _after(folder, earlier, before, items[0])
+        results = list(accumulate(items[1:], folder.combine, initial=first))
         carry.set(results[-1])
     else:
-        total, prefix = _scan_team(c, folder, _running(folder, items[0], items[1:])[-1], member)
+        total, prefix = _scan_team(c, folder, reduce(folder.combine, items), member)
         carry.set(_after(folder, earlier, before, total))
         prefix = folder.choose((member - 1,), _after(folder, earlier, before, prefix), before)
-        results = _running(folder, _after(folder, earlier + member, prefix, items[0]), items[1:])
+        first = _after(folder, earlier + member, prefix, items[0])
+        results = list(accumulate(items[1:], folder.combine, initial=first))
     return [vectors.join(each) for each in zip(*results, strict=True)]
-
-
-def _running(folder: Folder, first: State, rest: Sequence[State]) -> list[State]:
-    states = [first]
-    for item in rest:
-        states.append(folder.combine(states[-1], item))
-    return states
 
 
 def _after(folder: Folder, count: Index, earlier: State, later: State) -> State:

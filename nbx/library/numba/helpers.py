@@ -26,8 +26,6 @@ from nbx.tracing.python import intercept
 from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Kind, Tracer
 
-_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-
 
 def _described(
     function: Any, args: Sequence[Any], keywords: Mapping[str, Any]
@@ -97,20 +95,7 @@ def _call_jitted(function: Any, /, *args: Any, **keywords: Any) -> Any:
     aliases = {
         k: x for k, x in arrays.items() if any(x.storage.base is y.storage.base for y in given)
     }
-    results = tuple(
-        (
-            text,
-            Parameter(
-                Type(
-                    arrays[text].shape if text in arrays else (),
-                    as_dtype(getattr(type_, "dtype", type_)),
-                ),
-                text in arrays,
-            ),
-        )
-        for text, type_ in leaves
-        if text not in aliases
-    )
+    results = tuple((k, _result(t, arrays.get(k))) for k, t in leaves if k not in aliases)
     code = machine_code.code(call, results, written)
     if (
         not code.has_effects
@@ -131,6 +116,11 @@ def _call_jitted(function: Any, /, *args: Any, **keywords: Any) -> Any:
         for (text, p), x in zip(results, found, strict=False)
     }
     return _rebuilt(returned, "r", made | aliases)
+
+
+def _result(type_: Any, model: Tracer | None) -> Parameter:
+    shape = () if model is None else model.shape
+    return Parameter(Type(shape, as_dtype(getattr(type_, "dtype", type_))), model is not None)
 
 
 def _overlaps(given: Sequence[Tracer], number: int) -> bool:
@@ -181,7 +171,7 @@ def _rebuilt(type_: Any, text: str, leaves: Mapping[str, Any]) -> Any:
 
 def _boxed(x: Value) -> Tracer:
     """Numba gives Python its own numbers."""
-    dtype = np.dtype(_PYTHON_TYPES[x.dtype.kind])
+    dtype = np.dtype(type(x.dtype.type().item()))
     if x.dtype == np.uint64:
         ranges.require_fit(x, dtype)
     return tracer.of_kind(cast(x, dtype), Kind.WEAK)
@@ -235,18 +225,13 @@ def _call_vectorized(function: Any, /, *args: Any, **keywords: Any) -> Any:
             _run(function.__name__, code, [x.value for x in scalars], [Type((), dtype)])[0]
         )
 
-    for _ in shape:
-        element = functools.partial(_mapped, element)
-    found = element(*(tracer.result(views.broadcast(x, shape)) for x in values))
+    arrays = [tracer.result(views.broadcast(x, shape)) for x in values]
+    found = mapping.over(element, arrays, len(shape))
     if (out := outs[0][0] if type(outs[0]) is tuple else outs[0]) is None:
         return found
     convert.require_cast(dtype, (out := convert.asarray(out)).dtype, "same_kind")
     out[...] = found
     return out
-
-
-def _mapped(function: Callable[..., Any], *args: Any) -> Any:
-    return mapping.call(function, args, {})
 
 
 def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -263,9 +248,8 @@ def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Any:
     models = trial if type(trial) is tuple else (trial,)
     kinds = (*(convert.promotes_as(x) for x in args[: len(ins)]), *(x.dtype for x in models))
     loop = function.ufunc.resolve_dtypes(kinds)
-    batch = convert.common_shape(
-        *(x.shape[: x.ndim - len(c)] for x, c in zip(arrays, cores, strict=True))
-    )
+    ranks = [x.ndim - len(core) for x, core in zip(arrays, cores, strict=True)]
+    batch = convert.common_shape(*(x.shape[:n] for x, n in zip(arrays, ranks, strict=True)))
 
     def element(*operands: Array) -> list[Tracer]:
         """The batch of one makes an array of a scalar result."""
@@ -273,23 +257,12 @@ def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Any:
         new += [np.zeros((1, *x.shape[1:]), x.dtype) for x in models[len(given) :]]
         call, values = _described(function, new, {})
         written = tuple(range(len(ins), len(new)))
-        found = _run(
-            function.__name__,
-            machine_code.code(call, (), written),
-            [x.value for x in values],
-            [],
-            written,
-        )
+        code = machine_code.code(call, (), written)
+        found = _run(function.__name__, code, [x.value for x in values], [], written)
         return [tracer.array(x)[0] for x in found]
 
-    for _ in batch:
-        element = functools.partial(_mapped, element)
-    found = element(
-        *(
-            np.broadcast_to(x, batch + x.shape[x.ndim - len(c) :])
-            for x, c in zip(arrays, cores, strict=True)
-        )
-    )
+    stacks = [np.broadcast_to(x, batch + x.shape[n:]) for x, n in zip(arrays, ranks, strict=True)]
+    found = mapping.over(element, stacks, len(batch))
     for array, result in zip(given, found, strict=False):
         if array.shape != result.shape:
             raise ShapeError(f"{function.__name__} gives shape {result.shape}, not {array.shape}")

@@ -21,13 +21,6 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def _mapped(function: Callable[..., Any], arrays: Sequence[Tracer], rank: int) -> Any:
-    """Calls a function for each position on the first `rank` axes."""
-    if not rank:
-        return function(*(x[()] for x in arrays))
-    return mapping.call(lambda *rows: _mapped(function, rows, rank - 1), arrays, {})
-
-
 def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:
     """NumPy does the work if the operands are known, unless the user's function is traced too."""
 
@@ -59,7 +52,7 @@ def apply_along_axis(
     def row(x: Tracer) -> Tracer:
         return creation.array(effects.confined(func1d, x, *args, **kwargs))
 
-    found = _mapped(row, [shapes.moveaxis(arr, axis, -1)], rank)
+    found = mapping.over(row, [shapes.moveaxis(arr, axis, -1)], rank)
     return shapes.moveaxis(found, range(rank, found.ndim), range(axis, axis + found.ndim - rank))
 
 
@@ -115,11 +108,11 @@ def vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
     arrays = [asarray(given[name]) for name in names]
     cores = re.findall(r"\((.*?)\)", (self.signature or "()" * len(names)).partition("->")[0])
     arrays, loop = _broadcast(arrays, [len(re.findall(r"\w+", core)) for core in cores])
-    found = _mapped(single, arrays, 1)
+    found = mapping.over(single, arrays, 1)
     dtypes = self.otypes or [x.dtype for x in found]
     if not self.signature:
         # NumPy takes the dtypes from a call on its own scalars, and then passes Python's.
-        found = _mapped(lambda *items: single(*(x.item() for x in items)), arrays, 1)
+        found = mapping.over(lambda *items: single(*(x.item() for x in items)), arrays, 1)
     shaped = [x.reshape(loop + x.shape[1:]).astype(t) for x, t in zip(found, dtypes, strict=True)]
     return shaped[0] if len(shaped) == 1 else tuple(shaped)
 

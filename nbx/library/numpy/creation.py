@@ -1,6 +1,7 @@
 """New arrays, and conversions."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -157,17 +158,18 @@ def full_like(
     return tracer.array(filled, axes, not dtype.isnative)
 
 
-def _filled_with(number: int) -> Callable[..., Tracer]:
-    def like(
-        a: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: ShapeLike | None = None
-    ) -> Tracer:
-        return full_like(a, number, dtype, order, shape)
+def _filled_with(
+    number: int,
+    a: ArrayLike,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    shape: ShapeLike | None = None,
+) -> Tracer:
+    return full_like(a, number, dtype, order, shape)
 
-    return like
 
-
-zeros_like = implements(np.zeros_like)(_filled_with(0))
-ones_like = implements(np.ones_like)(_filled_with(1))
+zeros_like = implements(np.zeros_like)(partial(_filled_with, 0))
+ones_like = implements(np.ones_like)(partial(_filled_with, 1))
 
 
 @implements(np.empty_like, always=True)

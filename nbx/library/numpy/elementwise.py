@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -199,17 +200,14 @@ def sinc(x: ArrayLike) -> Tracer:
     return _sinc(np.pi * asarray(x))
 
 
-def _is_infinite(sign: int) -> Callable[..., Array]:
-    def test(x: ArrayLike) -> Tracer:
-        if (x := asarray(x)).dtype.kind == "c":
-            raise DTypeError("a complex infinity has no sign; use np.isinf")
-        return x == sign * np.inf
-
-    return test
+def _is_infinite(sign: int, x: ArrayLike) -> Tracer:
+    if (x := asarray(x)).dtype.kind == "c":
+        raise DTypeError("a complex infinity has no sign; use np.isinf")
+    return x == sign * np.inf
 
 
-implements(np.isposinf)(_is_infinite(1))
-implements(np.isneginf)(_is_infinite(-1))
+implements(np.isposinf)(partial(_is_infinite, 1))
+implements(np.isneginf)(partial(_is_infinite, -1))
 
 
 @implements(np.nan_to_num, writes=True)

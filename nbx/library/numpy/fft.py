@@ -1,6 +1,6 @@
 """`numpy.fft`. A transform over several axes is one transform after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -69,7 +69,12 @@ def _scaled(a: Tracer, by: np.floating) -> Tracer:
 
 
 def along(
-    kind: Kind, is_inverse: bool, a: ArrayLike, n: int | None, axis: int, norm: Norm
+    kind: Kind,
+    is_inverse: bool,
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
 ) -> Tracer:
     """An inverse has a positive exponent. The real kinds have their own, and may be conjugated."""
     a = asarray(a)
@@ -116,41 +121,34 @@ def default_lengths(kind: Kind, a: Tracer, axes: Sequence[int]) -> list[int]:
     return [*lengths[:-1], 2 * lengths[-1] - 2] if kind == "to_real" and axes else lengths
 
 
-def _one_axis(kind: Kind, is_inverse: bool) -> Callable[..., Tracer]:
-    def function(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> Tracer:
-        return along(kind, is_inverse, a, n, axis, norm)
-
-    return function
-
-
-def _many_axes(kind: Kind, is_inverse: bool, default: Axes) -> Callable[..., Tracer]:
-    def function(
-        a: ArrayLike, s: Lengths = None, axes: Axes = default, norm: Norm = None
-    ) -> Tracer:
-        a, given = asarray(a), None if s is None else list(s)
-        if given is not None and (axes is None or any(n is None for n in given)):
-            warn("NumPy deprecates `s` with no `axes`, and None in `s`", DeprecationWarning)
-        if axes is None:
-            axes = range(-(a.ndim if given is None else len(given)), 0)
-        axes = [convert.axis(axis, a.ndim) for axis in convert.integers(axes, "an axis")]
-        lengths = default_lengths(kind, a, axes)
-        if given is not None:
-            if len(given) != len(axes):
-                raise ShapeError(f"s has {len(given)} lengths, for {len(axes)} axes")
-            triples = zip(given, lengths, axes, strict=True)
-            lengths = [
-                usual if n is None else a.shape[x] if n == -1 else n for n, usual, x in triples
-            ]
-        return over(kind, is_inverse, a, lengths, axes, norm)
-
-    return function
+def _many_axes(
+    kind: Kind,
+    is_inverse: bool,
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = None,
+    norm: Norm = None,
+) -> Tracer:
+    a, given = asarray(a), None if s is None else list(s)
+    if given is not None and (axes is None or any(n is None for n in given)):
+        warn("NumPy deprecates `s` with no `axes`, and None in `s`", DeprecationWarning)
+    if axes is None:
+        axes = range(-(a.ndim if given is None else len(given)), 0)
+    axes = [convert.axis(axis, a.ndim) for axis in convert.integers(axes, "an axis")]
+    lengths = default_lengths(kind, a, axes)
+    if given is not None:
+        if len(given) != len(axes):
+            raise ShapeError(f"s has {len(given)} lengths, for {len(axes)} axes")
+        triples = zip(given, lengths, axes, strict=True)
+        lengths = [usual if n is None else a.shape[x] if n == -1 else n for n, usual, x in triples]
+    return over(kind, is_inverse, a, lengths, axes, norm)
 
 
 for _name, _kind in KINDS.items():
-    implements(getattr(np.fft, _name))(_one_axis(*_kind))
+    implements(getattr(np.fft, _name))(partial(along, *_kind))
     if "hfft" not in _name:
-        implements(getattr(np.fft, f"{_name}2"))(_many_axes(*_kind, (-2, -1)))
-        implements(getattr(np.fft, f"{_name}n"))(_many_axes(*_kind, None))
+        implements(getattr(np.fft, f"{_name}2"))(partial(_many_axes, *_kind, axes=(-2, -1)))
+        implements(getattr(np.fft, f"{_name}n"))(partial(_many_axes, *_kind))
 
 
 def _shifted(sign: int, x: ArrayLike, axes: Axes = None) -> Tracer:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.layout import Layout
 from nbx.library.numpy import creation, elementwise, models, rearranging, reductions, shapes
 from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import Array, ArrayLike, DTypeLike
+from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -71,17 +72,14 @@ def _offsets(rows: int, columns: int) -> Tracer:
     return counting(columns, np.int32) - counting(rows, np.int32)[:, None]
 
 
-def _triangle(side: np.ufunc) -> Callable[..., Array]:
-    def triangle(m: ArrayLike, k: int = 0) -> Tracer:
-        if not (m := asarray(m)).ndim:
-            raise ShapeError("a scalar has no triangle")
-        return elementwise.where(side(_offsets(*(m.shape * 2)[-2:]), k), m, m.dtype.type(0))
-
-    return triangle
+def _triangle(side: np.ufunc, m: ArrayLike, k: int = 0) -> Tracer:
+    if not (m := asarray(m)).ndim:
+        raise ShapeError("a scalar has no triangle")
+    return elementwise.where(side(_offsets(*(m.shape * 2)[-2:]), k), m, m.dtype.type(0))
 
 
-implements(np.tril)(_triangle(np.less_equal))
-implements(np.triu)(_triangle(np.greater_equal))
+implements(np.tril)(partial(_triangle, np.less_equal))
+implements(np.triu)(partial(_triangle, np.greater_equal))
 
 
 @implements(np.fill_diagonal, writes=True)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,8 @@ either(np.nansum)(_with_nan_as(0, np.sum))
 either(np.nanprod)(_with_nan_as(1, np.prod))
 either(np.nancumsum)(_with_nan_as(0, np.cumsum))
 either(np.nancumprod)(_with_nan_as(1, np.cumprod))
-either(np.nanmax)(reductions.reduction(np.fmax))
-either(np.nanmin)(reductions.reduction(np.fmin))
+either(np.nanmax)(partial(reductions.reduction, np.fmax))
+either(np.nanmin)(partial(reductions.reduction, np.fmin))
 either(np.nanvar)(reductions.spread(is_rooted=False, skips_nan=True))
 either(np.nanstd)(reductions.spread(is_rooted=True, skips_nan=True))
 
@@ -53,16 +54,19 @@ def nanmean(
     return reductions.mean(x, axis, dtype, keepdims, counted)
 
 
-def _position(original: Callable[..., Any], worst: float) -> Callable[..., Array]:
-    def position(a: ArrayLike, axis: int | None = None, keepdims: bool = False) -> Tracer:
-        found = original(_filled(a, worst), axis, keepdims=keepdims)
-        if asarray(a).dtype.kind in "fc":
-            is_void = convert.value(np.all(np.isnan(asarray(a)), axis))
-            current().check(is_void, ArgumentError, "a slice is all NaN, so it has no best element")
-        return found
+def _position(
+    original: Callable[..., Any],
+    worst: float,
+    a: ArrayLike,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Tracer:
+    found = original(_filled(a, worst), axis, keepdims=keepdims)
+    if asarray(a).dtype.kind in "fc":
+        is_void = convert.value(np.all(np.isnan(asarray(a)), axis))
+        current().check(is_void, ArgumentError, "a slice is all NaN, so it has no best element")
+    return found
 
-    return position
 
-
-implements(np.nanargmax)(_position(np.argmax, -np.inf))
-implements(np.nanargmin)(_position(np.argmin, np.inf))
+implements(np.nanargmax)(partial(_position, np.argmax, -np.inf))
+implements(np.nanargmin)(partial(_position, np.argmin, np.inf))

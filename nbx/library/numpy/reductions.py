@@ -24,28 +24,26 @@ either = partial(makes, anywhere=False)
 """Registers a function for a first operand that is ordinary, and for one with a live length."""
 
 
-def reduction(ufunc: np.ufunc, fixed_dtype: DTypeLike = None) -> Callable[..., Tracer]:
-    def reduce(
-        a: ArrayLike,
-        axis: Axes = None,
-        dtype: DTypeLike = fixed_dtype,
-        keepdims: bool = False,
-        initial: Any = NO_VALUE,
-        where: ArrayLike = True,
-    ) -> Tracer:
-        if isinstance(a, Live):
-            return live.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
-        return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
-
-    return reduce
+def reduction(
+    ufunc: np.ufunc,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    initial: Any = NO_VALUE,
+    where: ArrayLike = True,
+) -> Tracer:
+    if isinstance(a, Live):
+        return live.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
+    return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
 
 
-total = either(np.sum)(reduction(np.add))
-either(np.prod)(reduction(np.multiply))
-either(np.max, np.amax)(reduction(np.maximum))
-either(np.min, np.amin)(reduction(np.minimum))
-either(np.any)(reduction(np.logical_or, bool))
-either(np.all)(reduction(np.logical_and, bool))
+total = either(np.sum)(partial(reduction, np.add))
+either(np.prod)(partial(reduction, np.multiply))
+either(np.max, np.amax)(partial(reduction, np.maximum))
+either(np.min, np.amin)(partial(reduction, np.minimum))
+either(np.any)(partial(reduction, np.logical_or, dtype=bool))
+either(np.all)(partial(reduction, np.logical_and, dtype=bool))
 
 
 @either(np.count_nonzero)
@@ -126,53 +124,49 @@ def ptp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
     return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
 
 
-def _position_of_best(better: str) -> Callable[..., Tracer]:
-    def position(a: ArrayLike, axis: int | None = None, keepdims: bool = False) -> Tracer:
-        a = asarray(a)
-        x = (shapes.ravel(a) if axis is None or not a.ndim else a).value
-        along = convert.axis(0 if axis is None else axis, x.ndim)
-        if not x.shape[along]:
-            raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
-        best = reductions.position_of_best(better, x, along)
-        ranges.promise(best, 0, x.shape[along] - 1)
-        axes = range(a.ndim) if axis is None else [along]
-        return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
-
-    return position
-
-
-implements(np.argmax)(_position_of_best("greater"))
-implements(np.argmin)(_position_of_best("less"))
+def _position_of_best(
+    better: str, a: ArrayLike, axis: int | None = None, keepdims: bool = False
+) -> Tracer:
+    a = asarray(a)
+    x = (shapes.ravel(a) if axis is None or not a.ndim else a).value
+    along = convert.axis(0 if axis is None else axis, x.ndim)
+    if not x.shape[along]:
+        raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
+    best = reductions.position_of_best(better, x, along)
+    ranges.promise(best, 0, x.shape[along] - 1)
+    axes = range(a.ndim) if axis is None else [along]
+    return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
 
 
-def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def accumulate(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Tracer:
-        scan = live.accumulate if type(a) is Live else ufunc_methods.accumulate
-        return scan(ufunc, *shapes.along(a, axis), dtype)
-
-    return accumulate
+implements(np.argmax)(partial(_position_of_best, "greater"))
+implements(np.argmin)(partial(_position_of_best, "less"))
 
 
-either(np.cumsum)(_running(np.add))
-either(np.cumprod)(_running(np.multiply))
+def _running(
+    ufunc: np.ufunc, a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None
+) -> Tracer:
+    scan = live.accumulate if type(a) is Live else ufunc_methods.accumulate
+    return scan(ufunc, *shapes.along(a, axis), dtype)
 
 
-def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def accumulate(
-        x: ArrayLike,
-        axis: int | None = None,
-        dtype: DTypeLike = None,
-        include_initial: bool = False,
-    ) -> Tracer:
-        if axis is None and shapes.ndim(x) > 1:
-            raise ArgumentError("an array of several axes needs axis=")
-        x, axis = shapes.along(x, axis)
-        found = ufunc_methods.accumulate(ufunc, x, axis, dtype)
-        first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
-        return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
-
-    return accumulate
+either(np.cumsum)(partial(_running, np.add))
+either(np.cumprod)(partial(_running, np.multiply))
 
 
-implements(np.cumulative_sum)(_cumulative(np.add))
-implements(np.cumulative_prod)(_cumulative(np.multiply))
+def _cumulative(
+    ufunc: np.ufunc,
+    x: ArrayLike,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    include_initial: bool = False,
+) -> Tracer:
+    if axis is None and shapes.ndim(x) > 1:
+        raise ArgumentError("an array of several axes needs axis=")
+    x, axis = shapes.along(x, axis)
+    found = ufunc_methods.accumulate(ufunc, x, axis, dtype)
+    first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
+    return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
+
+
+implements(np.cumulative_sum)(partial(_cumulative, np.add))
+implements(np.cumulative_prod)(partial(_cumulative, np.multiply))

@@ -1,7 +1,8 @@
 """Reshaping, reordering and joining."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -170,16 +171,13 @@ def _at_least(rank: int, a: ArrayLike) -> AnyArray:
     return _at_least(rank, x[..., None] if x.ndim == 2 else x[None])
 
 
-def _each_at_least(rank: int) -> Callable[..., Tracer | tuple[Tracer, ...]]:
-    def each(*arys: ArrayLike) -> Tracer | tuple[Tracer, ...]:
-        raised = tuple(_at_least(rank, a) for a in arys)
-        return raised[0] if len(raised) == 1 else raised
-
-    return each
+def _each_at_least(rank: int, *arys: ArrayLike) -> Tracer | tuple[Tracer, ...]:
+    raised = tuple(_at_least(rank, a) for a in arys)
+    return raised[0] if len(raised) == 1 else raised
 
 
 for _rank in (1, 2, 3):
-    makes(getattr(np, f"atleast_{_rank}d"))(_each_at_least(_rank))
+    makes(getattr(np, f"atleast_{_rank}d"))(partial(_each_at_least, _rank))
 
 
 @implements(np.concatenate)

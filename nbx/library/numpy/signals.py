@@ -1,7 +1,6 @@
 """Interpolation, convolution and polynomials."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -160,16 +159,13 @@ def _series(x: Any, c: ArrayLike, tensor: bool) -> tuple[Any, Any]:
     return x, shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
 
 
-def _termwise(ufunc: np.ufunc) -> Callable[..., Array]:
-    def combine(a1: ArrayLike, a2: ArrayLike) -> Tracer:
-        pair = _vectors(a1, a2)
-        return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
-
-    return combine
+def _termwise(ufunc: np.ufunc, a1: ArrayLike, a2: ArrayLike) -> Tracer:
+    pair = _vectors(a1, a2)
+    return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
 
 
-implements(np.polyadd)(_termwise(np.add))
-implements(np.polysub)(_termwise(np.subtract))
+implements(np.polyadd)(functools.partial(_termwise, np.add))
+implements(np.polysub)(functools.partial(_termwise, np.subtract))
 
 
 @implements(np.polymul)

@@ -172,20 +172,18 @@ def _select(condition: Value, x: Any, y: Any) -> Tracer:
     dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
     # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
     is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))
-    if is_weak or is_long or dtype.kind not in "iuf" or not any(map(_may_be_python, (x, y))):
+    if is_weak or is_long or dtype.kind not in "iuf" or not any(map(convert.may_be_weak, (x, y))):
         chosen = apply("where", condition, convert.value(x, dtype), convert.value(y, dtype))
         return _weak(chosen) if is_weak else tracer.result(chosen)
-    python = np.result_type(INT, *(_python_dtype(each) for each in (x, y) if _may_be_python(each)))
+    python = np.result_type(
+        INT, *(_python_dtype(each) for each in (x, y) if convert.may_be_weak(each))
+    )
     wrapped, is_python, number = (
         apply("where", condition, p, q) if p and q else p or q
         for p, q in zip(_parts(x, dtype, python), _parts(y, dtype, python), strict=True)
     )
     assert wrapped and is_python
     return _mixed(wrapped, is_python, number) if number else tracer.result(wrapped)
-
-
-def _may_be_python(x: object) -> bool:
-    return convert.is_weak(x) or bool(convert.mixed(x))
 
 
 def _python_dtype(x: object) -> np.dtype:

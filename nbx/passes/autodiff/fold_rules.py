@@ -5,7 +5,7 @@ whole arrays, which are then differentiated: a tree if it is associative, and ot
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -92,10 +92,10 @@ def _weight(function: str, x: Value, result: Value) -> Value:
 
 
 def _expansion(op: Fold, node: Node) -> Graph:
-    if isinstance(op, Reduce):
-        return modes.expansion(node, partial(_reduce_by_halves, op))
-    assert isinstance(op, Scan)
-    return modes.expansion(node, partial(_scan_by_halves if op.associative else _in_turn, op))
+    rule: Callable[..., list[Value]] = _reduce_by_halves
+    if isinstance(op, Scan):
+        rule = _scan_by_halves if op.associative else _in_turn
+    return Graph.of(partial(rule, op), (x.type for x in node.operands))
 
 
 def _combine(

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
-from nbx.ir.graph import Graph, Value, copying, interned, make, nodes_behind
-from nbx.ops.control import STEP, Loop
+from nbx.ir.graph import Graph, Value, interned, nodes_behind, remade
+from nbx.ops.control import FLAG, STEP, Loop
 from nbx.ops.elementwise import apply, full, scalar_constant
 
 Frame = dict[Value, Value]
 """What each name stands for."""
 
-RUNNING = Value((), np.dtype(bool))
+RUNNING = Value(*FLAG)
 """The flag of the loop that is being built."""
 
 
@@ -30,11 +28,8 @@ def nbytes(values: Iterable[Value]) -> int:
 
 def evaluate(outputs: Frame, frame: Frame) -> Frame:
     """The `outputs`, made again with what the frame has in place of its names."""
-    copies = dict(frame)
-    for node in copying(nodes_behind(outputs.values(), frame)):
-        results = make(node.op, [copies[x] for x in node.operands])
-        copies |= {x: y for x, y in zip(node.results, results, strict=True) if x not in frame}
-    return {name: copies[x] for name, x in outputs.items()}
+    found = remade(nodes_behind(outputs.values(), frame), dict(frame), outputs.values())
+    return dict(zip(outputs, found, strict=True))
 
 
 def looped(

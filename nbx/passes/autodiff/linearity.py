@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Container, Iterable, Sequence
+from functools import partial
 from itertools import compress
 
 from nbx.ir import dtypes
@@ -40,20 +41,16 @@ def _reached(
         if isinstance(op, Recorded):
             moving.update(compress(node.results, flags))
         elif isinstance(op, Loop):
-            moving.update(compress(node.results, _reached_by_steps(op, flags)))
+            _, results = op.settled(flags, partial(_reached_by_a_step, op))
+            moving.update(compress(node.results, results))
         elif any(flags) and node not in guards:
             moving.update(node.results)
     return moving
 
 
-def _reached_by_steps(loop: Loop, flags: list[bool]) -> list[bool]:
-    while True:
-        moving = _reached(compress(loop.body.inputs[1:], flags), loop.body.outputs)
-        results = [flags[0] or x in moving for x in loop.body.outputs]
-        state = list(map(operator.or_, flags[: loop.carried], results))
-        if state == flags[: loop.carried]:
-            return [*state, *results[loop.carried :]]
-        flags[: loop.carried] = state
+def _reached_by_a_step(loop: Loop, flags: list[bool]) -> list[bool]:
+    moving = _reached(compress(loop.body.inputs[1:], flags), loop.body.outputs)
+    return [flags[0] or x in moving for x in loop.body.outputs]
 
 
 def zero_outputs(graph: Graph, is_zero: Sequence[bool]) -> list[bool]:
@@ -70,25 +67,13 @@ def _zero_results(node: Node, is_zero: list[bool]) -> Sequence[bool]:
     op, name = node.op, node.op.function if isinstance(node.op, Map) else None
     assert isinstance(op, Primitive)
     if isinstance(op, Loop):
-        return _zero_at_every_step(op, is_zero)
+        return op.settled(is_zero, lambda xs: zero_outputs(op.body, [False, *xs]), operator.and_)[1]
     if isinstance(op, Product) or name == "multiply":
         return [any(is_zero)]
     if name in ("divide", "ldexp"):
         return is_zero[:1]
-    if name in ADDITIVE or op.routes(node):
-        terms = [
-            flag
-            for x, flag in zip(node.operands, is_zero, strict=True)
-            if dtypes.kind(x.dtype) in "fc"
-        ]
+    if name in ADDITIVE or op.routes:
+        pairs = zip(node.operands, is_zero, strict=True)
+        terms = [flag for x, flag in pairs if dtypes.kind(x.dtype) in "fc"]
         return [bool(terms) and all(terms)]
     return [scalar_constant(x) == 0 for x in node.results]
-
-
-def _zero_at_every_step(loop: Loop, is_zero: list[bool]) -> Sequence[bool]:
-    while True:
-        results = zero_outputs(loop.body, [False, *is_zero])
-        state = list(map(operator.and_, is_zero[: loop.carried], results))
-        if state == is_zero[: loop.carried]:
-            return [*state, *results[loop.carried :]]
-        is_zero[: loop.carried] = state

@@ -28,14 +28,12 @@ _TINY = 64
 
 def moving(loop: Loop, active: Sequence[bool]) -> tuple[list[bool], list[bool]]:
     """Which operands have derivatives after any number of steps, and so which results have."""
-    flags = list(active)
-    while True:
+
+    def step(flags: list[bool]) -> list[bool]:
         found = modes.varying(loop.body, [False, *flags])
-        results = [x in found for x in loop.body.outputs]
-        state = [x or y for x, y in zip(flags[: loop.carried], results, strict=False)]
-        if state == flags[: loop.carried]:
-            return flags, [*state, *results[loop.carried :]]
-        flags[: loop.carried] = state
+        return [x in found for x in loop.body.outputs]
+
+    return loop.settled(active, step)
 
 
 @Loop.defines("varies")

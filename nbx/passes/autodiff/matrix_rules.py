@@ -41,11 +41,8 @@ def _(op: Blocked, node: Node, tangents: Derivatives) -> Derivatives:
 def _(op: Blocked, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
     if len(node.operands) == 1:
         return modes.pull(written_out(op, node.operands), node.operands, cotangents, active)
-    (lower, _), (c,), rows = (
-        node.operands,
-        filled(cotangents, node.results),
-        node.results[0].ndim - 2,
-    )
+    (lower, _), (c,) = node.operands, filled(cotangents, node.results)
+    rows = c.ndim - 2
     # The transpose is an upper triangle, which is a lower one when it is read backwards.
     turned = views.flip(views.flip(views.moveaxis(lower, -1, -2), rows), rows + 1)
     to_b = views.flip(op(turned, views.flip(c, rows)), rows)

@@ -101,8 +101,3 @@ def _call(
     results = run(stand_ins)
     derived = Graph((*graph.inputs, *present(stand_ins)), tuple(present(results)))
     return refilled(results, derived.inline([*operands, *present(given)]))
-
-
-def expansion(node: Node, function: Callable[..., Sequence[Value]]) -> Graph:
-    """The graph of a function that does what `node` does, out of simpler primitives."""
-    return Graph.of(function, (x.type for x in node.operands))

@@ -6,9 +6,9 @@ A total is only ever added to, or carried by a loop. Such a loop takes its whole
 from collections.abc import Container, Sequence
 from itertools import compress
 
-from nbx.ir.graph import Graph, Node, Type, Value, copying, make
-from nbx.ops import adjoints, indexed, reductions, views
-from nbx.ops.control import STEP, Loop
+from nbx.ir.graph import Graph, Node, Value, copying, make
+from nbx.ops import adjoints, indexed, views
+from nbx.ops.control import Loop
 from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.products import Contract, Conv, Product
@@ -56,7 +56,7 @@ def _added(node: Node, operands: list[Value], place: int, size: int, live: Value
 
 def _summed(x: Value, live: Value | None) -> Value:
     """The sum along the first axis, where possible with no array that has a row for each term."""
-    op, operands = x.op, x.node.operands if x.node else ()
+    op, operands = x.op, x.operands
     if parts := indexed.additions(x):
         masked = zeros_like(x)
         for part in parts:
@@ -113,29 +113,20 @@ def _in_step(
     live: Value | None,
 ) -> tuple[Value, ...]:
     """As `loop_forms.in_step`. The `flags` mark the state that is totals."""
-    inputs = loop.body.inputs
-    totals = set(compress(inputs[1:], flags))
-    mapped = [x.ndim > old.ndim for x, old in zip(operands, node.operands, strict=True)]
-    state, rows, fixed = loop.split(list(zip(operands, mapped, flags, strict=True)))
-    initial = [x if m or is_total else batching.repeat(x, size) for x, m, is_total in state]
-    scanned = [views.moveaxis(x, 0, 1) if m else x for x, m, _ in rows]
+    totals = set(compress(loop.body.inputs[1:], flags))
+    state, _, _ = loop.split(list(zip(operands, node.operands, flags, strict=True)))
+    initial = [
+        x if x.ndim > old.ndim or is_total else batching.repeat(x, size)
+        for x, old, is_total in state
+    ]
     is_together = loop.has_fixed_trips and bool(scalar_constant(operands[0]))
     if live:
         initial[0] = apply("logical_and", initial[0], live)
     body = (loop if is_together and not live else loop_forms.predicated(loop, totals)).body
     totals = set(compress(body.inputs[1:], flags))
 
-    def any_running(running: Value) -> Value:
-        return reductions.over_all("logical_or", running, False)
+    def step(*args: Value) -> list[Value]:
+        return call(body, args, size, totals, None if is_together and not live else args[1])
 
-    def whole(step: Value, running: Value, *args: Value) -> list[Value]:
-        mask = None if is_together and not live else args[0]
-        outputs = call(body, (step, *args), size, totals, mask)
-        return [running if loop.has_fixed_trips else any_running(outputs[0]), *outputs]
-
-    running = full((), True, bool) if is_together else any_running(initial[0])
-    types = [x.type for x in (running, *initial)] + [Type(x.shape[1:], x.dtype) for x in scanned]
-    graph = Graph.of(whole, [STEP, *types, *(x.type for x, *_ in fixed)])
-    op = Loop(graph, 1 + loop.carried, loop.scanned, loop.steps)
-    _, *results = op.apply(running, *initial, *scanned, *(x for x, *_ in fixed))
-    return (*results[: loop.carried], *(views.moveaxis(x, 1, 0) for x in results[loop.carried :]))
+    running = full((), True, bool) if is_together else loop_forms.any_running(initial[0])
+    return loop_forms.lockstep(loop, [running, *initial, *operands[loop.carried :]], step)

@@ -79,4 +79,4 @@ def _expansion(op: Update, node: Node) -> Graph:
         return control.counted(flat[first], at_once, [old], rows)
 
     may_coincide = len(node.operands) > 2 and not op.distinct
-    return modes.expansion(node, in_turn if may_coincide else at_once)
+    return Graph.of(in_turn if may_coincide else at_once, (x.type for x in node.operands))

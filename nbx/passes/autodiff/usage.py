@@ -70,7 +70,7 @@ def vjp(
     terms = op.vjp(_without_unused_rows(node, use), cotangents, active)
     if all(each == WHOLE for each in uses) and not op.drops(node):
         return terms, [WHOLE] * count
-    if op.routes(node) and use.steps < _MOST_STEPS and (use.is_exact or not _works_on_state(node)):
+    if op.routes and use.steps < _MOST_STEPS and (use.is_exact or not _works_on_state(node)):
         return terms, _routed(op, node, use, active)
     if not isinstance(op, Map) or op.drops(node):
         return terms, [UNKNOWN] * count

@@ -22,8 +22,8 @@ from nbx.ir.scalar.maths.arithmetic import (
     pieces,
     polynomial,
 )
-from nbx.ir.scalar.maths.coefficients import COS, SIN
 from nbx.ir.scalar.maths.logarithm import log, wide_log
+from nbx.ir.scalar.maths.trigonometric import near_zero
 
 Pair = tuple[Expr, Expr]
 """A number as the sum of a float and a far smaller one."""
@@ -116,16 +116,10 @@ def _reduce(size: Expr) -> tuple[Expr, Expr]:
     return quadrant, fma(high, quarter, muladd(high, quarter_low, low * quarter))
 
 
-def _near_zero(r: Expr) -> tuple[Expr, Expr]:
-    """The sine and cosine of an angle of at most π/4."""
-    z = r * r
-    return muladd(r * z, polynomial(z, SIN), r), muladd(muladd(polynomial(z, COS), z, -0.5), z, 1)
-
-
 def _sin_cos(x: Expr) -> tuple[Expr, Expr]:
     """In float64, for `abs(x) >= 1`."""
     n, r = _reduce(abs(x).to(_F64))
-    sine, cosine = _near_zero(r)
+    sine, cosine = near_zero(r)
     odd = (n & 1).ne(0)
     sine, cosine = where(odd, cosine, sine), where(odd, -sine, cosine)
     sign = where(isfinite(x), where((n & 2).ne(0), -1, const(1, _F64)), np.nan)
@@ -202,7 +196,7 @@ def _lgamma_large(x: Expr) -> Expr:
     (high, low), inverse = wide_log(size), 1 / size
     series = muladd(inverse, polynomial(inverse * inverse, _STIRLING), math.log(math.tau) / 2 - 0.5)
     positive = fma(size - 0.5, high - 1, muladd(size, low, series))
-    sine, cosine = _near_zero(abs(x - native("rint", x)) * float(HALF_PI))
+    sine, cosine = near_zero(abs(x - native("rint", x)) * float(HALF_PI))
     return where(x > 0, positive, log(float(HALF_PI) / (size * sine * cosine)) - positive)
 
 

@@ -74,6 +74,13 @@ def call(
     return returning.stacked(found.structure, placed, places)
 
 
+def over(function: Callable[..., Any], arrays: Sequence[Any], rank: int) -> Any:
+    """Calls a function for each position on the first `rank` axes."""
+    if not rank:
+        return function(*arrays)
+    return call(lambda *rows: over(function, rows, rank - 1), arrays, {})
+
+
 def mapped_leaves(
     args: Sequence[Any], keywords: Mapping[str, Any], in_axes: Any
 ) -> tuple[list[Any], trees.Structure, Sequence[Any]]:

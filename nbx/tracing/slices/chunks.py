@@ -15,7 +15,7 @@ from nbx.ir.layout import Layout
 from nbx.ops import indexed, strided, views
 from nbx.ops.base import Fusible, Primitive
 from nbx.ops.compress import WORD, Compress, Uninitialised
-from nbx.ops.control import STEP, Loop
+from nbx.ops.control import FLAG, STEP, Loop
 from nbx.ops.elementwise import apply, cast, full, iota, scalar_constant
 from nbx.ops.indexed import Gather, Update
 from nbx.passes import branching
@@ -267,7 +267,7 @@ def _is_worth_branches(
     ((axis, chunk),) = chunks.items()
     if chunk.size < LONG:
         return False
-    guard = Value((), full((), True, bool).dtype)
+    guard = Value(*FLAG)
     result = step({axis: chunk._replace(guard=guard)}, state)
     inside = dependents([guard], [result])
     work = sum(_work(node) for node in nodes_behind([result]) if node.results[0] in inside)
@@ -303,11 +303,7 @@ def _repeated(
     is_writing: bool,
 ) -> Value:
     """`step` takes its number, the loop's flag and the state."""
-    inputs = n, running, _ = (
-        Value(*STEP),
-        Value((), full((), True, bool).dtype),
-        Value(*state.type),
-    )
+    inputs = n, running, _ = Value(*STEP), Value(*FLAG), Value(*state.type)
     more = both(running, apply("less", plus(n, number(1)), count, dtype=bool))
     outputs = [more if most > 1 else running, step(*inputs)]
     inside = dependents(inputs, outputs)

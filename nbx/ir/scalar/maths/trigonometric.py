@@ -25,10 +25,13 @@ def _quadrant(x: Expr) -> tuple[Expr, Expr, Expr]:
     n = shifted - shifter(x.dtype)
     for piece in pieces(-HALF_PI, x.dtype, 3):
         r = fma(n, piece, r)
+    return bits(shifted), *near_zero(r)
+
+
+def near_zero(r: Expr) -> tuple[Expr, Expr]:
+    """The sine and cosine of an angle of at most π/4."""
     z = r * r
-    sine = muladd(r * z, polynomial(z, SIN), r)
-    cosine = muladd(muladd(polynomial(z, COS), z, -0.5), z, 1)
-    return bits(shifted), sine, cosine
+    return muladd(r * z, polynomial(z, SIN), r), muladd(muladd(polynomial(z, COS), z, -0.5), z, 1)
 
 
 def _turned(n: Expr, sine: Expr, cosine: Expr) -> Expr:

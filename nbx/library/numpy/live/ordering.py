@@ -23,9 +23,7 @@ def _last(dtype: np.dtype, descending: bool) -> Value:
     """Nothing sorts after it."""
     if dtypes.kind(dtype) in "fc":
         return full((), complex(np.nan, np.nan) if dtype.kind == "c" else np.nan, dtype)
-    if dtype.kind == "b":
-        return full((), not descending, dtype)
-    return full((), np.iinfo(dtype).min if descending else np.iinfo(dtype).max, dtype)
+    return full((), dtypes.limits(dtype)[0 if descending else 1], dtype)
 
 
 def _ordered(function: Any, a: Live, axis: int | None = -1, **options: Any) -> Live:

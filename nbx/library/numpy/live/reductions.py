@@ -39,14 +39,10 @@ def folded(name: str, windows: Mapping[int, Window], part: Read, start: Value) -
 
 
 def _identity(ufunc: np.ufunc, dtype: np.dtype) -> np.ndarray:
-    is_largest = ufunc in (np.minimum, np.fmin)
     if ufunc.identity is not None:
         return np.array(ufunc.identity).astype(dtype)
-    if dtype.kind in "iu":
-        return np.array(np.iinfo(dtype).max if is_largest else np.iinfo(dtype).min, dtype)
-    if dtype.kind == "b":
-        return np.array(is_largest)
-    far = math.nan if ufunc in (np.fmax, np.fmin) else math.inf if is_largest else -math.inf
+    far = dtypes.limits(dtype)[1 if ufunc in (np.minimum, np.fmin) else 0]
+    far = math.nan if ufunc in (np.fmax, np.fmin) and dtype.kind not in "biu" else far
     return np.array(complex(far, far) if dtype.kind == "c" else far, dtype)
 
 
@@ -125,30 +121,32 @@ def _norm(x: Live, ord: Any = None, axis: int | None = None, keepdims: bool = Fa
     return np.sqrt((sizes**2).sum(axis, keepdims=keepdims))
 
 
-def _place_of(extreme: Callable[..., Any], worst: float | None = None) -> Callable[..., Any]:
+def _place_of(
+    extreme: Callable[..., Any],
+    worst: float | None,
+    a: Live,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Any:
     """With a `worst` value, NaN counts as that."""
-
-    def position(a: Live, axis: int | None = None, keepdims: bool = False) -> Any:
-        x, n = along(a, axis)
-        if n not in x.windows or (keepdims and x.ndim != a.ndim):
-            return NotImplemented
-        if worst is not None and x.dtype.kind in "fc":
-            is_void = np.any(np.isnan(x).all(n))
-            current().check(convert.value(is_void), ArgumentError, "a slice is all NaN")
-            x = np.where(np.isnan(x), worst, x)
-        window = x.windows[n]
-        places = live.counting(window)[(..., *[None] * (x.ndim - 1 - n))]
-        is_best = (x == extreme(x, n, keepdims=True)) | (x != x)
-        found = np.min(np.where(is_best, places, window.capacity), n, keepdims=keepdims)
-        return np.clip(found, 0, max(window.capacity - 1, 0))  # For the sake of its bounds.
-
-    return position
+    x, n = along(a, axis)
+    if n not in x.windows or (keepdims and x.ndim != a.ndim):
+        return NotImplemented
+    if worst is not None and x.dtype.kind in "fc":
+        is_void = np.any(np.isnan(x).all(n))
+        current().check(convert.value(is_void), ArgumentError, "a slice is all NaN")
+        x = np.where(np.isnan(x), worst, x)
+    window = x.windows[n]
+    places = live.counting(window)[(..., *[None] * (x.ndim - 1 - n))]
+    is_best = (x == extreme(x, n, keepdims=True)) | (x != x)
+    found = np.min(np.where(is_best, places, window.capacity), n, keepdims=keepdims)
+    return np.clip(found, 0, max(window.capacity - 1, 0))  # For the sake of its bounds.
 
 
-implements(np.argmax)(_place_of(np.max))
-implements(np.argmin)(_place_of(np.min))
-implements(np.nanargmax)(_place_of(np.max, -np.inf))
-implements(np.nanargmin)(_place_of(np.min, np.inf))
+implements(np.argmax)(functools.partial(_place_of, np.max, None))
+implements(np.argmin)(functools.partial(_place_of, np.min, None))
+implements(np.nanargmax)(functools.partial(_place_of, np.max, -np.inf))
+implements(np.nanargmin)(functools.partial(_place_of, np.min, np.inf))
 
 
 @implements("accumulate")

@@ -1,6 +1,5 @@
 """The functions that have their own way with a live length."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -43,7 +42,7 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
     if not isinstance(function, str | np.ufunc):
         args, keywords = dispatch.bind(function, args, keywords)
     try:
-        bound = inspect.signature(implementation).bind(*args, **keywords)
+        bound = dispatch.signature(implementation).bind(*args, **keywords)
     except TypeError:
         return NotImplemented
     first = (*args, *keywords.values())[1 if isinstance(function, str) else 0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.ir.graph import Value, dependents
 from nbx.library.numpy.random.scalars import Scalar, is_traced, item, with_item
-from nbx.ops.control import STEP, Loop
+from nbx.ops.control import FLAG, STEP, Loop
 from nbx.passes import branching
 from nbx.tracing import convert, tracer
 
@@ -104,7 +104,7 @@ class Stream:
         """`body` gives a flag, or None to take all `steps`; the state; and anything to stack."""
         olds = [convert.value(x) for x in (*self._changing, *state)]
         slots, own = [Value(*x.type) for x in olds], len(self._changing)
-        step, flag = Value(*STEP), Value((), np.dtype(bool))
+        step, flag = Value(*STEP), Value(*FLAG)
         before, self._changing = self._changing, list(map(tracer.result, slots[:own]))
         more, *found = body(tracer.result(step), *map(tracer.result, slots[own:]))
         news = [convert.value(x) for x in (*self._changing, *found)]

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbx.errors import TargetError
+from nbx.ir.graph import Type
 from nbx.targets.base import Handle
 from nbx.targets.gpu.runtime.driver import NO_TIMING, NOT_READY, DeviceMemoryError, Driver, Setup
 from nbx.targets.gpu.runtime.entry import Binary
@@ -160,10 +161,11 @@ class Device:
             self.driver.call("MemcpyHtoDAsync", span.address, source, span.nbytes, self.stream)
         return span
 
-    def download(self, span: Span, array: np.ndarray) -> None:
+    def download(self, span: Span, type_: Type) -> np.ndarray:
         self.wait()
-        if array.nbytes:
+        if (array := np.empty(*type_)).nbytes:
             self.driver.call("MemcpyDtoH", array.ctypes.data, span.address, array.nbytes)
+        return array
 
     # Code
 

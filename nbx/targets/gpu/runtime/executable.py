@@ -128,9 +128,7 @@ class Executable:
         return Span(bases[base] + offset, buffer.nbytes, None)
 
     def _read(self, bases: Sequence[int], buffer: Buffer, type_: Type) -> np.ndarray:
-        array = np.empty(*type_)
-        self._device.download(self._span(bases, buffer), array)
-        return array
+        return self._device.download(self._span(bases, buffer), type_)
 
     def _write(self, bases: Sequence[int], buffer: Buffer, array: np.ndarray) -> None:
         self._device.fill(self._span(bases, buffer), array)

@@ -151,6 +151,4 @@ class DriverTarget(GpuTarget):
         return self.device.upload(array)
 
     def download(self, memory: Span, type_: Type) -> np.ndarray:
-        array = np.empty(*type_)
-        self.device.download(memory, array)
-        return array
+        return self.device.download(memory, type_)

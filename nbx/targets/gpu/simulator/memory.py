@@ -23,7 +23,7 @@ class Allocation:
         return memory
 
     def fill(self, data: np.ndarray) -> None:
-        self.bytes[:] = data
+        self.bytes[:] = data.reshape(-1).view(np.uint8)
         self._filled, self._written = True, None
 
     def shadow(self, buffer: Buffer) -> np.ndarray:

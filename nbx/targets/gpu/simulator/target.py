@@ -59,20 +59,14 @@ class SimulatorTarget(GpuTarget):
             for buffer in set().union(*plan.finished[before:at]) & memory.keys():
                 del memory[buffer]
             step, before = plan.steps[at], at
+            memory.update({x: self.allocate(x) for x in step.buffers if x not in memory})
             if isinstance(step, Call):
-                for buffer in step.buffers:
-                    if buffer not in memory:
-                        memory[buffer] = self.allocate(buffer)
                 runners[step.kernel]([*(memory[x] for x in step.buffers), *step.arguments])
             elif isinstance(step, HostStep):
-                self._leave(step, memory)
-
-    def _leave(self, step: HostStep, memory: dict[Buffer, Memory]) -> None:
-        memory |= {x: self.allocate(x) for x in step.buffers if x not in memory}
-        step.take(
-            lambda buffer, type_: self.download(memory[buffer], type_),
-            lambda buffer, array: memory[buffer].fill(array.reshape(-1).view(np.uint8)),
-        )
+                step.take(
+                    lambda buffer, type_: self.download(memory[buffer], type_),
+                    lambda buffer, array: memory[buffer].fill(array),
+                )
 
     def allocate(self, buffer: Buffer) -> Allocation:
         return Allocation(buffer.nbytes)
@@ -89,7 +83,7 @@ class SimulatorTarget(GpuTarget):
 
     def upload(self, array: np.ndarray) -> Allocation:
         memory = Allocation(array.nbytes)
-        memory.fill(array.reshape(-1).view(np.uint8))
+        memory.fill(array)
         return memory
 
     def download(self, memory: Allocation, type_: Type) -> np.ndarray:
