@@ -4,7 +4,6 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
-_mapped = partial(mapping.over, rule=mapping.Rule.FIRST)
+_mapped = functools.partial(mapping.over, rule=mapping.Rule.FIRST)
 
 
 def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:
