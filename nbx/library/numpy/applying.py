@@ -21,13 +21,7 @@ from nbx.tracing.python import effects, intercept
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
-
-def _mapped(function: Callable[..., Any], arrays: Sequence[Tracer], rank: int) -> Any:
-    """Calls a function for each position on the first `rank` axes. The first gives the dtype."""
-    if not rank:
-        return function(*(x[()] for x in arrays))
-    rule = mapping.Rule.FIRST
-    return mapping.call(lambda *rows: _mapped(function, rows, rank - 1), arrays, {}, rule=rule)
+_mapped = functools.partial(mapping.over, rule=mapping.Rule.FIRST)
 
 
 def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:

@@ -1,6 +1,7 @@
 """New arrays, and conversions."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -105,6 +106,7 @@ def _new(original: Callable[..., np.ndarray], number: int) -> None:
 
 _new(np.zeros, 0)
 _new(np.ones, 1)
+dispatch.REWRITES.update(dict.fromkeys((np.eye, np.identity), "use a fixed shape"))
 
 
 @implements(np.copy)
@@ -156,17 +158,18 @@ def full_like(
     return tracer.array(filled, axes, not dtype.isnative)
 
 
-def _filled_with(number: int) -> Callable[..., Tracer]:
-    def like(
-        a: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: ShapeLike | None = None
-    ) -> Tracer:
-        return full_like(a, number, dtype, order, shape)
+def _filled_with(
+    number: int,
+    a: ArrayLike,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    shape: ShapeLike | None = None,
+) -> Tracer:
+    return full_like(a, number, dtype, order, shape)
 
-    return like
 
-
-zeros_like = implements(np.zeros_like)(_filled_with(0))
-ones_like = implements(np.ones_like)(_filled_with(1))
+zeros_like = implements(np.zeros_like)(partial(_filled_with, 0))
+ones_like = implements(np.ones_like)(partial(_filled_with, 1))
 
 
 @implements(np.empty_like, always=True)

@@ -1,6 +1,7 @@
 """Sums, extremes, statistics and running totals."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,54 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
 from nbx.library.numpy import shapes, ufunc_methods
+from nbx.library.numpy.live import reductions as live
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.ops import elementwise, reductions, views
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
 
-
-def reduction(ufunc: np.ufunc, fixed_dtype: DTypeLike = None) -> Callable[..., Tracer]:
-    def reduce(
-        a: ArrayLike,
-        axis: Axes = None,
-        dtype: DTypeLike = fixed_dtype,
-        keepdims: bool = False,
-        initial: Any = NO_VALUE,
-        where: ArrayLike = True,
-    ) -> Tracer:
-        return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
-
-    return reduce
+either = partial(makes, anywhere=False)
+"""Registers a function for a first operand that is ordinary, and for one with a live length."""
 
 
-total = implements(np.sum)(reduction(np.add))
-implements(np.prod)(reduction(np.multiply))
-implements(np.max, np.amax)(reduction(np.maximum))
-implements(np.min, np.amin)(reduction(np.minimum))
-implements(np.any)(reduction(np.logical_or, bool))
-implements(np.all)(reduction(np.logical_and, bool))
+def reduction(
+    ufunc: np.ufunc,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    initial: Any = NO_VALUE,
+    where: ArrayLike = True,
+) -> Tracer:
+    if isinstance(a, Live):
+        return live.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
+    return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
 
 
-@implements(np.count_nonzero)
+total = either(np.sum)(partial(reduction, np.add))
+either(np.prod)(partial(reduction, np.multiply))
+either(np.max, np.amax)(partial(reduction, np.maximum))
+either(np.min, np.amin)(partial(reduction, np.minimum))
+either(np.any)(partial(reduction, np.logical_or, dtype=bool))
+either(np.all)(partial(reduction, np.logical_and, dtype=bool))
+
+
+@either(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
-    return total(asarray(a).astype(bool), axis, np.intp, keepdims)
+    return total(arrayed(a).astype(bool), axis, np.intp, keepdims)
 
 
-def _count(a: Tracer, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
+def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> AnyArray:
+    is_live = type(a) is Live
     if where is True:
-        return np.intp(shapes.size(a, axis))
-    return total(shapes.broadcast_to(where, a.shape), axis, np.intp, keepdims)
+        size = live.count(a, axis) if is_live else shapes.size(a, axis)
+        return np.intp(size) if type(size) is int else size.astype(np.intp)
+    mask = np.ones_like(a, bool) & where if is_live else shapes.broadcast_to(where, a.shape)
+    return total(mask, axis, np.intp, keepdims)
 
 
 def _divide(x: Tracer, count: Array) -> Tracer:
@@ -55,7 +65,7 @@ def _divide(x: Tracer, count: Array) -> Tracer:
     return (x / (count.astype(x.dtype) if x.dtype.char in "fF" else count)).astype(x.dtype)
 
 
-@implements(np.mean)
+@either(np.mean)
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -63,11 +73,11 @@ def mean(
     keepdims: bool = False,
     where: ArrayLike = True,
 ) -> Tracer:
-    a = asarray(a)
-    final = dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype
-    running = np.float32 if dtype is None and dtypes.is_half(a.dtype) else final
-    summed = total(a, axis, running, keepdims, where=where)
-    return _divide(summed, _count(a, axis, keepdims, where)).astype(final)
+    x = arrayed(a)
+    final = dtype if dtype is not None else np.float64 if x.dtype.kind in "biu" else x.dtype
+    running = np.float32 if dtype is None and dtypes.is_half(x.dtype) else final
+    summed = total(x, axis, running, keepdims, where=where)
+    return _divide(summed, _count(x, axis, keepdims, where)).astype(final)
 
 
 def squared_modulus(x: Array) -> Array:
@@ -79,7 +89,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     centre = mean
 
     def function(
-        a: ArrayLike,
+        a: AnyArray,
         axis: Axes = None,
         dtype: DTypeLike = None,
         ddof: float | None = None,
@@ -90,7 +100,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     ) -> Tracer:
         if ddof is not None and correction is not None:
             raise ArgumentError("ddof and correction are the same thing; give one")
-        a, lost = asarray(a), next(x for x in (ddof, correction, 0) if x is not None)
+        a, lost = arrayed(a), next(x for x in (ddof, correction, 0) if x is not None)
         dtype = float if dtype is None and a.dtype.kind in "biu" else dtype
         has_nan = skips_nan and a.dtype.kind in "fc"
         where = ~np.isnan(a) & where if has_nan else where
@@ -104,62 +114,59 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     return function
 
 
-implements(np.var)(spread(is_rooted=False, skips_nan=False))
-implements(np.std)(spread(is_rooted=True, skips_nan=False))
+either(np.var)(spread(is_rooted=False, skips_nan=False))
+either(np.std)(spread(is_rooted=True, skips_nan=False))
 
 
-@implements(np.ptp)
+@either(np.ptp)
 def ptp(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
+    x = arrayed(a)
+    return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
+
+
+def _position_of_best(
+    better: str, a: ArrayLike, axis: int | None = None, keepdims: bool = False
+) -> Tracer:
     a = asarray(a)
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+    x = (shapes.ravel(a) if axis is None or not a.ndim else a).value
+    along = convert.axis(0 if axis is None else axis, x.ndim)
+    if not x.shape[along]:
+        raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
+    best = reductions.position_of_best(better, x, along)
+    ranges.promise(best, 0, x.shape[along] - 1)
+    axes = range(a.ndim) if axis is None else [along]
+    return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
 
 
-def _position_of_best(better: str) -> Callable[..., Tracer]:
-    def position(a: ArrayLike, axis: int | None = None, keepdims: bool = False) -> Tracer:
-        a = asarray(a)
-        x = (shapes.ravel(a) if axis is None or not a.ndim else a).value
-        along = convert.axis(0 if axis is None else axis, x.ndim)
-        if not x.shape[along]:
-            raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
-        best = reductions.position_of_best(better, x, along)
-        ranges.promise(best, 0, x.shape[along] - 1)
-        axes = range(a.ndim) if axis is None else [along]
-        return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)
-
-    return position
+implements(np.argmax)(partial(_position_of_best, "greater"))
+implements(np.argmin)(partial(_position_of_best, "less"))
 
 
-implements(np.argmax)(_position_of_best("greater"))
-implements(np.argmin)(_position_of_best("less"))
+def _running(
+    ufunc: np.ufunc, a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None
+) -> Tracer:
+    scan = live.accumulate if type(a) is Live else ufunc_methods.accumulate
+    return scan(ufunc, *shapes.along(a, axis), dtype)
 
 
-def _running(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def accumulate(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Tracer:
-        return ufunc_methods.accumulate(ufunc, *shapes.along(a, axis), dtype)
-
-    return accumulate
+either(np.cumsum)(partial(_running, np.add))
+either(np.cumprod)(partial(_running, np.multiply))
 
 
-implements(np.cumsum)(_running(np.add))
-implements(np.cumprod)(_running(np.multiply))
+def _cumulative(
+    ufunc: np.ufunc,
+    x: ArrayLike,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    include_initial: bool = False,
+) -> Tracer:
+    if axis is None and shapes.ndim(x) > 1:
+        raise ArgumentError("an array of several axes needs axis=")
+    x, axis = shapes.along(x, axis)
+    found = ufunc_methods.accumulate(ufunc, x, axis, dtype)
+    first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
+    return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
 
 
-def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def accumulate(
-        x: ArrayLike,
-        axis: int | None = None,
-        dtype: DTypeLike = None,
-        include_initial: bool = False,
-    ) -> Tracer:
-        if axis is None and shapes.ndim(x) > 1:
-            raise ArgumentError("an array of several axes needs axis=")
-        x, axis = shapes.along(x, axis)
-        found = ufunc_methods.accumulate(ufunc, x, axis, dtype)
-        first = elementwise.full(views.with_axis(x.shape, axis, 1), ufunc.identity, found.dtype)
-        return shapes.concatenate([tracer.array(first), found], axis) if include_initial else found
-
-    return accumulate
-
-
-implements(np.cumulative_sum)(_cumulative(np.add))
-implements(np.cumulative_prod)(_cumulative(np.multiply))
+implements(np.cumulative_sum)(partial(_cumulative, np.add))
+implements(np.cumulative_prod)(partial(_cumulative, np.multiply))
