@@ -6,6 +6,9 @@ only keys need be compared, and a range of equal keys is soon found to be sorted
 
 A range is finished once it is sorted, or holds none of the wanted ranks, or fits a network in
 registers. Pivots depend on the range alone, so the number of threads cannot change a result.
+
+Some data defeats any way of sampling. So past a depth of 2 log n, a pivot halves the span of the
+range's keys. That can happen only once for each bit of a key, which bounds the time by O(n log n).
 """
 
 import math
@@ -42,26 +45,36 @@ _INT = np.dtype(np.int64)
 # The table of shuffles has a row for each subset of the lanes.
 _MOST_LANES = 8
 _MOST_LOCAL_BYTES = 1 << 20
+# Levels with sampled pivots, for each bit of a row's length.
+_SAMPLED_LEVELS = 2
 
 
 class _Range(NamedTuple):
-    """`side` is where that copy of the row starts."""
+    """`side` is where that copy of the row starts. `depth` counts the partitions so far."""
 
     start: Expr
     stop: Expr
     side: Expr
+    depth: Expr
 
     @property
     def length(self) -> Expr:
         return self.stop - self.start
 
+    def halves(self, middle: Expr, side: Expr) -> tuple["_Range", "_Range"]:
+        moved = self._replace(side=side, depth=self.depth + 1)
+        return moved._replace(stop=middle), moved._replace(start=middle)
+
     @staticmethod
     def load(b: Builder, table: Source, at: Index) -> "_Range":
-        return _Range(*records.of(table.load(b, (at, Index(n))) for n in range(3)))
+        return _Range(*records.of(table.load(b, (at, Index(n))) for n in range(_FIELDS)))
 
     def store(self, b: Builder, table: Place, at: Index) -> None:
         for n, field in enumerate(self):
             table.store(b, (at, Index(n)), field)
+
+
+_FIELDS = len(_Range._fields)
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,7 @@ class Problem:
         return 2 * (self.length + tasks * self.leaf)
 
     def whole(self) -> _Range:
-        return _Range(*(expr.const(n, _INT) for n in (0, self.length, 0)))
+        return _Range(*(expr.const(n, _INT) for n in (0, self.length, 0, 0)))
 
 
 def schedule(p: Problem) -> list[Kernel]:
@@ -129,7 +142,7 @@ def _range_by_range(p: Problem, levels: int) -> Iterator[Kernel]:
     """Each level has twice the tasks of the last. Their ranges are numbered as in a heap."""
     rows = math.prod(p.rows)
     sides = [Array.new((*p.rows, p.room(1 << levels)), x.dtype) for x in p.words]
-    heaps = Array.new((*p.rows, 2 << levels, 3), _INT)
+    heaps = Array.new((*p.rows, 2 << levels, _FIELDS), _INT)
 
     def fetch(b: Builder, at: Point) -> None:
         store_each(sides)(b, at, records.load(b, p.words, at))
@@ -210,13 +223,12 @@ class _Row:
         with b.when(self.is_wanted(whole) & (whole.length > self.p.leaf)):
             is_sorted, middle, side = self.divide(whole)
             cut.set([where(is_sorted, whole.start + (whole.length >> 1), middle), side])
-        middle, side = records.of(cut.get())
-        return _Range(whole.start, middle, side), _Range(middle, whole.stop, side)
+        return whole.halves(*records.of(cut.get()))
 
     def finish(self, whole: _Range, task: Index) -> None:
         b, p, depth = self.b, self.p, Cell(_INT, 1)
         # The shorter half is taken first, which bounds the depth.
-        stack = Scratch((p.length.bit_length() + 2, 3), _INT, private=True)
+        stack = Scratch((p.length.bit_length() + 2, _FIELDS), _INT, private=True)
         spare = b.position(2 * (p.length + task * p.leaf), _INT)
 
         def push(part: _Range) -> None:
@@ -235,7 +247,7 @@ class _Row:
                 is_sorted, middle, side = self.divide(part)
                 ready.set([is_sorted, side + part.start])
                 with b.when(~is_sorted):
-                    halves = _Range(part.start, middle, side), _Range(middle, part.stop, side)
+                    halves = part.halves(middle, side)
                     for x, y in (halves, halves[::-1]):
                         push(_Range(*records.choose(halves[0].length > halves[1].length, x, y)))
             is_ready, source = records.of(ready.get())
@@ -281,7 +293,9 @@ class _Row:
 
         If no key is below the pivot, a second try has the pivot just above those least keys.
         """
-        b, pivot = self.b, Variables(self.b, self.pivot(part), 1)
+        b, pivot = self.b, Variables(self.b, self.ninther(part), 1)
+        with b.when(part.depth >= _SAMPLED_LEVELS * self.p.length.bit_length()):
+            pivot.set(self.midpoint(part))
         state = Variables(b, [expr.const(False, bool), part.start, part.side], 1)
 
         def attempt() -> Expr:
@@ -297,13 +311,28 @@ class _Row:
         is_sorted, middle, side = records.of(state.get())
         return is_sorted, middle, side
 
-    def pivot(self, part: _Range) -> Record:
-        """Tukey's ninther. A hash shifts the samples, so they follow no pattern of the data."""
+    def ninther(self, part: _Range) -> Record:
+        """Tukey's. A hash shifts the samples, so they follow no pattern of the data."""
         step = (part.length.view(np.uint64) / 9).view(_INT)
         noise = (part.start + part.stop) * 0x9E3779B1 >> 16 & 0xFFFF
         first = part.side + part.start + (noise * step >> 16)
         samples = [self.keys(self.load(first + n * step)) for n in range(9)]
         return _median(*(_median(*samples[n::3]) for n in range(3)))
+
+    def midpoint(self, part: _Range) -> Record:
+        """Halves the span of the first word in which the keys differ."""
+        b, first = self.b, part.side + part.start
+        least, most = (Variables(b, self.keys(self.load(first)), 1) for _ in range(2))
+        for n in b.loop(b.index(part.length, self.p.length + 1, in_bounds=True)):
+            keys = self.keys(self.load(first + b.position(n, _INT)))
+            least.set(records.ordered(records.of(least.get()), keys)[0])
+            most.set(records.ordered(records.of(most.get()), keys)[1])
+        pivot, is_decided = [], expr.const(False, bool)
+        for low, high in zip(records.of(least.get()), records.of(most.get()), strict=True):
+            rounded_up = (low | high) - ((low ^ high) >> 1)
+            pivot.append(where(is_decided, int(np.iinfo(low.dtype).min), rounded_up))
+            is_decided |= low.ne(high)
+        return pivot
 
     def is_sorted(self, part: _Range) -> Expr:
         b, width, position, falls = self.b, self.p.width, Cell(_INT, 1), Cell(expr.BOOL, 1)
