@@ -70,6 +70,23 @@ def erfc_tail(reach: float) -> Fit:
     )
 
 
+def erfinv_ratio(w: Real) -> Real:
+    """`erfinv(y) / y`, where `w = -log(1 - y**2)`."""
+    y = mp.sqrt(-mp.expm1(-w))
+    return mp.findroot(lambda x: mp.log(mp.erfc(x) * (1 + y)) + w, mp.sqrt(w)) / y
+
+
+def erfinv_tail(low: float, high: float, centre: float) -> Fit:
+    """P in `erfinv(y) = y * sqrt(w) * P(w**-0.25 - centre)`, for `w` from `low` to `high`."""
+    return Fit(
+        lambda s: erfinv_ratio((s + centre) ** -4) * (s + centre) ** 2,
+        lambda s: 1,
+        high**-0.25 - centre,
+        low**-0.25 - centre,
+        0.6,
+    )
+
+
 def fits(single: bool) -> dict[str, Fit]:
     """Intervals have a margin, as argument reduction rounds."""
     return {
@@ -93,6 +110,9 @@ def fits(single: bool) -> dict[str, Fit]:
             0.3,
         ),
         "ERFC": erfc_tail(10.1 if single else 27.3),
+        "ERFINV": Fit(lambda u: erfinv_ratio(u + 2), lambda u: 4 / (u + 6), -2, 4.25, 0.7),
+        "ERFINV_NEAR": erfinv_tail(6.25, 25, 0.5),
+        "ERFINV_FAR": erfinv_tail(25, 104 if single else 745, 0.375),
     }
 
 

@@ -134,9 +134,9 @@ def libm(name: str, *operands: Operand) -> Expr:
     return _combine("libm", *operands, detail=name)
 
 
-def host_libm(name: str, portable: Expr, *operands: Expr) -> Expr:
-    """The host's own C function on the CPU, to the last bit. Other targets use `portable`."""
-    return Expr("host_libm", (portable, *_unify(operands)), portable.dtype, portable.lanes, name)
+def on_host(x: Expr, portable: Expr) -> Expr:
+    """`x` on the CPU, and `portable` on other targets. Only that one is computed."""
+    return _combine("on_host", x, portable)
 
 
 def multiply_high(x: Expr, y: Expr) -> Expr:

@@ -235,6 +235,8 @@ RULES: dict[str, Sequence[Rule]] = {
     "arctanh": (lambda t, y, x: t / ((1 - x) * (1 + x)),),
     "erf": (lambda t, y, x: t * (f("exp", -x * x) * _GAUSSIAN),),
     "erfc": (lambda t, y, x: t * (f("exp", -x * x) * -_GAUSSIAN),),
+    "erfinv": (lambda t, y, x: t * (f("exp", y * y) / _GAUSSIAN),),
+    "erfcinv": (lambda t, y, x: t * (f("exp", y * y) / -_GAUSSIAN),),
     "expit": (lambda t, y, x: t * (y * (1 - y)),),
     "gammaln": (lambda t, y, x: t * _digamma(x),),
 }

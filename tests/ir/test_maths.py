@@ -150,6 +150,21 @@ def test_erfc(dtype, target):
 
 
 @reals
+@each(scipy.special.erfinv, scipy.special.erfcinv)
+def test_inverse_error_function(function, dtype, target):
+    small = np.geomspace(np.finfo(dtype).smallest_subnormal, 1, 3000, dtype=float)
+    gaps = np.geomspace(np.finfo(dtype).epsneg, 1, 3000)
+    x = np.concatenate([landmarks(dtype), small, 1 - gaps, 2 - gaps, np.linspace(-1, 2, 3001)])
+    x = x.astype(dtype)
+    wanted = function(x)
+    if function is scipy.special.erfcinv and dtype is np.float64:
+        # Where SciPy changes its formula it is itself off by 6 ulp, so mpmath is the judge there.
+        seam = abs(abs(x - 1) - 0.72) < 0.1
+        wanted[seam] = by_mpmath(lambda q: mpmath.erfinv(1 - q), x[seam])
+    assert_within(4, compiled(function, target, x), wanted, x)
+
+
+@reals
 def test_gammaln(dtype, target):
     """SciPy's float64 gammaln is inexact near its roots, so mpmath judges the finite results."""
     function = scipy.special.gammaln

@@ -35,8 +35,9 @@ SPELLED = {
 }
 DOMAINS = {
     **dict.fromkeys("log log2 log10 log1p sqrt power".split(), np.abs),
-    **dict.fromkeys("arcsin arccos arctanh".split(), lambda x: 0.9 * np.sin(x)),
+    **dict.fromkeys("arcsin arccos arctanh erfinv".split(), lambda x: 0.9 * np.sin(x)),
     "arccosh": lambda x: 1.1 + np.abs(x),
+    "erfcinv": lambda x: 1 + 0.9 * np.sin(x),
     "gammaln": lambda x: 4 * x,
 }
 

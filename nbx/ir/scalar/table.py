@@ -10,7 +10,7 @@ import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
-from nbx.ir.expr import Expr, const, host_libm, native, where
+from nbx.ir.expr import Expr, const, libm, native, on_host, where
 from nbx.ir.scalar import complex_arithmetic as cx
 from nbx.ir.scalar import complex_maths, elements, floats, integers, maths
 from nbx.ir.scalar.elements import Complex, Element, partwise, select
@@ -98,7 +98,7 @@ def _scaling(factor: float) -> Function:
 
 def _of_host(name: str) -> Function:
     portable, symbol = getattr(maths, name), "pow" if name == "power" else name
-    return _row(APPROXIMATION, f=lambda *args: host_libm(symbol, portable(*args), *args))
+    return _row(APPROXIMATION, f=lambda *args: on_host(libm(symbol, *args), portable(*args)))
 
 
 LIBM = {f"libm_{name}": name for name in ("exp", "expm1", "log", "log1p", "power")}
@@ -173,6 +173,8 @@ FUNCTIONS: dict[str, Function] = {
     "mantissa": _row(DIVISION, f=lambda x: floats.frexp(x)[0]),
     "exponent": _row(DIVISION, f=lambda x: floats.frexp(x)[1]),
     "fraction": _row(f=floats.fraction),
+    "erfinv": _row(2 * APPROXIMATION, f=maths.erfinv),
+    "erfcinv": _row(2 * APPROXIMATION, f=maths.erfcinv),
     **{name: _of_host(usual) for name, usual in LIBM.items()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: _scaling(math.pi / 180) for name in ("deg2rad", "radians")},

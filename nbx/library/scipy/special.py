@@ -126,7 +126,7 @@ def _series(function: Callable[[np.ndarray], np.ndarray], count: int) -> Callabl
         last: Any = 0.0
         before: Any = 0.0
         for coefficient in reversed(others):
-            last, before = 2 * t * last - before + coefficient, last
+            last, before = 2 * t * last + (coefficient - before), last
         return t * last - before + constant / 2
 
     return evaluate
@@ -174,35 +174,6 @@ def _log_ndtr(x: Array) -> Array:
     return np.where(x < -1, np.log(special.erfcx(-t) / 2) - t * t, np.log1p(-special.erfc(t) / 2))
 
 
-def _inverse_error(y: Array, q: Array) -> Array:
-    """Where erf is `y` and erfc is `q`, of which the smaller is exact. Neither is negative."""
-    is_central, logarithm = y < 0.5, np.log(q)
-    t = np.sqrt(2 * (math.log(2) - logarithm))
-    # Hastings's estimate of the normal quantile, good to 4.5e-4, and two of Halley's steps.
-    tail = t - np.polyval([0.010328, 0.802853, 2.515517], t) / np.polyval(
-        [0.001308, 0.189269, 1.432788, 1], t
-    )
-    x = far = np.where(is_central, y / _SLOPE_AT_ZERO * (1 + 0.29 * y * y), tail * math.sqrt(0.5))
-    for _ in range(2):
-        error = np.where(is_central, special.erf(x) - y, q - special.erfc(x))
-        step = error * np.exp(x * x) / _SLOPE_AT_ZERO
-        x = x - step / (1 + x * step)
-    # Where erfc is about to underflow, its asymptotic series takes over.
-    for _ in range(4):
-        series = np.polyval([-945, 105, -15, 3, -1, 1], 0.5 / (far * far))
-        far = np.sqrt(np.log(series * _SLOPE_AT_ZERO / (2 * far)) - logarithm)
-    return np.where(q == 0, np.inf, np.where(q < 1e-290, far, x))
-
-
-def _erfinv(y: Array) -> Array:
-    return np.copysign(_inverse_error(abs(y), 1 - abs(y)), y)
-
-
-def _erfcinv(q: Array) -> Array:
-    q = q / 2 * 2  # SciPy halves it, which rounds a subnormal number.
-    return np.copysign(_inverse_error(abs(1 - q), np.minimum(q, 2 - q)), 1 - q)
-
-
 _composed(special.erfcx, _with_slope(_erfcx, lambda x, y: 2 * x * y - _SLOPE_AT_ZERO))
 _composed(
     special.log_ndtr,
@@ -210,8 +181,6 @@ _composed(
         _log_ndtr, lambda x, _: _SLOPE_AT_ZERO * math.sqrt(0.5) / special.erfcx(-x * math.sqrt(0.5))
     ),
 )
-_composed(special.erfinv, _with_slope(_erfinv, lambda _, x: np.exp(x * x) / _SLOPE_AT_ZERO))
-_composed(special.erfcinv, _with_slope(_erfcinv, lambda _, x: -np.exp(x * x) / _SLOPE_AT_ZERO))
 _composed(special.ndtri, lambda p: 0.0 - math.sqrt(2) * special.erfcinv(2 * p))
 
 

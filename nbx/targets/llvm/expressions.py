@@ -103,8 +103,8 @@ class Values:
         return node.op == "rarely" or (node.op == "unlikely" and self.predicts_branches)
 
     def eager_operands(self, node: Expr) -> Sequence[Expr]:
-        if node.op == "host_libm":
-            return node.args[1:] if self.is_host else node.args[:1]
+        if node.op == "on_host":
+            return node.args[:1] if self.is_host else node.args[1:]
         if node.op == "shortcut":
             return node.args[:1] if node.detail in self.shortcuts else node.args[1:]
         return node.args[::2] if self.is_lazy(node) else node.args
@@ -142,9 +142,9 @@ class Values:
                 wide = ir.IntType(2 * type_.width)
                 product = self.ir.mul(*(self.ir.zext(x, wide) for x in args))
                 return self.ir.trunc(self.ir.lshr(product, wide(type_.width)), type_)
-            case "host_libm" if not self.is_host:
+            case "on_host":
                 return args[0]
-            case "libm" | "host_libm":
+            case "libm":
                 each = zip(*map(self.unpack, args), strict=True)
                 return self.pack([self.libm(node.detail, lane) for lane in each])
         kind = node.args[0].dtype.kind
