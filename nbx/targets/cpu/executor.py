@@ -10,6 +10,7 @@ a time loop find their data in its cache, and then helps with the others.
 
 import ctypes
 import functools
+import platform
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -37,7 +38,12 @@ _FIRST_FIELD, _FIRST_ITEM = python.FIRST_FIELD // 8, python.FIRST_ITEM // 8
 # A worker goes back to sleep after this many yields with no leader, about a tenth of a millisecond.
 _MOST_IDLE_YIELDS = 64
 
+# A core may have a second hardware thread, which a busy loop with no pause would slow down.
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_PAUSE, _LOOKS = ("call void @llvm.x86.sse2.pause()", 64) if _IS_X86 else ("", 4096)
+
 _SOURCE = f"""
+{"declare void @llvm.x86.sse2.pause()" if _IS_X86 else ""}
 declare i64 @llvm.smin.i64(i64, i64)
 
 define internal ptr @at(ptr %words, i64 %n) alwaysinline {{
@@ -74,8 +80,9 @@ look:
   %unchanged = icmp eq i1 %is_equal, %equal
   br i1 %unchanged, label %same, label %done
 same:
+  {_PAUSE}
   %more = add i64 %looks, 1
-  %has_spun = icmp eq i64 %more, 4096
+  %has_spun = icmp eq i64 %more, {_LOOKS}
   br i1 %has_spun, label %rest, label %look
 rest:
   call i32 %yield()

@@ -25,8 +25,8 @@ from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_bytes, host_cpu
 _WORK_PER_THREAD = 1 << 16
 # In a loop the threads are awake, and each has its part of the arrays in its cache.
 _LOOPED_GAIN = 4
-# Waking a worker takes tens of microseconds, in which one core does about this much.
-_WORK_TO_WAKE = 1 << 19
+# Waking a worker takes tens of microseconds, in which one core does about this much on doubles.
+_WORK_TO_WAKE = 3 << 17
 # Enough claims to even out the load, and few enough that threads keep to their own pages.
 _CLAIMS_PER_THREAD = 16
 # About a tenth of a second. Past that, Ctrl-C should not have to wait for the end.
@@ -84,7 +84,8 @@ class _Encoder:
         self._work = sum(call.kernel.work for call in plan.calls)
         self._least_work = ceil_div(_WORK_PER_THREAD, _LOOPED_GAIN if plan.has_loops else 1)
         wanted = max(map(self._threads_for, plan.kernels), default=1)
-        self._threads = wanted if plan.has_loops or self._work > _WORK_TO_WAKE else 1
+        is_worth_waking = sum(_as_doubles(call.kernel) for call in plan.calls) > _WORK_TO_WAKE
+        self._threads = wanted if plan.has_loops or is_worth_waking else 1
         offsets, self._temporaries = arrange(plan, CACHE_LINE)
         slots = enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)
         self.places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
@@ -234,6 +235,12 @@ class _Table:
                     place = self._lead(place, frame)
         finally:
             _kept.arena = kept
+
+
+def _as_doubles(kernel: Kernel) -> int:
+    """Its work, given that a vector takes more of a narrower type."""
+    largest = max(kernel.parameters, key=lambda buffer: buffer.nbytes, default=None)
+    return kernel.work * max(2, largest.dtype.itemsize) // 8 if largest else kernel.work
 
 
 def _starts(steps: Sequence[Step]) -> list[int]:
