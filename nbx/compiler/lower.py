@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from functools import cached_property, partial
+from functools import cached_property
 
 from nbx.compiler import margins
 from nbx.compiler.fusion import Group
@@ -23,7 +23,7 @@ from nbx.kernels.common.sources import ABSENT, Place
 from nbx.kernels.common.sweep import pointwise
 from nbx.kernels.gpu.block_team import GpuTeam
 from nbx.ops.indexed import picked
-from nbx.ops.views import Rearrangement, Reshape, View
+from nbx.ops.views import Rearrangement, Reshape
 from nbx.targets.base import Cpu
 
 
@@ -57,8 +57,8 @@ class Lowering:
             cost = (cost + 8) * group.value.size // math.prod(shape)
         if isinstance(machine, Team | GpuTeam):
             return [machine.pointwise(shape, body, cost)]
-        boxes = margins.boxes(group) if isinstance(machine, Cpu) else []
-        parts = [pointwise(name, machine, x.shape, partial(_within, x, body), cost) for x in boxes]
+        boxes = margins.boxes(group, body) if isinstance(machine, Cpu) else []
+        parts = [pointwise(name, machine, *box, cost, is_exact=True) for box in boxes]
         return parts or [pointwise(name, machine, shape, body, cost)]
 
     def _write(self, b: Builder, evaluator: Evaluator, at: Point) -> None:
@@ -90,7 +90,3 @@ class Lowering:
                 assert isinstance(move.op, Rearrangement)
                 at = move.op.destination(at, move.shape)
             self._write(b, Evaluator(self.evaluator.stored, results, self.substitutes), at)
-
-
-def _within(box: View, body: Body, b: Builder, at: Point) -> None:
-    body(b, box.source(at, ()))

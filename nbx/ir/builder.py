@@ -160,6 +160,10 @@ class Builder:
         for offset in self.loop(left.loosely(0, size) if is_open else left.clamp(0, size)):
             yield number * size + offset
 
+    def exact_chunk(self, number: Index, size: int, total: Index | int) -> Iterator[Index]:
+        """As `chunk`, with one counter that is known to stay below `total`."""
+        return self.loop(((number + 1) * size).clamp(0, as_index(total).high), number * size)
+
     def where(self, mask: Mask) -> Iterator[None]:
         """Run the body where `mask` holds. It is not emitted if the mask never can."""
         if any(index.high < 0 for index in mask):
@@ -174,6 +178,14 @@ class Builder:
     def when(self, condition: Expr) -> Iterator[None]:
         with self._block(lambda body: loops.If(condition, body)):
             yield
+
+    @contextmanager
+    def aside(self, condition: Expr) -> Iterator[None]:
+        """As `when`, for a block that changes no memory. What was known is still known after it."""
+        memo, self._memo = self._memo, {}
+        with self.when(condition):
+            yield
+        self._memo = memo
 
     @contextmanager
     def _block(self, wrap: Callable[[tuple[Statement, ...]], Statement]) -> Iterator[None]:

@@ -200,6 +200,30 @@ class Index:
         """The value at `var == 0`, for a variable that has a constant stride."""
         return Index(self.const, ((a, f) for a, f in self.terms.items() if a is not var))
 
+    def by_lane(self) -> tuple[Index, list[int]] | None:
+        """A scalar, and the constant that each lane adds to it, if a vector is just that."""
+        own = Index(0, ((a, f) for a, f in self.terms.items() if Index.of(a).lane))
+        if not own._is_of_lane_alone:
+            return None
+        return self - own, [own._in_lane(n) for n in range(self.lanes)]
+
+    @property
+    def _is_of_lane_alone(self) -> bool:
+        return all(
+            a.of._is_of_lane_alone if isinstance(a, Div | Mod) else a is self.lane
+            for a in self.terms
+        )
+
+    def _in_lane(self, lane: int) -> int:
+        def value(atom: Atom) -> int:
+            if isinstance(atom, Var):
+                return lane
+            x = atom.of._in_lane(lane)
+            assert isinstance(atom, Div | Mod)
+            return x // atom.by if isinstance(atom, Div) else x % atom.by
+
+        return self.const + sum(factor * value(atom) for atom, factor in self.terms.items())
+
 
 Point = tuple[Index, ...]
 """A position in an array: one index for each axis."""

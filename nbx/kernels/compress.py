@@ -1,9 +1,10 @@
-"""Compression by a mask, and memory that is left as it comes.
+"""Masks as bits, compression by them, and memory that is left as it comes.
 
 On the CPU each word of the mask visits only its set bits, so time follows the count. On a GPU each
 element has a thread, which works out where it goes.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,12 +16,13 @@ from nbx.ir.expr import Expr
 from nbx.ir.graph import Type, Value
 from nbx.ir.index import Index, Point, lanes
 from nbx.ir.loops import Cell, Kernel
+from nbx.ir.scalar.elements import parts
 from nbx.kernels.common.lowering import Worker, expand, lower
 from nbx.kernels.common.sources import Sink, Source
 from nbx.kernels.common.sweep import sweep
 from nbx.ops import compress, views
 from nbx.ops.base import Primitive
-from nbx.ops.compress import WORD, Compress, Uninitialised
+from nbx.ops.compress import WORD, Compress, Pack, Uninitialised
 from nbx.ops.elementwise import full
 from nbx.targets.base import Cpu, Machine
 
@@ -32,6 +34,14 @@ class _ByWords(Primitive):
     takes_epilogue = False
     reads_once = True
     infer = Compress.infer
+
+
+@dataclass(frozen=True)
+class _ByLanes(Primitive):
+    dtype: np.dtype
+
+    reads_once = True
+    infer = Pack.infer
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,28 @@ def _(op: Uninitialised, machine: Machine, operands: Sequence[Value]) -> Sequenc
 @lower.register
 def _(op: _Untouched, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
     return []
+
+
+@expand.register
+def _(op: Pack, machine: Machine, operands: Sequence[Value]) -> Sequence[Value]:
+    if isinstance(machine, Cpu):
+        return _ByLanes(op.dtype).apply(*operands)
+    rows = views.reshape(operands[0], (*op.infer(*operands)[0].shape, 8 * op.dtype.itemsize))
+    return [compress.folded_bits(rows, op.dtype)]
+
+
+@lower.register
+def _(op: _ByLanes, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
+    assert isinstance(worker, Cpu)
+    (x,), b, size = operands, Builder(), 8 * op.dtype.itemsize
+    shape, work = (*x.shape[:-1], x.shape[-1] // size), size * (1 + x.cost)
+    for *row, words in sweep(b, worker, shape, WORD // size, work):
+        first, count = words - lanes(words.lanes), words.lanes * size
+        (flags,) = parts(x.load(b, (*row, first * size + lanes(count))))
+        bits = expr.lane_bits(expr.splat(flags, count)).to(np.uint32)
+        shifts = b.position(lanes(words.lanes) * size, np.uint32)
+        sink(b, (*row, words), [(bits >> shifts).to(op.dtype)])
+    return [b.finish("pack", math.prod(shape) * work)]
 
 
 @expand.register
@@ -92,7 +124,7 @@ def _(op: _ByWords, worker: Worker, operands: Sequence[Source], sink: Sink) -> l
                 rank = first.to(np.int64) + b.position(n, np.int64)
                 move(at[:-1], b.index(place, x.shape[-1]), b.index(rank, op.size))
                 b.set(left, bits & bits - 1)
-    return [b.finish("compress", int(np.prod(x.shape)) * (2 + x.cost))]
+    return [b.finish("compress", math.prod(x.shape) * (2 + x.cost))]
 
 
 def _count(bits: Expr) -> Expr:

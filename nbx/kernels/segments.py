@@ -14,7 +14,7 @@ from nbx.ir.index import Index, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar import elements, table
 from nbx.kernels.common.access import Access
-from nbx.kernels.common.folding import Folder, State
+from nbx.kernels.common.folding import SHORT_FOLD, Folder, State
 from nbx.kernels.common.lowering import Worker, expand, lower
 from nbx.kernels.common.sources import Sink, Source, Variables
 from nbx.kernels.common.sweep import sweep, vector_width
@@ -71,6 +71,7 @@ def _(op: _OneByOne, worker: Worker, operands: Sequence[Source], sink: Sink) -> 
     (length, *rest), (count,), access = x.shape, ends[0].shape, Access(x.shape, x.load)
     columns, work = math.prod(rest), (x.cost + 2) * (1 + length // count)
     width = vector_width(worker, access)
+    copies = 2 if length >= 16 * width * count else 1
     is_along = columns == 1 or access.scatter(0) < access.scatter(len(rest))
 
     def combine(p: State, q: State) -> State:
@@ -84,7 +85,7 @@ def _(op: _OneByOne, worker: Worker, operands: Sequence[Source], sink: Sink) -> 
             return [x.load(b, (first + offset, *at))]
 
         if is_along:
-            total = _along(Folder(b, [x.dtype], width, combine), size, item)
+            total = _along(Folder(b, [x.dtype], width * copies, combine), size, item)
         else:
             total = Folder(b, [x.dtype], column.lanes, combine).fold([size], lambda n: item(*n))
         sink(b, (segment, *at), total)
@@ -102,9 +103,12 @@ def _along(folder: Folder, size: Index, item: Callable[[Index], State]) -> State
     """Whole vectors, and then single elements."""
     b, width, total = folder.b, folder.lanes, Variables(folder.b, item(Index(0)), 1)
     vectors = size // width
-    for _ in b.where((vectors - 1,)):
-        wide = folder.fold([vectors], lambda at: item(at[0] * width + lanes(width)))
-        total.set(fold_lanes(folder, Variables(b, wide, width).get()))
+    # A fold that is known to be short is one loop, and not a nest for the longest that could be.
+    for low, high in ((1, SHORT_FOLD), (SHORT_FOLD + 1, vectors.high)):
+        for _ in b.where((vectors - low, high - vectors)):
+            count = vectors.clamp(low, high)
+            wide = folder.fold([count], lambda at: item(at[0] * width + lanes(width)))
+            total.set(fold_lanes(folder, Variables(b, wide, width).get()))
     for offset in b.loop(size, (vectors * width).clamp(1, size.high)):
         total.set(folder.combine(total.get(), item(offset)))
     return total.get()

@@ -48,18 +48,37 @@ class Uninitialised(Primitive):
         return [self.type]
 
 
+@dataclass(frozen=True)
+class Pack(Primitive):
+    """Bools as the bits of unsigned words, the first lowest. The last axis has whole words."""
+
+    dtype: np.dtype
+
+    reads_once = True
+
+    def __str__(self) -> str:
+        return "pack"
+
+    def infer(self, *operands: Value) -> Sequence[Type]:
+        *rows, length = operands[0].shape
+        return [Type((*rows, length // (8 * self.dtype.itemsize)), self.dtype)]
+
+
+def folded_bits(rows: Value, dtype: np.dtype) -> Value:
+    """A word for each row of bools."""
+    bits = apply("left_shift", cast(rows, dtype), iota(rows.shape[-1:], 0, dtype))
+    return reductions.reduce(
+        reductions.binary_reducer("bitwise_or", dtype), [bits], [rows.ndim - 1]
+    )[0]
+
+
 def words_of(mask: Value) -> Value:
     """The bits of a vector of bools, the first in the lowest place."""
-
-    def packed(span: range, width: int) -> Value:
-        rows = views.reshape(views.take_range(mask, 0, span), (len(span) // width, width))
-        bits = apply("left_shift", cast(rows, _BITS), iota((width,), 0, _BITS))
-        return reductions.reduce(reductions.binary_reducer("bitwise_or", _BITS), [bits], [1])[0]
-
     whole = mask.size - mask.size % WORD
-    pieces = [packed(range(whole), WORD)]
+    pieces = [Pack(_BITS)(views.take_range(mask, 0, range(whole)))]
     if whole < mask.size:
-        pieces.append(packed(range(whole, mask.size), mask.size - whole))
+        rest = views.take_range(mask, 0, range(whole, mask.size))
+        pieces.append(folded_bits(views.reshape(rest, (1, rest.size)), _BITS))
     return joins.concatenate(pieces, 0)
 
 

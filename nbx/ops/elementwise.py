@@ -1,6 +1,7 @@
 """Constants, counting, and functions applied element by element."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
+from nbx.ir.expr import rarely
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point
 from nbx.ir.layout import broadcast_shapes
@@ -111,6 +113,17 @@ class Map(Fusible):
 
     def drops(self, node: Node) -> bool:
         return self.routes
+
+
+class Rarely(Map):
+    """A `where` whose condition seldom holds, so that what it picks is computed only then."""
+
+    def __str__(self) -> str:
+        return "where[rarely]"
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        condition, x, y = (read(operand, at, mask) for operand in node.operands)
+        return elements.partwise(partial(rarely, *elements.parts(condition)), x, y)
 
 
 def full(shape: Shape, fill: object, dtype: DTypeLike) -> Value:

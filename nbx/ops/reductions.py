@@ -164,6 +164,15 @@ def position_of_best(better: str, x: Value, axis: int) -> Value:
     return reduce(_first_best(better, x.dtype, counter), [x, positions], [axis])[1]
 
 
+def flat_position_of_best(better: str, x: Value, nearest: int) -> Value:
+    """In C order. It searches along the axis whose elements lie `nearest`, and then the winners."""
+    counter = elementwise.counter_dtype(x.size)
+    positions = views.reshape(elementwise.iota((x.size,), 0, counter), x.shape)
+    winners = reduce(_first_best(better, x.dtype, counter), [x, positions], [nearest])
+    # Their positions do not rise, so this must be a reducer that `seeks_most` does not know.
+    return reduce(_first_best.__wrapped__(better, x.dtype, counter), winners, range(x.ndim - 1))[1]
+
+
 def over_all(function: str, x: Value, empty: object) -> Value:
     """All of `x` reduced to a scalar by a function from the scalar table."""
     if not x.size:

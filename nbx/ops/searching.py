@@ -1,4 +1,4 @@
-"""Binary search, unrolled and with no branches, so that it fuses."""
+"""Binary search, unrolled so that it fuses."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -12,12 +12,16 @@ from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
 from nbx.ir.graph import Node, Type, Value
 from nbx.ir.index import Index, Mask, Point, lanes
+from nbx.ir.loops import Cell
 from nbx.ir.scalar import elements, floats, table
 from nbx.ir.scalar.elements import Element
 from nbx.ops.base import Fusible, Primitive, Read
 from nbx.ops.elementwise import counter_dtype, full
 
 Test = Callable[..., Expr]
+_Advance = Callable[[Expr, Expr, int], Expr]
+
+_WORTH_GUESSING = 32
 
 
 @dataclass(frozen=True)
@@ -55,20 +59,39 @@ class Search(Fusible):
         def probe(place: Index, key: Element) -> Expr:
             return passes(read(rows, (*row, place), mask), key)
 
-        step = 1 << self.size.bit_length() - 1
-        first = probe(Index(step - 1), key).to(dtype) * (self.size - step + 1)
-        count = 1 if mask or any(index.lane for index in row) else first.lanes
-        keys, places = (
-            _apart(key, count),
-            [elements.parts(x)[0].to(np.int64) for x in _apart(first, count)],
-        )
-        while step := step // 2:
-            for n, place in enumerate(places):
-                index = b.index(place, self.size - step + 1, in_bounds=True) + (step - 1)
-                places[n] = place + probe(index, keys[n]).to(np.int64) * step
-        found = places[0].to(dtype)
-        for n, place in enumerate(places[1:], 1):
-            found = where(expr.position(lanes(count), dtype).eq(n), place.to(dtype), found)
+        def search(key: Element, count: int, advance: _Advance = _by_arithmetic) -> Expr:
+            step = 1 << self.size.bit_length() - 1
+            first = probe(Index(step - 1), key).to(dtype) * (self.size - step + 1)
+            places = [elements.parts(x)[0].to(np.int64) for x in _apart(first, count)]
+            keys = _apart(key, count)
+            while step := step // 2:
+                for n, place in enumerate(places):
+                    index = b.index(place, self.size - step + 1, in_bounds=True) + (step - 1)
+                    places[n] = advance(probe(index, keys[n]), place, step)
+            found = places[0].to(dtype)
+            for n, place in enumerate(places[1:], 1):
+                found = where(expr.position(lanes(count), dtype).eq(n), place.to(dtype), found)
+            return found
+
+        def is_place(place: Expr) -> Expr:
+            below, above = (probe(b.index(x, self.size), key) for x in (place - 1, place))
+            return (below | place.eq(0)) & (~above | place.eq(self.size))
+
+        count = 1 if mask or any(index.lane for index in row) else elements.parts(key)[0].lanes
+        if count == 1 or self.size < _WORTH_GUESSING:
+            found = search(key, count)
+        else:
+            # Keys that are sorted, or that repeat, mostly fall where their neighbours do. Then
+            # the first lane's search is predictable, so it takes branches.
+            result, is_known = Cell(dtype, count), Cell(expr.BOOL, 1)
+            b.set(result, expr.const(0, dtype))
+            b.set(is_known, is_monotonic := _is_monotonic(elements.parts(key)[0]))
+            with b.aside(is_monotonic):
+                b.set(result, guess := search(_apart(key, count)[0], 1, _by_branch))
+                b.set(is_known, ~expr.any_lane(~is_place(guess)))
+            with b.aside(~b.get(is_known)):
+                b.set(result, search(key, count))
+            found = b.get(result)
         if self.ties and isinstance(wanted, Expr) and wanted.dtype.kind == "f":
             return where(floats.isnan(wanted), self.size, found)
         return found
@@ -84,6 +107,19 @@ class Search(Fusible):
         below = floats.nextafter(wanted, expr.const(-np.inf, wanted.dtype))
         below = where(wanted.eq(-np.inf), np.nan, below)
         return operator.le, where(floats.isnan(wanted), np.inf, below)
+
+
+def _is_monotonic(x: Expr) -> Expr:
+    following = expr.permute([*range(1, x.lanes), x.lanes - 1], x)
+    return ~expr.any_lane(following < x) | ~expr.any_lane(x < following)
+
+
+def _by_arithmetic(passes: Expr, place: Expr, step: int) -> Expr:
+    return place + passes.to(place.dtype) * step
+
+
+def _by_branch(passes: Expr, place: Expr, step: int) -> Expr:
+    return expr.unlikely(passes, place + step, place)
 
 
 def _apart(x: Element, count: int) -> list[Element]:

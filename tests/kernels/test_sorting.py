@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbx
+from nbx.kernels.cpu import quicksort
 from tests.kernels.test_cpu_schedules import cpu_with
 from tests.support import (
     DTYPES,
@@ -45,6 +46,20 @@ def test_every_dtype(rng, dtype):
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 1500), "f4"), ((1, 257), "u8"), ((21, 2), "c8")])
 def test_ties_keep_their_order_and_nan_comes_last(target, rng, shape, dtype):
     check_sorts(with_ties(rng, shape, dtype), target)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "f4", "c8"])
+def test_the_pivots_for_data_that_defeats_sampling(rng, monkeypatch, dtype):
+    monkeypatch.setattr(quicksort, "_SAMPLED_LEVELS", 0)
+    check_sorts(with_ties(rng, 3000, dtype), "cpu")
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searching_for_keys_that_are_near_their_neighbours(rng, target, side):
+    table = np.sort(with_ties(rng, 100, "f8"))
+    keys = np.repeat(np.sort(np.concatenate([table, with_ties(rng, 200, "f8")])), 7)
+    for row in (table, table[20:60]):
+        check(lambda row, keys: np.searchsorted(row, keys, side), row, keys, target=target)
 
 
 def test_searching_what_was_sorted(target, rng):

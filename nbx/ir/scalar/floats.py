@@ -57,7 +57,7 @@ def fmin(x: Expr, y: Expr) -> Expr:
 def fmod(x: Expr, y: Expr) -> Expr:
     """A quotient that a float can count up to is right or one over, and leaves an exact rest."""
     size, by = abs(x), abs(y)
-    quotient = native("trunc", size / by)
+    quotient = native("trunc", abs(x / y))
     rest = native("fma", -quotient, by, size)
     found = copysign(where(size < by, size, where(rest < 0, rest + by, rest)), x)
     is_huge = (quotient >= 2.0 ** np.finfo(x.dtype).nmant) & by.ne(0)

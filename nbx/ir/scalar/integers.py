@@ -1,14 +1,24 @@
-"""NumPy's integer functions, which wrap, and never trap."""
+"""NumPy's integer functions, which wrap, and never trap.
+
+A CPU has no vector instruction to divide integers, so those that floats can hold divide as floats.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from nbx.ir import expr
-from nbx.ir.expr import Expr, const, rarely, where
+from nbx.ir.expr import Expr, const, native, rarely, where
 from nbx.ir.scalar.floats import signs_differ
 from nbx.ir.scalar.maths.arithmetic import bits as _unsigned
+from nbx.ir.scalar.maths.arithmetic import fma, shifter
 
 # How many steps of a long method are taken between two tests for its end.
 _STEPS = 4
+# With more bits than this, a product with a reciprocal in float64 could miss the quotient.
+_FLOAT_BITS = 48
+
+_Binary = Callable[[Expr, Expr], Expr]
 
 
 def _width(x: Expr) -> int:
@@ -20,18 +30,83 @@ def _safe_divisor(y: Expr) -> Expr:
     return where(y.eq(0) | y.eq(-1) if y.dtype.kind == "i" else y.eq(0), 1, y)
 
 
+def _unsplat(x: Expr) -> Expr:
+    return x.args[0] if x.op == "splat" else x
+
+
+def _to_float(x: Expr) -> Expr:
+    if _width(x) < 64:
+        return x.to(np.float64 if _width(x) == 32 else np.float32)
+    shift = const(shifter(np.dtype(np.float64)), np.float64)
+    return (x + shift.view(x.dtype)).view(shift.dtype) - shift
+
+
+def _nearest(x: Expr, dtype: np.dtype) -> Expr:
+    """The integer nearest to a float, wrapped."""
+    shift, word = const(shifter(x.dtype), x.dtype), f"i{x.dtype.itemsize}"
+    return ((x + shift).view(word) - shift.view(word)).to(dtype)
+
+
+def _is_wide(x: Expr) -> Expr:
+    offset = 2**_FLOAT_BITS if x.dtype.kind == "i" else 0
+    return (_unsigned(x) + offset >> _FLOAT_BITS + bool(offset)).ne(0)
+
+
+def _through_floats(rule: _Binary, x: Expr, y: Expr, otherwise: Expr) -> Expr:
+    """`rule` takes floats, and gives one that rounds to the result."""
+    if otherwise.lanes == 1:
+        return otherwise
+    x, y = _unsplat(x), _unsplat(y)
+    found = _nearest(rule(_to_float(x), _to_float(y)), x.dtype)
+    if _width(x) == 64:
+        found = rarely(_is_wide(x) | _is_wide(y), otherwise, found)
+    return expr.on_host(found, otherwise)
+
+
+def _division(of_integers: _Binary, of_floats: _Binary) -> _Binary:
+    def divide(x: Expr, y: Expr) -> Expr:
+        by, found = _unsplat(y), of_integers(x, y)
+        # A shift beats floats, and so does a vector's high product where there is such a thing.
+        is_shift = (_positive_constant(y) or 0).bit_count() == 1
+        if is_shift or (by.lanes == 1 and _width(x) <= (32 if by.op == "const" else 16)):
+            return found
+        return _through_floats(lambda p, q: where(q.eq(0), 0, of_floats(p, q)), x, y, found)
+
+    return divide
+
+
+def _float_quotient(x: Expr, y: Expr) -> Expr:
+    """Rounded down. Half a step more keeps a product with the reciprocal clear of the integers."""
+    if y.lanes > 1:
+        return native("floor", x / y)
+    return native("floor", fma(x, 1 / y, abs(0.5 / y)))
+
+
+def _float_remainder(x: Expr, y: Expr) -> Expr:
+    return fma(_float_quotient(x, y), -y, x)
+
+
+def _float_fmod(x: Expr, y: Expr) -> Expr:
+    return native("copysign", _float_remainder(abs(x), abs(y)), x)
+
+
 def _shared_divisor(x: Expr, y: Expr) -> Expr | None:
     """The one divisor of a whole vector, if it is known only at run time."""
-    y = y.args[0] if y.op == "splat" else y
+    y = _unsplat(y)
     return y if y.lanes == 1 < x.lanes and y.op != "const" else None
 
 
 def _by_reciprocal(x: Expr, y: Expr) -> Expr:
     """Unsigned `x / |y|`, or `x` for a zero `y`. The one true division moves out of the loop.
 
-    With the reciprocal rounded down, the estimate is right or one short.
+    With the reciprocal rounded down, the estimate is right or one short. Bytes have room for
+    twice the digits, and need no correction.
     """
     by = _safe_divisor(_unsigned(abs(y)))
+    if _width(x) == 8:
+        factor, wide = 0xFFFF / by.to(np.uint32) + 1, x.to(np.uint16)
+        high, low = (digit.to(np.uint16) for digit in (factor >> 8, factor & 0xFF))
+        return (wide * high + (wide * low >> 8) >> 8).to(x.dtype)
     estimate = multiply_high(x, (2 ** _width(x) - 1) / by)
     return estimate + (x - estimate * by >= by).to(x.dtype)
 
@@ -47,7 +122,7 @@ def _by_shared(x: Expr, y: Expr) -> Expr:
     return _by_reciprocal(_unsigned(turned ^ sign), y).view(x.dtype) ^ sign
 
 
-def fmod(x: Expr, y: Expr) -> Expr:
+def _fmod(x: Expr, y: Expr) -> Expr:
     if (by := _shared_divisor(x, y)) is None:
         return x % _safe_divisor(y)
     size = _unsigned(abs(x))
@@ -56,7 +131,7 @@ def fmod(x: Expr, y: Expr) -> Expr:
 
 
 def _positive_constant(y: Expr) -> int | None:
-    y = y.args[0] if y.op == "splat" else y
+    y = _unsplat(y)
     return y.detail if y.op == "const" and y.detail > 0 else None
 
 
@@ -70,23 +145,28 @@ def _by_constant(x: Expr, by: int) -> Expr:
     return (_unsigned(x ^ sign) / by).view(x.dtype) ^ sign
 
 
-def remainder(x: Expr, y: Expr) -> Expr:
+def _remainder(x: Expr, y: Expr) -> Expr:
     if (by := _positive_constant(y)) and by.bit_count() == 1:
         return x & (by - 1)
     if (shared := _shared_divisor(x, y)) is not None:
         return (x - _by_shared(x, shared) * shared) & -shared.ne(0).to(x.dtype)
-    return fmod(x, y) + where(signs_differ(fmod(x, y), y), y, 0)
+    return _fmod(x, y) + where(signs_differ(_fmod(x, y), y), y, 0)
 
 
-def floor_divide(x: Expr, y: Expr) -> Expr:
+def _floor_divide(x: Expr, y: Expr) -> Expr:
     if by := _positive_constant(y):
         return _by_constant(x, by)
     if (shared := _shared_divisor(x, y)) is not None:
         return _by_shared(x, shared) & -shared.ne(0).to(x.dtype)
-    quotient = x / _safe_divisor(y) - signs_differ(fmod(x, y), y).to(x.dtype)
+    quotient = x / _safe_divisor(y) - signs_differ(_fmod(x, y), y).to(x.dtype)
     if x.dtype.kind == "i":
         quotient = where(y.eq(-1), -x, quotient)
     return where(y.eq(0), 0, quotient)
+
+
+fmod = _division(_fmod, _float_fmod)
+remainder = _division(_remainder, _float_remainder)
+floor_divide = _division(_floor_divide, _float_quotient)
 
 
 def multiply_high(x: Expr, y: Expr) -> Expr:
@@ -149,6 +229,19 @@ def _trailing_zeros(x: Expr) -> Expr:
 
 
 def gcd(x: Expr, y: Expr) -> Expr:
+    steps = min(_width(x), _FLOAT_BITS) + 1
+    return _through_floats(lambda a, b: _euclid(abs(a), abs(b), steps), x, y, _binary_gcd(x, y))
+
+
+def _euclid(a: Expr, b: Expr, steps: int) -> Expr:
+    """Of floats. Each step takes the nearest multiple, and so at least halves `b`."""
+    for _ in range(2):
+        rest = abs(fma(native("rint", a / b), -b, a))
+        a, b = where(b.eq(0), a, b), where(b.eq(0), 0, rest)
+    return rarely(b.ne(0), _euclid(a, b, steps - 2), a) if steps > 2 else a
+
+
+def _binary_gcd(x: Expr, y: Expr) -> Expr:
     """Stein's binary method. Each step drops a bit from one operand, which bounds the steps."""
     a, b = _unsigned(abs(x)), _unsigned(abs(y))
     twos = _trailing_zeros(a | b)
@@ -165,7 +258,7 @@ def _odd_gcd(a: Expr, b: Expr, steps: int) -> Expr:
 
 
 def lcm(x: Expr, y: Expr) -> Expr:
-    share = _unsigned(abs(x)) / _safe_divisor(_unsigned(gcd(x, y)))
+    share = floor_divide(_unsigned(abs(x)), _unsigned(gcd(x, y)))
     return (share * _unsigned(abs(y))).view(x.dtype)
 
 

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Index, Point, Var, unravel
+from nbx.ir.index import ZERO, Div, Index, Point, Var, unravel
 
 Body = Callable[[Builder, Point], object]
 
 # The cost, in simple instructions, of one lane that must be moved on its own.
 _STRIDED, _IRREGULAR = 1.5, 4.0
+# And of one that only repeats its neighbour.
+_SHUFFLED = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,11 @@ class Access:
         b = Builder()
         body(b, tuple(map(Index.of, self._vars)))
         self._addresses = list(dict.fromkeys(b.addresses))
+        self._positions = b.positions
         self._indices = [address for _, address in self._addresses] + b.positions
         sizes = [buffer.dtype.itemsize for buffer, _ in self._addresses]
         self.itemsize = max(sizes, default=4)
+        self.least_itemsize = min(sizes, default=4)
         self.traffic = len(sizes)
         self.far_arrays = len({buffer for buffer, _ in self._addresses if buffer.is_far})
 
@@ -60,7 +64,7 @@ class Access:
             if stride == 2 and paired.intersection([(buffer, address), (buffer, address + 1)]):
                 continue
             if stride is None:
-                total += _IRREGULAR
+                total += _SHUFFLED if _repeats(address, self._vars[axis]) else _IRREGULAR
             elif stride not in (0, 1):
                 # Of two strided choices, the shorter stride makes better use of the caches.
                 total += _STRIDED + math.log2(abs(stride)) / 16
@@ -80,6 +84,15 @@ class Access:
                 runs.append(Run(merged, size, self.scatter(axis)))
         return runs
 
+    def cuts(self, run: Run) -> set[int]:
+        """The places along a run at which a mask that depends on nothing else changes."""
+        own, found = {self._vars[axis] for axis in run.axes}, set()
+        for index in self._positions:
+            if index.low < 0 <= index.high and own.issuperset(index.terms):
+                step = index.terms[self._vars[run.axes[-1]]]
+                found.add(-(index.const // step) if step > 0 else index.const // -step + 1)
+        return found
+
     def _continues(self, outer: int, inner: int) -> bool:
         for index in self._indices:
             step = index.stride(self._vars[inner])
@@ -95,6 +108,18 @@ class Access:
             for axis, piece in zip(run.axes, pieces, strict=True):
                 point[axis] = piece
         return tuple(point)
+
+
+def _repeats(address: Index, var: Var) -> bool:
+    """Whether it takes each of some adjacent elements a few times, as `var` rises."""
+    (atom, step), *others = (x for x in address.terms.items() if var in Index.of(x[0]).variables())
+    return (
+        not others
+        and abs(step) == 1
+        and isinstance(atom, Div)
+        and atom.by in (2, 4, 8)
+        and atom.of.stride(var) == 1
+    )
 
 
 SINGLE = Run((), 1, 0.0)

@@ -19,19 +19,22 @@ State = Sequence[Element]
 # A long fold is made of folds of about this length, so its error grows with the logarithm of its
 # length, as that of a pairwise sum does.
 _RUN = 32
+SHORT_FOLD = 2 * _RUN
 
 
 @dataclass(frozen=True)
 class Folding:
     """A reduction or scan of the last `rank` axes of some sources.
 
-    `combine` takes the position along the other axes, then an earlier and a later state.
+    `combine` takes the position along the other axes, then an earlier and a later state. A schedule
+    that keeps to that order may use `in_order`, if there is such a cheaper way.
     """
 
     sources: Sequence[Source]
     rank: int
     combine: Callable[[Builder, Point, State, State], State]
     sink: Sink
+    in_order: Callable[[Builder, Point, State, State], State] | None = None
 
     @staticmethod
     def of(op: Fold, operands: Sequence[Source], sink: Sink, rank: int, seeds: int) -> "Folding":
@@ -115,7 +118,7 @@ class Folder:
     def _axis(self, count: Index, item: Callable[[Index], State], innermost: bool) -> State:
         if count.high == 1:
             return item(ZERO)
-        if count.high > 2 * _RUN:
+        if count.high > SHORT_FOLD:
 
             def run(number: Index) -> State:
                 first = number * _RUN

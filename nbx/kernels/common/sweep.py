@@ -20,22 +20,28 @@ TASK_WORK = 1 << 14
 # A formula of this cost is a chain of instructions that each wait for the last. Several vectors at
 # once fill the gaps, but take longer to compile, which only so many elements repay.
 _CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
-# A lighter formula gains a little from taking a whole cache line in each step.
-_LINE_BYTES, _WORTH_LINES = 64, 1 << 20
+# A lighter formula gains from taking a cache line, or a vector of its narrowest type, at a time.
+_LINE_BYTES, _WORTH_LINES = 64, 1 << 17
 _LONG_ROW = 4 * TASK_WORK
 
 
-def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
-    """A kernel that runs `body` at every position, with vectors or warps along the best axis."""
+def pointwise(
+    name: str, machine: Machine, shape: Shape, body: Body, cost: int, is_exact: bool = False
+) -> Kernel:
+    """A kernel that runs `body` at every position, with vectors or warps along the best axis.
+
+    Its indices have exact bounds if asked, which drop masks but tie the code to this shape.
+    """
     if isinstance(machine, Gpu):
         return gpu_sweep.pointwise(name, machine, shape, body, cost)
+    assert isinstance(machine, Cpu)
     access = Access(shape, body)
     width = vector_width(machine, access)
     runs = best_last(access.runs(range(len(shape))), width)
     b = Builder()
     work = cost + access.traffic
-    copies = _copies(machine, math.prod(shape), cost) if runs[-1].size >= 16 * width else 1
-    for indices in sweep(b, machine, [run.size for run in runs], width, work, copies):
+    copies = _copies(machine, access, cost) if runs[-1].size >= 16 * width else 1
+    for indices in _cpu_sweep(b, [run.size for run in runs], width, copies, work, is_exact):
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
 
@@ -50,11 +56,12 @@ def stored(machine: Machine, source: Source) -> tuple[Source, list[Kernel]]:
     return copy, [pointwise("map", machine, source.shape, body, source.cost)]
 
 
-def _copies(cpu: Cpu, count: int, cost: int) -> int:
+def _copies(cpu: Cpu, access: Access, cost: int) -> int:
     """How many vectors to take in each step."""
-    count *= cpu.repeats
+    count = math.prod(access.shape) * cpu.repeats
     if cost < _CHAINS.start and count >= _WORTH_LINES:
-        return _LINE_BYTES // cpu.vector_bytes
+        narrowing = min(_COPIES, access.itemsize // access.least_itemsize)
+        return max(narrowing, _LINE_BYTES // cpu.vector_bytes)
     return _COPIES if cost in _CHAINS and count >= _WORTH_CODE else 1
 
 
@@ -88,7 +95,7 @@ def sweep(
 
 
 def _cpu_sweep(
-    b: Builder, shape: Sequence[int], register: int, copies: int, work: int
+    b: Builder, shape: Sequence[int], register: int, copies: int, work: int, is_exact: bool = False
 ) -> Iterator[Point]:
     """A task is several short rows, or a segment of a long one."""
     (*outer, length), width = shape, register * copies
@@ -100,11 +107,12 @@ def _cpu_sweep(
     counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
     # The first axis is the one that a new batch changes.
     all_rows, all_vectors = (b.size(rows), vectors) if rows > 1 else (rows, b.size(vectors))
+    chunk = b.exact_chunk if is_exact else b.chunk
     for task in b.tasks(math.prod(counts)):
         group, segment = unravel(task, counts)
-        for row in b.chunk(group, rows_each, all_rows):
+        for row in chunk(group, rows_each, all_rows):
             at = unravel(row, outer)
-            for vector in b.chunk(segment, vectors_each, all_vectors):
+            for vector in chunk(segment, vectors_each, all_vectors):
                 yield (*at, vector * width + lanes(width))
             if tail:
                 start = all_vectors * width

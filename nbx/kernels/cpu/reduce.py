@@ -121,7 +121,9 @@ def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
     """Each lane has an output of its own."""
     copies = _copies(cpu, plan.problem)
     width = register * copies
-    sizes = [run.size for run in plan.folded]
+    sizes, problem = [run.size for run in plan.folded], plan.problem
+    if problem.in_order and problem.rank == 1:
+        problem = replace(problem, combine=problem.in_order)
     parts = _parts_for_threads(plan, width)
     if plan.kept[-1].size >= 8 * width and plan.length >= 16 * _STREAMS:
         # Across a few long rows at a time, and not down a narrow strip of them all.
@@ -133,7 +135,7 @@ def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
         work = plan.length // split.parts * plan.problem.work
         for at in sweep(b, cpu, shape, register, work, copies):
             part, kept = at[0], at[1:]
-            folder = plan.problem.folder(b, plan.output(kept), kept[-1].lanes)
+            folder = problem.folder(b, plan.output(kept), kept[-1].lanes)
             state = _fold_part(folder, sizes, split, part, partial(plan.load, b, kept))
             store(b, part, plan.output(kept), state)
 

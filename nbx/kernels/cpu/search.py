@@ -7,6 +7,7 @@ holds positions: the best block is simply read again, to find where its best ele
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,7 @@ from nbx.ir.expr import Expr, where
 from nbx.ir.index import Index, Point, lanes
 from nbx.ir.loops import Cell, Kernel
 from nbx.ir.rounding import ceil_div
-from nbx.ir.scalar.elements import part_dtypes
+from nbx.ir.scalar.elements import part_dtypes, select
 from nbx.ir.scalar.floats import isnan
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.folding import Folding, State
@@ -39,7 +40,8 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
     # With no position to find, the only gain is an early end, which must pay for its branch.
     fewest = _GROUP * (2 if problem.sources[1:] else _MOST_STEPS)
     if len(plan.folded) > 1 or plan.length < fewest * width or not plan.by_rows(width):
-        return folds.schedule(cpu, problem)
+        in_order = partial(_later_if_better, seeks_most) if problem.sources[1:] else None
+        return folds.schedule(cpu, replace(problem, in_order=in_order))
     steps = min(_MOST_STEPS, math.isqrt(plan.length // (_GROUP * width)))
     # The result is exact, so the parts may follow the threads.
     wanted = ceil_div(4 * cpu.threads, plan.outputs) if cpu.threads > 1 else 1
@@ -53,6 +55,15 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
             store(b, part, plan.output(row.kept), row.best(part * split.length, split.count(part)))
 
     return in_stages(partial(folds.schedule, cpu), plan, "search", split.parts, emit)
+
+
+def _later_if_better(seeks_most: bool, b: Builder, at: Point, x: State, y: State) -> State:
+    old, new = x[0], y[0]
+    assert isinstance(old, Expr) and isinstance(new, Expr)
+    stays = new <= old if seeks_most else new >= old
+    if old.dtype.kind == "f":
+        stays |= isnan(old)
+    return [select(stays, *pair) for pair in zip(x, y, strict=True)]
 
 
 def _in_pairs(combine: Callable[[Expr, Expr], Expr], items: Sequence[Expr]) -> Expr:

@@ -7,16 +7,19 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError
 from nbx.ir.rounding import ceil_div
 from nbx.library.numpy import padding, shapes
+from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import Array, ArrayLike
-from nbx.tracing import convert
+from nbx.ops.compress import Pack
+from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
 
-def _shifts(bitorder: str) -> np.ndarray:
+def _step(bitorder: str) -> int:
+    """From one element of a byte to the next, in bits."""
     if bitorder not in ("big", "little"):
         raise ArgumentError(f'bitorder must be "big" or "little", not {bitorder!r}')
-    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1].copy()
+    return -1 if bitorder == "big" else 1
 
 
 def _along_last(a: ArrayLike, axis: int | None) -> tuple[Tracer, int]:
@@ -37,8 +40,10 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     if x.dtype.kind not in "biu":
         raise DTypeError(f"packbits takes integers or booleans, not {x.dtype}")
     count = ceil_div(x.shape[-1], 8)
-    bits = _resized((x != 0).astype(np.uint8), 8 * count).reshape(*x.shape[:-1], count, 8)
-    return np.moveaxis((bits << _shifts(bitorder)).sum(-1, np.uint8), -1, axis).copy()
+    bits = _resized(x.astype(bool), 8 * count).reshape(*x.shape[:-1], count, 8)
+    bits = bits[..., :: _step(bitorder)].reshape(*x.shape[:-1], 8 * count)
+    packed: Array = tracer.array(Pack(np.dtype(np.uint8))(convert.value(bits)))
+    return np.moveaxis(packed, -1, axis).copy()
 
 
 @implements(np.unpackbits)
@@ -48,7 +53,8 @@ def unpackbits(
     x, axis = _along_last(a, axis)
     if x.dtype != np.uint8:
         raise DTypeError(f"unpackbits takes uint8, not {x.dtype}")
-    bits = (x[..., None] >> _shifts(bitorder) & 1).reshape(*x.shape[:-1], 8 * x.shape[-1])
+    masks = 1 << counting(8, np.uint8)[:: _step(bitorder)]
+    bits = np.minimum(x[..., None] & masks, 1).reshape(*x.shape[:-1], 8 * x.shape[-1])
     if count is not None:
         (length,) = convert.integers(count, "count")
         if length < -bits.shape[-1]:

@@ -132,7 +132,11 @@ def _position_of_best(
     along = convert.axis(0 if axis is None else axis, x.ndim)
     if not x.shape[along]:
         raise ShapeError(f"an empty axis, as in shape {a.shape}, has no best element")
-    best = reductions.position_of_best(better, x, along)
+    long_axes = [n for n in a.layout.memory_order if a.shape[n] > 1]
+    if axis is None and long_axes != sorted(long_axes):
+        best = reductions.flat_position_of_best(better, a.value, long_axes[-1])
+    else:
+        best = reductions.position_of_best(better, x, along)
     ranges.promise(best, 0, x.shape[along] - 1)
     axes = range(a.ndim) if axis is None else [along]
     return ufunc_methods.reduced(elementwise.cast(best, np.intp), a.copy(), axes, keepdims)

@@ -12,7 +12,7 @@ from nbx.library.lax import conv, custom_derivatives
 from nbx.library.numpy import creation, ordering, padding, picking, shapes
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import Array, ArrayLike
-from nbx.ops.elementwise import counter_dtype
+from nbx.ops.elementwise import Rarely, counter_dtype
 from nbx.passes import branching
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
@@ -56,11 +56,13 @@ def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Array:
     segment = ordering.searchsorted(xp[1:-1], x, "right")
     x0, x1, y0, y1 = (picking.take(t, segment) for t in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
     slope = picking.take(np.diff(fp) / np.diff(xp), segment)
+    line = slope * (x - x0) + y0
     # An infinite end spoils the line as seen from that end, but not from the other.
-    found = slope * (x - x0) + y0
-    found = np.where(np.isnan(found), slope * (x - x1) + y1, found)
-    is_knot = (x == x0) & (found != y0)
-    return np.where(is_knot | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
+    other = slope * (x - x1) + y1
+    other = np.where(np.isnan(other) & (y0 == y1) & ~np.isnan(x), y0, other)
+    choices = map(convert.value, (np.isnan(line), other, line))
+    found = tracer.array(Rarely("where", fp.dtype)(*choices))
+    return np.where((x == x0) & (found != y0), y0, found)
 
 
 def _vectors(*given: ArrayLike) -> list[Tracer]:

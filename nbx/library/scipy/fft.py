@@ -104,7 +104,8 @@ def _complex(real: Array, imag: Array) -> Tracer:
 def _unfolded(x: Array) -> Tracer:
     """Takes elements from the front and from the back in turn."""
     k, n = counting(x.shape[-1], np.int32), x.shape[-1]
-    return picked(asarray(x), np.where(k & 1, n - 1 - (k >> 1), k >> 1), x.ndim - 1)
+    front, back = (np.repeat(y, 2, -1)[..., :n] for y in (x, x[..., ::-1]))
+    return asarray(np.where(k & 1, back, front))
 
 
 def _cosine_1(x: Array) -> Array:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from llvmlite import binding, ir
 
 from nbx.internals.llvmlite import add_attribute
@@ -135,6 +136,35 @@ class _CpuEmitter(Emitter):
             if line not in self.requested:
                 self.requested.add(line)
                 self.prefetch(load.buffer, start + offset, _LOCALITY["prefetch.l1"])
+
+    def masked_load(self, load: loops.Load) -> ir.Value:
+        """Lanes that lie close together, in any fixed pattern, are picked out of whole vectors."""
+        buffer, count = load.buffer, load.address.lanes
+        # What was stored in scratch a moment ago is slow to load in other pieces.
+        is_plain = load.mask is None and count >= 4 and not (buffer.local or buffer.private)
+        if not is_plain or (pattern := load.address.by_lane()) is None:
+            return super().masked_load(load)
+        base, offsets = pattern
+        low, high = min(offsets), max(offsets) + 1
+        run = min(high - low, count)
+        if run == 1 or offsets == [*range(low, high)] or high - low > count * min(4, count // 2):
+            return super().masked_load(load)
+        found = None
+        for start in (*range(low, high - run, run), high - run):
+            piece = self.load(buffer, self.wrapping_index(base + start, I64), run)
+            piece = self.permute([(x - start) % run for x in offsets], piece, piece)
+            picks = [n + count * (x >= start) for n, x in enumerate(offsets)]
+            found = piece if found is None else self.permute(picks, found, piece)
+        return found
+
+    def convert(self, x: ir.Value, old: np.dtype, new: np.dtype, type_: ir.Type) -> ir.Value:
+        """Lanes that are repeated are converted first."""
+        if isinstance(x, ir.ShuffleVector):
+            few, other, picks = x.operands
+            if few is other and lanes_of(few) < lanes_of(x):
+                few = super().convert(few, old, new, llvm_type(new, lanes_of(few)))
+                return self.ir.shuffle_vector(few, few, picks)
+        return super().convert(x, old, new, type_)
 
     def instruction(self, instruction: loops.Instruction) -> Sequence[ir.Value]:
         if instruction.name == loops.CLOCK:
