@@ -18,6 +18,7 @@ from collections.abc import Sequence
 
 from nbx.ir.loops import Kernel
 from nbx.kernels.common.folding import Folding
+from nbx.kernels.common.lane_team import Team
 from nbx.kernels.common.lowering import Worker, lower
 from nbx.kernels.common.sources import Sink, Source
 from nbx.kernels.cpu import reduce as on_cpu
@@ -32,6 +33,8 @@ def _(op: Reduce, worker: Worker, operands: Sequence[Source], sink: Sink) -> lis
     problem = Folding.of(op, operands, sink, op.rank, seeds=op.width if op.seeded else 0)
     if isinstance(worker, Cpu) and op.seeks_most is not None:
         return search.schedule(worker, problem, op.seeks_most)
+    if isinstance(worker, Team) and worker.lanes > 1 and op.seeks_most is not None:
+        problem = search.for_lanes(problem, op.seeks_most)
     return schedule(worker, problem) if isinstance(worker, Machine) else [worker.reduce(problem)]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -37,6 +37,8 @@ USUAL_STEPS = 64
 _UNROLLED_STEPS, _UNROLLED_WORK = 8, 20_000
 # Temporaries up to this size go on the stack, from where LLVM can take them into registers.
 _PRIVATE = 16
+# Masks are a large share of a step with no more work than this.
+_LIGHT_STEP = 256
 
 
 def work_of(graph: Graph) -> int:
@@ -183,29 +185,42 @@ class Row:
         start, stop = span or (expr.const(n, STEP.dtype) for n in (0, op.steps or 2**62))
         b, always = self.b, _always_runs(node, op)
         safe = loop_forms.predicated(op) if self.lanes > 1 and not always else op
-        step = partial(self.step, safe, operands=operands, results=results)
+
+        def flags() -> Expr:
+            found = results[0].load(b, ())
+            assert isinstance(found, Expr)
+            self.synchronise()
+            return found
 
         def is_running() -> Expr:
-            flag = results[0].load(b, ())
-            assert isinstance(flag, Expr)
-            self.synchronise()
-            return expr.any_lane(flag)
+            return expr.any_lane(flags())
 
-        def counted_step() -> Expr:
+        def all_running() -> Expr:
+            return ~expr.any_lane(~flags())
+
+        def counted_step(form: Loop, goes_on: Callable[[], Expr]) -> Expr:
             number = b.get(taken)
-            step(b.index(number, op.steps or 2**62, in_bounds=True))
+            self.step(form, b.index(number, op.steps or 2**62, in_bounds=True), operands, results)
             b.set(taken, number + 1)
-            return is_running() & (number + 1 < stop) if span or op.steps else is_running()
+            return goes_on() & (number + 1 < stop) if span or op.steps else goes_on()
 
         is_watched = self.is_long and not is_unrolled(op)
         with b.when(expr.const(True, bool) if always else is_running()):
             if op.steps and (op.steps == 1 or (op.has_fixed_trips and not is_watched)):
                 expands = isinstance(self.worker, Team) and is_unrolled(op)
                 for number in b.loop(op.steps, role="expanded" if expands else "serial"):
-                    step(number)
-            else:
-                b.set(taken := Cell(STEP.dtype, 1), start)
-                b.repeat(counted_step, is_brief=bool(op.steps) and not is_watched)
+                    self.step(safe, number, operands, results)
+                return
+            b.set(taken := Cell(STEP.dtype, 1), start)
+            masked = partial(counted_step, safe, is_running)
+            if not span or work_of(op.body) > _LIGHT_STEP:
+                b.repeat(masked, is_brief=bool(op.steps) and not is_watched)
+                return
+            # Rows that have been regrouped mostly run together, and then need no masks.
+            with b.when(all_running()):
+                b.repeat(partial(counted_step, op, all_running))
+            with b.when(is_running() & (b.get(taken) < stop)):
+                b.repeat(masked)
 
 
 def _serial(body: Sequence[Statement], buffers: dict[Buffer, Buffer]) -> tuple[Statement, ...]:

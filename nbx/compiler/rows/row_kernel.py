@@ -29,6 +29,8 @@ from nbx.targets.base import Cpu, Gpu, Machine
 _LONG_WORK = 1 << 32
 # Enough tiles to share among threads, and enough vectors in each to be worth regrouping.
 _FEWEST_TILES, _FEWEST_VECTORS = 32, 4
+# So much work repays the time to compile twice as much code.
+_WORTH_CODE = 1 << 26
 
 
 def lower(
@@ -44,7 +46,7 @@ def lower(
         return [row_of(x, row) if m else x for x, m in pairs], [row_of(x, row) for x in results]
 
     if op.granularity is Granularity.LANE and isinstance(machine, Cpu):
-        width = min(_lanes(machine, op.body, footprint), floor_power_of_two(count))
+        width = min(_lanes(machine, op.body, footprint, count * work), floor_power_of_two(count))
         _in_lanes(Row(b, Team(width), is_long), op, sides, work)
         return transposed(b.finish(name, count * work))
     if op.granularity is Granularity.LANE and isinstance(machine, Gpu):
@@ -150,11 +152,15 @@ def _in_lanes(
             tile.leave(vector, *at(vector))
 
 
-def _lanes(cpu: Cpu, body: Graph, footprint: Footprint) -> int:
+def _lanes(cpu: Cpu, body: Graph, footprint: Footprint, work: int) -> int:
     """A loop with little state runs on several vectors at once, to hide their latency."""
     values = (*body.inputs, *body.outputs, *footprint.temporaries)
     floats = [x.dtype for x in values if dtypes.kind(x.dtype) in "fc"] or [x.dtype for x in values]
     width = min(cpu.vector_bytes // 4, *map(cpu.lanes, floats))
     rolled = (loop.body.outputs for loop in footprint.loops if not is_unrolled(loop))
     state = max((sum(x.size * x.dtype.itemsize for x in xs) for xs in rolled), default=math.inf)
-    return width * 2 if 4 * width * state <= cpu.registers * cpu.vector_bytes else width
+    if 4 * width * state > cpu.registers * cpu.vector_bytes:
+        return width
+    # Spilling costs less than waiting. But where rows may stop early, more lanes would idle.
+    is_steady = work >= _WORTH_CODE and all(loop.has_fixed_trips for loop in footprint.loops)
+    return width * (4 if is_steady else 2)

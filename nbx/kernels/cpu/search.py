@@ -16,14 +16,15 @@ from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes, expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
-from nbx.ir.index import Index, Point, lanes
+from nbx.ir.index import Index, Mask, Point, lanes
 from nbx.ir.loops import Cell, Kernel
 from nbx.ir.rounding import ceil_div
-from nbx.ir.scalar.elements import part_dtypes, select
+from nbx.ir.scalar.elements import Element, cast, part_dtypes, select
 from nbx.ir.scalar.floats import isnan
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.folding import Folding, State
 from nbx.kernels.common.reduce_plan import Reduction, Split, Store, in_stages
+from nbx.kernels.common.sources import Computed
 from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width
 from nbx.kernels.cpu import reduce as folds
 from nbx.targets.base import Cpu
@@ -55,6 +56,23 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
             store(b, part, plan.output(row.kept), row.best(part * split.length, split.count(part)))
 
     return in_stages(partial(folds.schedule, cpu), plan, "search", split.parts, emit)
+
+
+def for_lanes(problem: Folding, seeks_most: bool) -> Folding:
+    """For a row in each lane. Positions are as wide as the values, so that one mask serves both."""
+    if len(problem.sources) == 1 or problem.rank > 1:
+        return problem
+    values, positions = problem.sources
+    wide = np.dtype(f"i{max(x.dtype.itemsize for x in problem.sources)}")
+
+    def position(b: Builder, at: Point, mask: Mask) -> Element:
+        return cast(positions.load(b, at, mask), wide)
+
+    def sink(b: Builder, at: Point, state: State) -> None:
+        problem.sink(b, at, [state[0], cast(state[1], positions.dtype)])
+
+    sources = [values, Computed(positions.shape, wide, positions.cost, position)]
+    return Folding(sources, 1, partial(_later_if_better, seeks_most), sink)
 
 
 def _later_if_better(seeks_most: bool, b: Builder, at: Point, x: State, y: State) -> State:
