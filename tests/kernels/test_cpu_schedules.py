@@ -3,7 +3,7 @@
 import itertools
 import platform
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pytest
@@ -320,3 +320,36 @@ def test_code_with_32_bit_indices_is_not_reused_for_a_huge_array():
         return listing(b.finish("scatter", length), size_class).symbol
 
     assert symbol(1 << 22) == symbol(1 << 31) != symbol(1 << 32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((301, 131), "f8"), ((2, 259, 4500), "f4"), ((1030, 67), "c16")]
+)
+def test_columns_that_are_folded_in_bands(rng, shape, dtype):
+    x = random(rng, shape, dtype)
+    total, best = on_cpu(lambda x: (x.sum(-2), x.real.argmax(-2)))(x)
+    assert_sum(total, x.sum(-2, np.result_type(x, np.longdouble)), dtype, shape[-2])
+    assert_same(best, x.real.argmax(-2))
+    assert_same(nbx.jit(lambda x: x.sum(-2), target=cpu_with(threads=64))(x), total, ulps=0)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i1"])
+def test_a_search_in_each_lane_finds_the_first_tie_or_nan(rng, dtype):
+    def extremes(points, centres):
+        gaps = abs(points[:, None] - centres).sum(-1, dtype=dtype)
+        return gaps.argmin(1), gaps.argmax(1)
+
+    points, centres = (rng.integers(0, 4, (n, 2)).astype(dtype) for n in (101, 70))
+    if dtype != "i1":
+        points[::5, 0], centres[[40, 66], 0] = np.inf, np.inf
+    with np.errstate(invalid="ignore"):
+        assert_same(on_cpu(extremes)(points, centres), extremes(points, centres))
+
+
+def test_a_long_mapped_loop_on_many_vectors_at_once(rng):
+    def orbit(x, loop=nbx.fori_loop):
+        return loop(0, 1000, lambda _, v: 3.9 * v * (1 - v), x)
+
+    x = rng.random(30_011)
+    want = orbit(x, lambda start, stop, step, v: reduce(lambda v, n: step(n, v), range(stop), v))
+    assert_same(on_cpu(nbx.vmap(orbit))(x), want, ulps=0)

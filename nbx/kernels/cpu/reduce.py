@@ -1,7 +1,7 @@
 """Reduction on the CPU, by rows or by columns."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,13 +9,14 @@ from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel
 from nbx.ir.loops import Kernel
-from nbx.ir.rounding import ceil_div, floor_power_of_two
+from nbx.ir.rounding import ceil_div, even_split, floor_power_of_two
 from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.folding import Folder, Folding, State
 from nbx.kernels.common.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
-from nbx.kernels.common.sources import Computed, Source, Variables, map_parts
-from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width
+from nbx.kernels.common.sources import Computed, Scratch, Source, Variables, map_parts, store_each
+from nbx.kernels.common.sums import Span
+from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width, vectors_of
 from nbx.targets.base import Cpu
 
 # Enough tasks to balance the load on a large CPU.
@@ -23,6 +24,8 @@ _TASKS = 128
 # Hardware prefetchers follow about this many rows at once.
 _STREAMS = 16
 _MOST_PARTIALS = 1 << 20
+# The rows in a band, the bands in a part, and the narrowest block of columns.
+_BAND, _BANDS, _FEWEST_VECTORS = 8, 16, 16
 # The most rows that are read abreast. That helps only folds with little work for each element.
 _FAR_ROWS, _LIGHT_WORK = 8, 12
 
@@ -126,7 +129,11 @@ def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
         problem = replace(problem, combine=problem.in_order)
     parts = _parts_for_threads(plan, width)
     if plan.kept[-1].size >= 8 * width and plan.length >= 16 * _STREAMS:
-        # Across a few long rows at a time, and not down a narrow strip of them all.
+        if len(sizes) == 1:
+            bands = _Bands(cpu, replace(plan, problem=problem), register, width)
+            rest = partial(schedule, cpu)
+            return in_stages(rest, plan, "reduce_columns", bands.split.parts, bands.emit)
+        # Rows that do not make one run get the same order of reading from many short parts.
         parts = max(parts, min(plan.length // _STREAMS, _MOST_PARTIALS // plan.outputs))
     split = Split.of(max(sizes), parts)
 
@@ -140,6 +147,54 @@ def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
             store(b, part, plan.output(kept), state)
 
     return in_stages(partial(schedule, cpu), plan, "reduce_columns", split.parts, emit)
+
+
+class _Bands:
+    """Reads across a few long rows at a time, and not down a narrow strip of them all.
+
+    A task folds many such bands, for a block of columns whose totals stay in L1.
+    """
+
+    def __init__(self, cpu: Cpu, plan: Reduction, register: int, width: int) -> None:
+        self.plan, self.register, self.width = plan, register, width
+        *outer, length = (run.size for run in plan.kept)
+        self.whole, self.rest = divmod(length, width)
+        self.split = Split.of(plan.length, ceil_div(plan.length, _BAND * _BANDS))
+        room = cpu.l1_bytes // 2 // sum(x.dtype.itemsize for x in plan.problem.sources) // width
+        share = ceil_div(self.whole * self.split.parts * math.prod(outer), 4 * cpu.threads - 3)
+        self.each = even_split(self.whole, max(_FEWEST_VECTORS, min(room, share)))
+        self.counts = [self.split.parts, *outer, ceil_div(self.whole, self.each)]
+        self.totals = [Scratch(((self.each + 1) * width,), x.dtype) for x in plan.problem.sources]
+
+    def emit(self, b: Builder, store: Store) -> None:
+        for task in b.tasks(math.prod(self.counts)):
+            part, *outer, block = unravel(task, self.counts)
+            first, count = block * self.each * self.width, self.split.count(part)
+            for band in b.loop((count + (_BAND - 1)) // _BAND):
+                top = band * _BAND
+                rows = Span((count - top).clamp(1, _BAND), part * self.split.length + top)
+                for j in self.vectors(b, block):
+                    self.add(b, (*outer, first + j), j, rows, band)
+            for j in self.vectors(b, block):
+                state = [x.load(b, (j,)) for x in self.totals]
+                store(b, part, self.plan.output((*outer, first + j)), state)
+
+    def vectors(self, b: Builder, block: Index) -> Iterator[Index]:
+        """From the start of a block. The last block also has the ragged end."""
+        for number in b.loop((self.whole - block * self.each).clamp(1, self.each)):
+            yield number * self.width + lanes(self.width)
+        for _ in b.where((block - (self.counts[-1] - 1),)):
+            start = ((self.whole - 1) % self.each + 1) * self.width
+            yield from (start + x for x in vectors_of(self.rest, self.register))
+
+    def add(self, b: Builder, kept: Point, column: Index, rows: Span, band: Index) -> None:
+        plan, keep = self.plan, partial(store_each(self.totals), b, (column,))
+        folder = plan.problem.folder(b, plan.output(kept), column.lanes)
+        state = folder.fold([rows.count], lambda at: plan.load(b, kept, (at[0] + rows.start,)))
+        for _ in b.where((-band,)):
+            keep(state)
+        for _ in b.where((band - 1,)):
+            keep(folder.combine([x.load(b, (column,)) for x in self.totals], state))
 
 
 def _by_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
