@@ -33,9 +33,10 @@ _CLOSED = (
     np.minimum,
     np.sign,
     np.square,
+    np.conjugate,
 )
 # Of real numbers, these give the real part of what they give for complex ones.
-_REAL = (*_CLOSED, np.divide, np.conjugate, np.exp, np.sin, np.cos, np.sinh, np.cosh, np.tanh)
+_REAL = (*_CLOSED, np.divide, np.exp, np.sin, np.cos, np.sinh, np.cosh, np.tanh)
 
 
 def flag(x: object) -> Value | None:

@@ -38,6 +38,8 @@ def _attribute(self: Tracer, name: str) -> object:
         return getattr(self, name)
     if name == "at":
         raise AttributeError(advice.AT)
+    if name == "conjugate" and _may_be_weak(self):
+        return lambda: _operator(np.conjugate)(self) if self.dtype.kind == "c" else self
     if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
         raise AttributeError(f"a traced array has no attribute {name!r}")
     return dispatch.attribute(self, name)
@@ -57,13 +59,32 @@ def _part(name: str) -> property:
     def put(self: Tracer, value: Any) -> None:
         getattr(self, name)[...] = value
 
-    return property(lambda self: dispatch.FUNCTIONS[getattr(np, name)](self), put)
+    def get(self: Tracer) -> Any:
+        found = dispatch.FUNCTIONS[getattr(np, name)](self)
+        when = narrowing.flag(self)
+        return narrowing.marked(+found, when) if when and found is not self else found
+
+    return property(get, put)
 
 
 def power(x: Any, y: Any, **keywords: Any) -> Any:
     # NumPy's operator, unlike np.power, squares a bool array into int8.
     is_square = type(y) is int and y == 2 and not getattr(x, "is_scalar", False)
     return np.square(x, **keywords) if is_square else np.power(x, y, **keywords)
+
+
+_OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, power)
+
+
+def _takes_as_float(x: Any, y: Any) -> bool:
+    """`np.float64` is a subclass of `float`, so `1j * x[0]` is Python's own complex number."""
+    is_number = is_scalar(y) or (type(y) is Tracer and y.is_scalar)
+    is_complex = convert.is_weak(x) and convert.promotes_as(x) is complex
+    return is_complex and is_number and not convert.is_weak(y) and y.dtype == np.float64
+
+
+def _as_python_float(x: Any) -> Tracer:
+    return tracer.of_kind(convert.value(x), Kind.WEAK)
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -81,6 +102,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
         if declines and others and isinstance(others[0], list | tuple):
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
+        if self.is_scalar and function in _OF_COMPLEX and _takes_as_float(*operands):
+            operands = operands[0], _as_python_float(operands[1])
         if self.is_scalar and all(map(_may_be_weak, operands)):
             found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
             if any(map(convert.mixed, operands)):

@@ -111,6 +111,10 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         return self.dtype.newbyteorder() if self.storage.is_swapped else self.dtype
 
     @property
+    def itemsize(self) -> int:
+        return self.numpy_dtype.itemsize
+
+    @property
     def form(self) -> Form:
         return Form(self.layout, self.storage.is_swapped)
 

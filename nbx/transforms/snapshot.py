@@ -33,7 +33,7 @@ class Snapshot:
                 call, staged, scalars = function._stage(tree[0], tree[1], Journal())
         except Fallback as fallback:
             raise fallback.refusal() from None
-        if staged.has_effects or staged.has_epilogue or staged.exits:
+        if staged.has_effects or staged.has_epilogue or not all(x.error for x in staged.exits):
             raise UnsupportedError(
                 "a function that is mapped over Dask's chunks must have no effects"
             )
@@ -49,7 +49,8 @@ class Snapshot:
         given = iter(arrays)
         outputs = self._run(*(next(given) if x is None else x for x in self._inputs))
         if self._checks and (status := int(outputs[0].min(initial=OK))) != OK:
-            raise self._errors[status]()
+            error = self._errors[status]()
+            raise error.refusal() if isinstance(error, Fallback) else error
         return outputs[self._checks :]
 
 

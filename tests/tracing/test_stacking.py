@@ -197,6 +197,17 @@ def test_a_scalar_that_is_complex_on_some_paths():
     compare(function, [*rows(), np.array([0.5, 1, 2])])
 
 
+@each(
+    lambda x, _: (1j * x[0], 1j * x[0] * np.ones(2, "c8"), x[0] * 1j, complex(x[0], 1) / x[1]),
+    lambda x, _: ((z := root(x[0])).real, z.imag, z.conjugate()),
+    lambda x, _: [tenth(v) for v in np.tile(x, 100)][int(x[0])],
+    lambda x, lax: lax.vmap(relu)(x.astype("f4")).nbytes,
+    lambda x, lax: np.result_type(lax.vmap(relu)(x)).name,
+)
+def test_other_ways_to_see_a_type(function):
+    compare(function, rows()[:4])
+
+
 def test_the_scalars_that_a_loop_appends():
     def function(x, _):
         items = []

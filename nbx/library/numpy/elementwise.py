@@ -126,6 +126,7 @@ def isrealobj(x: ArrayLike) -> bool:
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     def model(x: Any) -> Any:
         if type(x) is Tracer:
+            x.storage.check_dtype()
             return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype
         return example_of(x)
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from nbx.ir import dtypes
+from nbx.ir.layout import Layout
 from nbx.tracing import adoption, advice, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
+from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -115,6 +117,11 @@ def _is_uniform(items: Sequence[Any]) -> bool:
 def _choose(items: Sequence[Any], index: Tracer) -> Any:
     """A write could not reach the item itself, so the result takes none."""
     table = convert.asarray(list(items))
+    rows, count = next(convert.evenly_spaced(items))
+    if count == len(items) and type(rows) is Tracer and type(own := rows.storage) is MixedRows:
+        is_python = Tracer(own.is_python, rows.layout)[index].value
+        one = MixedRows(rows[index].value, is_python, own.python)
+        return Tracer(one, Layout((), ()), Kind.SCALAR)
     kind = Kind.LIST if all(map(convert.is_weak, items)) else Kind.READ_ONLY
     return Tracer(table.storage, table.layout, kind)[index]
 
