@@ -156,11 +156,13 @@ class Builder:
     def chunk(self, number: Index, size: int, total: Index | int) -> Iterator[Index]:
         """Count through one of the chunks of `size` that cover `range(total)`."""
         left = total - number * size
-        length = left.clamp(0, size)
-        if isinstance(total, Index) and size > 1 and total.high > 1:
-            length = left.loosely(0, size)
-        for offset in self.loop(length):
+        is_open = isinstance(total, Index) and size > 1 and total.high > 1
+        for offset in self.loop(left.loosely(0, size) if is_open else left.clamp(0, size)):
             yield number * size + offset
+
+    def exact_chunk(self, number: Index, size: int, total: Index | int) -> Iterator[Index]:
+        """As `chunk`, with one counter that is known to stay below `total`."""
+        return self.loop(((number + 1) * size).clamp(0, as_index(total).high), number * size)
 
     def where(self, mask: Mask) -> Iterator[None]:
         """Run the body where `mask` holds. It is not emitted if the mask never can."""
@@ -176,6 +178,14 @@ class Builder:
     def when(self, condition: Expr) -> Iterator[None]:
         with self._block(lambda body: loops.If(condition, body)):
             yield
+
+    @contextmanager
+    def aside(self, condition: Expr) -> Iterator[None]:
+        """As `when`, for a block that changes no memory. What was known is still known after it."""
+        memo, self._memo = self._memo, {}
+        with self.when(condition):
+            yield
+        self._memo = memo
 
     @contextmanager
     def _block(self, wrap: Callable[[tuple[Statement, ...]], Statement]) -> Iterator[None]:

@@ -9,7 +9,7 @@ complex numbers are built from these in `nbx.ir.scalar`.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from nbx.internals.lazy import dataclass
 from nbx.ir.index import Index, Mask
 
+T = TypeVar("T")
 BOOL = np.dtype(bool)
 
 
@@ -133,9 +134,9 @@ def libm(name: str, *operands: Operand) -> Expr:
     return _combine("libm", *operands, detail=name)
 
 
-def host_libm(name: str, portable: Expr, *operands: Expr) -> Expr:
-    """The host's own C function on the CPU, to the last bit. Other targets use `portable`."""
-    return Expr("host_libm", (portable, *_unify(operands)), portable.dtype, portable.lanes, name)
+def on_host(x: Expr, portable: Expr) -> Expr:
+    """`x` on the CPU, and `portable` on other targets. Only that one is computed."""
+    return _combine("on_host", x, portable)
 
 
 def multiply_high(x: Expr, y: Expr) -> Expr:
@@ -194,9 +195,9 @@ def holds(mask: Mask) -> Expr:
 
 
 def postorder(
-    root: Expr, known: Container[object], operands: Callable[[Expr], Sequence[Expr]]
-) -> Iterator[Expr]:
-    """Expressions under `root`, operands first. The caller adds each to `known` as it comes."""
+    root: T, known: Container[object], operands: Callable[[T], Sequence[T]]
+) -> Iterator[T]:
+    """What lies under `root`, operands first. The caller adds each to `known` as it comes."""
     stack = [root]
     while stack:
         if stack[-1] in known:

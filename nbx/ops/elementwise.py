@@ -1,6 +1,7 @@
 """Constants, counting, and functions applied element by element."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import DTypeLike
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
+from nbx.ir.expr import rarely
 from nbx.ir.graph import Node, Shape, Type, Value
 from nbx.ir.index import Mask, Point
+from nbx.ir.layout import broadcast_shapes
 from nbx.ir.printer import constant_text
 from nbx.ir.scalar import elements, table
 from nbx.ir.scalar.elements import Element
@@ -104,10 +107,23 @@ class Map(Fusible):
             return elements.cast(args[0], self.dtype)
         return table.evaluate(self.function, args, node.operands[0].dtype, self.dtype)
 
-    def drops(self, node: Node) -> bool:
+    @property
+    def routes(self) -> bool:
         return self.function in ("where", *EXTREMES)
 
-    routes = drops
+    def drops(self, node: Node) -> bool:
+        return self.routes
+
+
+class Rarely(Map):
+    """A `where` whose condition seldom holds, so that what it picks is computed only then."""
+
+    def __str__(self) -> str:
+        return "where[rarely]"
+
+    def element(self, node: Node, b: Builder, read: Read, at: Point, mask: Mask) -> Element:
+        condition, x, y = (read(operand, at, mask) for operand in node.operands)
+        return elements.partwise(partial(rarely, *elements.parts(condition)), x, y)
 
 
 def full(shape: Shape, fill: object, dtype: DTypeLike) -> Value:
@@ -142,6 +158,6 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
 def apply(function: str, *operands: Value, dtype: DTypeLike | None = None) -> Value:
     """Map with broadcasting. The result has the last operand's dtype unless told otherwise."""
     shapes = {operand.shape for operand in operands}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape = shapes.pop() if len(shapes) == 1 else broadcast_shapes(*shapes)
     op = Map(function, operands[-1].dtype if dtype is None else np.dtype(dtype))
     return op(*(views.broadcast(operand, shape) for operand in operands))

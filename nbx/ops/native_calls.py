@@ -5,7 +5,6 @@ tell if it fails. The first result is a token, or 0 if it has failed. The code h
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Type, Value
@@ -43,7 +42,7 @@ class NativeMap(CallOut):
 
     symbol: str | None = None
 
-    runs_in_row = True
+    runs_in_row = reads_once = True
 
     def __str__(self) -> str:
         return f"native_map[{self.callee.name} at {id(self.callee):#x}]"
@@ -53,9 +52,3 @@ class NativeMap(CallOut):
 
     def row(self, node: Node) -> Primitive:
         return self
-
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[operand].size, False
-
-    def on_device(self, symbol: str) -> "NativeMap":
-        return replace(self, symbol=symbol)

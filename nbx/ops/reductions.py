@@ -52,7 +52,7 @@ class Fold(Primitive):
 
     body: Graph
 
-    runs_in_row = True
+    runs_in_row = reads_once = True
 
     @property
     def width(self) -> int:
@@ -69,17 +69,17 @@ class Fold(Primitive):
     def drops(self, node: Node) -> bool:
         return self.function in (None, *elementwise.EXTREMES)
 
-    def routes(self, node: Node) -> bool:
+    @property
+    def routes(self) -> bool:
         return self.function in ("add", *elementwise.EXTREMES)
 
     def positions(self, node: Node) -> int:
         return node.operands[0].size
 
+    flops = positions
+
     def read_with(self, operand: int) -> int:
         return 0 if operand < self.width else operand
-
-    def rereads(self, node: Node, operand: int) -> tuple[int, bool]:
-        return node.operands[operand].size, False
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,15 @@ def position_of_best(better: str, x: Value, axis: int) -> Value:
     counter = elementwise.counter_dtype(x.shape[axis])
     positions = elementwise.iota(x.shape, axis, counter)
     return reduce(_first_best(better, x.dtype, counter), [x, positions], [axis])[1]
+
+
+def flat_position_of_best(better: str, x: Value, nearest: int) -> Value:
+    """In C order. It searches along the axis whose elements lie `nearest`, and then the winners."""
+    counter = elementwise.counter_dtype(x.size)
+    positions = views.reshape(elementwise.iota((x.size,), 0, counter), x.shape)
+    winners = reduce(_first_best(better, x.dtype, counter), [x, positions], [nearest])
+    # Their positions do not rise, so this must be a reducer that `seeks_most` does not know.
+    return reduce(_first_best.__wrapped__(better, x.dtype, counter), winners, range(x.ndim - 1))[1]
 
 
 def over_all(function: str, x: Value, empty: object) -> Value:

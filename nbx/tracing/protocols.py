@@ -38,7 +38,7 @@ def _attribute(self: Tracer, name: str) -> object:
         return getattr(self, name)
     if name == "at":
         raise AttributeError(advice.AT)
-    if name == "conjugate" and _may_be_weak(self):
+    if name == "conjugate" and convert.may_be_weak(self):
         return lambda: _operator(np.conjugate)(self) if self.dtype.kind == "c" else self
     if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
         raise AttributeError(f"a traced array has no attribute {name!r}")
@@ -49,10 +49,6 @@ def _set_shape(self: Tracer, shape: int | Sequence[int]) -> None:
     if self.storage.input:
         raise Fallback("it gives one of its caller's arrays another shape")
     self.layout = dispatch.FUNCTIONS[np.reshape](self, shape, copy=False).layout
-
-
-def _may_be_weak(x: object) -> bool:
-    return convert.is_weak(x) or bool(convert.mixed(x))
 
 
 def _part(name: str) -> property:
@@ -104,7 +100,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
         operands = (*others, self) if reflected else (self, *others)
         if self.is_scalar and function in _OF_COMPLEX and _takes_as_float(*operands):
             operands = operands[0], _as_python_float(operands[1])
-        if self.is_scalar and all(map(_may_be_weak, operands)):
+        if self.is_scalar and all(map(convert.may_be_weak, operands)):
             found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
             if any(map(convert.mixed, operands)):
                 float_errors.checked(lambda: found, function.__name__, False, ())

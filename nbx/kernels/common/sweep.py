@@ -10,6 +10,7 @@ from nbx.ir.index import Index, Point, as_index, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.kernels.common.access import Access, Body, Run, best_last
+from nbx.kernels.common.sources import Array, Source
 from nbx.kernels.gpu import sweep as gpu_sweep
 from nbx.targets.base import Cpu, Gpu, Machine
 
@@ -17,25 +18,51 @@ TASK_WORK = 1 << 14
 """Enough work to hide the cost of starting a CPU task."""
 
 # A formula of this cost is a chain of instructions that each wait for the last. Several vectors at
-# once fill the gaps, but take longer to compile, which only much work repays.
-_CHAINS, _WORTH_CODE = range(16, 100), 1 << 23
+# once fill the gaps, but take longer to compile, which only so many elements repay.
+_CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
+# A lighter formula gains from taking a cache line, or a vector of its narrowest type, at a time.
+_LINE_BYTES, _WORTH_LINES = 64, 1 << 17
 _LONG_ROW = 4 * TASK_WORK
 
 
-def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) -> Kernel:
-    """A kernel that runs `body` at every position, with vectors or warps along the best axis."""
+def pointwise(
+    name: str, machine: Machine, shape: Shape, body: Body, cost: int, is_exact: bool = False
+) -> Kernel:
+    """A kernel that runs `body` at every position, with vectors or warps along the best axis.
+
+    Its indices have exact bounds if asked, which drop masks but tie the code to this shape.
+    """
     if isinstance(machine, Gpu):
         return gpu_sweep.pointwise(name, machine, shape, body, cost)
+    assert isinstance(machine, Cpu)
     access = Access(shape, body)
     width = vector_width(machine, access)
     runs = best_last(access.runs(range(len(shape))), width)
     b = Builder()
     work = cost + access.traffic
-    is_large = runs[-1].size >= 16 * width and math.prod(shape) * work >= _WORTH_CODE
-    copies = machine.registers // 8 if is_large and cost in _CHAINS else 1
-    for indices in sweep(b, machine, [run.size for run in runs], width, work, copies):
+    copies = _copies(machine, access, cost) if runs[-1].size >= 16 * width else 1
+    for indices in _cpu_sweep(b, [run.size for run in runs], width, copies, work, is_exact):
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
+
+
+def stored(machine: Machine, source: Source) -> tuple[Source, list[Kernel]]:
+    """A copy in C order, and the kernels that make it."""
+    copy = Array.new(source.shape, source.dtype)
+
+    def body(b: Builder, at: Point) -> None:
+        copy.store(b, at, source.load(b, at))
+
+    return copy, [pointwise("map", machine, source.shape, body, source.cost)]
+
+
+def _copies(cpu: Cpu, access: Access, cost: int) -> int:
+    """How many vectors to take in each step."""
+    count = math.prod(access.shape) * cpu.repeats
+    if cost < _CHAINS.start and count >= _WORTH_LINES:
+        narrowing = min(_COPIES, access.itemsize // access.least_itemsize)
+        return max(narrowing, _LINE_BYTES // cpu.vector_bytes)
+    return _COPIES if cost in _CHAINS and count >= _WORTH_CODE else 1
 
 
 def vector_width(machine: Machine, access: Access) -> int:
@@ -68,7 +95,7 @@ def sweep(
 
 
 def _cpu_sweep(
-    b: Builder, shape: Sequence[int], register: int, copies: int, work: int
+    b: Builder, shape: Sequence[int], register: int, copies: int, work: int, is_exact: bool = False
 ) -> Iterator[Point]:
     """A task is several short rows, or a segment of a long one."""
     (*outer, length), width = shape, register * copies
@@ -80,11 +107,12 @@ def _cpu_sweep(
     counts = ceil_div(rows, rows_each), max(1, ceil_div(vectors, vectors_each))
     # The first axis is the one that a new batch changes.
     all_rows, all_vectors = (b.size(rows), vectors) if rows > 1 else (rows, b.size(vectors))
+    chunk = b.exact_chunk if is_exact else b.chunk
     for task in b.tasks(math.prod(counts)):
         group, segment = unravel(task, counts)
-        for row in b.chunk(group, rows_each, all_rows):
+        for row in chunk(group, rows_each, all_rows):
             at = unravel(row, outer)
-            for vector in b.chunk(segment, vectors_each, all_vectors):
+            for vector in chunk(segment, vectors_each, all_vectors):
                 yield (*at, vector * width + lanes(width))
             if tail:
                 start = all_vectors * width

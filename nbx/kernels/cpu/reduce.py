@@ -57,9 +57,19 @@ def _copies(cpu: Cpu, problem: Folding, most: int = 4) -> int:
 def _count_abreast(cpu: Cpu, plan: Reduction) -> int:
     """How many distant rows to fold at once, to give the core all the streams that it wants."""
     arrays = plan.access.far_arrays
-    if not arrays or plan.outputs < _TASKS * _FAR_ROWS or plan.problem.work >= _LIGHT_WORK:
+    if plan.problem.work >= _LIGHT_WORK:
         return 1
+    if not arrays or plan.outputs < _TASKS * _FAR_ROWS:
+        return _copies(cpu, plan.problem) if _shares_loads(plan) else 1
     return _copies(cpu, plan.problem, min(_FAR_ROWS, max(1, cpu.streams // arrays)))
+
+
+def _shares_loads(plan: Reduction) -> bool:
+    """Whether many long rows all meet the same vector, as in a product with one."""
+    if min(plan.outputs, plan.length) < _TASKS:
+        return False
+    across, along = (plan.access.strides(runs[-1].axes[-1]) for runs in (plan.kept, plan.folded))
+    return (0, 1) in zip(across, along, strict=True)
 
 
 def _rows_abreast(problem: Folding, count: int) -> Folding:
@@ -111,7 +121,9 @@ def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
     """Each lane has an output of its own."""
     copies = _copies(cpu, plan.problem)
     width = register * copies
-    sizes = [run.size for run in plan.folded]
+    sizes, problem = [run.size for run in plan.folded], plan.problem
+    if problem.in_order and problem.rank == 1:
+        problem = replace(problem, combine=problem.in_order)
     parts = _parts_for_threads(plan, width)
     if plan.kept[-1].size >= 8 * width and plan.length >= 16 * _STREAMS:
         # Across a few long rows at a time, and not down a narrow strip of them all.
@@ -123,7 +135,7 @@ def _by_columns(cpu: Cpu, plan: Reduction, register: int) -> list[Kernel]:
         work = plan.length // split.parts * plan.problem.work
         for at in sweep(b, cpu, shape, register, work, copies):
             part, kept = at[0], at[1:]
-            folder = plan.problem.folder(b, plan.output(kept), kept[-1].lanes)
+            folder = problem.folder(b, plan.output(kept), kept[-1].lanes)
             state = _fold_part(folder, sizes, split, part, partial(plan.load, b, kept))
             store(b, part, plan.output(kept), state)
 

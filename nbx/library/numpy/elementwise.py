@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
+from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import apply, full
@@ -18,6 +20,7 @@ from nbx.tracing import convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.number import example_of
+from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Address, Lens
 
@@ -112,23 +115,23 @@ def isreal(x: ArrayLike) -> Tracer:
     return imag(x) == 0
 
 
-@implements(np.iscomplexobj)
+@makes(np.iscomplexobj)
 def iscomplexobj(x: ArrayLike) -> bool:
-    return asarray(x).dtype.kind == "c"
+    return arrayed(x).dtype.kind == "c"
 
 
-@implements(np.isrealobj)
+@makes(np.isrealobj)
 def isrealobj(x: ArrayLike) -> bool:
     return not iscomplexobj(x)
 
 
-@implements(np.result_type)
+@makes(np.result_type)
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     def model(x: Any) -> Any:
         if type(x) is Tracer:
             x.storage.check_dtype()
             return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype
-        return example_of(x)
+        return x.dtype if type(x) is Live else example_of(x)
 
     return np.result_type(*map(model, arrays_and_dtypes))
 
@@ -198,17 +201,14 @@ def sinc(x: ArrayLike) -> Tracer:
     return _sinc(np.pi * asarray(x))
 
 
-def _is_infinite(sign: int) -> Callable[..., Array]:
-    def test(x: ArrayLike) -> Tracer:
-        if (x := asarray(x)).dtype.kind == "c":
-            raise DTypeError("a complex infinity has no sign; use np.isinf")
-        return x == sign * np.inf
-
-    return test
+def _is_infinite(sign: int, x: ArrayLike) -> Tracer:
+    if (x := asarray(x)).dtype.kind == "c":
+        raise DTypeError("a complex infinity has no sign; use np.isinf")
+    return x == sign * np.inf
 
 
-implements(np.isposinf)(_is_infinite(1))
-implements(np.isneginf)(_is_infinite(-1))
+implements(np.isposinf)(partial(_is_infinite, 1))
+implements(np.isneginf)(partial(_is_infinite, -1))
 
 
 @implements(np.nan_to_num, writes=True)

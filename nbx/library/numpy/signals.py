@@ -1,7 +1,6 @@
 """Interpolation, convolution and polynomials."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from nbx.library.lax import conv, custom_derivatives
 from nbx.library.numpy import creation, ordering, padding, picking, shapes
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import Array, ArrayLike
-from nbx.ops.elementwise import counter_dtype
+from nbx.ops.elementwise import Rarely, counter_dtype
 from nbx.passes import branching
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
@@ -57,11 +56,13 @@ def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Array:
     segment = ordering.searchsorted(xp[1:-1], x, "right")
     x0, x1, y0, y1 = (picking.take(t, segment) for t in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
     slope = picking.take(np.diff(fp) / np.diff(xp), segment)
+    line = slope * (x - x0) + y0
     # An infinite end spoils the line as seen from that end, but not from the other.
-    found = slope * (x - x0) + y0
-    found = np.where(np.isnan(found), slope * (x - x1) + y1, found)
-    is_knot = (x == x0) & (found != y0)
-    return np.where(is_knot | (np.isnan(found) & (y0 == y1) & ~np.isnan(x)), y0, found)
+    other = slope * (x - x1) + y1
+    other = np.where(np.isnan(other) & (y0 == y1) & ~np.isnan(x), y0, other)
+    choices = map(convert.value, (np.isnan(line), other, line))
+    found = tracer.array(Rarely("where", fp.dtype)(*choices))
+    return np.where((x == x0) & (found != y0), y0, found)
 
 
 def _vectors(*given: ArrayLike) -> list[Tracer]:
@@ -160,16 +161,13 @@ def _series(x: Any, c: ArrayLike, tensor: bool) -> tuple[Any, Any]:
     return x, shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
 
 
-def _termwise(ufunc: np.ufunc) -> Callable[..., Array]:
-    def combine(a1: ArrayLike, a2: ArrayLike) -> Tracer:
-        pair = _vectors(a1, a2)
-        return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
-
-    return combine
+def _termwise(ufunc: np.ufunc, a1: ArrayLike, a2: ArrayLike) -> Tracer:
+    pair = _vectors(a1, a2)
+    return ufunc(*(padding.pad(p, (max(map(len, pair)) - len(p), 0)) for p in pair))
 
 
-implements(np.polyadd)(_termwise(np.add))
-implements(np.polysub)(_termwise(np.subtract))
+implements(np.polyadd)(functools.partial(_termwise, np.add))
+implements(np.polysub)(functools.partial(_termwise, np.subtract))
 
 
 @implements(np.polymul)

@@ -1,6 +1,5 @@
 """The functions that have their own way with a live length."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -31,9 +30,9 @@ def implements(*keys: Any, anywhere: bool = False) -> Callable[[F], F]:
     return register
 
 
-def makes(*keys: Any) -> Callable[[F], F]:
+def makes(*keys: Any, anywhere: bool = True) -> Callable[[F], F]:
     """Register a function that takes ordinary operands and live ones alike."""
-    return lambda function: implements(*keys, anywhere=True)(dispatch.implements(*keys)(function))
+    return lambda f: implements(*keys, anywhere=anywhere)(dispatch.implements(*keys)(f))
 
 
 def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -43,7 +42,7 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
     if not isinstance(function, str | np.ufunc):
         args, keywords = dispatch.bind(function, args, keywords)
     try:
-        bound = inspect.signature(implementation).bind(*args, **keywords)
+        bound = dispatch.signature(implementation).bind(*args, **keywords)
     except TypeError:
         return NotImplemented
     first = (*args, *keywords.values())[1 if isinstance(function, str) else 0]
@@ -63,13 +62,6 @@ def base_of(x: Live | Tracer) -> Tracer:
 def sizes_of(x: Live | Tracer) -> tuple[Any, ...]:
     """Its shape. Unlike the user's, it is never worth a new trace to know."""
     return x.sizes if isinstance(x, Live) else x.shape
-
-
-def along(a: Any, axis: int | None) -> tuple[AnyArray, int]:
-    """An array and one of its axes. None means the array laid out flat."""
-    a = arrayed(a)
-    a = np.ravel(a) if axis is None or not a.ndim else a
-    return a, convert.axis(axis or 0, a.ndim)
 
 
 def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
