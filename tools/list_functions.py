@@ -68,7 +68,7 @@ def refused(key):
     if any(p.kind is p.VAR_KEYWORD for p in honoured.values()):
         return []
     optional = {n for n, p in given.items() if p.default is not p.empty}
-    return sorted(optional - honoured.keys() - _PLAIN - {"out"})
+    return sorted(optional - honoured.keys() - _PLAIN - dispatch.PERMISSIONS - {"out"})
 
 
 def missing(module):

@@ -155,6 +155,17 @@ def muladd(x: Operand, y: Operand, z: Operand) -> Expr:
     return native("fmuladd", x, y, z) if x.dtype.kind == "f" else x * y + z
 
 
+def in_pairs(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+    """Combines a power of two of items as a balanced tree, and keeps their order."""
+    while len(items) > 1:
+        items = [combine(x, y) for x, y in zip(items[::2], items[1::2], strict=True)]
+    return items[0]
+
+
+def concatenate(pieces: Sequence[Expr]) -> Expr:
+    return in_pairs(lambda x, y: permute(range(2 * x.lanes), x, y), pieces)
+
+
 def permute(picks: Iterable[int], x: Expr, y: Expr | None = None) -> Expr:
     """The chosen lanes of `x`, followed by those of `y`."""
     picks = tuple(picks)

@@ -42,6 +42,8 @@ FUNCTION_METHODS = frozenset(
 _KEEP_INTS = frozenset(
     "add array asarray clip full maximum minimum multiply stack subtract where".split()
 )
+PERMISSIONS = frozenset(f"overwrite_{name}" for name in ("a", "ab", "b", "input", "x"))
+"""Keywords that allow what nbx need not do, so that no implementation is told of them."""
 _WRITERS: set[Any] = set()
 _ALWAYS: set[Any] = set()
 _MOVERS: set[Any] = set()
@@ -225,7 +227,7 @@ def bind(
             named.clear()
         elif parameters[key].kind is inspect.Parameter.VAR_KEYWORD:
             named.update(value)
-        elif not _is_default(value, parameters[key].default):
+        elif key not in PERMISSIONS and not _is_default(value, parameters[key].default):
             named[key] = value
     return positional, named
 

@@ -70,11 +70,7 @@ def _is_long_list(x: Any) -> bool:
 
 
 def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
-    return _flatten(tree, is_number_list if lists_are_arrays else None)
-
-
-def flatten_until(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
-    return _flatten(tree, is_leaf)
+    return flatten_until(tree, is_number_list if lists_are_arrays else None)
 
 
 def settings_in(leaves: Sequence[Any], structure: Structure) -> set[int]:
@@ -108,7 +104,7 @@ def flatten_arguments(
                     keys.append(key)
         return _is_long_list(x) and not (kept and any(id(y) in kept for _, y in containers(x)))
 
-    return *_flatten(tree, is_leaf), keys
+    return *flatten_until(tree, is_leaf), keys
 
 
 class Accessor(NamedTuple):
@@ -144,12 +140,12 @@ def containers(tree: Any, skipped: Container[int] = ()) -> Iterator[tuple[Access
             waiting += [(Accessor((*place.steps, step)), y) for step, y in inner]
 
 
-def _flatten(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
+def flatten_until(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
     leaves, structure = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
     for leaf in leaves:
         cls = type(leaf)
         if hasattr(cls, "__dataclass_fields__") and cls not in _dataclasses and _register(cls):
-            return _flatten(tree, is_leaf)
+            return flatten_until(tree, is_leaf)
     return leaves, structure
 
 
@@ -197,7 +193,7 @@ def mapped(function: Callable[[Any], Any], tree: Any, lists_are_arrays: bool = F
 
 def mapped_over(cls: type, function: Callable[[Any], Any], tree: Any) -> Any:
     """As `mapped`, but a container of this class is a leaf too."""
-    leaves, structure = _flatten(tree, lambda x: type(x) is cls)
+    leaves, structure = flatten_until(tree, lambda x: type(x) is cls)
     return structure.unflatten(map(function, leaves))
 
 

@@ -23,6 +23,7 @@ HOMES = {
     "internals/numpy.py": r"_NoValue|[.\"]_mask\b|\b_ufunc=|numpy\._|\bnp\._[a-z]|numpy\.core",
     "internals/llvmlite.py": r"ffi\.lib|\._dispose|\._insert\(|\bset\.add\b",
     "targets/llvm/host_compiler.py": r"numba\.core|from numba import.*\bcore\b",
+    "library/numba/machine_code.py": r"\.fndesc|\.overloads|compiled\.library",
     "targets/gpu/cuda/toolkit.py": r"numba\.cuda\.|cuda\.core\.config|row_stack",
 }
 

@@ -9,7 +9,7 @@ from nbx.ir.index import Index, Point
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
 from nbx.kernels.common.access import SINGLE, Access, Run, best_last
-from nbx.kernels.common.folding import Folder, Folding, State
+from nbx.kernels.common.folding import Folding, State
 from nbx.kernels.common.sources import store_each
 
 
@@ -96,9 +96,3 @@ def in_stages(
     partials = problem.partials(parts)
     emit(b, lambda b, part, at, state: store_each(partials)(b, (part, *at), state))
     return [b.finish(name, work), *schedule(problem.over(partials))]
-
-
-def fold_tree(folder: Folder, states: Sequence[State]) -> State:
-    while len(states) > 1:
-        states = [folder.combine(x, y) for x, y in zip(states[::2], states[1::2], strict=True)]
-    return states[0]

@@ -145,19 +145,12 @@ def _columns(b: Builder, buffer: Buffer, rows: Sequence[Index]) -> list[Expr]:
     halves, found = (low, [n + unit // 2 for n in low]), []
     for first in range(0, width, unit):
         pieces = [b.load(buffer, row + first + lanes(unit)) for row in rows]
-        vectors = [_concatenated(pieces[n::unit]) for n in range(unit)]
+        vectors = [expr.concatenate(pieces[n::unit]) for n in range(unit)]
         for _ in range(unit.bit_length() - 1):
             pairs = zip(vectors[: unit // 2], vectors[unit // 2 :], strict=True)
             vectors = [expr.permute(half, x, y) for x, y in pairs for half in halves]
         found += vectors
     return found
-
-
-def _concatenated(pieces: Sequence[Expr]) -> Expr:
-    if (middle := len(pieces) // 2) == 0:
-        return pieces[0]
-    x, y = _concatenated(pieces[:middle]), _concatenated(pieces[middle:])
-    return expr.permute(range(2 * x.lanes), x, y)
 
 
 def _shared_out(b: Builder, count: int, work: int) -> Iterator[Index]:

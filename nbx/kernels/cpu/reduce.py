@@ -7,13 +7,14 @@ from functools import partial
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
+from nbx.ir.expr import in_pairs
 from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.ir.scalar.elements import Element, part_dtypes
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.folding import Folder, Folding, State
-from nbx.kernels.common.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
+from nbx.kernels.common.reduce_plan import Reduction, Split, Store, in_stages
 from nbx.kernels.common.sources import Computed, Source, Variables, map_parts
 from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width
 from nbx.targets.base import Cpu
@@ -159,7 +160,7 @@ def _by_rows(cpu: Cpu, plan: Reduction, width: int) -> list[Kernel]:
             return plan.load(b, kept, (*at, index))
 
         wide = _fold_part(folder.side_by_side(copies), [*outer, groups], split, part, group)
-        state = Variables(b, fold_tree(folder, folder.split(wide)), width)
+        state = Variables(b, in_pairs(folder.combine, folder.split(wide)), width)
         # The ends of the rows go with the part that they are in, or else with the last.
         ends = split if split.size in outer else Split(1, 1)
         for _ in b.where(() if ends.parts > 1 else (part - (split.parts - 1),)):

@@ -6,7 +6,6 @@ holds positions: the best block is simply read again, to find where its best ele
 
 import math
 import operator
-from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -53,12 +52,6 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
             store(b, part, plan.output(row.kept), row.best(part * split.length, split.count(part)))
 
     return in_stages(partial(folds.schedule, cpu), plan, "search", split.parts, emit)
-
-
-def _in_pairs(combine: Callable[[Expr, Expr], Expr], items: Sequence[Expr]) -> Expr:
-    while items[1:]:
-        items = list(map(combine, items[::2], items[1::2]))
-    return items[0]
 
 
 @dataclass(frozen=True)
@@ -128,9 +121,9 @@ class _Row:
             group = [self.vector(block + (step * _GROUP + n) * self.width) for n in range(_GROUP)]
             if kind in "bf":
                 flags = [isnan(x) if kind == "f" else x.eq(utmost) for x in group]
-                b.set(seen, b.get(seen) | expr.any_lane(_in_pairs(operator.or_, flags)))
+                b.set(seen, b.get(seen) | expr.any_lane(expr.in_pairs(operator.or_, flags)))
             if kind != "b":
-                b.set(best, self.better(_in_pairs(self.better, group), b.get(best)))
+                b.set(best, self.better(expr.in_pairs(self.better, group), b.get(best)))
         if kind == "b":
             return where(b.get(seen), utmost, worst)
         found = b.get(best)

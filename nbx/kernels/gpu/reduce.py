@@ -10,12 +10,13 @@ from functools import partial
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
+from nbx.ir.expr import in_pairs
 from nbx.ir.index import Index, Point, lanes, unravel, within
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
 from nbx.kernels.common.access import Body
 from nbx.kernels.common.folding import Folder, Folding, State
-from nbx.kernels.common.reduce_plan import Reduction, Split, Store, fold_tree, in_stages
+from nbx.kernels.common.reduce_plan import Reduction, Split, Store, in_stages
 from nbx.kernels.common.sources import Scratch
 from nbx.kernels.gpu import vectors
 from nbx.kernels.gpu.sweep import BLOCK, is_large
@@ -151,7 +152,9 @@ def _fold_share(t: _Teams, folder: Folder, kept: Point, part: Index, member: Ind
         state = t.plan.load(folder.b, kept, unravel(flat + lanes(t.along), sizes))
         if t.along == 1:
             return state
-        return fold_tree(folder, [[vectors.lane(x, n) for x in state] for n in range(t.along)])
+        return in_pairs(
+            folder.combine, [[vectors.lane(x, n) for x in state] for n in range(t.along)]
+        )
 
     def several(at: Point) -> State:
         numbers = [at[0] * stride + n * t.team + member for n in range(t.in_flight)]
@@ -185,4 +188,4 @@ def _fold_team(
             array.store(b, (row, warp, columns), element)
     b.barrier()
     slots = [(row, Index(n), columns) for n in range(warps)]
-    return fold_tree(folder, [[array.load(b, slot) for array in shared] for slot in slots])
+    return in_pairs(folder.combine, [[array.load(b, slot) for array in shared] for slot in slots])

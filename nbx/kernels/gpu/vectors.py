@@ -32,21 +32,16 @@ def shuffle(b: Builder, x: Element, xor: int) -> Element:
     """`x` as another thread of the warp has it."""
 
     def each(part: Expr) -> Expr:
-        return _join([b.shuffle(expr.permute([n], part), xor) for n in range(part.lanes)])
+        return expr.concatenate(
+            [b.shuffle(expr.permute([n], part), xor) for n in range(part.lanes)]
+        )
 
     return partwise(each, x)
 
 
 def join(scalars: Sequence[Element]) -> Element:
     """A vector of a power of two of scalars."""
-    return partwise(lambda *parts: _join(parts), *scalars)
-
-
-def _join(pieces: Sequence[Expr]) -> Expr:
-    while len(pieces) > 1:
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [expr.permute(range(2 * x.lanes), x, y) for x, y in pairs]
-    return pieces[0]
+    return partwise(lambda *parts: expr.concatenate(parts), *scalars)
 
 
 def uniform(mask: Mask, width: int) -> Mask:

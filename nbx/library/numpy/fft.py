@@ -62,10 +62,12 @@ def _scaled(a: Tracer, by: np.floating) -> Tracer:
     """Part by part, which is half the work of a complex product."""
     if by == 1:
         return a
-    if a.dtype.kind != "c":
-        return asarray(a * by)
-    real, imag = (convert.value(part * by) for part in (a.real, a.imag))
-    return tracer.array(apply("complex", real, imag, dtype=a.dtype))
+    return joined(a.real * by, a.imag * by) if a.dtype.kind == "c" else asarray(a * by)
+
+
+def joined(real: Array, imag: Array) -> Tracer:
+    dtype = np.result_type(real.dtype, np.complex64)
+    return tracer.array(apply("complex", convert.value(real), convert.value(imag), dtype=dtype))
 
 
 def along(

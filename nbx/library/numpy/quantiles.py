@@ -77,9 +77,7 @@ class _Rows:
 
 
 def _median(skips_nan: bool) -> Callable[..., Array]:
-    def median(
-        a: ArrayLike, axis: Axes = None, overwrite_input: bool = False, keepdims: bool = False
-    ) -> Tracer:
+    def median(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tracer:
         rows = _Rows(a, axis, keepdims, skips_nan)
         if not rows.values.size:
             return rows.finish(np.mean(rows.values, -1, keepdims=True), ())
@@ -128,7 +126,6 @@ def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None
         a: ArrayLike,
         q: ArrayLike,
         axis: Axes = None,
-        overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
     ) -> Tracer:

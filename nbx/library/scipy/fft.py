@@ -1,6 +1,6 @@
 """`scipy.fft`. Cosine and sine transforms are Fourier transforms, reordered and twiddled.
 
-`overwrite_x` allows what nbx need not do, and nbx's own threads stand in for `workers`.
+nbx's own threads stand in for `workers`.
 """
 
 import math
@@ -15,7 +15,6 @@ from nbx.library.numpy import fft, shapes
 from nbx.library.numpy.fft import Lengths, Norm
 from nbx.library.numpy.rearranging import counting, picked
 from nbx.library.typing import Array, ArrayLike, Axes
-from nbx.ops.elementwise import apply
 from nbx.ops.fourier import Kind
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
@@ -55,7 +54,6 @@ def _one_axis(kind: Kind, is_inverse: bool) -> Callable[..., Tracer]:
         n: int | None = None,
         axis: int = -1,
         norm: Norm = None,
-        overwrite_x: bool = False,
         workers: int | None = None,
     ) -> Tracer:
         return fft.along(kind, is_inverse, _operand(x, workers), n, axis, norm)
@@ -69,7 +67,6 @@ def _many_axes(kind: Kind, is_inverse: bool, default: Axes) -> Callable[..., Tra
         s: Lengths = None,
         axes: Axes = default,
         norm: Norm = None,
-        overwrite_x: bool = False,
         workers: int | None = None,
     ) -> Tracer:
         lengths, axes = _lengths_and_axes(kind, operand := _operand(x, workers), s, axes)
@@ -96,11 +93,6 @@ def _turned(x: Array, powers: np.ndarray, n: int) -> Array:
     return x * roots(powers, n).astype(np.result_type(x.dtype, 1j))
 
 
-def _complex(real: Array, imag: Array) -> Tracer:
-    parts = convert.value(real), convert.value(imag)
-    return tracer.array(apply("complex", *parts, dtype=np.result_type(real.dtype, 1j)))
-
-
 def _unfolded(x: Array) -> Tracer:
     """Takes elements from the front and from the back in turn."""
     k, n = counting(x.shape[-1], np.int32), x.shape[-1]
@@ -123,7 +115,7 @@ def _cosine_2(x: Array) -> Array:
 def _cosine_3(x: Array) -> Array:
     k = counting(count := (n := x.shape[-1]) // 2 + 1, np.int32)
     mirror = np.where(k > 0, -picked(asarray(x), np.minimum(n - k, n - 1), x.ndim - 1), 0)
-    half = _turned(_complex(x[..., :count], mirror), -np.arange(count), 4 * n)
+    half = _turned(fft.joined(x[..., :count], mirror), -np.arange(count), 4 * n)
     return _unfolded(_fourier(half, "to_real", n))
 
 
@@ -132,7 +124,7 @@ def _cosine_4(x: Array) -> Array:
     if n % 2:
         padded = _fourier(_turned(x, k, 4 * n), "forward", 2 * n)
         return 2 * _turned(padded[..., :n], 2 * k + 1, 8 * n).real
-    k, pairs = k[: n // 2], _complex(x[..., ::2], x[..., ::-2])
+    k, pairs = k[: n // 2], fft.joined(x[..., ::2], x[..., ::-2])
     z = 2 * _turned(_fourier(_turned(pairs, 4 * k + 1, 8 * n), "forward", n // 2), k, 2 * n)
     return np.stack([z.real, -z.imag[..., ::-1]], -1).reshape(x.shape)
 
@@ -179,7 +171,7 @@ def _trigonometric(
     """`steps` has the lengths and the axes."""
     if x.dtype.kind == "c":  # SciPy drops `orthogonalize` for complex data.
         parts = (asarray(part) for part in (x.real, x.imag))
-        return _complex(
+        return fft.joined(
             *(_trigonometric(wave, is_inverse, y, type, steps, norm, None) for y in parts)
         )
     if (type := convert.integer(type, "type")) not in _COSINES:
@@ -203,7 +195,6 @@ def _register(name: str, wave: _Wave, is_inverse: bool) -> None:
         s: Lengths = None,
         axes: Axes = None,
         norm: Norm = None,
-        overwrite_x: bool = False,
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> Tracer:
@@ -219,12 +210,11 @@ def _register(name: str, wave: _Wave, is_inverse: bool) -> None:
         n: int | None = None,
         axis: int = -1,
         norm: Norm = None,
-        overwrite_x: bool = False,
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> Tracer:
         s = None if n is None else [fft.length(n)]
-        return many_axes(x, type, s, [axis], norm, overwrite_x, workers, orthogonalize)
+        return many_axes(x, type, s, [axis], norm, workers, orthogonalize)
 
 
 for _name, _wave in (("dct", _cosine), ("dst", _sine)):

@@ -1,4 +1,4 @@
-"""`scipy.linalg`. The options `overwrite_a` and the like allow what nbx need not do."""
+"""`scipy.linalg`."""
 
 import functools
 import math
@@ -110,8 +110,6 @@ def solve(
     a: ArrayLike,
     b: ArrayLike,
     lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
@@ -126,7 +124,7 @@ def solve(
 
 
 @implements(linalg.inv)
-def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def inv(a: ArrayLike, check_finite: bool = True) -> Array:
     (a,) = _arrays(check_finite, a)
     return np.linalg.inv(a.astype(linalg.inv(np.ones((1, 1), a.dtype)).dtype))
 
@@ -138,7 +136,6 @@ def solve_triangular(
     trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
     a, b = _arrays(check_finite, a, b)
@@ -151,12 +148,7 @@ def solve_triangular(
 
 @implements(linalg.solve_banded)
 def solve_banded(
-    l_and_u: tuple[int, int],
-    ab: ArrayLike,
-    b: ArrayLike,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
+    l_and_u: tuple[int, int], ab: ArrayLike, b: ArrayLike, check_finite: bool = True
 ) -> Array:
     (ab, b), (below, above) = _arrays(check_finite, ab, b), convert.shape(l_and_u)
     if ab.shape[-2:-1] != (below + above + 1,):
@@ -186,18 +178,14 @@ def norm(
 
 
 @implements(linalg.det)
-def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def det(a: ArrayLike, check_finite: bool = True) -> Array:
     (a,) = _arrays(check_finite, a)
     return np.linalg.det(a.astype(np.promote_types(a.dtype, float)))
 
 
 @implements(linalg.eigh)
 def eigh(
-    a: ArrayLike,
-    lower: bool = True,
-    eigvals_only: bool = False,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
+    a: ArrayLike, lower: bool = True, eigvals_only: bool = False, check_finite: bool = True
 ) -> Any:
     (a,) = _arrays(check_finite, a)
     given: Any = a.astype(_lapack_type(a)), "L" if lower else "U"
@@ -205,19 +193,13 @@ def eigh(
 
 
 @implements(linalg.eigvalsh)
-def eigvalsh(
-    a: ArrayLike, lower: bool = True, overwrite_a: bool = False, check_finite: bool = True
-) -> Array:
+def eigvalsh(a: ArrayLike, lower: bool = True, check_finite: bool = True) -> Array:
     return eigh(a, lower, eigvals_only=True, check_finite=check_finite)
 
 
 @implements(linalg.svd)
 def svd(
-    a: ArrayLike,
-    full_matrices: bool = True,
-    compute_uv: bool = True,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, check_finite: bool = True
 ) -> Any:
     (a,) = _arrays(check_finite, a)
     options: Any = bool(full_matrices), bool(compute_uv)
@@ -229,17 +211,13 @@ def svd(
 
 
 @implements(linalg.cholesky)
-def cholesky(
-    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Array:
+def cholesky(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> Array:
     (a,) = _arrays(check_finite, a)
     return _fortran(np.linalg.cholesky(np.atleast_2d(a).astype(_lapack_type(a)), upper=not lower))
 
 
 @implements(linalg.cho_factor)
-def cho_factor(
-    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Array, Any]:
+def cho_factor(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
     factor, a = cholesky(a, lower, check_finite=check_finite), np.atleast_2d(convert.asarray(a))
     is_kept = np.tri(a.shape[-1], dtype=bool)
     found = np.where(is_kept if lower else is_kept.T, factor, a.astype(factor.dtype))
@@ -247,12 +225,7 @@ def cho_factor(
 
 
 @implements(linalg.cho_solve)
-def cho_solve(
-    c_and_lower: tuple[ArrayLike, Any],
-    b: ArrayLike,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> Array:
+def cho_solve(c_and_lower: tuple[ArrayLike, Any], b: ArrayLike, check_finite: bool = True) -> Array:
     c, b = _arrays(check_finite, c_and_lower[0], b)
     _require_square(c)
     lower = bool(np.all(c_and_lower[1]))
@@ -287,7 +260,7 @@ def _order(swaps: Array) -> Array:
 
 
 @implements(linalg.lu_factor)
-def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def lu_factor(a: ArrayLike, check_finite: bool = True) -> Any:
     (a,) = _arrays(check_finite, a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not a.size:
         raise UnsupportedError(f"nbx has lu_factor only for square matrices, and not {a.shape}")
@@ -302,11 +275,7 @@ def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 
 @implements(linalg.lu_solve)
 def lu_solve(
-    lu_and_piv: tuple[ArrayLike, ArrayLike],
-    b: ArrayLike,
-    trans: int = 0,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
+    lu_and_piv: tuple[ArrayLike, ArrayLike], b: ArrayLike, trans: int = 0, check_finite: bool = True
 ) -> Array:
     (lu, swaps), (b,) = map(convert.asarray, lu_and_piv), _arrays(check_finite, b)
     _require_square(lu)

@@ -1,6 +1,5 @@
 """What the functions of `ndimage` have in common: their checks, `output=` and `axes=`."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError
+from nbx.library.numpy.fft import joined
 from nbx.library.scipy import settings
 from nbx.library.typing import Array, Axes
-from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
@@ -25,15 +24,19 @@ _DATA = (*_IMAGES, "weights", "cval", "shift", "matrix", "offset")
 def standing_for(original: Function) -> Callable[[Function], Function]:
     """Registers a function that gets every argument by name, and as `output` the result's dtype.
 
-    SciPy itself checks the arguments and picks that dtype, in a call on a single pixel.
+    SciPy itself checks the arguments and picks that dtype, in a call on a single pixel. A
+    parameter that is a named tuple gathers the arguments that its fields name.
     """
     signature = inspect.signature(original)
 
     def register(function: Function) -> Function:
-        wanted = inspect.signature(function).parameters
+        own = inspect.signature(function).parameters
+        groups = {k: p.annotation for k, p in own.items() if hasattr(p.annotation, "_fields")}
+        wanted = {k: p for k, p in own.items() if k not in groups}
+        for group in groups.values():
+            wanted |= inspect.signature(group).parameters
 
         @implements(original)
-        @functools.wraps(function)
         def call(**given: Any) -> Any:
             output = adoption.adopt(given.pop("output", None))
             given = {k: x if k in _DATA else settings.known(x, k) for k, x in given.items()}
@@ -43,10 +46,14 @@ def standing_for(original: Function) -> Callable[[Function], Function]:
             dtype = original(**{k: _miniature(k, x) for k, x in given.items()}).dtype
             (bound := signature.bind(**given)).apply_defaults()
             named = {k: x for k, x in bound.arguments.items() if k in wanted}
-            named |= named.pop("kwargs", {})
-            found = tracer.array(convert.value(function(**named | {"output": dtype}), dtype))
+            named |= named.pop("kwargs", {}) | {"output": dtype}
+            named |= {k: group(*map(named.pop, group._fields)) for k, group in groups.items()}
+            found = tracer.array(convert.value(function(**named), dtype))
             return _delivered(found, output, original.__name__)
 
+        vars(call)["__signature__"] = inspect.Signature(
+            sorted(wanted.values(), key=lambda p: p.kind)
+        )
         return function
 
     return register
@@ -102,11 +109,6 @@ def by_parts(function: Function, x: Array, cval: Any, dtype: np.dtype) -> Array:
         return function(x, cval, dtype)
     part = np.finfo(dtype).dtype
     return joined(function(x.real, np.real(cval), part), function(x.imag, np.imag(cval), part))
-
-
-def joined(real: Array, imag: Array) -> Tracer:
-    dtype = np.result_type(real.dtype, np.complex64)
-    return tracer.array(apply("complex", convert.value(real), convert.value(imag), dtype=dtype))
 
 
 def narrowed(x: Array, dtype: np.dtype) -> Array:

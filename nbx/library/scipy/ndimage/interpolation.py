@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage, special
@@ -63,16 +63,14 @@ def _knot(at: Array, size: int, mode: str) -> Array:
     return at
 
 
-@dataclass(frozen=True)
-class _Sampler:
+class _Sampler(NamedTuple):
+    output: np.dtype
     order: int
     mode: str
     cval: Any
     prefilter: bool
 
-    def __call__(
-        self, x: Array, points: Sequence[Array | None], shape: Shape, dtype: np.dtype
-    ) -> Array:
+    def __call__(self, x: Array, points: Sequence[Array | None], shape: Shape) -> Array:
         """`points` has the coordinates along each axis, or None for one that is only passed on."""
         splines.require_order(self.order)
 
@@ -80,7 +78,7 @@ class _Sampler:
             found = self._sampled(x, points, shape, convert.asarray(cval).astype(float))
             return _rounded(np.broadcast_to(found, shape), dtype)
 
-        return by_parts(real, x, self.cval, dtype)
+        return by_parts(real, x, self.cval, self.output)
 
     def _sampled(
         self, x: Array, points: Sequence[Array | None], shape: Shape, cval: Array
@@ -154,40 +152,21 @@ def _float(x: Any) -> Array:
 
 
 @standing_for(ndimage.map_coordinates)
-def map_coordinates(
-    input: Tracer,
-    coordinates: Any,
-    output: np.dtype,
-    order: int,
-    mode: str,
-    cval: Any,
-    prefilter: bool,
-) -> Array:
+def map_coordinates(input: Tracer, coordinates: Any, sample: _Sampler) -> Array:
     points = _float(coordinates)
-    return _Sampler(order, mode, cval, prefilter)(input, list(points), points.shape[1:], output)
+    return sample(input, list(points), points.shape[1:])
 
 
 @standing_for(ndimage.shift)
-def shift(
-    input: Tracer, shift: Any, output: np.dtype, order: int, mode: str, cval: Any, prefilter: bool
-) -> Array:
+def shift(input: Tracer, shift: Any, sample: _Sampler) -> Array:
     points = [_places(input.shape, axis) - _float(by) for axis, by in per_axis(input, None, shift)]
-    return _Sampler(order, mode, cval, prefilter)(input, points, input.shape, output)
+    return sample(input, points, input.shape)
 
 
 @standing_for(ndimage.zoom)
-def zoom(
-    input: Tracer,
-    zoom: Any,
-    output: np.dtype,
-    order: int,
-    mode: str,
-    cval: Any,
-    prefilter: bool,
-    grid_mode: bool,
-) -> Array:
+def zoom(input: Tracer, zoom: Any, grid_mode: bool, sample: _Sampler) -> Array:
     factors = [factor for _, factor in per_axis(input, None, zoom)]
-    if prefilter and all(factor == 1 for factor in factors):
+    if sample.prefilter and all(factor == 1 for factor in factors):
         return input
     if grid_mode and input.dtype.kind == "c":
         raise UnsupportedError("SciPy ignores grid_mode= for a complex image; zoom each part")
@@ -199,7 +178,7 @@ def zoom(
             points.append((at + 0.5) * (old / max(new, 1)) - 0.5)
         else:
             points.append(at * ((old - 1) / (new - 1) if new > 1 else 1.0))
-    return _Sampler(order, mode, cval, prefilter)(input, points, shape, output)
+    return sample(input, points, shape)
 
 
 def _mapped(row: Any, offset: Any, places: Sequence[Array]) -> Array:
@@ -208,15 +187,7 @@ def _mapped(row: Any, offset: Any, places: Sequence[Array]) -> Array:
 
 @standing_for(ndimage.affine_transform)
 def affine_transform(
-    input: Tracer,
-    matrix: Any,
-    offset: Any,
-    output_shape: Sequence[int] | None,
-    output: np.dtype,
-    order: int,
-    mode: str,
-    cval: Any,
-    prefilter: bool,
+    input: Tracer, matrix: Any, offset: Any, output_shape: Sequence[int] | None, sample: _Sampler
 ) -> Array:
     shape, rank = convert.shape(input.shape if output_shape is None else output_shape), input.ndim
     matrix, places = _float(matrix), [_places(shape, axis) for axis in range(len(shape))]
@@ -227,21 +198,11 @@ def affine_transform(
         points = [(at + x / m) * m for at, x, m in zip(places, offsets, matrix, strict=True)]
     else:
         points = [_mapped(row, x, places) for row, x in zip(matrix, offsets, strict=True)]
-    return _Sampler(order, mode, cval, prefilter)(input, points, shape, output)
+    return sample(input, points, shape)
 
 
 @standing_for(ndimage.rotate)
-def rotate(
-    input: Tracer,
-    angle: float,
-    axes: Axes,
-    reshape: bool,
-    output: np.dtype,
-    order: int,
-    mode: str,
-    cval: Any,
-    prefilter: bool,
-) -> Array:
+def rotate(input: Tracer, angle: float, axes: Axes, reshape: bool, sample: _Sampler) -> Array:
     plane, sizes = sorted(convert.axes(axes, input.ndim)), np.array(input.shape)
     cos, sin = special.cosdg(angle), special.sindg(angle)
     matrix, old = np.array([[cos, sin], [-sin, cos]]), sizes[plane]
@@ -252,7 +213,7 @@ def rotate(
     places = [_places(shape, axis) for axis in plane]
     turned = {n: _mapped(row, x, places) for n, row, x in zip(plane, matrix, offsets, strict=True)}
     points = [turned.get(axis) for axis in range(input.ndim)]
-    return _Sampler(order, mode, cval, prefilter)(input, points, shape, output)
+    return sample(input, points, shape)
 
 
 @standing_for(ndimage.spline_filter1d)

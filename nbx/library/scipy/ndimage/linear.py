@@ -3,13 +3,14 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from nbx.ir.graph import Past, Shape
 from nbx.library.lax import custom_derivatives
+from nbx.library.numpy.fft import joined
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import by_parts, narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import CONSTANT, Windows, beside, fold_runs
@@ -162,7 +163,7 @@ def _correlated(
         imag = x.imag.astype(np.promote_types(x.imag.dtype, part))
         first = first - real(weights.imag, imag, np.imag(cval), x.real.dtype)
         second = second + real(weights.real, imag, np.imag(cval), x.real.dtype)
-    return arguments.joined(first.astype(part), second.astype(part))
+    return joined(first.astype(part), second.astype(part))
 
 
 @standing_for(ndimage.correlate1d)
@@ -249,46 +250,32 @@ def gaussian_filter(
     return input.astype(output)
 
 
-def _gaussian_derivatives(
-    x: Tracer,
-    order: int,
-    sigma: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    axes: Axes,
-    **rest: Any,
-) -> list[Array]:
-    return [
-        gaussian_filter(
-            x, sigma, order * np.eye(x.ndim, dtype=int)[axis], output, edge, cval, **rest
-        )
-        for axis, edge in per_axis(x, axes, mode)
-    ]
+class _Gaussian(NamedTuple):
+    sigma: Any
+    output: np.dtype
+    mode: Any
+    cval: Any
+    axes: Axes
+
+    def derivatives(self, x: Tracer, order: int, **rest: Any) -> list[Array]:
+        orders = order * np.eye(x.ndim, dtype=int)
+        return [
+            gaussian_filter(x, self.sigma, orders[axis], self.output, edge, self.cval, **rest)
+            for axis, edge in per_axis(x, self.axes, self.mode)
+        ]
 
 
 @standing_for(ndimage.gaussian_laplace)
-def gaussian_laplace(
-    input: Tracer,
-    sigma: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    axes: Axes,
-    **kwargs: Any,
-) -> Array:
-    sigmas = dict(per_axis(input, axes, sigma))
+def gaussian_laplace(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
+    sigmas = dict(per_axis(input, blur.axes, blur.sigma))
     if len(sigmas) < input.ndim:
-        sigma = [sigmas.get(axis, 0) for axis in range(input.ndim)]
-    terms = _gaussian_derivatives(input, 2, sigma, output, mode, cval, axes, **kwargs)
-    return _total(terms or [input])
+        blur = blur._replace(sigma=[sigmas.get(axis, 0) for axis in range(input.ndim)])
+    return _total(blur.derivatives(input, 2, **kwargs) or [input])
 
 
 @standing_for(ndimage.gaussian_gradient_magnitude)
-def gaussian_gradient_magnitude(
-    input: Tracer, sigma: Any, output: np.dtype, mode: Any, cval: Any, axes: Axes, **kwargs: Any
-) -> Array:
-    terms = _gaussian_derivatives(input, 1, sigma, output, mode, cval, axes, **kwargs)
+def gaussian_gradient_magnitude(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
+    terms = blur.derivatives(input, 1, **kwargs)
     return np.sqrt(_total([x * x for x in terms])) if terms else input
 
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -14,21 +14,21 @@ from nbx.library.scipy.ndimage.arguments import standing_for
 from nbx.library.scipy.ndimage.windows import Windows
 from nbx.library.typing import Array, Axes
 from nbx.tracing import convert
-from nbx.tracing.tracer import Tracer
 
 _MOST_UNROLLED = 3
 
 
-def _morph(
-    x: Any,
-    grows: bool,
-    structure: Any,
-    iterations: int,
-    mask: Any,
-    border_value: int,
-    origin: Any,
-    axes: Axes,
-) -> Array:
+class _Options(NamedTuple):
+    structure: Any
+    iterations: int
+    mask: Any
+    border_value: int
+    origin: Any
+    axes: Axes
+
+
+def _morph(x: Any, grows: bool, options: _Options) -> Array:
+    structure, iterations, mask, border_value, origin, axes = options
     if structure is None:
         structure = ndimage.generate_binary_structure(len(convert.axes(axes, x.ndim)), 1)
     structure, origins = arguments.spread(x, axes, np.asarray(structure, bool), origin)
@@ -56,21 +56,9 @@ def _morph(
 
 def _register(original: Callable[..., Any], *grows: bool) -> None:
     @standing_for(original)
-    def call(
-        input: Tracer,
-        structure: Any,
-        iterations: int,
-        mask: Any,
-        output: np.dtype,
-        border_value: int,
-        origin: Any,
-        brute_force: bool,  # It picks an algorithm, and changes no result.
-        axes: Axes,
-    ) -> Array:
-        x: Array = input
-        for each in grows:
-            x = _morph(x, each, structure, iterations, mask, border_value, origin, axes)
-        return x
+    def call(input: Array, output: np.dtype, brute_force: bool, options: _Options) -> Array:
+        """`brute_force` picks an algorithm, and changes no result."""
+        return functools.reduce(lambda x, each: _morph(x, each, options), grows, input)
 
 
 _register(ndimage.binary_erosion, False)

@@ -5,7 +5,7 @@ SciPy leaves their results open where a window has a NaN.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -50,17 +50,18 @@ def _extreme1d(
     return _picked(fold_runs(pick, image, axis, size), dtype)
 
 
-def _extreme(
-    pick: Pick,
-    x: Any,
-    size: Any,
-    footprint: Any,
-    dtype: np.dtype,
-    mode: Any,
-    cval: Any,
-    origin: Any,
-    axes: Axes,
-) -> Array:
+class Options(NamedTuple):
+    size: Any
+    footprint: Any
+    output: np.dtype
+    mode: Any
+    cval: Any
+    origin: Any
+    axes: Axes
+
+
+def _extreme(pick: Pick, input: Any, options: Options) -> Array:
+    x, (size, footprint, dtype, mode, cval, origin, axes) = input, options
     if footprint is not None and not (footprint := np.asarray(footprint, bool)).all():
         footprint, origins = arguments.spread(x, axes, footprint, origin)
         windows = Windows.of(x, footprint.shape, origins, mode, cval)
@@ -79,20 +80,8 @@ def _extreme_filters(pick: Pick, line: Callable[..., Any], *wholes: Callable[...
     ) -> Array:
         return _extreme1d(pick, input, size, axis, output, mode, cval, origin)
 
-    def over(
-        input: Tracer,
-        size: Any,
-        footprint: Any,
-        output: np.dtype,
-        mode: Any,
-        cval: Any,
-        origin: Any,
-        axes: Axes,
-    ) -> Array:
-        return _extreme(pick, input, size, footprint, output, mode, cval, origin, axes)
-
     for whole in wholes:
-        standing_for(whole)(over)
+        standing_for(whole)(functools.partial(_extreme, pick))
 
 
 _extreme_filters(_lesser, ndimage.minimum_filter1d, ndimage.minimum_filter, ndimage.grey_erosion)
@@ -100,39 +89,20 @@ _extreme_filters(_greater, ndimage.maximum_filter1d, ndimage.maximum_filter)
 
 
 @standing_for(ndimage.grey_dilation)
-def grey_dilation(
-    input: Tracer,
-    size: Any,
-    footprint: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    origin: Any,
-    axes: Axes,
-) -> Array:
-    _, sizes, given = zip(
-        *per_axis(input, axes, size if footprint is None else np.shape(footprint), origin),
-        strict=True,
-    )
+def grey_dilation(input: Tracer, options: Options) -> Array:
+    footprint = options.footprint
+    shape = options.size if footprint is None else np.shape(footprint)
+    _, sizes, given = zip(*per_axis(input, options.axes, shape, options.origin), strict=True)
     flipped = None if footprint is None else np.flip(footprint)
     origins = arguments.mirrored(sizes, given)
-    return _extreme(_greater, input, size, flipped, output, mode, cval, origins, axes)
+    return _extreme(_greater, input, options._replace(footprint=flipped, origin=origins))
 
 
 def _compound(original: Callable[..., Any], *steps: Callable[..., Array]) -> None:
     @standing_for(original)
-    def both(
-        input: Array,
-        size: Any,
-        footprint: Any,
-        output: np.dtype,
-        mode: Any,
-        cval: Any,
-        origin: Any,
-        axes: Axes,
-    ) -> Array:
-        for step, dtype in zip(steps, (input.dtype, output), strict=True):
-            input = step(input, size, footprint, dtype, mode, cval, origin, axes).astype(dtype)
+    def both(input: Array, options: Options) -> Array:
+        for step, dtype in zip(steps, (input.dtype, options.output), strict=True):
+            input = step(input, options._replace(output=dtype)).astype(dtype)
         return input
 
 
@@ -181,18 +151,9 @@ def _by_sorting(windows: Windows, footprint: np.ndarray, rank: int) -> Array:
     return found.reshape(slabs * rows, *shape[1:])[: shape[0]]
 
 
-def ranked(
-    x: Tracer,
-    choose: Callable[[int], int],
-    size: Any,
-    footprint: Any,
-    dtype: np.dtype,
-    mode: Any,
-    cval: Any,
-    origin: Any,
-    axes: Axes,
-) -> Array:
+def ranked(x: Tracer, choose: Callable[[int], int], options: Options) -> Array:
     """`choose` gives the rank, from how many elements a window has."""
+    size, footprint, dtype, mode, cval, origin, axes = options
     if footprint is None:
         footprint = np.ones([length for _, length in per_axis(x, axes, size)])
     footprint, origins = arguments.spread(x, axes, np.asarray(footprint, bool), origin)
@@ -202,7 +163,7 @@ def ranked(
         if not isinstance(mode, str):
             mode = [dict(per_axis(x, axes, mode)).get(n, "constant") for n in range(x.ndim)]
         pick = _greater if rank else _lesser
-        return _extreme(pick, x, None, footprint, dtype, mode, cval, origins, None)
+        return _extreme(pick, x, Options(None, footprint, dtype, mode, cval, origins, None))
     if x.ndim == 1 and count < footprint.size:
         raise UnsupportedError(
             "SciPy's rank filters ignore the holes in a footprint= of one dimension; "
@@ -220,47 +181,18 @@ def ranked(
 
 
 @standing_for(ndimage.median_filter)
-def median_filter(
-    input: Tracer,
-    size: Any,
-    footprint: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    origin: Any,
-    axes: Axes,
-) -> Array:
-    return ranked(input, lambda n: n // 2, size, footprint, output, mode, cval, origin, axes)
+def median_filter(input: Tracer, options: Options) -> Array:
+    return ranked(input, lambda n: n // 2, options)
 
 
 @standing_for(ndimage.rank_filter)
-def rank_filter(
-    input: Tracer,
-    rank: int,
-    size: Any,
-    footprint: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    origin: Any,
-    axes: Axes,
-) -> Array:
-    return ranked(input, lambda _: rank, size, footprint, output, mode, cval, origin, axes)
+def rank_filter(input: Tracer, rank: int, options: Options) -> Array:
+    return ranked(input, lambda _: rank, options)
 
 
 @standing_for(ndimage.percentile_filter)
-def percentile_filter(
-    input: Tracer,
-    percentile: float,
-    size: Any,
-    footprint: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    origin: Any,
-    axes: Axes,
-) -> Array:
+def percentile_filter(input: Tracer, percentile: float, options: Options) -> Array:
     def choose(count: int) -> int:
         return min(int(count * (percentile + 100.0 * (percentile < 0)) / 100.0), count - 1)
 
-    return ranked(input, choose, size, footprint, output, mode, cval, origin, axes)
+    return ranked(input, choose, options)

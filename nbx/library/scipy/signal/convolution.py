@@ -78,7 +78,7 @@ def _transformed(dtype: np.dtype) -> np.dtype:
     return np.promote_types(dtype, np.float32) if dtype.kind in "fc" else np.dtype(float)
 
 
-def _spoilt_like_a_transform(found: Array, x: Array, w: Array) -> Array:
+def _with_nans_spread(found: Array, x: Array, w: Array) -> Array:
     """There one element that is not finite reaches all the results."""
     return np.where(np.isfinite(x).all() & np.isfinite(w).all(), found, np.nan)
 
@@ -102,7 +102,7 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
     if method != "fft" or dtype.kind not in "fc":
         return _new(_directly(x, w, kept), dtype)
     if min(x.size, w.size) <= _MOST_DIRECT:
-        return _new(_spoilt_like_a_transform(_directly(x, w, kept), x, w), dtype)
+        return _new(_with_nans_spread(_directly(x, w, kept), x, w), dtype)
     return _new(_by_transforms(x, w, kept, range(x.ndim)), dtype)
 
 
@@ -125,7 +125,7 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes =
         found = x * w
     elif w.size <= _MOST_DIRECT and math.prod(others[1]) == 1 and len(chosen) == x.ndim:
         dtype = np.result_type(_transformed(x.dtype), _transformed(w.dtype))
-        found = _spoilt_like_a_transform(_directly(x.astype(dtype), w.astype(dtype), kept), x, w)
+        found = _with_nans_spread(_directly(x.astype(dtype), w.astype(dtype), kept), x, w)
     else:
         found = _by_transforms(x, w, kept, chosen)
     if mode == "same":
@@ -174,5 +174,5 @@ def medfilt(volume: ArrayLike, kernel_size: Any = None) -> Array:
     size = settings.known(3 if kernel_size is None else kernel_size, "kernel_size")
     if np.any(np.asarray(size) % 2 != 1):
         raise ArgumentError("each element of kernel_size should be odd")
-    found = ranks.ranked(x, lambda n: n // 2, size, None, x.dtype, "constant", 0, 0, None)
-    return _new(found, x.dtype)
+    options = ranks.Options(size, None, x.dtype, "constant", 0, 0, None)
+    return _new(ranks.ranked(x, lambda n: n // 2, options), x.dtype)
