@@ -196,6 +196,13 @@ class Index:
         derived = (atom for atom in self.terms if not isinstance(atom, Var))
         return any(isinstance(atom, Data) or atom.of.needs_data for atom in derived)
 
+    @property
+    def first(self) -> Index | None:
+        """The value in the first lane, if each later lane has one more."""
+        if (lane := self.lane) is None:
+            return self
+        return self.without(lane) if self.stride(lane) == 1 else None
+
     def without(self, var: Var) -> Index:
         """The value at `var == 0`, for a variable that has a constant stride."""
         return Index(self.const, ((a, f) for a, f in self.terms.items() if a is not var))

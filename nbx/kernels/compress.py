@@ -35,23 +35,25 @@ class _ByWords(Primitive):
 
 
 @dataclass(frozen=True)
-class _Untouched(Primitive):
-    wanted: Uninitialised
+class Untouched(Primitive):
+    """Memory that costs nothing until it is written."""
+
+    type: Type
 
     takes_epilogue = False
 
     def infer(self, *operands: Value) -> Sequence[Type]:
-        return self.wanted.infer()
+        return [self.type]
 
 
 @expand.register
 def _(op: Uninitialised, machine: Machine, operands: Sequence[Value]) -> Sequence[Value]:
     shape, dtype = op.type
-    return [_Untouched(op)() if isinstance(machine, Cpu) else full(shape, 0, dtype)]
+    return [Untouched(op.type)() if isinstance(machine, Cpu) else full(shape, 0, dtype)]
 
 
 @lower.register
-def _(op: _Untouched, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
+def _(op: Untouched, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
     return []
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from nbx.errors import ArgumentError, AxisError, DTypeError, NbxError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
@@ -248,6 +248,11 @@ def common_shape(*shapes: Shape) -> Shape:
             f"shapes {' and '.join(map(str, shapes))} cannot be broadcast together; "
             "from the last axis back, sizes must be equal or 1"
         ) from None
+
+
+def check(failed: Any, error: type[NbxError], message: str) -> None:
+    """Raises an error at run time, if any element of an array is true."""
+    current().check(value(failed), error, message)
 
 
 def require_broadcast(source: Shape, target: Shape) -> None:

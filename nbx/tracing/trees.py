@@ -191,12 +191,6 @@ def mapped(function: Callable[[Any], Any], tree: Any, lists_are_arrays: bool = F
     return structure.unflatten(map(function, leaves))
 
 
-def mapped_over(cls: type, function: Callable[[Any], Any], tree: Any) -> Any:
-    """As `mapped`, but a container of this class is a leaf too."""
-    leaves, structure = flatten_until(tree, lambda x: type(x) is cls)
-    return structure.unflatten(map(function, leaves))
-
-
 def place_of(structure: Structure, number: int, depth: int = 0) -> str:
     """How Python would reach a leaf, as in `[2].mass`, from `depth` levels down."""
     return structure.accessors()[number][depth:].codify("")

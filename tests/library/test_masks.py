@@ -21,7 +21,7 @@ def products(A, y, k, ok):
     return A[ok].T @ A[ok], A[ok].T.dot(residual), y[ok] @ A[ok], np.dot(k[ok], k[ok])
 
 
-def with_nans(rng, share):
+def with_bad_rows(rng, share):
     ok = rng.random(7) < share
     A, y, k = random(rng, (7, 3)), random(rng, 7), rng.integers(0, 4, 7, np.int8)
     A[~ok], y[~ok], k[~ok] = np.inf, np.nan, -9
@@ -31,18 +31,18 @@ def with_nans(rng, share):
 @each(counts, bins, products)
 def test_what_is_not_picked_plays_no_part(function, rng):
     for share in (0, 0.5, 1):
-        check(function, *with_nans(rng, share), target="cpu", scale=30)
+        check(function, *with_bad_rows(rng, share), target="cpu", scale=30)
 
 
 @pytest.mark.slow
 @each(counts, bins, products)
 def test_each_element_of_a_map_has_its_own_mask(function, target, rng):
-    batch = map(np.stack, zip(*(with_nans(rng, share) for share in (0, 0.5, 1)), strict=True))
+    batch = map(np.stack, zip(*(with_bad_rows(rng, share) for share in (0, 0.5, 1)), strict=True))
     check_mapped(function, *batch, target=target, scale=30)
 
 
 def test_nor_does_it_in_a_derivative(rng):
-    A, y, _, ok = with_nans(rng, 0.5)
+    A, y, _, ok = with_bad_rows(rng, 0.5)
 
     def loss(c, A, y, ok):
         residual = A[ok] @ c - y[ok]
@@ -53,7 +53,7 @@ def test_nor_does_it_in_a_derivative(rng):
 
 
 def test_nor_does_it_in_the_derivative_of_a_row_reduction_or_a_list(rng):
-    A, _, _, ok = with_nans(rng, 0.5)
+    A, _, _, ok = with_bad_rows(rng, 0.5)
 
     def loss(c, picked):
         rows = picked.std(1) + picked.prod(1, float)
@@ -76,7 +76,7 @@ def test_nor_does_it_in_the_derivative_of_a_row_reduction_or_a_list(rng):
 )
 def test_what_is_picked_does_not_line_up_with_other_lengths(function, rng):
     with pytest.raises(ShapeError, match="different lengths"):
-        nbx.jit(function)(*with_nans(rng, 0.5))
+        nbx.jit(function)(*with_bad_rows(rng, 0.5))
 
 
 def test_an_outside_mask_gives_a_real_length():

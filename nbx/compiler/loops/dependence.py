@@ -67,7 +67,7 @@ def analyse(nest: Nest) -> Independent | Dependence:
         return Dependence(
             "the test at {} decides when it ends", [next(iter(nest.exits), nest.step).node]
         )
-    for node in _all_nodes(nest.nodes):
+    for node in all_nodes(nest.nodes):
         if isinstance(node.op, HostCall):
             return Dependence("{} calls the host", [node])
     changed = [n for n, x in enumerate(nest.state) if n and nest.outputs[n] is not x]
@@ -84,11 +84,11 @@ def analyse(nest: Nest) -> Independent | Dependence:
     return Independent(nest, arrays, found)
 
 
-def _all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
+def all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
         if isinstance(node.op, Loop):
-            yield from _all_nodes(node.op.body.nodes)
+            yield from all_nodes(node.op.body.nodes)
 
 
 def _endless(nest: Nest) -> Iterator[Node]:

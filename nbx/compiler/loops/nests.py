@@ -11,17 +11,7 @@ import numpy as np
 from nbx.compiler.loops.facts import Facts, margin
 from nbx.compiler.loops.linear import Linear, integer, is_index
 from nbx.internals.lazy import dataclass
-from nbx.ir.graph import (
-    Graph,
-    Node,
-    Past,
-    Remake,
-    Value,
-    dependents,
-    make,
-    nodes_behind,
-    remade,
-)
+from nbx.ir.graph import Graph, Node, Past, Remake, Value, dependents, make, nodes_behind, remade
 from nbx.ops import indexed
 from nbx.ops.control import MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import Map, apply, full, scalar_constant

@@ -8,21 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from nbx.compiler.loops.dependence import all_nodes
 from nbx.compiler.loops.facts import Facts
 from nbx.compiler.loops.histories import first_version, writers
 from nbx.compiler.loops.linear import INT, integer
 from nbx.compiler.loops.nests import Nest, counted
 from nbx.compiler.rows.each import ParallelLoop
 from nbx.compiler.rows.row import work_of
-from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, Type, Value, copying, make
 from nbx.ir.layout import Layout
-from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
-from nbx.kernels.common.lowering import Worker, lower
-from nbx.kernels.common.sources import Sink, Source
+from nbx.kernels.compress import Untouched
 from nbx.ops import indexed, strided, views
-from nbx.ops.base import Primitive
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import apply, cast, full, iota
 from nbx.ops.host_calls import HostCall
@@ -33,23 +30,6 @@ _PAGE, _LARGE = 512, 1 << 18
 
 Log = Sequence[Value]
 """Whether each page has been saved, and room for them all."""
-
-
-@dataclass(frozen=True)
-class _Room(Primitive):
-    """Memory that costs nothing until it is written."""
-
-    type: Type
-
-    takes_epilogue = False
-
-    def infer(self, *operands: Value) -> Sequence[Type]:
-        return [self.type]
-
-
-@lower.register
-def _(op: _Room, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
-    return []
 
 
 def undoable(graph: Graph, writes: Mapping[int, int], guard: int) -> tuple[Graph, list[int]]:
@@ -68,13 +48,9 @@ def _is_suited(graph: Graph, node: Node, result: Value, array: Value) -> bool:
     if type(op) is not Loop or number >= op.carried or node.operands[number] is not array:
         return False
     is_dense = op.steps and op.has_fixed_trips and op.steps * work_of(op.body) >= array.size
-    is_plain = not _has(graph, HostCall) and not _has(op.body, ParallelLoop)
+    is_plain = not any(isinstance(x.op, HostCall) for x in all_nodes(graph.nodes))
+    is_plain &= not any(isinstance(x.op, ParallelLoop) for x in all_nodes(op.body.nodes))
     return array.size >= _LARGE and is_plain and not is_dense and _writes_elements(op, number)
-
-
-def _has(graph: Graph, kind: type) -> bool:
-    ops = [node.op for node in graph.nodes]
-    return any(isinstance(x, kind) or (isinstance(x, Loop) and _has(x.body, kind)) for x in ops)
 
 
 def _writes_elements(op: Loop, number: int) -> bool:
@@ -93,7 +69,7 @@ def _writes_elements(op: Loop, number: int) -> bool:
 def _with_undo(graph: Graph, loop: Node, number: int, guard: int) -> Graph:
     result, copies = graph.outputs[number], {x: x for x in graph.inputs}
     pages = ceil_div(result.size, _PAGE)
-    log: Log = full((pages,), False, bool), _Room(Type((pages, _PAGE), result.dtype))()
+    log: Log = full((pages,), False, bool), Untouched(Type((pages, _PAGE), result.dtype))()
     for node in copying(graph.nodes):
         operands = [copies[x] for x in node.operands]
         if node is loop and isinstance(node.op, Loop):

@@ -191,9 +191,7 @@ def _half_turns(n: int, dtype: np.dtype) -> np.ndarray:
 def _vector_along(at: Point, mask: Mask = ()) -> Index | None:
     """The first of a vector of adjacent positions along the last axis, if that is what `at` is."""
     *rest, index = at
-    if not index.lane or index.stride(index.lane) != 1 or any(x.lane for x in (*rest, *mask)):
-        return None
-    return index.without(index.lane)
+    return index.first if index.lane and not any(x.lane for x in (*rest, *mask)) else None
 
 
 def _mirrored(load: Spectrum, end: int, at: Point, mask: Mask = ()) -> Complex:

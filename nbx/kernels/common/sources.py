@@ -174,10 +174,8 @@ class Array:
 
 def _interleaved(address: Index) -> Index | None:
     """The address of both parts of a vector of adjacent complex numbers."""
-    lane = address.lane
-    if lane is None or address.stride(lane) != 1:
-        return None
-    return address.without(lane) * 2 + lanes(2 * lane.extent)
+    first = address.first if address.lane else None
+    return None if first is None else first * 2 + lanes(2 * address.lanes)
 
 
 def _for_both_parts(index: Index) -> Index | None:

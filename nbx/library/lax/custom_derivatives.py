@@ -176,7 +176,7 @@ def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = Cu
         flags = [count <= n < 2 * count for n in range(len(linear.inputs))]
         for tangent, is_zero in zip(tangents, zero_outputs(tidied(linear), flags), strict=True):
             if not is_zero:
-                current().check(convert.value(abs(tangent) > 0), UnsupportedError, _HAS_OFFSET)
+                convert.check(abs(tangent) > 0, UnsupportedError, _HAS_OFFSET)
     found = linear.inline([*arguments.values, *given, *call.captured])
     return _marked(kind, _Floats(result), arguments, _closed_over(call), given, found)
 

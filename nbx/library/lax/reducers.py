@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, ShapeError, UnsupportedError
-from nbx.ir.graph import Graph, Node, Type, Value, interned
+from nbx.ir.graph import Graph, Node, Type, Value, dependents, interned
 from nbx.ops import elementwise, views
 from nbx.ops.base import Fusible
 from nbx.ops.elementwise import Map
 from nbx.ops.reductions import Reducer
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.flow import paths
-from nbx.tracing.flow.outcome import Outcome
 from nbx.tracing.python import effects
-from nbx.tracing.trace import Trace, current, is_ok
+from nbx.tracing.trace import Trace, is_ok
 from nbx.tracing.trees import Structure
 
 Combine = Callable[[Any, Any], Any]
@@ -54,45 +53,45 @@ def _like(leaf: Any, model: Value) -> Value:
     return views.broadcast(value, model.shape)
 
 
-def _explore(function: Combine, structure: Structure, x: list[Value], y: list[Value]) -> Outcome:
-    trace = current()  # The reducer's own.
-    trace.differentiation = trace.differentiation._replace(keeps_branches=False)
-    found = paths.explore(lambda: [*map(tracer.result, call_on_states(function, structure, x, y))])
-    if found.writes:
-        raise UnsupportedError("a combining function cannot write to an array from outside it")
-    return found
+class _Traced:
+    """A combining function, run on two states of these types.
+
+    `inside` has the nodes that depend on them, and `outside` the other values that it reads.
+    """
+
+    def __init__(self, function: Combine, structure: Structure, types: Sequence[Type]) -> None:
+        x, y = ([Value(*type_) for type_ in types] for _ in range(2))
+        with Trace().opened() as trace:
+            trace.differentiation = trace.differentiation._replace(keeps_branches=False)
+            found = paths.explore(
+                lambda: [*map(tracer.result, call_on_states(function, structure, x, y))]
+            )
+            if found.writes:
+                raise UnsupportedError(
+                    "a combining function cannot write to an array from outside it"
+                )
+        self.inputs, self.outputs = (*x, *y), tuple(leaf.value for leaf in found.leaves)
+        self.may_raise, dependent = not is_ok(found.statuses), dependents(self.inputs, self.outputs)
+        self.inside = [
+            node for node in trace.nodes([*self.outputs]) if node.results[0] in dependent
+        ]
+        read = [*(value for node in self.inside for value in node.operands), *self.outputs]
+        self.outside = [value for value in dict.fromkeys(read) if value not in dependent]
+        self.varying = tuple(v for v in self.outside if elementwise.scalar_constant(v) is None)
 
 
 def trace_reducer(function: Combine, structure: Structure, dtypes: Sequence[np.dtype]) -> Reducer:
-    x, y = ([Value((), dtype) for dtype in dtypes] for _ in range(2))
-    with Trace().opened() as trace:
-        found = _explore(function, structure, x, y)
-    outputs = [leaf.value for leaf in found.leaves]
-    inside, outside = _partition(trace, [*x, *y], outputs)
-    if not is_ok(found.statuses) or not all(isinstance(node.op, Fusible) for node in inside):
+    f = _Traced(function, structure, [Type((), dtype) for dtype in dtypes])
+    if f.may_raise or not all(isinstance(node.op, Fusible) for node in f.inside):
         raise UnsupportedError(
             "a reducer cannot hold a reduction, a product, a loop, or anything that may raise "
             "an error; write it with elementwise operations"
         )
-    if any(value.shape and elementwise.scalar_constant(value) is None for value in outside):
+    if any(value.shape for value in f.varying):
         raise UnsupportedError(
             "a reducer works on scalars; index any array that it uses from outside"
         )
-    captured = tuple(value for value in outside if elementwise.scalar_constant(value) is None)
-    return Reducer(interned(Graph((*x, *y, *captured), tuple(outputs))), captured)
-
-
-def _partition(
-    trace: Trace, inputs: list[Value], outputs: list[Value]
-) -> tuple[list[Node], list[Value]]:
-    """The nodes that depend on `inputs`, and the other values that they or the outputs read."""
-    dependent, inside = set(inputs), []
-    for node in trace.nodes(outputs):
-        if dependent.intersection(node.operands):
-            dependent.update(node.results)
-            inside.append(node)
-    read = [*(x for node in inside for x in node.operands), *outputs]
-    return inside, [value for value in dict.fromkeys(read) if value not in dependent]
+    return Reducer(interned(Graph(f.inputs + f.varying, f.outputs)), f.varying)
 
 
 def elementwise_reducer(
@@ -102,27 +101,22 @@ def elementwise_reducer(
 
     What it captures has the arrays' shape without `axis`, along which it must not vary.
     """
-    x, y = ([Value(*type_) for type_ in types] for _ in range(2))
-    with Trace().opened() as trace:
-        found = _explore(function, structure, x, y)
-    outputs = [leaf.value for leaf in found.leaves]
-    inside, outside = _partition(trace, [*x, *y], outputs)
-    if not is_ok(found.statuses) or not all(isinstance(node.op, Map) for node in inside):
+    f = _Traced(function, structure, types)
+    if f.may_raise or not all(isinstance(node.op, Map) for node in f.inside):
         return None
-    if len({t.shape for t in types}) > 1 or not all(_is_repeated(v, axis) for v in outside):
+    if len({t.shape for t in types}) > 1 or not all(_is_repeated(v, axis) for v in f.outside):
         return None
-    scalars = {value: Value((), value.dtype) for value in (*x, *y)}
-    varying = [value for value in outside if elementwise.scalar_constant(value) is None]
-    for value in outside:
+    scalars = {value: Value((), value.dtype) for value in f.inputs}
+    for value in f.outside:
         known = elementwise.scalar_constant(value)
         scalars[value] = (
             Value((), value.dtype) if known is None else elementwise.full((), known, value.dtype)
         )
-    for node in inside:
+    for node in f.inside:
         scalar = Node(node.op, tuple(scalars[v] for v in node.operands))
         scalars.update(zip(node.results, scalar.results, strict=True))
-    graph = Graph(tuple(scalars[v] for v in (*x, *y, *varying)), tuple(scalars[v] for v in outputs))
-    return Reducer(graph, tuple(views.take(value, axis, 0) for value in varying))
+    graph = Graph(*(tuple(scalars[v] for v in vs) for vs in (f.inputs + f.varying, f.outputs)))
+    return Reducer(graph, tuple(views.take(value, axis, 0) for value in f.varying))
 
 
 def _is_repeated(x: Value, axis: int) -> bool:

@@ -145,7 +145,7 @@ def _is_written_back(call: Call, given: Sequence[Tracer], number: int) -> bool:
 def _require_unchanged(name: str, old: Value, new: Value) -> None:
     x, y = tracer.array(old), tracer.array(new)
     message = f"{name} wrote to an array in a way that nbx did not foresee; write by index"
-    current().check(convert.value((x != y) & ((x == x) | (y == y))), UnsupportedError, message)
+    convert.check((x != y) & ((x == x) | (y == y)), UnsupportedError, message)
 
 
 def _leaves(function: Any, type_: Any, text: str) -> Iterator[tuple[str, Any]]:

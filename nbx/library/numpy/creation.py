@@ -14,7 +14,6 @@ from nbx.ops import elementwise, views
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
 _NEEDS_COPY = "this conversion needs a copy; leave out copy=False"
@@ -61,7 +60,7 @@ def as_array(
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike = None, order: str | None = None) -> Tracer:
     a = as_array(a, dtype, order)
-    current().check(convert.value(~np.isfinite(a)), ArgumentError, "an array has NaN or infinity")
+    convert.check(~np.isfinite(a), ArgumentError, "an array has NaN or infinity")
     return a
 
 

@@ -63,7 +63,7 @@ def _by_lapack(
 
 
 def _require(passed: Array | np.bool_, message: str) -> None:
-    current().check(convert.value(~passed), LinAlgError, message)
+    convert.check(~passed, LinAlgError, message)
 
 
 def adjoint(a: Array) -> Array:

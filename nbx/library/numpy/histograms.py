@@ -18,7 +18,6 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.slices import capacities, chunks
 from nbx.tracing.slices.chunks import Chunks
 from nbx.tracing.slices.live import Live, Operands, unchecked
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -78,7 +77,7 @@ def _bins_for(places: AnyArray, least: int) -> Value:
         return convert.value(least)
     largest = np.max(places.astype(np.uint64), initial=0)
     message = "np.bincount got a number that is negative"
-    current().check(convert.value(largest >= 2**62), ArgumentError, message)
+    convert.check(largest >= 2**62, ArgumentError, message)
     needed = np.minimum(largest, min(high, 2**62)).astype(np.intp) + (sizes_of(places)[0] > 0)
     return convert.value(np.maximum(needed, least))
 
@@ -98,14 +97,14 @@ def _edges(x: Tracer, bins: ArrayLike, limits: Any, dtype: DTypeLike = None) -> 
     if shapes.ndim(bins):
         if (edges := asarray(bins)).ndim != 1:
             raise ShapeError(f"the edges of bins must be a vector, not shape {edges.shape}")
-        current().check(convert.value(edges[:-1] > edges[1:]), ArgumentError, "bins must increase")
+        convert.check(edges[:-1] > edges[1:], ArgumentError, "bins must increase")
         return edges
     if (count := convert.integer(bins, "bins")) < 1:
         raise ArgumentError(f"a histogram cannot have {count} bins")
     low, high = limits if limits is not None else _range_of(x)
     is_valid = np.isfinite(low) & np.isfinite(high) & (low <= high)
     message = "the range of a histogram must be finite and increasing"
-    current().check(convert.value(~is_valid), ArgumentError, message)
+    convert.check(~is_valid, ArgumentError, message)
     low, high = np.where(low == high, low - 0.5, low), np.where(low == high, high + 0.5, high)
     return asarray(linspaces.linspace(low, high, count + 1, dtype=dtype))
 
@@ -164,7 +163,7 @@ def histogram_bin_edges(
     edges = _edges(a, bins, range, dtype)
     if not shapes.ndim(bins):
         message = f"the range is too narrow for {len(edges) - 1} bins"
-        current().check(convert.value(edges[:-1] >= edges[1:]), ArgumentError, message)
+        convert.check(edges[:-1] >= edges[1:], ArgumentError, message)
     return edges
 
 

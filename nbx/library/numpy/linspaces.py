@@ -12,7 +12,6 @@ from nbx.library.typing import ArrayLike, DTypeLike
 from nbx.tracing import adoption, convert, freezing, ranges
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -95,7 +94,7 @@ def geomspace(
     working = np.result_type(working, *([] if dtype is None else [dtype]))
     first, last = (creation.array(x, working) for x in (start, stop))
     message = "a geometric sequence cannot include zero"
-    current().check(convert.value((first == 0) | (last == 0)), ArgumentError, message)
+    convert.check((first == 0) | (last == 0), ArgumentError, message)
     sign = np.sign(first)
     first, last = first / sign, last / sign
     y = asarray(logspace(np.log10(first), np.log10(last), num, endpoint))

@@ -15,7 +15,6 @@ from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import FUNCTIONS, implements
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -63,8 +62,8 @@ def _position(
 ) -> Tracer:
     found = original(_filled(a, worst), axis, keepdims=keepdims)
     if asarray(a).dtype.kind in "fc":
-        is_void = convert.value(np.all(np.isnan(asarray(a)), axis))
-        current().check(is_void, ArgumentError, "a slice is all NaN, so it has no best element")
+        is_void = np.all(np.isnan(asarray(a)), axis)
+        convert.check(is_void, ArgumentError, "a slice is all NaN, so it has no best element")
     return found
 
 

@@ -15,7 +15,6 @@ from nbx.passes import branching
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 # Up to this many, comparing with each costs less than a search.
@@ -147,7 +146,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
         raise DTypeError("np.digitize cannot take complex numbers")
     upwards = searchsorted(bins, x, side)
     rises, falls = (bins[1:] > bins[:-1]).any(), (bins[1:] < bins[:-1]).any()
-    current().check(convert.value(rises & falls), ArgumentError, "bins must be monotonic")
+    convert.check(rises & falls, ArgumentError, "bins must be monotonic")
     if not convert.is_traced(falls) and not falls:
         return upwards
     return np.where(falls, len(bins) - searchsorted(bins[::-1], x, side), upwards)[()]

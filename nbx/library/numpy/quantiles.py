@@ -14,7 +14,6 @@ from nbx.ops import sorting
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.slices.live import Live
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -132,10 +131,10 @@ def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None
         dtype = models.ask(original, models.tiny(a), models.tiny(q), method=method).dtype
         rows, fractions = _Rows(a, axis, keepdims, skips_nan), shapes.ravel(q) / whole
         is_valid = (fractions >= 0) & (fractions <= 1)
-        current().check(convert.value(~is_valid), ArgumentError, f"q must be from 0 to {whole}")
+        convert.check(~is_valid, ArgumentError, f"q must be from 0 to {whole}")
         if rows.is_empty is not False and not skips_nan:
             message = "an empty array has no quantiles"
-            current().check(convert.value(rows.is_empty), IndexingError, message)
+            convert.check(rows.is_empty, IndexingError, message)
         ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
         if method not in _EXACT and dtype.kind == "f":
             low, high = rows.at(np.floor(ranks), np.floor(ranks) + 1)

@@ -11,7 +11,6 @@ from nbx.ops import views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -36,7 +35,7 @@ def average(
             w = tracer.array(views.place(w.value, sizes, axes))
         dtype = np.result_type(a.dtype, w.dtype, float if a.dtype.kind in "biu" else a.dtype)
         weight = w.sum(axes, dtype, keepdims=keepdims)
-        current().check(convert.value(weight == 0), DivisionError, "the weights sum to zero")
+        convert.check(weight == 0, DivisionError, "the weights sum to zero")
         found = np.multiply(a, w, dtype=dtype).sum(axes, keepdims=keepdims) / weight
     return (found, creation.full(found.shape, weight)[()]) if returned else found
 
@@ -82,9 +81,7 @@ def _weights(given: ArrayLike | None, count: int, are_whole: bool) -> Tracer | N
     if w.shape != (count,):
         raise ShapeError(f"{count} observations cannot have weights of shape {w.shape}")
     message = "weights cannot be negative, and fweights must be whole"
-    current().check(
-        convert.value((w < 0) | (are_whole & (w != np.rint(w)))), ArgumentError, message
-    )
+    convert.check((w < 0) | (are_whole & (w != np.rint(w))), ArgumentError, message)
     return w
 
 

@@ -161,7 +161,7 @@ def _segments(terms: Value, starts: Any) -> tuple[Value, Value, Value]:
     goes_back = np.any(starts[1:] < starts[:-1])
     if known is None:
         message = "traced indices of reduceat must not decrease; sort them, or make them constant"
-        current().check(convert.value(goes_back), UnsupportedError, message)
+        convert.check(goes_back, UnsupportedError, message)
     elif goes_back:
         spans = list(map(np.arange, known.clip(0, size), lasts.known().clip(0, size) + 1))
         ends = np.cumsum([0, *map(len, spans)])

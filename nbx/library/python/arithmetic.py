@@ -50,9 +50,7 @@ def operate(function: Operator, *operands: Any) -> Any:
     result = (_power if function is protocols.power else function)(*arrays)
     if result.dtype == INT and function in _ESTIMATES and not ranges.is_exact(result.value):
         _unroll_for_long_ints(function, arrays, result.value)
-        current().check(
-            convert.value(_has_wrapped(function, arrays, result)), RangeError, _TOO_LONG
-        )
+        convert.check(_has_wrapped(function, arrays, result), RangeError, _TOO_LONG)
     return _weak(result.value)
 
 
@@ -108,9 +106,9 @@ def _check_domain(function: Operator, *operands: Any) -> None:
     last = operands[-1]
     least = ranges.bounds(last.value)[0] if last.dtype == INT else 0
     if function in _DIVISIONS and not (scalar_constant(last.value) or least > 0):
-        current().check(convert.value(last == 0), DivisionError, "division by zero")
+        convert.check(last == 0, DivisionError, "division by zero")
     if function in (np.left_shift, np.right_shift) and least < 0:
-        current().check(convert.value(last < 0), ArgumentError, "negative shift count")
+        convert.check(last < 0, ArgumentError, "negative shift count")
 
 
 def _power(base: Any, exponent: Any) -> Any:

@@ -9,7 +9,6 @@ from nbx.errors import LinAlgError
 from nbx.library.lax import callbacks, control
 from nbx.library.typing import Array
 from nbx.tracing import convert
-from nbx.tracing.trace import current
 
 # A step is written out for each element of its window. A wider band is left to LAPACK.
 _LARGEST_WINDOW = 80
@@ -35,7 +34,7 @@ def solve(below: int, above: int, ab: Array, b: Array) -> Array:
         for i in range(below)
     ]
     _, upper = control.scan(_eliminate, waiting, [x[below:] for x in rows])
-    current().check(convert.value(upper[0] == 0), LinAlgError, "singular matrix")
+    convert.check(upper[0] == 0, LinAlgError, "singular matrix")
     later = [np.zeros_like(b[0]) for _ in range(width - 1)]
     return control.scan(_substitute, later, upper, reverse=True)[1]
 

@@ -159,34 +159,6 @@ def _sine(x: Array, type: int, is_orthogonal: bool) -> Array:
 _Wave = Callable[[Array, int, bool], Array]
 
 
-def _trigonometric(
-    wave: _Wave,
-    is_inverse: bool,
-    x: Tracer,
-    type: int,
-    steps: tuple[list[int], list[int]],
-    norm: Norm,
-    orthogonalize: bool | None,
-) -> Tracer:
-    """`steps` has the lengths and the axes."""
-    if x.dtype.kind == "c":  # SciPy drops `orthogonalize` for complex data.
-        parts = (asarray(part) for part in (x.real, x.imag))
-        return fft.joined(
-            *(_trigonometric(wave, is_inverse, y, type, steps, norm, None) for y in parts)
-        )
-    if (type := convert.integer(type, "type")) not in _COSINES:
-        raise ArgumentError(f"the type of a transform is 1, 2, 3 or 4, not {type}")
-    type = 5 - type if is_inverse and type in (2, 3) else type
-    is_orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-    for given, axis in zip(*steps, strict=True):
-        x = fft.resized(x, n := fft.length(given), axis)
-        period = 2 * (n if type > 1 else n + 1 if wave is _sine else n - 1)
-        y = wave(shapes.moveaxis(x, axis, -1), type, is_orthogonal)
-        y = y * fft.factor(norm, period, is_inverse, x.dtype)
-        x = tracer.array(convert.value(shapes.moveaxis(y, -1, axis)))
-    return x
-
-
 def _register(name: str, wave: _Wave, is_inverse: bool) -> None:
     @implements(getattr(scipy.fft, f"{name}n"))
     def many_axes(
@@ -198,10 +170,24 @@ def _register(name: str, wave: _Wave, is_inverse: bool) -> None:
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> Tracer:
-        steps = _lengths_and_axes("forward", operand := _operand(x, workers), s, axes)
-        if not steps[1]:
+        lengths, chosen = _lengths_and_axes("forward", operand := _operand(x, workers), s, axes)
+        if not chosen:
             return asarray(x)
-        return _trigonometric(wave, is_inverse, operand, type, steps, norm, orthogonalize)
+        if (x := operand).dtype.kind == "c":  # SciPy drops `orthogonalize` for complex data.
+            return fft.joined(
+                *(many_axes(y, type, lengths, chosen, norm) for y in (x.real, x.imag))
+            )
+        if (type := convert.integer(type, "type")) not in _COSINES:
+            raise ArgumentError(f"the type of a transform is 1, 2, 3 or 4, not {type}")
+        type = 5 - type if is_inverse and type in (2, 3) else type
+        is_orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
+        for given, axis in zip(lengths, chosen, strict=True):
+            x = fft.resized(x, n := fft.length(given), axis)
+            period = 2 * (n if type > 1 else n + 1 if wave is _sine else n - 1)
+            y = wave(shapes.moveaxis(x, axis, -1), type, is_orthogonal)
+            y = y * fft.factor(norm, period, is_inverse, x.dtype)
+            x = tracer.array(convert.value(shapes.moveaxis(y, -1, axis)))
+        return x
 
     @implements(getattr(scipy.fft, name))
     def one_axis(

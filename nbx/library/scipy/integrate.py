@@ -11,7 +11,6 @@ from nbx.library.numpy.shapes import moveaxis
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 
 
 def _samples(y: ArrayLike, x: ArrayLike | None, dx: Any, axis: int) -> tuple[Array, Any]:
@@ -105,7 +104,7 @@ def cumulative_simpson(
     else:
         h = np.broadcast_to(inexact(steps), (*np.shape(steps)[:-1], count - 1))
         if x is not None:
-            current().check(convert.value(h <= 0), ArgumentError, "x must be strictly increasing")
+            convert.check(h <= 0, ArgumentError, "x must be strictly increasing")
         ends = [(0, 0)] * (y.ndim - 1)
         firsts = np.pad(_first_intervals(y, h), [*ends, (0, 1)])
         seconds = np.pad(_first_intervals(y[..., ::-1], h[..., ::-1])[..., ::-1], [*ends, (1, 0)])

@@ -17,7 +17,6 @@ from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.flow import mapping
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 
 _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
@@ -27,8 +26,8 @@ def _arrays(check_finite: bool, *given: ArrayLike) -> list[Tracer]:
     arrays = list(map(convert.asarray, given))
     for x in arrays if check_finite else ():
         if x.dtype.kind in "fc":
-            failed = convert.value(~np.isfinite(x))
-            current().check(failed, ArgumentError, "array must not contain infs or NaNs")
+            failed = ~np.isfinite(x)
+            convert.check(failed, ArgumentError, "array must not contain infs or NaNs")
     return arrays
 
 
@@ -44,9 +43,8 @@ def _require_square(a: Array) -> None:
 def _stacked(function: Callable[..., Any], *operands: tuple[Array, int]) -> Any:
     """Maps a function over any axes that the operands have before those of their given ranks."""
     batch = convert.common_shape(*(x.shape[: x.ndim - rank] for x, rank in operands))
-    for _ in batch:
-        function = functools.partial(lambda inner, *xs: mapping.call(inner, xs, {}), function)
-    return function(*(np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands))
+    arrays = [np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands]
+    return mapping.over(function, arrays, len(batch))
 
 
 def _solving(solver: Callable[..., Array], a: Tracer, b: Tracer, *vectors: Array) -> Array:
@@ -141,8 +139,8 @@ def solve_triangular(
     a, b = _arrays(check_finite, a, b)
     _require_square(a)
     if not unit_diagonal and b.size:
-        is_zero = convert.value(np.diagonal(a, 0, -2, -1) == 0)
-        current().check(is_zero, LinAlgError, "singular matrix: it has a zero on its diagonal")
+        is_zero = np.diagonal(a, 0, -2, -1) == 0
+        convert.check(is_zero, LinAlgError, "singular matrix: it has a zero on its diagonal")
     return _fortran(_solving(lambda a, b: _substituted(a, b, lower, trans, unit_diagonal), a, b))
 
 

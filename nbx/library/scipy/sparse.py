@@ -304,7 +304,7 @@ def _constructor(cls: Any, arg1: Any, shape: ArrayLike | None = None, dtype: Any
     else:
         faults += [second[0] != 0, second[-1] != len(data), second[1:] < second[:-1]]
     for fault in faults:
-        current().check(convert.value(fault), ArgumentError, "a sparse index is out of range")
+        convert.check(fault, ArgumentError, "a sparse index is out of range")
     return Sparse(cls, sizes, (data if dtype is None else data.astype(dtype), first, second))
 
 

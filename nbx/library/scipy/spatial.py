@@ -10,7 +10,6 @@ from nbx.library.numpy.shapes import moveaxis
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 
 _METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
 # So few coordinates are summed by straight-line code, with vectors along the points.
@@ -79,6 +78,6 @@ def squareform(X: ArrayLike, checks: bool = True) -> Array:
     if x.ndim != 2 or x.shape[0] != x.shape[1]:
         raise ShapeError(f"distances must be a vector or a square matrix, not of shape {x.shape}")
     if checks:
-        failed = convert.value((x != x.T) | (np.diagonal(x) != 0))
-        current().check(failed, ArgumentError, "distances must be symmetric, with a zero diagonal")
+        failed = (x != x.T) | (np.diagonal(x) != 0)
+        convert.check(failed, ArgumentError, "distances must be symmetric, with a zero diagonal")
     return x[np.triu_indices(len(x), 1)]

@@ -39,14 +39,6 @@ def _trips(loop: For) -> int:
     return max(1, min(length.high, next(inner, length.high)))
 
 
-def _start(address: Index) -> Index | None:
-    """The first of some adjacent elements."""
-    lane = address.lane
-    if lane is None:
-        return address
-    return address.without(lane) if address.stride(lane) == 1 else None
-
-
 def worth_reading_ahead(kernel: Kernel) -> set[Expr]:
     """The results of loads from far arrays, but for those that the schedule asks for by itself."""
     statements = list(loops.walk(kernel.body))
@@ -81,7 +73,7 @@ def _in_other_passes(body: tuple[Statement, ...]) -> Iterator[Expr]:
 
 def ahead(load: loops.Load, nest: Sequence[For]) -> Index | None:
     """What this load will read a little later, if that can be told and is worth asking for."""
-    start, itemsize = _start(load.address), load.buffer.dtype.itemsize
+    start, itemsize = load.address.first, load.buffer.dtype.itemsize
     if start is None or start.needs_data:
         return None
     wanted, covered, is_innermost = _AHEAD_BYTES // itemsize, load.address.lanes, True
@@ -116,7 +108,7 @@ def pieces(kernel: Kernel) -> list[Piece]:
     """Every write to each large buffer that is written in long runs and never read."""
     unfit = set()
     for statement in loops.walk(kernel.body):
-        if isinstance(statement, loops.Store) and _start(statement.address) is not None:
+        if isinstance(statement, loops.Store) and statement.address.first is not None:
             continue
         if isinstance(statement, loops.Load | loops.Store):
             unfit.add(statement.buffer)
@@ -134,7 +126,7 @@ def _pieces(
     found, has_run = [], False
     for statement in body:
         if isinstance(statement, loops.Store) and statement.buffer is buffer:
-            start = _start(statement.address)
+            start = statement.address.first
             assert start is not None
             found.append(Piece(statement, buffer, start, statement.address.lanes))
             has_run |= _makes_run(found[-1], nest)
@@ -171,7 +163,7 @@ def _written(body: tuple[Statement, ...], buffer: Buffer) -> tuple[Index, set[in
         ):
             continue
         if isinstance(statement, loops.Store):
-            start = _start(statement.address)
+            start = statement.address.first
             if start is None or start.needs_data:
                 return None
             bases.add(start - start.const)

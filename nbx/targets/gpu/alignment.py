@@ -23,10 +23,8 @@ def aligned_run(buffer: Buffer, first: Index, count: int) -> int:
 
 def access_run(buffer: Buffer, address: Index) -> int:
     """How many lanes of an access are moved at a time."""
-    lane = address.lane
-    if lane is None or address.stride(lane) != 1:
-        return 1
-    return aligned_run(buffer, address.without(lane), lane.extent)
+    first = address.first if address.lane else None
+    return 1 if first is None else aligned_run(buffer, first, address.lanes)
 
 
 def adjacent(body: Sequence[Statement]) -> Iterator[list[Statement]]:

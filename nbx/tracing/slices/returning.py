@@ -126,7 +126,8 @@ def stacked(structure: trees.Structure, batches: Sequence[Any], axes: Sequence[A
         own = {n: Window.of(_common(y.value), base.shape[n], is_bulk=True) for n, y in pairs}
         return Live(base, own, is_own=True)
 
-    return trees.mapped_over(Padded, of_leaf, structure.unflatten(batches))
+    leaves, nesting = trees.flatten_until(structure.unflatten(batches), lambda x: type(x) is Padded)
+    return nesting.unflatten(map(of_leaf, leaves))
 
 
 def _common(lengths: Value) -> Value:

@@ -265,7 +265,7 @@ def _position(item: Any, window: Window) -> Any:
         outside = _each(lambda n: (n < -length) | (n >= length), index).any()
         message = f"an index is out of bounds for size {window.capacity}"
         message = message if is_fixed else windows.OUTSIDE
-        current().check(convert.value(outside), IndexingError, message)
+        convert.check(outside, IndexingError, message)
     if is_fixed:
         return index
 

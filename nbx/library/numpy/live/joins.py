@@ -66,7 +66,7 @@ def arange(start: Any, stop: Any, step: Any, dtype: np.dtype) -> AnyArray:
     """Of integers."""
     first, end, stride = (tracer.result(convert.value(x, INT)) for x in (start, stop, step))
     if not ranges.bounds(stride.value)[0] > 0:
-        current().check(convert.value(stride == 0), ArgumentError, "the step of a range is zero")
+        convert.check(stride == 0, ArgumentError, "the step of a range is zero")
     is_plain = all(type(x) is int for x in (start, step)) and (start, step) == (0, 1)
     count = np.maximum(end if is_plain else -((first - end) // stride), 0)
     numbers = live.counting(capacities.window_for(convert.value(count)))
@@ -132,7 +132,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if not convert.is_weak(repeats):
         convert.require_cast(counts.dtype, INT, "safe")
     counts, size = counts.astype(INT), convert.value(sizes_of(a)[axis])
-    current().check(convert.value(np.any(counts < 0)), ShapeError, "repeats cannot be negative")
+    convert.check(np.any(counts < 0), ShapeError, "repeats cannot be negative")
     guess = 4 * base_of(a).shape[axis]
     if type(counts) is not Live and counts.size == 1:
         count = np.maximum(counts.reshape(())[()], 0)

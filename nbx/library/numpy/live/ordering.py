@@ -15,7 +15,6 @@ from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.slices import chunks
 from nbx.tracing.slices.chunks import Chunks
 from nbx.tracing.slices.live import ATTRIBUTES, Live, Operands
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -53,7 +52,7 @@ def _partitioned(function: Any, a: Live, kth: Any, axis: int | None = -1) -> Liv
     x, axis = along(a, axis)
     size, pivots = x.sizes[axis], arrayed(kth)
     outside = ((pivots < -size) | (pivots >= size)) & (size > 0)
-    current().check(convert.value(outside), ShapeError, "kth is beyond the length of the array")
+    convert.check(outside, ShapeError, "kth is beyond the length of the array")
     return _ordered(function, x, axis)
 
 
@@ -116,7 +115,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     if Live not in (type(xp), type(fp)) or xp.ndim != 1 or fp.ndim != 1:
         return NotImplemented
     length, (knots, values) = _stretched(xp, fp)
-    current().check(convert.value(length == 0), ShapeError, "np.interp has no sample points")
+    convert.check(length == 0, ShapeError, "np.interp has no sample points")
     return np.interp(arrayed(x), knots, values, left, right)
 
 

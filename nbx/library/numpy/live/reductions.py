@@ -106,7 +106,7 @@ def _average(a: Live, axis: int | None = None, weights: Any = None, keepdims: bo
         w = w[(..., *[None] * (a.ndim - 1 - convert.axis(axis, a.ndim)))]
     dtype = np.result_type(a.dtype, w.dtype, *[float] if a.dtype.kind in "biu" else [])
     weight = (np.zeros_like(a, dtype) + w).sum(axis, keepdims=keepdims)
-    current().check(convert.value(np.any(weight == 0)), DivisionError, "the weights sum to zero")
+    convert.check(np.any(weight == 0), DivisionError, "the weights sum to zero")
     return np.multiply(a, w, dtype=dtype).sum(axis, keepdims=keepdims) / weight
 
 
@@ -134,7 +134,7 @@ def _place_of(
         return NotImplemented
     if worst is not None and x.dtype.kind in "fc":
         is_void = np.any(np.isnan(x).all(n))
-        current().check(convert.value(is_void), ArgumentError, "a slice is all NaN")
+        convert.check(is_void, ArgumentError, "a slice is all NaN")
         x = np.where(np.isnan(x), worst, x)
     window = x.windows[n]
     places = live.counting(window)[(..., *[None] * (x.ndim - 1 - n))]

@@ -14,7 +14,6 @@ from nbx.ops import indexed
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, tracer
 from nbx.tracing.slices.live import Live, elementwise
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 Scalar: TypeAlias = Any
@@ -34,7 +33,7 @@ def select(condition: Scalar, x: Scalar, y: Scalar) -> Scalar:
 
 def require(is_wrong: Scalar, message: str, error: type[NbxError] = ArgumentError) -> None:
     if is_traced(is_wrong):
-        current().check(convert.value(np.any(is_wrong)), error, message)
+        convert.check(np.any(is_wrong), error, message)
     elif np.any(is_wrong):
         raise error(message)
 

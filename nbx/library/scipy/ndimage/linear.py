@@ -230,18 +230,19 @@ def gaussian_filter1d(
     return correlate1d(input, response[::-1], axis, output, mode, cval)
 
 
+class _Gaussian(NamedTuple):
+    sigma: Any
+    output: np.dtype
+    mode: Any
+    cval: Any
+    axes: Axes
+
+
 @standing_for(ndimage.gaussian_filter)
 def gaussian_filter(
-    input: Any,
-    sigma: Any,
-    order: Any,
-    output: np.dtype,
-    mode: Any,
-    cval: Any,
-    truncate: float = 4.0,
-    radius: Any = None,
-    axes: Axes = None,
+    input: Any, order: Any, blur: _Gaussian, *, truncate: float = 4.0, radius: Any = None
 ) -> Array:
+    sigma, output, mode, cval, axes = blur
     for axis, width, count, edge, reach in per_axis(input, axes, sigma, order, mode, radius):
         if width > 1e-15:
             input = gaussian_filter1d(
@@ -250,19 +251,12 @@ def gaussian_filter(
     return input.astype(output)
 
 
-class _Gaussian(NamedTuple):
-    sigma: Any
-    output: np.dtype
-    mode: Any
-    cval: Any
-    axes: Axes
-
-    def derivatives(self, x: Tracer, order: int, **rest: Any) -> list[Array]:
-        orders = order * np.eye(x.ndim, dtype=int)
-        return [
-            gaussian_filter(x, self.sigma, orders[axis], self.output, edge, self.cval, **rest)
-            for axis, edge in per_axis(x, self.axes, self.mode)
-        ]
+def _derivatives(x: Tracer, order: int, blur: _Gaussian, **rest: Any) -> list[Array]:
+    orders = order * np.eye(x.ndim, dtype=int)
+    return [
+        gaussian_filter(x, orders[axis], blur._replace(mode=edge, axes=None), **rest)
+        for axis, edge in per_axis(x, blur.axes, blur.mode)
+    ]
 
 
 @standing_for(ndimage.gaussian_laplace)
@@ -270,12 +264,12 @@ def gaussian_laplace(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
     sigmas = dict(per_axis(input, blur.axes, blur.sigma))
     if len(sigmas) < input.ndim:
         blur = blur._replace(sigma=[sigmas.get(axis, 0) for axis in range(input.ndim)])
-    return _total(blur.derivatives(input, 2, **kwargs) or [input])
+    return _total(_derivatives(input, 2, blur, **kwargs) or [input])
 
 
 @standing_for(ndimage.gaussian_gradient_magnitude)
 def gaussian_gradient_magnitude(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
-    terms = blur.derivatives(input, 1, **kwargs)
+    terms = _derivatives(input, 1, blur, **kwargs)
     return np.sqrt(_total([x * x for x in terms])) if terms else input
 
 

@@ -15,7 +15,6 @@ from nbx.library.typing import Array, ArrayLike
 from nbx.ops import views
 from nbx.tracing import adoption, convert, freezing
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -48,7 +47,7 @@ def _coefficients(b: Array, a: Array) -> tuple[Array, Array]:
     if b.ndim > 1 or a.ndim > 1 or not (b.size and a.size):
         raise ShapeError(f"b {b.shape} and a {a.shape} must be vectors, and not empty")
     if len(a) > 1:
-        current().check(convert.value(a[0] == 0), ArgumentError, "a[0] must not be zero")
+        convert.check(a[0] == 0, ArgumentError, "a[0] must not be zero")
     size = max(len(b), len(a))
     return np.pad(b / a[0], (0, size - len(b))), np.pad(a / a[0], (0, size - len(a)))
 
@@ -86,7 +85,7 @@ def lfilter(b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: Any = 
 def _sections(sos: Array) -> Array:
     if (sos := np.atleast_2d(sos)).shape[1:] != (6,):
         raise ShapeError(f"sos must have shape (n_sections, 6), not {sos.shape}")
-    current().check(convert.value(sos[:, 3] != 1), ArgumentError, "sos[:, 3] should be all ones")
+    convert.check(sos[:, 3] != 1, ArgumentError, "sos[:, 3] should be all ones")
     return sos
 
 
@@ -123,7 +122,7 @@ def lfilter_zi(b: ArrayLike, a: ArrayLike) -> Array:
     b, a = _coefficients(convert.asarray(b), convert.asarray(a))
     dtype = np.result_type(b.dtype, a.dtype)
     b, a = (x.astype(np.promote_types(dtype, float)) for x in (b, a))
-    current().check(convert.value(a.sum() == 0), LinAlgError, "Singular matrix")
+    convert.check(a.sum() == 0, LinAlgError, "Singular matrix")
     return np.cumsum((b - a * (b.sum() / a.sum()))[:0:-1])[::-1].astype(dtype)
 
 
@@ -206,5 +205,5 @@ def _default_padding(sos: Tracer) -> int:
         return 3 * (2 * len(sos) + 1 - int((known[:, 2::3] == 0).sum(0).min()))
     freezing.attempt(sos.value)
     message = "for a filter of odd order that is passed in or computed, give sosfiltfilt padlen="
-    current().check(convert.value((sos[:, 2::3] == 0).any(0).all()), UnsupportedError, message)
+    convert.check((sos[:, 2::3] == 0).any(0).all(), UnsupportedError, message)
     return 3 * (2 * len(sos) + 1)

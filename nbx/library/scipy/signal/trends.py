@@ -10,7 +10,6 @@ from nbx.library.scipy.ndimage import linear
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 
 
 def _inexact(x: ArrayLike, kept: str) -> Array:
@@ -21,7 +20,7 @@ def _inexact(x: ArrayLike, kept: str) -> Array:
 def _require_finite(x: Array) -> None:
     """As SciPy's least squares do."""
     message = "array must not contain infs or NaNs"
-    current().check(convert.value(~np.isfinite(x)), ArgumentError, message)
+    convert.check(~np.isfinite(x), ArgumentError, message)
 
 
 @implements(signal.detrend)
