@@ -64,6 +64,7 @@ def _extreme(pick: Pick, input: Any, options: Options) -> Array:
     x, (size, footprint, dtype, mode, cval, origin, axes) = input, options
     if footprint is not None and not (footprint := np.asarray(footprint, bool)).all():
         footprint, origins = arguments.spread(x, axes, footprint, origin)
+        assert isinstance(footprint, np.ndarray)
         windows = Windows.of(x, footprint.shape, origins, mode, cval)
         return _picked(functools.reduce(pick, windows.taps(footprint)), dtype)
     sizes = size if footprint is None else footprint.shape
