@@ -42,8 +42,8 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     count = ceil_div(x.shape[-1], 8)
     bits = _resized(x.astype(bool), 8 * count).reshape(*x.shape[:-1], count, 8)
     bits = bits[..., :: _step(bitorder)].reshape(*x.shape[:-1], 8 * count)
-    packed: Array = tracer.array(Pack(np.dtype(np.uint8))(convert.value(bits)))
-    return np.moveaxis(packed, -1, axis).copy()
+    packed = tracer.array(Pack(np.dtype(np.uint8))(convert.value(bits)))
+    return shapes.moveaxis(packed, -1, axis).copy()
 
 
 @implements(np.unpackbits)
