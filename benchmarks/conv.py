@@ -111,6 +111,49 @@ class Convolution(Workload):
         return channels_last if self.rank <= 3 else None
 
 
+class WithItself(Workload):
+    """The full convolution of a square array with itself, which SciPy does by transforms."""
+
+    def __init__(self, dtype, side):
+        self.dtype, self.side, self.tolerance = dtype, side, tolerance_of_sums(dtype)
+
+    def inputs(self, rng):
+        return [normal(rng, (self.scaled(self.side, 2),) * 2, self.dtype)]
+
+    def nbx(self):
+        import nbx
+
+        def full(x):
+            widths = [(n - 1, n - 1) for n in x.shape]
+            image = x[None, None]
+            return nbx.conv_general_dilated(image, np.flip(image), (1, 1), widths)[0, 0]
+
+        return full
+
+    def scipy(self):
+        from scipy import fft, signal
+
+        def on_all_cores(x):
+            with fft.set_workers(-1):
+                return signal.convolve(x, x)
+
+        return on_all_cores
+
+
+class WithItselfBySciPy(WithItself):
+    """The same, with SciPy's own function compiled."""
+
+    def nbx(self):
+        from scipy import signal
+
+        return lambda x: signal.convolve(x, x)
+
+
+LARGE_FILTERS = {
+    "conv_self": WithItself(np.float64, 300),
+    "conv_self_f32": WithItself(np.float32, 300),
+    "conv_self_scipy": WithItselfBySciPy(np.float64, 300),
+}
 WORKLOADS = {
     "conv1d": Convolution(np.float32, (16, 16384, 8), (31, 8, 16)),
     "conv2d_3x3": Convolution(np.float32, (8, 56, 56, 64), (3, 3, 64, 64)),

@@ -42,6 +42,7 @@ GROUPS = {
     "programs": programs.WORKLOADS,
     "gradients": gradients.WORKLOADS,
     "science": science.WORKLOADS,
+    "large_filters": conv.LARGE_FILTERS,
     "routines": routines.WORKLOADS,
     "masks": masks.WORKLOADS,
     "draws": draws.WORKLOADS,

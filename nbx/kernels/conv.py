@@ -9,6 +9,7 @@ numbers, groups and input dilation into views, which fuse into the loads and sto
 | A small filter for each channel       | Tiles that share their loads   | Direct sums            |
 | Few results, as a filter's gradient   | The long sum cut into parts    | A reduction            |
 | The gradient of such a small filter   | Strips that share their loads  | A reduction            |
+| One channel of a wide image           | Rows that share their loads    | Direct sums            |
 | Few channels, and much padding        | Packed slabs, skipping padding | A lane for each image  |
 | Few channels                          | Packed slabs                   | Direct sums            |
 
@@ -34,7 +35,7 @@ from nbx.kernels.common.conv_geometry import Axis, Convolution
 from nbx.kernels.common.lowering import Worker, lower
 from nbx.kernels.common.matmul_problem import merge_batch_axes
 from nbx.kernels.common.sources import Sink, Source
-from nbx.kernels.cpu import conv_depthwise, conv_long, conv_packed
+from nbx.kernels.cpu import conv_depthwise, conv_long, conv_packed, conv_planes
 from nbx.kernels.cpu.conv_fft import transforms as conv_fft
 from nbx.kernels.cpu.conv_winograd import blocks as conv_winograd
 from nbx.kernels.gpu import conv_direct, conv_images, conv_implicit
@@ -63,7 +64,9 @@ def _on_cpu(cpu: Cpu, p: Convolution) -> list[Kernel]:
     direct = (conv_long if is_long else conv_packed).candidate(cpu, p)
     fast = [conv_fft.candidate(cpu, p), None if is_long else conv_winograd.candidate(cpu, p)]
     worthwhile = (x for x in fast if x and x.cycles < _GAIN * direct.cycles)
-    return min(worthwhile, key=lambda x: x.cycles, default=direct).kernels()
+    if chosen := min(worthwhile, key=lambda x: x.cycles, default=None):
+        return chosen.kernels()
+    return conv_planes.schedule(cpu, p) if conv_planes.suits(cpu, p) else direct.kernels()
 
 
 def _on_gpu(gpu: Gpu, op: Conv, p: Convolution) -> list[Kernel]:

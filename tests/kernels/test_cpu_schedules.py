@@ -153,6 +153,20 @@ def test_few_images_under_a_heavy_filter(rng, monkeypatch, images, stride, paddi
     assert names == ["conv", "map"]
 
 
+@pytest.mark.parametrize(
+    ("image", "taps", "widths", "dilation", "dtype"),
+    [
+        ((2, 1, 37, 601), (5, 5), [(2, 2), (2, 2)], 1, "f4"),
+        ((1, 3, 9, 2500), (2, 3), [(3, -1), (-2, 70)], 4, "f8"),
+        ((1, 1, 3, 700), (7, 1), [(6, 6), (0, 0)], 1, "i4"),
+    ],
+)
+def test_wide_images_of_one_channel(rng, image, taps, widths, dilation, dtype):
+    filters, groups = (image[1], 1, *taps), image[1]
+    names = check_conv(rng, image, filters, (1, 1), widths, (1, dilation), groups, dtype)
+    assert names == ["conv_planes"]
+
+
 def depthwise(x, w, strides, widths, dilation):
     space = "XYZ"[: len(strides)]
     numbers = f"N{space}C", f"{space}IO", f"N{space}C"

@@ -62,7 +62,9 @@ class Case:
             if self.is_fft:
                 return fft_plans.Plan(cpu, p, tuple(map(fft_plans.Segments, p.axes, self.how)))
             cuts = tuple(map(winograd_plans.Cut, p.axes, self.how))
-            return winograd_plans.Plan(cpu, p, cuts, (2, *(min(x.tiles, 3) for x in cuts)))
+            return winograd_plans.Plan(
+                cpu, p, cuts, (2, *(min(x.tiles, 3) for x in cuts)), (1, *[2] * len(cuts))
+            )
 
         patch.setattr(conv.conv_fft if self.is_fft else conv.conv_winograd, "best", plan)
         patch.setattr(conv.conv_long, "suits", lambda p: False)
@@ -190,7 +192,7 @@ def test_integers_are_exact_at_every_size(monkeypatch, rng, case):
     case.check(f, with_some(rng, x, limits.min), w)
 
 
-@pytest.mark.parametrize("case", [WINOGRAD[0], FFT[0]], ids=str)
+@pytest.mark.parametrize("case", [WINOGRAD[0], *FFT[:2]], ids=str)
 def test_whole_numbers_in_floats_are_exact(monkeypatch, rng, case):
     x, w = (np.rint(3 * y) for y in case.operands(rng))
     np.testing.assert_array_equal(case.compiled(monkeypatch)(x, w), case.direct(x, w))
@@ -207,7 +209,7 @@ def marked(monkeypatch):
         return dict.fromkeys(found, constant(MARK, panel.dtype)) if is_direct else found
 
     monkeypatch.setattr(blocks._Writer, "product", marked_product)
-    monkeypatch.setattr(checking._Terms, "total", lambda self: constant(MARK, self.x.dtype))
+    monkeypatch.setattr(checking._Strip, "total", lambda self: constant(MARK, self.x.dtype))
 
 
 @pytest.mark.parametrize(

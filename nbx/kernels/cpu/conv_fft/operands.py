@@ -7,9 +7,10 @@ from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
 from nbx.ir.graph import Shape
-from nbx.ir.index import Index, Mask, Point, within_shape
+from nbx.ir.index import Index, Mask, Point, within, within_shape
 from nbx.ir.loops import Kernel
 from nbx.ir.scalar.elements import parts, real
+from nbx.kernels.common.conv_geometry import ROW
 from nbx.kernels.common.matmul_problem import summing
 from nbx.kernels.common.sources import Array, Computed, Source, load_or_zero
 from nbx.kernels.common.sweep import pointwise
@@ -24,7 +25,7 @@ _EXPONENT_BITS = 0x7FF << 52
 
 @dataclass(frozen=True)
 class Operand:
-    """`pieces` is (piece..., space..., C). A norm is NaN where its piece cannot be transformed."""
+    """`pieces` is (piece..., C, space...). A norm is NaN where its piece cannot be transformed."""
 
     packed: Array
     pieces: Source
@@ -34,47 +35,53 @@ class Operand:
 
 
 def inputs(plan: Plan) -> Operand:
-    """Packed as (groups, images, space..., C)."""
-    x, rank = plan.p.x, len(plan.axes)
-    packed = Array.new((*x.shape[:-1], plan.channels), plan.dtype)
+    """Packed as (groups, images, C, space...). Rows have zeros for all that reads past them."""
+    x, row, rank = plan.p.x, plan.axes[-1], len(plan.segments)
+    end = max(x.shape[ROW], row.start(Index(row.count - 1)).const + row.inputs)
+    space = (*x.shape[2:ROW], plan.margin + end + plan.strip)
+    packed = Array.new((*x.shape[:2], plan.channels, *space), plan.dtype)
 
     def pack(b: Builder, at: Point) -> None:
-        for number, part in enumerate(parts(x.load(b, at))):
-            packed.store(b, (*at[:-1], at[-1] * plan.parts + number), part)
+        group, image, channel, *outer, place = at
+        source = (group, image, *outer, place - plan.margin, channel)
+        value = load_or_zero(b, x, source, within(source[ROW], x.shape[ROW]))
+        for number, part in enumerate(parts(value)):
+            packed.store(b, (group, image, channel * plan.parts + number, *at[3:]), part)
 
     def element(b: Builder, at: Point, mask: Mask) -> Expr:
-        places = zip(plan.axes, at[2 : 2 + rank], at[2 + rank : -1], strict=True)
-        space = [axis.start(segment) + offset for axis, segment, offset in places]
-        inside = (*mask, *plan.p.is_data(space))
-        return real(load_or_zero(b, packed, (*at[:2], *space, at[-1]), inside)).to(DOUBLE)
+        places = zip(plan.axes, at[2:rank], at[rank + 1 :], strict=True)
+        *outer, last = (axis.start(segment) + offset for axis, segment, offset in places)
+        inside = (*mask, *within_shape(outer, space[:-1]))
+        place = (*at[:2], at[rank], *outer, last + plan.margin)
+        return real(load_or_zero(b, packed, place, inside)).to(DOUBLE)
 
-    first = pointwise("conv_pack", plan.cpu, x.shape, pack, x.cost)
+    first = pointwise("conv_pack", plan.cpu, (*x.shape[:2], x.shape[-1], *space), pack, x.cost)
     return _operand(plan, packed, first, Computed(_shape(plan, plan.segments), DOUBLE, 2, element))
 
 
 def filters(plan: Plan) -> Operand:
-    """Packed as (groups, O, taps..., C). The pieces are flipped."""
+    """Packed as (groups, O, C, taps...). The pieces are flipped."""
     w, taps = plan.p.w, plan.p.w.shape[1:-2]
-    packed = Array.new((*plan.filters, *taps, plan.channels), plan.dtype)
+    packed = Array.new((*plan.filters, plan.channels, *taps), plan.dtype)
 
     def pack(b: Builder, at: Point) -> None:
         group, *tap, channel, output = at
         tap_parts = parts(w.load(b, at))
         for i, o in np.ndindex(plan.parts, plan.parts):
-            place = (group, output * plan.parts + o, *tap, channel * plan.parts + i)
+            place = (group, output * plan.parts + o, channel * plan.parts + i, *tap)
             packed.store(b, place, -tap_parts[1] if i > o else tap_parts[o - i])
 
     def element(b: Builder, at: Point, mask: Mask) -> Expr:
-        tap: list[Index] = [size - 1 - n for size, n in zip(taps, at[2:-1], strict=True)]
+        tap = [size - 1 - n for size, n in zip(taps, at[3:], strict=True)]
         inside = (*mask, *within_shape(tap, taps))
-        return real(load_or_zero(b, packed, (*at[:2], *tap, at[-1]), inside)).to(DOUBLE)
+        return real(load_or_zero(b, packed, (*at[:3], *tap), inside)).to(DOUBLE)
 
     first = pointwise("conv_pack", plan.cpu, w.shape, pack, w.cost)
     return _operand(plan, packed, first, Computed(_shape(plan, plan.filters), DOUBLE, 2, element))
 
 
 def _shape(plan: Plan, pieces: Shape) -> Shape:
-    return (*pieces, *(axis.inputs for axis in plan.axes), plan.channels)
+    return (*pieces, plan.channels, *(axis.inputs for axis in plan.axes))
 
 
 def _operand(plan: Plan, packed: Array, packing: Kernel, pieces: Source) -> Operand:

@@ -23,13 +23,17 @@ from nbx.targets.base import Cpu
 
 # Less work does not repay the time to compile.
 _LEAST_WORK, _FEWEST_TAPS = 1 << 26, 64
-# For a vector of real points: each factor of two of a transform, each pass through memory, and the
-# product with one channel of one filter. Then for each output, to check it.
-_LEVEL_CYCLES, _PASS_CYCLES, _PRODUCT_CYCLES, _CHECK_CYCLES = 1.2, 6, 3, 12
+# For a vector of real points: to pack it, for each factor of two of a transform, and for each trip
+# through memory.
+_PACKING_CYCLES, _LEVEL_CYCLES, _PASS_CYCLES = 16, 1.5, 8
+# To multiply it by one channel of one filter, and to check one limb of one output.
+_PRODUCT_CYCLES, _CHECK_CYCLES = 4, 8
 # Spectra may take this many bytes, or so many times those of the operands and the result.
 _SMALL_SPECTRA, _MOST_GROWTH = 1 << 27, 12
 # Three transforms round this often, at worst, for each factor of two in their length.
 _ROUNDINGS = 13
+# Outputs are checked so many at a time, at most.
+_STRIP = 16
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,11 @@ class Segments:
 
     @property
     def outputs(self) -> int:
-        return self.axis.positions if self.is_whole else self.length - self.axis.taps + 1
+        """A few are given up, so that vectors divide the rest."""
+        if self.is_whole:
+            return self.axis.positions
+        most = self.length - self.axis.taps + 1
+        return most - most % min(_STRIP, floor_power_of_two(ceil_div(most, 3)))
 
     @property
     def count(self) -> int:
@@ -110,6 +118,18 @@ class Plan:
         return tuple(x.length for x in self.axes)
 
     @property
+    def strip(self) -> int:
+        """How many outputs of a row are checked together."""
+        row = self.axes[-1]
+        fitting = floor_power_of_two(2 * row.outputs - 1) if row.count == 1 else row.outputs
+        return math.gcd(_STRIP, fitting)
+
+    @property
+    def margin(self) -> int:
+        """The zeros before each packed row of the input."""
+        return max(self.strip, -self.axes[-1].start(ZERO).const)
+
+    @property
     def error(self) -> float:
         """A bound for each output, as a share of the product of its operands' norms."""
         levels = math.log2(math.prod(self.lengths)) + len(self.axes)
@@ -149,24 +169,31 @@ class Plan:
     @cached_property
     def cycles(self) -> float:
         (there, back), points = self._planes, math.prod(self.lengths)
-        # A long transform takes two trips through memory, and packing takes one.
-        passes = 1 + sum((n > 1) + (16 * n > self.cpu.l2_bytes) for n in self.lengths)
-        each = _LEVEL_CYCLES * math.log2(points) + _PASS_CYCLES * passes
+        each, share = float(_PACKING_CYCLES), 1.0
+        for axis in self.axes:
+            # A long transform takes two trips through memory. Rows of zeros take none.
+            passes = (axis.length > 1) + (8 * axis.length > self.cpu.l2_bytes)
+            each += share * (_LEVEL_CYCLES * math.log2(axis.length) + _PASS_CYCLES * passes)
+            share *= max(axis.inputs, axis.outputs) / axis.length
         vectors = (there + back) * each + back * self.channels * _PRODUCT_CYCLES
         lanes = self.cpu.lanes(np.dtype(np.float64))
-        return vectors * points / lanes + _CHECK_CYCLES * self.parts * math.prod(self.p.shape)
+        checks = self.limbs * self.parts * math.prod(self.p.shape)
+        return vectors * points / lanes + _CHECK_CYCLES * checks
 
 
 def best(cpu: Cpu, p: Convolution) -> Plan | None:
     is_dense = all(x.window.stride == x.window.dilation == 1 for x in p.axes)
     if not is_dense or p.work < _LEAST_WORK or math.prod(p.w.shape[1:-2]) < _FEWEST_TAPS:
         return None
-    plans = (Plan(cpu, p, axes) for axes in itertools.product(*map(_choices, p.axes)))
+    # An outer axis with one tap is not transformed at all.
+    *others, row = p.axes
+    outer = [_choices(axis) if axis.taps > 1 else [Segments(axis, 1)] for axis in others]
+    plans = (Plan(cpu, p, axes) for axes in itertools.product(*outer, _choices(row)))
     return min((x for x in plans if x.fits), key=lambda plan: plan.cycles, default=None)
 
 
 def _choices(axis: Axis) -> list[Segments]:
-    if axis.taps == 1:
+    if axis.taps == axis.positions == 1:
         return [Segments(axis, 1)]
     whole = _good_length(max(_whole_length(axis), axis.window.before + 1))
     shorter = (floor_power_of_two(axis.taps) << n for n in range(2, 6))

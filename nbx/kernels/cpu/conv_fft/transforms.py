@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape, Value
-from nbx.ir.index import Index, Mask, Point, ravel, within
+from nbx.ir.index import ZERO, Index, Mask, Point, ravel, unravel, within
+from nbx.ir.rounding import round_up
 from nbx.ir.scalar.elements import Element, add, constant, from_parts, multiply_add, real
-from nbx.kernels.common.conv_geometry import Candidate, Convolution
+from nbx.kernels.common.conv_geometry import ROW, Candidate, Convolution
 from nbx.kernels.common.lowering import lower
 from nbx.kernels.common.sources import (
     Array,
@@ -19,15 +22,16 @@ from nbx.kernels.common.sources import (
     Variables,
     load_or_zero,
     reindexed,
-    store_each,
 )
 from nbx.kernels.common.sweep import pointwise
 from nbx.kernels.cpu.conv_fft import checking, operands
 from nbx.kernels.cpu.conv_fft.operands import DOUBLE, Operand
-from nbx.kernels.cpu.conv_fft.plans import Plan, Segments, best
+from nbx.kernels.cpu.conv_fft.plans import Plan, best
 from nbx.ops.fourier import Fft, Kind
 from nbx.ops.views import with_axis
 from nbx.targets.base import Cpu
+
+_LINE, _SET = 64, 2048
 
 
 def candidate(cpu: Cpu, p: Convolution) -> Candidate | None:
@@ -35,14 +39,24 @@ def candidate(cpu: Cpu, p: Convolution) -> Candidate | None:
     return Candidate(plan.cycles, lambda: _Pipeline(plan).kernels) if plan else None
 
 
-def _unflattened(planes: Place, first: int, shape: Shape) -> Place:
+def _unflattened(planes: Source, first: int, shape: Shape) -> Place:
     """Some of the planes of an array, from the `first`, with `shape` in place of their number."""
     rank = len(shape)
-    return Part(
-        planes,
-        (*shape, *planes.shape[1:]),
-        lambda at: (ravel(at[:rank], shape) + first, *at[rank:]),
-    )
+
+    def place(at: Point) -> Point:
+        return (ravel(at[:rank], shape) + first, *at[rank:])
+
+    return Part(planes, (*shape, *planes.shape[1:]), place)  # type: ignore[arg-type]
+
+
+def _staggered(shape: Shape, dtype: np.dtype) -> Place:
+    """No stride is a large power of two, or a transform's points would share a set of the cache."""
+    strides = [1]
+    for size in reversed(shape):
+        stride = strides[0] * size
+        strides.insert(0, stride + _LINE // dtype.itemsize * (stride * dtype.itemsize % _SET == 0))
+    whole = Array.new((strides.pop(0),), dtype)
+    return Part(whole, shape, lambda at: (sum(map(Index.__mul__, at, strides), ZERO),))
 
 
 def _padded(x: Source, axis: int, length: int) -> Source:
@@ -50,13 +64,6 @@ def _padded(x: Source, axis: int, length: int) -> Source:
         return load_or_zero(b, x, at, (*mask, *within(at[axis], x.shape[axis])))
 
     return Computed(with_axis(x.shape, axis, length), x.dtype, x.cost + 1, element)
-
-
-def _outputs(x: Source, axis: int, segments: Segments) -> Source:
-    def place(at: Point) -> Point:
-        return (*at[:axis], at[axis] + segments.skipped, *at[axis + 1 :])
-
-    return reindexed(x, with_axis(x.shape, axis, segments.outputs), place)
 
 
 class _Pipeline:
@@ -74,9 +81,9 @@ class _Pipeline:
             self.fill(operand, own)
         shape = (plan.limbs, *plan.segments, plan.filters[1])
         found = self.backward(self.multiply(self.forward(planes), shape))
-        self.finish(_unflattened(found, 0, shape))  # type: ignore[arg-type]
+        self.finish(_unflattened(found, 0, shape))
 
-    def split(self, planes: Array) -> list[Place]:
+    def split(self, planes: Source) -> list[Place]:
         """Those of the segments, and those of the filters."""
         starts = 0, math.prod(self.shapes[0])
         return [_unflattened(planes, *each) for each in zip(starts, self.shapes, strict=True)]
@@ -85,57 +92,76 @@ class _Pipeline:
         rank = len(operand.norms.shape)
 
         def body(b: Builder, at: Point) -> None:
-            piece, channel, space = at[:rank], at[rank], at[rank + 1 :]
-            limbs = [real(operand.pieces.load(b, (*piece, *space, channel)))]
+            limbs = [real(operand.pieces.load(b, at))]
             if self.plan.limbs > 1:
-                scaled = limbs[0] * real(operand.scales.load(b, piece))
+                scaled = limbs[0] * real(operand.scales.load(b, at[:rank]))
                 limbs = [whole := expr.native("rint", scaled), scaled - whole]
             for number, limb in enumerate(limbs):
                 planes.store(b, (Index(number), *at), limb)
 
-        self.kernels.append(pointwise("conv_planes", self.plan.cpu, planes.shape[1:], body, 4))
+        self.kernels.append(pointwise("conv_limbs", self.plan.cpu, planes.shape[1:], body, 4))
 
-    def transform(self, x: Source, kind: Kind, axis: int, length: int) -> Array:
-        op = Fft(kind, axis, length)
-        found = Array.new(*op.infer(Value(x.shape, x.dtype))[0])
-        self.kernels += lower(op, self.plan.cpu, [x], store_each([found]))
-        return found
+    def transform(self, x: Source, op: Fft, wanted: range | None = None) -> Source:
+        """Gives only the `wanted` positions along the axis."""
+        found, axis = _staggered(*op.infer(Value(x.shape, x.dtype))[0]), op.axis
+        kept = wanted or range(found.shape[axis])
 
-    def forward(self, x: Array) -> Array:
+        def store(b: Builder, at: Point, values: Sequence[Element]) -> None:
+            for _ in b.where(() if at[axis].lane else within(at[axis] - kept.start, len(kept))):
+                found.store(b, at, values[0])
+
+        def place(at: Point) -> Point:
+            return (*at[:axis], at[axis] + kept.start, *at[axis + 1 :])
+
+        self.kernels += lower(op, self.plan.cpu, [x], store)
+        return reindexed(found, with_axis(found.shape, axis, len(kept)), place)
+
+    def forward(self, x: Source) -> Source:
         for axis, segments in reversed(self.axes):
             kind: Kind = "from_real" if x.dtype == DOUBLE else "forward"
-            x = self.transform(_padded(x, axis, segments.length), kind, axis, segments.length)
+            x = self.transform(_padded(x, axis, segments.length), Fft(kind, axis, segments.length))
         return x
 
     def backward(self, x: Source) -> Source:
         for axis, segments in self.axes:
             kind: Kind = "to_real" if axis == self.axes[-1][0] else "backward"
-            x = _outputs(self.transform(x, kind, axis, segments.length), axis, segments)
+            wanted = range(segments.skipped, segments.skipped + segments.outputs)
+            x = self.transform(x, Fft(kind, axis, segments.length), wanted)
         return x
 
-    def multiply(self, spectra: Array, shape: Shape) -> Array:
+    def multiply(self, spectra: Source, shape: Shape) -> Source:
         plan, (x, w), rank = self.plan, self.split(spectra), len(self.plan.segments)
-        products = Array.new((math.prod(shape), *spectra.shape[1:]), spectra.dtype)
-        found, limbs = _unflattened(products, 0, shape), list(map(Index, range(plan.limbs)))
+        planes, limbs = (math.prod(shape), *spectra.shape[1:]), list(map(Index, range(plan.limbs)))
 
-        def body(b: Builder, at: Point) -> None:
+        def products(b: Builder, at: Point, mask: Mask = ()) -> list[Element]:
             segment, output, frequency = at[:rank], at[rank], at[rank + 1 :]
             zeros = [constant(0, spectra.dtype) for _ in limbs]
             totals = Variables(b, zeros, max(index.lanes for index in at))
             for channel in b.loop(plan.channels):
-                xs = [x.load(b, (n, *segment, channel, *frequency)) for n in limbs]
-                ws = [w.load(b, (n, segment[0], output, channel, *frequency)) for n in limbs]
+                xs = [x.load(b, (n, *segment, channel, *frequency), mask) for n in limbs]
+                ws = [w.load(b, (n, segment[0], output, channel, *frequency), mask) for n in limbs]
                 totals.set(_with_product(xs, ws, totals.get()))
-            for limb, total in zip(limbs, totals.get(), strict=True):
-                found.store(b, (limb, *at), total)
+            return totals.get()
+
+        def fused(b: Builder, at: Point, mask: Mask) -> Element:
+            return products(b, (*unravel(at[0], shape[1:]), *at[1:]), mask)[0]
+
+        def store(b: Builder, at: Point) -> None:
+            for limb, product in zip(limbs, products(b, at), strict=True):
+                found.store(b, (limb, *at), product)
 
         cost = 8 * plan.limbs * plan.channels
-        self.kernels.append(pointwise("conv_spectra", plan.cpu, found.shape[1:], body, cost))
-        return products
+        if plan.limbs * plan.channels == 1 and len(self.axes) > 1:
+            # A lone product is cheaper than a trip through memory, if it is read only once.
+            return Computed(planes, spectra.dtype, cost, fused)
+        found = _unflattened(stored := _staggered(planes, spectra.dtype), 0, shape)
+        self.kernels.append(pointwise("conv_spectra", plan.cpu, found.shape[1:], store, cost))
+        return stored
 
     def finish(self, limbs: Source) -> None:
         plan, p = self.plan, self.plan.p
-        results = Array.new((*p.shape[:2], plan.filters[1], *p.shape[2:-1]), plan.dtype)
+        space = (*p.shape[2:ROW], round_up(p.shape[ROW], plan.strip))
+        results = Array.new((*p.shape[:2], plan.filters[1], *space), plan.dtype)
 
         def hand_over(b: Builder, at: Point) -> None:
             places = ((*at[:2], at[-1] * plan.parts + n, *at[2:-1]) for n in range(plan.parts))

@@ -10,6 +10,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -23,10 +24,10 @@ from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, round_up
 from nbx.ir.scalar.elements import Element, constant, real
 from nbx.kernels.common import sums
-from nbx.kernels.common.conv_geometry import CHANNEL, GROUP, IMAGE, Candidate, Convolution
+from nbx.kernels.common.conv_geometry import CHANNEL, IMAGE, Candidate, Convolution
 from nbx.kernels.common.sources import Part, Place, Scratch, Variables, row_of
 from nbx.kernels.common.sums import Span
-from nbx.kernels.common.sweep import nest, serial_sweep, strips
+from nbx.kernels.common.sweep import nest, serial_sweep, strips, unrolled
 from nbx.kernels.cpu import register_tiles
 from nbx.kernels.cpu.conv_winograd import accuracy
 from nbx.kernels.cpu.conv_winograd.algorithms import Digits, transformed
@@ -36,6 +37,8 @@ from nbx.kernels.cpu.register_tiles import Factors, holds_left, role_for, shifte
 from nbx.targets.base import Cpu
 
 _LINE_BYTES = 64
+# So many terms are written out in a loop of products, and at most so many in a sum of norms.
+_UNROLLED, _UNROLLED_TAPS = 4, 12
 
 
 def candidate(cpu: Cpu, p: Convolution) -> Candidate | None:
@@ -47,7 +50,7 @@ def _kernels(plan: Plan) -> list[Kernel]:
     filters = Filters(plan)
     writer = _Writer(plan, filters)
     for task in writer.b.tasks(math.prod(plan.counts)):
-        writer.task(unravel(task, plan.counts))
+        writer.task(task)
     return [filters.kernel(), writer.b.finish("winograd", plan.p.work)]
 
 
@@ -94,9 +97,9 @@ class _Writer:
         for scratch in (self.slab, self.norms):
             register_tiles.clear(self.b, plan.cpu, scratch)
 
-    def task(self, number: Point) -> None:
-        b, p, plan, group = self.b, self.p, self.plan, number[GROUP]
-        origin, extents = register_tiles.piece(number[1:], plan.positions, p.shape[1:-1])
+    def task(self, task: Index) -> None:
+        b, p, plan, (group, *number) = self.b, self.p, self.plan, unravel(task, self.plan.counts)
+        origin, extents = register_tiles.piece(tuple(number), plan.positions, p.shape[1:-1])
         if plan.block[0] > 1:
             images = (b.size(p.shape[IMAGE]) - origin[0]).loosely(1, plan.block[0])
             extents = (images, *extents[1:])
@@ -104,10 +107,16 @@ class _Writer:
         failures = self.test(group, extents)
         is_fast = failures <= self.most_failures()
         with b.when(is_fast):
-            self.transform_inputs()
-            for panel in b.loop(plan.panels):
-                self.multiply(row_of(self.filters.transformed, (group, panel)))
-                self.transform_products(panel)
+            for step in nest(b, plan.steps):
+                first = tuple(map(Index.__mul__, step, plan.batch))
+                self.transform_inputs(first)
+                for panel in b.loop(plan.panels):
+                    for point in nest(b, plan.points):
+                        self.fetch_ahead(task + 1, (*step, panel, *point))
+                        self.multiply(
+                            point, row_of(self.filters.transformed, (group, panel, *point))
+                        )
+                    self.transform_products(first, panel)
         with b.when(failures > 0):
             self.sum_directly(group, self.list_positions(extents, is_fast))
 
@@ -142,6 +151,21 @@ class _Writer:
             rest = expr.where(b.holds(inside), *(b.position(x, np.int64) for x in (end, begin)))
             fill(line, b.index(rest, length + 1, in_bounds=True), Index(length), padding=True)
             self.find_norms(line)
+
+    def fetch_ahead(self, task: Index, turn: Point) -> None:
+        """Into L2, a share of another task's inputs for each matrix product of this one."""
+        b, p, plan = self.b, self.p, self.plan
+        if p.accesses()[0].scatter(CHANNEL):
+            return
+        group, *number = unravel(task, plan.counts)
+        image, *first = map(Index.__mul__, number, plan.positions)
+        corner = (image, *p.under(first, [ZERO for _ in p.axes]))
+        turns, places = (*plan.steps, plan.panels, *plan.points), math.prod(plan.slab)
+        cpu, line = replace(plan.cpu, prefetch_level=2), _LINE_BYTES // p.dtype.itemsize
+        for place in b.chunk(ravel(turn, turns), ceil_div(places, math.prod(turns)), places):
+            at = shifted(corner, unravel(place, plan.slab))
+            for n in b.loop(ceil_div(p.x.shape[CHANNEL], line)):
+                register_tiles.prefetch(b, cpu, p.x, (group, *at, n * line))
 
     def find_norms(self, line: Point) -> None:
         b, plan, zero = self.b, self.plan, expr.const(0, self.norm_dtype)
@@ -197,12 +221,11 @@ class _Writer:
 
     def window_sum(self, number: int, at: Point, taps: Sequence[int]) -> Expr:
         b, total = self.b, Variables(self.b, [expr.const(0, self.norm_dtype)], self.plan.lanes)
-        for outer in nest(b, taps[:-1]):
-            row = Variables(b, [expr.const(-0.0, self.norm_dtype)], self.plan.lanes)
-            for last in b.loop(taps[-1], role=role_for(taps[-1])):
-                norm = self.norms.load(b, (Index(number), *self.under(at, (*outer, last))))
-                row.set([reals(row)[0] + real(norm)])
-            total.set([reals(total)[0] + reals(row)[0]])
+        looped = next(n for n in itertools.count() if math.prod(taps[n:]) <= _UNROLLED_TAPS)
+        for outer in nest(b, taps[:looped]):
+            places = (self.under(at, (*outer, *inner)) for inner in unrolled(tuple(taps[looped:])))
+            first, *rest = (real(self.norms.load(b, (Index(number), *x))) for x in places)
+            total.set([reals(total)[0] + sum(rest, first)])
         return reals(total)[0]
 
     def under(self, at: Point, taps: Sequence[Index]) -> Point:
@@ -212,16 +235,16 @@ class _Writer:
 
     # The fast algorithm
 
-    def transform_inputs(self) -> None:
+    def transform_inputs(self, first: Point) -> None:
         b, plan = self.b, self.plan
-        *cuts, row = plan.cuts
+        (*cuts, row), size = plan.cuts, plan.algorithms[-1].outputs
 
         def element(corner: Point, channels: Index, digits: Digits) -> Expr:
             at = shifted((0, *digits[1:]), corner)
             return real(self.slab.load(b, (Index(digits[0]), *at, channels)))
 
-        for image, *tiles in nest(b, plan.block[:-1]):
-            line = ravel((image, *tiles), plan.block[:-1])
+        for number in nest(b, plan.batch[:-1]):
+            line, (image, *tiles) = ravel(number, plan.batch[:-1]), shifted(first[:-1], number)
             for *pieces, place, vector in nest(
                 b, [*plan.pieces[:-1], plan.inputs[-2], plan.channels // plan.lanes]
             ):
@@ -229,24 +252,23 @@ class _Writer:
                     cut.offset(tile * cut.algorithm.outputs, piece * cut.algorithm.taps)
                     for cut, tile, piece in zip(cuts, tiles, pieces, strict=True)
                 )
-                corner = (image, *outer, place * row.algorithm.outputs)
+                corner = (image, *outer, row.offset(first[-1], 0) * size + place * size)
                 at = (*pieces, line, place, vector * plan.lanes + self.vector)
                 matrices = [x.of_inputs for x in plan.algorithms]
                 for point, x in transformed(matrices, partial(element, corner, at[-1])):
                     self.inputs.store(b, (*map(Index, point), *at), x)
 
-    def multiply(self, panel: Place) -> None:
+    def multiply(self, point: Point, panel: Place) -> None:
         b, plan, row = self.b, self.plan, self.plan.cuts[-1]
 
-        def factor(point: Point, run: Index, tile: Index, term: Point) -> Element:
+        def factor(run: Index, tile: Index, term: Point) -> Element:
             *outer, piece, channel = term
             return self.inputs.load(b, (*point, *outer, run, row.offset(tile, piece), channel))
 
-        for *digits, run in nest(b, [*plan.points, plan.runs[0]]):
-            point = tuple(digits)
+        for run in b.loop(plan.runs[0]):
             for first, count in strips(b, plan.runs[1], plan.height):
-                rows = [partial(factor, point, run, first + n) for n in range(count)]
-                for (n, vector), x in self.product(rows, row_of(panel, point)).items():
+                rows = [partial(factor, run, first + n) for n in range(count)]
+                for (n, vector), x in self.product(rows, panel).items():
                     self.products.store(b, (*point, run, first + n, vector), x)
 
     def product(
@@ -259,31 +281,35 @@ class _Writer:
         if holds_left(Factors(len(rows)), Factors(len(vectors))):
             cells.sort(key=lambda cell: cell[1].const)
 
-        def step(totals: sums.Tile, term: Point) -> None:
-            totals.add_products((rows[n](term), panel.load(b, (*term, x))) for n, x in cells)
+        def step(totals: sums.Tile, at: Point) -> None:
+            for channel in b.loop(copies, role="expanded") if copies > 1 else [ZERO]:
+                term = (*at[:-1], at[-1] * copies + channel)
+                totals.add_products((rows[n](term), panel.load(b, (*term, x))) for n, x in cells)
 
         *outer, taps, channels, _ = panel.shape
         if channels == plan.channels and self.p.axes[-1].window.dilation == 1:
             # Counting on past the last channel then reaches the next tap.
             taps, channels = 1, taps * channels
         totals = sums.Tile(b, panel.dtype, len(cells), plan.lanes)
-        spans = [Span(n) for n in (*outer, taps, channels)]
-        totals.accumulate(spans, step, panel.dtype.itemsize // plan.dtype.itemsize)
+        copies = 1 if isinstance(panel, Planar) else math.gcd(channels, _UNROLLED)
+        spans = [Span(n) for n in (*outer, taps, channels // copies)]
+        totals.accumulate(spans, step, copies * panel.dtype.itemsize // plan.dtype.itemsize)
         return dict(zip(cells, totals.get(), strict=True))
 
-    def transform_products(self, panel: Index) -> None:
+    def transform_products(self, first: Point, panel: Index) -> None:
         b, plan = self.b, self.plan
 
         def element(at: Point, point: Digits) -> Expr:
             return real(self.products.load(b, (*map(Index, point), *at)))
 
-        for *tile, vector in nest(b, [*plan.block, plan.width // plan.lanes]):
+        for *number, vector in nest(b, [*plan.batch, plan.width // plan.lanes]):
             channels = vector * plan.lanes + self.vector
-            at = (ZERO, ravel(tile, plan.block), channels)
-            first = [n * cut.algorithm.outputs for n, cut in zip(tile[1:], plan.cuts, strict=True)]
+            at = (ZERO, ravel(number, plan.batch), channels)
+            image, *tile = shifted(first, tuple(number))
+            corner = [n * cut.algorithm.outputs for n, cut in zip(tile, plan.cuts, strict=True)]
             matrices = [x.to_outputs for x in plan.algorithms]
             for (part, *offset), x in transformed(matrices, partial(element, at)):
-                place = (Index(part), tile[0], *shifted(offset, tuple(first)))
+                place = (Index(part), image, *shifted(offset, tuple(corner)))
                 x = x >> plan.doublings if plan.dtype.kind == "i" else x
                 self.totals.store(b, (*place, panel * plan.width + channels), x)
 

@@ -4,8 +4,10 @@ The block decides which outputs get direct sums, so it never depends on the numb
 """
 
 import functools
+import heapq
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +17,7 @@ import numpy as np
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape
 from nbx.ir.index import Index, lanes
-from nbx.ir.rounding import ceil_div, floor_power_of_two, round_up
+from nbx.ir.rounding import ceil_div, even_split, floor_power_of_two, round_up
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels.common.conv_geometry import CHANNEL, GROUP, IMAGE, Axis, Convolution
 from nbx.kernels.cpu.conv_winograd.algorithms import DIRECT, GAUSS, Algorithm, for_taps
@@ -27,11 +29,13 @@ from nbx.targets.base import Cpu
 _LEAST_WORK, _MOST_POINTS = 1 << 24, 64
 # For a vector: to pack it or hand it to the sink, and for each point of a transform.
 _COPY_CYCLES, _POINT_CYCLES = 3, 2
-# To start and end a register tile, and to find the norms at one position.
-_TILE_CYCLES, _NORM_CYCLES = 20, 6
+# To start and end a register tile, and a row of a block, and to find the norms at one position.
+_TILE_CYCLES, _LINE_CYCLES, _NORM_CYCLES = 20, 80, 6
 _L3_BYTES_PER_CYCLE = 24
 # Tasks are taken to run so many at a time.
 _CORES = 4
+# A block is sought for so many of the choices of algorithm.
+_TRIED = 5
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,20 @@ class Cut:
 
 @dataclass(frozen=True)
 class Plan:
-    """A task has a `block` of images and tiles. A line is one row of its tiles."""
+    """A `batch` of images and tiles is transformed together. A line is one row of its tiles.
+
+    A task has a block of so many `steps` along each axis, which share their packed inputs.
+    """
 
     cpu: Cpu
     p: Convolution
     cuts: tuple[Cut, ...]
-    block: Shape
+    batch: Shape
+    steps: Shape
+
+    @cached_property
+    def block(self) -> Shape:
+        return tuple(map(operator.mul, self.batch, self.steps))
 
     @cached_property
     def dtype(self) -> np.dtype:
@@ -132,13 +144,13 @@ class Plan:
     @cached_property
     def inputs(self) -> Shape:
         """Of the transformed inputs at one point: pieces of the outer axes, lines, the row."""
-        row = self.cuts[-1].transforms(self.block[-1])
-        return (*self.pieces[:-1], math.prod(self.block[:-1]), row, self.channels)
+        row = self.cuts[-1].transforms(self.batch[-1])
+        return (*self.pieces[:-1], math.prod(self.batch[:-1]), row, self.channels)
 
     @property
     def runs(self) -> tuple[int, int]:
         """How many runs of evenly spaced tiles there are, and their length."""
-        lines, length = math.prod(self.block[:-1]), self.block[-1]
+        lines, length = math.prod(self.batch[:-1]), self.batch[-1]
         is_dense = self.inputs[-2] == length * self.cuts[-1].axis.window.stride
         return (1, lines * length) if is_dense else (lines, length)
 
@@ -169,9 +181,9 @@ class Plan:
     @property
     def fast_cycles(self) -> float:
         """For the transforms and products of a block."""
-        vectors = math.prod(self.inputs) + math.prod(self.block) * self.panels * self.width
+        vectors = math.prod(self.inputs) + math.prod(self.batch) * self.panels * self.width
         each = self.runs[0] * self._tile[0] + _POINT_CYCLES * vectors / self.lanes
-        return math.prod(self.points) * each
+        return math.prod(self.points) * math.prod(self.steps) * each
 
     @cached_property
     def cycles(self) -> float:
@@ -180,12 +192,14 @@ class Plan:
         copied = self.parts * (slab * self.channels + results * outputs)
         filters = points * math.prod(self.pieces) * p.x.shape[CHANNEL] * outputs
         inputs = points * math.prod(self.inputs)
-        held = copied + inputs + points * math.prod(self.block) * self.width
+        held = copied + inputs + points * math.prod(self.batch) * self.width
         # What does not stay in L2 comes from L3: the filters once, the inputs for each panel.
         room = self.cpu.l2_bytes / self.dtype.itemsize
-        far = filters * _missed(held + filters, room)
-        far += (3 * held + inputs * (self.panels - 1)) * _missed(held, room)
+        steps = math.prod(self.steps)
+        far = steps * filters * _missed(held + filters, room)
+        far += (3 * copied + steps * inputs * (self.panels + 2)) * _missed(held, room)
         each = self.fast_cycles + _COPY_CYCLES * copied / self.lanes + _NORM_CYCLES * slab
+        each += _LINE_CYCLES * (slab // self.slab[-1] + results // self.positions[-1])
         each += far * self.dtype.itemsize / _L3_BYTES_PER_CYCLE
         preparing = 3 * _COPY_CYCLES * p.x.shape[GROUP] * filters / self.lanes
         return round_up(math.prod(self.counts), _CORES) * each + preparing
@@ -217,16 +231,13 @@ def best(cpu: Cpu, p: Convolution) -> Plan | None:
     is_supported = p.dtype.kind in "fc" or (p.dtype.kind == "i" and p.dtype.itemsize >= 4)
     if not is_supported or p.work < _LEAST_WORK or min(p.w.shape[-2:]) < 3:
         return None
-    return min(_plans(cpu, p), key=lambda plan: plan.cycles, default=None)
-
-
-def _plans(cpu: Cpu, p: Convolution) -> Iterator[Plan]:
     # Batches of about the same size get the same block, and so share machine code.
-    images = floor_power_of_two(p.x.shape[IMAGE])
-    for cuts in itertools.product(*map(_cuts, p.axes)):
-        plan = Plan(cpu, p, cuts, (images, *(cut.tiles for cut in cuts)))
-        if 1 < math.prod(plan.points) <= _MOST_POINTS:
-            yield from _ever_smaller(plan)
+    images, ones = floor_power_of_two(p.x.shape[IMAGE]), (1,) * (1 + len(p.axes))
+    choices = itertools.product(*map(_cuts, p.axes))
+    wholes = (Plan(cpu, p, cuts, (images, *(x.tiles for x in cuts)), ones) for cuts in choices)
+    fit = (plan for plan in wholes if 1 < math.prod(plan.points) <= _MOST_POINTS)
+    likely = heapq.nsmallest(_TRIED, fit, key=lambda plan: plan.fast_cycles)
+    return min(map(_grown, likely), key=lambda plan: plan.cycles, default=None)
 
 
 def _cuts(axis: Axis) -> list[Cut]:
@@ -234,14 +245,20 @@ def _cuts(axis: Axis) -> list[Cut]:
     return [Cut(axis, x) for x in (DIRECT, *(for_taps(axis.taps) if is_dense else ()))]
 
 
-def _ever_smaller(plan: Plan) -> Iterator[Plan]:
-    """Halves the block along whichever axis does best, until that only does harm."""
+def _grown(whole: Plan) -> Plan:
+    """From one tile, doubles the batch or the steps along the best axis, while that does good."""
+    plan = replace(whole, batch=whole.steps)
     while True:
-        yield plan
-        halves = (with_axis(plan.block, n, ceil_div(size, 2)) for n, size in enumerate(plan.block))
-        options = [replace(plan, block=block) for block in halves if block != plan.block]
-        if not options:
-            return
-        before, plan = plan, min(options, key=lambda option: option.cycles)
-        if plan.cycles > 1.2 * before.cycles:
-            return
+        larger = min(_doublings(plan, whole.batch), key=lambda option: option.cycles, default=plan)
+        if larger.cycles >= plan.cycles:
+            return plan
+        plan = larger
+
+
+def _doublings(plan: Plan, tiles: Shape) -> Iterator[Plan]:
+    for axis, (most, size, steps) in enumerate(zip(tiles, plan.batch, plan.steps, strict=True)):
+        if size * steps < most:
+            larger = even_split(ceil_div(most, steps), 2 * size + 1)
+            yield replace(plan, batch=with_axis(plan.batch, axis, larger))
+            for more in {even_split(ceil_div(most, size), 2 * steps + n) for n in (0, 1)}:
+                yield replace(plan, steps=with_axis(plan.steps, axis, more))
