@@ -164,7 +164,8 @@ class _ByRows(_Skinny):
                 Span(terms),
                 lambda i, term: left.load(b, (ZERO, i, term)),
                 lambda term, j: _dealt(right.load(b, (ZERO, term, j))),
-                group=8 if p.sizes[1] == 1 else 1,
+                # One real row has registers to spare for unrolling.
+                group=8 if p.sizes[1] == 1 and p.dtype.kind != "c" else 1,
             )
             for (i, j), subtotal in sums.items():
                 at = ZERO, i, start + j
