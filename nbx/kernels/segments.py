@@ -4,14 +4,17 @@ A fold, whose order is free, may have its vectors along the segment instead. On 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Value
-from nbx.ir.index import Index, lanes, unravel
+from nbx.ir.index import Index, Var, lanes, unravel
 from nbx.ir.loops import Kernel
+from nbx.ir.rounding import ceil_div
 from nbx.ir.scalar import elements, table
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.folding import Folder, State
@@ -23,6 +26,11 @@ from nbx.ops.base import Primitive
 from nbx.ops.segments import SegmentFold, SegmentSum
 from nbx.targets.base import Cpu, Machine
 
+# Unrolling takes longer to compile, which only many rows in short segments repay.
+_FEWEST_ROWS, _LONGEST_UNROLLED = 1 << 14, 32
+# In rows: how far ahead memory is asked for, and how many float64s fill a cache line.
+_AHEAD, _LINE = 512, 8
+
 
 @lower.register
 def _(op: SegmentSum, worker: Worker, operands: Sequence[Source], sink: Sink) -> list[Kernel]:
@@ -31,6 +39,9 @@ def _(op: SegmentSum, worker: Worker, operands: Sequence[Source], sink: Sink) ->
     (length, *rest), count = x.shape, bounds.shape[0] - 1
     columns, work = math.prod(rest), (x.cost + 2) * (1 + length // count)
     width = min(columns, worker.lanes(x.dtype)) if isinstance(worker, Cpu) else 1
+    usual = ceil_div(length, count)
+    is_unrolled = isinstance(worker, Cpu) and columns == 1
+    is_unrolled &= length >= _FEWEST_ROWS and usual <= _LONGEST_UNROLLED
 
     def bound(number: Index) -> Index:
         found = bounds.load(b, (number,))
@@ -40,13 +51,37 @@ def _(op: SegmentSum, worker: Worker, operands: Sequence[Source], sink: Sink) ->
     for segment, *column in sweep(
         b, worker, [count, columns] if columns > 1 else [count], width, work
     ):
-        at = unravel(sum(column, Index(0)), rest)
+        at, first, stop = unravel(sum(column, Index(0)), rest), bound(segment), bound(segment + 1)
         total = Variables(b, [elements.constant(0, x.dtype)], column[0].lanes if column else 1)
-        for row in b.loop(bound(segment + 1), bound(segment)):
+        for row in _unrolled_if(b, usual, x, first, stop) if is_unrolled else b.loop(stop, first):
             terms = [*total.get(), x.load(b, (row, *at))]
             total.set([table.evaluate("add", terms, x.dtype, x.dtype)])
         sink(b, (segment, *at), total.get())
     return [b.finish("segment_sum", count * columns * work)]
+
+
+def _unrolled_if(b: Builder, usual: int, x: Source, first: Index, stop: Index) -> Iterator[Index]:
+    """The rows of a segment, with no loop if it has the `usual` length, as most do in a stencil."""
+    is_usual = b.position(stop - first, np.int64).eq(usual)
+    with b.when(is_usual):
+        for offset in range(0, usual, _LINE):
+            _read_ahead(b, x, first + offset + _AHEAD)
+        yield from (first + offset for offset in b.loop(usual, role="unrolled"))
+    with b.when(~is_usual):
+        yield from b.loop(stop, first)
+
+
+def _read_ahead(b: Builder, x: Source, row: Index) -> None:
+    """Asks for what a row is made from, but for what it gathers. It may be out of range."""
+    var, trial = Var(x.shape[0]), Builder()
+    x.load(trial, (Index.of(var), *(Index(0) for _ in x.shape[1:])))
+    places = [
+        (buffer, address.without(var) + row * stride)
+        for buffer, address in trial.addresses
+        if buffer.is_far and not address.needs_data and (stride := address.stride(var))
+    ]
+    if places:
+        b.instruction("prefetch.l1", (), (), places)
 
 
 @dataclass(frozen=True)

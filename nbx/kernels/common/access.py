@@ -51,6 +51,12 @@ class Access:
         strides = [next(iter(self.strides(axis)), None) for axis in range(len(self.shape))]
         return sorted(range(len(strides)), key=lambda axis: abs(strides[axis] or math.inf))
 
+    def shared(self, axis: int) -> int:
+        """How many of its addresses the next position along an axis has too."""
+        pairs = zip(self._addresses, self.strides(axis), strict=True)
+        following = {(buffer, address + stride) for (buffer, address), stride in pairs if stride}
+        return len(following.intersection(self._addresses))
+
     def scatter(self, axis: int) -> float:
         # The parts of a complex number lie at a stride of 2, and are moved together.
         pairs = {(buffer, address + 1) for buffer, address in self._addresses}

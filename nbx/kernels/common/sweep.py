@@ -22,6 +22,7 @@ TASK_WORK = 1 << 14
 _CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
 # A lighter formula gains a little from taking a whole cache line in each step.
 _LINE_BYTES, _WORTH_LINES = 64, 1 << 20
+_FEWEST_SHARED = 8
 _LONG_ROW = 4 * TASK_WORK
 
 
@@ -35,7 +36,12 @@ def pointwise(name: str, machine: Machine, shape: Shape, body: Body, cost: int) 
     b = Builder()
     work = cost + access.traffic
     copies = _copies(machine, math.prod(shape), cost) if runs[-1].size >= 16 * width else 1
-    for indices in sweep(b, machine, [run.size for run in runs], width, work, copies):
+    sizes = [run.size for run in runs]
+    if copies > 1 and (axis := _column(access, runs)) is not None:
+        points = _jammed(b, machine, sizes, axis, width, work)
+    else:
+        points = sweep(b, machine, sizes, width, work, copies)
+    for indices in points:
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
 
@@ -56,6 +62,24 @@ def _copies(cpu: Cpu, count: int, cost: int) -> int:
     if cost < _CHAINS.start and count >= _WORTH_LINES:
         return _LINE_BYTES // cpu.vector_bytes
     return _COPIES if cost in _CHAINS and count >= _WORTH_CODE else 1
+
+
+def _column(access: Access, runs: Sequence[Run]) -> int | None:
+    """An outer run along which neighbours share most loads. A wider stencil lacks the registers."""
+    enough = max(_FEWEST_SHARED, 0.75 * access.traffic)
+    found = (n for n, run in enumerate(runs[:-1]) if access.shared(run.axes[-1]) >= enough)
+    return next(found, None)
+
+
+def _jammed(
+    b: Builder, cpu: Cpu, shape: Sequence[int], axis: int, width: int, work: int
+) -> Iterator[Point]:
+    """Unroll and jam: a step takes a vector from each of a few rows, which share their loads."""
+    groups = [*shape[:axis], ceil_div(shape[axis], _COPIES), *shape[axis + 1 :]]
+    for at in sweep(b, cpu, groups, width, work * _COPIES):
+        for row in (at[axis] * _COPIES + n for n in range(_COPIES)):
+            for _ in b.where((shape[axis] - 1 - row,)):
+                yield (*at[:axis], row, *at[axis + 1 :])
 
 
 def vector_width(machine: Machine, access: Access) -> int:

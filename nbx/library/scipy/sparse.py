@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
-from nbx.ir.graph import Shape, Value
+from nbx.ir.graph import Shape
 from nbx.library.typing import Array, ArrayLike
-from nbx.ops import indexed, segments, views
-from nbx.ops.elementwise import apply, cast, full
+from nbx.ops import indexed, segments
+from nbx.ops.elementwise import full
 from nbx.tracing import adoption, convert, tracer, trees
 from nbx.tracing.dispatch import implements
 from nbx.tracing.number import is_scalar
@@ -172,7 +172,7 @@ class Sparse(adoption.StandIn):
         if x.ndim not in (1, 2) or len(x) != self.shape[1]:
             raise ShapeError(f"a sparse matrix of shape {self.shape} cannot multiply {x.shape}")
         dtype = _upcast(data.dtype, x.dtype)
-        picked = tracer.array(_rows(x.value, columns.value)).astype(dtype)
+        picked = tracer.array(indexed.gather(x.value, [columns.value])).astype(dtype)
         terms = convert.value((data if x.ndim == 1 else data[:, None]).astype(dtype) * picked)
         if self._layout == "csr":
             return tracer.array(segments.segment_sum(terms, self._parts[2].value))
@@ -246,17 +246,6 @@ class Derived(Sparse):
         return super()._real(name) if any(map(_is_changed, self._parts)) else self._derive(name)
 
 
-def _rows(x: Value, index: Value) -> Value:
-    """As a gather, but one unsigned comparison keeps a corrupt index in range, and not two."""
-    if not x.size:
-        return indexed.gather(x, [index])
-    last = full((), x.shape[0] - 1, np.uint64)
-    safe = apply("minimum", cast(cast(index, f"u{index.dtype.itemsize}"), np.uint64), last)
-    return indexed.Gather(0, in_bounds=True)(
-        x, views.place(safe, (*index.shape, *x.shape[1:]), [0])
-    )
-
-
 def _is_changed(x: Tracer) -> bool:
     return x.storage.is_written and not (x.storage.is_known and x.storage.is_own)
 
@@ -295,6 +284,8 @@ def _constructor(cls: Any, arg1: Any, shape: ArrayLike | None = None, dtype: Any
         raise UnsupportedError(f"nbx makes a traced {cls.__name__} only from {form} and shape=")
     sizes = convert.shape(shape)
     data, first, second = map(convert.asarray, (arg1[0], *arg1[1]) if is_coo else arg1)
+    none = np.zeros(0, data.dtype)  # SciPy says which dtypes it takes.
+    cls((none, ([], [])) if is_coo else (none, [], [0, 0]), (1, 1), dtype)
     major, minor = sizes[::-1] if cls.__name__.startswith("csc") else sizes
     if (first.shape, second.shape) != (data.shape, data.shape if is_coo else (major + 1,)):
         raise ShapeError(f"the arrays of a {cls.__name__} do not fit each other, or its shape")

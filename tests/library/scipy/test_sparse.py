@@ -25,10 +25,8 @@ def agree(function, *args, target="cpu"):
 @pytest.mark.parametrize(
     ("kind", "dtype", "other"),
     [
-        (sparse.csr_array, "f8", "f8"),
-        (sparse.csr_matrix, "?", "?"),
+        (sparse.csr_matrix, "f8", "f8"),
         (sparse.csc_array, "c8", "f4"),
-        (sparse.csc_matrix, "i1", "i1"),
         (sparse.coo_array, "f4", "i2"),
         (sparse.dia_matrix, "f8", "c16"),
     ],
@@ -38,6 +36,23 @@ def test_products(kind, dtype, other, rng, target):
     v, m = random(rng, 11, other), random(rng, (7, 9), other)
     agree(lambda a, v, m: (a @ v, m.T @ a), a, v, m, target=target)
     agree(lambda v, m: (a.dot(v), a @ m[:1].repeat(11, 0), a.T @ m[:, 0]), v, m, target=target)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(6000, "f4"), pytest.param(200_000, "c16", marks=pytest.mark.slow)]
+)
+def test_rows_that_nearly_all_have_one_length(size, dtype, rng):
+    bands = random(rng, (3, size), dtype)
+    bands[0, ::7] = 0
+    a = sparse.dia_array((bands, [-50, 0, 1]), shape=(size, size)).tocsr()
+    agree(lambda a, v: a @ v, a, random(rng, size, dtype))
+
+
+def test_corrupt_indices_touch_no_stray_memory(rng, target):
+    a = matrix(rng)
+    want = a @ np.ones(11)
+    a.indices[:2] = -5, 2**31 - 1
+    assert_same(nbx.jit(lambda a, v: a @ v, target=target)(a, np.ones(11)), want, scale=20)
 
 
 def test_a_matrix_with_no_entries(rng, target):

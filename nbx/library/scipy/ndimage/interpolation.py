@@ -111,7 +111,9 @@ class _Sampler:
         order = self.order
         middle = np.floor(at if order % 2 else at + 0.5)
         weights: Sequence[Array | None] = splines.weights(at - middle, order) if order else [None]
-        first = np.clip(middle, -8, size + 8).astype(counter_dtype(2 * size + 16)) - order // 2
+        if self.mode in ("nearest", "grid-constant"):  # Any other has brought it near the image.
+            middle = np.clip(middle, -8, size + 8)
+        first = middle.astype(counter_dtype(2 * size + 16)) - order // 2
         places = [first + n for n in range(order + 1)]
         is_open = self.mode == "grid-constant"
         return [
