@@ -48,7 +48,7 @@ cases(special.ndtr, lambda m: special.ndtr(m))
 cases(special.xlogy, lambda i, positive: special.xlogy(i, abs(i) * positive))
 cases(special.xlog1py, lambda m, positive: special.xlog1py(m, positive))
 _UNARY = "cbrt entr erfcinv erfcx erfinv exp10 exp2 expm1 exprel i0 i0e i1 i1e log1p log_ndtr ndtri"
-for _name in _UNARY.split():
+for _name in f"{_UNARY} erf erfc".split():
     cases(_f := getattr(special, _name), (lambda f: lambda x: f(x))(_f))
 for _f in (special.huber, special.kl_div, special.rel_entr):
     cases(_f, (lambda f: lambda x, positive: f(x, positive))(_f))

@@ -161,7 +161,12 @@ def solve_banded(
     (ab, b), (below, above) = _arrays(check_finite, ab, b), convert.shape(l_and_u)
     if ab.shape[-2:-1] != (below + above + 1,):
         raise ShapeError(f"ab must have l + u + 1 = {below + above + 1} rows, but is {ab.shape}")
-    return _fortran(_solving(functools.partial(banded.solve, below, above), ab, b))
+    ab, b = (convert.asarray(x if x.dtype.kind in "fc" else x.astype(float)) for x in (ab, b))
+    found = _solving(functools.partial(banded.solve, below, above), ab, b)
+    if ab.shape[-1] == 1:  # SciPy divides a copy of `b` in place.
+        convert.require_cast(found.dtype, b.dtype, "same_kind")
+        found = found.astype(b.dtype)
+    return _fortran(found)
 
 
 # What NumPy has too

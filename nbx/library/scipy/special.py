@@ -33,6 +33,20 @@ def _composed(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
         return formula(*(asarray(x).astype(float) for x in inputs))[()].astype(dtype)
 
 
+def _native(ufunc: np.ufunc) -> None:
+    """nbx has it as a scalar function, but only of real numbers."""
+
+    @implements(ufunc)
+    def call(x: ArrayLike, out: Sequence[Array | None] = (), **keywords: Any) -> Any:
+        if out or keywords or asarray(x).dtype.kind != "c":
+            return ufuncs.call(ufunc, x, out=out, **keywords)
+        return hosted.call_ufunc(ufunc, x)
+
+
+_native(special.erf)
+_native(special.erfc)
+
+
 def _logit(p: Array) -> Array:
     # Near one half the ratio is near 1, and its logarithm would lose digits.
     is_near = abs(p - 0.5) < 0.2

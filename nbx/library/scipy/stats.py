@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from nbx.errors import DTypeError
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import adoption, convert, dispatch
@@ -27,14 +28,21 @@ _OF_POINTS: dict[str, Callable[[Array, Array], Array]] = {
 _QUANTILES = {"ppf": 1.0, "isf": -1.0}
 
 
+def _real(*given: ArrayLike) -> list[Array]:
+    arrays: list[Array] = [convert.asarray(x)[...] for x in given]
+    if any(x.dtype.kind == "c" for x in arrays):
+        raise DTypeError("nbx has stats.norm only for real numbers; use .real")
+    return arrays
+
+
 def _at_point(name: str, x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    x, loc, scale = (convert.asarray(each)[...] for each in (x, loc, scale))
+    x, loc, scale = _real(x, loc, scale)
     found = _OF_POINTS[name](((x - loc) / scale).astype(float), scale)
     return np.where(scale > 0, found, np.nan)[()]
 
 
 def _quantile(name: str, q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    q, loc, scale = (convert.asarray(each)[...] for each in (q, loc, scale))
+    q, loc, scale = _real(q, loc, scale)
     found = _QUANTILES[name] * special.ndtri(q) * scale + loc
     return np.where(scale > 0, found, np.nan).astype(float)[()]
 

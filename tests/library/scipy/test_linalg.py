@@ -1,4 +1,4 @@
-"""`scipy.linalg` on random matrices, and the wrappers of BLAS and LAPACK."""
+"""Corners of `scipy.linalg`, and the wrappers of BLAS and LAPACK."""
 
 import numpy as np
 import pytest
@@ -8,89 +8,29 @@ from scipy.linalg import blas, lapack
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
-from tests.support import check, check_mapped, collected, each, random
+from tests.support import check, check_mapped, random
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
 
-SOLVERS = []
-solver = collected(SOLVERS)
+
+def test_factors_serve_their_solvers(rng, target):
+    def f(a, b):
+        factor = linalg.cho_factor(a @ a.T + np.eye(5))
+        return linalg.lu_solve(linalg.lu_factor(a), b), linalg.cho_solve(factor, b)
+
+    check(f, random(rng, (5, 5)), random(rng, 5), target=target, ulps=400, scale=4)
 
 
-def definite(a):
-    return (
-        a @ np.swapaxes(a, -1, -2).conj() + np.triu(a, 1) / 9 + np.eye(a.shape[-1], dtype=a.dtype)
-    )
+def test_large_norms(rng):
+    def f(a, b):
+        return linalg.expm(3 * (a - a.T)), linalg.norm(b * 1e30) / 1e30 * b
+
+    check(f, random(rng, (5, 5)), random(rng, 5, "f4"), target="cpu", ulps=400, scale=4)
 
 
-@solver
-def general(a, b):
-    return linalg.solve(a, b), linalg.inv(a), linalg.solve(definite(a), b, True, assume_a="pos")
-
-
-@solver
-def triangular(a, b):
-    a = definite(a)
-    return linalg.solve_triangular(a, b), linalg.solve_triangular(a / 20, b, "C", True, True)
-
-
-@solver
-def banded(a, b):
-    return linalg.solve_banded((1, 1), a[..., :3, :], b), linalg.solve_banded(
-        (2, 1), a[..., :4, :], b
-    )
-
-
-@solver
-def by_cholesky(a, b):
-    factor = linalg.cho_factor(definite(a))
-    return factor[0], linalg.cho_solve((factor[0], False), b), linalg.cholesky(definite(a), True)
-
-
-@solver
-def by_lu(a, b):
-    factor = linalg.lu_factor(a)
-    return factor, linalg.lu_solve(factor, b), linalg.lu_solve(factor, b, 2)
-
-
-@solver
-def as_in_numpy(a, b):
-    """The vectors of a decomposition have no fixed sign."""
-    (values, vectors), (u, s, vh) = linalg.eigh(a), linalg.svd(a)
-    norms = linalg.norm(a, axis=-1), linalg.norm(b.ravel() * 1e30) / 1e30 * b
-    return (
-        norms,
-        linalg.det(a).astype(a.dtype),
-        values,
-        abs(vectors),
-        linalg.eigvalsh(a, lower=False),
-        s,
-        u @ vh,
-    )
-
-
-@solver
-def exponential(a, b):
-    return linalg.expm(a / 9), linalg.expm(3 * (a - np.swapaxes(a, -1, -2).conj()))
-
-
-@each(*SOLVERS)
-@pytest.mark.parametrize(
-    ("a", "b", "dtype"),
-    [
-        ((5, 5), (5,), "f8"),
-        pytest.param((2, 4, 4), (2, 4, 3), "c16", marks=pytest.mark.slow),
-        pytest.param((2, 1, 4, 4), (4, 2), "f4", marks=pytest.mark.slow),
-    ],
-)
-def test_against_scipy(function, a, b, dtype, rng, target):
-    check(function, random(rng, a, dtype), random(rng, b, dtype), target=target, ulps=400, scale=4)
-
-
-@pytest.mark.parametrize("structure", ["sym", "her", "diagonal", "tridiagonal", "lower triangular"])
-@pytest.mark.slow
-def test_assumed_structures(structure, rng):
-    a, b = random(rng, (4, 4), "c16") + 3 * np.eye(4), random(rng, 4, "i2")
-    check(lambda a, b: linalg.solve(a, b, assume_a=structure), a, b, target="cpu", scale=1e6)
+def test_a_band_of_one_element_keeps_the_dtype_of_b():
+    args = np.full((1, 1), 3.0), np.ones(1, "f4")
+    check(lambda ab, b: linalg.solve_banded((0, 0), ab, b), *args, target="cpu")
 
 
 @pytest.mark.slow

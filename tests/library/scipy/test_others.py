@@ -1,4 +1,4 @@
-"""`scipy.special`, `stats.norm`, distances and the rules on samples."""
+"""Corners of `scipy.special` and the smaller modules. test_designs.py has the random calls."""
 
 import numpy as np
 import pytest
@@ -79,46 +79,6 @@ def test_the_normal_distribution(dtype, rng, target):
     x = np.array([0.3, 0.9, 0.01, 0, 1, -2, np.inf, np.nan], dtype)
     ulps = 16 if dtype == "f8" else 2**31  # SciPy's quantile is then a float32, held in a float64.
     check(f, x, np.array([[2.0], [0], [-1]]), target=target, ulps=ulps)
-
-
-@pytest.mark.parametrize(("columns", "dtype"), [(3, "f8"), (11, "i2")])
-@pytest.mark.slow
-def test_distances(columns, dtype, rng, target):
-    def f(u, v):
-        metrics = "euclidean sqeuclidean cityblock chebyshev cosine correlation".split()
-        found = [distance.cdist(u, v, metric) for metric in metrics]
-        return (
-            found,
-            distance.cdist(u, v, "minkowski", p=3),
-            distance.squareform(distance.squareform(distance.pdist(v)) * 2),
-        )
-
-    u, v = (random(rng, (n, columns), dtype) for n in (4, 9))
-    check(f, u, v, target=target, ulps=16, scale=1)
-
-
-@pytest.mark.parametrize(
-    ("shape", "axis", "dtype"),
-    [((9,), 0, "f4"), ((6, 3), 0, "f8"), ((2, 2, 3), 1, "i1"), ((2, 3, 2, 5), -1, "c8")],
-)
-@pytest.mark.slow
-def test_rules_on_samples(shape, axis, dtype, rng, target):
-    def f(y, x, dx):
-        rules = [integrate.trapezoid, integrate.simpson]
-        rules += [integrate.cumulative_trapezoid, integrate.cumulative_simpson]
-        found = [rule(y, x=x, axis=axis) for rule in rules]
-        found += [rule(y, dx=dx, axis=axis) for rule in rules]
-        found += [rule(y, axis=axis, initial=0) for rule in rules[2:]]
-        return found, integrate.romb(y, dx, axis) if shape[axis] != 6 else None
-
-    x = np.cumsum(rng.uniform(0.5, 1, shape if len(shape) == 2 else shape[axis]), 0)
-    y = random(rng, shape, dtype)
-    got, want = nbx.jit(f, target=target)(y, x, 0.3), f(y, x, 0.3)
-    # Parts of a result are computed in the precision of `y`, whatever its own.
-    for a, b in zip([*got[0], got[1]], [*want[0], want[1]], strict=True):
-        assert (np.shape(a), np.asarray(a).dtype) == (np.shape(b), np.asarray(b).dtype)
-        if b is not None:
-            np.testing.assert_allclose(a, b, atol=1e-5 if dtype in ("f4", "c8") else 1e-12)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from scipy import signal
 
 from nbx.errors import ArgumentError, DTypeError, LinAlgError, ShapeError, UnsupportedError
 from nbx.library.lax import conv
+from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import moveaxis
 from nbx.library.scipy import recurrences
 from nbx.library.typing import Array, ArrayLike
@@ -120,7 +121,11 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: Any = None) -> Any
 @implements(signal.lfilter_zi)
 def lfilter_zi(b: ArrayLike, a: ArrayLike) -> Array:
     """With a constant input each delay is the sum of those terms that come after it."""
-    b, a = _coefficients(convert.asarray(b), convert.asarray(a))
+    b, a = convert.asarray(b), convert.asarray(a)
+    # SciPy negates `a` and multiplies in the given dtypes, so small integers would wrap.
+    if a.dtype.kind in "bu" or np.result_type(b.dtype, a.dtype).char not in "ilqfdFD":
+        raise DTypeError(f"b is {b.dtype} and a is {a.dtype}; convert them to float")
+    b, a = _coefficients(b, a)
     dtype = np.result_type(b.dtype, a.dtype)
     b, a = (x.astype(np.promote_types(dtype, float)) for x in (b, a))
     current().check(convert.value(a.sum() == 0), LinAlgError, "Singular matrix")
@@ -130,7 +135,7 @@ def lfilter_zi(b: ArrayLike, a: ArrayLike) -> Array:
 @implements(signal.sosfilt_zi)
 def sosfilt_zi(sos: ArrayLike) -> Array:
     states, gain = [], 1.0
-    for row in convert.asarray(sos):
+    for row in inexact(sos):
         states.append(gain * lfilter_zi(row[:3], row[3:]))
         gain = gain * (row[:3].sum() / row[3:].sum())
     return np.stack(states)
