@@ -134,9 +134,9 @@ def libm(name: str, *operands: Operand) -> Expr:
     return _combine("libm", *operands, detail=name)
 
 
-def host_libm(name: str, portable: Expr, *operands: Expr) -> Expr:
-    """The host's own C function on the CPU, to the last bit. Other targets use `portable`."""
-    return Expr("host_libm", (portable, *_unify(operands)), portable.dtype, portable.lanes, name)
+def on_host(x: Expr, portable: Expr) -> Expr:
+    """`x` on the CPU, and `portable` on other targets. Only that one is computed."""
+    return _combine("on_host", x, portable)
 
 
 def multiply_high(x: Expr, y: Expr) -> Expr:
@@ -153,6 +153,17 @@ def muladd(x: Operand, y: Operand, z: Operand) -> Expr:
     """`x * y + z`, with one rounding or two, whichever the target does faster."""
     x, y, z = _unify((x, y, z))
     return native("fmuladd", x, y, z) if x.dtype.kind == "f" else x * y + z
+
+
+def in_pairs(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+    """Combines a power of two of items as a balanced tree, and keeps their order."""
+    while len(items) > 1:
+        items = [combine(x, y) for x, y in zip(items[::2], items[1::2], strict=True)]
+    return items[0]
+
+
+def concatenate(pieces: Sequence[Expr]) -> Expr:
+    return in_pairs(lambda x, y: permute(range(2 * x.lanes), x, y), pieces)
 
 
 def permute(picks: Iterable[int], x: Expr, y: Expr | None = None) -> Expr:

@@ -6,7 +6,7 @@ holds positions: the best block is simply read again, to find where its best ele
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,14 +15,15 @@ from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes, expr
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr, where
-from nbx.ir.index import Index, Point, lanes
+from nbx.ir.index import Index, Mask, Point, lanes
 from nbx.ir.loops import Cell, Kernel
 from nbx.ir.rounding import ceil_div
-from nbx.ir.scalar.elements import part_dtypes
+from nbx.ir.scalar.elements import Element, cast, part_dtypes, select
 from nbx.ir.scalar.floats import isnan
 from nbx.kernels.common.access import Access
 from nbx.kernels.common.folding import Folding, State
 from nbx.kernels.common.reduce_plan import Reduction, Split, Store, in_stages
+from nbx.kernels.common.sources import Computed
 from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width
 from nbx.kernels.cpu import reduce as folds
 from nbx.targets.base import Cpu
@@ -39,7 +40,8 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
     # With no position to find, the only gain is an early end, which must pay for its branch.
     fewest = _GROUP * (2 if problem.sources[1:] else _MOST_STEPS)
     if len(plan.folded) > 1 or plan.length < fewest * width or not plan.by_rows(width):
-        return folds.schedule(cpu, problem)
+        in_order = partial(_later_if_better, seeks_most) if problem.sources[1:] else None
+        return folds.schedule(cpu, replace(problem, in_order=in_order))
     steps = min(_MOST_STEPS, math.isqrt(plan.length // (_GROUP * width)))
     # The result is exact, so the parts may follow the threads.
     wanted = ceil_div(4 * cpu.threads, plan.outputs) if cpu.threads > 1 else 1
@@ -55,10 +57,30 @@ def schedule(cpu: Cpu, problem: Folding, seeks_most: bool) -> list[Kernel]:
     return in_stages(partial(folds.schedule, cpu), plan, "search", split.parts, emit)
 
 
-def _in_pairs(combine: Callable[[Expr, Expr], Expr], items: Sequence[Expr]) -> Expr:
-    while items[1:]:
-        items = list(map(combine, items[::2], items[1::2]))
-    return items[0]
+def for_lanes(problem: Folding, seeks_most: bool) -> Folding:
+    """For a row in each lane. Positions are as wide as the values, so that one mask serves both."""
+    if len(problem.sources) == 1 or problem.rank > 1:
+        return problem
+    values, positions = problem.sources
+    wide = np.dtype(f"i{max(x.dtype.itemsize for x in problem.sources)}")
+
+    def position(b: Builder, at: Point, mask: Mask) -> Element:
+        return cast(positions.load(b, at, mask), wide)
+
+    def sink(b: Builder, at: Point, state: State) -> None:
+        problem.sink(b, at, [state[0], cast(state[1], positions.dtype)])
+
+    sources = [values, Computed(positions.shape, wide, positions.cost, position)]
+    return Folding(sources, 1, partial(_later_if_better, seeks_most), sink)
+
+
+def _later_if_better(seeks_most: bool, b: Builder, at: Point, x: State, y: State) -> State:
+    old, new = x[0], y[0]
+    assert isinstance(old, Expr) and isinstance(new, Expr)
+    stays = new <= old if seeks_most else new >= old
+    if old.dtype.kind == "f":
+        stays |= isnan(old)
+    return [select(stays, *pair) for pair in zip(x, y, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -128,9 +150,9 @@ class _Row:
             group = [self.vector(block + (step * _GROUP + n) * self.width) for n in range(_GROUP)]
             if kind in "bf":
                 flags = [isnan(x) if kind == "f" else x.eq(utmost) for x in group]
-                b.set(seen, b.get(seen) | expr.any_lane(_in_pairs(operator.or_, flags)))
+                b.set(seen, b.get(seen) | expr.any_lane(expr.in_pairs(operator.or_, flags)))
             if kind != "b":
-                b.set(best, self.better(_in_pairs(self.better, group), b.get(best)))
+                b.set(best, self.better(expr.in_pairs(self.better, group), b.get(best)))
         if kind == "b":
             return where(b.get(seen), utmost, worst)
         found = b.get(best)
