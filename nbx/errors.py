@@ -72,6 +72,9 @@ def warn(message: str, category: type[Warning]) -> None:
 class NbxError(Exception):
     """The base of every error that nbx raises."""
 
+    is_limit = False
+    """Whether Python might have carried on, so that no `except` may catch it while it is traced."""
+
     def __init__(self, message: str, location: Location | None = None) -> None:
         Exception.__init__(self, message)
         self.location = location or user_location()
@@ -123,8 +126,14 @@ class DTypeError(NbxError, TypeError):
     """A dtype that nbx, or the operation, does not take."""
 
 
+class RankError(DTypeError):
+    """A scalar that is used as a sequence, or an array that is used as a number."""
+
+
 class UnsupportedError(NbxError, TypeError, NotImplementedError):
     """Valid NumPy that nbx cannot compile."""
+
+    is_limit = True
 
 
 class TracerError(NbxError, TypeError):

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nbx.errors import DTypeError
+from nbx.errors import RankError
 from nbx.ir.graph import Shape
 
 
@@ -47,13 +47,15 @@ class ArrayMethods:
 
     def __len__(self) -> int:
         if not self.shape:
-            raise DTypeError("a 0-d array has no len(), and cannot be iterated")
+            raise RankError("a 0-d array has no len(), and cannot be iterated")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Self]:
         return (self[n] for n in range(len(self)))
 
     def __contains__(self, x: Any) -> bool:
+        if getattr(self, "is_scalar", False):
+            raise RankError("a scalar is not a container")
         return bool(np.any(self == x))
 
     def __copy__(self, memo: Any = None) -> Self:

@@ -21,6 +21,7 @@ from nbx.tracing import (
     foreign,
     freezing,
     narrowing,
+    promotion,
     stacking,
 )
 
@@ -38,10 +39,6 @@ FUNCTION_METHODS = frozenset(
 )
 """Methods of arrays that are NumPy's function of the same name."""
 
-# Of ints, these give an array of ints.
-_KEEP_INTS = frozenset(
-    "add array asarray clip full maximum minimum multiply stack subtract where".split()
-)
 _WRITERS: set[Any] = set()
 _ALWAYS: set[Any] = set()
 _MOVERS: set[Any] = set()
@@ -199,9 +196,9 @@ def _either(
             traced, name, key == "__call__", args if key == "__call__" else operands
         )
         result = narrowing.operate(real, args, result) if key == "__call__" else result
-        if name in _KEEP_INTS and getattr(result, "shape", None) and "dtype" not in keywords:
-            narrowing.require_floats(name, operands)
         if "dtype" not in keywords and name != "astype":
+            if not any(x is not None for x in written):
+                result = promotion.settled(real, name, operands, result)
             narrowing.require_complex(name, operands, result)
         # The implementation may have fixed the only scalars that were not known.
         if any(x is not None for x in written) or not adoption.is_known(operands):

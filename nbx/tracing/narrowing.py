@@ -124,27 +124,17 @@ def require_complex(name: str, operands: Sequence[Any], result: object) -> None:
     """If a result that has no mark would be real, Python runs the call."""
     if type(result) is not Tracer or result.dtype.kind != "c" or real_flag(result):
         return
-    numbers = _numbers_in(operands)
+    numbers = numbers_in(operands)
     if not any(map(real_flag, numbers)) or current().differentiation.order:
         return
     if scalar_constant(are_real := _all(map(is_real, numbers))) != 0:
         current().exit(are_real, f"the data decides whether `{name}` is given a complex number")
 
 
-def _numbers_in(operands: Sequence[Any]) -> list[Any]:
+def numbers_in(operands: Sequence[Any]) -> list[Any]:
     leaves: list[Any] = []
     adoption.mapped(leaves.append, tuple(operands))
     return [x for x, _ in convert.evenly_spaced(leaves) if is_scalar(x) or type(x) is Tracer]
-
-
-def require_floats(name: str, operands: Sequence[Any]) -> None:
-    """For a function that makes an array. If that would be of ints, Python runs the call."""
-    leaves = _numbers_in(operands)
-    if not (flags := [*filter(None, map(when_int, leaves))]):
-        return
-    numbers = [x for x in leaves if not when_int(x)]
-    if not any(convert.result_type(x).kind in "fc" for x in numbers):
-        leave_ints(functools.reduce(both, flags), f"`{name}` gives")
 
 
 def leave_ints(when: Value, subject: str) -> None:

@@ -184,7 +184,7 @@ def require_fit(x: Value, dtype: np.dtype) -> None:
         current().check(is_nan, ArgumentError, message)
     if failed:
         message = f"a number is out of bounds for {dtype}; clip it, or cast it with astype"
-        current().check(failed, RangeError, message)
+        current().check(failed, RangeError, message, is_limit=dtype == np.int64)
 
 
 def difference(x: Value, y: Value) -> int | None:
@@ -197,7 +197,7 @@ def difference(x: Value, y: Value) -> int | None:
     if _may_wrap(x, _DEPTH) or _may_wrap(y, _DEPTH):
         actual = apply("subtract", cast(x, np.int64), cast(y, np.int64))
         differs = apply("not_equal", actual, full((), constant, np.int64), dtype=bool)
-        current().check(differs, IndexingError, WRAPPED)
+        current().check(differs, IndexingError, WRAPPED, is_limit=True)
     return constant
 
 

@@ -116,7 +116,7 @@ class Recording:
     # Outside arrays that kernels cannot work on, which the trace has copies of.
     copied: list[np.ndarray] = field(default_factory=list)
     # Errors of nbx's own that reached one of the user's handlers.
-    refusals: list[Exception] = field(default_factory=list)
+    refusals: list[BaseException] = field(default_factory=list)
     # The targets that jitted functions asked for, when called within this trace.
     targets: list[str | Target] = field(default_factory=list)
     # Each is called with the target once that is chosen, and raises if it will not do.
@@ -265,13 +265,24 @@ class Trace:
         """The nodes behind `values` that were made during this trace."""
         return nodes_behind(values, self._past)
 
-    def check(self, failed: Value, error: type[NbxError], message: str) -> None:
-        """Raise an error at run time, if any element of `failed` is true."""
+    def check(
+        self, failed: Value, error: type[NbxError], message: str, is_limit: bool = False
+    ) -> None:
+        """Raise an error at run time, if any element of `failed` is true.
+
+        It `is_limit` if Python might not have raised it.
+        """
         if failed.size and failed not in self._checked:
             self._checked.add(failed)
             self.recording.checks.conditions.append(failed)
             location = user_location()
-            code = self.failure((error, message, location), lambda: error(message, location))
+
+            def make() -> NbxError:
+                made = error(message, location)
+                made.is_limit |= is_limit
+                return made
+
+            code = self.failure((error, message, location), make)
             self.absorb(
                 apply("where", reductions.over_all("logical_or", failed, False), code, ok())
             )

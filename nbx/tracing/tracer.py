@@ -25,6 +25,7 @@ from nbx.tracing import freezing
 from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import orders
 from nbx.tracing.views.forms import Form, Spacing
 from nbx.tracing.views.storage import Memory, Storage
 
@@ -93,6 +94,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
             )
         if self.layout.overlaps_itself:
             raise ArgumentError("cannot write to an array whose elements share memory; copy it")
+        orders.require_writable(self.storage)
 
     # Shape and dtype
 

@@ -421,11 +421,11 @@ def test_an_array_of_a_subclass_does_not_go_stale(use):
         assert_same(f(np.ones(3)), np.ones(3) * use(masked))
 
 
-def test_a_power_that_python_would_make_complex_is_refused():
+@pytest.mark.may_fall_back
+def test_a_power_that_python_makes_complex():
     root = nbx.jit(lambda x: float(x[0]) ** 0.5)
     assert root(np.array([4.0])) == 2
-    with pytest.raises(ValueError, match="fractional power is complex"):
-        root(np.array([-4.0]))
+    assert root(np.array([-4.0])) == (-4.0) ** 0.5
 
 
 def test_a_plain_view_of_a_subclass_needs_no_new_trace():

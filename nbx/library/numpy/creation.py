@@ -1,11 +1,13 @@
 """New arrays, and conversions."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, UnsupportedError
+from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir import dtypes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.shapes import axis_order, reshape
@@ -26,6 +28,19 @@ def _is_in_order(a: Tracer, axes: list[int]) -> bool:
 
 def _dtype_or_own(dtype: DTypeLike, a: Tracer) -> np.dtype:
     return a.numpy_dtype if dtype is None else np.dtype(dtype)
+
+
+def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> Any:
+    """An iterator hides whether its items are known."""
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count:
+        raise ShapeError(f"the iterator has only {len(items)} items, and count is {count}")
+    if adoption.is_known(items) or np.dtype(dtype).shape:
+        return adoption.call_on_real(np.fromiter, (items, dtype, count), {})
+    return array(items, dtype)
+
+
+dispatch.BUILTINS[np.fromiter] = fromiter
 
 
 @implements(np.array)

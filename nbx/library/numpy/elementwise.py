@@ -16,9 +16,10 @@ from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import convert, dispatch, tracer
+from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import example_of
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Kind, Tracer
@@ -76,11 +77,22 @@ def real(val: ArrayLike) -> Tracer:
     return _part("real", val) if val.dtype.kind == "c" else val
 
 
+def _zero_like(x: Tracer) -> Tracer:
+    """For a scalar whose type the data decides."""
+    zero = full((), 0, x.dtype)
+    found = tracer.of_kind(zero, x.kind)
+    if mixed := convert.mixed(x):
+        found.storage = Mixed(zero, mixed.is_python, full((), 0, mixed.number.dtype))
+    return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found
+
+
 @implements(np.imag, always=True)
 def imag(val: ArrayLike) -> Tracer:
     val = asarray(val)
     if val.dtype.kind == "c":
         return _part("imag", val)
+    if convert.mixed(val) or narrowing.flag(val):
+        return _zero_like(val)
     zeros = full(val.shape, 0, val.dtype)
     return tracer.of_kind(zeros, val.kind if val.is_scalar else Kind.READ_ONLY)
 
@@ -155,7 +167,7 @@ def clip(
     if dtypes.is_bfloat16(clipped.dtype) and low is not None and high is not None:
         clipped = clipped.astype(np.float32)  # The ufunc has no loop for it.
     clipped = clipped if low is None else np.maximum(clipped, low)
-    return clipped if high is None else np.minimum(clipped, high)
+    return (clipped if clipped.ndim else clipped[()]) if high is None else np.minimum(clipped, high)
 
 
 @implements(np.fix)

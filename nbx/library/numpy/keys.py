@@ -12,11 +12,12 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import adoption, convert, foreign, freezing, ranges
+from nbx.tracing import adoption, convert, foreign, freezing, narrowing, ranges
 from nbx.tracing.number import Number
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 @dataclass
@@ -89,9 +90,12 @@ def operand(item: Any) -> Any:
         item = np.array(item, np.intp)
     is_numeric = not isinstance(item, str | dict | set)
     if not is_numeric or (array := convert.asarray(item)).dtype.kind not in "biu":
-        raise IndexingError(
+        error = IndexingError(
             f"{item!r} is not an index; use integers, slices, ..., None, or integer or bool arrays"
         )
+        if narrowing.when_int(item):
+            raise Fallback("the data decides whether an index is an int or a float", error=error)
+        raise error
     return convert.asarray(np.array(item)) if isinstance(item, bool | np.bool_) else array
 
 
@@ -209,14 +213,15 @@ class _Reader:
         start, last = ends[0], size - length
         is_unsigned = convert.result_type(item.start).kind == "u"
         if is_unsigned and (negative := ranges.beyond(start, 0, 2**63)):
-            current().check(negative, IndexingError, ranges.WRAPPED)
+            current().check(negative, IndexingError, ranges.WRAPPED, is_limit=True)
         if outside := ranges.beyond(start, 0, last):
             freezing.unfold(start)  # Python would cut the slice short.
             # From the end, a slice that stops at 0 is empty.
             wrapped = apply("add", start, full((), size, np.int64))
             wrong = ranges.beyond(wrapped, 0, last - 1)
             message = f"a slice of {length} from a traced start runs past an axis of size {size}"
-            current().check(apply("logical_and", outside, wrong or outside), IndexingError, message)
+            failed = apply("logical_and", outside, wrong or outside)
+            current().check(failed, IndexingError, message, is_limit=True)
             start = apply("where", outside, wrapped, start)
         self.windows.append(len(self.shape))
         self.key.picks[len(self.shape)] = start

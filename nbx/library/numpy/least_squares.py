@@ -122,6 +122,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[A
     b = b[:, None] if b.ndim == 1 else b
     rcond = asarray(_EPS * max(m, n) if rcond is None else rcond).astype(float)
     rcond = np.where((rcond <= 0) | (rcond >= 1), _EPS / 2, rcond)  # As LAPACK has it.
+    message = "SVD did not converge in Linear Least Squares"
+    current().check(convert.value(~np.isfinite(a)), LinAlgError, message)
     if min(m, n) > decompositions.SMALL_ORDER and b.size and not current().differentiation.order:
         x, s = _fitted_by_lapack(a, b, rcond)
     else:

@@ -140,7 +140,9 @@ def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None
             message = "an empty array has no quantiles"
             current().check(convert.value(rows.is_empty), IndexingError, message)
         ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
-        if method not in _EXACT and dtype.kind == "f":
+        # NumPy takes an integer `q` of the linear method as an index.
+        is_index = method == "linear" and whole == 1 and convert.result_type(q).kind in "biu"
+        if method not in _EXACT and dtype.kind == "f" and not is_index:
             low, high = rows.at(np.floor(ranks), np.floor(ranks) + 1)
             found = _mixed(low, high, (ranks % 1).astype(dtype))
         else:

@@ -76,6 +76,8 @@ def _modulo(shift: Any, size: int) -> Tracer | Number | int:
         return int(shift) % size
     if type(shift) is Number:
         return shift.derive(operator.mod, shift.derive(int, shift), size)
+    if shift.dtype.kind == "f":
+        shift = tracer.result(convert.stored(shift[()], np.dtype(np.int64)))
     wide = creation.astype(shift, np.uint64 if shift.dtype.kind == "u" else np.int64)
     return (wide % size).astype(np.int64)
 

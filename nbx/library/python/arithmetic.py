@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DivisionError, RangeError
+from nbx.errors import ArgumentError, DivisionError, DTypeError, RangeError
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy.ufuncs import COMPARISONS
@@ -44,15 +44,17 @@ def operate(function: Operator, *operands: Any) -> Any:
     if any(map(convert.mixed, operands)):
         return _both_ways(function, operands)
     if function in COMPARISONS:
+        is_order = function not in (np.equal, np.not_equal)
+        if is_order and complex in map(convert.promotes_as, operands):
+            raise DTypeError("Python's complex numbers have no order; compare abs(z) or z.real")
         return _weak(convert.value(_compare(function, *operands)))
     arrays = _promoted(function, operands)
     _check_domain(function, *arrays)
     result = (_power if function is protocols.power else function)(*arrays)
     if result.dtype == INT and function in _ESTIMATES and not ranges.is_exact(result.value):
         _unroll_for_long_ints(function, arrays, result.value)
-        current().check(
-            convert.value(_has_wrapped(function, arrays, result)), RangeError, _TOO_LONG
-        )
+        has_wrapped = convert.value(_has_wrapped(function, arrays, result))
+        current().check(has_wrapped, RangeError, _TOO_LONG, is_limit=True)
     return _weak(result.value)
 
 
@@ -120,10 +122,18 @@ def _power(base: Any, exponent: Any) -> Any:
     if known is None or known.real < 0:
         failed = (base == 0) & (exponent.real < 0)
         current().check(failed.value, DivisionError, "zero cannot be raised to a negative power")
+    if (
+        known is None
+        and exponent.dtype == INT
+        and (negative := ranges.beyond(exponent.value, 0, 2**63))
+    ):
+        message = "an int to a negative power is a float; convert the base with float(x)"
+        current().exit(negative, message.partition(";")[0], ArgumentError(message))
     if base.dtype.kind == "f" and (known is None or not float(known).is_integer()):
         freezing.unfold(base.value, exponent.value, is_costly=True)
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
-        current().check(((base < 0) & (exponent % 1 > 0)).value, ArgumentError, message)
+        is_complex = (base < 0) & (exponent % 1 > 0)
+        current().exit(is_complex.value, message.partition(";")[0], ArgumentError(message))
     result = np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
     if result.dtype.kind == "f" and (known is None or abs(known) > 1):
         overflows = np.isinf(result) & np.isfinite(base) & np.isfinite(exponent)

@@ -2,20 +2,24 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from nbx.errors import DTypeError, ShapeError
+from nbx.errors import DTypeError, NbxError, RankError
 from nbx.ir import dtypes
+from nbx.ir.graph import Value
 from nbx.library.python.arithmetic import INT, select
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, foreign, freezing, host_calls, narrowing, ranges, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.slices.live import Live
+from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 
 # A float holds this power of ten exactly.
 _MOST_EXACT_DIGITS = 22
@@ -26,7 +30,8 @@ def weak(x: Any, type_: type) -> Tracer:
     foreign.require_plain(x)
     x = convert.asarray(x)
     if x.shape:
-        raise ShapeError(f"an array of shape {x.shape} cannot become a Python number")
+        error = DTypeError if x.size == 1 else RankError  # Older NumPy takes the one element.
+        raise error(f"an array of shape {x.shape} cannot become a Python number")
     if type_ in (int, float) and x.dtype.kind == "c":
         raise DTypeError(f"a complex number cannot become {type_.__name__}; take its real part")
     if type_ is int:
@@ -124,6 +129,17 @@ def _to_multiple(n: Tracer, unit: int) -> Any:
     return (count + (2 * rest + count % 2 > unit)) * unit if unit > 1 else n
 
 
+@implements("sum")
+def _sum(items: Live, start: Any = 0) -> Any:
+    """Of no items, it is `start` itself."""
+    total, is_empty = start + items.sum(axis=0), convert.value(items.length() == 0)
+    if items.ndim == 1 and convert.is_weak(start):
+        return select(is_empty, start, total)
+    if not current().differentiation.order:
+        current().exit(is_empty, "the data leaves `sum` with no items")
+    return total
+
+
 def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:
     """With no branch, as long as the operands are scalars whose dtypes agree."""
 
@@ -164,6 +180,8 @@ def _model(x: Any) -> Any:
 
 
 def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: Any) -> Any:
+    if question is type and isinstance(x, NbxError):
+        raise Fallback("it asks for the class of an error that it has caught")
     answer = question(_model(x), *args, **keywords)
     if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type(0).item(), *args) != answer:
         freezing.unfold(mixed.is_python)
@@ -171,7 +189,24 @@ def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: An
         narrower = (False, 0, np.int64(0), *([0.0] if x.dtype.kind == "c" else ()))
         if any(question(model, *args) != answer for model in narrower):
             freezing.freeze(widened & freezing.sites_behind(x.value))
+    for when, model in _other_models(x):
+        if (other := question(model, *args)) != answer and tracer.result(when):
+            return other
     return answer
+
+
+def _other_models(x: Any) -> Iterator[tuple[Value, Any]]:
+    """Each other type that the data may give a scalar, and when. The first that holds counts."""
+    if type(x) is not Tracer or current().has_fixed_types:
+        return
+    mixed = convert.mixed(x)
+    for when, python in ((narrowing.flag(x), 0), (narrowing.real_flag(x), 0.0)):
+        if when and mixed:
+            yield both(when, mixed.is_python), python
+        if when:
+            yield when, python if x.kind is Kind.WEAK else np.array(python)[()]
+    if mixed:
+        yield mixed.is_python, mixed.number.dtype.type(0).item()
 
 
 for _question in (isinstance, type, hasattr):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, RangeError
+from nbx.errors import ArgumentError, DivisionError, RangeError
 from nbx.library.python.builtins import replaces, weak
 from nbx.ops.elementwise import apply
 from nbx.tracing import tracer
@@ -24,12 +24,21 @@ def _real_function(name: str, function: Callable[..., Any]) -> None:
     def traced(*args: Any) -> Tracer:
         arrays = [tracer.result(weak(x, float).value) for x in args]
         result = function(*arrays)
-        if name == "sqrt":
+        if name == "log" and len(arrays) == 2:
+            is_outside = (arrays[0] <= 0) | (arrays[1] <= 0)
+            current().check(is_outside.value, ArgumentError, "math domain error")
+            current().check((arrays[1] == 1).value, DivisionError, "float division by zero")
+        elif name == "sqrt":
             current().check((arrays[0] < 0).value, ArgumentError, "math domain error")
         elif name in _MAY_FAIL:
             undefined, infinite = np.isnan(result), np.isinf(result)
             for x in arrays:
                 undefined, infinite = undefined & ~np.isnan(x), infinite & np.isfinite(x)
+            if name == "pow":
+                undefined, infinite = (
+                    undefined | infinite & (arrays[0] == 0),
+                    infinite & (arrays[0] != 0),
+                )
             if name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
                 current().check(infinite.value, RangeError, "math range error")
             else:

@@ -78,13 +78,16 @@ class _Protected:
             return None
         if not self.block.is_store and (side.writes or Contents in map(type, side.state)):
             return None
-        kinds: dict[type, dict[int, BaseException]] = defaultdict(dict)
+        kinds: dict[tuple[type, bool], dict[int, BaseException]] = defaultdict(dict)
         for code, make in recording.checks.raised[before:]:
             error = make()
-            kinds[type(error)][code] = error
+            kinds[type(error), getattr(error, "is_limit", False)][code] = error
         found = []
-        for errors in kinds.values():
+        for (_, is_limit), errors in kinds.items():
             error = next(iter(errors.values()))
+            if is_limit:
+                recording.checks.need_python = True
+                continue
             if not (handling := self._trial(functools.partial(self._fail, error))):
                 return None
             if handling.error is not error:

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import TracerError, UnsupportedError, is_users
+from nbx.errors import NbxError, RankError, TracerError, UnsupportedError, is_users
 from nbx.ir import dtypes
-from nbx.tracing import adoption, float_errors, freezing, long_lists, prologue
+from nbx.tracing import adoption, dispatch, float_errors, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
 from nbx.tracing.freezing import Speculation
@@ -30,6 +30,7 @@ from nbx.tracing.python import (
     patching,
     purity,
     rewrite,
+    stand_ins,
     text,
     world,
 )
@@ -47,7 +48,6 @@ _HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
 # These change the list that they are given first, so a copy of it would not do.
 _LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
 _ITEM_ACCESS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
-_OF_FILES = frozenset({"dump", "filename", "flush", "tofile"})
 _TEXT_METHODS = {"__format__": format, "__repr__": repr, "__str__": str}
 # Python takes nothing but a real value from these special methods.
 _REAL_RESULTS: dict[str, Callable[[Any], Any]] = {
@@ -147,6 +147,8 @@ def _variables(*args: Any) -> Any:
 def _names(*args: Any) -> list[str]:
     if not args:
         return sorted(sys._getframe(1).f_locals)
+    if type(args[0]) in stand_ins.TYPES:
+        return dir(call(type, args[0]))
     if args[0] in (outside := current().recording.outside):
         outside.expose(args[0])
     return dir(*args)
@@ -183,6 +185,12 @@ def _build_class(*args: Any, **keywords: Any) -> type:
     return made
 
 
+def _of_error(function: Callable[[], Any]) -> Any:
+    if isinstance(sys.exception(), NbxError):
+        raise Fallback("it looks into an error that it has caught")
+    return _call_library(function)
+
+
 def _set_errors(*_: Any, **__: Any) -> None:
     raise Fallback("it calls `np.seterr`; use `np.errstate`")
 
@@ -210,6 +218,7 @@ _ORIGINALS: dict[Any, Callable[..., Any]] = {
     delattr: lambda owner, name: _HOOKS.delete_attribute(name, owner),
     dataclasses.replace: _replace,
     builtins.__build_class__: _build_class,
+    **{function: partial(_of_error, function) for function in (sys.exc_info, sys.exception)},
     np.seterr: _set_errors,
     **{function: partial(_filter_warnings, function) for function in _FILTERS},
     **{vars(object)[name]: function for name, function in _ATTRIBUTE_ACCESS.items()},
@@ -285,6 +294,8 @@ def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Libraries call what they are given without passing through any hook."""
+    if callee is operator.getitem and args and type(args[0]) is Tracer:
+        stand_ins.require_items(args[0])
     if callee is range:
         return range(*args, **keywords)
     if callee is bytes and args and type(args[0]) is Tracer and args[0].shape:
@@ -338,7 +349,7 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
     if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
         return comprehensions.consume(callee, items, args[1:], call, _HOOKS.operation)
     if callee is sum and type(items) is Live and dtypes.kind(items.dtype) in "fc":
-        return functools.reduce(operator.add, [*args[1:], items.sum(axis=0)])
+        return dispatch.FUNCTIONS["sum"](*args)
     if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
         return call(bool, items.any() if callee is any else items.all())
     if callee is bool and len(args) == 1 and type(items) in _ORDINARY:
@@ -427,15 +438,14 @@ class _Hooks(rewrite.Hooks):
             return getattr(owner, name)
         if not type(owner).__module__.startswith("nbx."):
             return adopt(attributes.get(owner, name))
-        if name in _OF_FILES and type(owner) is Tracer:
-            raise Fallback(f"it uses `.{name}` of an array")
+        if isinstance(owner, NbxError):
+            raise Fallback("it looks into an error that it has caught")
         if name in _TEXT_METHODS and type(owner) in (Tracer, Number):
             return partial(call, _TEXT_METHODS[name], owner)
         if name == "__class__":
             return call(type, owner)
-        if type(owner) is Tracer and name == "dtype":
-            return owner.numpy_dtype
-        return adopt(getattr(owner, name))
+        found = (stand_ins.attribute if type(owner) in stand_ins.TYPES else getattr)(owner, name)
+        return owner.numpy_dtype if type(owner) is Tracer and name == "dtype" else adopt(found)
 
     def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None:
         value, owner = operands
@@ -453,6 +463,8 @@ class _Hooks(rewrite.Hooks):
         first = operands[0]
         if function is operator.setitem and type(first) is Tracer:
             float_errors.check_cast(operands[2], first.dtype)
+        if function is operator.getitem and type(first) is Tracer and is_tracing():
+            stand_ins.require_items(first)
         is_lookup = function is operator.getitem and type(first) is not Tracer and is_tracing()
         if is_lookup and (chosen := library_calls.subscript(*operands)):
             return chosen[0]
@@ -512,6 +524,9 @@ class _Hooks(rewrite.Hooks):
             is_artefact and Speculation.current().is_folded
         ):
             trace.recording.refusals.append(error)
+        elif is_artefact and isinstance(error, NbxError) and type(error) is not RankError:
+            reason = "it catches an error that Python might not have raised"
+            trace.recording.refusals.append(Fallback(reason, error.location, error))
         return error
 
     def manager(self, x: Any) -> Any:

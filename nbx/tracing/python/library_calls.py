@@ -1,16 +1,21 @@
 """What becomes of a call from the user's code into NumPy, Python or any other library."""
 
 import types
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nbx.errors import NbxError
 from nbx.ir import dtypes
 from nbx.tracing import adoption, advice, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import orders
 
 # Their results must be the same on every trace.
 _UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros}
@@ -37,7 +42,8 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if callee in dispatch.BUILTINS:
             return dispatch.BUILTINS[callee](*args, **keywords)
         if callee in dispatch.FUNCTIONS and not _is_generic(callee):
-            return dispatch.function(callee, args, keywords)
+            run = partial(dispatch.function, callee, args, keywords)
+            return orders.call(callee.__name__, run, args, keywords)
     if callee is np.ndarray and len(args) < 3 and "buffer" not in keywords:
         callee = np.zeros
     if isinstance(owner, list | dict | set | str) or _is_generic(callee):
@@ -49,12 +55,25 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     ):
         return dispatch.BUILTINS[np.generic](callee, *args)
     if str(getattr(callee, "__module__", "")).startswith("numpy") and _is_function(callee):
-        return dispatch.function(callee, args, keywords)
+        with _doubting(callee):
+            return dispatch.function(callee, args, keywords)
     for x in (*args, *keywords.values()):
         if type(x) is Tracer:
             freezing.unfold(x.value)  # There is no telling what the library makes of a stand-in.
-    with advice.calling(callee):
+    with advice.calling(callee), _doubting(callee):
         return adoption.call_on_real(callee, args, keywords)
+
+
+@contextmanager
+def _doubting(callee: Any) -> Iterator[None]:
+    """A library that nbx knows nothing of may have failed only because it met a stand-in."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError) as error:
+        if isinstance(error, NbxError):
+            raise
+        name = getattr(callee, "__name__", type(callee).__name__)
+        raise Fallback(f"`{name}` has raised an error, perhaps for want of real values") from None
 
 
 def _is_function(callee: Any) -> bool:
@@ -85,6 +104,8 @@ def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -
 def subscript(container: Any, key: Any) -> tuple[Any] | None:
     """`container[key]`, where Python or NumPy would need the data. Otherwise None."""
     if type(container) in (list, tuple) and type(key) is Tracer and key.known() is None:
+        if key.dtype == bool and not convert.is_weak(key):
+            raise Fallback("it takes one of NumPy's bools as an index into a list")
         if len(set(map(_kind, container))) > 1 or not all(map(_is_scalar, container)):
             freezing.unfold(key.value)  # A table has one dtype, and copies of the items.
         return (_choose(container, key),) if _is_uniform(container) and key.is_scalar else None

@@ -18,8 +18,8 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops import views
 from nbx.ops.elementwise import apply
-from nbx.tracing import convert, dispatch, freezing, ranges, tracer
-from nbx.tracing.adoption import Unsized
+from nbx.tracing import convert, dispatch, freezing, promotion, ranges, tracer
+from nbx.tracing.adoption import Unsized, mapped
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import is_scalar
 from nbx.tracing.slices import chunks, windows
@@ -259,7 +259,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
     def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         for rule in RULES:
             if (found := rule(function, args, keywords)) is not NotImplemented:
-                return found
+                return _settled(function, args, keywords, found)
         raise self.refusal()
 
     def __getattr__(self, name: str) -> Any:
@@ -403,6 +403,16 @@ class Operands:
         return tracer.array(chunks.zeroed(found.value, own))
 
 
+def _settled(function: Any, args: Sequence[Any], keywords: Mapping[str, Any], result: Any) -> Any:
+    """A method of a ufunc is given by name, with the ufunc as its first argument."""
+    if type(function) is str:
+        function, *args = args
+    if keywords.keys() & {"dtype", "out"}:
+        return result
+    given = mapped(lambda x: x.base if type(x) is Live else x, (*args, *keywords.values()))
+    return promotion.settled(function, function.__name__, given, result)
+
+
 def _is_plain(x: Any) -> bool:
     """Whether it is the same for every element, and cannot change."""
     return x.is_scalar if type(x) is Tracer else x is None or is_scalar(x)
@@ -417,6 +427,10 @@ def require_equal(
         if may_broadcast:
             differs = both(differs, apply("not_equal", x, number(1), dtype=bool))
         message = "two arrays have different lengths, of which at least one depends on the data"
+        is_one = (apply("equal", z, number(1), dtype=bool) for z in (x, y))
+        broadcasts = both(differs, apply("logical_or", *is_one))
+        if error is ShapeError:
+            current().exit(broadcasts, "the data makes a length 1, to be broadcast", error(message))
         current().check(differs, error, message)
 
 

@@ -8,6 +8,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import joins, strided, views
 from nbx.ops.indexed import Update
+from nbx.tracing.views import orders
 
 
 class Form(NamedTuple):
@@ -25,6 +26,13 @@ class Form(NamedTuple):
         order = self.layout.memory_order if self.layout and all(self.layout.strides) else []
         return None if order == sorted(order) else order
 
+    @property
+    def _strides(self) -> tuple[int, ...] | None:
+        """None if they are those of C order."""
+        if not self.layout or self.layout.is_contiguous:
+            return None
+        return self.layout.strides
+
     def without_gaps(self) -> Form:
         if not (self.layout and (order := self.order)):
             return Form(None, self.is_swapped)
@@ -35,6 +43,8 @@ class Form(NamedTuple):
         """For an array that has one form or the other, as the data decides."""
         if self == other:
             return self
+        if self._strides != other._strides:
+            orders.doubt(is_joined=True)
         return self.without_gaps() if self.without_gaps() == other.without_gaps() else Form()
 
 

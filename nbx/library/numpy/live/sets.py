@@ -40,7 +40,7 @@ makes(np.flatnonzero)(lambda a: nonzero(np.ravel(arrayed(a)))[0])
 @makes(np.argwhere)
 def argwhere(a: Any) -> AnyArray:
     a = arrayed(a)
-    return np.stack(nonzero(a), 1) if a.ndim else argwhere(a[None])[:, :0]
+    return np.stack(nonzero(a)).T if a.ndim else argwhere(a[None])[:, :0]
 
 
 @makes(np.trim_zeros)
@@ -55,7 +55,7 @@ def trim_zeros(filt: Any, trim: str = "fb") -> AnyArray:
         key.append(
             slice(start if "f" in trim.lower() else 0, stop if "b" in trim.lower() else 2**62)
         )
-    return x[tuple(key)]
+    return x[tuple(key)] if key else x
 
 
 class _Runs(NamedTuple):

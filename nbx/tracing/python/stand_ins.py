@@ -1,0 +1,88 @@
+"""Shows the user's code only those attributes of a stand-in that the real value has."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import is_users
+from nbx.tracing import convert
+from nbx.tracing.number import Number
+from nbx.tracing.slices.live import Live
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import orders
+
+TYPES = (Tracer, Number, Live)
+
+# A stand-in lacks these, or has something else by the name.
+_OF_MEMORY = frozenset({"base", "data", "dump", "filename", "flush", "tofile"})
+
+
+def _is_asked_by_user() -> bool:
+    """Some of nbx's own functions pass through the hooks as well."""
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith("nbx.tracing.python."):
+        frame = frame.f_back
+    return is_users(frame)
+
+
+def _python_type(dtype: np.dtype) -> type:
+    return type(dtype.type().item())
+
+
+def _real_type(x: Any) -> type:
+    """In JAX's functions a Python number may be used as an array, as it may be there."""
+    if type(x) is Number:
+        return type(x.example)
+    if type(x) is Live or not x.is_scalar:
+        return np.ndarray
+    is_python = x.kind is Kind.WEAK and not current().has_fixed_types
+    return _python_type(x.dtype) if is_python else x.dtype.type
+
+
+def _name(x: Any) -> str:
+    cls = _real_type(x)
+    return f"{cls.__module__}.{cls.__name__}".removeprefix("builtins.")
+
+
+def _has(x: Any, name: str) -> bool:
+    """If that is so only for some data, the rest is left to Python."""
+    mixed = None if current().has_fixed_types else convert.mixed(x)
+    has = hasattr(_real_type(x), name)
+    if mixed and hasattr(_python_type(mixed.number.dtype), name) != has:
+        current().exit(mixed.is_python, f"the data decides whether a scalar has `.{name}`")
+    return has
+
+
+def attribute(x: Any, name: str) -> Any:
+    if not _is_asked_by_user():
+        return getattr(x, name)
+    if name in _OF_MEMORY and type(x) is not Number:
+        raise Fallback(f"it uses `.{name}` of an array")
+    if not _has(x, name) and name != "at":  # That has an error with advice.
+        raise AttributeError(f"{_name(x)!r} object has no attribute {name!r}")
+    if type(x) is not Tracer:
+        return getattr(x, name)
+    if name in orders.QUESTIONS:
+        orders.require_certain()
+    try:
+        found = getattr(x, name)
+    except AttributeError:
+        if name == "at":
+            raise
+        raise Fallback(f"it uses `.{name}` of a traced value") from None
+    is_ordered = name in orders.VIEW_OR_COPY or name in orders.CONVERSIONS
+    return functools.partial(_method, name, found, x) if is_ordered else found
+
+
+def _method(name: str, bound: Callable[..., Any], x: Tracer, /, *args: Any, **keywords: Any) -> Any:
+    return orders.call(name, functools.partial(bound, *args, **keywords), (x, *args), keywords)
+
+
+def require_items(x: Tracer) -> None:
+    if x.is_scalar and _is_asked_by_user() and not _has(x, "shape"):
+        raise TypeError(f"{_name(x)!r} object is not subscriptable")
