@@ -140,4 +140,4 @@ def test_a_shape_that_depends_on_the_data_names_the_line_and_a_rewrite(function)
 )
 def test_what_a_mask_picks_does_not_line_up_with_the_whole_array(function):
     with pytest.raises(NbxError, match="depends on the data"):
-        nbx.jit(lambda x: function(x[x > 1]).sum())(np.arange(3.0))
+        nbx.jit(lambda x: function(x[x > 1]).sum())(np.arange(1.0, 4.0))
