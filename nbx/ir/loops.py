@@ -147,10 +147,11 @@ Statement = Load | Store | Get | Set | Block | Barrier | Shuffle | Instruction
 
 
 def walk(body: tuple[Statement, ...]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
+    stack = [*reversed(body)]
+    while stack:
+        yield (statement := stack.pop())
         if isinstance(statement, Block):
-            yield from walk(statement.body)
+            stack += reversed(statement.body)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +168,14 @@ class Kernel:
     sizes: tuple[Size, ...] = ()
 
     @cached_property
+    def statements(self) -> list[Statement]:
+        """At any depth."""
+        return list(walk(self.body))
+
+    @cached_property
     def _buffers(self) -> list[Buffer]:
         found: list[Buffer] = []
-        for statement in walk(self.body):
+        for statement in self.statements:
             if isinstance(statement, Load | Store):
                 found.append(statement.buffer)
             elif isinstance(statement, Instruction):
@@ -191,11 +197,11 @@ class Kernel:
     @cached_property
     def written(self) -> set[Buffer]:
         """Those that a `Store` changes. On a GPU, an `Instruction` writes only to local ones."""
-        return {s.buffer for s in walk(self.body) if isinstance(s, Store)}
+        return {s.buffer for s in self.statements if isinstance(s, Store)}
 
     @cached_property
     def may_not_end(self) -> bool:
-        return any(isinstance(s, Repeat) and not s.is_brief for s in walk(self.body))
+        return any(isinstance(s, Repeat) and not s.is_brief for s in self.statements)
 
     @cached_property
     def tasks(self) -> int:
@@ -206,5 +212,5 @@ class Kernel:
         return self._extent("threads")
 
     def _extent(self, role: Role) -> int:
-        loops = (s for s in walk(self.body) if isinstance(s, For) and s.role == role)
+        loops = (s for s in self.statements if isinstance(s, For) and s.role == role)
         return next((loop.stop.const for loop in loops), 1)

@@ -83,6 +83,7 @@ def sweep(
     On the CPU the last index is a vector of up to `copies` registers, each of `width` lanes.
     """
     if isinstance(machine, Cpu):
+        work = 1 if machine.repeats > 1 else work  # One thread has all the tasks of a row.
         return _cpu_sweep(b, shape, width, copies, work) if shape else (() for _ in b.tasks(1))
     return gpu_sweep.sweep(b, machine, shape)
 

@@ -223,7 +223,7 @@ def _only_streams(kernel: Kernel) -> bool:
                 return address.low == address.high if buffer.private else not address.needs_data
         return isinstance(statement, loops.Get | loops.Set | loops.If)
 
-    return all(map(streams, loops.walk(kernel.body)))
+    return all(map(streams, kernel.statements))
 
 
 def _compile(kernel: Kernel, symbol: str) -> HostCode:

@@ -49,8 +49,9 @@ def _start(address: Index) -> Index | None:
 
 def worth_reading_ahead(kernel: Kernel) -> set[Expr]:
     """The results of loads from far arrays, but for those that the schedule asks for by itself."""
-    statements = list(loops.walk(kernel.body))
-    far = {buffer for buffer in kernel.parameters if buffer.is_far}
+    statements = kernel.statements
+    if not (far := {buffer for buffer in kernel.parameters if buffer.is_far}):
+        return set()
     light = kernel.work < _LIGHT_WORK * sum(buffer.size for buffer in far)
     if light and not _writes_far(kernel.body):
         return set()  # With little else to do, a core already has all the reads under way it can.
@@ -115,7 +116,7 @@ class Piece:
 def pieces(kernel: Kernel) -> list[Piece]:
     """Every write to each large buffer that is written in long runs and never read."""
     unfit = set()
-    for statement in loops.walk(kernel.body):
+    for statement in kernel.statements:
         if isinstance(statement, loops.Store) and _start(statement.address) is not None:
             continue
         if isinstance(statement, loops.Load | loops.Store):

@@ -199,9 +199,10 @@ class Values:
     # Vectors
 
     def unpack(self, x: ir.Value) -> list[ir.Value]:
-        if lanes_of(x) == 1:
-            return [x]
-        return [self.ir.extract_element(x, I32(lane)) for lane in range(lanes_of(x))]
+        return [self.lane(x, lane) for lane in range(lanes_of(x))]
+
+    def lane(self, x: ir.Value, number: int) -> ir.Value:
+        return x if lanes_of(x) == 1 else self.ir.extract_element(x, I32(number))
 
     def pack(self, scalars: Sequence[ir.Value]) -> ir.Value:
         if len(scalars) == 1:
@@ -220,8 +221,8 @@ class Values:
 
     def permute(self, picks: Sequence[int], x: ir.Value, y: ir.Value) -> ir.Value:
         if len(picks) == 1 or lanes_of(x) == 1:
-            scalars = self.unpack(x) + self.unpack(y)
-            return self.pack([scalars[pick] for pick in picks])
+            places = (divmod(pick, lanes_of(x)) for pick in picks)
+            return self.pack([self.lane((x, y)[side], lane) for side, lane in places])
         return self.ir.shuffle_vector(x, y, ir.VectorType(I32, len(picks))(list(picks)))
 
     def rearrange(self, picks: ir.Value, x: ir.Value) -> ir.Value:
