@@ -12,12 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
-_MADE_WITH = {"init": ["__init__"], "repr": ["__repr__"], "eq": ["__eq__", "__hash__"]}
-_ALWAYS_MADE = ["__dataclass_fields__", "__dataclass_params__", "__match_args__"]
+# Each group is made when one of its members is looked up. The key is the option that asks for it.
+_GROUPS = {
+    "init": ["__init__", "__dataclass_fields__", "__dataclass_params__", "__match_args__"],
+    "repr": ["__repr__"],
+    "eq": ["__eq__", "__hash__"],
+}
 
 
 class _Pending:
-    """Holds the place of a method in a class, until it or another is looked up."""
+    """Holds the place of a method in a class, until its group is made."""
 
     def __init__(self, name: str, complete: "functools.partial[type]") -> None:
         self._name, self._complete = name, complete
@@ -27,11 +31,12 @@ class _Pending:
         return made.__get__(instance, owner) if inspect.isfunction(made) else made
 
 
-def _complete(cls: type, names: list[str], space: dict[str, Any], options: dict[str, bool]) -> type:
+def _complete(cls: type, group: str, space: dict[str, Any], is_frozen: bool) -> type:
     """The methods are made on a twin, so that no thread ever finds the class without them."""
     bases = tuple(filter(dataclasses.is_dataclass, cls.__bases__))
+    options = {option: option == group for option in _GROUPS} | {"frozen": is_frozen}
     twin: type = dataclasses.dataclass(type(cls.__name__, bases, space), **options)
-    for name in names:
+    for name in _GROUPS[group]:
         setattr(cls, name, vars(twin)[name])
     return twin
 
@@ -43,20 +48,22 @@ def _refuse(self: object, name: str, value: object = None) -> NoReturn:
 def _deferred(cls: type | None = None, /, **options: bool) -> Any:
     if cls is None:
         return functools.partial(_deferred, **options)
-    names = [x for option, made in _MADE_WITH.items() if options.get(option, True) for x in made]
-    if options.keys() - {"frozen", *_MADE_WITH} or vars(cls).keys() & names:
+    groups = {option: names for option, names in _GROUPS.items() if options.get(option, True)}
+    has_own = any(vars(cls).keys() & names for names in groups.values())
+    if has_own or options.keys() - {"frozen", "repr", "eq"}:
         return dataclasses.dataclass(cls, **options)
-    fields, names = inspect.get_annotations(cls), names + _ALWAYS_MADE
+    fields, is_frozen = inspect.get_annotations(cls), options.get("frozen", False)
     space = {x: getattr(cls, x) for x in (*fields, "__post_init__") if hasattr(cls, x)}
     for name, field in space.items():
         if isinstance(field, dataclasses.Field):
             is_shared = field.default is not dataclasses.MISSING
             setattr(cls, name, field.default) if is_shared else delattr(cls, name)
     space |= {"__annotations__": fields, "__module__": cls.__module__, "__doc__": cls.__name__}
-    complete = functools.partial(_complete, cls, names, space, options)
-    for name in names:
-        setattr(cls, name, _Pending(name, complete))
-    for name in ("__setattr__", "__delattr__") if options.get("frozen") else ():
+    for group, names in groups.items():
+        for name in names:
+            complete = functools.partial(_complete, cls, group, space, is_frozen)
+            setattr(cls, name, _Pending(name, complete))
+    for name in ("__setattr__", "__delattr__") if is_frozen else ():
         setattr(cls, name, _refuse)
     return cls
 
@@ -75,5 +82,8 @@ def collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # This moves them to the oldest generation, unexamined.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
