@@ -7,8 +7,6 @@ from itertools import chain
 from nbx.compiler import double_buffering
 from nbx.compiler.families import Family, Member, families
 from nbx.compiler.fusion import Group
-from nbx.compiler.loops.optimiser import optimised
-from nbx.compiler.loops.undo import undoable
 from nbx.compiler.lower import Lowering
 from nbx.compiler.placement import Placement, place
 from nbx.compiler.rows import discovery, output_maps, row_kernel
@@ -32,9 +30,14 @@ def plan(graph: Graph, machine: Machine, writes: Mapping[int, int], guard: int |
     If the output numbered `guard` is false, no input is overwritten and the rest are not computed.
     """
     effects.check_derivatives(graph)
-    graph, _ = optimised(graph, machine)
+    if any(isinstance(node.op, Loop) for node in graph.nodes):
+        from nbx.compiler.loops.optimiser import optimised  # It is slow to load.
+
+        graph, _ = optimised(graph, machine)
     undone: list[int] = []
     if guard is not None:
+        from nbx.compiler.loops.undo import undoable
+
         graph, undone = undoable(graph, writes, guard)
     graph = output_maps.redirected(discovery.prepare(graph, machine))
     flag = None

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from nbx.compiler.fusion import Group
-from nbx.compiler.loops.optimiser import optimised
 from nbx.compiler.rows.each import Each, Granularity
 from nbx.errors import Location
 from nbx.internals.lazy import dataclass
@@ -60,6 +59,8 @@ def host_reports(plan: Plan) -> list[str]:
 
 def loop_reports(graph: Graph, machine: Machine) -> Iterator[tuple[Location, str]]:
     """For each loop that is not mapped: how it runs in parallel, or what keeps it in order."""
+    from nbx.compiler.loops.optimiser import optimised
+
     for line, outcome in optimised(graph, machine)[1]:
         if isinstance(outcome, str):
             yield line, f"in parallel: {outcome}"

@@ -1,6 +1,5 @@
 """What `jit(f).lower(...)` returns: the program at each stage, without running it."""
 
-from nbx.compiler.loops.optimiser import optimised
 from nbx.errors import ArgumentError
 from nbx.internals.lazy import dataclass
 from nbx.ir.printer import listing
@@ -30,6 +29,8 @@ class Lowered:
         if stage == "graph":
             return str(self._staged.graph)
         if stage == "optimised":
+            from nbx.compiler.loops.optimiser import optimised
+
             return str(optimised(self._staged.graph, self._staged.target.machine)[0])
         kernels, code = self._staged.program.kernels, self._staged.target.code
         return "\n\n".join(listing(k).text if stage == "loops" else code(k, stage) for k in kernels)

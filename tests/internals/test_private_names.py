@@ -17,6 +17,7 @@ import nbx
 from nbx.internals import llvmlite, numpy, python
 from nbx.ir.layout import Layout
 from nbx.targets.llvm import host_compiler
+from nbx.targets.llvm.quick_builder import QuickBuilder
 
 HOMES = {
     "internals/python.py": r"environ\._|vars\(os\.environ\)|__basicsize__|\"lock\"",
@@ -112,6 +113,15 @@ def test_attributes_and_address_spaces():
     text = str(binding.parse_assembly(str(function.module)))
     assert '"key"="value"' in text
     assert re.search(r"alloca i32.*addrspace\(5\)", text)
+
+
+def test_llvmlite_takes_instructions_as_text():
+    word = ir.IntType(64)
+    function = ir.Function(ir.Module(), ir.FunctionType(word, [word]), "f")
+    b = QuickBuilder(function.append_basic_block())
+    b.ret(b.udiv(b.add(*function.args, word(2)), word(3)))
+    (module := binding.parse_assembly(str(function.module))).verify()
+    assert re.search(r"%v0 = add i64 .*, 2\n.*udiv i64 %v0, 3", str(module))
 
 
 def test_numba_calls_what_nbx_overrides(monkeypatch):
