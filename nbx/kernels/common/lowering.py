@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
-from functools import cache, singledispatch
+from functools import singledispatch
 from typing import Any
 
 from nbx.ir.graph import Op, Value
@@ -27,8 +27,7 @@ _HOMES = {
 }
 
 
-@cache
-def _load_rules(kind: Any) -> None:
+def _load_rules(kind: type) -> None:
     for base in kind.__mro__:
         if home := _HOMES.get(base.__module__) or _HOMES.get(base.__name__):
             importlib.import_module(f"nbx.kernels.{home}")
