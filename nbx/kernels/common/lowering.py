@@ -3,7 +3,6 @@
 import importlib
 from collections.abc import Sequence
 from functools import singledispatch
-from typing import Any
 
 from nbx.ir.graph import Op, Value
 from nbx.ir.loops import Kernel
