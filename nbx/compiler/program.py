@@ -84,10 +84,10 @@ class Program:
         They are for another program, if its `numbers` are given.
         """
         own, shapes, _ = numbers or ((), [x.shape for x in self._types], ())
-        if not (direct := getattr(self._run, "direct", None)) or not (fill := direct(own)):
+        if not (direct := getattr(self._run, "direct", None)):
             return None
         types = [Type(shape, x.dtype) for shape, x in zip(shapes, self._types, strict=True)]
-        count, tables = len(self._used), self._tables
+        fill, count, tables = direct(own), len(self._used), self._tables
 
         def with_tables(arrays: tuple[np.ndarray, ...]) -> None:
             fill(arrays[:count] + tables + arrays[count:])

@@ -14,6 +14,7 @@ from nbx.device.device_array import DeviceArray
 from nbx.internals.python import raw_environment
 from nbx.ir.graph import Type
 from nbx.ops.status import OK
+from nbx.targets.cpu import recycling
 from nbx.targets.gpu.instructions import WIDEST
 from nbx.tracing.journal import Journal
 from nbx.tracing.python.places import Guard
@@ -126,13 +127,14 @@ def on_host(
     `checks`, the first output is a status, and a call that fails is made again the usual way.
     """
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
+    empty = recycling.allocator(types)
 
     def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
         read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
         if is_one_array:
-            fill((*read, result := np.empty(*types[0])))
+            fill((*read, result := empty(*types[0])))
             return result
-        outputs = [np.empty(*type_) for type_ in types]
+        outputs = [empty(*type_) for type_ in types]
         fill((*read, *outputs))
         if checks and not _is_ok(outputs.pop(0)):
             return Missed(scalars)

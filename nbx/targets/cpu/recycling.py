@@ -7,14 +7,16 @@ longer than a simple kernel does.
 
 import contextlib
 import ctypes
+import math
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from nbx.ir.graph import Shape, Type
 from nbx.targets.llvm.host import aligned_bytes
 
 LARGE = 2 << 20
@@ -80,6 +82,13 @@ def empty(size: int, dtype: np.dtype = _BYTE) -> np.ndarray:
     lease: Any = (ctypes.c_char * nbytes).from_buffer(block.data)
     weakref.finalize(lease, _give_back, block).atexit = False
     return np.frombuffer(lease, dtype)
+
+
+def allocator(types: Iterable[Type]) -> Callable[[Shape, np.dtype], np.ndarray]:
+    """The quickest `np.empty` that suits arrays of all these types."""
+    if all(math.prod(shape) * dtype.itemsize < LARGE for shape, dtype in types):
+        return np.empty
+    return lambda shape, dtype: np.ndarray(shape, dtype, empty(math.prod(shape) * dtype.itemsize))
 
 
 def _give_back(block: np.ndarray) -> None:

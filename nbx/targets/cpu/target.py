@@ -73,7 +73,6 @@ class _Numbers(NamedTuple):
     scratch: int
     threads: int
     is_long: bool
-    is_recycled: bool
 
 
 class _Encoder:
@@ -99,7 +98,6 @@ class _Encoder:
             max((scratch_offsets(k)[-1] for k in plan.kernels), default=0),
             self._threads,
             _may_stay_native(plan) or self._work > _LONG_WORK,
-            any(x.nbytes >= recycling.LARGE for x in plan.outputs),
         )
 
     def _threads_for(self, kernel: Kernel) -> int:
@@ -150,7 +148,7 @@ class _Table:
 
     def _load(self, numbers: _Numbers) -> None:
         self.numbers = numbers
-        words, self._temporaries, self._scratch, self._threads, self._is_long, _ = numbers
+        words, self._temporaries, self._scratch, self._threads, self._is_long = numbers
         self._words = np.array([x % 2**64 for x in words], np.uint64)
         self._address = self._words.ctypes.data
         self._header = (ctypes.c_uint64 * 2)(self._address, self._temporaries)
@@ -173,14 +171,12 @@ class _Table:
         self.fill((*inputs, *outputs))
         return outputs
 
-    def direct(
-        self, numbers: Sequence[Any] = ()
-    ) -> Callable[[tuple[np.ndarray, ...]], None] | None:
-        """`fill`, perhaps with other numbers, unless the outputs are large enough to recycle."""
+    def direct(self, numbers: Sequence[Any] = ()) -> Callable[[tuple[np.ndarray, ...]], None]:
+        """`fill`, perhaps with other numbers."""
         table = self
         if numbers:
             (table := copy.copy(self))._load(_Numbers(*numbers))
-        return None if table.numbers.is_recycled else table.fill
+        return table.fill
 
     def fill(self, arrays: tuple[np.ndarray, ...]) -> None:
         """Runs the plan on its inputs and then its outputs."""
