@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError
-from nbx.ir.rounding import ceil_div
+from nbx.ir.graph import Value
+from nbx.ir.rounding import round_up
 from nbx.library.numpy import padding, shapes
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import Array, ArrayLike
+from nbx.ops import joins
 from nbx.ops.compress import Pack
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
@@ -39,11 +41,16 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     x, axis = _along_last(a, axis)
     if x.dtype.kind not in "biu":
         raise DTypeError(f"packbits takes integers or booleans, not {x.dtype}")
-    count = ceil_div(x.shape[-1], 8)
-    bits = _resized(x.astype(bool), 8 * count).reshape(*x.shape[:-1], count, 8)
-    bits = bits[..., :: _step(bitorder)].reshape(*x.shape[:-1], 8 * count)
-    packed = tracer.array(Pack(np.dtype(np.uint8))(convert.value(bits)))
-    return shapes.moveaxis(packed, -1, axis).copy()
+    step, whole = _step(bitorder), x.shape[-1] // 8 * 8
+    # Only the last byte is padded, so that the rest are read with no mask.
+    pieces = x[..., :whole], _resized(x[..., whole:], round_up(x.shape[-1], 8) - whole)
+    packed = joins.concatenate([_packed(piece, step) for piece in pieces], x.ndim - 1)
+    return shapes.moveaxis(tracer.array(packed), -1, axis).copy()
+
+
+def _packed(x: Array, step: int) -> Value:
+    octets = x.astype(bool).reshape(*x.shape[:-1], x.shape[-1] // 8, 8)
+    return Pack(np.dtype(np.uint8))(convert.value(octets[..., ::step].reshape(x.shape)))
 
 
 @implements(np.unpackbits)

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.spatial import distance
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.library.numpy.rearranging import picked
 from nbx.library.numpy.shapes import moveaxis
 from nbx.library.typing import Array, ArrayLike
+from nbx.ops.elementwise import counter_dtype
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
 
@@ -80,4 +82,5 @@ def squareform(X: ArrayLike, checks: bool = True) -> Array:
     if checks:
         failed = (x != x.T) | (np.diagonal(x) != 0)
         convert.check(failed, ArgumentError, "distances must be symmetric, with a zero diagonal")
-    return x[np.triu_indices(len(x), 1)]
+    places = np.flatnonzero(~np.tri(len(x), dtype=bool)).astype(counter_dtype(x.size))
+    return picked(convert.asarray(x.ravel()), places, 0)
