@@ -22,6 +22,7 @@ TASK_WORK = 1 << 14
 _CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
 # A lighter formula gains from taking a cache line, or a vector of its narrowest type, at a time.
 _LINE_BYTES, _WORTH_LINES = 64, 1 << 17
+_FEWEST_SHARED = 8
 _LONG_ROW = 4 * TASK_WORK
 
 
@@ -41,7 +42,12 @@ def pointwise(
     b = Builder()
     work = cost + access.traffic
     copies = _copies(machine, access, cost) if runs[-1].size >= 16 * width else 1
-    for indices in _cpu_sweep(b, [run.size for run in runs], width, copies, work, is_exact):
+    sizes = [run.size for run in runs]
+    if copies > 1 and (axis := _column(access, runs)) is not None:
+        points = _jammed(b, sizes, axis, width, work, is_exact)
+    else:
+        points = _cpu_sweep(b, sizes, width, copies, work, is_exact)
+    for indices in points:
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
 
@@ -63,6 +69,24 @@ def _copies(cpu: Cpu, access: Access, cost: int) -> int:
         narrowing = min(_COPIES, access.itemsize // access.least_itemsize)
         return max(narrowing, _LINE_BYTES // cpu.vector_bytes)
     return _COPIES if cost in _CHAINS and count >= _WORTH_CODE else 1
+
+
+def _column(access: Access, runs: Sequence[Run]) -> int | None:
+    """An outer run along which neighbours share most loads. A wider stencil lacks the registers."""
+    enough = max(_FEWEST_SHARED, 0.75 * access.traffic)
+    found = (n for n, run in enumerate(runs[:-1]) if access.shared(run.axes[-1]) >= enough)
+    return next(found, None)
+
+
+def _jammed(
+    b: Builder, shape: Sequence[int], axis: int, width: int, work: int, is_exact: bool
+) -> Iterator[Point]:
+    """Unroll and jam: a step takes a vector from each of a few rows, which share their loads."""
+    groups = [*shape[:axis], ceil_div(shape[axis], _COPIES), *shape[axis + 1 :]]
+    for at in _cpu_sweep(b, groups, width, 1, work * _COPIES, is_exact):
+        for row in (at[axis] * _COPIES + n for n in range(_COPIES)):
+            for _ in b.where((shape[axis] - 1 - row,)):
+                yield (*at[:axis], row, *at[axis + 1 :])
 
 
 def vector_width(machine: Machine, access: Access) -> int:
@@ -90,6 +114,7 @@ def sweep(
     On the CPU the last index is a vector of up to `copies` registers, each of `width` lanes.
     """
     if isinstance(machine, Cpu):
+        work = 1 if machine.repeats > 1 else work  # One thread has all the tasks of a row.
         return _cpu_sweep(b, shape, width, copies, work) if shape else (() for _ in b.tasks(1))
     return gpu_sweep.sweep(b, machine, shape)
 
