@@ -30,14 +30,14 @@ class TreeDef:
     def num_leaves(self) -> int:
         return self.structure.num_leaves - len(self.fixed)
 
-    def unflatten(self, leaves: Iterable[Any]) -> Any:
+    def unflatten(self, leaves: Iterable[object]) -> Any:
         if len(parts := list(leaves)) != self.num_leaves:
             raise ShapeError(f"the tree has {self.num_leaves} leaves, but got {len(parts)}")
         for place, part in self.fixed:
             parts.insert(place, part)
         return self.structure.unflatten(parts)
 
-    def _without_fixed(self, parts: Iterable[Any]) -> list[Any]:
+    def _without_fixed(self, parts: Iterable[object]) -> list[Any]:
         fixed = dict(self.fixed)
         return [adoption.adopt(x) for place, x in enumerate(parts) if place not in fixed]
 
@@ -52,7 +52,7 @@ def flatten(tree: Any, is_leaf: Test | None = None) -> tuple[list[Any], TreeDef]
     return treedef._without_fixed(parts), treedef
 
 
-def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
+def unflatten(treedef: TreeDef, leaves: Iterable[object]) -> Any:
     """The inverse of `flatten`."""
     return treedef.unflatten(leaves)
 
@@ -62,7 +62,7 @@ def leaves(tree: Any, is_leaf: Test | None = None) -> list[Any]:
     return flatten(tree, is_leaf)[0]
 
 
-def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Test | None = None) -> Any:
+def map(f: Callable[..., object], tree: Any, *rest: Any, is_leaf: Test | None = None) -> Any:
     """A tree like the first, of `f` on each of its leaves and the same parts of the `rest`."""
     first, treedef = flatten(tree, is_leaf)
     try:

@@ -95,7 +95,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
     # NumPy's protocols
 
     def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: Any
+        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
     ) -> Any:
         if not all(map(_is_operand, inputs)):
             return NotImplemented
@@ -193,7 +193,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
             raise ArgumentError(f"an array on {self.device} needs a copy to become NumPy's")
         return np.asarray(self._on_host(), dtype)
 
-    def _on_host(self) -> Any:
+    def _on_host(self) -> np.ndarray:
         """A compact copy, or the NumPy scalar that it stands for."""
         low, high = self._data.bounds
         if high - low > self.nbytes + _MOST_GAP_BYTES and not is_tracing():
@@ -286,7 +286,7 @@ def _is_operand(x: object) -> bool:
     return is_array or isinstance(x, int | float | complex | list | tuple) or is_tracing()
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _operator(function: Callable[..., object], reflected: bool = False) -> Callable[..., Any]:
     def call(self: DeviceArray, *others: object) -> Any:
         is_comparable = function in (operator.eq, operator.ne) and isinstance(others[0], str | None)
         if not (is_comparable or all(map(_is_operand, others))):
@@ -315,7 +315,7 @@ def of(x: object) -> DeviceArray | None:
     return None if found is None else DeviceArray(found)
 
 
-def device_put(x: Any, target: str | Target) -> Any:
+def device_put(x: object, target: str | Target) -> Any:
     """`x` on a device, as a `DeviceArray`, or as a NumPy array if `target` is the CPU.
 
     Arrays may be nested in tuples, lists and dicts. One that is already on the device is not
@@ -325,7 +325,7 @@ def device_put(x: Any, target: str | Target) -> Any:
         return COMPILER.jitted(adoption.adopt, target)(x)
     device = lookup.resolve(target)
 
-    def put(leaf: Any) -> Any:
+    def put(leaf: object) -> Any:
         if (found := of(leaf)) is not None:
             if lookup.accepts(target, found.device):
                 return found

@@ -35,7 +35,7 @@ COMPILER = Compiler()
 _applied: ContextVar[object] = ContextVar("nbx_applied", default=None)
 
 
-def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def apply(function: Callable[..., object], /, *args: object, **keywords: object) -> Any:
     """Runs it on the arguments' device, or makes it part of the trace if there is one."""
     if is_tracing():
         named = {key: adoption.mapped(adoption.adopt, x) for key, x in keywords.items()}

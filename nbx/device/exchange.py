@@ -13,7 +13,7 @@ from nbx.targets.gpu.resident import Resident
 _TARGETS = {dlpack.CUDA: "cuda", dlpack.CUDA_MANAGED: "cuda", dlpack.ROCM: "rocm"}
 
 
-def borrow(x: Any) -> Resident | None:
+def borrow(x: object) -> Resident | None:
     """The memory of another library's array, if that is on a GPU.
 
     Work that nbx queues from now on follows whatever the library has queued for the array.

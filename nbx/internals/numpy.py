@@ -21,7 +21,7 @@ error_state: Callable[[], object] = vars(umath)["_extobj_contextvar"].get
 """Gives the same object for as long as `np.geterr` would give the same, in a tenth of the time."""
 
 
-def with_function(vectorized: np.vectorize, function: Callable[..., Any]) -> np.vectorize:
+def with_function(vectorized: np.vectorize, function: Callable[..., object]) -> np.vectorize:
     """A copy that calls another function, and so has none of the ufuncs made for the first."""
     other = copy.copy(vectorized)
     vars(other).update(pyfunc=function, _ufunc={})

@@ -74,7 +74,7 @@ class StandIn:
 STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
 
 
-def _is_array(x: Any) -> bool:
+def _is_array(x: object) -> bool:
     return type(x) in host_arrays.ARRAYS or issubclass(type(x), DeviceBacked)
 
 
@@ -150,16 +150,16 @@ def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
     return storage
 
 
-def is_sequence(x: Any) -> bool:
+def is_sequence(x: object) -> bool:
     """Whether arrays are looked for among the items of `x`."""
     return type(x) in (list, deque) or is_tuple(x)
 
 
-def is_tuple(x: Any) -> bool:
+def is_tuple(x: object) -> bool:
     return type(x) is tuple or (isinstance(x, tuple) and hasattr(x, "_make"))
 
 
-def mapped(function: Callable[[Any], Any], x: Any) -> Any:
+def mapped(function: Callable[[Any], object], x: Any) -> Any:
     """Applies a function to what is in `x`, through sequences and slices.
 
     A sequence with nothing to replace is not copied, since a library may be about to change it.
@@ -187,10 +187,10 @@ def is_known(x: Any) -> bool:
     return not isinstance(x, Unsized | Foreign)
 
 
-def real(x: Any, protected: bool = True) -> Any:
+def real(x: object, protected: bool = True) -> Any:
     """`x`, with real data wherever there is any. Scalar arguments become fixed."""
 
-    def of_leaf(leaf: Any) -> Any:
+    def of_leaf(leaf: object) -> Any:
         if type(leaf) is Number:
             return leaf.fixed()
         if isinstance(leaf := adopt(leaf), StandIn):
@@ -201,7 +201,7 @@ def real(x: Any, protected: bool = True) -> Any:
     return mapped(of_leaf, x)
 
 
-def can_write_real(x: Any) -> bool:
+def can_write_real(x: object) -> bool:
     """Whether NumPy itself may write to these known arrays."""
     if type(x) is tuple:
         return all(map(can_write_real, x))
@@ -209,7 +209,7 @@ def can_write_real(x: Any) -> bool:
 
 
 def unless_known(
-    function: Callable[..., Any], traced: Callable[..., Any], protected: bool = True
+    function: Callable[..., object], traced: Callable[..., object], protected: bool = True
 ) -> Callable[..., Any]:
     """`traced`, unless the library's own function has all the data that it needs.
 
@@ -226,9 +226,9 @@ def unless_known(
 
 
 def call_on_real(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
+    function: Callable[..., object],
+    args: Sequence[object],
+    keywords: Mapping[str, object],
     protected: bool = True,
 ) -> Any:
     named = {key: real(x, protected) for key, x in keywords.items()}

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from nbx.errors import Location, TracerError, user_location
 
@@ -37,7 +36,7 @@ def _call_of(name: str, location: Location | None) -> ast.Call | None:
 
 
 @contextmanager
-def calling(function: Any) -> Iterator[None]:
+def calling(function: object) -> Iterator[None]:
     """Round a call of a library that nbx knows nothing of, and that may ask for the data."""
     location = user_location()
     try:

@@ -53,12 +53,12 @@ class ArrayMethods:
     def __iter__(self) -> Iterator[Self]:
         return (self[n] for n in range(len(self)))
 
-    def __contains__(self, x: Any) -> bool:
+    def __contains__(self, x: object) -> bool:
         if getattr(self, "is_scalar", False):
             raise RankError("a scalar is not a container")
         return bool(np.any(self == x))
 
-    def __copy__(self, memo: Any = None) -> Self:
+    def __copy__(self, memo: object = None) -> Self:
         return self.copy("K")
 
     __deepcopy__ = __copy__

@@ -25,7 +25,7 @@ def computed(x: Any) -> Any:
     return x.compute() if foreign.is_dask(x) else x
 
 
-def real_array(x: Any) -> np.ndarray:
+def real_array(x: object) -> np.ndarray:
     x = computed(x)
     if isinstance(x, np.ma.MaskedArray):
         raise DTypeError("nbx would ignore the mask of a masked array; pass x.filled(value)")
@@ -34,21 +34,21 @@ def real_array(x: Any) -> np.ndarray:
     return np.asarray(x)
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: object) -> bool:
     return type(x) in (Tracer, Number) or not adoption.is_known(x)
 
 
-def is_weak(x: Any) -> bool:
+def is_weak(x: object) -> bool:
     """Whether `x` is a Python number, or stands for one."""
     x = example_of(x)
     return x.kind is Kind.WEAK if type(x) is Tracer else type(x) in (*WEAK, bool)
 
 
-def without_scalars(x: Any) -> Any:
+def without_scalars(x: object) -> Any:
     return adoption.mapped(lambda leaf: None if type(leaf) is Number else leaf, x)
 
 
-def values_in(x: Any) -> list[Value]:
+def values_in(x: object) -> list[Value]:
     """The values that the arrays in `x` depend on."""
     leaves: list[Any] = []
     adoption.mapped(lambda leaf: leaves.append(adoption.adopt(leaf)), x)
@@ -56,7 +56,7 @@ def values_in(x: Any) -> list[Value]:
     return masks or [leaf.value for leaf in leaves if type(leaf) is Tracer]
 
 
-def promotes_as(x: Any) -> Any:
+def promotes_as(x: object) -> np.dtype | type:
     """A dtype, or for a Python number its type, which NumPy treats as weak."""
     x = example_of(x)
     if type(x) is Tracer:
@@ -64,12 +64,12 @@ def promotes_as(x: Any) -> Any:
     return type(x) if type(x) in WEAK else asarray(x).dtype
 
 
-def result_type(*operands: Any) -> np.dtype:
+def result_type(*operands: object) -> np.dtype:
     kinds = map(promotes_as, operands)
     return np.result_type(*(kind if isinstance(kind, np.dtype) else kind() for kind in kinds))
 
 
-def mixed(x: Any) -> Mixed | None:
+def mixed(x: object) -> Mixed | None:
     if type(x) is not Tracer:
         return None
     if type(x.storage) is MixedRows and x.is_scalar:
@@ -107,7 +107,7 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
     return found if as_type is None else elementwise.cast(found, as_type)
 
 
-def _list_array(x: Any) -> Tracer | None:
+def _list_array(x: object) -> Tracer | None:
     """All the numbers of a long list argument, unless the function has changed it."""
     if type(x) is not list or not (found := current().recording.list_arrays.get(id(x))):
         return None
@@ -130,7 +130,7 @@ def stored(x: Any, as_type: np.dtype) -> Value:
     return value(x, as_type)
 
 
-def asarray(x: Any) -> Tracer:
+def asarray(x: object) -> Tracer:
     """The tracer that `x` is or stands for. Scalars stay scalars."""
     if type(x := adoption.adopt(foreign.data_of(x))) is Tracer:
         return x
@@ -173,7 +173,7 @@ def rows_from(first: Tracer, step: int, count: int) -> Tracer:
     return Tracer(first.storage, layout, kind)
 
 
-def _is_row(x: Any, first: Tracer, offset: int) -> bool:
+def _is_row(x: object, first: Tracer, offset: int) -> bool:
     if type(x) is not Tracer or x.storage is not first.storage or x.kind is not first.kind:
         return False
     own, model = x.layout, first.layout
@@ -184,7 +184,7 @@ def _is_row(x: Any, first: Tracer, offset: int) -> bool:
     )
 
 
-def _pieces(items: Sequence[Any], as_type: np.dtype | None) -> Iterator[Value]:
+def _pieces(items: Sequence[object], as_type: np.dtype | None) -> Iterator[Value]:
     """Each has some items along its first axis."""
     is_checked = as_type is not None and as_type.kind == "i"
     for x, count in ((x, 1) for x in items) if is_checked else evenly_spaced(items):
@@ -201,7 +201,7 @@ def _stack(items: Sequence[Value]) -> Value:
     return joins.concatenate([elementwise.cast(x, common) for x in items], 0)
 
 
-def integer(x: Any, name: str) -> int:
+def integer(x: object, name: str) -> int:
     if not hasattr(x, "__index__") or (isinstance(x, np.ndarray | Tracer) and x.ndim):
         raise DTypeError(f"{name} must be an integer, not {x!r}")
     return +x if isinstance(x, int) else operator.index(x)  # A symbolic size stays one.
@@ -213,14 +213,14 @@ def integers(x: Any, name: str) -> tuple[int, ...]:
     return tuple(integer(item, name) for item in (x if several else [x]))
 
 
-def shape(x: Any) -> Shape:
+def shape(x: object) -> Shape:
     sizes = integers(x, "a size")
     if any(size < 0 for size in sizes):
         raise ShapeError(f"shape {sizes} has a negative size")
     return sizes
 
 
-def axis(given: Any, rank: int) -> int:
+def axis(given: object, rank: int) -> int:
     number = integer(given, "an axis")
     if not -rank <= number < rank:
         choices = f"; use one from {-rank} to {rank - 1}" if rank else ""
@@ -228,7 +228,7 @@ def axis(given: Any, rank: int) -> int:
     return number % rank
 
 
-def axes(given: Any, rank: int) -> tuple[int, ...]:
+def axes(given: object, rank: int) -> tuple[int, ...]:
     """None means every axis."""
     if given is None:
         return tuple(range(rank))
@@ -250,7 +250,7 @@ def common_shape(*shapes: Shape) -> Shape:
         ) from None
 
 
-def check(failed: Any, error: type[NbxError], message: str) -> None:
+def check(failed: object, error: type[NbxError], message: str) -> None:
     """Raises an error at run time, if any element of an array is true."""
     current().check(value(failed), error, message)
 

@@ -27,10 +27,10 @@ from nbx.tracing import (
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+FUNCTIONS: dict[object, Callable[..., Any]] = {}
 """By function or `ndarray` attribute, or by the name of a ufunc's method."""
 
-BUILTINS: dict[Any, Callable[..., Any]] = {}
+BUILTINS: dict[object, Callable[..., Any]] = {}
 """What rewritten code calls in the place of Python's own functions, known operands or not."""
 
 FUNCTION_METHODS = frozenset(
@@ -41,11 +41,11 @@ FUNCTION_METHODS = frozenset(
 
 PERMISSIONS = frozenset(f"overwrite_{name}" for name in ("a", "ab", "b", "input", "x"))
 """Keywords that allow what nbx need not do, so that no implementation is told of them."""
-_WRITERS: set[Any] = set()
-_ALWAYS: set[Any] = set()
-_MOVERS: set[Any] = set()
+_WRITERS: set[object] = set()
+_ALWAYS: set[object] = set()
+_MOVERS: set[object] = set()
 
-REWRITES: dict[Any, str] = {}
+REWRITES: dict[object, str] = {}
 """For functions whose shape depends on the data: what to write instead."""
 
 OPTIONAL: dict[str, str] = {}
@@ -61,13 +61,13 @@ def load_optional() -> None:
             importlib.import_module(OPTIONAL[name])
 
 
-def adapted(callee: Any) -> Callable[..., Any] | None:
+def adapted(callee: object) -> Callable[..., Any] | None:
     load_optional()
     return next(filter(None, (adapter(callee) for adapter in ADAPTERS)), None)
 
 
 def implements(
-    *keys: Any, writes: bool = False, always: bool = False, moves: bool = False
+    *keys: object, writes: bool = False, always: bool = False, moves: bool = False
 ) -> Callable[[F], F]:
     """Register a function. Its parameters have NumPy's names, and are those that it honours.
 
@@ -89,13 +89,15 @@ def implements(
 signature = functools.cache(inspect.signature)
 
 
-def name_of(original: Any) -> str:
+def name_of(original: Callable[..., object]) -> str:
     module = getattr(original, "__module__", None)
     name = original.__name__
     return f"{module}.{name}" if module else getattr(original, "__qualname__", name)
 
 
-def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def function(
+    original: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
+) -> Any:
     if (unsized := _unsized((*args, *keywords.values()))) is not None:
         return float_errors.checked(
             lambda: unsized.call(original, args, keywords), original.__name__, False, ()
@@ -113,7 +115,7 @@ def function(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
             found.storage.is_swapped = convert.asarray(first).storage.is_swapped
         return found
 
-    def real(*_: Any, **__: Any) -> Any:
+    def real(*_: object, **__: object) -> Any:
         given = {key: adoption.real(x, False) for key, x in keywords.items()}
         return original(*adoption.real(tuple(args), False), **given)
 
@@ -126,7 +128,9 @@ def _unsized(x: Any) -> adoption.Unsized | None:
     return x if isinstance(x, adoption.Unsized) else None
 
 
-def is_pure(original: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+def is_pure(
+    original: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
+) -> bool:
     """Whether nbx has the function, and this call of it writes to nothing."""
     if original not in FUNCTIONS or original in _WRITERS:
         return False
@@ -159,7 +163,7 @@ def attribute(x: Any, name: str) -> Any:
     original = getattr(np.ndarray, name, None) or getattr(x.dtype.type, name)
     if original in FUNCTIONS:
 
-        def method(*args: Any, **keywords: Any) -> Any:
+        def method(*args: object, **keywords: object) -> Any:
             def traced() -> Any:
                 return _call(f"ndarray.{name}", FUNCTIONS[original], (x, *args), keywords)
 
@@ -176,9 +180,9 @@ def attribute(x: Any, name: str) -> Any:
 def _either(
     key: Any,
     real: Callable[..., Any],
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
-    traced: Callable[[], Any] | None,
+    args: Sequence[object],
+    keywords: Mapping[str, object],
+    traced: Callable[[], object] | None,
 ) -> Any:
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
@@ -209,15 +213,15 @@ def _either(
 
 
 def bind(
-    original: Any, args: Sequence[Any], keywords: Mapping[str, Any]
+    original: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """The arguments by name, less those that have their default values."""
     try:
         parameters = signature(original).parameters
     except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
         return args, dict(keywords)
-    positional: list[Any] = []
-    named: dict[str, Any] = {}
+    positional: list[object] = []
+    named: dict[str, object] = {}
     for key, value in signature(original).bind(*args, **keywords).arguments.items():
         if parameters[key].kind is inspect.Parameter.VAR_POSITIONAL:
             positional = [*named.values(), *value]
@@ -229,7 +233,7 @@ def bind(
     return positional, named
 
 
-def _is_default(value: Any, default: Any) -> bool:
+def _is_default(value: object, default: object) -> bool:
     return value is default or (
         type(value) is type(default) and type(value) in (str, int) and value == default
     )
@@ -266,7 +270,7 @@ def _call(
     return out
 
 
-def unsupported(original: Any) -> UnsupportedError:
+def unsupported(original: str | Callable[..., object]) -> UnsupportedError:
     name = original if isinstance(original, str) else name_of(original)
     if original in REWRITES:
         return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")

@@ -29,7 +29,7 @@ _WRAPPING = ("add", "subtract", "multiply")
 _prefix: ContextVar[str] = ContextVar("nbx_error_prefix", default="")
 
 
-def by_operator(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def by_operator(function: Callable[..., object], operands: Sequence[object]) -> Any:
     """For an operator on scalars, of which NumPy's messages say so unless it needed a ufunc."""
     if not (modes() and all(is_scalar(x) or getattr(x, "is_scalar", False) for x in operands)):
         return function(*operands)
@@ -87,14 +87,14 @@ def checked(compute: Callable[[], Any], name: str, is_ufunc: bool, operands: Seq
     return result
 
 
-def sized(x: Any) -> Any:
+def sized(x: object) -> Any:
     """Work on an array whose length depends on the data has no such checks."""
     if isinstance(x, adoption.Unsized) and modes():
         raise Fallback("`np.errstate` asks for errors from an array whose length the data decides")
     return x
 
 
-def _copies(operands: Sequence[Any]) -> list[Tracer]:
+def _copies(operands: Sequence[object]) -> list[Tracer]:
     """The call may write to them."""
     return [tracer.result(convert.value(x)) for x in operands]
 
@@ -104,7 +104,7 @@ def _any(tests: Sequence[Any]) -> Any:
 
 
 def _check(result: Tracer, name: str, inputs: Sequence[Tracer], wanted: dict[str, str]) -> None:
-    def fail(kind: str, words: str, where: Any) -> None:
+    def fail(kind: str, words: str, where: Tracer) -> None:
         if wanted.get(kind) == "raise" and result.dtype.kind != "c":
             message = f"{words} encountered in {_prefix.get()}{name}"
             current().check(convert.value(where), FloatError, message)
@@ -161,7 +161,7 @@ _ONLY_MOVE = frozenset(
 )
 
 
-def _exit(where: Any, name: str) -> None:
+def _exit(where: Tracer, name: str) -> None:
     error = FloatError(f"a floating-point error was encountered in {name}")
     reason = f"`{name}` may have had an error that `np.errstate` asks for"
     current().exit(convert.value(where), reason, error)

@@ -35,7 +35,7 @@ _CONVERTING = frozenset(
 )
 
 
-def is_dask(x: Any) -> bool:
+def is_dask(x: object) -> bool:
     return "dask.array" in sys.modules and isinstance(x, sys.modules["dask.array"].Array)
 
 
@@ -57,7 +57,7 @@ def _has_arithmetic(cls: type) -> bool:
     return not hasattr(cls, "__dlpack__") and not _ARITHMETIC.isdisjoint(dir(cls))
 
 
-def is_foreign(x: Any) -> bool:
+def is_foreign(x: object) -> bool:
     return type(x) is Foreign or (_has_arithmetic(type(x)) and not is_dask(x))  # type: ignore[arg-type]
 
 
@@ -77,7 +77,7 @@ class Foreign(NDArrayOperatorsMixin):
             raise AttributeError(name)
         refuse(self)
 
-    def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
         refuse(self)
 
     __array_ufunc__ = __array_function__ = __array__ = __round__ = __bool__ = _refuse
@@ -85,15 +85,15 @@ class Foreign(NDArrayOperatorsMixin):
     __float__ = __int__ = __index__ = _refuse
 
 
-def example_of(x: Any) -> Any:
+def example_of(x: object) -> Any:
     return x._example if type(x) is Foreign else x
 
 
-def data_of(x: Any) -> Any:
+def data_of(x: object) -> Any:
     return x._array if type(x) is Foreign else x
 
 
-def refuse(x: Any) -> NoReturn:
+def refuse(x: object) -> NoReturn:
     name = x._name if type(x) is Foreign else "an operand"
     raise UnsupportedError(
         f"{name} is a {type(example_of(x)).__name__}, which has arithmetic of its own that nbx "
@@ -101,7 +101,7 @@ def refuse(x: Any) -> NoReturn:
     )
 
 
-def require_plain(x: Any, function: Any = None) -> None:
+def require_plain(x: object, function: object = None) -> None:
     """Refuses `x`, unless NumPy's `function` would make a plain array of it."""
     if is_foreign(x) and function not in _CONVERSIONS:
         overrides = hasattr(type(example_of(x)), "__array_function__")
@@ -109,7 +109,7 @@ def require_plain(x: Any, function: Any = None) -> None:
             refuse(x)
 
 
-def require_plain_rows(x: Any) -> None:
+def require_plain_rows(x: object) -> None:
     """For a loop over `x`. The items of a pandas Series are plain numbers."""
     own = example_of(x)
     if is_foreign(x) and not (np.ndim(own) == 1 and isinstance(next(iter(own), 0), numbers.Number)):

@@ -16,7 +16,7 @@ class Handle:
     def __nbx_type__(self) -> Any:
         return self.held.example
 
-    def pin(self, *_: Any) -> NoReturn:
+    def pin(self, *_: object) -> NoReturn:
         """Starts again, with the object itself."""
         freezing.freeze([self.held.slot])
         raise Fallback("it needs the very object that it was given")

@@ -59,14 +59,14 @@ class Raised(NamedTuple):
     error: Exception
 
 
-def attempt(function: Callable[..., Any], /, *args: Any) -> Any:
+def attempt(function: Callable[..., object], /, *args: object) -> Any:
     try:
         return function(*args)
     except Exception as error:
         return Raised(error)
 
 
-def unwrap(result: Any) -> Any:
+def unwrap(result: object) -> Any:
     if type(result) is Raised:
         raise result.error
     return result
@@ -134,7 +134,7 @@ class Journal:
     def perform(
         self,
         key: Key,
-        call: Callable[[], Any],
+        call: Callable[[], object],
         observe: Callable[[], Observer] | None = None,
         is_prologue: bool = True,
     ) -> Any:
@@ -154,7 +154,7 @@ class Journal:
         self.has_raised |= type(result) is Raised and not is_prologue
         return result
 
-    def read(self, key: Read, call: Callable[[], Any]) -> Any:
+    def read(self, key: Read, call: Callable[[], object]) -> Any:
         """The result of a call with no effects, which a later effect may have made out of date."""
         if (self.epoch, key) not in self._reads:
             self._reads[self.epoch, key] = attempt(call)
@@ -184,7 +184,7 @@ class Journal:
             _active.reset(token)
 
 
-def once(key: Key, call: Callable[[], Any]) -> Any:
+def once(key: Key, call: Callable[[], object]) -> Any:
     """For an effect of a running program, which Python may yet have to run again."""
     if (journal := _active.get()) is None:
         return call()

@@ -62,7 +62,7 @@ def when_int(x: Any) -> Value | None:
     return flag(x) or (mixed.is_python if mixed and is_either else None)
 
 
-def is_int(x: Any) -> Value:
+def is_int(x: object) -> Value:
     """For any scalar."""
     if found := when_int(x):
         return found
@@ -79,7 +79,7 @@ def is_real(x: Any) -> Value:
     return full((), convert.result_type(x).kind != "c", bool)
 
 
-def require_exact(x: Any) -> None:
+def require_exact(x: object) -> None:
     """For a scalar that is about to be kept as a float."""
     if flag(x) or convert.mixed(x) or convert.result_type(x).kind not in "iu":
         return
@@ -106,7 +106,7 @@ def _all(flags: Iterable[Value]) -> Value:
     return next(never, None) or functools.reduce(both, found)
 
 
-def operate(function: Callable[..., Any], operands: Sequence[Any], result: Any) -> Any:
+def operate(function: Callable[..., object], operands: Sequence[object], result: object) -> Any:
     """Passes the mark on, from the operands of one of Python's operators to its result."""
     if not any(map(is_marked, operands)) or type(result) is not Tracer or not result.is_scalar:
         return result
@@ -121,7 +121,7 @@ def operate(function: Callable[..., Any], operands: Sequence[Any], result: Any) 
     return fresh
 
 
-def require_complex(name: str, operands: Sequence[Any], result: object) -> None:
+def require_complex(name: str, operands: Sequence[object], result: object) -> None:
     """If a result that has no mark would be real, Python runs the call."""
     if type(result) is not Tracer or result.dtype.kind != "c" or real_flag(result):
         return
@@ -132,7 +132,7 @@ def require_complex(name: str, operands: Sequence[Any], result: object) -> None:
         current().exit(are_real, f"the data decides whether `{name}` is given a complex number")
 
 
-def numbers_in(operands: Sequence[Any]) -> list[Any]:
+def numbers_in(operands: Sequence[object]) -> list[Any]:
     leaves: list[Any] = []
     adoption.mapped(leaves.append, tuple(operands))
     return [x for x, _ in convert.evenly_spaced(leaves) if is_scalar(x) or type(x) is Tracer]
@@ -144,14 +144,14 @@ def leave_ints(when: Value, subject: str) -> None:
         current().exit(when, f"the data decides whether {subject} ints or floats")
 
 
-def narrowed(is_int: Any, x: Any) -> Any:
+def narrowed(is_int: bool | np.bool_, x: Any) -> Any:
     """The real value. Under a transform it may still be traced."""
     if type(x) is Tracer:
         return marked(+x, convert.value(is_int))
     return x if not is_int else int(x) if type(x) in (float, int, bool) else np.int64(x)
 
 
-def real_part(is_real: Any, x: Any) -> Any:
+def real_part(is_real: bool | np.bool_, x: Any) -> Any:
     """The same, for a complex number."""
     if type(x) is Tracer:
         return marked_real(+x, convert.value(is_real))

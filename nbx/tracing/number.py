@@ -23,7 +23,7 @@ _DEFAULT_MODES = {"divide": "warn", "over": "warn", "under": "ignore", "invalid"
 
 @functools.lru_cache(1024)
 def _with_modes(
-    function: Callable[..., Any], modes: tuple[tuple[str, Any], ...]
+    function: Callable[..., object], modes: tuple[tuple[str, Any], ...]
 ) -> Callable[..., Any]:
     """The tape is replayed outside any `np.errstate` of the function's."""
 
@@ -38,7 +38,7 @@ def is_scalar(x: object) -> bool:
     return type(x) in (*WEAK, bool, np.bool_, Number) or dtypes.is_number(type(x))
 
 
-def example_of(x: Any) -> Any:
+def example_of(x: object) -> Any:
     """`x`, or for its type alone the scalar that it stands for in this call."""
     return x.example if type(x) is Number else x
 
@@ -66,7 +66,7 @@ class Number:
     def is_fixed(self) -> bool:
         return self._trace.recording.tape.is_fixed(self.slot)
 
-    def derive(self, function: Callable[..., Any], *args: Any) -> Number:
+    def derive(self, function: Callable[..., object], *args: object) -> Number:
         if (modes := np.geterr()) != _DEFAULT_MODES:
             function = _with_modes(function, tuple(modes.items()))
         slots = (arg.slot if type(arg) is Number else arg for arg in args)
@@ -99,7 +99,7 @@ class Number:
     def __format__(self, spec: str) -> str:
         return format(self.fixed(), spec)
 
-    def __copy__(self, memo: Any = None) -> Number:
+    def __copy__(self, memo: object = None) -> Number:
         return self
 
     __deepcopy__ = __copy__
@@ -107,10 +107,10 @@ class Number:
     def __round__(self, digits: int | None = None) -> Number:
         return self.derive(round, self, digits)
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: object) -> tuple[Any, Any]:
         return operator.floordiv(self, other), operator.mod(self, other)
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: object) -> tuple[Any, Any]:
         return operator.floordiv(other, self), operator.mod(other, self)
 
     def __getattr__(self, name: str) -> Any:
@@ -128,12 +128,12 @@ class Number:
         return np.array(self.fixed(), dtype)
 
 
-def _call_method(x: Any, name: str, *args: Any) -> Any:
+def _call_method(x: object, name: str, *args: object) -> Any:
     return getattr(x, name)(*args)
 
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Number, Any], Any]:
-    def method(self: Number, other: Any) -> Any:
+    def method(self: Number, other: object) -> Any:
         operands = (other, self) if reflected else (self, other)
         if is_scalar(other):
             return self.derive(function, *operands)
@@ -146,7 +146,7 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[N
     return method
 
 
-def _unary(function: Callable[[Any], Any]) -> Callable[[Number], Number]:
+def _unary(function: Callable[[Any], object]) -> Callable[[Number], Number]:
     return lambda self: self.derive(function, self)
 
 

@@ -58,7 +58,7 @@ def _is_number(x: object) -> bool:
     return type(x) in WEAK or (dtypes.is_number(type(x)) and type(x) is not np.timedelta64)
 
 
-def _is_array(x: Any) -> bool:
+def _is_array(x: object) -> bool:
     is_plain = type(x) is np.ndarray and x.size > 0 and host_arrays.is_plain(x)
     return is_plain or issubclass(type(x), adoption.DeviceBacked)
 
@@ -149,7 +149,7 @@ def untraced() -> Iterator[None]:
             place.put(items)
 
 
-def variable(get: Callable[[], Any], hint: Hashable) -> Any:
+def variable(get: Callable[[], object], hint: Hashable) -> Any:
     """What a place holds. No call of the prologue may change it, so it can be read at any point."""
     recording = current().recording
     if not can_vary(x := get()) or hint in recording.frozen:
@@ -158,8 +158,8 @@ def variable(get: Callable[[], Any], hint: Hashable) -> Any:
 
 
 def read(
-    function: Callable[..., Any],
-    *args: Any,
+    function: Callable[..., object],
+    *args: object,
     key: Key | None = None,
     sees_arrays: bool = True,
     name: str = "",

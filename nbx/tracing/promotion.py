@@ -65,7 +65,7 @@ def _is_float(x: object) -> bool:
     return isinstance(x, Tracer | adoption.Unsized) and x.dtype.kind in "fc"  # type: ignore[union-attr]
 
 
-def _gives_floats(function: Callable[..., Any]) -> bool:
+def _gives_floats(function: Callable[..., object]) -> bool:
     return isinstance(function, np.ufunc) and _result_dtype(function, np.dtype(int)).kind in "fc"
 
 
@@ -76,7 +76,7 @@ def _result_dtype(ufunc: np.ufunc, dtype: np.dtype) -> np.dtype:
         return dtype
 
 
-def _dtypes(operands: Sequence[Any], is_weak: bool) -> tuple[np.dtype, np.dtype]:
+def _dtypes(operands: Sequence[object], is_weak: bool) -> tuple[np.dtype, np.dtype]:
     """What they promote to if each scalar that may be Python's is so, and if none is.
 
     Only a ufunc and its like keep a Python number weak, and not one that is in a list.
@@ -103,7 +103,7 @@ def _is_repeated() -> bool:
 
 
 def _require_promotion(
-    function: Callable[..., Any], name: str, operands: Sequence[Any], result: Any
+    function: Callable[..., object], name: str, operands: Sequence[object], result: object
 ) -> None:
     """Beside a float32, Python's float gives a float32. Alone, it gives a float64."""
     flags = [*filter(None, map(_when_python, narrowing.numbers_in(operands)))]

@@ -52,7 +52,7 @@ def _set_shape(self: Tracer, shape: int | Sequence[int]) -> None:
 
 
 def _part(name: str) -> property:
-    def put(self: Tracer, value: Any) -> None:
+    def put(self: Tracer, value: object) -> None:
         getattr(self, name)[...] = value
 
     def get(self: Tracer) -> Any:
@@ -72,21 +72,21 @@ def power(x: Any, y: Any, **keywords: Any) -> Any:
 _OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, power)
 
 
-def _takes_as_float(x: Any, y: Any) -> bool:
+def _takes_as_float(x: object, y: Any) -> bool:
     """`np.float64` is a subclass of `float`, so `1j * x[0]` is Python's own complex number."""
     is_number = is_scalar(y) or (type(y) is Tracer and y.is_scalar)
     is_complex = convert.is_weak(x) and convert.promotes_as(x) is complex
     return is_complex and is_number and not convert.is_weak(y) and y.dtype == np.float64
 
 
-def _as_python_float(x: Any) -> Tracer:
+def _as_python_float(x: object) -> Tracer:
     return tracer.of_kind(convert.value(x), Kind.WEAK)
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _operator(function: Callable[..., object], reflected: bool = False) -> Callable[..., Any]:
     """Among Python numbers the result is one too."""
 
-    def method(self: Tracer, *others: Any) -> Any:
+    def method(self: Tracer, *others: object) -> Any:
         if others and isinstance(others[0], str | None):
             if function in (np.equal, np.not_equal) and self.shape:
                 return tracer.array(elementwise.full(self.shape, function is np.not_equal, bool))
@@ -113,10 +113,10 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
     return method
 
 
-def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_place(function: Callable[..., object]) -> Callable[..., Any]:
     plain = _operator(function)
 
-    def method(self: Tracer, other: Any) -> Any:
+    def method(self: Tracer, other: object) -> Any:
         if self.is_scalar:
             return plain(self, other)
         self = self.copy() if self.kind is Kind.LOADED else self

@@ -1,7 +1,6 @@
 """Traces a function as often as it takes to find what must be frozen."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ _MOST_LESSONS = 32
 
 def settled(
     function: Callable[[Trace], Graph],
-    scalars: Sequence[Any],
+    scalars: Sequence[object],
     journal: Journal,
     hints: Hints,
     frozen: set[object],

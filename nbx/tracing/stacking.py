@@ -265,7 +265,7 @@ def promoted(x: Any, others: Iterable[Any]) -> Any:
     return _view(x, stack.variants.widest) if is_same else x
 
 
-def operands(ufunc: np.ufunc, inputs: Sequence[Any]) -> Sequence[Any]:
+def operands(ufunc: np.ufunc, inputs: Sequence[object]) -> Sequence[Any]:
     if (
         ufunc not in (np.add, np.subtract, np.multiply, np.divide)
         or sum(map(_is_stack, inputs)) != 1

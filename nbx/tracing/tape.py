@@ -58,7 +58,7 @@ class _Step(NamedTuple):
     may_change: bool = False
 
 
-def exact(x: Any) -> tuple[type, Any]:
+def exact(x: object) -> tuple[type, Any]:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(x, tuple | frozenset):
         return type(x), (tuple if isinstance(x, tuple) else frozenset)(map(exact, x))
@@ -69,7 +69,7 @@ def exact(x: Any) -> tuple[type, Any]:
     return type(x), (x.start, x.stop, x.step) if isinstance(x, range) else x
 
 
-def fingerprint(x: Any) -> Hashable:
+def fingerprint(x: object) -> Hashable:
     """As `exact`, but any other object goes by its id, so that none of its code is run."""
     if isinstance(x, tuple):
         return type(x), *map(fingerprint, x)
@@ -79,7 +79,7 @@ def fingerprint(x: Any) -> Hashable:
     return exact(x) if is_value else id(x)
 
 
-def _require_value(x: Any, key: Hashable) -> None:
+def _require_value(x: object, key: Hashable) -> None:
     if exact(x) != key:
         raise Stale
 
@@ -110,7 +110,7 @@ class Tape:
 
     # Recording
 
-    def record(self, function: Callable[..., Any], *args: Any) -> Slot:
+    def record(self, function: Callable[..., object], *args: object) -> Slot:
         """For a pure function."""
         key = function, fingerprint(args)
         if key not in self._known:
@@ -120,7 +120,7 @@ class Tape:
             self._known[key] = self._append(step, result, frozenset().union(*origins))
         return self._known[key]
 
-    def _attempt(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    def _attempt(self, function: Callable[..., object], args: Sequence[object]) -> Any:
         try:
             return function(*_fill(args, self.values))
         except Exception:
@@ -129,7 +129,7 @@ class Tape:
                 self.fix(slot)
             raise
 
-    def _append(self, step: _Step, value: Any, origins: frozenset[Slot]) -> Slot:
+    def _append(self, step: _Step, value: object, origins: frozenset[Slot]) -> Slot:
         self._steps.append(step)
         self.values.append(value)
         self._origins.append(origins)
@@ -139,8 +139,8 @@ class Tape:
         self,
         journal: Journal,
         cause: Hashable,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
+        function: Callable[..., object],
+        args: tuple[object, ...],
         key: Key | None = None,
     ) -> Slot:
         """For a function with no effects, whose result may change from call to call."""
@@ -158,8 +158,8 @@ class Tape:
         self,
         journal: Journal,
         cause: Hashable,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
+        function: Callable[..., object],
+        args: tuple[object, ...],
         key: Key,
         observe: Observe | None = None,
     ) -> Slot:
@@ -172,7 +172,7 @@ class Tape:
             self.has_effects, self.may_change = True, self.may_change or step.may_change
         return self._unless_raised(self._known[epoch])
 
-    def _source(self, step: _Step, result: Any, cause: Hashable) -> Slot:
+    def _source(self, step: _Step, result: object, cause: Hashable) -> Slot:
         slot = Slot(len(self.values))
         self._causes[slot] = cause
         return self._append(step._replace(result=type(result)), result, frozenset({slot}))
@@ -233,7 +233,7 @@ class Tape:
     # Replaying
 
     def replay(
-        self, arguments: Sequence[Any], journal: Journal, observe: Observe | None = None
+        self, arguments: Sequence[object], journal: Journal, observe: Observe | None = None
     ) -> list[Any] | None:
         """Every slot's value for a new call, or None if that call needs a trace of its own.
 
@@ -274,7 +274,7 @@ class Tape:
             yield f"{name} = {script.name(callee)}({', '.join(given)})"
             yield f"if type({name}) is not {script.name(result)}: raise {script.name(Stale)}"
 
-    def transcribe(self, values: Sequence[Any], journal: Journal) -> None:
+    def transcribe(self, values: Sequence[object], journal: Journal) -> None:
         """Tells a new journal what the quick replay did, as far as that got."""
         for step, result in zip(self._steps, values[self._given :], strict=False):
             if step.key:
@@ -288,7 +288,7 @@ def _missed(variables: dict[str, Any]) -> Missed:
 
 
 def _take(
-    step: _Step, values: Sequence[Any], journal: Journal, observe: Observe | None = None
+    step: _Step, values: Sequence[object], journal: Journal, observe: Observe | None = None
 ) -> Any:
     args = _fill(step.args, values)
     if step.key is None:
@@ -301,5 +301,5 @@ def _take(
     return journal.read((step.key, fingerprint(tuple(args))), call)
 
 
-def _fill(args: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+def _fill(args: Sequence[object], values: Sequence[object]) -> list[Any]:
     return [values[arg.number] if type(arg) is Slot else arg for arg in args]

@@ -293,7 +293,7 @@ class Trace:
         code = self.failure((reason, location), lambda: Fallback(reason, location, error))
         self.absorb(apply("where", reductions.over_all("logical_or", when, False), code, ok()))
 
-    def failure(self, key: Any, error: Callable[[], BaseException]) -> Value:
+    def failure(self, key: object, error: Callable[[], BaseException]) -> Value:
         """The status that stands for an error."""
         failures = self.recording.checks.failures
         self.expect_handlers()
@@ -302,7 +302,7 @@ class Trace:
         )
         return full((), found[0], OK.dtype)
 
-    def misguess(self, key: Any, error: Callable[[], Misguess]) -> Value:
+    def misguess(self, key: object, error: Callable[[], Misguess]) -> Value:
         """The same, for one that no handler of the user's may see."""
         failures = self.recording.checks.failures
         return full((), failures.setdefault(key, (len(failures), error))[0], OK.dtype)

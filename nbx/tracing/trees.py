@@ -29,7 +29,7 @@ _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE
 _SHORT_LIST = 16
 
 
-def _numeric_shape(x: Any) -> tuple[int, ...] | None:
+def _numeric_shape(x: object) -> tuple[int, ...] | None:
     if type(x) in (bool, int, float, complex, np.bool_, Number) or dtypes.is_number(type(x)):
         return ()
     if type(x) is not list:
@@ -42,7 +42,7 @@ def _numeric_shape(x: Any) -> tuple[int, ...] | None:
     return (len(x), *inner) if len(shapes) == 1 and (inner := shapes.pop()) is not None else None
 
 
-def is_number_list(x: Any) -> bool:
+def is_number_list(x: object) -> bool:
     """Whether `x` is a list of numbers, or of such lists of one shape."""
     return type(x) is list and _numeric_shape(x) is not None
 
@@ -53,7 +53,7 @@ def item_types(x: list[Any]) -> set[type]:
     return set().union(*map(item_types, x)) if list in found else found
 
 
-def _is_long_list(x: Any) -> bool:
+def _is_long_list(x: object) -> bool:
     """Whether one array can hold its numbers exactly."""
     if type(x) is not list or math.prod(_numeric_shape(x) or ()) <= _SHORT_LIST:
         return False
@@ -73,14 +73,14 @@ def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Struc
     return flatten_until(tree, is_number_list if lists_are_arrays else None)
 
 
-def settings_in(leaves: Sequence[Any], structure: Structure) -> set[int]:
+def settings_in(leaves: Sequence[object], structure: Structure) -> set[int]:
     """The leaves within dataclasses that are no arrays or numbers, such as names and flags."""
     odd = [n for n, x in enumerate(leaves) if x is not None and not _is_data(x)]
     paths = structure.accessors() if odd else ()
     return {n for n in odd if any(step.type in _dataclasses for step in paths[n])}
 
 
-def _is_data(x: Any) -> bool:
+def _is_data(x: object) -> bool:
     if isinstance(x, bool | np.bool_ | np.flexible | type):
         return False
     return _numeric_shape(x) is not None or hasattr(x, "__array__")
@@ -95,7 +95,7 @@ def flatten_arguments(
     """
     keys: list[Any] = []
 
-    def is_leaf(x: Any) -> bool:
+    def is_leaf(x: object) -> bool:
         if id(x) in kept:
             return True
         if isinstance(x, dict):
@@ -149,7 +149,7 @@ def flatten_until(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[lis
     return leaves, structure
 
 
-def _names(x: Any) -> tuple[str, ...]:
+def _names(x: object) -> tuple[str, ...]:
     """Of the attributes that a dataclass holds itself."""
     own = instance_dict(x) or {}
     return tuple(name for name in attribute_names(x) if name in own or hasattr(x, name))
@@ -160,7 +160,7 @@ def _register(cls: type) -> bool:
     if cls.__module__.startswith("nbx.") or hasattr(cls, "__array__"):
         return False
 
-    def take_apart(x: Any) -> Any:
+    def take_apart(x: object) -> Any:
         if is_tracing() and x in (outside := current().recording.outside):
             outside.expose(x)
         names = _names(x)
@@ -186,7 +186,7 @@ def register(cls: type, split: Callable[[Any], Any], join: Callable[[Any, Any], 
     optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)
 
 
-def mapped(function: Callable[[Any], Any], tree: Any, lists_are_arrays: bool = False) -> Any:
+def mapped(function: Callable[[Any], object], tree: Any, lists_are_arrays: bool = False) -> Any:
     leaves, structure = flatten(tree, lists_are_arrays)
     return structure.unflatten(map(function, leaves))
 
@@ -207,7 +207,7 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     return [found[path] for path in paths] if found.keys() == set(paths) else None
 
 
-def reordered(leaves: Sequence[Any], old: Structure, new: Structure) -> Sequence[Any] | None:
+def reordered(leaves: Sequence[object], old: Structure, new: Structure) -> Sequence[Any] | None:
     """Leaves in the order of `new`. None unless that differs only in the order of its dicts."""
     if old == new:
         return leaves
@@ -216,7 +216,7 @@ def reordered(leaves: Sequence[Any], old: Structure, new: Structure) -> Sequence
     return [found[accessor] for accessor in wanted] if is_alike else None
 
 
-def spread(prefix: Any, structure: Structure) -> Sequence[Any] | None:
+def spread(prefix: object, structure: Structure) -> Sequence[Any] | None:
     """For each leaf of `structure`, the leaf of `prefix` above it. None if they do not fit."""
     leaves, own = flatten(prefix)
     above = dict(zip(own.paths(), leaves, strict=True))
@@ -230,7 +230,7 @@ def spread(prefix: Any, structure: Structure) -> Sequence[Any] | None:
     return [above[path] for path in chosen if path is not None]
 
 
-def _exists(structure: Structure, path: tuple[Any, ...]) -> bool:
+def _exists(structure: Structure, path: tuple[object, ...]) -> bool:
     """Whether a path leads anywhere, if only to an empty container."""
     for entry in path:
         if entry not in structure.entries():

@@ -100,7 +100,7 @@ class Arguments:
     def resized(self, lengths: Mapping[int, int]) -> "Arguments":
         """To trace with, as if some memories had first axes of other lengths."""
 
-        def changed(spec: Any) -> Any:
+        def changed(spec: object) -> Any:
             if type(spec) is not _ArraySpec or spec.number not in lengths:
                 return spec
             return spec._replace(shape=(lengths[spec.number], *spec.shape[1:]))
@@ -109,7 +109,7 @@ class Arguments:
         made.specs = tuple(map(changed, self.specs))
         return made
 
-    def _classify(self, leaf: Any) -> Any:
+    def _classify(self, leaf: object) -> Any:
         if type(leaf) in WEAK or type(leaf) in handles.TYPES or dtypes.is_number(type(leaf)):
             self.scalars.append(leaf)
             return type(leaf)
@@ -138,7 +138,7 @@ class Arguments:
         kind = Kind.LIST if types <= set(WEAK) else Kind.READ_ONLY
         return self._array(x)._replace(kind=kind, ints=ints)
 
-    def _other(self, leaf: Any) -> _ArraySpec | _Same:
+    def _other(self, leaf: object) -> _ArraySpec | _Same:
         if (there := device_array.of(leaf)) is not None:
             resident, layout = there._data.span()
             spec = self._add(resident, there, there._kind)
@@ -150,7 +150,7 @@ class Arguments:
             foreign.require_plain(x)
         return self._array(x)._replace(foreign=type(x) if foreign.is_foreign(x) else None)
 
-    def _array(self, leaf: Any) -> _ArraySpec:
+    def _array(self, leaf: object) -> _ArraySpec:
         x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
         flags = x.flags
         kind = Kind.ARRAY if flags.writeable else Kind.READ_ONLY
@@ -165,7 +165,7 @@ class Arguments:
         layout = host_arrays.layout_in(span, plain)
         return self._add(span, x, kind)._replace(layout=layout, is_swapped=not x.dtype.isnative)
 
-    def _add(self, data: Any, array: Any, kind: Kind) -> _ArraySpec:
+    def _add(self, data: Any, array: object, kind: Kind) -> _ArraySpec:
         self.memories.append(data)
         self.arrays.append(array)
         return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
@@ -181,7 +181,7 @@ class Arguments:
         recording.outside.note(*self._dict_keys)
         slots = map(Slot, count())
 
-        def stand_in(number: int, leaf: Any, spec: Any) -> Any:
+        def stand_in(number: int, leaf: object, spec: object) -> Any:
             if isinstance(spec, type):
                 slot = next(slots)
                 if slot in recording.frozen:
@@ -235,7 +235,7 @@ def _list_for(real: list[Any], whole: Tracer, slot: Slot, trace: Trace) -> list[
     has_ints = whole.dtype.kind == "f" and int in trees.item_types(real)
     ints = Storage(cast(whole.value, np.int64)) if has_ints else whole.storage
 
-    def part(x: Any, layout: Layout) -> Any:
+    def part(x: object, layout: Layout) -> Any:
         if type(x) is not list:
             return Tracer(ints if type(x) is int else whole.storage, layout, kind)
         shape, strides, step = layout.shape[1:], layout.strides[1:], layout.strides[0]

@@ -43,7 +43,7 @@ class Call:
 
 
 def _replaced(
-    args: Sequence[Any], keywords: dict[str, Any], new: dict[int | str, Any]
+    args: Sequence[object], keywords: dict[str, Any], new: dict[int | str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     positional = tuple(new.get(n, x) for n, x in enumerate(args))
     return positional, {name: new.get(name, x) for name, x in keywords.items()}
@@ -75,7 +75,7 @@ def _numbers_in(values: Iterable[Any]) -> Hashable:
 
 
 def static_parameters(
-    fun: Callable[..., Any],
+    fun: Callable[..., object],
     argnums: int | Sequence[int] | None,
     argnames: str | Iterable[str] | None,
 ) -> list[int | str]:

@@ -63,7 +63,7 @@ def call(function: Jitted, tree: Any, options: mapping.Options) -> Any:
     return nesting.unflatten(t and _result(results, next(numbers), t, axis) for t, axis in places)
 
 
-def _as_dask(leaves: Sequence[Any], axes: Sequence[Any]) -> dict[int, da.Array]:
+def _as_dask(leaves: Sequence[object], axes: Sequence[object]) -> dict[int, da.Array]:
     """Arrays in memory become Dask's too, so that no task carries the whole of a large one."""
     arrays = {}
     for n, (x, axis) in enumerate(zip(leaves, axes, strict=True)):

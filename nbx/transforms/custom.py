@@ -17,7 +17,7 @@ from nbx.transforms.wrapper import Wrapper, require_function
 Function = Callable[..., Any]
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: object) -> Any:
     """The same nested arrays, which count as constants in every derivative."""
     return custom_derivatives.stop_gradient(x) if is_tracing() else x
 
@@ -35,7 +35,7 @@ class checkpoint(Wrapper):
             return call()
         return custom_derivatives.checkpointed(call, (args, keywords))
 
-    def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
+    def _plainly(self, /, *args: object, **keywords: object) -> Any:
         return interpreting.call(self._fun, *args, **keywords)
 
 
@@ -72,10 +72,10 @@ class _Custom(Wrapper):
         fixed = {n: args[n] for n in places}
         return self._differentiable(fixed, tuple(x for n, x in enumerate(args) if n not in fixed))
 
-    def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
+    def _plainly(self, /, *args: object, **keywords: object) -> Any:
         return interpreting.call(self._fun, *args, **keywords)
 
-    def _by_position(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    def _by_position(self, args: tuple[object, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """A rule has no keywords and no defaults."""
         if not (keywords or inspect.isfunction(inspect.unwrap(self._fun))):
             return args
@@ -85,7 +85,7 @@ class _Custom(Wrapper):
             raise ArgumentError(f"a custom rule cannot take the keyword-only argument {odd.pop()}")
         return bound.args
 
-    def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
+    def _differentiable(self, fixed: dict[int, Any], args: tuple[object, ...]) -> Any:
         raise NotImplementedError
 
 
@@ -106,7 +106,7 @@ class custom_jvp(_Custom):
             raise ArgumentError("defjvps cannot be used with nondiff_argnums; use defjvp")
         self._rules = (functools.partial(_sum_of_rules, self, jvps),)
 
-    def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
+    def _differentiable(self, fixed: dict[int, Any], args: tuple[object, ...]) -> Any:
         return custom_derivatives.with_jvp(
             functools.partial(intercept.call, *self._rules, *fixed.values()), args
         )
@@ -135,10 +135,10 @@ class custom_vjp(_Custom):
         """
         self._rules = fwd, bwd
 
-    def _differentiable(self, fixed: dict[int, Any], args: tuple[Any, ...]) -> Any:
+    def _differentiable(self, fixed: dict[int, Any], args: tuple[object, ...]) -> Any:
         fwd, bwd = self._rules
 
-        def forward(given: Sequence[Any]) -> Any:
+        def forward(given: Sequence[object]) -> Any:
             rest, places = iter(given), range(len(given) + len(fixed))
             return intercept.call(fwd, *(fixed[n] if n in fixed else next(rest) for n in places))
 

@@ -94,7 +94,7 @@ _jvp = compiled(differentiation.jvp, "primals", "tangents")
 
 
 def jvp(
-    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    fun: Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`fun(*primals)` and its derivative along `tangents`, then any auxiliary result."""
     require_function("jvp", fun)

@@ -42,7 +42,7 @@ class Nest:
         pairs = zip(subgraphs.leaves_like(self.structure, tree, name), self.types, strict=True)
         return [subgraphs.derivative(leaf, type_, name) for leaf, type_ in pairs if type_]
 
-    def build(self, items: Sequence[Any]) -> Any:
+    def build(self, items: Sequence[object]) -> Any:
         rest, settings = iter(items), dict(self.settings)
         leaves = (next(rest) if x else settings.get(n) for n, x in enumerate(self.types))
         return self.structure.unflatten(leaves)
@@ -106,7 +106,7 @@ class _Differentiated:
         return modes.pull(self.graph, self.operands, cotangents, active)[: self.count]
 
 
-def _primal(leaf: Any, allow_int: bool, structure: trees.Structure, number: int) -> Held:
+def _primal(leaf: object, allow_int: bool, structure: trees.Structure, number: int) -> Held:
     if (x := subgraphs.held(leaf)) is None:
         raise DTypeError(f"cannot differentiate with respect to {leaf!r}; close over it instead")
     if not (subgraphs.is_inexact(x) or allow_int):
@@ -119,7 +119,7 @@ def _primal(leaf: Any, allow_int: bool, structure: trees.Structure, number: int)
     return x
 
 
-def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool) -> Any:
+def jvp(fun: Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool) -> Any:
     f = _Differentiated(lambda args: intercept.call(fun, *args), primals, has_aux, is_forward=True)
     found = f.outputs.release(f.push(f.inputs.read(tangents, "the tangent")))
     return (f.value, found, f.aux) if has_aux else (f.value, found)
@@ -139,7 +139,7 @@ class Transpose:
         return self.inputs.release(self.graph.inline(values))
 
 
-def vjp(fun: Function, primals: Sequence[Any], has_aux: bool) -> Any:
+def vjp(fun: Function, primals: Sequence[object], has_aux: bool) -> Any:
     """The value, the transpose, what that needs, and the auxiliary result."""
     f = _Differentiated(lambda args: intercept.call(fun, *args), primals, has_aux, is_forward=False)
     seeds = [Value(*x.type) for x in f.graph.outputs]
@@ -196,7 +196,7 @@ class Request:
 
 
 def value_and_grad(
-    fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]
+    fun: Function, request: Request, args: Sequence[object], keywords: Mapping[str, object]
 ) -> Any:
     f = request.trace(fun, args, keywords, is_forward=False)
     if not f.outputs.structure.is_leaf() or [x.shape for x in f.graph.outputs] != [()]:
@@ -215,7 +215,7 @@ def grad(fun: Function, request: Request, args: Sequence[Any], keywords: Mapping
 
 
 def jacfwd(
-    fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]
+    fun: Function, request: Request, args: Sequence[object], keywords: Mapping[str, object]
 ) -> Any:
     f = request.trace(fun, args, keywords, is_forward=True)
     columns = [*_on_bases(f.push, f.operands[: f.count], f.graph.outputs)]
@@ -224,7 +224,7 @@ def jacfwd(
 
 
 def jacrev(
-    fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]
+    fun: Function, request: Request, args: Sequence[object], keywords: Mapping[str, object]
 ) -> Any:
     f = request.trace(fun, args, keywords, is_forward=False)
     return _jacobian(f, [*_on_bases(f.pull, f.graph.outputs, f.operands[: f.count])], request)

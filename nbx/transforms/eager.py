@@ -23,7 +23,7 @@ P = ParamSpec("P")
 
 
 def compiled(
-    function: Callable[P, Any], *arrays: str, plain: Callable[..., Any] | None = None
+    function: Callable[P, object], *arrays: str, plain: Callable[..., object] | None = None
 ) -> Callable[P, Any]:
     """A tracing function, made to take real data in the parameters named by `arrays`.
 
@@ -31,7 +31,7 @@ def compiled(
     """
     signature = inspect.signature(function)
 
-    def resumed(journal: Journal, /, *args: Any, **keywords: Any) -> Any:
+    def resumed(journal: Journal, /, *args: object, **keywords: object) -> Any:
         given = signature.bind(*args, **keywords).arguments
         tree = {name: given.pop(name) for name in arrays if name in given}
 

@@ -30,7 +30,7 @@ class History:
         self._last: dict[str, str] = {}
 
     def record(
-        self, arguments: Arguments, static: Mapping[Any, Any], variants: Sequence[Staged]
+        self, arguments: Arguments, static: Mapping[Any, object], variants: Sequence[Staged]
     ) -> None:
         """`variants` are the traces for just such arguments, of which none served."""
         names = [self._name(path) for path in arguments.structure.paths()]
@@ -59,7 +59,7 @@ class History:
         except (ValueError, TypeError):  # Not every built-in has a signature.
             return []
 
-    def _name(self, path: tuple[Any, ...]) -> str:
+    def _name(self, path: tuple[object, ...]) -> str:
         _, place, *inner = path
         if isinstance(place, int) and place < len(self._positional):
             place = self._positional[place]
@@ -76,7 +76,7 @@ class History:
         warn(message, RetraceWarning)
 
 
-def _describe(leaf: Any) -> str:
+def _describe(leaf: object) -> str:
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type):
         with contextlib.suppress(AttributeError, KeyError):
             return str(Type(tuple(leaf.shape), leaf.dtype)) + _form(leaf)
@@ -101,7 +101,7 @@ def _difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
     return "the target changed, or which arguments are the same array"
 
 
-def _mismatch(staged: Staged, names: Sequence[str], scalars: Sequence[Any]) -> str:
+def _mismatch(staged: Staged, names: Sequence[str], scalars: Sequence[object]) -> str:
     if not staged.holds():
         return staged.holds.complaint()
     pairs, needed = enumerate(zip(staged.tape.values, scalars, strict=False)), staged.tape.needed

@@ -41,8 +41,8 @@ def call(function: Function, /, *args: Any, **keywords: Any) -> Any:
 
 def run(
     function: Function,
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
+    args: Sequence[object],
+    keywords: Mapping[str, object],
     fallback: Fallback,
     journal: Journal,
     hints: Hints,
@@ -62,7 +62,7 @@ def run(
 
 
 def _run(
-    function: Function, args: Sequence[Any], keywords: Mapping[str, Any], fallback: Fallback
+    function: Function, args: Sequence[object], keywords: Mapping[str, object], fallback: Fallback
 ) -> Any:
     if has_plain_form(function):
         return call(function, *args, **keywords)

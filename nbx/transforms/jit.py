@@ -82,7 +82,7 @@ class Jitted(Wrapper):
             return result
         return self._call(args, keywords, Journal(), plain)
 
-    def _resized(self, args: Args, plain: tuple[Any, ...]) -> Any:
+    def _resized(self, args: Args, plain: tuple[object, ...]) -> Any:
         """The result by way of a trace for another batch size, or else NotImplemented."""
 
         def retrace(model: Staged, lengths: dict[int, Any]) -> Staged | None:
@@ -97,7 +97,7 @@ class Jitted(Wrapper):
                 return result
         return NotImplemented
 
-    def _resumed(self, journal: Journal, /, *args: Any, **keywords: Any) -> Any:
+    def _resumed(self, journal: Journal, /, *args: object, **keywords: object) -> Any:
         """For a call from a function that has had some of its effects already."""
         return self._call(args, keywords, journal)
 
@@ -133,14 +133,14 @@ class Jitted(Wrapper):
                 self._resizer.offer(plain, staged, way)
         return result
 
-    def lower(self, /, *args: Any, **keywords: Any) -> Lowered:
+    def lower(self, /, *args: object, **keywords: object) -> Lowered:
         """The program for these arguments, not run. Arrays may be `ShapeDtypeStruct`s."""
         try:
             return Lowered(self._staged(*args, **keywords))
         except Fallback as fallback:
             raise fallback.refusal() from None
 
-    def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
+    def explain(self, /, *args: object, **keywords: object) -> Explanation:
         """A report of the kernels for these arguments, and of why the function was traced again."""
         name, reasons = self._history.name, self._history.reasons
         try:
@@ -150,7 +150,7 @@ class Jitted(Wrapper):
                 raise fallback.refusal() from None
             return Explanation(name, fallback, reasons)
 
-    def profile(self, /, *args: Any, **keywords: Any) -> Profile:
+    def profile(self, /, *args: object, **keywords: object) -> Profile:
         """Calls the function, and reports the time of each kernel beside the lines that it is from.
 
         A program that writes to no argument and has no effects is run several times.
@@ -171,7 +171,7 @@ class Jitted(Wrapper):
         except Fallback as fallback:
             raise fallback.error or fallback.refusal() from None
 
-    def _staged(self, /, *args: Any, **keywords: Any) -> Staged:
+    def _staged(self, /, *args: object, **keywords: object) -> Staged:
         return self._stage(args, keywords, Journal(is_dry=True))[1]
 
     def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
@@ -187,7 +187,7 @@ class Jitted(Wrapper):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _inline(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def _inline(self, args: Sequence[object], keywords: dict[str, Any]) -> Any:
         targets = current().recording.targets
         before = len(targets)
         result = intercept.call(self._fun, *args, **keywords)
@@ -271,7 +271,7 @@ def _bounded(entries: dict[K, V], most: int = 0) -> dict[K, V]:
 
 
 @functools.lru_cache(1024)
-def _device_operation(function: Callable[..., Any], target: str | Target | None) -> Jitted:
+def _device_operation(function: Callable[..., object], target: str | Target | None) -> Jitted:
     made = Jitted(function, target)
     made._history.warns = False  # It serves every shape in the user's program.
     made._may_be_disabled = False  # Its plain form would be this very operation.
@@ -290,7 +290,7 @@ def _copy(fun: Callable[..., Any], target: str | Target | None, static: list[int
 
 @overload
 def jit(
-    fun: Callable[..., Any],
+    fun: Callable[..., object],
     *,
     target: str | Target | None = None,
     static_argnums: int | Sequence[int] = (),
@@ -308,7 +308,7 @@ def jit(
 
 
 def jit(
-    fun: Callable[..., Any] | None = None,
+    fun: Callable[..., object] | None = None,
     *,
     target: str | Target | None = None,
     static_argnums: int | Sequence[int] = (),

@@ -60,7 +60,7 @@ class _BlockKernel(Wrapper):
         return self.nesting.unflatten(call.results())
 
     def _tilings(
-        self, role: str, specs: Any, structure: trees.Structure, types: Sequence[Type]
+        self, role: str, specs: object, structure: trees.Structure, types: Sequence[Type]
     ) -> list[Tiling]:
         if structure.is_leaf() and isinstance(specs, tuple | list) and len(specs) == 1:
             (specs,) = specs
@@ -93,12 +93,12 @@ def _require_fit(x: Tiling, dtype: np.dtype, location: Location | None, target: 
 
 
 def kernel_call(
-    kernel: Callable[..., Any],
-    out_shape: Any,
+    kernel: Callable[..., object],
+    out_shape: object,
     *,
     grid: int | Sequence[int] = (),
-    in_specs: Any = None,
-    out_specs: Any = None,
+    in_specs: object = None,
+    out_specs: object = None,
 ) -> Callable[..., Any]:
     """A function that runs `kernel(*input_blocks, *output_blocks)` for each position in `grid`.
 

@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 
-def importable_name(function: Any) -> str | None:
+def importable_name(function: object) -> str | None:
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     try:
         found = operator.attrgetter(name)(sys.modules[module])
@@ -26,7 +26,7 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
 
-def reduce(function: Any) -> Any:
+def reduce(function: object) -> Any:
     if name := importable_name(function):
         return name
     _Pickler(stream := io.BytesIO()).dump(function)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError
+from nbx.library.typing import ArrayLike
 from nbx.tracing import convert, trees
 from nbx.tracing.flow import mapping
 from nbx.transforms.interpreting import call
@@ -15,7 +16,7 @@ Function = Callable[..., Any]
 _NOTE = "  in element ["
 
 
-def _stacked(rows: Sequence[Any], axes: Any = 0) -> Any:
+def _stacked(rows: Sequence[Any], axes: object = 0) -> Any:
     if not rows:
         raise ArgumentError("Python cannot tell the shape of a result from no steps or elements")
     structure = trees.flatten(rows[0])[1]
@@ -64,11 +65,13 @@ def _name_element(error: Exception, number: int) -> None:
         error.add_note(f"{_NOTE}{number}] of the batch")
 
 
-def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **one: Any) -> Any:
+def cond(
+    pred: ArrayLike, true_fun: Function, false_fun: Function, *operands: object, **one: object
+) -> Any:
     return call(true_fun if pred else false_fun, *operands, *one.values())
 
 
-def switch(index: Any, branches: Sequence[Function], *operands: Any, **one: Any) -> Any:
+def switch(index: int, branches: Sequence[Function], *operands: object, **one: object) -> Any:
     return call(branches[min(max(int(index), 0), len(branches) - 1)], *operands, *one.values())
 
 
@@ -80,7 +83,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
 
 def fori_loop(
-    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: object = None
+    lower: int, upper: int, body_fun: Function, init_val: Any, *, unroll: object = None
 ) -> Any:
     state = init_val
     for i in range(lower, upper):

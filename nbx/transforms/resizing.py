@@ -47,7 +47,7 @@ class Resizer:
         self._models: dict[Hashable, dict[Staged, _Model]] = {}
         self._credit = _FIRST_CREDIT
 
-    def offer(self, signature: tuple[Any, ...], staged: Staged, shortcut: Shortcut) -> None:
+    def offer(self, signature: tuple[object, ...], staged: Staged, shortcut: Shortcut) -> None:
         family, sizes = _split(signature)
         model = _Model(sizes, shortcut, staged.program.addresses, {})
         self._models.setdefault(family, {}).setdefault(staged, model)
@@ -59,7 +59,7 @@ class Resizer:
         }
         self._models = {family: models for family, models in kept.items() if models}
 
-    def shortcuts(self, signature: tuple[Any, ...], retrace: Retrace) -> Iterator[Shortcut]:
+    def shortcuts(self, signature: tuple[object, ...], retrace: Retrace) -> Iterator[Shortcut]:
         """Those that may serve a call. It makes at most one new record."""
         if not self._models:
             return
@@ -84,7 +84,7 @@ class Resizer:
             yield model.shortcut.running(run)
 
 
-def _split(signature: tuple[Any, ...]) -> tuple[Hashable, Sizes]:
+def _split(signature: tuple[object, ...]) -> tuple[Hashable, Sizes]:
     """In that of a model, each tuple is the shape of one of the distinct arrays."""
     family = tuple((len(x), x[1:]) if type(x) is tuple else x for x in signature)
     return family, tuple(x[0] if x else 0 for x in signature if type(x) is tuple)

@@ -105,10 +105,10 @@ class Results:
 
     def build(
         self,
-        outputs: Sequence[Any],
-        scalars: Sequence[Any],
-        arrays: Sequence[Any] = (),
-        memories: Sequence[Any] = (),
+        outputs: Sequence[object],
+        scalars: Sequence[object],
+        arrays: Sequence[object] = (),
+        memories: Sequence[object] = (),
         copies: Mapping[int, np.ndarray] = {},
         tree: Any = None,
     ) -> Any:

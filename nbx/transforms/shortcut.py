@@ -110,7 +110,7 @@ class Shortcut:
         return journal
 
 
-def _span(name: str, x: Any, memory: Any, script: Script) -> str:
+def _span(name: str, x: object, memory: Any, script: Script) -> str:
     """Code that gives the memory under an array that is laid out as `x` is."""
     if type(x) is not np.ndarray or x.flags.c_contiguous:
         return name
@@ -129,7 +129,7 @@ def on_host(
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
     empty = recycling.allocator(types)
 
-    def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+    def run(inputs: tuple[Any, ...], scalars: Sequence[object]) -> Any:
         read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
         if is_one_array:
             fill((*read, result := empty(*types[0])))
@@ -153,7 +153,7 @@ def on_device(program: Program, results: Results, constants: int) -> Runner | No
         return None
     is_one_array = results.is_one_array
 
-    def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+    def run(inputs: tuple[object, ...], scalars: Sequence[object]) -> Any:
         spans = [x._data.span()[0] if type(x) is DeviceArray else x for x in inputs]
         outputs = program.on_device(spans, 0, constants)
         if is_one_array:

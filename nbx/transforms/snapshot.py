@@ -67,7 +67,7 @@ def _copy(x: Any, copies: dict[Hashable, Any]) -> Any:
     return copies[key][1]
 
 
-def _inline(graph: Graph, *arrays: Any) -> list[tracer.Tracer]:
+def _inline(graph: Graph, *arrays: object) -> list[tracer.Tracer]:
     for x, expected in zip(arrays, graph.inputs, strict=True):
         foreign.require_plain(x)
         if (found := convert.value(x).type) != expected.type:

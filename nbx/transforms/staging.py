@@ -86,7 +86,7 @@ class Staged:
 
     def _trace(
         self,
-        function: Callable[[Any], Any],
+        function: Callable[[Any], object],
         arguments: Arguments,
         roots: Sequence[object],
         trace: Trace,
@@ -168,10 +168,10 @@ class Staged:
         values = self.tape.replay(arguments.scalars, journal, observe)
         return None if self.tape.may_change and not self.holds() else values
 
-    def _memories(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+    def _memories(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
         return [*arguments.memories, *(scalars[n] for n in self._fetched), *self._borrowed]
 
-    def inputs(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+    def inputs(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
         return [*arguments.memories, *(scalars[n] for n in self._from_tape), *self._rest]
 
     @cached_property
@@ -182,7 +182,7 @@ class Staged:
         self.keep_program()
         return self.run(arguments, self.tape.values, journal)
 
-    def run(self, arguments: Arguments, scalars: Sequence[Any], journal: Journal) -> Any:
+    def run(self, arguments: Arguments, scalars: Sequence[object], journal: Journal) -> Any:
         """`scalars` has the value of each slot of the tape."""
         if ShapeDtypeStruct in map(type, arguments.memories):
             raise ArgumentError(
@@ -207,7 +207,7 @@ class Staged:
             return self.program.on_device(inputs, self._checks, self._constants)
         return self.program(inputs)
 
-    def _with_effects(self, inputs: Sequence[Any], journal: Journal) -> list[Any]:
+    def _with_effects(self, inputs: Sequence[object], journal: Journal) -> list[Any]:
         """The journal would grow with each effect, so it is kept only where it may be needed."""
         if not (self._errors or self._need_python) and journal.is_empty:
             return self._outputs(inputs)
@@ -246,7 +246,7 @@ class Staged:
         way = Shortcut(self.holds, self.tape, arguments, self._from_tape, self._rest, run)
         return way if way.is_sound else None
 
-    def host_runner(self, numbers: Any = None) -> Runner | None:
+    def host_runner(self, numbers: object = None) -> Runner | None:
         """For its program, or for the one with other `numbers`."""
         feeds = len(self.tape.feeds)
         given = len(self.graph.inputs) - len(self._from_tape) - len(self._rest)
@@ -300,7 +300,7 @@ def _may_overlap(x: np.ndarray | Resident, y: np.ndarray | Resident) -> bool:
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
-def run_afresh(function: Callable[[Any], Any], arguments: Arguments, context: Context) -> Any:
+def run_afresh(function: Callable[[Any], object], arguments: Arguments, context: Context) -> Any:
     """With a trace that is not kept."""
     rewind = context.journal.checkpoint()
     try:

@@ -37,7 +37,7 @@ class Pinned(BaseException):
 class _Atom:
     """A formula that is not affine, and the values that it may have."""
 
-    def __init__(self, record: Record, formula: str, value: Any) -> None:
+    def __init__(self, record: Record, formula: str, value: int) -> None:
         self.record, self.formula, self.value = record, formula, value
         self.name = f"v{len(record.atoms)}"
         self.low: float = -math.inf
@@ -67,12 +67,12 @@ class Record:
         self.is_open = True
         self.variable: Any = self.derived("variable", value)
 
-    def derived(self, formula: str, value: Any) -> Any:
+    def derived(self, formula: str, value: int) -> Any:
         if not (atom := self.atoms.get(formula)):
             atom = self.atoms[formula] = _Atom(self, formula, value)
         return Symbolic(atom)
 
-    def close(self, result: Any) -> Callable[[int], Any]:
+    def close(self, result: object) -> Callable[[int], Any]:
         """Gives `result` for another value, or None. It is tuples and lists of numbers."""
         was_open, self.is_open = self.is_open, False
         if not was_open:  # Someone has caught the exception.
@@ -92,11 +92,11 @@ def _text(x: Any) -> str:
     return f"({x!r})" if type(x) in (int, bool) else f"float('{float(x)!r}')"
 
 
-def _value(x: Any) -> Any:
+def _value(x: object) -> Any:
     return x.value if type(x) is Symbolic else x
 
 
-def _pinned(x: Any) -> Any:
+def _pinned(x: object) -> Any:
     if type(x) is Symbolic:
         x.atom.pin()
     return _value(x)
@@ -203,28 +203,28 @@ class Symbolic:
     def __pos__(self) -> Any:
         return self
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> int:
         return self * -1
 
     def __abs__(self) -> Any:
         return self if self > 0 else -self if self < 0 else abs(_pinned(self))
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: int) -> tuple[int, int]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: int) -> tuple[int, int]:
         return other // self, other % self
 
     def __bool__(self) -> bool:
         return bool(self != 0)
 
-    def bit_length(self) -> Any:
+    def bit_length(self) -> int:
         return self.atom.record.derived(f"{_text(self)}.bit_length()", self.value.bit_length())
 
-    def __floor__(self) -> Any:
+    def __floor__(self) -> int:
         return self.atom.record.derived(f"int({_text(self)} // 1)", math.floor(self.value))
 
-    def __ceil__(self) -> Any:
+    def __ceil__(self) -> int:
         return -math.floor(-self)
 
     def __hash__(self) -> int:
@@ -238,7 +238,7 @@ class Symbolic:
         """For `isinstance`."""
         return type(self.value)
 
-    def __nbx_type__(self) -> Any:
+    def __nbx_type__(self) -> int:
         return type(self.value)()
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
@@ -250,7 +250,7 @@ class Symbolic:
         return found
 
 
-def _pinning(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+def _pinning(function: Callable[..., object], is_reflected: bool = False) -> Callable[..., Any]:
     return lambda *args: function(*map(_pinned, reversed(args) if is_reflected else args))
 
 

@@ -19,7 +19,7 @@ class _Mapped(Wrapper):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return mapping.call(self._fun, args, keywords, *self._mapping, mapping.Rule.ALL)
 
-    def _plainly(self, /, *args: Any, **keywords: Any) -> Any:
+    def _plainly(self, /, *args: object, **keywords: object) -> Any:
         return plain.vmap(partial(interpreting.call, self._fun), args, keywords, self._mapping)
 
     def _lazily(self, compiled: Jitted, tree: tuple[Any, ...]) -> Any:
@@ -32,7 +32,7 @@ class _Mapped(Wrapper):
 
 
 def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size: int | None = None
+    fun: Callable[..., object], in_axes: Any = 0, out_axes: Any = 0, axis_size: int | None = None
 ) -> Jitted:
     """Map `fun` over an axis of its arguments, as a Python loop and `np.stack` would.
 

@@ -29,6 +29,6 @@ class Wrapper:
         return NotImplemented
 
 
-def require_function(name: str, fun: Any, advice: str = "") -> None:
+def require_function(name: str, fun: object, advice: str = "") -> None:
     if not callable(fun):
         raise DTypeError(f"{name} needs a function, not {fun!r}{advice}")

@@ -1,7 +1,7 @@
 """Block kernels: a `vmap` over the grid's axes that write apart, round a `scan` of the rest."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.library.lax import control
 from nbx.library.lax.tilings import INDEX, Tiling
-from nbx.library.typing import ArrayLike
+from nbx.library.typing import ArrayLike, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import full, iota
 from nbx.tracing import convert, ranges, tracer
@@ -45,7 +45,7 @@ def _grid_axis(axis: int) -> tuple[Value, int]:
 def when(condition: ArrayLike, /) -> Callable[[Callable[[], Any]], None]:
     """A decorator that calls a function at once, if `condition` holds."""
 
-    def decorator(function: Callable[[], Any]) -> None:
+    def decorator(function: Callable[[], object]) -> None:
         def run() -> None:
             effects.confined(function)
 
@@ -57,7 +57,7 @@ def when(condition: ArrayLike, /) -> Callable[[Callable[[], Any]], None]:
     return decorator
 
 
-def ds(start: Any, size: int | None = None, stride: int | None = None) -> slice:
+def ds(start: Numeric, size: int | None = None, stride: int | None = None) -> slice:
     """The slice of `size` elements from `start`, which may be traced.
 
     `ds(n)` is the first `n` elements, and `ds(None)` is all of them.
@@ -87,15 +87,15 @@ class Ref:
     def __len__(self) -> int:
         return len(self._array)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Tracer]:
         return iter(self[...])
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         part = self._array[key]
         is_array = type(part) is Tracer and not part.is_scalar
         return tracer.of_kind(part.value, Kind.LOADED) if is_array else part
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: ArrayLike) -> None:
         self._array[key] = value
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
@@ -104,7 +104,7 @@ class Ref:
             return NotImplemented
         return intercept.call(function, self[...], *args[1:], **keywords)
 
-    def __array__(self, *args: Any, **keywords: Any) -> np.ndarray:
+    def __array__(self, *args: object, **keywords: object) -> np.ndarray:
         raise TracerError("an output block is not an array; read and write it as out[...]")
 
 

@@ -11,6 +11,7 @@ from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type, Value
 from nbx.library.lax import closures
+from nbx.library.typing import ArrayLike
 from nbx.tracing import adoption, convert, host_calls, journal, tracer, trees
 from nbx.tracing.number import Number
 from nbx.tracing.trace import is_tracing
@@ -21,12 +22,12 @@ _ALL_AT_ONCE = ("expand_dims", "broadcast_all")
 
 
 def pure_callback(
-    callback: Callable[..., Any],
-    result_shape_dtypes: Any,
+    callback: Callable[..., object],
+    result_shape_dtypes: object,
     /,
-    *args: Any,
+    *args: object,
     vmap_method: str | None = None,
-    **keywords: Any,
+    **keywords: object,
 ) -> Any:
     """`callback(*args, **keywords)`, run in Python on copies of the real values.
 
@@ -44,12 +45,12 @@ def pure_callback(
 
 
 def io_callback(
-    callback: Callable[..., Any],
-    result_shape_dtypes: Any,
+    callback: Callable[..., object],
+    result_shape_dtypes: object,
     /,
-    *args: Any,
+    *args: object,
     ordered: bool = False,
-    **keywords: Any,
+    **keywords: object,
 ) -> Any:
     """As `pure_callback`, for a callback with effects. Give None if it has no result.
 
@@ -60,10 +61,10 @@ def io_callback(
 
 
 def _call(
-    callback: Callable[..., Any],
-    models: Any,
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
+    callback: Callable[..., object],
+    models: object,
+    args: Sequence[object],
+    keywords: Mapping[str, object],
     has_effects: bool,
     is_vectorized: bool,
 ) -> Any:
@@ -89,11 +90,11 @@ def _call(
     return results.build([*map(tracer.result, found)])
 
 
-def _once(callback: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def _once(callback: Callable[..., object], /, *args: object, **keywords: object) -> Any:
     return journal.once(journal.Key("nbx", "callback"), lambda: callback(*args, **keywords))
 
 
-def _copied(leaf: Any) -> Any:
+def _copied(leaf: object) -> Any:
     return (
         np.array(leaf, order="C") if isinstance(leaf, np.ndarray | adoption.DeviceBacked) else leaf
     )
@@ -135,7 +136,7 @@ class _Arguments:
     def build(self, arrays: Sequence[np.ndarray]) -> Any:
         given, is_batch = iter(arrays), bool(self.batch_shape(arrays))
 
-        def real(leaf: Any) -> Any:
+        def real(leaf: object) -> Any:
             if type(leaf) is not _Operand:
                 return leaf
             return next(given) if is_batch else leaf.real(next(given))
@@ -153,7 +154,7 @@ class _Results:
     location: Location | None
 
     @staticmethod
-    def like(models: Any, name: str) -> "_Results":
+    def like(models: object, name: str) -> "_Results":
         leaves, structure = trees.flatten(models)
         return _Results(structure, list(map(_type_of, leaves)), name, user_location())
 
@@ -161,7 +162,7 @@ class _Results:
     def arrays(self) -> list[Type]:
         return [x for x in self.types if x]
 
-    def build(self, items: Sequence[Any]) -> Any:
+    def build(self, items: Sequence[object]) -> Any:
         rest = iter(items)
         return self.structure.unflatten(x and next(rest) for x in self.types)
 
@@ -180,7 +181,7 @@ class _Results:
         pairs = zip(leaves, self.types, strict=True)
         return [self._checked(x, Type((*batch, *t.shape), t.dtype)) for x, t in pairs if t]
 
-    def _checked(self, leaf: Any, wanted: Type) -> np.ndarray:
+    def _checked(self, leaf: ArrayLike, wanted: Type) -> np.ndarray:
         is_weak = type(leaf) in (bool, int, float, complex)
         if is_weak and np.result_type(leaf, wanted.dtype) == wanted.dtype:
             leaf = wanted.dtype.type(leaf)
@@ -196,7 +197,7 @@ class _Results:
         return np.array(array, wanted.dtype, order="C")
 
 
-def _type_of(model: Any) -> Type | None:
+def _type_of(model: object) -> Type | None:
     if model is None:
         return None
     if convert.is_weak(model):

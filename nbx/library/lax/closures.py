@@ -19,7 +19,7 @@ Opened = tuple[Callable[[Any], Any], Any]
 """What makes an object again from the real values of some data, and that data."""
 
 
-def opened(x: Any, may_change: bool, seen: tuple[object, ...] = ()) -> Opened:
+def opened(x: object, may_change: bool, seen: tuple[object, ...] = ()) -> Opened:
     """If a callback `may_change` an object of the function's own, only Python can call it."""
     outside = current().recording.outside
     if x in outside or any(x is y for y in seen):
@@ -67,7 +67,7 @@ def _assigns(code: types.CodeType, name: str) -> bool:
 def _protected(tree: Any) -> Any:
     """Its arrays are copies, so a write to one would be lost."""
 
-    def read_only(x: Any) -> Any:
+    def read_only(x: object) -> Any:
         return np.broadcast_to(x, x.shape) if type(x) is np.ndarray else x
 
     return trees.mapped(read_only, tree)

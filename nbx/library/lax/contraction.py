@@ -86,7 +86,7 @@ def _unbroadcast(term: Term, other: Term) -> Term:
 
 
 def product_operands(
-    lhs: ArrayLike, rhs: ArrayLike, precision: Any, preferred: DTypeLike
+    lhs: ArrayLike, rhs: ArrayLike, precision: object, preferred: DTypeLike
 ) -> tuple[Value, Value, np.dtype, Precision]:
     """Two operands in the dtype to multiply them in, the result's dtype, and the precision."""
     pair = precision if isinstance(precision, tuple | list) else [precision]
@@ -115,8 +115,8 @@ def product_operands(
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
-    dimension_numbers: Any,
-    precision: Any = None,
+    dimension_numbers: Sequence[Sequence[Sequence[int]]],
+    precision: object = None,
     preferred_element_type: DTypeLike = None,
 ) -> Tracer:
     """A sum of products over any axes, for each position along any batch axes.
@@ -143,7 +143,7 @@ def paired(
     x: Value,
     y: Value,
     summed: tuple[Any, Any],
-    batch: tuple[Any, Any] = ((), ()),
+    batch: Sequence[Sequence[int]] = ((), ()),
     precision: Precision = "full",
 ) -> Value:
     """Contracts pairs of axes, given by number."""

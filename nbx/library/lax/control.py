@@ -16,7 +16,7 @@ from nbx.errors import (
 from nbx.ir.graph import Past, Value
 from nbx.library.lax import untaken
 from nbx.library.lax.looping import Looping, NeedsPythonLoop
-from nbx.library.typing import ArrayLike
+from nbx.library.typing import ArrayLike, Numeric
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
 from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer, trees
@@ -98,7 +98,7 @@ def _link(results: Sequence[object], branch: Outcome, joined: Outcome, site: Sit
                 x.storage.link(root, site)
 
 
-def _operands(several: tuple[Any, ...], one: Any) -> tuple[Any, ...]:
+def _operands(several: tuple[object, ...], one: object) -> tuple[Any, ...]:
     if one is not _ABSENT and several:
         raise ArgumentError("give the operands by position or as operand=, but not both")
     return several if one is _ABSENT else (one,)
@@ -118,13 +118,13 @@ def cond(
 
 
 def switch(
-    index: ArrayLike, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT
+    index: ArrayLike, branches: Sequence[Function], *operands: Any, operand: object = _ABSENT
 ) -> Any:
     """`branches[index](*operands)`. An index out of range counts as the nearest one in range."""
     operands = _operands(operands, operand)
     if not (branches := list(branches)):
         raise ArgumentError("switch needs at least one branch")
-    number: Any = tracer.result(_scalar(index, "the index", "biu"))
+    number: Tracer = tracer.result(_scalar(index, "the index", "biu"))
     if (known := scalar_constant(number.value)) is not None or len(branches) == 1:
         return _chosen(branches, min(max(int(known or 0), 0), len(branches) - 1), operands)
     last = len(branches) - 1
@@ -135,7 +135,7 @@ def switch(
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Runs `state = body_fun(state)` for as long as `cond_fun(state)`, and gives the state."""
 
-    def step(number: Tracer, state: Any, rows: Any) -> Any:
+    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
         return effects.confined(body_fun, state), None
 
     def test(number: Tracer, state: Any) -> Value:
@@ -147,7 +147,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
         return _in_python(_while, cond_fun, body_fun, init_val)
 
 
-def _in_python(loop: Function, *args: Any) -> Any:
+def _in_python(loop: Function, *args: object) -> Any:
     """It is compiled as the user's own loops are, if it can be."""
     try:
         return intercept.follow(loop)(*args)
@@ -192,7 +192,7 @@ def fori_loop(
     def test(number: Tracer, state: Any) -> Value:
         return apply("less", position(number), last, dtype=bool)
 
-    def step(number: Tracer, state: Any, rows: Any) -> Any:
+    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
         # The sum cannot have wrapped, since it is short of the last.
         low, high = ranges.bounds(first)
         high = min(high + ranges.bounds(number.value)[1], ranges.bounds(last)[1] - 1)
@@ -261,7 +261,7 @@ def _scan(
     return carry, ys
 
 
-def _row(structure: trees.Structure, xs: Sequence[Any], n: Any) -> Any:
+def _row(structure: trees.Structure, xs: Sequence[Any], n: Numeric) -> Any:
     return structure.unflatten(None if x is None else convert.asarray(x)[n] for x in xs)
 
 

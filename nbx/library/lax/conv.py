@@ -1,13 +1,13 @@
 """Convolution's arguments, reduced to views round the `Conv` primitive."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Shape, Value
 from nbx.library.lax import window_specs
 from nbx.library.lax.contraction import product_operands
-from nbx.library.typing import ArrayLike, DTypeLike
+from nbx.library.typing import ArrayLike, DTypeLike, Padding
 from nbx.ops import joins, views
 from nbx.ops.elementwise import cast
 from nbx.ops.products import Contract, Conv, multiply
@@ -28,7 +28,7 @@ class ConvDimensionNumbers(NamedTuple):
 
 
 def conv_dimension_numbers(
-    lhs_shape: Shape, rhs_shape: Shape, dimension_numbers: Any
+    lhs_shape: Shape, rhs_shape: Shape, dimension_numbers: object
 ) -> ConvDimensionNumbers:
     """The axes that strings such as `("NHWC", "HWIO", "NHWC")` name. None means channels first.
 
@@ -42,7 +42,7 @@ def conv_dimension_numbers(
         )
     match dimension_numbers:
         case None:
-            specs: list[Any] = [range(rank)] * 3
+            specs: list[Sequence[int]] = [range(rank)] * 3
         case [str(lhs), str(rhs), str(out)]:
             space = [name for name in rhs if name not in "OI"]
             named = ((lhs, "NC"), (rhs, "OI"), (out, "NC"))
@@ -66,13 +66,13 @@ def conv_general_dilated(
     lhs: ArrayLike,
     rhs: ArrayLike,
     window_strides: Sequence[int],
-    padding: Any,
+    padding: Padding,
     lhs_dilation: Sequence[int] | None = None,
     rhs_dilation: Sequence[int] | None = None,
-    dimension_numbers: Any = None,
+    dimension_numbers: object = None,
     feature_group_count: int = 1,
     batch_group_count: int = 1,
-    precision: Any = None,
+    precision: object = None,
     preferred_element_type: DTypeLike = None,
 ) -> Tracer:
     """Correlates the input `lhs` with the filter `rhs`, over any number of spatial axes.
@@ -136,11 +136,11 @@ def conv_transpose(
     lhs: ArrayLike,
     rhs: ArrayLike,
     strides: Sequence[int],
-    padding: Any,
+    padding: Padding,
     rhs_dilation: Sequence[int] | None = None,
-    dimension_numbers: Any = None,
+    dimension_numbers: object = None,
     transpose_kernel: bool = False,
-    precision: Any = None,
+    precision: object = None,
     preferred_element_type: DTypeLike = None,
     use_consistent_padding: bool = False,
 ) -> Tracer:
@@ -178,7 +178,7 @@ def conv_transpose(
 
 
 def _transposed_padding(
-    padding: Any, spans: Sequence[int], strides: Sequence[int]
+    padding: Padding, spans: Sequence[int], strides: Sequence[int]
 ) -> list[tuple[int, int]]:
     """The padding that undoes a forward convolution's."""
     if not isinstance(padding, str):

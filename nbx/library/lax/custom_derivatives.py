@@ -13,6 +13,7 @@ import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
 from nbx.ir.graph import Past, Value, dependents, nodes_behind
+from nbx.library.typing import Array
 from nbx.ops.control import STEP, Checkpoint
 from nbx.ops.elementwise import apply, full
 from nbx.ops.tangents import filled, is_continuous, zeros_like
@@ -37,8 +38,8 @@ _HAS_OFFSET = (
 )
 
 
-def stop_gradient(x: Any) -> Any:
-    def stopped(leaf: Any) -> Any:
+def stop_gradient(x: object) -> Any:
+    def stopped(leaf: object) -> Any:
         if type(leaf) is not Tracer or leaf.storage.is_known:
             return leaf
         kind = leaf.kind if leaf.is_scalar else Kind.ARRAY
@@ -47,7 +48,7 @@ def stop_gradient(x: Any) -> Any:
     return trees.mapped(stopped, x)
 
 
-def checkpointed(call: Callable[[], Any], arguments: Any) -> Any:
+def checkpointed(call: Callable[[], object], arguments: object) -> Any:
     """The call is traced as usual. Then the work behind its results is put in a `Checkpoint`."""
     past = Past()
     result = call()
@@ -77,7 +78,7 @@ class _Floats:
         self.held = {n: x for n, x in enumerate(self.all) if x and subgraphs.is_inexact(x)}
         self.values = [x.value for x in self.held.values()]
 
-    def replaced(self, arrays: Sequence[Any]) -> Any:
+    def replaced(self, arrays: Sequence[Array]) -> Any:
         new = dict(zip(self.held, arrays, strict=True))
         return self.structure.unflatten(new.get(n, x) for n, x in enumerate(self.leaves))
 
@@ -97,7 +98,7 @@ class _Floats:
         return list(map(tracer.result, filled(found, self.values)))
 
 
-def _trace(function: Callable[[list[Tracer]], Any], arguments: Sequence[Held]) -> Call:
+def _trace(function: Callable[[list[Tracer]], object], arguments: Sequence[Held]) -> Call:
     mode = current().differentiation
     call = Call(function, arguments, mode._replace(order=mode.order - 1, is_forward=False))
     if call.outcome.writes:
@@ -108,7 +109,7 @@ def _trace(function: Callable[[list[Tracer]], Any], arguments: Sequence[Held]) -
     return call
 
 
-def _unchanged(function: Callable[[Any], Any], arguments: _Floats, arrays: list[Tracer]) -> Any:
+def _unchanged(function: Callable[[Any], object], arguments: _Floats, arrays: list[Tracer]) -> Any:
     before = [x.value for x in arrays]
     result = function(arguments.replaced(arrays))
     if before != [x.value for x in arrays]:
@@ -206,7 +207,7 @@ def with_vjp(forward: Callable[[Any], Any], backward: Callable[[Any, Any], Any],
     return _marked(kind, results, arguments, _closed_over(first), given, found)
 
 
-def with_rule(rule: Callable[[Any, Any], Any]) -> Callable[[Function], Function]:
+def with_rule(rule: Callable[[Any, Any], object]) -> Callable[[Function], Function]:
     """As `custom_jvp`, for nbx's own compositions."""
 
     def decorate(function: Function) -> Function:

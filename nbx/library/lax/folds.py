@@ -11,6 +11,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Type, Value
 from nbx.library.lax import window_specs
 from nbx.library.lax.reducers import Combine, call_on_states, elementwise_reducer, trace_reducer
+from nbx.library.typing import Padding
 from nbx.ops import elementwise, joins, reductions, views
 from nbx.ops.views import Coordinate, take_range
 from nbx.tracing import convert, tracer, trees
@@ -67,12 +68,12 @@ def reduce(operands: Any, init_values: Any, computation: Combine, dimensions: Se
 
 
 def reduce_window(
-    operand: Any,
-    init_value: Any,
+    operand: object,
+    init_value: object,
     computation: Combine,
     window_dimensions: Sequence[int],
     window_strides: Sequence[int] | None = None,
-    padding: Any = "VALID",
+    padding: Padding = "VALID",
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Any:
@@ -104,7 +105,7 @@ def reduce_window(
     )
 
 
-def associative_scan(fn: Combine, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
+def associative_scan(fn: Combine, elems: object, reverse: bool = False, axis: int = 0) -> Any:
     """Every prefix of `elems` along `axis`, combined in order by an associative function.
 
     `fn` takes two slices of `elems` that keep `axis`, the earlier first, and works on each position

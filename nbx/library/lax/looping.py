@@ -59,7 +59,7 @@ class Looping:
     def name(self, number: int) -> str:
         return f"state{self.structure.accessors()[number].codify('')}"
 
-    def _initial(self, number: int, leaf: Any) -> Held:
+    def _initial(self, number: int, leaf: object) -> Held:
         held = outcome.hold(leaf, current())
         if not outcome.is_numeric(held):
             raise DTypeError(f"{self.name(number)} is {leaf!r}; a loop carries arrays and numbers")
@@ -87,7 +87,7 @@ class Looping:
         stacks = (None if y is None else tracer.array(next(found)) for y in body.ys)
         return self.tree(state), body.nesting.unflatten(stacks)
 
-    def _link(self, result: Tracer, given: Any, is_run: Value) -> None:
+    def _link(self, result: Tracer, given: object, is_run: Value) -> None:
         """After no steps, the result is the array that was given."""
         if type(given) is Tracer and not given.is_scalar:
             for root in given.storage.roots:
@@ -111,7 +111,7 @@ class Looping:
         found = paths.explore(lambda: tracer.result(test(0, self.tree(state)))).commit()
         return both(found.value, current().allowed)
 
-    def settle(self, number: int, new: Any) -> Held:
+    def settle(self, number: int, new: object) -> Held:
         """The next value of some state. A Python number may have to take another dtype first."""
         old = self.state[number]
         if not outcome.is_numeric(new):
@@ -230,14 +230,14 @@ class _Body:
         counters -= may_overflow
         return not may_overflow
 
-    def _is_in_place(self, number: int, leaf: Any) -> bool:
+    def _is_in_place(self, number: int, leaf: object) -> bool:
         own, given = self.tracers[number], self.loop.given[number]
         if not (type(leaf) is Held and leaf.views(own) and type(given) is Tracer):
             return False
         is_updated = own.storage in self.outcome.writes and given.kind is Kind.ARRAY
         return is_updated or own.storage not in self.outcome.writes
 
-    def _require_kept(self, number: int, leaf: Any) -> None:
+    def _require_kept(self, number: int, leaf: object) -> None:
         given = self.loop.given[number]
         if not (leaf is None if given is None else type(leaf) is Held and leaf.views(given)):
             raise DTypeError(f"{self.loop.name(number)} must stay {given!r} from step to step")

@@ -7,6 +7,7 @@ import numpy as np
 
 from nbx.errors import DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Graph, Node, Type, Value, dependents, interned
+from nbx.library.typing import ArrayLike
 from nbx.ops import elementwise, views
 from nbx.ops.base import Fusible
 from nbx.ops.elementwise import Map
@@ -36,7 +37,7 @@ def call_on_states(
     return [_like(leaf, model) for leaf, model in zip(leaves, x, strict=True)]
 
 
-def _like(leaf: Any, model: Value) -> Value:
+def _like(leaf: ArrayLike, model: Value) -> Value:
     dtype = convert.result_type(leaf, tracer.result(model))
     weak = not isinstance(convert.promotes_as(leaf), np.dtype)
     value = convert.value(leaf, dtype if weak else None)

@@ -14,6 +14,7 @@ from nbx.errors import DTypeError, IndexingError, ShapeError
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.ir.rounding import ceil_div
+from nbx.library.typing import Numeric
 from nbx.ops import indexed, joins, views
 from nbx.ops.elementwise import apply, full
 from nbx.ops.views import Coordinate
@@ -56,7 +57,7 @@ class Tiling:
     def _axes(self) -> list[tuple[int, int]]:
         return list(zip(self.shape, self.block, strict=True))
 
-    def _sizes(self, given: Any) -> Sequence[int | None]:
+    def _sizes(self, given: object) -> Sequence[int | None]:
         given = given if isinstance(given, tuple | list) else [given]
         sizes = [None if n is None else convert.integer(n, "a block's size") for n in given]
         fits = len(sizes) == len(self.shape) and all(
@@ -69,10 +70,10 @@ class Tiling:
             )
         return sizes
 
-    def _tabulate(self, index_map: Callable[..., Any]) -> list[np.ndarray]:
+    def _tabulate(self, index_map: Callable[..., object]) -> list[np.ndarray]:
         """For each axis of the array, the table of block numbers."""
 
-        def numbers(*position: Any) -> Sequence[Any]:
+        def numbers(*position: Numeric) -> Sequence[Any]:
             found = prepared(*position)
             found = found if isinstance(found, tuple | list) else (found,)
             if len(found) != len(self.shape):

@@ -30,7 +30,7 @@ def require_no_recursion() -> None:
         raise Fallback("a branch that is not taken calls itself")
 
 
-def promoted(result: Any, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+def promoted(result: object, function: Callable[..., object], args: Sequence[object]) -> Any:
     """Each Python number in `result` takes the dtype that it has beside `function(*args)`."""
     leaves, structure = trees.flatten(result)
     if not any(map(convert.is_weak, leaves)) or not (found := _probe(function, args)):
@@ -42,7 +42,7 @@ def promoted(result: Any, function: Callable[..., Any], args: Sequence[Any]) -> 
     return result if is_same else structure.unflatten(new)
 
 
-def _probe(function: Callable[..., Any], args: Sequence[Any]) -> Outcome | None:
+def _probe(function: Callable[..., object], args: Sequence[object]) -> Outcome | None:
     """It has no effect, and None stands for any failure."""
 
     def call() -> Any:
@@ -63,7 +63,7 @@ def _probe(function: Callable[..., Any], args: Sequence[Any]) -> Outcome | None:
     return None if found.error else found
 
 
-def _beside(x: Any, other: Any) -> Any:
+def _beside(x: object, other: object) -> Any:
     if not (convert.is_weak(x) and outcome.is_numeric(other)):
         return x
     if (model := Held.of(other)).value.shape:

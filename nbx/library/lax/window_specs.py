@@ -1,15 +1,15 @@
 """Strides, padding and dilation, as convolution and `reduce_window` both take them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from nbx.errors import ArgumentError
 from nbx.ir.rounding import ceil_div
+from nbx.library.typing import Padding, ShapeLike
 from nbx.ops.products import Window
 from nbx.tracing import convert
 
 
-def steps(given: Any, rank: int, name: str) -> tuple[int, ...]:
+def steps(given: ShapeLike | None, rank: int, name: str) -> tuple[int, ...]:
     """A positive integer for each axis. None means ones."""
     found = (1,) * rank if given is None else convert.integers(given, name)
     if len(found) != rank or any(step < 1 for step in found):
@@ -17,7 +17,7 @@ def steps(given: Any, rank: int, name: str) -> tuple[int, ...]:
     return found
 
 
-def pairs(padding: Any, rank: int) -> list[tuple[int, ...]]:
+def pairs(padding: Padding, rank: int) -> list[tuple[int, ...]]:
     listed = isinstance(padding, Iterable) and not isinstance(padding, str)
     found = [convert.integers(pair, "padding") for pair in (padding if listed else [()])]
     if len(found) != rank or any(len(pair) != 2 for pair in found):
@@ -32,7 +32,7 @@ def plan(
     sizes: Sequence[int],
     taps: Sequence[int],
     strides: Sequence[int] | None,
-    padding: Any,
+    padding: Padding,
     dilation: Sequence[int] | None,
 ) -> tuple[Window, ...]:
     rank = len(sizes)

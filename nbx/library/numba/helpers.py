@@ -15,7 +15,7 @@ from nbx.errors import ArgumentError, NbxError, ShapeError, UnsupportedError
 from nbx.ir.graph import Type, Value
 from nbx.library.numba import machine_code
 from nbx.library.numba.machine_code import Call, Code, Parameter
-from nbx.library.typing import Array
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops import views
 from nbx.ops.elementwise import cast
 from nbx.ops.host_calls import Callee
@@ -28,13 +28,13 @@ from nbx.tracing.tracer import Kind, Tracer
 
 
 def _described(
-    function: Any, args: Sequence[Any], keywords: Mapping[str, Any]
+    function: Any, args: Sequence[object], keywords: Mapping[str, object]
 ) -> tuple[Call, list[Tracer]]:
     """The call, and the tracer for each of its parameters."""
     given: list[Tracer] = []
     constants: list[tuple[type, Hashable]] = []
 
-    def text(x: Any) -> str:
+    def text(x: object) -> str:
         x = adoption.adopt(x)
         if type(x) is tuple:
             return f"({''.join(f'{text(item)}, ' for item in x)})"
@@ -83,7 +83,7 @@ def _run(
 # @njit
 
 
-def _call_jitted(function: Any, /, *args: Any, **keywords: Any) -> Any:
+def _call_jitted(function: Any, /, *args: object, **keywords: object) -> Any:
     call, given = _described(function, args, keywords)
     returned, written = call.result_type(), machine_code.may_write(call)
     kept = [n for n in written if _is_written_back(call, given, n)]
@@ -148,7 +148,7 @@ def _require_unchanged(name: str, old: Value, new: Value) -> None:
     convert.check((x != y) & ((x == x) | (y == y)), UnsupportedError, message)
 
 
-def _leaves(function: Any, type_: Any, text: str) -> Iterator[tuple[str, Any]]:
+def _leaves(function: Any, type_: object, text: str) -> Iterator[tuple[str, Any]]:
     """The numbers and arrays in a result, each with the expression that reaches it."""
     if isinstance(type_, types.BaseTuple):
         for number, item in enumerate(type_):
@@ -162,7 +162,7 @@ def _leaves(function: Any, type_: Any, text: str) -> Iterator[tuple[str, Any]]:
         )
 
 
-def _rebuilt(type_: Any, text: str, leaves: Mapping[str, Any]) -> Any:
+def _rebuilt(type_: object, text: str, leaves: Mapping[str, object]) -> Any:
     if not isinstance(type_, types.BaseTuple):
         return leaves.get(text)
     items = (_rebuilt(item, f"{text}[{n}]", leaves) for n, item in enumerate(type_))
@@ -177,7 +177,7 @@ def _boxed(x: Value) -> Tracer:
     return tracer.of_kind(cast(x, dtype), Kind.WEAK)
 
 
-def _traced_source(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _traced_source(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
     """Numba's types have no shapes. A trace of the Python source, which is then undone, has."""
     try:
         with Trace().opened():
@@ -195,12 +195,12 @@ def _traced_source(function: Any, args: Sequence[Any], keywords: Mapping[str, An
 # Ufuncs
 
 
-def _only_operands(function: Any, keywords: Mapping[str, Any]) -> None:
+def _only_operands(function: Any, keywords: Mapping[str, object]) -> None:
     for key in keywords.keys() - {"out"}:
         raise UnsupportedError(f"nbx does not support {key}= in {function.__name__}; leave it out")
 
 
-def _empty_like(x: Any, core: int = 0) -> Any:
+def _empty_like(x: ArrayLike, core: int = 0) -> Any:
     """A batch of none. A call on those picks the loop, and compiles it if need be."""
     if convert.is_weak(x) and not core:
         return example_of(x) if type(x) is not Tracer else x.dtype.type().item()
@@ -274,7 +274,7 @@ def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Any:
 # CUDA
 
 
-def _call_device_function(function: Any, /, *args: Any, **keywords: Any) -> Tracer:
+def _call_device_function(function: Any, /, *args: object, **keywords: object) -> Tracer:
     call, given = _described(function, args, keywords)
     is_plain = not keywords and not call.constants and len(given) == len(args)
     if not is_plain or any(not x.is_scalar or x.dtype.kind not in "iuf" for x in given):
@@ -302,7 +302,7 @@ _NOWHERE = np.zeros(2, np.uint64)
 
 
 @functools.lru_cache(256)
-def _device_code(function: Any, signature: tuple[Any, ...], arch: str) -> tuple[str, str, Any]:
+def _device_code(function: Any, signature: tuple[object, ...], arch: str) -> tuple[str, str, Any]:
     """Its symbol, which is a hash of the code, its PTX and its result's type."""
     from nbx.targets.gpu.cuda import toolkit
 
@@ -318,7 +318,7 @@ def _device_code(function: Any, signature: tuple[Any, ...], arch: str) -> tuple[
     return symbol, ptx.replace("nbx_unnamed", symbol), returned
 
 
-def _call_source(function: Any, /, *args: Any, **keywords: Any) -> Any:
+def _call_source(function: Any, /, *args: object, **keywords: object) -> Any:
     """Called from Python, a `cfunc` runs its source, so that is compiled with the rest."""
     return intercept.call(function.__wrapped__, *args, **keywords)
 
@@ -333,7 +333,7 @@ _CALLERS: dict[str, Callable[..., Any]] = {
 
 
 @dispatch.ADAPTERS.append
-def _caller(callee: Any) -> Callable[..., Any] | None:
+def _caller(callee: object) -> Callable[..., Any] | None:
     kind = type(callee)
     if kind.__name__ not in _CALLERS or not kind.__module__.startswith(numba.__name__):
         return None

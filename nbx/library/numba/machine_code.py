@@ -53,7 +53,7 @@ class Call:
     def _names(self) -> str:
         return ", ".join(f"x{n}" for n in range(len(self.parameters)))
 
-    def wrapped(self, function: Any) -> Callable[..., Any]:
+    def wrapped(self, function: object) -> Callable[..., Any]:
         """A Python function of the parameters."""
         constants = {f"c{n}": value for n, (_, value) in enumerate(self.constants)}
         return _defined(

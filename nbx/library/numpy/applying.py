@@ -27,7 +27,7 @@ _mapped = functools.partial(mapping.over, rule=mapping.Rule.FIRST)
 def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:
     """NumPy does the work if the operands are known, unless the user's function is traced too."""
 
-    def register(traced: Callable[..., Any]) -> Callable[..., Any]:
+    def register(traced: Callable[..., object]) -> Callable[..., Any]:
         @functools.wraps(traced)
         def call(*args: Any, **keywords: Any) -> Any:
             if adoption.is_known((*args, *keywords.values())):
@@ -48,11 +48,11 @@ def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = 
 
 @_real_first(np.apply_along_axis)
 def apply_along_axis(
-    func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
+    func1d: Callable[..., object], axis: int, arr: ArrayLike, *args: object, **kwargs: object
 ) -> Tracer:
     axis, rank = convert.axis(axis, shapes.ndim(arr)), shapes.ndim(arr) - 1
 
-    def row(x: Tracer) -> Any:
+    def row(x: Tracer) -> ArrayLike:
         found = effects.confined(func1d, x, *args, **kwargs)
         return found if rank and not shapes.ndim(found) else creation.array(found)
 
@@ -61,7 +61,7 @@ def apply_along_axis(
 
 
 @_real_first(np.apply_over_axes)
-def apply_over_axes(func: Callable[..., Any], a: ArrayLike, axes: ShapeLike) -> Tracer:
+def apply_over_axes(func: Callable[..., object], a: ArrayLike, axes: ShapeLike) -> Tracer:
     a = asarray(a)
     for axis in (convert.axis(n, a.ndim) for n in convert.integers(axes, "an axis")):
         found = asarray(intercept.call(func, a, axis))
@@ -71,13 +71,13 @@ def apply_over_axes(func: Callable[..., Any], a: ArrayLike, axes: ShapeLike) -> 
     return a
 
 
-def _piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def _piecewise(x: Array, condlist: Any, funclist: Any, *args: object, **kw: object) -> Array:
     return np.piecewise(x, condlist, list(map(intercept.prepare, funclist)), *args, **kw)
 
 
 @_real_first(np.piecewise, _piecewise)
 def piecewise(
-    x: ArrayLike, condlist: Sequence[ArrayLike], funclist: Any, *args: Any, **kw: Any
+    x: ArrayLike, condlist: Sequence[ArrayLike], funclist: Any, *args: object, **kw: object
 ) -> Tracer:
     x, conditions = asarray(x)[...], asarray(condlist).astype(bool)
     conditions = conditions[None] if conditions.ndim <= min(x.ndim, 1) else conditions
@@ -94,16 +94,16 @@ def piecewise(
     return y
 
 
-def _vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
+def _vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Any:
     return with_function(self, intercept.prepare(self.pyfunc))(*args, **keywords)
 
 
 @_real_first(np.vectorize.__call__, _vectorized)
-def vectorized(self: np.vectorize, /, *args: Any, **keywords: Any) -> Any:
+def vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Any:
     given: dict[Any, Any] = dict(enumerate(args)) | keywords
     names = [name for name in given if name not in self.excluded]
 
-    def single(*items: Any) -> Any:
+    def single(*items: object) -> Any:
         bound = given | dict(zip(names, items, strict=True))
         positional = [bound.pop(n) for n in range(len(args))]
         found = effects.confined(self.pyfunc, *positional, **bound)
@@ -131,7 +131,7 @@ def _giving(function: Callable[..., Any], types: Sequence[Any]) -> Callable[...,
 
 
 def _on_python_numbers(
-    function: Callable[..., Any], arrays: Sequence[Tracer], types: Any, is_cached: bool
+    function: Callable[..., object], arrays: Sequence[Tracer], types: Any, is_cached: bool
 ) -> Sequence[Tracer]:
     """Without `types`, NumPy first calls the function on its own scalars, to find them."""
     firsts = () if types else _mapped(function, [x[:1] for x in arrays], 1)

@@ -1,7 +1,5 @@
 """Truth values, packed eight to a byte."""
 
-from typing import Any
-
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError
@@ -29,7 +27,7 @@ def _along_last(a: ArrayLike, axis: int | None) -> tuple[Tracer, int]:
     return shapes.moveaxis(x, axis, -1), axis
 
 
-def _resized(x: Array, length: int) -> Any:
+def _resized(x: Array, length: int) -> Array:
     """Its last axis is cut short, or filled up with zeros."""
     return padding.pad(
         x[..., :length], [(0, 0)] * (x.ndim - 1) + [(0, max(length - x.shape[-1], 0))]

@@ -7,9 +7,9 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.elementwise import inexact
-from nbx.library.numpy.live.table import AnyArray, arrayed, makes, sizes_of
+from nbx.library.numpy.live.table import arrayed, makes, sizes_of
 from nbx.library.numpy.shapes import cut
-from nbx.library.typing import Array, ArrayLike, Axes
+from nbx.library.typing import Array, ArrayLike, Axes, Numeric
 from nbx.ops import views
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
@@ -21,7 +21,7 @@ from nbx.tracing.tracer import Tracer
 
 @makes(np.diff)
 def diff(
-    a: AnyArray,
+    a: Any,
     n: int = 1,
     axis: int = -1,
     prepend: ArrayLike | None = None,
@@ -38,7 +38,7 @@ def diff(
         pieces = (arrayed(x) for x in (prepend, a, append) if x is not None)
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, slab) for x in pieces], axis)
     a = a.stored() if type(a) is Live and chunks.is_bulk(a.windows) else a
-    subtract: Any = np.not_equal if a.dtype == bool else np.subtract
+    subtract: np.ufunc = np.not_equal if a.dtype == bool else np.subtract
     for _ in range(n):
         a = subtract(cut(a, axis, 1), cut(a, axis, None, -1))
     return a
@@ -109,7 +109,7 @@ def _at_start(y: Tracer, p: Tracer, q: Tracer) -> Any:
 
 
 @makes(np.trapezoid)
-def trapezoid(y: AnyArray, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tracer:
+def trapezoid(y: Any, x: ArrayLike | None = None, dx: Numeric = 1.0, axis: int = -1) -> Tracer:
     y = arrayed(y)
     along = convert.axis(axis, y.ndim)
     if x is not None and shapes.ndim(x) == 1:

@@ -94,7 +94,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> AnyArr
     return np.concatenate([arrayed(arr)[...], arrayed(values)[...]], axis)
 
 
-def _fixed(obj: Any, role: str) -> Any:
+def _fixed(obj: ArrayLike | slice, role: str) -> Any:
     """A slice or a real array. A single traced position gives None."""
     if type(obj) is slice:
         return adoption.real(obj)

@@ -22,7 +22,7 @@ from nbx.tracing.tracer import Tracer
 
 @implements(np.einsum)
 def einsum(
-    *operands: Any, optimize: object = None, dtype: DTypeLike = None, casting: str = "safe"
+    *operands: object, optimize: object = None, dtype: DTypeLike = None, casting: str = "safe"
 ) -> Tracer:
     """`optimize` never changes the result, and a good order is always used."""
     inputs, output, arrays = _parse_einsum(operands)
@@ -66,7 +66,7 @@ def _relabelled(x: Tracer, labels: str, output: str) -> Tracer:
     return x.viewed(Layout(shape, strides, x.layout.offset))
 
 
-def _parse_einsum(operands: tuple[Any, ...]) -> tuple[list[str], str, list[Tracer]]:
+def _parse_einsum(operands: tuple[object, ...]) -> tuple[list[str], str, list[Tracer]]:
     """Each operand's labels and the result's, with any ellipsis spelled out, and the operands."""
     places = (
         range(1, len(operands)) if isinstance(operands[0], str) else range(0, len(operands) - 1, 2)

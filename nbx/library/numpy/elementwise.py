@@ -14,7 +14,7 @@ from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
@@ -138,8 +138,8 @@ def isrealobj(x: ArrayLike) -> bool:
 
 
 @makes(np.result_type)
-def result_type(*arrays_and_dtypes: Any) -> np.dtype:
-    def model(x: Any) -> Any:
+def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> np.dtype:
+    def model(x: object) -> Any:
         if type(x) is Tracer:
             x.storage.check_dtype()
             return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype

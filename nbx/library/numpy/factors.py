@@ -18,7 +18,7 @@ from nbx.ir.graph import Graph, Value, interned
 from nbx.library.lax import custom_derivatives
 from nbx.library.lax.control import fori_loop
 from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import ArrayLike
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops.decompositions import NEGLIGIBLE, Blocked, Routine
 from nbx.tracing import convert, tracer
 from nbx.tracing.flow.outcome import Held
@@ -62,7 +62,7 @@ def _padded(a: Matrix, *shape: int) -> Matrix:
     return np.where((i == j) & (i >= len(a)), 1, wider)
 
 
-def _blocked(routine: Routine, portable: Callable[..., Any], *arrays: Matrix) -> list[Matrix]:
+def _blocked(routine: Routine, portable: Callable[..., object], *arrays: Matrix) -> list[Matrix]:
     """The results of `portable`, which is traced for the targets that have no better way."""
     given = [Held(convert.value(x), Kind.ARRAY) for x in arrays]
     call = Call(lambda xs: portable(*xs), given, Differentiation())
@@ -71,7 +71,7 @@ def _blocked(routine: Routine, portable: Callable[..., Any], *arrays: Matrix) ->
     return list(map(tracer.result, Blocked(routine, interned(graph)).apply(*call.values)))
 
 
-def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
+def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
     """With partial pivoting: L and U in one array, the order of the rows, and that order's sign.
 
     If `a` is singular, U has a zero on its diagonal.
@@ -80,7 +80,7 @@ def lu(a: Matrix) -> tuple[Matrix, Any, Any]:
     return packed, order, sign
 
 
-def _lu_by_blocks(a: Matrix) -> tuple[Matrix, Any, Any]:
+def _lu_by_blocks(a: Matrix) -> tuple[Matrix, Array, Array]:
     count, size = _blocks(n := len(a))
     j = counting(count * size)
     i = j[:, None]
@@ -100,7 +100,7 @@ def _lu_by_blocks(a: Matrix) -> tuple[Matrix, Any, Any]:
     return a[:n, :n], order[:n], sign
 
 
-def _eliminate(a: Matrix, start: Any) -> tuple[Matrix, Any, Any]:
+def _eliminate(a: Matrix, start: Array | int) -> tuple[Matrix, Array, Array]:
     """Factorises some columns, whose diagonal starts in the given row."""
     i, j = map(counting, a.shape)
 
@@ -202,7 +202,7 @@ def _cholesky_by_blocks(a: Matrix) -> Matrix:
     return fori_loop(0, count, step, np.zeros_like(a))[:n, :n]
 
 
-def _cholesky_rows(a: Matrix, start: Any) -> Matrix:
+def _cholesky_rows(a: Matrix, start: Array | int) -> Matrix:
     """Factorises some rows, whose diagonal starts in the given column."""
     i, j = counting(len(a))[:, None], counting(a.shape[1])
 
@@ -229,7 +229,7 @@ def _qr_by_blocks(a: Matrix, columns: int) -> list[Matrix]:
     a = np.pad(a, [(0, max(0, count * size - length)) for length in a.shape])
     i, j = counting(len(a))[:, None], counting(a.shape[1])
 
-    def reflectors(panel: Matrix, start: Any) -> Matrix:
+    def reflectors(panel: Matrix, start: Array | int) -> Matrix:
         diagonal = start + counting(size)
         return np.where(i > diagonal, panel, i == diagonal)
 
@@ -253,7 +253,7 @@ def _qr_by_blocks(a: Matrix, columns: int) -> list[Matrix]:
     return found
 
 
-def _reflect(a: Matrix, start: Any) -> tuple[Matrix, Matrix]:
+def _reflect(a: Matrix, start: Array | int) -> tuple[Matrix, Matrix]:
     """Factorises some columns, whose diagonal starts in the given row. Also gives their T."""
     i, j = counting(len(a))[:, None], counting(size := a.shape[1])
 

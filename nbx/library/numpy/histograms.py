@@ -10,7 +10,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy import linspaces, models, picking, shapes
 from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, sizes_of
-from nbx.library.typing import Array, ArrayLike, DTypeLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import counter_dtype, full, scalar_constant
 from nbx.tracing import convert, freezing, ranges, stacking, tracer
@@ -21,7 +21,7 @@ from nbx.tracing.slices.live import Live, Operands, unchecked
 from nbx.tracing.tracer import Tracer
 
 
-def _tally(places: AnyArray, weights: Any, size: int, dtype: np.dtype | type) -> Tracer:
+def _tally(places: Any, weights: ArrayLike | None, size: int, dtype: np.dtype | type) -> Tracer:
     weights = 1 if weights is None else arrayed(weights).astype(dtype)
     if type(places) is type(weights) is Tracer and weights.shape != places.shape:
         raise ShapeError(f"{places.size} samples cannot have weights {weights.shape}")
@@ -70,7 +70,7 @@ def _ints_if_empty(totals: Tracer, places: AnyArray) -> Tracer:
     return stacking.result(stacking.Variants(totals.value, totals.value, present))
 
 
-def _bins_for(places: AnyArray, least: int) -> Value:
+def _bins_for(places: Any, least: int) -> Value:
     """With a check that no place is negative. As an unsigned number, that would be the largest."""
     low, high = ranges.bounds(base_of(places).value)
     if low >= 0 and high < least:
@@ -82,7 +82,7 @@ def _bins_for(places: AnyArray, least: int) -> Value:
     return convert.value(np.maximum(needed, least))
 
 
-def _range_of(x: AnyArray) -> tuple[Any, Any]:
+def _range_of(x: AnyArray) -> tuple[Numeric, Numeric]:
     if type(x) is not Live:
         return (x.min(), x.max()) if x.size else (0, 1)
     low, high = (tracer.result(unchecked(lambda f=f: f(x).value)) for f in (np.min, np.max))
@@ -126,7 +126,7 @@ def _counted(
     is_even: bool = False,
 ) -> Tracer:
     """Each axis has a spare bin at both ends, for what is out of range."""
-    places: Any = 0
+    places: Numeric = 0
     for x, e in zip(columns, edges, strict=True):
         is_quick = is_even and type(x) is Tracer
         passed = _edges_passed(x, e) if is_quick else np.searchsorted(e, x, "right")
@@ -143,7 +143,7 @@ def _density(counts: Array, edges: Sequence[Tracer]) -> Tracer:
     return counts / total
 
 
-def _samples(a: ArrayLike) -> AnyArray:
+def _samples(a: ArrayLike) -> Any:
     a = np.ravel(arrayed(a))
     return a.astype(np.uint8) if a.dtype == bool else a
 
@@ -214,7 +214,7 @@ def histogram2d(
     x: ArrayLike,
     y: ArrayLike,
     bins: Any = 10,
-    range: Any = None,
+    range: Sequence[ArrayLike] | None = None,
     density: bool | None = None,
     weights: ArrayLike | None = None,
 ) -> tuple[Array, ...]:

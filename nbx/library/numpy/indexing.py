@@ -74,7 +74,7 @@ class _Picks:
 
 
 @implements(operator.getitem)
-def getitem(x: Tracer, index: Any) -> Any:
+def getitem(x: Tracer, index: object) -> Any:
     if live.is_live_key(x, index):
         return live.getitem(x, index)
     key = keys.parse(x.layout, index)
@@ -97,7 +97,7 @@ def _scalar(x: Tracer, within: Kind) -> Any:
 
 
 @implements(operator.setitem)
-def setitem(x: Tracer, index: Any, value: ArrayLike) -> None:
+def setitem(x: Tracer, index: object, value: ArrayLike) -> None:
     if live.is_live_key(x, index):
         live.setitem(x, index, value)
         return
@@ -130,7 +130,7 @@ def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) 
     return views.broadcast(value, shape)
 
 
-def combine(x: Tracer, index: Any, value: Value, function: str) -> None:
+def combine(x: Tracer, index: object, value: Value, function: str) -> None:
     """For `ufunc.at`: an element that is picked again is combined again."""
     key = keys.parse(x.layout, index)
     if key.picks:

@@ -56,7 +56,7 @@ class Key:
         return bool(np.unique(flat).size == np.prod(self.shape))
 
 
-def parse(layout: Layout, key: Any) -> Key:
+def parse(layout: Layout, key: object) -> Key:
     items = [operand(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare, has_ellipsis = spare_axes(items, len(layout.shape)), any(x is ... for x in items)
     reader = _Reader(layout)
@@ -75,7 +75,7 @@ def parse(layout: Layout, key: Any) -> Key:
     return found
 
 
-def operand(item: Any) -> Any:
+def operand(item: object) -> Any:
     """One item of an index, with any array as a tracer."""
     item = (
         adoption.adopt(item) if isinstance(item, adoption.DeviceBacked) else foreign.data_of(item)
@@ -108,7 +108,7 @@ def width(item: Any) -> int:
     return item.ndim if is_mask(item) else int(item is not None and item is not ...)
 
 
-def spare_axes(items: Sequence[Any], rank: int) -> int:
+def spare_axes(items: Sequence[object], rank: int) -> int:
     """How many an ellipsis stands for."""
     if sum(x is ... for x in items) > 1:
         raise IndexingError("an index can have only one ellipsis (...)")
@@ -117,7 +117,7 @@ def spare_axes(items: Sequence[Any], rank: int) -> int:
     return rank - used
 
 
-def advanced(items: Sequence[Any]) -> list[int]:
+def advanced(items: Sequence[object]) -> list[int]:
     """The places of the integers and the arrays."""
     return [n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)]
 

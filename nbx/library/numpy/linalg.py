@@ -45,7 +45,7 @@ def _diagonal(a: Array) -> Tracer:
     return tracer.array(views.place(convert.value(a), a.shape[:1], [0, 0]))
 
 
-def for_each_matrix(function: Callable[..., Any], *stacks: Tracer) -> Any:
+def for_each_matrix(function: Callable[..., object], *stacks: Tracer) -> Any:
     """Maps `function` over stacks that broadcast. Work on a lone matrix is done only once."""
     batch = convert.common_shape(*(x.shape[:-2] for x in stacks))
     count, given, axes = math.prod(batch), [], []
@@ -146,7 +146,7 @@ def _from_pivots(lu: Array, sign: ArrayLike) -> tuple[Array, Array]:
     )
 
 
-def _trace_of_solved(lu: Any, order: Any, b: Array) -> Tracer:
+def _trace_of_solved(lu: Array, order: Array, b: Array) -> Tracer:
     return (_substituted(lu, order, factors.identity(len(b))).T * b).sum()
 
 

@@ -8,7 +8,7 @@ from nbx.errors import ArgumentError, UnsupportedError
 from nbx.library.numpy import creation, models, shapes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import ArrayLike, DTypeLike
+from nbx.library.typing import ArrayLike, DTypeLike, Numeric
 from nbx.tracing import adoption, convert, freezing, ranges
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -16,7 +16,9 @@ from nbx.tracing.tracer import Tracer
 
 
 @implements(np.arange)
-def arange(start_or_stop: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike = None) -> Tracer:
+def arange(
+    start_or_stop: Numeric, stop: Numeric | None = None, step: Any = 1, dtype: DTypeLike = None
+) -> Tracer:
     ends = (0, start_or_stop) if stop is None else (start_or_stop, stop)
     step = 1 if step is None else step
     if adoption.is_known(convert.without_scalars((*ends, step))):

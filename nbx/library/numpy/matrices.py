@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -94,7 +93,7 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
         line[...] = rearranging.resize(val, line.shape) if shapes.ndim(val) else val
 
 
-def _by_shape(function: Callable[..., Any]) -> None:
+def _by_shape(function: Callable[..., object]) -> None:
     implements(function)(lambda arr, **k: models.ask(function, np.broadcast_to(0, arr.shape), **k))
 
 

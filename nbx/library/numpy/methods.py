@@ -21,7 +21,7 @@ implements(np.ndarray.T)(shapes.transpose)
 implements(np.ndarray.mT)(shapes.matrix_transpose)
 
 
-def _packed(args: tuple[Any, ...]) -> Any:
+def _packed(args: tuple[object, ...]) -> Any:
     """A shape or an order of axes may be given as one argument, or as several."""
     return args[0] if len(args) == 1 else args
 
@@ -140,10 +140,10 @@ class Flat:
     def __iter__(self) -> Iterator[Tracer]:
         return (self[n] for n in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return flatten(self._array)[key].copy()
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: ArrayLike) -> None:
         a = self._array
         flat = shapes.reshape(a, -1)
         if shapes.ndim(value):

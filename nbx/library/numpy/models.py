@@ -18,7 +18,7 @@ def tiny(x: ArrayLike) -> Any:
     return np.ones((1,) * convert.asarray(x).ndim, kind) if isinstance(kind, np.dtype) else kind(1)
 
 
-def ask(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def ask(function: Callable[..., object], *args: object, **keywords: object) -> Any:
     """Calls a NumPy function on real data. Its errors get the user's line."""
     try:
         with np.errstate(all="ignore"):

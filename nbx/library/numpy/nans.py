@@ -23,8 +23,8 @@ def _filled(a: ArrayLike, filler: float) -> Array:
     return np.where(np.isnan(x), filler, x) if x.dtype.kind in "fc" else x
 
 
-def _with_nan_as(filler: float, original: Callable[..., Any]) -> Callable[..., Array]:
-    def function(a: ArrayLike, *args: Any, **options: Any) -> Tracer:
+def _with_nan_as(filler: float, original: Callable[..., object]) -> Callable[..., Array]:
+    def function(a: ArrayLike, *args: object, **options: object) -> Tracer:
         return FUNCTIONS[original](_filled(a, filler), *args, **options)
 
     vars(function)["__signature__"] = inspect.signature(FUNCTIONS[original])

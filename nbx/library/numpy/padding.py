@@ -61,7 +61,7 @@ def _widths(given: Any, rank: int) -> list[tuple[int, int]]:
     return [(before, after) for before, after in np.broadcast_to(widths, (rank, 2)).tolist()]
 
 
-def _pair(option: Any, axis: int, rank: int) -> Any:
+def _pair(option: ArrayLike | None, axis: int, rank: int) -> Any:
     if option is None or isinstance(option, str):
         return option, option
     return shapes.broadcast_to(np.array(option) if type(option) is int else option, (rank, 2))[axis]
@@ -112,7 +112,7 @@ def _statistic(
 
 
 # Each mode's edge, and the name and default of its option.
-_MODES: dict[str, tuple[Edge, str, Any]] = {
+_MODES: dict[str, tuple[Edge, str, object]] = {
     "constant": (_constant, "constant_values", 0),
     "empty": (_constant, "", 0),
     "edge": (_edge, "", None),

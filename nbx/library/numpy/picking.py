@@ -10,7 +10,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
 from nbx.library.numpy.live import joins as live
-from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, on_axis, sizes_of
+from nbx.library.numpy.live.table import arrayed, base_of, makes, on_axis, sizes_of
 from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.ops import indexed, views
 from nbx.tracing import adoption, convert, ranges, tracer
@@ -20,7 +20,7 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def positions(indices: ArrayLike, size: int = 0, mode: str = "raise") -> AnyArray:
+def positions(indices: ArrayLike, size: int = 0, mode: str = "raise") -> Any:
     """Indices as an array. The modes "wrap" and "clip" bring them within `size`."""
     if base_of(x := arrayed(indices)).size and x.dtype.kind not in "biu":
         raise DTypeError(f"indices must be integers, not {x.dtype}; use astype")

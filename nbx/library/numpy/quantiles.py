@@ -26,14 +26,14 @@ class _Rows:
         axes = convert.axes(axis, a.ndim)
         kept = [n for n in range(a.ndim) if n not in axes]
         self.shape = [1 if n in axes else a.shape[n] for n in (range(a.ndim) if keepdims else kept)]
-        self.is_empty: Any = False
+        self.is_empty: Array | bool = False
         self.is_sorted = live is not None
         if live is not None:
             self._sort_live(live, axes, skips_nan)
             return
         rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
         self.values = shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows)
-        self.count: Any = np.intp(rows[-1])
+        self.count: Array | np.intp = np.intp(rows[-1])
         if skips_nan and dtypes.kind(a.dtype) in "fc":
             self.count = np.sum(~np.isnan(self.values), -1, keepdims=True)
 
@@ -119,7 +119,7 @@ _RANKS: dict[str, Callable[[Array, Array], Array]] = {
 _EXACT = ("inverted_cdf", "closest_observation", "lower", "higher", "nearest")
 
 
-def _quantile(original: Callable[..., Any], whole: int, skips_nan: bool) -> None:
+def _quantile(original: Callable[..., object], whole: int, skips_nan: bool) -> None:
     @makes(original)
     def quantile(
         a: ArrayLike,

@@ -30,7 +30,7 @@ def reduction(
     axis: Axes = None,
     dtype: DTypeLike = None,
     keepdims: bool = False,
-    initial: Any = NO_VALUE,
+    initial: ArrayLike = NO_VALUE,
     where: ArrayLike = True,
 ) -> Tracer:
     if isinstance(a, Live):
@@ -51,7 +51,7 @@ def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tr
     return total(arrayed(a).astype(bool), axis, np.intp, keepdims)
 
 
-def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> AnyArray:
+def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
     is_live = type(a) is Live
     if where is True:
         size = live.count(a, axis) if is_live else shapes.size(a, axis)
@@ -89,7 +89,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
     centre = mean
 
     def function(
-        a: AnyArray,
+        a: Any,
         axis: Axes = None,
         dtype: DTypeLike = None,
         ddof: float | None = None,

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
-from nbx.library.numpy.live.table import AnyArray, arrayed, makes, on_axis
+from nbx.library.numpy.live.table import arrayed, makes, on_axis
 from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import joins, views
@@ -72,7 +72,7 @@ def ravel(a: ArrayLike, order: str = "C") -> Tracer:
     return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
 
 
-def along(a: AnyArray, axis: int | None) -> tuple[AnyArray, int]:
+def along(a: Any, axis: int | None) -> tuple[Any, int]:
     """An array and one of its axes. None means the array laid out flat."""
     x = arrayed(a)
     if axis is None or not x.ndim:
@@ -80,7 +80,7 @@ def along(a: AnyArray, axis: int | None) -> tuple[AnyArray, int]:
     return x, convert.axis(0 if axis is None else axis, x.ndim)
 
 
-def cut(a: ArrayLike, axis: int, start: int | None = None, stop: int | None = None) -> AnyArray:
+def cut(a: ArrayLike, axis: int, start: int | None = None, stop: int | None = None) -> Any:
     """A slice along one axis."""
     return arrayed(a)[on_axis(axis, slice(start, stop))]
 
@@ -165,7 +165,7 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[Tracer, ...]:
     return tuple(x if x.shape == common else broadcast_to(x, common) for x in map(asarray, args))
 
 
-def _at_least(rank: int, a: ArrayLike) -> AnyArray:
+def _at_least(rank: int, a: ArrayLike) -> Any:
     if (x := arrayed(a)).ndim >= rank:
         return x
     return _at_least(rank, x[..., None] if x.ndim == 2 else x[None])

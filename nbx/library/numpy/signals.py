@@ -138,14 +138,14 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tracer:
 
 
 @implements(np.polynomial.polynomial.polyval)
-def rising_polyval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
+def rising_polyval(x: ArrayLike, c: ArrayLike, tensor: bool = True) -> Tracer:
     """The coefficients start with the constant term."""
     x, c = _series(x, c, tensor)
     return functools.reduce(lambda y, term: term + y * x, c[-2::-1], c[-1] + x * 0)
 
 
 @implements(np.polynomial.chebyshev.chebval)
-def chebval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
+def chebval(x: ArrayLike, c: ArrayLike, tensor: bool = True) -> Tracer:
     """By Clenshaw's recurrence, which folds the highest term into the two below it."""
     x, c = _series(x, c, tensor)
     low, high = (c[-2], c[-1]) if len(c) > 1 else (c[0], 0)
@@ -154,7 +154,7 @@ def chebval(x: Any, c: ArrayLike, tensor: bool = True) -> Tracer:
     return low + high * x
 
 
-def _series(x: Any, c: ArrayLike, tensor: bool) -> tuple[Any, Any]:
+def _series(x: ArrayLike, c: ArrayLike, tensor: bool) -> tuple[Any, Any]:
     """The points, and the coefficients in a shape of which each row broadcasts against them."""
     x, c = x if convert.is_weak(x) else asarray(x), asarray(np.atleast_1d(asarray(c)))
     c = c.astype(float) if c.dtype.kind in "biu" else c

@@ -1,12 +1,10 @@
 """Weighted means and covariances."""
 
-from typing import Any
-
 import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, ShapeError
 from nbx.library.numpy import creation, elementwise, reductions, shapes
-from nbx.library.typing import ArrayLike, Axes, DTypeLike
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
 from nbx.ops import views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
@@ -21,11 +19,11 @@ def average(
     weights: ArrayLike | None = None,
     returned: bool = False,
     keepdims: bool = False,
-) -> Any:
+) -> Array | tuple[Array, Array]:
     a = asarray(a)
     if weights is None:
         found = reductions.mean(a, axis, keepdims=keepdims)
-        weight: Any = found.dtype.type(shapes.size(a, axis))
+        weight: Array | np.generic = found.dtype.type(shapes.size(a, axis))
     else:
         axes, w = convert.axes(axis, a.ndim), asarray(weights)
         if w.shape != a.shape:

@@ -58,7 +58,7 @@ def reduce(
     axis: Axes = 0,
     dtype: DTypeLike = None,
     keepdims: bool = False,
-    initial: Any = NO_VALUE,
+    initial: ArrayLike = NO_VALUE,
     where: ArrayLike = True,
 ) -> Tracer:
     x = convert.asarray(array)
@@ -96,7 +96,7 @@ def _in_order(
     reducer: reductions.Reducer,
     terms: Value,
     axes: Sequence[int],
-    initial: Any,
+    initial: ArrayLike,
     where: ArrayLike,
 ) -> Value:
     """Folds with a function such as `subtract`, which allows no reordering."""

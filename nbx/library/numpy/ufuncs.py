@@ -11,7 +11,7 @@ from nbx.errors import ArgumentError, DTypeError, UnsupportedError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.scalar import table
-from nbx.library.typing import Array, ArrayLike, DTypeLike
+from nbx.library.typing import Array, ArrayLike, Casting, DTypeLike
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, freezing, ranges, stacking, tracer
@@ -76,14 +76,14 @@ def call(
     return results if ufunc.nout > 1 else results[0]
 
 
-def _is_narrower(x: Mixed, inputs: Sequence[Any], dtype: np.dtype) -> bool:
+def _is_narrower(x: Mixed, inputs: Sequence[ArrayLike], dtype: np.dtype) -> bool:
     """Where `x` is a Python number it takes the other operands' dtype, which may hold less."""
     others = [y for y in inputs if not convert.mixed(y) and not convert.is_weak(y)]
     own = convert.result_type(x.number.dtype.type().item(), *others)
     return bool(others) and own != dtype and (own.kind in "fc" or own.itemsize < 4)
 
 
-def _either_dtype(ufunc: np.ufunc, inputs: Sequence[Any], x: Mixed, wide: Tracer) -> Tracer:
+def _either_dtype(ufunc: np.ufunc, inputs: Sequence[ArrayLike], x: Mixed, wide: Tracer) -> Tracer:
     """`wide` is the result where `x` is NumPy's."""
     number = tracer.of_kind(x.number, Kind.WEAK)
     with Trace().opened() as python:
@@ -124,9 +124,9 @@ def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
 @functools.lru_cache(1024)
 def loop_for(
     ufunc: np.ufunc,
-    kinds: tuple[Any, ...],
+    kinds: tuple[np.dtype | type | None, ...],
     dtype: np.dtype | None = None,
-    casting: Any = "same_kind",
+    casting: Casting = "same_kind",
     reduction: bool = False,
 ) -> tuple[np.dtype, ...]:
     """The dtypes of the operands and results of the loop that NumPy would run."""
@@ -140,7 +140,7 @@ def loop_for(
     return tuple(map(dtypes.supported, loop))
 
 
-def _within_range(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+def _within_range(inputs: tuple[Any, ...]) -> tuple[ArrayLike, ...]:
     """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
     if all(convert.promotes_as(x) is int for x in inputs):
         inputs = tuple(tracer.result(x.value) if type(x) is Tracer else x for x in inputs)
@@ -159,7 +159,7 @@ def result_order(operands: Sequence[Tracer]) -> list[int] | None:
     """NumPy lays a result out like its operands. Ask it how, with tiny arrays laid out alike."""
     if all(x.layout.memory_order == sorted(range(x.ndim)) for x in operands):
         return None
-    models: list[Any] = [x.layout.model(bool) for x in operands]
+    models: list[np.ndarray] = [x.layout.model(bool) for x in operands]
     strides = np.nditer([*models, None]).operands[-1].strides
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
 

@@ -10,6 +10,7 @@ from nbx.errors import ArgumentError, DivisionError, DTypeError, RangeError
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy.ufuncs import COMPARISONS
+from nbx.library.typing import Array, Numeric
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, freezing, narrowing, protocols, ranges, tracer
 from nbx.tracing.dispatch import implements
@@ -77,7 +78,7 @@ def _weak(x: Value) -> Tracer:
     return tracer.of_kind(x, Kind.WEAK)
 
 
-def _promoted(function: Operator, operands: Sequence[Any]) -> list[Any]:
+def _promoted(function: Operator, operands: Sequence[Numeric]) -> list[Any]:
     """As NumPy's scalars, of the one dtype that Python would compute in."""
     dtype = convert.result_type(*operands, 0.0 if function is np.divide else False)
     dtype = INT if dtype.kind == "b" and function not in _BITWISE else dtype
@@ -87,7 +88,7 @@ def _promoted(function: Operator, operands: Sequence[Any]) -> list[Any]:
         raise RangeError(_TOO_LONG) from None
 
 
-def _compare(function: Operator, x: Any, y: Any) -> Any:
+def _compare(function: Operator, x: Numeric, y: Numeric) -> Array:
     """Python compares an int with a float exactly, where NumPy would round the int."""
     if {convert.promotes_as(x), convert.promotes_as(y)} != {int, float}:
         return function(x, y)
@@ -102,7 +103,7 @@ def _compare(function: Operator, x: Any, y: Any) -> Any:
     if ranges.magnitude(whole.value) <= 2**53:
         return function(whole, real)
     # Each half is exact as a float, and so is the first difference wherever its sign is in doubt.
-    low: Any = np.bitwise_and(whole, 2**32 - 1)
+    low: Array = np.bitwise_and(whole, 2**32 - 1)
     return function(np.subtract(whole, low) - real, -low)
 
 
@@ -144,7 +145,7 @@ def _power(base: Any, exponent: Any) -> Any:
 # Scalars that are Python's for only some data
 
 
-def _both_ways(function: Operator, operands: Sequence[Any]) -> Tracer:
+def _both_ways(function: Operator, operands: Sequence[Numeric]) -> Tracer:
     storages = list(map(convert.mixed, operands))
     pairs, mixed = list(zip(operands, storages, strict=True)), list(filter(None, storages))
     is_python = functools.reduce(both, dict.fromkeys(m.is_python for m in mixed))
@@ -170,7 +171,7 @@ def _mixed(wrapped: Value, is_python: Value, number: Value) -> Tracer:
     return Tracer(Mixed(wrapped, is_python, number), Layout((), ()), Kind.SCALAR)
 
 
-def select(condition: Value, x: Any, y: Any) -> Tracer:
+def select(condition: Value, x: Numeric, y: Numeric) -> Tracer:
     """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
     found, marks = _select(condition, x, y), [narrowing.is_int(x), narrowing.is_int(y)]
     if marks[0] is marks[1] and not narrowing.flag(x):
@@ -178,7 +179,7 @@ def select(condition: Value, x: Any, y: Any) -> Tracer:
     return narrowing.marked(found, apply("where", condition, *marks))
 
 
-def _select(condition: Value, x: Any, y: Any) -> Tracer:
+def _select(condition: Value, x: Numeric, y: Numeric) -> Tracer:
     dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
     # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
     is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))

@@ -11,6 +11,7 @@ from nbx.errors import DTypeError, NbxError, RankError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.python.arithmetic import INT, select
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, foreign, freezing, host_calls, narrowing, ranges, tracer
 from nbx.tracing.dispatch import BUILTINS, implements
@@ -25,7 +26,7 @@ from nbx.tracing.unwinding import Fallback
 _MOST_EXACT_DIGITS = 22
 
 
-def weak(x: Any, type_: type) -> Tracer:
+def weak(x: ArrayLike, type_: type) -> Tracer:
     """A scalar as a Python number of some type."""
     foreign.require_plain(x)
     x = convert.asarray(x)
@@ -39,10 +40,10 @@ def weak(x: Any, type_: type) -> Tracer:
     return tracer.of_kind(convert.value(x, np.dtype(type_)), Kind.WEAK)
 
 
-def replaces(original: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+def replaces(original: Callable[..., object]) -> Callable[[Callable[..., Any]], Any]:
     """Registers what to do for traced arrays. Scalar arguments go on the tape."""
 
-    def register(traced: Callable[..., Any]) -> Callable[..., Any]:
+    def register(traced: Callable[..., object]) -> Callable[..., Any]:
         def call(*args: Any, **keywords: Any) -> Any:
             numbers = [x for x in args if type(x) is Number]
             if numbers and not keywords and all(map(is_scalar, args)):
@@ -64,14 +65,14 @@ replaces(int)(lambda x: weak(x, int))
 
 
 @replaces(complex)
-def _complex(real: Any = 0, imag: Any = 0) -> Tracer:
+def _complex(real: Numeric = 0, imag: Numeric = 0) -> Tracer:
     x, y = (weak(part, complex) for part in (real, imag))
     parts = (convert.value(part) for part in (x.real - y.imag, x.imag + y.real))
     return weak(tracer.result(apply("complex", *parts, dtype=complex)), complex)
 
 
 @implements("round")
-def _round(x: Any, digits: int | None) -> Any:
+def _round(x: Tracer, digits: int | None) -> Array:
     if digits is None:
         return weak(np.round(x) if x.dtype.kind not in "biu" else x, int)
     if mixed := convert.mixed(x):
@@ -86,7 +87,7 @@ def _round(x: Any, digits: int | None) -> Any:
     return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found
 
 
-def _to_places(x: Any, digits: int) -> Any:
+def _to_places(x: Any, digits: int) -> Array:
     """Python rounds the exact value, so what only scaling has made a tie is not one."""
     if abs(digits) > _MOST_EXACT_DIGITS:
         return _by_python(x, digits)
@@ -112,18 +113,18 @@ def _by_python(x: Tracer, digits: int) -> Tracer:
     return tracer.result(value)
 
 
-def _product_error(x: Any, y: Any) -> Any:
+def _product_error(x: Numeric, y: Numeric) -> Numeric:
     """What rounding takes from `x * y`, by Dekker's method."""
     (x_high, x_low), (y_high, y_low) = map(_halves, (x, y))
     return x_high * y_high - x * y + x_high * y_low + x_low * y_high + x_low * y_low
 
 
-def _halves(x: Any) -> tuple[Any, Any]:
+def _halves(x: Numeric) -> tuple[Numeric, Numeric]:
     spread = x * (2.0**27 + 1)
     return (high := spread - (spread - x)), x - high
 
 
-def _to_multiple(n: Tracer, unit: int) -> Any:
+def _to_multiple(n: Tracer, unit: int) -> Array:
     """The nearest, or of two the even one."""
     count, rest = divmod(n, unit)
     return (count + (2 * rest + count % 2 > unit)) * unit if unit > 1 else n
@@ -140,7 +141,7 @@ def _sum(items: Live, start: Any = 0) -> Any:
     return total
 
 
-def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:
+def _extreme(original: Callable[..., object], beats: Callable[[Any, Any], object]) -> None:
     """With no branch, as long as the operands are scalars whose dtypes agree."""
 
     def pick(best: Any, other: Any) -> Any:
@@ -179,7 +180,7 @@ def _model(x: Any) -> Any:
     return np.empty((0,) * x.ndim, x.dtype)
 
 
-def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: Any) -> Any:
+def _about_type(question: Callable[..., Any], x: object, *args: Any, **keywords: Any) -> Any:
     if question is type and isinstance(x, NbxError):
         raise Fallback("it asks for the class of an error that it has caught")
     answer = question(_model(x), *args, **keywords)
@@ -195,7 +196,7 @@ def _about_type(question: Callable[..., Any], x: Any, *args: Any, **keywords: An
     return answer
 
 
-def _other_models(x: Any) -> Iterator[tuple[Value, Any]]:
+def _other_models(x: object) -> Iterator[tuple[Value, Any]]:
     """Each other type that the data may give a scalar, and when. The first that holds counts."""
     if type(x) is not Tracer or current().has_fixed_types:
         return
@@ -215,7 +216,7 @@ BUILTINS[np.isscalar] = lambda x: np.isscalar(_model(x))
 BUILTINS[np.iterable] = lambda x: np.iterable(_model(x))
 
 
-def _scalar_type(type_: type, x: Any) -> Any:
+def _scalar_type(type_: type, x: object) -> Any:
     """A call such as `np.float32(x)`."""
     if type(x) is Number:
         return x.derive(type_, x)

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, RangeError
 from nbx.library.python.builtins import replaces, weak
+from nbx.library.typing import Array, Numeric
 from nbx.ops.elementwise import apply
 from nbx.tracing import tracer
 from nbx.tracing.dispatch import BUILTINS
@@ -21,7 +22,7 @@ def _real_function(name: str, function: Callable[..., Any]) -> None:
     """As Python does, it raises where numbers give NaN, or finite ones give infinity."""
 
     @replaces(getattr(math, name))
-    def traced(*args: Any) -> Tracer:
+    def traced(*args: Numeric) -> Tracer:
         arrays = [tracer.result(weak(x, float).value) for x in args]
         result = function(*arrays)
         if name == "log" and len(arrays) == 2:
@@ -72,18 +73,18 @@ for _name in ("floor", "ceil", "trunc"):
 
 
 @replaces(math.dist)
-def _dist(p: Any, q: Any) -> Any:
+def _dist(p: Any, q: Any) -> Array:
     return BUILTINS[math.hypot](*(x - y for x, y in zip(p, q, strict=True)))
 
 
 @replaces(math.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Tracer:
+def _isclose(a: Numeric, b: Numeric, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Tracer:
     x, y = (tracer.result(weak(each, float).value) for each in (a, b))
     tolerance = np.maximum(rel_tol * np.maximum(abs(x), abs(y)), abs_tol)
     return weak((x == y) | (np.isfinite(x - y) & (abs(x - y) <= tolerance)), bool)
 
 
-def _of_complex(function: np.ufunc, z: Any) -> Tracer:
+def _of_complex(function: np.ufunc, z: Array | complex) -> Tracer:
     given = weak(z, complex)
     result = function(given)
     failed = np.isfinite(given) & ~np.isfinite(result)

@@ -39,7 +39,7 @@ def solve(below: int, above: int, ab: Array, b: Array) -> Array:
     return control.scan(_substitute, later, upper, reverse=True)[1]
 
 
-def _size(x: Any) -> Any:
+def _size(x: Array) -> Array:
     return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
 
 

@@ -9,13 +9,14 @@ from nbx.ir.graph import Type
 from nbx.library.lax import callbacks
 from nbx.library.numpy import ufuncs
 from nbx.library.scipy import settings
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops import views
 from nbx.tracing import adoption, convert, host_calls, tracer
 from nbx.tracing.number import Number
 from nbx.tracing.tracer import Kind, Tracer
 
 
-def call_ufunc(ufunc: np.ufunc, *inputs: Any) -> Any:
+def call_ufunc(ufunc: np.ufunc, *inputs: ArrayLike) -> Array | tuple[Array, ...]:
     loop = ufuncs.loop_for(ufunc, (*map(convert.promotes_as, inputs), *[None] * ufunc.nout))
     values = [convert.value(x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
     shape = convert.common_shape(*(x.shape for x in values))
@@ -30,7 +31,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any) -> Any:
     return tuple(map(tracer.result, found)) if ufunc.nout > 1 else tracer.result(found[0])
 
 
-def call_fortran(routine: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def call_fortran(routine: Callable[..., object], /, *args: Any, **keywords: Any) -> Any:
     """A wrapper of BLAS or LAPACK. A trial shows its results, and which it writes in place."""
     given = dict(enumerate(args)) | keywords
     # An integer may be a size.
@@ -50,7 +51,7 @@ def call_fortran(routine: Callable[..., Any], /, *args: Any, **keywords: Any) ->
     def run(values: dict[Any, Any]) -> Any:
         return called(values)[0]
 
-    def delivered(found: Any, model: Any) -> Any:
+    def delivered(found: Any, model: object) -> Any:
         for key in orders:
             if model is examples[key]:
                 given[key][...] = found

@@ -8,12 +8,12 @@ from scipy import integrate
 from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import moveaxis
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
 
 
-def _samples(y: ArrayLike, x: ArrayLike | None, dx: Any, axis: int) -> tuple[Array, Any]:
+def _samples(y: ArrayLike, x: ArrayLike | None, dx: Numeric, axis: int) -> tuple[Array, Numeric]:
     """The values and the steps between them, along the last axis."""
     y = convert.asarray(y)
     moved = moveaxis(y, axis, -1)
@@ -27,17 +27,17 @@ def _samples(y: ArrayLike, x: ArrayLike | None, dx: Any, axis: int) -> tuple[Arr
     return moved, np.diff(moveaxis(x, axis, -1) if x.ndim > 1 else x)
 
 
-def _trapezia(y: Array, steps: Any) -> Array:
+def _trapezia(y: Array, steps: Numeric) -> Array:
     return steps * (y[..., 1:] + y[..., :-1]) / 2.0
 
 
-def _ratio(top: Any, bottom: Any) -> Array:
+def _ratio(top: Numeric, bottom: Numeric) -> Array:
     """Zero where two points coincide."""
     return np.where(bottom != 0, top / np.where(bottom != 0, bottom, 1), 0)
 
 
 @implements(integrate.trapezoid)
-def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
     y, steps = _samples(y, x, dx, axis)
     return _trapezia(y, steps).sum(-1, inexact(y).dtype)
 
@@ -56,7 +56,7 @@ def cumulative_trapezoid(
 
 
 @implements(integrate.simpson)
-def simpson(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def simpson(y: ArrayLike, x: ArrayLike | None = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
     """An odd interval at the end gets Cartwright's correction."""
     y, steps = _samples(y, x, dx, axis)
     if (count := y.shape[-1]) == 2:
@@ -121,7 +121,7 @@ def cumulative_simpson(
 
 
 @implements(integrate.romb)
-def romb(y: ArrayLike, dx: Any = 1.0, axis: int = -1) -> Array:
+def romb(y: ArrayLike, dx: Numeric = 1.0, axis: int = -1) -> Array:
     y, _ = _samples(y, None, 1.0, axis)
     if (stride := y.shape[-1] - 1).bit_count() != 1 or stride < 1:
         raise ShapeError("the number of samples must be one more than a power of 2")

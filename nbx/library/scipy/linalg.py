@@ -13,7 +13,7 @@ from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import factors
 from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy import banded, hosted
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.flow import mapping
@@ -40,7 +40,7 @@ def _require_square(a: Array) -> None:
         raise ShapeError(f"expected a square matrix, but got shape {a.shape}")
 
 
-def _stacked(function: Callable[..., Any], *operands: tuple[Array, int]) -> Any:
+def _stacked(function: Callable[..., object], *operands: tuple[Array, int]) -> Any:
     """Maps a function over any axes that the operands have before those of their given ranks."""
     batch = convert.common_shape(*(x.shape[: x.ndim - rank] for x, rank in operands))
     arrays = [np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands]
@@ -203,7 +203,7 @@ def eigvalsh(a: ArrayLike, lower: bool = True, check_finite: bool = True) -> Arr
 @implements(linalg.svd)
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, check_finite: bool = True
-) -> Any:
+) -> Array | tuple[Array, ...]:
     (a,) = _arrays(check_finite, a)
     options: Any = bool(full_matrices), bool(compute_uv)
     found = np.linalg.svd(a.astype(_lapack_type(a)), *options)
@@ -220,7 +220,7 @@ def cholesky(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> Ar
 
 
 @implements(linalg.cho_factor)
-def cho_factor(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
+def cho_factor(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
     factor, a = cholesky(a, lower, check_finite=check_finite), np.atleast_2d(convert.asarray(a))
     is_kept = np.tri(a.shape[-1], dtype=bool)
     found = np.where(is_kept if lower else is_kept.T, factor, a.astype(factor.dtype))
@@ -243,7 +243,7 @@ def cho_solve(c_and_lower: tuple[ArrayLike, Any], b: ArrayLike, check_finite: bo
 # LU. LAPACK gives the row that each step swapped in, where nbx has the order that they end in.
 
 
-def _swapped(order: Array, step: Any, other: Any) -> Array:
+def _swapped(order: Array, step: Any, other: Numeric) -> Array:
     places, picked = counting(len(order)), factors.rows(order, other)
     return np.where(places == step, picked, np.where(places == other, order[step], order))
 
@@ -263,7 +263,7 @@ def _order(swaps: Array) -> Array:
 
 
 @implements(linalg.lu_factor)
-def lu_factor(a: ArrayLike, check_finite: bool = True) -> Any:
+def lu_factor(a: ArrayLike, check_finite: bool = True) -> tuple[Array, ...]:
     (a,) = _arrays(check_finite, a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not a.size:
         raise UnsupportedError(f"nbx has lu_factor only for square matrices, and not {a.shape}")

@@ -20,7 +20,7 @@ def along_last_axis(step: Step, state: Sequence[Array], x: Array) -> tuple[list[
     count = math.prod(outer)
     rows = [np.broadcast_to(convert.asarray(part), outer).reshape(count) for part in state]
 
-    def run(first: list[Array], line: Array) -> Any:
+    def run(first: list[Array], line: Array) -> tuple[list[Array], Array]:
         return control.scan(step, first, line)
 
     last, lines = mapping.call(run, (rows, x.reshape(count, length)), {})

@@ -9,10 +9,10 @@ from nbx.tracing.number import example_of
 from nbx.tracing.tracer import Tracer
 
 
-def known(x: Any, name: str) -> Any:
+def known(x: object, name: str) -> Any:
     """An argument on whose value the program's form depends."""
 
-    def real(leaf: Any) -> Any:
+    def real(leaf: object) -> Any:
         if type(leaf := adoption.adopt(leaf)) is not Tracer:
             return adoption.real(leaf)
         data = leaf.data(f"SciPy's {name}=", "make it in the function, or close over it")
@@ -21,10 +21,10 @@ def known(x: Any, name: str) -> Any:
     return adoption.mapped(real, x)
 
 
-def example(x: Any) -> Any:
+def example(x: object) -> Any:
     """Some real value of the same type. A matrix is an identity, so that it passes most checks."""
 
-    def real(leaf: Any) -> Any:
+    def real(leaf: object) -> Any:
         if type(leaf := adoption.adopt(example_of(leaf))) is not Tracer:
             return leaf
         if (data := leaf.known()) is not None:

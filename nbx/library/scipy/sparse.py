@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir.graph import Shape
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric
 from nbx.ops import indexed, segments
 from nbx.ops.elementwise import full
 from nbx.tracing import adoption, convert, tracer, trees
@@ -37,7 +37,7 @@ def _parts(matrix: Any) -> Parts:
     return matrix.data, matrix.indices, matrix.indptr
 
 
-def _assembled(about: tuple[Any, Shape], parts: Sequence[Any]) -> Any:
+def _assembled(about: tuple[type, Shape], parts: Sequence[Array]) -> Any:
     cls, shape = about
     is_converted = cls.__name__.startswith(_CONVERTED)
     own = _class("csr", issubclass(cls, sparse.sparray)) if is_converted else cls
@@ -53,7 +53,7 @@ class Sparse(adoption.StandIn):
 
     __array_ufunc__ = None
 
-    def __init__(self, cls: Any, shape: Shape, parts: Any = None, source: Any = None) -> None:
+    def __init__(self, cls: type, shape: Shape, parts: Any = None, source: Any = None) -> None:
         vars(self).update(_cls=cls, _shape=shape, _given=parts, _source=source)
 
     @staticmethod
@@ -62,7 +62,7 @@ class Sparse(adoption.StandIn):
         return Sparse(type(matrix), matrix.shape, source=matrix)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> type:
         return self._cls
 
     def original(self) -> Any:
@@ -94,7 +94,7 @@ class Sparse(adoption.StandIn):
         vars(self).pop("_as_csr", None)  # A method may change it.
         return getattr(self._real(f"`.{name}`"), name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "data" and value is self.data:
             return  # As after `A.data *= 2`.
         setattr(self._real(f"setting `.{name}`"), name, adoption.real(value))
@@ -148,7 +148,7 @@ class Sparse(adoption.StandIn):
         major = tracer.array(segments.segment_numbers(second.value, len(data)))
         return (data, major, first) if self._layout == "csr" else (data, first, major)
 
-    def _is_known(self, *others: Any) -> bool:
+    def _is_known(self, *others: object) -> bool:
         """Whether SciPy can work on it for nothing, with no values to be watched."""
         is_own = self._source is not None and self._source not in current().recording.outside
         return is_own and adoption.is_known((*self._parts, *others))
@@ -179,20 +179,20 @@ class Sparse(adoption.StandIn):
         zeros = full((self.shape[0], *x.shape[1:]), 0, dtype)
         return tracer.array(indexed.scatter(zeros, [rows.value], terms, combine="add"))
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: object) -> Any:
         if sparse.issparse(other):
             return _by_scipy(operator.matmul, self, other)
         return self._product(convert.asarray(other))
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: object) -> Any:
         if sparse.issparse(other):
             return _by_scipy(operator.matmul, other, self)
         return (self.T @ convert.asarray(other).T).T
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: object) -> Any:
         return self * other if _is_number(other) else self @ other
 
-    def _scaled(self, function: Callable[..., Any], *numbers: Any) -> Any:
+    def _scaled(self, function: Callable[..., object], *numbers: Numeric) -> Any:
         if self._is_known(*numbers) or (self.format in _CONVERTED and adoption.is_known(numbers)):
             return _by_scipy(function, self, *numbers)
         data, first, second = self._parts
@@ -207,7 +207,7 @@ class Sparse(adoption.StandIn):
             return self._scaled(operator.mul, other)
         return _by_scipy(operator.mul, self, other) if self._is_array else self @ other
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: object) -> Any:
         return self * other if _is_number(other) or self._is_array else self.__rmatmul__(other)
 
     def __neg__(self) -> Any:
@@ -226,7 +226,7 @@ class Sparse(adoption.StandIn):
         zeros, places = full((size,), 0, data.dtype), rows if k >= 0 else columns
         return tracer.array(indexed.scatter(zeros, [places.value], terms, combine="add"))
 
-    def sum(self, axis: int | None = None) -> Any:
+    def sum(self, axis: int | None = None) -> Array:
         if axis is None:
             return self._parts[0].sum()
         if not self._is_array:
@@ -238,7 +238,7 @@ class Sparse(adoption.StandIn):
 class Derived(Sparse):
     """A transpose or a multiple. SciPy can `derive` it too, if it can have the original."""
 
-    def __init__(self, cls: Any, shape: Shape, parts: Parts, derive: Callable[[str], Any]) -> None:
+    def __init__(self, cls: type, shape: Shape, parts: Parts, derive: Callable[[str], Any]) -> None:
         super().__init__(cls, shape, parts)
         vars(self).update(_derive=derive)
 
@@ -250,7 +250,7 @@ def _is_changed(x: Tracer) -> bool:
     return x.storage.is_written and not (x.storage.is_known and x.storage.is_own)
 
 
-def _is_number(x: Any) -> bool:
+def _is_number(x: object) -> bool:
     return is_scalar(x) or (type(x) is Tracer and not x.ndim)
 
 
@@ -259,12 +259,12 @@ def _upcast(*dtypes: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if common == np.float16 else common
 
 
-def _by_scipy(function: Callable[..., Any], *operands: Any) -> Any:
+def _by_scipy(function: Callable[..., object], *operands: Any) -> Any:
     given = (x._real(f"`{function.__name__}`") if type(x) in _OWN else x for x in operands)
     return adoption.call_on_real(function, [*given], {})
 
 
-def _forwarded(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+def _forwarded(function: Callable[..., object], is_reflected: bool = False) -> Callable[..., Any]:
     return lambda *args: _by_scipy(function, *(args[::-1] if is_reflected else args))
 
 
@@ -276,7 +276,9 @@ for _name in "add sub truediv pow lt le gt ge eq ne abs getitem setitem imul itr
     setattr(Sparse, f"__{_name}__", _forwarded(getattr(operator, _name)))
 
 
-def _constructor(cls: Any, arg1: Any, shape: ArrayLike | None = None, dtype: Any = None) -> Any:
+def _constructor(
+    cls: type, arg1: object, shape: ArrayLike | None = None, dtype: DTypeLike = None
+) -> Any:
     """From traced arrays. The indices are checked, since no kernel would mind bad ones."""
     is_coo = cls.__name__.startswith("coo")
     if shape is None or type(arg1) is not tuple or len(arg1) != 3 - is_coo:

@@ -25,7 +25,7 @@ def _total(terms: Array) -> Array:
     return sum(others, first)
 
 
-def _between(u: Array, v: Array, metric: Any, options: dict[str, Any]) -> Array:
+def _between(u: Array, v: Array, metric: str, options: dict[str, Any]) -> Array:
     """The points lie along the last axis."""
     if metric not in _METRICS:
         raise UnsupportedError(f"nbx does not support metric={metric!r}; use {', '.join(_METRICS)}")
@@ -66,7 +66,9 @@ def cdist(
 
 
 @implements(distance.pdist)
-def pdist(X: ArrayLike, metric: str = "euclidean", out: Any = None, **kwargs: Any) -> Array:
+def pdist(
+    X: ArrayLike, metric: str = "euclidean", out: Array | None = None, **kwargs: object
+) -> Array:
     points = _points(X)
     return cdist(points, points, metric, out, **kwargs)[np.triu_indices(len(points), 1)]
 

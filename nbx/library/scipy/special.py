@@ -15,14 +15,14 @@ from nbx.library.lax.callbacks import pure_callback
 from nbx.library.numpy import ufuncs
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.scipy import hosted
-from nbx.library.typing import Array, ArrayLike, Axes
+from nbx.library.typing import Array, ArrayLike, Axes, Numeric
 from nbx.tracing import adoption, convert, dispatch
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
 
-def _composed(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
+def _composed(ufunc: np.ufunc, formula: Callable[..., Array]) -> None:
     """In SciPy's dtypes. It computes in float64, which covers the formula's own roundings."""
 
     @implements(ufunc)
@@ -77,7 +77,9 @@ for _name in ("cbrt", "exp2", "expm1", "log1p"):
     _composed(getattr(special, _name), getattr(np, _name))
 
 
-def _with_slope(function: Callable[..., Any], slope: Callable[..., Any]) -> Callable[..., Any]:
+def _with_slope(
+    function: Callable[..., object], slope: Callable[..., Array]
+) -> Callable[..., Array]:
     """`slope` takes the argument and the value."""
 
     def jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
@@ -137,8 +139,8 @@ def _series(function: Callable[[np.ndarray], np.ndarray], count: int) -> Callabl
 
     def evaluate(t: Array) -> Array:
         constant, *others = coefficients()
-        last: Any = 0.0
-        before: Any = 0.0
+        last: Numeric = 0.0
+        before: Numeric = 0.0
         for coefficient in reversed(others):
             last, before = 2 * t * last + (coefficient - before), last
         return t * last - before + constant / 2
@@ -200,7 +202,7 @@ _composed(special.ndtri, lambda p: 0.0 - math.sqrt(2) * special.erfcinv(2 * p))
 
 # Every other ufunc runs on the host.
 
-_SLOPES: dict[np.ufunc, Callable[..., Any]] = {
+_SLOPES: dict[np.ufunc, Callable[..., Array]] = {
     special.gamma: lambda x, y: y * special.digamma(x),
     special.digamma: lambda x, _: pure_callback(functools.partial(special.polygamma, 1), x, x),
     special.j0: lambda x, _: -special.j1(x),
@@ -211,7 +213,7 @@ _SLOPES: dict[np.ufunc, Callable[..., Any]] = {
 
 
 @dispatch.ADAPTERS.append
-def _on_the_host(callee: Any) -> Callable[..., Any] | None:
+def _on_the_host(callee: object) -> Callable[..., Any] | None:
     if type(callee) is not np.ufunc or callee in dispatch.FUNCTIONS or callee.signature:
         return None
     if callee is not vars(special).get(callee.__name__, ...) or callee.__name__ in table.FUNCTIONS:

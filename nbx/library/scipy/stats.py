@@ -48,7 +48,7 @@ def _quantile(name: str, q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
 
 
 @dispatch.ADAPTERS.append
-def _method(callee: Any) -> Callable[..., Any] | None:
+def _method(callee: object) -> Callable[..., Any] | None:
     owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
     is_frozen = isinstance(owner, stats.distributions.rv_frozen)
     if type(owner.dist if is_frozen and owner else owner) is not type(stats.norm):
@@ -58,7 +58,7 @@ def _method(callee: Any) -> Callable[..., Any] | None:
     function = functools.partial(_quantile if name in _QUANTILES else _at_point, name)
     direct = adoption.unless_known(getattr(stats.norm, name), function)
 
-    def frozen(*args: Any, **keywords: Any) -> Any:
+    def frozen(*args: object, **keywords: object) -> Any:
         current().recording.outside.expose(owner)
         return direct(*args, *keywords.values(), *vars(owner)["args"], **vars(owner)["kwds"])
 

@@ -6,7 +6,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Alias:
         return alike and [x.type for x in self.values] == [x.type for x in other.values]
 
 
-def find(leaves: Sequence[Any]) -> dict[int, Alias]:
+def find(leaves: Sequence[object]) -> dict[int, Alias]:
     """By the number of each leaf that is such a result."""
     groups: dict[Storage, dict[int, Tracer]] = defaultdict(dict)
     for number, x in enumerate(leaves):
@@ -73,7 +72,7 @@ def find(leaves: Sequence[Any]) -> dict[int, Alias]:
     }
 
 
-def keep_shared(leaves: Sequence[Any]) -> None:
+def keep_shared(leaves: Sequence[object]) -> None:
     """A join copies, so it is split where a result would lose memory that it shares.
 
     Where it cannot be, Python runs each call in which two results may be one.

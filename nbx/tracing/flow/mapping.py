@@ -94,7 +94,7 @@ def call(
 
 
 def over(
-    function: Callable[..., Any], arrays: Sequence[Any], rank: int, rule: Rule | None = None
+    function: Callable[..., object], arrays: Sequence[object], rank: int, rule: Rule | None = None
 ) -> Any:
     """Calls a function for each position on the first `rank` axes."""
     if not rank:
@@ -103,7 +103,7 @@ def over(
 
 
 def mapped_leaves(
-    args: Sequence[Any], keywords: Mapping[str, Any], in_axes: Any
+    args: Sequence[object], keywords: Mapping[str, object], in_axes: Any
 ) -> tuple[list[Any], trees.Structure, Sequence[Any]]:
     """The leaves of the arguments, their nesting, and the axis of each."""
     leaves, structure = trees.flatten((args, keywords), lists_are_arrays=True)
@@ -117,7 +117,7 @@ def mapped_leaves(
     return leaves, structure, axes
 
 
-def _scalar_refusal(args: Sequence[Any], structure: trees.Structure, number: int) -> ShapeError:
+def _scalar_refusal(args: Sequence[object], structure: trees.Structure, number: int) -> ShapeError:
     is_keyword, place = structure.paths()[number][:2]
     name = f"{place}{trees.place_of(structure, number, 2)}"
     if is_keyword:
@@ -129,7 +129,7 @@ def _scalar_refusal(args: Sequence[Any], structure: trees.Structure, number: int
     return ShapeError(f"vmap cannot map over a scalar, as argument {name} is; {fix}")
 
 
-def _batch_first(leaf: Any, axis: int, refusal: Callable[[], Exception]) -> Tracer:
+def _batch_first(leaf: object, axis: int, refusal: Callable[[], Exception]) -> Tracer:
     foreign.require_plain_rows(leaf)
     x = convert.asarray(leaf)
     if not x.ndim:
@@ -145,7 +145,7 @@ def _element(single: Value, batch: Tracer) -> Tracer:
     return tracer.in_form(single, batch.form._replace(layout=row), batch.kind)
 
 
-def _to_stack(rule: Rule | None, leaf: Any) -> Any:
+def _to_stack(rule: Rule | None, leaf: object) -> Any:
     if not (rule and (variants := Variants.of(leaf))):
         return leaf
     if rule is Rule.ALL and stacking.has_fixed_types():
@@ -153,7 +153,7 @@ def _to_stack(rule: Rule | None, leaf: Any) -> Any:
     return outcome.Element(variants, convert.is_weak(leaf))
 
 
-def _numeric(leaf: Any) -> Variants:
+def _numeric(leaf: object) -> Variants:
     if not outcome.is_numeric(leaf):
         raise DTypeError(f"a mapped function must return arrays and numbers, not {leaf!r}")
     return (held := Held.of(leaf)).variants or Variants.certain(held.value)

@@ -49,7 +49,7 @@ class Held:
     variants: Variants | None = None
 
     @staticmethod
-    def of(leaf: Any) -> Held:
+    def of(leaf: object) -> Held:
         """Of a number, or of what is held already."""
         if type(leaf) is Held:
             return leaf
@@ -90,7 +90,7 @@ class Element:
         self.held = Held(variants.usual, Kind.WEAK if is_weak else Kind.SCALAR, variants=variants)
 
 
-def hold(leaf: Any, trace: Trace) -> Any:
+def hold(leaf: object, trace: Trace) -> Any:
     """Anything but an array comes back as it is."""
     if type(leaf) is Element:
         return leaf.held
@@ -120,7 +120,7 @@ class Outcome:
     error: BaseException | None = None
 
     @staticmethod
-    def of(result: Any, trace: Trace) -> Outcome:
+    def of(result: object, trace: Trace) -> Outcome:
         leaves, structure = (
             (result.leaves, result.blueprint) if type(result) is Epilogue else trees.flatten(result)
         )
@@ -154,7 +154,7 @@ class _Name:
         return str(Held.of(self.leaf).value.type) if is_numeric(self.leaf) else repr(self.leaf)
 
 
-def is_numeric(leaf: Any) -> bool:
+def is_numeric(leaf: object) -> bool:
     return type(leaf) is Held or is_scalar(leaf)
 
 
@@ -191,7 +191,7 @@ def _as_one(x: Outcome, y: Outcome) -> tuple[Outcome, Outcome]:
     )
 
 
-def _is_like(x: Any, y: Any) -> bool:
+def _is_like(x: object, y: object) -> bool:
     if type(x) is not Held or type(y) is not Held:
         return x is y or (type(x) is type(y) is Number and x.slot == y.slot)
     if x.alias or y.alias:
@@ -203,14 +203,14 @@ def _is_like(x: Any, y: Any) -> bool:
     return is_same_type and (x.kind, x.form.without_gaps()) == (y.kind, y.form.without_gaps())
 
 
-def _shifted(leaf: Any, count: int) -> Any:
+def _shifted(leaf: object, count: int) -> Any:
     """After the leaf that chooses, and `count` more."""
     if type(leaf) is not Held or not leaf.alias or isinstance(leaf.alias.owner, Value):
         return leaf
     return replace(leaf, alias=replace(leaf.alias, owner=leaf.alias.owner + 1 + count))
 
 
-def _blank(leaf: Any) -> Any:
+def _blank(leaf: object) -> Any:
     if type(leaf) is not Held:
         return leaf
     return leaf.joined(full(x.shape, 0, x.dtype) for x in leaf.values)
@@ -248,7 +248,7 @@ def _alike(x: Value, y: Value) -> tuple[Value, Value]:
     return (x, y) if x.shape == y.shape else (first_failure(x), first_failure(y))
 
 
-def _agreed(name: str, x: Any, y: Any) -> tuple[Any, Any]:
+def _agreed(name: str, x: object, y: object) -> tuple[Any, Any]:
     """Two results with one type. The first has all that is true of both."""
     is_constant = not convert.is_traced(x) and type(x) is not Held
     if x is y or (is_constant and type(x) is type(y) and exact(x) == exact(y)):

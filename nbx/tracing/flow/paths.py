@@ -34,7 +34,7 @@ _ADVICE = (
 
 
 def explore(
-    function: Callable[[], Any], guard: Value | None = None, is_sequential: bool = False
+    function: Callable[[], object], guard: Value | None = None, is_sequential: bool = False
 ) -> Outcome:
     """The outcome over all paths. With a `guard`, the code runs only if that holds.
 
@@ -145,7 +145,7 @@ class _Explorer:
                 trace.absorb(deferred(error, trace))
                 return Outcome(trace.statuses, error=error)
 
-    def _finish(self, result: Any, trace: Trace, path: _Path) -> Outcome:
+    def _finish(self, result: object, trace: Trace, path: _Path) -> Outcome:
         if trace.has_placeholder:
             raise Fallback("a library makes text of traced data")
         if not trace.is_whole_call and (path.questions or not self.is_sequential):

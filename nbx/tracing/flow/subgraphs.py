@@ -18,7 +18,7 @@ from nbx.tracing.trace import Differentiation, Trace
 from nbx.tracing.tracer import Kind, Tracer
 
 
-def held(leaf: Any) -> Held | None:
+def held(leaf: object) -> Held | None:
     """An array or a number as it is now. None for anything else."""
     if type(leaf) is list or (hasattr(leaf, "__array__") and not outcome.is_numeric(leaf)):
         foreign.require_plain(leaf)
@@ -93,7 +93,7 @@ def leaves_like(structure: trees.Structure, tree: Any, name: str) -> list[Any]:
     )
 
 
-def derivative(leaf: Any, model: Type, name: str) -> Value | None:
+def derivative(leaf: object, model: Type, name: str) -> Value | None:
     """A tangent or a cotangent that a user gave for a value of some type."""
     if leaf is None or dtypes.kind(model.dtype) not in "fc":
         return None

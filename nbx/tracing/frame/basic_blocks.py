@@ -248,14 +248,14 @@ def _append(pair: tuple[Any, Any]) -> None:
     pair[1].append(pair[0])
 
 
-def _special(name: str, manager: Any) -> Callable[..., Any]:
+def _special(name: str, manager: object) -> Callable[..., Any]:
     if (method := getattr(type(manager), name, None)) is None:
         kind = type(manager).__name__
         raise TypeError(f"{kind!r} object does not support the context manager protocol")
     return method if inspect.isfunction(method) else partial(_bound, method)
 
 
-def _bound(method: Any, manager: Any, *args: Any) -> Any:
+def _bound(method: Any, manager: Any, *args: object) -> Any:
     bind = getattr(type(method), "__get__", None)
     return operator.call(bind(method, manager, type(manager)) if bind else method, *args)
 
@@ -280,7 +280,7 @@ class _Cutter:
         self.blocks = [Block(function, self.location)]
         self.has_begun = False
 
-    def cut(self, items: Sequence[Any]) -> list[Block]:
+    def cut(self, items: Sequence[object]) -> list[Block]:
         for item in items:
             if isinstance(item, Label):
                 self.start(self.block_at(item))
@@ -298,7 +298,7 @@ class _Cutter:
         reached = self.measure()
         return [block for block in self.blocks if block in reached]
 
-    def block_at(self, label: Any) -> Block:
+    def block_at(self, label: object) -> Block:
         if label not in self.labelled:
             self.labelled[label] = Block(self.function, self.location)
         return self.labelled[label]

@@ -26,7 +26,7 @@ from nbx.tracing.freezing import Decline
 from nbx.tracing.trace import current, is_ok
 
 
-def run_block(frame: Frame, label: Label, advance: Advance, item: Any = UNBOUND) -> None:
+def run_block(frame: Frame, label: Label, advance: Advance, item: object = UNBOUND) -> None:
     block = frame.outline.blocks[label]
     if block.handler and handlers.may_catch(block, frame.paths[label].stack):
         _Protected(frame, label, advance, item).run()

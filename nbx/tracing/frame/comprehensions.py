@@ -42,17 +42,17 @@ class Consumer(heap.Walked):
     def __init__(self, step: Callable[[Any, Any], tuple[Any, Any]], state: Any = None) -> None:
         self.step, self.state = step, state
 
-    def __matmul__(self, item: Any) -> Any:
+    def __matmul__(self, item: object) -> Any:
         self.state, stop = self.step(self.state, item)
         return stop
 
 
-def _folded(items: Comprehension, function: Callable[[Any, Any], Any], start: Any) -> Any:
+def _folded(items: Comprehension, function: Callable[[Any, Any], object], start: object) -> Any:
     items.feed(consumer := Consumer(lambda state, x: (function(state, x), False), start))
     return consumer.state
 
 
-def _add(state: tuple[Any, Any], x: Any, operation: Callable[..., Any]) -> tuple[Any, Any]:
+def _add(state: tuple[Any, Any], x: object, operation: Callable[..., object]) -> tuple[Any, Any]:
     """From Python 3.12, `sum` makes up for the rounding of its own floats."""
     total, error = state
     new = operation(operator.add, (total, x))
@@ -61,17 +61,17 @@ def _add(state: tuple[Any, Any], x: Any, operation: Callable[..., Any]) -> tuple
     return new, error
 
 
-def _append(items: Any, x: Any) -> Any:
+def _append(items: Any, x: object) -> Any:
     items.append(x)
     return items
 
 
 def consume(
-    callee: Any,
+    callee: object,
     items: Comprehension,
-    rest: tuple[Any, ...],
-    call: Callable[..., Any],
-    operation: Callable[..., Any],
+    rest: tuple[object, ...],
+    call: Callable[..., object],
+    operation: Callable[..., object],
 ) -> Any:
     """`callee(items, *rest)`, or NotImplemented. `call` and `operation` are the hooks for those."""
     if callee is sum:

@@ -97,7 +97,7 @@ class Frame:
 
     # Running a block
 
-    def run(self, label: Label, item: Any = UNBOUND) -> None:
+    def run(self, label: Label, item: object = UNBOUND) -> None:
         """Runs the only path through its block. For a loop, `item` may have been taken already."""
         block, stack = self.outline.blocks[label], self.paths[label].stack
         if block in self.outline.noreturn and (trace := current()).region:
@@ -110,12 +110,12 @@ class Frame:
             if not self.handle(block, stack, error):
                 raise
 
-    def at(self, block: Block, function: Callable[..., Any], *args: Any) -> Any:
+    def at(self, block: Block, function: Callable[..., object], *args: object) -> Any:
         """Calls a function from the block's last line, which errors will then name."""
         code = _caller(block.location, self.outline.function.code.co_name)
         return FunctionType(code, self.space)(function, args)
 
-    def _call(self, block: Block, stack: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _call(self, block: Block, stack: tuple[object, ...]) -> tuple[Any, ...]:
         for name, location in block.reads.items():
             cell = self.cells[name]
             if (x := cell.cell_contents) is UNBOUND or isinstance(x, patterns.Doubtful):
@@ -143,7 +143,7 @@ class Frame:
             after = (*stack, None)[: block.targets[1].entry.depth]
             self._choose(test, labels, (*stack, item), after)
 
-    def _truth(self, x: Any) -> bool | Value:
+    def _truth(self, x: object) -> bool | Value:
         return truth.of(self.outline.function.hooks.tested(x))
 
     def _choose(self, test: bool | Value, labels: Sequence[Label], *stacks: tuple) -> None:
@@ -153,7 +153,7 @@ class Frame:
             conditions = test, apply("logical_not", test)
             self.keep(dict(zip(labels, map(Path, stacks, conditions), strict=True)))
 
-    def handle(self, block: Block, stack: tuple[Any, ...], error: BaseException) -> bool:
+    def handle(self, block: Block, stack: tuple[object, ...], error: BaseException) -> bool:
         """Goes to the block's handler. One that only cleans up is left to the region, if any."""
         if not (handler := block.handler):
             return False

@@ -27,10 +27,10 @@ class Appender(heap.Walked):
     def __init__(self) -> None:
         self.items: list[Any] = []
 
-    def append(self, item: Any) -> None:
+    def append(self, item: object) -> None:
         self.items.append(item)
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise Decline("it reads a list that it also appends to")
 
     __getattr__ = __len__ = __iter__ = __getitem__ = __setitem__ = __delitem__ = _refuse

@@ -13,7 +13,7 @@ def is_with(handler: Handler) -> bool:
     return first.starts_with("PUSH_EXC_INFO") and first.targets[0].starts_with("WITH_EXCEPT_START")
 
 
-def may_catch(block: Block, stack: Sequence[Any]) -> bool:
+def may_catch(block: Block, stack: Sequence[object]) -> bool:
     """Whether an error in the block would run any of this function's own code."""
     handler = block.handler
     while handler:

@@ -51,17 +51,17 @@ class Keys:
         return f"the keys {self.keys}"
 
 
-def _exact(keys: tuple[Any, ...]) -> list[Any]:
+def _exact(keys: tuple[object, ...]) -> list[Any]:
     return [exact(key) if isinstance(key, (*PLAIN, tuple)) else id(key) for key in keys]
 
 
-def _of_items(container: Any, items: Items) -> Contents:
+def _of_items(container: object, items: Items) -> Contents:
     if isinstance(container, dict):
         return Keys(tuple(items[: len(items) // 2])), *items[len(items) // 2 :]
     return (Keys(tuple(items)),) if isinstance(container, set) else tuple(items)
 
 
-def read(x: Any) -> Contents:
+def read(x: object) -> Contents:
     if type(x) is Place:
         return (x.value,)
     if type(x) is types.CellType:
@@ -76,7 +76,7 @@ def read(x: Any) -> Contents:
     return Keys(tuple(found)), *found.values()
 
 
-def _attributes(x: Any) -> dict[str, Any]:
+def _attributes(x: object) -> dict[str, Any]:
     found = {}
     for name in attribute_names(x):
         with suppress(AttributeError):
@@ -84,7 +84,7 @@ def _attributes(x: Any) -> dict[str, Any]:
     return found
 
 
-def write(x: Any, contents: Contents) -> None:
+def write(x: object, contents: Contents) -> None:
     if type(x) is Place:
         x.set(contents[0])
     elif type(x) is types.CellType:
@@ -150,7 +150,7 @@ class Heap:
         if (base := x.storage.base).is_known and not base.trace.is_open:
             base.trace = current()
 
-    def _parts(self, x: Any) -> Iterable[Any]:
+    def _parts(self, x: object) -> Iterable[Any]:
         if (adopted := adoption.adopt(x)) is not x:
             return [adopted]
         if type(x) not in (Cursor, Stream) and isinstance(x, _OPAQUE):
@@ -164,7 +164,7 @@ class Heap:
         keys = contents[0].keys if contents and type(contents[0]) is Keys else ()
         return *fixed, *keys, *(part for part in contents if type(part) is not Keys)
 
-    def _add(self, x: Any, contents: Contents) -> None:
+    def _add(self, x: object, contents: Contents) -> None:
         self.objects.setdefault(id(x), x)
         self.contents.setdefault(id(x), contents)
 
@@ -193,7 +193,7 @@ class Heap:
         self.outside.restore(self.places)
 
 
-def _fixed_parts(x: Any) -> tuple[Any, ...]:
+def _fixed_parts(x: object) -> tuple[Any, ...]:
     if isinstance(x, tuple | frozenset):
         return tuple(x)
     if isinstance(x, types.FunctionType):
@@ -212,7 +212,7 @@ def _fixed_parts(x: Any) -> tuple[Any, ...]:
     return (vars(x),) if isinstance(x, list | dict) and hasattr(x, "__dict__") else ()
 
 
-def can_change(x: Any) -> bool:
+def can_change(x: object) -> bool:
     if isinstance(x, types.CellType | list | deque | set | dict | Cursor):
         return True
     is_library = type(x).__module__.startswith(("nbx.", "numpy")) and not isinstance(x, Walked)

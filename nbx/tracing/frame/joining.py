@@ -106,12 +106,12 @@ class Template:
         """One for each leaf."""
         return [leaf.stand_in([next(values) for _ in leaf.types]) for leaf in self.kinds]
 
-    def build(self, stand_ins: Iterable[Any]) -> State:
+    def build(self, stand_ins: Iterable[object]) -> State:
         leaves = iter(stand_ins)
         return {key: pattern.build(leaves) for key, pattern in self.patterns.items()}
 
 
-def parts_of(leaf: Leaf, x: Any) -> Sequence[Value]:
+def parts_of(leaf: Leaf, x: object) -> Sequence[Value]:
     return [full(shape, 0, dtype) for shape, dtype in leaf.types] if x is DEAD else leaf.parts(x)
 
 

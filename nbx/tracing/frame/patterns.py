@@ -69,7 +69,7 @@ class Unjoined(Doubtful):
         freezing.give_up(self.site, self.reason)
 
 
-def bound(x: Any, name: str) -> Any:
+def bound(x: object, name: str) -> Any:
     """What reading a variable gives."""
     message = f"cannot access local variable {name!r} where it is not associated with a value"
     if x is UNBOUND:
@@ -83,17 +83,17 @@ def bound(x: Any, name: str) -> Any:
 
 
 class Pattern:
-    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+    def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
         """The parts of `x` that are traced."""
         return iter(())
 
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[object]) -> Any:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Dead(Pattern):
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[object]) -> Any:
         return DEAD
 
 
@@ -112,7 +112,7 @@ class Same(Pattern):
         is_number = type(self.x) is Tracer or is_scalar(self.x)
         return str(_leaf(self.x)) if is_number else repr(self.x)
 
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[object]) -> Any:
         return self.x
 
 
@@ -137,10 +137,10 @@ class Leaf(Pattern):
     def stand_in(self, parts: Sequence[Value]) -> Tracer:
         raise NotImplementedError
 
-    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+    def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
         yield self, adoption.adopt(x)
 
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[object]) -> Any:
         return next(leaves)
 
 
@@ -339,12 +339,12 @@ class Node(Pattern):
         size = sum(not (type(x) is Same and type(x.x) is heap.Keys) for x in self.children)
         return f"{size} long" if self.cls is tuple else f"a {self.cls.__name__} of {size}"
 
-    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+    def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
         parts = [DEAD] * len(self.children) if x is DEAD else _children(x)
         for child, part in zip(self.children, parts, strict=True):
             yield from child.leaves(part)
 
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[object]) -> Any:
         parts = tuple(child.build(leaves) for child in self.children)
         if self.cls is slice:
             return slice(*parts)
@@ -358,7 +358,7 @@ def _blank(cls: type) -> Any:
     return cls() if cls is types.SimpleNamespace else object.__new__(cls)
 
 
-def _children(x: Any) -> Sequence[Any]:
+def _children(x: object) -> Sequence[Any]:
     if type(x) is slice:
         return x.start, x.stop, x.step
     return x if isinstance(x, tuple) else heap.read(x)
@@ -373,7 +373,7 @@ class Optional(Pattern):
 
     value: Pattern
 
-    def leaves(self, x: Any) -> Iterator[tuple[Leaf, Any]]:
+    def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
         flag: Any
         if type(x) is Unsure:
             flag, x = x.is_bound, x.value
@@ -403,7 +403,7 @@ class Reader:
         self.site, self.is_old, self.is_private = site, is_old, is_private
         self.seen: set[int] = set()
 
-    def pattern(self, x: Any) -> Pattern:
+    def pattern(self, x: object) -> Pattern:
         """Of one value. Those of one path must come together, with `seen` cleared before them."""
         if x is DEAD:
             return Dead()
@@ -425,7 +425,7 @@ class Reader:
     def unjoined(self, reason: str) -> Pattern:
         return Same(Unjoined(self.site, reason))
 
-    def _opened(self, x: Any) -> Pattern:
+    def _opened(self, x: object) -> Pattern:
         cls = type(x)
         is_record = heap.can_change(x) and cls.__new__ is object.__new__
         if cls in (list, dict, slice, types.SimpleNamespace) or adoption.is_tuple(x) or is_record:
@@ -491,7 +491,7 @@ def _if_bound(p: Pattern) -> Pattern:
     return p.value if type(p) is Optional else Dead() if p == Same(UNBOUND) else p
 
 
-def _renamed(x: Any) -> OneOf | None:
+def _renamed(x: object) -> OneOf | None:
     """Copies are quicker to read and write, so this is only for when they have failed."""
     if type(x) is not Tracer or x.is_scalar or freezing.COPIES not in current().recording.frozen:
         return None
@@ -502,7 +502,7 @@ def _renamed(x: Any) -> OneOf | None:
     return OneOf(Array(Type(x.shape, x.dtype), x.form, x.kind, origins), tuple(map(Same, options)))
 
 
-def _leaf(x: Any) -> Leaf:
+def _leaf(x: object) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))
     marks = bool(narrowing.flag(x)), bool(narrowing.real_flag(x))

@@ -87,7 +87,7 @@ class Rolling:
         self.region = Region(frame, self.site, steps, kept)
         self.reader = Reader(self.site, self.region.heap.__contains__, self._is_private)
 
-    def _is_private(self, x: Any) -> bool:
+    def _is_private(self, x: object) -> bool:
         is_new = self.older is not None and x not in self.older
         return is_new and self.region.heap.references[id(x)] == 1
 
@@ -176,10 +176,10 @@ class Body:
             number = apply("add", number, full((), first, np.int64))
         return True, cursor.sequence.item(number)
 
-    def _substitute(self, old: Any, new: Any) -> None:
+    def _substitute(self, old: object, new: object) -> None:
         """Wherever the frame or an object holds it."""
 
-        def swapped(items: Sequence[Any]) -> tuple[Any, ...]:
+        def swapped(items: Sequence[object]) -> tuple[Any, ...]:
             return tuple(new if x is old else x for x in items)
 
         region = self.loop.region

@@ -42,7 +42,7 @@ class _Entry:
     def __init__(self, outline: Outline) -> None:
         self.outline, self.function = outline, outline.function
 
-    def __matmul__(self, given: tuple[Sequence[Any], FunctionType]) -> Any:
+    def __matmul__(self, given: tuple[Sequence[object], FunctionType]) -> Any:
         args, scope = given
         if self.function.yields:
             return Comprehension(
@@ -50,7 +50,7 @@ class _Entry:
             )
         return self._run(args, scope) if is_tracing() else self._whole(args, scope)
 
-    def _whole(self, args: Sequence[Any], scope: FunctionType) -> Any:
+    def _whole(self, args: Sequence[object], scope: FunctionType) -> Any:
         """The parameters are all taken by position, since they have been bound."""
         code = rewrite.whole(self.function.code, self.function.hooks)
         code = code.replace(
@@ -58,7 +58,7 @@ class _Entry:
         )
         return FunctionType(code, scope.__globals__, closure=scope.__closure__)(*args)
 
-    def _run(self, args: Sequence[Any], scope: FunctionType, consumer: Any = None) -> Any:
+    def _run(self, args: Sequence[object], scope: FunctionType, consumer: object = None) -> Any:
         function, code = self.function, self.function.code
         cells = {
             x: CellType() if x in function.cells else CellType(UNBOUND) for x in function.variables

@@ -110,7 +110,7 @@ class Stream(Iterator[Any]):
         return adoption.adopt(next(self._items))
 
 
-def take(iterator: Iterator[Any]) -> tuple[bool | Value, Any]:
+def take(iterator: Iterator[object]) -> tuple[bool | Value, Any]:
     if type(iterator) is Cursor:
         return iterator.take()
     for item in iterator:
@@ -126,7 +126,7 @@ def bounds(number: Count) -> tuple[int, int]:
     return (number, number) if isinstance(number, int) else ranges.bounds(number)
 
 
-def _python(number: Count) -> Any:
+def _python(number: Count) -> Tracer | int:
     return number if isinstance(number, int) else tracer.of_kind(number, Kind.WEAK)
 
 
@@ -185,7 +185,7 @@ def _range(*args: Any) -> Any:
     return _progression(first, stop, step)
 
 
-def indexed(x: Any) -> Indexed | None:
+def indexed(x: object) -> Indexed | None:
     """None if Python must hand out the items. A cursor is left as it is."""
     x = adoption.adopt(x)
     if type(x) is range and max(map(abs, (x.start, x.stop, x.step))) < _LARGEST:
@@ -200,7 +200,7 @@ def indexed(x: Any) -> Indexed | None:
     return x if type(x) is Indexed else None
 
 
-def _combined(combine: Callable[..., Indexed | None], /, *args: Any, **keywords: Any) -> Any:
+def _combined(combine: Callable[..., Indexed | None], /, *args: object, **keywords: object) -> Any:
     """A cursor over some sequences at once. Any cursors among them are used up."""
     sequences, cursors = list(map(indexed, args)), [x for x in args if type(x) is Cursor]
     is_simple = args and all(sequences) and len(set(cursors)) == len(cursors)
@@ -224,13 +224,13 @@ def _zipped(*sequences: Indexed, strict: bool = False) -> Indexed | None:
     return Indexed(length, lambda k: tuple(x.item(k) for x in sequences))
 
 
-def _enumerated(sequence: Indexed, start: Any = 0) -> Indexed:
+def _enumerated(sequence: Indexed, start: int = 0) -> Indexed:
     start = start if type(start) is Tracer else operator.index(start)
     first = start if type(start) is int else _python(_integer(start))
     return Indexed(sequence.length, lambda k: (_shifted(_python(k), first), sequence.item(k)))
 
 
-def _shifted(number: Any, by: Any) -> Any:
+def _shifted(number: Any, by: object) -> Any:
     return number if type(by) is int and not by else number + by
 
 
@@ -255,22 +255,22 @@ def _unravelled(k: Count, sizes: Sequence[int]) -> Iterator[Count]:
             yield apply("remainder", apply("floor_divide", k, constant(stride)), constant(size))
 
 
-def _ndindex(*shape: Any) -> Any:
+def _ndindex(*shape: object) -> Any:
     sizes = convert.shape(shape[0] if len(shape) == 1 else shape)
     found = _product(*(_progression(0, size, 1) for size in sizes))
     return found and Cursor(found)
 
 
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
+def _enumerate(iterable: object, start: int = 0) -> Any:
     return _combined(_enumerated, iterable, start=start)
 
 
-def _reversed(x: Any, /) -> Any:
+def _reversed(x: object, /) -> Any:
     found = None if type(x) is Cursor else indexed(x)
     return reversed(found) if found else NotImplemented
 
 
-def _itertools_product(*args: Any, **keywords: Any) -> Any:
+def _itertools_product(*args: object, **keywords: object) -> Any:
     """It reads all its items at the start, so only ranges can be read later."""
     if any(type(x) is not range for x in args):
         return NotImplemented

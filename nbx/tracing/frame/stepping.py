@@ -1,7 +1,6 @@
 """Decides, step by step, whether Python runs a loop or the rest of it is compiled as one."""
 
 import math
-from typing import Any
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Graph, Value
@@ -91,7 +90,7 @@ class Stepper:
             f"this loop's length depends on the data, and it cannot be compiled: {obstacle}"
         )
 
-    def _take_step(self, item: Any) -> None:
+    def _take_step(self, item: object) -> None:
         self.frame.paths = {self.header: self.frame.paths[self.latch]}
         catching.run_block(self.frame, self.header, self.advance, item or UNBOUND)
         self.advance(self.frame, self.latch)

@@ -22,20 +22,20 @@ def _is_traced(x: Any) -> bool:
     return is_single and is_tracing() and x.known() is None
 
 
-def of(x: Any) -> bool | Value:
+def of(x: object) -> bool | Value:
     if not _is_traced(x):
         return bool(x)
     test = cast(views.reshape(convert.value(x != 0 if convert.mixed(x) else x), ()), bool)
     return test if (known := scalar_constant(test)) is None else bool(known)
 
 
-def _python(test: bool | Value, is_negated: bool) -> Any:
+def _python(test: bool | Value, is_negated: bool) -> Tracer | bool:
     if isinstance(test, bool):
         return test != is_negated
     return tracer.of_kind(apply("logical_not", test) if is_negated else test, Kind.WEAK)
 
 
-def negation(x: Any) -> Any:
+def negation(x: object) -> Tracer | bool:
     return _python(of(x), True)
 
 
@@ -53,7 +53,7 @@ def _is_argument(*pair: object) -> bool:
     return any(id(x) in current().recording.containers for x in pair)
 
 
-def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
+def identity(is_negated: bool, pair: tuple[object, object]) -> Tracer | bool:
     """`x is y`. A stand-in for one of several objects is not itself any of them."""
     x, y = pair if isinstance(pair[0], Tracer | Handle) else pair[::-1]
     if isinstance(x, Handle) and not (x is y or isinstance(y, PLAIN)):
@@ -84,7 +84,7 @@ def identity(is_negated: bool, pair: tuple[Any, Any]) -> Any:
     return is_negated
 
 
-def membership(is_negated: bool, pair: tuple[Any, Any]) -> Any:
+def membership(is_negated: bool, pair: tuple[Any, Any]) -> Tracer | bool:
     """`x in items`"""
     x, items = pair
     is_listed = type(items) in (tuple, list, set, frozenset) and items

@@ -55,7 +55,7 @@ def _has_place(outside: Outside, owner: object, member: object) -> bool:
     return owner in outside and not _is_data(member) and instance_dict(owner) is not None
 
 
-def get(owner: Any, name: str) -> Any:
+def get(owner: object, name: str) -> Any:
     """As `getattr`."""
     outside, cls = current().recording.outside, type(owner)
     if isinstance(method := class_member(cls, "__getattribute__"), types.FunctionType):
@@ -104,7 +104,7 @@ def lookup(owner: Any, name: str) -> Any:
     return _from_class(outside, owner, name, _in_class(outside, cls, name))
 
 
-def _from_class(outside: Outside, owner: Any, name: str, member: Any) -> Any:
+def _from_class(outside: Outside, owner: object, name: str, member: Any) -> Any:
     if member is MISSING and not outside.is_opaque(owner):
         return object.__getattribute__(owner, name)
     if member is not MISSING and not _is_descriptor(member):
@@ -161,7 +161,7 @@ def _of_module(outside: Outside, module: types.ModuleType, name: str) -> Any:
     return found
 
 
-def set_(owner: Any, name: str, value: Any, hooked: Callable[..., Any]) -> None:
+def set_(owner: object, name: str, value: object, hooked: Callable[..., object]) -> None:
     """A `value` that is `MISSING` deletes it. `hooked` makes a call through the hooks."""
     outside, args = current().recording.outside, () if value is MISSING else (value,)
     method = class_member(type(owner), "__setattr__" if args else "__delattr__")
@@ -174,7 +174,7 @@ def set_(owner: Any, name: str, value: Any, hooked: Callable[..., Any]) -> None:
         store(owner, name, value)
 
 
-def store(owner: Any, name: str, value: Any) -> None:
+def store(owner: Any, name: str, value: object) -> None:
     """As `object.__setattr__`."""
     trace, member = current(), class_member(type(owner), name)
     outside, args = trace.recording.outside, () if value is MISSING else (value,)

@@ -70,7 +70,7 @@ class Blueprint:
         """Takes the leaves, and the call's arguments if it needs them."""
         script = Script()
 
-        def text(x: Any) -> str:
+        def text(x: object) -> str:
             return x.text if type(x) is Ref else script.name(x)
 
         lines = [
@@ -101,11 +101,11 @@ class Deferred:
     leaves: Sequence[Any]
 
 
-def _tuple(cls: type[tuple[Any, ...]], *items: Any) -> tuple[Any, ...]:
+def _tuple(cls: type[tuple[Any, ...]], *items: object) -> tuple[Any, ...]:
     return items if cls is tuple else tuple.__new__(cls, items)
 
 
-def _fill(container: Any, *items: Any) -> None:
+def _fill(container: object, *items: object) -> None:
     Items(items).restore(container)
 
 
@@ -113,12 +113,16 @@ def _extend(container: Any, rows: np.ndarray, are_weak: bool) -> None:
     container.extend(rows.tolist() if are_weak else rows)
 
 
-def _set_attributes(x: object, names: Sequence[str], *values: Any) -> None:
+def _set_attributes(x: object, names: Sequence[str], *values: object) -> None:
     for name, value in zip(names, values, strict=True):
         object.__setattr__(x, name, value)
 
 
-def _call(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _call(
+    function: Callable[..., Callable[..., object]],
+    args: Sequence[object],
+    keywords: Mapping[str, object],
+) -> Any:
     return function(*args, **keywords)
 
 
@@ -132,23 +136,23 @@ class Builder:
         # By id, each object that has been seen, and what stands for it.
         self._seen: dict[int, tuple[Any, Any]] = {}
 
-    def blueprint(self, result: Any) -> Blueprint:
+    def blueprint(self, result: object) -> Blueprint:
         return Blueprint(self._steps, result)
 
-    def step(self, function: Any, *args: Any) -> Ref:
+    def step(self, function: object, *args: object) -> Ref:
         self._steps.append((function, *args))
         return Ref(f"v{len(self._steps) - 1}")
 
-    def leaf(self, x: Any) -> Ref:
+    def leaf(self, x: object) -> Ref:
         self.leaves.append(x)
         return Ref(f"leaves[{len(self.leaves) - 1}]")
 
-    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Ref:
+    def call(self, function: object, args: Sequence[Any], keywords: Mapping[str, Any]) -> Ref:
         if keywords:
             return self.step(_call, function, self.add(tuple(args)), self.add(dict(keywords)))
         return self.step(function, *map(self.add, args))
 
-    def add(self, x: Any) -> Any:
+    def add(self, x: object) -> Any:
         if issubclass(type(x), _CONSTANTS) or x is MISSING:
             return x
         if id(x) not in self._seen:
@@ -192,7 +196,7 @@ class Builder:
             return self.leaf(Number(current().root, slot))
         return x.source if x.source is not None and x.source in self._outside else self.leaf(x)
 
-    def outside(self, x: Any) -> Any:
+    def outside(self, x: object) -> Any:
         return x
 
     def local(self, x: Any) -> Any:
@@ -216,7 +220,7 @@ class Builder:
             return self._with_attributes(x, self.step(cls.__new__, cls))
         return self._reduced(x)
 
-    def _filled(self, container: Any, made: Ref) -> Ref:
+    def _filled(self, container: object, made: Ref) -> Ref:
         self._seen[id(container)] = container, made
         if type(container) is list:
             self.extend(made, container)
@@ -224,7 +228,7 @@ class Builder:
             self.step(_fill, made, *map(self.add, Items.of(container)))
         return made
 
-    def extend(self, container: Any, items: Sequence[Any]) -> None:
+    def extend(self, container: object, items: Sequence[object]) -> None:
         """What a loop has appended is the rows of one array."""
         pending: list[Any] = []
         for x, count in convert.evenly_spaced(items):
@@ -240,12 +244,12 @@ class Builder:
                 self.step(_extend, container, rows, x.kind is Kind.LIST)
         self._append(container, pending)
 
-    def _append(self, container: Any, pending: list[Any]) -> None:
+    def _append(self, container: object, pending: list[Any]) -> None:
         if pending:
             self.step(_append, container, *pending)
         pending.clear()
 
-    def _with_attributes(self, x: Any, made: Ref) -> Ref:
+    def _with_attributes(self, x: object, made: Ref) -> Ref:
         self._seen[id(x)] = x, made
         found = {name: _attribute(x, name) for name in attribute_names(x)}
         names = tuple(name for name in found if found[name] is not MISSING)
@@ -272,7 +276,7 @@ class Builder:
         return made if state is None else self._with_attributes(x, made)
 
 
-def _extend_mixed(container: Any, rows: Any, is_python: Any, dtype: np.dtype) -> None:
+def _extend_mixed(container: Any, rows: np.ndarray, is_python: np.ndarray, dtype: np.dtype) -> None:
     if type(rows) is Tracer:
         storage = MixedRows(rows.value, is_python.value, dtype)
         container.extend(Tracer(storage, Layout((), (), n), Kind.SCALAR) for n in range(len(rows)))
@@ -285,7 +289,7 @@ def _extend_mixed(container: Any, rows: Any, is_python: Any, dtype: np.dtype) ->
     container.extend(items)
 
 
-def _append(container: Any, *items: Any) -> None:
+def _append(container: Any, *items: object) -> None:
     container.extend(items)
 
 

@@ -14,11 +14,11 @@ from nbx.tracing.unwinding import Fallback, Retrace
 APPENDABLE = (list, collections.deque)
 
 
-def _adopted(x: Any) -> Any:
+def _adopted(x: object) -> Any:
     return Items(map(_adopted, x)) if type(x) is Items else adoption.adopt(x)
 
 
-def is_alike(now: Any, old: Any) -> bool:
+def is_alike(now: object, old: object) -> bool:
     """After `x += 1` an array's place holds its tracer, which is no change."""
     return is_unchanged(now, old) or is_unchanged(_adopted(now), _adopted(old))
 

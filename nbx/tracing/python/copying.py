@@ -16,12 +16,12 @@ from nbx.tracing.tracer import Tracer
 _NEVER_COPIED = (*PLAIN, Number, type, types.FunctionType, types.ModuleType)
 
 
-def _shallow(x: Any) -> Any:
+def _shallow(x: object) -> Any:
     current().recording.outside.expose(x)
     return copy.copy(adopt(x))
 
 
-def _deep(x: Any, memo: dict[int, Any] | None = None) -> Any:
+def _deep(x: object, memo: dict[int, Any] | None = None) -> Any:
     """`deepcopy` takes what it finds in the memo, so the trace copies each array first."""
     memo = {} if memo is None else memo
     stack, seen = [x], {}
@@ -45,7 +45,7 @@ def _parts(x: Any) -> Iterable[Any]:
     return *items, *current().recording.outside.expose(x)
 
 
-def _of_fields(function: Callable[..., Any]) -> Callable[..., Any]:
+def _of_fields(function: Callable[..., object]) -> Callable[..., Any]:
     return lambda x, **keywords: function(trees.mapped(adopt, x), **keywords)
 
 

@@ -20,13 +20,13 @@ class ChangesArguments(Unwind):
         self.containers = containers
 
 
-def _contents(container: Any) -> Items:
+def _contents(container: object) -> Items:
     found = trees.children(container) or {}
     return Items((*(key for _, key in found), *found.values()))
 
 
 def _run(
-    function: Callable[[Any], Any], tree: Any
+    function: Callable[[Any], object], tree: Any
 ) -> tuple[Any, dict[int, trees.Accessor], list[trees.Accessor]]:
     """The result, where each container was by its id, and where those were that have changed."""
     recording = current().recording
@@ -48,7 +48,7 @@ def _run(
     return result, given, changed
 
 
-def whole_call(function: Callable[[Any], Any], tree: Any, real: Any) -> Epilogue:
+def whole_call(function: Callable[[Any], object], tree: Any, real: object) -> Epilogue:
     """`tree` has stand-ins for the `real` arguments."""
     recording = current().recording
     result, given, changed = _run(function, tree)
@@ -69,7 +69,7 @@ def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Seq
     return result
 
 
-def confined(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def confined(function: Callable[..., object], /, *args: object, **keywords: object) -> Any:
     """For a function that Python runs once, however often the program will."""
     reached = heap.Heap([function, *trees.flatten((args, keywords))[0]])
     if any(isinstance(x, Iterator) and type(x) is not Cursor for x in reached.objects.values()):

@@ -23,7 +23,7 @@ class Epilogue(Deferred):
     """The result of a path through a whole call."""
 
 
-def _put_items(place: Place, *items: Any) -> None:
+def _put_items(place: Place, *items: object) -> None:
     place.put(Items(items))
 
 
@@ -58,11 +58,11 @@ class _Results(Builder):
         return self.step(_pick, chosen, *map(self.add, options), last)
 
 
-def _pick(number: int, *options: Any) -> Any:
+def _pick(number: int, *options: object) -> Any:
     return options[number]
 
 
-def of(result: Any, given: Mapping[int, trees.Accessor]) -> Epilogue:
+def of(result: object, given: Mapping[int, trees.Accessor]) -> Epilogue:
     recording, builder = current().recording, _Results(given)
     outside = recording.outside
     changes.promote(changed := changes.since({}))

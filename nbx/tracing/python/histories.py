@@ -68,15 +68,15 @@ class History(heap.Walked):
             freezing.freeze([self._in_turn])
         self.items.append(item)
 
-    def extend(self, items: Iterable[Any]) -> None:
+    def extend(self, items: Iterable[object]) -> None:
         for item in items:
             self.append(item)
 
-    def __iadd__(self, items: Iterable[Any]) -> "History":  # type: ignore[misc]
+    def __iadd__(self, items: Iterable[object]) -> "History":  # type: ignore[misc]
         self.extend(items)
         return self
 
-    def _read(self, function: Callable[..., Any], *args: int) -> Any:
+    def _read(self, function: Callable[..., object], *args: int) -> Any:
         real = self._real
         if self._in_turn in current().recording.frozen or type(real) is not list:
             self.refuse()
@@ -90,7 +90,7 @@ class History(heap.Walked):
     def __bool__(self) -> bool:
         return bool(self.items) or bool(self.length() > 0)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         if type(key) is not int:
             self.refuse()
         if -len(self.items) <= key < 0:
@@ -99,7 +99,7 @@ class History(heap.Walked):
             return self.items[key - operator.index(self._read(len))]
         return self._read(operator.getitem, key + len(self.items) if key < 0 else key)
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self, *_: object) -> NoReturn:
         current().recording.outside.hints.constants.add(id(self._real))
         raise Retrace
 
@@ -113,7 +113,7 @@ class History(heap.Walked):
     __add__ = __radd__ = __mul__ = __rmul__ = __imul__ = refuse
 
 
-def lift(get: Callable[[], Any], hint: Hashable) -> Any:
+def lift(get: Callable[[], object], hint: Hashable) -> Any:
     """The stand-in for what a variable holds, or that itself if there can be none."""
     if not isinstance(x := get(), CONTAINERS):
         return prologue.variable(get, hint)

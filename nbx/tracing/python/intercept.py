@@ -116,7 +116,7 @@ def _is_asked_by_nbx() -> bool:
     return not is_users(caller) and caller.f_globals["__name__"] != attributes.__name__
 
 
-def _introspective(callee: Any) -> Any:
+def _introspective(callee: object) -> Any:
     if callee is globals or callee is eval or callee is exec or callee is breakpoint:
         raise Fallback(f"it calls `{callee.__name__}`, which can reach any variable")
     return callee
@@ -140,11 +140,11 @@ def _length(x: Any, /) -> Any:
     return _call_library(len, x) if current().recording.outside.is_opaque(x) else len(x)
 
 
-def _variables(*args: Any) -> Any:
+def _variables(*args: object) -> Any:
     return _HOOKS.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
 
 
-def _names(*args: Any) -> list[str]:
+def _names(*args: object) -> list[str]:
     if not args:
         return sorted(sys._getframe(1).f_locals)
     if type(args[0]) in stand_ins.TYPES:
@@ -154,14 +154,14 @@ def _names(*args: Any) -> list[str]:
     return dir(*args)
 
 
-def _replace(x: Any, /, **changes: Any) -> Any:
+def _replace(x: Any, /, **changes: object) -> Any:
     """The class is called through the hooks, for the sake of its `__post_init__`."""
     names = [field.name for field in dataclasses.fields(x) if field.init]
     kept = {name: _HOOKS.attribute(name, x) for name in names if name not in changes}
     return call(type(x), **kept, **changes)
 
 
-def _get_attribute(owner: Any, name: Any, *default: Any) -> Any:
+def _get_attribute(owner: object, name: str, *default: object) -> Any:
     text.require_real([name])
     try:
         return _HOOKS.attribute(name, owner)
@@ -171,7 +171,7 @@ def _get_attribute(owner: Any, name: Any, *default: Any) -> Any:
         return default[0]
 
 
-def _has_attribute(owner: Any, name: str) -> bool:
+def _has_attribute(owner: object, name: str) -> bool:
     if type(owner).__module__.startswith("nbx."):
         return _call_library(hasattr, owner, name)
     return _get_attribute(owner, name, MISSING) is not MISSING
@@ -185,17 +185,17 @@ def _build_class(*args: Any, **keywords: Any) -> type:
     return made
 
 
-def _of_error(function: Callable[[], Any]) -> Any:
+def _of_error(function: Callable[[], object]) -> Any:
     if isinstance(sys.exception(), NbxError):
         raise Fallback("it looks into an error that it has caught")
     return _call_library(function)
 
 
-def _set_errors(*_: Any, **__: Any) -> None:
+def _set_errors(*_: object, **__: object) -> None:
     raise Fallback("it calls `np.seterr`; use `np.errstate`")
 
 
-def _filter_warnings(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def _filter_warnings(function: Callable[..., object], /, *args: object, **keywords: object) -> Any:
     """Compiled code gives no floating-point warnings, so none of them would be raised."""
     if (args[0] if args else keywords.get("action")) == "error":
         raise Fallback("it turns warnings into errors; use `np.errstate`")
@@ -228,7 +228,7 @@ _ORIGINALS: dict[Any, Callable[..., Any]] = {
 _SUBSTITUTES = {id(original): substitute for original, substitute in _ORIGINALS.items()}
 
 
-def _is_own(callee: Any) -> bool:
+def _is_own(callee: object) -> bool:
     """Whether it is part of nbx, or a function that nbx has transformed."""
     module = str(getattr(callee, "__module__", ""))
     return module.startswith("nbx.") or hasattr(type(callee), "__nbx__")
@@ -261,7 +261,7 @@ def rewritten(function: types.FunctionType) -> types.FunctionType:
     return function if code is function.__code__ else patching.copied(function, code)
 
 
-def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
+def _call_library(callee: Any, /, *args: object, **keywords: object) -> Any:
     if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
         return found
     if (found := text.call(callee, args, keywords, call)) is not NotImplemented:
@@ -323,7 +323,7 @@ def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
     return library_calls.call(callee, args, keywords)
 
 
-def _call_with_getters(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _call_with_getters(callee: object, args: tuple[object, ...], keywords: dict[str, Any]) -> Any:
     """`attrgetter` and `methodcaller` would look into an object through no hook."""
 
     def hooked(x: Any) -> Any:
@@ -406,10 +406,10 @@ class _Hooks(rewrite.Hooks):
 
     # Variables and attributes
 
-    def global_(self, name: str, x: Any) -> Any:
+    def global_(self, name: str, x: object) -> Any:
         return _variable((id(sys._getframe(2).f_globals), name), x)
 
-    def variable(self, pair: tuple[Any, types.CellType]) -> Any:
+    def variable(self, pair: tuple[object, types.CellType]) -> Any:
         x, cell = pair
         if isinstance(x, patterns.Doubtful):
             x = patterns.bound(x, "of a closure")
@@ -422,17 +422,17 @@ class _Hooks(rewrite.Hooks):
         if found := current().recording.outside.places.get(key):
             found.set(found.value)
 
-    def module(self, x: Any) -> Any:
+    def module(self, x: object) -> Any:
         if is_tracing() and sys.modules.get(name := getattr(x, "__name__", "")) is x:
             current().recording.outside.watch(("module", name), lambda: sys.modules.get(name) is x)
         return x
 
-    def imported(self, name: str, module: Any) -> Any:
+    def imported(self, name: str, module: object) -> Any:
         if is_tracing() and isinstance(module, types.ModuleType):
             attributes.expose(module, name)
         return module
 
-    def attribute(self, name: str, owner: Any) -> Any:
+    def attribute(self, name: str, owner: object) -> Any:
         owner = adopt(owner)
         if not is_tracing():
             return getattr(owner, name)
@@ -447,19 +447,19 @@ class _Hooks(rewrite.Hooks):
         found = (stand_ins.attribute if type(owner) in stand_ins.TYPES else getattr)(owner, name)
         return owner.numpy_dtype if type(owner) is Tracer and name == "dtype" else adopt(found)
 
-    def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None:
+    def set_attribute(self, name: str, operands: tuple[object, object]) -> None:
         value, owner = operands
         if is_tracing():
             attributes.set_(adopt(owner), name, value, call)
         else:
             setattr(owner, name, value)
 
-    def delete_attribute(self, name: str, owner: Any) -> None:
+    def delete_attribute(self, name: str, owner: object) -> None:
         attributes.set_(owner, name, MISSING, call) if is_tracing() else delattr(owner, name)
 
     # Operators
 
-    def operation(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    def operation(self, function: Callable[..., Any], operands: tuple[object, ...]) -> Any:
         first = operands[0]
         if function is operator.setitem and type(first) is Tracer:
             float_errors.check_cast(operands[2], first.dtype)
@@ -486,24 +486,24 @@ class _Hooks(rewrite.Hooks):
             text.require_real(operands if is_item else ())
         return adopt(function(*map(adopt, operands)))
 
-    def tested(self, x: Any) -> Any:
+    def tested(self, x: object) -> Any:
         if type(x) in _ORDINARY or not is_tracing():
             return x
         if _has_own_truth(x):
             return call(class_member(type(x), "__bool__"), x)
         return _call_library(bool, x) if _has_opaque_truth(x) else x
 
-    def inspected(self, x: Any) -> Any:
+    def inspected(self, x: object) -> Any:
         if is_tracing() and current().recording.outside.is_opaque(x):
             raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
         if type(x) is History:
             x.refuse()
         return x
 
-    def negation(self, x: Any) -> Any:
+    def negation(self, x: object) -> Any:
         return truth.negation(self.tested(x))
 
-    def membership(self, is_negated: bool, pair: tuple[Any, Any]) -> Any:
+    def membership(self, is_negated: bool, pair: tuple[object, object]) -> Any:
         if type(pair[1]) in (Tracer, tuple, list, set, frozenset):
             return truth.membership(is_negated, pair)
         return super().membership(is_negated, pair)
@@ -529,7 +529,7 @@ class _Hooks(rewrite.Hooks):
             trace.recording.refusals.append(Fallback(reason, error.location, error))
         return error
 
-    def manager(self, x: Any) -> Any:
+    def manager(self, x: object) -> Any:
         if not is_tracing():
             return x
         outside = current().recording.outside
@@ -538,7 +538,7 @@ class _Hooks(rewrite.Hooks):
         purity.check_manager(x)
         return x
 
-    def iterator(self, x: Any) -> Any:
+    def iterator(self, x: object) -> Any:
         if type(x) in (sequences.Cursor, sequences.Stream):
             return x
         if not (self.has_frames and is_tracing()):
@@ -548,7 +548,7 @@ class _Hooks(rewrite.Hooks):
         is_private = type(x) in (list, tuple, dict, str) or isinstance(x, MappingView)
         return sequences.Stream(iter(self.iterable(x)), is_private)
 
-    def iterable(self, x: Any) -> Any:
+    def iterable(self, x: object) -> Any:
         if type(x) is Tracer or not is_tracing():
             return x
         outside = current().recording.outside
@@ -557,7 +557,7 @@ class _Hooks(rewrite.Hooks):
         return _paced(x) if type(x) is range else map(adopt, adopt(x))
 
 
-def _variable(key: tuple[int, str], x: Any) -> Any:
+def _variable(key: tuple[int, str], x: object) -> Any:
     """`x` is what a global or a cell really holds."""
     place = current().recording.outside.places.get(key) if is_tracing() else None
     return adopt(place.initial if place and place.is_variable and not place.is_stored else x)
@@ -568,7 +568,7 @@ def _has_opaque_truth(x: object) -> bool:
     return has_truth and current().recording.outside.is_opaque(x)
 
 
-def _writes(function: Callable[..., Any], first: object) -> bool:
+def _writes(function: Callable[..., object], first: object) -> bool:
     name = function.__name__
     is_in_place = name[0] == "i" and name != "invert" and hasattr(type(first), f"__{name}__")
     return is_in_place or function in (operator.setitem, operator.delitem)

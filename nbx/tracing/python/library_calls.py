@@ -67,7 +67,7 @@ def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
 
 
 @contextmanager
-def _doubting(callee: Any) -> Iterator[None]:
+def _doubting(callee: object) -> Iterator[None]:
     """A library that nbx knows nothing of may have failed only because it met a stand-in."""
     try:
         yield
@@ -78,11 +78,11 @@ def _doubting(callee: Any) -> Iterator[None]:
         raise Fallback(f"`{name}` has raised an error, perhaps for want of real values") from None
 
 
-def _is_function(callee: Any) -> bool:
+def _is_function(callee: object) -> bool:
     return isinstance(callee, Hashable) and not isinstance(callee, type)
 
 
-def _is_generic(callee: Any) -> bool:
+def _is_generic(callee: object) -> bool:
     module = str(getattr(callee, "__module__", None) or type(callee).__module__)
     if isinstance(callee, type):
         return not module.startswith(("ml_dtypes", "numpy", "scipy"))
@@ -92,7 +92,7 @@ def _is_generic(callee: Any) -> bool:
 def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """NumPy does not look for tracers inside a sequence."""
 
-    def operand(place: int, x: Any) -> Any:
+    def operand(place: int, x: object) -> Any:
         is_index = callee.__name__ == "at" and place == 1 and isinstance(x, tuple)
         is_hiding = adoption.is_sequence(x) and not is_index and not adoption.is_known(x)
         return convert.asarray(x) if is_hiding else x
@@ -103,7 +103,7 @@ def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -
     return adoption.mapped(adopt, callee(*operands, *args[count:], **keywords))
 
 
-def subscript(container: Any, key: Any) -> tuple[Any] | None:
+def subscript(container: Any, key: object) -> tuple[Any] | None:
     """`container[key]`, where Python or NumPy would need the data. Otherwise None."""
     if type(container) in (list, tuple) and type(key) is Tracer and key.known() is None:
         if key.dtype == bool and not convert.is_weak(key):
@@ -119,15 +119,15 @@ def subscript(container: Any, key: Any) -> tuple[Any] | None:
     return None
 
 
-def _is_scalar(x: Any) -> bool:
+def _is_scalar(x: object) -> bool:
     return is_scalar(x) or (type(x) is Tracer and x.is_scalar)
 
 
-def _kind(x: Any) -> Any:
+def _kind(x: object) -> Any:
     return convert.promotes_as(x) if _is_scalar(x) else None
 
 
-def _is_uniform(items: Sequence[Any]) -> bool:
+def _is_uniform(items: Sequence[object]) -> bool:
     """Whether they are Python numbers, or arrays of one shape and dtype."""
     if all(map(convert.is_weak, items)):
         return bool(items)
@@ -135,7 +135,7 @@ def _is_uniform(items: Sequence[Any]) -> bool:
     return is_numeric and len({(x.shape, x.dtype) for x in map(convert.asarray, items)}) == 1
 
 
-def _choose(items: Sequence[Any], index: Tracer) -> Any:
+def _choose(items: Sequence[object], index: Tracer) -> Any:
     """A write could not reach the item itself, so the result takes none."""
     table = convert.asarray(list(items))
     rows, count = next(convert.evenly_spaced(items))
@@ -147,7 +147,7 @@ def _choose(items: Sequence[Any], index: Tracer) -> Any:
     return Tracer(table.storage, table.layout, kind)[index]
 
 
-def _join(items: Sequence[Any], as_columns: bool) -> Any:
+def _join(items: Sequence[object], as_columns: bool) -> Any:
     pieces = [np.r_[adoption.real(x)] if type(x) is slice else x for x in items]
     dtype = convert.result_type(*pieces)
     arrays = [convert.asarray(x).astype(dtype) for x in pieces]

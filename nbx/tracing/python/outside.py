@@ -64,12 +64,12 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 
 def _putter(
-    store: Callable[..., None], delete: Callable[..., None], *where: Any
+    store: Callable[..., None], delete: Callable[..., None], *where: object
 ) -> Callable[[Any], None]:
     """What sets a place, or empties it."""
     set_ = partial(store, *where)
 
-    def put(x: Any) -> None:
+    def put(x: object) -> None:
         if x is not MISSING:
             set_(x)
             return
@@ -294,7 +294,7 @@ class Outside:
         key: Hashable,
         name: str,
         hint: Hashable,
-        get: Callable[[], Any],
+        get: Callable[[], object],
         put: Callable[[Any], None],
     ) -> Place:
         if (id(owner), key) not in self.places:
@@ -308,7 +308,7 @@ class Outside:
         place.entry = space, name
         return place
 
-    def attribute(self, owner: Any, name: str) -> Place:
+    def attribute(self, owner: object, name: str) -> Place:
         """What the object itself holds, whatever its class has."""
         if place := self.places.get((id(owner), name)):
             return place
@@ -365,7 +365,7 @@ class Outside:
         return self.read(place, is_unseen)
 
     def _lifted(
-        self, get: Callable[[], Any], x: Any, hint: Hashable, is_unseen: bool = False
+        self, get: Callable[[], object], x: object, hint: Hashable, is_unseen: bool = False
     ) -> Any:
         if issubclass(type(x), CONTAINERS):
             hint = id(x)
@@ -373,13 +373,13 @@ class Outside:
             self.lift(get, hint) if self.lift and self._is_variable(hint) and not is_unseen else x
         )
 
-    def stand_in(self, x: Any) -> Any:
+    def stand_in(self, x: object) -> Any:
         """For an argument that is taken as an object from outside."""
         if (found := self._lifted(lambda: x, x, None)) is x:
             self.note(x)
         return found
 
-    def _items(self, container: Any) -> Iterable[Any]:
+    def _items(self, container: object) -> Iterable[Any]:
         """Any code may read a container, so the stand-ins for its variables are put into it."""
         get, name = (
             partial(Items.of, container),
@@ -401,7 +401,7 @@ class Outside:
             place.initial = initial
         return [x for x, old in zip(items, place.first, strict=True) if x is old]
 
-    def expose(self, x: Any) -> list[Any]:
+    def expose(self, x: object) -> list[Any]:
         """The values of all that an object has, for code that reads them without a hook."""
         if x not in self or isinstance(x, type | types.ModuleType):
             return [getattr(x, name, MISSING) for name in attribute_names(x)]
@@ -432,7 +432,7 @@ class Outside:
         elif type(classes) is type(typing.Protocol):
             self.expose(x)
 
-    def expose_whole(self, x: Any) -> None:
+    def expose_whole(self, x: object) -> None:
         """The same, with the contents of those that are arrays."""
         if x in self and self._is_new("whole", id(x)):
             for value in self.expose(x):

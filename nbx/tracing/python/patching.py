@@ -34,7 +34,7 @@ class _Entry:
         self.function, self.users = function, 0
         self.original = copied(function, function.__code__)
 
-    def __matmul__(self, given: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
+    def __matmul__(self, given: tuple[tuple[object, ...], dict[str, Any]]) -> Any:
         route = _route.get()
         return route(self.function, *given) if route else self.original(*given[0], **given[1])
 

@@ -16,7 +16,7 @@ from nbx.tracing.views import host_arrays
 MISSING: Any = object()
 
 
-def is_same(x: Any, y: Any) -> bool:
+def is_same(x: object, y: object) -> bool:
     return x is y or (isinstance(x, PLAIN) and type(x) is type(y) and exact(x) == exact(y))
 
 
@@ -101,7 +101,7 @@ class Place:
         is_given = self.is_variable and not (self.is_stored or self.is_container)
         return self.initial if is_given else self.get()
 
-    def set(self, x: Any) -> None:
+    def set(self, x: object) -> None:
         self.is_stored = True
         self.put(x)
 

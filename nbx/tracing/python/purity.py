@@ -88,12 +88,12 @@ _WATCHED = (*CONTAINERS, Tracer, Unsized, heap.Walked)
 _IMMUTABLE = (int, float, complex, str, bytes, tuple, frozenset, range, slice, np.generic, np.dtype)
 
 
-def _is_implemented(callee: Callable[..., Any]) -> bool:
+def _is_implemented(callee: Callable[..., object]) -> bool:
     is_function = type(callee) is types.FunctionType or type(callee).__module__ == "uarray"
     return bool(dispatch.adapted(callee)) or (is_function and callee in dispatch.FUNCTIONS)
 
 
-def is_pure(callee: Callable[..., Any]) -> bool:
+def is_pure(callee: Callable[..., object]) -> bool:
     """Whether it is, given that no argument is opaque."""
     if isinstance(callee, np.ufunc):
         return not callee.__name__.endswith("(vectorized)")
@@ -113,7 +113,7 @@ def is_pure(callee: Callable[..., Any]) -> bool:
 
 
 @functools.lru_cache(1024)
-def _draws(function: Callable[..., Any]) -> bool:
+def _draws(function: Callable[..., object]) -> bool:
     """Those of SciPy's functions that use random numbers all take a seed."""
     try:
         return not _SEEDS.isdisjoint(inspect.signature(function).parameters)
@@ -121,7 +121,7 @@ def _draws(function: Callable[..., Any]) -> bool:
         return False
 
 
-def holds(callee: Callable[..., Any]) -> bool:
+def holds(callee: Callable[..., object]) -> bool:
     """Whether it only keeps or finds its arguments, so that they may be anything."""
     if isinstance(owner_of(callee), CONTAINERS):
         return callee.__name__ not in ("extend", "extendleft", "update", "index", "count", "remove")
@@ -131,7 +131,7 @@ def holds(callee: Callable[..., Any]) -> bool:
     return is_record or any(callee is f for f in _HOLDERS)
 
 
-def opaque_operands(callee: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
+def opaque_operands(callee: Callable[..., object], operands: Sequence[object]) -> list[Any]:
     outside = current().recording.outside
     if holds(callee):
         return []
@@ -152,7 +152,7 @@ def _within(operands: Sequence[Any]) -> Iterator[Any]:
 
 
 def classify(
-    callee: Callable[..., Any], opaque: Sequence[object], keywords: Mapping[str, Any]
+    callee: Callable[..., object], opaque: Sequence[object], keywords: Mapping[str, object]
 ) -> Access:
     """`opaque` has those of its operands that are."""
     if is_pure(callee) and not opaque:
@@ -191,7 +191,7 @@ def _changes_operand(package: str, name: str) -> bool:
     )
 
 
-def _is_sink(callee: Callable[..., Any], owner: object, package: str, name: str) -> bool:
+def _is_sink(callee: Callable[..., object], owner: object, package: str, name: str) -> bool:
     if callee is print or callee is warnings.warn:
         return True
     if package == "logging":
@@ -205,18 +205,18 @@ def _is_sink(callee: Callable[..., Any], owner: object, package: str, name: str)
     return name in _WRITES and (isinstance(owner, io.IOBase) or package == "_csv")
 
 
-def takes_text(callee: Callable[..., Any]) -> bool:
+def takes_text(callee: Callable[..., object]) -> bool:
     """Whether it has no need of the characters of the text that it is given."""
     name = getattr(callee, "__name__", "")
     return holds(callee) or _is_sink(callee, owner_of(callee), package_of(module_of(callee)), name)
 
 
-def needs_real_values(callee: Callable[..., Any]) -> bool:
+def needs_real_values(callee: Callable[..., object]) -> bool:
     """Whether it is pure, but might refuse a stand-in."""
     return package_of(module_of(callee)).lstrip("_") in _OF_VALUES
 
 
-def level_of(callee: Callable[..., Any]) -> int | None:
+def level_of(callee: Callable[..., object]) -> int | None:
     """For a method of a logger, the level that it logs at."""
     is_logger = isinstance(owner_of(callee), logging.Logger | logging.LoggerAdapter)
     return getattr(logging, callee.__name__.upper(), None) if is_logger else None
@@ -229,7 +229,7 @@ def _is_on_trial() -> bool:
     return is_tracing() and current().region is not None
 
 
-def _can_be_undone(callee: Callable[..., Any]) -> bool:
+def _can_be_undone(callee: Callable[..., object]) -> bool:
     owner = adopt(getattr(callee, "__self__", None))
     if isinstance(owner, np.errstate):
         region = current().region
@@ -240,13 +240,13 @@ def _can_be_undone(callee: Callable[..., Any]) -> bool:
     return isinstance(owner, plain) or current().recording.outside.is_users_class(type(owner))
 
 
-def check_call(callee: Callable[..., Any]) -> None:
+def check_call(callee: Callable[..., object]) -> None:
     if _is_on_trial() and not (current().is_noreturn or _can_be_undone(callee)):
         name = getattr(callee, "__name__", type(callee).__name__)
         raise Decline(f"it calls `{name}`, which may have an effect; call that outside the loop")
 
 
-def check_store(owner: Any, is_item: bool) -> None:
+def check_store(owner: object, is_item: bool) -> None:
     """For an item or an attribute. The region sees those of the objects that it has a record of."""
     if not _is_on_trial() or current().recording.outside.is_users_class(type(owner)):
         return
@@ -255,7 +255,7 @@ def check_store(owner: Any, is_item: bool) -> None:
     raise Decline(f"it changes a {type(owner).__name__} in a way that cannot be compiled")
 
 
-def check_manager(x: Any) -> None:
+def check_manager(x: object) -> None:
     if not _is_on_trial() or isinstance(x, np.errstate):
         return
     if not current().recording.outside.is_users_class(type(x)):

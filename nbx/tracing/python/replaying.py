@@ -27,7 +27,7 @@ def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     return _HOOKS.callee(function)(*args, **keywords)
 
 
-def run(function: Callable[[], Any], journal: Journal, hints: Hints) -> Any:
+def run(function: Callable[[], object], journal: Journal, hints: Hints) -> Any:
     """`function` makes its calls through `call`."""
     if not journal.is_ahead:
         return function()
@@ -41,7 +41,7 @@ def run(function: Callable[[], Any], journal: Journal, hints: Hints) -> Any:
         _replayed.reset(token)
 
 
-def _route(function: types.FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _route(function: types.FunctionType, args: tuple[object, ...], keywords: dict[str, Any]) -> Any:
     function = patching.original(function)
     if behind():
         function = patching.copied(function, rewrite.rewritten(function.__code__, _HOOKS))
@@ -80,7 +80,7 @@ class _Hooks(rewrite.Hooks):
             return world.Drawn(x if hasattr(x, "__next__") else call(iter, x), call)
         return x
 
-    def manager(self, x: Any) -> Any:
+    def manager(self, x: object) -> Any:
         return world.Managed(x, call) if (journal := behind()) and journal.has_subject(x) else x
 
 

@@ -49,7 +49,7 @@ class Hooks:
     As they are here, they do what Python does, with every call passed through `callee`.
     """
 
-    def callee(self, x: Any, /) -> Any:
+    def callee(self, x: object, /) -> Any:
         return x
 
     def stub(self, code: CodeType) -> CodeType | None:
@@ -71,55 +71,55 @@ class Hooks:
     def iterator(self, x: Any) -> Any:
         return self.iterable(x)
 
-    def global_(self, name: str, x: Any) -> Any:
+    def global_(self, name: str, x: object) -> Any:
         return x
 
-    def variable(self, pair: tuple[Any, CellType]) -> Any:
+    def variable(self, pair: tuple[object, CellType]) -> Any:
         """What a closure's cell holds."""
         return pair[0]
 
     def storing(self, place: str | CellType) -> None:
         """A global or a cell is about to be set or deleted."""
 
-    def imported(self, name: str, module: Any) -> Any:
+    def imported(self, name: str, module: object) -> Any:
         return module
 
-    def attribute(self, name: str, owner: Any) -> Any:
+    def attribute(self, name: str, owner: object) -> Any:
         return self.callee(getattr)(owner, name)
 
-    def set_attribute(self, name: str, operands: tuple[Any, Any]) -> None:
+    def set_attribute(self, name: str, operands: tuple[object, object]) -> None:
         self.callee(setattr)(operands[1], name, operands[0])
 
-    def delete_attribute(self, name: str, owner: Any) -> None:
+    def delete_attribute(self, name: str, owner: object) -> None:
         self.callee(delattr)(owner, name)
 
-    def operation(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    def operation(self, function: Callable[..., object], operands: tuple[object, ...]) -> Any:
         """`function` is from `operator`."""
         return self.callee(function)(*operands)
 
-    def store(self, operands: tuple[Any, Any, Any]) -> None:
+    def store(self, operands: tuple[object, object, object]) -> None:
         value, container, key = operands
         self.operation(operator.setitem, (container, key, value))
 
-    def negation(self, x: Any) -> Any:
+    def negation(self, x: object) -> Any:
         return not self.callee(bool)(x)
 
-    def identity(self, is_negated: bool, pair: tuple[Any, Any]) -> Any:
+    def identity(self, is_negated: bool, pair: tuple[object, object]) -> Any:
         return (pair[0] is pair[1]) != is_negated
 
-    def membership(self, is_negated: bool, pair: tuple[Any, Any]) -> Any:
+    def membership(self, is_negated: bool, pair: tuple[object, object]) -> Any:
         return self.operation(operator.contains, pair[::-1]) != is_negated
 
-    def formatted(self, conversion: int, operands: tuple[Any, ...]) -> Any:
+    def formatted(self, conversion: int, operands: tuple[object, ...]) -> Any:
         """A field of an f-string: its value, and any specification."""
         x, *rest = operands
         x = self.callee(_CONVERSIONS[conversion])(x) if conversion else x
         return self.callee(format)(x, *rest)
 
-    def joined(self, parts: tuple[Any, ...]) -> Any:
+    def joined(self, parts: tuple[object, ...]) -> Any:
         return self.callee("".join)(parts)
 
-    def matched(self, count: int, operands: tuple[Any, type, tuple[str, ...]]) -> Any:
+    def matched(self, count: int, operands: tuple[object, type, tuple[str, ...]]) -> Any:
         """The attributes that a class pattern takes, `count` of them by position. Or else None."""
         subject, cls, names = operands
         if not self.callee(isinstance)(subject, cls):
@@ -145,7 +145,7 @@ class _Hook:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
-    def __matmul__(self, x: Any) -> Any:
+    def __matmul__(self, x: object) -> Any:
         return self._function(x)
 
 
@@ -203,18 +203,18 @@ def whole(code: CodeType, hooks: Hooks) -> CodeType:
     return _rewritten(code, code.co_filename, hooks, True)
 
 
-def through(function: Callable[[Any], Any], depth: int = 1) -> list[Any]:
+def through(function: Callable[[Any], object], depth: int = 1) -> list[Any]:
     swap = [("SWAP", depth)] if depth > 1 else []
     hook = [("LOAD_CONST", _Hook(function)), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)]
     return [*swap, *hook, *swap]
 
 
-def applied(function: Callable[[Any], Any], count: int) -> list[Any]:
+def applied(function: Callable[[Any], object], count: int) -> list[Any]:
     """The function takes a tuple of the top values."""
     return [("BUILD_TUPLE", count), *through(function)]
 
 
-def _told(function: Callable[[Any], Any], load: tuple[str, Any]) -> list[Any]:
+def _told(function: Callable[[Any], object], load: tuple[str, object]) -> list[Any]:
     """It leaves the stack as it was."""
     return [load, *through(function), ("POP_TOP",)]
 

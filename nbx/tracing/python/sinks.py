@@ -44,7 +44,7 @@ def is_discarded() -> bool:
     return next((x for x in names if x not in ("CACHE", "CALL")), None) == "POP_TOP"
 
 
-def _from_line(function: Callable[..., Any], frame: types.FrameType) -> Callable[..., Any]:
+def _from_line(function: Callable[..., object], frame: types.FrameType) -> Callable[..., Any]:
     """Warnings and log records name the line that made them."""
     model = (lambda function, /, *args, **keywords: function(*args, **keywords)).__code__
     file, line, name = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
@@ -58,7 +58,7 @@ class Receivers(SideTable):
 
     found: dict[int, object] = field(default_factory=dict)
 
-    def add(self, callee: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
+    def add(self, callee: Callable[..., object], keywords: Mapping[str, object]) -> None:
         found = [owner := journal.owner_of(callee)]
         if callee is print:
             found = [keywords.get("file") or sys.stdout]
@@ -95,7 +95,7 @@ def _is_shared(place: Place) -> bool:
 
 
 def snapshot(
-    callee: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+    callee: Callable[..., object], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Deferred:
     level = 1
     if callee is warnings.warn:
@@ -128,7 +128,7 @@ def emit(key: Key, call: Deferred) -> None:
     )
 
 
-def _parts(leaf: Any) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], Any]]:
+def _parts(leaf: object) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], Any]]:
     """Its values, and what makes it again from theirs."""
     if mixed := convert.mixed(leaf):
         return [mixed.is_python, mixed.number, mixed.wrapped], _either

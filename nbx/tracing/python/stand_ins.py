@@ -44,12 +44,12 @@ def _real_type(x: Any) -> type:
     return _python_type(x.dtype) if is_python else x.dtype.type
 
 
-def _name(x: Any) -> str:
+def _name(x: object) -> str:
     cls = _real_type(x)
     return f"{cls.__module__}.{cls.__name__}".removeprefix("builtins.")
 
 
-def _has(x: Any, name: str) -> bool:
+def _has(x: object, name: str) -> bool:
     """If that is so only for some data, the rest is left to Python."""
     mixed = None if current().has_fixed_types else convert.mixed(x)
     has = hasattr(_real_type(x), name)
@@ -58,7 +58,7 @@ def _has(x: Any, name: str) -> bool:
     return has
 
 
-def attribute(x: Any, name: str) -> Any:
+def attribute(x: object, name: str) -> Any:
     if not _is_asked_by_user():
         return getattr(x, name)
     if name in _OF_MEMORY and type(x) is not Number:

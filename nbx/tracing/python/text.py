@@ -38,12 +38,12 @@ class Snapshot(Builder):
             return adoption.real(x).copy("K")
         return self.leaf(tracer.array(x.value, None, x.storage.is_swapped))
 
-    def leaf(self, x: Any) -> Any:
+    def leaf(self, x: object) -> Any:
         if isinstance(x, adoption.Unsized):
             raise Fallback("it makes text of an array whose length depends on the data")
         return super().leaf(x)
 
-    def outside(self, x: Any) -> Any:
+    def outside(self, x: object) -> Any:
         if isinstance(x, (*CONTAINERS, tuple)):
             return self.local(x)
         if has_own_text(type(x)) or type(x) is types.SimpleNamespace:
@@ -51,7 +51,7 @@ class Snapshot(Builder):
         self.has_opaque |= self._outside.is_opaque(x)
         return x
 
-    def local(self, x: Any) -> Any:
+    def local(self, x: object) -> Any:
         if has_own_text(type(x)):
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
         return super().local(x)
@@ -78,7 +78,7 @@ class Text(Deferred):
         super().__init__(snapshot.blueprint(result), snapshot.leaves)
         self._cause = "text", user_location()
 
-    def require_real(self, *_: Any) -> NoReturn:
+    def require_real(self, *_: object) -> NoReturn:
         freezing.freeze([self._cause])
         raise Fallback("it needs the characters of text that depends on the data")
 
@@ -112,7 +112,7 @@ class Text(Deferred):
 
 
 def made(
-    function: Callable[..., str], args: Sequence[Any], keywords: Mapping[str, Any] = {}
+    function: Callable[..., str], args: Sequence[object], keywords: Mapping[str, object] = {}
 ) -> Any:
     """`function(*args, **keywords)`, or a `Text` for it."""
     if not keywords and all(isinstance(x, PLAIN) for x in args):
@@ -140,7 +140,7 @@ def _real(x: Tracer | Number) -> Any:
 
 
 def converted(
-    callee: Callable[..., Any], x: Any, args: Sequence[Any], call: Callable[..., Any]
+    callee: Callable[..., Any], x: object, args: Sequence[object], call: Callable[..., object]
 ) -> Any:
     """`callee(x, *args)`, for `str`, `repr`, `ascii` or `format`. `call` is the hook for calls."""
     if type(x) is Text and callee in (str, format) and args in ((), ("",)):
@@ -182,7 +182,7 @@ def call(
     return made(getattr(str, callee.__name__), (owner, *args), keywords)
 
 
-def require_real(args: Sequence[Any]) -> None:
+def require_real(args: Sequence[object]) -> None:
     """For the arguments of a library's function, which may take nothing but a real `str`."""
     for x in args:
         if type(x) is Text:

@@ -65,7 +65,7 @@ def key_of(callee: Function, opaque: Sequence[object]) -> Key:
     return Key.of(callee, owner)
 
 
-def _is_numerical(callee: Function, opaque: Sequence[object], operands: tuple[Any, ...]) -> bool:
+def _is_numerical(callee: Function, opaque: Sequence[object], operands: tuple[object, ...]) -> bool:
     """Whether it is NumPy's or SciPy's work on traced arrays, which is compiled or refused."""
     if adoption.is_known(convert.without_scalars(operands)):
         return False
@@ -115,13 +115,13 @@ class _Arguments(Builder):
             return data.item() if convert.is_weak(x) else data[()]
         return self.step(np.copy, data.copy("K"))
 
-    def leaf(self, x: Any) -> Any:
+    def leaf(self, x: object) -> Any:
         if type(x) is not Number:
             foreign.require_plain(x)
             raise Fallback(f"it gives traced data to `{self._name}`, which nbx cannot compile")
         return super().leaf(x)
 
-    def local(self, x: Any) -> Any:
+    def local(self, x: object) -> Any:
         if self._may_write and not isinstance(
             x, tuple | slice | frozenset | BaseException | types.BuiltinFunctionType
         ):
@@ -144,7 +144,7 @@ def _replayable(
     return builder.blueprint(result).call, tuple(builder.leaves)
 
 
-def _apply(callee: Function, names: Sequence[str], *values: Any) -> Any:
+def _apply(callee: Function, names: Sequence[str], *values: object) -> Any:
     count = len(values) - len(names)
     return callee(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
@@ -171,7 +171,7 @@ def _query(
     return _perform(key, function, given, access is Access.UNKNOWN)
 
 
-def try_first(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def try_first(callee: Function, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
     """For a call that changes only its owner: NotImplemented unless the prologue can make it."""
     if not (
         _is_first() and adoption.is_known(convert.without_scalars((*args, *keywords.values())))
@@ -186,7 +186,7 @@ def try_first(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]
     return _perform(key, function, given, may_change=False)
 
 
-def _perform(key: Key, function: Function, args: Sequence[Any], may_change: bool) -> Any:
+def _perform(key: Key, function: Function, args: Sequence[object], may_change: bool) -> Any:
     recording = current().recording
     journal, cause = recording.journal, ("effect", key.name, user_location())
     slots = tuple(x.slot if type(x) is Number else x for x in args)
@@ -255,7 +255,7 @@ def _sink(key: Key, callee: Function, args: Sequence[Any], keywords: Mapping[str
         sinks.emit(key, deferred)
 
 
-def iterate(x: Any, hooked: Hooked) -> Iterator[Any]:
+def iterate(x: object, hooked: Hooked) -> Iterator[Any]:
     """The items of an opaque object. `hooked` makes a call through the hooks."""
     if not isinstance(x, Iterator) and purity.classify(tuple, [x], {}) is Access.LOOKUP:
         return iter(hooked(tuple, x))

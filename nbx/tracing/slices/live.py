@@ -155,7 +155,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
     def size(self) -> Any:
         return math.prod(self.shape)
 
-    def length(self) -> Any:
+    def length(self) -> Tracer | int:
         return self.shape[0]
 
     # Views
@@ -196,7 +196,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     # Writing
 
-    def fitted(self, value: Any) -> Any:
+    def fitted(self, value: object) -> Any:
         """A value to assign, with no more axes than this, and none live that are not live here."""
         if _is_plain(value):
             return value
@@ -207,7 +207,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
             value = value[0]
         return conformed(value, self.base.shape, self.windows)
 
-    def assign(self, value: Any, combine: np.ufunc | None = None) -> None:
+    def assign(self, value: object, combine: np.ufunc | None = None) -> None:
         """With `combine`, each element becomes a function of its old value and the new."""
         self.base.require_writable()
         if not combine and type(value) is Live and _is_same_view(self, value):
@@ -239,10 +239,10 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     # NumPy's protocols, and Python's
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return dispatch.FUNCTIONS[operator.getitem](self, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         dispatch.FUNCTIONS[operator.setitem](self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
@@ -250,13 +250,19 @@ class Live(Unsized, NDArrayOperatorsMixin):
             return self.call(ufunc, inputs, keywords)
         return self.call(method, (ufunc, *inputs), keywords)
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: object) -> Any:
         return elementwise(operator.pow, self, other)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object],
+        keywords: Mapping[str, object],
+    ) -> Any:
         return self.call(function, args, keywords)
 
-    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def call(self, function: object, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         for rule in RULES:
             if (found := rule(function, args, keywords)) is not NotImplemented:
                 return _settled(function, args, keywords, found)
@@ -277,17 +283,17 @@ class Live(Unsized, NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, x: Any) -> bool:
+    def __contains__(self, x: object) -> bool:
         return bool(np.any(self == x))
 
     def __bool__(self) -> bool:
         self.settle()
         return bool(self.sized(dict.fromkeys(self.windows, 1)))
 
-    def __copy__(self, memo: Any = None) -> Live:
+    def __copy__(self, memo: object = None) -> Live:
         return elementwise(np.copy, self)
 
-    def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
         raise self.refusal()
 
     __deepcopy__ = __copy__
@@ -300,7 +306,7 @@ def _is_same_view(x: Live, y: Live) -> bool:
     return is_alike and x.base.storage.base is y.base.storage.base
 
 
-def conformed(value: Any, shape: Sequence[int], live: Container[int] = ()) -> Any:
+def conformed(value: object, shape: Sequence[int], live: Container[int] = ()) -> Any:
     """A value to assign to an array of some shape, with a fixed size wherever that has one."""
     if type(value) is not Live:
         return value
@@ -310,7 +316,7 @@ def conformed(value: Any, shape: Sequence[int], live: Container[int] = ()) -> An
     return value.sized(sizes, may_broadcast=True) if sizes else value
 
 
-def unchecked(work: Callable[..., T], *args: Any) -> T:
+def unchecked(work: Callable[..., T], *args: object) -> T:
     """Its checks are dropped, since they could fail for elements that are not live."""
     with Trace().opened():
         return work(*args)
@@ -413,7 +419,7 @@ def _settled(function: Any, args: Sequence[Any], keywords: Mapping[str, Any], re
     return promotion.settled(function, function.__name__, given, result)
 
 
-def _is_plain(x: Any) -> bool:
+def _is_plain(x: object) -> bool:
     """Whether it is the same for every element, and cannot change."""
     return x.is_scalar if type(x) is Tracer else x is None or is_scalar(x)
 
@@ -449,7 +455,7 @@ def computed(read: Read, own: dict[int, Window], is_checked: bool = False) -> An
     return Live(base, own, True, (base.value, recipe))
 
 
-def elementwise(function: Callable[..., Any], *inputs: Any) -> Any:
+def elementwise(function: Callable[..., Any], *inputs: object) -> Any:
     operands = Operands(inputs)
     return computed(lambda parts: function(*operands.blocks(parts)).value, operands.windows)
 

@@ -57,7 +57,7 @@ def _put_together(cuts: _Cuts, parts: Sequence[Any]) -> Any:
 trees.register(Padded, lambda x: (x.parts, x.cuts), _put_together)
 
 
-def padded(result: Any) -> Any:
+def padded(result: object) -> Any:
     """The result of a whole call. A view is cut from the memory that it views."""
     leaves, structure = trees.flatten(result)
     if Live not in map(type, leaves):
@@ -67,7 +67,7 @@ def padded(result: Any) -> Any:
     packed: dict[Hashable, Tracer] = {}
     sources: list[Tracer] = []
 
-    def of_leaf(x: Any) -> Any:
+    def of_leaf(x: object) -> Any:
         if type(x) is not Live:
             return x
         base, own = x.base, x.windows
@@ -99,10 +99,10 @@ def _copy(x: Live) -> Tracer:
     return tracer.array(x.padded(), None, x.base.storage.is_swapped)
 
 
-def padded_element(result: Any) -> Any:
+def padded_element(result: object) -> Any:
     """The result for one element of a `vmap`. Lengths have its rank, so they take its out axis."""
 
-    def of_leaf(x: Any) -> Any:
+    def of_leaf(x: object) -> Any:
         if type(x) is not Live:
             return x
         x.settle()
@@ -112,11 +112,11 @@ def padded_element(result: Any) -> Any:
     return trees.mapped(of_leaf, result) if Live in map(type, trees.flatten(result)[0]) else result
 
 
-def stacked(structure: trees.Structure, batches: Sequence[Any], axes: Sequence[Any]) -> Any:
+def stacked(structure: trees.Structure, batches: Sequence[object], axes: Sequence[object]) -> Any:
     """The result of a `vmap`. As for `np.stack`, every element must have the same lengths."""
     out_axes = {id(x): axis for x, axis in zip(batches, axes, strict=True)}
 
-    def of_leaf(x: Any) -> Any:
+    def of_leaf(x: object) -> Any:
         if type(x) is not Padded:
             return x
         base, *lengths = x.parts

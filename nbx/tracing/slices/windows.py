@@ -119,7 +119,7 @@ class Window(NamedTuple):
         low = 0 if step > 0 else -1
         ends = [number(low), plus(self.length, number(low))]
 
-        def clipped(bound: Any, default: Value) -> Value:
+        def clipped(bound: object, default: Value) -> Value:
             if bound is None:
                 return default
             if (
@@ -150,7 +150,7 @@ class Window(NamedTuple):
         table = self.mask.positions(None if known is None else int(known) + 1)
         return cast(indexed.gather(table, [index]), INT)
 
-    def position(self, item: Any) -> Value:
+    def position(self, item: object) -> Value:
         """Of one element, with a check that it is there."""
         index = from_start(_integer(item), self.length)
         outside = apply("less_equal", self.length, index, dtype=bool)

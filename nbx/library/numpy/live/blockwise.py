@@ -11,6 +11,7 @@ from nbx.errors import ShapeError
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import implements
 from nbx.library.numpy.methods import conjugate
+from nbx.library.typing import DTypeLike
 from nbx.tracing import adoption, convert, dispatch, tracer, trees
 from nbx.tracing.slices import chunks
 from nbx.tracing.slices.chunks import Chunk, Chunks
@@ -18,7 +19,7 @@ from nbx.tracing.slices.live import ATTRIBUTES, Live, Operands, computed, elemen
 from nbx.tracing.tracer import Tracer
 
 
-def _functions(names: str, module: Any = np) -> list[Any]:
+def _functions(names: str, module: object = np) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
 
 
@@ -28,7 +29,7 @@ _ELEMENTWISE = _functions(
     isreal nan_to_num ones_like round sinc where zeros_like"""
 )
 # They work on each element of one parameter, or of some.
-_BY_PARAMETER: dict[Any, str] = {
+_BY_PARAMETER: dict[object, str] = {
     np.interp: "x", np.digitize: "x", np.searchsorted: "v", np.isin: "element", np.polyval: "x",
     np.polynomial.polynomial.polyval: "x", np.unravel_index: "indices", np.choose: "a choices",
     np.ravel_multi_index: "multi_index", np.select: "condlist choicelist default",
@@ -41,7 +42,7 @@ _ALONG = _functions(
     percentile prod ptp quantile roll sort std sum take_along_axis trapezoid unwrap var"""
 ) + _functions("norm vector_norm", np.linalg)
 # They work on this many last axes.
-_STACKED: dict[Any, int] = {
+_STACKED: dict[object, int] = {
     **dict.fromkeys([np.cross, np.linalg.cross], 1),
     **dict.fromkeys([np.tril, np.triu], 2),
     **dict.fromkeys(_functions("cholesky det eigh eigvalsh inv matrix_norm", np.linalg), 2),
@@ -79,13 +80,13 @@ def kept(x: Live) -> Live:
     return x if chunks.is_bulk(x.windows) else x.stored()
 
 
-def lives_in(x: Any) -> list[Live]:
+def lives_in(x: object) -> list[Live]:
     leaves: list[Any] = []
     adoption.mapped(leaves.append, x)
     return [leaf for leaf in leaves if type(leaf) is Live]
 
 
-def broadcasting(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def broadcasting(function: Callable[..., Any], /, *args: object, **keywords: object) -> Any:
     """Its other arguments are scalars, or options such as a dtype."""
     given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
     is_array = Live | Tracer | np.ndarray | list | tuple | range
@@ -107,7 +108,7 @@ def _snapshot(x: Any) -> Any:
     return tracer.array(x.value) if (known := x.known()) is None else known.copy()
 
 
-def _by_chunks(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _by_chunks(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
     """The live axis of each result is found by trying two small sizes."""
     lives = lives_in([*args, *keywords.values()])
     if any(len(x.windows) > 1 for x in lives):
@@ -147,14 +148,14 @@ def _by_chunks(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) 
 
 
 @implements("__call__", anywhere=True)
-def _ufunc(ufunc: np.ufunc, *inputs: Any, out: Any = (), **options: Any) -> Any:
+def _ufunc(ufunc: np.ufunc, *inputs: object, out: Any = (), **options: object) -> Any:
     is_in_place = len(inputs) == 2 and len(out) == 1 and out[0] is inputs[0]
     if is_in_place and type(out[0]) is Live and not options:
         out[0].assign(inputs[1], ufunc)
         return out[0]
     written = {f"out{n}": x for n, x in enumerate(out) if x is not None}
 
-    def result(number: int, *blocks: Any, **named: Any) -> Tracer:
+    def result(number: int, *blocks: Tracer, **named: object) -> Tracer:
         outs = tuple(named.pop(f"out{n}", None) for n in range(ufunc.nout))
         found = ufunc(*blocks, **named, **({"out": outs} if written else {}))
         return found[number] if ufunc.nout > 1 else found
@@ -169,7 +170,7 @@ def _ufunc(ufunc: np.ufunc, *inputs: Any, out: Any = (), **options: Any) -> Any:
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _astype(x: Live, dtype: Any, *args: Any, copy: bool = True, **options: Any) -> Live:
+def _astype(x: Live, dtype: DTypeLike, *args: object, copy: bool = True, **options: object) -> Live:
     if not copy and dtype == x.dtype:
         return x
     return elementwise(lambda block: block.astype(dtype, *args, **options), x)

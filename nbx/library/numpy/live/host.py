@@ -57,7 +57,7 @@ class _Result:
     kind: Kind
 
     @staticmethod
-    def of(short: Any, long: Any, capacity: int) -> "_Result":
+    def of(short: object, long: object, capacity: int) -> "_Result":
         x, y = np.asarray(short), np.asarray(long)
         pairs = list(zip(x.shape, y.shape, strict=True))
         shape = tuple(max(m + math.ceil((n - m) * (capacity / _TRIAL - 1)), n) for m, n in pairs)
@@ -94,7 +94,7 @@ class _Call:
         leaves, self.structure = trees.flatten((tuple(args), dict(keywords)))
         self.leaves = list(map(self._taken, leaves))
 
-    def _taken(self, leaf: Any) -> Any:
+    def _taken(self, leaf: object) -> Any:
         if type(leaf := adoption.adopt(leaf)) is Live:
             self.values += [padded := leaf.padded(), *(x.length for x in leaf.windows.values())]
             return _Operand(padded.type, tuple(leaf.windows), Kind.ARRAY)
@@ -130,7 +130,7 @@ class _Call:
     def apply(
         self,
         name: str,
-        short: Sequence[Any],
+        short: Sequence[object],
         long: tuple[list[Any], trees.Structure],
         capacity: int = _TRIAL,
     ) -> Any:
@@ -148,7 +148,7 @@ class _Call:
     ) -> list[np.ndarray]:
         given = iter(arrays)
 
-        def real(x: Any) -> Any:
+        def real(x: object) -> Any:
             if type(x) is not _Operand:
                 return x
             return x.real(next(given), [int(next(given)) for _ in x.live])
@@ -163,13 +163,13 @@ class _Call:
         return [x for parts in map(_Result.parts, results, found) for x in parts]
 
 
-def call_like(name: str, example: Any, function: Any, *args: Any) -> Any:
+def call_like(name: str, example: object, function: Any, *args: object) -> Any:
     """For a pure function whose results always have the shapes and dtypes of `example`."""
     found = trees.flatten(example)
     return _Call(function, args, {}).apply(name, found[0], found)
 
 
-def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
     """For the functions that nbx has on ordinary arrays, which are known to have no effects."""
     if isinstance(function, str) or not dispatch.is_pure(function, args, keywords):
         return NotImplemented

@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import IndexingError
 from nbx.ir.graph import Value
 from nbx.library.numpy import keys
-from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, implements
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, implements
 from nbx.ops import views
 from nbx.ops.elementwise import full
 from nbx.tracing import adoption, convert, freezing, ranges, tracer
@@ -32,7 +32,7 @@ _HARMLESS: dict[np.ufunc, float | None] = {
 }  # fmt: skip
 
 
-def is_live_key(x: Tracer | Live, key: Any) -> bool:
+def is_live_key(x: Tracer | Live, key: object) -> bool:
     items = key if isinstance(key, tuple) else (key,)
     if Live in map(type, (x, *items)) or any(map(_is_traced_mask, map(_item, items))):
         return True
@@ -44,11 +44,11 @@ def is_live_key(x: Tracer | Live, key: Any) -> bool:
     return any(map(_is_live_slice, by_axis, x.shape))
 
 
-def _item(item: Any) -> Any:
+def _item(item: object) -> Any:
     return item if type(item) is Live or _is_basic(item) else keys.operand(item)
 
 
-def _is_basic(item: Any) -> bool:
+def _is_basic(item: object) -> bool:
     if type(item := example_of(item)) is Tracer:
         return item.is_scalar and item.dtype.kind in "iu"
     is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
@@ -59,11 +59,11 @@ def _is_traced_mask(item: Any) -> bool:
     return keys.is_mask(item) and (type(item) is Live or (item.size > 0 and item.known() is None))
 
 
-def _is_traced_slice(item: Any) -> bool:
+def _is_traced_slice(item: object) -> bool:
     return type(item) is slice and not adoption.is_known(convert.without_scalars(item))
 
 
-def _is_whole(item: Any) -> bool:
+def _is_whole(item: object) -> bool:
     return type(item) is slice and item.start is None and item.stop is None and item.step is None
 
 
@@ -81,7 +81,7 @@ def _is_live_slice(item: Any, size: int) -> bool:
     return Speculation.current().has_overhangs
 
 
-def _expanded(key: Any, rank: int) -> list[Any]:
+def _expanded(key: object, rank: int) -> list[Any]:
     """With a slice for each axis that is left out. An ellipsis that stands for none is kept."""
     items = list(map(_item, key if isinstance(key, tuple) else (key,)))
     spare = keys.spare_axes(items, rank)
@@ -89,7 +89,7 @@ def _expanded(key: Any, rank: int) -> list[Any]:
     return items if not spare else [*items[:at], *[_ALL] * spare, *items[at + 1 :]]
 
 
-def _place_of_picks(items: Sequence[Any]) -> int:
+def _place_of_picks(items: Sequence[object]) -> int:
     """Where the axes of the integers and arrays among some items go in the result."""
     found = keys.advanced(items)
     is_together = found and found[-1] - found[0] < len(found)
@@ -99,7 +99,7 @@ def _place_of_picks(items: Sequence[Any]) -> int:
 class _Masked:
     """What one mask picks, where the rest of an index is basic. Nothing is moved."""
 
-    def __init__(self, x: AnyArray, items: Sequence[Any], place: int) -> None:
+    def __init__(self, x: Any, items: Sequence[Any], place: int) -> None:
         mask, before = items[place], items[:place]
         covered: list[slice | None] = [_ALL] * mask.ndim if mask.ndim else [None]
         self.view = (x if x.ndim else convert.asarray(x)[...])[
@@ -124,7 +124,7 @@ class _Masked:
         self.flat = Live(copy, dict(sorted(own.items())))
 
     @staticmethod
-    def of(x: AnyArray, items: Sequence[Any]) -> "_Masked | None":
+    def of(x: AnyArray, items: Sequence[object]) -> "_Masked | None":
         others = [n for n, item in enumerate(items) if not _is_basic(item)]
         is_alone = len(others) == 1 and _is_traced_mask(items[others[0]])
         return _Masked(x, items, others[0]) if is_alone else None
@@ -146,7 +146,7 @@ class _Masked:
         self.view[...] = Live(new, self.windows) if self.windows else new
 
 
-def _converted(value: Any, dtype: np.dtype) -> AnyArray:
+def _converted(value: AnyArrayLike, dtype: np.dtype) -> AnyArray:
     """As NumPy takes a value for an index with an array in it, even if nothing is picked."""
     return value if type(value) is Live else tracer.array(convert.value(value, dtype))
 
@@ -154,7 +154,7 @@ def _converted(value: Any, dtype: np.dtype) -> AnyArray:
 class _Located:
     """An index with no mask, as an index into the base and windows on what that picks."""
 
-    def __init__(self, x: AnyArray, items: Sequence[Any]) -> None:
+    def __init__(self, x: Any, items: Sequence[Any]) -> None:
         items = _without_masks(x, items)
         self.base, own = base_of(x), x.windows if type(x) is Live else dict[int, Window]()
         arrays = [item for item in items if not _is_basic(item)]
@@ -180,7 +180,7 @@ class _Located:
         self.arrays = [self.key[n] for n in self.places]
         self.labels = [range(self.at + rank - y.ndim, self.at + rank) for y in arrays]
 
-    def with_arrays(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+    def with_arrays(self, arrays: Sequence[AnyArrayLike]) -> tuple[Any, ...]:
         new = dict(zip(self.places, arrays, strict=True))
         return tuple(new.get(n, item) for n, item in enumerate(self.key))
 
@@ -197,7 +197,7 @@ class _Located:
         own = operands.windows | {n: x.fresh for n, x in self.windows.items()}
         return computed(read, dict(sorted(own.items())), is_checked=True)
 
-    def put(self, value: Any) -> None:
+    def put(self, value: AnyArrayLike) -> None:
         if self.is_gathered:
             dtype = self.base.dtype
             self.scatter(operator.setitem, _converted(value, dtype).astype(dtype), None)
@@ -275,11 +275,11 @@ def _position(item: Any, window: Window) -> Any:
     return _each(placed, index)
 
 
-def _each(function: Callable[[Tracer], Any], x: AnyArray) -> AnyArray:
+def _each(function: Callable[[Tracer], AnyArray], x: Any) -> AnyArray:
     return elementwise(function, x) if type(x) is Live else function(x)
 
 
-def getitem(x: AnyArray, key: Any) -> Any:
+def getitem(x: AnyArray, key: object) -> AnyArray:
     items = _expanded(key, x.ndim)
     if type(x) is Live and all(y is None or y is ... or _is_whole(y) for y in items):
         new = [n for n, y in enumerate(y for y in items if y is not ...) if y is None]
@@ -287,7 +287,7 @@ def getitem(x: AnyArray, key: Any) -> Any:
     return (_Masked.of(x, items) or _Located(x, items)).get()
 
 
-def setitem(x: AnyArray, key: Any, value: Any) -> None:
+def setitem(x: AnyArray, key: object, value: AnyArrayLike) -> None:
     items = _expanded(key, x.ndim)
     if type(x) is Live and all(y is ... or _is_whole(y) for y in items):
         x.assign(value)
@@ -296,7 +296,7 @@ def setitem(x: AnyArray, key: Any, value: Any) -> None:
 
 
 @implements("at", anywhere=True)
-def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
+def at(ufunc: np.ufunc, a: AnyArray, indices: Any, *b: AnyArrayLike) -> None:
     a = arrayed(a)
     found = _Located(a, _expanded(indices, a.ndim))
     if not (found.is_gathered or found.windows or Live in map(type, b)):

@@ -10,6 +10,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import (
     AnyArray,
+    AnyArrayLike,
     arrayed,
     base_of,
     implements,
@@ -17,6 +18,7 @@ from nbx.library.numpy.live.table import (
     sizes_of,
 )
 from nbx.library.numpy.shapes import along
+from nbx.library.typing import ArrayLike, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, ranges, tracer
@@ -28,7 +30,7 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def depends_on_data(x: Any) -> bool:
+def depends_on_data(x: object) -> bool:
     """Whether some sizes or counts do, even once all that can be frozen has been."""
     if adoption.is_known(convert.without_scalars(x)):
         return False
@@ -46,7 +48,7 @@ def _length(size: Any) -> Value:
     return length
 
 
-def filled(shape: Any, fill: Value) -> AnyArray:
+def filled(shape: Any, fill: Value) -> Any:
     """A new array, of which some sizes are traced."""
     sizes = list(shape) if np.iterable(shape) and np.ndim(arrayed(shape)) else [shape]
     traced = [n for n, size in enumerate(sizes) if type(size) is Tracer and size.known() is None]
@@ -62,7 +64,7 @@ def filled(shape: Any, fill: Value) -> AnyArray:
     return computed(read, own)
 
 
-def arange(start: Any, stop: Any, step: Any, dtype: np.dtype) -> AnyArray:
+def arange(start: Numeric, stop: Numeric, step: Numeric, dtype: np.dtype) -> Any:
     """Of integers."""
     first, end, stride = (tracer.result(convert.value(x, INT)) for x in (start, stop, step))
     if not ranges.bounds(stride.value)[0] > 0:
@@ -74,7 +76,7 @@ def arange(start: Any, stop: Any, step: Any, dtype: np.dtype) -> AnyArray:
 
 
 @implements(np.concatenate, anywhere=True)
-def concatenate(arrays: Sequence[Any], axis: int | None = 0, **options: Any) -> Any:
+def concatenate(arrays: Sequence[AnyArrayLike], axis: int | None = 0, **options: Any) -> AnyArray:
     pieces = [np.ravel(arrayed(x)) if axis is None else arrayed(x) for x in arrays]
     if "out" in options or len({x.ndim for x in pieces}) > 1:
         return NotImplemented
@@ -89,7 +91,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, **options: Any) -> 
     return computed(read, operands.windows)
 
 
-def _end_to_end(pieces: Sequence[AnyArray], axis: int, options: dict[str, Any]) -> Live:
+def _end_to_end(pieces: Sequence[Any], axis: int, options: dict[str, Any]) -> Live:
     """Each piece has its whole capacity, and a position skips the gaps that come before it."""
     padded = [tracer.array(x.padded()) if type(x) is Live else x for x in pieces]
     table = views.moveaxis(convert.value(np.concatenate(padded, axis, **options)), axis, 0)
@@ -111,12 +113,12 @@ def _end_to_end(pieces: Sequence[AnyArray], axis: int, options: dict[str, Any]) 
 
 
 @implements(np.stack, anywhere=True)
-def _stack(arrays: Sequence[Any], axis: int = 0, **options: Any) -> Any:
+def _stack(arrays: Sequence[AnyArrayLike], axis: int = 0, **options: object) -> AnyArray:
     return concatenate([np.expand_dims(arrayed(x), axis) for x in arrays], axis, **options)
 
 
 @implements(np.roll)
-def _roll(a: Live, shift: Any, axis: int | None = None) -> Any:
+def _roll(a: Live, shift: ArrayLike, axis: int | None = None) -> AnyArray:
     if np.ndim(shift) or not (isinstance(axis, int) or a.ndim == 1):
         return NotImplemented
     a, axis = along(a, axis)
@@ -125,7 +127,7 @@ def _roll(a: Live, shift: Any, axis: int | None = None) -> Any:
 
 
 @implements(np.repeat, anywhere=True)
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat(a: Any, repeats: AnyArrayLike, axis: int | None = None) -> Any:
     (a, axis), counts = along(a, axis), arrayed(repeats)
     if counts.ndim > 1:
         raise ShapeError("repeats must be one count, or a vector of them")
@@ -156,10 +158,10 @@ def _owners(ends: Value, parts: Chunks) -> Value:
 
 
 @implements(np.delete, anywhere=True)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+def delete(arr: Any, obj: AnyArrayLike | slice, axis: int | None = None) -> Any:
     arr, axis = along(arr, axis)
     if type(arr) is Live and axis in arr.windows:
-        is_kept: Any = live.counting(arr.windows[axis]) >= 0
+        is_kept: AnyArray = live.counting(arr.windows[axis]) >= 0
     else:
         is_kept = tracer.array(full((base_of(arr).shape[axis],), True, bool))
     is_kept[obj if type(obj) is slice else arrayed(obj)] = False

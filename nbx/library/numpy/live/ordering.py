@@ -1,6 +1,7 @@
 """Sorting along a live axis, and searching one."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from nbx.errors import ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
-from nbx.library.numpy.live.table import AnyArray, arrayed, implements, on_axis
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, implements, on_axis
 from nbx.library.numpy.shapes import along
+from nbx.library.typing import ShapeLike
 from nbx.ops.elementwise import full
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.slices import chunks
@@ -25,7 +27,7 @@ def _last(dtype: np.dtype, descending: bool) -> Value:
     return full((), dtypes.limits(dtype)[0 if descending else 1], dtype)
 
 
-def _ordered(function: Any, a: Live, axis: int | None = -1, **options: Any) -> Live:
+def _ordered(function: Any, a: Live, axis: int | None = -1, **options: object) -> Live:
     """Only a sort of values can leave picked elements where they lie until then."""
     x, axis = along(a, axis)
     read, last = x.reader(is_raw=True), _last(x.dtype, bool(options.get("descending")))
@@ -47,7 +49,9 @@ implements(np.argsort)(functools.partial(_ordered, np.argsort))
 ATTRIBUTES["sort"] = lambda x: lambda *args, **options: x.assign(np.sort(x, *args, **options))
 
 
-def _partitioned(function: Any, a: Live, kth: Any, axis: int | None = -1) -> Live:
+def _partitioned(
+    function: Callable[..., AnyArray], a: Live, kth: ShapeLike, axis: int | None = -1
+) -> Live:
     """A sorted array is partitioned at every place."""
     x, axis = along(a, axis)
     size, pivots = x.sizes[axis], arrayed(kth)
@@ -61,7 +65,7 @@ implements(np.argpartition)(functools.partial(_partitioned, np.argsort))
 
 
 @implements(np.lexsort, anywhere=True)
-def _lexsort(keys: Any) -> Any:
+def _lexsort(keys: AnyArray | Sequence[AnyArrayLike]) -> AnyArray:
     first, *others = map(arrayed, keys)
     if any(x.ndim != 1 for x in (first, *others)):
         return NotImplemented
@@ -80,7 +84,7 @@ def _stretched(*vectors: AnyArray) -> tuple[Any, list[Tracer]]:
 
 
 @implements(np.searchsorted)
-def _searchsorted(a: Live, v: Any, side: str = "left") -> Any:
+def _searchsorted(a: Live, v: AnyArrayLike, side: str = "left") -> AnyArray:
     if a.ndim != 1:
         return NotImplemented
     length, (table,) = _stretched(a)
@@ -88,7 +92,7 @@ def _searchsorted(a: Live, v: Any, side: str = "left") -> Any:
 
 
 @implements(np.digitize, anywhere=True)
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def _digitize(x: Any, bins: AnyArrayLike, right: bool = False) -> AnyArray:
     if type(bins) is not Live or bins.ndim != 1:
         return NotImplemented
     length, (table,) = _stretched(bins)
@@ -97,12 +101,12 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 @implements(np.isin, anywhere=True)
 def _isin(
-    element: Any,
-    test_elements: Any,
+    element: AnyArrayLike,
+    test_elements: AnyArrayLike,
     assume_unique: bool = False,
     invert: bool = False,
     kind: Any = None,
-) -> Any:
+) -> AnyArray:
     if type(test_elements) is not Live:
         return NotImplemented
     length, (table,) = _stretched(np.ravel(test_elements))
@@ -110,7 +114,13 @@ def _isin(
 
 
 @implements(np.interp, anywhere=True)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(
+    x: AnyArrayLike,
+    xp: AnyArrayLike,
+    fp: AnyArrayLike,
+    left: float | None = None,
+    right: float | None = None,
+) -> AnyArray:
     xp, fp = arrayed(xp), arrayed(fp)
     if Live not in (type(xp), type(fp)) or xp.ndim != 1 or fp.ndim != 1:
         return NotImplemented
@@ -120,6 +130,6 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
 
 
 @implements(np.take_along_axis, anywhere=True)
-def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def _take_along_axis(arr: AnyArrayLike, indices: AnyArrayLike, axis: int | None = -1) -> AnyArray:
     (arr, axis), indices = along(arr, axis), arrayed(indices)
     return arr[on_axis(axis, indices)] if arr.ndim == indices.ndim == 1 else NotImplemented

@@ -9,23 +9,24 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.blockwise import kept
 from nbx.library.numpy.live.reductions import folded, running_dtype
-from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, implements
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, implements
 from nbx.ops.elementwise import cast, full
 from nbx.tracing import convert, tracer
 from nbx.tracing.slices.chunks import Chunks
 from nbx.tracing.slices.live import Live, Operands, computed
+from nbx.tracing.tracer import Tracer
 
 # Labels. Those of batch axes are negative.
 _ROW, _SUMMED, _COLUMN = range(3)
 
 
 def _contracted(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     given: Sequence[AnyArray],
     labels: Sequence[Sequence[int]],
     output: Sequence[int],
     strict: Container[int] = (),
-) -> Any:
+) -> AnyArray:
     """`function` multiplies blocks, and sums over the labels that are not in `output`."""
     operands, dtype = Operands(given, labels, strict), np.result_type(*(x.dtype for x in given))
     if function is np.matmul and dtypes.is_bfloat16(dtype):  # It has only float32's loop.
@@ -53,7 +54,7 @@ def _contracted(
 
 
 @implements(np.matmul, np.linalg.matmul, anywhere=True)
-def _matmul(x1: Any, x2: Any) -> Any:
+def _matmul(x1: AnyArrayLike, x2: AnyArrayLike) -> AnyArray:
     x, y = arrayed(x1), arrayed(x2)
     if not (x.ndim and y.ndim):
         return NotImplemented
@@ -64,36 +65,36 @@ def _matmul(x1: Any, x2: Any) -> Any:
 
 
 @implements(np.dot, anywhere=True)
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: AnyArrayLike, b: AnyArrayLike) -> AnyArray:
     x, y = arrayed(a), arrayed(b)
     if not (x.ndim and y.ndim):
         return x * y
     return _in_own_dtype(x, y) if y.ndim <= 2 else NotImplemented
 
 
-def _in_own_dtype(x: Any, y: Any) -> Any:
+def _in_own_dtype(x: Any, y: Any) -> AnyArray:
     """As `_matmul`, which widens bfloat16."""
     found, dtype = _matmul(x, y), np.result_type(x.dtype, y.dtype)
     return found.astype(dtype) if dtypes.is_bfloat16(dtype) else found
 
 
 @implements(np.inner, anywhere=True)
-def _inner(a: Any, b: Any) -> Any:
+def _inner(a: AnyArrayLike, b: AnyArrayLike) -> AnyArray:
     return _dot(a, y.T) if (y := arrayed(b)).ndim <= 2 else NotImplemented
 
 
 @implements(np.vdot, anywhere=True)
-def _vdot(a: Any, b: Any) -> Any:
+def _vdot(a: AnyArrayLike, b: AnyArrayLike) -> AnyArray:
     return _in_own_dtype(np.ravel(arrayed(a)).conj(), np.ravel(arrayed(b)))
 
 
 @implements(np.outer, anywhere=True)
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: AnyArrayLike, b: AnyArrayLike) -> AnyArray:
     return np.ravel(arrayed(a))[:, None] * np.ravel(arrayed(b))
 
 
 @implements(np.einsum, anywhere=True)
-def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> Any:
+def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> AnyArray:
     if not isinstance(subscripts, str):
         return NotImplemented
     given = list(map(arrayed, operands))
@@ -105,7 +106,7 @@ def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> Any:
         return NotImplemented  # It would be a view.
     labels = [list(map(ord, names)) for names in inputs.split(",")]
 
-    def of_blocks(*blocks: Any) -> Any:
+    def of_blocks(*blocks: Tracer) -> AnyArray:
         return np.einsum(subscripts, *blocks)
 
     return _contracted(of_blocks, given, labels, list(map(ord, output)))
@@ -126,7 +127,7 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: A
 
 
 @implements(np.corrcoef, anywhere=True)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+def _corrcoef(x: AnyArrayLike, y: AnyArrayLike | None = None, rowvar: bool = True) -> AnyArray:
     c = _cov(x, y, rowvar)
     if c is NotImplemented or c.dtype.kind == "c":
         return NotImplemented

@@ -12,10 +12,10 @@ from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.blockwise import kept
-from nbx.library.numpy.live.table import AnyArray, arrayed, implements
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, implements
 from nbx.library.numpy.shapes import along
 from nbx.library.numpy.ufunc_methods import REORDERABLE
-from nbx.library.typing import Axes, DTypeLike
+from nbx.library.typing import ArrayLike, Axes, DTypeLike
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, ranges, tracer
@@ -59,8 +59,8 @@ def reduce(
     axis: Axes = 0,
     dtype: DTypeLike = None,
     keepdims: bool = False,
-    initial: Any = NO_VALUE,
-    where: Any = True,
+    initial: ArrayLike = NO_VALUE,
+    where: AnyArrayLike = True,
 ) -> Any:
     if ufunc.__name__ not in REORDERABLE:
         return NotImplemented
@@ -97,7 +97,9 @@ def _reduced(ufunc: np.ufunc, x: Live, axes: tuple[int, ...]) -> AnyArray:
 
 
 @implements(np.average)
-def _average(a: Live, axis: int | None = None, weights: Any = None, keepdims: bool = False) -> Any:
+def _average(
+    a: Live, axis: int | None = None, weights: AnyArrayLike | None = None, keepdims: bool = False
+) -> AnyArray:
     if weights is None:
         return a.mean(axis, keepdims=keepdims)
     if (w := arrayed(weights)).ndim != a.ndim:
@@ -111,7 +113,9 @@ def _average(a: Live, axis: int | None = None, weights: Any = None, keepdims: bo
 
 
 @implements(np.linalg.norm)
-def _norm(x: Live, ord: Any = None, axis: int | None = None, keepdims: bool = False) -> Any:
+def _norm(
+    x: Live, ord: float | str | None = None, axis: int | None = None, keepdims: bool = False
+) -> AnyArray:
     is_of_vectors = isinstance(axis, int) or x.ndim == 1
     if ord is not None and not (is_of_vectors and ord in (1, 2, np.inf)):
         return NotImplemented
@@ -122,12 +126,12 @@ def _norm(x: Live, ord: Any = None, axis: int | None = None, keepdims: bool = Fa
 
 
 def _place_of(
-    extreme: Callable[..., Any],
+    extreme: Callable[..., AnyArray],
     worst: float | None,
     a: Live,
     axis: int | None = None,
     keepdims: bool = False,
-) -> Any:
+) -> AnyArray:
     """With a `worst` value, NaN counts as that."""
     x, n = along(a, axis)
     if n not in x.windows or (keepdims and x.ndim != a.ndim):
@@ -150,7 +154,7 @@ implements(np.nanargmin)(functools.partial(_place_of, np.min, np.inf))
 
 
 @implements("accumulate")
-def accumulate(ufunc: np.ufunc, array: Live, axis: int = 0, dtype: DTypeLike = None) -> Any:
+def accumulate(ufunc: np.ufunc, array: Live, axis: int = 0, dtype: DTypeLike = None) -> AnyArray:
     if ufunc is np.power:
         return NotImplemented  # It would check the exponents that are not live.
     own, read = array.packed_windows, array.reader()

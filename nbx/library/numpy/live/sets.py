@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Value
-from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, sizes_of
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, makes, sizes_of
 from nbx.ops import views
 from nbx.ops.elementwise import iota
 from nbx.tracing import convert
@@ -38,13 +38,13 @@ makes(np.flatnonzero)(lambda a: nonzero(np.ravel(arrayed(a)))[0])
 
 
 @makes(np.argwhere)
-def argwhere(a: Any) -> AnyArray:
+def argwhere(a: AnyArrayLike) -> AnyArray:
     a = arrayed(a)
     return np.stack(nonzero(a)).T if a.ndim else argwhere(a[None])[:, :0]
 
 
 @makes(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb") -> AnyArray:
+def trim_zeros(filt: AnyArrayLike, trim: str = "fb") -> AnyArray:
     if trim.lower() not in ("fb", "bf", "f", "b"):
         raise ArgumentError(f'trim must be "f", "b" or "fb", not {trim!r}')
     x, key = arrayed(filt), []
@@ -61,9 +61,9 @@ def trim_zeros(filt: Any, trim: str = "fb") -> AnyArray:
 class _Runs(NamedTuple):
     """Sorted items, whether each is the first of its kind, and where each came from."""
 
-    items: AnyArray
-    is_first: AnyArray
-    order: AnyArray
+    items: Any
+    is_first: Any
+    order: Any
 
     @staticmethod
     def of(x: AnyArray, needs_order: bool, equal_nan: bool) -> "_Runs":
@@ -71,13 +71,13 @@ class _Runs(NamedTuple):
         order = None
         if x.ndim > 1 or needs_order:
             order = np.lexsort(tuple(x.T)[::-1]) if x.ndim > 1 else np.argsort(x, stable=True)
-        items: AnyArray = np.sort(x) if order is None else x[order]
+        items: Any = np.sort(x) if order is None else x[order]
         items = items.stored() if type(items) is Live else items
         whole = base_of(items)
         differs = whole[1:] != whole[:-1]
         if equal_nan and x.ndim == 1 and x.dtype.kind in "fc":
             differs &= ~np.isnan(whole[:-1])
-        is_first: AnyArray = np.concatenate([[True], differs.any(1) if x.ndim > 1 else differs])[
+        is_first: Any = np.concatenate([[True], differs.any(1) if x.ndim > 1 else differs])[
             : len(whole)
         ]
         return _Runs(
@@ -91,7 +91,7 @@ class _Runs(NamedTuple):
         return found
 
     @property
-    def counts(self) -> AnyArray:
+    def counts(self) -> Any:
         return np.diff(np.append(np.flatnonzero(self.is_first), sizes_of(self.items)[0]))
 
 
@@ -104,7 +104,7 @@ def unique(
     axis: int | None = None,
     equal_nan: bool = True,
     sorted: bool = True,
-) -> Any:
+) -> AnyArray | tuple[AnyArray, ...]:
     """Without `sorted` NumPy leaves the order open."""
     x = arrayed(ar)
     if axis is None or x.ndim == 1:
@@ -138,22 +138,22 @@ _named(np.unique_inverse, return_inverse=True)
 makes(np.unique_values)(lambda x: unique(x, equal_nan=False))
 
 
-def _set(x: Any, assume_unique: bool) -> AnyArray:
+def _set(x: AnyArrayLike, assume_unique: bool) -> AnyArray:
     return np.ravel(arrayed(x)) if assume_unique else np.unique(arrayed(x))
 
 
 @makes(np.union1d)
-def union1d(ar1: Any, ar2: Any) -> AnyArray:
+def union1d(ar1: AnyArrayLike, ar2: AnyArrayLike) -> Any:
     return unique(np.concatenate([arrayed(ar1), arrayed(ar2)], axis=None))
 
 
 @makes(np.intersect1d)
 def intersect1d(
-    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
-) -> Any:
+    ar1: AnyArrayLike, ar2: AnyArrayLike, assume_unique: bool = False, return_indices: bool = False
+) -> AnyArray | tuple[AnyArray, ...]:
     """A value that both sets have is next to itself, once they are sorted together."""
     first, second = _set(ar1, assume_unique), _set(ar2, assume_unique)
-    both: Any = np.concatenate([first, second])
+    both: AnyArray = np.concatenate([first, second])
     order = np.argsort(both, stable=True) if return_indices else None
     both = np.sort(both) if order is None else both[order]
     is_shared = both[1:] == both[:-1]
@@ -167,13 +167,13 @@ def intersect1d(
 
 
 @makes(np.setxor1d)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> AnyArray:
+def setxor1d(ar1: AnyArrayLike, ar2: AnyArrayLike, assume_unique: bool = False) -> AnyArray:
     both = np.concatenate([_set(ar1, assume_unique), _set(ar2, assume_unique)])
     runs = _Runs.of(arrayed(both), needs_order=False, equal_nan=False)
     return runs.items[runs.is_first][runs.counts == 1]
 
 
 @makes(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> AnyArray:
+def setdiff1d(ar1: Any, ar2: AnyArrayLike, assume_unique: bool = False) -> AnyArray:
     first: Live | Tracer = arrayed(_set(ar1, assume_unique))
     return first[np.isin(first, arrayed(ar2), invert=True)]

@@ -11,7 +11,7 @@ from nbx.errors import ArgumentError, ShapeError
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy import models
-from nbx.library.numpy.live.table import implements
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, implements
 from nbx.library.typing import Axes, DTypeLike
 from nbx.ops import indexed
 from nbx.ops.elementwise import apply
@@ -37,7 +37,7 @@ def _has_live(items: Sequence[Any]) -> bool:
 
 
 @implements(np.array, anywhere=True)
-def _array(object: Any, dtype: DTypeLike = None) -> Live:
+def _array(object: AnyArrayLike, dtype: DTypeLike = None) -> Live:
     return _asarray(object, dtype).copy()
 
 
@@ -62,7 +62,7 @@ def _expand_dims(a: Live, axis: Axes) -> Live:
 
 
 @implements(np.squeeze)
-def _squeeze(a: Live, axis: Axes = None) -> Any:
+def _squeeze(a: Live, axis: Axes = None) -> AnyArray:
     axes = convert.axes(axis, a.ndim)
     if any(n in a.windows or a.base.shape[n] != 1 for n in axes):
         raise a.refusal()
@@ -111,7 +111,7 @@ def _packed(x: Live) -> Tracer:
 
 
 @implements(np.reshape)
-def _reshape(a: Live, shape: Any) -> Any:
+def _reshape(a: Live, shape: Any) -> AnyArray:
     """One size is -1 or traced, and only sizes of 1 come before it."""
     sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
     free = [
@@ -143,7 +143,7 @@ def _item(x: Live, *index: Any) -> Any:
     return x.sized(dict.fromkeys(x.windows, 1)).item()
 
 
-def _several(args: tuple[Any, ...]) -> Any:
+def _several(args: tuple[object, ...]) -> Any:
     return args[0] if len(args) == 1 else args or None
 
 

@@ -5,19 +5,20 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert, dispatch
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-AnyArray: TypeAlias = Any
-"""A tracer or a `Live`, which NumPy's own type hints know nothing of."""
+AnyArray: TypeAlias = Array | Live
+AnyArrayLike: TypeAlias = ArrayLike | Live
 
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}
 
 
-def implements(*keys: Any, anywhere: bool = False) -> Callable[[F], F]:
+def implements(*keys: object, anywhere: bool = False) -> Callable[[F], F]:
     """Register a function, or a ufunc's method by name. It may give NotImplemented.
 
     Its first operand is live, unless it takes a live one `anywhere`.
@@ -30,12 +31,12 @@ def implements(*keys: Any, anywhere: bool = False) -> Callable[[F], F]:
     return register
 
 
-def makes(*keys: Any, anywhere: bool = True) -> Callable[[F], F]:
+def makes(*keys: object, anywhere: bool = True) -> Callable[[F], F]:
     """Register a function that takes ordinary operands and live ones alike."""
     return lambda f: implements(*keys, anywhere=anywhere)(dispatch.implements(*keys)(f))
 
 
-def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
     if function not in FUNCTIONS:
         return NotImplemented
     implementation, anywhere = FUNCTIONS[function]
@@ -51,7 +52,7 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
     return implementation(*bound.args, **bound.kwargs)
 
 
-def arrayed(x: Any) -> AnyArray:
+def arrayed(x: AnyArrayLike) -> Any:
     return x if type(x) is Live else convert.asarray(x)
 
 
@@ -64,6 +65,6 @@ def sizes_of(x: Live | Tracer) -> tuple[Any, ...]:
     return x.sizes if isinstance(x, Live) else x.shape
 
 
-def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
+def on_axis(axis: int, item: object) -> tuple[Any, ...]:
     """An index."""
     return (*[slice(None)] * axis, item)

@@ -17,7 +17,7 @@ from nbx.tracing.unwinding import Fallback
 _LEGACY = Design(RandomState, np.random.MT19937)
 
 
-def _bit_generator(bits: type, seed: Any = None, **others: Any) -> Source:
+def _bit_generator(bits: type, seed: Any = None, **others: object) -> Source:
     if others or source_of(seed):
         raise Fallback(f"it gives {bits.__name__} something other than a seed")
     if isinstance(seed, np.random.bit_generator.ISeedSequence):
@@ -27,7 +27,7 @@ def _bit_generator(bits: type, seed: Any = None, **others: Any) -> Source:
     return seeded(Design(bits, bits), seed if isinstance(seed, Seeds) else Seeds(seed))
 
 
-def _generator(bit_generator: Any) -> Source:
+def _generator(bit_generator: object) -> Source:
     if not (source := source_of(bit_generator)) or source.design.cls is not source.design.bits:
         raise Fallback("it gives Generator something other than a bit generator")
     return source.seen_as(Generator)

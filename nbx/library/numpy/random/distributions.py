@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.errors import RangeError
+from nbx.library.numpy.live.table import AnyArray
 from nbx.library.numpy.random import samplers, ziggurats
 from nbx.library.numpy.random.draws import Draws, method, operand
 from nbx.library.numpy.random.pcg import Pcg
 from nbx.library.numpy.random.scalars import Scalar, exp, expm1, log, power, require, select
 from nbx.library.numpy.random.streams import Stream
 from nbx.library.numpy.random.twister import Twister
+from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric, ShapeLike
 
 _EXAMPLES = 24
 _BOTH = Pcg, Twister
@@ -38,7 +40,7 @@ _LARGEST_MEAN = 2.0**63 - 10 * np.sqrt(2.0**63)
 _MEAN = _Domain("from 0 to 9e18", lambda x: ~((x >= 0) & (x <= _LARGEST_MEAN)), (0, 3, 12, 900))
 
 
-def _checked(name: str, x: Any, domain: _Domain) -> Any:
+def _checked(name: str, x: ArrayLike, domain: _Domain) -> Array:
     """A sampler might never end for a value that fails, so it gets another."""
     is_wrong = domain.excludes(x := operand(x, domain.dtype))
     require(is_wrong, f"{name} must be {domain.text}")
@@ -47,17 +49,17 @@ def _checked(name: str, x: Any, domain: _Domain) -> Any:
 
 def _distribution(
     of: Sequence[type] = (Pcg,), /, **domains: _Domain
-) -> Callable[[Callable[..., Any]], None]:
+) -> Callable[[Callable[..., AnyArray]], None]:
     """Registers a formula, which takes `Draws` and the parameters under NumPy's names."""
 
-    def register(formula: Callable[..., Any]) -> None:
-        example: dict[str, Any] = {
+    def register(formula: Callable[..., object]) -> None:
+        example: dict[str, np.ndarray] = {
             name: np.resize(x.examples, _EXAMPLES).astype(x.dtype) for name, x in domains.items()
         }
         defaults = inspect.signature(getattr(np.random.Generator, formula.__name__)).parameters
 
         @method(formula.__name__, {**example, "size": _EXAMPLES}, of=of)
-        def draw(stream: Stream, size: Any = None, **given: Any) -> Any:
+        def draw(stream: Stream, size: ShapeLike | None = None, **given: ArrayLike) -> Any:
             if not given.keys() <= domains.keys():
                 return NotImplemented
             named = {
@@ -70,9 +72,9 @@ def _distribution(
     return register
 
 
-def _of_either_width(name: str, draw: Callable[[Draws, type], Any]) -> None:
+def _of_either_width(name: str, draw: Callable[[Draws, type], object]) -> None:
     @method(name, {"size": _EXAMPLES}, {"size": 3, "dtype": np.float32})
-    def of_dtype(stream: Pcg, size: Any = None, dtype: Any = np.float64) -> Any:
+    def of_dtype(stream: Pcg, size: ShapeLike | None = None, dtype: DTypeLike = np.float64) -> Any:
         if np.dtype(dtype) not in (np.float32, np.float64):
             return NotImplemented
         return (draws := Draws(stream, size)).result(draw(draws, np.dtype(dtype).type))
@@ -88,9 +90,9 @@ _of_either_width(
 )
 
 
-def _legacy(name: str, draw: Callable[[Draws], Any]) -> None:
+def _legacy(name: str, draw: Callable[[Draws], object]) -> None:
     @method(name, {"size": 5}, of=[Twister])
-    def of_size(stream: Stream, size: Any = None) -> Any:
+    def of_size(stream: Stream, size: ShapeLike | None = None) -> Numeric:
         return (draws := Draws(stream, size)).result(draw(draws))
 
 
@@ -108,7 +110,7 @@ def _exponential(stream: Pcg | Twister) -> Scalar:
 
 
 @_distribution(_BOTH, low=_REAL, high=_REAL._replace(examples=(2.5,)))
-def uniform(draws: Draws, low: Any, high: Any) -> Any:
+def uniform(draws: Draws, low: Array, high: Array) -> AnyArray:
     require(~np.isfinite(high - low), "high - low must be finite", RangeError)
     if isinstance(draws.stream, Pcg):
         require(np.signbit(high - low), "high must be at least low")
@@ -116,37 +118,37 @@ def uniform(draws: Draws, low: Any, high: Any) -> Any:
 
 
 @_distribution(_BOTH, loc=_REAL, scale=_SCALE)
-def normal(draws: Draws, loc: Any, scale: Any) -> Any:
+def normal(draws: Draws, loc: Array, scale: Array) -> AnyArray:
     return loc + scale * draws(_normal)
 
 
 @_distribution(_BOTH, mean=_REAL, sigma=_SCALE)
-def lognormal(draws: Draws, mean: Any, sigma: Any) -> Any:
+def lognormal(draws: Draws, mean: Array, sigma: Array) -> AnyArray:
     return exp(mean + sigma * draws(_normal))
 
 
 @_distribution(_BOTH)
-def standard_exponential(draws: Draws) -> Any:
+def standard_exponential(draws: Draws) -> AnyArray:
     return draws(_exponential)
 
 
 @_distribution(_BOTH, scale=_SCALE)
-def exponential(draws: Draws, scale: Any) -> Any:
+def exponential(draws: Draws, scale: Array) -> AnyArray:
     return scale * draws(_exponential)
 
 
 @_distribution(scale=_SCALE)
-def rayleigh(draws: Draws, scale: Any) -> Any:
+def rayleigh(draws: Draws, scale: Array) -> AnyArray:
     return scale * np.sqrt(2.0 * draws(_exponential))
 
 
 @_distribution(a=_POSITIVE)
-def pareto(draws: Draws, a: Any) -> Any:
+def pareto(draws: Draws, a: Array) -> AnyArray:
     return expm1(draws(_exponential) / a)
 
 
 @_distribution(a=_SCALE)
-def weibull(draws: Draws, a: Any) -> Any:
+def weibull(draws: Draws, a: Array) -> AnyArray:
     def unless_zero(stream: Pcg, a: Scalar) -> Scalar:
         return stream.cases(np.float64(0), (a != 0, lambda: ziggurats.exponential(stream)))
 
@@ -154,64 +156,64 @@ def weibull(draws: Draws, a: Any) -> Any:
 
 
 @_distribution(_BOTH, loc=_REAL, scale=_SCALE)
-def laplace(draws: Draws, loc: Any, scale: Any) -> Any:
+def laplace(draws: Draws, loc: Array, scale: Array) -> AnyArray:
     share = draws(samplers.positive_double)
     size = scale * log(np.minimum(share + share, 2.0 - share - share))
     return loc + select(share >= 0.5, -size, size)
 
 
 @_distribution(_BOTH, loc=_REAL, scale=_SCALE)
-def logistic(draws: Draws, loc: Any, scale: Any) -> Any:
+def logistic(draws: Draws, loc: Array, scale: Array) -> AnyArray:
     share = draws(samplers.positive_double)
     return loc + scale * log(share / (1.0 - share))
 
 
 @_distribution(_BOTH, loc=_REAL, scale=_SCALE)
-def gumbel(draws: Draws, loc: Any, scale: Any) -> Any:
+def gumbel(draws: Draws, loc: Array, scale: Array) -> AnyArray:
     return loc - scale * log(-log(1.0 - draws(samplers.positive_double)))
 
 
 @_distribution(shape=_SCALE)
-def standard_gamma(draws: Draws, shape: Any) -> Any:
+def standard_gamma(draws: Draws, shape: Array) -> AnyArray:
     return draws(samplers.gamma, shape)
 
 
 @_distribution(shape=_SCALE, scale=_SCALE._replace(examples=(2,)))
-def gamma(draws: Draws, shape: Any, scale: Any) -> Any:
+def gamma(draws: Draws, shape: Array, scale: Array) -> AnyArray:
     return scale * draws(samplers.gamma, shape)
 
 
 @_distribution(df=_POSITIVE)
-def chisquare(draws: Draws, df: Any) -> Any:
+def chisquare(draws: Draws, df: Array) -> AnyArray:
     return 2.0 * draws(samplers.gamma, df / 2.0)
 
 
 @_distribution(a=_POSITIVE, b=_POSITIVE._replace(examples=(0.5, 0.5, 3, 1e-4, 1)))
-def beta(draws: Draws, a: Any, b: Any) -> Any:
+def beta(draws: Draws, a: Array, b: Array) -> AnyArray:
     return draws(samplers.beta, a, b)
 
 
 @_distribution(df=_POSITIVE)
-def standard_t(draws: Draws, df: Any) -> Any:
+def standard_t(draws: Draws, df: Array) -> AnyArray:
     return draws(samplers.student, df)
 
 
 @_distribution()
-def standard_cauchy(draws: Draws) -> Any:
+def standard_cauchy(draws: Draws) -> AnyArray:
     return draws(samplers.cauchy)
 
 
 @_distribution(_BOTH, lam=_MEAN)
-def poisson(draws: Draws, lam: Any) -> Any:
+def poisson(draws: Draws, lam: Array) -> AnyArray:
     return draws(samplers.poisson, lam, dtype=np.int64)
 
 
 @_distribution(p=_SOME_CHANCE)
-def geometric(draws: Draws, p: Any) -> Any:
+def geometric(draws: Draws, p: Array) -> AnyArray:
     return draws(samplers.geometric, p, dtype=np.int64)
 
 
-def binomial(draws: Draws, n: Any, p: Any) -> Any:
+def binomial(draws: Draws, n: Array, p: Array) -> AnyArray:
     return draws(samplers.binomial, n, p, dtype=np.int64)
 
 

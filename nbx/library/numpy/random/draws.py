@@ -16,6 +16,7 @@ from nbx.library.numpy.random.scalars import Scalar
 from nbx.library.numpy.random.states import Design
 from nbx.library.numpy.random.streams import Sampler, Stream
 from nbx.library.numpy.random.twister import Twister
+from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.slices.live import Live, elementwise
 from nbx.tracing.tracer import Kind
@@ -40,7 +41,7 @@ STREAMS: dict[Design, type[Pcg | Twister]] = {
 
 
 def method(
-    name: str, *examples: Mapping[str, Any], of: Iterable[type] = (Pcg,)
+    name: str, *examples: Mapping[str, object], of: Iterable[type] = (Pcg,)
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
         METHODS.update({(stream, name): Method(function, examples) for stream in of})
@@ -63,7 +64,7 @@ def compiled(design: Design, name: str) -> Callable[..., Any] | None:
     return found.function if np.array_equal(state, states.read(source)) else None
 
 
-def operand(x: Any, dtype: type | None = None) -> Any:
+def operand(x: ArrayLike, dtype: type | None = None) -> Any:
     """A real array or scalar if it is known, and otherwise a traced one."""
     if adoption.is_known(x):
         return np.array(adoption.real(x), dtype)[()]
@@ -79,7 +80,9 @@ def operand(x: Any, dtype: type | None = None) -> Any:
 class Draws:
     """Draws an array of the shape that a size, or else some parameters, give."""
 
-    def __init__(self, stream: Stream, size: Any, parameters: Iterable[Any] = ()) -> None:
+    def __init__(
+        self, stream: Stream, size: ShapeLike | None, parameters: Iterable[Array] = ()
+    ) -> None:
         self.stream, parameters = stream, list(parameters)
         self.is_scalar = size is None and not any(map(np.ndim, parameters))
         self._live: Live | None = None
@@ -92,7 +95,7 @@ class Draws:
             for x in parameters:
                 convert.require_broadcast(np.shape(x), self.shape)
 
-    def _meet(self, size: Any, parameters: list[Any]) -> Shape:
+    def _meet(self, size: ShapeLike | None, parameters: list[Array]) -> Shape:
         given = parameters if size is None else [creation.full(size, 0), *parameters]
         live: Live = elementwise(lambda *xs: np.broadcast_arrays(*xs)[0], *given)
         if live.windows.keys() != {0}:
@@ -100,7 +103,7 @@ class Draws:
         self._live = live
         return live.base.shape
 
-    def __call__(self, sampler: Sampler, *parameters: Any, dtype: Any = np.float64) -> Any:
+    def __call__(self, sampler: Sampler, *parameters: Any, dtype: Any = np.float64) -> Array | Live:
         size, live = math.prod(self.shape), self._live
         flat = [self._flat(x) if np.ndim(x) else x for x in parameters]
         if live is None:
@@ -109,7 +112,7 @@ class Draws:
         found = convert.asarray(self.stream.fill(sampler, size, dtype, *flat, length=length))
         return Live(found.reshape(self.shape), live.packed_windows, is_own=True)
 
-    def _flat(self, x: Any) -> Any:
+    def _flat(self, x: Array) -> Array:
         if self._live is not None:
             spread = elementwise(lambda *xs: np.broadcast_arrays(*xs)[1], self._live, x)
             x = tracer.array(spread.padded())

@@ -17,6 +17,7 @@ from nbx.library.numpy.random import draws, host, states
 from nbx.library.numpy.random.scalars import is_traced
 from nbx.library.numpy.random.seeds import Seeds, fresh_entropy
 from nbx.library.numpy.random.states import Design
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.tracing import adoption, convert, dispatch, handles, prologue, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.number import Number
@@ -54,7 +55,7 @@ class Source(heap.Walked, handles.Made):
         self.design, self._state, self.seeds = design, state, seeds
 
     @staticmethod
-    def new(design: Design, words: Any, seeds: Seeds | None = None) -> "Source":
+    def new(design: Design, words: Array, seeds: Seeds | None = None) -> "Source":
         state = convert.asarray(words).copy()
         Memory.current().states.add(state.storage)
         return Source(design, state, seeds)
@@ -101,7 +102,7 @@ class Source(heap.Walked, handles.Made):
         return _ON_ARRAYS[name](self, **named) if name in _ON_ARRAYS else self.draw(name, **named)
 
     def _at_once(
-        self, name: str, args: Sequence[Any], keywords: Mapping[str, Any], writes: bool
+        self, name: str, args: Sequence[object], keywords: Mapping[str, object], writes: bool
     ) -> Any:
         if name == "shuffle" and type(next(iter((*args, *keywords.values())))) is list:
             raise Fallback("it shuffles a list")
@@ -112,7 +113,7 @@ class Source(heap.Walked, handles.Made):
         finally:
             words[...] = states.read(source)
 
-    def draw(self, name: str, /, **named: Any) -> Any:
+    def draw(self, name: str, /, **named: object) -> Any:
         vector = tracer.array(self._state.value)
         if function := draws.compiled(self.design, name):
             with np.errstate(all="ignore"):
@@ -132,7 +133,7 @@ class Source(heap.Walked, handles.Made):
         return out
 
 
-def _remade(cls: type, bits: type, seeds: Any, state: np.ndarray) -> Any:
+def _remade(cls: type, bits: type, seeds: object, state: np.ndarray) -> Any:
     source = Design(cls, bits).new(0 if seeds is None else seeds)
     states.write(source, state)
     return source
@@ -145,7 +146,7 @@ def seeded(design: Design, seeds: Seeds) -> Source:
 # What picks from an array, or reorders it, draws only indices.
 
 
-def _array(x: Any, name: str) -> Any:
+def _array(x: ArrayLike, name: str) -> Any:
     if (
         not is_traced(x)
         and adoption.is_known(x)
@@ -161,7 +162,7 @@ def _in_c_order(x: Tracer, name: str) -> Tracer:
     return x
 
 
-def _choice(source: Source, a: Any, axis: int = 0, **named: Any) -> Any:
+def _choice(source: Source, a: ArrayLike, axis: int = 0, **named: object) -> Numeric:
     if not (array := _array(a, "choice")).ndim:
         return source.draw("choice", a=a, **named)
     if array.ndim > 1 and source.design.cls is RandomState:
@@ -170,7 +171,7 @@ def _choice(source: Source, a: Any, axis: int = 0, **named: Any) -> Any:
     return np.take(array, source.draw("choice", a=length, **named), axis)
 
 
-def _permutation(source: Source, x: Any, axis: int = 0) -> Any:
+def _permutation(source: Source, x: ArrayLike, axis: int = 0) -> Array:
     if not (array := _array(x, "permutation")).ndim:
         if array.dtype.kind not in "iu":
             raise Fallback("it gives `permutation` a number that is no integer")
@@ -179,14 +180,14 @@ def _permutation(source: Source, x: Any, axis: int = 0) -> Any:
     return np.take(array, _permutation(source, length), axis)
 
 
-def _shuffle(source: Source, x: Any, axis: int = 0) -> None:
+def _shuffle(source: Source, x: Array, axis: int = 0) -> None:
     if not is_traced(x := adoption.adopt(x)) or not x.ndim:
         raise Fallback("it shuffles something other than an array")
     if type(x) is Live or x.size:
         x[...] = _permutation(source, x, axis)
 
 
-def _permuted(source: Source, x: Any, axis: int | None = None) -> Any:
+def _permuted(source: Source, x: ArrayLike, axis: int | None = None) -> Array:
     array = _in_c_order(convert.asarray(_array(x, "permuted")), "permuted")
     places = np.arange(array.size).reshape(array.shape)
     return np.take(array, source.draw("permuted", x=places, axis=axis))
@@ -203,7 +204,7 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
 # Generators from outside the function
 
 
-def _owner(source: Any) -> Any:
+def _owner(source: object) -> Any:
     """What has the state, which several `Generator`s may share."""
     return source.bit_generator if type(source) is Generator else source
 
@@ -220,13 +221,13 @@ def _reader(design: Design) -> Callable[[Any], np.ndarray]:
     return read
 
 
-def _owner_slot(source: Any) -> Slot:
+def _owner_slot(source: object) -> Slot:
     return current().recording.tape.record(
         _owner, source.slot if type(source) is Number else source
     )
 
 
-def _fetched(source: Any, design: Design) -> Source:
+def _fetched(source: object, design: Design) -> Source:
     return Source(design, prologue.state(_owner_slot(source), _reader(design), states.write))
 
 
@@ -245,7 +246,7 @@ class _Argument(handles.Handle):
 handles.TYPES.update(dict.fromkeys(_DRAWS, _Argument))
 
 
-def source_of(x: Any) -> Source | None:
+def source_of(x: object) -> Source | None:
     """For a generator or a bit generator, real or not."""
     if isinstance(x, Source | _Argument):
         return x if isinstance(x, Source) else x.source()
@@ -256,7 +257,7 @@ def source_of(x: Any) -> Source | None:
     return _fetched(x, design)
 
 
-def _from_outside(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+def _from_outside(owner: object, name: str, /, *args: object, **keywords: object) -> Any:
     """Draws that come before all else are left to NumPy, and are made before the program runs."""
     method, recording = getattr(owner, name), current().recording
     state = prologue.known_state(_owner_slot(owner))

@@ -21,6 +21,7 @@ from nbx.library.numpy.random.scalars import (
     select,
 )
 from nbx.library.numpy.random.streams import Stream
+from nbx.library.typing import Array
 
 MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 _MODULUS = 2**128
@@ -80,7 +81,7 @@ def _jumps(stride: int, count: int) -> tuple[Wide, Wide]:
 class Pcg(Stream):
     """The words are the state, the increment, and whether there is a spare half, and that half."""
 
-    def __init__(self, vector: Any) -> None:
+    def __init__(self, vector: Array) -> None:
         super().__init__(vector, {n: vector[n] for n in (0, 1, 4, 5)})
         # An increment is odd. Even on a path that is not taken, that makes every sampler end.
         self._increment = Wide(vector[2], vector[3] | 1)

@@ -22,6 +22,7 @@ from nbx.library.numpy.random.scalars import (
 )
 from nbx.library.numpy.random.streams import Stream
 from nbx.library.numpy.random.twister import Twister
+from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric, ShapeLike
 from nbx.ops import reductions
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.slices.live import Live
@@ -71,7 +72,7 @@ def _bounded(stream: Stream, last: Scalar, most: int) -> Scalar:
     return _scaled(stream, last, most) if isinstance(stream, Pcg) else _masked(stream, last, most)
 
 
-def _bound(x: Any, dtype: np.dtype) -> Any:
+def _bound(x: ArrayLike, dtype: np.dtype) -> Any:
     """None unless it is of integers that one of 64 bits can hold."""
     found = operand(x)
     wide = U64 if dtype == U64 and found.dtype.kind == "u" else np.int64
@@ -79,7 +80,13 @@ def _bound(x: Any, dtype: np.dtype) -> Any:
 
 
 @method("randint", {"low": 3, "high": [4, 10, 2**31 + 9, 2**32 + 3, 2**62 + 2**61]}, of=[Twister])
-def randint(stream: Twister, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
+def randint(
+    stream: Twister,
+    low: ArrayLike,
+    high: ArrayLike | None = None,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = int,
+) -> Numeric:
     is_long = dtype is int and np.dtype("long") == np.int64
     return (
         integers(stream, low, high, size, dtype) if is_long or dtype is not int else NotImplemented
@@ -93,12 +100,12 @@ def randint(stream: Twister, low: Any, high: Any = None, size: Any = None, dtype
 )
 def integers(
     stream: Stream,
-    low: Any,
-    high: Any = None,
-    size: Any = None,
+    low: ArrayLike,
+    high: ArrayLike | None = None,
+    size: ShapeLike | None = None,
     dtype: Any = np.int64,
     endpoint: bool = False,
-) -> Any:
+) -> Numeric:
     is_python, dtype = dtype is int, np.dtype(dtype)
     if dtype.kind not in "iu" or dtype.itemsize < 4 or not dtype.isnative:
         return NotImplemented
@@ -143,10 +150,10 @@ def _masked_index(stream: Stream, last: Scalar, most: int) -> Scalar:
     return _masked(stream, last.astype(U64), most).astype(np.int64)
 
 
-def _shuffled(stream: Stream, vector: Any, length: Scalar, steps: Scalar, index: Any) -> Any:
+def _shuffled(stream: Stream, vector: Array, length: Scalar, steps: Scalar, index: Any) -> Array:
     """Fisher and Yates's: from the end, each element changes places with one up to it."""
 
-    def step(n: Scalar, items: Any) -> list[Any]:
+    def step(n: Scalar, items: Array) -> list[Any]:
         here = length - 1 - n
         there = index(stream, here, len(vector))
         x, y = item(items, here), item(items, there)  # Before any write, which is then in place.
@@ -156,7 +163,7 @@ def _shuffled(stream: Stream, vector: Any, length: Scalar, steps: Scalar, index:
 
 
 @method("permutation", {"x": np.arange(11)}, of=[Pcg, Twister])
-def permutation(stream: Stream, x: Any) -> Any:
+def permutation(stream: Stream, x: Array | int) -> Array:
     """Of a vector."""
     if type(x) is not Live:
         x = operand(x)
@@ -170,11 +177,11 @@ def permutation(stream: Stream, x: Any) -> Any:
     return Live(found, x.packed_windows, is_own=True)
 
 
-def _distinct(stream: Stream, population: Scalar, count: int) -> Any:
+def _distinct(stream: Stream, population: Scalar, count: int) -> Array:
     """Floyd's: each draw has one more number to pick from, and takes that if it repeats another."""
     slots = 1 << (2 * count).bit_length()
 
-    def slot_of(table: Any, number: Scalar) -> Scalar:
+    def slot_of(table: Array, number: Scalar) -> Scalar:
         """In a hash table, where the number is or else would go."""
 
         def probe(slot: Scalar) -> tuple[Scalar, Scalar]:
@@ -183,7 +190,7 @@ def _distinct(stream: Stream, population: Scalar, count: int) -> Any:
 
         return stream.repeat(np.True_, probe, number - 1)[0]
 
-    def step(n: Scalar, table: Any, found: Any) -> tuple[Any, Any]:
+    def step(n: Scalar, table: Array, found: Array) -> tuple[Any, Any]:
         newest = population - count + n
         number = _index(stream, newest, _most(population))
         number = select(item(table, slot_of(table, number)) == _VACANT, number, newest)
@@ -192,7 +199,7 @@ def _distinct(stream: Stream, population: Scalar, count: int) -> Any:
     return stream.count(count, step, np.full(slots, _VACANT), np.zeros(count, np.int64))[1]
 
 
-def _without_replacement(stream: Stream, population: Scalar, count: int, shuffle: bool) -> Any:
+def _without_replacement(stream: Stream, population: Scalar, count: int, shuffle: bool) -> Array:
     """Much of a large population is taken from a shuffle of it instead."""
     size = _most(population)
     fewest = 10_000 // (share := 50 if shuffle else 20)
@@ -239,7 +246,7 @@ def choice(
     a: Any,
     size: Any = None,
     replace: bool = True,
-    p: Any = None,
+    p: ArrayLike | None = None,
     shuffle: bool = True,
 ) -> Any:
     """Of `range(a)`."""

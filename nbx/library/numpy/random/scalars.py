@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nbx.errors import ArgumentError, NbxError
+from nbx.library.typing import Array
 from nbx.ops import indexed
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, tracer
@@ -38,21 +39,21 @@ def require(is_wrong: Scalar, message: str, error: type[NbxError] = ArgumentErro
         raise error(message)
 
 
-def item(array: Any, index: Scalar) -> Scalar:
+def item(array: Array, index: Scalar) -> Scalar:
     """The index is known to be in range."""
     if not is_traced(array, index):
         return array[index]
     return tracer.result(indexed.gather(convert.value(array), [convert.value(index)]))
 
 
-def with_item(array: Any, index: Scalar, new: Scalar) -> Any:
+def with_item(array: Array, index: Scalar, new: Scalar) -> Array:
     if not is_traced(array, index, new):
         return np.where(np.arange(len(array)) == index, new, array)
     old, place, value = map(convert.value, (array, index, new))
     return tracer.array(indexed.scatter(old, [place], value))
 
 
-def _function(name: str, real: Callable[..., Any]) -> Callable[..., Scalar]:
+def _function(name: str, real: Callable[..., object]) -> Callable[..., Scalar]:
     def traced(*args: Scalar) -> Tracer:
         return tracer.result(apply(name, *map(convert.value, args)))
 

@@ -9,6 +9,7 @@ import numpy as np
 from nbx.errors import DTypeError
 from nbx.library.numpy.random.pcg import MULTIPLIER, Wide
 from nbx.library.numpy.random.scalars import U64, Scalar, is_traced, require, select
+from nbx.library.typing import ArrayLike
 from nbx.tracing import adoption, convert
 from nbx.tracing.number import Number
 
@@ -72,7 +73,7 @@ def _mixed(x: Scalar, y: Scalar) -> Scalar:
     return _folded(_U32(_MIX[0]) * x - _U32(_MIX[1]) * y)
 
 
-def generate(entropy: Any, spawn_key: Sequence[Any], count: int) -> list[Scalar]:
+def generate(entropy: ArrayLike, spawn_key: Sequence[ArrayLike], count: int) -> list[Scalar]:
     """What `generate_state` gives, as uint32s."""
     padding = [(_U32(0), np.True_)] * POOL
     own = _together(_words(entropy))
@@ -90,7 +91,7 @@ def paired(halves: Sequence[Scalar]) -> list[Scalar]:
     return [low.astype(U64) | high.astype(U64) << 32 for low, high in pairs]
 
 
-def first_words(entropy: Any, spawn_key: Sequence[Any]) -> list[Scalar]:
+def first_words(entropy: ArrayLike, spawn_key: Sequence[ArrayLike]) -> list[Scalar]:
     """Of a new PCG64."""
     seed_high, seed_low, high, low = paired(generate(entropy, spawn_key, 8))
     increment = Wide(high << 1 | low >> 63, low << 1 | 1)

@@ -9,6 +9,7 @@ import numpy as np
 from nbx.ir.graph import Type
 from nbx.library.numpy.live import host
 from nbx.library.numpy.random import seeding, states
+from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.tracing import adoption, convert, handles, host_calls, tracer
 from nbx.tracing.frame import heap
 from nbx.tracing.tracer import Tracer
@@ -38,18 +39,18 @@ def _remade(entropy: Any, spawn_key: Sequence[int], spawned: int = 0) -> SeedSeq
     return SeedSequence(entropy, spawn_key=spawn_key, n_children_spawned=spawned)
 
 
-def _first_state(bits: type, entropy: Any, spawn_key: Sequence[int]) -> np.ndarray:
+def _first_state(bits: type, entropy: ArrayLike, spawn_key: Sequence[int]) -> np.ndarray:
     return states.read(bits(_remade(entropy, spawn_key)))
 
 
 class Seeds(heap.Walked, handles.Made):
     def __init__(
         self,
-        entropy: Any = None,
+        entropy: ArrayLike | None = None,
         *,
-        spawn_key: Sequence[Any] = (),
+        spawn_key: Sequence[ArrayLike] = (),
         pool_size: int = seeding.POOL,
-        n_children_spawned: Any = 0,
+        n_children_spawned: int = 0,
     ) -> None:
         if pool_size != seeding.POOL:
             raise Fallback("it gives a SeedSequence a pool_size")
@@ -72,7 +73,7 @@ class Seeds(heap.Walked, handles.Made):
         self.n_children_spawned = first + count
         return [Seeds(self._entropy, spawn_key=(*self.spawn_key, first + n)) for n in range(count)]
 
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> Array:
         if (dtype := np.dtype(dtype)) not in (np.uint32, np.uint64):
             raise Fallback(f"it asks a SeedSequence for {dtype}")
         count = operator.index(n_words) * dtype.itemsize // 4

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbx.ir.graph import Value, dependents
 from nbx.library.numpy.random.scalars import Scalar, is_traced, item, with_item
+from nbx.library.typing import Array, DTypeLike
 from nbx.ops.control import FLAG, STEP, Loop
 from nbx.passes import branching
 from nbx.tracing import convert, tracer
@@ -19,11 +20,11 @@ Sampler = Callable[..., Scalar]
 class Stream:
     """It is made from a state's vector, and keeps the parts that are `changing`."""
 
-    def __init__(self, vector: Any, changing: dict[Any, Any]) -> None:
+    def __init__(self, vector: Array, changing: dict[Any, Any]) -> None:
         self.is_traced, self._first = is_traced(vector), changing
         self._changing = list(self._first.values())
 
-    def store(self, vector: Any) -> None:
+    def store(self, vector: Array) -> None:
         for (place, old), new in zip(self._first.items(), self._changing, strict=True):
             if new is not old:
                 vector[place] = new
@@ -69,7 +70,7 @@ class Stream:
             (otherwise,) = self.when(condition, lambda draw=draw: [draw()], otherwise)  # type: ignore[misc]
         return otherwise
 
-    def count(self, steps: Scalar, body: Callable[..., Sequence[Any]], *state: Any) -> Any:
+    def count(self, steps: Scalar, body: Callable[..., Sequence[object]], *state: Any) -> Any:
         """`body` takes the step's number and the state, and gives the next state."""
         if not self.is_traced:
             return functools.reduce(lambda old, n: (*body(n, *old),), np.arange(steps), state)
@@ -80,7 +81,12 @@ class Stream:
         return self._loop(np.True_, lambda n, *old: (None, *body(n, *old)), state, int(steps))
 
     def fill(
-        self, sampler: Sampler, size: int, dtype: Any, *parameters: Any, length: Scalar = None
+        self,
+        sampler: Sampler,
+        size: int,
+        dtype: DTypeLike,
+        *parameters: Array,
+        length: Scalar = None,
     ) -> Any:
         """A vector of draws, or its first `length`. A parameter is a scalar or such a vector."""
 
@@ -98,7 +104,7 @@ class Stream:
         self,
         running: Scalar,
         body: Callable[..., Sequence[Scalar]],
-        state: Sequence[Any],
+        state: Sequence[object],
         steps: int | None = None,
     ) -> list[Any]:
         """`body` gives a flag, or None to take all `steps`; the state; and anything to stack."""

@@ -13,6 +13,7 @@ from nbx.library.numpy.random.scalars import (
     with_item,
 )
 from nbx.library.numpy.random.streams import Stream
+from nbx.library.typing import Array
 from nbx.tracing import tracer
 from nbx.tracing.trace import current
 
@@ -23,7 +24,7 @@ _TOP = 1 << 31
 class Twister(Stream):
     """After the key come the place in it, whether there is a spare normal number, and that."""
 
-    def __init__(self, vector: Any) -> None:
+    def __init__(self, vector: Array) -> None:
         rest = {n: vector[n] for n in range(_SIZE, _SIZE + 3)}
         super().__init__(vector, {...: vector.copy(), **rest})
 

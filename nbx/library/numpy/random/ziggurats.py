@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -115,7 +115,7 @@ _NARROW_NORMAL = _Ziggurat("standard_normal", np.dtype(np.float32), 0, 9, 23, _n
 _EXPONENTIAL = _Ziggurat("standard_exponential", np.dtype(float), 3, 11, 53, _exponential_heights)
 
 
-def normal(stream: Pcg, dtype: Any = np.float64) -> Scalar:
+def normal(stream: Pcg, dtype: type = np.float64) -> Scalar:
     is_narrow = dtype is np.float32
     ziggurat = _NARROW_NORMAL if is_narrow else _NORMAL
     bits, uniform = (stream.half, stream.single) if is_narrow else (stream.word, stream.double)

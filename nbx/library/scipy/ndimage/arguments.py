@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ShapeError
 from nbx.library.numpy.fft import joined
 from nbx.library.scipy import settings
-from nbx.library.typing import Array, Axes
+from nbx.library.typing import Array, Axes, DTypeLike, Numeric, ShapeLike
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
@@ -69,7 +69,7 @@ def _miniature(name: str, x: Any) -> Any:
     return np.zeros((*kept, *(min(n, 1) for n in x.shape[len(kept) :])), x.dtype)
 
 
-def _delivered(found: Tracer, output: Any, name: str) -> Tracer:
+def _delivered(found: Tracer, output: Array | DTypeLike, name: str) -> Tracer:
     if type(output) is not Tracer:
         return found
     if output.shape != found.shape:
@@ -78,7 +78,7 @@ def _delivered(found: Tracer, output: Any, name: str) -> Tracer:
     return output
 
 
-def per_axis(x: Tracer, axes: Axes, *options: Any) -> list[tuple[Any, ...]]:
+def per_axis(x: Tracer, axes: Axes, *options: object) -> list[tuple[Any, ...]]:
     """Each axis, with its own of each option. An option may be one for all."""
     chosen = convert.axes(axes, x.ndim)
     columns = (x if _is_several(x) else [x] * len(chosen) for x in options)
@@ -89,7 +89,7 @@ def _is_several(option: Any) -> bool:
     return adoption.is_sequence(option) or isinstance(option, range) or np.ndim(option) > 0
 
 
-def spread(x: Tracer, axes: Axes, window: Array, origin: Any) -> tuple[Array, list[int]]:
+def spread(x: Tracer, axes: Axes, window: Array, origin: ShapeLike) -> tuple[Array, list[int]]:
     """A window and its origins, for all axes. As in SciPy, its own go with `axes` sorted."""
     origins = dict(per_axis(x, axes, origin))
     if len(origins) == x.ndim:
@@ -103,7 +103,7 @@ def mirrored(shape: Sequence[int], origins: Sequence[int]) -> list[int]:
     return [-origin - (size + 1) % 2 for size, origin in zip(shape, origins, strict=True)]
 
 
-def by_parts(function: Function, x: Array, cval: Any, dtype: np.dtype) -> Array:
+def by_parts(function: Function, x: Array, cval: Numeric, dtype: np.dtype) -> Array:
     """`function(x, cval, dtype)`, for the real and the imaginary part apart."""
     if x.dtype.kind != "c":
         return function(x, cval, dtype)

@@ -16,7 +16,7 @@ from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy.ndimage import splines
 from nbx.library.scipy.ndimage.arguments import by_parts, narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import extended
-from nbx.library.typing import Array, Axes
+from nbx.library.typing import Array, ArrayLike, Axes, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import counter_dtype
 from nbx.tracing import convert, tracer
@@ -67,14 +67,14 @@ class _Sampler(NamedTuple):
     output: np.dtype
     order: int
     mode: str
-    cval: Any
+    cval: Numeric
     prefilter: bool
 
     def __call__(self, x: Array, points: Sequence[Array | None], shape: Shape) -> Array:
         """`points` has the coordinates along each axis, or None for one that is only passed on."""
         splines.require_order(self.order)
 
-        def real(x: Array, cval: Any, dtype: np.dtype) -> Array:
+        def real(x: Array, cval: Numeric, dtype: np.dtype) -> Array:
             found = self._sampled(x, points, shape, convert.asarray(cval).astype(float))
             return _rounded(np.broadcast_to(found, shape), dtype)
 
@@ -149,24 +149,24 @@ def _places(shape: Shape, axis: int) -> Tracer:
     )
 
 
-def _float(x: Any) -> Array:
+def _float(x: ArrayLike) -> Array:
     return convert.asarray(x).astype(float)
 
 
 @standing_for(ndimage.map_coordinates)
-def map_coordinates(input: Tracer, coordinates: Any, sample: _Sampler) -> Array:
+def map_coordinates(input: Tracer, coordinates: ArrayLike, sample: _Sampler) -> Array:
     points = _float(coordinates)
     return sample(input, list(points), points.shape[1:])
 
 
 @standing_for(ndimage.shift)
-def shift(input: Tracer, shift: Any, sample: _Sampler) -> Array:
+def shift(input: Tracer, shift: ArrayLike, sample: _Sampler) -> Array:
     points = [_places(input.shape, axis) - _float(by) for axis, by in per_axis(input, None, shift)]
     return sample(input, points, input.shape)
 
 
 @standing_for(ndimage.zoom)
-def zoom(input: Tracer, zoom: Any, grid_mode: bool, sample: _Sampler) -> Array:
+def zoom(input: Tracer, zoom: ArrayLike, grid_mode: bool, sample: _Sampler) -> Array:
     factors = [factor for _, factor in per_axis(input, None, zoom)]
     if sample.prefilter and all(factor == 1 for factor in factors):
         return input
@@ -222,14 +222,14 @@ def rotate(input: Tracer, angle: float, axes: Axes, reshape: bool, sample: _Samp
 def spline_filter1d(input: Array, order: int, axis: int, output: np.dtype, mode: str) -> Array:
     splines.require_order(order)
 
-    def real(x: Array, _: Any, dtype: np.dtype) -> Array:
+    def real(x: Array, _: Numeric, dtype: np.dtype) -> Array:
         return narrowed(splines.coefficients(x, axis, order, mode), dtype)
 
     return by_parts(real, input, 0, output) if order > 1 else input
 
 
 @standing_for(ndimage.spline_filter)
-def spline_filter(input: Any, order: int, output: np.dtype, mode: str) -> Array:
+def spline_filter(input: Array, order: int, output: np.dtype, mode: str) -> Array:
     for axis in range(input.ndim):
         input = spline_filter1d(input, order, axis, output, mode)
     return input

@@ -14,7 +14,7 @@ from nbx.library.numpy.fft import joined
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import by_parts, narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import CONSTANT, Windows, beside, fold_runs
-from nbx.library.typing import Array, ArrayLike, Axes
+from nbx.library.typing import Array, ArrayLike, Axes, Numeric
 from nbx.ops import views
 from nbx.passes import branching
 from nbx.tracing import convert, tracer
@@ -151,7 +151,7 @@ def _correlated(
 ) -> Array:
     """`weights` has an axis for each of the image's, and is not conjugated."""
 
-    def real(weights: Array, x: Array, cval: Any, dtype: np.dtype) -> Array:
+    def real(weights: Array, x: Array, cval: Numeric, dtype: np.dtype) -> Array:
         windows = Windows.of(beside(x, mode, cval), weights.shape, origins, mode, cval)
         return _weighted(total, windows, weights.ravel() if total is _line_sum else weights, dtype)
 
@@ -173,7 +173,7 @@ def correlate1d(
     axis: int,
     output: np.dtype,
     mode: str,
-    cval: Any,
+    cval: Numeric,
     origin: int = 0,
 ) -> Array:
     shape, origins = [1] * input.ndim, [0] * input.ndim
@@ -219,7 +219,7 @@ def gaussian_filter1d(
     order: int,
     output: np.dtype,
     mode: str,
-    cval: Any,
+    cval: Numeric,
     truncate: float,
     radius: int | None,
 ) -> Array:
@@ -231,10 +231,10 @@ def gaussian_filter1d(
 
 
 class _Gaussian(NamedTuple):
-    sigma: Any
+    sigma: float | Sequence[float]
     output: np.dtype
-    mode: Any
-    cval: Any
+    mode: str | Sequence[str]
+    cval: Numeric
     axes: Axes
 
 
@@ -251,7 +251,7 @@ def gaussian_filter(
     return input.astype(output)
 
 
-def _derivatives(x: Tracer, order: int, blur: _Gaussian, **rest: Any) -> list[Array]:
+def _derivatives(x: Tracer, order: int, blur: _Gaussian, **rest: object) -> list[Array]:
     orders = order * np.eye(x.ndim, dtype=int)
     return [
         gaussian_filter(x, orders[axis], blur._replace(mode=edge, axes=None), **rest)
@@ -260,7 +260,7 @@ def _derivatives(x: Tracer, order: int, blur: _Gaussian, **rest: Any) -> list[Ar
 
 
 @standing_for(ndimage.gaussian_laplace)
-def gaussian_laplace(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
+def gaussian_laplace(input: Tracer, blur: _Gaussian, **kwargs: object) -> Array:
     sigmas = dict(per_axis(input, blur.axes, blur.sigma))
     if len(sigmas) < input.ndim:
         blur = blur._replace(sigma=[sigmas.get(axis, 0) for axis in range(input.ndim)])
@@ -268,7 +268,7 @@ def gaussian_laplace(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
 
 
 @standing_for(ndimage.gaussian_gradient_magnitude)
-def gaussian_gradient_magnitude(input: Tracer, blur: _Gaussian, **kwargs: Any) -> Array:
+def gaussian_gradient_magnitude(input: Tracer, blur: _Gaussian, **kwargs: object) -> Array:
     terms = _derivatives(input, 1, blur, **kwargs)
     return np.sqrt(_total([x * x for x in terms])) if terms else input
 
@@ -293,7 +293,7 @@ def _differences(
 
         return _total([functools.reduce(one_pass, chain, x).astype(dtype) for chain in chains])
 
-    def real(x: Array, cval: Any, dtype: np.dtype) -> Array:
+    def real(x: Array, cval: Numeric, dtype: np.dtype) -> Array:
         shape = tuple(3 if axis in modes else 1 for axis in range(x.ndim))
         windows = Windows.of(beside(x, mode, cval), shape, [0] * x.ndim, mode, cval)
 
@@ -313,9 +313,11 @@ def _differences(
     return by_parts(real, x, cval, dtype)
 
 
-def _edge_filter(original: Callable[..., Any], smoothing: list[int]) -> None:
+def _edge_filter(original: Callable[..., object], smoothing: list[int]) -> None:
     @standing_for(original)
-    def edges(input: Tracer, axis: int, output: np.dtype, mode: Any, cval: Any) -> Array:
+    def edges(
+        input: Tracer, axis: int, output: np.dtype, mode: str | Sequence[str], cval: Numeric
+    ) -> Array:
         others = [(n, smoothing) for n in range(input.ndim) if n != axis % input.ndim]
         chain = [(axis % input.ndim, [-1, 0, 1]), *others]
         return _differences(input, [chain], dict(per_axis(input, None, mode)), cval, output)
@@ -326,7 +328,9 @@ _edge_filter(ndimage.prewitt, [1, 1, 1])
 
 
 @standing_for(ndimage.laplace)
-def laplace(input: Tracer, output: np.dtype, mode: Any, cval: Any, axes: Axes) -> Array:
+def laplace(
+    input: Tracer, output: np.dtype, mode: str | Sequence[str], cval: Numeric, axes: Axes
+) -> Array:
     modes = dict(per_axis(input, axes, mode))
     chains = [[(axis, [1, -2, 1])] for axis in modes]
     return _differences(input, chains, modes, cval, output) if modes else input
@@ -337,11 +341,11 @@ def laplace(input: Tracer, output: np.dtype, mode: Any, cval: Any, axes: Axes) -
 
 @standing_for(ndimage.uniform_filter1d)
 def uniform_filter1d(
-    input: Array, size: int, axis: int, output: np.dtype, mode: str, cval: Any, origin: int
+    input: Array, size: int, axis: int, output: np.dtype, mode: str, cval: Numeric, origin: int
 ) -> Array:
     axis %= input.ndim
 
-    def mean(x: Array, cval: Any, dtype: np.dtype) -> Array:
+    def mean(x: Array, cval: Numeric, dtype: np.dtype) -> Array:
         image = Windows.along(beside(x, mode, cval), axis, size, origin, mode, cval).image
         return narrowed(
             fold_runs(operator.add, image.astype(_precision(image, dtype)), axis, size) / size,

@@ -12,7 +12,7 @@ from nbx.library.lax import control
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import standing_for
 from nbx.library.scipy.ndimage.windows import Windows
-from nbx.library.typing import Array, Axes
+from nbx.library.typing import Array, ArrayLike, Axes, ShapeLike
 from nbx.tracing import convert
 
 _MOST_UNROLLED = 3
@@ -21,9 +21,9 @@ _MOST_UNROLLED = 3
 class _Options(NamedTuple):
     structure: Any
     iterations: int
-    mask: Any
+    mask: ArrayLike | None
     border_value: int
-    origin: Any
+    origin: ShapeLike
     axes: Axes
 
 
@@ -43,7 +43,7 @@ def _morph(x: Any, grows: bool, options: _Options) -> Array:
         new = functools.reduce(operator.or_ if grows else operator.and_, taps)
         return new if mask is None else np.where(mask, new, old)
 
-    def step_and_compare(state: tuple[Array, Any]) -> tuple[Array, Any]:
+    def step_and_compare(state: tuple[Array, Array | bool]) -> tuple[Array, Array]:
         return (new := step(state[0])), (new != state[0]).any()
 
     x = x != 0
@@ -54,7 +54,7 @@ def _morph(x: Any, grows: bool, options: _Options) -> Array:
     return functools.reduce(lambda old, _: step(old), range(iterations), x)
 
 
-def _register(original: Callable[..., Any], *grows: bool) -> None:
+def _register(original: Callable[..., object], *grows: bool) -> None:
     @standing_for(original)
     def call(input: Array, output: np.dtype, brute_force: bool, options: _Options) -> Array:
         """`brute_force` picks an algorithm, and changes no result."""

@@ -16,7 +16,7 @@ from nbx.library.lax import control
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import Windows, beside, extended, fold_runs
-from nbx.library.typing import Array, Axes
+from nbx.library.typing import Array, Axes, Numeric, ShapeLike
 from nbx.tracing import convert
 from nbx.tracing.tracer import Tracer
 
@@ -51,12 +51,12 @@ def _extreme1d(
 
 
 class Options(NamedTuple):
-    size: Any
+    size: ShapeLike | None
     footprint: Any
     output: np.dtype
     mode: Any
-    cval: Any
-    origin: Any
+    cval: Numeric
+    origin: ShapeLike
     axes: Axes
 
 
@@ -77,7 +77,7 @@ def _extreme(pick: Pick, input: Any, options: Options) -> Array:
 def _extreme_filters(pick: Pick, line: Callable[..., Any], *wholes: Callable[..., Any]) -> None:
     @standing_for(line)
     def along(
-        input: Tracer, size: int, axis: int, output: np.dtype, mode: str, cval: Any, origin: int
+        input: Tracer, size: int, axis: int, output: np.dtype, mode: str, cval: Numeric, origin: int
     ) -> Array:
         return _extreme1d(pick, input, size, axis, output, mode, cval, origin)
 
@@ -99,7 +99,7 @@ def grey_dilation(input: Tracer, options: Options) -> Array:
     return _extreme(_greater, input, options._replace(footprint=flipped, origin=origins))
 
 
-def _compound(original: Callable[..., Any], *steps: Callable[..., Array]) -> None:
+def _compound(original: Callable[..., object], *steps: Callable[..., Array]) -> None:
     @standing_for(original)
     def both(input: Array, options: Options) -> Array:
         for step, dtype in zip(steps, (input.dtype, options.output), strict=True):

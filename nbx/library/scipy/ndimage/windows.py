@@ -4,13 +4,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from nbx.ir.graph import Shape, Value
 from nbx.library.numpy.shapes import cut
-from nbx.library.typing import Array
+from nbx.library.typing import Array, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import Const
 from nbx.ops.indexed import Update
@@ -35,7 +34,7 @@ def folded(places: np.ndarray, size: int, mode: str) -> np.ndarray:
     return np.where(places < size, places, period - places - (mode != "mirror"))
 
 
-def beside(x: Array, mode: str, cval: Any) -> Array:
+def beside(x: Array, mode: str, cval: Numeric) -> Array:
     """`x` in a dtype that holds what lies beyond its edges too."""
     if mode not in CONSTANT:
         return x
@@ -45,7 +44,7 @@ def beside(x: Array, mode: str, cval: Any) -> Array:
     return x if fits else x.astype(float)
 
 
-def extended(x: Array, widths: Sequence[tuple[int, int]], mode: str, cval: Any) -> Tracer:
+def extended(x: Array, widths: Sequence[tuple[int, int]], mode: str, cval: Numeric) -> Tracer:
     """The halo is written round the image, so whatever makes the image writes it in place."""
     inner = convert.value(x)
     shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths, strict=True))
@@ -90,13 +89,13 @@ class Windows:
     shape: Shape
 
     @staticmethod
-    def of(x: Array, shape: Shape, origins: Sequence[int], mode: str, cval: Any) -> "Windows":
+    def of(x: Array, shape: Shape, origins: Sequence[int], mode: str, cval: Numeric) -> "Windows":
         pairs = zip(shape, origins, strict=True)
         widths = [(size // 2 + origin, (size - 1) // 2 - origin) for size, origin in pairs]
         return Windows(extended(x, widths, mode, cval), shape)
 
     @staticmethod
-    def along(x: Array, axis: int, size: int, origin: int, mode: str, cval: Any) -> "Windows":
+    def along(x: Array, axis: int, size: int, origin: int, mode: str, cval: Numeric) -> "Windows":
         origins = views.with_axis((0,) * x.ndim, axis, origin)
         return Windows.of(x, views.with_axis((1,) * x.ndim, axis, size), origins, mode, cval)
 

@@ -13,7 +13,7 @@ from nbx.library.lax import conv
 from nbx.library.scipy import settings
 from nbx.library.scipy.ndimage import ranks
 from nbx.library.scipy.ndimage.windows import extended
-from nbx.library.typing import Array, ArrayLike, Axes
+from nbx.library.typing import Array, ArrayLike, Axes, ShapeLike
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
@@ -169,7 +169,7 @@ def correlate2d(
 
 
 @implements(signal.medfilt)
-def medfilt(volume: ArrayLike, kernel_size: Any = None) -> Array:
+def medfilt(volume: ArrayLike, kernel_size: ShapeLike | None = None) -> Array:
     x = convert.asarray(np.atleast_1d(convert.asarray(volume)))
     size = settings.known(3 if kernel_size is None else kernel_size, "kernel_size")
     if np.any(np.asarray(size) % 2 != 1):

@@ -12,7 +12,7 @@ from nbx.library.lax import conv
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import moveaxis
 from nbx.library.scipy import recurrences
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.ops import views
 from nbx.tracing import adoption, convert, freezing
 from nbx.tracing.dispatch import implements
@@ -20,15 +20,17 @@ from nbx.tracing.tracer import Tracer
 
 
 def _section(
-    b: Sequence[Any], a: Sequence[Any], delays: list[Any], x: Any
-) -> tuple[list[Any], Any]:
+    b: Sequence[Numeric], a: Sequence[Numeric], delays: list[Array], x: Array
+) -> tuple[list[Array], Array]:
     """One sample through a filter whose `a[0]` is 1."""
     y = delays[0] + b[0] * x
     new = [later + x * b[n] - y * a[n] for n, later in enumerate(delays[1:], 1)]
     return [*new, x * b[-1] - y * a[-1]], y
 
 
-def _biquad(c: Sequence[Any], first: Any, second: Any, x: Any) -> tuple[list[Any], Any]:
+def _biquad(
+    c: Sequence[Numeric], first: Array, second: Array, x: Array
+) -> tuple[list[Array], Array]:
     """The same, with its terms in the order of `sosfilt`."""
     y = c[0] * x + first
     return [c[1] * x - c[4] * y + second, c[2] * x - c[5] * y], y
@@ -64,7 +66,9 @@ def _finite_response(b: Array, x: Array, delays: Array | None) -> tuple[Array, A
 
 
 @implements(signal.lfilter)
-def lfilter(b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: Any = None) -> Any:
+def lfilter(
+    b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
+) -> Array | tuple[Array, Array]:
     b, a, x, zi = _common(b, a, x, zi)
     is_finite, (b, a) = np.size(a) == 1, _coefficients(b, a)
     x = moveaxis(x, axis, -1)
@@ -91,7 +95,9 @@ def _sections(sos: Array) -> Array:
 
 
 @implements(signal.sosfilt)
-def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: Any = None) -> Any:
+def sosfilt(
+    sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
+) -> Array | tuple[Array, Array]:
     sos, x, zi = _common(sos, x, zi)
     rows, axis = list(map(list, _sections(sos))), convert.axis(axis, x.ndim)
     first = [x.dtype.type(0)] * (2 * len(rows))
@@ -100,7 +106,7 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: Any = None) -> Any
             raise ShapeError(f"zi must have shape {shape}, not {zi.shape}")
         first = [delay for pair in moveaxis(zi, axis + 1, 1) for delay in pair]
 
-    def step(delays: list[Any], sample: Any) -> tuple[list[Any], Any]:
+    def step(delays: list[Array], sample: Array) -> tuple[list[Any], Any]:
         following = []
         for row, *pair in zip(rows, delays[::2], delays[1::2], strict=True):
             new, sample = _biquad(row, pair[0], pair[1], sample)
