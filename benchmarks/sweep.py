@@ -31,7 +31,7 @@ _NAMES |= {"np": np, "SECTIONS": signal.butter(4, 0.2, output="sos")}
 _SPARSE = [f"{form}_{kind}" for form in ("csr", "csc", "coo") for kind in ("array", "matrix")]
 
 _SIZES, _QUICK_SIZE = (10**6, 10**3, 10**5, 10**7), 250_000
-_SECONDS, _FEWEST_CALLS = 0.004, 3
+_SECONDS, _ROUNDS = 0.002, 3
 _FLOOR = 0.9
 
 
@@ -152,30 +152,36 @@ def operands(call, setting):
 
 
 def least_time(clock, function, *args):
-    function(*args)
     times = []
-    while len(times) < _FEWEST_CALLS or sum(times) < _SECONDS:
+    while sum(times) < _SECONDS:
         start = clock()
         function(*args)
         times.append(clock() - start)
     return min(times)
 
 
+def least_times(clock, functions, args):
+    """They take turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[least_time(clock, f, *args) for f in functions] for _ in range(_ROUNDS)]
+    return map(min, zip(*rounds, strict=True))
+
+
 def timings(calls, quick, clock):
-    fixed = least_time(clock, nbx.jit(lambda x, y: x + y), np.ones(1), np.ones(1))
+    (fixed,) = least_times(clock, [nbx.jit(lambda x, y: x + y)], [np.ones(1), np.ones(1)])
     for call in calls:
         for change, setting in settings(call, quick):
             (plain, compiled), args = functions(call, setting.axis), operands(call, setting)
             try:
-                theirs = least_time(clock, plain, *args)
+                plain(*args)
             except (TypeError, ValueError, np.linalg.LinAlgError):
                 continue  # NumPy itself has no answer for this dtype or this data.
             try:
-                ours = least_time(clock, compiled, *args)
+                compiled(*args)
             except nbx.errors.NbxError as error:
                 print(f"Refused: {call.text}  {change}: {str(error).splitlines()[0]}")
                 continue
-            yield Timing(call.family, call.text, change, ours, theirs, fixed)
+            times = least_times(clock, [compiled, plain], args)
+            yield Timing(call.family, call.text, change, *times, fixed)
         functions.cache_clear()
 
 
