@@ -4,7 +4,6 @@ import sys
 import threading
 import time
 import traceback
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -90,6 +89,8 @@ def _on_a_terminal(text: str) -> None:
 
 
 def _in_a_notebook() -> Show:
+    import uuid
+
     display, name = sys.modules["IPython.display"].display, uuid.uuid4().hex
     is_shown = False
 

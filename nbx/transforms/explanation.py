@@ -3,7 +3,6 @@
 import linecache
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from xml.etree.ElementTree import Element, SubElement, tostring
 
 from nbx.compiler import probes, report
 from nbx.compiler.report import KernelReport
@@ -56,6 +55,8 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         """Built as elements, so that no text of the user's can become markup."""
+        from xml.etree.ElementTree import Element, SubElement, tostring
+
         page = Element("div", {"class": "tex2jax_ignore mathjax_ignore"})
         SubElement(SubElement(page, "p"), "b").text = self._title
         table = SubElement(page, "table", style="border-collapse:collapse; margin-left:0")

@@ -18,7 +18,7 @@ from nbx.tracing.python.outside import Hints
 from nbx.tracing.tape import Missed
 from nbx.tracing.trace import active, current
 from nbx.tracing.unwinding import Fallback, Misguess
-from nbx.transforms import interpreting, pickling, shortcut
+from nbx.transforms import interpreting, shortcut
 from nbx.transforms.call import Call, static_parameters
 from nbx.transforms.disabling import is_disabled
 from nbx.transforms.explanation import Explanation
@@ -179,6 +179,8 @@ class Jitted(Wrapper):
         return fun._lazily(compiled, tree) if isinstance(fun, Wrapper) else NotImplemented
 
     def __reduce__(self) -> Any:
+        from nbx.transforms import pickling
+
         return pickling.reduce(self)
 
     def _by_value(self) -> Any:

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterator
-from xml.etree.ElementTree import Element, SubElement, tostring
 
 from nbx.compiler import report
 from nbx.compiler.effort import effort
@@ -76,6 +75,8 @@ class Profile:
 
     def _repr_html_(self) -> str:
         """Built as elements, so that no text of the user's can become markup."""
+        from xml.etree.ElementTree import Element, SubElement, tostring
+
         page = Element("div", {"class": "tex2jax_ignore mathjax_ignore"})
         SubElement(SubElement(page, "p"), "b").text = self._title
         table = SubElement(page, "table", style="border-collapse:collapse; margin-left:0")

@@ -16,7 +16,7 @@ from nbx.kernels.common.access import Access, Body, best_last
 from nbx.kernels.common.folding import Folding, State
 from nbx.kernels.common.matmul_problem import Matmul, as_reduction
 from nbx.kernels.common.sources import Part, Place, Scratch, Sink, Source
-from nbx.kernels.gpu import matmul, reduce, scan, sweep
+from nbx.kernels.gpu import reduce, scan, sweep
 from nbx.targets.base import Gpu
 
 # Enough for a thread to have several wide loads under way.
@@ -93,6 +93,8 @@ class GpuTeam:
         batches, m, k, n = p.sizes
         if 1 in (m, n) or batches * m * n * 4 <= min(self.size, k):
             return self.reduce(as_reduction(lhs, rhs, sink))
+        from nbx.kernels.gpu import matmul  # It is slow to load.
+
         strips = matmul.Strips.of(p, self.size)
         for number in self._shares(b, math.prod(strips.counts)):
             strips.emit(b, unravel(number, strips.counts))
