@@ -63,9 +63,9 @@ def _on_cpu(cpu: Cpu, p: Convolution) -> list[Kernel]:
     is_long = conv_long.suits(p)
     direct = (conv_long if is_long else conv_packed).candidate(cpu, p)
     fast = [conv_fft.candidate(cpu, p), None if is_long else conv_winograd.candidate(cpu, p)]
-    worthwhile = (x for x in fast if x and x.cycles < _GAIN * direct.cycles)
-    if chosen := min(worthwhile, key=lambda x: x.cycles, default=None):
-        return chosen.kernels()
+    worthwhile = [x for x in fast if x and x.cycles < _GAIN * direct.cycles]
+    if worthwhile:
+        return min(worthwhile, key=lambda x: x.cycles).kernels()
     return conv_planes.schedule(cpu, p) if conv_planes.suits(cpu, p) else direct.kernels()
 
 

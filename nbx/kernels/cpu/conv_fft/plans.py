@@ -32,8 +32,8 @@ _PRODUCT_CYCLES, _CHECK_CYCLES = 4, 8
 _SMALL_SPECTRA, _MOST_GROWTH = 1 << 27, 12
 # Three transforms round this often, at worst, for each factor of two in their length.
 _ROUNDINGS = 13
-# Outputs are checked so many at a time, at most.
-_STRIP = 16
+# So many outputs are checked at a time, at most, in enough vectors to hide a sum's latency.
+_STRIP, _VECTORS = 32, 4
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Plan:
         """How many outputs of a row are checked together."""
         row = self.axes[-1]
         fitting = floor_power_of_two(2 * row.outputs - 1) if row.count == 1 else row.outputs
-        return math.gcd(_STRIP, fitting)
+        return math.gcd(_STRIP, _VECTORS * self.cpu.lanes(self.dtype), fitting)
 
     @property
     def margin(self) -> int:

@@ -31,6 +31,7 @@ from nbx.ops.fourier import Fft, Kind
 from nbx.ops.views import with_axis
 from nbx.targets.base import Cpu
 
+# In bytes: a line of the cache, and a stride that soon comes back to the same set.
 _LINE, _SET = 64, 2048
 
 
@@ -54,7 +55,8 @@ def _staggered(shape: Shape, dtype: np.dtype) -> Place:
     strides = [1]
     for size in reversed(shape):
         stride = strides[0] * size
-        strides.insert(0, stride + _LINE // dtype.itemsize * (stride * dtype.itemsize % _SET == 0))
+        clashes = stride * dtype.itemsize % _SET == 0
+        strides.insert(0, stride + _LINE // dtype.itemsize if clashes else stride)
     whole = Array.new((strides.pop(0),), dtype)
     return Part(whole, shape, lambda at: (sum(map(Index.__mul__, at, strides), ZERO),))
 

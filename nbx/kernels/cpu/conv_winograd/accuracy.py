@@ -10,7 +10,7 @@ To compute `a · b` would take a whole convolution. But for any `t`, by Cauchy a
 
 So each filter sets a limit, which `(‖a‖₁ / ‖a‖₂)²`, roughly the number of inputs that matter, must
 reach. A spike, a NaN or an infinity fails. The bound holds however the magnitudes are paired, and
-on ordinary data the true cosine is ten or twenty times as large. The parts of a complex number
+on ordinary data the true cosine is ten or twenty times `_COSINE`. The parts of a complex number
 count as two inputs, so each part of a result is accurate by itself.
 
 Integers wrap, which is harmless. They need only room in the result for the algorithm's doublings.

@@ -5,7 +5,7 @@ the products to outputs. One for each axis, and one for the parts of complex num
 algorithm of any rank.
 
 In all of these an output reads no input outside its own window. F(4, 3) has fewer products, but
-lacks that property, and its rounding errors are several times as large.
+lacks that property, and its largest rounding errors are three times a direct sum's.
 """
 
 import functools
@@ -15,6 +15,7 @@ import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.expr import Expr
+from nbx.ir.rounding import ceil_div
 
 Matrix = Sequence[Sequence[int]]
 Digits = tuple[int, ...]
@@ -72,7 +73,7 @@ GAUSS = Algorithm([[1, 1], [1, 0], [0, 1]], [[1, 0], [-1, 1], [1, 1]], [[1, 0, -
 def for_taps(taps: int) -> list[Algorithm]:
     """Those that save products. One with as many outputs as taps can take a filter in pieces."""
     fit = (x for x in (F22, F23, F44, F46) if x.taps >= taps or x.taps == x.outputs)
-    return [x for x in fit if x.points * -(-taps // x.taps) <= 0.9 * x.outputs * taps]
+    return [x for x in fit if x.points * ceil_div(taps, x.taps) <= 0.9 * x.outputs * taps]
 
 
 def transformed(

@@ -66,7 +66,7 @@ def _lane_sums(vectors: Sequence[Expr]) -> Expr:
     """Of as many vectors as lanes: each lane has the sum of one."""
     count = len(vectors)
     while half := len(vectors) // 2:
-        kept = [n + count * bool(n & half) for n in range(count)]
+        kept = [n + count if n & half else n for n in range(count)]
         moved = [n ^ half for n in kept]
         pairs = zip(vectors[:half], vectors[half:], strict=True)
         vectors = [expr.permute(kept, *pair) + expr.permute(moved, *pair) for pair in pairs]
