@@ -25,6 +25,7 @@ from nbx.tracing import freezing
 from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import orders
 from nbx.tracing.views.forms import Form, Spacing
 from nbx.tracing.views.storage import Memory, Storage
 
@@ -93,6 +94,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
             )
         if self.layout.overlaps_itself:
             raise ArgumentError("cannot write to an array whose elements share memory; copy it")
+        orders.require_writable(self.storage)
 
     # Shape and dtype
 
@@ -109,6 +111,10 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         """With its byte order. It is what the user sees, and decides which conversions copy."""
         self.storage.check_dtype()
         return self.dtype.newbyteorder() if self.storage.is_swapped else self.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.numpy_dtype.itemsize
 
     @property
     def form(self) -> Form:

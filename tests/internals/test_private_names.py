@@ -17,12 +17,14 @@ import nbx
 from nbx.internals import llvmlite, numpy, python
 from nbx.ir.layout import Layout
 from nbx.targets.llvm import host_compiler
+from nbx.targets.llvm.quick_builder import QuickBuilder
 
 HOMES = {
     "internals/python.py": r"environ\._|vars\(os\.environ\)|__basicsize__|\"lock\"",
     "internals/numpy.py": r"_NoValue|[.\"]_mask\b|\b_ufunc=|numpy\._|\bnp\._[a-z]|numpy\.core",
     "internals/llvmlite.py": r"ffi\.lib|\._dispose|\._insert\(|\bset\.add\b",
     "targets/llvm/host_compiler.py": r"numba\.core|from numba import.*\bcore\b",
+    "library/numba/machine_code.py": r"\.fndesc|\.overloads|compiled\.library",
     "targets/gpu/cuda/toolkit.py": r"numba\.cuda\.|cuda\.core\.config|row_stack",
 }
 
@@ -112,6 +114,15 @@ def test_attributes_and_address_spaces():
     text = str(binding.parse_assembly(str(function.module)))
     assert '"key"="value"' in text
     assert re.search(r"alloca i32.*addrspace\(5\)", text)
+
+
+def test_llvmlite_takes_instructions_as_text():
+    word = ir.IntType(64)
+    function = ir.Function(ir.Module(), ir.FunctionType(word, [word]), "f")
+    b = QuickBuilder(function.append_basic_block())
+    b.ret(b.udiv(b.add(*function.args, word(2)), word(3)))
+    (module := binding.parse_assembly(str(function.module))).verify()
+    assert re.search(r"%v0 = add i64 .*, 2\n.*udiv i64 %v0, 3", str(module))
 
 
 def test_numba_calls_what_nbx_overrides(monkeypatch):

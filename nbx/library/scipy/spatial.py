@@ -6,11 +6,12 @@ import numpy as np
 from scipy.spatial import distance
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.library.numpy.rearranging import picked
 from nbx.library.numpy.shapes import moveaxis
 from nbx.library.typing import Array, ArrayLike
+from nbx.ops.elementwise import counter_dtype
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
-from nbx.tracing.trace import current
 
 _METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
 # So few coordinates are summed by straight-line code, with vectors along the points.
@@ -79,6 +80,7 @@ def squareform(X: ArrayLike, checks: bool = True) -> Array:
     if x.ndim != 2 or x.shape[0] != x.shape[1]:
         raise ShapeError(f"distances must be a vector or a square matrix, not of shape {x.shape}")
     if checks:
-        failed = convert.value((x != x.T) | (np.diagonal(x) != 0))
-        current().check(failed, ArgumentError, "distances must be symmetric, with a zero diagonal")
-    return x[np.triu_indices(len(x), 1)]
+        failed = (x != x.T) | (np.diagonal(x) != 0)
+        convert.check(failed, ArgumentError, "distances must be symmetric, with a zero diagonal")
+    places = np.flatnonzero(~np.tri(len(x), dtype=bool)).astype(counter_dtype(x.size))
+    return picked(convert.asarray(x.ravel()), places, 0)
