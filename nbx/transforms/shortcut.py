@@ -114,6 +114,8 @@ def _span(name: str, x: Any, memory: Any, script: Script) -> str:
     """Code that gives the memory under an array that is laid out as `x` is."""
     if type(x) is not np.ndarray or x.flags.c_contiguous:
         return name
+    if x.flags.f_contiguous and x.T.shape == memory.shape:
+        return f"{name}.T"
     forward = ", ".join("::-1" if stride < 0 else ":" for stride in x.strides)
     return f"{script.name(as_strided)}({name}[{forward}], {memory.shape}, {memory.strides})"
 

@@ -25,8 +25,8 @@ from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_bytes, host_cpu
 _WORK_PER_THREAD = 1 << 16
 # In a loop the threads are awake, and each has its part of the arrays in its cache.
 _LOOPED_GAIN = 4
-# Waking a worker takes tens of microseconds, in which one core does about this much on doubles.
-_WORK_TO_WAKE = 3 << 17
+# Waking a worker takes tens of microseconds, in which one core does about this much.
+_WORK_TO_WAKE = 1 << 19
 # Enough claims to even out the load, and few enough that threads keep to their own pages.
 _CLAIMS_PER_THREAD = 16
 # About a tenth of a second. Past that, Ctrl-C should not have to wait for the end.
@@ -83,7 +83,7 @@ class _Encoder:
         self._work = sum(call.kernel.work for call in plan.calls)
         self._least_work = ceil_div(_WORK_PER_THREAD, _LOOPED_GAIN if plan.has_loops else 1)
         wanted = max(map(self._threads_for, plan.kernels), default=1)
-        is_worth_waking = sum(_as_doubles(call.kernel) for call in plan.calls) > _WORK_TO_WAKE
+        is_worth_waking = sum(_weighted_work(call.kernel) for call in plan.calls) > _WORK_TO_WAKE
         self._threads = wanted if plan.has_loops or is_worth_waking else 1
         offsets, self._temporaries = arrange(plan, CACHE_LINE)
         slots = enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)
@@ -233,10 +233,10 @@ class _Table:
             _kept.arena = kept
 
 
-def _as_doubles(kernel: Kernel) -> int:
-    """Its work, given that a vector takes more of a narrower type."""
+def _weighted_work(kernel: Kernel) -> int:
+    """Work on bytes counts for less, since a vector takes so many."""
     largest = max(kernel.parameters, key=lambda buffer: buffer.nbytes, default=None)
-    return kernel.work * max(2, largest.dtype.itemsize) // 8 if largest else kernel.work
+    return kernel.work * min(4, largest.dtype.itemsize) // 4 if largest else kernel.work
 
 
 def _starts(steps: Sequence[Step]) -> list[int]:
