@@ -73,6 +73,14 @@ def test_work_is_cut_at_seams(rng, function):
     check(function, random(rng, (401, 403), "i4"), target="cpu")
 
 
+@pytest.mark.parametrize("shape", [(5, 33, 35), (1, 2, 40_001)])
+def test_axes_that_wrap_round(rng, shape):
+    def wraps(x):
+        return np.tile(x, (2, 1, 3)), x.T.ravel() + 1, np.repeat(x[0, 0], 37), x[..., 1:].ravel()
+
+    check(wraps, random(rng, shape, "i4"), target="cpu")
+
+
 def test_a_long_roll_has_a_kernel_for_each_side():
     assert len(kernel_names(lambda x: np.roll(x, 7) + 1, np.ones(1 << 18), target="cpu")) == 2
 

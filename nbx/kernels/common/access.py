@@ -1,12 +1,12 @@
 """Finds out how fused work walks through memory, by running it once on symbolic indices."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
-from nbx.ir.index import ZERO, Div, Index, Point, Var, unravel
+from nbx.ir.index import ZERO, Div, Index, Mod, Point, Var, unravel
 
 Body = Callable[[Builder, Point], object]
 
@@ -89,6 +89,14 @@ class Access:
             else:
                 runs.append(Run(merged, size, self.scatter(axis)))
         return runs
+
+    def periods(self) -> Iterator[tuple[int, int]]:
+        """Each axis along which an address wraps round a whole number of times, and how soon."""
+        atoms = (atom for _, address in self._addresses for atom in address.terms)
+        for digit in (atom for atom in atoms if isinstance(atom, Div | Mod)):
+            for axis, var in enumerate(self._vars):
+                if digit.of == Index.of(var) and not self.shape[axis] % digit.by:
+                    yield axis, digit.by
 
     def cuts(self, run: Run) -> set[int]:
         """The places along a run at which a mask that depends on nothing else changes."""

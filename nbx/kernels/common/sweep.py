@@ -24,6 +24,7 @@ _CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
 _LINE_BYTES, _WORTH_LINES = 64, 1 << 17
 _FEWEST_SHARED = 8
 _LONG_ROW = 4 * TASK_WORK
+_SHORTEST_PERIOD = 32
 
 
 def pointwise(
@@ -37,6 +38,10 @@ def pointwise(
         return gpu_sweep.pointwise(name, machine, shape, body, cost)
     assert isinstance(machine, Cpu)
     access = Access(shape, body)
+    for axis, period in access.periods():
+        if period >= _SHORTEST_PERIOD:
+            is_exact |= period * (cost + access.traffic) > _LONG_ROW
+            return pointwise(name, machine, *_split(shape, body, axis, period), cost, is_exact)
     width = vector_width(machine, access)
     runs = best_last(access.runs(range(len(shape))), width)
     b = Builder()
@@ -50,6 +55,15 @@ def pointwise(
     for indices in points:
         body(b, access.point(runs, indices))
     return b.finish(name, math.prod(shape) * work)
+
+
+def _split(shape: Shape, body: Body, axis: int, period: int) -> tuple[Shape, Body]:
+    """The same work with one axis as two, so that no vector wraps round."""
+
+    def joined(b: Builder, at: Point) -> object:
+        return body(b, (*at[:axis], at[axis] * period + at[axis + 1], *at[axis + 2 :]))
+
+    return (*shape[:axis], shape[axis] // period, period, *shape[axis + 1 :]), joined
 
 
 def stored(machine: Machine, source: Source) -> tuple[Source, list[Kernel]]:
