@@ -10,8 +10,6 @@ from pathlib import Path
 from benchmarks.libraries import LIBRARIES
 
 CORE = ("headline", "matmul", "conv", "fused", "programs")
-# The other groups have sections of their own in the manual.
-PUBLISHED = (*CORE, "odd")
 DOCS = Path(__file__).parents[1] / "docs"
 _RESULTS = Path(__file__).with_name("results.json")
 

@@ -156,7 +156,7 @@ def main():
             print(f"\n{report.table(rows[-len(chosen) :])}")
     print(f"\n{report.summary(rows)}")
     if options.docs:
-        report.publish([row for row in rows if row.group in report.PUBLISHED], names)
+        report.publish(rows, names)
 
 
 if __name__ == "__main__":
