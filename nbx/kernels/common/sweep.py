@@ -48,8 +48,8 @@ def pointwise(
     work = cost + access.traffic
     copies = _copies(machine, access, cost) if runs[-1].size >= 16 * width else 1
     sizes = [run.size for run in runs]
-    if copies > 1 and (axis := _column(access, runs)) is not None:
-        points = _jammed(b, sizes, axis, width, work, is_exact)
+    if copies > 1 and (column := _column(access, runs)) is not None:
+        points = _jammed(b, sizes, column, width, work, is_exact)
     else:
         points = _cpu_sweep(b, sizes, width, copies, work, is_exact)
     for indices in points:
