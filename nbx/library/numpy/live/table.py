@@ -52,7 +52,7 @@ def call(function: Any, args: Sequence[object], keywords: Mapping[str, object]) 
     return implementation(*bound.args, **bound.kwargs)
 
 
-def arrayed(x: AnyArrayLike) -> Any:
+def arrayed(x: object) -> Any:
     return x if type(x) is Live else convert.asarray(x)
 
 
