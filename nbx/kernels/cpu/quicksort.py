@@ -119,7 +119,9 @@ class Problem:
 def schedule(p: Problem) -> list[Kernel]:
     rows, threads = math.prod(p.rows), p.cpu.threads
     wanted = ceil_div(4 * threads, rows) if threads > 1 else 1
-    levels = (max(1, min(wanted, p.work // (4 * TASK_WORK))) - 1).bit_length()
+    # A selection follows few ranges, so its threads mostly hand data from cache to cache.
+    least_work = TASK_WORK * (128 if p.ranks else 4)
+    levels = (max(1, min(wanted, p.work // least_work)) - 1).bit_length()
     if not levels and p.room(1) * sum(x.dtype.itemsize for x in p.words) <= _MOST_LOCAL_BYTES:
         return [_row_by_row(p)]
     return list(_range_by_range(p, levels))
