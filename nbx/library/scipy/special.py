@@ -54,6 +54,16 @@ def _logit(p: Array) -> Array:
     return np.where(is_near, 2 * np.arctanh(centred), np.log(p / (1 - p)))
 
 
+def _ndtr(x: Array) -> Array:
+    """The tail magnifies the rounding of `x / sqrt(2)` by `x**2`, so that is made up for."""
+    root = math.sqrt(0.5)
+    leading, rest = 0.7071067690849304, 1.210161710447897e-08  # Its first 24 bits, and the others.
+    depth = np.minimum(np.maximum(-custom_derivatives.stop_gradient(x), 0), 40)
+    short, t = depth.astype(np.float32).astype(float), depth * root
+    lost = (short * leading - t) + ((depth - short) * leading + depth * rest)
+    return special.erfc(-x * root) * (0.5 - t * lost)
+
+
 def _times_logarithm(logarithm: np.ufunc, shift: int) -> Callable[..., Array]:
     def jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
         (x, y), (dx, dy) = primals, tangents
@@ -69,7 +79,7 @@ def _times_logarithm(logarithm: np.ufunc, shift: int) -> Callable[..., Array]:
 
 _composed(special.logit, _logit)
 _composed(special.log_expit, lambda x: -np.logaddexp(0, -x))
-_composed(special.ndtr, lambda x: special.erfc(-x * np.sqrt(0.5)) / 2)
+_composed(special.ndtr, _ndtr)
 _composed(special.xlogy, _times_logarithm(np.log, 0))
 _composed(special.xlog1py, _times_logarithm(np.log1p, 1))
 _composed(special.exp10, lambda x: 10.0**x)
@@ -181,13 +191,14 @@ _erfcx_series = _series(lambda t: (1 + 2 * (x := 3.75 * (1 + t) / (1 - t))) * sp
 
 
 def _erfcx(x: Array) -> Array:
-    right = _erfcx_series(1 - 7.5 / (abs(x) + 3.75)) / 2 / (0.5 + abs(x))
+    size = np.minimum(abs(x), 1e300)
+    right = _erfcx_series(2 * size / (size + 3.75) - 1) / 2 / (0.5 + abs(x))
     return np.where(x < 0, 2 * np.exp(x * x) - right, right)
 
 
 def _log_ndtr(x: Array) -> Array:
-    t = x * math.sqrt(0.5)
-    return np.where(x < -1, np.log(special.erfcx(-t) / 2) - t * t, np.log1p(-special.erfc(t) / 2))
+    tail = np.log(special.erfcx(-x * math.sqrt(0.5)) / 2) - x / 2 * x
+    return np.where(x < -1, tail, np.log1p(-_ndtr(-x)))
 
 
 _composed(special.erfcx, _with_slope(_erfcx, lambda x, y: 2 * x * y - _SLOPE_AT_ZERO))

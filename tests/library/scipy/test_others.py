@@ -1,5 +1,6 @@
 """Corners of `scipy.special` and the smaller modules. test_designs.py has the random calls."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import integrate, ndimage, special, stats
@@ -7,15 +8,27 @@ from scipy.spatial import distance
 
 import nbx
 from nbx.errors import UnsupportedError
+from tests.accuracy import by_mpmath
 from tests.support import assert_same, check, check_mapped, random
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
 
 EDGES = [0.0, -0.0, 1, -1, 2, 0.5, 5e-324, 1e-300, 1e300, -1e300, np.inf, -np.inf, np.nan]
-UNARY = "cbrt entr erfcinv erfcx erfinv exp10 exp2 expm1 exprel i0 i0e i1 i1e log1p log_ndtr ndtri"
+UNARY = "cbrt entr erfcinv erfinv exp10 exp2 expm1 exprel log1p ndtri"
+
+# Where SciPy's own answer is off by more than the bound, the true one is the judge.
+EXACT = {
+    "erfcx": lambda x: mpmath.exp(mpmath.mpf(x) ** 2) * mpmath.erfc(x),
+    "i0": lambda x: mpmath.besseli(0, x),
+    "i0e": lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)),
+    "i1": lambda x: mpmath.besseli(1, x),
+    "i1e": lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)),
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
+    "ndtr": mpmath.ncdf,
+}
 
 
-@pytest.mark.parametrize("name", UNARY.split())
+@pytest.mark.parametrize("name", [*UNARY.split(), *EXACT])
 def test_special_functions_over_their_range(name, rng, target):
     wide = 10 ** rng.uniform(-320, 2.8, 300)
     x = np.concatenate(
@@ -23,8 +36,10 @@ def test_special_functions_over_their_range(name, rng, target):
     )
     function = getattr(special, name)
     got, want = nbx.jit(lambda x: function(x), target=target)(x), function(x)
-    # Far out, SciPy's own `log_ndtr` is off by as much as one rounding of its argument would make.
-    assert_same(got, want, ulps=2000 if name == "log_ndtr" else 16)
+    if name in EXACT:
+        differs = abs(got - want) > 4 * np.spacing(abs(want))
+        want[differs] = by_mpmath(EXACT[name], x[differs])
+    assert_same(got, want)
 
 
 def test_special_functions_of_two_arguments(rng, target):
@@ -77,8 +92,8 @@ def test_the_normal_distribution(dtype, rng, target):
         return found, frozen.cdf(x), stats.norm(x[0], 2).pdf(x[1]), stats.norm.ppf(x[2])
 
     x = np.array([0.3, 0.9, 0.01, 0, 1, -2, np.inf, np.nan], dtype)
-    ulps = 16 if dtype == "f8" else 2**31  # SciPy's quantile is then a float32, held in a float64.
-    check(f, x, np.array([[2.0], [0], [-1]]), target=target, ulps=ulps)
+    # Twice the bound, since SciPy's own `ndtr` is off by as much as 4 ulp at these points.
+    check(f, x, np.array([[2.0], [0], [-1]]), target=target, ulps=8)
 
 
 @pytest.mark.parametrize(
