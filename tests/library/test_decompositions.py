@@ -286,15 +286,9 @@ def test_polynomial_fits(rng):
         rising = np.polynomial.polynomial.polyfit(x, y, [2, 0], w=w)
         return rising, np.polyfit(x, y, 2, w=w, cov=True)
 
-    check(
-        function,
-        random(rng, 9),
-        random(rng, (9, 2)),
-        rng.random(9),
-        target="cpu",
-        ulps=256,
-        scale=1,
-    )
+    # The covariance inverts the normal equations, which squares the condition number.
+    x, y, w = random(rng, 9), random(rng, (9, 2)), rng.random(9)
+    check(function, x, y, w, target="cpu", ulps=32, scale=1)
 
 
 def test_a_poor_fit_warns_on_each_call():

@@ -139,7 +139,8 @@ def test_in_a_loop_and_in_place(target, rng):
             u += scipy.fft.irfft(np.fft.rfft(u) * np.exp(-np.arange(7))) / 64
         u[:, :5] = np.fft.fft(u[:, 4:9], axis=0).real
 
-    check(diffuse, random(rng, (5, 12)), 300, target=target, ulps=256, scale=100)
+    # A transform's error goes with its largest values, which 300 steps take to about 100.
+    check(diffuse, random(rng, (5, 12)), 300, target=target, scale=100)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2"])

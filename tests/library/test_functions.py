@@ -17,7 +17,9 @@ from tools import list_functions
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # The data are of order 1, and most functions sum a few terms that may cancel.
-TOLERANCE = {"ulps": 16, "scale": 1}
+TOLERANCE = {"scale": 1}
+# The slow sweeps over targets, dtypes and kinds of operand allow more.
+SWEPT = {"ulps": 16, "scale": 1}
 
 # In tests/library/scipy.
 TESTED_APART = tuple(
@@ -75,8 +77,8 @@ def test_mapped(rng, key, case):
 @pytest.mark.slow
 @every_case
 def test_on_gpus(gpu, rng, key, case):
-    check(case, *arguments(case, rng), target=gpu, **TOLERANCE)
-    check_mapped(case, *batch(case, rng), target=gpu, **TOLERANCE)
+    check(case, *arguments(case, rng), target=gpu, **SWEPT)
+    check_mapped(case, *batch(case, rng), target=gpu, **SWEPT)
 
 
 def described(case, args, array, shares):
@@ -139,7 +141,7 @@ def test_dtypes_of_results(rng, key, case):
 @every_case
 def test_values_in_other_dtypes(rng, key, case):
     for args in filter(None, (retyped(key, case, rng, np.dtype(char)) for char in "hfD")):
-        check(case, *args, target="cpu", **TOLERANCE)
+        check(case, *args, target="cpu", **SWEPT)
 
 
 @pytest.mark.slow
@@ -148,7 +150,7 @@ def test_operands_that_are_constants_or_python_numbers(rng, key, case):
     """Known data takes other paths through a composition, and so do scalar arguments."""
     args = [x if x.ndim else x.item() for x in arguments(case, rng)]
     if any(type(x) is not np.ndarray for x in args) and works(case, *copy.deepcopy(args)):
-        check(case, *args, target="cpu", **TOLERANCE)
+        check(case, *args, target="cpu", **SWEPT)
     args = arguments(case, rng)
     for n in range(len(args) * (len(args) > 1)):
         data = args[n].tolist(), args[n].dtype
@@ -157,7 +159,7 @@ def test_operands_that_are_constants_or_python_numbers(rng, key, case):
             given = [*given[:n], np.array(*data).reshape(shape), *given[n + 1 :]]
             return case(*given), given[n]
 
-        check(with_constant, *args, target="cpu", **TOLERANCE)
+        check(with_constant, *args, target="cpu", **SWEPT)
 
 
 def uses(ufunc):
@@ -198,10 +200,10 @@ every_ufunc = pytest.mark.parametrize(
 def test_ufunc_and_its_methods(rng, ufunc):
     function, *batches = with_methods(rng, ufunc)
     check(function, *((x[0], y[0]) for x, y in batches), target="cpu", **TOLERANCE)
-    check_mapped(*with_methods(rng, ufunc, count=1), target="cpu", **TOLERANCE)
+    check_mapped(*with_methods(rng, ufunc, count=1), target="cpu")
 
 
 @pytest.mark.slow
 @every_ufunc
 def test_mapped_methods_of_ufuncs(target, rng, ufunc):
-    check_mapped(*with_methods(rng, ufunc), target=target, **TOLERANCE)
+    check_mapped(*with_methods(rng, ufunc), target=target, **SWEPT)

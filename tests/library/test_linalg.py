@@ -171,4 +171,5 @@ def test_equal_rows_of_a_large_matrix_cancel(rng):
 def test_other_vector_widths(vector_bytes, rng):
     a, b = matrices(rng, (2, 101, 101)), random(rng, (101, 5))
     target = cpu_with(vector_bytes=vector_bytes, registers=32)
-    check(everything, a, b, target=target, ulps=4096, scale=1)
+    # The matrices are well conditioned, so this is the error of sums of 101 terms.
+    check(everything, a, b, target=target, scale=np.sqrt(101))

@@ -18,14 +18,15 @@ def test_factors_serve_their_solvers(rng, target):
         factor = linalg.cho_factor(a @ a.T + np.eye(5))
         return linalg.lu_solve(linalg.lu_factor(a), b), linalg.cho_solve(factor, b)
 
-    check(f, random(rng, (5, 5)), random(rng, 5), target=target, ulps=400, scale=4)
+    check(f, random(rng, (5, 5)), random(rng, 5), target=target, scale=4)
 
 
 def test_large_norms(rng):
     def f(a, b):
         return linalg.expm(3 * (a - a.T)), linalg.norm(b * 1e30) / 1e30 * b
 
-    check(f, random(rng, (5, 5)), random(rng, 5, "f4"), target="cpu", ulps=400, scale=4)
+    # Each squaring in `expm` doubles the error so far.
+    check(f, random(rng, (5, 5)), random(rng, 5, "f4"), target="cpu", ulps=16, scale=4)
 
 
 def test_a_band_of_one_element_keeps_the_dtype_of_b():
@@ -38,7 +39,7 @@ def test_bands_that_are_empty_or_wide(rng):
     def f(ab, b):
         return [linalg.solve_banded(x, ab[: sum(x) + 1], b) for x in [(0, 0), (0, 2), (9, 9)]]
 
-    check(f, rng.uniform(1, 2, (19, 12)), rng.random((12, 2)), target="cpu", ulps=400, scale=10)
+    check(f, rng.uniform(1, 2, (19, 12)), rng.random((12, 2)), target="cpu", scale=10)
 
 
 @pytest.mark.slow
