@@ -52,7 +52,7 @@ class Results:
         self.types = [x.value.type if type(x) is Held else None for x in outcome.leaves]
         aliases = [x.alias for x in outcome.leaves if type(x) is Held and x.alias]
         self.views_inputs = any(x.owner in memories for x in aliases)
-        self.has_views = False
+        self.has_views = self.has_arguments = False
         # The numbers of the outputs that several results view, and of those that are to be swapped.
         self._shared: dict[Value | int, int] = {}
         self._swapped: list[int] = []
@@ -68,6 +68,7 @@ class Results:
             return partial(_scalar, leaf.slot.number)
         if (alias := leaf.alias) and isinstance(alias.owner, Value):
             if (number := arguments.get(id(leaf.view))) is not None:
+                self.has_arguments = True
                 return lambda parts: parts.arrays[number]
             return partial(_view_of_input, memories[alias.owner], self._view(alias))
         if alias and alias.memory:

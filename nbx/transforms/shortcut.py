@@ -1,4 +1,4 @@
-"""A quick way through the commonest calls: arrays and numbers in, new arrays out."""
+"""A quick way through the commonest calls: arrays and numbers in, and arrays out."""
 
 import copy
 import os
@@ -56,7 +56,7 @@ def signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Shortcut:
-    """Runs a trace that writes to no array.
+    """Runs a trace, with no work but what may differ between two calls of one signature.
 
     `take(args)` gives the results, or `Missed` if the call needs the usual way. The program's
     inputs are the distinct arrays among `args`, then some values `from_tape`, and then the `rest`.
@@ -125,8 +125,8 @@ def on_host(
 ) -> Runner:
     """For NumPy's arrays, by the `direct` way of a program.
 
-    The inputs start with so many `given` arrays, and then so many `feeds` from the tape. With
-    `checks`, the first output is a status, and a call that fails is made again the usual way.
+    The inputs start with so many `given` arrays, and then so many `feeds` from the tape. The
+    outputs start with so many `checks`, the last a status. A call that fails is made again.
     """
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
     empty = recycling.allocator(types)
@@ -138,11 +138,30 @@ def on_host(
             return result
         outputs = [empty(*type_) for type_ in types]
         fill((*read, *outputs))
-        if checks and not _is_ok(outputs.pop(0)):
+        if checks and not _is_ok(outputs[checks - 1]):
             return Missed(scalars)
-        return results.build(outputs, scalars, inputs, inputs[:given] + inputs[given + feeds :])
+        memories = inputs[:given] + inputs[given + feeds :]
+        return results.build(outputs[checks:], scalars, inputs, memories)
 
     return run
+
+
+def if_apart(
+    run: Runner, written: Sequence[int], read: Sequence[int], rest: Sequence[Any]
+) -> Runner:
+    """Leaves it to the usual way if an input that is written may overlap another, or the `rest`."""
+    others = {m: [n for n in read if n < m or n not in written] for m in written}
+
+    def checked(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+        for m, numbers in others.items():
+            if not (x := inputs[m]).flags.writeable:
+                return Missed(scalars)
+            for y in (*map(inputs.__getitem__, numbers), *rest):
+                if np.may_share_memory(x, y):
+                    return Missed(scalars)
+        return run(inputs, scalars)
+
+    return checked
 
 
 def _is_ok(status: np.ndarray) -> bool:

@@ -27,7 +27,7 @@ from nbx.tracing.trace import Recording, Trace, has_passed, is_ok
 from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
-from nbx.transforms.shortcut import Runner, Shortcut, on_device, on_host
+from nbx.transforms.shortcut import Runner, Shortcut, if_apart, on_device, on_host
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
@@ -231,11 +231,11 @@ class Staged:
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        if self._written or arguments.copies or self.tape.may_change:
+        if arguments.copies or self.tape.may_change or (self._written and self._is_resident):
             return None
         if self._checks and (self._is_resident or self._need_python or self.has_effects):
             return None
-        if self._results.views_inputs and any(map(_is_strided, arguments.arrays)):
+        if self._results.has_arguments and any(map(_is_strided, arguments.arrays)):
             return None
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
@@ -251,11 +251,16 @@ class Staged:
         feeds = len(self.tape.feeds)
         given = len(self.graph.inputs) - len(self._from_tape) - len(self._rest)
         way = self.program.direct(numbers)
-        return way and on_host(way, self._results, given, feeds, self._checks)
+        run = way and on_host(way, self._results, given, feeds, self._checks)
+        if not (run and self._writes):
+            return run
+        read = [*range(given), *range(given + feeds, len(self.graph.inputs) - self._constants)]
+        return if_apart(run, [number for _, number in self._writes], read, [*self._copied])
 
     def is_resizable(self, arguments: Arguments) -> bool:
         """For one with a shortcut: whether it can be traced unseen, and has no sizes elsewhere."""
         is_pure = not (self.has_effects or self.changed or self._need_python or self.tape.has_reads)
+        is_pure &= not self._written
         is_plain = all(type(x) is np.ndarray and x.flags.c_contiguous for x in arguments.arrays)
         return is_pure and is_plain and not (self._is_resident or self._results.has_views)
 

@@ -79,23 +79,24 @@ def test_on_gpus(gpu, rng, key, case):
     check_mapped(case, *batch(case, rng), target=gpu, **TOLERANCE)
 
 
-def described(case, args, array, shares):
+def described(leaves, args, shares):
     """Each result's shape and dtype, and the arguments of which it is a view."""
-    leaves = [array(x) for x in optree.tree_leaves(case(*args))]
     return [(x.shape, x.dtype, [x.size > 0 and shares(x, a) for a in args]) for x in leaves]
 
 
-class Described(BaseException):
-    """Ends a trace early, as nothing need be compiled."""
+class Traced(BaseException):
+    """Ends a trace early, as nothing need be compiled, and carries its tracers out."""
 
 
 def assert_described_alike(case, args):
     def traced(*args):
-        raise Described(described(case, args, convert.asarray, lambda x, y: x.storage is y.storage))
+        raise Traced([convert.asarray(x) for x in optree.tree_leaves(case(*args))], args)
 
-    with pytest.raises(Described) as caught:
+    with pytest.raises(Traced) as caught:
         nbx.jit(traced)(*args)
-    assert caught.value.args[0] == described(case, args, np.asarray, np.shares_memory), args
+    got = described(*caught.value.args, lambda x, y: x.storage is y.storage)
+    leaves = map(np.asarray, optree.tree_leaves(case(*args)))
+    assert got == described(leaves, args, np.shares_memory), args
 
 
 @every_case

@@ -196,3 +196,48 @@ def test_a_cycle_of_too_many_shapes_mostly_finds_its_traces(monkeypatch):
     for size in 5 * list(range(32)):
         f(np.zeros(size))
     assert f._history.traces < 2 * 32
+
+
+def test_a_call_that_writes_takes_the_short_way_unless_arrays_overlap(monkeypatch):
+    outside = np.arange(6.0)
+
+    def step(u, v, where):
+        outside[0] += 1
+        u[where[0]] = -1
+        u += v[::-1] * outside
+        return u
+
+    jitted, u, fine = nbx.jit(step), np.ones(6), np.array([2])
+    jitted(np.ones(6), np.ones(6), fine)
+    with monkeypatch.context() as patch:
+        patch.delattr(Staged, "run")
+        assert jitted(u, np.ones(6), fine) is u
+    assert u.tolist() == [3, 2, 1, 4, 5, 6]
+    with pytest.raises(IndexError):
+        jitted(u, np.ones(6), np.array([9]))
+    assert (u.tolist(), outside[0]) == ([3, 2, 1, 4, 5, 6], 2)
+    for pair in (lambda x: (x[:6], x[3:]), lambda x: (outside[:], x[:6])):
+        found = []
+        for function in (jitted, step):
+            outside[:], x = np.arange(6.0), np.arange(9.0)
+            function(*pair(x), fine)
+            found.append((x.tolist(), outside.tolist()))
+        assert found[0] == found[1]
+    outside.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        jitted(np.ones(6), np.ones(6), fine)
+
+
+def test_writes_and_views_of_strided_arguments_on_later_calls(rng):
+    def function(x):
+        x[0] += 1
+        return x.T, x[1]
+
+    jitted = nbx.jit(function)
+    for layout in (lambda x: x.T, lambda x: x[::-1, 1:], lambda x: x[:, ::2]):
+        for _ in range(3):
+            want = (got := rng.random((4, 6))).copy()
+            views = jitted(layout(got))
+            assert_same(views, function(layout(want)))
+            assert_same(got, want)
+            assert all(np.shares_memory(x, got) for x in views)
