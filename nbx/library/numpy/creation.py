@@ -39,7 +39,15 @@ def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> An
     return array(items, dtype)
 
 
+def ndenumerate(arr: ArrayLike) -> Iterable[tuple[tuple[int, ...], Any]]:
+    """Each element is read as its turn comes, so a loop sees its own writes."""
+    if type(arr) is not Tracer:
+        return adoption.call_on_real(np.ndenumerate, (arr,), {})
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))
+
+
 dispatch.BUILTINS[np.fromiter] = fromiter
+dispatch.BUILTINS[np.ndenumerate] = ndenumerate
 
 
 @implements(np.array)

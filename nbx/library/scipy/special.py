@@ -19,7 +19,9 @@ from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.tracing import adoption, convert, dispatch
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
+from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 def _composed(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
@@ -208,6 +210,28 @@ _SLOPES: dict[np.ufunc, Callable[..., Any]] = {
     special.k0: lambda x, _: -special.k1(x),
     special.k1: lambda x, y: -special.k0(x) - y / x,
 }
+
+
+def _require_quiet() -> None:
+    """Only SciPy itself can report the errors that `special.seterr` asks for."""
+    first = special.geterr()
+    current().recording.outside.watch("special.geterr", lambda: special.geterr() == first)
+    if set(first.values()) != {"ignore"}:
+        raise Fallback("`scipy.special.seterr` asks for errors")
+
+
+def _set_errors(**_: str) -> None:
+    raise Fallback("it changes how `scipy.special` handles errors")
+
+
+@dispatch.ADAPTERS.append
+def _with_errors(callee: Any) -> Callable[..., Any] | None:
+    if callee is special.seterr or callee is special.errstate:
+        return _set_errors
+    name = getattr(callee, "__name__", None)
+    if is_tracing() and name is not None and vars(special).get(name) is callee:
+        _require_quiet()
+    return None
 
 
 @dispatch.ADAPTERS.append

@@ -26,6 +26,7 @@ from nbx.tracing.number import Number
 from nbx.tracing.python import (
     attributes,
     copying,
+    holders,
     library_calls,
     patching,
     purity,
@@ -192,7 +193,7 @@ def _of_error(function: Callable[[], Any]) -> Any:
 
 
 def _set_errors(*_: Any, **__: Any) -> None:
-    raise Fallback("it calls `np.seterr`; use `np.errstate`")
+    raise Fallback("it changes NumPy's settings for ufuncs; use `np.errstate`")
 
 
 def _filter_warnings(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -219,7 +220,7 @@ _ORIGINALS: dict[Any, Callable[..., Any]] = {
     dataclasses.replace: _replace,
     builtins.__build_class__: _build_class,
     **{function: partial(_of_error, function) for function in (sys.exc_info, sys.exception)},
-    np.seterr: _set_errors,
+    **dict.fromkeys((np.seterr, np.seterrcall, np.setbufsize), _set_errors),
     **{function: partial(_filter_warnings, function) for function in _FILTERS},
     **{vars(object)[name]: function for name, function in _ATTRIBUTE_ACCESS.items()},
     **copying.SUBSTITUTES,
@@ -262,6 +263,8 @@ def rewritten(function: types.FunctionType) -> types.FunctionType:
 
 
 def _call_library(callee: Any, /, *args: Any, **keywords: Any) -> Any:
+    if not purity.holds(callee):
+        holders.require_current(callee, owner_of(callee), *purity.within((*args, keywords)))
     if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
         return found
     if (found := text.call(callee, args, keywords, call)) is not NotImplemented:
@@ -317,10 +320,19 @@ def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
         or callee.__name__ == "sort"
     ):
         kept = 1 if getattr(callee, "__module__", None) in _LIST_EDITORS else 0
+        if kept and callee.__name__.startswith(("heap", "insort")):
+            _require_known_order(callee, args)
         convert = adopt if purity.holds(callee) else _argument
         args = (*args[:kept], *map(convert, args[kept:]))
         keywords = {key: convert(x) for key, x in keywords.items()}
     return library_calls.call(callee, args, keywords)
+
+
+def _require_known_order(callee: Any, args: tuple[Any, ...]) -> None:
+    """Each order of the items would be a path, and the next call would start from a new list."""
+    is_kept = bool(args) and args[0] in current().recording.outside
+    if is_kept and not adoption.is_known(args):
+        raise Fallback(f"`{callee.__name__}` orders a list from outside by the data")
 
 
 def _call_with_getters(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -437,6 +449,7 @@ class _Hooks(rewrite.Hooks):
         if not is_tracing():
             return getattr(owner, name)
         if not type(owner).__module__.startswith("nbx."):
+            holders.require_current(owner)
             return adopt(attributes.get(owner, name))
         if isinstance(owner, NbxError):
             raise Fallback("it looks into an error that it has caught")
@@ -470,6 +483,7 @@ class _Hooks(rewrite.Hooks):
             return chosen[0]
         if _ORDINARY.issuperset(map(type, operands)) or not is_tracing():
             return float_errors.sized(adopt(function(*operands)))
+        holders.require_current(*operands)
         if function is operator.mod and type(first) is str:
             return text.made(function, operands)
         outside, is_item = current().recording.outside, function in _ITEM_ACCESS
@@ -489,6 +503,7 @@ class _Hooks(rewrite.Hooks):
     def tested(self, x: Any) -> Any:
         if type(x) in _ORDINARY or not is_tracing():
             return x
+        holders.require_current(x)
         if _has_own_truth(x):
             return call(class_member(type(x), "__bool__"), x)
         return _call_library(bool, x) if _has_opaque_truth(x) else x
@@ -554,7 +569,7 @@ class _Hooks(rewrite.Hooks):
         outside = current().recording.outside
         if outside.is_opaque(x) and not outside.is_users(class_member(type(x), "__iter__")):
             return world.iterate(x, call)
-        return _paced(x) if type(x) is range else map(adopt, adopt(x))
+        return _paced(x) if type(x) is range else map(adopt, holders.items(adopt(x)))
 
 
 def _variable(key: tuple[int, str], x: Any) -> Any:

@@ -56,8 +56,8 @@ _SEEDS = frozenset({"rng", "seed", "random_state"})
 _IMPURE = _words(
     """print input open breakpoint help exit quit __import__ bytearray memoryview load dump loadtxt
     genfromtxt fromfile fromregex memmap open_memmap save savez savez_compressed savetxt tofile
-    seterrcall geterr printoptions get_printoptions set_printoptions array2string array_str
-    array_repr random rand rvs chdir redirect_stdout redirect_stderr"""
+    geterr geterrcall getbufsize printoptions get_printoptions set_printoptions array2string
+    array_str array_repr random rand rvs chdir redirect_stdout redirect_stderr"""
 )
 _OF_VALUES = _words("fractions json re statistics string struct textwrap")
 _CLOCKS = _words("time monotonic perf_counter process_time thread_time")
@@ -67,7 +67,7 @@ _LOOKUPS = {
     "os": _words("getenv getcwd getpid cpu_count"),
     "posix": _words("getcwd getpid cpu_count"),
     "logging": _words("getLogger isEnabledFor"),
-    "numpy": _words("geterr get_printoptions"),
+    "numpy": _words("geterr geterrcall getbufsize get_printoptions"),
 }
 _MAPPINGS = (collections.UserDict, collections.UserList, collections.ChainMap, type(os.environ))
 _VIEWS = (types.MappingProxyType, collections.abc.MappingView)
@@ -139,10 +139,11 @@ def opaque_operands(callee: Callable[..., Any], operands: Sequence[Any]) -> list
     is_shallow = isinstance(owner, CONTAINERS) or module_of(callee) == "itertools"
     if is_shallow or any(callee is f for f in _STRUCTURAL):
         return [x for x in (owner, *operands) if outside.is_opaque(x)]
-    return [x for x in (owner, *_within(operands)) if outside.is_opaque(x)]
+    return [x for x in (owner, *within(operands)) if outside.is_opaque(x)]
 
 
-def _within(operands: Sequence[Any]) -> Iterator[Any]:
+def within(operands: Sequence[Any]) -> Iterator[Any]:
+    """The operands, and all that is in those that are containers."""
     waiting, seen = list(reversed(operands)), set()
     while waiting:
         yield (x := waiting.pop())

@@ -6,10 +6,12 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from nbx.errors import user_location
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.number import Number
-from nbx.tracing.python import patching
+from nbx.tracing.python import holders, patching
 from nbx.tracing.python.blueprints import Builder, Deferred
 from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.provenance import CONTAINERS
@@ -52,6 +54,7 @@ class Snapshot(Builder):
         return x
 
     def local(self, x: Any) -> Any:
+        holders.require_current(x)
         if has_own_text(type(x)):
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
         return super().local(x)
@@ -116,6 +119,8 @@ def made(
 ) -> Any:
     """`function(*args, **keywords)`, or a `Text` for it."""
     if not keywords and all(isinstance(x, PLAIN) for x in args):
+        if any(isinstance(x, np.generic) for x in args):
+            _watch_print_options()
         return function(*args)
     snapshot, recording = Snapshot(), current().recording
     found = Text(snapshot, snapshot.call(function, args, keywords))
@@ -128,8 +133,15 @@ def made(
         if not adoption.is_known(convert.without_scalars(snapshot.leaves)):
             freezing.attempt(*convert.values_in(snapshot.leaves), scalars=True)
             raise Fallback("it needs the characters of text that depends on the data")
+    _watch_print_options()
     with patching.routed(None):
         return found.blueprint.build([_real(x) for x in snapshot.leaves])
+
+
+def _watch_print_options() -> None:
+    """For text that is made at once, and so is a constant of the trace."""
+    first = np.get_printoptions()
+    current().recording.outside.watch("print options", lambda: np.get_printoptions() == first)
 
 
 def _real(x: Tracer | Number) -> Any:

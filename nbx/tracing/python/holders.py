@@ -1,0 +1,68 @@
+"""Objects of NumPy's and SciPy's that keep an array, such as a masked array or an interpolator.
+
+Their code reads the array's real memory, which has none of what the trace has written to it.
+"""
+
+import gc
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nbx.tracing import adoption
+from nbx.tracing.python.provenance import package_of
+from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import host_arrays
+from nbx.tracing.views.storage import Memory
+
+# What these hold is adopted as it is fetched, or is no data.
+_HARMLESS = (tuple, dict, np.generic, np.dtype, np.ufunc, np.recarray, type(np.sum))
+_CODE = (type, types.ModuleType, types.FunctionType, types.FrameType)
+
+
+def _is_holder(cls: type) -> bool:
+    if cls in host_arrays.ARRAYS or cls in adoption.STAND_INS or issubclass(cls, _HARMLESS):
+        return False
+    return issubclass(cls, np.ndarray) or package_of(cls.__module__) in ("numpy", "scipy")
+
+
+def _arrays_in(holder: object) -> list[np.ndarray]:
+    """The owners of all the memory that it reaches. The collector sees into no array."""
+    found, waiting, seen = [], [holder], {}
+    while waiting:
+        cls = type(x := waiting.pop())
+        if id(x) in seen or issubclass(cls, _CODE) or package_of(cls.__module__) == "nbx":
+            continue
+        seen[id(x)] = x
+        waiting += x.iters if cls is np.broadcast else gc.get_referents(x)  # type: ignore[attr-defined]
+        if issubclass(cls, np.ndarray | np.flatiter):
+            found.append(host_arrays.owner(x))  # type: ignore[arg-type]
+    return found
+
+
+def _require_unwritten(holder: object, arrays: Iterable[np.ndarray]) -> None:
+    for storage in map(Memory.current().storages.get, map(id, arrays)):
+        if storage and storage.is_written and not storage.is_known:
+            name = type(holder).__name__
+            raise Fallback(f"it uses a {name} after a write to an array that the {name} keeps")
+
+
+def require_current(*used: object) -> None:
+    """For whatever a library is about to look into."""
+    for x in used:
+        if _is_holder(type(x)):
+            _require_unwritten(x, _arrays_in(x))
+
+
+def items(x: Any) -> Iterable[Any]:
+    """For a loop over `x`, whose body may write to the items that are to come."""
+    if not (_is_holder(type(x)) and (arrays := _arrays_in(x))):
+        return x
+
+    def checked() -> Iterator[Any]:
+        for item in x:
+            _require_unwritten(x, arrays)
+            yield item
+
+    return checked()
