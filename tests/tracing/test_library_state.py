@@ -142,6 +142,7 @@ def test_special_functions_raise_when_asked(plain):
 
     function = nbx.jit(plain)
     assert_same(function(X), plain(X))
+    assert not function._history.fallbacks
     with special.errstate(singular="raise"), pytest.raises(special.SpecialFunctionError):
         function(X)
     with pytest.raises(special.SpecialFunctionError):

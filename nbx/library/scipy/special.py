@@ -216,7 +216,8 @@ def _require_quiet() -> None:
     """Only SciPy itself can report the errors that `special.seterr` asks for."""
     first = special.geterr()
     current().recording.outside.watch("special.geterr", lambda: special.geterr() == first)
-    if set(first.values()) != {"ignore"}:
+    # Running out of memory raises by default, and is no error of a value.
+    if any(mode != "ignore" for kind, mode in first.items() if kind != "memory"):
         raise Fallback("`scipy.special.seterr` asks for errors")
 
 
