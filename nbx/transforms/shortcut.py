@@ -1,4 +1,4 @@
-"""A quick way through the commonest calls: arrays and numbers in, new arrays out."""
+"""A quick way through the commonest calls: arrays and numbers in, and arrays out."""
 
 import copy
 import os
@@ -56,7 +56,7 @@ def signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Shortcut:
-    """Runs a trace that writes to no array.
+    """Runs a trace, with no work but what may differ between two calls of one signature.
 
     `take(args)` gives the results, or `Missed` if the call needs the usual way. The program's
     inputs are the distinct arrays among `args`, then some values `from_tape`, and then the `rest`.
@@ -110,7 +110,7 @@ class Shortcut:
         return journal
 
 
-def _span(name: str, x: Any, memory: Any, script: Script) -> str:
+def _span(name: str, x: object, memory: Any, script: Script) -> str:
     """Code that gives the memory under an array that is laid out as `x` is."""
     if type(x) is not np.ndarray or x.flags.c_contiguous:
         return name
@@ -125,24 +125,43 @@ def on_host(
 ) -> Runner:
     """For NumPy's arrays, by the `direct` way of a program.
 
-    The inputs start with so many `given` arrays, and then so many `feeds` from the tape. With
-    `checks`, the first output is a status, and a call that fails is made again the usual way.
+    The inputs start with so many `given` arrays, and then so many `feeds` from the tape. The
+    outputs start with so many `checks`, the last a status. A call that fails is made again.
     """
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
     empty = recycling.allocator(types)
 
-    def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+    def run(inputs: tuple[Any, ...], scalars: Sequence[object]) -> Any:
         read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
         if is_one_array:
             fill((*read, result := empty(*types[0])))
             return result
         outputs = [empty(*type_) for type_ in types]
         fill((*read, *outputs))
-        if checks and not _is_ok(outputs.pop(0)):
+        if checks and not _is_ok(outputs[checks - 1]):
             return Missed(scalars)
-        return results.build(outputs, scalars, inputs, inputs[:given] + inputs[given + feeds :])
+        memories = inputs[:given] + inputs[given + feeds :]
+        return results.build(outputs[checks:], scalars, inputs, memories)
 
     return run
+
+
+def if_apart(
+    run: Runner, written: Sequence[int], read: Sequence[int], rest: Sequence[Any]
+) -> Runner:
+    """Leaves it to the usual way if an input that is written may overlap another, or the `rest`."""
+    others = {m: [n for n in read if n < m or n not in written] for m in written}
+
+    def checked(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+        for m, numbers in others.items():
+            if not (x := inputs[m]).flags.writeable:
+                return Missed(scalars)
+            for y in (*map(inputs.__getitem__, numbers), *rest):
+                if np.may_share_memory(x, y):
+                    return Missed(scalars)
+        return run(inputs, scalars)
+
+    return checked
 
 
 def _is_ok(status: np.ndarray) -> bool:
@@ -155,7 +174,7 @@ def on_device(program: Program, results: Results, constants: int) -> Runner | No
         return None
     is_one_array = results.is_one_array
 
-    def run(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+    def run(inputs: tuple[object, ...], scalars: Sequence[object]) -> Any:
         spans = [x._data.span()[0] if type(x) is DeviceArray else x for x in inputs]
         outputs = program.on_device(spans, 0, constants)
         if is_one_array:
