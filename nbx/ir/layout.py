@@ -127,6 +127,13 @@ class Layout:
         return position
 
 
+def order_of(x: np.ndarray) -> list[int] | None:
+    """The axes from the largest stride down, if that is not C order."""
+    if x.flags.c_contiguous:
+        return None
+    return sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """As NumPy's, but it only compares the sizes, which may be symbolic."""
     found = [1] * max(map(len, shapes), default=0)

@@ -23,6 +23,7 @@ from nbx.tracing import (
     narrowing,
     promotion,
     stacking,
+    varying,
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -194,18 +195,41 @@ def _either(
         return traced()
     elif not (is_known and adoption.can_write_real(written)):
         name = real.__name__ if isinstance(key, str) else key.__name__
+        elementwise = _elementwise(key, real, len(args), keywords)
+        if elementwise and any(map(varying.variants_of, operands)):
+            found = None if stacking.has_fixed_types() else varying.by_cases(elementwise, operands)
+            if found is not None:
+                return found
+        for x in operands:
+            varying.settle(x)
         result = float_errors.checked(
             traced, name, key == "__call__", args if key == "__call__" else operands
         )
         result = narrowing.operate(real, args, result) if key == "__call__" else result
         if "dtype" not in keywords and name != "astype":
             if not any(x is not None for x in written):
-                result = promotion.settled(real, name, operands, result)
+                result = promotion.settled(real, name, operands, result, elementwise)
             narrowing.require_complex(name, operands, result)
         # The implementation may have fixed the only scalars that were not known.
         if any(x is not None for x in written) or not adoption.is_known(operands):
             return result
     return adoption.call_on_real(real, args, keywords, protected=not traced)
+
+
+def _elementwise(
+    key: Any, real: Callable[..., Any], count: int, keywords: Mapping[str, Any]
+) -> Callable[..., Any] | None:
+    """For a function that gives one new array, the same call with other operands."""
+    if key == "__call__":
+        return real if isinstance(real, np.ufunc) and real.nout == 1 and not keywords else None
+    if key not in (np.around, np.clip, np.round, np.where) or "out" in keywords:
+        return None
+
+    def call(*operands: Any) -> Any:
+        named = dict(zip(keywords, operands[count:], strict=True))
+        return _call(name_of(key), FUNCTIONS[key], operands[:count], named)
+
+    return call if key is not np.where or count + len(keywords) == 3 else None
 
 
 def bind(

@@ -60,6 +60,8 @@ class Speculation(SideTable):
     has_open_loop: bool = False
     # The sites that have made a float of an int, or an int of a bool, to match another path.
     widened: set[Site] = field(default_factory=set)
+    # How many sides of branches, and bodies of loops, have been traced.
+    trials: int = 0
     # Whether a branch is now being split.
     is_splitting: bool = False
     # Whether some `x[i : i + n]` has been given a live length, since it may pass the end.

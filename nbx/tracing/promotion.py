@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from nbx.ir.graph import Value
-from nbx.tracing import adoption, convert, narrowing, ranges, stacking
+from nbx.ops.elementwise import apply
+from nbx.tracing import adoption, convert, narrowing, stacking, varying
 from nbx.tracing.number import example_of
 from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Kind, Tracer
@@ -27,16 +28,28 @@ _KEEP_VALUES = frozenset(
 )
 
 
-def settled(function: Callable[..., Any], name: str, operands: Sequence[Any], result: Any) -> Any:
+def settled(
+    function: Callable[..., Any],
+    name: str,
+    operands: Sequence[Any],
+    result: Any,
+    elementwise: Callable[..., Any] | None = None,
+) -> Any:
+    """If the function is `elementwise`, that calls it on other operands."""
     numbers = narrowing.numbers_in(operands)
     if not any(map(_is_uncertain, numbers)) or stacking.has_fixed_types():
         return result
-    if type(result) is Tracer and type(result.storage) is stacking.Stack:
+    if type(result) is Tracer and isinstance(result.storage, stacking.Unchecked):
         return result
     if isinstance(result, np.dtype) or (name == "squeeze" and result is numbers[0]):
         for when in filter(None, (*map(narrowing.flag, numbers), *map(_when_python, numbers))):
             current().exit(when, f"the data decides the type of what `{name}` is given")
-    _require_promotion(function, name, operands[name == "where" :], result)
+    if differs := _when_promoted_otherwise(function, name, operands[name == "where" :], result):
+        is_simple = type(result) is Tracer and result.is_scalar
+        found = varying.by_cases(elementwise, operands) if elementwise and is_simple else None
+        if found is not None:
+            return found
+        current().exit(differs, f"the data decides the dtype that `{name}` gives")
     results = result if isinstance(result, tuple) else (result,)
     floats = [x for x in results if _is_float(x) and not narrowing.when_int(x)]
     if not floats or name in _GIVE_FLOATS or _gives_floats(function):
@@ -97,20 +110,15 @@ def _is_size(x: object) -> bool:
     return all(map(_is_size, x)) if type(x) is tuple else type(example_of(x)) is int
 
 
-def _is_repeated() -> bool:
-    trace = current()
-    return trace.is_mapped or any(x.region and x.region.steps != 1 for x in trace.enclosing())
-
-
-def _require_promotion(
+def _when_promoted_otherwise(
     function: Callable[..., Any], name: str, operands: Sequence[Any], result: Any
-) -> None:
+) -> Value | None:
     """Beside a float32, Python's float gives a float32. Alone, it gives a float64."""
     flags = [*filter(None, map(_when_python, narrowing.numbers_in(operands)))]
     if not (flags and isinstance(result, Tracer | adoption.Unsized)):
-        return
+        return None
     if convert.mixed(result) or name == "imag":
-        return
+        return None
     is_ufunc = isinstance(function, np.ufunc) and not function.signature
     is_weak = is_ufunc or name in ("clip", "where")
     # An int may be a size or an axis, which takes no part.
@@ -120,12 +128,5 @@ def _require_promotion(
         python, numpy = (_result_dtype(function, x) for x in (python, numpy))
     is_marked = python.kind in "iu" and numpy in (np.float64, np.complex128)
     if python == numpy or is_marked or result.dtype == bool:  # type: ignore[union-attr]
-        return
-    when = functools.reduce(both, flags)
-    if type(result) is Tracer and result.is_scalar and _is_repeated():
-        # Some step is likely to meet Python's number. An integer that wraps is what would show.
-        are_whole = python.kind in "iu" and result.dtype.kind in "iu"
-        if not (wraps := are_whole and ranges.misfits(result.value, python)):
-            return
-        when = both(when, wraps)
-    current().exit(when, f"the data decides whether `{name}` gives {python} or {numpy}")
+        return None
+    return functools.reduce(both if is_weak else functools.partial(apply, "logical_or"), flags)

@@ -63,10 +63,19 @@ def _part(name: str) -> property:
     return property(get, put)
 
 
+_SHORTCUTS: dict[tuple[type, float], np.ufunc] = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+
+
 def power(x: Any, y: Any, **keywords: Any) -> Any:
     # NumPy's operator, unlike np.power, squares a bool array into int8.
     is_square = type(y) is int and y == 2 and not getattr(x, "is_scalar", False)
-    return np.square(x, **keywords) if is_square else np.power(x, y, **keywords)
+    if is_square:
+        return np.square(x, **keywords)
+    # For complex arrays, its other shortcuts give other signs of zero.
+    shortcut = _SHORTCUTS.get((type(y), y)) if type(y) in (int, float) else None
+    if shortcut and x.dtype.kind == "c" and not getattr(x, "is_scalar", False):
+        return shortcut(x, **keywords)
+    return np.power(x, y, **keywords)
 
 
 _OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, power)

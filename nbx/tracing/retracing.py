@@ -15,7 +15,7 @@ from nbx.tracing.python.outside import Hints, Outside
 from nbx.tracing.stacking import Guesses
 from nbx.tracing.tape import Tape
 from nbx.tracing.trace import Recording, Trace
-from nbx.tracing.unwinding import Fallback, Retrace
+from nbx.tracing.unwinding import Abandon, Fallback, Retrace
 
 # Objects that are new in each attempt could have it find new variables for ever.
 _MOST_LESSONS = 32
@@ -47,6 +47,8 @@ def settled(
             obstacle = str(retrace) or obstacle
             if (lessons := lessons + (len(hints.variables) > variables)) > _MOST_LESSONS:
                 frozen.add(freezing.VARIABLES)
+        except Abandon as abandon:
+            raise Fallback(*abandon.args) from None
         except Fallback:
             recording.table(Guesses).forget()
             raise

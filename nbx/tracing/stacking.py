@@ -170,13 +170,12 @@ class _OtherDType(Misguess):
         self._guess.dtype = self._new
 
 
-class Stack(Storage):
-    """It has the dtype that is guessed, which is checked once the value or the dtype is read."""
+class Unchecked(Storage):
+    """It has one of several dtypes, which is checked once the value or the dtype is read."""
 
-    def __init__(self, variants: Variants, guess: _Guess, value: Value) -> None:
+    def __init__(self, variants: Variants, value: Value) -> None:
         super().__init__(value)
-        self.variants, self.guess, self.is_checked = variants, guess, False
-        self._guessed, self._location = guess.dtype, user_location()
+        self.variants, self.is_checked = variants, False
 
     @property
     def value(self) -> Value:
@@ -184,10 +183,24 @@ class Stack(Storage):
         return super().value
 
     def check_dtype(self) -> None:
-        if self.is_checked:
-            return
-        self.trace.require_open()
-        self.is_checked, variants, status = True, self.variants, ok()
+        if not self.is_checked:
+            self.trace.require_open()
+            self.is_checked = True
+            self._check()
+
+    def _check(self) -> None:
+        raise NotImplementedError
+
+
+class Stack(Unchecked):
+    """It has the dtype that is guessed."""
+
+    def __init__(self, variants: Variants, guess: _Guess, value: Value) -> None:
+        super().__init__(variants, value)
+        self.guess, self._guessed, self._location = guess, guess.dtype, user_location()
+
+    def _check(self) -> None:
+        variants, status = self.variants, ok()
         if self._guessed is None and variants.is_union and variants.are_floats_or_ints:
             self.trace.absorb(self._unless_fraction())
             return
@@ -245,8 +258,8 @@ def result(
 # Uses that need no check. In a map or a loop the dtype may keep changing, and no guess would do.
 
 
-def _unchecked(x: object) -> Stack | None:
-    if type(x) is Tracer and type(x.storage) is Stack and not x.storage.is_checked:
+def _unchecked(x: object) -> Unchecked | None:
+    if type(x) is Tracer and isinstance(x.storage, Unchecked) and not x.storage.is_checked:
         x.storage.trace.require_open()
         return x.storage
     return None
@@ -282,7 +295,7 @@ def _is_stack(x: object) -> bool:
 
 def reduced(function: Callable[..., Any], x: Any) -> Tracer | None:
     """`function(x)`, if that is a reduction of a stack to a scalar of its own dtype."""
-    if not (stack := _unchecked(x)) or function not in _REDUCTIONS:
+    if type(stack := _unchecked(x)) is not Stack or function not in _REDUCTIONS:
         return None
     variants, is_mean = stack.variants, function is np.mean
     if variants.are_floats_or_ints:

@@ -12,6 +12,10 @@ class Retrace(Unwind):
     """The function is traced again. If a site has been frozen, the argument says why."""
 
 
+class Abandon(Unwind):
+    """Python makes every call, even though this is raised under a test of the data."""
+
+
 class Misguess(Exception):
     """A program has found that its trace guessed wrongly. The call has changed nothing."""
 

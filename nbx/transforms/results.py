@@ -95,7 +95,8 @@ class Results:
         order = leaf.form.order
         stored = views.transpose(leaf.value, order) if order else leaf.value
         axes = order and np.argsort(order).tolist()
-        return partial(_array, self._add(stored, leaf.form.is_swapped), axes)
+        array = partial(_array, self._add(stored, leaf.form.is_swapped), axes)
+        return array if leaf.is_writable else partial(_read_only, array)
 
     def _view(self, alias: Alias) -> _View:
         self.has_views, known = True, scalar_constant(alias.offset)
@@ -127,7 +128,7 @@ class Results:
 
 def _is_plain(leaf: Any) -> bool:
     is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not leaf.alias
-    return is_array and leaf.form.without_gaps() == Form()
+    return is_array and leaf.is_writable and leaf.form.without_gaps() == Form()
 
 
 def _swapped(x: Any) -> Any:
@@ -158,6 +159,14 @@ def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> Any:
     if type(x) is Resident:
         return DeviceArray(x.at(x.layout.transpose(axes)) if axes else x)
     return x.transpose(axes) if axes else x
+
+
+def _read_only(array: Recipe, parts: Parts) -> Any:
+    if type(x := array(parts)) is DeviceArray:
+        return DeviceArray(replace(x._data, writeable=False))
+    x = x.view()
+    x.flags.writeable = False
+    return x
 
 
 def _view_of_output(number: int, view: _View, parts: Parts) -> Any:

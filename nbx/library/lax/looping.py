@@ -167,7 +167,7 @@ class _Body:
 
     def _step(self) -> Any:
         loop, number = self.loop, tracer.of_kind(self.number, Kind.WEAK)
-        rows = [tracer.of_kind(x, Kind.READ_ONLY if x.shape else Kind.SCALAR) for x in self.rows]
+        rows = [tracer.of_kind(x, Kind.GUARDED if x.shape else Kind.SCALAR) for x in self.rows]
         before = effects.contents(given := loop.tree(self.tracers))
         state, ys = loop.step(number, given, rows)
         if not changes.is_alike(effects.contents(given), before):

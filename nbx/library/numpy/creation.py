@@ -57,7 +57,7 @@ def array(
         raise ArgumentError(_NEEDS_COPY)
     a = tracer.array(convert.value(object, native)) if is_python else asarray(object)
     axes, dtype = axis_order(a, order or "K"), _dtype_or_own(dtype, a)
-    is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY) and dtype == a.numpy_dtype
+    is_array = a.kind in (Kind.ARRAY, Kind.READ_ONLY, Kind.GUARDED) and dtype == a.numpy_dtype
     if copy or not is_array or (order in ("C", "F") and not _is_in_order(a, axes)):
         if copy is False:
             raise ArgumentError(_NEEDS_COPY)

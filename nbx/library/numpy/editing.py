@@ -24,7 +24,10 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
     axis = convert.axis(axis, shapes.ndim(ary))
     if shapes.ndim(indices_or_sections):
         if live.depends_on_data(indices_or_sections):
-            cuts: list[Any] = list(picking.positions(indices_or_sections))
+            places: Any = arrayed(indices_or_sections)
+            if places.dtype == np.uint64:  # As a signed number, a long one would be negative.
+                places = np.minimum(places, 2**62)
+            cuts: list[Any] = list(picking.positions(places))
         else:
             cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
     elif (count := int(indices_or_sections)) < 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.ir import dtypes
-from nbx.ir.layout import Layout
+from nbx.ir.layout import Layout, order_of
 from nbx.library.lax.contraction import Term, contract, simplify
 from nbx.library.numpy import shapes
 from nbx.library.numpy.products import dot, promoted
@@ -19,12 +19,15 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
+# A model has two elements for each label.
+_MOST_MODELLED = 20
+
 
 @implements(np.einsum)
 def einsum(
     *operands: Any, optimize: object = None, dtype: DTypeLike = None, casting: str = "safe"
 ) -> Tracer:
-    """`optimize` never changes the result, and a good order is always used."""
+    """`optimize` never changes the values, and a good order is always used."""
     inputs, output, arrays = _parse_einsum(operands)
     if len(arrays) == 1 and output and set(inputs[0]) == set(output):
         return _relabelled(arrays[0], inputs[0], output)
@@ -47,7 +50,21 @@ def einsum(
             other = others.pop()
             merged = _merged(other, merged, [*terms, *others], output)
         terms.append(merged)
-    return tracer.result(cast(simplify(terms[0], output).arranged(output), final))
+    order = None if optimize else _order(inputs, output, arrays)
+    return tracer.result(cast(simplify(terms[0], output).arranged(output), final), order)
+
+
+def _order(inputs: Sequence[str], output: str, arrays: Sequence[Tracer]) -> list[int] | None:
+    """NumPy lays the result out like the operands. Ask it how, with tiny arrays laid out alike."""
+    labels = list(dict.fromkeys("".join(inputs)))
+    if len(output) < 2 or len(labels) > _MOST_MODELLED or len(arrays) > _MOST_MODELLED:
+        return None
+    models = (
+        np.broadcast_to(x.layout.model(bool), [2 if n > 1 else 1 for n in x.shape]) for x in arrays
+    )
+    *given, wanted = ([labels.index(label) for label in names] for names in (*inputs, output))
+    operands: list[Any] = [*itertools.chain(*zip(models, given, strict=True)), wanted]
+    return order_of(np.einsum(*operands))
 
 
 def _merged(x: Term, y: Term, rest: list[Term], output: str) -> Term:
@@ -114,4 +131,4 @@ def multi_dot(arrays: Sequence[ArrayLike]) -> Tracer:
     labels = [[n, n + 1] for n in range(len(ranks))]
     labels[0], labels[-1] = labels[0][-ranks[0] :], labels[-1][: ranks[-1]]
     operands = itertools.chain(*zip(arrays, labels, strict=True))
-    return einsum(*operands, labels[0][:-1] + labels[-1][1:])
+    return einsum(*operands, labels[0][:-1] + labels[-1][1:], optimize=True)

@@ -14,7 +14,7 @@ from nbx.library.numpy.live import indexing as live
 from nbx.library.typing import ArrayLike
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
-from nbx.tracing import adoption, convert, stacking, tracer
+from nbx.tracing import adoption, convert, stacking, tracer, varying
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices.live import conformed
 from nbx.tracing.tracer import Kind, Tracer
@@ -75,7 +75,7 @@ class _Picks:
 
 @implements(operator.getitem)
 def getitem(x: Tracer, index: Any) -> Any:
-    if live.is_live_key(x, index):
+    if live.is_live_key(x, index := varying.as_index(index)):
         return live.getitem(x, index)
     key = keys.parse(x.layout, index)
     if not key.picks:
@@ -98,7 +98,7 @@ def _scalar(x: Tracer, within: Kind) -> Any:
 
 @implements(operator.setitem)
 def setitem(x: Tracer, index: Any, value: ArrayLike) -> None:
-    if live.is_live_key(x, index):
+    if live.is_live_key(x, index := varying.as_index(index)):
         live.setitem(x, index, value)
         return
     if x.kind is not Kind.ARRAY:
@@ -119,6 +119,7 @@ def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) 
 
     NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.
     """
+    x = varying.widest(x)
     x = conformed(stacking.promoted(x, [np.float64]) if dtype.kind in "fc" else x, shape)
     if convert.promotes_as(x) is complex and dtype.kind not in "bc":
         raise DTypeError(f"a complex number cannot be stored as {dtype}; take its real part")

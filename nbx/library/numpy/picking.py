@@ -18,6 +18,7 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 def positions(indices: ArrayLike, size: int = 0, mode: str = "raise") -> AnyArray:
@@ -108,7 +109,10 @@ def putmask(a: ArrayLike, mask: ArrayLike, values: ArrayLike) -> None:
 
 @implements(np.place, writes=True)
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
-    mask, vals = _flat_mask(asarray(arr), mask), shapes.ravel(vals)
+    arr = asarray(arr)
+    if arr.storage.roots & asarray(vals).storage.roots and not current().differentiation.order:
+        raise Fallback("`np.place` takes its values from the array that it writes to")
+    mask, vals = _flat_mask(arr, mask), shapes.ravel(vals)
     if not vals.size:
         raise ShapeError("np.place cannot insert from an empty array")
     putmask(arr, mask, take(vals, mask.cumsum() - 1, mode="wrap"))

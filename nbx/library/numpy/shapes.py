@@ -17,7 +17,7 @@ from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices.live import Live
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 
 
 @makes(np.shape)
@@ -162,7 +162,13 @@ def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Tracer:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: ArrayLike) -> tuple[Tracer, ...]:
     common = convert.common_shape(*map(shape, args))
-    return tuple(x if x.shape == common else broadcast_to(x, common) for x in map(asarray, args))
+    return tuple(x if x.shape == common else _stretched(x, common) for x in map(asarray, args))
+
+
+def _stretched(x: Tracer, shape: ShapeLike) -> Tracer:
+    """NumPy deprecates writing to it, but leaves its flag as it was."""
+    view = broadcast_to(x, shape)
+    return view if x.kind is Kind.READ_ONLY else Tracer(view.storage, view.layout, Kind.GUARDED)
 
 
 def _at_least(rank: int, a: ArrayLike) -> AnyArray:

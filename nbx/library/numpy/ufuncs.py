@@ -195,6 +195,12 @@ def _power(x: Value, y: Value) -> Value:
         return views.broadcast(x, shape)
     check_exponents(y)
     is_simple = known in _SIMPLE_POWERS and (known > 0 or x.dtype.kind != "i")
+    if is_simple and x.dtype.kind == "c" and not current().differentiation.order:
+        if known not in (1, 2, 3):
+            return apply("power", x, y)
+        zero = full((), 0, x.dtype)  # NumPy drops the signs of a zero base.
+        is_zero = apply("equal", x, zero, dtype=bool)
+        return views.broadcast(apply("where", is_zero, zero, _SIMPLE_POWERS[known](x)), shape)
     if is_simple and (known not in (3, 4) or not dtypes.is_half(x.dtype)):
         return views.broadcast(_SIMPLE_POWERS[known](x), shape)
     return apply("power", x, y)

@@ -11,7 +11,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy.ufuncs import COMPARISONS
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import convert, freezing, narrowing, protocols, ranges, tracer
+from nbx.tracing import convert, freezing, narrowing, protocols, ranges, stacking, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import example_of
@@ -31,6 +31,8 @@ _ESTIMATES: dict[Operator, Operator] = {
     np.left_shift: lambda x, n: np.ldexp(x, np.minimum(n, 64).astype(np.int32)),
     protocols.power: np.power,
 }
+# Python takes whole powers of a complex number, up to this, by multiplication.
+_MOST_MULTIPLIED = 100
 _TOO_LONG = (
     "a Python int that depends on the data has passed 64 bits; "
     "compute with np.int64 or np.uint64 to let it wrap, or with float"
@@ -134,10 +136,30 @@ def _power(base: Any, exponent: Any) -> Any:
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
         is_complex = (base < 0) & (exponent % 1 > 0)
         current().exit(is_complex.value, message.partition(";")[0], ArgumentError(message))
+    if base.dtype.kind == "c" and not stacking.has_fixed_types():
+        return _complex_power(base, exponent, known)
     result = np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
     if result.dtype.kind == "f" and (known is None or abs(known) > 1):
         overflows = np.isinf(result) & np.isfinite(base) & np.isfinite(exponent)
         current().check(overflows.value, RangeError, "a power of a Python float is out of range")
+    return result
+
+
+def _complex_power(base: Any, exponent: Any, known: complex | None) -> Any:
+    """Python's steps are not NumPy's, which shows in the signs of zeros and in overflow."""
+    if known is None or known.imag or known.real % 1 or abs(known) > _MOST_MULTIPLIED:
+        result = np.power(base, exponent)
+        is_edge = (result.real == 0) | (result.imag == 0) | ~np.isfinite(result)
+        current().exit(
+            is_edge.value, "a power of a Python complex number has a zero or infinite part"
+        )
+        return result
+    count, square = abs(int(known.real)), base
+    result = one = tracer.result(full((), 1, base.dtype))
+    for bit in range(count.bit_length()):
+        result, square = result * square if count >> bit & 1 else result, square * square
+    result = one / result if known.real < 0 else result
+    current().check(np.isinf(result).value, RangeError, "complex exponentiation is out of range")
     return result
 
 

@@ -12,7 +12,17 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.python.arithmetic import INT, select
 from nbx.ops.elementwise import apply
-from nbx.tracing import adoption, convert, foreign, freezing, host_calls, narrowing, ranges, tracer
+from nbx.tracing import (
+    adoption,
+    convert,
+    foreign,
+    freezing,
+    host_calls,
+    narrowing,
+    ranges,
+    tracer,
+    varying,
+)
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number, example_of, is_scalar
@@ -28,7 +38,7 @@ _MOST_EXACT_DIGITS = 22
 def weak(x: Any, type_: type) -> Tracer:
     """A scalar as a Python number of some type."""
     foreign.require_plain(x)
-    x = convert.asarray(x)
+    x = convert.asarray(varying.widest(x))
     if x.shape:
         error = DTypeError if x.size == 1 else RankError  # Older NumPy takes the one element.
         raise error(f"an array of shape {x.shape} cannot become a Python number")
@@ -175,6 +185,7 @@ def _model(x: Any) -> Any:
     if type(x) is not Tracer:
         return foreign.example_of(example_of(x))
     if x.is_scalar:
+        x.storage.check_dtype()
         return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype.type(0)
     return np.empty((0,) * x.ndim, x.dtype)
 
@@ -223,7 +234,7 @@ def _scalar_type(type_: type, x: Any) -> Any:
         return adoption.call_on_real(type_, [x], {})
     if type(x) is Tracer and x.ndim:
         return x.astype(type_, copy=False)
-    return tracer.result(convert.value(x, dtypes.supported(type_)))
+    return tracer.result(convert.value(varying.widest(x), dtypes.supported(type_)))
 
 
 BUILTINS[np.generic] = _scalar_type

@@ -16,12 +16,15 @@ from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.reductions import over_all
 from nbx.tracing import freezing
-from nbx.tracing.trace import current
+from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views import orders
 from nbx.tracing.views.storage import Lens, Storage
 
 # More views of one storage than this are taken to overlap, which saves comparing every pair.
 _MOST_COMPARED = 16
+# Each branch that is split, to keep a result's order and flags, may double the paths.
+_MOST_SPLITS = 4
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,12 @@ def keep_shared(leaves: Sequence[Any]) -> None:
 
     Where it cannot be, Python runs each call in which two results may be one.
     """
-    bases = dict.fromkeys(x.storage.base for x in leaves if type(x) is Tracer and not x.is_scalar)
+    arrays = [x for x in leaves if type(x) is Tracer and not x.is_scalar]
+    bases = dict.fromkeys(x.storage.base for x in arrays)
+    blurred = {base.blurred_at for base in bases if base.blurred_at}
+    if sum(type(x) is Site for x in current().recording.frozen | blurred) <= _MOST_SPLITS:
+        freezing.freeze(blurred)
+    orders.require_certain_sharing(arrays)
     for base in bases:
         others = (base.aliases or {}).items()
         shared = {x: site for x, site in others if x in bases and not _is_tracked(base, x)}

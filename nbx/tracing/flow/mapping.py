@@ -5,9 +5,11 @@ from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Value
-from nbx.ir.layout import Layout
+from nbx.ir.layout import Layout, order_of
 from nbx.ops import reductions, views
 from nbx.passes import batching
 from nbx.tracing import convert, foreign, host_calls, stacking, tracer, trees
@@ -87,8 +89,8 @@ def call(
     if rule is Rule.FIRST and size:
         _require_no_truncation(filter(None, outputs), decide)
     placed = [
-        x and _stacked(x, partial(_place, new, axis, size), decide, n, rule)
-        for n, (x, axis) in enumerate(zip(outputs, places, strict=True))
+        x and _stacked(x, partial(_place, new, axis, size), decide, n, rule, _order(leaf, axis))
+        for n, (x, leaf, axis) in enumerate(zip(outputs, found.leaves, places, strict=True))
     ]
     return returning.stacked(found.structure, placed, places)
 
@@ -204,12 +206,22 @@ def _stacked(
     decide: Callable[[Value], Value],
     number: int,
     rule: Rule | None,
+    order: list[int] | None,
 ) -> Tracer:
-    usual = place(x.usual)
+    usual, order = place(x.usual), order if rule is Rule.ALL else None
     if len(x.present) == 1 or not usual.size:
-        return tracer.result(usual)
+        return tracer.result(usual, order)
     present = {dtype: decide(flag) for dtype, flag in x.present.items()}
-    return stacking.result(Variants(usual, place(x.widest), present, rule is Rule.ALL), number)
+    variants = Variants(usual, place(x.widest), present, rule is Rule.ALL)
+    return stacking.result(variants, number, order)
+
+
+def _order(leaf: Any, axis: int | None) -> list[int] | None:
+    """That in memory of a stack of these. Ask NumPy, with tiny arrays laid out alike."""
+    if type(leaf) is not Held or not (leaf.form.layout and leaf.form.order) or axis is None:
+        return None
+    model = leaf.form.layout.model(bool)
+    return order_of(np.stack([model, model], convert.axis(axis, model.ndim + 1)))
 
 
 def _decide(new: Mapping[Value, Value], rule: Rule | None, flag: Value) -> Value:

@@ -47,6 +47,7 @@ class Held:
     python: tuple[Value, Value] | None = None
     alias: Alias | None = None
     variants: Variants | None = None
+    is_writable: bool = True
 
     @staticmethod
     def of(leaf: Any) -> Held:
@@ -67,7 +68,7 @@ class Held:
             return _with_variants(self, self.variants.with_values(values))
         value, alias = next(values), self.alias and self.alias.with_values(values)
         python = self.python and (next(values), next(values))
-        return Held(value, self.kind, self.form, self.view, python=python, alias=alias)
+        return replace(self, value=value, overflow=None, python=python, alias=alias)
 
     def released(self) -> Tracer:
         if self.view is not None:
@@ -106,7 +107,8 @@ def hold(leaf: Any, trace: Trace) -> Any:
     if leaf.is_scalar:
         return Held(leaf.value, leaf.kind)
     is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
-    return Held(leaf.value, Kind.ARRAY, leaf.form, leaf if is_older else None)
+    view, is_writable = leaf if is_older else None, leaf.kind is not Kind.READ_ONLY
+    return Held(leaf.value, Kind.ARRAY, leaf.form, view, is_writable=is_writable)
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,8 @@ def _as_one(x: Outcome, y: Outcome) -> tuple[Outcome, Outcome]:
 def _is_like(x: Any, y: Any) -> bool:
     if type(x) is not Held or type(y) is not Held:
         return x is y or (type(x) is type(y) is Number and x.slot == y.slot)
+    if x.is_writable != y.is_writable:
+        return False
     if x.alias or y.alias:
         if not (x.alias and y.alias and x.alias.is_like(y.alias)):
             return False

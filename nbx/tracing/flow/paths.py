@@ -4,6 +4,7 @@ It serves where Python must have the truth, as in `sorted`, and for branches tha
 """
 
 import heapq
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
 from nbx.passes.effects import have_effects
-from nbx.tracing import freezing, trees
+from nbx.tracing import freezing, stacking, trees
 from nbx.tracing.flow import outcome
 from nbx.tracing.flow.outcome import Outcome
 from nbx.tracing.freezing import Speculation
@@ -21,11 +22,16 @@ from nbx.tracing.python import changes
 from nbx.tracing.python.text import Text
 from nbx.tracing.trace import Scope, Trace, both, current, is_ok
 from nbx.tracing.tracer import Tracer
-from nbx.tracing.unwinding import Fallback
+from nbx.tracing.unwinding import Abandon, Fallback
 
 MOST_PATHS = 256
+# Each path traces the other branches again. This many take a few seconds.
+_MOST_REPEATED_TRIALS = 1000
 
 Answers = tuple[bool, ...]
+
+# A class of nbx's, as Python's own errors quote it.
+_STAND_IN = re.compile(r"['\"](Tracer|Number|Live)['\"]")
 
 _ADVICE = (
     "Give both sides of the test values of one shape and dtype, and no effects; "
@@ -94,9 +100,13 @@ class _Explorer:
         tape = current().recording.tape
         fixed = tape.fixed_feeds
         waiting: list[tuple[int, Answers]] = [(0, ())]
+        speculation, most = Speculation.current(), 0
         while waiting:
             _, given = heapq.heappop(waiting)
             if given:
+                most = most or speculation.trials + _MOST_REPEATED_TRIALS
+                if speculation.trials > most and not stacking.has_fixed_types():
+                    raise Abandon("it has too many long paths that cannot be joined")
                 self.rewind()
             path = _Path(given, self.count_path)
             self.runs[given] = path, self.run(path)
@@ -119,8 +129,7 @@ class _Explorer:
     def count_path(self) -> None:
         self.paths += 1
         if self.paths > MOST_PATHS:
-            recording = current().recording
-            cause = Speculation.current().is_splitting and recording.obstacle
+            cause = Speculation.current().is_splitting and current().recording.obstacle
             raise UnsupportedError(
                 f"there are over {MOST_PATHS} paths through tests of traced data that cannot be "
                 f"joined, since {cause or 'Python needs their truth'}\n{_ADVICE}"
@@ -163,7 +172,10 @@ def _has_placeholder(error: BaseException, trace: Trace) -> bool:
     if isinstance(error, NbxError | Fallback):
         return False
     parts = trees.flatten((error.args, vars(error)))[0]
-    return trace.has_placeholder or any(type(x) in (Tracer, Number, Text) for x in parts)
+    is_named = any(type(x) is str and _STAND_IN.search(x) for x in parts)
+    return (
+        trace.has_placeholder or is_named or any(type(x) in (Tracer, Number, Text) for x in parts)
+    )
 
 
 def deferred(error: Exception | Fallback, trace: Trace) -> Value:

@@ -132,8 +132,11 @@ class _Join:
         stand_ins = self.template.stand_ins(values)
         (Sharing.of(self.leaves[0]) | Sharing.of(self.leaves[1])).link(stand_ins, site)
         for made, (leaf, x), (_, y) in zip(stand_ins, *self.leaves, strict=True):
-            if type(leaf) is Array and _is_view([z for z in (x, y) if z is not DEAD]):
+            arrays = [z for z in (x, y) if z is not DEAD]
+            if type(leaf) is Array and _is_view(arrays):
                 made.storage.joined_at = site
+            if type(leaf) is Array and len({(z.kind, *(z.form.order or ())) for z in arrays}) > 1:
+                made.storage.blurred_at = site
         self.region.load(self.template.build(stand_ins))
         current().absorb(next(values))
 

@@ -13,7 +13,7 @@ from nbx.ir.layout import Layout
 from nbx.ops import reductions
 from nbx.tracing import convert, long_lists, narrowing, tracer
 from nbx.tracing.frame import heap
-from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar
+from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar, Varied
 from nbx.tracing.freezing import Decline
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.tracer import Kind, Tracer
@@ -108,7 +108,7 @@ def _stack(leaf: Leaf, rows: Value, flags: Iterator[Value]) -> Tracer:
 
 def _as_row(leaf: Leaf) -> Leaf:
     """A scalar that is only sometimes NumPy's is kept as that, if its dtype loses nothing."""
-    leaf = leaf.array if type(leaf) is OneOf else leaf
+    leaf = leaf.array if type(leaf) is OneOf else leaf.usual if type(leaf) is Varied else leaf
     if type(leaf) is Array and leaf.form.order:
         raise Decline("it appends an array that is not in C order; append a copy")
     if type(leaf) is Scalar and leaf.may_be_int and not (leaf.is_mixed and leaf.python == np.int64):

@@ -25,6 +25,7 @@ from nbx.tracing.frame.patterns import (
     Pattern,
     Reader,
     Scalar,
+    Varied,
 )
 from nbx.tracing.frame.regions import Contents, Region
 from nbx.tracing.freezing import Decline
@@ -92,7 +93,7 @@ class Template:
 
     @property
     def arrays(self) -> int:
-        return sum(type(leaf) is not Scalar for leaf in self.kinds)
+        return sum(type(leaf) not in (Scalar, Varied) for leaf in self.kinds)
 
     @property
     def types(self) -> list[Type]:

@@ -19,13 +19,14 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Type, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import adoption, convert, freezing, narrowing, tracer
+from nbx.tracing import adoption, convert, freezing, narrowing, tracer, varying
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.stacking import Variants
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
@@ -325,6 +326,48 @@ class Scalar(Leaf):
 
 
 @dataclass(frozen=True)
+class Varied(Leaf):
+    """One of NumPy's scalars, which has one of these dtypes. The first is the usual one."""
+
+    dtypes: tuple[np.dtype, ...]
+
+    def __str__(self) -> str:
+        return str(self.usual)
+
+    @property
+    def usual(self) -> Scalar:
+        """With this pattern, Python runs any call in which it has another."""
+        return Scalar(self.dtypes[0], None)
+
+    @property
+    def types(self) -> Sequence[Type]:
+        values = self.dtypes[0], np.result_type(*self.dtypes)
+        return [Type((), dtype) for dtype in (*values, *(BOOL for _ in self.dtypes))]
+
+    def parts(self, x: Any) -> Sequence[Value]:
+        found = Variants.of(x) or Variants.certain(convert.value(x))
+        return found.covering(self.dtypes[0], self.dtypes).values
+
+    def stand_in(self, parts: Sequence[Value]) -> Tracer:
+        usual, widest, *flags = parts
+        return varying.scalar(Variants(usual, widest, dict(zip(self.dtypes, flags, strict=True))))
+
+    @staticmethod
+    def covering(p: Pattern, q: Pattern) -> Varied | None:
+        """None if one may be Python's, or if an int would have to become a float."""
+        first, second = map(_numpy_dtypes, (p, q))
+        dtypes = tuple(dict.fromkeys((*first, *second)))
+        is_exact = len(dtypes) in (len(first), len(second)) or all(x.kind == "f" for x in dtypes)
+        return Varied(dtypes) if first and second and is_exact else None
+
+
+def _numpy_dtypes(p: Pattern) -> tuple[np.dtype, ...]:
+    if type(p) is Scalar and p.numpy is not None and p == Scalar(p.numpy, None):
+        return (p.numpy,)
+    return p.dtypes if type(p) is Varied else ()
+
+
+@dataclass(frozen=True)
 class Node(Pattern):
     """A tuple, a slice, or a container or object to which there is no other reference."""
 
@@ -462,6 +505,9 @@ class Reader:
         return self._opened(p.x) if is_free else p
 
     def _alike(self, p: Pattern, q: Pattern) -> Pattern | None:
+        if Varied in (type(p), type(q)) and (varied := Varied.covering(p, q)):
+            return varied
+        p, q = (x.usual if type(x) is Varied else x for x in (p, q))
         if type(p) is Scalar and type(q) is Scalar:
             found = p.unified(q)
             if found and (found.widens(p) or found.widens(q)):
@@ -476,8 +522,8 @@ class Reader:
         p, q = (x.array if type(x) is OneOf else x for x in (p, q))
         if type(p) is Array and type(q) is Array and p.type == q.type:
             kinds = {p.kind, q.kind}
-            if len(kinds) == 1 or kinds == {Kind.ARRAY, Kind.READ_ONLY}:
-                kind = p.kind if len(kinds) == 1 else Kind.READ_ONLY
+            if len(kinds) == 1 or kinds <= {Kind.ARRAY, Kind.READ_ONLY, Kind.GUARDED}:
+                kind = p.kind if len(kinds) == 1 else Kind.GUARDED
                 origins = p.origins if q.origins is None else q.origins
                 if p.origins is not None and q.origins is not None:
                     origins = (*p.origins, *(x for x in q.origins if x not in p.origins))
@@ -505,6 +551,8 @@ def _renamed(x: Any) -> OneOf | None:
 def _leaf(x: Any) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))
+    if variants := varying.variants_of(x):
+        return Varied(tuple(dict.fromkeys((x.dtype, *variants.present))))
     marks = bool(narrowing.flag(x)), bool(narrowing.real_flag(x))
     return replace(_scalar(x), may_be_int=marks[0], may_be_real=marks[1])
 

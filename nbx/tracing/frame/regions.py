@@ -24,7 +24,7 @@ from nbx.tracing.freezing import Decline, Speculation
 from nbx.tracing.python import changes as outside_changes
 from nbx.tracing.python.places import Place
 from nbx.tracing.trace import Site, Trace, Trial, current, first_failure
-from nbx.tracing.unwinding import Fallback
+from nbx.tracing.unwinding import Abandon, Fallback
 from nbx.tracing.views.storage import Memory, Storage, written_in
 
 
@@ -82,6 +82,14 @@ class Region(Trial):
         """Whether values that cannot be joined may be left until they are used."""
         return self.site not in current().recording.frozen
 
+    @property
+    def _recurs(self) -> bool:
+        """Whether it lies within a trial of the same code."""
+        outer = self.parent
+        while outer and outer.site != self.site:
+            outer = outer.parent
+        return outer is not None
+
     def run(self, guard: Value, action: Callable[[], None]) -> Side:
         """Afterwards all is as it was before."""
         if self.heap.opaque is not None:
@@ -89,6 +97,7 @@ class Region(Trial):
             raise Decline(
                 f"it can reach a {kind}, whose state nbx cannot follow", self.site.location
             )
+        Speculation.current().trials += 1
         try:
             with Trace(_decide).opened() as trace, np.errstate():
                 trace.guard, trace.region = guard, self
@@ -106,6 +115,8 @@ class Region(Trial):
         except Fallback as fallback:
             error = fallback
         except Exception as raised:
+            if isinstance(raised, RecursionError) and self._recurs and not trace.has_fixed_types:
+                raise Abandon("the data decides how deep it recurses", self.site.location) from None
             if freezing.is_artefact(raised):
                 raise declined(raised) from None
             error = raised

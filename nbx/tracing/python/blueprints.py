@@ -14,7 +14,7 @@ import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.layout import Layout
-from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees
+from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees, varying
 from nbx.tracing.foreign import Foreign, is_foreign
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import Number
@@ -179,6 +179,9 @@ class Builder:
         return self.outside(x) if x in self._outside else self.local(x)
 
     def _narrowed(self, x: Tracer) -> Any:
+        if varying.variants_of(x):
+            parts = ((tracer.of_kind(when, Kind.WEAK), y) for when, y in varying.cases(x))
+            return self.step(varying.chosen, *(self.array(y) for pair in parts for y in pair))
         made = self.array(x)
         marks = narrowing.real_flag(x), narrowing.flag(x)
         for when, narrow in zip(marks, (narrowing.real_part, narrowing.narrowed), strict=True):

@@ -143,7 +143,7 @@ def _choose(items: Sequence[Any], index: Tracer) -> Any:
         is_python = Tracer(own.is_python, rows.layout)[index].value
         one = MixedRows(rows[index].value, is_python, own.python)
         return Tracer(one, Layout((), ()), Kind.SCALAR)
-    kind = Kind.LIST if all(map(convert.is_weak, items)) else Kind.READ_ONLY
+    kind = Kind.LIST if all(map(convert.is_weak, items)) else Kind.GUARDED
     return Tracer(table.storage, table.layout, kind)[index]
 
 

@@ -96,7 +96,7 @@ def _overlaps(x: Tracer, y: Tracer) -> bool:
 
 
 def _copy(x: Live) -> Tracer:
-    return tracer.array(x.padded(), None, x.base.storage.is_swapped)
+    return tracer.array(x.padded(), x.base.form.order, x.base.storage.is_swapped)
 
 
 def padded_element(result: Any) -> Any:

@@ -1,7 +1,7 @@
 """Arrays whose order in memory may not be NumPy's, as after `a.T if test else a`.
 
-Their elements are right all the same. Only a question about the order, or a write through what is
-a view in one order and a copy in another, could tell. Those are left to Python.
+Their elements are right all the same. Only a question about the order could tell, or writing to or
+returning what is a view in one order and a copy in another. Those are left to Python.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +35,8 @@ class _Doubts(SideTable):
     is_joined: bool = False
     # The storages that are, or else are not, shared because of such an order.
     unwritable: WeakSet[Any] = field(default_factory=WeakSet)
+    # Each array whose order may be in doubt, and the storage of a view or a copy of it.
+    derived: list[tuple[Any, Any]] = field(default_factory=list)
 
 
 def doubt(is_joined: bool = False) -> None:
@@ -51,6 +53,20 @@ def require_certain() -> None:
 def require_writable(storage: Any) -> None:
     if is_tracing() and storage.base in _Doubts.current().unwritable:
         raise Fallback(_REASON)
+
+
+def require_certain_sharing(results: Sequence[Any]) -> None:
+    """For the results of a call, of which one may be a view in one order and a copy in another."""
+    for source, made in _Doubts.current().derived:
+        base = source.storage.base
+        kin = {base, made, *base.roots, *(base.aliases or ())}
+        related = [x for x in results if x.storage.base in kin]
+        is_returned = any(
+            x.storage.base is made and (made is not base or x.layout != source.layout)
+            for x in related
+        )
+        if is_returned and (len(related) > 1 or any(x.input for x in kin)):
+            raise Fallback(_REASON)
 
 
 def _arrays(items: Sequence[Any], rank: int = 1) -> list[Any]:
@@ -71,6 +87,9 @@ def call(
         arrays = _arrays([*given, result])
         if name != "flatten" and _Doubts.current().is_joined:
             _Doubts.current().unwritable.update(x.storage.base for x in arrays)
+            sources = (x for x in _arrays(given) if not x.storage.base.input)
+            pairs = ((x, y.storage.base) for x in sources for y in _arrays([result]))
+            _Doubts.current().derived.extend(pairs)
     elif name in _ARBITRARY and _arrays([result], 2):
         doubt()
     return result

@@ -110,6 +110,9 @@ class Storage:
     joined_at: Site | None = None
     """For a copy of what is a view on every path, the join that made it."""
 
+    blurred_at: Site | None = None
+    """For a copy of arrays that differ in order or in being writable, the branch that made it."""
+
     def __init__(self, value: Value, trace: Trace | None = None, is_swapped: bool = False) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()
         # Whether NumPy's array has the other byte order. The graph's values never have.
