@@ -27,7 +27,7 @@ from nbx.tracing.trace import Recording, Trace, has_passed, is_ok
 from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.transforms.arguments import Arguments, ShapeDtypeStruct
 from nbx.transforms.results import Results
-from nbx.transforms.shortcut import Runner, Shortcut, on_device, on_host
+from nbx.transforms.shortcut import Runner, Shortcut, if_apart, on_device, on_host
 
 # Graphs up to this size share their programs, which is found by comparing their text.
 _MOST_COMPARED = 2000
@@ -86,7 +86,7 @@ class Staged:
 
     def _trace(
         self,
-        function: Callable[[Any], Any],
+        function: Callable[[Any], object],
         arguments: Arguments,
         roots: Sequence[object],
         trace: Trace,
@@ -168,10 +168,10 @@ class Staged:
         values = self.tape.replay(arguments.scalars, journal, observe)
         return None if self.tape.may_change and not self.holds() else values
 
-    def _memories(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+    def _memories(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
         return [*arguments.memories, *(scalars[n] for n in self._fetched), *self._borrowed]
 
-    def inputs(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Any]:
+    def inputs(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
         return [*arguments.memories, *(scalars[n] for n in self._from_tape), *self._rest]
 
     @cached_property
@@ -182,7 +182,7 @@ class Staged:
         self.keep_program()
         return self.run(arguments, self.tape.values, journal)
 
-    def run(self, arguments: Arguments, scalars: Sequence[Any], journal: Journal) -> Any:
+    def run(self, arguments: Arguments, scalars: Sequence[object], journal: Journal) -> Any:
         """`scalars` has the value of each slot of the tape."""
         if ShapeDtypeStruct in map(type, arguments.memories):
             raise ArgumentError(
@@ -207,7 +207,7 @@ class Staged:
             return self.program.on_device(inputs, self._checks, self._constants)
         return self.program(inputs)
 
-    def _with_effects(self, inputs: Sequence[Any], journal: Journal) -> list[Any]:
+    def _with_effects(self, inputs: Sequence[object], journal: Journal) -> list[Any]:
         """The journal would grow with each effect, so it is kept only where it may be needed."""
         if not (self._errors or self._need_python) and journal.is_empty:
             return self._outputs(inputs)
@@ -231,11 +231,11 @@ class Staged:
 
     def shortcut(self, arguments: Arguments) -> Shortcut | None:
         """For later calls whose arguments are as plain as these."""
-        if self._written or arguments.copies or self.tape.may_change:
+        if arguments.copies or self.tape.may_change or (self._written and self._is_resident):
             return None
         if self._checks and (self._is_resident or self._need_python or self.has_effects):
             return None
-        if self._results.views_inputs and any(map(_is_strided, arguments.arrays)):
+        if self._results.has_arguments and any(map(_is_strided, arguments.arrays)):
             return None
         if self._is_resident:
             run = on_device(self.program, self._results, self._constants)
@@ -246,16 +246,21 @@ class Staged:
         way = Shortcut(self.holds, self.tape, arguments, self._from_tape, self._rest, run)
         return way if way.is_sound else None
 
-    def host_runner(self, numbers: Any = None) -> Runner | None:
+    def host_runner(self, numbers: object = None) -> Runner | None:
         """For its program, or for the one with other `numbers`."""
         feeds = len(self.tape.feeds)
         given = len(self.graph.inputs) - len(self._from_tape) - len(self._rest)
         way = self.program.direct(numbers)
-        return way and on_host(way, self._results, given, feeds, self._checks)
+        run = way and on_host(way, self._results, given, feeds, self._checks)
+        if not (run and self._writes):
+            return run
+        read = [*range(given), *range(given + feeds, len(self.graph.inputs) - self._constants)]
+        return if_apart(run, [number for _, number in self._writes], read, [*self._copied])
 
     def is_resizable(self, arguments: Arguments) -> bool:
         """For one with a shortcut: whether it can be traced unseen, and has no sizes elsewhere."""
         is_pure = not (self.has_effects or self.changed or self._need_python or self.tape.has_reads)
+        is_pure &= not self._written
         is_plain = all(type(x) is np.ndarray and x.flags.c_contiguous for x in arguments.arrays)
         return is_pure and is_plain and not (self._is_resident or self._results.has_views)
 
@@ -300,7 +305,7 @@ def _may_overlap(x: np.ndarray | Resident, y: np.ndarray | Resident) -> bool:
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
-def run_afresh(function: Callable[[Any], Any], arguments: Arguments, context: Context) -> Any:
+def run_afresh(function: Callable[[Any], object], arguments: Arguments, context: Context) -> Any:
     """With a trace that is not kept."""
     rewind = context.journal.checkpoint()
     try:
