@@ -25,8 +25,9 @@ from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Abandon, Fallback
 
 MOST_PATHS = 256
-# Each path traces the other branches again. This many take a few seconds.
-_MOST_REPEATED_TRIALS = 1000
+# Each path traces the other branches again. This many take a few seconds, but a few paths
+# are worth any time, as the work grows only with the length of the function.
+_MOST_REPEATED_TRIALS, _FEW_PATHS = 2000, 16
 
 Answers = tuple[bool, ...]
 
@@ -105,7 +106,8 @@ class _Explorer:
             _, given = heapq.heappop(waiting)
             if given:
                 most = most or speculation.trials + _MOST_REPEATED_TRIALS
-                if speculation.trials > most and not stacking.has_fixed_types():
+                is_slow = speculation.trials > most and len(self.runs) > _FEW_PATHS
+                if is_slow and not stacking.has_fixed_types():
                     raise Abandon("it has too many long paths that cannot be joined")
                 self.rewind()
             path = _Path(given, self.count_path)

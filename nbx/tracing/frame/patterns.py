@@ -552,7 +552,7 @@ def _leaf(x: object) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))
     if variants := varying.variants_of(x):
-        return Varied(tuple(dict.fromkeys((x.dtype, *variants.present))))
+        return Varied(tuple(dict.fromkeys((variants.usual.dtype, *variants.present))))
     marks = bool(narrowing.flag(x)), bool(narrowing.real_flag(x))
     return replace(_scalar(x), may_be_int=marks[0], may_be_real=marks[1])
 
