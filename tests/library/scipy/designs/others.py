@@ -18,8 +18,10 @@ def small(case):
 @design(ulps=16, rank=RANKS)
 def special_functions(case):
     names = """cbrt entr erf erfc erfcinv erfcx erfinv exp10 exp2 expit expm1 exprel i0 i0e
-        i1 i1e log1p log_expit log_ndtr logit ndtr ndtri"""
-    return calls(special, names, small(case))
+        i1 i1e log1p log_expit logit ndtri"""
+    x = small(case)
+    # Further out SciPy's own `ndtr` is too far off to judge, so test_others.py asks mpmath.
+    return calls(special, names, x) + calls(special, "log_ndtr ndtr", case.array(x.shape, 2))
 
 
 @design(ulps=16, rank=RANKS)
