@@ -122,6 +122,10 @@ def _operator(function: Callable[..., object], reflected: bool = False) -> Calla
     return method
 
 
+def _with_modulus(plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda x, y, mod=None: plain(x, y) if mod is None else dispatch.BUILTINS[pow](x, y, mod)
+
+
 def _in_place(function: Callable[..., object]) -> Callable[..., Any]:
     plain = _operator(function)
 
@@ -163,4 +167,5 @@ _METHODS = {
 for _name, _method in _METHODS.items():
     setattr(Tracer, _name, _method)
 for _cls in (Tracer, Number):
+    _cls.__pow__ = _with_modulus(vars(_cls)["__pow__"])  # type: ignore
     _cls.__array_ufunc__, _cls.__array_function__ = _array_ufunc, _array_function  # type: ignore

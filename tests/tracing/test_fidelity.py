@@ -187,3 +187,20 @@ def test_a_path_for_each_step_of_a_loop_is_left_to_python():
     compiled = nbx.jit(function)
     np.testing.assert_equal(compiled(ROWS[0]), function(ROWS[0]))
     assert compiled._history.fallbacks
+
+
+def test_pow_with_a_modulus():
+    def function(k):
+        spelled = pow(k, 2, mod=5), k.__pow__(2, 5), k.__pow__(2, None), pow(k, 2)
+        return pow(k, 5, 7), pow(3, k, 7), pow(k, -1, 7), pow(2, 3, k), spelled
+
+    compiled = nbx.jit(function)
+    assert all(compiled(k) == function(k) for k in range(1, 7))
+
+
+@pytest.mark.may_fall_back
+def test_pow_of_the_data_with_a_modulus():
+    compiled = nbx.jit(lambda x: pow(int(x[0]), 70, 11) + pow(x[1], 2))
+    assert all(compiled(x) == pow(int(x[0]), 70, 11) + x[1] ** 2 for x in ROWS)
+    with pytest.raises(TypeError, match="unsupported operand"):
+        nbx.jit(lambda x: pow(x, 2, 3))(ROWS)

@@ -81,6 +81,15 @@ def _complex(real: Numeric = 0, imag: Numeric = 0) -> Tracer:
     return weak(tracer.result(apply("complex", *parts, dtype=complex)), complex)
 
 
+@replaces(pow)
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if all(map(is_scalar, (base, exp, mod))):
+        return BUILTINS[pow](base, exp, mod)
+    raise Fallback("it gives `pow` a modulus, with numbers that depend on the data")
+
+
 @implements("round")
 def _round(x: Tracer, digits: int | None) -> Array:
     if digits is None:
