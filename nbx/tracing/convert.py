@@ -104,7 +104,14 @@ def value(x: Any, as_type: np.dtype | None = None) -> Value:
         found = (x := asarray(x)).value
         if x.kind in (Kind.WEAK, Kind.LIST) and as_type.kind in "iu" and found.dtype.kind != "c":
             ranges.require_fit(found, as_type)
-    return found if as_type is None else elementwise.cast(found, as_type)
+    return found if as_type is None else cast(found, as_type)
+
+
+def cast(x: Value, dtype: np.dtype) -> Value:
+    """One that the user has asked for. NumPy warns if it drops imaginary parts."""
+    if x.dtype.kind == "c":
+        np.zeros(1, x.dtype).astype(dtype)
+    return elementwise.cast(x, dtype)
 
 
 def _list_array(x: object) -> Tracer | None:

@@ -156,6 +156,8 @@ def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[s
             return _call(name, FUNCTIONS[original], inputs, keywords, widens=False)
         return _call(name, FUNCTIONS[method], (original, *inputs), keywords)
 
+    if method == "__call__" and "where" in keywords:  # NumPy has dropped any `out=None`.
+        keywords = {"out": (None,) * original.nout, **keywords}
     real = original if method == "__call__" else getattr(original, method)
     return _either(method, real, inputs, keywords, traced if method in FUNCTIONS else None)
 

@@ -9,7 +9,7 @@ from nbx.ir.graph import Graph
 from nbx.tracing import float_errors, freezing
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.journal import Journal
-from nbx.tracing.python import histories, intercept
+from nbx.tracing.python import histories, intercept, overhearing
 from nbx.tracing.python.outside import Hints, Outside
 from nbx.tracing.stacking import Guesses
 from nbx.tracing.tape import Tape
@@ -69,7 +69,7 @@ def _attempt(function: Callable[[Trace], Graph], recording: Recording) -> Graph:
     outside.watch("errstate", float_errors.guard())
     with Trace(recording=recording).opened() as trace, np.errstate():
         try:
-            with outside.patches.in_force(intercept.implicit_call):
+            with outside.patches.in_force(intercept.implicit_call), overhearing.tracing():
                 return function(trace)
         finally:
             outside.reset()

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+import warnings
 from functools import cached_property
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from nbx.targets.llvm import host_compiler
 from nbx.targets.llvm.quick_builder import QuickBuilder
 
 HOMES = {
-    "internals/python.py": r"environ\._|vars\(os\.environ\)|__basicsize__|\"lock\"",
+    "internals/python.py": r"environ\._|vars\(os\.environ\)|__basicsize__|_showwarnmsg|\"lock\"",
     "internals/numpy.py": r"_NoValue|[.\"]_mask\b|\b_ufunc=|numpy\._|\bnp\._[a-z]|numpy\.core",
     "internals/llvmlite.py": r"ffi\.lib|\._dispose|\._insert\(|\bset\.add\b",
     "targets/llvm/host_compiler.py": r"numba\.core|from numba import.*\bcore\b",
@@ -62,6 +63,16 @@ def test_the_lock_of_a_cached_property():
         before = Layout.size.lock
         python.renew_property_locks()
         assert Layout.size.lock is not before
+
+
+def test_warnings_are_diverted_unless_they_are_recorded():
+    taken = []
+    with python.diverted_warnings(lambda x: taken.append(str(x.message)) or True):
+        with warnings.catch_warnings(action="always"):
+            warnings.warn("taken", stacklevel=1)
+        with pytest.warns(UserWarning, match="recorded"):
+            warnings.warn("recorded", stacklevel=1)
+    assert taken == ["taken"]
 
 
 def test_the_header_of_an_array():

@@ -12,7 +12,7 @@ from nbx.ir import dtypes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.shapes import axis_order, reshape
 from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
-from nbx.ops import elementwise, views
+from nbx.ops import views
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -151,7 +151,7 @@ def astype_method(
     axes = axis_order(a, order)
     if not copy and dtype == a.numpy_dtype and (order in "KA" or _is_in_order(a, axes)):
         return a
-    value = elementwise.cast(a.value, dtypes.supported(dtype))
+    value = convert.cast(a.value, dtypes.supported(dtype))
     return tracer.result(value) if a.is_scalar else tracer.array(value, axes, not dtype.isnative)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from nbx.errors import ArgumentError, LinAlgError, warn
+from nbx.errors import ArgumentError, LinAlgError
 from nbx.ir.graph import Type
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import factors, linalg
@@ -133,7 +133,7 @@ def _r(a: Array) -> Array:
 @implements(np.linalg.qr)
 def qr(a: ArrayLike, mode: str = "reduced") -> Array | Factors:
     if mode in ("f", "full", "e", "economic"):
-        warn(f"NumPy deprecates the mode {mode!r}", DeprecationWarning)
+        np.linalg.qr(np.ones((1, 1)), mode)  # type: ignore[call-overload]  # For its warning.
     elif mode not in ("reduced", "complete", "r", "raw"):
         raise ArgumentError(f'mode must be "reduced", "complete", "r" or "raw", not {mode!r}')
     dtype = linalg.result_type(a := linalg.matrices(a))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError, warn
+from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.library.numpy import rearranging, shapes
 from nbx.library.typing import Array, ArrayLike, Axes
@@ -132,8 +132,9 @@ def _many_axes(
     norm: Norm = None,
 ) -> Tracer:
     a, given = asarray(a), None if s is None else list(s)
-    if given is not None and (axes is None or any(n is None for n in given)):
-        warn("NumPy deprecates `s` with no `axes`, and None in `s`", DeprecationWarning)
+    if given is not None:  # NumPy deprecates `s` with no `axes`, and None in `s`.
+        model: Any = [None] if any(n is None for n in given) else [1]
+        np.fft.fftn(np.ones(1), model, None if axes is None else [0])
     if axes is None:
         axes = range(-(a.ndim if given is None else len(given)), 0)
     axes = [convert.axis(axis, a.ndim) for axis in convert.integers(axes, "an axis")]

@@ -114,7 +114,7 @@ def _new(value: Value, mask: Value | None, operands: Sequence[Tracer], order: st
 
 
 def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
-    value = cast(value, out.dtype)
+    value = convert.cast(value, out.dtype)
     value = apply("where", mask, value, out.value) if mask else value
     convert.require_broadcast(value.shape, out.shape)
     out.write(views.broadcast(value, out.shape))

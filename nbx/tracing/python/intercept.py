@@ -200,6 +200,8 @@ def _filter_warnings(function: Callable[..., object], /, *args: object, **keywor
     """Compiled code gives no floating-point warnings, so none of them would be raised."""
     if (args[0] if args else keywords.get("action")) == "error":
         raise Fallback("it turns warnings into errors; use `np.errstate`")
+    if keywords.get("record"):
+        raise Fallback("it records warnings")
     return _call_library(function, *args, **keywords)
 
 

@@ -97,6 +97,10 @@ def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -
         is_hiding = adoption.is_sequence(x) and not is_index and not adoption.is_known(x)
         return convert.asarray(x) if is_hiding else x
 
+    if isinstance(callee, np.ufunc) and "where" in keywords and len(args) == callee.nin:
+        if "out" not in keywords:  # NumPy warns, but does not tell a stand-in if `out` was None.
+            np.positive(0, where=keywords["where"] is True or np.True_)
+        keywords = {"out": (None,) * callee.nout, **keywords}
     # What follows a method's operands, such as a tuple of axes, is no array.
     count = len(args) if callee.__name__ not in ("reduce", "accumulate") else 1
     operands = map(operand, range(count), args)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from nbx.tracing.journal import Journal, Key, owner_of, unwrap
-from nbx.tracing.python import patching, rewrite, world
+from nbx.tracing.python import overhearing, patching, rewrite, world
 from nbx.tracing.python.outside import Hints
 from nbx.tracing.tape import fingerprint
 
@@ -33,7 +33,7 @@ def run(function: Callable[[], object], journal: Journal, hints: Hints) -> Any:
         return function()
     token, patches = _replayed.set(journal), patching.Patches()
     try:
-        with patches.in_force(_route), journal.in_force():
+        with patches.in_force(_route), journal.in_force(), overhearing.replaying(journal):
             for each in list(hints.functions):
                 patches.add(each)
             return function()

@@ -44,7 +44,7 @@ def is_discarded() -> bool:
     return next((x for x in names if x not in ("CACHE", "CALL")), None) == "POP_TOP"
 
 
-def _from_line(function: Callable[..., object], frame: types.FrameType) -> Callable[..., Any]:
+def from_line(function: Callable[..., object], frame: types.FrameType) -> Callable[..., Any]:
     """Warnings and log records name the line that made them."""
     model = (lambda function, /, *args, **keywords: function(*args, **keywords)).__code__
     file, line, name = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
@@ -104,7 +104,7 @@ def snapshot(
         args = args[:2]
     frames = [frame for _, frame in zip(range(max(level, 1)), _users_frames(), strict=False)]
     taken = Snapshot()
-    result = taken.call(_from_line(callee, frames[-1]) if frames else callee, args, keywords)
+    result = taken.call(from_line(callee, frames[-1]) if frames else callee, args, keywords)
     return Deferred(taken.blueprint(result), taken.leaves)
 
 
