@@ -251,7 +251,8 @@ def test_kernels_compile_for_aarch64(dtype):
     assembly = dict(
         zip((x.name for x in kernels), map(machine.emit_assembly, modules), strict=True)
     )
-    assert all("fmla\tv" in assembly[name] for name in ("conv", "matmul_blocked"))
+    products = {"f4": "conv", "c16": "winograd"}[dtype], "matmul_blocked"
+    assert all("fmla\tv" in assembly[name] for name in products)
 
 
 NARROW = {

@@ -252,9 +252,9 @@ def test_large_least_squares_when_mapped_differentiated_or_not_finite(rng):
     slope = nbx.grad(lambda b: fit(a[0], b).sum())(b[0])
     assert_same(slope, linalg.pinv(a[0]).sum(0), ulps=64, scale=10)
     a[:, 1, 2] = np.inf, np.nan
-    assert np.isnan(nbx.jit(fit)(a[0], b[0])).all()
-    with pytest.raises(LinAlgError, match="did not converge"):
-        nbx.jit(fit)(a[1], b[1])
+    for pair in zip(a, b, strict=True):
+        with pytest.raises(LinAlgError, match="did not converge"):
+            nbx.jit(fit)(*pair)
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import nbx
 from nbx.ir.scalar import table
 from nbx.ops import adjoints, slopes, views
-from nbx.tracing import tracer
+from nbx.tracing import convert, tracer
 from tests import plain
 from tests.differences import check_derivatives, gradient_of
 from tests.support import assert_same, collected, each, random, rngs
@@ -133,7 +133,7 @@ def test_the_transpose_of_any_affine_view(rng, rank, operand_rank):
     view, x = views.affine(shape, list(coordinates)), random(rng, shape)
     want = np.zeros(operand)
     np.add.at(want, tuple(places + starts[:, None]), x.ravel())
-    got = nbx.jit(lambda x: tracer.array(adjoints.unview(x.value, view, operand)))(x)
+    got = nbx.jit(lambda x: tracer.array(adjoints.unview(convert.value(x), view, operand)))(x)
     assert_same(got, want, ulps=16, scale=1)
 
 

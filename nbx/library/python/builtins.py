@@ -152,7 +152,8 @@ def _to_multiple(n: Tracer, unit: int) -> Array:
 @implements("sum")
 def _sum(items: Live, start: Any = 0) -> Any:
     """Of no items, it is `start` itself."""
-    total, is_empty = start + items.sum(axis=0), convert.value(items.length() == 0)
+    dtype = convert.result_type(start, items.dtype.type(0))
+    total, is_empty = start + items.sum(axis=0, dtype=dtype), convert.value(items.length() == 0)
     if items.ndim == 1 and convert.is_weak(start):
         return select(is_empty, start, total)
     if not current().differentiation.order:

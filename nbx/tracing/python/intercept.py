@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import NbxError, RankError, TracerError, UnsupportedError, is_users
-from nbx.ir import dtypes
 from nbx.tracing import adoption, dispatch, float_errors, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
@@ -362,7 +361,7 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
         return NotImplemented
     if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
         return comprehensions.consume(callee, items, args[1:], call, _HOOKS.operation)
-    if callee is sum and type(items) is Live and dtypes.kind(items.dtype) in "fc":
+    if callee is sum and type(items) is Live:
         return dispatch.FUNCTIONS["sum"](*args)
     if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
         return call(bool, items.any() if callee is any else items.all())
