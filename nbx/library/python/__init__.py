@@ -1,3 +1,3 @@
 """Python's own functions and operators, on traced scalars."""
 
-from nbx.library.python import arithmetic, builtins, maths  # noqa: F401
+from nbx.library.python import arithmetic, builtins, maths, tables  # noqa: F401

@@ -18,6 +18,7 @@ from nbx.tracing import freezing
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import orders
+from nbx.tracing.views.choice import Choice
 from nbx.tracing.views.storage import Lens, Storage
 
 # More views of one storage than this are taken to overlap, which saves comparing every pair.
@@ -87,6 +88,8 @@ def keep_shared(leaves: Sequence[object]) -> None:
         freezing.freeze(blurred)
     orders.require_certain_sharing(arrays)
     for base in bases:
+        if type(base) is Choice:
+            _require_unshared(base, arrays)
         others = (base.aliases or {}).items()
         shared = {x: site for x, site in others if x in bases and not _is_tracked(base, x)}
         if base.joined_at:
@@ -96,6 +99,15 @@ def keep_shared(leaves: Sequence[object]) -> None:
             current().exit(
                 _may_be_equal(base, other), "the data decides which results share memory"
             )
+
+
+def _require_unshared(choice: Choice, results: Sequence[Tracer]) -> None:
+    """A part of the chosen array comes back as a copy, so nothing else may have its memory."""
+    views = [x for x in results if x.storage.base is choice]
+    others = {root for x in results if x.storage.base is not choice for root in x.storage.roots}
+    for n, option in enumerate(choice.options):
+        if _may_overlap(views) or any(x.input or x in others for x in option.storage.roots):
+            current().exit(choice.is_chosen(n), "the data decides which array a result views")
 
 
 def _may_be_equal(x: Storage, y: Storage) -> Value:

@@ -34,6 +34,8 @@ class _Results(Builder):
         base = x.storage.base
         if choice := Choice.of(x):
             return self._one_of(choice.number, choice.options, None)
+        if type(x.storage) is Choice and not x.is_scalar and (views := x.storage.views(x)):
+            return self._one_of(x.storage.number, views, None)
         if x.is_scalar or not (base.origin or any(y.input for y in base.aliases or ())):
             return super().array(x)
         if base.input or base.joined_at:

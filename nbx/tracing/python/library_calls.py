@@ -10,10 +10,8 @@ import numpy as np
 
 from nbx.errors import NbxError
 from nbx.ir import dtypes
-from nbx.ir.layout import Layout
 from nbx.tracing import adoption, advice, convert, dispatch, freezing
 from nbx.tracing.adoption import adopt
-from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -113,8 +111,10 @@ def subscript(container: Any, key: object) -> tuple[Any] | None:
         if key.dtype == bool and not convert.is_weak(key):
             raise Fallback("it takes one of NumPy's bools as an index into a list")
         if len(set(map(_kind, container))) > 1 or not all(map(_is_scalar, container)):
-            freezing.unfold(key.value)  # A table has one dtype, and copies of the items.
-        return (_choose(container, key),) if _is_uniform(container) and key.is_scalar else None
+            freezing.unfold(key.value)  # A table has copies of the items, and few types.
+        if _is_uniform(container) and key.is_scalar:
+            return (dispatch.FUNCTIONS[Kind.LIST](container, key),)
+        return None
     if container is np.r_ or container is np.c_:
         items = key if type(key) is tuple else (key,)
         if not adoption.is_known(items) and not any(isinstance(x, str) for x in items):
@@ -132,23 +132,12 @@ def _kind(x: object) -> Any:
 
 
 def _is_uniform(items: Sequence[object]) -> bool:
-    """Whether they are Python numbers, or arrays of one shape and dtype."""
+    """Whether they are Python numbers, or else scalars or arrays of one shape and dtype."""
     if all(map(convert.is_weak, items)):
         return bool(items)
     is_numeric = all(is_scalar(x) or type(adopt(x)) is Tracer for x in items)
-    return is_numeric and len({(x.shape, x.dtype) for x in map(convert.asarray, items)}) == 1
-
-
-def _choose(items: Sequence[object], index: Tracer) -> Any:
-    """A write could not reach the item itself, so the result takes none."""
-    table = convert.asarray(list(items))
-    rows, count = next(convert.evenly_spaced(items))
-    if count == len(items) and type(rows) is Tracer and type(own := rows.storage) is MixedRows:
-        is_python = Tracer(own.is_python, rows.layout)[index].value
-        one = MixedRows(rows[index].value, is_python, own.python)
-        return Tracer(one, Layout((), ()), Kind.SCALAR)
-    kind = Kind.LIST if all(map(convert.is_weak, items)) else Kind.GUARDED
-    return Tracer(table.storage, table.layout, kind)[index]
+    types = ((x.shape, x.dtype, x.is_scalar) for x in map(convert.asarray, items))
+    return is_numeric and len(set(types)) == 1
 
 
 def _join(items: Sequence[object], as_columns: bool) -> Any:

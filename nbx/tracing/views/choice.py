@@ -1,4 +1,4 @@
-"""A name for one of several arrays, as after `a, b = b, a` in a loop that the data ends."""
+"""A name for one of several arrays, as after `a, b = b, a` in a loop, or for `arrays[k]`."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,13 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full
 from nbx.ops.indexed import Update
+from nbx.tracing import convert, tracer
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views.forms import Form
+from nbx.tracing.views.forms import Form, Spacing
 from nbx.tracing.views.storage import Lens, Storage
+
+# Among more options than this, a read gathers from their stack.
+_MOST_SELECTED = 4
 
 
 class Choice(Lens):
@@ -35,18 +39,32 @@ class Choice(Lens):
     def roots(self) -> set[Storage]:
         return {root for x in self.options for root in x.storage.roots}
 
+    def views(self, x: Tracer) -> list[Tracer] | None:
+        """The same view of each option, if they are all laid out alike."""
+        layouts = [y.layout for y in self.options]
+        if any(y.overlaps_itself or Spacing(y).layout != self.layout for y in layouts):
+            return None
+        kinds = (y.kind if x.kind is Kind.GUARDED else x.kind for y in self.options)
+        return [
+            Tracer(y.storage, x.layout.moved(self.layout, y.layout), kind)
+            for y, kind in zip(self.options, kinds, strict=True)
+        ]
+
     def select(self, values: Sequence[Value]) -> Value:
         """The one that goes with the chosen option."""
         found = values[0]
         for n, value in enumerate(values[1:], 1):
-            found = apply("where", self._is(n), value, found)
+            found = apply("where", self.is_chosen(n), value, found)
         return found
 
-    def _is(self, n: int) -> Value:
+    def is_chosen(self, n: int) -> Value:
         return apply("equal", self.number, full((), n, self.number.dtype), dtype=bool)
 
     def _chosen(self) -> Value:
-        return self.select([x.value for x in self.options])
+        if len(self.options) <= _MOST_SELECTED:
+            return self.select([x.value for x in self.options])
+        table = convert.asarray(list(self.options))
+        return table[tracer.result(self.number), ...].value
 
     def _write(self, new: Value) -> None:
         """A write to a part costs only that part of each."""
@@ -54,7 +72,7 @@ class Choice(Lens):
         for n, x in enumerate(self.options):
             if isinstance(op, Update) and not op.combine and operands[0] is before:
                 _, part, *indices = operands
-                part = apply("where", self._is(n), part, op.read(x.value, indices))
+                part = apply("where", self.is_chosen(n), part, op.read(x.value, indices))
                 x.write(op(x.value, part, *indices))
             else:
-                x.write(apply("where", self._is(n), new, x.value))
+                x.write(apply("where", self.is_chosen(n), new, x.value))
