@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import nbx
 from tests.cases import arguments
@@ -41,6 +42,8 @@ def made_complex(case, args, rng):
 @every_case
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_against_finite_differences(rng, key, case, dtype):
+    if dtype is complex and key is getattr(scipy.special, getattr(key, "__name__", ""), None):
+        pytest.skip("on complex numbers SciPy runs it on the host, with no derivative")
     args = [x.astype(float) if x.dtype == np.float32 else x for x in arguments(case, rng)]
     function, xs = floats_of(case, args)
     if any(np.isnan(y).any() for y in function(*xs)[: -len(xs) or None]):

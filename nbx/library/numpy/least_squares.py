@@ -183,7 +183,12 @@ def _warn_if(is_deficient: Array, message: str) -> None:
 
 
 def _polynomial_fit(
-    x: ArrayLike, y: ArrayLike, powers: np.ndarray, rcond: ArrayLike | None, w: ArrayLike | None
+    x: ArrayLike,
+    y: ArrayLike,
+    powers: np.ndarray,
+    rcond: ArrayLike | None,
+    w: ArrayLike | None,
+    widens: bool = True,
 ) -> tuple[Array, tuple[Array, ...], Array, Array]:
     """The coefficients of some powers, the diagnostics, and the scaled matrix and its scales."""
     x, y = asarray(x) + 0.0, asarray(y) + 0.0
@@ -192,6 +197,7 @@ def _polynomial_fit(
             f"a fit takes a vector x, and as many rows of y, not {x.shape} and {y.shape}"
         )
     lhs = np.vander(x, int(powers.max()) + 1, increasing=True)[:, powers]
+    lhs = lhs if widens else lhs.astype(x.dtype)  # As `vander` does, and `polyvander` does not.
     if w is not None:
         if (w := asarray(w) + 0.0).shape != x.shape:
             raise DTypeError(f"w must have the shape of x, {x.shape}, and not {w.shape}")
@@ -249,7 +255,7 @@ def rising_polyfit(
 ) -> Array | tuple[Array, list[Array]]:
     degrees, is_list = _degrees(deg), isinstance(deg, Sequence) or getattr(deg, "ndim", 0) > 0
     powers = np.sort(degrees) if is_list else np.arange(degrees[0] + 1)
-    c, diagnostics, _, _ = _polynomial_fit(x, y, powers, rcond, w)
+    c, diagnostics, _, _ = _polynomial_fit(x, y, powers, rcond, w, widens=False)
     if is_list:
         c, fitted = asarray(np.zeros_like(c, shape=(powers[-1] + 1, *c.shape[1:]))), c
         c[powers] = fitted
