@@ -20,21 +20,21 @@ from nbx.transforms.vmap import vmap
 _EVERY_DTYPE = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16"
 _EACH_KIND = "i1 i8 f2 f4 f8 c16"
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
 Runner = Callable[[Function, Sequence[np.ndarray], Target], Any]
 
 
-def _once(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
+def _once(function: Function, args: Sequence[np.ndarray], target: Target) -> object:
     return jit(function, target=target)(*args)
 
 
-def _in_small_grids(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
+def _in_small_grids(function: Function, args: Sequence[np.ndarray], target: Target) -> object:
     if isinstance(target, GpuTarget):
         target = replace(target, gpu=replace(target.gpu, max_grid=(3, 2, 2)))
     return _once(function, args, target)
 
 
-def _repeatedly(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
+def _repeatedly(function: Function, args: Sequence[np.ndarray], target: Target) -> object:
     """Often enough for a graph to be recorded, and then replayed on other data."""
     jitted = jit(function, target=target)
     for _ in range(6):
@@ -42,7 +42,7 @@ def _repeatedly(function: Function, args: Sequence[np.ndarray], target: Target) 
     return jitted(*args)
 
 
-def _on_device(function: Function, args: Sequence[np.ndarray], target: Target) -> Any:
+def _on_device(function: Function, args: Sequence[np.ndarray], target: Target) -> object:
     """Outside jit, so that each operation is queued behind the one before."""
     return function(*device_put(tuple(map(np.copy, args)), target))
 

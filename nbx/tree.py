@@ -22,7 +22,7 @@ class TreeDef:
     """The nesting of a tree. `fixed` has each part that is no leaf, with its place."""
 
     structure: trees.Structure
-    fixed: tuple[tuple[int, Any], ...]
+    fixed: tuple[tuple[int, object], ...]
 
     __nbx__ = True
 
@@ -37,12 +37,12 @@ class TreeDef:
             parts.insert(place, part)
         return self.structure.unflatten(parts)
 
-    def _without_fixed(self, parts: Iterable[object]) -> list[Any]:
+    def _without_fixed(self, parts: Iterable[object]) -> list[object]:
         fixed = dict(self.fixed)
         return [adoption.adopt(x) for place, x in enumerate(parts) if place not in fixed]
 
 
-def flatten(tree: Any, is_leaf: Test | None = None) -> tuple[list[Any], TreeDef]:
+def flatten(tree: object, is_leaf: Test | None = None) -> tuple[list[Any], TreeDef]:
     """The leaves in order, and what `unflatten` needs to put them together again."""
     test = is_leaf and intercept.prepare(is_leaf)
     parts, structure = trees.flatten_until(tree, test)
@@ -57,12 +57,12 @@ def unflatten(treedef: TreeDef, leaves: Iterable[object]) -> Any:
     return treedef.unflatten(leaves)
 
 
-def leaves(tree: Any, is_leaf: Test | None = None) -> list[Any]:
+def leaves(tree: object, is_leaf: Test | None = None) -> list[Any]:
     """The leaves in order. A dict's are in the order of its items."""
     return flatten(tree, is_leaf)[0]
 
 
-def map(f: Callable[..., object], tree: Any, *rest: Any, is_leaf: Test | None = None) -> Any:
+def map(f: Callable[..., object], tree: object, *rest: Any, is_leaf: Test | None = None) -> Any:
     """A tree like the first, of `f` on each of its leaves and the same parts of the `rest`."""
     first, treedef = flatten(tree, is_leaf)
     try:

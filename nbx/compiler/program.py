@@ -1,7 +1,7 @@
 """A graph compiled for one target, and the moving of its data there and back."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,16 @@ from nbx.ir.loops import Kernel
 from nbx.ir.plan import Plan
 from nbx.ops.elementwise import Const
 from nbx.targets import progress
-from nbx.targets.base import Executable, Memory, Target
+from nbx.targets.base import Executable, Target
 from nbx.targets.gpu.resident import Resident
+from nbx.targets.gpu.target import GpuTarget
 
 _COMPARED_BYTES = 4096
+
+Numbers = tuple[tuple[object, ...], tuple[tuple[int, ...], ...], tuple[int, ...]]
+"""A program's table of words, the shapes of its outputs, and the inputs that it uses."""
+
+Fill = Callable[[tuple[np.ndarray, ...]], None]
 
 
 def lift_constants(graph: Graph) -> tuple[Graph, list[np.ndarray]]:
@@ -42,6 +48,7 @@ class Program:
         self, graph: Graph, target: Target, writes: Mapping[int, int], guarded: bool
     ) -> None:
         self.target, self._guarded = target, guarded
+        self._gpu = target if isinstance(target, GpuTarget) else None
         graph = native_calls.resolved(graph, target)
         with progress.stage("scheduling"):
             self.plan = plan(graph, probes.machine(target), writes, 0 if guarded else None)
@@ -72,13 +79,13 @@ class Program:
         """Of its kernels' machine code, on the CPU."""
         return getattr(self._run, "addresses", ())
 
-    def numbers(self, model: "Program | None" = None) -> Any:
+    def numbers(self, model: "Program | None" = None) -> Numbers | None:
         """On the CPU: all that sets it apart from a `model`, if that has the same machine code."""
         table: Any = (model or self)._run
         own = table.numbers_for(self.plan) if model else table.numbers
         return own and (own, tuple(x.shape for x in self._types), tuple(self._used))
 
-    def direct(self, numbers: Any = None) -> tuple[list[int], list[Type], Any] | None:
+    def direct(self, numbers: Numbers | None = None) -> tuple[list[int], list[Type], Fill] | None:
         """If the caller may allocate the outputs: the inputs used, the outputs, and the runner.
 
         They are for another program, if its `numbers` are given.
@@ -97,7 +104,7 @@ class Program:
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs are C-contiguous, aligned and in native byte order."""
         target, arrays = self.target, [*(inputs[n] for n in self._used), *self._tables]
-        memory: list[Memory] = []
+        memory: list[object] = []
         with target.activate():
             try:
                 run = self._run
@@ -120,8 +127,9 @@ class Program:
 
         The last `constants` inputs never change.
         """
-        target: Any = self.target
-        memory: list[Memory] = []
+        target = self._gpu
+        assert target
+        memory: list[object] = []
         with target.activate():
             try:
                 run = self._run
@@ -129,10 +137,12 @@ class Program:
                     if type(x := inputs[number]) is Resident:
                         memory.append(target.memory_at(x.address, nbytes, x.owner))
                     else:
-                        memory.append(self._sent(len(memory), x, len(inputs) - number <= constants))
+                        is_constant = len(inputs) - number <= constants
+                        memory.append(self._sent(target, len(memory), x, is_constant))
                 for table in self._tables:
-                    memory.append(self._sent(len(memory), table, True))
+                    memory.append(self._sent(target, len(memory), table, True))
                 outputs = run(memory)
+                found: list[np.ndarray | Resident]
                 found = [*map(target.download, outputs, self._types[:fetched])] if fetched else []
                 if self._guarded and not found[0]:
                     return found
@@ -145,9 +155,8 @@ class Program:
             finally:
                 memory.clear()  # A traceback would keep it.
 
-    def _sent(self, place: int, x: np.ndarray, is_constant: bool) -> Memory:
+    def _sent(self, target: GpuTarget, place: int, x: np.ndarray, is_constant: bool) -> object:
         """A constant, or a small input that is the same as last time, is not copied again."""
-        target: Any = self.target
         if place in self._written or not (is_constant or x.nbytes <= _COMPARED_BYTES):
             return target.upload(x)
         kept, version = target.kept_for(self), id(x) if is_constant else x.tobytes()

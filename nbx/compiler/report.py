@@ -9,8 +9,9 @@ from nbx.errors import Location
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Node, nodes_behind
 from nbx.ir.loops import Buffer
-from nbx.ir.plan import Call, Jump, Plan
+from nbx.ir.plan import Call, HostStep, Jump, Plan
 from nbx.ops.control import Loop
+from nbx.ops.host_calls import HostCall
 from nbx.ops.views import View
 from nbx.targets.base import Gpu, Launch, Machine, Target
 
@@ -30,6 +31,17 @@ class KernelReport:
     reason: str | None
 
 
+def group_of(step: Call | HostStep) -> Group:
+    assert isinstance(step.group, Group)
+    return step.group
+
+
+def host_call(step: HostStep) -> HostCall:
+    node = group_of(step).anchor
+    assert node and isinstance(node.op, HostCall)
+    return node.op
+
+
 def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
     """One for each distinct kernel, in the order in which they first run."""
     counts = Counter(call.kernel for call in plan.calls)
@@ -45,7 +57,7 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
             tuple(target.launches(call.kernel)),
             counts[call.kernel],
             at in looped,
-            call.group.reason if lasts[call.group] is call else "the next kernel finishes it",
+            group_of(call).reason if lasts[call.group] is call else "the next kernel finishes it",
         )
         for at, call in map(firsts.__getitem__, plan.kernels)
     ]
@@ -53,7 +65,7 @@ def kernel_reports(plan: Plan, target: Target) -> list[KernelReport]:
 
 def host_reports(plan: Plan) -> list[str]:
     """The work that leaves the target."""
-    callees = (step.group.anchor.op.callee for step in plan.host_steps)
+    callees = (host_call(step).callee for step in plan.host_steps)
     return list(dict.fromkeys(f"{x.name}, at {x.location}" for x in callees))
 
 
@@ -70,15 +82,15 @@ def loop_reports(graph: Graph, machine: Machine) -> Iterator[tuple[Location, str
 
 
 def results(call: Call) -> str:
-    return ", ".join(str(x.type) for x in call.group.writes)
+    return ", ".join(str(x.type) for x in group_of(call).writes)
 
 
 def lines(call: Call) -> tuple[Location, ...]:
-    return tuple(sorted({node.origin for node in _work(call.group) if node.origin}))
+    return tuple(sorted({node.origin for node in _work(group_of(call)) if node.origin}))
 
 
 def schedule(call: Call, is_gpu: bool) -> str:
-    group = call.group
+    group = group_of(call)
     op = group.anchor and group.anchor.op
     if isinstance(op, Each) and op.rows:
         return f"{call.kernel.name}, one to a {_WORKERS[op.granularity][is_gpu]}"

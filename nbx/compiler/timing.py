@@ -9,11 +9,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from nbx.compiler.program import Program
+from nbx.compiler.report import host_call
 from nbx.ir.builder import Builder
 from nbx.ir.index import Index, Var
 from nbx.ir.loops import CLOCK, Buffer
 from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
-from nbx.targets.base import Cpu, Executable, Memory, Target
+from nbx.targets.base import Cpu, Executable, Target
 
 # A program that changes nothing is run again, up to this long and this often.
 _SECONDS, _MOST_RUNS = 0.2, 50
@@ -39,10 +40,10 @@ class TimedProgram(Program):
         else:
             marked, extra, tick = _marked(plan, partial(_host_reading, target, ledger)), [], 1e-9
         executable = self._prepared(marked)
-        has_effects = any(step.group.anchor.op.has_effects for step in plan.host_steps)
+        has_effects = any(host_call(step).has_effects for step in plan.host_steps)
         most = 1 if self._written or has_effects else _MOST_RUNS
 
-        def run(inputs: Sequence[Memory]) -> list[Memory]:
+        def run(inputs: Sequence[object]) -> list[object]:
             samples, end = list[np.ndarray](), time.perf_counter() + _SECONDS
             while not samples or (len(samples) < most and time.perf_counter() < end):
                 ledger[:] = 0

@@ -20,6 +20,7 @@ from nbx.library.typing import DTypeLike
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.targets.gpu import dlpack
+from nbx.targets.gpu.dlpack import Interface
 from nbx.targets.gpu.resident import Resident
 from nbx.targets.gpu.target import GpuTarget
 from nbx.tracing import adoption, convert, trees
@@ -265,7 +266,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         return exchange.to_dlpack(lent._data, stream, max_version, bool(copy))  # type: ignore
 
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def __cuda_array_interface__(self) -> Interface:
         return exchange.to_interface(self._data)
 
 
@@ -286,8 +287,8 @@ def _is_operand(x: object) -> bool:
     return is_array or isinstance(x, int | float | complex | list | tuple) or is_tracing()
 
 
-def _operator(function: Callable[..., object], reflected: bool = False) -> Callable[..., Any]:
-    def call(self: DeviceArray, *others: object) -> Any:
+def _operator(function: Callable[..., object], reflected: bool = False) -> Callable[..., object]:
+    def call(self: DeviceArray, *others: object) -> object:
         is_comparable = function in (operator.eq, operator.ne) and isinstance(others[0], str | None)
         if not (is_comparable or all(map(_is_operand, others))):
             return NotImplemented
@@ -325,7 +326,7 @@ def device_put(x: object, target: str | Target) -> Any:
         return COMPILER.jitted(adoption.adopt, target)(x)
     device = lookup.resolve(target)
 
-    def put(leaf: object) -> Any:
+    def put(leaf: object) -> object:
         if (found := of(leaf)) is not None:
             if lookup.accepts(target, found.device):
                 return found

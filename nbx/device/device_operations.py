@@ -9,6 +9,7 @@ from typing import Any
 
 from nbx.errors import UnsupportedError
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Function
 from nbx.targets.base import Target
 from nbx.tracing import adoption
 from nbx.tracing.trace import is_tracing
@@ -18,7 +19,7 @@ attribute = functools.cache(operator.attrgetter)
 
 
 @functools.cache
-def method(name: str) -> Callable[..., Any]:
+def method(name: str) -> Function:
     return lambda x, /, *args, **keywords: getattr(x, name)(*args, **keywords)
 
 
@@ -26,16 +27,14 @@ def method(name: str) -> Callable[..., Any]:
 class Compiler:
     """Device arrays are results of `jit`, which comes after them. It fills this in."""
 
-    jitted: Callable[[Callable[..., Any], str | Target | None], Callable[..., Any]] = field(
-        init=False
-    )
+    jitted: Callable[[Function, str | Target | None], Callable[..., Any]] = field(init=False)
 
 
 COMPILER = Compiler()
 _applied: ContextVar[object] = ContextVar("nbx_applied", default=None)
 
 
-def apply(function: Callable[..., object], /, *args: object, **keywords: object) -> Any:
+def apply(function: Function, /, *args: object, **keywords: object) -> Any:
     """Runs it on the arguments' device, or makes it part of the trace if there is one."""
     if is_tracing():
         named = {key: adoption.mapped(adoption.adopt, x) for key, x in keywords.items()}

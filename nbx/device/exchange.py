@@ -8,6 +8,7 @@ from nbx.errors import ArgumentError, DTypeError
 from nbx.ir import dtypes
 from nbx.targets import lookup
 from nbx.targets.gpu import dlpack
+from nbx.targets.gpu.dlpack import Interface
 from nbx.targets.gpu.resident import Resident
 
 _TARGETS = {dlpack.CUDA: "cuda", dlpack.CUDA_MANAGED: "cuda", dlpack.ROCM: "rocm"}
@@ -51,7 +52,7 @@ def _made_current(x: object, target: Any) -> AbstractContextManager[object]:
     return target.activate()
 
 
-def _from_interface(x: object, interface: dict[str, Any]) -> Resident:
+def _from_interface(x: object, interface: Interface) -> Resident:
     if interface.get("mask") is not None:
         raise DTypeError("nbx would ignore the mask of a masked array; fill it first")
     target: Any = lookup.get_target("cuda")
@@ -78,7 +79,7 @@ def to_dlpack(
     return capsule
 
 
-def to_interface(array: Resident) -> dict[str, Any]:
+def to_interface(array: Resident) -> Interface:
     """Here it is the consumer that waits, for the stream that is named."""
     target: Any = array.target
     if target.dlpack_type != dlpack.CUDA:

@@ -10,7 +10,7 @@ import gc
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 # Each group is made when one of its members is looked up. The key is the option that asks for it.
 _GROUPS = {
@@ -26,12 +26,12 @@ class _Pending:
     def __init__(self, name: str, complete: "functools.partial[type]") -> None:
         self._name, self._complete = name, complete
 
-    def __get__(self, instance: object, owner: type) -> Any:
+    def __get__(self, instance: object, owner: type) -> object:
         made = vars(self._complete())[self._name]
         return made.__get__(instance, owner) if inspect.isfunction(made) else made
 
 
-def _complete(cls: type, group: str, space: dict[str, Any], is_frozen: bool) -> type:
+def _complete(cls: type, group: str, space: dict[str, object], is_frozen: bool) -> type:
     """The methods are made on a twin, so that no thread ever finds the class without them."""
     bases = tuple(filter(dataclasses.is_dataclass, cls.__bases__))
     options = {option: option == group for option in _GROUPS} | {"frozen": is_frozen}
@@ -45,7 +45,7 @@ def _refuse(self: object, name: str, value: object = None) -> NoReturn:
     raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")
 
 
-def _deferred(cls: type | None = None, /, **options: bool) -> Any:
+def _deferred(cls: type | None = None, /, **options: bool) -> object:
     if cls is None:
         return functools.partial(_deferred, **options)
     groups = {option: names for option, names in _GROUPS.items() if options.get(option, True)}

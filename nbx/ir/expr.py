@@ -81,9 +81,9 @@ Operand = Expr | int | float
 _COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 
 
-def const(value: Any, dtype: DTypeLike) -> Expr:
-    dtype = np.dtype(dtype)
-    return Expr("const", (), dtype, 1, dtype.type(value).item())
+def const(value: complex | np.generic | np.ndarray, dtype: DTypeLike) -> Expr:
+    as_type: np.dtype = np.dtype(dtype)
+    return Expr("const", (), as_type, 1, as_type.type(value).item())
 
 
 def splat(x: Expr, lanes: int) -> Expr:

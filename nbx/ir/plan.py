@@ -1,9 +1,9 @@
 """A whole program as a target sees it: calls of kernels or of the host, and jumps among them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Call(NamedTuple):
     buffers: tuple[Buffer, ...]
     arguments: tuple[int, ...] = ()
     # What the compiler made it from, for `explain`.
-    group: Any = None
+    group: Hashable = None
 
 
 class Jump(NamedTuple):
@@ -43,7 +43,7 @@ class HostStep(NamedTuple):
     run: Callable[..., Sequence[np.ndarray]]
     operands: tuple[tuple[Buffer, Type], ...]
     results: tuple[tuple[Buffer, Type], ...]
-    group: Any = None
+    group: Hashable = None
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

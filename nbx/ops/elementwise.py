@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -134,11 +133,11 @@ def empty(shape: Shape, dtype: DTypeLike) -> Value:
     return views.broadcast(Unset(np.zeros((), dtype))(), shape)
 
 
-def scalar_constant(x: Value) -> Any:
+def scalar_constant(x: Value) -> np.number | np.bool_ | None:
     """The number that fills `x`, or None if the graph does not show that one does."""
     if x.node and isinstance(x.op, views.View):
         (x,) = x.node.operands
-    return x.op.array[()] if isinstance(x.op, Const) and not x.shape else None
+    return x.op.array.flat[0] if isinstance(x.op, Const) and not x.shape else None
 
 
 def counter_dtype(count: int) -> np.dtype:

@@ -49,7 +49,7 @@ class Term:
         return Term(cast(self.value, other.value.dtype))
 
 
-def f(name: str, *operands: Term | complex, dtype: DTypeLike | None = None) -> Term:
+def f(name: str, *operands: Term | complex | np.number, dtype: DTypeLike | None = None) -> Term:
     model = [x for x in operands if isinstance(x, Term)][-1].value
     values = (x.value if isinstance(x, Term) else full((), x, model.dtype) for x in operands)
     return Term(apply(name, *values, dtype=dtype))

@@ -1,9 +1,9 @@
 """What a target is: a capability record for the schedules, a compiler, and memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -95,14 +95,17 @@ class Launch:
 Handle = object
 """A driver's name for a function, a graph or an event, which only it understands."""
 
-Memory = Any
+Memory = TypeVar("Memory")
 """A target's handle on an allocation."""
+
+Kept = dict[int, tuple[Hashable, tuple[int, object], object]]
+"""By an input's place: its version, its address and owner on the device, and its source."""
 
 Executable = Callable[[Sequence[Memory]], list[Memory]]
 """Runs a plan on memory for each of its inputs, and gives new memory for each of its outputs."""
 
 
-class Target(ABC):
+class Target(ABC, Generic[Memory]):
     """Where compiled code runs. `nbx.get_target` makes one."""
 
     name: str
@@ -127,7 +130,7 @@ class Target(ABC):
         """The kernel as "llvm" or "asm" text."""
 
     @abstractmethod
-    def prepare(self, plan: Plan) -> Executable: ...
+    def prepare(self, plan: Plan) -> Executable[Memory]: ...
 
     def link(self, for_cuda: Callable[[str], tuple[str, str]]) -> str | None:
         """Lets kernels call a device function, if they can here. Gives its symbol."""
@@ -137,10 +140,10 @@ class Target(ABC):
         """Entered round every use of the device."""
         return nullcontext()
 
-    def wait(self) -> None:  # noqa: B027
+    def wait(self) -> None:
         """Block until everything that was started on the device is done."""
 
-    def free(self, memory: Memory) -> None:  # noqa: B027
+    def free(self, memory: Memory) -> None:
         """For a target on which it is not enough to drop the last reference."""
 
     @abstractmethod

@@ -104,7 +104,7 @@ def _measurements(program: TimedProgram) -> Iterator[Measurement]:
         if not runs or not isinstance(step, Call | HostStep):
             continue
         if isinstance(step, HostStep):
-            callee = step.group.anchor.op.callee
+            callee = report.host_call(step).callee
             name, lines = f"{callee.name}, on the host", (*filter(None, [callee.location]),)
         else:
             last = lasts[step.group]
@@ -115,7 +115,7 @@ def _measurements(program: TimedProgram) -> Iterator[Measurement]:
         entry.seconds += float(seconds)
         if step.group not in counted_groups:
             counted_groups.add(step.group)
-            flops, nbytes = effort(step.group)
+            flops, nbytes = effort(report.group_of(step))
             entry.runs += int(runs)
             entry.flops += flops * int(runs)
             entry.nbytes += nbytes * int(runs)

@@ -7,7 +7,6 @@ so that arithmetic rounds as NumPy's does.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -51,7 +50,7 @@ def part_dtypes(dtype: np.dtype) -> tuple[np.dtype, ...]:
     return (dtypes.widened(dtype),)
 
 
-def constant(value: Any, dtype: np.dtype) -> Element:
+def constant(value: complex | np.generic | np.ndarray, dtype: np.dtype) -> Element:
     value = dtype.type(value)
     pieces = (value.real, value.imag) if dtype.kind == "c" else (value,)
     return from_parts([expr.const(piece, part_dtypes(dtype)[0]) for piece in pieces])

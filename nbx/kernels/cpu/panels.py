@@ -61,11 +61,7 @@ class Panel:
     """Some rows of `tiling.size` elements, which are adjacent in memory."""
 
     def __init__(
-        self,
-        b: Builder,
-        tiling: Tiling,
-        load: Load,
-        store: Callable[[Index, Index, Element], None],
+        self, b: Builder, tiling: Tiling, load: Load, store: Callable[[Index, Index, Element], None]
     ) -> None:
         self.b, self.tiling, self.load, self.store = b, tiling, load, store
 

@@ -39,7 +39,7 @@ _kept = threading.local()
 
 
 @dataclass(frozen=True)
-class CpuTarget(Target):
+class CpuTarget(Target[np.ndarray]):
     name = "cpu"
 
     @property

@@ -1,9 +1,12 @@
 """The structures of dlpack.h, as they lie in a Python capsule."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from ctypes import c_void_p as pointer
-from typing import Any
+from typing import NotRequired, TypedDict
+
+import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError
 from nbx.ir import dtypes
@@ -72,7 +75,18 @@ def _managed(capsule: object) -> Legacy | Versioned:
     raise ArgumentError("__dlpack__ gave something other than an unused capsule of DLPack 0 or 1")
 
 
-def interface(capsule: object) -> dict[str, Any]:
+class Interface(TypedDict):
+    """A `__cuda_array_interface__`."""
+
+    shape: Sequence[int]
+    typestr: str | np.dtype
+    data: tuple[int, bool]
+    strides: NotRequired[Sequence[int] | None]
+    version: NotRequired[int]
+    stream: NotRequired[int | None]
+
+
+def interface(capsule: object) -> Interface:
     """The tensor, as NumPy's array interface would describe it. It lasts as long as the capsule."""
     managed = _managed(capsule)
     tensor, size = managed.tensor, managed.tensor.bits // 8

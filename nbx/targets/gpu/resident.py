@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type
 from nbx.ir.layout import Layout
 from nbx.targets.base import Memory
+from nbx.targets.gpu.dlpack import Interface
 from nbx.targets.gpu.instructions import WIDEST
 from nbx.targets.gpu.target import GpuTarget
 
@@ -49,7 +49,7 @@ class Resident:
     writeable: bool = True
 
     @staticmethod
-    def filling(target: GpuTarget, memory: Memory, type_: Type) -> Resident:
+    def filling(target: GpuTarget[Memory], memory: Memory, type_: Type) -> Resident:
         (address, owner), layout = target.locate(memory), Layout.contiguous(type_.shape)
         bounds = address, address + layout.size * type_.dtype.itemsize
         return Resident(target, address, layout, type_.dtype, owner, bounds)
@@ -66,7 +66,7 @@ class Resident:
         return found.at(found.layout.transpose(np.argsort(order).tolist()))
 
     @staticmethod
-    def described(target: GpuTarget, interface: dict[str, Any], owner: object) -> Resident:
+    def described(target: GpuTarget, interface: Interface, owner: object) -> Resident:
         """From a dict in the form of NumPy's array interface."""
         (address, read_only), dtype = interface["data"], np.dtype(interface["typestr"])
         layout, steps = Layout.contiguous(tuple(interface["shape"])), interface.get("strides")
@@ -99,7 +99,7 @@ class Resident:
         return self.layout.size * self.dtype.itemsize
 
     @property
-    def interface(self) -> dict[str, Any]:
+    def interface(self) -> Interface:
         return {
             "version": 3,
             "shape": self.shape,
@@ -152,7 +152,8 @@ class Resident:
     def viewed(self, view: Callable[[np.ndarray], np.ndarray]) -> Resident:
         """What a NumPy function makes of it. The function must give a view, and read no element."""
         shown = view(self.phantom())
-        interface = shown.__array_interface__ | {"typestr": shown.dtype}  # Text omits bfloat16.
+        data, strides = map(shown.__array_interface__.__getitem__, ("data", "strides"))
+        interface = Interface(shape=shown.shape, typestr=shown.dtype, data=data, strides=strides)
         found = Resident.described(self.target, interface, self.owner)
         return replace(found, allocation=self.allocation) if found.layout.size else found
 

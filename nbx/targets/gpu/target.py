@@ -5,18 +5,18 @@ import operator
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from nbx.errors import TargetError
 from nbx.internals.lazy import dataclass
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.rounding import round_up
-from nbx.targets.base import Dim3, Gpu, Launch, Memory, Target
+from nbx.targets.base import Dim3, Gpu, Kept, Launch, Memory, Target
 from nbx.targets.gpu.instructions import WIDEST
 
 
 @dataclass(frozen=True, repr=False)
-class GpuTarget(Target):
+class GpuTarget(Target[Memory]):
     """`index` is the device's number among those of its kind."""
 
     gpu: Gpu = field(hash=False)  # Each call hashes the target of each device array.
@@ -53,7 +53,7 @@ class GpuTarget(Target):
     def share(self, owner: object, stream: int | None) -> None:
         """Get memory ready for another library, whose `stream` must wait for what is queued."""
 
-    def kept_for(self, user: object) -> dict[Any, Any]:
+    def kept_for(self, user: object) -> Kept:
         """A place for memory that is worth keeping while `user` lives, unless room runs out."""
         return {}
 

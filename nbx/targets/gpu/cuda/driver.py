@@ -76,5 +76,5 @@ class Cuda(Driver):
             self._contexts[index] = self.call("DevicePrimaryCtxRetain", handle)
         self.call("CtxPushCurrent", self._contexts[index])
 
-    def leave(self, index: int, outer: None) -> None:
+    def leave(self, index: int, outer: object) -> None:
         self.call("CtxPopCurrent")

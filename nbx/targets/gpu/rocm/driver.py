@@ -47,11 +47,11 @@ class Function(NamedTuple):
     """A `result` is written through a pointer, which comes first."""
 
     symbol: str
-    parameters: tuple[Any, ...] = ()
-    result: Any = None
+    parameters: tuple[type, ...] = ()
+    result: type | None = None
 
     @property
-    def types(self) -> tuple[Any, ...]:
+    def types(self) -> tuple[type, ...]:
         return (POINTER(self.result), *self.parameters) if self.result else self.parameters
 
 
@@ -149,6 +149,6 @@ class Hip(Driver):
             self.call("SetDevice", index)
         return outer
 
-    def leave(self, index: int, outer: int) -> None:
+    def leave(self, index: int, outer: object) -> None:
         if outer != index:
             self.call("SetDevice", outer)

@@ -5,14 +5,13 @@ import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nbx.errors import TargetError
 from nbx.ir.graph import Type
-from nbx.targets.base import Handle
+from nbx.targets.base import Handle, Kept
 from nbx.targets.gpu.runtime.driver import NO_TIMING, NOT_READY, DeviceMemoryError, Driver, Setup
 from nbx.targets.gpu.runtime.entry import Binary
 from nbx.targets.gpu.runtime.memory import Pool, Span
@@ -31,7 +30,7 @@ class Device:
         self.driver, self.index, self.description = driver, index, driver.describe(index)
         self.stream = driver.stream
         self.in_flight = driver.in_flight.setdefault(index, {})
-        self.kept: WeakKeyDictionary[object, dict[Any, Any]] = WeakKeyDictionary()
+        self.kept: WeakKeyDictionary[object, Kept] = WeakKeyDictionary()
         self._pool = Pool(driver, label)
         self._lock = threading.RLock()
         self._outer: list[object] = []

@@ -66,11 +66,11 @@ class Driver(ABC):
     def describe(self, index: int) -> Description: ...
 
     @abstractmethod
-    def enter(self, index: int) -> Any:
+    def enter(self, index: int) -> object:
         """Make a device this thread's. Gives what `leave` needs to restore the one before."""
 
     @abstractmethod
-    def leave(self, index: int, outer: Any) -> None: ...
+    def leave(self, index: int, outer: object) -> None: ...
 
     @abstractmethod
     def add_kernel(self, graph: Handle, after: list[Handle], setup: Setup, words: int) -> Handle:

@@ -3,7 +3,7 @@
 import functools
 import threading
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeGuard
+from typing import ClassVar, TypeGuard
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nbx.errors import TargetError
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Plan
+from nbx.targets.base import Kept
 from nbx.targets.gpu.runtime.device import Device, Loan
 from nbx.targets.gpu.runtime.driver import DEFAULT_STREAM, Driver
 from nbx.targets.gpu.runtime.entry import Binary
@@ -22,7 +23,7 @@ _opening = threading.Lock()
 _opened: dict[str, list[Device]] = {}
 
 
-class DriverTarget(GpuTarget):
+class DriverTarget(GpuTarget[Span]):
     driver: ClassVar[type[Driver]]
     example_arch: ClassVar[str]
 
@@ -107,7 +108,7 @@ class DriverTarget(GpuTarget):
         with self.device as device:
             device.wait()
 
-    def kept_for(self, user: object) -> dict[Any, Any]:
+    def kept_for(self, user: object) -> Kept:
         return self.device.kept.setdefault(user, {})
 
     def free_unused_memory(self) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -47,7 +47,7 @@ def word_of(field: str) -> int:
 
 @intrinsic
 def pointer_to(typing_context: object, address: object) -> tuple[object, object]:
-    def emit(context: Any, builder: Any, signature: object, args: Any) -> object:
+    def emit(context: Any, builder: Any, signature: object, args: Sequence[object]) -> object:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), emit

@@ -8,9 +8,10 @@ import numpy as np
 from nbx.errors import SimulatorError
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div
-from nbx.targets.base import Gpu, Launch, Memory
+from nbx.targets.base import Gpu, Launch
 from nbx.targets.gpu.simulator import engine, warp
 from nbx.targets.gpu.simulator.codegen import Steps
+from nbx.targets.gpu.simulator.memory import Allocation
 from nbx.targets.gpu.target import launch_fault
 from nbx.targets.llvm.host import aligned_bytes
 
@@ -26,11 +27,12 @@ _FAULTS = {
 
 
 def simulate(
-    gpu: Gpu, kernel: Kernel, steps: Steps, launches: Sequence[Launch], words: Sequence[Memory]
+    gpu: Gpu, kernel: Kernel, steps: Steps, launches: Sequence[Launch], words: Sequence[object]
 ) -> None:
     """Run some launches of a kernel, and raise at the first fault."""
     count = len(kernel.parameters)
-    memory, arguments = words[:count], np.array(words[count:], np.uint64)
+    memory = [x for x in words if isinstance(x, Allocation)]
+    arguments = np.array(words[count:], np.uint64)
     held = [(m.bytes, m.shadow(b)) for m, b in zip(memory, kernel.parameters, strict=True)]
     places = [(data.ctypes.data, shadow.ctypes.data) for data, shadow in held]
     run_launches(gpu, kernel, steps, launches, places, arguments)

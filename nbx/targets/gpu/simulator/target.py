@@ -10,19 +10,19 @@ from nbx.ir.expr import BOOL
 from nbx.ir.graph import Type
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.plan import Call, HostStep, Plan
-from nbx.targets.base import Executable, Memory
+from nbx.targets.base import Executable
 from nbx.targets.gpu import dlpack
 from nbx.targets.gpu.simulator.codegen import compile_steps
 from nbx.targets.gpu.simulator.launch import simulate
 from nbx.targets.gpu.simulator.memory import Allocation
 from nbx.targets.gpu.target import GpuTarget
 
-Runner = Callable[[Sequence[Memory | int]], None]
+Runner = Callable[[Sequence[Allocation | int]], None]
 """Runs a whole kernel, given memory for each of its parameters and then each argument."""
 
 
 @dataclass(frozen=True, repr=False)
-class SimulatorTarget(GpuTarget):
+class SimulatorTarget(GpuTarget[Allocation]):
     """Its memory is the host's. Each buffer has an allocation of its own, so none hides a fault."""
 
     name: str = "cuda-sim"
@@ -42,7 +42,7 @@ class SimulatorTarget(GpuTarget):
     def prepare(self, plan: Plan) -> Executable:
         runners = {kernel: self.load(kernel) for kernel in plan.kernels}
 
-        def run(inputs: Sequence[Memory]) -> list[Memory]:
+        def run(inputs: Sequence[Allocation]) -> list[Allocation]:
             memory = dict(zip(plan.inputs, inputs, strict=True))
             memory |= {buffer: self.allocate(buffer) for buffer in plan.outputs}
             self._follow(plan, runners, memory)
@@ -51,7 +51,7 @@ class SimulatorTarget(GpuTarget):
         return run
 
     def _follow(
-        self, plan: Plan, runners: dict[Kernel, Runner], memory: dict[Buffer, Memory]
+        self, plan: Plan, runners: dict[Kernel, Runner], memory: dict[Buffer, Allocation]
     ) -> None:
         """Takes the plan's steps. Memory is allocated when first used, and freed when finished."""
         before = 0
