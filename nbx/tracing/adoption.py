@@ -6,12 +6,13 @@ call. Any other was made during the trace, and is a constant.
 
 import operator
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from nbx.errors import UnsupportedError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
@@ -47,11 +48,11 @@ class Unsized:
 
     mask: Value
 
-    def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def call(self, function: Function, args: Args, keywords: Keywords) -> Any:
         """The result of one of NumPy's functions."""
         raise NotImplementedError
 
-    def length(self) -> Any:
+    def length(self) -> Tracer | int:
         """What `len` would give, if Python let that be traced."""
         raise NotImplementedError
 
@@ -62,11 +63,11 @@ class Unsized:
 class StandIn:
     """For an object of another library's that holds arrays, such as a sparse matrix."""
 
-    def real(self) -> Any:
+    def real(self) -> object:
         """The object itself. The trace then holds only while its contents stay as they are."""
         raise NotImplementedError
 
-    def original(self) -> Any:
+    def original(self) -> object:
         """The object that it was made for, or None if it has been computed."""
         raise NotImplementedError
 
@@ -150,7 +151,7 @@ def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
     return storage
 
 
-def is_sequence(x: object) -> bool:
+def is_sequence(x: object) -> TypeGuard[Sequence[Any]]:
     """Whether arrays are looked for among the items of `x`."""
     return type(x) in (list, deque) or is_tuple(x)
 
@@ -159,20 +160,21 @@ def is_tuple(x: object) -> bool:
     return type(x) is tuple or (isinstance(x, tuple) and hasattr(x, "_make"))
 
 
-def mapped(function: Callable[[Any], object], x: Any) -> Any:
+def mapped(function: Callable[[Any], object], x: object) -> Any:
     """Applies a function to what is in `x`, through sequences and slices.
 
     A sequence with nothing to replace is not copied, since a library may be about to change it.
     """
     if is_sequence(x):
         items = [mapped(function, item) for item in x]
-        return x if all(map(operator.is_, items, x)) else getattr(x, "_make", type(x))(items)
+        kind: type = type(x)
+        return x if all(map(operator.is_, items, x)) else getattr(x, "_make", kind)(items)
     if type(x) is slice:
         return slice(function(x.start), function(x.stop), function(x.step))
     return function(x)
 
 
-def is_known(x: Any) -> bool:
+def is_known(x: object) -> bool:
     """Whether there is real data for all that is in `x`."""
     if type(x) is Tracer:
         return x.storage.is_known
@@ -190,7 +192,7 @@ def is_known(x: Any) -> bool:
 def real(x: object, protected: bool = True) -> Any:
     """`x`, with real data wherever there is any. Scalar arguments become fixed."""
 
-    def of_leaf(leaf: object) -> Any:
+    def of_leaf(leaf: object) -> object:
         if type(leaf) is Number:
             return leaf.fixed()
         if isinstance(leaf := adopt(leaf), StandIn):
@@ -209,14 +211,14 @@ def can_write_real(x: object) -> bool:
 
 
 def unless_known(
-    function: Callable[..., object], traced: Callable[..., object], protected: bool = True
+    function: Function, traced: Function, protected: bool = True
 ) -> Callable[..., Any]:
     """`traced`, unless the library's own function has all the data that it needs.
 
     If it is not `protected`, it may write to its arguments.
     """
 
-    def call(*args: Any, **keywords: Any) -> Any:
+    def call(*args: object, **keywords: object) -> Any:
         given = (*args, *keywords.values())
         if is_known(given) and (protected or can_write_real(given)):
             return call_on_real(function, args, keywords, protected)
@@ -225,11 +227,6 @@ def unless_known(
     return call
 
 
-def call_on_real(
-    function: Callable[..., object],
-    args: Sequence[object],
-    keywords: Mapping[str, object],
-    protected: bool = True,
-) -> Any:
+def call_on_real(function: Function, args: Args, keywords: Keywords, protected: bool = True) -> Any:
     named = {key: real(x, protected) for key, x in keywords.items()}
     return mapped(adopt, function(*real(tuple(args), protected), **named))

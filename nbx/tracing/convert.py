@@ -44,13 +44,13 @@ def is_weak(x: object) -> bool:
     return x.kind is Kind.WEAK if type(x) is Tracer else type(x) in (*WEAK, bool)
 
 
-def without_scalars(x: object) -> Any:
+def without_scalars(x: object) -> object:
     return adoption.mapped(lambda leaf: None if type(leaf) is Number else leaf, x)
 
 
 def values_in(x: object) -> list[Value]:
     """The values that the arrays in `x` depend on."""
-    leaves: list[Any] = []
+    leaves: list[object] = []
     adoption.mapped(lambda leaf: leaves.append(adoption.adopt(leaf)), x)
     masks = [leaf.mask for leaf in leaves if isinstance(leaf, adoption.Unsized)]
     return masks or [leaf.value for leaf in leaves if type(leaf) is Tracer]
@@ -81,7 +81,7 @@ def may_be_weak(x: object) -> bool:
     return is_weak(x) or bool(mixed(x))
 
 
-def value(x: Any, as_type: np.dtype | None = None) -> Value:
+def value(x: object, as_type: np.dtype | None = None) -> Value:
     """`x` in the graph. Python's numbers go straight to `as_type`, and must fit in it."""
     x = x.fixed() if type(x) is Number and x.is_fixed else x
     if type(x) is Number:
@@ -214,10 +214,10 @@ def integer(x: object, name: str) -> int:
     return +x if isinstance(x, int) else operator.index(x)  # A symbolic size stays one.
 
 
-def integers(x: Any, name: str) -> tuple[int, ...]:
+def integers(x: object, name: str) -> tuple[int, ...]:
     """One integer or a sequence of them."""
-    several = isinstance(x, Iterable) and getattr(x, "ndim", 1) > 0
-    return tuple(integer(item, name) for item in (x if several else [x]))
+    items = x if isinstance(x, Iterable) and getattr(x, "ndim", 1) > 0 else [x]
+    return tuple(integer(item, name) for item in items)
 
 
 def shape(x: object) -> Shape:

@@ -8,11 +8,12 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
+from nbx.internals.typing import Args, F, Function, Keywords
 from nbx.tracing import (
     adoption,
     advice,
@@ -25,8 +26,6 @@ from nbx.tracing import (
     stacking,
     varying,
 )
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 """By function or `ndarray` attribute, or by the name of a ufunc's method."""
@@ -52,7 +51,7 @@ REWRITES: dict[object, str] = {}
 OPTIONAL: dict[str, str] = {}
 """By the name of another library's module, the one of nbx's that implements its functions."""
 
-ADAPTERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+ADAPTERS: list[Callable[[object], Callable[..., Any] | None]] = []
 """For callables that no table could list. Each gives what to call in the place of one, or None."""
 
 
@@ -62,7 +61,7 @@ def load_optional() -> None:
             importlib.import_module(OPTIONAL[name])
 
 
-def adapted(callee: object) -> Callable[..., Any] | None:
+def adapted(callee: object) -> Function | None:
     load_optional()
     return next(filter(None, (adapter(callee) for adapter in ADAPTERS)), None)
 
@@ -90,15 +89,13 @@ def implements(
 signature = functools.cache(inspect.signature)
 
 
-def name_of(original: Callable[..., object]) -> str:
+def name_of(original: Function) -> str:
     module = getattr(original, "__module__", None)
     name = original.__name__
     return f"{module}.{name}" if module else getattr(original, "__qualname__", name)
 
 
-def function(
-    original: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
-) -> Any:
+def function(original: Function, args: Args, keywords: Keywords) -> Any:
     if (unsized := _unsized((*args, *keywords.values()))) is not None:
         return float_errors.checked(
             lambda: unsized.call(original, args, keywords), original.__name__, False, ()
@@ -109,36 +106,34 @@ def function(
         return total
     positional, named = bind(original, args, keywords)
 
-    def traced() -> Any:
+    def traced() -> object:
         found = _call(name_of(original), FUNCTIONS[original], positional, named)
         if original in _MOVERS and not isinstance(found, adoption.Unsized):
             first, *_ = *positional, *named.values()
             found.storage.is_swapped = convert.asarray(first).storage.is_swapped
         return found
 
-    def real(*_: object, **__: object) -> Any:
+    def real(*_: object, **__: object) -> object:
         given = {key: adoption.real(x, False) for key, x in keywords.items()}
         return original(*adoption.real(tuple(args), False), **given)
 
     return _either(original, real, positional, named, traced)
 
 
-def _unsized(x: Any) -> adoption.Unsized | None:
+def _unsized(x: object) -> adoption.Unsized | None:
     if adoption.is_sequence(x):
         return next((found for found in map(_unsized, x) if found is not None), None)
     return x if isinstance(x, adoption.Unsized) else None
 
 
-def is_pure(
-    original: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
-) -> bool:
+def is_pure(original: Function, args: Args, keywords: Keywords) -> bool:
     """Whether nbx has the function, and this call of it writes to nothing."""
     if original not in FUNCTIONS or original in _WRITERS:
         return False
     return "out" not in bind(original, args, keywords)[1]
 
 
-def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def ufunc(original: np.ufunc, method: str, inputs: Args, keywords: Mapping[str, Any]) -> Any:
     if any(
         isinstance(x, adoption.Unsized)
         for x in (*inputs, *keywords.get("out", ()), keywords.get("where"))
@@ -150,7 +145,7 @@ def ufunc(original: Any, method: str, inputs: Sequence[Any], keywords: Mapping[s
     if method == "__call__" and keywords.keys() <= {"out"}:
         inputs = stacking.operands(original, inputs)
 
-    def traced() -> Any:
+    def traced() -> object:
         name = f"numpy.{original.__name__}" + ("" if method == "__call__" else f".{method}")
         if own:
             return _call(name, FUNCTIONS[original], inputs, keywords, widens=False)
@@ -166,8 +161,8 @@ def attribute(x: Any, name: str) -> Any:
     original = getattr(np.ndarray, name, None) or getattr(x.dtype.type, name)
     if original in FUNCTIONS:
 
-        def method(*args: object, **keywords: object) -> Any:
-            def traced() -> Any:
+        def method(*args: object, **keywords: object) -> object:
+            def traced() -> object:
                 return _call(f"ndarray.{name}", FUNCTIONS[original], (x, *args), keywords)
 
             return _either(original, original, (x, *args), keywords, traced)
@@ -181,11 +176,7 @@ def attribute(x: Any, name: str) -> Any:
 
 
 def _either(
-    key: Any,
-    real: Callable[..., Any],
-    args: Sequence[object],
-    keywords: Mapping[str, object],
-    traced: Callable[[], object] | None,
+    key: Any, real: Function, args: Args, keywords: Keywords, traced: Callable[[], object] | None
 ) -> Any:
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
@@ -222,16 +213,14 @@ def _either(
     return adoption.call_on_real(real, args, keywords, protected=not traced)
 
 
-def _elementwise(
-    key: Any, real: Callable[..., Any], count: int, keywords: Mapping[str, Any]
-) -> Callable[..., Any] | None:
+def _elementwise(key: Any, real: Function, count: int, keywords: Keywords) -> Function | None:
     """For a function that gives one new array, the same call with other operands."""
     if key == "__call__":
         return real if isinstance(real, np.ufunc) and real.nout == 1 and not keywords else None
     if key not in (np.around, np.clip, np.round, np.where) or "out" in keywords:
         return None
 
-    def call(*operands: Any) -> Any:
+    def call(*operands: object) -> object:
         named = dict(zip(keywords, operands[count:], strict=True))
         return _call(name_of(key), FUNCTIONS[key], operands[:count], named)
 
@@ -239,7 +228,7 @@ def _elementwise(
 
 
 def bind(
-    original: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
+    original: Function, args: Args, keywords: Keywords
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """The arguments by name, less those that have their default values."""
     try:
@@ -268,7 +257,7 @@ def _is_default(value: object, default: object) -> bool:
 def _call(
     name: str,
     implementation: Callable[..., Any],
-    args: Sequence[Any],
+    args: Args,
     keywords: Mapping[str, Any],
     widens: bool = True,
 ) -> Any:
@@ -296,7 +285,7 @@ def _call(
     return out
 
 
-def unsupported(original: str | Callable[..., object]) -> UnsupportedError:
+def unsupported(original: str | Function) -> UnsupportedError:
     name = original if isinstance(original, str) else name_of(original)
     if original in REWRITES:
         return UnsupportedError(f"the shape of {name} depends on the data; {REWRITES[original]}")

@@ -8,12 +8,14 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import FloatError, is_users
 from nbx.internals.numpy import error_state
+from nbx.internals.typing import Args, Function
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
@@ -29,7 +31,7 @@ _WRAPPING = ("add", "subtract", "multiply")
 _prefix: ContextVar[str] = ContextVar("nbx_error_prefix", default="")
 
 
-def by_operator(function: Callable[..., object], operands: Sequence[object]) -> Any:
+def by_operator(function: Function, operands: Args) -> Any:
     """For an operator on scalars, of which NumPy's messages say so unless it needed a ufunc."""
     if not (modes() and all(is_scalar(x) or getattr(x, "is_scalar", False) for x in operands)):
         return function(*operands)
@@ -65,7 +67,7 @@ def asked() -> dict[str, str]:
     """The modes, if it is the user's code that calls. nbx's own steps have no errors."""
     if not (found := modes()):
         return found
-    frame: Any = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)
     while frame and not is_users(frame):
         module = frame.f_globals.get("__name__", "")
         if module.startswith("nbx.library.") or (
@@ -76,7 +78,7 @@ def asked() -> dict[str, str]:
     return found
 
 
-def checked(compute: Callable[[], Any], name: str, is_ufunc: bool, operands: Sequence[Any]) -> Any:
+def checked(compute: Callable[[], Any], name: str, is_ufunc: bool, operands: Args) -> Any:
     if not (wanted := asked()):
         return compute()
     inputs = _copies(operands) if is_ufunc else []
@@ -87,19 +89,19 @@ def checked(compute: Callable[[], Any], name: str, is_ufunc: bool, operands: Seq
     return result
 
 
-def sized(x: object) -> Any:
+def sized(x: object) -> object:
     """Work on an array whose length depends on the data has no such checks."""
     if isinstance(x, adoption.Unsized) and modes():
         raise Fallback("`np.errstate` asks for errors from an array whose length the data decides")
     return x
 
 
-def _copies(operands: Sequence[object]) -> list[Tracer]:
+def _copies(operands: Args) -> list[Tracer]:
     """The call may write to them."""
     return [tracer.result(convert.value(x)) for x in operands]
 
 
-def _any(tests: Sequence[Any]) -> Any:
+def _any(tests: Sequence[Tracer | np.ndarray]) -> Tracer | np.ndarray:
     return functools.reduce(np.logical_or, tests)
 
 

@@ -7,6 +7,7 @@ only where NumPy itself would first make a plain array of it.
 import functools
 import numbers
 import sys
+from collections.abc import Sized
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,7 +65,7 @@ def is_foreign(x: object) -> bool:
 class Foreign(NDArrayOperatorsMixin):
     """The stand-in for such an argument. `array` is the tracer of its data."""
 
-    def __init__(self, example: Any, array: Any, name: str) -> None:
+    def __init__(self, example: object, array: Sized, name: str) -> None:
         self._example, self._array, self._name = example, array, name
 
     def __len__(self) -> int:

@@ -13,7 +13,7 @@ class Handle:
     def __init__(self, held: Number) -> None:
         self.held = held
 
-    def __nbx_type__(self) -> Any:
+    def __nbx_type__(self) -> object:
         return self.held.example
 
     def pin(self, *_: object) -> NoReturn:

@@ -59,7 +59,7 @@ class Raised(NamedTuple):
     error: Exception
 
 
-def attempt(function: Callable[..., object], /, *args: object) -> Any:
+def attempt(function: Callable[..., object], /, *args: object) -> object:
     try:
         return function(*args)
     except Exception as error:
@@ -76,8 +76,8 @@ class Change(NamedTuple):
     """What a call did to a place that the function also uses."""
 
     put: Callable[[Any], None]
-    old: Any
-    new: Any
+    old: object
+    new: object
 
 
 Observer = Callable[[], Sequence[Change]]
@@ -85,7 +85,7 @@ Observer = Callable[[], Sequence[Change]]
 
 
 class _Entry(NamedTuple):
-    result: Any
+    result: object
     changes: Sequence[Change]
     is_prologue: bool
 
@@ -99,7 +99,7 @@ class Journal:
     def __init__(self, is_dry: bool = False) -> None:
         self.is_dry = is_dry
         self._entries: dict[Key, list[_Entry]] = defaultdict(list)
-        self._reads: dict[tuple[int, Read], Any] = {}
+        self._reads: dict[tuple[int, Read], object] = {}
         self._last_epoch = 0
         self.has_raised = False
         # The guesses that this call has found wrong.
@@ -137,7 +137,7 @@ class Journal:
         call: Callable[[], object],
         observe: Callable[[], Observer] | None = None,
         is_prologue: bool = True,
-    ) -> Any:
+    ) -> object:
         """The result of a call with effects, or `Raised`."""
         entries, number = self._entries[key], self._seen.get(key, 0)
         if number < len(entries):
@@ -154,7 +154,7 @@ class Journal:
         self.has_raised |= type(result) is Raised and not is_prologue
         return result
 
-    def read(self, key: Read, call: Callable[[], object]) -> Any:
+    def read(self, key: Read, call: Callable[[], object]) -> object:
         """The result of a call with no effects, which a later effect may have made out of date."""
         if (self.epoch, key) not in self._reads:
             self._reads[self.epoch, key] = attempt(call)

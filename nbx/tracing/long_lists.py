@@ -6,7 +6,7 @@ its like take all the rows at once, and look at none.
 
 import operator
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import field
 from functools import cached_property
 from itertools import islice, repeat
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Keywords
 from nbx.tracing import convert, dispatch
 from nbx.tracing.trace import SideTable
 from nbx.tracing.tracer import Tracer
@@ -39,14 +40,14 @@ class Rows:
         model = self._row(self._numbers[id(blank)])
         Tracer.__init__(blank, model.storage, model.layout, model.kind)
 
-    def start_in(self, items: list[Any]) -> int | None:
+    def start_in(self, items: list[object]) -> int | None:
         """Where a list has them all, in order, and with their shapes as they were."""
         first = next((n for n, x in enumerate(items[:LONG]) if x is self.items[0]), len(items))
         is_whole = len(items) - first >= len(self.items) and "_numbers" not in vars(self)
         matches = map(operator.is_, islice(items, first, None), self.items)
         return first if is_whole and all(matches) else None
 
-    def stacked(self, stack: Callable[[list[Any]], Any], items: list[Any], start: int) -> Any:
+    def stacked(self, stack: Callable[..., Tracer], items: list[object], start: int) -> Tracer:
         """`stack` gets the list with the first row for them all, to check it and pick a dtype."""
         first, count = self._row(0), len(self.items)
         few = stack([*items[:start], first, *items[start + count :]])
@@ -62,9 +63,7 @@ class _Made(SideTable):
     rows: list[Rows] = field(default_factory=list)
 
 
-def call(
-    callee: Any, args: Sequence[Any], keywords: Mapping[str, Any], otherwise: Callable[..., Any]
-) -> Any:
+def call(callee: object, args: Args, keywords: Keywords, otherwise: Callable[..., Any]) -> object:
     """NotImplemented, unless the call only stacks a list that has some `Rows`."""
     items = args[0] if len(args) == 1 and not keywords else None
     if type(items) is list and len(items) >= LONG and any(callee is f for f in _STACKERS):

@@ -106,7 +106,7 @@ def _all(flags: Iterable[Value]) -> Value:
     return next(never, None) or functools.reduce(both, found)
 
 
-def operate(function: Callable[..., object], operands: Sequence[object], result: object) -> Any:
+def operate(function: Callable[..., object], operands: Sequence[object], result: object) -> object:
     """Passes the mark on, from the operands of one of Python's operators to its result."""
     if not any(map(is_marked, operands)) or type(result) is not Tracer or not result.is_scalar:
         return result
@@ -133,7 +133,7 @@ def require_complex(name: str, operands: Sequence[object], result: object) -> No
 
 
 def numbers_in(operands: Sequence[object]) -> list[Any]:
-    leaves: list[Any] = []
+    leaves: list[object] = []
     adoption.mapped(leaves.append, tuple(operands))
     return [x for x, _ in convert.evenly_spaced(leaves) if is_scalar(x) or type(x) is Tracer]
 
@@ -151,7 +151,7 @@ def narrowed(is_int: bool | np.bool_, x: Any) -> Any:
     return x if not is_int else int(x) if type(x) in (float, int, bool) else np.int64(x)
 
 
-def real_part(is_real: bool | np.bool_, x: Any) -> Any:
+def real_part(is_real: bool | np.bool_, x: Any) -> object:
     """The same, for a complex number."""
     if type(x) is Tracer:
         return marked_real(+x, convert.value(is_real))

@@ -6,10 +6,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
+from nbx.internals.typing import Function
 from nbx.ir import dtypes
 from nbx.tracing.tape import Slot
 from nbx.tracing.trace import Trace
@@ -22,12 +23,10 @@ _DEFAULT_MODES = {"divide": "warn", "over": "warn", "under": "ignore", "invalid"
 
 
 @functools.lru_cache(1024)
-def _with_modes(
-    function: Callable[..., object], modes: tuple[tuple[str, Any], ...]
-) -> Callable[..., Any]:
+def _with_modes(function: Function, modes: tuple[tuple[str, Any], ...]) -> Function:
     """The tape is replayed outside any `np.errstate` of the function's."""
 
-    def call(*args: Any) -> Any:
+    def call(*args: object) -> object:
         with np.errstate(**dict(modes)):
             return function(*args)
 
@@ -43,6 +42,7 @@ def example_of(x: object) -> Any:
     return x.example if type(x) is Number else x
 
 
+@final
 class Number:
     """Arithmetic among scalars goes on the tape. Any other use of the value fixes it."""
 
@@ -66,7 +66,7 @@ class Number:
     def is_fixed(self) -> bool:
         return self._trace.recording.tape.is_fixed(self.slot)
 
-    def derive(self, function: Callable[..., object], *args: object) -> Number:
+    def derive(self, function: Function, *args: object) -> Number:
         if (modes := np.geterr()) != _DEFAULT_MODES:
             function = _with_modes(function, tuple(modes.items()))
         slots = (arg.slot if type(arg) is Number else arg for arg in args)
@@ -107,10 +107,10 @@ class Number:
     def __round__(self, digits: int | None = None) -> Number:
         return self.derive(round, self, digits)
 
-    def __divmod__(self, other: object) -> tuple[Any, Any]:
+    def __divmod__(self, other: object) -> tuple[object, object]:
         return operator.floordiv(self, other), operator.mod(self, other)
 
-    def __rdivmod__(self, other: object) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: object) -> tuple[object, object]:
         return operator.floordiv(other, self), operator.mod(other, self)
 
     def __getattr__(self, name: str) -> Any:
@@ -128,12 +128,12 @@ class Number:
         return np.array(self.fixed(), dtype)
 
 
-def _call_method(x: object, name: str, *args: object) -> Any:
+def _call_method(x: object, name: str, *args: object) -> object:
     return getattr(x, name)(*args)
 
 
-def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Number, Any], Any]:
-    def method(self: Number, other: object) -> Any:
+def _binary(function: Function, reflected: bool) -> Callable[[Number, object], object]:
+    def method(self: Number, other: object) -> object:
         operands = (other, self) if reflected else (self, other)
         if is_scalar(other):
             return self.derive(function, *operands)

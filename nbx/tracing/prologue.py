@@ -28,12 +28,16 @@ from nbx.tracing.views.storage import Memory, Storage
 _LONGEST_TUPLE = 64
 
 
+_Get = Callable[[Any], np.ndarray]
+_Put = Callable[[Any, np.ndarray], None]
+
+
 class State(NamedTuple):
     """It is read after `epoch` effects of the prologue. `args` are those of `put_back`."""
 
     array: Tracer
     epoch: int
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
 
 
 @dataclass
@@ -128,7 +132,7 @@ def _device_form(x: adoption.DeviceBacked) -> tuple[Layout, Hashable]:
     return layout, (span.shape, span.dtype, span.target, x._kind)
 
 
-def _device_memory(x: adoption.DeviceBacked, form: Hashable) -> Any:
+def _device_memory(x: adoption.DeviceBacked, form: Hashable) -> object:
     if _device_form(x) != form:
         raise Stale
     return x._placed()[1]
@@ -188,9 +192,7 @@ def require_unchanged(name: str, sees_arrays: bool) -> None:
             raise Fallback(f"it calls `{name}` after it has changed `{place.name}`")
 
 
-def state(
-    owner: Slot, get: Callable[[Any], np.ndarray], put: Callable[[Any, np.ndarray], None]
-) -> Tracer:
+def state(owner: Slot, get: _Get, put: _Put) -> Tracer:
     """The state of a library's object, as an array that compiled code may write to.
 
     Before each call `get` makes it from the object, and afterwards `put` takes it back.
@@ -219,7 +221,7 @@ def written_states() -> list[State]:
     return [x for x in Fetched.current().states.values() if x.array.storage.is_written]
 
 
-def put_back(get: Any, put: Any, owner: object, first: np.ndarray, last: np.ndarray) -> None:
+def put_back(get: _Get, put: _Put, owner: object, first: np.ndarray, last: np.ndarray) -> None:
     if get(owner).tobytes() != first.tobytes():
         raise UnsupportedError(
             f"a callback or another thread used a {type(owner).__name__} while a compiled "

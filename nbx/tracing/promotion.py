@@ -5,11 +5,11 @@ that would give another, Python runs the call. The lists here only spare it that
 """
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Args, Function
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, narrowing, stacking, varying
@@ -29,12 +29,8 @@ _KEEP_VALUES = frozenset(
 
 
 def settled(
-    function: Callable[..., Any],
-    name: str,
-    operands: Sequence[Any],
-    result: Any,
-    elementwise: Callable[..., Any] | None = None,
-) -> Any:
+    function: Function, name: str, operands: Args, result: Any, elementwise: Function | None = None
+) -> object:
     """If the function is `elementwise`, that calls it on other operands."""
     numbers = narrowing.numbers_in(operands)
     if not any(map(_is_uncertain, numbers)) or stacking.has_fixed_types():
@@ -78,7 +74,7 @@ def _is_float(x: object) -> bool:
     return isinstance(x, Tracer | adoption.Unsized) and x.dtype.kind in "fc"  # type: ignore[union-attr]
 
 
-def _gives_floats(function: Callable[..., object]) -> bool:
+def _gives_floats(function: Function) -> bool:
     return isinstance(function, np.ufunc) and _result_dtype(function, np.dtype(int)).kind in "fc"
 
 
@@ -89,7 +85,7 @@ def _result_dtype(ufunc: np.ufunc, dtype: np.dtype) -> np.dtype:
         return dtype
 
 
-def _dtypes(operands: Sequence[object], is_weak: bool) -> tuple[np.dtype, np.dtype]:
+def _dtypes(operands: Args, is_weak: bool) -> tuple[np.dtype, np.dtype]:
     """What they promote to if each scalar that may be Python's is so, and if none is.
 
     Only a ufunc and its like keep a Python number weak, and not one that is in a list.
@@ -111,7 +107,7 @@ def _is_size(x: object) -> bool:
 
 
 def _when_promoted_otherwise(
-    function: Callable[..., Any], name: str, operands: Sequence[Any], result: Any
+    function: Function, name: str, operands: Args, result: object
 ) -> Value | None:
     """Beside a float32, Python's float gives a float32. Alone, it gives a float64."""
     flags = [*filter(None, map(_when_python, narrowing.numbers_in(operands)))]

@@ -1,11 +1,12 @@
 """Gives the stand-ins their operators, and the methods through which NumPy calls them."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ops import elementwise
 from nbx.tracing import advice, convert, dispatch, float_errors, narrowing, tracer
 from nbx.tracing.number import Number, is_scalar
@@ -23,11 +24,7 @@ def _array_ufunc(
 
 
 def _array_function(
-    self: object,
-    function: Callable[..., object],
-    types: object,
-    args: Sequence[object],
-    keywords: Mapping[str, object],
+    self: object, function: Function, types: object, args: Args, keywords: Keywords
 ) -> object:
     return dispatch.function(function, args, keywords)
 
@@ -55,7 +52,7 @@ def _part(name: str) -> property:
     def put(self: Tracer, value: object) -> None:
         getattr(self, name)[...] = value
 
-    def get(self: Tracer) -> Any:
+    def get(self: Tracer) -> Tracer:
         found = dispatch.FUNCTIONS[getattr(np, name)](self)
         when = narrowing.flag(self)
         return narrowing.marked(+found, when) if when and found is not self else found
@@ -92,10 +89,10 @@ def _as_python_float(x: object) -> Tracer:
     return tracer.of_kind(convert.value(x), Kind.WEAK)
 
 
-def _operator(function: Callable[..., object], reflected: bool = False) -> Callable[..., Any]:
+def _operator(function: Function, reflected: bool = False) -> Function:
     """Among Python numbers the result is one too."""
 
-    def method(self: Tracer, *others: object) -> Any:
+    def method(self: Tracer, *others: object) -> object:
         if others and isinstance(others[0], str | None):
             if function in (np.equal, np.not_equal) and self.shape:
                 return tracer.array(elementwise.full(self.shape, function is np.not_equal, bool))
@@ -122,14 +119,14 @@ def _operator(function: Callable[..., object], reflected: bool = False) -> Calla
     return method
 
 
-def _with_modulus(plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _with_modulus(plain: Function) -> Function:
     return lambda x, y, mod=None: plain(x, y) if mod is None else dispatch.BUILTINS[pow](x, y, mod)
 
 
-def _in_place(function: Callable[..., object]) -> Callable[..., Any]:
+def _in_place(function: Function) -> Function:
     plain = _operator(function)
 
-    def method(self: Tracer, other: object) -> Any:
+    def method(self: Tracer, other: object) -> object:
         if self.is_scalar:
             return plain(self, other)
         self = self.copy() if self.kind is Kind.LOADED else self
@@ -139,13 +136,13 @@ def _in_place(function: Callable[..., object]) -> Callable[..., Any]:
     return method
 
 
-_ARITHMETIC: dict[str, Any] = {
+_ARITHMETIC: dict[str, Function] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "matmul": np.matmul, "pow": power,
     "truediv": np.divide, "floordiv": np.floor_divide, "mod": np.remainder,
     "lshift": np.left_shift, "rshift": np.right_shift,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
-_OTHERS: dict[str, Any] = {
+_OTHERS: dict[str, Function] = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
     "eq": np.equal, "ne": np.not_equal, "divmod": np.divmod,
     "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,

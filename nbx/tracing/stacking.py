@@ -19,6 +19,7 @@ import numpy as np
 
 from nbx.errors import Location, user_location
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import reductions, views
@@ -32,7 +33,7 @@ from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.tracing.views.storage import Storage
 
 INT, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
-_REDUCTIONS: tuple[Callable[..., Any], ...] = np.sum, np.max, np.min, np.mean
+_REDUCTIONS: tuple[Function, ...] = np.sum, np.max, np.min, np.mean
 
 _is_declared: ContextVar[bool] = ContextVar("nbx_is_declared", default=False)
 
@@ -68,11 +69,7 @@ class Variants:
     """
 
     def __init__(
-        self,
-        usual: Value,
-        widest: Value,
-        present: Mapping[np.dtype, Value],
-        is_union: bool = False,
+        self, usual: Value, widest: Value, present: Mapping[np.dtype, Value], is_union: bool = False
     ) -> None:
         """It `is_union` if every element has a say in the dtype."""
         self.usual, self.widest, self.present, self.is_union = usual, widest, present, is_union
@@ -269,7 +266,7 @@ def _view(x: Tracer, value: Value) -> Tracer:
     return Tracer(Storage(value), x.layout, x.kind)
 
 
-def promoted(x: Any, others: Iterable[Any]) -> Any:
+def promoted(x: Any, others: Iterable[np.dtype | type | complex]) -> Any:
     """In its widest dtype, if beside these dtypes or Python numbers it is given that anyway."""
     if not (stack := _unchecked(x)):
         return x
@@ -278,7 +275,7 @@ def promoted(x: Any, others: Iterable[Any]) -> Any:
     return _view(x, stack.variants.widest) if is_same else x
 
 
-def operands(ufunc: np.ufunc, inputs: Sequence[object]) -> Sequence[Any]:
+def operands(ufunc: np.ufunc, inputs: Args) -> Sequence[object]:
     if (
         ufunc not in (np.add, np.subtract, np.multiply, np.divide)
         or sum(map(_is_stack, inputs)) != 1

@@ -34,7 +34,7 @@ class Stale(Exception):
 class Missed(NamedTuple):
     """A replay that failed, and the values that it had got by then."""
 
-    values: Sequence[Any]
+    values: Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,15 @@ class Silent:
 class _Step(NamedTuple):
     """`key` is for one that the journal keeps. One that `may_change` places is watched."""
 
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
+    function: Callable[..., object]
+    args: tuple[object, ...]
     result: type = type(None)
     key: Key | None = None
     is_effect: bool = False
     may_change: bool = False
 
 
-def exact(x: object) -> tuple[type, Any]:
+def exact(x: object) -> tuple[type, Hashable]:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(x, tuple | frozenset):
         return type(x), (tuple if isinstance(x, tuple) else frozenset)(map(exact, x))
@@ -120,7 +120,7 @@ class Tape:
             self._known[key] = self._append(step, result, frozenset().union(*origins))
         return self._known[key]
 
-    def _attempt(self, function: Callable[..., object], args: Sequence[object]) -> Any:
+    def _attempt(self, function: Callable[..., object], args: Sequence[object]) -> object:
         try:
             return function(*_fill(args, self.values))
         except Exception:
@@ -191,7 +191,7 @@ class Tape:
         """The same, for calls that give that very object."""
         return self._guard(slot, _require_same, self.values[slot.number])
 
-    def _guard(self, slot: Slot, require: Callable[[Any, Any], None], expected: object) -> Any:
+    def _guard(self, slot: Slot, require: Callable[..., None], expected: object) -> Any:
         if slot not in self._fixed:
             self._fixed.add(slot)
             self._append(_Step(require, (slot, expected)), None, frozenset())
@@ -234,7 +234,7 @@ class Tape:
 
     def replay(
         self, arguments: Sequence[object], journal: Journal, observe: Observe | None = None
-    ) -> list[Any] | None:
+    ) -> list[object] | None:
         """Every slot's value for a new call, or None if that call needs a trace of its own.
 
         That trace raises any error again, from the user's own line.
@@ -250,7 +250,7 @@ class Tape:
         return values
 
     @cached_property
-    def quickly(self) -> Callable[..., list[Any] | Missed]:
+    def quickly(self) -> Callable[..., list[object] | Missed]:
         """The same, for a call's first replay, if no step `may_change` a place."""
         script, names = Script(), [f"v{n}" for n in range(len(self.values))]
         lines = [f" {line}" for line in self._lines(script, names)]
@@ -289,11 +289,11 @@ def _missed(variables: dict[str, Any]) -> Missed:
 
 def _take(
     step: _Step, values: Sequence[object], journal: Journal, observe: Observe | None = None
-) -> Any:
+) -> object:
     args = _fill(step.args, values)
     if step.key is None:
         return attempt(step.function, *args)
-    call = partial(step.function, *args)
+    call: Callable[[], object] = partial(step.function, *args)
     if journal.is_dry and type(step.function) is Silent:
         call = partial(type(None))
     if step.is_effect:
@@ -301,5 +301,5 @@ def _take(
     return journal.read((step.key, fingerprint(tuple(args))), call)
 
 
-def _fill(args: Sequence[object], values: Sequence[object]) -> list[Any]:
+def _fill(args: Sequence[object], values: Sequence[object]) -> list[object]:
     return [values[arg.number] if type(arg) is Slot else arg for arg in args]

@@ -99,7 +99,7 @@ class Recording:
     # The inputs that stand for long lists of numbers, and the slot that would fix each.
     lists: dict[Value, Slot] = field(default_factory=dict)
     # By id, the list that the function has for each, and the tracer of all its numbers.
-    list_arrays: dict[int, tuple[list[Any], Any]] = field(default_factory=dict)
+    list_arrays: dict[int, tuple[list[object], Any]] = field(default_factory=dict)
     # The inputs that stand for arrays which the prologue reads: the slot, and what would fix it.
     fetched: dict[Value, tuple[Slot, Hashable]] = field(default_factory=dict)
     # By id, the containers that have been made for arguments.

@@ -6,17 +6,12 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nbx.errors import (
-    ArgumentError,
-    DTypeError,
-    ShapeError,
-    TracerError,
-)
+from nbx.errors import ArgumentError, DTypeError, ShapeError, TracerError
 from nbx.ir.graph import Shape, Type, Value
 from nbx.ir.layout import Layout
 from nbx.ops import elementwise, indexed, strided, views
@@ -43,6 +38,7 @@ class Kind(Enum):
     WEAK = "a Python number"
 
 
+@final
 class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     """A view onto a storage."""
 

@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ def _is_long_list(x: object) -> bool:
     )
 
 
-def flatten(tree: Any, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
+def flatten(tree: object, lists_are_arrays: bool = False) -> tuple[list[Any], Structure]:
     return flatten_until(tree, is_number_list if lists_are_arrays else None)
 
 
@@ -87,13 +87,13 @@ def _is_data(x: object) -> bool:
 
 
 def flatten_arguments(
-    tree: Any, kept: Container[int] = ()
+    tree: object, kept: Container[int] = ()
 ) -> tuple[list[Any], Structure, list[Any]]:
     """Also gives the keys of dicts, strings aside, since structures compare those only by `==`.
 
     The containers whose ids are `kept` are leaves.
     """
-    keys: list[Any] = []
+    keys: list[object] = []
 
     def is_leaf(x: object) -> bool:
         if id(x) in kept:
@@ -129,7 +129,7 @@ def children(x: Any) -> dict[tuple[bool, Any], Any] | None:
     return None
 
 
-def containers(tree: Any, skipped: Container[int] = ()) -> Iterator[tuple[Accessor, Any]]:
+def containers(tree: object, skipped: Container[int] = ()) -> Iterator[tuple[Accessor, Any]]:
     """Where each is, and itself. None is looked into whose id is `skipped`."""
     waiting = [(Accessor(), tree)]
     while waiting:
@@ -160,13 +160,13 @@ def _register(cls: type) -> bool:
     if cls.__module__.startswith("nbx.") or hasattr(cls, "__array__"):
         return False
 
-    def take_apart(x: object) -> Any:
+    def take_apart(x: object) -> tuple[list[object], Sequence[str], Sequence[str]]:
         if is_tracing() and x in (outside := current().recording.outside):
             outside.expose(x)
         names = _names(x)
         return [object.__getattribute__(x, name) for name in names], names, names
 
-    def put_together(names: Any, values: Any) -> Any:
+    def put_together(names: Any, values: Iterable[object]) -> Any:
         x: Any = object.__new__(cls)
         for name, value in zip(names, values, strict=True):
             object.__setattr__(x, name, value)
@@ -186,7 +186,7 @@ def register(cls: type, split: Callable[[Any], Any], join: Callable[[Any, Any], 
     optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)
 
 
-def mapped(function: Callable[[Any], object], tree: Any, lists_are_arrays: bool = False) -> Any:
+def mapped(function: Callable[[Any], object], tree: object, lists_are_arrays: bool = False) -> Any:
     leaves, structure = flatten(tree, lists_are_arrays)
     return structure.unflatten(map(function, leaves))
 
@@ -196,7 +196,7 @@ def place_of(structure: Structure, number: int, depth: int = 0) -> str:
     return structure.accessors()[number][depth:].codify("")
 
 
-def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
+def leaves_like(structure: Structure, tree: object) -> list[Any] | None:
     """The leaves of `tree` in the order of `structure`, or None if it is nested otherwise.
 
     Lists and tuples stand for each other.
@@ -239,6 +239,6 @@ def _exists(structure: Structure, path: tuple[object, ...]) -> bool:
     return True
 
 
-def copied(tree: Any) -> Any:
+def copied(tree: object) -> Any:
     """New containers round the same leaves."""
     return mapped(lambda leaf: leaf, tree)

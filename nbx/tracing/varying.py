@@ -34,7 +34,7 @@ class Varying(Unchecked):
 
 class Case(NamedTuple):
     when: Value
-    operand: Any
+    operand: Tracer
 
 
 def scalar(variants: Variants) -> Tracer:
@@ -56,7 +56,7 @@ def widest(x: Any) -> Any:
     return tracer.result(found.widest)
 
 
-def as_index(x: Any) -> Any:
+def as_index(x: object) -> object:
     if type(x) is tuple:
         return tuple(map(as_index, x))
     found = variants_of(x)
@@ -88,7 +88,7 @@ def cases(x: Any) -> list[Case]:
     return [Case(apply("logical_not", mixed.is_python), numpy), Case(mixed.is_python, python)]
 
 
-def by_cases(function: Callable[..., Any], operands: Sequence[Any]) -> Tracer | None:
+def by_cases(function: Callable[..., object], operands: Sequence[object]) -> Tracer | None:
     """An elementwise function of every case of its operands. None if they are too many."""
     options = [cases(x) for x in operands]
     if math.prod(map(len, options)) > _MOST_CASES:
@@ -105,7 +105,7 @@ def by_cases(function: Callable[..., Any], operands: Sequence[Any]) -> Tracer | 
     return _merged(results, order)
 
 
-def chosen(*parts: Any) -> Any:
+def chosen(*parts: object) -> object:
     """The real scalar, from each case's flag and value. Under a transform they are traced."""
     pairs = list(zip(parts[::2], parts[1::2], strict=True))
     if Tracer not in map(type, parts):

@@ -16,6 +16,7 @@ from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import cast
 from nbx.targets.base import Target
+from nbx.targets.gpu.resident import Resident
 from nbx.tracing import adoption, convert, dispatch, foreign, handles, trees
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tape import Slot, exact
@@ -61,7 +62,7 @@ class _ArraySpec(NamedTuple):
 class _Same:
     """A key for one object. What a function reads from it is watched, as a global is."""
 
-    x: Any
+    x: object
 
     def __hash__(self) -> int:
         return id(self.x)
@@ -87,7 +88,7 @@ class Arguments:
         self.arrays: list[Any] = []
         # For a memory that is a copy, its view that corresponds to the caller's array.
         self.copies: dict[int, np.ndarray] = {}
-        self.scalars: list[Any] = []
+        self.scalars: list[object] = []
         self._seen: dict[int, _ArraySpec | _Same] = {}
         self.specs = tuple(map(self._classify, self.leaves))
         keys = exact(tuple(self._dict_keys)) if self._dict_keys else None
@@ -100,7 +101,7 @@ class Arguments:
     def resized(self, lengths: Mapping[int, int]) -> "Arguments":
         """To trace with, as if some memories had first axes of other lengths."""
 
-        def changed(spec: object) -> Any:
+        def changed(spec: object) -> object:
             if type(spec) is not _ArraySpec or spec.number not in lengths:
                 return spec
             return spec._replace(shape=(lengths[spec.number], *spec.shape[1:]))
@@ -109,7 +110,7 @@ class Arguments:
         made.specs = tuple(map(changed, self.specs))
         return made
 
-    def _classify(self, leaf: object) -> Any:
+    def _classify(self, leaf: object) -> object:
         if type(leaf) in WEAK or type(leaf) in handles.TYPES or dtypes.is_number(type(leaf)):
             self.scalars.append(leaf)
             return type(leaf)
@@ -128,7 +129,7 @@ class Arguments:
             self._seen[id(leaf)] = self._array(leaf) if is_numpy else self._other(leaf)
         return self._seen[id(leaf)]
 
-    def _list(self, leaf: list[Any]) -> _ArraySpec:
+    def _list(self, leaf: list[object]) -> _ArraySpec:
         """Python may need its values, as for a shape, so the tape has them too."""
         x, types = np.array(leaf), trees.item_types(leaf)
         self.scalars.append(x.tobytes() if x.size <= _MOST_FIXED else None)
@@ -165,7 +166,9 @@ class Arguments:
         layout = host_arrays.layout_in(span, plain)
         return self._add(span, x, kind)._replace(layout=layout, is_swapped=not x.dtype.isnative)
 
-    def _add(self, data: Any, array: object, kind: Kind) -> _ArraySpec:
+    def _add(
+        self, data: np.ndarray | Resident | ShapeDtypeStruct, array: object, kind: Kind
+    ) -> _ArraySpec:
         self.memories.append(data)
         self.arrays.append(array)
         return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
@@ -181,7 +184,7 @@ class Arguments:
         recording.outside.note(*self._dict_keys)
         slots = map(Slot, count())
 
-        def stand_in(number: int, leaf: object, spec: object) -> Any:
+        def stand_in(number: int, leaf: object, spec: object) -> object:
             if isinstance(spec, type):
                 slot = next(slots)
                 if slot in recording.frozen:
@@ -223,7 +226,7 @@ class Arguments:
         return f"argument {place}{trees.place_of(self.structure, number, depth)}"
 
 
-def _list_for(real: list[Any], whole: Tracer, slot: Slot, trace: Trace) -> list[Any]:
+def _list_for(real: list[object], whole: Tracer, slot: Slot, trace: Trace) -> list[object]:
     """A list, whose numbers are the elements of one array."""
     recording = trace.recording
     if slot in recording.frozen:
@@ -251,6 +254,7 @@ def _list_for(real: list[Any], whole: Tracer, slot: Slot, trace: Trace) -> list[
     return part(real, whole.layout)
 
 
-def _can_borrow(x: Any) -> bool:
-    is_array = isinstance(x, np.ndarray) and not foreign.is_foreign(x)
-    return isinstance(x, adoption.DeviceBacked) or (is_array and host_arrays.can_borrow(x))
+def _can_borrow(x: object) -> bool:
+    if isinstance(x, np.ndarray):
+        return not foreign.is_foreign(x) and host_arrays.can_borrow(x)
+    return isinstance(x, adoption.DeviceBacked)

@@ -1,11 +1,12 @@
 """One call of a jitted function, with its static arguments set apart from the rest."""
 
 import inspect
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
+from nbx.internals.typing import Args, Function
 from nbx.tracing import convert
 from nbx.tracing.number import is_scalar
 from nbx.tracing.python import intercept
@@ -18,9 +19,9 @@ class Call:
 
     def __init__(
         self,
-        fun: Callable[..., Any],
-        args: tuple[Any, ...],
-        keywords: dict[str, Any],
+        fun: Function,
+        args: tuple[object, ...],
+        keywords: dict[str, object],
         static: Sequence[int | str],
         kept: Container[int] = (),
     ) -> None:
@@ -34,22 +35,22 @@ class Call:
         self.key = self.arguments.key, _static_key(self.static) if static else None
 
     @property
-    def roots(self) -> list[Any]:
+    def roots(self) -> list[object]:
         return list(self.static.values())
 
-    def __call__(self, tree: Any) -> Any:
+    def __call__(self, tree: Any) -> object:
         args, keywords = _replaced(tree[0], tree[1], self.static)
         return intercept.call(self._fun, *args, **keywords)
 
 
 def _replaced(
-    args: Sequence[object], keywords: dict[str, Any], new: dict[int | str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args: Args, keywords: dict[str, object], new: dict[int | str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
     positional = tuple(new.get(n, x) for n, x in enumerate(args))
     return positional, {name: new.get(name, x) for name, x in keywords.items()}
 
 
-def _static_key(static: dict[Any, Any]) -> Hashable:
+def _static_key(static: dict[int | str, object]) -> Hashable:
     for place, value in static.items():
         try:
             hash(value)
@@ -75,9 +76,7 @@ def _numbers_in(values: Iterable[Any]) -> Hashable:
 
 
 def static_parameters(
-    fun: Callable[..., object],
-    argnums: int | Sequence[int] | None,
-    argnames: str | Iterable[str] | None,
+    fun: Function, argnums: int | Sequence[int] | None, argnames: str | Iterable[str] | None
 ) -> list[int | str]:
     """Positions and names. A parameter named either way is static however it is passed."""
     numbers = convert.integers(() if argnums is None else argnums, "static_argnums")

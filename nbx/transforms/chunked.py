@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.internals.typing import Args
 from nbx.ir.graph import Shape, Type
 from nbx.tracing import convert, foreign, trees
 from nbx.tracing.flow import mapping
@@ -20,13 +21,13 @@ from nbx.transforms.snapshot import Snapshot
 _MAPPED = "mapped"
 
 
-def _run(snapshots: Mapping[tuple[Shape, ...], Snapshot], *blocks: Any) -> tuple[Any, ...]:
+def _run(snapshots: Mapping[tuple[Shape, ...], Snapshot], *blocks: np.ndarray) -> Args:
     if (shapes := tuple(x.shape for x in blocks)) not in snapshots:
         raise ShapeError(f"Dask gave chunks of shapes {shapes}, which its arrays do not declare")
     return tuple(snapshots[shapes](*blocks))
 
 
-def is_lazy(tree: Any) -> bool:
+def is_lazy(tree: object) -> bool:
     return any(isinstance(x, da.Array) for x in trees.flatten(tree, lists_are_arrays=True)[0])
 
 

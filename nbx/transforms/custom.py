@@ -3,10 +3,11 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nbx.errors import ArgumentError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.library.lax import custom_derivatives
 from nbx.tracing import convert, trees
 from nbx.tracing.python import intercept
@@ -14,10 +15,8 @@ from nbx.tracing.trace import current, is_tracing
 from nbx.transforms import interpreting
 from nbx.transforms.wrapper import Wrapper, require_function
 
-Function = Callable[..., Any]
 
-
-def stop_gradient(x: object) -> Any:
+def stop_gradient(x: object) -> object:
     """The same nested arrays, which count as constants in every derivative."""
     return custom_derivatives.stop_gradient(x) if is_tracing() else x
 
@@ -29,13 +28,13 @@ class checkpoint(Wrapper):
         require_function("checkpoint", fun)
         super().__init__(fun)
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         call = functools.partial(intercept.call, self._fun, *args, **keywords)
         if not is_tracing() or not current().differentiation.order:
             return call()
         return custom_derivatives.checkpointed(call, (args, keywords))
 
-    def _plainly(self, /, *args: object, **keywords: object) -> Any:
+    def _plainly(self, /, *args: object, **keywords: object) -> object:
         return interpreting.call(self._fun, *args, **keywords)
 
 
@@ -57,7 +56,7 @@ class _Custom(Wrapper):
         self._fixed = sorted({*numbers, *map(names.index, nondiff_argnames)})
         self._rules: Sequence[Function] = ()
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         if not is_tracing() or not current().differentiation.order:
             return intercept.call(self._fun, *args, **keywords)
         if not self._rules:
@@ -72,10 +71,10 @@ class _Custom(Wrapper):
         fixed = {n: args[n] for n in places}
         return self._differentiable(fixed, tuple(x for n, x in enumerate(args) if n not in fixed))
 
-    def _plainly(self, /, *args: object, **keywords: object) -> Any:
+    def _plainly(self, /, *args: object, **keywords: object) -> object:
         return interpreting.call(self._fun, *args, **keywords)
 
-    def _by_position(self, args: tuple[object, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    def _by_position(self, args: tuple[object, ...], keywords: Keywords) -> tuple[object, ...]:
         """A rule has no keywords and no defaults."""
         if not (keywords or inspect.isfunction(inspect.unwrap(self._fun))):
             return args
@@ -85,7 +84,7 @@ class _Custom(Wrapper):
             raise ArgumentError(f"a custom rule cannot take the keyword-only argument {odd.pop()}")
         return bound.args
 
-    def _differentiable(self, fixed: dict[int, Any], args: tuple[object, ...]) -> Any:
+    def _differentiable(self, fixed: dict[int, object], args: tuple[object, ...]) -> object:
         raise NotImplementedError
 
 
@@ -106,13 +105,15 @@ class custom_jvp(_Custom):
             raise ArgumentError("defjvps cannot be used with nondiff_argnums; use defjvp")
         self._rules = (functools.partial(_sum_of_rules, self, jvps),)
 
-    def _differentiable(self, fixed: dict[int, Any], args: tuple[object, ...]) -> Any:
+    def _differentiable(self, fixed: dict[int, object], args: tuple[object, ...]) -> object:
         return custom_derivatives.with_jvp(
             functools.partial(intercept.call, *self._rules, *fixed.values()), args
         )
 
 
-def _sum_of_rules(fun: Function, jvps: Any, primals: Any, tangents: Any) -> Any:
+def _sum_of_rules(
+    fun: Function, jvps: Sequence[Function | None], primals: Args, tangents: Args
+) -> object:
     if len(jvps) != len(primals):
         raise ArgumentError(f"defjvps has {len(jvps)} rules for {len(primals)} arguments")
     result = fun(*primals)
@@ -135,10 +136,10 @@ class custom_vjp(_Custom):
         """
         self._rules = fwd, bwd
 
-    def _differentiable(self, fixed: dict[int, Any], args: tuple[object, ...]) -> Any:
+    def _differentiable(self, fixed: dict[int, object], args: tuple[object, ...]) -> object:
         fwd, bwd = self._rules
 
-        def forward(given: Sequence[object]) -> Any:
+        def forward(given: Sequence[object]) -> object:
             rest, places = iter(given), range(len(given) + len(fixed))
             return intercept.call(fwd, *(fixed[n] if n in fixed else next(rest) for n in places))
 

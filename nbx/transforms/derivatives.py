@@ -1,9 +1,10 @@
 """Derivatives of NumPy functions, with JAX's signatures and its convention for complex values."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nbx.errors import DTypeError
+from nbx.internals.typing import Args, Function
 from nbx.tracing import convert, trees
 from nbx.transforms import differentiation
 from nbx.transforms.differentiation import Request, Transpose
@@ -11,7 +12,6 @@ from nbx.transforms.eager import compiled
 from nbx.transforms.jit import Jitted
 from nbx.transforms.wrapper import Wrapper, require_function
 
-Function = Callable[..., Any]
 Numbers = int | Sequence[int]
 
 
@@ -20,7 +20,7 @@ class _Derivative(Wrapper):
         super().__init__(fun)
         self._take, self._request = take, request
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         return self._take(self._fun, self._request, args, keywords)
 
     def _primal(self) -> Function:
@@ -93,9 +93,7 @@ def hessian(
 _jvp = compiled(differentiation.jvp, "primals", "tangents")
 
 
-def jvp(
-    fun: Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool = False
-) -> tuple[Any, ...]:
+def jvp(fun: Function, primals: Args, tangents: Args, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)` and its derivative along `tangents`, then any auxiliary result."""
     require_function("jvp", fun)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
@@ -111,18 +109,18 @@ class Pullback:
 
     __nbx__ = True
 
-    def __init__(self, transpose: Transpose, saved: Iterable[Any]) -> None:
+    def __init__(self, transpose: Transpose, saved: Iterable[object]) -> None:
         self._transpose, self._saved = transpose, tuple(saved)
 
-    def __call__(self, cotangent: Any) -> tuple[Any, ...]:
+    def __call__(self, cotangent: object) -> tuple[Any, ...]:
         return _pull(self._transpose, self._saved, cotangent)
 
 
-def _call_transpose(transpose: Transpose, saved: Any, cotangent: Any) -> Any:
+def _call_transpose(transpose: Transpose, saved: Sequence[object], cotangent: object) -> Any:
     return transpose(saved, cotangent)
 
 
-def _with_pullback(fun: Function, primals: Any, has_aux: bool) -> tuple[Any, ...]:
+def _with_pullback(fun: Function, primals: Args, has_aux: bool) -> tuple[Any, ...]:
     value, transpose, saved, aux = differentiation.vjp(fun, primals, has_aux)
     return (value, Pullback(transpose, saved), aux)[: 3 if has_aux else 2]
 
@@ -132,7 +130,7 @@ _pull = compiled(_call_transpose, "saved", "cotangent")
 _vjp = compiled(_with_pullback, "primals")
 
 
-def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(fun: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)` and its pullback, then any auxiliary result."""
     require_function("vjp", fun)
     return _vjp(fun, primals, has_aux)

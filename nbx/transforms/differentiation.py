@@ -1,12 +1,13 @@
 """What `jvp`, `vjp`, `grad` and the Jacobians do in a trace. The signatures are JAX's."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops import views
@@ -23,8 +24,6 @@ from nbx.tracing.python import effects, epilogue, intercept
 from nbx.tracing.trace import Differentiation, current
 from nbx.tracing.tracer import Kind, Tracer
 
-Function = Callable[..., Any]
-
 
 @dataclass(frozen=True)
 class Nest:
@@ -35,9 +34,9 @@ class Nest:
 
     structure: trees.Structure
     types: tuple[Type | None, ...]
-    settings: tuple[tuple[int, Any], ...] = ()
+    settings: tuple[tuple[int, object], ...] = ()
 
-    def read(self, tree: Any, name: str) -> Derivatives:
+    def read(self, tree: object, name: str) -> Derivatives:
         """The derivatives that a user gave for these arrays."""
         pairs = zip(subgraphs.leaves_like(self.structure, tree, name), self.types, strict=True)
         return [subgraphs.derivative(leaf, type_, name) for leaf, type_ in pairs if type_]
@@ -57,8 +56,8 @@ class _Differentiated:
 
     def __init__(
         self,
-        fun: Callable[[Any], Any],
-        primals: Any,
+        fun: Callable[[Any], object],
+        primals: object,
         has_aux: bool,
         is_forward: bool,
         allow_int: bool = False,
@@ -75,7 +74,7 @@ class _Differentiated:
             structure, tuple(x.value.type if x else None for x in given), tuple(settings.items())
         )
 
-        def run(arrays: list[Tracer]) -> Any:
+        def run(arrays: list[Tracer]) -> tuple[object, ...]:
             rest, before = iter(arrays), current().recording.outside.save()
             own = [next(rest) if x else settings.get(n) for n, x in enumerate(given)]
             result = effects.call(fun, structure, own)
@@ -119,7 +118,7 @@ def _primal(leaf: object, allow_int: bool, structure: trees.Structure, number: i
     return x
 
 
-def jvp(fun: Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool) -> Any:
+def jvp(fun: Function, primals: Args, tangents: Args, has_aux: bool) -> Any:
     f = _Differentiated(lambda args: intercept.call(fun, *args), primals, has_aux, is_forward=True)
     found = f.outputs.release(f.push(f.inputs.read(tangents, "the tangent")))
     return (f.value, found, f.aux) if has_aux else (f.value, found)
@@ -133,13 +132,13 @@ class Transpose:
     inputs: Nest
     outputs: Nest
 
-    def __call__(self, saved: Sequence[Any], cotangent: Any) -> Any:
+    def __call__(self, saved: Sequence[object], cotangent: object) -> Any:
         given = self.outputs.read(cotangent, "the cotangent")
         values = [*filled(given, self.graph.inputs[: len(given)]), *map(convert.value, saved)]
         return self.inputs.release(self.graph.inline(values))
 
 
-def vjp(fun: Function, primals: Sequence[object], has_aux: bool) -> Any:
+def vjp(fun: Function, primals: Args, has_aux: bool) -> tuple[object, Transpose, Args, object]:
     """The value, the transpose, what that needs, and the auxiliary result."""
     f = _Differentiated(lambda args: intercept.call(fun, *args), primals, has_aux, is_forward=False)
     seeds = [Value(*x.type) for x in f.graph.outputs]
@@ -159,7 +158,7 @@ class Request:
     allow_int: bool = False
 
     def trace(
-        self, fun: Function, args: Sequence[Any], keywords: Mapping[str, Any], is_forward: bool
+        self, fun: Function, args: Args, keywords: Keywords, is_forward: bool
     ) -> _Differentiated:
         numbers = self.argnums if isinstance(self.argnums, tuple) else (self.argnums,)
         places = [n % len(args) for n in numbers if -len(args) <= n < len(args)]
@@ -169,7 +168,7 @@ class Request:
                 "arguments; one that is passed by keyword cannot be differentiated"
             )
 
-        def partly(chosen: Any) -> Any:
+        def partly(chosen: Any) -> object:
             new = dict(zip(places, chosen if numbers is self.argnums else [chosen], strict=True))
             return intercept.call(fun, *(new.get(n, x) for n, x in enumerate(args)), **keywords)
 
@@ -196,8 +195,8 @@ class Request:
 
 
 def value_and_grad(
-    fun: Function, request: Request, args: Sequence[object], keywords: Mapping[str, object]
-) -> Any:
+    fun: Function, request: Request, args: Args, keywords: Keywords
+) -> tuple[Any, object]:
     f = request.trace(fun, args, keywords, is_forward=False)
     if not f.outputs.structure.is_leaf() or [x.shape for x in f.graph.outputs] != [()]:
         described = f.outputs.build([str(x.type) for x in f.graph.outputs])
@@ -209,23 +208,19 @@ def value_and_grad(
     return ((f.value, f.aux) if request.has_aux else f.value), gradient
 
 
-def grad(fun: Function, request: Request, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def grad(fun: Function, request: Request, args: Args, keywords: Keywords) -> Any:
     value, gradient = value_and_grad(fun, request, args, keywords)
     return (gradient, value[1]) if request.has_aux else gradient
 
 
-def jacfwd(
-    fun: Function, request: Request, args: Sequence[object], keywords: Mapping[str, object]
-) -> Any:
+def jacfwd(fun: Function, request: Request, args: Args, keywords: Keywords) -> object:
     f = request.trace(fun, args, keywords, is_forward=True)
     columns = [*_on_bases(f.push, f.operands[: f.count], f.graph.outputs)]
     blocks = [[views.moveaxis(x[n], 0, -1) for x in columns] for n in range(len(f.graph.outputs))]
     return _jacobian(f, blocks, request)
 
 
-def jacrev(
-    fun: Function, request: Request, args: Sequence[object], keywords: Mapping[str, object]
-) -> Any:
+def jacrev(fun: Function, request: Request, args: Args, keywords: Keywords) -> object:
     f = request.trace(fun, args, keywords, is_forward=False)
     return _jacobian(f, [*_on_bases(f.pull, f.graph.outputs, f.operands[: f.count])], request)
 
@@ -247,10 +242,10 @@ def _on_bases(
         yield batching.call(graph, [units, *captured], size)
 
 
-def _jacobian(f: _Differentiated, blocks: Sequence[Sequence[Value]], request: Request) -> Any:
+def _jacobian(f: _Differentiated, blocks: Sequence[Sequence[Value]], request: Request) -> object:
     """Nested as the result is, and within that as the arguments are."""
 
-    def row(y: Value, found: Sequence[Value]) -> Any:
+    def row(y: Value, found: Sequence[Value]) -> object:
         pairs = zip(found, f.operands, strict=False)
         return f.inputs.release([views.reshape(block, y.shape + x.shape) for block, x in pairs])
 

@@ -31,7 +31,7 @@ def compiled(
     """
     signature = inspect.signature(function)
 
-    def resumed(journal: Journal, /, *args: object, **keywords: object) -> Any:
+    def resumed(journal: Journal, /, *args: object, **keywords: object) -> object:
         given = signature.bind(*args, **keywords).arguments
         tree = {name: given.pop(name) for name in arrays if name in given}
 

@@ -22,7 +22,7 @@ _WARN_AT = 10
 
 
 class History:
-    def __init__(self, fun: Callable[..., Any]) -> None:
+    def __init__(self, fun: Callable[..., object]) -> None:
         self.name = str(getattr(fun, "__name__", type(fun).__name__))
         self.reasons: deque[str] = deque(maxlen=_WARN_AT)
         self.warns = True
@@ -30,7 +30,7 @@ class History:
         self._last: dict[str, str] = {}
 
     def record(
-        self, arguments: Arguments, static: Mapping[Any, object], variants: Sequence[Staged]
+        self, arguments: Arguments, static: Mapping[int | str, object], variants: Sequence[Staged]
     ) -> None:
         """`variants` are the traces for just such arguments, of which none served."""
         names = [self._name(path) for path in arguments.structure.paths()]

@@ -1,10 +1,10 @@
 """Runs a call as plain Python, which is slow, but right where no program would be."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import trees
 from nbx.tracing.journal import Journal
 from nbx.tracing.python import replaying
@@ -12,8 +12,6 @@ from nbx.tracing.python.outside import Hints
 from nbx.tracing.unwinding import Fallback
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.wrapper import Wrapper
-
-Function = Callable[..., Any]
 
 
 def _innermost(function: Function) -> Function:
@@ -31,7 +29,7 @@ def has_plain_form(function: Function) -> bool:
     )
 
 
-def call(function: Function, /, *args: Any, **keywords: Any) -> Any:
+def call(function: Function, /, *args: object, **keywords: object) -> Any:
     """A derivative or a block kernel has no plain form, and is compiled on its own."""
     if has_plain_form(function):
         function = _innermost(function)
@@ -41,8 +39,8 @@ def call(function: Function, /, *args: Any, **keywords: Any) -> Any:
 
 def run(
     function: Function,
-    args: Sequence[object],
-    keywords: Mapping[str, object],
+    args: Args,
+    keywords: Keywords,
     fallback: Fallback,
     journal: Journal,
     hints: Hints,
@@ -61,9 +59,7 @@ def run(
         raise
 
 
-def _run(
-    function: Function, args: Sequence[object], keywords: Mapping[str, object], fallback: Fallback
-) -> Any:
+def _run(function: Function, args: Args, keywords: Keywords, fallback: Fallback) -> Any:
     if has_plain_form(function):
         return call(function, *args, **keywords)
     inner = _innermost(function)

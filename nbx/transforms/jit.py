@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from nbx.device import device_operations
+from nbx.internals.typing import Function
 from nbx.targets import progress
 from nbx.targets.base import Target
 from nbx.tracing import prologue, trees
@@ -40,9 +41,9 @@ _chance = random.Random(0)
 
 K = TypeVar("K")
 V = TypeVar("V")
-Args = tuple[Any, ...]
-Keywords = dict[str, Any]
-Signature = tuple[Any, ...] | None
+Args = tuple[object, ...]
+Keywords = dict[str, object]
+Signature = tuple[object, ...] | None
 
 
 class Jitted(Wrapper):
@@ -50,7 +51,7 @@ class Jitted(Wrapper):
 
     def __init__(
         self,
-        fun: Callable[..., Any],
+        fun: Function,
         target: str | Target | None = None,
         static_argnums: int | Sequence[int] = (),
         static_argnames: str | Iterable[str] = (),
@@ -68,7 +69,7 @@ class Jitted(Wrapper):
         # For each kind of call that only Python could make: why, and how many there have been.
         self._fallbacks: dict[Hashable, tuple[Fallback, int]] = {}
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         if active() is not None:
             return self._inline(args, keywords)
         if is_disabled() and self._may_be_disabled:
@@ -82,10 +83,10 @@ class Jitted(Wrapper):
             return result
         return self._call(args, keywords, Journal(), plain)
 
-    def _resized(self, args: Args, plain: tuple[object, ...]) -> Any:
+    def _resized(self, args: Args, plain: tuple[object, ...]) -> object:
         """The result by way of a trace for another batch size, or else NotImplemented."""
 
-        def retrace(model: Staged, lengths: dict[int, Any]) -> Staged | None:
+        def retrace(model: Staged, lengths: dict[int, int]) -> Staged | None:
             call, journal = Call(self._fun, args, {}, (), self._kept), Journal()
             if model.prologue(call.arguments, journal) is None:
                 return None
@@ -97,7 +98,7 @@ class Jitted(Wrapper):
                 return result
         return NotImplemented
 
-    def _resumed(self, journal: Journal, /, *args: object, **keywords: object) -> Any:
+    def _resumed(self, journal: Journal, /, *args: object, **keywords: object) -> object:
         """For a call from a function that has had some of its effects already."""
         return self._call(args, keywords, journal)
 
@@ -174,22 +175,22 @@ class Jitted(Wrapper):
     def _staged(self, /, *args: object, **keywords: object) -> Staged:
         return self._stage(args, keywords, Journal(is_dry=True))[1]
 
-    def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
+    def _lazily(self, compiled: "Jitted", tree: tuple[object, ...]) -> Any:
         fun = self._fun
         return fun._lazily(compiled, tree) if isinstance(fun, Wrapper) else NotImplemented
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         from nbx.transforms import pickling
 
         return pickling.reduce(self)
 
-    def _by_value(self) -> Any:
+    def _by_value(self) -> str | tuple[object, ...]:
         return _copy, (self._fun, self._target, self._static)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _inline(self, args: Sequence[object], keywords: dict[str, Any]) -> Any:
+    def _inline(self, args: Sequence[object], keywords: dict[str, object]) -> object:
         targets = current().recording.targets
         before = len(targets)
         result = intercept.call(self._fun, *args, **keywords)
@@ -202,7 +203,7 @@ class Jitted(Wrapper):
 
     def _stage(
         self, args: Args, keywords: Keywords, journal: Journal
-    ) -> tuple[Call, Staged, Sequence[Any]]:
+    ) -> tuple[Call, Staged, Sequence[object]]:
         """A trace that serves the call, and the values on its tape."""
         call = Call(self._fun, args, keywords, self._static, self._kept)
         key = call.key, self._target or os.environ.get("NBX_TARGET")
@@ -273,7 +274,7 @@ def _bounded(entries: dict[K, V], most: int = 0) -> dict[K, V]:
 
 
 @functools.lru_cache(1024)
-def _device_operation(function: Callable[..., object], target: str | Target | None) -> Jitted:
+def _device_operation(function: Function, target: str | Target | None) -> Jitted:
     made = Jitted(function, target)
     made._history.warns = False  # It serves every shape in the user's program.
     made._may_be_disabled = False  # Its plain form would be this very operation.
@@ -283,7 +284,7 @@ def _device_operation(function: Callable[..., object], target: str | Target | No
 device_operations.COMPILER.jitted = _device_operation
 
 
-def _copy(fun: Callable[..., Any], target: str | Target | None, static: list[int | str]) -> Jitted:
+def _copy(fun: Function, target: str | Target | None, static: list[int | str]) -> Jitted:
     """Dask may unpickle a function for each task, so copies leave their programs behind."""
     copy = Jitted(fun, target)
     copy._static, copy._is_copy = static, True
@@ -292,7 +293,7 @@ def _copy(fun: Callable[..., Any], target: str | Target | None, static: list[int
 
 @overload
 def jit(
-    fun: Callable[..., object],
+    fun: Function,
     *,
     target: str | Target | None = None,
     static_argnums: int | Sequence[int] = (),
@@ -310,7 +311,7 @@ def jit(
 
 
 def jit(
-    fun: Callable[..., object] | None = None,
+    fun: Function | None = None,
     *,
     target: str | Target | None = None,
     static_argnums: int | Sequence[int] = (),

@@ -18,6 +18,7 @@ from nbx.targets.base import Gpu, Target
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.python import intercept
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
 from nbx.transforms.jit import Jitted
 from nbx.transforms.wrapper import Wrapper, require_function
 
@@ -27,17 +28,17 @@ _MOST_BYTES, _MOST_GPU_BYTES = 256 << 20, 256 << 10
 
 @dataclass(eq=False)
 class _BlockKernel(Wrapper):
-    kernel: Callable[..., Any]
+    kernel: Callable[..., object]
     outputs: Sequence[Type]
     nesting: trees.Structure
     grid: Shape
-    in_specs: Any
-    out_specs: Any
+    in_specs: object
+    out_specs: object
 
     def __post_init__(self) -> None:
         super().__init__(self.kernel)
 
-    def __call__(self, /, *args: Any) -> Any:
+    def __call__(self, /, *args: object) -> object:
         if 0 in self.grid:
             return self.nesting.unflatten(tracer.array(full(s, 0, d)) for s, d in self.outputs)
         leaves, structure = trees.flatten(args, lists_are_arrays=True)
@@ -46,7 +47,7 @@ class _BlockKernel(Wrapper):
         inputs = self._tilings("input", in_specs, structure, [x.type for x in values])
         outputs = self._tilings("output", self.out_specs, self.nesting, self.outputs)
 
-        def kernel(given: list[Any], refs: list[Any]) -> Any:
+        def kernel(given: list[Tracer], refs: list[block_kernels.Ref]) -> object:
             out: Any = self.nesting.unflatten(refs)
             out = out if isinstance(out, tuple | list) else [out]
             return intercept.call(self.kernel, *structure.unflatten(given), *out)

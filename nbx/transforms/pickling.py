@@ -20,13 +20,13 @@ def importable_name(function: object) -> str | None:
 class _Pickler(cloudpickle.Pickler):
     """Plain pickle cannot take the inner function, since its name leads to the wrapper."""
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: Any) -> object:
         if hasattr(type(obj), "_by_value") and not importable_name(obj):
             return obj._by_value()
         return super().reducer_override(obj)
 
 
-def reduce(function: object) -> Any:
+def reduce(function: object) -> str | tuple[object, ...]:
     if name := importable_name(function):
         return name
     _Pickler(stream := io.BytesIO()).dump(function)

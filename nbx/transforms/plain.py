@@ -1,17 +1,16 @@
 """`vmap` and control flow, as the Python that they stand for."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.library.typing import ArrayLike
 from nbx.tracing import convert, trees
 from nbx.tracing.flow import mapping
 from nbx.transforms.interpreting import call
-
-Function = Callable[..., Any]
 
 _NOTE = "  in element ["
 
@@ -33,9 +32,7 @@ def _batch_first(x: Any, axis: int) -> Any:
     return np.moveaxis(x if hasattr(x, "__dlpack__") else convert.real_array(x), axis, 0)
 
 
-def vmap(
-    function: Function, args: Sequence[Any], keywords: Mapping[str, Any], options: mapping.Options
-) -> Any:
+def vmap(function: Function, args: Args, keywords: Keywords, options: mapping.Options) -> object:
     leaves, structure, axes = mapping.mapped_leaves(args, keywords, options.in_axes)
     pairs = enumerate(zip(leaves, axes, strict=True))
     batches = {
@@ -67,15 +64,15 @@ def _name_element(error: Exception, number: int) -> None:
 
 def cond(
     pred: ArrayLike, true_fun: Function, false_fun: Function, *operands: object, **one: object
-) -> Any:
+) -> object:
     return call(true_fun if pred else false_fun, *operands, *one.values())
 
 
-def switch(index: int, branches: Sequence[Function], *operands: object, **one: object) -> Any:
+def switch(index: int, branches: Sequence[Function], *operands: object, **one: object) -> object:
     return call(branches[min(max(int(index), 0), len(branches) - 1)], *operands, *one.values())
 
 
-def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> object:
     state = init_val
     while call(cond_fun, state):
         state = call(body_fun, state)
@@ -83,8 +80,8 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
 
 def fori_loop(
-    lower: int, upper: int, body_fun: Function, init_val: Any, *, unroll: object = None
-) -> Any:
+    lower: int, upper: int, body_fun: Function, init_val: object, *, unroll: object = None
+) -> object:
     state = init_val
     for i in range(lower, upper):
         state = call(body_fun, i, state)
@@ -93,12 +90,12 @@ def fori_loop(
 
 def scan(
     f: Function,
-    init: Any,
-    xs: Any = None,
+    init: object,
+    xs: object = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: object = 1,
-) -> tuple[Any, Any]:
+) -> tuple[object, object]:
     leaves, structure = trees.flatten(xs, lists_are_arrays=True)
     arrays = [None if x is None else _batch_first(x, 0) for x in leaves]
     steps = range(mapping.common_size([len(x) for x in arrays if x is not None], length))

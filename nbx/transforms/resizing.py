@@ -8,8 +8,9 @@ own would have given it, whichever sizes came before.
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from nbx.compiler.program import Numbers
 from nbx.tracing.unwinding import Unwind
 from nbx.transforms.shortcut import Shortcut
 from nbx.transforms.staging import Staged
@@ -21,7 +22,7 @@ _FIRST_CREDIT, _FAILURE = 16, 6
 Sizes = tuple[int, ...]
 """The length of each array's first axis."""
 
-Retrace = Callable[[Staged, dict[int, Any]], Staged | None]
+Retrace = Callable[[Staged, dict[int, int]], Staged | None]
 """Traces the call with other lengths for some arrays, if its scalars suit the given trace."""
 
 
@@ -31,7 +32,7 @@ class _Model(NamedTuple):
     sizes: Sizes
     shortcut: Shortcut
     code: Hashable
-    records: dict[tuple[int, ...], Callable[[int], Any] | None]
+    records: dict[tuple[int, ...], Callable[[int], Numbers | None] | None]
 
     def batch(self, sizes: Sizes) -> tuple[int, ...]:
         """The arrays whose lengths differ, if they all do so alike."""
@@ -101,7 +102,7 @@ def _most_promising(models: Mapping[Staged, _Model], sizes: Sizes) -> Staged | N
 
 def _record(
     model: Staged, sizes: Sizes, batch: tuple[int, ...], retrace: Retrace
-) -> Callable[[int], Any] | None:
+) -> Callable[[int], Numbers | None] | None:
     record = Record(size := sizes[batch[0]])
     try:
         if not (staged := retrace(model, dict.fromkeys(batch, record.variable))):

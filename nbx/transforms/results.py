@@ -31,7 +31,7 @@ class Parts:
     """What results are made of. The last three are as in `Arguments`, and then what is borrowed."""
 
     outputs: Sequence[Any]
-    scalars: Sequence[Any]
+    scalars: Sequence[object]
     arrays: Sequence[Any]
     memories: Sequence[Any]
     copies: Mapping[int, np.ndarray]
@@ -112,7 +112,7 @@ class Results:
         arrays: Sequence[object] = (),
         memories: Sequence[object] = (),
         copies: Mapping[int, np.ndarray] = {},
-        tree: Any = None,
+        tree: object = None,
     ) -> Any:
         if self._swapped:
             outputs = [_swapped(x) if n in self._swapped else x for n, x in enumerate(outputs)]
@@ -127,9 +127,10 @@ class Results:
         return structure.build([recipe(parts) for recipe in recipes], tree)
 
 
-def _is_plain(leaf: Any) -> bool:
-    is_array = type(leaf) is Held and leaf.kind is Kind.ARRAY and not leaf.alias
-    return is_array and leaf.is_writable and leaf.form.without_gaps() == Form()
+def _is_plain(leaf: object) -> bool:
+    if type(leaf) is not Held or leaf.kind is not Kind.ARRAY or leaf.alias:
+        return False
+    return leaf.is_writable and leaf.form.without_gaps() == Form()
 
 
 def _swapped(x: Any) -> Any:
@@ -137,25 +138,25 @@ def _swapped(x: Any) -> Any:
     return x if type(x) is Resident else x.astype(x.dtype.newbyteorder())
 
 
-def _scalar(slot: int, parts: Parts) -> Any:
+def _scalar(slot: int, parts: Parts) -> object:
     return parts.scalars[slot]
 
 
-def _number(number: int, parts: Parts) -> Any:
+def _number(number: int, parts: Parts) -> complex:
     x = parts.outputs[number]
     return (x.download() if type(x) is Resident else x).item()
 
 
-def _numpy_scalar(number: int, parts: Parts) -> Any:
+def _numpy_scalar(number: int, parts: Parts) -> np.ndarray | DeviceArray:
     x = parts.outputs[number]
     return DeviceArray(x, is_scalar=True) if type(x) is Resident else x[()]
 
 
-def _either(is_python: Recipe, python: Recipe, numpy: Recipe, parts: Parts) -> Any:
+def _either(is_python: Recipe, python: Recipe, numpy: Recipe, parts: Parts) -> object:
     return python(parts) if is_python(parts) else numpy(parts)
 
 
-def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> Any:
+def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> np.ndarray | DeviceArray:
     x = parts.outputs[number]
     if type(x) is Resident:
         return DeviceArray(x.at(x.layout.transpose(axes)) if axes else x)
@@ -170,11 +171,11 @@ def _read_only(array: Recipe, parts: Parts) -> Any:
     return x
 
 
-def _view_of_output(number: int, view: _View, parts: Parts) -> Any:
+def _view_of_output(number: int, view: _View, parts: Parts) -> object:
     return view.of(parts.outputs[number], parts)
 
 
-def _view_of_input(number: int, view: _View, parts: Parts) -> Any:
+def _view_of_input(number: int, view: _View, parts: Parts) -> object:
     if number not in parts.copies:
         return view.of(parts.memories[number], parts)
     found = view._replace(dtype=dtypes.native(view.dtype)).of(parts.memories[number], parts)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from nbx.compiler.program import Program
+from nbx.compiler.program import Fill, Program
 from nbx.device.device_array import DeviceArray
 from nbx.internals.python import raw_environment
 from nbx.ir.graph import Type
@@ -32,7 +32,7 @@ Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 """Gives a call's results, from its program's inputs and the values on its tape."""
 
 
-def signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def signature(args: tuple[Any, ...]) -> tuple[object, ...]:
     """Calls with the same signature have the same key."""
     key = [raw_environment.get(_TARGET)]
     # An array that comes again is a negative number, which no id is.
@@ -68,7 +68,7 @@ class Shortcut:
         tape: Tape,
         arguments: Arguments,
         from_tape: Sequence[int],
-        rest: Sequence[Any],
+        rest: Sequence[object],
         run: Runner,
     ) -> None:
         leaves = list(enumerate(arguments.leaves))
@@ -110,7 +110,7 @@ class Shortcut:
         return journal
 
 
-def _span(name: str, x: object, memory: Any, script: Script) -> str:
+def _span(name: str, x: object, memory: np.ndarray, script: Script) -> str:
     """Code that gives the memory under an array that is laid out as `x` is."""
     if type(x) is not np.ndarray or x.flags.c_contiguous:
         return name
@@ -121,7 +121,7 @@ def _span(name: str, x: object, memory: Any, script: Script) -> str:
 
 
 def on_host(
-    way: tuple[list[int], list[Type], Any], results: Results, given: int, feeds: int, checks: int
+    way: tuple[list[int], list[Type], Fill], results: Results, given: int, feeds: int, checks: int
 ) -> Runner:
     """For NumPy's arrays, by the `direct` way of a program.
 
@@ -147,12 +147,12 @@ def on_host(
 
 
 def if_apart(
-    run: Runner, written: Sequence[int], read: Sequence[int], rest: Sequence[Any]
+    run: Runner, written: Sequence[int], read: Sequence[int], rest: Sequence[object]
 ) -> Runner:
     """Leaves it to the usual way if an input that is written may overlap another, or the `rest`."""
     others = {m: [n for n in read if n < m or n not in written] for m in written}
 
-    def checked(inputs: tuple[Any, ...], scalars: Sequence[Any]) -> Any:
+    def checked(inputs: tuple[Any, ...], scalars: Sequence[object]) -> Any:
         for m, numbers in others.items():
             if not (x := inputs[m]).flags.writeable:
                 return Missed(scalars)
@@ -174,7 +174,7 @@ def on_device(program: Program, results: Results, constants: int) -> Runner | No
         return None
     is_one_array = results.is_one_array
 
-    def run(inputs: tuple[object, ...], scalars: Sequence[object]) -> Any:
+    def run(inputs: tuple[object, ...], scalars: Sequence[object]) -> object:
         spans = [x._data.span()[0] if type(x) is DeviceArray else x for x in inputs]
         outputs = program.on_device(spans, 0, constants)
         if is_one_array:

@@ -45,7 +45,7 @@ class Snapshot:
         target = staged.target if is_chosen else function._target
         self._run = Jitted(partial(_inline, staged.graph), target)
 
-    def __call__(self, *arrays: Any) -> Sequence[Any]:
+    def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         given = iter(arrays)
         outputs = self._run(*(next(given) if x is None else x for x in self._inputs))
         if self._checks and (status := int(outputs[0].min(initial=OK))) != OK:

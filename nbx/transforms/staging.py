@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nbx.compiler.program import Program, lift_constants
+from nbx.compiler.program import Numbers, Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.ir.graph import Graph, Type, Value
 from nbx.ops.status import OK
@@ -55,7 +55,7 @@ class Staged:
     """A traced function. It serves calls with the same key while `holds` and the tape agree."""
 
     def __init__(
-        self, function: Callable[[Any], Any], arguments: Arguments, context: Context
+        self, function: Callable[[Any], object], arguments: Arguments, context: Context
     ) -> None:
         target, roots, journal, hints = context
         frozen: set[object] = {freezing.VARIABLES} if arguments.borrow else set()
@@ -97,7 +97,7 @@ class Staged:
         leaves, tracers = arguments.stand_ins(trace)
         recording.outside.note(*roots)
 
-        def run() -> Any:
+        def run() -> object:
             return effects.whole_call(
                 function, arguments.structure.unflatten(leaves), arguments.tree
             )
@@ -156,7 +156,7 @@ class Staged:
         numbers, structure = trees.flatten(self._results.structure.build(range(len(types))))
         return [None if n is None else types[n] for n in numbers], structure
 
-    def prologue(self, arguments: Arguments, journal: Journal) -> Sequence[Any] | None:
+    def prologue(self, arguments: Arguments, journal: Journal) -> Sequence[object] | None:
         """The values on the tape. None if this trace does not serve the call."""
         if not self.holds():
             return None
@@ -178,7 +178,7 @@ class Staged:
     def _from_tape(self) -> list[int]:
         return [*(slot.number for slot in self.tape.feeds), *self._fetched]
 
-    def run_once(self, arguments: Arguments, journal: Journal) -> Any:
+    def run_once(self, arguments: Arguments, journal: Journal) -> object:
         self.keep_program()
         return self.run(arguments, self.tape.values, journal)
 
@@ -246,7 +246,7 @@ class Staged:
         way = Shortcut(self.holds, self.tape, arguments, self._from_tape, self._rest, run)
         return way if way.is_sound else None
 
-    def host_runner(self, numbers: object = None) -> Runner | None:
+    def host_runner(self, numbers: Numbers | None = None) -> Runner | None:
         """For its program, or for the one with other `numbers`."""
         feeds = len(self.tape.feeds)
         given = len(self.graph.inputs) - len(self._from_tape) - len(self._rest)

@@ -102,11 +102,11 @@ def _pinned(x: object) -> Any:
     return _value(x)
 
 
-def _line(atom: _Atom, factor: int, offset: int) -> Any:
+def _line(atom: _Atom, factor: int, offset: int) -> Symbolic | int:
     return Symbolic(atom, factor, offset) if factor else offset
 
 
-def _folded(sign: str, atom: _Atom, a: int, b: int, c: int, d: int) -> Any:
+def _folded(sign: str, atom: _Atom, a: int, b: int, c: int, d: int) -> Symbolic | int | None:
     """`(a * atom + b) sign (c * atom + d)`, if that is affine too. A comparison is decided."""
     match sign:
         case "+":
@@ -150,7 +150,7 @@ def _is_zero(atom: _Atom, factor: int, offset: int) -> bool:
 
 
 def _operator(sign: str, function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
-    def method(self: Symbolic, other: Any) -> Any:
+    def method(self: Symbolic, other: Any) -> object:
         kind, atom = type(other), self.atom
         if kind in _NO_NUMBERS:
             return NotImplemented
@@ -200,13 +200,13 @@ class Symbolic:
     __le__, __ge__ = _operator("<=", operator.le), _operator("<=", operator.le, True)
     __eq__ = _operator("==", operator.eq)
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Symbolic:
         return self
 
     def __neg__(self) -> int:
         return self * -1
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> object:
         return self if self > 0 else -self if self < 0 else abs(_pinned(self))
 
     def __divmod__(self, other: int) -> tuple[int, int]:
@@ -250,7 +250,7 @@ class Symbolic:
         return found
 
 
-def _pinning(function: Callable[..., object], is_reflected: bool = False) -> Callable[..., Any]:
+def _pinning(function: Callable[..., object], is_reflected: bool = False) -> Callable[..., object]:
     return lambda *args: function(*map(_pinned, reversed(args) if is_reflected else args))
 
 

@@ -1,10 +1,10 @@
 """`vmap`: trace a function on one element, then batch its graph."""
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from nbx.internals.typing import Function
 from nbx.tracing.flow import mapping
 from nbx.transforms import interpreting, plain
 from nbx.transforms.jit import Jitted
@@ -12,17 +12,17 @@ from nbx.transforms.wrapper import Wrapper, require_function
 
 
 class _Mapped(Wrapper):
-    def __init__(self, fun: Callable[..., Any], options: mapping.Options) -> None:
+    def __init__(self, fun: Function, options: mapping.Options) -> None:
         super().__init__(fun)
         self._mapping = options
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         return mapping.call(self._fun, args, keywords, *self._mapping, mapping.Rule.ALL)
 
-    def _plainly(self, /, *args: object, **keywords: object) -> Any:
+    def _plainly(self, /, *args: object, **keywords: object) -> object:
         return plain.vmap(partial(interpreting.call, self._fun), args, keywords, self._mapping)
 
-    def _lazily(self, compiled: Jitted, tree: tuple[Any, ...]) -> Any:
+    def _lazily(self, compiled: Jitted, tree: tuple[object, ...]) -> object:
         if "dask.array" not in sys.modules:
             return NotImplemented
         from nbx.transforms import chunked
@@ -32,7 +32,7 @@ class _Mapped(Wrapper):
 
 
 def vmap(
-    fun: Callable[..., object], in_axes: Any = 0, out_axes: Any = 0, axis_size: int | None = None
+    fun: Function, in_axes: object = 0, out_axes: object = 0, axis_size: int | None = None
 ) -> Jitted:
     """Map `fun` over an axis of its arguments, as a Python loop and `np.stack` would.
 

@@ -13,18 +13,18 @@ class Wrapper:
     # It takes the `__module__` of `fun` too, so this is how a trace knows it for one of nbx's.
     __nbx__ = True
 
-    def __init__(self, fun: Callable[..., Any]) -> None:
+    def __init__(self, fun: Callable[..., object]) -> None:
         functools.update_wrapper(self, fun, updated=())
         self._fun = fun
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         raise NotImplementedError
 
-    def _primal(self) -> Callable[..., Any] | None:
+    def _primal(self) -> Callable[..., object] | None:
         """If this has no plain form, a function that raises the errors that it would."""
         return None
 
-    def _lazily(self, compiled: Any, tree: tuple[Any, ...]) -> Any:
+    def _lazily(self, compiled: Any, tree: tuple[object, ...]) -> Any:
         """Dask's arrays for a call of `compiled`, which wraps this. Otherwise NotImplemented."""
         return NotImplemented
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout, order_of
 from nbx.ops import reductions, views
@@ -32,17 +33,17 @@ class Rule(Enum):
 
 
 class Options(NamedTuple):
-    in_axes: Any
-    out_axes: Any
+    in_axes: object
+    out_axes: object
     axis_size: int | None
 
 
 def call(
-    fun: Callable[..., Any],
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
-    in_axes: Any = 0,
-    out_axes: Any = 0,
+    fun: Function,
+    args: Args,
+    keywords: Keywords,
+    in_axes: object = 0,
+    out_axes: object = 0,
     axis_size: int | None = None,
     rule: Rule | None = None,
 ) -> Any:
@@ -64,7 +65,7 @@ def call(
         given = [elements.get(n, leaf) for n, leaf in enumerate(leaves)]
         trace.has_fixed_types |= rule is None
 
-        def run() -> Any:
+        def run() -> object:
             result = effects.call(lambda a: effects.confined(fun, *a[0], **a[1]), structure, given)
             return trees.mapped(partial(_to_stack, rule), returning.padded_element(result))
 
@@ -95,9 +96,7 @@ def call(
     return returning.stacked(found.structure, placed, places)
 
 
-def over(
-    function: Callable[..., object], arrays: Sequence[object], rank: int, rule: Rule | None = None
-) -> Any:
+def over(function: Function, arrays: Sequence[object], rank: int, rule: Rule | None = None) -> Any:
     """Calls a function for each position on the first `rank` axes."""
     if not rank:
         return function(*arrays)
@@ -105,8 +104,8 @@ def over(
 
 
 def mapped_leaves(
-    args: Sequence[object], keywords: Mapping[str, object], in_axes: Any
-) -> tuple[list[Any], trees.Structure, Sequence[Any]]:
+    args: Args, keywords: Keywords, in_axes: object
+) -> tuple[list[Any], trees.Structure, Sequence[int | None]]:
     """The leaves of the arguments, their nesting, and the axis of each."""
     leaves, structure = trees.flatten((args, keywords), lists_are_arrays=True)
     axes = trees.spread((in_axes, 0), structure)
@@ -119,7 +118,7 @@ def mapped_leaves(
     return leaves, structure, axes
 
 
-def _scalar_refusal(args: Sequence[object], structure: trees.Structure, number: int) -> ShapeError:
+def _scalar_refusal(args: Args, structure: trees.Structure, number: int) -> ShapeError:
     is_keyword, place = structure.paths()[number][:2]
     name = f"{place}{trees.place_of(structure, number, 2)}"
     if is_keyword:
@@ -147,7 +146,7 @@ def _element(single: Value, batch: Tracer) -> Tracer:
     return tracer.in_form(single, batch.form._replace(layout=row), batch.kind)
 
 
-def _to_stack(rule: Rule | None, leaf: object) -> Any:
+def _to_stack(rule: Rule | None, leaf: object) -> object:
     if not (rule and (variants := Variants.of(leaf))):
         return leaf
     if rule is Rule.ALL and stacking.has_fixed_types():
@@ -216,7 +215,7 @@ def _stacked(
     return stacking.result(variants, number, order)
 
 
-def _order(leaf: Any, axis: int | None) -> list[int] | None:
+def _order(leaf: object, axis: int | None) -> list[int] | None:
     """That in memory of a stack of these. Ask NumPy, with tiny arrays laid out alike."""
     if type(leaf) is not Held or not (leaf.form.layout and leaf.form.order) or axis is None:
         return None

@@ -150,7 +150,7 @@ class Outcome:
 
 @dataclass(repr=False)
 class _Name:
-    leaf: Any
+    leaf: object
 
     def __repr__(self) -> str:
         return str(Held.of(self.leaf).value.type) if is_numeric(self.leaf) else repr(self.leaf)
@@ -207,14 +207,14 @@ def _is_like(x: object, y: object) -> bool:
     return is_same_type and (x.kind, x.form.without_gaps()) == (y.kind, y.form.without_gaps())
 
 
-def _shifted(leaf: object, count: int) -> Any:
+def _shifted(leaf: object, count: int) -> object:
     """After the leaf that chooses, and `count` more."""
     if type(leaf) is not Held or not leaf.alias or isinstance(leaf.alias.owner, Value):
         return leaf
     return replace(leaf, alias=replace(leaf.alias, owner=leaf.alias.owner + 1 + count))
 
 
-def _blank(leaf: object) -> Any:
+def _blank(leaf: object) -> object:
     if type(leaf) is not Held:
         return leaf
     return leaf.joined(full(x.shape, 0, x.dtype) for x in leaf.values)

@@ -7,7 +7,6 @@ import heapq
 import re
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
@@ -82,7 +81,7 @@ class _Path:
 class _Explorer:
     def __init__(
         self,
-        function: Callable[[], Any],
+        function: Callable[[], object],
         guard: Value | None,
         rewind: Callable[[], None],
         is_sequential: bool,

@@ -40,7 +40,7 @@ class Call:
 
     def __init__(
         self,
-        function: Callable[[list[Tracer]], Any],
+        function: Callable[[list[Tracer]], object],
         arguments: Sequence[Held],
         mode: Differentiation,
     ) -> None:
@@ -77,7 +77,7 @@ class Call:
         return Outcome(next(found), self.outcome.structure, leaves, writes).commit()
 
 
-def leaves_like(structure: trees.Structure, tree: Any, name: str) -> list[Any]:
+def leaves_like(structure: trees.Structure, tree: object, name: str) -> list[Any]:
     """A list of numbers may stand for an array, and None for a whole branch."""
     for lists_are_arrays in (False, True):
         leaves, own = trees.flatten(tree, lists_are_arrays)

@@ -16,7 +16,6 @@ from functools import cached_property, partial
 from types import CodeType
 from typing import Any, NamedTuple, cast
 
-import bytecode
 from bytecode import (
     BinaryOp,
     Bytecode,
@@ -24,6 +23,7 @@ from bytecode import (
     Compare,
     CompilerFlags,
     FreeVar,
+    Instr,
     Label,
     TryBegin,
     TryEnd,
@@ -33,10 +33,7 @@ from bytecode.instr import InstrLocation
 from nbx.errors import Location
 from nbx.internals.lazy import dataclass
 from nbx.tracing.python import rewrite
-from nbx.tracing.python.rewrite import TESTS
-
-Instr = Any
-"""A `bytecode.Instr`, whose argument has a type that depends on its name."""
+from nbx.tracing.python.rewrite import TESTS, Spec
 
 _NEWEST_PYTHON = 3, 14
 
@@ -60,7 +57,7 @@ _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _INTROSPECTIVE = frozenset("locals vars dir eval exec breakpoint _getframe currentframe".split())
 _SUSPENDED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "no value"})()
+UNBOUND = type("Unbound", (), {"__repr__": lambda _: "no value"})()
 """What a variable holds before it is set."""
 
 CONSUMER = "<consumer>"
@@ -104,9 +101,14 @@ class _Stack(NamedTuple):
             return _Stack(depth, frozenset(n for n in self.nulls if n < depth - 1))
         if instr.name == "PUSH_NULL":
             return _Stack(depth, self.nulls | {depth - 1})
-        if instr.name == "LOAD_METHOD" or (_has_flag(instr) and instr.arg[0]):
+        if instr.name == "LOAD_METHOD" or (_has_flag(instr) and _argument(instr)[0]):
             return _Stack(depth, self.nulls | {depth - 2 + rewrite.CALLABLE_FIRST})
         return _Stack(depth, self.nulls)
+
+
+def _argument(instr: Instr) -> Any:
+    """Its type depends on the instruction's name, and on Python's version."""
+    return instr.arg
 
 
 def _has_flag(instr: Instr) -> bool:
@@ -116,7 +118,7 @@ def _has_flag(instr: Instr) -> bool:
 
 
 def _is_store(instr: Instr) -> bool:
-    is_in_place = instr.name == "BINARY_OP" and BinaryOp(instr.arg).name.startswith("INPLACE")
+    is_in_place = instr.name == "BINARY_OP" and "INPLACE" in BinaryOp(_argument(instr)).name
     return is_in_place or instr.name.startswith("STORE_")
 
 
@@ -189,7 +191,7 @@ class Function:
 
     def assemble(self, block: Block) -> CodeType:
         slots = [f"<stack {n}>" for n in range(block.entry.depth)]
-        made: list[Any] = [("COPY_FREE_VARS", len(self.variables))] if self.variables else []
+        made: list[Spec] = [("COPY_FREE_VARS", len(self.variables))] if self.variables else []
         made.append(("RESUME", 0))
         for n, slot in enumerate(slots):
             made.append(("PUSH_NULL",) if n in block.entry.nulls else ("LOAD_FAST", slot))
@@ -210,9 +212,9 @@ class Function:
         new.filename, new.first_lineno = self.code.co_filename, self.code.co_firstlineno
         return new.to_code()
 
-    def _translated(self, instrs: Sequence[Instr], at: int) -> Sequence[Any]:
+    def _translated(self, instrs: Sequence[Instr], at: int) -> Sequence[Spec]:
         instr = instrs[at]
-        name, arg = instr.name, instr.arg
+        name, arg = instr.name, _argument(instr)
         if name.endswith(("_FAST", "_DEREF", "_CLOSURE", "_AND_CLEAR")):
             return self._access(name, FreeVar(getattr(arg, "name", arg)))
         if name == "LIST_APPEND":
@@ -229,7 +231,7 @@ class Function:
             return [*rewrite.through(self.hooks.manager), ("COPY", 1), *rewrite.through(method, 2)]
         return rewrite.replacement(instrs, at, self.hooks)
 
-    def _access(self, name: str, variable: FreeVar) -> Sequence[Any]:
+    def _access(self, name: str, variable: FreeVar) -> Sequence[Spec]:
         load, store = ("LOAD_DEREF", variable), ("STORE_DEREF", variable)
         if (name == "LOAD_FAST" and variable.name in self.cells) or name == "LOAD_CLOSURE":
             return [(rewrite.LOAD_CELL, variable)]
@@ -244,23 +246,23 @@ class Function:
         )
 
 
-def _append(pair: tuple[Any, Any]) -> None:
+def _append(pair: tuple[object, list[object]]) -> None:
     pair[1].append(pair[0])
 
 
-def _special(name: str, manager: object) -> Callable[..., Any]:
+def _special(name: str, manager: object) -> Callable[..., object]:
     if (method := getattr(type(manager), name, None)) is None:
         kind = type(manager).__name__
         raise TypeError(f"{kind!r} object does not support the context manager protocol")
     return method if inspect.isfunction(method) else partial(_bound, method)
 
 
-def _bound(method: Any, manager: Any, *args: object) -> Any:
+def _bound(method: Any, manager: object, *args: object) -> object:
     bind = getattr(type(method), "__get__", None)
     return operator.call(bind(method, manager, type(manager)) if bind else method, *args)
 
 
-def _returned(stack: _Stack) -> Iterator[Any]:
+def _returned(stack: _Stack) -> Iterator[Spec]:
     """A NULL can be stored in a variable, but not put in a tuple."""
     if stack.nulls:
         yield from (("STORE_FAST", f"<stack {n}>") for n in reversed(range(stack.depth)))
@@ -273,7 +275,7 @@ class _Cutter:
     def __init__(self, function: Function) -> None:
         self.function, self.file = function, function.code.co_filename
         self.location = Location(self.file, function.code.co_firstlineno)
-        self.labelled: dict[Any, Block] = {}
+        self.labelled: dict[object, Block] = {}
         self.handler: Handler | None = None
         # How the stack changes on the way to each target, beyond what the instructions do.
         self.changes: dict[Block, Sequence[int]] = {}
@@ -292,7 +294,7 @@ class _Cutter:
             elif isinstance(item, TryEnd):
                 self.handler = None
                 self.start()
-            elif isinstance(item, bytecode.Instr):
+            elif isinstance(item, Instr):
                 self.location = Location(self.file, cast(int, item.lineno) or self.location.line)
                 self.read(item)
         reached = self.measure()
@@ -322,7 +324,7 @@ class _Cutter:
         place = (
             model.location if model.lineno else InstrLocation(self.location.line, None, None, None)
         )
-        instr, block = bytecode.Instr(name, *arg, location=place), self.blocks[-1]
+        instr, block = Instr(name, *arg, location=place), self.blocks[-1]
         if self.handler and block.instrs:
             last = block.instrs[-1]
             if _is_store(instr) or _is_store(last) or last.name == "POP_TOP":
@@ -339,7 +341,7 @@ class _Cutter:
             self.jump(instr)
         elif self.function.yields and name in ("RETURN_GENERATOR", "YIELD_VALUE"):
             self.suspend(instr)
-        elif name == "LOAD_COMMON_CONSTANT" and instr.arg.name.startswith("BUILTIN"):
+        elif name == "LOAD_COMMON_CONSTANT" and _argument(instr).name.startswith("BUILTIN"):
             # Python would compare it with a callee, to do the work of `any` or `all` in line.
             add("LOAD_CONST", UNBOUND)
         elif "_FAST" in name or name.endswith("_DEREF") or name == "LOAD_CLOSURE":
@@ -350,7 +352,7 @@ class _Cutter:
             for _ in range(-instr.stack_effect()):
                 add("POP_TOP")
         elif name == "COMPARE_OP":
-            add(name, Compare[Compare(instr.arg).name.removesuffix("_CAST")])
+            add(name, Compare[Compare(_argument(instr)).name.removesuffix("_CAST")])
         elif name in ("PUSH_EXC_INFO", "POP_EXCEPT"):
             # A handler finds the stack as it was when the block began, and these change it.
             add(name)
@@ -362,7 +364,7 @@ class _Cutter:
 
     def suspend(self, instr: Instr) -> None:
         if instr.name == "YIELD_VALUE":
-            self.access(bytecode.Instr("LOAD_FAST", CONSUMER, location=instr.location))
+            self.access(Instr("LOAD_FAST", CONSUMER, location=instr.location))
             self.add(instr, "SWAP", 2)
             self.add(instr, "BINARY_OP", BinaryOp.MATRIX_MULTIPLY)
             stop, onward = (Block(self.function, self.location) for _ in range(2))
@@ -388,7 +390,7 @@ class _Cutter:
         name = instr.name.replace("_BORROW", "").removesuffix("_CHECK")
         is_pair = type(instr.arg) is tuple
         names = name.replace("FAST_", "FAST ").split() if is_pair else [name]
-        for name, arg in zip(names, instr.arg if is_pair else [instr.arg], strict=True):
+        for name, arg in zip(names, _argument(instr) if is_pair else [instr.arg], strict=True):
             variable = arg.name if isinstance(arg, CellVar | FreeVar) else str(arg)
             is_cell = variable in self.function.cells
             if name in ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLOSURE"):
@@ -422,7 +424,7 @@ class _Cutter:
                 self.add(instr, "IS_OP", int(name.endswith("NOT_NONE")))
             if name.endswith("_OR_POP"):
                 self.add(instr, "COPY", 1)
-                onward.instrs.append(bytecode.Instr("POP_TOP", location=instr.location))
+                onward.instrs.append(Instr("POP_TOP", location=instr.location))
             targets = (onward, there) if "FALSE" in name else (there, onward)
             self.finish(End.TEST, *targets, changes=(-1, -1))
         else:

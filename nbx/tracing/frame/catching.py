@@ -9,7 +9,6 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
@@ -35,7 +34,7 @@ def run_block(frame: Frame, label: Label, advance: Advance, item: object = UNBOU
 
 
 class _Protected:
-    def __init__(self, frame: Frame, label: Label, advance: Advance, item: Any) -> None:
+    def __init__(self, frame: Frame, label: Label, advance: Advance, item: object) -> None:
         self.frame, self.label, self.advance, self.item = frame, label, advance, item
         self.block, self.stack = frame.outline.blocks[label], frame.paths[label].stack
 

@@ -8,30 +8,31 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+from nbx.internals.typing import Function
 from nbx.tracing.frame import heap, truth
 
 
-class Comprehension(Iterator[Any]):
+class Comprehension(Iterator[object]):
     """`run` gives each item to a consumer, and tells whether that stopped it."""
 
-    def __init__(self, start: Callable[[], Iterator[Any]], run: Callable[[Consumer], Any]) -> None:
+    def __init__(self, start: Callable[[], Iterator[object]], run: Function) -> None:
         self._start, self._run = start, run
 
     @cached_property
-    def _generator(self) -> Iterator[Any]:
+    def _generator(self) -> Iterator[object]:
         return self._start()
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         return next(self._generator)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._generator if name in ("send", "throw", "close") else object(), name)
 
     @property
     def is_new(self) -> bool:
         return "_generator" not in vars(self)
 
-    def feed(self, consumer: Consumer) -> Any:
+    def feed(self, consumer: Consumer) -> object:
         self._generator = iter(())
         return self._run(consumer)
 
@@ -39,10 +40,10 @@ class Comprehension(Iterator[Any]):
 class Consumer(heap.Walked):
     """Called as `consumer @ item`. `step` gives its next state, and whether to stop."""
 
-    def __init__(self, step: Callable[[Any, Any], tuple[Any, Any]], state: Any = None) -> None:
+    def __init__(self, step: Callable[..., tuple[object, object]], state: object = None) -> None:
         self.step, self.state = step, state
 
-    def __matmul__(self, item: object) -> Any:
+    def __matmul__(self, item: object) -> object:
         self.state, stop = self.step(self.state, item)
         return stop
 
@@ -52,7 +53,7 @@ def _folded(items: Comprehension, function: Callable[[Any, Any], object], start:
     return consumer.state
 
 
-def _add(state: tuple[Any, Any], x: object, operation: Callable[..., object]) -> tuple[Any, Any]:
+def _add(state: tuple[Any, Any], x: object, operation: Function) -> tuple[Any, Any]:
     """From Python 3.12, `sum` makes up for the rounding of its own floats."""
     total, error = state
     new = operation(operator.add, (total, x))
@@ -61,7 +62,7 @@ def _add(state: tuple[Any, Any], x: object, operation: Callable[..., object]) ->
     return new, error
 
 
-def _append(items: Any, x: object) -> Any:
+def _append(items: list[object], x: object) -> list[object]:
     items.append(x)
     return items
 
@@ -70,9 +71,9 @@ def consume(
     callee: object,
     items: Comprehension,
     rest: tuple[object, ...],
-    call: Callable[..., object],
-    operation: Callable[..., object],
-) -> Any:
+    call: Function,
+    operation: Function,
+) -> object:
     """`callee(items, *rest)`, or NotImplemented. `call` and `operation` are the hooks for those."""
     if callee is sum:
         total, error = _folded(items, lambda s, x: _add(s, x, operation), (*(rest or [0]), 0.0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from nbx.errors import Location
@@ -51,7 +51,7 @@ class Frame:
     would on that path."""
 
     def __init__(
-        self, outline: Outline, space: dict[str, Any], cells: Mapping[str, CellType]
+        self, outline: Outline, space: dict[str, object], cells: Mapping[str, CellType]
     ) -> None:
         self.outline, self.space, self.cells = outline, space, cells
         self.paths: dict[Label, Path] = {0: Path(())}
@@ -115,7 +115,7 @@ class Frame:
         code = _caller(block.location, self.outline.function.code.co_name)
         return FunctionType(code, self.space)(function, args)
 
-    def _call(self, block: Block, stack: tuple[object, ...]) -> tuple[Any, ...]:
+    def _call(self, block: Block, stack: tuple[object, ...]) -> tuple[object, ...]:
         for name, location in block.reads.items():
             cell = self.cells[name]
             if (x := cell.cell_contents) is UNBOUND or isinstance(x, patterns.Doubtful):
@@ -169,6 +169,6 @@ class Frame:
 
 
 @functools.lru_cache(4096)
-def _caller(location: Location, name: str) -> Any:
+def _caller(location: Location, name: str) -> CodeType:
     code = (lambda function, args: function(*args)).__code__
     return code.replace(co_filename=location.file, co_firstlineno=location.line, co_name=name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Appender(heap.Walked):
     __nbx_type__ = list
 
     def __init__(self) -> None:
-        self.items: list[Any] = []
+        self.items: list[object] = []
 
     def append(self, item: object) -> None:
         self.items.append(item)
@@ -40,7 +40,7 @@ class Appender(heap.Walked):
 class Appended:
     """What one step appends to a list. Its trace is closed."""
 
-    def __init__(self, items: Sequence[Any], reader: Reader) -> None:
+    def __init__(self, items: Sequence[object], reader: Reader) -> None:
         reader.seen.clear()
         try:
             self.patterns: list[Pattern] = [reader.pattern(item) for item in items]
@@ -74,7 +74,7 @@ class Appended:
             narrowing.leave_ints(are_ints, "a list has")
         return [stack for stack in found for _ in range(self.width)]
 
-    def items(self, stacks: Sequence[Tracer], steps: int) -> Iterable[Any]:
+    def items(self, stacks: Sequence[Tracer], steps: int) -> Iterable[object]:
         is_flat = self.width == len(self.kinds) and all(isinstance(x, Leaf) for x in self.patterns)
         if is_flat and steps >= long_lists.LONG:
             return long_lists.Rows(

@@ -27,7 +27,7 @@ def may_catch(block: Block, stack: Sequence[object]) -> bool:
     return False
 
 
-def call(block: Callable[..., Any], first: Any, stack: Sequence[Any]) -> Any:
+def call(block: Callable[..., Any], first: object, stack: Sequence[object]) -> Any:
     """In an `except` clause, Python has to know of the error, for `raise` and `sys.exc_info`."""
     errors = [x.error for x in stack if type(x) is Handling]
     if not errors:

@@ -42,7 +42,7 @@ class Walked:
 class Keys:
     """The part of an object's contents that cannot depend on the data."""
 
-    keys: tuple[Any, ...]
+    keys: tuple[object, ...]
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Keys and _exact(self.keys) == _exact(other.keys)
@@ -51,7 +51,7 @@ class Keys:
         return f"the keys {self.keys}"
 
 
-def _exact(keys: tuple[object, ...]) -> list[Any]:
+def _exact(keys: tuple[object, ...]) -> list[object]:
     return [exact(key) if isinstance(key, (*PLAIN, tuple)) else id(key) for key in keys]
 
 
@@ -76,7 +76,7 @@ def read(x: object) -> Contents:
     return Keys(tuple(found)), *found.values()
 
 
-def _attributes(x: object) -> dict[str, Any]:
+def _attributes(x: object) -> dict[str, object]:
     found = {}
     for name in attribute_names(x):
         with suppress(AttributeError):
@@ -118,7 +118,7 @@ def is_alike(now: Contents, before: Contents) -> bool:
 class Heap:
     """All that the trace has made and `roots` lead to. What is from outside has `places`."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[object]) -> None:
         self.outside = current().recording.outside
         self.places = self.outside.save()
         self.objects: dict[int, Any] = {}
@@ -127,7 +127,7 @@ class Heap:
         # The ids of those that lie in a tuple or the like, where they cannot be replaced.
         self.embedded: set[int] = set()
         self.references: Counter[int] = Counter()
-        self.opaque: Any = None
+        self.opaque: object = None
         self._adopted: list[Tracer] = []
         stored = [saved[0] for saved in self.places.values() if saved]
         self.embedded.update(map(id, stored))
@@ -150,7 +150,7 @@ class Heap:
         if (base := x.storage.base).is_known and not base.trace.is_open:
             base.trace = current()
 
-    def _parts(self, x: object) -> Iterable[Any]:
+    def _parts(self, x: object) -> Iterable[object]:
         if (adopted := adoption.adopt(x)) is not x:
             return [adopted]
         if type(x) not in (Cursor, Stream) and isinstance(x, _OPAQUE):
@@ -193,7 +193,7 @@ class Heap:
         self.outside.restore(self.places)
 
 
-def _fixed_parts(x: object) -> tuple[Any, ...]:
+def _fixed_parts(x: object) -> tuple[object, ...]:
     if isinstance(x, tuple | frozenset):
         return tuple(x)
     if isinstance(x, types.FunctionType):

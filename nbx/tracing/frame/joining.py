@@ -76,7 +76,7 @@ class Template:
             return reader.unjoined(reason)
         raise Decline(f"{name} {reason}", self.region.site.location, may_pass=True)
 
-    def _value(self, state: State, key: Hashable) -> Any:
+    def _value(self, state: State, key: Hashable) -> object:
         if key in state:
             return state[key]
         if type(key) is Contents:

@@ -36,7 +36,7 @@ from nbx.tracing.views.storage import NEW, UNKNOWN, Origin
 
 BOOL, INT, FLOAT = map(np.dtype, (bool, np.int64, np.float64))
 
-DEAD: Any = object()
+DEAD = object()
 """Stands for the value of a variable on a path that will not read it."""
 
 # Nothing traced can hide in these, or else they only pass from a loop to what follows it.
@@ -56,7 +56,7 @@ class Unsure(Doubtful, heap.Walked):
     """A value that the variable has on only some paths."""
 
     is_bound: Tracer
-    value: Any
+    value: object
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Unjoined(Doubtful):
         freezing.give_up(self.site, self.reason)
 
 
-def bound(x: object, name: str) -> Any:
+def bound(x: object, name: str) -> object:
     """What reading a variable gives."""
     message = f"cannot access local variable {name!r} where it is not associated with a value"
     if x is UNBOUND:
@@ -88,13 +88,13 @@ class Pattern:
         """The parts of `x` that are traced."""
         return iter(())
 
-    def build(self, leaves: Iterator[object]) -> Any:
+    def build(self, leaves: Iterator[object]) -> object:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Dead(Pattern):
-    def build(self, leaves: Iterator[object]) -> Any:
+    def build(self, leaves: Iterator[object]) -> object:
         return DEAD
 
 
@@ -113,7 +113,7 @@ class Same(Pattern):
         is_number = type(self.x) is Tracer or is_scalar(self.x)
         return str(_leaf(self.x)) if is_number else repr(self.x)
 
-    def build(self, leaves: Iterator[object]) -> Any:
+    def build(self, leaves: Iterator[object]) -> object:
         return self.x
 
 
@@ -141,7 +141,7 @@ class Leaf(Pattern):
     def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
         yield self, adoption.adopt(x)
 
-    def build(self, leaves: Iterator[object]) -> Any:
+    def build(self, leaves: Iterator[object]) -> object:
         return next(leaves)
 
 
@@ -251,7 +251,7 @@ class Scalar(Leaf):
         return f"a {self.numpy} scalar" if self.numpy else f"a Python {type(self._zero).__name__}"
 
     @property
-    def _zero(self) -> Any:
+    def _zero(self) -> complex:
         return np.zeros((), self.python or BOOL).item()
 
     @property
@@ -387,7 +387,7 @@ class Node(Pattern):
         for child, part in zip(self.children, parts, strict=True):
             yield from child.leaves(part)
 
-    def build(self, leaves: Iterator[object]) -> Any:
+    def build(self, leaves: Iterator[object]) -> object:
         parts = tuple(child.build(leaves) for child in self.children)
         if self.cls is slice:
             return slice(*parts)
@@ -397,11 +397,11 @@ class Node(Pattern):
         return made
 
 
-def _blank(cls: type) -> Any:
+def _blank(cls: type) -> object:
     return cls() if cls is types.SimpleNamespace else object.__new__(cls)
 
 
-def _children(x: object) -> Sequence[Any]:
+def _children(x: object) -> Sequence[object]:
     if type(x) is slice:
         return x.start, x.stop, x.step
     return x if isinstance(x, tuple) else heap.read(x)
@@ -417,7 +417,7 @@ class Optional(Pattern):
     value: Pattern
 
     def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
-        flag: Any
+        flag: Tracer | bool
         if type(x) is Unsure:
             flag, x = x.is_bound, x.value
         else:
@@ -425,7 +425,7 @@ class Optional(Pattern):
         yield _FLAG, flag
         yield from self.value.leaves(x)
 
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[Any]) -> object:
         flag, value = next(leaves), self.value.build(leaves)
         known = scalar_constant(flag.value)
         return Unsure(flag, value) if known is None else value if known else UNBOUND
@@ -440,8 +440,8 @@ class Reader:
     def __init__(
         self,
         site: Site,
-        is_old: Callable[[Any], bool],
-        is_private: Callable[[Any], bool] = lambda _: False,
+        is_old: Callable[[object], bool],
+        is_private: Callable[[object], bool] = lambda _: False,
     ) -> None:
         self.site, self.is_old, self.is_private = site, is_old, is_private
         self.seen: set[int] = set()
@@ -559,7 +559,7 @@ def _leaf(x: object) -> Leaf:
 
 def _scalar(x: Any) -> Scalar:
     if mixed := convert.mixed(x):
-        known: Any = scalar_constant(mixed.number)
+        known = scalar_constant(mixed.number)
         return Scalar(x.dtype, mixed.number.dtype, None if known is None else Same(known.item()))
     dtype = x.dtype if type(x) is Tracer else np.asarray(example_of(x)).dtype
     if type(x) is int and abs(x) >= 2**63:

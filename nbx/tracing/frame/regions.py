@@ -9,7 +9,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Region(Trial):
     heap: heap.Heap
 
     def __init__(
-        self, frame: Frame, site: Site, steps: int | None = 1, roots: Iterable[Any] = ()
+        self, frame: Frame, site: Site, steps: int | None = 1, roots: Iterable[object] = ()
     ) -> None:
         trace = current()
         self.frame, self.site, self.steps, self.parent = frame, site, steps, trace.region

@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field, replace
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ _LARGE = 1 << 12
 # A Python int that the steps cannot take much further than this needs no check for overflow.
 _SLACK = COUNTER // 8
 
-Step = Callable[[Any], None]
+Step = Callable[[object], None]
 """Runs the frame's only path from the header to the latch, with what its iterator gave."""
 
 
@@ -167,7 +166,7 @@ class Body:
     def _is_written(self, stand_in: Tracer) -> bool:
         return not stand_in.is_scalar and stand_in.storage.is_written
 
-    def _item(self, offset: int) -> Any:
+    def _item(self, offset: int) -> tuple[bool, object] | None:
         if not (cursor := self.loop.cursor):
             return None
         number, stride = self.number, self.guess.stride
@@ -179,7 +178,7 @@ class Body:
     def _substitute(self, old: object, new: object) -> None:
         """Wherever the frame or an object holds it."""
 
-        def swapped(items: Sequence[object]) -> tuple[Any, ...]:
+        def swapped(items: Sequence[object]) -> tuple[object, ...]:
             return tuple(new if x is old else x for x in items)
 
         region = self.loop.region

@@ -42,7 +42,7 @@ class _Entry:
     def __init__(self, outline: Outline) -> None:
         self.outline, self.function = outline, outline.function
 
-    def __matmul__(self, given: tuple[Sequence[object], FunctionType]) -> Any:
+    def __matmul__(self, given: tuple[Sequence[object], FunctionType]) -> object:
         args, scope = given
         if self.function.yields:
             return Comprehension(
@@ -58,7 +58,7 @@ class _Entry:
         )
         return FunctionType(code, scope.__globals__, closure=scope.__closure__)(*args)
 
-    def _run(self, args: Sequence[object], scope: FunctionType, consumer: object = None) -> Any:
+    def _run(self, args: Sequence[object], scope: FunctionType, consumer: object = None) -> object:
         function, code = self.function, self.function.code
         cells = {
             x: CellType() if x in function.cells else CellType(UNBOUND) for x in function.variables

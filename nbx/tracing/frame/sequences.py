@@ -34,7 +34,7 @@ class Indexed:
     """`item` takes a number below `length`. Either may be traced."""
 
     length: Count
-    item: Callable[[Count], Any]
+    item: Callable[[Count], object]
 
     def __iter__(self) -> Cursor:
         return Cursor(self)
@@ -55,7 +55,7 @@ class Indexed:
         raise self.refusal()
 
 
-class Cursor(Iterator[Any]):
+class Cursor(Iterator[object]):
     """An iterator. Its `position` is None once that depends on the data."""
 
     def __init__(self, sequence: Indexed) -> None:
@@ -63,7 +63,7 @@ class Cursor(Iterator[Any]):
         self.position: int | None = 0
         self._pace = Pace()
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         position, length = self.known_position, self.sequence.known_length
         if position >= length:
             raise StopIteration
@@ -71,7 +71,7 @@ class Cursor(Iterator[Any]):
         self.position = position + 1
         return self.sequence.item(position)
 
-    def take(self) -> tuple[bool | Value, Any]:
+    def take(self) -> tuple[bool | Value, object]:
         """Whether there is another item, and that item."""
         position, length = self.known_position, self.sequence.length
         least, most = bounds(length)
@@ -95,22 +95,22 @@ class Cursor(Iterator[Any]):
         return self.position
 
 
-class Stream(Iterator[Any]):
+class Stream(Iterator[object]):
     """Any other iterator. It cannot be rewound, so only the region that made it may advance it.
 
     Nothing but its loop can see one that `is_private`.
     """
 
-    def __init__(self, items: Iterator[Any], is_private: bool) -> None:
+    def __init__(self, items: Iterator[object], is_private: bool) -> None:
         self._items, self.is_private, self._region = items, is_private, current().region
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         if is_tracing() and (region := current().region) and region is not self._region:
             raise freezing.Decline("it takes an item from an iterator that was made before it")
         return adoption.adopt(next(self._items))
 
 
-def take(iterator: Iterator[object]) -> tuple[bool | Value, Any]:
+def take(iterator: Iterator[object]) -> tuple[bool | Value, object]:
     if type(iterator) is Cursor:
         return iterator.take()
     for item in iterator:
@@ -147,7 +147,7 @@ def _integer(x: Any) -> Count:
 
 
 def _progression(first: Count, stop: Count, step: Count) -> Indexed:
-    def item(k: Count) -> Any:
+    def item(k: Count) -> Tracer | int:
         if all(isinstance(n, int) for n in (first, step, k)):
             return first + step * k  # type: ignore[operator]
         found = constant(k) if step == 1 else apply("multiply", constant(k), constant(step))
@@ -174,7 +174,7 @@ def _length(first: Value, stop: Value, step: Value) -> Value:
     return apply("maximum", count, constant(0))
 
 
-def _range(*args: Any) -> Any:
+def _range(*args: Any) -> range | Indexed:
     if adoption.is_known(convert.without_scalars(args)) or not 0 < len(args) <= 3:
         return range(*args)
     first, stop, step = map(_integer, [(0, *args, 1), (*args, 1), args][len(args) - 1])
@@ -200,11 +200,11 @@ def indexed(x: object) -> Indexed | None:
     return x if type(x) is Indexed else None
 
 
-def _combined(combine: Callable[..., Indexed | None], /, *args: object, **keywords: object) -> Any:
+def _combined(combine: Callable[..., Indexed | None], /, *args: object, **named: object) -> Cursor:
     """A cursor over some sequences at once. Any cursors among them are used up."""
     sequences, cursors = list(map(indexed, args)), [x for x in args if type(x) is Cursor]
     is_simple = args and all(sequences) and len(set(cursors)) == len(cursors)
-    if not (is_simple and (found := combine(*sequences, **keywords))):
+    if not (is_simple and (found := combine(*sequences, **named))):
         return NotImplemented
     for cursor in cursors:
         cursor.give_up()
@@ -240,7 +240,7 @@ def _product(*sequences: Indexed, repeat: int = 1) -> Indexed | None:
     if len(sizes) < len(sequences):
         return None
 
-    def item(k: Count) -> tuple[Any, ...]:
+    def item(k: Count) -> tuple[object, ...]:
         return tuple(x.item(n) for x, n in zip(sequences, _unravelled(k, sizes), strict=True))
 
     return Indexed(math.prod(sizes), item)
@@ -255,29 +255,29 @@ def _unravelled(k: Count, sizes: Sequence[int]) -> Iterator[Count]:
             yield apply("remainder", apply("floor_divide", k, constant(stride)), constant(size))
 
 
-def _ndindex(*shape: object) -> Any:
+def _ndindex(*shape: object) -> Cursor | None:
     sizes = convert.shape(shape[0] if len(shape) == 1 else shape)
     found = _product(*(_progression(0, size, 1) for size in sizes))
-    return found and Cursor(found)
+    return Cursor(found) if found else None
 
 
-def _enumerate(iterable: object, start: int = 0) -> Any:
+def _enumerate(iterable: object, start: int = 0) -> Cursor:
     return _combined(_enumerated, iterable, start=start)
 
 
-def _reversed(x: object, /) -> Any:
+def _reversed(x: object, /) -> Iterator[object]:
     found = None if type(x) is Cursor else indexed(x)
     return reversed(found) if found else NotImplemented
 
 
-def _itertools_product(*args: object, **keywords: object) -> Any:
+def _itertools_product(*args: object, **keywords: object) -> Cursor:
     """It reads all its items at the start, so only ranges can be read later."""
     if any(type(x) is not range for x in args):
         return NotImplemented
     return _combined(_product, *args, **keywords)
 
 
-_SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+_SUBSTITUTES: dict[object, Callable[..., object]] = {
     range: _range,
     enumerate: _enumerate,
     zip: partial(_combined, _zipped),
@@ -287,7 +287,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
 }
 
 
-def substitute(callee: type) -> Callable[..., Any] | None:
+def substitute(callee: type) -> Callable[..., object] | None:
     """For a class that makes iterables. It gives NotImplemented to leave a call to that class."""
     is_prange = callee is getattr(sys.modules.get("numba"), "prange", None)
     return _SUBSTITUTES.get(range if is_prange else callee) if type(callee) is type else None

@@ -17,9 +17,8 @@ from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 
 
-def _is_traced(x: Any) -> bool:
-    is_single = type(x) is Tracer and x.size == 1
-    return is_single and is_tracing() and x.known() is None
+def _is_traced(x: object) -> bool:
+    return type(x) is Tracer and x.size == 1 and is_tracing() and x.known() is None
 
 
 def of(x: object) -> bool | Value:

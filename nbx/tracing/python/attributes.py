@@ -2,9 +2,9 @@
 
 import functools
 import types
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from nbx.internals.typing import Function
 from nbx.tracing import prologue
 from nbx.tracing.adoption import StandIn
 from nbx.tracing.python import provenance, purity, world
@@ -68,7 +68,7 @@ def get(owner: object, name: str) -> Any:
     return method(owner, name) if outside.is_users(method) else _through_library(owner, name)
 
 
-def _through_library(owner: object, name: str) -> Any:
+def _through_library(owner: object, name: str) -> object:
     outside = current().recording.outside
     return (
         world.call(getattr, [owner, name], {}) if outside.is_opaque(owner) else getattr(owner, name)
@@ -104,7 +104,7 @@ def lookup(owner: Any, name: str) -> Any:
     return _from_class(outside, owner, name, _in_class(outside, cls, name))
 
 
-def _from_class(outside: Outside, owner: object, name: str, member: Any) -> Any:
+def _from_class(outside: Outside, owner: object, name: str, member: Any) -> object:
     if member is MISSING and not outside.is_opaque(owner):
         return object.__getattribute__(owner, name)
     if member is not MISSING and not _is_descriptor(member):
@@ -151,7 +151,7 @@ def _export(outside: Outside, module: types.ModuleType, name: str, is_unseen: bo
     return outside.read(outside.attribute(module, name), is_unseen)
 
 
-def _of_module(outside: Outside, module: types.ModuleType, name: str) -> Any:
+def _of_module(outside: Outside, module: types.ModuleType, name: str) -> object:
     is_computed = hasattr(module, name) and name not in vars(module)
     if not is_computed and (found := _export(outside, module, name)) is not MISSING:
         return found
@@ -161,7 +161,7 @@ def _of_module(outside: Outside, module: types.ModuleType, name: str) -> Any:
     return found
 
 
-def set_(owner: object, name: str, value: object, hooked: Callable[..., object]) -> None:
+def set_(owner: object, name: str, value: object, hooked: Function) -> None:
     """A `value` that is `MISSING` deletes it. `hooked` makes a call through the hooks."""
     outside, args = current().recording.outside, () if value is MISSING else (value,)
     method = class_member(type(owner), "__setattr__" if args else "__delattr__")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.layout import Layout
 from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees, varying
 from nbx.tracing.foreign import Foreign, is_foreign
@@ -43,7 +44,7 @@ ARGUMENTS = Ref("arguments")
 class Blueprint:
     """Each step is a function and its arguments. Those, and `result`, are `Ref`s or constants."""
 
-    def __init__(self, steps: Sequence[tuple[Any, ...]], result: Any) -> None:
+    def __init__(self, steps: Sequence[tuple[object, ...]], result: object) -> None:
         self._steps, self._result = steps, result
 
     @cached_property
@@ -79,7 +80,7 @@ class Blueprint:
         ]
         return script.function("leaves, arguments=None", [*lines, f"return {text(self._result)}"])
 
-    def call(self, *leaves: Any) -> Any:
+    def call(self, *leaves: object) -> Any:
         return self.build(leaves)
 
 
@@ -98,10 +99,10 @@ class Deferred:
     """What can be made only once its leaves have values."""
 
     blueprint: Blueprint
-    leaves: Sequence[Any]
+    leaves: Sequence[object]
 
 
-def _tuple(cls: type[tuple[Any, ...]], *items: object) -> tuple[Any, ...]:
+def _tuple(cls: type[tuple[object, ...]], *items: object) -> tuple[object, ...]:
     return items if cls is tuple else tuple.__new__(cls, items)
 
 
@@ -109,7 +110,7 @@ def _fill(container: object, *items: object) -> None:
     Items(items).restore(container)
 
 
-def _extend(container: Any, rows: np.ndarray, are_weak: bool) -> None:
+def _extend(container: list[object], rows: np.ndarray, are_weak: bool) -> None:
     container.extend(rows.tolist() if are_weak else rows)
 
 
@@ -118,11 +119,7 @@ def _set_attributes(x: object, names: Sequence[str], *values: object) -> None:
         object.__setattr__(x, name, value)
 
 
-def _call(
-    function: Callable[..., Callable[..., object]],
-    args: Sequence[object],
-    keywords: Mapping[str, object],
-) -> Any:
+def _call(function: Callable[..., Function], args: Args, keywords: Keywords) -> object:
     return function(*args, **keywords)
 
 
@@ -131,10 +128,10 @@ class Builder:
 
     def __init__(self, given: Mapping[int, trees.Accessor] = {}) -> None:
         self.leaves: list[Any] = []
-        self._steps: list[tuple[Any, ...]] = []
+        self._steps: list[tuple[object, ...]] = []
         self._outside, self._given = current().recording.outside, given
         # By id, each object that has been seen, and what stands for it.
-        self._seen: dict[int, tuple[Any, Any]] = {}
+        self._seen: dict[int, tuple[object, object]] = {}
 
     def blueprint(self, result: object) -> Blueprint:
         return Blueprint(self._steps, result)
@@ -147,19 +144,19 @@ class Builder:
         self.leaves.append(x)
         return Ref(f"leaves[{len(self.leaves) - 1}]")
 
-    def call(self, function: object, args: Sequence[Any], keywords: Mapping[str, Any]) -> Ref:
+    def call(self, function: object, args: Args, keywords: Keywords) -> Ref:
         if keywords:
             return self.step(_call, function, self.add(tuple(args)), self.add(dict(keywords)))
         return self.step(function, *map(self.add, args))
 
-    def add(self, x: object) -> Any:
+    def add(self, x: object) -> object:
         if issubclass(type(x), _CONSTANTS) or x is MISSING:
             return x
         if id(x) not in self._seen:
             self._seen[id(x)] = x, self._new(x)
         return self._seen[id(x)][1]
 
-    def _new(self, x: Any) -> Any:
+    def _new(self, x: Any) -> object:
         cls = type(x)
         if issubclass(cls, adoption.StandIn) and x.original() is not None:
             return self.add(x.original())
@@ -182,7 +179,7 @@ class Builder:
             return self.outside(x.__nbx_real__())
         return self.outside(x) if x in self._outside else self.local(x)
 
-    def _narrowed(self, x: Tracer) -> Any:
+    def _narrowed(self, x: Tracer) -> object:
         if varying.variants_of(x):
             parts = ((tracer.of_kind(when, Kind.WEAK), y) for when, y in varying.cases(x))
             return self.step(varying.chosen, *(self.array(y) for pair in parts for y in pair))
@@ -193,16 +190,16 @@ class Builder:
                 made = self.step(narrow, self.array(tracer.of_kind(when, Kind.WEAK)), made)
         return made
 
-    def array(self, x: Tracer) -> Any:
+    def array(self, x: Tracer) -> object:
         """One from outside is that very array."""
         if (slot := Fetched.current().slots.get(id(x))) is not None:
             return self.leaf(Number(current().root, slot))
         return x.source if x.source is not None and x.source in self._outside else self.leaf(x)
 
-    def outside(self, x: object) -> Any:
+    def outside(self, x: object) -> object:
         return x
 
-    def local(self, x: Any) -> Any:
+    def local(self, x: Any) -> object:
         cls = type(x)
         if adoption.is_tuple(x):
             return self.step(_tuple, cls, *map(self.add, x))
@@ -233,7 +230,7 @@ class Builder:
 
     def extend(self, container: object, items: Sequence[object]) -> None:
         """What a loop has appended is the rows of one array."""
-        pending: list[Any] = []
+        pending: list[object] = []
         for x, count in convert.evenly_spaced(items):
             if count == 1:
                 pending.append(self.add(x))
@@ -247,7 +244,7 @@ class Builder:
                 self.step(_extend, container, rows, x.kind is Kind.LIST)
         self._append(container, pending)
 
-    def _append(self, container: object, pending: list[Any]) -> None:
+    def _append(self, container: object, pending: list[object]) -> None:
         if pending:
             self.step(_append, container, *pending)
         pending.clear()
@@ -279,7 +276,9 @@ class Builder:
         return made if state is None else self._with_attributes(x, made)
 
 
-def _extend_mixed(container: Any, rows: np.ndarray, is_python: np.ndarray, dtype: np.dtype) -> None:
+def _extend_mixed(
+    container: list[object], rows: np.ndarray, is_python: np.ndarray, dtype: np.dtype
+) -> None:
     if type(rows) is Tracer:
         storage = MixedRows(rows.value, is_python.value, dtype)
         container.extend(Tracer(storage, Layout((), (), n), Kind.SCALAR) for n in range(len(rows)))
@@ -292,11 +291,11 @@ def _extend_mixed(container: Any, rows: np.ndarray, is_python: np.ndarray, dtype
     container.extend(items)
 
 
-def _append(container: Any, *items: object) -> None:
+def _append(container: list[object], *items: object) -> None:
     container.extend(items)
 
 
-def _attribute(x: object, name: str) -> Any:
+def _attribute(x: object, name: str) -> object:
     try:
         return object.__getattribute__(x, name)
     except AttributeError:

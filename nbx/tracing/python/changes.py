@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from nbx.tracing.unwinding import Fallback, Retrace
 APPENDABLE = (list, collections.deque)
 
 
-def _adopted(x: object) -> Any:
+def _adopted(x: object) -> object:
     return Items(map(_adopted, x)) if type(x) is Items else adoption.adopt(x)
 
 

@@ -16,12 +16,12 @@ from nbx.tracing.tracer import Tracer
 _NEVER_COPIED = (*PLAIN, Number, type, types.FunctionType, types.ModuleType)
 
 
-def _shallow(x: object) -> Any:
+def _shallow(x: object) -> object:
     current().recording.outside.expose(x)
     return copy.copy(adopt(x))
 
 
-def _deep(x: object, memo: dict[int, Any] | None = None) -> Any:
+def _deep(x: object, memo: dict[int, Any] | None = None) -> object:
     """`deepcopy` takes what it finds in the memo, so the trace copies each array first."""
     memo = {} if memo is None else memo
     stack, seen = [x], {}
@@ -40,16 +40,16 @@ def _deep(x: object, memo: dict[int, Any] | None = None) -> Any:
     return copy.deepcopy(x, memo)
 
 
-def _parts(x: Any) -> Iterable[Any]:
+def _parts(x: object) -> Iterable[object]:
     items = x.values() if isinstance(x, dict) else x if adoption.is_sequence(x) else ()
     return *items, *current().recording.outside.expose(x)
 
 
-def _of_fields(function: Callable[..., object]) -> Callable[..., Any]:
+def _of_fields(function: Callable[..., object]) -> Callable[..., object]:
     return lambda x, **keywords: function(trees.mapped(adopt, x), **keywords)
 
 
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+SUBSTITUTES: dict[object, Callable[..., object]] = {
     copy.copy: _shallow,
     copy.deepcopy: _deep,
     dataclasses.asdict: _of_fields(dataclasses.asdict),

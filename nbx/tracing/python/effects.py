@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from nbx.internals.typing import Function
 from nbx.tracing import trees
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.sequences import Cursor
@@ -26,7 +27,7 @@ def _contents(container: object) -> Items:
 
 
 def _run(
-    function: Callable[[Any], object], tree: Any
+    function: Callable[[Any], object], tree: object
 ) -> tuple[Any, dict[int, trees.Accessor], list[trees.Accessor]]:
     """The result, where each container was by its id, and where those were that have changed."""
     recording = current().recording
@@ -48,7 +49,7 @@ def _run(
     return result, given, changed
 
 
-def whole_call(function: Callable[[Any], object], tree: Any, real: object) -> Epilogue:
+def whole_call(function: Callable[[Any], object], tree: object, real: object) -> Epilogue:
     """`tree` has stand-ins for the `real` arguments."""
     recording = current().recording
     result, given, changed = _run(function, tree)
@@ -62,14 +63,14 @@ def whole_call(function: Callable[[Any], object], tree: Any, real: object) -> Ep
     return made
 
 
-def call(function: Callable[[Any], Any], structure: trees.Structure, leaves: Sequence[Any]) -> Any:
+def call(function: Function, structure: trees.Structure, leaves: Sequence[object]) -> Any:
     result, _, changed = _run(function, structure.unflatten(leaves))
     if changed:
         raise Fallback("it changes a list, dict or dataclass that a transform has given it")
     return result
 
 
-def confined(function: Callable[..., object], /, *args: object, **keywords: object) -> Any:
+def confined(function: Function, /, *args: object, **keywords: object) -> Any:
     """For a function that Python runs once, however often the program will."""
     reached = heap.Heap([function, *trees.flatten((args, keywords))[0]])
     if any(isinstance(x, Iterator) and type(x) is not Cursor for x in reached.objects.values()):
@@ -89,6 +90,6 @@ def _require_unchanged(reached: heap.Heap) -> None:
         raise Fallback("a mapped function, a branch or a loop's body changes a value outside it")
 
 
-def contents(tree: Any) -> Items:
+def contents(tree: object) -> Items:
     """All that its containers hold, to tell whether a function changes any."""
     return Items(item for _, x in trees.containers(tree) for item in _contents(x))

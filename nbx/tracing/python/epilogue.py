@@ -1,7 +1,6 @@
 """What Python does after each run of a program: it makes the result, and the function's stores."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def _put_items(place: Place, *items: object) -> None:
 class _Results(Builder):
     """An array that the data makes one of the caller's is that very array."""
 
-    def array(self, x: Tracer) -> Any:
+    def array(self, x: Tracer) -> object:
         base = x.storage.base
         if choice := Choice.of(x):
             return self._one_of(choice.number, choice.options, None)
@@ -52,13 +51,13 @@ class _Results(Builder):
         current().exit(is_lost, "the data decides which of the caller's arrays a result views")
         return self._one_of(origin.number, origin.options, x) if is_whole else super().array(x)
 
-    def _one_of(self, number: Value, options: Sequence[Tracer], new: Tracer | None) -> Any:
+    def _one_of(self, number: Value, options: Sequence[Tracer], new: Tracer | None) -> object:
         chosen = self.leaf(tracer.of_kind(number, Kind.WEAK))
         last = None if new is None else self.leaf(new)
         return self.step(_pick, chosen, *map(self.add, options), last)
 
 
-def _pick(number: int, *options: object) -> Any:
+def _pick(number: int, *options: object) -> object:
     return options[number]
 
 

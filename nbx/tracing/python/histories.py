@@ -32,13 +32,13 @@ class History(heap.Walked):
     """
 
     def __init__(self, real: Any) -> None:
-        self.items: list[Any] = []
+        self.items: list[object] = []
         self._real = real
 
-    def __nbx_real__(self) -> Any:
+    def __nbx_real__(self) -> object:
         return self._real
 
-    def __nbx_type__(self) -> Any:
+    def __nbx_type__(self) -> object:
         return type(self._real)()
 
     @property
@@ -51,7 +51,7 @@ class History(heap.Walked):
         """Once this is frozen, all is left to the epilogue, which keeps what arrays share."""
         return "arrays", id(self._real)
 
-    def append(self, item: Any) -> None:
+    def append(self, item: object) -> None:
         trace, real = current(), self._real
         frozen, is_differentiated = trace.recording.frozen, bool(trace.differentiation.order)
         is_transformed = trace.is_mapped or is_differentiated
@@ -90,7 +90,7 @@ class History(heap.Walked):
     def __bool__(self) -> bool:
         return bool(self.items) or bool(self.length() > 0)
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> object:
         if type(key) is not int:
             self.refuse()
         if -len(self.items) <= key < 0:
@@ -113,7 +113,7 @@ class History(heap.Walked):
     __add__ = __radd__ = __mul__ = __rmul__ = __imul__ = refuse
 
 
-def lift(get: Callable[[], object], hint: Hashable) -> Any:
+def lift(get: Callable[[], object], hint: Hashable) -> object:
     """The stand-in for what a variable holds, or that itself if there can be none."""
     if not isinstance(x := get(), CONTAINERS):
         return prologue.variable(get, hint)

@@ -6,7 +6,6 @@ Their code reads the array's real memory, which has none of what the trace has w
 import gc
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -55,12 +54,12 @@ def require_current(*used: object) -> None:
             _require_unwritten(x, _arrays_in(x))
 
 
-def items(x: Any) -> Iterable[Any]:
+def items(x: Iterable[object]) -> Iterable[object]:
     """For a loop over `x`, whose body may write to the items that are to come."""
     if not (_is_holder(type(x)) and (arrays := _arrays_in(x))):
         return x
 
-    def checked() -> Iterator[Any]:
+    def checked() -> Iterator[object]:
         for item in x:
             _require_unwritten(x, arrays)
             yield item

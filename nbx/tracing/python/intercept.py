@@ -9,13 +9,14 @@ import operator
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterator, MappingView, ValuesView
+from collections.abc import Callable, Iterator, MappingView, Sized, ValuesView
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import NbxError, RankError, TracerError, UnsupportedError, is_users
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import adoption, dispatch, float_errors, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
@@ -50,7 +51,7 @@ _LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
 _ITEM_ACCESS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
 _TEXT_METHODS = {"__format__": format, "__repr__": repr, "__str__": str}
 # Python takes nothing but a real value from these special methods.
-_REAL_RESULTS: dict[str, Callable[[Any], Any]] = {
+_REAL_RESULTS: dict[str, Callable[[Any], object]] = {
     "__array__": np.asarray, "__bool__": bool, "__complex__": complex, "__float__": float,
     "__format__": str, "__index__": operator.index, "__int__": int, "__repr__": str, "__str__": str,
 }  # fmt: skip
@@ -89,8 +90,8 @@ def prepare(callee: Any, /) -> Any:
 
 
 def implicit_call(
-    function: types.FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]
-) -> Any:
+    function: types.FunctionType, args: tuple[Any, ...], keywords: dict[str, object]
+) -> object:
     """For a special method, or another function that Python or a library calls by itself."""
     name = function.__name__
     if not is_tracing():
@@ -116,13 +117,15 @@ def _is_asked_by_nbx() -> bool:
     return not is_users(caller) and caller.f_globals["__name__"] != attributes.__name__
 
 
-def _introspective(callee: object) -> Any:
+def _introspective(callee: object) -> object:
     if callee is globals or callee is eval or callee is exec or callee is breakpoint:
         raise Fallback(f"it calls `{callee.__name__}`, which can reach any variable")
     return callee
 
 
-def _by_type(dispatched: attributes.Dispatched, first: Any, /, *args: Any, **keywords: Any) -> Any:
+def _by_type(
+    dispatched: attributes.Dispatched, first: object, /, *args: object, **keywords: object
+) -> object:
     function, owner = dispatched
     cls, outside = call(type, first), current().recording.outside
     if function in outside or owner is not MISSING:
@@ -132,7 +135,7 @@ def _by_type(dispatched: attributes.Dispatched, first: Any, /, *args: Any, **key
     return call(chosen if owner is MISSING else chosen.__get__(owner), first, *args, **keywords)
 
 
-def _length(x: Any, /) -> Any:
+def _length(x: Sized, /) -> object:
     if isinstance(x, adoption.Unsized | History):
         return x.length()
     if type(x) is Tracer and x.shape:
@@ -140,7 +143,7 @@ def _length(x: Any, /) -> Any:
     return _call_library(len, x) if current().recording.outside.is_opaque(x) else len(x)
 
 
-def _variables(*args: object) -> Any:
+def _variables(*args: object) -> object:
     return _HOOKS.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
 
 
@@ -154,14 +157,14 @@ def _names(*args: object) -> list[str]:
     return dir(*args)
 
 
-def _replace(x: Any, /, **changes: object) -> Any:
+def _replace(x: Any, /, **changes: object) -> object:
     """The class is called through the hooks, for the sake of its `__post_init__`."""
     names = [field.name for field in dataclasses.fields(x) if field.init]
     kept = {name: _HOOKS.attribute(name, x) for name in names if name not in changes}
     return call(type(x), **kept, **changes)
 
 
-def _get_attribute(owner: object, name: str, *default: object) -> Any:
+def _get_attribute(owner: object, name: str, *default: object) -> object:
     text.require_real([name])
     try:
         return _HOOKS.attribute(name, owner)
@@ -185,7 +188,7 @@ def _build_class(*args: Any, **keywords: Any) -> type:
     return made
 
 
-def _of_error(function: Callable[[], object]) -> Any:
+def _of_error(function: Callable[[], object]) -> object:
     if isinstance(sys.exception(), NbxError):
         raise Fallback("it looks into an error that it has caught")
     return _call_library(function)
@@ -195,7 +198,7 @@ def _set_errors(*_: object, **__: object) -> None:
     raise Fallback("it changes NumPy's settings for ufuncs; use `np.errstate`")
 
 
-def _filter_warnings(function: Callable[..., object], /, *args: object, **keywords: object) -> Any:
+def _filter_warnings(function: Function, /, *args: object, **keywords: object) -> object:
     """Compiled code gives no floating-point warnings, so none of them would be raised."""
     if (args[0] if args else keywords.get("action")) == "error":
         raise Fallback("it turns warnings into errors; use `np.errstate`")
@@ -205,12 +208,12 @@ def _filter_warnings(function: Callable[..., object], /, *args: object, **keywor
 
 
 _FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
-_ATTRIBUTE_ACCESS: dict[str, Callable[..., Any]] = {
+_ATTRIBUTE_ACCESS: dict[str, Function] = {
     "__getattribute__": lambda owner, name: adopt(attributes.lookup(owner, name)),
     "__setattr__": attributes.store,
     "__delattr__": lambda owner, name: attributes.store(owner, name, MISSING),
 }
-_ORIGINALS: dict[Any, Callable[..., Any]] = {
+_ORIGINALS: dict[object, Function] = {
     len: _length,
     vars: _variables,
     dir: _names,
@@ -263,7 +266,7 @@ def rewritten(function: types.FunctionType) -> types.FunctionType:
     return function if code is function.__code__ else patching.copied(function, code)
 
 
-def _call_library(callee: Any, /, *args: object, **keywords: object) -> Any:
+def _call_library(callee: Function, /, *args: object, **keywords: object) -> Any:
     if not purity.holds(callee):
         holders.require_current(callee, owner_of(callee), *purity.within((*args, keywords)))
     if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
@@ -296,7 +299,7 @@ def _call_library(callee: Any, /, *args: object, **keywords: object) -> Any:
     return found
 
 
-def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, object]) -> Any:
     """Libraries call what they are given without passing through any hook."""
     if callee is operator.getitem and args and type(args[0]) is Tracer:
         stand_ins.require_items(args[0])
@@ -329,14 +332,14 @@ def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
     return library_calls.call(callee, args, keywords)
 
 
-def _require_known_order(callee: Any, args: tuple[Any, ...]) -> None:
+def _require_known_order(callee: Function, args: tuple[object, ...]) -> None:
     """Each order of the items would be a path, and the next call would start from a new list."""
     is_kept = bool(args) and args[0] in current().recording.outside
     if is_kept and not adoption.is_known(args):
         raise Fallback(f"`{callee.__name__}` orders a list from outside by the data")
 
 
-def _call_with_getters(callee: object, args: tuple[object, ...], keywords: dict[str, Any]) -> Any:
+def _call_with_getters(callee: object, args: Args, keywords: Keywords) -> object:
     """`attrgetter` and `methodcaller` would look into an object through no hook."""
 
     def hooked(x: Any) -> Any:
@@ -353,7 +356,7 @@ def _call_with_getters(callee: object, args: tuple[object, ...], keywords: dict[
     return call(hooked(callee), *map(hooked, args), **{k: hooked(x) for k, x in keywords.items()})
 
 
-def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, object]) -> object:
     """A call that loops or tests, in a form that a frame can compile. Otherwise NotImplemented."""
     if substitute := sequences.substitute(callee):
         return substitute(*args, **keywords)
@@ -370,7 +373,7 @@ def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> An
     return NotImplemented
 
 
-def _argument(x: Any) -> Any:
+def _argument(x: Any) -> object:
     if type(x) in _ORDINARY and type(x) is not tuple:
         return x
     if type(x) is History:
@@ -385,7 +388,7 @@ def _argument(x: Any) -> Any:
     return adoption.mapped(adopt, x) if has_arrays else adopt(x)
 
 
-def _callback(x: Any) -> Any:
+def _callback(x: Any) -> object:
     outside = current().recording.outside
     function = x.func if type(x) is partial else x
     function = function.__func__ if type(function) is types.MethodType else function
@@ -419,10 +422,10 @@ class _Hooks(rewrite.Hooks):
 
     # Variables and attributes
 
-    def global_(self, name: str, x: object) -> Any:
+    def global_(self, name: str, x: object) -> object:
         return _variable((id(sys._getframe(2).f_globals), name), x)
 
-    def variable(self, pair: tuple[object, types.CellType]) -> Any:
+    def variable(self, pair: tuple[object, types.CellType]) -> object:
         x, cell = pair
         if isinstance(x, patterns.Doubtful):
             x = patterns.bound(x, "of a closure")
@@ -435,12 +438,12 @@ class _Hooks(rewrite.Hooks):
         if found := current().recording.outside.places.get(key):
             found.set(found.value)
 
-    def module(self, x: object) -> Any:
+    def module(self, x: object) -> object:
         if is_tracing() and sys.modules.get(name := getattr(x, "__name__", "")) is x:
             current().recording.outside.watch(("module", name), lambda: sys.modules.get(name) is x)
         return x
 
-    def imported(self, name: str, module: object) -> Any:
+    def imported(self, name: str, module: object) -> object:
         if is_tracing() and isinstance(module, types.ModuleType):
             attributes.expose(module, name)
         return module
@@ -473,7 +476,7 @@ class _Hooks(rewrite.Hooks):
 
     # Operators
 
-    def operation(self, function: Callable[..., Any], operands: tuple[object, ...]) -> Any:
+    def operation(self, function: Function, operands: tuple[object, ...]) -> object:
         first = operands[0]
         if function is operator.setitem and type(first) is Tracer:
             float_errors.check_cast(operands[2], first.dtype)
@@ -501,7 +504,7 @@ class _Hooks(rewrite.Hooks):
             text.require_real(operands if is_item else ())
         return adopt(function(*map(adopt, operands)))
 
-    def tested(self, x: object) -> Any:
+    def tested(self, x: object) -> object:
         if type(x) in _ORDINARY or not is_tracing():
             return x
         holders.require_current(x)
@@ -509,17 +512,17 @@ class _Hooks(rewrite.Hooks):
             return call(class_member(type(x), "__bool__"), x)
         return _call_library(bool, x) if _has_opaque_truth(x) else x
 
-    def inspected(self, x: object) -> Any:
+    def inspected(self, x: object) -> object:
         if is_tracing() and current().recording.outside.is_opaque(x):
             raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
         if type(x) is History:
             x.refuse()
         return x
 
-    def negation(self, x: object) -> Any:
+    def negation(self, x: object) -> object:
         return truth.negation(self.tested(x))
 
-    def membership(self, is_negated: bool, pair: tuple[object, object]) -> Any:
+    def membership(self, is_negated: bool, pair: tuple[object, object]) -> object:
         if type(pair[1]) in (Tracer, tuple, list, set, frozenset):
             return truth.membership(is_negated, pair)
         return super().membership(is_negated, pair)
@@ -545,7 +548,7 @@ class _Hooks(rewrite.Hooks):
             trace.recording.refusals.append(Fallback(reason, error.location, error))
         return error
 
-    def manager(self, x: object) -> Any:
+    def manager(self, x: object) -> object:
         if not is_tracing():
             return x
         outside = current().recording.outside
@@ -554,7 +557,7 @@ class _Hooks(rewrite.Hooks):
         purity.check_manager(x)
         return x
 
-    def iterator(self, x: object) -> Any:
+    def iterator(self, x: object) -> object:
         if type(x) in (sequences.Cursor, sequences.Stream):
             return x
         if not (self.has_frames and is_tracing()):
@@ -573,7 +576,7 @@ class _Hooks(rewrite.Hooks):
         return _paced(x) if type(x) is range else map(adopt, holders.items(adopt(x)))
 
 
-def _variable(key: tuple[int, str], x: object) -> Any:
+def _variable(key: tuple[int, str], x: object) -> object:
     """`x` is what a global or a cell really holds."""
     place = current().recording.outside.places.get(key) if is_tracing() else None
     return adopt(place.initial if place and place.is_variable and not place.is_stored else x)
@@ -584,7 +587,7 @@ def _has_opaque_truth(x: object) -> bool:
     return has_truth and current().recording.outside.is_opaque(x)
 
 
-def _writes(function: Callable[..., object], first: object) -> bool:
+def _writes(function: Function, first: object) -> bool:
     name = function.__name__
     is_in_place = name[0] == "i" and name != "invert" and hasattr(type(first), f"__{name}__")
     return is_in_place or function in (operator.setitem, operator.delitem)
@@ -601,6 +604,6 @@ _HOOKS: _Hooks = _Hooks(has_frames=True)
 _WHOLE_HOOKS = _Hooks(has_frames=False)
 
 
-def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def call(function: object, /, *args: object, **keywords: object) -> Any:
     """Calls a user's function during a trace."""
     return prepare(function)(*args, **keywords)

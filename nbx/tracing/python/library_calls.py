@@ -1,7 +1,7 @@
 """What becomes of a call from the user's code into NumPy, Python or any other library."""
 
 import types
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import NbxError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
 from nbx.ir.layout import Layout
 from nbx.tracing import adoption, advice, convert, dispatch, freezing
@@ -20,7 +21,7 @@ from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import orders
 
 # Their results must be the same on every trace.
-_UNINITIALISED: dict[Any, Any] = {np.empty: np.zeros}
+_UNINITIALISED: dict[object, object] = {np.empty: np.zeros}
 # These take any objects as they are.
 _GENERIC = frozenset(
     """bisect builtins collections contextlib copy dataclasses functools heapq
@@ -29,7 +30,7 @@ _GENERIC = frozenset(
 _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
-def call(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(callee: Any, args: Args, keywords: Keywords) -> Any:
     owner = getattr(callee, "__self__", None)
     if adapter := dispatch.adapted(callee):
         return adapter(*args, **keywords)
@@ -89,10 +90,10 @@ def _is_generic(callee: object) -> bool:
     return module.lstrip("_") in _GENERIC and not hasattr(callee, "cache_info")
 
 
-def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _call_ufunc(callee: Function, args: Args, keywords: Keywords) -> object:
     """NumPy does not look for tracers inside a sequence."""
 
-    def operand(place: int, x: object) -> Any:
+    def operand(place: int, x: object) -> object:
         is_index = callee.__name__ == "at" and place == 1 and isinstance(x, tuple)
         is_hiding = adoption.is_sequence(x) and not is_index and not adoption.is_known(x)
         return convert.asarray(x) if is_hiding else x
@@ -107,7 +108,7 @@ def _call_ufunc(callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -
     return adoption.mapped(adopt, callee(*operands, *args[count:], **keywords))
 
 
-def subscript(container: Any, key: object) -> tuple[Any] | None:
+def subscript(container: Any, key: object) -> tuple[object] | None:
     """`container[key]`, where Python or NumPy would need the data. Otherwise None."""
     if type(container) in (list, tuple) and type(key) is Tracer and key.known() is None:
         if key.dtype == bool and not convert.is_weak(key):
@@ -127,7 +128,7 @@ def _is_scalar(x: object) -> bool:
     return is_scalar(x) or (type(x) is Tracer and x.is_scalar)
 
 
-def _kind(x: object) -> Any:
+def _kind(x: object) -> np.dtype | type | None:
     return convert.promotes_as(x) if _is_scalar(x) else None
 
 
@@ -139,7 +140,7 @@ def _is_uniform(items: Sequence[object]) -> bool:
     return is_numeric and len({(x.shape, x.dtype) for x in map(convert.asarray, items)}) == 1
 
 
-def _choose(items: Sequence[object], index: Tracer) -> Any:
+def _choose(items: Sequence[object], index: Tracer) -> object:
     """A write could not reach the item itself, so the result takes none."""
     table = convert.asarray(list(items))
     rows, count = next(convert.evenly_spaced(items))
@@ -151,7 +152,7 @@ def _choose(items: Sequence[object], index: Tracer) -> Any:
     return Tracer(table.storage, table.layout, kind)[index]
 
 
-def _join(items: Sequence[object], as_columns: bool) -> Any:
+def _join(items: Sequence[object], as_columns: bool) -> np.ndarray:
     pieces = [np.r_[adoption.real(x)] if type(x) is slice else x for x in items]
     dtype = convert.result_type(*pieces)
     arrays = [convert.asarray(x).astype(dtype) for x in pieces]

@@ -56,7 +56,7 @@ def _is_value(x: object) -> bool:
     return issubclass(type(x), PLAIN) and not type(x).__dictoffset__
 
 
-def _cell_contents(cell: types.CellType) -> Any:
+def _cell_contents(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
@@ -81,7 +81,7 @@ def _putter(
     return put
 
 
-def _slot_contents(slot: types.MemberDescriptorType, owner: object) -> Any:
+def _slot_contents(slot: types.MemberDescriptorType, owner: object) -> object:
     try:
         return slot.__get__(owner)
     except AttributeError:
@@ -95,7 +95,7 @@ def class_member(cls: type, name: str) -> Any:
     return MISSING
 
 
-def instance_dict(x: object) -> dict[str, Any] | None:
+def instance_dict(x: object) -> dict[str, object] | None:
     """It runs none of the object's own code."""
     return (
         object.__getattribute__(x, "__dict__")
@@ -120,7 +120,7 @@ class Outside:
 
     def __init__(self, hints: Hints | None = None) -> None:
         self.hints = hints or Hints()
-        self.lift: Callable[[Callable[[], Any], Hashable], Any] | None = None
+        self.lift: Callable[[Callable[[], object], Hashable], object] | None = None
         self.packages = set(self.hints.packages)
         self.places: dict[tuple[int, Hashable], Place] = {}
         self.patches = patching.Patches()
@@ -128,7 +128,7 @@ class Outside:
         self.growing: dict[int, Any] = {}
         # The ids of the classes that the function has made.
         self.local_classes: dict[int, type] = {}
-        self._objects: dict[int, Any] = {}
+        self._objects: dict[int, object] = {}
         self._watched: set[Hashable] = set()
         self._definitions: dict[types.FunctionType, tuple[type, str]] = {}
         self._transparent: dict[type, bool] = {}
@@ -183,7 +183,7 @@ class Outside:
                 self._objects[id(x)] = x
                 stack += self._held(x)
 
-    def _held(self, x: Any) -> Iterable[Any]:
+    def _held(self, x: Any) -> Iterable[object]:
         cls = type(x)
         if issubclass(cls, tuple | frozenset):
             return cls, *(tuple if issubclass(cls, tuple) else frozenset).__iter__(x)
@@ -301,7 +301,7 @@ class Outside:
             self.places[id(owner), key] = Place(owner, name, hint, get, put, get())
         return self.places[id(owner), key]
 
-    def variable(self, space: dict[str, Any], name: str) -> Place:
+    def variable(self, space: dict[str, object], name: str) -> Place:
         """A global."""
         get, put = partial(space.get, name, MISSING), _putter(setitem, delitem, space, name)
         place = self._place(space, name, name, (id(space), name), get, put)
@@ -312,7 +312,7 @@ class Outside:
         """What the object itself holds, whatever its class has."""
         if place := self.places.get((id(owner), name)):
             return place
-        get: Callable[[], Any]
+        get: Callable[[], object]
         if isinstance(owner, types.ModuleType):
             return self.variable(vars(owner), name)
         if isinstance(owner, type):
@@ -331,7 +331,7 @@ class Outside:
             self._watch_identity(owner, space)
         return self._place(owner, name, f".{name}", (id(type(owner)), name), get, put)
 
-    def _watch_identity(self, owner: object, space: dict[str, Any]) -> None:
+    def _watch_identity(self, owner: object, space: dict[str, object]) -> None:
         """Its class and its dict can both be replaced."""
         cls, lookup = type(owner), object.__getattribute__
         if id(owner) not in self._headers:
@@ -342,7 +342,7 @@ class Outside:
     def _is_variable(self, hint: Hashable) -> bool:
         return bool(self.lift) and hint in self.hints.variables and hint not in self.hints.constants
 
-    def read(self, place: Place, is_unseen: bool = False) -> Any:
+    def read(self, place: Place, is_unseen: bool = False) -> object:
         """A read that `is_unseen` passes through no hook, and so cannot be given a stand-in."""
         if is_unseen:
             self.hints.constants.add(place.hint)
@@ -357,7 +357,7 @@ class Outside:
                 self.note(place.first)
         return place.value
 
-    def read_export(self, module: types.ModuleType, name: str, is_unseen: bool = False) -> Any:
+    def read_export(self, module: types.ModuleType, name: str, is_unseen: bool = False) -> object:
         """Any module's attribute may be patched. NumPy's own functions hold no state to watch."""
         place = self.attribute(module, name)
         if not (place.is_stored or place.is_read) and provenance.is_fixture(place.first):
@@ -366,20 +366,20 @@ class Outside:
 
     def _lifted(
         self, get: Callable[[], object], x: object, hint: Hashable, is_unseen: bool = False
-    ) -> Any:
+    ) -> object:
         if issubclass(type(x), CONTAINERS):
             hint = id(x)
         return (
             self.lift(get, hint) if self.lift and self._is_variable(hint) and not is_unseen else x
         )
 
-    def stand_in(self, x: object) -> Any:
+    def stand_in(self, x: object) -> object:
         """For an argument that is taken as an object from outside."""
         if (found := self._lifted(lambda: x, x, None)) is x:
             self.note(x)
         return found
 
-    def _items(self, container: object) -> Iterable[Any]:
+    def _items(self, container: object) -> Iterable[object]:
         """Any code may read a container, so the stand-ins for its variables are put into it."""
         get, name = (
             partial(Items.of, container),
@@ -401,7 +401,7 @@ class Outside:
             place.initial = initial
         return [x for x, old in zip(items, place.first, strict=True) if x is old]
 
-    def expose(self, x: object) -> list[Any]:
+    def expose(self, x: object) -> list[object]:
         """The values of all that an object has, for code that reads them without a hook."""
         if x not in self or isinstance(x, type | types.ModuleType):
             return [getattr(x, name, MISSING) for name in attribute_names(x)]

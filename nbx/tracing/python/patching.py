@@ -12,9 +12,8 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
-Route = Callable[[types.FunctionType, tuple[Any, ...], dict[str, Any]], Any]
+Route = Callable[[types.FunctionType, tuple[object, ...], dict[str, object]], object]
 """Calls a function, with its positional and keyword arguments."""
 
 _route: ContextVar[Route | None] = ContextVar("nbx_route", default=None)
@@ -34,7 +33,7 @@ class _Entry:
         self.function, self.users = function, 0
         self.original = copied(function, function.__code__)
 
-    def __matmul__(self, given: tuple[tuple[object, ...], dict[str, Any]]) -> Any:
+    def __matmul__(self, given: tuple[tuple[object, ...], dict[str, object]]) -> object:
         route = _route.get()
         return route(self.function, *given) if route else self.original(*given[0], **given[1])
 

@@ -13,7 +13,7 @@ from nbx.tracing.scripts import Script
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.views import host_arrays
 
-MISSING: Any = object()
+MISSING = object()
 
 
 def is_same(x: object, y: object) -> bool:
@@ -26,7 +26,7 @@ def _base_of(container: object) -> Any:
     return next(base for base in bases if isinstance(container, base))
 
 
-class Items(tuple[Any, ...]):
+class Items(tuple[object, ...]):
     """The contents of a list, dict or set at one time. A dict's values follow all its keys."""
 
     @staticmethod
@@ -71,7 +71,7 @@ class Place:
     `hint` stands for the place from one trace to the next.
     """
 
-    owner: Any
+    owner: object
     name: str
     hint: Hashable
     get: Callable[[], Any]
@@ -83,7 +83,7 @@ class Place:
     # For a container, the numbers of the items that are variables.
     variables: Sequence[int] = ()
     # The dict that has it, and its key there, for a quicker check than a call of `get`.
-    entry: tuple[dict[str, Any], str] | None = None
+    entry: tuple[dict[str, object], str] | None = None
 
     def __post_init__(self) -> None:
         self.initial = self.first
@@ -124,7 +124,7 @@ class Place:
             self.initial = self.first
         self.restore(None)
 
-    def check(self) -> tuple[Callable[[], Any], Any]:
+    def check(self) -> tuple[Callable[[], object], object]:
         """A function, and what it gives for as long as the trace holds."""
         if not self.variables:
             return self.get, self.first

@@ -15,11 +15,12 @@ import queue
 import random
 import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import dispatch
 from nbx.tracing.adoption import Unsized, adopt
 from nbx.tracing.frame import heap
@@ -88,12 +89,12 @@ _WATCHED = (*CONTAINERS, Tracer, Unsized, heap.Walked)
 _IMMUTABLE = (int, float, complex, str, bytes, tuple, frozenset, range, slice, np.generic, np.dtype)
 
 
-def _is_implemented(callee: Callable[..., object]) -> bool:
+def _is_implemented(callee: Function) -> bool:
     is_function = type(callee) is types.FunctionType or type(callee).__module__ == "uarray"
     return bool(dispatch.adapted(callee)) or (is_function and callee in dispatch.FUNCTIONS)
 
 
-def is_pure(callee: Callable[..., object]) -> bool:
+def is_pure(callee: Function) -> bool:
     """Whether it is, given that no argument is opaque."""
     if isinstance(callee, np.ufunc):
         return not callee.__name__.endswith("(vectorized)")
@@ -113,7 +114,7 @@ def is_pure(callee: Callable[..., object]) -> bool:
 
 
 @functools.lru_cache(1024)
-def _draws(function: Callable[..., object]) -> bool:
+def _draws(function: Function) -> bool:
     """Those of SciPy's functions that use random numbers all take a seed."""
     try:
         return not _SEEDS.isdisjoint(inspect.signature(function).parameters)
@@ -121,7 +122,7 @@ def _draws(function: Callable[..., object]) -> bool:
         return False
 
 
-def holds(callee: Callable[..., object]) -> bool:
+def holds(callee: Function) -> bool:
     """Whether it only keeps or finds its arguments, so that they may be anything."""
     if isinstance(owner_of(callee), CONTAINERS):
         return callee.__name__ not in ("extend", "extendleft", "update", "index", "count", "remove")
@@ -131,7 +132,7 @@ def holds(callee: Callable[..., object]) -> bool:
     return is_record or any(callee is f for f in _HOLDERS)
 
 
-def opaque_operands(callee: Callable[..., object], operands: Sequence[object]) -> list[Any]:
+def opaque_operands(callee: Function, operands: Args) -> list[object]:
     outside = current().recording.outside
     if holds(callee):
         return []
@@ -142,7 +143,7 @@ def opaque_operands(callee: Callable[..., object], operands: Sequence[object]) -
     return [x for x in (owner, *within(operands)) if outside.is_opaque(x)]
 
 
-def within(operands: Sequence[Any]) -> Iterator[Any]:
+def within(operands: Sequence[Any]) -> Iterator[object]:
     """The operands, and all that is in those that are containers."""
     waiting, seen = list(reversed(operands)), set()
     while waiting:
@@ -152,9 +153,7 @@ def within(operands: Sequence[Any]) -> Iterator[Any]:
             waiting += x.values() if type(x) is dict else x
 
 
-def classify(
-    callee: Callable[..., object], opaque: Sequence[object], keywords: Mapping[str, object]
-) -> Access:
+def classify(callee: Function, opaque: Sequence[object], keywords: Keywords) -> Access:
     """`opaque` has those of its operands that are."""
     if is_pure(callee) and not opaque:
         return Access.PURE
@@ -192,7 +191,7 @@ def _changes_operand(package: str, name: str) -> bool:
     )
 
 
-def _is_sink(callee: Callable[..., object], owner: object, package: str, name: str) -> bool:
+def _is_sink(callee: Function, owner: object, package: str, name: str) -> bool:
     if callee is print or callee is warnings.warn:
         return True
     if package == "logging":
@@ -206,18 +205,18 @@ def _is_sink(callee: Callable[..., object], owner: object, package: str, name: s
     return name in _WRITES and (isinstance(owner, io.IOBase) or package == "_csv")
 
 
-def takes_text(callee: Callable[..., object]) -> bool:
+def takes_text(callee: Function) -> bool:
     """Whether it has no need of the characters of the text that it is given."""
     name = getattr(callee, "__name__", "")
     return holds(callee) or _is_sink(callee, owner_of(callee), package_of(module_of(callee)), name)
 
 
-def needs_real_values(callee: Callable[..., object]) -> bool:
+def needs_real_values(callee: Function) -> bool:
     """Whether it is pure, but might refuse a stand-in."""
     return package_of(module_of(callee)).lstrip("_") in _OF_VALUES
 
 
-def level_of(callee: Callable[..., object]) -> int | None:
+def level_of(callee: Function) -> int | None:
     """For a method of a logger, the level that it logs at."""
     is_logger = isinstance(owner_of(callee), logging.Logger | logging.LoggerAdapter)
     return getattr(logging, callee.__name__.upper(), None) if is_logger else None
@@ -230,7 +229,7 @@ def _is_on_trial() -> bool:
     return is_tracing() and current().region is not None
 
 
-def _can_be_undone(callee: Callable[..., object]) -> bool:
+def _can_be_undone(callee: Function) -> bool:
     owner = adopt(getattr(callee, "__self__", None))
     if isinstance(owner, np.errstate):
         region = current().region
@@ -241,7 +240,7 @@ def _can_be_undone(callee: Callable[..., object]) -> bool:
     return isinstance(owner, plain) or current().recording.outside.is_users_class(type(owner))
 
 
-def check_call(callee: Callable[..., object]) -> None:
+def check_call(callee: Function) -> None:
     if _is_on_trial() and not (current().is_noreturn or _can_be_undone(callee)):
         name = getattr(callee, "__name__", type(callee).__name__)
         raise Decline(f"it calls `{name}`, which may have an effect; call that outside the loop")

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing.journal import Journal, Key, owner_of, unwrap
 from nbx.tracing.python import overhearing, patching, rewrite, world
 from nbx.tracing.python.outside import Hints
@@ -23,11 +24,11 @@ def behind() -> Journal | None:
     return journal if journal and journal.is_ahead else None
 
 
-def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def call(function: Function, /, *args: object, **keywords: object) -> Any:
     return _HOOKS.callee(function)(*args, **keywords)
 
 
-def run(function: Callable[[], object], journal: Journal, hints: Hints) -> Any:
+def run(function: Callable[[], object], journal: Journal, hints: Hints) -> object:
     """`function` makes its calls through `call`."""
     if not journal.is_ahead:
         return function()
@@ -41,14 +42,14 @@ def run(function: Callable[[], object], journal: Journal, hints: Hints) -> Any:
         _replayed.reset(token)
 
 
-def _route(function: types.FunctionType, args: tuple[object, ...], keywords: dict[str, Any]) -> Any:
+def _route(function: types.FunctionType, args: Args, keywords: Keywords) -> object:
     function = patching.original(function)
     if behind():
         function = patching.copied(function, rewrite.rewritten(function.__code__, _HOOKS))
     return function(*args, **keywords)
 
 
-def _from_journal(callee: Any, /, *args: Any, **keywords: Any) -> Any:
+def _from_journal(callee: Function, /, *args: object, **keywords: object) -> object:
     if journal := behind():
         real = partial(callee, *args, **keywords)
         for subject in (owner_of(callee), *args, *keywords.values()):
@@ -75,12 +76,12 @@ class _Hooks(rewrite.Hooks):
             return lambda function, *args: x(self.callee(function), *args)
         return partial(_from_journal, x) if journal.has_name(Key.of(x).name) else x
 
-    def iterable(self, x: Any) -> Iterable[Any]:
+    def iterable(self, x: Any) -> Iterable[object]:
         if (journal := behind()) and journal.has_subject(x):
             return world.Drawn(x if hasattr(x, "__next__") else call(iter, x), call)
         return x
 
-    def manager(self, x: object) -> Any:
+    def manager(self, x: object) -> object:
         return world.Managed(x, call) if (journal := behind()) and journal.has_subject(x) else x
 
 

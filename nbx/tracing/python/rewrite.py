@@ -61,27 +61,27 @@ class Hooks:
 
     inspected = iterable = manager = module = caught = value
 
-    def tested(self, x: Any) -> Any:
+    def tested(self, x: object) -> object:
         """What has the same truth, and can be asked for it with no hook."""
         return x
 
     def entering(self, code: CodeType) -> None:
         """The code is about to be run whole."""
 
-    def iterator(self, x: Any) -> Any:
+    def iterator(self, x: object) -> object:
         return self.iterable(x)
 
-    def global_(self, name: str, x: object) -> Any:
+    def global_(self, name: str, x: object) -> object:
         return x
 
-    def variable(self, pair: tuple[object, CellType]) -> Any:
+    def variable(self, pair: tuple[object, CellType]) -> object:
         """What a closure's cell holds."""
         return pair[0]
 
     def storing(self, place: str | CellType) -> None:
         """A global or a cell is about to be set or deleted."""
 
-    def imported(self, name: str, module: object) -> Any:
+    def imported(self, name: str, module: object) -> object:
         return module
 
     def attribute(self, name: str, owner: object) -> Any:
@@ -93,7 +93,7 @@ class Hooks:
     def delete_attribute(self, name: str, owner: object) -> None:
         self.callee(delattr)(owner, name)
 
-    def operation(self, function: Callable[..., object], operands: tuple[object, ...]) -> Any:
+    def operation(self, function: Callable[..., object], operands: tuple[object, ...]) -> object:
         """`function` is from `operator`."""
         return self.callee(function)(*operands)
 
@@ -101,25 +101,25 @@ class Hooks:
         value, container, key = operands
         self.operation(operator.setitem, (container, key, value))
 
-    def negation(self, x: object) -> Any:
+    def negation(self, x: object) -> object:
         return not self.callee(bool)(x)
 
-    def identity(self, is_negated: bool, pair: tuple[object, object]) -> Any:
+    def identity(self, is_negated: bool, pair: tuple[object, object]) -> object:
         return (pair[0] is pair[1]) != is_negated
 
-    def membership(self, is_negated: bool, pair: tuple[object, object]) -> Any:
+    def membership(self, is_negated: bool, pair: tuple[object, object]) -> object:
         return self.operation(operator.contains, pair[::-1]) != is_negated
 
-    def formatted(self, conversion: int, operands: tuple[object, ...]) -> Any:
+    def formatted(self, conversion: int, operands: tuple[object, ...]) -> object:
         """A field of an f-string: its value, and any specification."""
         x, *rest = operands
         x = self.callee(_CONVERSIONS[conversion])(x) if conversion else x
         return self.callee(format)(x, *rest)
 
-    def joined(self, parts: tuple[object, ...]) -> Any:
+    def joined(self, parts: tuple[object, ...]) -> object:
         return self.callee("".join)(parts)
 
-    def matched(self, count: int, operands: tuple[object, type, tuple[str, ...]]) -> Any:
+    def matched(self, count: int, operands: tuple[object, type, tuple[str, ...]]) -> object:
         """The attributes that a class pattern takes, `count` of them by position. Or else None."""
         subject, cls, names = operands
         if not self.callee(isinstance)(subject, cls):
@@ -142,10 +142,10 @@ class Hooks:
 class _Hook:
     """Called as `hook @ x`, which is the same three instructions in every version of Python."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], object]) -> None:
         self._function = function
 
-    def __matmul__(self, x: object) -> Any:
+    def __matmul__(self, x: object) -> object:
         return self._function(x)
 
 
@@ -187,7 +187,11 @@ def _hooked(code: CodeType, hooks: Hooks) -> CodeType:
     return old.to_code()
 
 
-def located(made: Iterable[Any], location: InstrLocation | None) -> list[Instr]:
+Spec = Instr | tuple[Any, ...]
+"""An instruction, or the name and any argument of one that has no location yet."""
+
+
+def located(made: Iterable[Spec], location: InstrLocation | None) -> list[Instr]:
     return [x if isinstance(x, Instr) else Instr(*x, location=location) for x in made]
 
 
@@ -203,30 +207,30 @@ def whole(code: CodeType, hooks: Hooks) -> CodeType:
     return _rewritten(code, code.co_filename, hooks, True)
 
 
-def through(function: Callable[[Any], object], depth: int = 1) -> list[Any]:
+def through(function: Callable[[Any], object], depth: int = 1) -> list[Spec]:
     swap = [("SWAP", depth)] if depth > 1 else []
     hook = [("LOAD_CONST", _Hook(function)), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)]
     return [*swap, *hook, *swap]
 
 
-def applied(function: Callable[[Any], object], count: int) -> list[Any]:
+def applied(function: Callable[[Any], object], count: int) -> list[Spec]:
     """The function takes a tuple of the top values."""
     return [("BUILD_TUPLE", count), *through(function)]
 
 
-def _told(function: Callable[[Any], object], load: tuple[str, object]) -> list[Any]:
+def _told(function: Callable[[Any], object], load: tuple[str, object]) -> list[Spec]:
     """It leaves the stack as it was."""
     return [load, *through(function), ("POP_TOP",)]
 
 
-def _entry(code: Bytecode, hooks: Hooks) -> Iterator[Any]:
+def _entry(code: Bytecode, hooks: Hooks) -> Iterator[Spec]:
     """A parameter may have come by way of `*`, `**` or a library, and so through no hook."""
     for name in code.argnames:
         if name not in code.cellvars:
             yield from (("LOAD_FAST", name), *through(hooks.value), ("STORE_FAST", name))
 
 
-def replacement(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
+def replacement(items: Sequence[Any], at: int, hooks: Hooks) -> list[Spec]:
     instr = items[at]
     name, arg = instr.name, instr.arg
     if name == "LOAD_CONST" and isinstance(arg, CodeType):
@@ -249,7 +253,7 @@ def replacement(items: Sequence[Any], at: int, hooks: Hooks) -> list[Any]:
     return [*unpacked, *through(hooks.callee, depth), instr]
 
 
-def _before(instr: Instr, hooks: Hooks) -> Callable[[Any], Any] | None:
+def _before(instr: Instr, hooks: Hooks) -> Callable[[Any], object] | None:
     """The hook for the operand of an instruction that is kept."""
     name = instr.name
     if name == "GET_ITER":
@@ -262,7 +266,7 @@ def _before(instr: Instr, hooks: Hooks) -> Callable[[Any], Any] | None:
     return hooks.manager if name == "BEFORE_WITH" else None
 
 
-def access(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
+def access(name: str, arg: Any, hooks: Hooks) -> list[Spec] | None:
     """For a use of a global, a cell or an attribute."""
     as_method = [("PUSH_NULL",)] if CALLABLE_FIRST else [("PUSH_NULL",), ("SWAP", 2)]
     if name == "LOAD_DEREF":
@@ -290,7 +294,7 @@ def access(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
     return made + as_method if is_called else made
 
 
-def _text(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
+def _text(name: str, arg: Any, hooks: Hooks) -> list[Spec] | None:
     if name == "FORMAT_VALUE":
         return applied(partial(hooks.formatted, arg & 3), 2 if arg & 4 else 1)
     if name == "CONVERT_VALUE":
@@ -300,7 +304,7 @@ def _text(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
     return applied(hooks.joined, arg) if name == "BUILD_STRING" else None
 
 
-def test(instr: Instr, hooks: Hooks) -> list[Any]:
+def test(instr: Instr, hooks: Hooks) -> list[Spec]:
     """Its result may be traced, so this is only for code whose jumps nbx takes itself."""
     if instr.name == "UNARY_NOT":
         return through(hooks.negation)
@@ -308,13 +312,13 @@ def test(instr: Instr, hooks: Hooks) -> list[Any]:
     return applied(partial(hook, bool(instr.arg)), 2)
 
 
-def _super(operands: tuple[Any, type, Any]) -> Any:
+def _super(operands: tuple[Callable[[type, object], object], type, object]) -> object:
     function, cls, instance = operands
     return function(cls, instance)
 
 
-def _operator(instr: Any, hooks: Hooks) -> list[Any] | None:
-    def operation(name: str, count: int) -> list[Any]:
+def _operator(instr: Any, hooks: Hooks) -> list[Spec] | None:
+    def operation(name: str, count: int) -> list[Spec]:
         return applied(partial(hooks.operation, getattr(operator, f"__{name}__")), count)
 
     name = BinaryOp(instr.arg).name if instr.name == "BINARY_OP" else instr.name

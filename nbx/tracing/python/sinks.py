@@ -14,6 +14,7 @@ import numpy as np
 
 from nbx.errors import is_users
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Function, Keywords
 from nbx.ir.graph import Value
 from nbx.tracing import convert, host_calls, journal
 from nbx.tracing.journal import Key
@@ -44,7 +45,7 @@ def is_discarded() -> bool:
     return next((x for x in names if x not in ("CACHE", "CALL")), None) == "POP_TOP"
 
 
-def from_line(function: Callable[..., object], frame: types.FrameType) -> Callable[..., Any]:
+def from_line(function: Function, frame: types.FrameType) -> Function:
     """Warnings and log records name the line that made them."""
     model = (lambda function, /, *args, **keywords: function(*args, **keywords)).__code__
     file, line, name = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
@@ -58,7 +59,7 @@ class Receivers(SideTable):
 
     found: dict[int, object] = field(default_factory=dict)
 
-    def add(self, callee: Callable[..., object], keywords: Mapping[str, object]) -> None:
+    def add(self, callee: Function, keywords: Keywords) -> None:
         found = [owner := journal.owner_of(callee)]
         if callee is print:
             found = [keywords.get("file") or sys.stdout]
@@ -94,9 +95,7 @@ def _is_shared(place: Place) -> bool:
     return isinstance(place.owner, dict | type | types.FunctionType | types.CellType)
 
 
-def snapshot(
-    callee: Callable[..., object], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Deferred:
+def snapshot(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Deferred:
     level = 1
     if callee is warnings.warn:
         keywords = dict(keywords)
@@ -128,7 +127,7 @@ def emit(key: Key, call: Deferred) -> None:
     )
 
 
-def _parts(leaf: object) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], Any]]:
+def _parts(leaf: object) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], object]]:
     """Its values, and what makes it again from theirs."""
     if mixed := convert.mixed(leaf):
         return [mixed.is_python, mixed.number, mixed.wrapped], _either
@@ -141,6 +140,6 @@ def _parts(leaf: object) -> tuple[list[Value], Callable[[Iterator[np.ndarray]], 
     return [x.value], lambda arrays: next(arrays).astype(dtype, copy=False)
 
 
-def _either(arrays: Iterator[np.ndarray]) -> Any:
+def _either(arrays: Iterator[np.ndarray]) -> np.ndarray | complex:
     is_python, number, scalar = next(arrays), next(arrays), next(arrays)
     return number.item() if is_python else scalar[()]

@@ -2,12 +2,12 @@
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import is_users
+from nbx.internals.typing import Function
 from nbx.tracing import convert
 from nbx.tracing.number import Number
 from nbx.tracing.slices.live import Live
@@ -58,7 +58,7 @@ def _has(x: object, name: str) -> bool:
     return has
 
 
-def attribute(x: object, name: str) -> Any:
+def attribute(x: object, name: str) -> object:
     if not _is_asked_by_user():
         return getattr(x, name)
     if name in _OF_MEMORY and type(x) is not Number:
@@ -79,7 +79,7 @@ def attribute(x: object, name: str) -> Any:
     return functools.partial(_method, name, found, x) if is_ordered else found
 
 
-def _method(name: str, bound: Callable[..., Any], x: Tracer, /, *args: Any, **keywords: Any) -> Any:
+def _method(name: str, bound: Function, x: Tracer, /, *args: object, **keywords: object) -> object:
     return orders.call(name, functools.partial(bound, *args, **keywords), (x, *args), keywords)
 
 

@@ -3,16 +3,16 @@
 import operator
 import re
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
 from nbx.errors import user_location
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import adoption, convert, freezing, tracer
-from nbx.tracing.number import Number
 from nbx.tracing.python import holders, patching
-from nbx.tracing.python.blueprints import Builder, Deferred
+from nbx.tracing.python.blueprints import Builder, Deferred, Ref
 from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.provenance import CONTAINERS
 from nbx.tracing.tape import PLAIN
@@ -33,19 +33,19 @@ class Snapshot(Builder):
 
     has_opaque = False
 
-    def array(self, x: Tracer) -> Any:
+    def array(self, x: Tracer) -> object:
         if x.is_scalar:
             return self.leaf(x)
         if x.storage.is_known:
             return adoption.real(x).copy("K")
         return self.leaf(tracer.array(x.value, None, x.storage.is_swapped))
 
-    def leaf(self, x: object) -> Any:
+    def leaf(self, x: object) -> Ref:
         if isinstance(x, adoption.Unsized):
             raise Fallback("it makes text of an array whose length depends on the data")
         return super().leaf(x)
 
-    def outside(self, x: object) -> Any:
+    def outside(self, x: object) -> object:
         if isinstance(x, (*CONTAINERS, tuple)):
             return self.local(x)
         if has_own_text(type(x)) or type(x) is types.SimpleNamespace:
@@ -53,7 +53,7 @@ class Snapshot(Builder):
         self.has_opaque |= self._outside.is_opaque(x)
         return x
 
-    def local(self, x: object) -> Any:
+    def local(self, x: object) -> object:
         holders.require_current(x)
         if has_own_text(type(x)):
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
@@ -77,7 +77,7 @@ class Text(Deferred):
 
     __nbx_type__ = str
 
-    def __init__(self, snapshot: Snapshot, result: Any) -> None:
+    def __init__(self, snapshot: Snapshot, result: object) -> None:
         super().__init__(snapshot.blueprint(result), snapshot.leaves)
         self._cause = "text", user_location()
 
@@ -92,31 +92,31 @@ class Text(Deferred):
     __eq__ = __hash__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = require_real
     __len__ = __iter__ = __getitem__ = __contains__ = __fspath__ = require_real
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Function:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in _FROM_TEXT:
             self.require_real()
         return lambda *args, **keywords: made(getattr(str, name), (self, *args), keywords)
 
-    def __add__(self, other: object) -> Any:
+    def __add__(self, other: object) -> "Text | str":
         return (
             made(operator.add, (self, other)) if isinstance(other, str | Text) else NotImplemented
         )
 
-    def __radd__(self, other: object) -> Any:
+    def __radd__(self, other: object) -> "Text | str":
         return made(operator.add, (other, self)) if isinstance(other, str) else NotImplemented
 
-    def __mod__(self, other: object) -> Any:
+    def __mod__(self, other: object) -> "Text | str":
         return made(operator.mod, (self, other))
 
-    def __mul__(self, count: object) -> Any:
+    def __mul__(self, count: object) -> "Text | str":
         return made(operator.mul, (self, count))
 
 
 def made(
-    function: Callable[..., str], args: Sequence[object], keywords: Mapping[str, object] = {}
-) -> Any:
+    function: Callable[..., Any], args: Args, keywords: Mapping[str, object] = {}
+) -> Text | str:
     """`function(*args, **keywords)`, or a `Text` for it."""
     if not keywords and all(isinstance(x, PLAIN) for x in args):
         if any(isinstance(x, np.generic) for x in args):
@@ -144,16 +144,14 @@ def _watch_print_options() -> None:
     current().recording.outside.watch("print options", lambda: np.get_printoptions() == first)
 
 
-def _real(x: Tracer | Number) -> Any:
+def _real(x: object) -> object:
     found = adoption.real(x)
-    if type(x) is Number or not x.is_scalar:
+    if type(x) is not Tracer or not x.is_scalar:
         return found
     return found.item() if convert.is_weak(x) else found[()]
 
 
-def converted(
-    callee: Callable[..., Any], x: object, args: Sequence[object], call: Callable[..., object]
-) -> Any:
+def converted(callee: Callable[..., Any], x: object, args: Args, call: Function) -> object:
     """`callee(x, *args)`, for `str`, `repr`, `ascii` or `format`. `call` is the hook for calls."""
     if type(x) is Text and callee in (str, format) and args in ((), ("",)):
         return x
@@ -166,12 +164,7 @@ def converted(
     return converted(str if callee is format else repr, x, (), call)
 
 
-def call(
-    callee: Callable[..., Any],
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
-    hooked: Callable[..., Any],
-) -> Any:
+def call(callee: Function, args: Args, keywords: Keywords, hooked: Callable[..., Any]) -> object:
     """The result of a call that makes text. NotImplemented for any other."""
     if (
         any(callee is f for f in _METHODS)
@@ -194,7 +187,7 @@ def call(
     return made(getattr(str, callee.__name__), (owner, *args), keywords)
 
 
-def require_real(args: Sequence[object]) -> None:
+def require_real(args: Args) -> None:
     """For the arguments of a library's function, which may take nothing but a real `str`."""
     for x in args:
         if type(x) is Text:

@@ -9,17 +9,18 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import LIBRARIES, user_location
+from nbx.internals.typing import Args, Keywords
 from nbx.tracing import adoption, convert, foreign, freezing, prologue
 from nbx.tracing.journal import Key, module_of, owner_of
 from nbx.tracing.number import Number
 from nbx.tracing.python import changes, clocks, histories, purity, sinks
-from nbx.tracing.python.blueprints import Builder
+from nbx.tracing.python.blueprints import Builder, Ref
 from nbx.tracing.python.provenance import package_of
 from nbx.tracing.python.purity import Access
 from nbx.tracing.tape import Silent
@@ -34,11 +35,10 @@ HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 
 
 Function = Callable[..., Any]
-Hooked = Callable[..., Any]
 """Takes a function and its arguments, and makes that call through the hooks."""
 
 
-def call(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(callee: Function, args: Args, keywords: Keywords) -> Any:
     """NotImplemented if the call is pure, or is one on traced arrays that nbx may know."""
     operands, outside = (*args, *keywords.values()), current().recording.outside
     if callee in outside:
@@ -104,7 +104,7 @@ class _Arguments(Builder):
         super().__init__()
         self._name, self._may_write = name, may_write
 
-    def array(self, x: Tracer) -> Any:
+    def array(self, x: Tracer) -> object:
         if not x.is_scalar and self._may_write:
             raise Fallback(f"it gives an array to `{self._name}`, which nbx cannot compile")
         if x.known() is None:
@@ -115,13 +115,13 @@ class _Arguments(Builder):
             return data.item() if convert.is_weak(x) else data[()]
         return self.step(np.copy, data.copy("K"))
 
-    def leaf(self, x: object) -> Any:
+    def leaf(self, x: object) -> Ref:
         if type(x) is not Number:
             foreign.require_plain(x)
             raise Fallback(f"it gives traced data to `{self._name}`, which nbx cannot compile")
         return super().leaf(x)
 
-    def local(self, x: object) -> Any:
+    def local(self, x: object) -> object:
         if self._may_write and not isinstance(
             x, tuple | slice | frozenset | BaseException | types.BuiltinFunctionType
         ):
@@ -130,8 +130,8 @@ class _Arguments(Builder):
 
 
 def _replayable(
-    name: str, callee: Function, args: Sequence[Any], keywords: Mapping[str, Any], may_write: bool
-) -> tuple[Function, tuple[Any, ...]]:
+    name: str, callee: Function, args: Args, keywords: Keywords, may_write: bool
+) -> tuple[Function, tuple[object, ...]]:
     """A function and its arguments, which are constants and `Number`s."""
     builder = _Arguments(name, may_write)
     if (owner := owner_of(callee)) is not None and builder.add(owner) is not owner:
@@ -144,14 +144,12 @@ def _replayable(
     return builder.blueprint(result).call, tuple(builder.leaves)
 
 
-def _apply(callee: Function, names: Sequence[str], *values: object) -> Any:
+def _apply(callee: Function, names: Sequence[str], *values: object) -> object:
     count = len(values) - len(names)
     return callee(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
-def _query(
-    key: Key, access: Access, callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Any:
+def _query(key: Key, access: Access, callee: Function, args: Args, keywords: Keywords) -> object:
     function, given = _replayable(key.name, callee, args, keywords, access is Access.UNKNOWN)
     if access in (Access.LOOKUP, Access.READ):
         is_direct = function is callee
@@ -171,7 +169,7 @@ def _query(
     return _perform(key, function, given, access is Access.UNKNOWN)
 
 
-def try_first(callee: Function, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def try_first(callee: Function, args: Args, keywords: Keywords) -> object:
     """For a call that changes only its owner: NotImplemented unless the prologue can make it."""
     if not (
         _is_first() and adoption.is_known(convert.without_scalars((*args, *keywords.values())))
@@ -186,7 +184,7 @@ def try_first(callee: Function, args: Sequence[object], keywords: Mapping[str, o
     return _perform(key, function, given, may_change=False)
 
 
-def _perform(key: Key, function: Function, args: Sequence[object], may_change: bool) -> Any:
+def _perform(key: Key, function: Function, args: Args, may_change: bool) -> object:
     recording = current().recording
     journal, cause = recording.journal, ("effect", key.name, user_location())
     slots = tuple(x.slot if type(x) is Number else x for x in args)
@@ -236,7 +234,7 @@ def _require_first(name: str, access: Access) -> None:
             raise Fallback(f"it calls `{name}` after it has appended to a list")
 
 
-def _sink(key: Key, callee: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+def _sink(key: Key, callee: Function, args: Args, keywords: Keywords) -> None:
     recording, owner = current().recording, owner_of(callee)
     if (level := purity.level_of(callee)) and not call(owner.isEnabledFor, [level], {}):  # type: ignore[attr-defined]
         return
@@ -255,31 +253,31 @@ def _sink(key: Key, callee: Function, args: Sequence[Any], keywords: Mapping[str
         sinks.emit(key, deferred)
 
 
-def iterate(x: object, hooked: Hooked) -> Iterator[Any]:
+def iterate(x: object, hooked: Function) -> Iterator[object]:
     """The items of an opaque object. `hooked` makes a call through the hooks."""
     if not isinstance(x, Iterator) and purity.classify(tuple, [x], {}) is Access.LOOKUP:
         return iter(hooked(tuple, x))
     return Drawn(x if isinstance(x, Iterator) else hooked(iter, x), hooked)
 
 
-class Drawn(Iterator[Any]):
-    def __init__(self, source: Iterator[Any], hooked: Hooked) -> None:
+class Drawn(Iterator[object]):
+    def __init__(self, source: Iterator[object], hooked: Function) -> None:
         self._source, self._hooked = source, hooked
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         return self._hooked(next, self._source)
 
 
 class Managed:
     """Takes an opaque object's place in a `with` statement."""
 
-    def __init__(self, manager: Any, hooked: Hooked) -> None:
+    def __init__(self, manager: Any, hooked: Function) -> None:
         self._manager, self._hooked = manager, hooked
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> object:
         return self._hooked(self._manager.__enter__)
 
-    def __exit__(self, *error: Any) -> Any:
+    def __exit__(self, *error: object) -> object:
         if error[0] is not None and is_tracing():
             raise Fallback("an error leaves a `with` block of a library's")
         return self._hooked(self._manager.__exit__, *error)

@@ -7,13 +7,14 @@ import math
 import operator
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import field
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, final
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nbx.errors import Location, NbxError, ShapeError, UnsupportedError, user_location
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops import views
@@ -37,11 +38,12 @@ Read = Callable[[Chunks], Value]
 RULES: list[Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]] = []
 """Each takes one of NumPy's functions and its arguments, and gives a result or NotImplemented."""
 
-ATTRIBUTES: dict[str, Callable[[Live], Any]] = {}
+ATTRIBUTES: dict[str, Callable[[Live], object]] = {}
 """Those of an array that are not just NumPy's function of the same name."""
 
 
 @dataclass(eq=False, repr=False)
+@final
 class Live(Unsized, NDArrayOperatorsMixin):
     """A view of `base`, through a window on each live axis.
 
@@ -152,7 +154,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
         return self.sizes
 
     @property
-    def size(self) -> Any:
+    def size(self) -> Tracer | int:
         return math.prod(self.shape)
 
     def length(self) -> Tracer | int:
@@ -185,7 +187,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
             found.recipe = base.value, lambda xs: move(read({olds[n]: x for n, x in xs.items()}))
         return found
 
-    def row(self, index: Value) -> Any:
+    def row(self, index: Value) -> Live | Tracer:
         """For a loop, which knows that the row is there."""
         place = window.places(index) if (window := self.windows.get(0)) else index
         # The bounds spare a check. They fail only where the loop takes no step.
@@ -250,19 +252,15 @@ class Live(Unsized, NDArrayOperatorsMixin):
             return self.call(ufunc, inputs, keywords)
         return self.call(method, (ufunc, *inputs), keywords)
 
-    def __pow__(self, other: object) -> Any:
+    def __pow__(self, other: object) -> Live | Tracer:
         return elementwise(operator.pow, self, other)
 
     def __array_function__(
-        self,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object],
-        keywords: Mapping[str, object],
+        self, function: Function, types: object, args: Args, keywords: Keywords
     ) -> Any:
         return self.call(function, args, keywords)
 
-    def call(self, function: object, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def call(self, function: object, args: Args, keywords: Keywords) -> Any:
         for rule in RULES:
             if (found := rule(function, args, keywords)) is not NotImplemented:
                 return _settled(function, args, keywords, found)
@@ -346,7 +344,7 @@ class Operands:
 
     def __init__(
         self,
-        given: Sequence[Any],
+        given: Sequence[object],
         labels: Sequence[Sequence[int]] | None = None,
         strict: Container[int] = (),
         error: type[NbxError] = ShapeError,
@@ -409,7 +407,7 @@ class Operands:
         return tracer.array(chunks.zeroed(found.value, own))
 
 
-def _settled(function: Any, args: Sequence[Any], keywords: Mapping[str, Any], result: Any) -> Any:
+def _settled(function: Any, args: Args, keywords: Keywords, result: object) -> object:
     """A method of a ufunc is given by name, with the ufunc as its first argument."""
     if type(function) is str:
         function, *args = args

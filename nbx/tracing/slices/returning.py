@@ -67,7 +67,7 @@ def padded(result: object) -> Any:
     packed: dict[Hashable, Tracer] = {}
     sources: list[Tracer] = []
 
-    def of_leaf(x: object) -> Any:
+    def of_leaf(x: object) -> object:
         if type(x) is not Live:
             return x
         base, own = x.base, x.windows
@@ -99,10 +99,10 @@ def _copy(x: Live) -> Tracer:
     return tracer.array(x.padded(), x.base.form.order, x.base.storage.is_swapped)
 
 
-def padded_element(result: object) -> Any:
+def padded_element(result: object) -> object:
     """The result for one element of a `vmap`. Lengths have its rank, so they take its out axis."""
 
-    def of_leaf(x: object) -> Any:
+    def of_leaf(x: object) -> object:
         if type(x) is not Live:
             return x
         x.settle()
@@ -116,7 +116,7 @@ def stacked(structure: trees.Structure, batches: Sequence[object], axes: Sequenc
     """The result of a `vmap`. As for `np.stack`, every element must have the same lengths."""
     out_axes = {id(x): axis for x, axis in zip(batches, axes, strict=True)}
 
-    def of_leaf(x: object) -> Any:
+    def of_leaf(x: object) -> object:
         if type(x) is not Padded:
             return x
         base, *lengths = x.parts

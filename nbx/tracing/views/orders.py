@@ -4,11 +4,12 @@ Their elements are right all the same. Only a question about the order could tel
 returning what is a view in one order and a copy in another. Those are left to Python.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
+from nbx.internals.typing import Args, Keywords
 from nbx.tracing.trace import SideTable, is_tracing
 from nbx.tracing.unwinding import Fallback
 
@@ -75,9 +76,7 @@ def _arrays(items: Sequence[Any], rank: int = 1) -> list[Any]:
     return [x for x in tracers if sum(size > 1 for size in x.shape) >= rank]
 
 
-def call(
-    name: str, run: Callable[[], Any], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Any:
+def call(name: str, run: Callable[[], Any], args: Args, keywords: Keywords) -> Any:
     """Round the user's own call of one of a library's functions."""
     result, given = run(), [*args, *keywords.values()]
     named = {x for x in given if type(x) is str} & set("ACFK")
