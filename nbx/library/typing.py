@@ -15,8 +15,11 @@ Numeric: TypeAlias = Array | float
 """An array or a number: unlike a list, it has arithmetic."""
 
 ArrayLike: TypeAlias = Array | np.generic | complex | Sequence[Any]
+Arrays: TypeAlias = Array | tuple[Array, ...]
+MaybeArray: TypeAlias = ArrayLike | None
 Axes: TypeAlias = int | Sequence[int] | None
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 DTypeLike: TypeAlias = npt.DTypeLike | None
 Padding: TypeAlias = str | Sequence[Sequence[int]]
 ShapeLike: TypeAlias = int | Sequence[int]
+MaybeShape: TypeAlias = ShapeLike | None

@@ -10,10 +10,11 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, TracerError
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Shape, Value
 from nbx.library.lax import control
 from nbx.library.lax.tilings import INDEX, Tiling
-from nbx.library.typing import ArrayLike, Numeric
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import full, iota
 from nbx.tracing import convert, ranges, tracer
@@ -42,7 +43,7 @@ def _grid_axis(axis: int) -> tuple[Value, int]:
     return axes[convert.axis(axis, len(axes))]
 
 
-def when(condition: ArrayLike, /) -> Callable[[Callable[[], Any]], None]:
+def when(condition: ArrayLike, /) -> Callable[[Callable[[], object]], None]:
     """A decorator that calls a function at once, if `condition` holds."""
 
     def decorator(function: Callable[[], object]) -> None:
@@ -90,7 +91,7 @@ class Ref:
     def __iter__(self) -> Iterator[Tracer]:
         return iter(self[...])
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> Array:
         part = self._array[key]
         is_array = type(part) is Tracer and not part.is_scalar
         return tracer.of_kind(part.value, Kind.LOADED) if is_array else part
@@ -98,11 +99,11 @@ class Ref:
     def __setitem__(self, key: object, value: ArrayLike) -> None:
         self._array[key] = value
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    def __array_function__(self, func: Function, types: Args, args: Args, kwargs: Keywords) -> Any:
         """For the likes of `np.zeros_like(out)`."""
         if not args or args[0] is not self:
             return NotImplemented
-        return intercept.call(function, self[...], *args[1:], **keywords)
+        return intercept.call(func, self[...], *args[1:], **kwargs)
 
     def __array__(self, *args: object, **keywords: object) -> np.ndarray:
         raise TracerError("an output block is not an array; read and write it as out[...]")
@@ -207,7 +208,7 @@ class Call:
 
     def __init__(
         self,
-        kernel: Callable[[list[Tracer], list[Ref]], Any],
+        kernel: Callable[[list[Tracer], list[Ref]], object],
         shape: Shape,
         inputs: Sequence[tuple[Value, Tiling]],
         outputs: Sequence[tuple[np.dtype, Tiling]],
@@ -235,7 +236,9 @@ class Call:
         state, stacks = control.scan(step, state, rows, self.grid.count(self.grid.serial))
         return [y if x is None else x for x, y in zip(state, stacks, strict=True)]
 
-    def _step(self, given: Sequence[Tracer], state: Sequence[Any], rows: Sequence[Any]) -> Any:
+    def _step(
+        self, given: Sequence[Tracer], state: Sequence[Tracer | None], rows: Sequence[Tracer | None]
+    ) -> tuple[list[Any], ...]:
         fed = ((x if row is None else row).value for x, row in zip(given, rows, strict=True))
         pairs = zip(self.outputs, state, strict=True)
         held = [(out, tracer.array(out.initial if x is None else x.value)) for out, x in pairs]

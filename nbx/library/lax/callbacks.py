@@ -90,11 +90,11 @@ def _call(
     return results.build([*map(tracer.result, found)])
 
 
-def _once(callback: Callable[..., object], /, *args: object, **keywords: object) -> Any:
+def _once(callback: Callable[..., object], /, *args: object, **keywords: object) -> object:
     return journal.once(journal.Key("nbx", "callback"), lambda: callback(*args, **keywords))
 
 
-def _copied(leaf: object) -> Any:
+def _copied(leaf: object) -> object:
     return (
         np.array(leaf, order="C") if isinstance(leaf, np.ndarray | adoption.DeviceBacked) else leaf
     )
@@ -108,17 +108,17 @@ class _Operand:
     is_scalar: bool
     is_weak: bool
 
-    def real(self, array: np.ndarray) -> Any:
+    def real(self, array: np.ndarray) -> np.ndarray | np.generic | complex:
         return array.item() if self.is_weak else array[()] if self.is_scalar else array
 
 
 @dataclass(frozen=True)
 class _Arguments:
     structure: trees.Structure
-    leaves: Sequence[Any]
+    leaves: Sequence[object]
 
     @staticmethod
-    def split(tree: Any) -> tuple["_Arguments", list[Value]]:
+    def split(tree: object) -> tuple["_Arguments", list[Value]]:
         """What stays the same from call to call, and the values of the rest."""
         leaves, structure = trees.flatten(tree)
         values = []
@@ -136,7 +136,7 @@ class _Arguments:
     def build(self, arrays: Sequence[np.ndarray]) -> Any:
         given, is_batch = iter(arrays), bool(self.batch_shape(arrays))
 
-        def real(leaf: object) -> Any:
+        def real(leaf: object) -> object:
             if type(leaf) is not _Operand:
                 return leaf
             return next(given) if is_batch else leaf.real(next(given))

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Function
 from nbx.tracing import trees
 from nbx.tracing.trace import current
 from nbx.tracing.unwinding import Fallback
 
-Function = Callable[..., Any]
 Opened = tuple[Callable[[Any], Any], Any]
 """What makes an object again from the real values of some data, and that data."""
 
@@ -64,10 +64,10 @@ def _assigns(code: types.CodeType, name: str) -> bool:
     return is_stored or any(_assigns(x, name) for x in inner)
 
 
-def _protected(tree: Any) -> Any:
+def _protected(tree: object) -> Any:
     """Its arrays are copies, so a write to one would be lost."""
 
-    def read_only(x: object) -> Any:
+    def read_only(x: object) -> object:
         return np.broadcast_to(x, x.shape) if type(x) is np.ndarray else x
 
     return trees.mapped(read_only, tree)

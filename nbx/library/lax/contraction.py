@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
-from nbx.library.typing import ArrayLike, DTypeLike
+from nbx.library.typing import ArrayLike, Axes, DTypeLike
 from nbx.ops import reductions, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.ops.products import Contract, Precision, multiply, widened_from
@@ -142,7 +142,7 @@ def dot_general(
 def paired(
     x: Value,
     y: Value,
-    summed: tuple[Any, Any],
+    summed: tuple[Axes, Axes],
     batch: Sequence[Sequence[int]] = ((), ()),
     precision: Precision = "full",
 ) -> Value:

@@ -13,6 +13,7 @@ from nbx.errors import (
     UnsupportedError,
     user_location,
 )
+from nbx.internals.typing import Args
 from nbx.ir.graph import Past, Value
 from nbx.library.lax import untaken
 from nbx.library.lax.looping import Looping, NeedsPythonLoop
@@ -29,7 +30,7 @@ from nbx.tracing.unwinding import Fallback
 
 Function = Callable[..., Any]
 
-_ABSENT: Any = object()
+_ABSENT = object()
 
 
 def _scalar(x: ArrayLike, name: str, kinds: str) -> Value:
@@ -48,7 +49,7 @@ def _truth(x: ArrayLike, name: str) -> Value:
     return cast(_scalar(x, name, "biufc"), bool)
 
 
-def _chosen(branches: Sequence[Function], number: int, operands: Any) -> Any:
+def _chosen(branches: Sequence[Function], number: int, operands: Args) -> Any:
     untaken.require_no_recursion()
     result = intercept.call(branches[number], *operands)
     for other in (*branches[:number], *branches[number + 1 :]):
@@ -56,7 +57,7 @@ def _chosen(branches: Sequence[Function], number: int, operands: Any) -> Any:
     return result
 
 
-def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Any) -> Any:
+def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Args) -> Any:
     """Exactly one of the tests holds."""
     past, location = Past(), user_location() or Location("nbx", 0)
     if (site := Site(("cond", location), location)) in current().recording.frozen:
@@ -64,7 +65,7 @@ def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: An
         return _chosen(branches, next(taken, len(tests) - 1), operands)
 
     def run(test: Value, branch: Function) -> Outcome:
-        def call() -> Any:
+        def call() -> object:
             current().has_fixed_types = True
             before = effects.contents(own := trees.copied(operands))
             result = effects.confined(branch, *own)
@@ -98,7 +99,7 @@ def _link(results: Sequence[object], branch: Outcome, joined: Outcome, site: Sit
                 x.storage.link(root, site)
 
 
-def _operands(several: tuple[object, ...], one: object) -> tuple[Any, ...]:
+def _operands(several: tuple[object, ...], one: object) -> tuple[object, ...]:
     if one is not _ABSENT and several:
         raise ArgumentError("give the operands by position or as operand=, but not both")
     return several if one is _ABSENT else (one,)
@@ -118,7 +119,7 @@ def cond(
 
 
 def switch(
-    index: ArrayLike, branches: Sequence[Function], *operands: Any, operand: object = _ABSENT
+    index: ArrayLike, branches: Sequence[Function], *operands: object, operand: object = _ABSENT
 ) -> Any:
     """`branches[index](*operands)`. An index out of range counts as the nearest one in range."""
     operands = _operands(operands, operand)
@@ -132,13 +133,13 @@ def switch(
     return _first_of([test.value for test in tests], branches, operands)
 
 
-def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
     """Runs `state = body_fun(state)` for as long as `cond_fun(state)`, and gives the state."""
 
-    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
+    def step(number: Tracer, state: object, rows: Sequence[Tracer]) -> tuple[object, ...]:
         return effects.confined(body_fun, state), None
 
-    def test(number: Tracer, state: Any) -> Value:
+    def test(number: Tracer, state: object) -> Value:
         return _truth(effects.confined(cond_fun, state), "the result of cond_fun")
 
     try:
@@ -155,13 +156,13 @@ def _in_python(loop: Function, *args: object) -> Any:
         raise Fallback(error.args[0].partition("\n")[0], error.location) from None
 
 
-def _while(cond_fun: Function, body_fun: Function, state: Any) -> Any:
+def _while(cond_fun: Function, body_fun: Function, state: object) -> Any:
     while cond_fun(state):
         state = body_fun(state)
     return state
 
 
-def _for(lower: Any, upper: Any, body_fun: Function, state: Any) -> Any:
+def _for(lower: int, upper: int, body_fun: Function, state: object) -> object:
     for i in range(lower, upper):
         state = body_fun(i, state)
     return state
@@ -171,7 +172,7 @@ def fori_loop(
     lower: ArrayLike,
     upper: ArrayLike,
     body_fun: Function,
-    init_val: Any,
+    init_val: object,
     *,
     unroll: int | bool | None = None,
 ) -> Any:
@@ -189,10 +190,10 @@ def fori_loop(
     def position(number: Tracer) -> Value:
         return apply("add", convert.value(number), first)
 
-    def test(number: Tracer, state: Any) -> Value:
+    def test(number: Tracer, state: object) -> Value:
         return apply("less", position(number), last, dtype=bool)
 
-    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
+    def step(number: Tracer, state: object, rows: Sequence[Tracer]) -> tuple[object, ...]:
         # The sum cannot have wrapped, since it is short of the last.
         low, high = ranges.bounds(first)
         high = min(high + ranges.bounds(number.value)[1], ranges.bounds(last)[1] - 1)
@@ -207,8 +208,8 @@ def fori_loop(
 
 def scan(
     f: Function,
-    init: Any,
-    xs: Any = None,
+    init: object,
+    xs: object = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
@@ -229,7 +230,7 @@ def scan(
         raise ShapeError(f"scan needs one length, from xs or length=, but has {lengths}")
     order = range(lengths[0])[:: -1 if reverse else 1]
 
-    def step(number: Tracer, state: Any, rows: Sequence[Tracer]) -> Any:
+    def step(number: Tracer, state: object, rows: Sequence[Tracer]) -> tuple[object, ...]:
         given = iter(rows)
         row = structure.unflatten(None if leaf is None else next(given) for leaf in leaves)
         returned = effects.confined(f, state, row)
@@ -252,8 +253,8 @@ def scan(
 
 
 def _scan(
-    f: Function, carry: Any, structure: trees.Structure, xs: Sequence[Any], order: range
-) -> Any:
+    f: Function, carry: object, structure: trees.Structure, xs: Sequence[object], order: range
+) -> tuple[object, list[object]]:
     ys = []
     for n in order:
         carry, y = f(carry, _row(structure, xs, n))
@@ -261,11 +262,11 @@ def _scan(
     return carry, ys
 
 
-def _row(structure: trees.Structure, xs: Sequence[Any], n: Numeric) -> Any:
+def _row(structure: trees.Structure, xs: Sequence[object], n: Numeric) -> object:
     return structure.unflatten(None if x is None else convert.asarray(x)[n] for x in xs)
 
 
-def _stacked(rows: Sequence[Any]) -> Any:
+def _stacked(rows: Sequence[Any]) -> object:
     structure = trees.flatten(rows[0])[1]
     columns = zip(*map(structure.flatten_up_to, rows), strict=True)
     return structure.unflatten(None if x[0] is None else convert.asarray(list(x)) for x in columns)

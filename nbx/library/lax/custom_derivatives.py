@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
+from nbx.internals.typing import Args, Function
 from nbx.ir.graph import Past, Value, dependents, nodes_behind
 from nbx.library.typing import Array
 from nbx.ops.control import STEP, Checkpoint
@@ -30,8 +31,6 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Constant, Storage
 
-Function = Callable[..., Any]
-
 _HAS_OFFSET = (
     "this function's custom_jvp rule is not linear: for tangents of zero it does not give zero; "
     "multiply each term by a tangent"
@@ -39,7 +38,7 @@ _HAS_OFFSET = (
 
 
 def stop_gradient(x: object) -> Any:
-    def stopped(leaf: object) -> Any:
+    def stopped(leaf: object) -> object:
         if type(leaf) is not Tracer or leaf.storage.is_known:
             return leaf
         kind = leaf.kind if leaf.is_scalar else Kind.ARRAY
@@ -72,7 +71,7 @@ def checkpointed(call: Callable[[], object], arguments: object) -> Any:
 class _Floats:
     """The arrays of floats among some nested values."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: object) -> None:
         self.leaves, self.structure = trees.flatten(tree)
         self.all = list(map(subgraphs.held, self.leaves))
         self.held = {n: x for n, x in enumerate(self.all) if x and subgraphs.is_inexact(x)}
@@ -91,7 +90,7 @@ class _Floats:
         zeros = (x and tracer.result(zeros_like(x.value)) for x in self.all)
         return self.structure.unflatten(new.get(n, x) for n, x in enumerate(zeros))
 
-    def read(self, tree: Any, name: str) -> list[Tracer]:
+    def read(self, tree: object, name: str) -> list[Tracer]:
         """The derivatives that a rule gave."""
         leaves = subgraphs.leaves_like(self.structure, tree, name)
         found = [subgraphs.derivative(leaves[n], x.value.type, name) for n, x in self.held.items()]
@@ -109,7 +108,7 @@ def _trace(function: Callable[[list[Tracer]], object], arguments: Sequence[Held]
     return call
 
 
-def _unchanged(function: Callable[[Any], object], arguments: _Floats, arrays: list[Tracer]) -> Any:
+def _unchanged(function: Function, arguments: _Floats, arrays: list[Tracer]) -> tuple[Any, ...]:
     before = [x.value for x in arrays]
     result = function(arguments.replaced(arrays))
     if before != [x.value for x in arrays]:
@@ -158,12 +157,12 @@ def _marked(
     return results.replaced([replace(x, value=value).released() for value, x in pairs])
 
 
-def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = CustomJvp) -> Any:
+def with_jvp(rule: Function, args: Args, kind: type[Custom] = CustomJvp) -> Any:
     """`rule(args, tangents)` gives the result and its tangent."""
     arguments = _Floats(args)
     count = len(arguments.values)
 
-    def run(arrays: list[Tracer]) -> Any:
+    def run(arrays: list[Tracer]) -> tuple[object, list[Tracer]]:
         tangents = arguments.derivatives(arrays[count:])
         result, tangent = _unchanged(lambda xs: rule(xs, tangents), arguments, arrays[:count])
         return result, _Floats(result).read(tangent, "the tangent from a custom_jvp rule")
@@ -182,14 +181,14 @@ def with_jvp(rule: Callable[[Any, Any], Any], args: Any, kind: type[Custom] = Cu
     return _marked(kind, _Floats(result), arguments, _closed_over(call), given, found)
 
 
-def with_vjp(forward: Callable[[Any], Any], backward: Callable[[Any, Any], Any], args: Any) -> Any:
+def with_vjp(forward: Function, backward: Function, args: Args) -> Any:
     """`forward(args)` gives the result and residuals, which `backward` takes with a cotangent."""
     arguments = _Floats(args)
     first = _trace(lambda xs: _unchanged(forward, arguments, xs), [*arguments.held.values()])
     result, residuals = first.commit()
     results = _Floats(result)
 
-    def run(arrays: list[Tracer]) -> Any:
+    def run(arrays: list[Tracer]) -> list[Tracer]:
         found = backward(trees.copied(residuals), results.derivatives(arrays))
         if not isinstance(found, tuple | list) or len(found) != len(args):
             raise ShapeError(
@@ -207,10 +206,10 @@ def with_vjp(forward: Callable[[Any], Any], backward: Callable[[Any, Any], Any],
     return _marked(kind, results, arguments, _closed_over(first), given, found)
 
 
-def with_rule(rule: Callable[[Any, Any], object]) -> Callable[[Function], Function]:
+def with_rule(rule: Function) -> Callable[[Function], Callable[..., Any]]:
     """As `custom_jvp`, for nbx's own compositions."""
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Function) -> Callable[..., Any]:
         return lambda *args: (
             with_jvp(rule, args, OwnJvp) if current().differentiation.order else function(*args)
         )

@@ -27,7 +27,7 @@ def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> 
     )
 
 
-def _operands(tree: Any) -> tuple[list[Value], Structure]:
+def _operands(tree: object) -> tuple[list[Value], Structure]:
     leaves, structure = trees.flatten(tree, lists_are_arrays=True)
     if not leaves:
         raise ShapeError("there are no operands; give an array, or a list of arrays")
@@ -37,7 +37,7 @@ def _operands(tree: Any) -> tuple[list[Value], Structure]:
 class _Reduction:
     """The operands, initial values and reducer that `reduce` and `reduce_window` share."""
 
-    def __init__(self, operands: Any, init_values: Any, computation: Combine) -> None:
+    def __init__(self, operands: Any, init_values: object, computation: Combine) -> None:
         self.arrays, self.structure = _operands(operands)
         if len({x.shape for x in self.arrays}) > 1:
             shapes = ", ".join(str(x.shape) for x in self.arrays)
@@ -57,7 +57,9 @@ class _Reduction:
         return self.structure.unflatten(map(tracer.result, results))
 
 
-def reduce(operands: Any, init_values: Any, computation: Combine, dimensions: Sequence[int]) -> Any:
+def reduce(
+    operands: object, init_values: object, computation: Combine, dimensions: Sequence[int]
+) -> Any:
     """Reduces arrays of one shape together along `dimensions`.
 
     `computation` takes two states, each with a scalar for each operand, and returns one. It must be

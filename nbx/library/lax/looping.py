@@ -37,8 +37,8 @@ class Looping:
 
     def __init__(
         self,
-        step: Callable[[Tracer, Any, Sequence[Tracer]], Any],
-        init: Any,
+        step: Callable[[Tracer, Any, Sequence[Tracer]], Sequence[object]],
+        init: object,
         steps: int | None = None,
         test: Callable[[Any, Any], Value] | None = None,
         scanned: Sequence[Value] = (),
@@ -165,7 +165,7 @@ class _Body:
         self.nesting = self.outcome.structure.child(2)
         self.statuses, self.has_status = self.outcome.statuses, True
 
-    def _step(self) -> Any:
+    def _step(self) -> tuple[Tracer, Sequence[object], object]:
         loop, number = self.loop, tracer.of_kind(self.number, Kind.WEAK)
         rows = [tracer.of_kind(x, Kind.GUARDED if x.shape else Kind.SCALAR) for x in self.rows]
         before = effects.contents(given := loop.tree(self.tracers))

@@ -6,7 +6,7 @@ A table is an integer array with an axis for each of the grid's, of size 1 where
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class BlockSpec:
     """
 
     block_shape: Sequence[int | None] | None = None
-    index_map: Callable[..., Any] | None = None
+    index_map: Callable[..., object] | None = None
 
 
 class Tiling:
@@ -73,7 +73,7 @@ class Tiling:
     def _tabulate(self, index_map: Callable[..., object]) -> list[np.ndarray]:
         """For each axis of the array, the table of block numbers."""
 
-        def numbers(*position: Numeric) -> Sequence[Any]:
+        def numbers(*position: Numeric) -> Sequence[SupportsIndex]:
             found = prepared(*position)
             found = found if isinstance(found, tuple | list) else (found,)
             if len(found) != len(self.shape):
@@ -156,7 +156,9 @@ class Tiling:
         return views.view(whole, self.shape, views.identity(self.shape).coordinates)
 
 
-def _linear_tables(numbers: Callable[..., Sequence[Any]], grid: Shape) -> list[np.ndarray] | None:
+def _linear_tables(
+    numbers: Callable[..., Sequence[SupportsIndex]], grid: Shape
+) -> list[np.ndarray] | None:
     """Most index maps are linear, and then one trace saves calling them for every program."""
     position = [ranges.promise(Value((), INDEX), 0, size - 1) for size in grid]
     try:

@@ -3,12 +3,12 @@
 So `cond` and its like have the same result whether or not their tests are traced.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any
 
 from nbx.errors import Location, user_location
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function
 from nbx.ops.elementwise import full
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.flow import outcome, paths
@@ -30,7 +30,7 @@ def require_no_recursion() -> None:
         raise Fallback("a branch that is not taken calls itself")
 
 
-def promoted(result: object, function: Callable[..., object], args: Sequence[object]) -> Any:
+def promoted(result: object, function: Function, args: Args) -> Any:
     """Each Python number in `result` takes the dtype that it has beside `function(*args)`."""
     leaves, structure = trees.flatten(result)
     if not any(map(convert.is_weak, leaves)) or not (found := _probe(function, args)):
@@ -42,10 +42,10 @@ def promoted(result: object, function: Callable[..., object], args: Sequence[obj
     return result if is_same else structure.unflatten(new)
 
 
-def _probe(function: Callable[..., object], args: Sequence[object]) -> Outcome | None:
+def _probe(function: Function, args: Args) -> Outcome | None:
     """It has no effect, and None stands for any failure."""
 
-    def call() -> Any:
+    def call() -> object:
         current().has_fixed_types = True
         return effects.confined(function, *trees.copied(args))
 
@@ -63,7 +63,7 @@ def _probe(function: Callable[..., object], args: Sequence[object]) -> Outcome |
     return None if found.error else found
 
 
-def _beside(x: object, other: object) -> Any:
+def _beside(x: object, other: object) -> object:
     if not (convert.is_weak(x) and outcome.is_numeric(other)):
         return x
     if (model := Held.of(other)).value.shape:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from nbx.errors import ArgumentError
 from nbx.ir.rounding import ceil_div
-from nbx.library.typing import Padding, ShapeLike
+from nbx.library.typing import MaybeShape, Padding
 from nbx.ops.products import Window
 from nbx.tracing import convert
 
 
-def steps(given: ShapeLike | None, rank: int, name: str) -> tuple[int, ...]:
+def steps(given: MaybeShape, rank: int, name: str) -> tuple[int, ...]:
     """A positive integer for each axis. None means ones."""
     found = (1,) * rank if given is None else convert.integers(given, name)
     if len(found) != rank or any(step < 1 for step in found):

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numba
@@ -12,10 +12,11 @@ from numba import types
 from numba.np.numpy_support import as_dtype
 
 from nbx.errors import ArgumentError, NbxError, ShapeError, UnsupportedError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Type, Value
 from nbx.library.numba import machine_code
 from nbx.library.numba.machine_code import Call, Code, Parameter
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Arrays
 from nbx.ops import views
 from nbx.ops.elementwise import cast
 from nbx.ops.host_calls import Callee
@@ -27,9 +28,7 @@ from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Kind, Tracer
 
 
-def _described(
-    function: Any, args: Sequence[object], keywords: Mapping[str, object]
-) -> tuple[Call, list[Tracer]]:
+def _described(function: Any, args: Args, keywords: Keywords) -> tuple[Call, list[Tracer]]:
     """The call, and the tracer for each of its parameters."""
     given: list[Tracer] = []
     constants: list[tuple[type, Hashable]] = []
@@ -177,7 +176,7 @@ def _boxed(x: Value) -> Tracer:
     return tracer.of_kind(cast(x, dtype), Kind.WEAK)
 
 
-def _traced_source(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def _traced_source(function: Any, args: Args, keywords: Keywords) -> Any:
     """Numba's types have no shapes. A trace of the Python source, which is then undone, has."""
     try:
         with Trace().opened():
@@ -195,12 +194,12 @@ def _traced_source(function: Any, args: Sequence[object], keywords: Mapping[str,
 # Ufuncs
 
 
-def _only_operands(function: Any, keywords: Mapping[str, object]) -> None:
+def _only_operands(function: Any, keywords: Keywords) -> None:
     for key in keywords.keys() - {"out"}:
         raise UnsupportedError(f"nbx does not support {key}= in {function.__name__}; leave it out")
 
 
-def _empty_like(x: ArrayLike, core: int = 0) -> Any:
+def _empty_like(x: ArrayLike, core: int = 0) -> ArrayLike:
     """A batch of none. A call on those picks the loop, and compiles it if need be."""
     if convert.is_weak(x) and not core:
         return example_of(x) if type(x) is not Tracer else x.dtype.type().item()
@@ -208,7 +207,7 @@ def _empty_like(x: ArrayLike, core: int = 0) -> Any:
     return np.empty((0, *x.shape[x.ndim - core :]), x.dtype)
 
 
-def _call_vectorized(function: Any, /, *args: Any, **keywords: Any) -> Any:
+def _call_vectorized(function: Any, /, *args: Any, **keywords: Any) -> Arrays:
     _only_operands(function, keywords)
     inputs, outs = args[: function.nin], (*args[function.nin :], keywords.get("out"))
     is_scalars = all(map(convert.is_weak, inputs))
@@ -234,7 +233,7 @@ def _call_vectorized(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return out
 
 
-def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Any:
+def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Arrays:
     _only_operands(function, keywords)
     ins, outs = (
         [re.findall(r"\w+", core) for core in re.findall(r"\(.*?\)", side)]
@@ -323,7 +322,7 @@ def _call_source(function: Any, /, *args: object, **keywords: object) -> Any:
     return intercept.call(function.__wrapped__, *args, **keywords)
 
 
-_CALLERS: dict[str, Callable[..., Any]] = {
+_CALLERS: dict[str, Function] = {
     "CPUDispatcher": _call_jitted,
     "DUFunc": _call_vectorized,
     "GUFunc": _call_generalized,
@@ -333,7 +332,7 @@ _CALLERS: dict[str, Callable[..., Any]] = {
 
 
 @dispatch.ADAPTERS.append
-def _caller(callee: object) -> Callable[..., Any] | None:
+def _caller(callee: object) -> Function | None:
     kind = type(callee)
     if kind.__name__ not in _CALLERS or not kind.__module__.startswith(numba.__name__):
         return None

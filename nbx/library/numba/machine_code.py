@@ -53,7 +53,7 @@ class Call:
     def _names(self) -> str:
         return ", ".join(f"x{n}" for n in range(len(self.parameters)))
 
-    def wrapped(self, function: object) -> Callable[..., Any]:
+    def wrapped(self, function: object) -> Callable[..., object]:
         """A Python function of the parameters."""
         constants = {f"c{n}": value for n, (_, value) in enumerate(self.constants)}
         return _defined(
@@ -129,7 +129,7 @@ class Code:
         self.has_effects = _has_effects(name, bodies, set())
         self.may_fail = set(re.findall(r"\bret i32 (\S+)", bodies[name])) != {"0"}
 
-    def _source(self) -> Callable[..., Any]:
+    def _source(self) -> Callable[..., object]:
         parameters = self._call.parameters
 
         def array(number: int, shape: tuple[int, ...], x: Parameter) -> str:
@@ -165,7 +165,7 @@ class Code:
                 )
         return [*found, *(arrays[n] for n in self._written)]
 
-    def _report(self, table: Any) -> None:
+    def _report(self, table: Sequence[int]) -> None:
         def copied(number: int, x: Parameter) -> np.ndarray:
             array = np.empty(*x.type)
             ctypes.memmove(array.ctypes.data, table[number], array.nbytes)

@@ -10,9 +10,10 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import with_function
+from nbx.internals.typing import Args, F, Function
 from nbx.ir import dtypes
 from nbx.library.numpy import creation, shapes
-from nbx.library.typing import Array, ArrayLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, Arrays, ShapeLike
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import BUILTINS
@@ -24,12 +25,12 @@ from nbx.tracing.tracer import Tracer
 _mapped = functools.partial(mapping.over, rule=mapping.Rule.FIRST)
 
 
-def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = None) -> Any:
+def _real_first(original: Function, real: Function | None = None) -> Callable[[F], F]:
     """NumPy does the work if the operands are known, unless the user's function is traced too."""
 
-    def register(traced: Callable[..., object]) -> Callable[..., Any]:
+    def register(traced: F) -> F:
         @functools.wraps(traced)
-        def call(*args: Any, **keywords: Any) -> Any:
+        def call(*args: object, **keywords: object) -> object:
             if adoption.is_known((*args, *keywords.values())):
                 trace = current()
                 text = trace.has_placeholder, trace.recording.placeholders
@@ -48,7 +49,7 @@ def _real_first(original: Callable[..., Any], real: Callable[..., Any] | None = 
 
 @_real_first(np.apply_along_axis)
 def apply_along_axis(
-    func1d: Callable[..., object], axis: int, arr: ArrayLike, *args: object, **kwargs: object
+    func1d: Function, axis: int, arr: ArrayLike, *args: object, **kwargs: object
 ) -> Tracer:
     axis, rank = convert.axis(axis, shapes.ndim(arr)), shapes.ndim(arr) - 1
 
@@ -61,7 +62,7 @@ def apply_along_axis(
 
 
 @_real_first(np.apply_over_axes)
-def apply_over_axes(func: Callable[..., object], a: ArrayLike, axes: ShapeLike) -> Tracer:
+def apply_over_axes(func: Function, a: ArrayLike, axes: ShapeLike) -> Tracer:
     a = asarray(a)
     for axis in (convert.axis(n, a.ndim) for n in convert.integers(axes, "an axis")):
         found = asarray(intercept.call(func, a, axis))
@@ -71,13 +72,15 @@ def apply_over_axes(func: Callable[..., object], a: ArrayLike, axes: ShapeLike) 
     return a
 
 
-def _piecewise(x: Array, condlist: Any, funclist: Any, *args: object, **kw: object) -> Array:
+def _piecewise(
+    x: np.ndarray, condlist: Sequence[np.ndarray], funclist: Args, *args: object, **kw: object
+) -> Array:
     return np.piecewise(x, condlist, list(map(intercept.prepare, funclist)), *args, **kw)
 
 
 @_real_first(np.piecewise, _piecewise)
 def piecewise(
-    x: ArrayLike, condlist: Sequence[ArrayLike], funclist: Any, *args: object, **kw: object
+    x: ArrayLike, condlist: Sequence[ArrayLike], funclist: Args, *args: object, **kw: object
 ) -> Tracer:
     x, conditions = asarray(x)[...], asarray(condlist).astype(bool)
     conditions = conditions[None] if conditions.ndim <= min(x.ndim, 1) else conditions
@@ -94,16 +97,16 @@ def piecewise(
     return y
 
 
-def _vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Any:
+def _vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> object:
     return with_function(self, intercept.prepare(self.pyfunc))(*args, **keywords)
 
 
 @_real_first(np.vectorize.__call__, _vectorized)
-def vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Any:
+def vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Arrays:
     given: dict[Any, Any] = dict(enumerate(args)) | keywords
     names = [name for name in given if name not in self.excluded]
 
-    def single(*items: object) -> Any:
+    def single(*items: object) -> tuple[object, ...]:
         bound = given | dict(zip(names, items, strict=True))
         positional = [bound.pop(n) for n in range(len(args))]
         found = effects.confined(self.pyfunc, *positional, **bound)
@@ -115,15 +118,15 @@ def vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Any:
     if not (self.otypes or math.prod(loop)):
         raise ArgumentError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
     if not self.signature:
-        found = _on_python_numbers(single, arrays, self.otypes, self.cache)
+        found = _on_python_numbers(single, arrays, self)
     else:
         found = _mapped(_giving(single, self.otypes) if self.otypes else single, arrays, 1)
     shaped = [x.reshape(loop + x.shape[1:]) for x in found]
     return shaped[0] if len(shaped) == 1 else tuple(shaped)
 
 
-def _giving(function: Callable[..., Any], types: Sequence[Any]) -> Callable[..., Any]:
-    def call(*items: Any) -> tuple[Tracer, ...]:
+def _giving(function: Callable[..., Args], types: Sequence[np.dtype | str]) -> Function:
+    def call(*items: object) -> tuple[Tracer, ...]:
         pairs = zip(function(*items), map(dtypes.supported, types), strict=True)
         return tuple(tracer.result(convert.stored(x, dtype)) for x, dtype in pairs)
 
@@ -131,13 +134,13 @@ def _giving(function: Callable[..., Any], types: Sequence[Any]) -> Callable[...,
 
 
 def _on_python_numbers(
-    function: Callable[..., object], arrays: Sequence[Tracer], types: Any, is_cached: bool
+    function: Callable[..., Args], arrays: Sequence[Tracer], model: np.vectorize
 ) -> Sequence[Tracer]:
     """Without `types`, NumPy first calls the function on its own scalars, to find them."""
-    firsts = () if types else _mapped(function, [x[:1] for x in arrays], 1)
-    types = types or [x.numpy_dtype for x in firsts]
+    firsts = () if model.otypes else _mapped(function, [x[:1] for x in arrays], 1)
+    types = model.otypes or [x.numpy_dtype for x in firsts]
     each = _giving(lambda *items: function(*(x.item() for x in items)), types)
-    if not (firsts and is_cached):
+    if not (firsts and model.cache):
         return _mapped(each, arrays, 1)
     rests = _mapped(each, [x[1:] for x in arrays], 1)
     return [asarray(np.concatenate(pair)) for pair in zip(firsts, rests, strict=True)]

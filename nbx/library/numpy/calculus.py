@@ -7,9 +7,9 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.elementwise import inexact
-from nbx.library.numpy.live.table import arrayed, makes, sizes_of
+from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.shapes import cut
-from nbx.library.typing import Array, ArrayLike, Axes, Numeric
+from nbx.library.typing import Array, ArrayLike, Arrays, Axes, MaybeArray, Numeric
 from nbx.ops import views
 from nbx.tracing import convert
 from nbx.tracing.convert import asarray
@@ -21,12 +21,8 @@ from nbx.tracing.tracer import Tracer
 
 @makes(np.diff)
 def diff(
-    a: Any,
-    n: int = 1,
-    axis: int = -1,
-    prepend: ArrayLike | None = None,
-    append: ArrayLike | None = None,
-) -> Tracer:
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: MaybeArray = None, append: MaybeArray = None
+) -> Array:
     a = arrayed(a)
     if (n := convert.integer(n, "n")) < 0:
         raise ArgumentError(f"the order of a difference cannot be negative, as {n} is")
@@ -34,7 +30,7 @@ def diff(
         return a
     axis = convert.axis(axis, a.ndim)
     if prepend is not None or append is not None:
-        slab = views.with_axis(sizes_of(a), axis, 1)
+        slab = views.with_axis(a.sizes if type(a) is Live else a.shape, axis, 1)
         pieces = (arrayed(x) for x in (prepend, a, append) if x is not None)
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, slab) for x in pieces], axis)
     a = a.stored() if type(a) is Live and chunks.is_bulk(a.windows) else a
@@ -45,18 +41,14 @@ def diff(
 
 
 @implements(np.ediff1d)
-def ediff1d(
-    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
-) -> Tracer:
+def ediff1d(ary: ArrayLike, to_end: MaybeArray = None, to_begin: MaybeArray = None) -> Tracer:
     flat = shapes.ravel(ary)
     pieces = [x for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
     return shapes.concatenate(pieces, None, flat.dtype)
 
 
 @implements(np.gradient)
-def gradient(
-    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1
-) -> Array | tuple[Array, ...]:
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Arrays:
     f = asarray(f)
     f = f.astype(float) if f.dtype.kind in "iu" else f
     axes, spacings = convert.axes(axis, f.ndim), varargs or (1.0,)
@@ -103,13 +95,13 @@ def _uneven(y: Tracer, x: ArrayLike, order: int) -> list[Tracer]:
     return [_at_start(y, h[0], h[1]), inner, -_at_start(y[::-1], h[-1], h[-2])]
 
 
-def _at_start(y: Tracer, p: Tracer, q: Tracer) -> Any:
+def _at_start(y: Tracer, p: Tracer, q: Tracer) -> Tracer:
     weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
-    return sum(weight * y[n : n + 1] for n, weight in enumerate(weights))
+    return asarray(sum(weight * y[n : n + 1] for n, weight in enumerate(weights)))
 
 
 @makes(np.trapezoid)
-def trapezoid(y: Any, x: ArrayLike | None = None, dx: Numeric = 1.0, axis: int = -1) -> Tracer:
+def trapezoid(y: ArrayLike, x: MaybeArray = None, dx: Numeric = 1.0, axis: int = -1) -> Tracer:
     y = arrayed(y)
     along = convert.axis(axis, y.ndim)
     if x is not None and shapes.ndim(x) == 1:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir import dtypes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.shapes import axis_order, reshape
-from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeShape, ShapeLike
 from nbx.ops import views
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.convert import asarray
@@ -29,7 +28,7 @@ def _dtype_or_own(dtype: DTypeLike, a: Tracer) -> np.dtype:
     return a.numpy_dtype if dtype is None else np.dtype(dtype)
 
 
-def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> Any:
+def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> Array:
     """An iterator hides whether its items are known."""
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if len(items) < count:
@@ -39,7 +38,7 @@ def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> An
     return array(items, dtype)
 
 
-def ndenumerate(arr: ArrayLike) -> Iterable[tuple[tuple[int, ...], Any]]:
+def ndenumerate(arr: ArrayLike) -> Iterable[tuple[tuple[int, ...], Tracer | np.generic]]:
     """Each element is read as its turn comes, so a loop sees its own writes."""
     if type(arr) is not Tracer:
         return adoption.call_on_real(np.ndenumerate, (arr,), {})
@@ -166,7 +165,7 @@ def full_like(
     fill_value: ArrayLike,
     dtype: DTypeLike = None,
     order: str = "K",
-    shape: ShapeLike | None = None,
+    shape: MaybeShape = None,
 ) -> Tracer:
     a = asarray(a)
     dtype = _dtype_or_own(dtype, a)
@@ -181,11 +180,7 @@ def full_like(
 
 
 def _filled_with(
-    number: int,
-    a: ArrayLike,
-    dtype: DTypeLike = None,
-    order: str = "K",
-    shape: ShapeLike | None = None,
+    number: int, a: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: MaybeShape = None
 ) -> Tracer:
     return full_like(a, number, dtype, order, shape)
 
@@ -196,7 +191,7 @@ ones_like = implements(np.ones_like)(partial(_filled_with, 1))
 
 @implements(np.empty_like, always=True)
 def empty_like(
-    prototype: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: ShapeLike | None = None
+    prototype: ArrayLike, dtype: DTypeLike = None, order: str = "K", shape: MaybeShape = None
 ) -> Tracer:
     """Zeros, as every trace must give the same result."""
     return dispatch.function(np.zeros_like, [prototype, dtype, order], {"shape": shape})

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from nbx.errors import ArgumentError, LinAlgError
+from nbx.internals.typing import Function
 from nbx.ir.graph import Type
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import factors, linalg
@@ -48,9 +49,7 @@ def _small(op: Decompose, a: Array) -> list[Tracer]:
     return list(map(tracer.array, op.apply(convert.value(a))))
 
 
-def _by_lapack(
-    function: Callable[..., object], a: Array, name: str, *results: Type
-) -> list[Tracer]:
+def _by_lapack(function: Function, a: Array, name: str, *results: Type) -> list[Tracer]:
     def run(x: np.ndarray) -> list[np.ndarray]:
         found = function(x)
         each = found if isinstance(found, tuple) else [found]

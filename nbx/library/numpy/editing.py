@@ -11,7 +11,7 @@ from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.live.table import AnyArray, arrayed, makes
 from nbx.library.numpy.rearranging import counting, picked
 from nbx.library.numpy.shapes import cut
-from nbx.library.typing import ArrayLike
+from nbx.library.typing import Array, ArrayLike
 from nbx.ops import views
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
@@ -24,10 +24,10 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
     axis = convert.axis(axis, shapes.ndim(ary))
     if shapes.ndim(indices_or_sections):
         if live.depends_on_data(indices_or_sections):
-            places: Any = arrayed(indices_or_sections)
+            places: Array = arrayed(indices_or_sections)
             if places.dtype == np.uint64:  # As a signed number, a long one would be negative.
                 places = np.minimum(places, 2**62)
-            cuts: list[Any] = list(picking.positions(places))
+            cuts: list[int | Tracer] = list(picking.positions(places))
         else:
             cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
     elif (count := int(indices_or_sections)) < 1:
@@ -97,7 +97,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> AnyArr
     return np.concatenate([arrayed(arr)[...], arrayed(values)[...]], axis)
 
 
-def _fixed(obj: ArrayLike | slice, role: str) -> Any:
+def _fixed(obj: ArrayLike | slice, role: str) -> np.ndarray | slice | None:
     """A slice or a real array. A single traced position gives None."""
     if type(obj) is slice:
         return adoption.real(obj)
@@ -108,20 +108,22 @@ def _fixed(obj: ArrayLike | slice, role: str) -> Any:
 
 
 @implements(np.delete, moves=True)
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tracer:
+def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> AnyArray:
     if (type(obj) is slice or shapes.ndim(obj)) and live.depends_on_data(obj):
         return live.delete(arr, obj, axis)
     arr, axis = shapes.along(arr, axis)
     size = arr.shape[axis]
     if (fixed := _fixed(obj, "places to delete")) is not None:
         return picked(arr, models.ask(np.delete, np.arange(size), fixed), axis)
-    gone = tracer.result(keys.checked(picking.positions(obj).value, axis, size))
+    gone = tracer.result(keys.checked(picking.positions(asarray(obj)).value, axis, size))
     kept = counting(max(size - 1, 0))
     return picked(arr, kept + (kept >= gone), axis)
 
 
 @implements(np.insert, moves=True)
-def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Tracer:
+def insert(
+    arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
+) -> Tracer:
     arr, axis = shapes.along(arr, axis)
     size, fixed = arr.shape[axis], _fixed(obj, "places to insert at")
     new = creation.array(values, arr.dtype, ndmin=arr.ndim)
@@ -133,7 +135,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if fixed is not None:
         order = np.insert(np.arange(size), fixed, size + np.arange(count))
     else:
-        at, n = picking.positions(obj), counting(size + count)
+        at, n = picking.positions(asarray(obj)), counting(size + count)
         # The end is a place too, though negative places do not count it.
         at = tracer.result(keys.checked(convert.value(at - (at < 0)), axis, size + 1))
         order = np.where(n < at, n, np.where(n < at + count, n - at + size, n - count))

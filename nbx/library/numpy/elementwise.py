@@ -14,7 +14,7 @@ from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
-from nbx.library.typing import Array, ArrayLike, DTypeLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeArray, Numeric
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
@@ -27,7 +27,7 @@ from nbx.tracing.views.storage import Address, Lens
 
 
 @implements(np.where)
-def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None) -> Any:
+def where(condition: ArrayLike, x: MaybeArray = None, y: MaybeArray = None) -> Any:
     if x is None and y is None:
         return dispatch.function(np.nonzero, [condition], {})
     if x is None or y is None:
@@ -97,7 +97,7 @@ def imag(val: ArrayLike) -> Tracer:
     return tracer.of_kind(zeros, val.kind if val.is_scalar else Kind.READ_ONLY)
 
 
-def partwise(function: Callable[[Tracer], Any], x: Tracer) -> Tracer:
+def partwise(function: Callable[[Tracer], Array], x: Tracer) -> Array:
     """Applies a real function to a real array, or to both parts of a complex one."""
     if x.dtype.kind != "c":
         return function(x)
@@ -139,7 +139,7 @@ def isrealobj(x: ArrayLike) -> bool:
 
 @makes(np.result_type)
 def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> np.dtype:
-    def model(x: object) -> Any:
+    def model(x: object) -> np.dtype | complex | np.generic:
         if type(x) is Tracer:
             x.storage.check_dtype()
             return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype
@@ -151,11 +151,11 @@ def result_type(*arrays_and_dtypes: ArrayLike | DTypeLike) -> np.dtype:
 @implements(np.clip)
 def clip(
     a: ArrayLike,
-    a_min: ArrayLike | None = None,
-    a_max: ArrayLike | None = None,
-    min: ArrayLike | None = None,
-    max: ArrayLike | None = None,
-) -> Tracer:
+    a_min: MaybeArray = None,
+    a_max: MaybeArray = None,
+    min: MaybeArray = None,
+    max: MaybeArray = None,
+) -> Array:
     a = tracer.result(convert.value(a)) if convert.is_weak(a) else asarray(a)
     low: Any = a_min if min is None else min
     high: Any = a_max if max is None else max
@@ -164,7 +164,7 @@ def clip(
         limits = np.iinfo(a.dtype)
         low = None if type(example_of(low)) is int and low <= limits.min else low
         high = None if type(example_of(high)) is int and high >= limits.max else high
-    clipped: Any = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
+    clipped: Array = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
     if dtypes.is_bfloat16(clipped.dtype) and low is not None and high is not None:
         clipped = clipped.astype(np.float32)  # The ufunc has no loop for it.
     clipped = clipped if low is None else np.maximum(clipped, low)
@@ -230,7 +230,7 @@ def nan_to_num(
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-) -> Tracer:
+) -> Array:
     def mended(part: Array) -> Array:
         most = np.finfo(part.dtype).max
         found = np.where(part == np.inf, most if posinf is None else posinf, part)
@@ -247,7 +247,7 @@ def nan_to_num(
 
 @implements(np.isclose)
 def isclose(
-    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Numeric, b: Numeric, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
     a = a if convert.is_weak(a) else asarray(a)
     b = b * 1.0 if convert.is_weak(b) else asarray(b).astype(convert.result_type(b, 1.0))
@@ -262,7 +262,7 @@ def _all(x: ArrayLike) -> Tracer | bool:
 
 @implements(np.allclose)
 def allclose(
-    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Numeric, b: Numeric, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tracer | bool:
     return _all(isclose(a, b, rtol, atol, equal_nan))
 

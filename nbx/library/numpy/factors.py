@@ -10,7 +10,6 @@ has kernels of its own in the place of those loops, which leave that part out.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from nbx.ir.graph import Graph, Value, interned
 from nbx.library.lax import custom_derivatives
 from nbx.library.lax.control import fori_loop
 from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.ops.decompositions import NEGLIGIBLE, Blocked, Routine
 from nbx.tracing import convert, tracer
 from nbx.tracing.flow.outcome import Held
@@ -26,7 +25,7 @@ from nbx.tracing.flow.subgraphs import Call
 from nbx.tracing.trace import Differentiation
 from nbx.tracing.tracer import Kind, Tracer
 
-Matrix = Any
+_Pivoted = tuple[Array, Array, Numeric]
 
 # Up to this many rows, choosing among them all is quicker than a gather in each vector lane.
 _FEW_ROWS = 16
@@ -34,16 +33,16 @@ _FEW_ROWS = 16
 _SMALL = 64
 
 
-def identity(n: int) -> Matrix:
+def identity(n: int) -> Array:
     return counting(n)[:, None] == counting(n)
 
 
-def rows(a: Matrix, index: Any) -> Matrix:
+def rows(a: Array, index: Array) -> Array:
     """`a[index]`, for an index that is known to be in range."""
     if len(a) > _FEW_ROWS:
         return a[np.minimum(np.maximum(index, 0), len(a) - 1)]
     index = index[(..., *[None] * (a.ndim - 1))]
-    chosen: Any = np.broadcast_to(a[0], np.broadcast_shapes(index.shape, a.shape[1:]))
+    chosen: Array = np.broadcast_to(a[0], np.broadcast_shapes(index.shape, a.shape[1:]))
     for number in range(1, len(a)):
         chosen = np.where(index == number, a[number], chosen)
     return chosen
@@ -55,14 +54,14 @@ def _blocks(n: int) -> tuple[int, int]:
     return -(-n // size), size
 
 
-def _padded(a: Matrix, *shape: int) -> Matrix:
+def _padded(a: Array, *shape: int) -> Array:
     """With more of an identity matrix, which has no effect on the rest."""
     i, j = counting(shape[0])[:, None], counting(shape[1])
     wider = np.pad(a, [(0, new - old) for new, old in zip(shape, a.shape, strict=True)])
     return np.where((i == j) & (i >= len(a)), 1, wider)
 
 
-def _blocked(routine: Routine, portable: Callable[..., object], *arrays: Matrix) -> list[Matrix]:
+def _blocked(routine: Routine, portable: Callable[..., object], *arrays: Array) -> list[Array]:
     """The results of `portable`, which is traced for the targets that have no better way."""
     given = [Held(convert.value(x), Kind.ARRAY) for x in arrays]
     call = Call(lambda xs: portable(*xs), given, Differentiation())
@@ -71,7 +70,7 @@ def _blocked(routine: Routine, portable: Callable[..., object], *arrays: Matrix)
     return list(map(tracer.result, Blocked(routine, interned(graph)).apply(*call.values)))
 
 
-def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
+def lu(a: Array) -> tuple[Array, Array, Array]:
     """With partial pivoting: L and U in one array, the order of the rows, and that order's sign.
 
     If `a` is singular, U has a zero on its diagonal.
@@ -80,12 +79,12 @@ def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
     return packed, order, sign
 
 
-def _lu_by_blocks(a: Matrix) -> tuple[Matrix, Array, Array]:
+def _lu_by_blocks(a: Array) -> tuple[Array, Array, Array]:
     count, size = _blocks(n := len(a))
     j = counting(count * size)
     i = j[:, None]
 
-    def step(number: Tracer, state: Any) -> Any:
+    def step(number: Tracer, state: _Pivoted) -> _Pivoted:
         a, order, sign = state
         own = slice(start := number * size, stop := start + size)
         panel, moves, flip = _eliminate(a[:, own], start)
@@ -100,18 +99,18 @@ def _lu_by_blocks(a: Matrix) -> tuple[Matrix, Array, Array]:
     return a[:n, :n], order[:n], sign
 
 
-def _eliminate(a: Matrix, start: Array | int) -> tuple[Matrix, Array, Array]:
+def _eliminate(a: Array, start: Array | int) -> tuple[Array, Array, Array]:
     """Factorises some columns, whose diagonal starts in the given row."""
     i, j = map(counting, a.shape)
 
-    def step(number: Tracer, state: Any) -> Any:
+    def step(number: Tracer, state: _Pivoted) -> _Pivoted:
         a, order, sign = state
         column, k = a[:, number], start + number
         size = abs(column.real) + abs(column.imag) if a.dtype.kind == "c" else abs(column)
-        best = np.where(i >= k, size, -1).argmax()
+        best = np.where(i >= k, size, -1).argmax(0)
         top, pivot = rows(a, best), rows(column, best)
 
-        def swapped(x: Matrix, chosen: ArrayLike, at: ArrayLike) -> Matrix:
+        def swapped(x: Array, chosen: ArrayLike, at: ArrayLike) -> Array:
             return np.where(at == k, chosen, np.where((at > k) & (at == best), x[k], x))
 
         # Dividing, unlike multiplying by a reciprocal, makes equal rows cancel exactly.
@@ -124,7 +123,7 @@ def _eliminate(a: Matrix, start: Array | int) -> tuple[Matrix, Array, Array]:
     return fori_loop(0, a.shape[1], step, (a, i, 1.0))
 
 
-def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
+def forward(lower: Array, b: Array, unit: bool) -> Array:
     """Solves with the lower triangle of a matrix. If `unit`, its diagonal counts as ones."""
     if len(lower) <= _SMALL or not b.size:
         return _forward(lower, b, unit)
@@ -132,25 +131,25 @@ def forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     return _blocked("unit_lower" if unit else "lower", partial(_forward, unit=unit), lower, b)[0]
 
 
-def _forward(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
+def _forward(lower: Array, b: Array, unit: bool) -> Array:
     n, i = len(lower), counting(len(lower))[:, None]
     # With few columns, products would save nothing.
     if n > _SMALL and b.shape[1] > _FEW_ROWS:
         return _forward_by_blocks(lower, b, unit)
 
-    def step(k: Tracer, b: Matrix) -> Matrix:
+    def step(k: Tracer, b: Array) -> Array:
         x = b[k] if unit else b[k] / lower[k, k]
         return np.where(i > k, b - lower[:, k, None] * x, np.where(i == k, x, b))
 
     return fori_loop(0, n, step, b)
 
 
-def _forward_by_blocks(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
+def _forward_by_blocks(lower: Array, b: Array, unit: bool) -> Array:
     count, size = _blocks(n := len(lower))
     j = counting(count * size)
     lower, b = _padded(lower, len(j), len(j)), _padded(b, len(j), b.shape[1])
 
-    def step(number: Tracer, x: Matrix) -> Matrix:
+    def step(number: Tracer, x: Array) -> Array:
         own = slice(start := number * size, start + size)
         rest = b[own] - np.where(j < start, lower[own], 0) @ x
         x[own] = _forward(lower[own][:, own], rest, unit)
@@ -159,25 +158,23 @@ def _forward_by_blocks(lower: Matrix, b: Matrix, unit: bool) -> Matrix:
     return fori_loop(0, count, step, np.zeros_like(b))[:n]
 
 
-def backward(upper: Matrix, b: Matrix) -> Matrix:
+def backward(upper: Array, b: Array) -> Array:
     """Solves with the upper triangle of a matrix."""
     return forward(upper[::-1, ::-1], b[::-1], unit=False)[::-1]
 
 
-def cholesky(a: Matrix) -> Matrix:
+def cholesky(a: Array) -> Array:
     """The upper factor, from the upper triangle. A zero on its diagonal means there is none."""
     return _cholesky_rows(a, 0) if len(a) <= _SMALL else _lower_cholesky(a.T).T
 
 
-def hermitian(a: Matrix) -> Matrix:
+def hermitian(a: Array) -> Array:
     """The matrix that the lower triangle of `a` stands for."""
     i, j = counting(len(a))[:, None], counting(len(a))
     return np.where(i > j, a, np.where(i == j, a.real, a.conj().T))
 
 
-def _lower_cholesky_jvp(
-    given: Sequence[Matrix], tangents: Sequence[Matrix]
-) -> tuple[Matrix, Matrix]:
+def _lower_cholesky_jvp(given: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     lower = _lower_cholesky(*given)
     half = forward(lower, hermitian(*tangents), unit=False)
     inner = forward(lower, half.conj().T, unit=False)
@@ -185,16 +182,16 @@ def _lower_cholesky_jvp(
 
 
 @custom_derivatives.with_rule(_lower_cholesky_jvp)
-def _lower_cholesky(a: Matrix) -> Matrix:
+def _lower_cholesky(a: Array) -> Array:
     a = custom_derivatives.stop_gradient(a)
     return _blocked("cholesky", lambda x: _cholesky_by_blocks(x.T).T, a)[0]
 
 
-def _cholesky_by_blocks(a: Matrix) -> Matrix:
+def _cholesky_by_blocks(a: Array) -> Array:
     count, size = _blocks(n := len(a))
     a = _padded(a, count * size, count * size)
 
-    def step(number: Tracer, upper: Matrix) -> Matrix:
+    def step(number: Tracer, upper: Array) -> Array:
         own = slice(start := number * size, start + size)
         upper[own] = _cholesky_rows(a[own] - upper[:, own].conj().T @ upper, start)
         return upper
@@ -202,11 +199,11 @@ def _cholesky_by_blocks(a: Matrix) -> Matrix:
     return fori_loop(0, count, step, np.zeros_like(a))[:n, :n]
 
 
-def _cholesky_rows(a: Matrix, start: Array | int) -> Matrix:
+def _cholesky_rows(a: Array, start: Array | int) -> Array:
     """Factorises some rows, whose diagonal starts in the given column."""
     i, j = counting(len(a))[:, None], counting(a.shape[1])
 
-    def step(k: Tracer, a: Matrix) -> Matrix:
+    def step(k: Tracer, a: Array) -> Array:
         root = np.sqrt(np.maximum(a[k, start + k].real, 0))
         row = np.where(j == start + k, root, a[k] / root)
         column = row[start : start + len(a), None].conj()
@@ -215,7 +212,7 @@ def _cholesky_rows(a: Matrix, start: Array | int) -> Matrix:
     return np.where(start + i <= j, fori_loop(0, len(a), step, a), 0)
 
 
-def qr(a: Matrix, columns: int) -> list[Matrix]:
+def qr(a: Array, columns: int) -> list[Array]:
     """R and the reflectors as LAPACK packs them, their factors, and any `columns` of Q.
 
     The largest element of each column must be of order 1, or zero.
@@ -223,17 +220,17 @@ def qr(a: Matrix, columns: int) -> list[Matrix]:
     return _blocked("qr", partial(_qr_by_blocks, columns=columns), a)
 
 
-def _qr_by_blocks(a: Matrix, columns: int) -> list[Matrix]:
+def _qr_by_blocks(a: Array, columns: int) -> list[Array]:
     """The reflectors of a block multiply to `I - V T Vᴴ`."""
     (m, n), (count, size) = a.shape, _blocks(k := min(a.shape))
     a = np.pad(a, [(0, max(0, count * size - length)) for length in a.shape])
     i, j = counting(len(a))[:, None], counting(a.shape[1])
 
-    def reflectors(panel: Matrix, start: Array | int) -> Matrix:
+    def reflectors(panel: Array, start: Array | int) -> Array:
         diagonal = start + counting(size)
         return np.where(i > diagonal, panel, i == diagonal)
 
-    def factorise(number: Tracer, state: Any) -> Any:
+    def factorise(number: Tracer, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (a, ts), own = state, slice(start := number * size, start + size)
         panel, ts[number] = _reflect(a[:, own], start)
         v = reflectors(panel, start)
@@ -241,7 +238,7 @@ def _qr_by_blocks(a: Matrix, columns: int) -> list[Matrix]:
         a[:, own] = panel
         return a, ts
 
-    def multiply(done: Tracer, q: Matrix) -> Matrix:
+    def multiply(done: Tracer, q: Array) -> Array:
         start = (number := count - 1 - done) * size
         v = reflectors(a[:, start : start + size], start)
         return q - v @ (ts[number] @ (v.conj().T @ q))
@@ -253,11 +250,11 @@ def _qr_by_blocks(a: Matrix, columns: int) -> list[Matrix]:
     return found
 
 
-def _reflect(a: Matrix, start: Array | int) -> tuple[Matrix, Matrix]:
+def _reflect(a: Array, start: Array | int) -> tuple[Array, Array]:
     """Factorises some columns, whose diagonal starts in the given row. Also gives their T."""
     i, j = counting(len(a))[:, None], counting(size := a.shape[1])
 
-    def step(number: Tracer, state: Any) -> Any:
+    def step(number: Tracer, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (a, t), k = state, start + number
         head, tail = a[k, number], np.where(i > k, a[:, number, None], 0)
         rest = (tail * tail.conj()).real.sum() + head.imag**2

@@ -10,7 +10,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.numpy import linspaces, models, picking, shapes
 from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, sizes_of
-from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric
+from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeArray, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import counter_dtype, full, scalar_constant
 from nbx.tracing import convert, freezing, ranges, stacking, tracer
@@ -21,7 +21,7 @@ from nbx.tracing.slices.live import Live, Operands, unchecked
 from nbx.tracing.tracer import Tracer
 
 
-def _tally(places: Any, weights: ArrayLike | None, size: int, dtype: np.dtype | type) -> Tracer:
+def _tally(places: Numeric | Live, weights: MaybeArray, n: int, dtype: np.dtype | type) -> Tracer:
     weights = 1 if weights is None else arrayed(weights).astype(dtype)
     if type(places) is type(weights) is Tracer and weights.shape != places.shape:
         raise ShapeError(f"{places.size} samples cannot have weights {weights.shape}")
@@ -32,11 +32,11 @@ def _tally(places: Any, weights: ArrayLike | None, size: int, dtype: np.dtype | 
         amounts = views.broadcast(convert.value(amounts, np.dtype(dtype)), index.shape)
         return indexed.scatter(state, [index], chunks.zeroed(amounts, parts), combine="add")
 
-    return tracer.array(chunks.sweep(operands.windows, step, full((size,), 0, dtype), True))
+    return tracer.array(chunks.sweep(operands.windows, step, full((n,), 0, dtype), True))
 
 
 @makes(np.bincount)
-def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> AnyArray:
+def bincount(x: ArrayLike, weights: MaybeArray = None, minlength: int = 0) -> AnyArray:
     """It is taken to have just `minlength` bins, until some call needs more."""
     given, (least,) = arrayed(x), convert.shape(minlength)
     if given.ndim != 1 or (weights is not None and arrayed(weights).ndim != 1):
@@ -70,7 +70,7 @@ def _ints_if_empty(totals: Tracer, places: AnyArray) -> Tracer:
     return stacking.result(stacking.Variants(totals.value, totals.value, present))
 
 
-def _bins_for(places: Any, least: int) -> Value:
+def _bins_for(places: Live | Tracer, least: int) -> Value:
     """With a check that no place is negative. As an unsigned number, that would be the largest."""
     low, high = ranges.bounds(base_of(places).value)
     if low >= 0 and high < least:
@@ -89,7 +89,9 @@ def _range_of(x: AnyArray) -> tuple[Numeric, Numeric]:
     return np.where(x.sizes[0] > 0, low, 0)[()], np.where(x.sizes[0] > 0, high, 1)[()]
 
 
-def _edges(x: Tracer, bins: ArrayLike, limits: Any, dtype: DTypeLike = None) -> Tracer:
+def _edges(
+    x: Tracer, bins: ArrayLike, limits: Sequence[Numeric] | None, dtype: DTypeLike = None
+) -> Tracer:
     if x.dtype.kind == "c":
         raise DTypeError("complex numbers cannot go into bins; take their real parts")
     if isinstance(bins, str):
@@ -121,7 +123,7 @@ def _edges_passed(x: Tracer, edges: Tracer) -> Array:
 def _counted(
     columns: Sequence[Tracer],
     edges: Sequence[Tracer],
-    weights: ArrayLike | None,
+    weights: MaybeArray,
     dtype: np.dtype | type,
     is_even: bool = False,
 ) -> Tracer:
@@ -143,8 +145,8 @@ def _density(counts: Array, edges: Sequence[Tracer]) -> Tracer:
     return counts / total
 
 
-def _samples(a: ArrayLike) -> Any:
-    a = np.ravel(arrayed(a))
+def _samples(a: ArrayLike) -> Tracer:
+    a = arrayed(np.ravel(arrayed(a)))
     return a.astype(np.uint8) if a.dtype == bool else a
 
 
@@ -153,7 +155,7 @@ def histogram_bin_edges(
     a: ArrayLike,
     bins: ArrayLike = 10,
     range: Sequence[float] | None = None,
-    weights: ArrayLike | None = None,
+    weights: MaybeArray = None,
 ) -> Tracer:
     """Weights move no edge."""
     a = _samples(a)
@@ -173,7 +175,7 @@ def histogram(
     bins: ArrayLike = 10,
     range: Sequence[float] | None = None,
     density: bool | None = None,
-    weights: ArrayLike | None = None,
+    weights: MaybeArray = None,
 ) -> tuple[Array, Array]:
     edges, dtype = histogram_bin_edges(a, bins, range), np.dtype(np.intp)
     if weights is not None:
@@ -191,9 +193,9 @@ def histogram(
 def histogramdd(
     sample: ArrayLike,
     bins: Any = 10,
-    range: Any = None,
+    range: Sequence[Sequence[Numeric] | None] | None = None,
     density: bool | None = None,
-    weights: ArrayLike | None = None,
+    weights: MaybeArray = None,
 ) -> tuple[Array, list[Tracer]]:
     if isinstance(sample, list | tuple):
         rows: AnyArray = np.atleast_2d(np.stack(list(map(arrayed, sample))))
@@ -214,9 +216,9 @@ def histogram2d(
     x: ArrayLike,
     y: ArrayLike,
     bins: Any = 10,
-    range: Sequence[ArrayLike] | None = None,
+    range: Sequence[Sequence[Numeric]] | None = None,
     density: bool | None = None,
-    weights: ArrayLike | None = None,
+    weights: MaybeArray = None,
 ) -> tuple[Array, ...]:
     is_sequence = isinstance(bins, list | tuple) or shapes.ndim(bins)
     bins = [bins, bins] if is_sequence and len(bins) != 2 else bins

@@ -1,7 +1,6 @@
 """Reading and writing by index."""
 
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from nbx.ir.layout import Layout
 from nbx.library.numpy import keys
 from nbx.library.numpy.keys import Key
 from nbx.library.numpy.live import indexing as live
-from nbx.library.typing import ArrayLike
+from nbx.library.numpy.live.table import AnyArrayLike
+from nbx.library.typing import ArrayLike, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, stacking, tracer, varying
@@ -74,7 +74,7 @@ class _Picks:
 
 
 @implements(operator.getitem)
-def getitem(x: Tracer, index: object) -> Any:
+def getitem(x: Tracer, index: object) -> AnyArrayLike:
     if live.is_live_key(x, index := varying.as_index(index)):
         return live.getitem(x, index)
     key = keys.parse(x.layout, index)
@@ -90,7 +90,7 @@ def getitem(x: Tracer, index: object) -> Any:
     return found if found.shape or key.has_ellipsis else _scalar(found, x.kind)
 
 
-def _scalar(x: Tracer, within: Kind) -> Any:
+def _scalar(x: Tracer, within: Kind) -> Numeric:
     if (known := x.known()) is not None:
         return known.item() if within is Kind.LIST else known[()]
     return tracer.of_kind(x.value, Kind.WEAK if within is Kind.LIST else Kind.SCALAR)

@@ -1,9 +1,11 @@
 """Reads an index: what it selects by strides alone, and what by arrays of positions."""
 
+import builtins
 import operator
 from collections.abc import Sequence
 from dataclasses import field, replace
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -75,7 +77,11 @@ def parse(layout: Layout, key: object) -> Key:
     return found
 
 
-def operand(item: object) -> Any:
+Item = int | slice | EllipsisType | Number | Tracer | Live | None
+"""One part of an index, once `operand` has converted it."""
+
+
+def operand(item: object) -> Item:
     """One item of an index, with any array as a tracer."""
     item = (
         adoption.adopt(item) if isinstance(item, adoption.DeviceBacked) else foreign.data_of(item)
@@ -99,11 +105,11 @@ def operand(item: object) -> Any:
     return convert.asarray(np.array(item)) if isinstance(item, bool | np.bool_) else array
 
 
-def is_mask(item: Any) -> bool:
-    return type(item) in (Tracer, Live) and item.dtype == bool
+def is_mask(item: object) -> TypeGuard[Tracer | Live]:
+    return (type(item) is Tracer or type(item) is Live) and item.dtype == bool
 
 
-def width(item: Any) -> int:
+def width(item: object) -> int:
     """How many axes an item takes."""
     return item.ndim if is_mask(item) else int(item is not None and item is not ...)
 
@@ -154,7 +160,7 @@ class _Reader:
                 self.pick(item, axis, size)
                 self.keep(size, stride)
 
-    def pick(self, item: Any, axis: int, size: int) -> None:
+    def pick(self, item: Tracer | Number, axis: int, size: int) -> None:
         at = len(self.shape)
         if type(item) is Tracer:
             self.key.layouts[at] = item.layout
@@ -173,7 +179,7 @@ class _Reader:
                 _require_within(item.value, axis, size)
             self.key.picks[at] = checked(convert.value(item, np.dtype(np.int64)), axis, size)
 
-    def mask(self, mask: Tracer) -> None:
+    def mask(self, mask: Tracer | Live) -> None:
         if not mask.ndim:
             self.old.append((0, (1, 0)))
             mask = mask[None]
@@ -197,7 +203,7 @@ class _Reader:
         self.keep(len(picks), stride * picks.step)
         self.offset += stride * picks.start
 
-    def window(self, item: Any, size: int, stride: int) -> None:
+    def window(self, item: builtins.slice, size: int, stride: int) -> None:
         """A slice with traced bounds is a pick among all the windows of its length."""
         step = 1 if item.step is None else operator.index(item.step)
         ends = [
@@ -229,7 +235,7 @@ class _Reader:
         self.keep(len(range(0, length, step)), stride * step)
 
 
-def _position(index: Any, axis: int, size: int) -> int:
+def _position(index: int, axis: int, size: int) -> int:
     if not -size <= index < size:
         raise IndexingError(f"index {index} is out of bounds for axis {axis} with size {size}")
     return int(index) % size

@@ -16,7 +16,7 @@ from nbx.ir.graph import Type
 from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import decompositions, factors, linalg, norms
 from nbx.library.numpy.decompositions import adjoint
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Arrays, MaybeArray
 from nbx.tracing import convert, host_calls, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -60,7 +60,7 @@ def _pseudoinverse_change(a: Array, da: Array, p: Array) -> Array:
 @implements(np.linalg.pinv)
 def pinv(
     a: ArrayLike,
-    rcond: ArrayLike | None = None,
+    rcond: MaybeArray = None,
     hermitian: bool = False,
     rtol: ArrayLike | EllipsisType | None = ...,
 ) -> Array:
@@ -110,7 +110,7 @@ def _fitted_by_lapack(a: Array, b: Array, rcond: Array) -> list[Array]:
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[Array, ...]:
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: MaybeArray = None) -> tuple[Array, ...]:
     a, given = asarray(a), asarray(b)
     if a.ndim != 2 or given.ndim not in (1, 2) or len(a) != len(given):
         raise LinAlgError(
@@ -138,10 +138,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[A
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(
-    A: ArrayLike,
-    tol: ArrayLike | None = None,
-    hermitian: bool = False,
-    rtol: ArrayLike | None = None,
+    A: ArrayLike, tol: MaybeArray = None, hermitian: bool = False, rtol: MaybeArray = None
 ) -> Array:
     if tol is not None and rtol is not None:
         raise ArgumentError("give tol or rtol, but not both")
@@ -186,8 +183,8 @@ def _polynomial_fit(
     x: ArrayLike,
     y: ArrayLike,
     powers: np.ndarray,
-    rcond: ArrayLike | None,
-    w: ArrayLike | None,
+    rcond: MaybeArray,
+    w: MaybeArray,
     widens: bool = True,
 ) -> tuple[Array, tuple[Array, ...], Array, Array]:
     """The coefficients of some powers, the diagnostics, and the scaled matrix and its scales."""
@@ -221,11 +218,11 @@ def polyfit(
     x: ArrayLike,
     y: ArrayLike,
     deg: int,
-    rcond: ArrayLike | None = None,
+    rcond: MaybeArray = None,
     full: bool = False,
-    w: ArrayLike | None = None,
+    w: MaybeArray = None,
     cov: bool | str = False,
-) -> Array | tuple[Array, ...]:
+) -> Arrays:
     order = int(_degrees(int(deg))[0]) + 1
     c, diagnostics, lhs, scales = _polynomial_fit(x, y, np.arange(order)[::-1], rcond, w)
     if full:
@@ -249,9 +246,9 @@ def rising_polyfit(
     x: ArrayLike,
     y: ArrayLike,
     deg: ArrayLike,
-    rcond: ArrayLike | None = None,
+    rcond: MaybeArray = None,
     full: bool = False,
-    w: ArrayLike | None = None,
+    w: MaybeArray = None,
 ) -> Array | tuple[Array, list[Array]]:
     degrees, is_list = _degrees(deg), isinstance(deg, Sequence) or getattr(deg, "ndim", 0) > 0
     powers = np.sort(degrees) if is_list else np.arange(degrees[0] + 1)

@@ -10,7 +10,7 @@ import numpy as np
 from nbx.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import factors, shapes
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.ops import views
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.convert import asarray
@@ -131,7 +131,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Tracer:
     return inv(a.reshape(math.prod(back), -1)).reshape(back + front)
 
 
-def _factorised(a: Array) -> tuple[Any, Any, Any]:
+def _factorised(a: Array) -> tuple[Array, Any, Numeric]:
     return factors.lu(a) if a.size else (a, None, 1.0)
 
 
@@ -215,10 +215,10 @@ def cholesky(a: ArrayLike, upper: bool = False) -> Tracer:
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: ArrayLike, n: int) -> Tracer:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     a, n = square(a), convert.integer(n, "the exponent")
     if n == 0:
-        ones: Any = np.broadcast_to(factors.identity(a.shape[-1]), a.shape)
+        ones = np.broadcast_to(factors.identity(a.shape[-1]), a.shape)
         return ones.astype(a.dtype, order="C")
     if n < 0:
         a, n = inv(a), -n

@@ -1,12 +1,11 @@
 """Evenly spaced numbers between ends that are traced."""
 
-from typing import Any
-
 import numpy as np
 
 from nbx.errors import ArgumentError, UnsupportedError
 from nbx.library.numpy import creation, models, shapes
 from nbx.library.numpy.live import joins as live
+from nbx.library.numpy.live.table import AnyArray
 from nbx.library.numpy.rearranging import counting
 from nbx.library.typing import ArrayLike, DTypeLike, Numeric
 from nbx.tracing import adoption, convert, freezing, ranges
@@ -17,8 +16,8 @@ from nbx.tracing.tracer import Tracer
 
 @implements(np.arange)
 def arange(
-    start_or_stop: Numeric, stop: Numeric | None = None, step: Any = 1, dtype: DTypeLike = None
-) -> Tracer:
+    start_or_stop: Numeric, stop: Numeric | None = None, step: Numeric = 1, dtype: DTypeLike = None
+) -> AnyArray:
     ends = (0, start_or_stop) if stop is None else (start_or_stop, stop)
     step = 1 if step is None else step
     if adoption.is_known(convert.without_scalars((*ends, step))):
@@ -47,7 +46,7 @@ def linspace(
     retstep: bool = False,
     dtype: DTypeLike = None,
     axis: int = 0,
-) -> Any:
+) -> Tracer | tuple[Tracer, Numeric]:
     (count,) = convert.shape(num)
     working = models.ask(np.linspace, models.tiny(start), models.tiny(stop), 2).dtype
     first, last = (creation.array(x, working) for x in (start, stop))
@@ -79,7 +78,7 @@ def logspace(
     if shapes.ndim(base):
         rank = max(map(shapes.ndim, (start, stop, base)))
         start, stop = (creation.array(x, ndmin=rank) for x in (start, stop))
-    powers = np.power(base, linspace(start, stop, num, endpoint))
+    powers = np.power(base, convert.asarray(linspace(start, stop, num, endpoint)))
     return shapes.moveaxis(powers if dtype is None else powers.astype(dtype), 0, axis)
 
 

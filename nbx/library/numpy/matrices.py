@@ -1,12 +1,12 @@
 """Diagonals, triangles, and the products that sum nothing."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
+from nbx.internals.typing import Function
 from nbx.ir.layout import Layout
 from nbx.library.numpy import creation, elementwise, models, rearranging, reductions, shapes
 from nbx.library.numpy.rearranging import counting
@@ -93,7 +93,7 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
         line[...] = rearranging.resize(val, line.shape) if shapes.ndim(val) else val
 
 
-def _by_shape(function: Callable[..., object]) -> None:
+def _by_shape(function: Function) -> None:
     implements(function)(lambda arr, **k: models.ask(function, np.broadcast_to(0, arr.shape), **k))
 
 

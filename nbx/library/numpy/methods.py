@@ -10,7 +10,7 @@ from nbx.errors import ShapeError, UnsupportedError
 from nbx.ir.graph import Value
 from nbx.library.numpy import creation, elementwise, rearranging, shapes
 from nbx.library.numpy.live.table import AnyArray
-from nbx.library.typing import ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, MaybeArray, Numeric, ShapeLike
 from nbx.ops.elementwise import apply, cast
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
@@ -53,7 +53,7 @@ def conjugate(a: AnyArray) -> AnyArray:
 
 
 @implements(np.ndarray.clip)
-def clip(a: Tracer, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tracer:
+def clip(a: Tracer, min: MaybeArray = None, max: MaybeArray = None) -> Array:
     return elementwise.clip(a, min, max)
 
 
@@ -77,7 +77,7 @@ def item(a: Tracer, *index: ShapeLike) -> Tracer:
 
 
 @implements(np.ndarray.tolist)
-def tolist(a: Tracer) -> Any:
+def tolist(a: Tracer) -> list[object] | Numeric:
     return [row.tolist() for row in a] if a.ndim else item(a)
 
 
@@ -140,7 +140,7 @@ class Flat:
     def __iter__(self) -> Iterator[Tracer]:
         return (self[n] for n in range(len(self)))
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> Tracer:
         return flatten(self._array)[key].copy()
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def nanmean(
 
 
 def _position(
-    original: Callable[..., Any],
+    original: Callable[..., Tracer],
     worst: float,
     a: ArrayLike,
     axis: int | None = None,

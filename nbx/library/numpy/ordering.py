@@ -8,7 +8,7 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Past, Value
 from nbx.library.numpy import models, picking, shapes
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, MaybeArray
 from nbx.ops import indexed, searching, segments, sorting
 from nbx.ops.elementwise import apply, cast
 from nbx.passes import branching
@@ -64,7 +64,7 @@ def _origins(keys: Value, axis: int, *ranks: Value) -> Tracer:
 
 @implements(np.sort_complex)
 def sort_complex(a: ArrayLike) -> Tracer:
-    return sort(a).astype(np.sort_complex(models.tiny(a)).dtype)
+    return sort(a).astype(np.sort_complex(np.asarray(models.tiny(a))).dtype)
 
 
 def _pivots(a: Tracer, kth: ArrayLike, axis: int, kind: str) -> Value:
@@ -126,7 +126,7 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Tracer | np.intp:
 
 @implements(np.searchsorted)
 def searchsorted(
-    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: MaybeArray = None
 ) -> Tracer:
     a, v = asarray(a), asarray(v)
     if side not in ("left", "right"):

@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.library.numpy import creation, linspaces, rearranging, shapes
 from nbx.library.numpy.shapes import cut
-from nbx.library.typing import Array, ArrayLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, MaybeArray, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
@@ -50,7 +50,7 @@ def pad(
     return tracer.array(padded.value, shapes.axis_order(a, "A"))
 
 
-def _widths(given: Any, rank: int) -> list[tuple[int, int]]:
+def _widths(given: ArrayLike | dict[int, ShapeLike], rank: int) -> list[tuple[int, int]]:
     if isinstance(given, dict):
         by_axis = {convert.axis(axis, rank): width for axis, width in given.items()}
         given = [_widths(by_axis.get(axis, 0), 1)[0] for axis in range(rank)]
@@ -61,7 +61,7 @@ def _widths(given: Any, rank: int) -> list[tuple[int, int]]:
     return [(before, after) for before, after in np.broadcast_to(widths, (rank, 2)).tolist()]
 
 
-def _pair(option: ArrayLike | None, axis: int, rank: int) -> Any:
+def _pair(option: MaybeArray, axis: int, rank: int) -> Tracer | tuple[str | None, str | None]:
     if option is None or isinstance(option, str):
         return option, option
     return shapes.broadcast_to(np.array(option) if type(option) is int else option, (rank, 2))[axis]
@@ -102,7 +102,7 @@ def _ramp(a: Tracer, axis: int, width: int, end: ArrayLike) -> Tracer:
 
 
 def _statistic(
-    function: Callable[..., Any], a: Tracer, axis: int, width: int, length: int | None
+    function: Callable[..., Array], a: Tracer, axis: int, width: int, length: int | None
 ) -> Tracer:
     size = a.shape[axis]
     count = size if length is None else convert.shape(length)[0]

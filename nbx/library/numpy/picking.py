@@ -3,14 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
 from nbx.library.numpy.live import joins as live
-from nbx.library.numpy.live.table import arrayed, base_of, makes, on_axis, sizes_of
+from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, on_axis, sizes_of
 from nbx.library.typing import Array, ArrayLike, ShapeLike
 from nbx.ops import indexed, views
 from nbx.tracing import adoption, convert, ranges, tracer
@@ -21,7 +20,7 @@ from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
 
 
-def positions(indices: ArrayLike, size: int = 0, mode: str = "raise") -> Any:
+def positions(indices: ArrayLike, size: Tracer | int = 0, mode: str = "raise") -> Tracer:
     """Indices as an array. The modes "wrap" and "clip" bring them within `size`."""
     if base_of(x := arrayed(indices)).size and x.dtype.kind not in "biu":
         raise DTypeError(f"indices must be integers, not {x.dtype}; use astype")
@@ -119,7 +118,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
 
 
 @implements(np.compress)
-def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Tracer:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> AnyArray:
     if shapes.ndim(condition) != 1:
         raise ShapeError(f"the condition must be flat, not of shape {shapes.shape(condition)}")
     if not adoption.is_known(convert.without_scalars(condition)):
@@ -128,7 +127,7 @@ def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Tra
 
 
 @implements(np.ndarray.compress)
-def compress_method(a: ArrayLike, condition: ArrayLike, axis: int | None = None) -> Tracer:
+def compress_method(a: ArrayLike, condition: ArrayLike, axis: int | None = None) -> AnyArray:
     return compress(condition, a, axis)
 
 
@@ -182,7 +181,7 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tup
 @implements(np.ravel_multi_index)
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike], dims: ShapeLike, mode: str = "raise", order: str = "C"
-) -> Any:
+) -> AnyArray | np.intp:
     sizes = convert.shape(dims)
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode
     if not len(multi_index) == len(sizes) == len(modes):

@@ -8,7 +8,7 @@ import numpy as np
 from nbx.errors import ArgumentError, IndexingError
 from nbx.ir import dtypes
 from nbx.library.numpy import models, picking, shapes
-from nbx.library.numpy.live.table import base_of, makes
+from nbx.library.numpy.live.table import arrayed, base_of, makes
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.ops import sorting
 from nbx.tracing import convert, tracer
@@ -40,7 +40,7 @@ class _Rows:
     def _sort_live(self, a: Any, axes: tuple[int, ...], skips_nan: bool) -> None:
         if 1 < len(axes) < a.ndim or not a.windows.keys() <= set(axes):
             raise a.refusal()
-        rows: Any = np.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a)
+        rows = arrayed(np.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a))
         self.values = base_of(np.sort(rows))  # type: ignore[arg-type]
         self.count = asarray(rows.sizes[-1]).astype(np.intp)
         self.is_empty = self.count == 0

@@ -14,8 +14,8 @@ from nbx.ir.layout import Layout
 from nbx.ir.rounding import ceil_div
 from nbx.library.numpy import creation, shapes
 from nbx.library.numpy.live import joins as live
-from nbx.library.numpy.live.table import arrayed, makes
-from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, MaybeShape, ShapeLike
 from nbx.ops import elementwise, indexed, joins, views
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.convert import asarray
@@ -70,7 +70,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Tracer:
     return tracer.array(rolled.value, shapes.axis_order(a, "K"))
 
 
-def _modulo(shift: Any, size: int) -> Tracer | Number | int:
+def _modulo(shift: Tracer | Number, size: int) -> Tracer | Number | int:
     """`int(shift) % size`. It is taken first, since a shift, or a sum of them, may pass 63 bits."""
     if adoption.is_known(shift):
         return int(shift) % size
@@ -119,7 +119,7 @@ def tile(A: ArrayLike, reps: ShapeLike) -> Tracer:
 
 
 @implements(np.repeat, moves=True)
-def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tracer:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> AnyArray:
     if live.depends_on_data(repeats):
         return live.repeat(a, repeats, axis)
     a, axis = shapes.along(a, axis)
@@ -151,7 +151,7 @@ def meshgrid(
         raise ArgumentError(f'indexing must be "xy" or "ij", not {indexing!r}')
     axes = list(range(len(xi)))
     axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
-    grids: Any = [
+    grids: Sequence[Tracer] = [
         shapes.reshape(x, [-1 if n == axis else 1 for n in range(len(xi))])
         for x, axis in zip(xi, axes, strict=True)
     ]
@@ -159,8 +159,7 @@ def meshgrid(
     if copy:
         return tuple(creation.copy(grid, "C") for grid in grids)
     # Whether NumPy gives a list or a tuple here depends on `sparse` and on its version.
-    model: Any = np.meshgrid(0, copy=False, sparse=sparse)
-    return type(model)(grids)
+    return tuple(grids) if type(np.meshgrid(0, copy=False, sparse=sparse)) is tuple else list(grids)
 
 
 @makes(np.ix_)
@@ -191,10 +190,7 @@ def sliding_window_view(
 
 @implements(stride_tricks.as_strided)
 def as_strided(
-    x: ArrayLike,
-    shape: ShapeLike | None = None,
-    strides: ShapeLike | None = None,
-    writeable: bool = True,
+    x: ArrayLike, shape: MaybeShape = None, strides: MaybeShape = None, writeable: bool = True
 ) -> Tracer:
     """What lies in the gaps of an array, or beyond it, is not NumPy's memory here."""
     x = asarray(x)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from nbx.ir import dtypes
 from nbx.library.numpy import shapes, ufunc_methods
 from nbx.library.numpy.live import reductions as live
 from nbx.library.numpy.live.table import AnyArray, arrayed, makes
-from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, MaybeArray
 from nbx.ops import elementwise, reductions, views
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.convert import asarray
@@ -51,7 +50,7 @@ def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tr
     return total(arrayed(a).astype(bool), axis, np.intp, keepdims)
 
 
-def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
+def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> Tracer | np.intp:
     is_live = type(a) is Live
     if where is True:
         size = live.count(a, axis) if is_live else shapes.size(a, axis)
@@ -60,7 +59,7 @@ def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
     return total(mask, axis, np.intp, keepdims)
 
 
-def _divide(x: Tracer, count: Array) -> Tracer:
+def _divide(x: Tracer, count: Array | np.intp) -> Tracer:
     """Divides by a count, and keeps the dtype of `x`."""
     return (x / (count.astype(x.dtype) if x.dtype.char in "fF" else count)).astype(x.dtype)
 
@@ -84,20 +83,20 @@ def squared_modulus(x: Array) -> Array:
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
 
 
-def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
+def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Array]:
     """The variance, or its root."""
     centre = mean
 
     def function(
-        a: Any,
+        a: ArrayLike,
         axis: Axes = None,
         dtype: DTypeLike = None,
         ddof: float | None = None,
         keepdims: bool = False,
         where: ArrayLike = True,
-        mean: ArrayLike | None = None,
+        mean: MaybeArray = None,
         correction: float | None = None,
-    ) -> Tracer:
+    ) -> Array:
         if ddof is not None and correction is not None:
             raise ArgumentError("ddof and correction are the same thing; give one")
         a, lost = arrayed(a), next(x for x in (ddof, correction, 0) if x is not None)
@@ -107,7 +106,7 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Tracer]:
         gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
         squares = squared_modulus(gap.astype(a.dtype) if has_nan else gap)
         freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
-        found: Any = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)
+        found: Array = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)
         found = np.where(freedom > 0, found, np.nan)[()] if has_nan else found
         return np.sqrt(found).astype(found.dtype) if is_rooted else found
 

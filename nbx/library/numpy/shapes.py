@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.ir import dtypes
-from nbx.library.numpy.live.table import arrayed, makes, on_axis
+from nbx.library.numpy.live.table import L, arrayed, makes, on_axis
 from nbx.library.numpy.ufuncs import result_order
-from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, Axes, Casting, DTypeLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray
@@ -72,15 +72,17 @@ def ravel(a: ArrayLike, order: str = "C") -> Tracer:
     return reshape(a, -1, copy=None if a.layout.is_contiguous else True)
 
 
-def along(a: Any, axis: int | None) -> tuple[Any, int]:
+def along(a: L | ArrayLike, axis: int | None) -> tuple[L | Tracer, int]:
     """An array and one of its axes. None means the array laid out flat."""
-    x = arrayed(a)
+    x = a if isinstance(a, Live) else asarray(a)
     if axis is None or not x.ndim:
-        x = np.ravel(x) if type(x) is Live else ravel(x)
+        x = ravel(x) if type(x) is Tracer else arrayed(np.ravel(x))
     return x, convert.axis(0 if axis is None else axis, x.ndim)
 
 
-def cut(a: ArrayLike, axis: int, start: int | None = None, stop: int | None = None) -> Any:
+def cut(
+    a: ArrayLike, axis: int, start: SupportsIndex | None = None, stop: SupportsIndex | None = None
+) -> Tracer:
     """A slice along one axis."""
     return arrayed(a)[on_axis(axis, slice(start, stop))]
 
@@ -171,7 +173,7 @@ def _stretched(x: Tracer, shape: ShapeLike) -> Tracer:
     return view if x.kind is Kind.READ_ONLY else Tracer(view.storage, view.layout, Kind.GUARDED)
 
 
-def _at_least(rank: int, a: ArrayLike) -> Any:
+def _at_least(rank: int, a: ArrayLike) -> Tracer:
     if (x := arrayed(a)).ndim >= rank:
         return x
     return _at_least(rank, x[..., None] if x.ndim == 2 else x[None])
@@ -228,12 +230,16 @@ def stack(
 
 
 @makes(np.vstack)
-def vstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: Any = "same_kind") -> Array:
+def vstack(
+    tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: Casting = "same_kind"
+) -> Array:
     return np.concatenate([_at_least(2, x) for x in tup], 0, dtype=dtype, casting=casting)
 
 
 @makes(np.hstack)
-def hstack(tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: Any = "same_kind") -> Array:
+def hstack(
+    tup: Sequence[ArrayLike], dtype: DTypeLike = None, casting: Casting = "same_kind"
+) -> Array:
     pieces = [_at_least(1, x) for x in tup]
     return np.concatenate(pieces, min(1, pieces[0].ndim - 1), dtype=dtype, casting=casting)
 

@@ -1,6 +1,7 @@
 """Interpolation, convolution and polynomials."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from nbx.ir.graph import Past
 from nbx.library.lax import conv, custom_derivatives
 from nbx.library.numpy import creation, ordering, padding, picking, shapes
 from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import Array, ArrayLike, Arrays, MaybeArray
 from nbx.ops.elementwise import Rarely, counter_dtype
 from nbx.passes import branching
 from nbx.tracing import adoption, convert, tracer
@@ -29,8 +30,8 @@ def interp(
     x: ArrayLike,
     xp: ArrayLike,
     fp: ArrayLike,
-    left: ArrayLike | None = None,
-    right: ArrayLike | None = None,
+    left: MaybeArray = None,
+    right: MaybeArray = None,
     period: float | None = None,
 ) -> Array:
     if any(asarray(each).dtype.kind == "c" for each in (x, xp)):
@@ -91,7 +92,7 @@ def _padded_product(long: Array, short: Array, ends: Ends) -> Tracer:
     return conv.conv_general_dilated(long[None, None], short[None, None], [1], [ends])[0, 0]
 
 
-def _overlapped_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _overlapped_jvp(primals: tuple[Array, Array, Ends], tangents: Sequence[Array]) -> Arrays:
     """The transpose of the masked sum would store every term."""
     (long, short, ends), (d_long, d_short, _) = primals, tangents
     tangent = _padded_product(d_long, short, ends) + _padded_product(long, d_short, ends)
@@ -131,7 +132,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tracer:
     if isinstance(p, np.poly1d):
         attributes.get(p, "coeffs")
         p = p.coeffs
-    y: Any = creation.zeros_like(x)
+    y = creation.zeros_like(x)
     for coefficient in creation.as_array(p):
         y = y * asarray(x) + coefficient
     return y
@@ -154,7 +155,7 @@ def chebval(x: ArrayLike, c: ArrayLike, tensor: bool = True) -> Tracer:
     return low + high * x
 
 
-def _series(x: ArrayLike, c: ArrayLike, tensor: bool) -> tuple[Any, Any]:
+def _series(x: ArrayLike, c: ArrayLike, tensor: bool) -> tuple[Any, Tracer]:
     """The points, and the coefficients in a shape of which each row broadcasts against them."""
     x, c = x if convert.is_weak(x) else asarray(x), asarray(np.atleast_1d(asarray(c)))
     c = c.astype(float) if c.dtype.kind in "biu" else c
@@ -206,7 +207,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Tracer:
 
 
 @implements(np.polyint)
-def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
+def polyint(p: ArrayLike, m: int = 1, k: MaybeArray = None) -> Array:
     (count,), constants = convert.shape(m), shapes.ravel(0.0 if k is None else k)
     if len(constants) != 1 and len(constants) < count:
         raise ShapeError(f"k must be one constant, or one for each of {count} integrations")

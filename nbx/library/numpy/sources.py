@@ -3,11 +3,11 @@
 import inspect
 import re
 import types
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Function
 from nbx.tracing import adoption, dispatch
 from nbx.tracing.python import intercept
 
@@ -17,11 +17,11 @@ SERIES = [getattr(np.polynomial, name) for name in _FAMILIES.split()]
 _OF_SERIES = re.compile(r"[a-z]+((val|grid|vander)([23]d)?|der|int|weight|valfromroots)")
 
 
-def _public(module: types.ModuleType) -> list[Callable[..., Any]]:
+def _public(module: types.ModuleType) -> list[Function]:
     return [getattr(module, name) for name in module.__all__]
 
 
-FUNCTIONS: list[Callable[..., Any]] = [
+FUNCTIONS: list[Function] = [
     *(np.i0, np.poly, np.polydiv, np.real_if_close, np.isfortran, np.common_type),
     *_public(np.emath),
     np.polynomial.polyutils.mapdomain,
@@ -37,14 +37,15 @@ _IDS = frozenset(map(id, FUNCTIONS))
 _FILES = frozenset(inspect.unwrap(function).__code__.co_filename for function in FUNCTIONS)
 
 
-def _is_their_helper(callee: Any) -> bool:
-    is_private = inspect.isfunction(callee) and callee.__name__.startswith("_")
-    is_method = is_private and "." in callee.__qualname__.rpartition("<locals>.")[2]
-    return is_private and not is_method and callee.__code__.co_filename in _FILES
+def _is_their_helper(callee: object) -> bool:
+    if not (inspect.isfunction(callee) and callee.__name__.startswith("_")):
+        return False
+    is_method = "." in callee.__qualname__.rpartition("<locals>.")[2]
+    return not is_method and callee.__code__.co_filename in _FILES
 
 
 @dispatch.ADAPTERS.append
-def _adapter(callee: Any) -> Callable[..., Any] | None:
+def _adapter(callee: Any) -> Function | None:
     if not (id(callee) in _IDS or _is_their_helper(callee)) or callee in dispatch.FUNCTIONS:
         return None
     return adoption.unless_known(callee, intercept.rewritten(inspect.unwrap(callee)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, ShapeError
 from nbx.library.numpy import creation, elementwise, reductions, shapes
-from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, MaybeArray
 from nbx.ops import views
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
@@ -16,7 +16,7 @@ from nbx.tracing.tracer import Tracer
 def average(
     a: ArrayLike,
     axis: Axes = None,
-    weights: ArrayLike | None = None,
+    weights: MaybeArray = None,
     returned: bool = False,
     keepdims: bool = False,
 ) -> Array | tuple[Array, Array]:
@@ -41,12 +41,12 @@ def average(
 @implements(np.cov)
 def cov(
     m: ArrayLike,
-    y: ArrayLike | None = None,
+    y: MaybeArray = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: float | None = None,
-    fweights: ArrayLike | None = None,
-    aweights: ArrayLike | None = None,
+    fweights: MaybeArray = None,
+    aweights: MaybeArray = None,
     dtype: DTypeLike = None,
 ) -> Tracer:
     given = [asarray(x) for x in (m, y) if x is not None]
@@ -72,7 +72,7 @@ def cov(
     return shapes.squeeze((products * (1 / np.maximum(freedom, 0.0))).astype(products.dtype))
 
 
-def _weights(given: ArrayLike | None, count: int, are_whole: bool) -> Tracer | None:
+def _weights(given: MaybeArray, count: int, are_whole: bool) -> Tracer | None:
     if given is None:
         return None
     w = creation.array(given, float)
@@ -85,8 +85,8 @@ def _weights(given: ArrayLike | None, count: int, are_whole: bool) -> Tracer | N
 
 @implements(np.corrcoef)
 def corrcoef(
-    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
-) -> Tracer:
+    x: ArrayLike, y: MaybeArray = None, rowvar: bool = True, dtype: DTypeLike = None
+) -> Array:
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c

@@ -12,9 +12,9 @@ from nbx.ir.graph import Value
 from nbx.ir.scalar import table
 from nbx.library.numpy import indexing
 from nbx.library.numpy.live import indexing as live
-from nbx.library.numpy.live.table import arrayed, makes
+from nbx.library.numpy.live.table import AnyArray, arrayed, makes
 from nbx.library.numpy.ufuncs import check_exponents, checked_mask, loop_for, result_order, spelling
-from nbx.library.typing import ArrayLike, Axes, DTypeLike
+from nbx.library.typing import ArrayLike, Arrays, Axes, DTypeLike
 from nbx.ops import indexed, joins, reductions, segments, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, ranges, tracer
@@ -29,7 +29,9 @@ REORDERABLE = frozenset(
 
 
 @makes("outer")
-def outer(ufunc: np.ufunc, x: ArrayLike, y: ArrayLike, out: Any = None, **keywords: Any) -> Any:
+def outer(
+    ufunc: np.ufunc, x: ArrayLike, y: ArrayLike, out: Arrays | None = None, **keywords: Any
+) -> AnyArray:
     left, right = arrayed(x), arrayed(y)[...]
     left = left[(..., *[None] * right.ndim)]
     return ufunc(left, right, **keywords, **({"out": out} if out else {}))

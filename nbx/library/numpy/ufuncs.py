@@ -49,7 +49,7 @@ def call(
     dtype: DTypeLike = None,
     casting: str = "same_kind",
     order: str = "K",
-) -> Any:
+) -> Tracer | tuple[Tracer, ...]:
     names = spelling(ufunc)
     inputs = tuple(x if convert.is_weak(x) else convert.asarray(x) for x in inputs)
     if ufunc in COMPARISONS:
@@ -87,7 +87,7 @@ def _either_dtype(ufunc: np.ufunc, inputs: Sequence[ArrayLike], x: Mixed, wide: 
     """`wide` is the result where `x` is NumPy's."""
     number = tracer.of_kind(x.number, Kind.WEAK)
     with Trace().opened() as python:
-        narrow = call(ufunc, *(number if convert.mixed(y) else y for y in inputs)).value
+        narrow = convert.value(call(ufunc, *(number if convert.mixed(y) else y for y in inputs)))
     if narrow.dtype == wide.dtype:
         return wide
     if not is_ok(python.statuses):
@@ -172,7 +172,7 @@ def _apply(name: str, operands: Sequence[Value], dtype: np.dtype) -> Value:
     return apply(name, *operands, dtype=dtype)
 
 
-_SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
+_SIMPLE_POWERS: dict[object, Callable[[Value], Value]] = {
     1: lambda x: x,
     2: lambda x: apply("square", x),
     3: lambda x: apply("multiply", apply("square", x), x),
@@ -189,12 +189,12 @@ def check_exponents(y: Value) -> None:
 
 
 def _power(x: Value, y: Value) -> Value:
-    known: Any = elementwise.scalar_constant(y)
+    known = elementwise.scalar_constant(y)
     shape = convert.common_shape(x.shape, y.shape)
     if 0 in shape:
         return views.broadcast(x, shape)
     check_exponents(y)
-    is_simple = known in _SIMPLE_POWERS and (known > 0 or x.dtype.kind != "i")
+    is_simple = known in _SIMPLE_POWERS and ((known or 0) > 0 or x.dtype.kind != "i")
     if is_simple and x.dtype.kind == "c" and not current().differentiation.order:
         if known not in (1, 2, 3):
             return apply("power", x, y)

@@ -41,7 +41,7 @@ _TOO_LONG = (
 
 
 @implements(Kind.WEAK)
-def operate(function: Operator, *operands: Any) -> Any:
+def operate(function: Operator, *operands: Numeric) -> Tracer | tuple[object, object]:
     if function is np.divmod:
         return operate(np.floor_divide, *operands), operate(np.remainder, *operands)
     if any(map(convert.mixed, operands)):
@@ -80,7 +80,7 @@ def _weak(x: Value) -> Tracer:
     return tracer.of_kind(x, Kind.WEAK)
 
 
-def _promoted(function: Operator, operands: Sequence[Numeric]) -> list[Any]:
+def _promoted(function: Operator, operands: Sequence[Numeric]) -> list[Tracer]:
     """As NumPy's scalars, of the one dtype that Python would compute in."""
     dtype = convert.result_type(*operands, 0.0 if function is np.divide else False)
     dtype = INT if dtype.kind == "b" and function not in _BITWISE else dtype
@@ -109,7 +109,7 @@ def _compare(function: Operator, x: Numeric, y: Numeric) -> Array:
     return function(np.subtract(whole, low) - real, -low)
 
 
-def _check_domain(function: Operator, *operands: Any) -> None:
+def _check_domain(function: Operator, *operands: Tracer) -> None:
     last = operands[-1]
     least = ranges.bounds(last.value)[0] if last.dtype == INT else 0
     if function in _DIVISIONS and not (scalar_constant(last.value) or least > 0):
@@ -118,7 +118,7 @@ def _check_domain(function: Operator, *operands: Any) -> None:
         convert.check(last < 0, ArgumentError, "negative shift count")
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: Tracer, exponent: Tracer) -> Tracer:
     known: Any = scalar_constant(exponent.value)
     if known is None and exponent.dtype == INT and ranges.bounds(exponent.value)[0] < 0:
         freezing.unfold(exponent.value)  # Its sign decides the result's type.
@@ -139,17 +139,18 @@ def _power(base: Any, exponent: Any) -> Any:
         current().exit(is_complex.value, message.partition(";")[0], ArgumentError(message))
     if base.dtype.kind == "c" and not stacking.has_fixed_types():
         return _complex_power(base, exponent, known)
-    result = np.power(base * 1.0 if known is not None and known.real < 0 else base, exponent)
+    base = base * 1.0 if known is not None and known.real < 0 else base
+    result = convert.asarray(np.power(base, exponent))
     if result.dtype.kind == "f" and (known is None or abs(known) > 1):
-        overflows = np.isinf(result) & np.isfinite(base) & np.isfinite(exponent)
+        overflows = convert.asarray(np.isinf(result) & np.isfinite(base) & np.isfinite(exponent))
         current().check(overflows.value, RangeError, "a power of a Python float is out of range")
     return result
 
 
-def _complex_power(base: Any, exponent: Any, known: complex | None) -> Any:
+def _complex_power(base: Tracer, exponent: Tracer, known: complex | None) -> Tracer:
     """Python's steps are not NumPy's, which shows in the signs of zeros and in overflow."""
     if known is None or known.imag or known.real % 1 or abs(known) > _MOST_MULTIPLIED:
-        result = np.power(base, exponent)
+        result = convert.asarray(np.power(base, exponent))
         is_edge = (result.real == 0) | (result.imag == 0) | ~np.isfinite(result)
         current().exit(
             is_edge.value, "a power of a Python complex number has a zero or infinite part"
@@ -160,7 +161,8 @@ def _complex_power(base: Any, exponent: Any, known: complex | None) -> Any:
     for bit in range(count.bit_length()):
         result, square = result * square if count >> bit & 1 else result, square * square
     result = one / result if known.real < 0 else result
-    current().check(np.isinf(result).value, RangeError, "complex exponentiation is out of range")
+    overflows = convert.value(np.isinf(result))
+    current().check(overflows, RangeError, "complex exponentiation is out of range")
     return result
 
 
@@ -172,7 +174,7 @@ def _both_ways(function: Operator, operands: Sequence[Numeric]) -> Tracer:
     pairs, mixed = list(zip(operands, storages, strict=True)), list(filter(None, storages))
     is_python = functools.reduce(both, dict.fromkeys(m.is_python for m in mixed))
     with Trace().opened() as python:
-        number = operate(function, *(_weak(m.number) if m else x for x, m in pairs)).value
+        number = convert.value(operate(function, *(_weak(m.number) if m else x for x, m in pairs)))
     with Trace().opened() as numpy:
         scalar = function(*(_as_numpy(m, is_python) if m else x for x, m in pairs)).value
     if not (is_ok(python.statuses) and is_ok(numpy.statuses)):

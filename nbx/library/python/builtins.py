@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import DTypeError, NbxError, RankError
+from nbx.internals.typing import F, Function
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.python.arithmetic import INT, select
@@ -50,11 +51,11 @@ def weak(x: ArrayLike, type_: type) -> Tracer:
     return tracer.of_kind(convert.value(x, np.dtype(type_)), Kind.WEAK)
 
 
-def replaces(original: Callable[..., object]) -> Callable[[Callable[..., Any]], Any]:
+def replaces(original: Function) -> Callable[[F], F]:
     """Registers what to do for traced arrays. Scalar arguments go on the tape."""
 
-    def register(traced: Callable[..., object]) -> Callable[..., Any]:
-        def call(*args: Any, **keywords: Any) -> Any:
+    def register(traced: F) -> F:
+        def call(*args: object, **keywords: object) -> object:
             numbers = [x for x in args if type(x) is Number]
             if numbers and not keywords and all(map(is_scalar, args)):
                 return numbers[0].derive(original, *args)
@@ -82,7 +83,7 @@ def _complex(real: Numeric = 0, imag: Numeric = 0) -> Tracer:
 
 
 @replaces(pow)
-def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+def _power(base: Numeric, exp: Numeric, mod: Numeric | None = None) -> Numeric:
     if mod is None:
         return base**exp
     if all(map(is_scalar, (base, exp, mod))):
@@ -106,7 +107,7 @@ def _round(x: Tracer, digits: int | None) -> Array:
     return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found
 
 
-def _to_places(x: Any, digits: int) -> Array:
+def _to_places(x: Tracer, digits: int) -> Array:
     """Python rounds the exact value, so what only scaling has made a tie is not one."""
     if abs(digits) > _MOST_EXACT_DIGITS:
         return _by_python(x, digits)
@@ -150,7 +151,7 @@ def _to_multiple(n: Tracer, unit: int) -> Array:
 
 
 @implements("sum")
-def _sum(items: Live, start: Any = 0) -> Any:
+def _sum(items: Live, start: Numeric = 0) -> Numeric:
     """Of no items, it is `start` itself."""
     dtype = convert.result_type(start, items.dtype.type(0))
     total, is_empty = start + items.sum(axis=0, dtype=dtype), convert.value(items.length() == 0)
@@ -161,17 +162,17 @@ def _sum(items: Live, start: Any = 0) -> Any:
     return total
 
 
-def _extreme(original: Callable[..., object], beats: Callable[[Any, Any], object]) -> None:
+def _extreme(original: Function, beats: Callable[[Any, Any], object]) -> None:
     """With no branch, as long as the operands are scalars whose dtypes agree."""
 
-    def pick(best: Any, other: Any) -> Any:
+    def pick(best: Numeric, other: Numeric) -> Numeric:
         wins = beats(other, best)
         kinds = {k for k in map(convert.promotes_as, (best, other)) if isinstance(k, np.dtype)}
         if type(wins) is not Tracer or wins.shape or len(kinds) > 1:
             return other if wins else best
         return select(wins.value, other, best)
 
-    def traced(*args: Any, **keywords: Any) -> Any:
+    def traced(*args: Any, **keywords: object) -> object:
         if keywords or not (items := list(args[0] if len(args) == 1 else args)):
             return original(*args, **keywords)
         is_numeric = all(is_scalar(x) or type(x) is Tracer for x in items)
@@ -189,7 +190,7 @@ _extreme(max, lambda x, y: x > y)
 _extreme(min, lambda x, y: x < y)
 
 
-def _model(x: Any) -> Any:
+def _model(x: Any) -> object:
     """An object of the type that `x` stands for."""
     if hasattr(type(x), "__nbx_type__"):
         return x.__nbx_type__()
@@ -201,7 +202,7 @@ def _model(x: Any) -> Any:
     return np.empty((0,) * x.ndim, x.dtype)
 
 
-def _about_type(question: Callable[..., Any], x: object, *args: Any, **keywords: Any) -> Any:
+def _about_type(question: Function, x: object, *args: object, **keywords: object) -> object:
     if question is type and isinstance(x, NbxError):
         raise Fallback("it asks for the class of an error that it has caught")
     answer = question(_model(x), *args, **keywords)
@@ -217,7 +218,7 @@ def _about_type(question: Callable[..., Any], x: object, *args: Any, **keywords:
     return answer
 
 
-def _other_models(x: object) -> Iterator[tuple[Value, Any]]:
+def _other_models(x: object) -> Iterator[tuple[Value, object]]:
     """Each other type that the data may give a scalar, and when. The first that holds counts."""
     if type(x) is not Tracer or current().has_fixed_types:
         return
@@ -237,7 +238,7 @@ BUILTINS[np.isscalar] = lambda x: np.isscalar(_model(x))
 BUILTINS[np.iterable] = lambda x: np.iterable(_model(x))
 
 
-def _scalar_type(type_: type, x: object) -> Any:
+def _scalar_type(type_: type, x: object) -> Tracer | Number | np.generic:
     """A call such as `np.float32(x)`."""
     if type(x) is Number:
         return x.derive(type_, x)

@@ -3,8 +3,7 @@
 import cmath
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from nbx.errors import ArgumentError, DivisionError, RangeError
 from nbx.library.python.builtins import replaces, weak
 from nbx.library.typing import Array, Numeric
 from nbx.ops.elementwise import apply
-from nbx.tracing import tracer
+from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import BUILTINS
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
-def _real_function(name: str, function: Callable[..., Any]) -> None:
+def _real_function(name: str, function: Callable[..., Tracer]) -> None:
     """As Python does, it raises where numbers give NaN, or finite ones give infinity."""
 
     @replaces(getattr(math, name))
@@ -41,14 +40,14 @@ def _real_function(name: str, function: Callable[..., Any]) -> None:
                     infinite & (arrays[0] != 0),
                 )
             if name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
-                current().check(infinite.value, RangeError, "math range error")
+                current().check(convert.value(infinite), RangeError, "math range error")
             else:
                 undefined |= infinite
-            current().check(undefined.value, ArgumentError, "math domain error")
+            current().check(convert.value(undefined), ArgumentError, "math domain error")
         return weak(result, bool if result.dtype == bool else float)
 
 
-def _whole(rounding: np.ufunc, x: Any) -> Tracer:
+def _whole(rounding: np.ufunc, x: Tracer) -> Tracer:
     return weak(x if x.dtype.kind in "biu" else rounding(x), int)
 
 
@@ -59,7 +58,7 @@ def _from_table(name: str) -> Callable[[Tracer], Tracer]:
 _MAY_FAIL = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh asin acos acosh atanh
 pow fmod lgamma""".split()
 _SAME_NAME = "cbrt tanh atan atan2 asinh fabs copysign degrees radians isnan isinf isfinite".split()
-_COMPOSED: dict[str, Callable[..., Any]] = {
+_COMPOSED: dict[str, Callable[..., Tracer]] = {
     "log": lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x),
     "hypot": lambda *sides: abs(functools.reduce(np.hypot, sides)),
     "erf": _from_table("erf"),
@@ -73,7 +72,7 @@ for _name in ("floor", "ceil", "trunc"):
 
 
 @replaces(math.dist)
-def _dist(p: Any, q: Any) -> Array:
+def _dist(p: Iterable[Numeric], q: Iterable[Numeric]) -> Array:
     return BUILTINS[math.hypot](*(x - y for x, y in zip(p, q, strict=True)))
 
 

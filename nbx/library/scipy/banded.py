@@ -1,7 +1,5 @@
 """Gaussian elimination within a band, with partial pivoting."""
 
-from typing import Any
-
 import numpy as np
 from scipy import linalg
 
@@ -13,7 +11,7 @@ from nbx.tracing import convert
 # A step is written out for each element of its window. A wider band is left to LAPACK.
 _LARGEST_WINDOW = 80
 
-Row = list[Any]
+Row = list[Array]
 """The entries from the column that is being eliminated on, and then the right-hand sides."""
 
 

@@ -1,29 +1,30 @@
 """Functions of SciPy's that the program leaves to SciPy, on the host."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
+from nbx.internals.typing import Function
 from nbx.ir.graph import Type
 from nbx.library.lax import callbacks
 from nbx.library.numpy import ufuncs
 from nbx.library.scipy import settings
-from nbx.library.typing import Array, ArrayLike
+from nbx.library.typing import ArrayLike, Arrays
 from nbx.ops import views
 from nbx.tracing import adoption, convert, host_calls, tracer
 from nbx.tracing.number import Number
 from nbx.tracing.tracer import Kind, Tracer
 
 
-def call_ufunc(ufunc: np.ufunc, *inputs: ArrayLike) -> Array | tuple[Array, ...]:
+def call_ufunc(ufunc: np.ufunc, *inputs: ArrayLike) -> Arrays:
     loop = ufuncs.loop_for(ufunc, (*map(convert.promotes_as, inputs), *[None] * ufunc.nout))
     values = [convert.value(x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
     shape = convert.common_shape(*(x.shape for x in values))
     # With one rank, they broadcast even once a batch has put an axis before them.
     values = [views.reshape(x, (1,) * (len(shape) - x.ndim) + x.shape) for x in values]
 
-    def run(*arrays: np.ndarray) -> Any:
+    def run(*arrays: np.ndarray) -> Sequence[np.ndarray]:
         return ufunc(*arrays) if ufunc.nout > 1 else [ufunc(*arrays)]
 
     types = [Type(shape, dtype) for dtype in loop[ufunc.nin :]]
@@ -31,7 +32,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: ArrayLike) -> Array | tuple[Array, ...]
     return tuple(map(tracer.result, found)) if ufunc.nout > 1 else tracer.result(found[0])
 
 
-def call_fortran(routine: Callable[..., object], /, *args: Any, **keywords: Any) -> Any:
+def call_fortran(routine: Function, /, *args: Any, **keywords: Any) -> Tracer | tuple[Tracer, ...]:
     """A wrapper of BLAS or LAPACK. A trial shows its results, and which it writes in place."""
     given = dict(enumerate(args)) | keywords
     # An integer may be a size.
@@ -48,10 +49,10 @@ def call_fortran(routine: Callable[..., object], /, *args: Any, **keywords: Any)
         laid = {k: _laid_out(x, orders[k]) if k in orders else x for k, x in values.items()}
         return routine(*map(laid.get, range(len(args))), **{k: laid[k] for k in keywords}), laid
 
-    def run(values: dict[Any, Any]) -> Any:
+    def run(values: dict[Any, Any]) -> object:
         return called(values)[0]
 
-    def delivered(found: Any, model: object) -> Any:
+    def delivered(found: Tracer, model: object) -> Tracer:
         for key in orders:
             if model is examples[key]:
                 given[key][...] = found
@@ -70,13 +71,13 @@ def call_fortran(routine: Callable[..., object], /, *args: Any, **keywords: Any)
     )
 
 
-def _order(x: Tracer) -> str | None:
+def _order(x: Tracer) -> Literal["C", "F"] | None:
     if x.layout.transpose(range(x.ndim)[::-1]).is_contiguous:
         return "F"
     return "C" if x.layout.is_contiguous else None
 
 
-def _laid_out(x: np.ndarray, order: Any) -> np.ndarray:
+def _laid_out(x: np.ndarray, order: Literal["C", "F"] | None) -> np.ndarray:
     """A copy. Whether a wrapper works in place depends on the order, and on any gaps."""
     if order:
         return np.array(x, order=order)

@@ -1,19 +1,17 @@
 """`scipy.integrate`: the rules on samples."""
 
-from typing import Any
-
 import numpy as np
 from scipy import integrate
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import moveaxis
-from nbx.library.typing import Array, ArrayLike, Numeric
+from nbx.library.typing import Array, ArrayLike, MaybeArray, Numeric
 from nbx.tracing import convert
 from nbx.tracing.dispatch import implements
 
 
-def _samples(y: ArrayLike, x: ArrayLike | None, dx: Numeric, axis: int) -> tuple[Array, Numeric]:
+def _samples(y: ArrayLike, x: MaybeArray, dx: Numeric, axis: int) -> tuple[Array, Numeric]:
     """The values and the steps between them, along the last axis."""
     y = convert.asarray(y)
     moved = moveaxis(y, axis, -1)
@@ -37,14 +35,14 @@ def _ratio(top: Numeric, bottom: Numeric) -> Array:
 
 
 @implements(integrate.trapezoid)
-def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: ArrayLike, x: MaybeArray = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
     y, steps = _samples(y, x, dx, axis)
     return _trapezia(y, steps).sum(-1, inexact(y).dtype)
 
 
 @implements(integrate.cumulative_trapezoid)
 def cumulative_trapezoid(
-    y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
+    y: ArrayLike, x: MaybeArray = None, dx: float = 1.0, axis: int = -1, initial: MaybeArray = None
 ) -> Array:
     y, steps = _samples(y, x, dx, axis)
     if not y.shape[-1] or (initial is not None and initial != 0):
@@ -56,7 +54,7 @@ def cumulative_trapezoid(
 
 
 @implements(integrate.simpson)
-def simpson(y: ArrayLike, x: ArrayLike | None = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
+def simpson(y: ArrayLike, x: MaybeArray = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
     """An odd interval at the end gets Cartwright's correction."""
     y, steps = _samples(y, x, dx, axis)
     if (count := y.shape[-1]) == 2:
@@ -96,7 +94,7 @@ def _first_intervals(y: Array, h: Array) -> Array:
 
 @implements(integrate.cumulative_simpson)
 def cumulative_simpson(
-    y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
+    y: ArrayLike, x: MaybeArray = None, dx: float = 1.0, axis: int = -1, initial: MaybeArray = None
 ) -> Array:
     y, steps = _samples(inexact(y), None if x is None else inexact(x), dx, axis)
     if (count := y.shape[-1]) < 3:

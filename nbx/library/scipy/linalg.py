@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import linalg
@@ -13,7 +13,7 @@ from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import factors
 from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy import banded, hosted
-from nbx.library.typing import Array, ArrayLike, Numeric
+from nbx.library.typing import Array, ArrayLike, Arrays
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.flow import mapping
@@ -58,7 +58,9 @@ def _solving(solver: Callable[..., Array], a: Tracer, b: Tracer, *vectors: Array
     return (x[..., 0] if b.ndim == 1 else x).astype(dtype)
 
 
-def _substituted(a: Array, b: Array, lower: bool, trans: Any = 0, unit: bool = False) -> Array:
+def _substituted(
+    a: Array, b: Array, lower: bool, trans: int | str = 0, unit: bool = False
+) -> Array:
     if trans not in _TRANSPOSES:
         raise ArgumentError(f'trans must be 0, 1, 2, "N", "T" or "C", not {trans!r}')
     if _TRANSPOSES[trans]:
@@ -73,7 +75,7 @@ def _fortran(x: Array) -> Tracer:
     return tracer.array(convert.value(x), (1, 0) if x.ndim == 2 else None)
 
 
-def _together(a: Array, *results: Any) -> Any:
+def _together(a: Array, *results: Array | bool) -> Any:
     """For a stack, SciPy gives a list."""
     return list(results) if a.ndim > 2 else results
 
@@ -165,8 +167,8 @@ def solve_banded(
 @implements(linalg.norm)
 def norm(
     a: ArrayLike,
-    ord: Any = None,
-    axis: Any = None,
+    ord: float | Literal["fro", "nuc"] | None = None,
+    axis: int | tuple[int, int] | None = None,
     keepdims: bool = False,
     check_finite: bool = True,
 ) -> Array:
@@ -203,7 +205,7 @@ def eigvalsh(a: ArrayLike, lower: bool = True, check_finite: bool = True) -> Arr
 @implements(linalg.svd)
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, check_finite: bool = True
-) -> Array | tuple[Array, ...]:
+) -> Arrays:
     (a,) = _arrays(check_finite, a)
     options: Any = bool(full_matrices), bool(compute_uv)
     found = np.linalg.svd(a.astype(_lapack_type(a)), *options)
@@ -228,7 +230,9 @@ def cho_factor(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> 
 
 
 @implements(linalg.cho_solve)
-def cho_solve(c_and_lower: tuple[ArrayLike, Any], b: ArrayLike, check_finite: bool = True) -> Array:
+def cho_solve(
+    c_and_lower: tuple[ArrayLike, ArrayLike], b: ArrayLike, check_finite: bool = True
+) -> Array:
     c, b = _arrays(check_finite, c_and_lower[0], b)
     _require_square(c)
     lower = bool(np.all(c_and_lower[1]))
@@ -243,7 +247,7 @@ def cho_solve(c_and_lower: tuple[ArrayLike, Any], b: ArrayLike, check_finite: bo
 # LU. LAPACK gives the row that each step swapped in, where nbx has the order that they end in.
 
 
-def _swapped(order: Array, step: Any, other: Numeric) -> Array:
+def _swapped(order: Array, step: Array, other: Array) -> Array:
     places, picked = counting(len(order)), factors.rows(order, other)
     return np.where(places == step, picked, np.where(places == other, order[step], order))
 
@@ -344,7 +348,7 @@ def expm(A: ArrayLike) -> Array:
 
 
 @dispatch.ADAPTERS.append
-def _wrapper(callee: Any) -> Callable[..., Any] | None:
+def _wrapper(callee: Any) -> Callable[..., object] | None:
     if type(callee).__name__ != "fortran" or id(callee) not in _routines():
         return None
     return adoption.unless_known(callee, functools.partial(hosted.call_fortran, callee), False)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from nbx.library.typing import Array
 from nbx.tracing import convert
 from nbx.tracing.flow import mapping
 
-Step = Callable[[list[Any], Any], tuple[list[Any], Any]]
+Step = Callable[[list[Array], Array], tuple[list[Array], Array]]
 
 
 def along_last_axis(step: Step, state: Sequence[Array], x: Array) -> tuple[list[Array], Array]:

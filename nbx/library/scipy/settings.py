@@ -12,7 +12,7 @@ from nbx.tracing.tracer import Tracer
 def known(x: object, name: str) -> Any:
     """An argument on whose value the program's form depends."""
 
-    def real(leaf: object) -> Any:
+    def real(leaf: object) -> object:
         if type(leaf := adoption.adopt(leaf)) is not Tracer:
             return adoption.real(leaf)
         data = leaf.data(f"SciPy's {name}=", "make it in the function, or close over it")
@@ -24,7 +24,7 @@ def known(x: object, name: str) -> Any:
 def example(x: object) -> Any:
     """Some real value of the same type. A matrix is an identity, so that it passes most checks."""
 
-    def real(leaf: object) -> Any:
+    def real(leaf: object) -> object:
         if type(leaf := adoption.adopt(example_of(leaf))) is not Tracer:
             return leaf
         if (data := leaf.known()) is not None:

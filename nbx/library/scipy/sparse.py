@@ -2,15 +2,16 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.internals.typing import Function
 from nbx.ir.graph import Shape
-from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric
+from nbx.library.typing import Array, DTypeLike, MaybeArray, Numeric
 from nbx.ops import indexed, segments
 from nbx.ops.elementwise import full
 from nbx.tracing import adoption, convert, tracer, trees
@@ -23,7 +24,7 @@ _TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 # One of these is made CSR while the function is traced.
 _CONVERTED = ("dia", "bsr")
 
-Parts = tuple[Any, Any, Any]
+Parts = tuple[Tracer, Tracer, Tracer]
 """The data, and then the indices and their bounds, or the rows and the columns."""
 
 
@@ -31,13 +32,13 @@ def _class(layout: str, is_array: bool) -> Any:
     return getattr(sparse, f"{layout}_{'array' if is_array else 'matrix'}")
 
 
-def _parts(matrix: Any) -> Parts:
+def _parts(matrix: Any) -> tuple[Array, Array, Array]:
     if matrix.format == "coo":
         return matrix.data, matrix.row, matrix.col
     return matrix.data, matrix.indices, matrix.indptr
 
 
-def _assembled(about: tuple[type, Shape], parts: Sequence[Array]) -> Any:
+def _assembled(about: tuple[type, Shape], parts: Sequence[Array]) -> object:
     cls, shape = about
     is_converted = cls.__name__.startswith(_CONVERTED)
     own = _class("csr", issubclass(cls, sparse.sparray)) if is_converted else cls
@@ -53,7 +54,9 @@ class Sparse(adoption.StandIn):
 
     __array_ufunc__ = None
 
-    def __init__(self, cls: type, shape: Shape, parts: Any = None, source: Any = None) -> None:
+    def __init__(
+        self, cls: type, shape: Shape, parts: Sequence[Array] | None = None, source: object = None
+    ) -> None:
         vars(self).update(_cls=cls, _shape=shape, _given=parts, _source=source)
 
     @staticmethod
@@ -65,7 +68,7 @@ class Sparse(adoption.StandIn):
     def __class__(self) -> type:
         return self._cls
 
-    def original(self) -> Any:
+    def original(self) -> object:
         return self._source
 
     def real(self) -> Any:
@@ -155,7 +158,7 @@ class Sparse(adoption.StandIn):
 
     # What is compiled
 
-    def transpose(self, axes: None = None, copy: bool = False) -> Any:
+    def transpose(self, axes: None = None, copy: bool = False) -> "Sparse":
         if axes is not None or copy or self._is_known() or self.format in _CONVERTED:
             return adoption.adopt(self._real("these options of `transpose`").transpose(axes, copy))
         data, first, second = self._parts
@@ -164,7 +167,7 @@ class Sparse(adoption.StandIn):
         return Derived(cls, self.shape[::-1], parts, lambda name: self._real(name).T)
 
     @property
-    def T(self) -> Any:
+    def T(self) -> "Sparse":
         return self.transpose()
 
     def _product(self, x: Tracer) -> Tracer:
@@ -189,10 +192,10 @@ class Sparse(adoption.StandIn):
             return _by_scipy(operator.matmul, other, self)
         return (self.T @ convert.asarray(other).T).T
 
-    def dot(self, other: object) -> Any:
+    def dot(self, other: object) -> "Array | Sparse":
         return self * other if _is_number(other) else self @ other
 
-    def _scaled(self, function: Callable[..., object], *numbers: Numeric) -> Any:
+    def _scaled(self, function: Function, *numbers: Numeric) -> "Sparse":
         if self._is_known(*numbers) or (self.format in _CONVERTED and adoption.is_known(numbers)):
             return _by_scipy(function, self, *numbers)
         data, first, second = self._parts
@@ -202,15 +205,15 @@ class Sparse(adoption.StandIn):
             cls, self.shape, parts, lambda name: _by_scipy(function, self, *numbers)._real(name)
         )
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Any) -> "Array | Sparse":
         if _is_number(other):
             return self._scaled(operator.mul, other)
         return _by_scipy(operator.mul, self, other) if self._is_array else self @ other
 
-    def __rmul__(self, other: object) -> Any:
+    def __rmul__(self, other: object) -> "Array | Sparse":
         return self * other if _is_number(other) or self._is_array else self.__rmatmul__(other)
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> "Sparse":
         return self._scaled(operator.neg)
 
     def toarray(self) -> Array:
@@ -238,7 +241,7 @@ class Sparse(adoption.StandIn):
 class Derived(Sparse):
     """A transpose or a multiple. SciPy can `derive` it too, if it can have the original."""
 
-    def __init__(self, cls: type, shape: Shape, parts: Parts, derive: Callable[[str], Any]) -> None:
+    def __init__(self, cls: type, shape: Shape, parts: Parts, derive: Function) -> None:
         super().__init__(cls, shape, parts)
         vars(self).update(_derive=derive)
 
@@ -259,12 +262,12 @@ def _upcast(*dtypes: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if common == np.float16 else common
 
 
-def _by_scipy(function: Callable[..., object], *operands: Any) -> Any:
+def _by_scipy(function: Function, *operands: Any) -> Any:
     given = (x._real(f"`{function.__name__}`") if type(x) in _OWN else x for x in operands)
     return adoption.call_on_real(function, [*given], {})
 
 
-def _forwarded(function: Callable[..., object], is_reflected: bool = False) -> Callable[..., Any]:
+def _forwarded(function: Function, is_reflected: bool = False) -> Function:
     return lambda *args: _by_scipy(function, *(args[::-1] if is_reflected else args))
 
 
@@ -277,8 +280,8 @@ for _name in "add sub truediv pow lt le gt ge eq ne abs getitem setitem imul itr
 
 
 def _constructor(
-    cls: type, arg1: object, shape: ArrayLike | None = None, dtype: DTypeLike = None
-) -> Any:
+    cls: type, arg1: object, shape: MaybeArray = None, dtype: DTypeLike = None
+) -> Sparse:
     """From traced arrays. The indices are checked, since no kernel would mind bad ones."""
     is_coo = cls.__name__.startswith("coo")
     if shape is None or type(arg1) is not tuple or len(arg1) != 3 - is_coo:

@@ -57,7 +57,7 @@ def _points(x: ArrayLike) -> Array:
 
 @implements(distance.cdist)
 def cdist(
-    XA: ArrayLike, XB: ArrayLike, metric: str = "euclidean", out: Any = None, **kwargs: Any
+    XA: ArrayLike, XB: ArrayLike, metric: str = "euclidean", out: object = None, **kwargs: object
 ) -> Array:
     u, v = _points(XA), _points(XB)
     if u.shape[1] != v.shape[1]:
@@ -66,9 +66,7 @@ def cdist(
 
 
 @implements(distance.pdist)
-def pdist(
-    X: ArrayLike, metric: str = "euclidean", out: Array | None = None, **kwargs: object
-) -> Array:
+def pdist(X: ArrayLike, metric: str = "euclidean", out: object = None, **kwargs: object) -> Array:
     points = _points(X)
     return cdist(points, points, metric, out, **kwargs)[np.triu_indices(len(points), 1)]
 

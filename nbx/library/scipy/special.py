@@ -9,13 +9,14 @@ import numpy as np
 from scipy import special
 
 from nbx.errors import UnsupportedError
+from nbx.internals.typing import Function
 from nbx.ir.scalar import table
 from nbx.library.lax import custom_derivatives
 from nbx.library.lax.callbacks import pure_callback
 from nbx.library.numpy import ufuncs
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.scipy import hosted
-from nbx.library.typing import Array, ArrayLike, Axes, Numeric
+from nbx.library.typing import Array, ArrayLike, Arrays, Axes, Numeric
 from nbx.tracing import adoption, convert, dispatch
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -28,7 +29,7 @@ def _composed(ufunc: np.ufunc, formula: Callable[..., Array]) -> None:
     """In SciPy's dtypes. It computes in float64, which covers the formula's own roundings."""
 
     @implements(ufunc)
-    def call(*inputs: ArrayLike) -> Any:
+    def call(*inputs: ArrayLike) -> Arrays:
         *_, dtype = ufuncs.loop_for(ufunc, (*map(convert.promotes_as, inputs), None))
         if dtype.kind == "c":
             return hosted.call_ufunc(ufunc, *inputs)
@@ -39,7 +40,7 @@ def _native(ufunc: np.ufunc) -> None:
     """nbx has it as a scalar function, but only of real numbers."""
 
     @implements(ufunc)
-    def call(x: ArrayLike, out: Sequence[Array | None] = (), **keywords: Any) -> Any:
+    def call(x: ArrayLike, out: Sequence[Array | None] = (), **keywords: Any) -> Arrays:
         if out or keywords or asarray(x).dtype.kind != "c":
             return ufuncs.call(ufunc, x, out=out, **keywords)
         return hosted.call_ufunc(ufunc, x)
@@ -89,9 +90,7 @@ for _name in ("cbrt", "exp2", "expm1", "log1p"):
     _composed(getattr(special, _name), getattr(np, _name))
 
 
-def _with_slope(
-    function: Callable[..., object], slope: Callable[..., Array]
-) -> Callable[..., Array]:
+def _with_slope(function: Function, slope: Callable[..., Array]) -> Callable[..., Array]:
     """`slope` takes the argument and the value."""
 
     def jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
@@ -239,7 +238,7 @@ def _set_errors(**_: str) -> None:
 
 
 @dispatch.ADAPTERS.append
-def _with_errors(callee: Any) -> Callable[..., Any] | None:
+def _with_errors(callee: object) -> Function | None:
     if callee is special.seterr or callee is special.errstate:
         return _set_errors
     name = getattr(callee, "__name__", None)
@@ -249,14 +248,14 @@ def _with_errors(callee: Any) -> Callable[..., Any] | None:
 
 
 @dispatch.ADAPTERS.append
-def _on_the_host(callee: object) -> Callable[..., Any] | None:
+def _on_the_host(callee: object) -> Function | None:
     if type(callee) is not np.ufunc or callee in dispatch.FUNCTIONS or callee.signature:
         return None
     if callee is not vars(special).get(callee.__name__, ...) or callee.__name__ in table.FUNCTIONS:
         return None
     plain = functools.partial(hosted.call_ufunc, callee)
 
-    def call(*inputs: Any, **keywords: Any) -> Any:
+    def call(*inputs: ArrayLike, **keywords: object) -> object:
         for key in [*keywords, *("out" for _ in inputs[callee.nin :])]:
             raise UnsupportedError(
                 f"nbx does not support {key}= in {callee.__name__}; leave it out"

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -48,7 +47,7 @@ def _quantile(name: str, q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
 
 
 @dispatch.ADAPTERS.append
-def _method(callee: object) -> Callable[..., Any] | None:
+def _method(callee: object) -> Callable[..., object] | None:
     owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
     is_frozen = isinstance(owner, stats.distributions.rv_frozen)
     if type(owner.dist if is_frozen and owner else owner) is not type(stats.norm):
@@ -58,7 +57,7 @@ def _method(callee: object) -> Callable[..., Any] | None:
     function = functools.partial(_quantile if name in _QUANTILES else _at_point, name)
     direct = adoption.unless_known(getattr(stats.norm, name), function)
 
-    def frozen(*args: object, **keywords: object) -> Any:
+    def frozen(*args: object, **keywords: object) -> object:
         current().recording.outside.expose(owner)
         return direct(*args, *keywords.values(), *vars(owner)["args"], **vars(owner)["kwds"])
 

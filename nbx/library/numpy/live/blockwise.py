@@ -2,14 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ShapeError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Value
-from nbx.library.numpy.live.table import implements
+from nbx.library.numpy.live.table import AnyArray, implements
 from nbx.library.numpy.methods import conjugate
 from nbx.library.typing import DTypeLike
 from nbx.tracing import adoption, convert, dispatch, tracer, trees
@@ -19,7 +20,7 @@ from nbx.tracing.slices.live import ATTRIBUTES, Live, Operands, computed, elemen
 from nbx.tracing.tracer import Tracer
 
 
-def _functions(names: str, module: object = np) -> list[Any]:
+def _functions(names: str, module: object = np) -> list[Function]:
     return [getattr(module, name) for name in names.split()]
 
 
@@ -50,7 +51,7 @@ _STACKED: dict[object, int] = {
 }
 
 
-def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(function: Function | str, args: Sequence[Any], keywords: Keywords) -> Any:
     if isinstance(function, str | np.ufunc) or function not in dispatch.FUNCTIONS:
         return NotImplemented
     _, named = dispatch.bind(function, args, keywords)
@@ -71,8 +72,8 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
         )
     else:
         is_apart = all(max(x.windows) < x.ndim - _STACKED.get(function, x.ndim) for x in every)
-    found = _by_chunks(function, args, keywords) if is_apart else NotImplemented
-    return trees.mapped(lambda x: kept(x) if type(x) is Live else x, found)
+    result = _by_chunks(function, args, keywords) if is_apart else NotImplemented
+    return trees.mapped(lambda x: kept(x) if type(x) is Live else x, result)
 
 
 def kept(x: Live) -> Live:
@@ -81,25 +82,25 @@ def kept(x: Live) -> Live:
 
 
 def lives_in(x: object) -> list[Live]:
-    leaves: list[Any] = []
+    leaves: list[object] = []
     adoption.mapped(leaves.append, x)
     return [leaf for leaf in leaves if type(leaf) is Live]
 
 
-def broadcasting(function: Callable[..., Any], /, *args: object, **keywords: object) -> Any:
+def broadcasting(function: Function, /, *args: object, **keywords: object) -> AnyArray:
     """Its other arguments are scalars, or options such as a dtype."""
     given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
     is_array = Live | Tracer | np.ndarray | list | tuple | range
     places = [key for key, x in given.items() if isinstance(x, is_array)]
 
-    def of_blocks(*blocks: Tracer) -> Any:
+    def of_blocks(*blocks: Tracer) -> object:
         named = given | dict(zip(places, blocks, strict=True))
         return function(*[named.pop(n) for n in range(len(args))], **named)
 
     return elementwise(of_blocks, *(given[key] for key in places))
 
 
-def _snapshot(x: Any) -> Any:
+def _snapshot(x: object) -> Any:
     """An argument as it is now, since a chunk may be asked for after it has changed."""
     if adoption.is_sequence(x):
         return (tuple if isinstance(x, tuple) else list)(map(_snapshot, x))
@@ -108,7 +109,7 @@ def _snapshot(x: Any) -> Any:
     return tracer.array(x.value) if (known := x.known()) is None else known.copy()
 
 
-def _by_chunks(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def _by_chunks(function: Function, args: Args, keywords: Keywords) -> object:
     """The live axis of each result is found by trying two small sizes."""
     lives = lives_in([*args, *keywords.values()])
     if any(len(x.windows) > 1 for x in lives):
@@ -116,7 +117,7 @@ def _by_chunks(function: Any, args: Sequence[object], keywords: Mapping[str, obj
     operands = Operands(lives, [[0 if n in x.windows else 1 for n in range(x.ndim)] for x in lives])
     window, (given, named) = operands.windows[0], _snapshot((args, list(keywords.values())))
 
-    def run(chunk: Chunk) -> Any:
+    def run(chunk: Chunk) -> object:
         blocks = {id(x): operands.zeroed(n, {0: chunk}, ()) for n, x in enumerate(lives)}
         first, rest = adoption.mapped(lambda x: blocks.get(id(x), x), (given, named))
         return function(*first, **dict(zip(keywords, rest, strict=True)))
@@ -148,7 +149,9 @@ def _by_chunks(function: Any, args: Sequence[object], keywords: Mapping[str, obj
 
 
 @implements("__call__", anywhere=True)
-def _ufunc(ufunc: np.ufunc, *inputs: object, out: Any = (), **options: object) -> Any:
+def _ufunc(
+    ufunc: np.ufunc, *inputs: object, out: Sequence[AnyArray | None] = (), **options: object
+) -> AnyArray | tuple[AnyArray, ...]:
     is_in_place = len(inputs) == 2 and len(out) == 1 and out[0] is inputs[0]
     if is_in_place and type(out[0]) is Live and not options:
         out[0].assign(inputs[1], ufunc)

@@ -6,13 +6,14 @@ It is first tried on two lengths, which shows the dtype of each result and which
 import functools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import Location, UnsupportedError, user_location
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Type, Value
 from nbx.library.numpy.live.blockwise import lives_in
@@ -34,13 +35,13 @@ class _Operand:
     live: tuple[int, ...]
     kind: Kind
 
-    def real(self, array: np.ndarray, lengths: Sequence[int]) -> Any:
+    def real(self, array: np.ndarray, lengths: Sequence[int]) -> np.ndarray | np.generic | complex:
         if self.kind in (Kind.WEAK, Kind.SCALAR):
             return array.item() if self.kind is Kind.WEAK else array[()]
         ends = dict(zip(self.live, lengths, strict=True))
         return np.ascontiguousarray(array[(*(slice(ends.get(n)) for n in range(array.ndim)), ...)])
 
-    def example(self, length: int) -> Any:
+    def example(self, length: int) -> np.ndarray | np.generic | complex:
         """Rising numbers between 0 and 1, which most functions take."""
         shape = tuple(length if n in self.live else size for n, size in enumerate(self.type.shape))
         numbers = np.sort(np.random.default_rng(0).uniform(0.1, 0.9, math.prod(shape)))
@@ -89,12 +90,12 @@ class _Result:
 
 
 class _Call:
-    def __init__(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    def __init__(self, function: Function, args: Args, keywords: Keywords) -> None:
         self.function, self.values = function, list[Value]()
         leaves, self.structure = trees.flatten((tuple(args), dict(keywords)))
         self.leaves = list(map(self._taken, leaves))
 
-    def _taken(self, leaf: object) -> Any:
+    def _taken(self, leaf: object) -> object:
         if type(leaf := adoption.adopt(leaf)) is Live:
             self.values += [padded := leaf.padded(), *(x.length for x in leaf.windows.values())]
             return _Operand(padded.type, tuple(leaf.windows), Kind.ARRAY)
@@ -104,17 +105,17 @@ class _Call:
         return _Operand(leaf.value.type, (), leaf.kind if leaf.is_scalar else Kind.ARRAY)
 
     @property
-    def constants(self) -> tuple[Any, ...]:
+    def constants(self) -> tuple[object, ...]:
         """Two calls on one line are the same only if these are."""
         keys = (x.tobytes() if isinstance(x, np.ndarray) else exact(x) for x in self.leaves)
         return self.structure, *keys
 
-    def _on(self, leaves: Sequence[Any]) -> Any:
+    def _on(self, leaves: Sequence[Any]) -> object:
         args, keywords = self.structure.unflatten(leaves)
         with np.errstate(all="ignore"):
             return self.function(*args, **keywords)
 
-    def trial(self, length: int) -> tuple[list[Any], trees.Structure] | None:
+    def trial(self, length: int) -> tuple[list[object], trees.Structure] | None:
         """None if it fails, or gives what cannot be handed back, such as a view."""
         given = [x.example(length) if type(x) is _Operand else x for x in self.leaves]
         try:
@@ -131,7 +132,7 @@ class _Call:
         self,
         name: str,
         short: Sequence[object],
-        long: tuple[list[Any], trees.Structure],
+        long: tuple[list[object], trees.Structure],
         capacity: int = _TRIAL,
     ) -> Any:
         """Puts the call in the program. `short` and `long` are examples of its results."""
@@ -148,7 +149,7 @@ class _Call:
     ) -> list[np.ndarray]:
         given = iter(arrays)
 
-        def real(x: object) -> Any:
+        def real(x: object) -> object:
             if type(x) is not _Operand:
                 return x
             return x.real(next(given), [int(next(given)) for _ in x.live])
@@ -163,13 +164,13 @@ class _Call:
         return [x for parts in map(_Result.parts, results, found) for x in parts]
 
 
-def call_like(name: str, example: object, function: Any, *args: object) -> Any:
+def call_like(name: str, example: object, function: Function, *args: object) -> Any:
     """For a pure function whose results always have the shapes and dtypes of `example`."""
     found = trees.flatten(example)
     return _Call(function, args, {}).apply(name, found[0], found)
 
 
-def call(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def call(function: Function | str, args: Args, keywords: Keywords) -> object:
     """For the functions that nbx has on ordinary arrays, which are known to have no effects."""
     if isinstance(function, str) or not dispatch.is_pure(function, args, keywords):
         return NotImplemented

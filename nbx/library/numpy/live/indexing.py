@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -44,22 +44,22 @@ def is_live_key(x: Tracer | Live, key: object) -> bool:
     return any(map(_is_live_slice, by_axis, x.shape))
 
 
-def _item(item: object) -> Any:
+def _item(item: object) -> keys.Item:
     return item if type(item) is Live or _is_basic(item) else keys.operand(item)
 
 
-def _is_basic(item: object) -> bool:
+def _is_basic(item: object) -> TypeGuard[keys.Item]:
     if type(item := example_of(item)) is Tracer:
         return item.is_scalar and item.dtype.kind in "iu"
     is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
     return is_integer or item is None or item is ... or type(item) is slice
 
 
-def _is_traced_mask(item: Any) -> bool:
+def _is_traced_mask(item: object) -> bool:
     return keys.is_mask(item) and (type(item) is Live or (item.size > 0 and item.known() is None))
 
 
-def _is_traced_slice(item: object) -> bool:
+def _is_traced_slice(item: object) -> TypeGuard[slice]:
     return type(item) is slice and not adoption.is_known(convert.without_scalars(item))
 
 
@@ -67,7 +67,7 @@ def _is_whole(item: object) -> bool:
     return type(item) is slice and item.start is None and item.stop is None and item.step is None
 
 
-def _is_live_slice(item: Any, size: int) -> bool:
+def _is_live_slice(item: keys.Item, size: int) -> bool:
     """Whether its length is traced. Outside a loop, `x[i : i + 3]` is taken to have all three."""
     if not _is_traced_slice(item):
         return False
@@ -81,7 +81,7 @@ def _is_live_slice(item: Any, size: int) -> bool:
     return Speculation.current().has_overhangs
 
 
-def _expanded(key: object, rank: int) -> list[Any]:
+def _expanded(key: object, rank: int) -> list[keys.Item]:
     """With a slice for each axis that is left out. An ellipsis that stands for none is kept."""
     items = list(map(_item, key if isinstance(key, tuple) else (key,)))
     spare = keys.spare_axes(items, rank)
@@ -99,8 +99,8 @@ def _place_of_picks(items: Sequence[object]) -> int:
 class _Masked:
     """What one mask picks, where the rest of an index is basic. Nothing is moved."""
 
-    def __init__(self, x: Any, items: Sequence[Any], place: int) -> None:
-        mask, before = items[place], items[:place]
+    def __init__(self, x: Tracer | Live, items: Sequence[keys.Item], place: int) -> None:
+        mask, before = arrayed(items[place]), items[:place]
         covered: list[slice | None] = [_ALL] * mask.ndim if mask.ndim else [None]
         self.view = (x if x.ndim else convert.asarray(x)[...])[
             (*before, *covered, *items[place + 1 :])
@@ -124,7 +124,7 @@ class _Masked:
         self.flat = Live(copy, dict(sorted(own.items())))
 
     @staticmethod
-    def of(x: AnyArray, items: Sequence[object]) -> "_Masked | None":
+    def of(x: Tracer | Live, items: Sequence[keys.Item]) -> "_Masked | None":
         others = [n for n, item in enumerate(items) if not _is_basic(item)]
         is_alone = len(others) == 1 and _is_traced_mask(items[others[0]])
         return _Masked(x, items, others[0]) if is_alone else None
@@ -139,7 +139,7 @@ class _Masked:
         self.flat.is_own = True
         return self.result
 
-    def put(self, value: Any) -> None:
+    def put(self, value: AnyArrayLike) -> None:
         base_of(self.view).require_writable()
         self.result.assign(_converted(value, self.flat.dtype))
         new = tracer.array(views.reshape(self.flat.base.value, self.shape))
@@ -154,11 +154,11 @@ def _converted(value: AnyArrayLike, dtype: np.dtype) -> AnyArray:
 class _Located:
     """An index with no mask, as an index into the base and windows on what that picks."""
 
-    def __init__(self, x: Any, items: Sequence[Any]) -> None:
+    def __init__(self, x: Tracer | Live, items: Sequence[keys.Item]) -> None:
         items = _without_masks(x, items)
         self.base, own = base_of(x), x.windows if type(x) is Live else dict[int, Window]()
         arrays = [item for item in items if not _is_basic(item)]
-        self.key: list[Any] = []
+        self.key: list[keys.Item] = []
         self.has_arrays, self.is_gathered = bool(arrays), Live in map(type, arrays)
         kept: list[Window | None] = []
         axes = iter(enumerate(self.base.shape))
@@ -180,11 +180,11 @@ class _Located:
         self.arrays = [self.key[n] for n in self.places]
         self.labels = [range(self.at + rank - y.ndim, self.at + rank) for y in arrays]
 
-    def with_arrays(self, arrays: Sequence[AnyArrayLike]) -> tuple[Any, ...]:
+    def with_arrays(self, arrays: Sequence[Tracer]) -> tuple[keys.Item, ...]:
         new = dict(zip(self.places, arrays, strict=True))
         return tuple(new.get(n, item) for n, item in enumerate(self.key))
 
-    def get(self) -> Any:
+    def get(self) -> Tracer | Live:
         if not self.is_gathered:
             found = self.base[tuple(self.key)]
             return Live(found, self.windows) if self.windows else found
@@ -237,8 +237,8 @@ class _Located:
         )
 
 
-def _without_masks(x: AnyArray, items: Sequence[Any]) -> list[Any]:
-    found: list[Any] = []
+def _without_masks(x: Tracer | Live, items: Sequence[keys.Item]) -> list[Any]:
+    found: list[keys.Item] = []
     for item in items:
         if not keys.is_mask(item):
             found.append(item)
@@ -252,7 +252,7 @@ def _without_masks(x: AnyArray, items: Sequence[Any]) -> list[Any]:
     return found
 
 
-def _position(item: Any, window: Window) -> Any:
+def _position(item: Tracer | Live, window: Window) -> AnyArray:
     """An integer or an array of them, checked, as positions along the base."""
     if _is_basic(item):
         return tracer.of_kind(window.position(item), Kind.WEAK)
@@ -275,11 +275,11 @@ def _position(item: Any, window: Window) -> Any:
     return _each(placed, index)
 
 
-def _each(function: Callable[[Tracer], AnyArray], x: Any) -> AnyArray:
+def _each(function: Callable[[Tracer], AnyArray], x: Tracer | Live) -> AnyArray:
     return elementwise(function, x) if type(x) is Live else function(x)
 
 
-def getitem(x: AnyArray, key: object) -> AnyArray:
+def getitem(x: Tracer | Live, key: object) -> AnyArray:
     items = _expanded(key, x.ndim)
     if type(x) is Live and all(y is None or y is ... or _is_whole(y) for y in items):
         new = [n for n, y in enumerate(y for y in items if y is not ...) if y is None]
@@ -287,7 +287,7 @@ def getitem(x: AnyArray, key: object) -> AnyArray:
     return (_Masked.of(x, items) or _Located(x, items)).get()
 
 
-def setitem(x: AnyArray, key: object, value: AnyArrayLike) -> None:
+def setitem(x: Tracer | Live, key: object, value: AnyArrayLike) -> None:
     items = _expanded(key, x.ndim)
     if type(x) is Live and all(y is ... or _is_whole(y) for y in items):
         x.assign(value)
@@ -296,7 +296,7 @@ def setitem(x: AnyArray, key: object, value: AnyArrayLike) -> None:
 
 
 @implements("at", anywhere=True)
-def at(ufunc: np.ufunc, a: AnyArray, indices: Any, *b: AnyArrayLike) -> None:
+def at(ufunc: np.ufunc, a: AnyArray, indices: object, *b: AnyArrayLike) -> None:
     a = arrayed(a)
     found = _Located(a, _expanded(indices, a.ndim))
     if not (found.is_gathered or found.windows or Live in map(type, b)):

@@ -38,7 +38,7 @@ def depends_on_data(x: object) -> bool:
     return type(x) is not Tracer or x.known() is None
 
 
-def _length(size: Any) -> Value:
+def _length(size: Tracer) -> Value:
     if size.shape or size.dtype.kind not in "iu":
         raise DTypeError(f"a size must be an integer, not {size!r}")
     length = convert.value(size, INT)
@@ -64,7 +64,7 @@ def filled(shape: Any, fill: Value) -> Any:
     return computed(read, own)
 
 
-def arange(start: Numeric, stop: Numeric, step: Numeric, dtype: np.dtype) -> Any:
+def arange(start: Numeric, stop: Numeric, step: Numeric, dtype: np.dtype) -> Live:
     """Of integers."""
     first, end, stride = (tracer.result(convert.value(x, INT)) for x in (start, stop, step))
     if not ranges.bounds(stride.value)[0] > 0:
@@ -77,7 +77,7 @@ def arange(start: Numeric, stop: Numeric, step: Numeric, dtype: np.dtype) -> Any
 
 @implements(np.concatenate, anywhere=True)
 def concatenate(arrays: Sequence[AnyArrayLike], axis: int | None = 0, **options: Any) -> AnyArray:
-    pieces = [np.ravel(arrayed(x)) if axis is None else arrayed(x) for x in arrays]
+    pieces = [arrayed(np.ravel(arrayed(x))) if axis is None else arrayed(x) for x in arrays]
     if "out" in options or len({x.ndim for x in pieces}) > 1:
         return NotImplemented
     axes = {n for x in pieces if type(x) is Live for n in x.windows}
@@ -91,7 +91,7 @@ def concatenate(arrays: Sequence[AnyArrayLike], axis: int | None = 0, **options:
     return computed(read, operands.windows)
 
 
-def _end_to_end(pieces: Sequence[Any], axis: int, options: dict[str, Any]) -> Live:
+def _end_to_end(pieces: Sequence[Live | Tracer], axis: int, options: dict[str, Any]) -> Live:
     """Each piece has its whole capacity, and a position skips the gaps that come before it."""
     padded = [tracer.array(x.padded()) if type(x) is Live else x for x in pieces]
     table = views.moveaxis(convert.value(np.concatenate(padded, axis, **options)), axis, 0)
@@ -118,7 +118,7 @@ def _stack(arrays: Sequence[AnyArrayLike], axis: int = 0, **options: object) -> 
 
 
 @implements(np.roll)
-def _roll(a: Live, shift: ArrayLike, axis: int | None = None) -> AnyArray:
+def _roll(a: Live | Tracer, shift: ArrayLike, axis: int | None = None) -> AnyArray:
     if np.ndim(shift) or not (isinstance(axis, int) or a.ndim == 1):
         return NotImplemented
     a, axis = along(a, axis)
@@ -127,7 +127,7 @@ def _roll(a: Live, shift: ArrayLike, axis: int | None = None) -> AnyArray:
 
 
 @implements(np.repeat, anywhere=True)
-def repeat(a: Any, repeats: AnyArrayLike, axis: int | None = None) -> Any:
+def repeat(a: AnyArrayLike, repeats: AnyArrayLike, axis: int | None = None) -> AnyArray:
     (a, axis), counts = along(a, axis), arrayed(repeats)
     if counts.ndim > 1:
         raise ShapeError("repeats must be one count, or a vector of them")
@@ -158,7 +158,7 @@ def _owners(ends: Value, parts: Chunks) -> Value:
 
 
 @implements(np.delete, anywhere=True)
-def delete(arr: Any, obj: AnyArrayLike | slice, axis: int | None = None) -> Any:
+def delete(arr: AnyArrayLike, obj: AnyArrayLike | slice, axis: int | None = None) -> AnyArray:
     arr, axis = along(arr, axis)
     if type(arr) is Live and axis in arr.windows:
         is_kept: AnyArray = live.counting(arr.windows[axis]) >= 0
@@ -169,7 +169,7 @@ def delete(arr: Any, obj: AnyArrayLike | slice, axis: int | None = None) -> Any:
 
 
 @implements(np.compress, anywhere=True)
-def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+def compress(condition: AnyArrayLike, a: AnyArrayLike, axis: int | None = None) -> AnyArray:
     (a, axis), mask = along(a, axis), arrayed(condition).astype(bool)
     if mask.ndim != 1:
         raise ShapeError(f"the condition must be flat, not of {mask.ndim} axes")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,15 +27,16 @@ def _last(dtype: np.dtype, descending: bool) -> Value:
     return full((), dtypes.limits(dtype)[0 if descending else 1], dtype)
 
 
-def _ordered(function: Any, a: Live, axis: int | None = -1, **options: object) -> Live:
+def _ordered(
+    function: Callable[..., AnyArray], a: Live | Tracer, axis: int | None = -1, **options: object
+) -> Live:
     """Only a sort of values can leave picked elements where they lie until then."""
     x, axis = along(a, axis)
     read, last = x.reader(is_raw=True), _last(x.dtype, bool(options.get("descending")))
 
     def of_chunk(parts: Chunks) -> Value:
-        return function(
-            tracer.array(chunks.masked(read(parts), parts, last)), axis, **options
-        ).value
+        block = tracer.array(chunks.masked(read(parts), parts, last))
+        return convert.value(function(block, axis, **options))
 
     own = x.fresh_windows if function is np.sort and len(x.windows) == 1 else x.packed_windows
     found = chunks.built(own, of_chunk, is_one_chunk=True)
@@ -76,7 +77,7 @@ def _lexsort(keys: AnyArray | Sequence[AnyArrayLike]) -> AnyArray:
     return order
 
 
-def _stretched(*vectors: AnyArray) -> tuple[Any, list[Tracer]]:
+def _stretched(*vectors: AnyArray) -> tuple[Tracer, list[Tracer]]:
     """Their one length, and each with its last element repeated to fill its capacity."""
     operands = Operands(vectors, strict=[0])
     length = tracer.result(operands.windows[0].length)
@@ -105,7 +106,7 @@ def _isin(
     test_elements: AnyArrayLike,
     assume_unique: bool = False,
     invert: bool = False,
-    kind: Any = None,
+    kind: Literal["sort", "table"] | None = None,
 ) -> AnyArray:
     if type(test_elements) is not Live:
         return NotImplemented

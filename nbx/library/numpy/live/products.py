@@ -1,7 +1,6 @@
 """Products, of which an axis that is summed or kept has a live length."""
 
 from collections.abc import Callable, Container, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -72,7 +71,7 @@ def _dot(a: AnyArrayLike, b: AnyArrayLike) -> AnyArray:
     return _in_own_dtype(x, y) if y.ndim <= 2 else NotImplemented
 
 
-def _in_own_dtype(x: Any, y: Any) -> AnyArray:
+def _in_own_dtype(x: AnyArray, y: AnyArray) -> AnyArray:
     """As `_matmul`, which widens bfloat16."""
     found, dtype = _matmul(x, y), np.result_type(x.dtype, y.dtype)
     return found.astype(dtype) if dtypes.is_bfloat16(dtype) else found
@@ -94,7 +93,7 @@ def _outer(a: AnyArrayLike, b: AnyArrayLike) -> AnyArray:
 
 
 @implements(np.einsum, anywhere=True)
-def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> AnyArray:
+def _einsum(subscripts: object, /, *operands: AnyArrayLike, optimize: object = None) -> AnyArray:
     if not isinstance(subscripts, str):
         return NotImplemented
     given = list(map(arrayed, operands))
@@ -113,14 +112,20 @@ def _einsum(subscripts: Any, /, *operands: Any, optimize: object = None) -> AnyA
 
 
 @implements(np.cov, anywhere=True)
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+def _cov(
+    m: AnyArrayLike,
+    y: AnyArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+) -> AnyArray:
     given = [arrayed(x) for x in (m, y) if x is not None]
     if any(x.ndim > 2 for x in given):
         return NotImplemented
     rows = [x[None] if x.ndim == 1 else x if rowvar else x.T for x in given]
     if any(type(x) is Live and x.windows.keys() != {1} for x in rows):
         return NotImplemented
-    x: Any = np.concatenate(rows).astype(np.result_type(*(x.dtype for x in rows), float))
+    x = arrayed(np.concatenate(rows)).astype(np.result_type(*(x.dtype for x in rows), float))
     freedom = np.maximum(x.sizes[1] - (int(not bias) if ddof is None else ddof), 0.0)
     x = x - x.mean(1, keepdims=True)
     return np.squeeze(x @ x.conj().T * (1 / freedom))

@@ -24,6 +24,7 @@ from nbx.tracing.slices.chunks import Chunks
 from nbx.tracing.slices.live import Live, Read, computed
 from nbx.tracing.slices.windows import Window
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
 
 
 def running_dtype(dtype: np.dtype, summed: Mapping[int, Window]) -> np.dtype:
@@ -46,7 +47,7 @@ def _identity(ufunc: np.ufunc, dtype: np.dtype) -> np.ndarray:
     return np.array(complex(far, far) if dtype.kind == "c" else far, dtype)
 
 
-def count(x: Live, axis: Axes) -> Any:
+def count(x: Live, axis: Axes) -> Tracer | int:
     """How many elements lie along some axes."""
     sizes = [x.sizes[n] for n in convert.axes(axis, x.ndim)]
     return functools.reduce(np.multiply, sizes[1:], sizes[0]) if sizes else 1
@@ -61,7 +62,7 @@ def reduce(
     keepdims: bool = False,
     initial: ArrayLike = NO_VALUE,
     where: AnyArrayLike = True,
-) -> Any:
+) -> AnyArray:
     if ufunc.__name__ not in REORDERABLE:
         return NotImplemented
     final = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
@@ -139,7 +140,7 @@ def _place_of(
     if worst is not None and x.dtype.kind in "fc":
         is_void = np.any(np.isnan(x).all(n))
         convert.check(is_void, ArgumentError, "a slice is all NaN")
-        x = np.where(np.isnan(x), worst, x)
+        x = arrayed(np.where(np.isnan(x), worst, x))
     window = x.windows[n]
     places = live.counting(window)[(..., *[None] * (x.ndim - 1 - n))]
     is_best = (x == extreme(x, n, keepdims=True)) | (x != x)

@@ -1,12 +1,12 @@
 """The positions of what is not zero, distinct values, and operations on sets."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
+from nbx.internals.typing import Function
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, makes, sizes_of
 from nbx.ops import views
@@ -19,7 +19,7 @@ from nbx.tracing.tracer import Tracer
 
 
 @makes(np.nonzero)
-def nonzero(a: Any) -> tuple[Live, ...]:
+def nonzero(a: AnyArrayLike) -> tuple[Live, ...]:
     mask = arrayed(a).astype(bool)
     if not mask.ndim:
         raise ShapeError("a 0-d array has no positions; use np.atleast_1d(x).nonzero()")
@@ -61,8 +61,8 @@ def trim_zeros(filt: AnyArrayLike, trim: str = "fb") -> AnyArray:
 class _Runs(NamedTuple):
     """Sorted items, whether each is the first of its kind, and where each came from."""
 
-    items: Any
-    is_first: Any
+    items: AnyArray
+    is_first: AnyArray
     order: Any
 
     @staticmethod
@@ -71,18 +71,18 @@ class _Runs(NamedTuple):
         order = None
         if x.ndim > 1 or needs_order:
             order = np.lexsort(tuple(x.T)[::-1]) if x.ndim > 1 else np.argsort(x, stable=True)
-        items: Any = np.sort(x) if order is None else x[order]
+        items: Live | Tracer = arrayed(np.sort(x) if order is None else x[order])
         items = items.stored() if type(items) is Live else items
         whole = base_of(items)
         differs = whole[1:] != whole[:-1]
         if equal_nan and x.ndim == 1 and x.dtype.kind in "fc":
             differs &= ~np.isnan(whole[:-1])
-        is_first: Any = np.concatenate([[True], differs.any(1) if x.ndim > 1 else differs])[
+        is_first: AnyArray = np.concatenate([[True], differs.any(1) if x.ndim > 1 else differs])[
             : len(whole)
         ]
-        return _Runs(
-            items, Live(is_first, items.windows) if type(items) is Live else is_first, order
-        )
+        if type(items) is Live:
+            is_first = Live(convert.asarray(is_first), items.windows)
+        return _Runs(items, is_first, order)
 
     @property
     def inverse(self) -> AnyArray:
@@ -91,13 +91,13 @@ class _Runs(NamedTuple):
         return found
 
     @property
-    def counts(self) -> Any:
+    def counts(self) -> AnyArray:
         return np.diff(np.append(np.flatnonzero(self.is_first), sizes_of(self.items)[0]))
 
 
 @makes(np.unique)
 def unique(
-    ar: Any,
+    ar: AnyArrayLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -106,7 +106,7 @@ def unique(
     sorted: bool = True,
 ) -> AnyArray | tuple[AnyArray, ...]:
     """Without `sorted` NumPy leaves the order open."""
-    x = arrayed(ar)
+    x: Any = arrayed(ar)
     if axis is None or x.ndim == 1:
         convert.axis(axis or 0, 1)
         rows, items = np.ravel(x), None
@@ -127,7 +127,7 @@ def unique(
     return tuple(found) if len(found) > 1 else found[0]
 
 
-def _named(function: Callable[..., Any], **wanted: bool) -> None:
+def _named(function: Function, **wanted: bool) -> None:
     result = type(function([]))
     makes(function)(lambda x: result(*unique(x, equal_nan=False, **wanted)))
 
@@ -143,7 +143,7 @@ def _set(x: AnyArrayLike, assume_unique: bool) -> AnyArray:
 
 
 @makes(np.union1d)
-def union1d(ar1: AnyArrayLike, ar2: AnyArrayLike) -> Any:
+def union1d(ar1: AnyArrayLike, ar2: AnyArrayLike) -> AnyArray | tuple[AnyArray, ...]:
     return unique(np.concatenate([arrayed(ar1), arrayed(ar2)], axis=None))
 
 
@@ -174,6 +174,6 @@ def setxor1d(ar1: AnyArrayLike, ar2: AnyArrayLike, assume_unique: bool = False) 
 
 
 @makes(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: AnyArrayLike, assume_unique: bool = False) -> AnyArray:
+def setdiff1d(ar1: AnyArrayLike, ar2: AnyArrayLike, assume_unique: bool = False) -> AnyArray:
     first: Live | Tracer = arrayed(_set(ar1, assume_unique))
     return first[np.isin(first, arrayed(ar2), invert=True)]

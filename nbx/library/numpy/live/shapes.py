@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy import models
 from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, implements
-from nbx.library.typing import Axes, DTypeLike
+from nbx.library.typing import Axes, DTypeLike, Numeric
 from nbx.ops import indexed
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, ranges, tracer
@@ -32,7 +32,7 @@ def _asarray(a: Any, dtype: DTypeLike = None) -> Live:
     return a.astype(a.dtype if dtype is None else dtype, copy=False)
 
 
-def _has_live(items: Sequence[Any]) -> bool:
+def _has_live(items: Sequence[object]) -> bool:
     return any(_has_live(x) if adoption.is_sequence(x) else type(x) is Live for x in items)
 
 
@@ -41,7 +41,7 @@ def _array(object: AnyArrayLike, dtype: DTypeLike = None) -> Live:
     return _asarray(object, dtype).copy()
 
 
-def _reordering(function: Any) -> None:
+def _reordering(function: Callable[..., object]) -> None:
     """NumPy shows the new order of the axes, on an array whose sizes are their numbers."""
 
     @implements(function)
@@ -111,7 +111,7 @@ def _packed(x: Live) -> Tracer:
 
 
 @implements(np.reshape)
-def _reshape(a: Live, shape: Any) -> AnyArray:
+def _reshape(a: Live, shape: Tracer | int | tuple[Tracer | int, ...]) -> AnyArray:
     """One size is -1 or traced, and only sizes of 1 come before it."""
     sizes = list(shape) if isinstance(shape, list | tuple) else [shape]
     free = [
@@ -136,7 +136,7 @@ def _reshape(a: Live, shape: Any) -> AnyArray:
     return found.expanded(range(axis), axis)
 
 
-def _item(x: Live, *index: Any) -> Any:
+def _item(x: Live, *index: int) -> Numeric:
     x.settle()
     if index:
         return (x[index] if len(index) > 1 else np.ravel(x)[index[0]]).item()

@@ -1,21 +1,23 @@
 """The functions that have their own way with a live length."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from nbx.internals.typing import Args, F, Function, Keywords
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import convert, dispatch
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
 
-F = TypeVar("F", bound=Callable[..., Any])
+L = TypeVar("L", bound=Live)
+"""In `L | ArrayLike -> L | Tracer`, the result is live only if the operand may be."""
 
 AnyArray: TypeAlias = Array | Live
 AnyArrayLike: TypeAlias = ArrayLike | Live
 
-FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}
+FUNCTIONS: dict[object, tuple[Callable[..., object], bool]] = {}
 
 
 def implements(*keys: object, anywhere: bool = False) -> Callable[[F], F]:
@@ -36,7 +38,7 @@ def makes(*keys: object, anywhere: bool = True) -> Callable[[F], F]:
     return lambda f: implements(*keys, anywhere=anywhere)(dispatch.implements(*keys)(f))
 
 
-def call(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def call(function: Function | str, args: Args, keywords: Keywords) -> object:
     if function not in FUNCTIONS:
         return NotImplemented
     implementation, anywhere = FUNCTIONS[function]
@@ -52,7 +54,11 @@ def call(function: Any, args: Sequence[object], keywords: Mapping[str, object]) 
     return implementation(*bound.args, **bound.kwargs)
 
 
-def arrayed(x: object) -> Any:
+@overload
+def arrayed(x: ArrayLike) -> Tracer: ...
+@overload
+def arrayed(x: object) -> Live | Tracer: ...
+def arrayed(x: object) -> Live | Tracer:
     return x if type(x) is Live else convert.asarray(x)
 
 
@@ -60,11 +66,11 @@ def base_of(x: Live | Tracer) -> Tracer:
     return x.base if isinstance(x, Live) else x
 
 
-def sizes_of(x: Live | Tracer) -> tuple[Any, ...]:
+def sizes_of(x: AnyArray) -> tuple[Tracer | int, ...]:
     """Its shape. Unlike the user's, it is never worth a new trace to know."""
     return x.sizes if isinstance(x, Live) else x.shape
 
 
-def on_axis(axis: int, item: object) -> tuple[Any, ...]:
+def on_axis(axis: int, item: object) -> tuple[object, ...]:
     """An index."""
     return (*[slice(None)] * axis, item)

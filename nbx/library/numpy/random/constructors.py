@@ -1,8 +1,7 @@
 """`default_rng`, and the classes of `numpy.random`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from nbx.tracing.unwinding import Fallback
 _LEGACY = Design(RandomState, np.random.MT19937)
 
 
-def _bit_generator(bits: type, seed: Any = None, **others: object) -> Source:
+def _bit_generator(bits: type, seed: object = None, **others: object) -> Source:
     if others or source_of(seed):
         raise Fallback(f"it gives {bits.__name__} something other than a seed")
     if isinstance(seed, np.random.bit_generator.ISeedSequence):
@@ -33,18 +32,20 @@ def _generator(bit_generator: object) -> Source:
     return source.seen_as(Generator)
 
 
-def _default_rng(seed: Any = None) -> Any:
+def _default_rng(seed: object = None) -> object:
     if not (source := source_of(seed)):
         return _generator(_bit_generator(np.random.PCG64, seed))
     return seed if source.design.cls is Generator else _generator(source)
 
 
-def _legacy_state(seed: Any) -> np.ndarray:
-    (source := _LEGACY.scratch()).seed(seed)
+def _legacy_state(seed: int | Sequence[int]) -> np.ndarray:
+    source = _LEGACY.scratch()
+    assert isinstance(source, RandomState)
+    source.seed(seed)
     return states.read(source)
 
 
-def _random_state(seed: Any = None) -> Source:
+def _random_state(seed: object = None) -> Source:
     if source_of(seed) or isinstance(seed, Seeds):
         raise Fallback("it gives RandomState something other than a seed")
     seed = fresh_entropy() if seed is None else seed
@@ -53,7 +54,7 @@ def _random_state(seed: Any = None) -> Source:
     return Source.new(_LEGACY, host.call_like("RandomState", _legacy_state(0), _legacy_state, seed))
 
 
-_ORIGINALS: dict[Any, Callable[..., Any]] = {
+_ORIGINALS: dict[object, Callable[..., object]] = {
     np.random.default_rng: _default_rng,
     np.random.SeedSequence: Seeds,
     Generator: _generator,

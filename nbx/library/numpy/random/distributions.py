@@ -3,19 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nbx.errors import RangeError
-from nbx.library.numpy.live.table import AnyArray
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike
 from nbx.library.numpy.random import samplers, ziggurats
 from nbx.library.numpy.random.draws import Draws, method, operand
 from nbx.library.numpy.random.pcg import Pcg
 from nbx.library.numpy.random.scalars import Scalar, exp, expm1, log, power, require, select
 from nbx.library.numpy.random.streams import Stream
 from nbx.library.numpy.random.twister import Twister
-from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric, ShapeLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeShape
 
 _EXAMPLES = 24
 _BOTH = Pcg, Twister
@@ -25,7 +25,7 @@ class _Domain(NamedTuple):
     """The values that a parameter may have, and one for each way in which it is drawn."""
 
     text: str
-    excludes: Callable[[Scalar], Scalar]
+    excludes: Callable[[Scalar], Scalar | np.bool_]
     examples: tuple[float, ...]
     dtype: type = np.float64
 
@@ -40,7 +40,7 @@ _LARGEST_MEAN = 2.0**63 - 10 * np.sqrt(2.0**63)
 _MEAN = _Domain("from 0 to 9e18", lambda x: ~((x >= 0) & (x <= _LARGEST_MEAN)), (0, 3, 12, 900))
 
 
-def _checked(name: str, x: ArrayLike, domain: _Domain) -> Array:
+def _checked(name: str, x: AnyArrayLike, domain: _Domain) -> Scalar:
     """A sampler might never end for a value that fails, so it gets another."""
     is_wrong = domain.excludes(x := operand(x, domain.dtype))
     require(is_wrong, f"{name} must be {domain.text}")
@@ -52,14 +52,14 @@ def _distribution(
 ) -> Callable[[Callable[..., AnyArray]], None]:
     """Registers a formula, which takes `Draws` and the parameters under NumPy's names."""
 
-    def register(formula: Callable[..., object]) -> None:
+    def register(formula: Callable[..., AnyArray]) -> None:
         example: dict[str, np.ndarray] = {
             name: np.resize(x.examples, _EXAMPLES).astype(x.dtype) for name, x in domains.items()
         }
         defaults = inspect.signature(getattr(np.random.Generator, formula.__name__)).parameters
 
         @method(formula.__name__, {**example, "size": _EXAMPLES}, of=of)
-        def draw(stream: Stream, size: ShapeLike | None = None, **given: ArrayLike) -> Any:
+        def draw(stream: Stream, size: MaybeShape = None, **given: ArrayLike) -> AnyArray:
             if not given.keys() <= domains.keys():
                 return NotImplemented
             named = {
@@ -72,9 +72,9 @@ def _distribution(
     return register
 
 
-def _of_either_width(name: str, draw: Callable[[Draws, type], object]) -> None:
+def _of_either_width(name: str, draw: Callable[[Draws, type], Scalar]) -> None:
     @method(name, {"size": _EXAMPLES}, {"size": 3, "dtype": np.float32})
-    def of_dtype(stream: Pcg, size: ShapeLike | None = None, dtype: DTypeLike = np.float64) -> Any:
+    def of_dtype(stream: Pcg, size: MaybeShape = None, dtype: DTypeLike = np.float64) -> AnyArray:
         if np.dtype(dtype) not in (np.float32, np.float64):
             return NotImplemented
         return (draws := Draws(stream, size)).result(draw(draws, np.dtype(dtype).type))
@@ -90,9 +90,9 @@ _of_either_width(
 )
 
 
-def _legacy(name: str, draw: Callable[[Draws], object]) -> None:
+def _legacy(name: str, draw: Callable[[Draws], Scalar]) -> None:
     @method(name, {"size": 5}, of=[Twister])
-    def of_size(stream: Stream, size: ShapeLike | None = None) -> Numeric:
+    def of_size(stream: Stream, size: MaybeShape = None) -> Scalar:
         return (draws := Draws(stream, size)).result(draw(draws))
 
 

@@ -2,33 +2,33 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbx.internals.typing import F, Keywords
 from nbx.ir.graph import Shape
 from nbx.library.numpy import creation
 from nbx.library.numpy.live.joins import depends_on_data
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike
 from nbx.library.numpy.random import states
 from nbx.library.numpy.random.pcg import Pcg
 from nbx.library.numpy.random.scalars import Scalar
 from nbx.library.numpy.random.states import Design
 from nbx.library.numpy.random.streams import Sampler, Stream
 from nbx.library.numpy.random.twister import Twister
-from nbx.library.typing import Array, ArrayLike, ShapeLike
+from nbx.library.typing import Array, DTypeLike, MaybeShape
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.slices.live import Live, elementwise
 from nbx.tracing.tracer import Kind
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Method(NamedTuple):
     """`function` takes a stream and NumPy's arguments, and may give NotImplemented."""
 
     function: Callable[..., Any]
-    examples: tuple[Mapping[str, Any], ...]
+    examples: tuple[Keywords, ...]
 
 
 METHODS: dict[tuple[type, str], Method] = {}
@@ -40,9 +40,7 @@ STREAMS: dict[Design, type[Pcg | Twister]] = {
 }
 
 
-def method(
-    name: str, *examples: Mapping[str, object], of: Iterable[type] = (Pcg,)
-) -> Callable[[F], F]:
+def method(name: str, *examples: Keywords, of: Iterable[type] = (Pcg,)) -> Callable[[F], F]:
     def register(function: F) -> F:
         METHODS.update({(stream, name): Method(function, examples) for stream in of})
         return function
@@ -64,7 +62,7 @@ def compiled(design: Design, name: str) -> Callable[..., Any] | None:
     return found.function if np.array_equal(state, states.read(source)) else None
 
 
-def operand(x: ArrayLike, dtype: type | None = None) -> Any:
+def operand(x: AnyArrayLike, dtype: type | None = None) -> Scalar:
     """A real array or scalar if it is known, and otherwise a traced one."""
     if adoption.is_known(x):
         return np.array(adoption.real(x), dtype)[()]
@@ -80,9 +78,7 @@ def operand(x: ArrayLike, dtype: type | None = None) -> Any:
 class Draws:
     """Draws an array of the shape that a size, or else some parameters, give."""
 
-    def __init__(
-        self, stream: Stream, size: ShapeLike | None, parameters: Iterable[Array] = ()
-    ) -> None:
+    def __init__(self, stream: Stream, size: MaybeShape, parameters: Iterable[Scalar] = ()) -> None:
         self.stream, parameters = stream, list(parameters)
         self.is_scalar = size is None and not any(map(np.ndim, parameters))
         self._live: Live | None = None
@@ -95,7 +91,7 @@ class Draws:
             for x in parameters:
                 convert.require_broadcast(np.shape(x), self.shape)
 
-    def _meet(self, size: ShapeLike | None, parameters: list[Array]) -> Shape:
+    def _meet(self, size: MaybeShape, parameters: list[Scalar]) -> Shape:
         given = parameters if size is None else [creation.full(size, 0), *parameters]
         live: Live = elementwise(lambda *xs: np.broadcast_arrays(*xs)[0], *given)
         if live.windows.keys() != {0}:
@@ -103,27 +99,27 @@ class Draws:
         self._live = live
         return live.base.shape
 
-    def __call__(self, sampler: Sampler, *parameters: Any, dtype: Any = np.float64) -> Array | Live:
+    def __call__(self, sampler: Sampler, *given: Scalar, dtype: DTypeLike = np.float64) -> Scalar:
         size, live = math.prod(self.shape), self._live
-        flat = [self._flat(x) if np.ndim(x) else x for x in parameters]
+        flat = [self._flat(x) if np.ndim(x) else x for x in given]
         if live is None:
             return self.stream.fill(sampler, size, dtype, *flat).reshape(self.shape)
         length = tracer.result(live.windows[0].length) * math.prod(self.shape[1:])
         found = convert.asarray(self.stream.fill(sampler, size, dtype, *flat, length=length))
         return Live(found.reshape(self.shape), live.packed_windows, is_own=True)
 
-    def _flat(self, x: Array) -> Array:
+    def _flat(self, x: Scalar) -> Array:
         if self._live is not None:
             spread = elementwise(lambda *xs: np.broadcast_arrays(*xs)[1], self._live, x)
             x = tracer.array(spread.padded())
         return np.broadcast_to(x, self.shape).ravel()
 
-    def doubles(self) -> Any:
+    def doubles(self) -> AnyArray:
         if self._live is not None:
             return self(type(self.stream).double)
         return self.stream.doubles(math.prod(self.shape)).reshape(self.shape)
 
-    def result(self, found: Scalar, is_python: bool = True) -> Any:
+    def result(self, found: Scalar, is_python: bool = True) -> AnyArray:
         """As NumPy gives it: with no size, and no array among the parameters, a number."""
         if type(found) is Live or not self.stream.is_traced:
             return found

@@ -6,12 +6,14 @@ So a loop carries it, a branch joins it, and the elements of a map take turns wi
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import ShapeError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.library.numpy.live.table import sizes_of
 from nbx.library.numpy.random import draws, host, states
 from nbx.library.numpy.random.scalars import is_traced
@@ -55,18 +57,18 @@ class Source(heap.Walked, handles.Made):
         self.design, self._state, self.seeds = design, state, seeds
 
     @staticmethod
-    def new(design: Design, words: Array, seeds: Seeds | None = None) -> "Source":
+    def new(design: Design, words: ArrayLike, seeds: Seeds | None = None) -> "Source":
         state = convert.asarray(words).copy()
         Memory.current().states.add(state.storage)
         return Source(design, state, seeds)
 
-    def __nbx_type__(self) -> Any:
+    def __nbx_type__(self) -> states.Source:
         return self.design.scratch()
 
     def seen_as(self, cls: type) -> "Source":
         return Source(self.design._replace(cls=cls), self._state, self.seeds)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         cls, bits = self.design if not name.startswith("_") else (object, object)
         if name in _DRAWS.get(cls, ()):
             return functools.partial(Source.call, self, name)
@@ -82,12 +84,12 @@ class Source(heap.Walked, handles.Made):
         assert self.seeds is not None
         return [seeded(self.design, seeds) for seeds in self.seeds.spawn(n_children)]
 
-    def recipe(self) -> tuple[Any, ...]:
+    def recipe(self) -> tuple[object, ...]:
         if self.seeds is None and self.design.cls is not RandomState:
             raise Fallback("a generator that it makes outlives the call")
         return _remade, *self.design, self.seeds, self._state
 
-    def call(self, name: str, /, *args: Any, **keywords: Any) -> Any:
+    def call(self, name: str, /, *args: object, **keywords: object) -> Any:
         if name == "seed" and all(x is None for x in (*args, *keywords.values())):
             args, keywords = (fresh_entropy(),), {}
         given = (*args, *keywords.values(), self._state)
@@ -101,12 +103,11 @@ class Source(heap.Walked, handles.Made):
             return self._into(convert.asarray(out), name, named)
         return _ON_ARRAYS[name](self, **named) if name in _ON_ARRAYS else self.draw(name, **named)
 
-    def _at_once(
-        self, name: str, args: Sequence[object], keywords: Mapping[str, object], writes: bool
-    ) -> Any:
+    def _at_once(self, name: str, args: Args, keywords: Keywords, writes: bool) -> Any:
         if name == "shuffle" and type(next(iter((*args, *keywords.values())))) is list:
             raise Fallback("it shuffles a list")
-        words: Any = self._state.known(False)
+        words = self._state.known(False)
+        assert words is not None
         source = self.design.scratch(words)
         try:
             return adoption.call_on_real(getattr(source, name), args, keywords, not writes)
@@ -124,7 +125,7 @@ class Source(heap.Walked, handles.Made):
         found, self._state[...] = host.draw(self.design, vector, name, named)
         return found
 
-    def _into(self, out: Tracer, name: str, named: dict[str, Any]) -> Tracer:
+    def _into(self, out: Tracer, name: str, named: dict[str, object]) -> Tracer:
         """NumPy fills it in the order of its memory."""
         found = self.call(name, **{"size": out.shape} | named) if name != "permuted" else None
         if found is None or (found.shape, found.dtype) != (out.shape, out.dtype):
@@ -133,7 +134,7 @@ class Source(heap.Walked, handles.Made):
         return out
 
 
-def _remade(cls: type, bits: type, seeds: object, state: np.ndarray) -> Any:
+def _remade(cls: type, bits: type, seeds: object, state: np.ndarray) -> states.Source:
     source = Design(cls, bits).new(0 if seeds is None else seeds)
     states.write(source, state)
     return source
@@ -146,7 +147,7 @@ def seeded(design: Design, seeds: Seeds) -> Source:
 # What picks from an array, or reorders it, draws only indices.
 
 
-def _array(x: ArrayLike, name: str) -> Any:
+def _array(x: ArrayLike, name: str) -> Live | Tracer:
     if (
         not is_traced(x)
         and adoption.is_known(x)
@@ -193,7 +194,7 @@ def _permuted(source: Source, x: ArrayLike, axis: int | None = None) -> Array:
     return np.take(array, source.draw("permuted", x=places, axis=axis))
 
 
-_ON_ARRAYS: dict[str, Callable[..., Any]] = {
+_ON_ARRAYS: dict[str, Function] = {
     "choice": _choice,
     "permutation": _permutation,
     "shuffle": _shuffle,
@@ -204,16 +205,16 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
 # Generators from outside the function
 
 
-def _owner(source: object) -> Any:
+def _owner(source: object) -> object:
     """What has the state, which several `Generator`s may share."""
     return source.bit_generator if type(source) is Generator else source
 
 
 @functools.cache
-def _reader(design: Design) -> Callable[[Any], np.ndarray]:
+def _reader(design: Design) -> Callable[[states.Source], np.ndarray]:
     kept = design if design.cls is RandomState else design._replace(cls=design.bits)
 
-    def read(owner: Any) -> np.ndarray:
+    def read(owner: states.Source) -> np.ndarray:
         if Design.of(owner) != kept:
             raise Stale
         return states.read(owner)
@@ -232,7 +233,7 @@ def _fetched(source: object, design: Design) -> Source:
 
 
 class _Argument(handles.Handle):
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name in _DRAWS[cls := type(self.held.example)]:
             return getattr(self.source(), name)
         if name.startswith("_") or not hasattr(cls, name):
@@ -257,7 +258,7 @@ def source_of(x: object) -> Source | None:
     return _fetched(x, design)
 
 
-def _from_outside(owner: object, name: str, /, *args: object, **keywords: object) -> Any:
+def _from_outside(owner: object, name: str, /, *args: object, **keywords: object) -> object:
     """Draws that come before all else are left to NumPy, and are made before the program runs."""
     method, recording = getattr(owner, name), current().recording
     state = prologue.known_state(_owner_slot(owner))
@@ -270,7 +271,7 @@ def _from_outside(owner: object, name: str, /, *args: object, **keywords: object
     return source.call(name, *args, **keywords)
 
 
-def _is_for_the_program(method: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+def _is_for_the_program(method: MethodType, args: Args, keywords: Keywords) -> bool:
     if (name := method.__name__) == "shuffle" or "out" in keywords:
         return True
     if name not in _PARALLEL or Design.of(method.__self__) != _DEFAULT:
@@ -281,7 +282,7 @@ def _is_for_the_program(method: Any, args: Sequence[Any], keywords: Mapping[str,
 
 
 @dispatch.ADAPTERS.append
-def _adapter(callee: Any) -> Callable[..., Any] | None:
+def _adapter(callee: Any) -> Function | None:
     if name := _GLOBAL_METHODS.get(id(callee)):
         callee = getattr(_GLOBAL, name)
     if type(callee) not in (types.MethodType, types.BuiltinMethodType) or not is_tracing():

@@ -13,6 +13,7 @@ from nbx.library.numpy.random import states
 from nbx.library.numpy.random.draws import operand
 from nbx.library.numpy.random.scalars import is_traced
 from nbx.library.numpy.random.states import Design
+from nbx.library.typing import ArrayLike, MaybeArray, ShapeLike
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
@@ -24,7 +25,9 @@ _OPTIONS = frozenset("size dtype method endpoint axis check_valid tol replace sh
 _EXAMPLES = {"p": 0.5, "low": 0, "high": 1, "left": 0, "df": 3}
 
 
-def draw(design: Design, state: Tracer, name: str, named: Mapping[str, Any]) -> tuple[Any, Any]:
+def draw(
+    design: Design, state: Tracer, name: str, named: Mapping[str, Any]
+) -> tuple[object, Tracer]:
     """The result, and the next state."""
     given = {key: x if key in _OPTIONS or x is None else _parameter(x) for key, x in named.items()}
     room = _room(given.pop("size", None)) if depends_on_data(given.get("size")) else None
@@ -42,22 +45,22 @@ def draw(design: Design, state: Tracer, name: str, named: Mapping[str, Any]) -> 
     return None if name == "seed" else found, state
 
 
-def _parameter(x: Any) -> Any:
+def _parameter(x: object) -> Any:
     """NumPy takes a list for an array, but a Python int may be too large for one."""
     return operand(x) if adoption.is_sequence(x) else x
 
 
-def _room(size: Any) -> Live:
+def _room(size: ShapeLike) -> Live:
     found = creation.full(size, 0)
     if type(found) is not Live or found.windows.keys() != {0}:
         raise Fallback("the shape of what it draws depends on the data")
     return found
 
 
-def _example(design: Design, name: str, given: Mapping[str, Any]) -> Any:
+def _example(design: Design, name: str, given: Mapping[str, Any]) -> ArrayLike:
     """Parameters that are valid, and have the right shapes, show the type of the result."""
 
-    def valid(key: str, x: Any) -> Any:
+    def valid(key: str, x: MaybeArray) -> MaybeArray:
         if key in _OPTIONS or x is None:
             return x
         shape, dtype = np.shape(x), operand(x).dtype
@@ -79,7 +82,7 @@ def _example(design: Design, name: str, given: Mapping[str, Any]) -> Any:
 
 def _draw(
     design: Design, state: np.ndarray, name: str, named: dict[str, Any], length: int | None
-) -> tuple[Any, np.ndarray]:
+) -> tuple[ArrayLike, np.ndarray]:
     source = design.scratch(state)
     live = {} if length is None else {"size": (length, *named["size"][1:])}
     try:

@@ -9,17 +9,11 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nbx.library.numpy.random.scalars import (
-    U64,
-    Scalar,
-    is_traced,
-    multiply_high,
-    select,
-)
+from nbx.library.numpy.random.scalars import U64, Scalar, is_traced, multiply_high, select
 from nbx.library.numpy.random.streams import Stream
 from nbx.library.typing import Array
 
@@ -94,7 +88,7 @@ class Pcg(Stream):
     def _next(self) -> Wide:
         return self._state.times(Wide.of(MULTIPLIER)).plus(self._increment)
 
-    def word(self, is_wanted: Scalar = True) -> Scalar:
+    def word(self, is_wanted: Scalar | bool = True) -> Scalar:
         """64 bits. Unless they are wanted, the stream stays where it is."""
         state, following = self._state, self._next
         is_certain = not is_traced(is_wanted) and is_wanted
@@ -103,20 +97,20 @@ class Pcg(Stream):
         )
         return following.output
 
-    def half(self, is_wanted: Scalar = True) -> Scalar:
+    def half(self, is_wanted: Scalar | bool = True) -> Scalar:
         """32 bits, as a uint64."""
         has_spare, spare = self._changing[2] != 0, self._changing[3]
         word = self.word(is_new := ~has_spare & is_wanted)
         self._changing[2:] = (has_spare ^ is_wanted).astype(U64), select(is_new, word >> 32, spare)
         return select(has_spare, spare, word & 0xFFFFFFFF)
 
-    def double(self, is_wanted: Scalar = True) -> Scalar:
+    def double(self, is_wanted: Scalar | bool = True) -> Scalar:
         return unit(self.word(is_wanted))
 
     def single(self) -> Scalar:
         return (self.half() >> 8).astype(np.int32).astype(np.float32) * 2.0**-24
 
-    def doubles(self, count: int) -> Any:
+    def doubles(self, count: int) -> Scalar:
         """Each state is found from the first, so they can be computed in any order."""
         if count < _FEWEST_APART:
             return super().doubles(count)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError
-from nbx.library.numpy.live.table import base_of, sizes_of
+from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, base_of, sizes_of
 from nbx.library.numpy.random.draws import Draws, method, operand
 from nbx.library.numpy.random.pcg import Pcg
 from nbx.library.numpy.random.scalars import (
@@ -20,19 +20,22 @@ from nbx.library.numpy.random.scalars import (
     select,
     with_item,
 )
-from nbx.library.numpy.random.streams import Stream
+from nbx.library.numpy.random.streams import Body, Sampler, Stream
 from nbx.library.numpy.random.twister import Twister
-from nbx.library.typing import Array, ArrayLike, DTypeLike, Numeric, ShapeLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeArray, MaybeShape
 from nbx.ops import reductions
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.slices.live import Live
+from nbx.tracing.tracer import Tracer
 
 _LAST_HALF, _LAST_WORD = 2**32 - 1, 2**64 - 1
 _VACANT = np.int64(-1)
 
 
-def _most(x: Any) -> int:
-    return ranges.bounds(base_of(x).value)[1] if is_traced(x) else int(np.max(x, initial=0))
+def _most(x: Scalar) -> int:
+    if isinstance(x, Tracer | Live):
+        return ranges.bounds(base_of(x).value)[1]
+    return int(np.max(x, initial=0))
 
 
 def _scaled(stream: Pcg, last: Scalar, most: int = _LAST_WORD) -> Scalar:
@@ -42,15 +45,15 @@ def _scaled(stream: Pcg, last: Scalar, most: int = _LAST_WORD) -> Scalar:
     """
     count = last + 1
 
-    def narrow(is_wanted: Scalar = True) -> tuple[Scalar, Scalar]:
+    def narrow(is_wanted: Scalar | bool = True) -> tuple[Scalar, Scalar]:
         product = stream.half(is_wanted) * count
         return product >> 32, product & _LAST_HALF
 
-    def wide(is_wanted: Scalar = True) -> tuple[Scalar, Scalar]:
+    def wide(is_wanted: Scalar | bool = True) -> tuple[Scalar, Scalar]:
         word = stream.word(is_wanted)
         return select(count == 0, word, multiply_high(word, count)), word * count
 
-    def unbiased(draw: Any, top: int, is_wanted: Scalar) -> Scalar:
+    def unbiased(draw: Body, top: int, is_wanted: Scalar | bool) -> Scalar:
         def again(found: Scalar, low: Scalar) -> tuple[Scalar, ...]:
             is_biased = low < (top - last) % count
             new, new_low = draw(is_biased)
@@ -72,7 +75,7 @@ def _bounded(stream: Stream, last: Scalar, most: int) -> Scalar:
     return _scaled(stream, last, most) if isinstance(stream, Pcg) else _masked(stream, last, most)
 
 
-def _bound(x: ArrayLike, dtype: np.dtype) -> Any:
+def _bound(x: ArrayLike, dtype: np.dtype) -> Scalar | None:
     """None unless it is of integers that one of 64 bits can hold."""
     found = operand(x)
     wide = U64 if dtype == U64 and found.dtype.kind == "u" else np.int64
@@ -83,10 +86,10 @@ def _bound(x: ArrayLike, dtype: np.dtype) -> Any:
 def randint(
     stream: Twister,
     low: ArrayLike,
-    high: ArrayLike | None = None,
-    size: ShapeLike | None = None,
+    high: MaybeArray = None,
+    size: MaybeShape = None,
     dtype: DTypeLike = int,
-) -> Numeric:
+) -> Scalar:
     is_long = dtype is int and np.dtype("long") == np.int64
     return (
         integers(stream, low, high, size, dtype) if is_long or dtype is not int else NotImplemented
@@ -101,26 +104,26 @@ def randint(
 def integers(
     stream: Stream,
     low: ArrayLike,
-    high: ArrayLike | None = None,
-    size: ShapeLike | None = None,
+    high: MaybeArray = None,
+    size: MaybeShape = None,
     dtype: Any = np.int64,
     endpoint: bool = False,
-) -> Numeric:
+) -> Scalar:
     is_python, dtype = dtype is int, np.dtype(dtype)
     if dtype.kind not in "iu" or dtype.itemsize < 4 or not dtype.isnative:
         return NotImplemented
-    low, high = (_bound(x, dtype) for x in ((0, low) if high is None else (low, high)))
-    if low is None or high is None:
+    first, end = (_bound(x, dtype) for x in ((0, low) if high is None else (low, high)))
+    if first is None or end is None:
         return NotImplemented
-    draws, limits = Draws(stream, size, (low, high)), np.iinfo(dtype)
+    draws, limits = Draws(stream, size, (first, end)), np.iinfo(dtype)
     if not math.prod(draws.shape):
         return draws.result(np.zeros(draws.shape, dtype))
-    last = high if endpoint else high - 1
-    require(low > high if endpoint else low >= high, "low must be below high")
-    require((low < limits.min) | (last > limits.max), f"low and high must be within {dtype}")
-    span = last.astype(U64) - low.astype(U64)
+    last = end if endpoint else end - 1
+    require(first > end if endpoint else first >= end, "low must be below high")
+    require((first < limits.min) | (last > limits.max), f"low and high must be within {dtype}")
+    span = last.astype(U64) - first.astype(U64)
     sampler = functools.partial(_bounded, most=min(_most(span), limits.max - limits.min))
-    found = draws(sampler, span, dtype=U64) + low.astype(U64)
+    found = draws(sampler, span, dtype=U64) + first.astype(U64)
     return draws.result(found.astype(dtype), is_python)
 
 
@@ -150,10 +153,12 @@ def _masked_index(stream: Stream, last: Scalar, most: int) -> Scalar:
     return _masked(stream, last.astype(U64), most).astype(np.int64)
 
 
-def _shuffled(stream: Stream, vector: Array, length: Scalar, steps: Scalar, index: Any) -> Array:
+def _shuffled(
+    stream: Stream, vector: Scalar, length: Scalar | int, steps: Scalar | int, index: Sampler
+) -> Scalar:
     """Fisher and Yates's: from the end, each element changes places with one up to it."""
 
-    def step(n: Scalar, items: Array) -> list[Any]:
+    def step(n: Scalar, items: Array) -> list[Array]:
         here = length - 1 - n
         there = index(stream, here, len(vector))
         x, y = item(items, here), item(items, there)  # Before any write, which is then in place.
@@ -163,21 +168,19 @@ def _shuffled(stream: Stream, vector: Array, length: Scalar, steps: Scalar, inde
 
 
 @method("permutation", {"x": np.arange(11)}, of=[Pcg, Twister])
-def permutation(stream: Stream, x: Array | int) -> Array:
+def permutation(stream: Stream, x: Scalar) -> Scalar:
     """Of a vector."""
     if type(x) is not Live:
-        x = operand(x)
+        size = len(x := operand(x))
         return (
-            _shuffled(stream, x, len(x), len(x) - 1, _masked_index)
-            if len(x) < 2**32
-            else NotImplemented
+            _shuffled(stream, x, size, size - 1, _masked_index) if size < 2**32 else NotImplemented
         )
     length = tracer.result(x.windows[0].length)
     found = _shuffled(stream, tracer.array(x.padded()), length, length - 1, _masked_index)
-    return Live(found, x.packed_windows, is_own=True)
+    return Live(convert.asarray(found), x.packed_windows, is_own=True)
 
 
-def _distinct(stream: Stream, population: Scalar, count: int) -> Array:
+def _distinct(stream: Stream, population: Scalar, count: int) -> Scalar:
     """Floyd's: each draw has one more number to pick from, and takes that if it repeats another."""
     slots = 1 << (2 * count).bit_length()
 
@@ -190,7 +193,7 @@ def _distinct(stream: Stream, population: Scalar, count: int) -> Array:
 
         return stream.repeat(np.True_, probe, number - 1)[0]
 
-    def step(n: Scalar, table: Array, found: Array) -> tuple[Any, Any]:
+    def step(n: Scalar, table: Array, found: Array) -> tuple[Array, Array]:
         newest = population - count + n
         number = _index(stream, newest, _most(population))
         number = select(item(table, slot_of(table, number)) == _VACANT, number, newest)
@@ -199,7 +202,7 @@ def _distinct(stream: Stream, population: Scalar, count: int) -> Array:
     return stream.count(count, step, np.full(slots, _VACANT), np.zeros(count, np.int64))[1]
 
 
-def _without_replacement(stream: Stream, population: Scalar, count: int, shuffle: bool) -> Array:
+def _without_replacement(stream: Stream, population: Scalar, count: int, shuffle: bool) -> Scalar:
     """Much of a large population is taken from a shuffle of it instead."""
     size = _most(population)
     fewest = 10_000 // (share := 50 if shuffle else 20)
@@ -214,7 +217,7 @@ def _without_replacement(stream: Stream, population: Scalar, count: int, shuffle
     return _shuffled(stream, found, count, count - 1, _index) if shuffle else found
 
 
-def _cumulative(p: Any, population: Scalar) -> Any:
+def _cumulative(p: AnyArrayLike, population: Scalar) -> Scalar:
     """Summed one by one, as NumPy sums it."""
     given = operand(p)
     if given.ndim != 1:
@@ -226,9 +229,9 @@ def _cumulative(p: Any, population: Scalar) -> Any:
     require(abs(p.sum() - 1) > math.sqrt(precision), "probabilities must sum to 1")
     if not is_traced(p):
         return p.cumsum() / p.cumsum()[-1]
-    terms = p.padded() if type(p) is Live else p.value
+    terms = p.padded() if type(p) is Live else convert.value(p)
     (sums,) = reductions.scan(reductions.binary_reducer("add", p.dtype), [terms], 0, False)
-    found: Any = (
+    found: AnyArray = (
         Live(tracer.array(sums), p.packed_windows) if type(p) is Live else tracer.array(sums)
     )
     return found / found[-1]
@@ -243,12 +246,12 @@ def _cumulative(p: Any, population: Scalar) -> Any:
 )
 def choice(
     stream: Stream,
-    a: Any,
-    size: Any = None,
+    a: ArrayLike,
+    size: MaybeShape = None,
     replace: bool = True,
-    p: ArrayLike | None = None,
+    p: MaybeArray = None,
     shuffle: bool = True,
-) -> Any:
+) -> AnyArray:
     """Of `range(a)`."""
     population, draws = operand(a, np.int64), Draws(stream, size)
     if not math.prod(draws.shape) or (p is not None and not replace):
@@ -267,5 +270,5 @@ def choice(
     elif is_traced(population):
         return NotImplemented
     else:
-        found = permutation(stream, np.arange(population))[:count]
+        found = permutation(stream, np.arange(int(population)))[:count]
     return found if found is NotImplemented else draws.result(found.reshape(shape))

@@ -4,6 +4,7 @@ Each is the published method that NumPy uses, with its arithmetic in the same or
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -179,7 +180,7 @@ def _many_successes(stream: Pcg, n: Scalar, p: Scalar) -> Scalar:
     body = radius * (1.0 + 2.0 * rise)
     with_left = body + rise / left_rate
 
-    def attempt() -> tuple[Scalar, Scalar]:
+    def attempt() -> Sequence[Scalar]:
         u, v = stream.double() * (with_left + rise / right_rate), stream.double()
 
         def beside() -> tuple[Scalar, Scalar]:

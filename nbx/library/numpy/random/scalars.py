@@ -5,7 +5,7 @@ A sampler that is written with these folds what is constant, and can be run at o
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,36 +17,41 @@ from nbx.tracing import convert, tracer
 from nbx.tracing.slices.live import Live, elementwise
 from nbx.tracing.tracer import Tracer
 
-Scalar: TypeAlias = Any
+Scalar: TypeAlias = Array | Live
 """A NumPy scalar or the tracer of one, and where a function is elementwise, an array."""
 
+ScalarLike: TypeAlias = Scalar | np.generic | float
+
 U64 = np.uint64
+
+
+def scalar(number: float, dtype: type) -> Scalar:
+    return np.array(number, dtype)[()]
 
 
 def is_traced(*values: object) -> bool:
     return any(type(x) in (Tracer, Live) for x in values)
 
 
-def select(condition: Scalar, x: Scalar, y: Scalar) -> Scalar:
-    found: Any = np.where(condition, x, y)
-    return found[()]
+def select(condition: ScalarLike, x: ScalarLike, y: ScalarLike) -> Scalar:
+    return np.where(condition, x, y)[()]
 
 
-def require(is_wrong: Scalar, message: str, error: type[NbxError] = ArgumentError) -> None:
+def require(is_wrong: ScalarLike, message: str, error: type[NbxError] = ArgumentError) -> None:
     if is_traced(is_wrong):
         convert.check(np.any(is_wrong), error, message)
     elif np.any(is_wrong):
         raise error(message)
 
 
-def item(array: Array, index: Scalar) -> Scalar:
+def item(array: Scalar, index: Scalar) -> Scalar:
     """The index is known to be in range."""
     if not is_traced(array, index):
         return array[index]
     return tracer.result(indexed.gather(convert.value(array), [convert.value(index)]))
 
 
-def with_item(array: Array, index: Scalar, new: Scalar) -> Array:
+def with_item(array: Scalar, index: Scalar, new: Scalar) -> Array:
     if not is_traced(array, index, new):
         return np.where(np.arange(len(array)) == index, new, array)
     old, place, value = map(convert.value, (array, index, new))

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.errors import DTypeError
 from nbx.library.numpy.random.pcg import MULTIPLIER, Wide
-from nbx.library.numpy.random.scalars import U64, Scalar, is_traced, require, select
+from nbx.library.numpy.random.scalars import U64, Scalar, is_traced, require, scalar, select
 from nbx.library.typing import ArrayLike
 from nbx.tracing import adoption, convert
 from nbx.tracing.number import Number
@@ -17,6 +17,7 @@ POOL = 4
 _U32 = np.uint32
 _INTO_POOL, _OUT_OF_POOL = (0x43B0D7E5, 0x931E8875), (0x8B51F9DD, 0x58F38DED)
 _MIX = 0xCA01F9DD, 0x4973F715
+_TRUE = scalar(True, bool)
 
 Word = tuple[Scalar, Scalar]
 """32 bits, and whether they are there at all: a number has only as many as it needs."""
@@ -36,14 +37,14 @@ def _words(x: Any) -> list[Word]:
     require(x < 0, "a seed cannot be negative")
     if not is_traced(x):
         shifts = range(0, max(int(x).bit_length(), 1), 32)
-        return [(_U32(int(x) >> shift & 0xFFFFFFFF), np.True_) for shift in shifts]
+        return [(scalar(int(x) >> shift & 0xFFFFFFFF, _U32), _TRUE) for shift in shifts]
     high = (x.astype(U64) >> 32).astype(_U32)
-    return [(x.astype(_U32), np.True_), (high, high != 0)][: 1 if x.itemsize <= 4 else 2]
+    return [(x.astype(_U32), _TRUE), (high, high != 0)][: 1 if x.itemsize <= 4 else 2]
 
 
 def _together(words: Sequence[Word]) -> list[Word]:
     """Those that are there, and then zeros."""
-    found, count = [_U32(0)] * len(words), np.int64(0)
+    found, count = [scalar(0, _U32)] * len(words), scalar(0, np.int64)
     for n, (word, is_there) in enumerate(words):
         for place in range(n + 1):
             is_next = is_there & (count == place)
@@ -73,9 +74,9 @@ def _mixed(x: Scalar, y: Scalar) -> Scalar:
     return _folded(_U32(_MIX[0]) * x - _U32(_MIX[1]) * y)
 
 
-def generate(entropy: ArrayLike, spawn_key: Sequence[ArrayLike], count: int) -> list[Scalar]:
+def generate(entropy: object, spawn_key: Sequence[ArrayLike], count: int) -> list[Scalar]:
     """What `generate_state` gives, as uint32s."""
-    padding = [(_U32(0), np.True_)] * POOL
+    padding = [(scalar(0, _U32), _TRUE)] * POOL
     own = _together(_words(entropy))
     hashed = _hasher(*_INTO_POOL)
     pool = [hashed(word) for word, _ in [*own, *padding][:POOL]]
@@ -91,9 +92,9 @@ def paired(halves: Sequence[Scalar]) -> list[Scalar]:
     return [low.astype(U64) | high.astype(U64) << 32 for low, high in pairs]
 
 
-def first_words(entropy: ArrayLike, spawn_key: Sequence[ArrayLike]) -> list[Scalar]:
+def first_words(entropy: object, spawn_key: Sequence[ArrayLike]) -> list[Scalar]:
     """Of a new PCG64."""
     seed_high, seed_low, high, low = paired(generate(entropy, spawn_key, 8))
     increment = Wide(high << 1 | low >> 63, low << 1 | 1)
     state = increment.plus(Wide(seed_high, seed_low)).times(Wide.of(MULTIPLIER)).plus(increment)
-    return [*state, *increment, U64(0), U64(0)]
+    return [*state, *increment, scalar(0, U64), scalar(0, U64)]

@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
 from nbx.ir.graph import Type
 from nbx.library.numpy.live import host
 from nbx.library.numpy.random import seeding, states
+from nbx.library.numpy.random.scalars import Scalar
 from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.tracing import adoption, convert, handles, host_calls, tracer
 from nbx.tracing.frame import heap
@@ -29,24 +30,24 @@ def fresh_entropy() -> Tracer:
     return tracer.array(host_calls.call("SeedSequence", fetch, [], [_ENTROPY], True)[0])
 
 
-def _as_it_is_now(x: Any) -> Any:
+def _as_it_is_now(x: object) -> object:
     if adoption.is_sequence(x):
         return tuple(map(_as_it_is_now, x))
     return x.copy() if type(x := adoption.adopt(x)) is Tracer and x.ndim else x
 
 
-def _remade(entropy: Any, spawn_key: Sequence[int], spawned: int = 0) -> SeedSequence:
-    return SeedSequence(entropy, spawn_key=spawn_key, n_children_spawned=spawned)
+def _remade(entropy: Sequence[int] | int, spawn_key: Sequence[int], count: int = 0) -> SeedSequence:
+    return SeedSequence(entropy, spawn_key=spawn_key, n_children_spawned=count)
 
 
-def _first_state(bits: type, entropy: ArrayLike, spawn_key: Sequence[int]) -> np.ndarray:
+def _first_state(bits: type, entropy: Sequence[int] | int, spawn_key: Sequence[int]) -> np.ndarray:
     return states.read(bits(_remade(entropy, spawn_key)))
 
 
 class Seeds(heap.Walked, handles.Made):
     def __init__(
         self,
-        entropy: ArrayLike | None = None,
+        entropy: object = None,
         *,
         spawn_key: Sequence[ArrayLike] = (),
         pool_size: int = seeding.POOL,
@@ -60,12 +61,12 @@ class Seeds(heap.Walked, handles.Made):
     def __nbx_type__(self) -> SeedSequence:
         return SeedSequence(0)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(SeedSequence, name):
             raise AttributeError(f"'SeedSequence' object has no attribute {name!r}")
         raise Fallback(f"it uses `{name}` of a SeedSequence")
 
-    def recipe(self) -> tuple[Any, ...]:
+    def recipe(self) -> tuple[object, ...]:
         return _remade, self._entropy, self.spawn_key, self.n_children_spawned
 
     def spawn(self, n_children: int) -> list["Seeds"]:
@@ -82,7 +83,7 @@ class Seeds(heap.Walked, handles.Made):
             words = seeding.paired(words) if dtype == np.uint64 else words
         return convert.asarray(words).astype(dtype)
 
-    def first_state(self, bits: type) -> Any:
+    def first_state(self, bits: type) -> Array | list[Scalar]:
         given = self._entropy, self.spawn_key
         if adoption.is_known(given):
             return _first_state(bits, *adoption.real(given))

@@ -19,23 +19,23 @@ _scratch = threading.local()
 class Design(NamedTuple):
     """The class of a source, and that of the bit generator which it has or is."""
 
-    cls: Any
-    bits: Any
+    cls: type
+    bits: type
 
     @staticmethod
-    def of(source: Any) -> "Design | None":
+    def of(source: object) -> "Design | None":
         """None for a class that NumPy does not define."""
-        bits: Any = cls if (cls := type(source)) in BIT_GENERATORS else None
-        if cls is np.random.Generator:
+        bits: type | None = cls if (cls := type(source)) in BIT_GENERATORS else None
+        if type(source) is np.random.Generator:
             bits = type(source.bit_generator)
-        elif cls is np.random.RandomState:
+        elif type(source) is np.random.RandomState:
             bits = getattr(np.random, _state(source)["bit_generator"], None)
         return Design(cls, bits) if bits in BIT_GENERATORS else None
 
-    def new(self, seed: Any) -> Any:
+    def new(self, seed: object) -> Source:
         return self.bits(seed) if self.cls is self.bits else self.cls(self.bits(seed))
 
-    def scratch(self, vector: np.ndarray | None = None) -> Any:
+    def scratch(self, vector: np.ndarray | None = None) -> Source:
         """This thread's source, given that state."""
         kept = vars(_scratch).setdefault("sources", {})
         if self not in kept:
@@ -64,7 +64,7 @@ def _entries(state: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def read(source: Source) -> np.ndarray:
-    words: list[Any] = []
+    words: list[np.ndarray] = []
     for holder, key in _entries(_state(source)):
         if isinstance(x := holder[key], np.ndarray):
             words.append(x)

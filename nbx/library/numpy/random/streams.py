@@ -1,13 +1,14 @@
 """The state of a generator as it changes, and the loops in which samplers draw from it."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from nbx.ir.graph import Value, dependents
-from nbx.library.numpy.random.scalars import Scalar, is_traced, item, with_item
+from nbx.library.numpy.random.scalars import Scalar, ScalarLike, is_traced, item, scalar, with_item
 from nbx.library.typing import Array, DTypeLike
 from nbx.ops.control import FLAG, STEP, Loop
 from nbx.passes import branching
@@ -16,11 +17,14 @@ from nbx.tracing import convert, tracer
 Sampler = Callable[..., Scalar]
 """Takes a stream and any parameters, and gives one number."""
 
+Scalars = Sequence[Scalar]
+Body = Callable[..., Scalars]
+
 
 class Stream:
     """It is made from a state's vector, and keeps the parts that are `changing`."""
 
-    def __init__(self, vector: Array, changing: dict[Any, Any]) -> None:
+    def __init__(self, vector: Array, changing: Mapping[int | EllipsisType, Scalar]) -> None:
         self.is_traced, self._first = is_traced(vector), changing
         self._changing = list(self._first.values())
 
@@ -37,12 +41,12 @@ class Stream:
         """From 0 up to 1."""
         raise NotImplementedError
 
-    def doubles(self, count: int) -> Any:
+    def doubles(self, count: int) -> Scalar:
         return self.fill(type(self).double, count, np.float64)
 
     # Control. Besides what is named, each of these carries the stream.
 
-    def repeat(self, running: Scalar, body: Callable[..., Sequence[Scalar]], *state: Any) -> Any:
+    def repeat(self, running: ScalarLike, body: Body, *state: Any) -> Scalars:
         """`body` takes the state, and gives whether to go on and then the next state."""
         if self.is_traced and (is_traced(running) or running):
             return self._loop(running, lambda _, *old: body(*old), state)
@@ -50,7 +54,7 @@ class Stream:
             running, *state = body(*state)  # type: ignore[assignment]
         return state
 
-    def until(self, attempt: Callable[[], tuple[Scalar, Scalar]], dtype: type = float) -> Scalar:
+    def until(self, attempt: Callable[[], Scalars], dtype: type = float) -> Scalar:
         """The first result that `attempt` accepts."""
 
         def body(_: Scalar) -> tuple[Scalar, Scalar]:
@@ -59,21 +63,21 @@ class Stream:
 
         return self.repeat(np.True_, body, np.zeros((), dtype)[()])[0]
 
-    def when(self, condition: Scalar, draw: Callable[[], Sequence[Scalar]], *otherwise: Any) -> Any:
+    def when(self, condition: Scalar, draw: Callable[[], Scalars], *otherwise: Any) -> Scalars:
         if not is_traced(condition):
             return draw() if condition else otherwise
         return self._loop(condition, lambda *_: (None, *draw()), otherwise, steps=1)
 
-    def cases(self, otherwise: Scalar, *cases: tuple[Scalar, Callable[[], Scalar]]) -> Scalar:
+    def cases(self, otherwise: ScalarLike, *cases: tuple[Scalar, Callable[[], Scalar]]) -> Scalar:
         """Of conditions that exclude each other, what the one that holds draws."""
-        for condition, draw in cases:
-            (otherwise,) = self.when(condition, lambda draw=draw: [draw()], otherwise)  # type: ignore[misc]
-        return otherwise
+        (condition, draw), *rest = cases
+        (found,) = self.when(condition, lambda: [draw()], otherwise)
+        return self.cases(found, *rest) if rest else found
 
-    def count(self, steps: Scalar, body: Callable[..., Sequence[object]], *state: Any) -> Any:
+    def count(self, steps: Scalar | int, body: Body, *state: Any) -> Scalars:
         """`body` takes the step's number and the state, and gives the next state."""
         if not self.is_traced:
-            return functools.reduce(lambda old, n: (*body(n, *old),), np.arange(steps), state)
+            return functools.reduce(lambda old, n: (*body(n, *old),), np.arange(int(steps)), state)
         if is_traced(steps):
             return self._loop(steps > 0, lambda n, *old: (n + 1 < steps, *body(n, *old)), state)
         if steps <= 0:
@@ -85,9 +89,9 @@ class Stream:
         sampler: Sampler,
         size: int,
         dtype: DTypeLike,
-        *parameters: Array,
-        length: Scalar = None,
-    ) -> Any:
+        *parameters: Scalar,
+        length: Scalar | None = None,
+    ) -> Scalar:
         """A vector of draws, or its first `length`. A parameter is a scalar or such a vector."""
 
         def draw(n: Scalar) -> Scalar:
@@ -95,18 +99,18 @@ class Stream:
 
         if length is None and size and self.is_traced:
             if size == 1:
-                return convert.asarray(draw(np.int64(0)))[None]
+                return convert.asarray(draw(scalar(0, np.int64)))[None]
             return self._loop(np.True_, lambda n: (None, draw(n)), (), size)[0]
         steps, zeros = size if length is None else length, np.zeros(size, dtype)
         return self.count(steps, lambda n, found: [with_item(found, n, draw(n))], zeros)[0]
 
     def _loop(
         self,
-        running: Scalar,
-        body: Callable[..., Sequence[Scalar]],
-        state: Sequence[object],
+        running: ScalarLike,
+        body: Callable[..., Sequence[Scalar | None]],
+        state: Scalars,
         steps: int | None = None,
-    ) -> list[Any]:
+    ) -> list[Scalar]:
         """`body` gives a flag, or None to take all `steps`; the state; and anything to stack."""
         olds = [convert.value(x) for x in (*self._changing, *state)]
         slots, own = [Value(*x.type) for x in olds], len(self._changing)

@@ -1,18 +1,11 @@
 """Matsumoto and Nishimura's Mersenne Twister, and the samplers of `RandomState`."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
-from nbx.library.numpy.random.scalars import (
-    U64,
-    Scalar,
-    item,
-    log,
-    with_item,
-)
-from nbx.library.numpy.random.streams import Stream
+from nbx.library.numpy.random.scalars import U64, Scalar, ScalarLike, item, log, scalar, with_item
+from nbx.library.numpy.random.streams import Body, Scalars, Stream
 from nbx.library.typing import Array
 from nbx.tracing import tracer
 from nbx.tracing.trace import current
@@ -25,10 +18,10 @@ class Twister(Stream):
     """After the key come the place in it, whether there is a spare normal number, and that."""
 
     def __init__(self, vector: Array) -> None:
-        rest = {n: vector[n] for n in range(_SIZE, _SIZE + 3)}
+        rest: dict[int | EllipsisType, Scalar] = {n: vector[n] for n in range(_SIZE, _SIZE + 3)}
         super().__init__(vector, {...: vector.copy(), **rest})
 
-    def repeat(self, running: Scalar, body: Callable[..., Sequence[Scalar]], *state: Any) -> Any:
+    def repeat(self, running: ScalarLike, body: Body, *state: object) -> Scalars:
         """On a path that is not taken the key may be all zeros, and a sampler would never end."""
         if self.is_traced:
             running = running & tracer.result(current().allowed)
@@ -43,7 +36,7 @@ class Twister(Stream):
             return ()
 
         self.count(_SIZE, step)
-        self._changing[1] = U64(0)
+        self._changing[1] = scalar(0, U64)
         return ()
 
     def half(self) -> Scalar:

@@ -37,7 +37,7 @@ def standing_for(original: Function) -> Callable[[Function], Function]:
             wanted |= inspect.signature(group).parameters
 
         @implements(original)
-        def call(**given: Any) -> Any:
+        def call(**given: Any) -> Array:
             output = adoption.adopt(given.pop("output", None))
             given = {k: x if k in _DATA else settings.known(x, k) for k, x in given.items()}
             given["input"] = convert.asarray(given["input"])
@@ -78,7 +78,7 @@ def _delivered(found: Tracer, output: Array | DTypeLike, name: str) -> Tracer:
     return output
 
 
-def per_axis(x: Tracer, axes: Axes, *options: object) -> list[tuple[Any, ...]]:
+def per_axis(x: Array, axes: Axes, *options: object) -> list[tuple[Any, ...]]:
     """Each axis, with its own of each option. An option may be one for all."""
     chosen = convert.axes(axes, x.ndim)
     columns = (x if _is_several(x) else [x] * len(chosen) for x in options)
@@ -89,7 +89,7 @@ def _is_several(option: Any) -> bool:
     return adoption.is_sequence(option) or isinstance(option, range) or np.ndim(option) > 0
 
 
-def spread(x: Tracer, axes: Axes, window: Array, origin: ShapeLike) -> tuple[Array, list[int]]:
+def spread(x: Array, axes: Axes, window: Array, origin: ShapeLike) -> tuple[Array, list[int]]:
     """A window and its origins, for all axes. As in SciPy, its own go with `axes` sorted."""
     origins = dict(per_axis(x, axes, origin))
     if len(origins) == x.ndim:

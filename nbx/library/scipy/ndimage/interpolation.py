@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, special
@@ -16,7 +16,7 @@ from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy.ndimage import splines
 from nbx.library.scipy.ndimage.arguments import by_parts, narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import extended
-from nbx.library.typing import Array, ArrayLike, Axes, Numeric
+from nbx.library.typing import Array, ArrayLike, Axes, MaybeShape, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import counter_dtype
 from nbx.tracing import convert, tracer
@@ -183,13 +183,13 @@ def zoom(input: Tracer, zoom: ArrayLike, grid_mode: bool, sample: _Sampler) -> A
     return sample(input, points, shape)
 
 
-def _mapped(row: Any, offset: Any, places: Sequence[Array]) -> Array:
+def _mapped(row: Array, offset: Array, places: Sequence[Array]) -> Array:
     return functools.reduce(operator.add, map(operator.mul, places, row), offset)
 
 
 @standing_for(ndimage.affine_transform)
 def affine_transform(
-    input: Tracer, matrix: Any, offset: Any, output_shape: Sequence[int] | None, sample: _Sampler
+    input: Tracer, matrix: Array, offset: ArrayLike, output_shape: MaybeShape, sample: _Sampler
 ) -> Array:
     shape, rank = convert.shape(input.shape if output_shape is None else output_shape), input.ndim
     matrix, places = _float(matrix), [_places(shape, axis) for axis in range(len(shape))]

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -14,7 +14,7 @@ from nbx.library.numpy.fft import joined
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import by_parts, narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import CONSTANT, Windows, beside, fold_runs
-from nbx.library.typing import Array, ArrayLike, Axes, Numeric
+from nbx.library.typing import Array, ArrayLike, Axes, MaybeShape, Numeric, ShapeLike
 from nbx.ops import views
 from nbx.passes import branching
 from nbx.tracing import convert, tracer
@@ -130,7 +130,7 @@ def _weighted(total: Sum, windows: Windows, weights: Array, dtype: np.dtype) -> 
     def exact(image: Tracer, weights: Tracer) -> Array:
         return total(Windows(image, windows.shape), weights, dtype.kind != "f")
 
-    def jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def jvp(primals: Sequence[Tracer], tangents: Sequence[Tracer]) -> tuple[Array, Array]:
         (x, w), (dx, dw) = primals, tangents
         tangent = _plain_sum(Windows(x, windows.shape), dw)
         if x.dtype.kind == "f":
@@ -147,12 +147,12 @@ def _weighted(total: Sum, windows: Windows, weights: Array, dtype: np.dtype) -> 
 
 
 def _correlated(
-    total: Sum, x: Array, weights: Array, origins: Sequence[int], mode: str, cval: Any, dtype: Any
+    total: Sum, x: Array, weights: Array, at: list[int], mode: str, cval: Numeric, dtype: np.dtype
 ) -> Array:
     """`weights` has an axis for each of the image's, and is not conjugated."""
 
     def real(weights: Array, x: Array, cval: Numeric, dtype: np.dtype) -> Array:
-        windows = Windows.of(beside(x, mode, cval), weights.shape, origins, mode, cval)
+        windows = Windows.of(beside(x, mode, cval), weights.shape, at, mode, cval)
         return _weighted(total, windows, weights.ravel() if total is _line_sum else weights, dtype)
 
     if weights.dtype.kind != "c":
@@ -184,25 +184,31 @@ def correlate1d(
 
 @standing_for(ndimage.convolve1d)
 def convolve1d(
-    input: Array, weights: ArrayLike, axis: int, output: np.dtype, mode: str, cval: Any, origin: int
+    input: Array, weights: Array, axis: int, output: np.dtype, mode: str, cval: Numeric, origin: int
 ) -> Array:
     weights = np.conj(convert.asarray(weights)[::-1])
     (origin,) = arguments.mirrored(weights.shape, [origin])
     return correlate1d(input, weights, axis, output, mode, cval, origin)
 
 
+class _Options(NamedTuple):
+    output: np.dtype
+    mode: str
+    cval: Numeric
+    origin: ShapeLike
+    axes: Axes
+
+
 @standing_for(ndimage.correlate)
-def correlate(
-    input: Tracer, weights: Any, output: np.dtype, mode: str, cval: Any, origin: Any, axes: Axes
-) -> Array:
+def correlate(input: Tracer, weights: ArrayLike, options: _Options) -> Array:
+    output, mode, cval, origin, axes = options
     weights, origins = arguments.spread(input, axes, np.conj(convert.asarray(weights)), origin)
     return _correlated(_window_sum, input, weights, origins, mode, cval, output)
 
 
 @standing_for(ndimage.convolve)
-def convolve(
-    input: Tracer, weights: Any, output: np.dtype, mode: str, cval: Any, origin: Any, axes: Axes
-) -> Array:
+def convolve(input: Tracer, weights: ArrayLike, options: _Options) -> Array:
+    output, mode, cval, origin, axes = options
     weights, origins = arguments.spread(input, axes, np.flip(convert.asarray(weights)), origin)
     origins = arguments.mirrored(weights.shape, origins)
     return _correlated(_window_sum, input, weights, origins, mode, cval, output)
@@ -240,7 +246,12 @@ class _Gaussian(NamedTuple):
 
 @standing_for(ndimage.gaussian_filter)
 def gaussian_filter(
-    input: Any, order: Any, blur: _Gaussian, *, truncate: float = 4.0, radius: Any = None
+    input: Array,
+    order: ShapeLike,
+    blur: _Gaussian,
+    *,
+    truncate: float = 4.0,
+    radius: MaybeShape = None,
 ) -> Array:
     sigma, output, mode, cval, axes = blur
     for axis, width, count, edge, reach in per_axis(input, axes, sigma, order, mode, radius):
@@ -281,7 +292,7 @@ Pass = tuple[int, list[int]]
 
 
 def _differences(
-    x: Array, chains: Sequence[Sequence[Pass]], modes: Mapping[int, str], cval: Any, dtype: np.dtype
+    x: Array, chains: Sequence[list[Pass]], modes: Mapping[int, str], cval: Numeric, dtype: np.dtype
 ) -> Array:
     """The sum of some chains of passes: if it can be, as one formula of a pixel's neighbours."""
     mode, longest = next(iter(modes.values())), max(map(len, chains))
@@ -356,9 +367,8 @@ def uniform_filter1d(
 
 
 @standing_for(ndimage.uniform_filter)
-def uniform_filter(
-    input: Any, size: Any, output: np.dtype, mode: Any, cval: Any, origin: Any, axes: Axes
-) -> Array:
+def uniform_filter(input: Array, size: ShapeLike, options: _Options) -> Array:
+    output, mode, cval, origin, axes = options
     for axis, length, shift, edge in per_axis(input, axes, size, origin, mode):
         if length > 1:
             input = uniform_filter1d(input, int(length), axis, output, edge, cval, shift)

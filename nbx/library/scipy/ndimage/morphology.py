@@ -2,17 +2,17 @@
 
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from nbx.internals.typing import Function
 from nbx.library.lax import control
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import standing_for
 from nbx.library.scipy.ndimage.windows import Windows
-from nbx.library.typing import Array, ArrayLike, Axes, ShapeLike
+from nbx.library.typing import Array, Axes, MaybeArray, ShapeLike
 from nbx.tracing import convert
 
 _MOST_UNROLLED = 3
@@ -21,13 +21,13 @@ _MOST_UNROLLED = 3
 class _Options(NamedTuple):
     structure: Any
     iterations: int
-    mask: ArrayLike | None
+    mask: MaybeArray
     border_value: int
     origin: ShapeLike
     axes: Axes
 
 
-def _morph(x: Any, grows: bool, options: _Options) -> Array:
+def _morph(x: Array, grows: bool, options: _Options) -> Array:
     structure, iterations, mask, border_value, origin, axes = options
     if structure is None:
         structure = ndimage.generate_binary_structure(len(convert.axes(axes, x.ndim)), 1)
@@ -54,7 +54,7 @@ def _morph(x: Any, grows: bool, options: _Options) -> Array:
     return functools.reduce(lambda old, _: step(old), range(iterations), x)
 
 
-def _register(original: Callable[..., object], *grows: bool) -> None:
+def _register(original: Function, *grows: bool) -> None:
     @standing_for(original)
     def call(input: Array, output: np.dtype, brute_force: bool, options: _Options) -> Array:
         """`brute_force` picks an algorithm, and changes no result."""

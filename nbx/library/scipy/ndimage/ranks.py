@@ -5,18 +5,19 @@ SciPy leaves their results open where a window has a NaN.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from nbx.errors import UnsupportedError
+from nbx.internals.typing import Function
 from nbx.ir.rounding import ceil_div
 from nbx.library.lax import control
 from nbx.library.scipy.ndimage import arguments
 from nbx.library.scipy.ndimage.arguments import narrowed, per_axis, standing_for
 from nbx.library.scipy.ndimage.windows import Windows, beside, extended, fold_runs
-from nbx.library.typing import Array, Axes, Numeric, ShapeLike
+from nbx.library.typing import Array, Axes, MaybeShape, Numeric, ShapeLike
 from nbx.tracing import convert
 from nbx.tracing.tracer import Tracer
 
@@ -43,24 +44,24 @@ def _picked(x: Array, dtype: np.dtype) -> Array:
 
 
 def _extreme1d(
-    pick: Pick, x: Array, size: int, axis: int, dtype: np.dtype, mode: str, cval: Any, origin: int
+    pick: Pick, x: Array, size: int, axis: int, dtype: np.dtype, mode: str, cval: Numeric, at: int
 ) -> Array:
     axis %= x.ndim
-    image = Windows.along(beside(x, mode, cval), axis, size, origin, mode, cval).image
+    image = Windows.along(beside(x, mode, cval), axis, size, at, mode, cval).image
     return _picked(fold_runs(pick, image, axis, size), dtype)
 
 
 class Options(NamedTuple):
-    size: ShapeLike | None
-    footprint: Any
+    size: MaybeShape
+    footprint: Array | None
     output: np.dtype
-    mode: Any
+    mode: str
     cval: Numeric
     origin: ShapeLike
     axes: Axes
 
 
-def _extreme(pick: Pick, input: Any, options: Options) -> Array:
+def _extreme(pick: Pick, input: Array, options: Options) -> Array:
     x, (size, footprint, dtype, mode, cval, origin, axes) = input, options
     if footprint is not None and not (footprint := np.asarray(footprint, bool)).all():
         footprint, origins = arguments.spread(x, axes, footprint, origin)
@@ -74,7 +75,7 @@ def _extreme(pick: Pick, input: Any, options: Options) -> Array:
     return x
 
 
-def _extreme_filters(pick: Pick, line: Callable[..., Any], *wholes: Callable[..., Any]) -> None:
+def _extreme_filters(pick: Pick, line: Function, *wholes: Function) -> None:
     @standing_for(line)
     def along(
         input: Tracer, size: int, axis: int, output: np.dtype, mode: str, cval: Numeric, origin: int
@@ -99,7 +100,7 @@ def grey_dilation(input: Tracer, options: Options) -> Array:
     return _extreme(_greater, input, options._replace(footprint=flipped, origin=origins))
 
 
-def _compound(original: Callable[..., object], *steps: Callable[..., Array]) -> None:
+def _compound(original: Function, *steps: Callable[..., Array]) -> None:
     @standing_for(original)
     def both(input: Array, options: Options) -> Array:
         for step, dtype in zip(steps, (input.dtype, options.output), strict=True):

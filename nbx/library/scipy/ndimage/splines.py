@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -29,8 +28,8 @@ def weights(t: Array, order: int) -> list[Array]:
     else:
         s = 1.0 - t
         found = [s * s * s / 6.0, *((u * u * (u - 2.0) * 3.0 + 4.0) / 6.0 for u in (t, s))]
-    last: Any = 1.0
-    for weight in found:
+    last = 1.0 - found[0]
+    for weight in found[1:]:
         last = last - weight
     return [*found, last]
 
@@ -49,10 +48,10 @@ def coefficients(x: Array, axis: int, order: int, mode: str) -> Array:
 
 
 def _swept(rule: Callable[[Array, Array], Array], first: Array, x: Array) -> Array:
-    def step(state: Any, own: Array) -> tuple[Any, Array]:
+    def step(state: list[Array], own: Array) -> tuple[list[Array], Array]:
         before, is_first = state
         new = np.where(is_first, before, rule(before, own))
-        return [new, np.False_], new
+        return [new, np.zeros((), bool)[()]], new
 
     return recurrences.along_last_axis(step, [first, np.ones(first.shape, bool)], x)[1]
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import fft, signal
@@ -13,7 +12,7 @@ from nbx.library.lax import conv
 from nbx.library.scipy import settings
 from nbx.library.scipy.ndimage import ranks
 from nbx.library.scipy.ndimage.windows import extended
-from nbx.library.typing import Array, ArrayLike, Axes, ShapeLike
+from nbx.library.typing import Array, ArrayLike, Axes, MaybeShape
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
@@ -134,19 +133,19 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes =
     return _new(found, found.dtype) if x.ndim else found
 
 
-def _in_a_plane(x: Array, w: Array, kept: Sequence[range], boundary: str, fillvalue: Any) -> Array:
+def _in_a_plane(x: Array, w: Array, kept: Sequence[range], boundary: str, fill: float) -> Array:
     if x.ndim != 2:
         raise ShapeError(f"the arrays must have two dimensions, not shapes {x.shape} and {w.shape}")
     if boundary not in _BOUNDARIES:
         raise ArgumentError(f'boundary must be "fill", "wrap" or "symm", not {boundary!r}')
     dtype = np.result_type(x.dtype, w.dtype)
-    x = extended(x.astype(dtype), _widths(x, w, kept), _BOUNDARIES[boundary], fillvalue)
+    x = extended(x.astype(dtype), _widths(x, w, kept), _BOUNDARIES[boundary], fill)
     return _new(_summed(x, w.astype(dtype), [(0, 0), (0, 0)]), dtype)
 
 
 @implements(signal.convolve2d)
 def convolve2d(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: float = 0
 ) -> Array:
     x, w = _operands(in1, in2, mode)
     x, w = (w, x) if mode == "valid" and w.size > x.size else (x, w)
@@ -155,7 +154,7 @@ def convolve2d(
 
 @implements(signal.correlate2d)
 def correlate2d(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: float = 0
 ) -> Array:
     x, w = _operands(in1, in2, mode)
     if mode == "valid" and w.size > x.size:
@@ -169,7 +168,7 @@ def correlate2d(
 
 
 @implements(signal.medfilt)
-def medfilt(volume: ArrayLike, kernel_size: ShapeLike | None = None) -> Array:
+def medfilt(volume: ArrayLike, kernel_size: MaybeShape = None) -> Array:
     x = convert.asarray(np.atleast_1d(convert.asarray(volume)))
     size = settings.known(3 if kernel_size is None else kernel_size, "kernel_size")
     if np.any(np.asarray(size) % 2 != 1):

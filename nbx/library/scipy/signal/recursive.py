@@ -12,7 +12,7 @@ from nbx.library.lax import conv
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import moveaxis
 from nbx.library.scipy import recurrences
-from nbx.library.typing import Array, ArrayLike, Numeric
+from nbx.library.typing import Array, ArrayLike, MaybeArray, Numeric
 from nbx.ops import views
 from nbx.tracing import adoption, convert, freezing
 from nbx.tracing.dispatch import implements
@@ -36,7 +36,7 @@ def _biquad(
     return [c[1] * x - c[4] * y + second, c[2] * x - c[5] * y], y
 
 
-def _common(*given: ArrayLike | None) -> list[Any]:
+def _common(*given: MaybeArray) -> list[Any]:
     arrays = [x if x is None else convert.asarray(x) for x in given]
     dtype = np.result_type(*(x.dtype for x in arrays if x is not None))
     if dtype.char not in "fdFD":
@@ -67,7 +67,7 @@ def _finite_response(b: Array, x: Array, delays: Array | None) -> tuple[Array, A
 
 @implements(signal.lfilter)
 def lfilter(
-    b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
+    b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: MaybeArray = None
 ) -> Array | tuple[Array, Array]:
     b, a, x, zi = _common(b, a, x, zi)
     is_finite, (b, a) = np.size(a) == 1, _coefficients(b, a)
@@ -96,7 +96,7 @@ def _sections(sos: Array) -> Array:
 
 @implements(signal.sosfilt)
 def sosfilt(
-    sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
+    sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: MaybeArray = None
 ) -> Array | tuple[Array, Array]:
     sos, x, zi = _common(sos, x, zi)
     rows, axis = list(map(list, _sections(sos))), convert.axis(axis, x.ndim)
@@ -106,7 +106,7 @@ def sosfilt(
             raise ShapeError(f"zi must have shape {shape}, not {zi.shape}")
         first = [delay for pair in moveaxis(zi, axis + 1, 1) for delay in pair]
 
-    def step(delays: list[Array], sample: Array) -> tuple[list[Any], Any]:
+    def step(delays: list[Array], sample: Array) -> tuple[list[Array], Array]:
         following = []
         for row, *pair in zip(rows, delays[::2], delays[1::2], strict=True):
             new, sample = _biquad(row, pair[0], pair[1], sample)
