@@ -112,8 +112,7 @@ def _tracer(x: np.ndarray) -> Tracer:
             return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
     # No write to a copy could reach the array.
     if owner in recording.outside:
-        recording.outside.watch_contents(x)
-        recording.copied.append(x)
+        recording.outside.watch_copied(x)
     elif (written := Memory.current().storages.get(id(owner))) and not written.is_known:
         raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
     copy = _tracer(np.array(x))

@@ -113,8 +113,6 @@ class Recording:
     placeholders: int = 0
     # The inputs that stand for outside arrays: the array that owns the memory, and that memory.
     borrowed: dict[Value, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    # Outside arrays that kernels cannot work on, which the trace has copies of.
-    copied: list[np.ndarray] = field(default_factory=list)
     # Errors of nbx's own that reached one of the user's handlers.
     refusals: list[BaseException] = field(default_factory=list)
     # The targets that jitted functions asked for, when called within this trace.

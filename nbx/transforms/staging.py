@@ -71,7 +71,7 @@ class Staged:
         self.has_effects = have_effects(self.graph.nodes)
         self._fetched = [slot.number for slot, _ in recording.fetched.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]
-        self._rest, self._copied = [*self._borrowed, *constants], recording.copied
+        self._rest, self._copied = [*self._borrowed, *constants], recording.outside.copied
         self._constants = len(constants)
         devices = [
             x.target for x in self._memories(arguments, self.tape.values) if type(x) is Resident

@@ -1,6 +1,7 @@
 """What a result has beside its numbers: its order, its flags, its memory and the signs of zeros."""
 
 import itertools
+import math
 import warnings
 
 import numpy as np
@@ -204,3 +205,59 @@ def test_pow_of_the_data_with_a_modulus():
     assert all(compiled(x) == pow(int(x[0]), 70, 11) + x[1] ** 2 for x in ROWS)
     with pytest.raises(TypeError, match="unsupported operand"):
         nbx.jit(lambda x: pow(x, 2, 3))(ROWS)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("risky", [lambda x: math.sqrt(x[0]), lambda x: x[int(x[0]) - 3]])
+def test_a_handler_that_passes_an_error_on_has_its_effects(risky):
+    log = []
+
+    def function(x):
+        try:
+            return risky(x)
+        finally:
+            log.append(1)
+
+    compiled = nbx.jit(function)
+    assert compiled(ROWS[0]) == risky(ROWS[0])
+    assert not compiled._history.fallbacks
+    with pytest.raises((ValueError, IndexError)):
+        compiled(ROWS[1])
+    assert log == [1, 1]
+
+
+class Position:
+    def __init__(self):
+        self.at = 0
+
+    def __index__(self):
+        return self.at
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize("is_array", [False, True])
+def test_the_bounds_of_a_slice_are_current(is_array, is_argument):
+    array, position = np.array(0), Position()
+    outer = slice(array if is_array else position, None)
+
+    def function(x, given):
+        part = given or outer
+        return x[part], [1, 2, 3][part], part.indices(3)
+
+    compiled, given = nbx.jit(function), outer if is_argument else None
+    for start in 0, 1, 2, 0:
+        array[...] = position.at = start
+        np.testing.assert_equal(compiled(ROWS[0], given), function(ROWS[0], given))
+
+
+def test_a_write_to_the_bound_of_a_slice_is_refused():
+    start = np.array(0)
+    part = slice(start, None)
+
+    def function(x):
+        start[...] += 1
+        return x[part]
+
+    with pytest.raises(nbx.errors.UnsupportedError, match="writes to memory"):
+        nbx.jit(function)(ROWS[0])
+    assert start == 0

@@ -89,7 +89,9 @@ class _Protected:
                 continue
             if not (handling := self._trial(functools.partial(self._fail, error))):
                 return None
-            if handling.error is not error:
+            if handling.error is error:
+                recording.checks.need_python = True  # For what the handler does on the way out.
+            else:
                 found.append((_is_among(side.status, list(errors)), error))
         return found
 

@@ -128,6 +128,8 @@ class Outside:
         self.growing: dict[int, Any] = {}
         # The ids of the classes that the function has made.
         self.local_classes: dict[int, type] = {}
+        # The arrays that no write of the program's may overlap.
+        self.copied: list[np.ndarray] = []
         self._objects: dict[int, object] = {}
         self._watched: set[Hashable] = set()
         self._definitions: dict[types.FunctionType, tuple[type, str]] = {}
@@ -187,6 +189,8 @@ class Outside:
         cls = type(x)
         if issubclass(cls, tuple | frozenset):
             return cls, *(tuple if issubclass(cls, tuple) else frozenset).__iter__(x)
+        if cls is slice:
+            return self._bounds(x)
         if issubclass(cls, collections.defaultdict):
             if self.is_users(x.default_factory):
                 self.patches.add(x.default_factory)
@@ -214,6 +218,15 @@ class Outside:
         ):
             self.patches.add(vars(x)["__wrapped__"])
         return cls, wrapped
+
+    def _bounds(self, x: slice) -> Iterable[object]:
+        """Python itself makes ints of them, through no hook."""
+        bounds = x.start, x.stop, x.step
+        for bound in bounds:
+            if isinstance(bound, np.ndarray):
+                self._note_array(bound)
+                self.watch_copied(bound)
+        return bounds
 
     def _patch_class(self, cls: type) -> Iterable[type]:
         if id(cls) in self.local_classes or not self.is_users_class(cls):
@@ -462,6 +475,11 @@ class Outside:
         self.watch_header(array)
         self._contents.append((array, array.copy()))
         return self._contents[-1][1]
+
+    def watch_copied(self, array: np.ndarray) -> None:
+        """The same, for one that the trace would go on reading as it was after a write."""
+        self.watch_contents(array)
+        self.copied.append(array)
 
     def watch_opaque(self, x: np.ndarray) -> None:
         """No tracer stands for an array of times, text, objects or records, so NumPy reads it."""
