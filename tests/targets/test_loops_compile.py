@@ -15,7 +15,7 @@ KERNELS = {
     "csr_product": "steps",
     "gauss_seidel": "loop",
     "mandelbrot": "rows",
-    "histogram": "rows",
+    "histogram": "steps",
     "lu_by_rows": "loop",
     "matrix_product": "matmul_tiled",
 }
