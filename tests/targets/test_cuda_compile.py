@@ -76,7 +76,7 @@ def test_transcendental_functions(dtype, arch):
 def test_more_buffers_than_fit_in_the_parameters():
     text = ptx(lambda *terms: sum(terms), arrays("i4", *[(8,)] * 1001))
     assert all(entry.count(".param") <= 512 for entry in re.findall(r"\.entry[^)]*", text))
-    assert text.count("ld.global.u32") >= 1001
+    assert len(re.findall(r"ld\.global(\.nc)?\.u32", text)) >= 1001
 
 
 def test_offsets_past_32_bits_are_computed_in_64():

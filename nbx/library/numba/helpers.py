@@ -178,11 +178,15 @@ def _boxed(x: Value) -> Tracer:
 
 def _traced_source(function: Any, args: Args, keywords: Keywords) -> Any:
     """Numba's types have no shapes. A trace of the Python source, which is then undone, has."""
+
+    def fixed(x: object) -> object:
+        if isinstance(x, adoption.Unsized):
+            raise x.refusal()
+        return adoption.adopt(x)
+
     try:
         with Trace().opened():
-            return adoption.mapped(
-                adoption.adopt, intercept.call(function.py_func, *args, **keywords)
-            )
+            return adoption.mapped(fixed, intercept.call(function.py_func, *args, **keywords))
     except (NbxError, TypeError, AttributeError) as error:
         raise UnsupportedError(
             f"nbx cannot tell the shape of the array that {function.__name__} returns; pass it an "

@@ -91,7 +91,9 @@ class Patches:
 
     def add(self, function: types.FunctionType) -> None:
         is_async = function.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
-        if function in self.functions or is_async:
+        # A named tuple's constructor reads nothing, and Numba needs its signature.
+        is_generated = str(function.__globals__.get("__name__")).startswith("namedtuple_")
+        if function in self.functions or is_async or is_generated:
             return
         with _lock:
             if function not in _entries:
