@@ -25,13 +25,13 @@ def on_constants(x):
 
 def in_a_branch(x):
     if x[0] > 0:
-        x = x + np.cross([1.0, 2], [3.0, 4])
+        x = x + np.fft.fftn([1.0, 2], s=[1]).real
     return x
 
 
 def in_a_loop(x):
     for _ in range(70):
-        x = x + np.cross(x[:2], x[:2])
+        x = x + 1 + 0 * np.fft.fftn(x, s=[1]).real
     return x
 
 
@@ -57,7 +57,12 @@ def filtered(x):
         stored,
         lambda x: (x + 1j).astype(float) + (x + 1j).astype(bool),
         lambda x: np.asarray(x + 1j, float) + np.float64(x[0] + 1j),
-        lambda x: np.cross(x, x[:2]),
+        pytest.param(
+            lambda x: np.cross(x, x[:2]),
+            marks=pytest.mark.skipif(
+                np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="NumPy now refuses it"
+            ),
+        ),
         lambda x: np.fft.fftn(x, s=[2]),
         lambda x: np.linalg.qr(x[:1, None], "full")[1],
         lambda x: np.add(x, 1, where=x < 9),
