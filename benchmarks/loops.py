@@ -100,7 +100,7 @@ def by_python(name):
     small, large = (
         partial(timed, *case(name, scale), warm=False) for scale in (SMALL_SCALE, SCALE)
     )
-    return large() if small().run < 2e-3 else None
+    return large() if min(small().run for _ in range(3)) < 4e-3 else None
 
 
 def compare(name):

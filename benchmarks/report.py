@@ -41,7 +41,7 @@ def milliseconds(seconds):
     return "" if seconds is None else f"{1000 * seconds:,.{2 if seconds < 0.1 else 0}f}"
 
 
-def table(rows):
+def table(rows, with_limits=True):
     peers = [peer for peer in LIBRARIES if any(peer in row.peers for row in rows)]
 
     def line(row):
@@ -50,7 +50,8 @@ def table(rows):
         return [row.name, f"{row.ratio:.2f}×", *times, *costs, f"{row.share:.0%} {row.bound}"]
 
     titles = [rows[0].group, "Speed-up", "nbx", *peers, "First call", "Peak memory", "Of the limit"]
-    return markdown(titles, map(line, rows))
+    end = None if with_limits else -1
+    return markdown(titles[:end], (line(row)[:end] for row in rows))
 
 
 def _by_group(rows):
@@ -116,5 +117,6 @@ def publish(new_rows, order):
     rows = [found[name] for name in order if name in found]
     _RESULTS.write_text("[\n" + ",\n".join(json.dumps(asdict(row)) for row in rows) + "\n]\n")
     fill_in("summary", summary(rows))
-    fill_in("tables", "\n\n".join(map(table, _by_group(rows).values())))
+    tables = (table(members, with_limits=False) for members in _by_group(rows).values())
+    fill_in("tables", "\n\n".join(tables))
     chart([row for row in rows if row.group in CORE], DOCS / "performance.svg")
