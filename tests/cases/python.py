@@ -10,6 +10,7 @@ from nbx.tracing.tracer import Kind
 from tests.cases import cases
 
 cases(Kind.WEAK, lambda j, single: single * (int(j) / 3 + 1))
+cases(Kind.LIST, lambda v: [v[1], v[2]][int(v[0] > 0)])
 cases(float, lambda j: float(j))
 cases(int, lambda j: int(j * -1.6))
 cases(complex, lambda j: complex(j, 2))
