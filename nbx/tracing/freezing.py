@@ -217,3 +217,7 @@ def is_artefact(error: BaseException) -> bool:
 
 def _is_raise(place: TracebackType) -> bool:
     return place.tb_frame.f_code.co_code[place.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def has_frames() -> bool:
+    return FRAMES not in current().recording.frozen

@@ -287,7 +287,7 @@ _SUBSTITUTES: dict[object, Callable[..., object]] = {
 }
 
 
-def substitute(callee: type) -> Callable[..., object] | None:
+def substitute(callee: object) -> Callable[..., object] | None:
     """For a class that makes iterables. It gives NotImplemented to leave a call to that class."""
     is_prange = callee is getattr(sys.modules.get("numba"), "prange", None)
     return _SUBSTITUTES.get(range if is_prange else callee) if type(callee) is type else None

@@ -1,53 +1,40 @@
 """The hooks in rewritten code: they adopt arrays, watch what is read, and redirect calls."""
 
-import bisect
-import builtins
-import dataclasses
-import functools
-import heapq
 import operator
 import sys
 import types
-import warnings
-from collections.abc import Callable, Iterator, MappingView, Sized, ValuesView
+from collections.abc import Callable, Iterator, MappingView
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import NbxError, RankError, TracerError, UnsupportedError, is_users
-from nbx.internals.typing import Args, Function, Keywords
-from nbx.tracing import adoption, dispatch, float_errors, freezing, long_lists, prologue
+from nbx.internals.typing import Function
+from nbx.tracing import float_errors, freezing, prologue
 from nbx.tracing.adoption import adopt
-from nbx.tracing.frame import comprehensions, patterns, regions, running, sequences, truth
+from nbx.tracing.frame import patterns, regions, running, sequences, truth
 from nbx.tracing.freezing import Speculation
-from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number
 from nbx.tracing.python import (
     attributes,
-    copying,
     holders,
     library_calls,
     patching,
     purity,
     rewrite,
     stand_ins,
+    substitutes,
     text,
     world,
 )
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.places import MISSING
-from nbx.tracing.python.provenance import CONTAINERS
-from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback, Unwind
 
-_ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple})
-_HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
-# These change the list that they are given first, so a copy of it would not do.
-_LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
 _ITEM_ACCESS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
 _TEXT_METHODS = {"__format__": format, "__repr__": repr, "__str__": str}
 # Python takes nothing but a real value from these special methods.
@@ -73,10 +60,12 @@ def prepare(callee: Any, /) -> Any:
         return substitute
     if any(callee is f for f in rewrite.INTROSPECTIVE):
         return _introspective(callee)
-    if cls is types.MethodType and (outside.is_users(callee.__func__) or _is_own(callee.__func__)):
+    if cls is types.MethodType and (
+        outside.is_users(callee.__func__) or library_calls.is_own(callee.__func__)
+    ):
         return types.MethodType(prepare(callee.__func__), callee.__self__)
-    if cls is types.MethodWrapperType and callee.__name__ in _ATTRIBUTE_ACCESS:
-        return partial(_ATTRIBUTE_ACCESS[callee.__name__], callee.__self__)
+    if cls is types.MethodWrapperType and callee.__name__ in substitutes.ATTRIBUTE_ACCESS:
+        return partial(substitutes.ATTRIBUTE_ACCESS[callee.__name__], callee.__self__)
     if issubclass(cls, partial):
         keywords = {key: adopt(x) for key, x in callee.keywords.items()}
         return partial(prepare(callee.func), *map(adopt, callee.args), **keywords)
@@ -85,8 +74,12 @@ def prepare(callee: Any, /) -> Any:
     if outside.is_users(class_member(cls, "__call__")):
         return callee
     if issubclass(cls, np.vectorize):
-        return partial(_call_library, np.vectorize.__call__, callee)
-    return callee if not callable(callee) or _is_own(callee) else partial(_call_library, callee)
+        return partial(library_calls.call, _HOOKS, np.vectorize.__call__, callee)
+    return (
+        callee
+        if not callable(callee) or library_calls.is_own(callee)
+        else partial(library_calls.call, _HOOKS, callee)
+    )
 
 
 def implicit_call(
@@ -135,110 +128,6 @@ def _by_type(
     return call(chosen if owner is MISSING else chosen.__get__(owner), first, *args, **keywords)
 
 
-def _length(x: Sized, /) -> object:
-    if isinstance(x, adoption.Unsized | History):
-        return x.length()
-    if type(x) is Tracer and x.shape:
-        return x.shape[0]  # It may be symbolic, which `len` does not allow.
-    return _call_library(len, x) if current().recording.outside.is_opaque(x) else len(x)
-
-
-def _variables(*args: object) -> object:
-    return _HOOKS.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
-
-
-def _names(*args: object) -> list[str]:
-    if not args:
-        return sorted(sys._getframe(1).f_locals)
-    if type(args[0]) in stand_ins.TYPES:
-        return dir(call(type, args[0]))
-    if args[0] in (outside := current().recording.outside):
-        outside.expose(args[0])
-    return dir(*args)
-
-
-def _replace(x: Any, /, **changes: object) -> object:
-    """The class is called through the hooks, for the sake of its `__post_init__`."""
-    names = [field.name for field in dataclasses.fields(x) if field.init]
-    kept = {name: _HOOKS.attribute(name, x) for name in names if name not in changes}
-    return call(type(x), **kept, **changes)
-
-
-def _get_attribute(owner: object, name: str, *default: object) -> object:
-    text.require_real([name])
-    try:
-        return _HOOKS.attribute(name, owner)
-    except AttributeError:
-        if not default:
-            raise
-        return default[0]
-
-
-def _has_attribute(owner: object, name: str) -> bool:
-    if type(owner).__module__.startswith("nbx."):
-        return _call_library(hasattr, owner, name)
-    return _get_attribute(owner, name, MISSING) is not MISSING
-
-
-def _build_class(*args: Any, **keywords: Any) -> type:
-    """A class's body reads its globals through no hook."""
-    freezing.freeze([freezing.VARIABLES])
-    made = builtins.__build_class__(*args, **keywords)
-    current().recording.outside.local_classes[id(made)] = made
-    return made
-
-
-def _of_error(function: Callable[[], object]) -> object:
-    if isinstance(sys.exception(), NbxError):
-        raise Fallback("it looks into an error that it has caught")
-    return _call_library(function)
-
-
-def _set_errors(*_: object, **__: object) -> None:
-    raise Fallback("it changes NumPy's settings for ufuncs; use `np.errstate`")
-
-
-def _filter_warnings(function: Function, /, *args: object, **keywords: object) -> object:
-    """Compiled code gives no floating-point warnings, so none of them would be raised."""
-    if (args[0] if args else keywords.get("action")) == "error":
-        raise Fallback("it turns warnings into errors; use `np.errstate`")
-    if keywords.get("record"):
-        raise Fallback("it records warnings")
-    return _call_library(function, *args, **keywords)
-
-
-_FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
-_ATTRIBUTE_ACCESS: dict[str, Function] = {
-    "__getattribute__": lambda owner, name: adopt(attributes.lookup(owner, name)),
-    "__setattr__": attributes.store,
-    "__delattr__": lambda owner, name: attributes.store(owner, name, MISSING),
-}
-_ORIGINALS: dict[object, Function] = {
-    len: _length,
-    vars: _variables,
-    dir: _names,
-    getattr: _get_attribute,
-    hasattr: _has_attribute,
-    setattr: lambda owner, name, x: _HOOKS.set_attribute(name, (x, owner)),
-    delattr: lambda owner, name: _HOOKS.delete_attribute(name, owner),
-    dataclasses.replace: _replace,
-    builtins.__build_class__: _build_class,
-    **{function: partial(_of_error, function) for function in (sys.exc_info, sys.exception)},
-    **dict.fromkeys((np.seterr, np.seterrcall, np.setbufsize), _set_errors),
-    **{function: partial(_filter_warnings, function) for function in _FILTERS},
-    **{vars(object)[name]: function for name, function in _ATTRIBUTE_ACCESS.items()},
-    **copying.SUBSTITUTES,
-}
-# By id, since not every callable can be hashed.
-_SUBSTITUTES = {id(original): substitute for original, substitute in _ORIGINALS.items()}
-
-
-def _is_own(callee: object) -> bool:
-    """Whether it is part of nbx, or a function that nbx has transformed."""
-    module = str(getattr(callee, "__module__", ""))
-    return module.startswith("nbx.") or hasattr(type(callee), "__nbx__")
-
-
 def _is_users_class(cls: type) -> bool:
     """Whether all the code that makes an instance is the user's, or Python's own."""
     outside = current().recording.outside
@@ -251,10 +140,6 @@ def _is_users_class(cls: type) -> bool:
     return outside.is_transparent(cls) or outside.is_users(class_member(cls, "__init__"))
 
 
-def _has_frames() -> bool:
-    return freezing.FRAMES not in current().recording.frozen
-
-
 def follow(function: Any) -> Callable[..., Any]:
     """For one of nbx's own functions, so that its loops are compiled as the user's are."""
     return rewritten(function)
@@ -262,147 +147,8 @@ def follow(function: Any) -> Callable[..., Any]:
 
 def rewritten(function: types.FunctionType) -> types.FunctionType:
     """A copy whose code goes through the hooks."""
-    code = rewrite.rewritten(function.__code__, _HOOKS if _has_frames() else _WHOLE_HOOKS)
+    code = rewrite.rewritten(function.__code__, _HOOKS if freezing.has_frames() else _WHOLE_HOOKS)
     return function if code is function.__code__ else patching.copied(function, code)
-
-
-def _call_library(callee: Function, /, *args: object, **keywords: object) -> Any:
-    if not purity.holds(callee):
-        holders.require_current(callee, owner_of(callee), *purity.within((*args, keywords)))
-    if _has_frames() and (found := _control(callee, args, keywords)) is not NotImplemented:
-        return found
-    if (found := text.call(callee, args, keywords, call)) is not NotImplemented:
-        return found
-    if (found := long_lists.call(callee, args, keywords, _call_library)) is not NotImplemented:
-        return found
-    if callee is print:
-        args = tuple(call(str, x) if text.has_own_text(type(x)) else x for x in args)
-    if callee is bool and len(args) == 1 and _has_own_truth(args[0]):
-        return call(bool, _HOOKS.tested(args[0]))
-    if text.Text in map(type, given := (*args, *keywords.values())) and not purity.takes_text(
-        callee
-    ):
-        text.require_real(given)
-    if (found := world.call(callee, args, keywords)) is not NotImplemented:
-        return found
-    purity.check_call(callee)
-    trace = current()
-    before = trace.recording.placeholders
-    try:
-        found = _call_pure(callee, args, keywords)
-    except TypeError:
-        if not purity.needs_real_values(callee):
-            raise
-        raise Fallback(f"`{getattr(callee, '__name__', callee)}` needs real values") from None
-    if trace.recording.placeholders != before:
-        trace.has_placeholder = True
-    return found
-
-
-def _call_pure(callee: Any, args: tuple[Any, ...], keywords: dict[str, object]) -> Any:
-    """Libraries call what they are given without passing through any hook."""
-    if callee is operator.getitem and args and type(args[0]) is Tracer:
-        stand_ins.require_items(args[0])
-    if callee is range:
-        return range(*args, **keywords)
-    if callee is bytes and args and type(args[0]) is Tracer and args[0].shape:
-        return args[0].tobytes()
-    if callee is np.datetime64 and args and type(args[0]) is str and args[0] in ("now", "today"):
-        return prologue.read(callee, *args, sees_arrays=False)
-    if (callee is isinstance or callee is type) and len(args) in (1, 2):
-        current().recording.outside.watch_class_of(*args)
-    current().recording.outside.hand_over(owner_of(callee))
-    if any(
-        type(x) in (operator.attrgetter, operator.methodcaller)
-        for x in (callee, *args, *keywords.values())
-    ):
-        return _call_with_getters(callee, args, keywords)
-    if any(callee is f for f in world.HIGHER_ORDER) and args:
-        args = (prepare(args[0]), *map(_argument, args[1:]))
-    elif (
-        not isinstance(getattr(callee, "__self__", None), (*CONTAINERS, str))
-        or callee.__name__ == "sort"
-    ):
-        kept = 1 if getattr(callee, "__module__", None) in _LIST_EDITORS else 0
-        if kept and callee.__name__.startswith(("heap", "insort")):
-            _require_known_order(callee, args)
-        convert = adopt if purity.holds(callee) else _argument
-        args = (*args[:kept], *map(convert, args[kept:]))
-        keywords = {key: convert(x) for key, x in keywords.items()}
-    return library_calls.call(callee, args, keywords)
-
-
-def _require_known_order(callee: Function, args: tuple[object, ...]) -> None:
-    """Each order of the items would be a path, and the next call would start from a new list."""
-    is_kept = bool(args) and args[0] in current().recording.outside
-    if is_kept and not adoption.is_known(args):
-        raise Fallback(f"`{callee.__name__}` orders a list from outside by the data")
-
-
-def _call_with_getters(callee: object, args: Args, keywords: Keywords) -> object:
-    """`attrgetter` and `methodcaller` would look into an object through no hook."""
-
-    def hooked(x: Any) -> Any:
-        if type(x) not in (operator.attrgetter, operator.methodcaller):
-            return x
-        make, given = x.__reduce__()[:2]
-        if type(x) is operator.attrgetter:
-            paths = [name.split(".") for name in given]
-            get = lambda y: [functools.reduce(_get_attribute, path, y) for path in paths]  # noqa: E731
-            return lambda y: tuple(get(y)) if len(paths) > 1 else get(y)[0]
-        name, *rest = list(getattr(make, "args", ())) + list(given)
-        return lambda y: call(_get_attribute(y, name), *rest, **getattr(make, "keywords", {}))
-
-    return call(hooked(callee), *map(hooked, args), **{k: hooked(x) for k, x in keywords.items()})
-
-
-def _control(callee: Any, args: tuple[Any, ...], keywords: dict[str, object]) -> object:
-    """A call that loops or tests, in a form that a frame can compile. Otherwise NotImplemented."""
-    if substitute := sequences.substitute(callee):
-        return substitute(*args, **keywords)
-    if keywords or not args:
-        return NotImplemented
-    if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
-        return comprehensions.consume(callee, items, args[1:], call, _HOOKS.operation)
-    if callee is sum and type(items) is Live:
-        return dispatch.FUNCTIONS["sum"](*args)
-    if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
-        return call(bool, items.any() if callee is any else items.all())
-    if callee is bool and len(args) == 1 and type(items) in _ORDINARY:
-        return truth.negation(truth.negation(items))
-    return NotImplemented
-
-
-def _argument(x: Any) -> object:
-    if type(x) in _ORDINARY and type(x) is not tuple:
-        return x
-    if type(x) is History:
-        x.refuse()
-    if type(x) is not types.SimpleNamespace:
-        current().recording.outside.hand_over(x)
-    if callable(x) and not isinstance(x, type):
-        return _callback(x)
-    if isinstance(x, ValuesView) and any(isinstance(y, _HOLDING_DATA) for y in x):
-        x = list(x)
-    has_arrays = adoption.is_sequence(x) and any(isinstance(y, _HOLDING_DATA) for y in x)
-    return adoption.mapped(adopt, x) if has_arrays else adopt(x)
-
-
-def _callback(x: Any) -> object:
-    outside = current().recording.outside
-    function = x.func if type(x) is partial else x
-    function = function.__func__ if type(function) is types.MethodType else function
-    if outside.is_users(function):
-        is_bare = (copy := prepare(x)) is not x and x is function
-        return functools.update_wrapper(copy, x) if is_bare else copy
-    is_followed = _is_own(function) or outside.is_users_class(type(function))
-    if not is_followed and (outside.is_opaque(owner_of(x)) or not purity.is_pure(function)):
-        raise Fallback("it gives a library a function that may have effects")
-    return x
-
-
-def _has_own_truth(x: object) -> bool:
-    return current().recording.outside.is_users(class_member(type(x), "__bool__"))
 
 
 class _Hooks(rewrite.Hooks):
@@ -485,7 +231,7 @@ class _Hooks(rewrite.Hooks):
         is_lookup = function is operator.getitem and type(first) is not Tracer and is_tracing()
         if is_lookup and (chosen := library_calls.subscript(*operands)):
             return chosen[0]
-        if _ORDINARY.issuperset(map(type, operands)) or not is_tracing():
+        if library_calls.ORDINARY.issuperset(map(type, operands)) or not is_tracing():
             return float_errors.sized(adopt(function(*operands)))
         holders.require_current(*operands)
         if function is operator.mod and type(first) is str:
@@ -505,12 +251,12 @@ class _Hooks(rewrite.Hooks):
         return adopt(function(*map(adopt, operands)))
 
     def tested(self, x: object) -> object:
-        if type(x) in _ORDINARY or not is_tracing():
+        if type(x) in library_calls.ORDINARY or not is_tracing():
             return x
         holders.require_current(x)
-        if _has_own_truth(x):
+        if library_calls.has_own_truth(x):
             return call(class_member(type(x), "__bool__"), x)
-        return _call_library(bool, x) if _has_opaque_truth(x) else x
+        return library_calls.call(_HOOKS, bool, x) if _has_opaque_truth(x) else x
 
     def inspected(self, x: object) -> object:
         if is_tracing() and current().recording.outside.is_opaque(x):
@@ -602,8 +348,5 @@ def _paced(steps: range) -> Iterator[int]:
 
 _HOOKS: _Hooks = _Hooks(has_frames=True)
 _WHOLE_HOOKS = _Hooks(has_frames=False)
-
-
-def call(function: object, /, *args: object, **keywords: object) -> Any:
-    """Calls a user's function during a trace."""
-    return prepare(function)(*args, **keywords)
+_SUBSTITUTES = substitutes.table(_HOOKS)
+call = _HOOKS.call

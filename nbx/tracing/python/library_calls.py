@@ -1,7 +1,11 @@
 """What becomes of a call from the user's code into NumPy, Python or any other library."""
 
+import bisect
+import functools
+import heapq
+import operator
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, ValuesView
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,13 +15,26 @@ import numpy as np
 from nbx.errors import NbxError
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
-from nbx.tracing import adoption, advice, convert, dispatch, freezing
+from nbx.tracing import adoption, advice, convert, dispatch, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
-from nbx.tracing.number import is_scalar
+from nbx.tracing.frame import comprehensions, sequences, truth
+from nbx.tracing.journal import owner_of
+from nbx.tracing.number import Number, is_scalar
+from nbx.tracing.python import holders, purity, stand_ins, text, world
+from nbx.tracing.python.histories import History
+from nbx.tracing.python.outside import class_member
+from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.rewrite import Hooks
+from nbx.tracing.slices.live import Live
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import orders
 
+ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple})
+_HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
+# These change the list that they are given first, so a copy of it would not do.
+_LIST_EDITORS = (heapq.heappush.__module__, bisect.insort.__module__)
 # Their results must be the same on every trace.
 _UNINITIALISED: dict[object, object] = {np.empty: np.zeros}
 # These take any objects as they are.
@@ -28,7 +45,157 @@ _GENERIC = frozenset(
 _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
-def call(callee: Any, args: Args, keywords: Keywords) -> Any:
+def call(hooks: Hooks, callee: Function, /, *args: object, **keywords: object) -> Any:
+    if not purity.holds(callee):
+        holders.require_current(callee, owner_of(callee), *purity.within((*args, keywords)))
+    if (found := _control(hooks, callee, args, keywords)) is not NotImplemented:
+        return found
+    if (found := text.call(callee, args, keywords, hooks.call)) is not NotImplemented:
+        return found
+    found = long_lists.call(callee, args, keywords, partial(call, hooks))
+    if found is not NotImplemented:
+        return found
+    if callee is print:
+        args = tuple(hooks.call(str, x) if text.has_own_text(type(x)) else x for x in args)
+    if callee is bool and len(args) == 1 and has_own_truth(args[0]):
+        return hooks.call(bool, hooks.tested(args[0]))
+    given = (*args, *keywords.values())
+    if text.Text in map(type, given) and not purity.takes_text(callee):
+        text.require_real(given)
+    if (found := world.call(callee, args, keywords)) is not NotImplemented:
+        return found
+    purity.check_call(callee)
+    trace = current()
+    before = trace.recording.placeholders
+    try:
+        found = _call_pure(hooks, callee, args, keywords)
+    except TypeError:
+        if not purity.needs_real_values(callee):
+            raise
+        raise Fallback(f"`{getattr(callee, '__name__', callee)}` needs real values") from None
+    if trace.recording.placeholders != before:
+        trace.has_placeholder = True
+    return found
+
+
+def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: Keywords) -> object:
+    """Libraries call what they are given without passing through any hook."""
+    if callee is operator.getitem and args and type(args[0]) is Tracer:
+        stand_ins.require_items(args[0])
+    if callee is range:
+        return callee(*args, **keywords)
+    if callee is bytes and args and type(args[0]) is Tracer and args[0].shape:
+        return args[0].tobytes()
+    if callee is np.datetime64 and args and type(args[0]) is str and args[0] in ("now", "today"):
+        return prologue.read(callee, *args, sees_arrays=False)
+    if (callee is isinstance or callee is type) and len(args) in (1, 2):
+        current().recording.outside.watch_class_of(*args)
+    current().recording.outside.hand_over(owner_of(callee))
+    if any(
+        type(x) in (operator.attrgetter, operator.methodcaller)
+        for x in (callee, *args, *keywords.values())
+    ):
+        return _call_with_getters(hooks, callee, args, keywords)
+    if any(callee is f for f in world.HIGHER_ORDER) and args:
+        args = (hooks.callee(args[0]), *(_argument(hooks, x) for x in args[1:]))
+    elif (
+        not isinstance(getattr(callee, "__self__", None), (*CONTAINERS, str))
+        or callee.__name__ == "sort"
+    ):
+        kept = 1 if getattr(callee, "__module__", None) in _LIST_EDITORS else 0
+        if kept and callee.__name__.startswith(("heap", "insort")):
+            _require_known_order(callee, args)
+        convert = adopt if purity.holds(callee) else partial(_argument, hooks)
+        args = (*args[:kept], *map(convert, args[kept:]))
+        keywords = {key: convert(x) for key, x in keywords.items()}
+    return _dispatch(callee, args, keywords)
+
+
+def _require_known_order(callee: Function, args: tuple[object, ...]) -> None:
+    """Each order of the items would be a path, and the next call would start from a new list."""
+    is_kept = bool(args) and args[0] in current().recording.outside
+    if is_kept and not adoption.is_known(args):
+        raise Fallback(f"`{callee.__name__}` orders a list from outside by the data")
+
+
+def _call_with_getters(hooks: Hooks, callee: object, args: Args, keywords: Keywords) -> object:
+    """`attrgetter` and `methodcaller` would look into an object through no hook."""
+    attribute = hooks.callee(getattr)
+
+    def hooked(x: Any) -> Any:
+        if type(x) not in (operator.attrgetter, operator.methodcaller):
+            return x
+        make, given = x.__reduce__()[:2]
+        if type(x) is operator.attrgetter:
+            paths = [name.split(".") for name in given]
+            get = lambda y: [functools.reduce(attribute, path, y) for path in paths]  # noqa: E731
+            return lambda y: tuple(get(y)) if len(paths) > 1 else get(y)[0]
+        name, *rest = list(getattr(make, "args", ())) + list(given)
+        return lambda y: hooks.call(attribute(y, name), *rest, **getattr(make, "keywords", {}))
+
+    return hooks.call(
+        hooked(callee), *map(hooked, args), **{k: hooked(x) for k, x in keywords.items()}
+    )
+
+
+def _control(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: Keywords) -> object:
+    """A call that loops or tests, in a form that a frame can compile. Otherwise NotImplemented."""
+    if not freezing.has_frames():
+        return NotImplemented
+    if substitute := sequences.substitute(callee):
+        return substitute(*args, **keywords)
+    if keywords or not args:
+        return NotImplemented
+    if type(items := args[0]) is comprehensions.Comprehension and items.is_new:
+        return comprehensions.consume(callee, items, args[1:], hooks.call, hooks.operation)
+    if callee is sum and type(items) is Live:
+        return dispatch.FUNCTIONS["sum"](*args)
+    if (callee is any or callee is all) and type(items) in (Tracer, Live) and items.ndim == 1:
+        return hooks.call(bool, items.any() if callee is any else items.all())
+    if callee is bool and len(args) == 1 and type(items) in ORDINARY:
+        return truth.negation(truth.negation(items))
+    return NotImplemented
+
+
+def _argument(hooks: Hooks, x: Any) -> object:
+    if type(x) in ORDINARY and type(x) is not tuple:
+        return x
+    if type(x) is History:
+        x.refuse()
+    if type(x) is not types.SimpleNamespace:
+        current().recording.outside.hand_over(x)
+    if callable(x) and not isinstance(x, type):
+        return _callback(hooks, x)
+    if isinstance(x, ValuesView) and any(isinstance(y, _HOLDING_DATA) for y in x):
+        x = list(x)
+    has_arrays = adoption.is_sequence(x) and any(isinstance(y, _HOLDING_DATA) for y in x)
+    return adoption.mapped(adopt, x) if has_arrays else adopt(x)
+
+
+def _callback(hooks: Hooks, x: Any) -> object:
+    outside = current().recording.outside
+    function = x.func if type(x) is partial else x
+    function = function.__func__ if type(function) is types.MethodType else function
+    if outside.is_users(function):
+        is_bare = (copy := hooks.callee(x)) is not x and x is function
+        return functools.update_wrapper(copy, x) if is_bare else copy
+    is_followed = is_own(function) or outside.is_users_class(type(function))
+    if not is_followed and (outside.is_opaque(owner_of(x)) or not purity.is_pure(function)):
+        raise Fallback("it gives a library a function that may have effects")
+    return x
+
+
+def has_own_truth(x: object) -> bool:
+    return current().recording.outside.is_users(class_member(type(x), "__bool__"))
+
+
+def is_own(callee: object) -> bool:
+    """Whether it is part of nbx, or a function that nbx has transformed."""
+    module = str(getattr(callee, "__module__", ""))
+    return module.startswith("nbx.") or hasattr(type(callee), "__nbx__")
+
+
+def _dispatch(callee: Any, args: Args, keywords: Keywords) -> Any:
     owner = getattr(callee, "__self__", None)
     if adapter := dispatch.adapted(callee):
         return adapter(*args, **keywords)

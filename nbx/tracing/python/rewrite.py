@@ -52,6 +52,10 @@ class Hooks:
     def callee(self, x: object, /) -> Any:
         return x
 
+    def call(self, function: object, /, *args: object, **keywords: object) -> Any:
+        """Calls a user's function during a trace."""
+        return self.callee(function)(*args, **keywords)
+
     def stub(self, code: CodeType) -> CodeType | None:
         """What runs the code in a frame of nbx's own, if anything does."""
         return None

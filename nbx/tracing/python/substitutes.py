@@ -1,0 +1,126 @@
+"""What runs in place of the builtins that would look at a value through no hook."""
+
+import builtins
+import dataclasses
+import sys
+import warnings
+from collections.abc import Callable, Sized
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.errors import NbxError
+from nbx.internals.typing import Function
+from nbx.tracing import adoption, freezing
+from nbx.tracing.adoption import adopt
+from nbx.tracing.python import attributes, copying, library_calls, stand_ins, text
+from nbx.tracing.python.histories import History
+from nbx.tracing.python.places import MISSING
+from nbx.tracing.python.rewrite import Hooks
+from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
+
+
+def _length(hooks: Hooks, x: Sized, /) -> object:
+    if isinstance(x, adoption.Unsized | History):
+        return x.length()
+    if type(x) is Tracer and x.shape:
+        return x.shape[0]  # It may be symbolic, which `len` does not allow.
+    return library_calls.call(hooks, len, x) if current().recording.outside.is_opaque(x) else len(x)
+
+
+def _variables(hooks: Hooks, *args: object) -> object:
+    return hooks.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
+
+
+def _names(hooks: Hooks, *args: object) -> list[str]:
+    if not args:
+        return sorted(sys._getframe(1).f_locals)
+    if type(args[0]) in stand_ins.TYPES:
+        return dir(hooks.call(type, args[0]))
+    if args[0] in (outside := current().recording.outside):
+        outside.expose(args[0])
+    return dir(*args)
+
+
+def _replace(hooks: Hooks, x: Any, /, **changes: object) -> object:
+    """The class is called through the hooks, for the sake of its `__post_init__`."""
+    names = [field.name for field in dataclasses.fields(x) if field.init]
+    kept = {name: hooks.attribute(name, x) for name in names if name not in changes}
+    return hooks.call(type(x), **kept, **changes)
+
+
+def _get_attribute(hooks: Hooks, owner: object, name: str, *default: object) -> object:
+    text.require_real([name])
+    try:
+        return hooks.attribute(name, owner)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _has_attribute(hooks: Hooks, owner: object, name: str) -> bool:
+    if type(owner).__module__.startswith("nbx."):
+        return library_calls.call(hooks, hasattr, owner, name)
+    return _get_attribute(hooks, owner, name, MISSING) is not MISSING
+
+
+def _build_class(*args: Any, **keywords: Any) -> type:
+    """A class's body reads its globals through no hook."""
+    freezing.freeze([freezing.VARIABLES])
+    made = builtins.__build_class__(*args, **keywords)
+    current().recording.outside.local_classes[id(made)] = made
+    return made
+
+
+def _of_error(hooks: Hooks, function: Callable[[], object]) -> object:
+    if isinstance(sys.exception(), NbxError):
+        raise Fallback("it looks into an error that it has caught")
+    return library_calls.call(hooks, function)
+
+
+def _set_errors(*_: object, **__: object) -> None:
+    raise Fallback("it changes NumPy's settings for ufuncs; use `np.errstate`")
+
+
+def _filter_warnings(
+    hooks: Hooks, function: Function, /, *args: object, **keywords: object
+) -> object:
+    """Compiled code gives no floating-point warnings, so none of them would be raised."""
+    if (args[0] if args else keywords.get("action")) == "error":
+        raise Fallback("it turns warnings into errors; use `np.errstate`")
+    if keywords.get("record"):
+        raise Fallback("it records warnings")
+    return library_calls.call(hooks, function, *args, **keywords)
+
+
+_FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
+ATTRIBUTE_ACCESS: dict[str, Function] = {
+    "__getattribute__": lambda owner, name: adopt(attributes.lookup(owner, name)),
+    "__setattr__": attributes.store,
+    "__delattr__": lambda owner, name: attributes.store(owner, name, MISSING),
+}
+
+
+def table(hooks: Hooks) -> dict[int, Function]:
+    """By the id of the original, since not every callable can be hashed."""
+    substitutes: dict[object, Function] = {
+        len: partial(_length, hooks),
+        vars: partial(_variables, hooks),
+        dir: partial(_names, hooks),
+        getattr: partial(_get_attribute, hooks),
+        hasattr: partial(_has_attribute, hooks),
+        setattr: lambda owner, name, x: hooks.set_attribute(name, (x, owner)),
+        delattr: lambda owner, name: hooks.delete_attribute(name, owner),
+        dataclasses.replace: partial(_replace, hooks),
+        builtins.__build_class__: _build_class,
+        **{f: partial(_of_error, hooks, f) for f in (sys.exc_info, sys.exception)},
+        **dict.fromkeys((np.seterr, np.seterrcall, np.setbufsize), _set_errors),
+        **{f: partial(_filter_warnings, hooks, f) for f in _FILTERS},
+        **{vars(object)[name]: f for name, f in ATTRIBUTE_ACCESS.items()},
+        **copying.SUBSTITUTES,
+    }
+    return {id(original): substitute for original, substitute in substitutes.items()}
