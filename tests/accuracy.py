@@ -5,10 +5,30 @@ import numpy as np
 
 SIZE = 1 << 15  # Every call has this size, so a function is compiled once for all its tests.
 
+# Where SciPy's own answer is off by more than the bound, the true one is the judge.
+EXACT = {
+    "erfc": mpmath.erfc,
+    "erfcx": lambda x: mpmath.exp(mpmath.mpf(x) ** 2) * mpmath.erfc(x),
+    "i0": lambda x: mpmath.besseli(0, x),
+    "i0e": lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)),
+    "i1": lambda x: mpmath.besseli(1, x),
+    "i1e": lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)),
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
+    "ndtr": mpmath.ncdf,
+}
+
 
 def by_mpmath(function, x):
     with mpmath.workdps(30):
         return np.array([np.longdouble(str(function(float(value)))) for value in x])
+
+
+def corrected(name, x, got, want):
+    """SciPy's result for a special function, with the true value wherever that is the judge."""
+    if name in EXACT and want.dtype.kind == "f":
+        differs = abs(got - want) > 4 * np.spacing(abs(want))
+        want[differs] = by_mpmath(EXACT[name], x[differs])
+    return want
 
 
 def signed(values, dtype):

@@ -38,6 +38,11 @@ def finfo(dtype):
     return sys.modules["ml_dtypes"].finfo(dtype) if dtype.name == "bfloat16" else np.finfo(dtype)
 
 
+def largest(x):
+    sizes = abs(np.asarray(x).astype(complex))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
 def assert_same(got, want, ulps=4, scale=None):
     """Equal in nesting, shape and dtype, and for floats to within `ulps`.
 
@@ -99,8 +104,13 @@ def widened(x):
 
 
 def assert_sum(got, want, dtype, terms):
-    """`want` is a wide reference for sums of `terms` products of standard normal numbers."""
-    assert_same(got, np.asarray(want).astype(dtype), ulps=16, scale=np.sqrt(max(terms, 1)))
+    """`want` is a wide reference for sums of `terms` products of standard normal numbers.
+
+    The bound is 4 ulp of the terms' magnitudes, which add up to about `terms`. In a long sum the
+    roundings cancel as the terms do, so it is held to less: 16 ulp of its usual size.
+    """
+    size = np.sqrt(max(terms, 1))
+    assert_same(got, np.asarray(want).astype(dtype), ulps=min(4 * size, 16), scale=size)
 
 
 def kernel_names(function, *args, target):

@@ -14,6 +14,7 @@ from nbx.kernels.common.sources import Variables
 from nbx.kernels.common.sweep import sweep
 from nbx.ops.base import Fusible, Primitive
 from nbx.tracing import convert, tracer
+from tests.support import assert_same
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,9 @@ def test_new_primitives_fuse_and_are_mapped_and_differentiated(rng, target):
 
     compiled = nbx.jit(function, target=target)
     assert [kernel.name for kernel in compiled.lower(x[0]).kernels] == ["decay"]
-    np.testing.assert_allclose(compiled(x[0]), (x[0] @ matrix) ** 2)
+    assert_same(compiled(x[0]), (x[0] @ matrix) ** 2, scale=1)
     slopes = nbx.jit(nbx.vmap(nbx.grad(lambda row: function(row).sum())), target=target)
-    np.testing.assert_allclose(slopes(x), 2 * x @ matrix @ matrix.T)
+    assert_same(slopes(x), 2 * x @ matrix @ matrix.T)
 
 
 def first_axis(self, x):

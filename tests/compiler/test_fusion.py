@@ -30,7 +30,7 @@ def long_chain(x):
 )
 def test_kernel_counts(target, rng, function, most):
     x = rng.random((12, 20))
-    check(function, x, target=target, ulps=8)
+    check(function, x, target=target)
     assert len(kernel_names(function, x, target=target)) <= most
 
 

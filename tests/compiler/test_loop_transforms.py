@@ -7,6 +7,7 @@ import nbx
 from benchmarks import loop_programs
 from benchmarks import parallel_loop_programs as programs
 from tests.compiler.test_parallel_loops import agrees, arguments, plan_of, verdicts
+from tests.support import assert_same
 
 
 def collatz(starts):
@@ -80,7 +81,7 @@ def test_buffers_that_change_places_end_where_they_belong(steps):
     nbx.jit(in_place)(got := u.copy(), np.array([3, steps]))
     for _ in range(3 * steps):
         u = 0.5 * u[::-1] + np.sin(u)
-    np.testing.assert_allclose(got, u, rtol=1e-13)
+    assert_same(got, u)
 
 
 def test_a_time_loop_neither_copies_nor_clears_its_field():
@@ -139,7 +140,7 @@ def test_int_of_a_float_in_a_loop_raises_as_python_does(value, target):
 def test_columns_of_a_tall_matrix_are_swept_in_wide_chunks():
     a = np.random.default_rng(0).standard_normal((400, 270))
     got = nbx.jit(loop_programs.gram_schmidt)(a)
-    np.testing.assert_allclose(got, loop_programs.gram_schmidt(a), atol=1e-12)
+    assert_same(got, loop_programs.gram_schmidt(a), scale=1)  # Each column has a norm of 1.
 
 
 def test_a_while_may_write_to_its_argument_in_its_first_step_alone():

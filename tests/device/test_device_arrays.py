@@ -252,7 +252,7 @@ def test_every_function_on_arrays_that_start_off_alignment(key, rng):
         args = arguments(case, rng)
         there = list(map(shifted, args))
         found = nbx.device_put((case(*there), there), "cpu")
-        assert_same(found, (case(*args), args), ulps=16, scale=1)
+        assert_same(found, (case(*args), args), scale=1)
 
 
 def test_writes_reach_every_view(gpu):

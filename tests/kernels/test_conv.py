@@ -110,7 +110,7 @@ def test_full_padding(target, rng, image, taps):
         return nbx.conv_general_dilated(x[None, None], w[None, None], (1, 1), padding)[0, 0]
 
     want = signal.correlate(x, w, "full", method="fft")
-    assert_same(nbx.jit(full, target=target)(x, w), want, ulps=16, scale=np.abs(want).max())
+    assert_same(nbx.jit(full, target=target)(x, w), want, scale=np.abs(want).max())
 
 
 @pytest.mark.parametrize("outputs", [2, 16])
@@ -171,7 +171,7 @@ def test_conv_transpose_is_the_adjoint(target, data, rank, padding, rng):
     first = np.moveaxis(x, -1, 1), np.moveaxis(w, (-1, -2), (0, 1))
     forward = np.moveaxis(references.conv(*first, strides, widths, (1,) * rank, dilation), 1, -1)
     assert forward.shape == y.shape
-    assert np.vdot(x, back) == pytest.approx(np.vdot(forward, y), abs=1e-10)
+    assert_same(np.vdot(x, back), np.vdot(forward, y), scale=np.vdot(abs(x), abs(back)) + 1)
 
 
 def test_dimension_numbers_follow_the_filters_spatial_order():

@@ -323,7 +323,8 @@ def test_a_new_batch_size_reuses_the_machine_code(
 ):
     for batch in batches:
         x = random(rng, (batch, *row), "f4")
-        assert_same(on_cpu(function)(x), (reference or function)(x), ulps=16, scale=1)
+        # The longest products have 16 terms of order 1, which may cancel.
+        assert_same(on_cpu(function)(x), (reference or function)(x), scale=np.sqrt(16))
         monkeypatch.setattr("nbx.targets.cpu.codegen.load_for_host", None)
 
 

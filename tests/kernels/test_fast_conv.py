@@ -86,7 +86,10 @@ class Case:
         )
 
     def check(self, f, x, w, ulps=16):
-        """Each part of each output is within `ulps` of the sum of its own terms' magnitudes."""
+        """Each part of each output is within `ulps` of the sum of its own terms' magnitudes.
+
+        That is the bound of a direct kernel, which rounds by half an ulp in each of a run of 32.
+        """
         got = f(x, w)
         assert got.dtype == x.dtype
         if x.dtype.kind in "iu":

@@ -155,7 +155,7 @@ def test_float32_sums_of_float16_stay_accurate(gpu, rng):
     """Tensor cores round each sum towards zero, so errors of one sign would pile up."""
     x, y = rng.random((16, 4096)).astype("f2"), rng.random((4096, 16)).astype("f2")
     product = nbx.jit(partial(dot, preferred_element_type="f4"), target=shrunk(gpu))
-    assert_same(product(x, y), (widened(x) @ widened(y)).astype("f4"), ulps=16)
+    assert_same(product(x, y), (widened(x) @ widened(y)).astype("f4"))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c16"])
@@ -302,7 +302,7 @@ def test_threads_whose_rows_pass_through_shared_memory(gpu, rng):
     with mock.patch.object(nbx, "scan", plain.scan):
         want = plain.vmap(function)(xs, start)
     scale = max(np.abs(y).max() for y in optree.tree_leaves(want))
-    assert_same(nbx.jit(nbx.vmap(function), target=gpu)(xs, start), want, ulps=16, scale=scale)
+    assert_same(nbx.jit(nbx.vmap(function), target=gpu)(xs, start), want, scale=scale)
 
 
 @pytest.mark.parametrize(

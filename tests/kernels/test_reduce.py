@@ -110,7 +110,7 @@ def test_nan_wins_and_the_first_of_equals(target, dtype):
 def test_long_float32_sums_stay_accurate(target, axis):
     x = np.moveaxis(np.full((10**6, 9), 1 / 255, "f4"), 0, axis).copy()
     got = nbx.jit(lambda x: x.sum(axis), target=target)(x)
-    assert_same(got, np.full(9, 3921.5688, "f4"), ulps=8)
+    assert_same(got, np.full(9, 3921.5688, "f4"))
 
 
 def test_the_reducer_is_printed():

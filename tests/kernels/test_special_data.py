@@ -80,7 +80,8 @@ def test_segments_are_mapped_and_differentiated(rng):
 
 def test_a_long_segment_is_summed_accurately():
     x = np.full(3_000_000, 0.1, "f4")
-    check(np.add.reduceat, x, np.array([0, 5]), target="cpu", ulps=16)
+    # NumPy's sum is all but exact here. A pairwise one may err by half an ulp at each level.
+    check(np.add.reduceat, x, np.array([0, 5]), target="cpu", ulps=np.log2(len(x)) / 2)
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [("f8", 0), ("f4", 0), ("f4", 3000), ("i2", 0)])

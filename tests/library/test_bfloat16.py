@@ -127,7 +127,7 @@ def products(x, y):
 
 def assert_products(got, x, y):
     exact = x.astype(float) @ y.astype(float)
-    assert_same(got[0], exact.astype("f4"), ulps=16, scale=len(y) ** 0.5)
+    assert_same(got[0], exact.astype("f4"), scale=len(y) ** 0.5)
     assert_same(got[1], exact.astype(bfloat16), ulps=1, scale=1e-3)
 
 

@@ -205,7 +205,7 @@ def test_reading_an_output_gives_a_copy(target, rng):
     tile = BlockSpec((4, 8), lambda i, j: (i, j))
     call = nbx.kernel_call(kernel, [x[:, 0]] * 2, grid=(6, 5), in_specs=[tile], out_specs=rows)
     want = [x.max(1), np.exp(x - x.max(1)[:, None]).sum(1)]
-    assert_same(nbx.jit(call, target=target)(x), want, ulps=16)
+    assert_same(nbx.jit(call, target=target)(x), want)
 
 
 def test_a_long_grid_is_split(gpu, rng):
@@ -216,7 +216,7 @@ def test_a_long_grid_is_split(gpu, rng):
     call = nbx.kernel_call(kernel, x, grid=50, in_specs=[spec], out_specs=spec)
     compiled = nbx.jit(call, target=nbx.get_target(gpu, max_grid=(2, 2, 1)))
     assert len(compiled.lower(x).launches) > 4
-    assert_same(compiled(x), x / x.sum(1)[:, None] + np.arange(50)[:, None], ulps=16)
+    assert_same(compiled(x), x / x.sum(1)[:, None] + np.arange(50)[:, None])
 
 
 def test_an_index_map_follows_what_it_reads():

@@ -218,14 +218,16 @@ def test_derivatives():
         return x.sum()
 
     value, log = logged(f, np.ones(1))
-    assert logged(nbx.grad(f), np.ones(1)) == (pytest.approx(value), log)
+    slope, again = logged(nbx.grad(f), np.ones(1))
+    assert again == log
+    assert_same(slope[0], value)
     with pytest.raises(UnsupportedError, match="cannot differentiate sin"):
         nbx.grad(lambda x: nbx.pure_callback(np.sin, x, x))(1.0)
     with pytest.raises(UnsupportedError, match="cannot differentiate sin"):
         nbx.jvp(lambda x: nbx.pure_callback(np.sin, x, x), [1.0], [1.0])
     sine = nbx.custom_jvp(lambda x: nbx.pure_callback(np.sin, x, x))
     sine.defjvp(lambda xs, ts: (sine(*xs), np.cos(xs[0]) * ts[0]))
-    assert nbx.hessian(lambda x: sine(x) ** 2)(1.0) == pytest.approx(2 * np.cos(2))
+    assert_same(nbx.hessian(lambda x: sine(x) ** 2)(1.0), 2 * np.cos(2))
 
     def branch(x):
         return nbx.cond(x > 0, lambda: x * count(), lambda: x)

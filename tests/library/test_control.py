@@ -209,7 +209,7 @@ def test_branches_keep_their_own_constant_arrays(target, mapped):
 
     x = np.ones((20, 30) if mapped else 30)
     got = nbx.jit(nbx.vmap(function) if mapped else function, target=target)(x)
-    assert_same(np.transpose(got) / [2, 3], np.full(np.shape(got)[::-1], 30 * np.e * 1225), ulps=16)
+    assert_same(np.transpose(got) / [2, 3], np.full(np.shape(got)[::-1], 30 * np.e * 1225))
 
 
 def check_in_a_later_step(flow, x):

@@ -137,7 +137,7 @@ def test_qr_has_lapacks_signs_and_reflectors(shape, target, rng):
         return linalg.qr(a) if a.ndim > 2 else linalg.qr(a, "raw")
 
     a = random(rng, shape, "c16" if shape[0] == 20 else "f8")
-    check(function, a, target=target, ulps=64, scale=8)
+    check(function, a, target=target, scale=8)
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")
@@ -161,7 +161,7 @@ def test_explain_names_lapack(function):
 def test_eigh_reads_one_triangle(triangle, rng):
     a = random(rng, (3, 3), complex)
     a[(0, 2) if triangle == "L" else (2, 0)] = np.nan
-    check(lambda a: linalg.eigvalsh(a, triangle), a, target="cpu", ulps=8, scale=4)
+    check(lambda a: linalg.eigvalsh(a, triangle), a, target="cpu", scale=4)
 
 
 def test_a_principal_axis_for_each_voxel_is_one_kernel(target, rng):
@@ -170,7 +170,7 @@ def test_a_principal_axis_for_each_voxel_is_one_kernel(target, rng):
         return values[-1] * np.outer(vectors[:, -1], vectors[:, -1])
 
     x = random(rng, (37, 6, 3))
-    check_mapped(axis, x, target=target, ulps=64, scale=20)
+    check_mapped(axis, x, target=target, scale=20)
     assert kernel_names(nbx.vmap(axis), x, target=target) == ["rows"]
 
 
@@ -182,7 +182,8 @@ def test_in_a_loop_of_each_row(target, rng):
             a = 0.5 * (a + u @ vh)
         return a
 
-    check_mapped(polar, random(rng, (5, 2, 2)), target=target, ulps=64, scale=1)
+    # Half of each step's rounding stays, and they add up as in a random walk.
+    check_mapped(polar, random(rng, (5, 2, 2)), target=target, scale=np.sqrt(300) / 2)
 
 
 def test_eigenvalues_are_real_where_numpys_are(target):
@@ -203,7 +204,7 @@ def test_eigenvalues_in_a_loop(rng):
             a = a - np.eye(2) * linalg.eigvals(a + 0j).real.max() / 64
         return a
 
-    check(shrink, random(rng, (2, 2)), target="cpu", ulps=64, scale=1)
+    check(shrink, random(rng, (2, 2)), target="cpu", scale=1)
 
 
 @each(linalg.eigh, linalg.svd, linalg.eigvals, linalg.pinv)
@@ -240,7 +241,7 @@ def deficient(rng, m, n, rank, dtype="f8"):
 def test_least_squares_of_any_rank(m, n, rng):
     f, b = nbx.jit(lambda a, b: linalg.lstsq(a, b)), random(rng, (m, 2), complex)
     for a in (deficient(rng, m, n, rank) for rank in (9, 1, 0)):
-        assert_same(f(a, b), linalg.lstsq(a, b), ulps=64, scale=10)
+        assert_same(f(a, b), linalg.lstsq(a, b), scale=10)
 
 
 def test_large_least_squares_when_mapped_differentiated_or_not_finite(rng):
@@ -250,7 +251,7 @@ def test_large_least_squares_when_mapped_differentiated_or_not_finite(rng):
     a, b = random(rng, (2, 30, 25)), random(rng, (2, 30))
     check_mapped(fit, a, b, target="cpu")
     slope = nbx.grad(lambda b: fit(a[0], b).sum())(b[0])
-    assert_same(slope, linalg.pinv(a[0]).sum(0), ulps=64, scale=10)
+    assert_same(slope, linalg.pinv(a[0]).sum(0), scale=10)
     a[:, 1, 2] = np.inf, np.nan
     for pair in zip(a, b, strict=True):
         with pytest.raises(LinAlgError, match="did not converge"):
@@ -264,7 +265,7 @@ def test_ranks_and_norms(target, rng):
         return norms, linalg.matrix_rank(a), linalg.pinv(a, rtol=cutoffs)
 
     a = np.array([deficient(rng, 3, 4, rank) for rank in (0, 1, 2, 9)])
-    check(function, a, np.array([0.1, 1e-9, 1e-9, 0.5]), target=target, ulps=64, scale=10)
+    check(function, a, np.array([0.1, 1e-9, 1e-9, 0.5]), target=target, scale=10)
 
 
 def test_hermitian_shortcuts(rng):
@@ -272,7 +273,7 @@ def test_hermitian_shortcuts(rng):
         u, s, vh = linalg.svd(a, hermitian=True)
         return u * s @ vh, s, linalg.pinv(a, hermitian=True), linalg.matrix_rank(a, 1, True)
 
-    check(function, random(rng, (3, 3), complex), target="cpu", ulps=64, scale=10)
+    check(function, random(rng, (3, 3), complex), target="cpu", scale=10)
 
 
 def test_a_singular_matrix_has_an_infinite_condition_number():
@@ -288,7 +289,7 @@ def test_polynomial_fits(rng):
 
     # The covariance inverts the normal equations, which squares the condition number.
     x, y, w = random(rng, 9), random(rng, (9, 2)), rng.random(9)
-    check(function, x, y, w, target="cpu", ulps=32, scale=1)
+    check(function, x, y, w, target="cpu", scale=min(8, np.linalg.cond(np.vander(x, 3)) ** 2))
 
 
 def test_a_poor_fit_warns_on_each_call():

@@ -129,7 +129,7 @@ def test_a_spectrogram_is_one_kernel(target, rng):
         return abs(np.fft.rfft(row * np.hanning(256))) ** 2
 
     x = random(rng, (5, 256))
-    check_mapped(power, x, target=target, ulps=16, scale=1000)
+    check_mapped(power, x, target=target, scale=1000)
     assert kernel_names(nbx.vmap(power), x, target=target) == ["fft"]
 
 
@@ -173,7 +173,7 @@ def test_frequencies_that_have_no_mirror_image_are_real(n, rng):
     check(lambda x: np.angle(np.fft.rfft(x)[:, ends]), x, target="cpu")
     z = np.fft.rfft(x)
     z.imag[:, ends] = np.nan
-    check(lambda z: np.fft.irfft(z, n), z, target="cpu", ulps=16, scale=1)
+    check(lambda z: np.fft.irfft(z, n), z, target="cpu", scale=abs(x).max())
 
 
 @pytest.mark.parametrize("n", [6, 5])

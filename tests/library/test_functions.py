@@ -18,8 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # The data are of order 1, and most functions sum a few terms that may cancel.
 TOLERANCE = {"scale": 1}
-# The slow sweeps over targets, dtypes and kinds of operand allow more.
-SWEPT = {"ulps": 16, "scale": 1}
 
 # In tests/library/scipy.
 TESTED_APART = tuple(
@@ -77,8 +75,8 @@ def test_mapped(rng, key, case):
 @pytest.mark.slow
 @every_case
 def test_on_gpus(gpu, rng, key, case):
-    check(case, *arguments(case, rng), target=gpu, **SWEPT)
-    check_mapped(case, *batch(case, rng), target=gpu, **SWEPT)
+    check(case, *arguments(case, rng), target=gpu, **TOLERANCE)
+    check_mapped(case, *batch(case, rng), target=gpu, **TOLERANCE)
 
 
 def described(leaves, args, shares):
@@ -142,7 +140,7 @@ def test_dtypes_of_results(rng, key, case):
 @every_case
 def test_values_in_other_dtypes(rng, key, case):
     for args in filter(None, (retyped(key, case, rng, np.dtype(char)) for char in "hfD")):
-        check(case, *args, target="cpu", **SWEPT)
+        check(case, *args, target="cpu", **TOLERANCE)
 
 
 @pytest.mark.slow
@@ -151,7 +149,7 @@ def test_operands_that_are_constants_or_python_numbers(rng, key, case):
     """Known data takes other paths through a composition, and so do scalar arguments."""
     args = [x if x.ndim else x.item() for x in arguments(case, rng)]
     if any(type(x) is not np.ndarray for x in args) and works(case, *copy.deepcopy(args)):
-        check(case, *args, target="cpu", **SWEPT)
+        check(case, *args, target="cpu", **TOLERANCE)
     args = arguments(case, rng)
     for n in range(len(args) * (len(args) > 1)):
         data = args[n].tolist(), args[n].dtype
@@ -160,7 +158,7 @@ def test_operands_that_are_constants_or_python_numbers(rng, key, case):
             given = [*given[:n], np.array(*data).reshape(shape), *given[n + 1 :]]
             return case(*given), given[n]
 
-        check(with_constant, *args, target="cpu", **SWEPT)
+        check(with_constant, *args, target="cpu", **TOLERANCE)
 
 
 def uses(ufunc):
@@ -207,4 +205,4 @@ def test_ufunc_and_its_methods(rng, ufunc):
 @pytest.mark.slow
 @every_ufunc
 def test_mapped_methods_of_ufuncs(target, rng, ufunc):
-    check_mapped(*with_methods(rng, ufunc), target=target, **SWEPT)
+    check_mapped(*with_methods(rng, ufunc), target=target, **TOLERANCE)

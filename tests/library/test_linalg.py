@@ -65,9 +65,7 @@ def test_under_vmap_with_a_shared_matrix(target, rng):
     def function(a, v):
         return linalg.inv(a) @ linalg.solve(shared, v), linalg.det(a)
 
-    check_mapped(
-        function, matrices(rng, (21, 3, 3)), random(rng, (21, 3)), target=target, scale=16, ulps=16
-    )
+    check_mapped(function, matrices(rng, (21, 3, 3)), random(rng, (21, 3)), target=target, scale=16)
 
 
 @pytest.mark.parametrize(
@@ -81,14 +79,14 @@ def test_under_vmap_with_a_shared_matrix(target, rng):
     ],
 )
 def test_shapes(a, b, rng):
-    check(everything, matrices(rng, a), random(rng, b), target="cpu", ulps=16, scale=4)
+    check(everything, matrices(rng, a), random(rng, b), target="cpu", scale=4)
 
 
 @pytest.mark.parametrize("codes", ["f4 f4", "c8 f4", "f4 c16", "i1 f4", "? ?"])
 def test_dtypes(codes):
     first, second = codes.split()
     a, b = np.array([[0, 1], [3, 7]], first), np.array([1, 2], second)
-    check(everything, a, b, target="cpu", ulps=16, scale=8)
+    check(everything, a, b, target="cpu", scale=8)
 
 
 def test_single_precision_is_worked_in_double():
@@ -106,7 +104,7 @@ def test_cholesky_reads_one_triangle(upper, rng):
 @pytest.mark.parametrize("n", [-2, 0, 1, 6])
 def test_matrix_power(n):
     a = np.array([[[1, 2], [3, 4]], [[9, 1], [1, 0]]], np.int8)
-    check(lambda a: linalg.matrix_power(a, n), a, target="cpu", ulps=16, scale=8)
+    check(lambda a: linalg.matrix_power(a, n), a, target="cpu", scale=8)
 
 
 def test_determinants_at_the_extremes():

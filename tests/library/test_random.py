@@ -418,7 +418,7 @@ def one_path(seed):
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")
 def test_mapped_seeds(target):
-    support.check_mapped(one_path, np.arange(70), target=target, ulps=0 if target == "cpu" else 64)
+    support.check_mapped(one_path, np.arange(70), target=target, ulps=0 if target == "cpu" else 4)
 
 
 @pytest.mark.slow
@@ -457,7 +457,7 @@ def test_derivatives_pass_through_a_location_and_a_scale():
     ours, theirs = default_rng(1), default_rng(1)
     slopes = nbx.grad(lambda p: (ours.normal(p[0], p[1], 5) ** 2).sum())(np.array([1.0, 2.0]))
     z = theirs.standard_normal(5)
-    np.testing.assert_allclose(slopes, [2 * (1 + 2 * z).sum(), 2 * (1 + 2 * z) @ z], rtol=1e-13)
+    support.assert_same(slopes, np.array([2 * (1 + 2 * z).sum(), 2 * (1 + 2 * z) @ z]))
     assert_same_state(ours, theirs)
 
 

@@ -8,7 +8,7 @@ from nbx.errors import UnsupportedError
 from nbx.library.numpy import sources
 from tests.support import check, check_mapped, random, slow_for
 
-TOLERANCE = {"ulps": 64, "scale": 10}
+TOLERANCE = {"scale": 10}
 
 # By the end of a name, a call with points and with coefficients of rank 3.
 CALLS = {

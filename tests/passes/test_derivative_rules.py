@@ -118,7 +118,7 @@ def test_narrow_dtypes(target, rng, dtype):
     x, w = random(rng, (9, 5), dtype), random(rng, (5, 7), dtype)
     wide = nbx.grad(loss, (0, 1))(*(y.astype(np.result_type(y, float)) for y in (x, w)))
     got = nbx.jit(nbx.grad(loss, (0, 1)), target=target)(x, w)
-    assert_same(got, tuple(y.astype(dtype) for y in wide), ulps=8, scale=np.abs(wide[0]).max())
+    assert_same(got, tuple(y.astype(dtype) for y in wide), scale=np.abs(wide[0]).max())
 
 
 @settings(max_examples=2 * settings().max_examples)
@@ -134,7 +134,7 @@ def test_the_transpose_of_any_affine_view(rng, rank, operand_rank):
     want = np.zeros(operand)
     np.add.at(want, tuple(places + starts[:, None]), x.ravel())
     got = nbx.jit(lambda x: tracer.array(adjoints.unview(convert.value(x), view, operand)))(x)
-    assert_same(got, want, ulps=16, scale=1)
+    assert_same(got, want, scale=1)
 
 
 CASES = []

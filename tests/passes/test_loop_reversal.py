@@ -11,6 +11,7 @@ import nbx
 from tests.differences import check_derivatives, gradient_of
 from tests.programs import random_derivatives
 from tests.programs.random_derivatives import Program, memory
+from tests.support import assert_same, largest
 
 
 def report(function, *args):
@@ -49,7 +50,7 @@ def test_checkpoints_change_no_bit(target, rng, steps, nbytes, levels):
         value, (by_state, by_force) = gradient(*args)
     np.testing.assert_equal((value, by_state), (want[0], want[1][0]))
     # This one is a sum, which a GPU may give to one thread or to a block.
-    np.testing.assert_allclose(by_force, want[1][1], 0 if target == "cpu" else 1e-15)
+    assert_same(by_force, want[1][1], ulps=0 if target == "cpu" else 4)
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")
@@ -64,7 +65,7 @@ def test_a_while_loop_of_any_length(target, rng):
     for limit, got in enumerate(found):
         np.testing.assert_equal(got[0], roomy(x, rate, np.array(limit))[0])
         want = forward(x, rate, np.array(limit))
-        np.testing.assert_allclose(np.hstack(got), np.hstack(want), 1e-12)
+        assert_same(np.hstack(got), np.hstack(want), scale=largest(np.hstack(want)))
 
 
 def test_revolve_takes_the_fewest_steps():
@@ -128,10 +129,11 @@ def test_a_mapped_adaptive_solver(target, rng):
 
     want = nbx.jit(nbx.jacfwd(loss, (0, 1)), target=target)(y, mu)
     got = nbx.jit(nbx.grad(loss, (0, 1)), target=target)(y, mu)
+    # The two modes round anew in each of some tens of steps.
     for x, expected in zip(got, want, strict=True):
-        np.testing.assert_allclose(x, expected, 1e-9)
+        assert_same(x, expected, scale=30 * largest(expected))
     got = nbx.jit(nbx.vmap(each, (0, None, 0)), target=target)(y, mu, ends)
-    np.testing.assert_allclose(got, want[0], 1e-9)
+    assert_same(got, want[0], scale=30 * largest(want[0]))
 
 
 @pytest.mark.slow
@@ -230,7 +232,7 @@ def test_checkpoint_saves_memory(rng):
     )
     assert megabytes(lean, x, w) < 0.6 * megabytes(plain, x, w)
     for got, want in zip(lean(x, w), plain(x, w), strict=True):
-        np.testing.assert_allclose(got, want, 1e-12, 1e-12)
+        assert_same(got, want, scale=largest(want))
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")
@@ -263,7 +265,10 @@ def test_an_effect_happens_once(capsys):
     want = loss(np.float64(1)), capsys.readouterr().out
     with memory(8):
         value, _ = nbx.value_and_grad(loss)(np.array(1.0))
-    assert (pytest.approx(value), capsys.readouterr().out) == want
+    assert (
+        pytest.approx(value, rel=4 * np.finfo(float).eps, abs=0),
+        capsys.readouterr().out,
+    ) == want
 
 
 @pytest.mark.slow_on("cuda-sim", "rocm-sim")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import nbx
 from tests import references
 from tests.programs.samples import same_conv
-from tests.support import assert_sum, kernel_names, random, rngs
+from tests.support import assert_same, assert_sum, kernel_names, largest, random, rngs
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
 
@@ -29,10 +29,11 @@ def check_adjoint(product, reference, x, w, rng, target):
         return nbx.jvp(product, (x, w), (dx, dw))[1], nbx.vjp(product, x, w)[1](c)
 
     tangent, cotangents = nbx.jit(both, target=target)(x, w, dx, dw, c)
-    np.testing.assert_allclose(tangent, sum(parts), 0, 1e-11)
+    magnitudes = reference(abs(dx), abs(w)) + reference(abs(x), abs(dw))
+    assert_same(tangent, sum(parts), scale=largest(magnitudes))
     for part, cotangent, d in zip(parts, cotangents, (dx, dw), strict=True):
         assert cotangent.shape == d.shape
-        np.testing.assert_allclose(np.sum(cotangent * d), np.sum(c * part), 1e-12, 1e-9)
+        assert_same(np.sum(cotangent * d), np.sum(c * part), scale=np.sum(abs(c) * magnitudes))
 
 
 @pytest.mark.parametrize(
@@ -144,4 +145,4 @@ def test_the_gradient_of_a_depthwise_filter(rng, image, taps, stride, dilation):
     assert "depthwise_long" in gradient.lower(w, x).as_text("loops")
     y, units = convolve(x, w), np.eye(w.size // image[-1]).reshape(-1, *taps, 1, 1)
     want = [(2 * y * convolve(x, unit + 0 * w)).reshape(-1, image[-1]).sum(0) for unit in units]
-    np.testing.assert_allclose(gradient(w, x), np.reshape(want, w.shape), 1e-10)
+    assert_same(gradient(w, x), np.reshape(want, w.shape), scale=largest(want))

@@ -45,7 +45,7 @@ def test_a_filter_as_large_as_its_image(rng):
 
     x = random(rng, (300, 300))
     want = signal.correlate(x, x, method="fft")
-    assert_same(nbx.jit(full, target="cpu")(x), want, ulps=16, scale=want.max())
+    assert_same(nbx.jit(full, target="cpu")(x), want, scale=want.max())
 
 
 @pytest.mark.slow
@@ -57,7 +57,7 @@ def test_every_row_is_written_at_the_grid_limit(target, rng, batch):
 
 def test_a_long_float32_sum(target):
     total = nbx.jit(np.sum, target=target)(np.full(10**6, 1 / 255, "f4"))
-    assert_same(total, np.float32(3921.5688), ulps=8)
+    assert_same(total, np.float32(3921.5688))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])

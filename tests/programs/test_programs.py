@@ -26,7 +26,7 @@ def test_one_kernel(name, target, rng):
     assert kernel_names(workload.nbx(), *full, target=target) == [*hoisted, "rows"]
     got = nbx.jit(few.nbx(), target=target)(first, *others)
     # A solve magnifies each rounding by the condition number, which is large for some matrices.
-    assert_same(got, few.numpy()(*args), ulps=128 if name == "small_solve" else 16, scale=1)
+    assert_same(got, few.numpy()(*args), ulps=128 if name == "small_solve" else 4, scale=1)
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,12 @@ def inputs(name, rng):
 
 @pytest.mark.parametrize("name", slow_for(WORKLOADS, ["plaquettes"]))
 def test_under_jit(name, target, rng):
-    check(WORKLOADS[name].function, *inputs(name, rng), target=target, ulps=16, scale=1)
+    check(WORKLOADS[name].function, *inputs(name, rng), target=target, scale=1)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_under_vmap(name, rng):
     batches = map(np.stack, zip(*(inputs(name, rng) for _ in range(3)), strict=True))
-    check_mapped(WORKLOADS[name].function, *batches, target="cpu", ulps=16, scale=1)
+    # The terms that cancel are as large as normal data, which reaches about 4.
+    check_mapped(WORKLOADS[name].function, *batches, target="cpu", scale=4)

@@ -274,7 +274,7 @@ def test_direct_convolutions(rng, dtype, image, taps, outputs, stride, groups):
 @pytest.mark.parametrize("shape", [(70, 5), (67, 100), (33, 1000), (17, 4100)])
 def test_rows(rng, shape, dtype):
     with running("rows", **SMALL) as target:
-        check(softmax, random(rng, shape, dtype), target=target, ulps=16)
+        check(softmax, random(rng, shape, dtype), target=target)
 
 
 @dtypes("f8", slow="f4")

@@ -9,6 +9,7 @@ import pytest
 
 import nbx
 from tests import plain
+from tests.support import assert_same
 
 ROWS = np.array([[1.0, 2, 4], [-1.0, 0.5, 2]])
 
@@ -112,7 +113,7 @@ AXES = np.array([complex(*parts) for parts in itertools.product([0.0, -0.0, 4, -
 
 def assert_same_signs(got, want):
     got, want = (np.asarray(x).view(float) for x in (got, want))
-    np.testing.assert_allclose(got, want, atol=1e-12)
+    assert_same(got, want, scale=1)
     zeros = (want == 0) & (got == 0)
     np.testing.assert_array_equal(np.signbit(got[zeros]), np.signbit(want[zeros]))
 

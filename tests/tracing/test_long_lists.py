@@ -7,6 +7,7 @@ import pytest
 
 import nbx
 from nbx.tracing.frame import growing
+from tests.support import assert_same
 
 
 def swapped(rows):
@@ -66,4 +67,4 @@ def test_a_list_that_is_only_stacked_has_no_item_looked_at():
         got = nbx.jit(function)(xs)
     assert row.call_count < 50
     for x, y in zip(got, function(xs), strict=True):
-        np.testing.assert_allclose(x, y, rtol=1e-12, strict=True)
+        assert_same(x, y)

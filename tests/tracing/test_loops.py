@@ -596,8 +596,9 @@ def newton_root(a):
 
 
 def test_a_while_on_the_data_has_derivatives():
-    assert nbx.jvp(newton_root, (np.float64(4),), (np.float64(1),))[1] == pytest.approx(0.25)
-    assert nbx.grad(newton_root)(np.array(4.0)) == pytest.approx(0.25)
+    slope = nbx.jvp(newton_root, (np.float64(4),), (np.float64(1),))[1]
+    assert abs(slope - 0.25) < 1e-13  # The iteration stops short of its limit.
+    assert_same(nbx.grad(newton_root)(np.array(4.0)), slope)
 
 
 # Errors

@@ -107,7 +107,7 @@ def test_ctrl_c_at_any_point_of_a_compile(tmp_path):
                 signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
                 interrupted += 1
-            np.testing.assert_allclose(f(x), softmax(x), 1e-14)
+            np.testing.assert_allclose(f(x), softmax(x), 4 * np.finfo(float).eps)
         print(interrupted)
     """
     assert int(run(source, tmp_path)) > 0

@@ -10,8 +10,9 @@ from hypothesis import settings
 
 import nbx
 from nbx.tracing import dispatch
-from tests.library.scipy.designs import DESIGNS, USUAL, largest
-from tests.support import assert_same
+from tests.accuracy import corrected
+from tests.library.scipy.designs import DESIGNS, USUAL
+from tests.support import assert_same, largest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -45,7 +46,7 @@ def assert_agree(got, want, design, case):
     (gots, nesting), (wants, wanted) = (optree.tree_flatten(design.summary(x)) for x in (got, want))
     assert nesting == wanted
     for x, y in zip(gots, map(np.asarray, wants), strict=True):
-        ulps = design.ulps
+        ulps = 4 * case.condition if y.ndim > 1 else 4
         if y.dtype.kind in "fc":
             ulps *= max(1, float(np.finfo(case.precision).eps) / float(np.finfo(y.dtype).eps))
         assert_same(x, y, ulps, None if case.scale is None else max(case.scale, largest(y)))
@@ -65,6 +66,7 @@ def mismatches(design, case, target):
         yield f"with {case}: {error!r}"
     else:
         for (call, want), got in zip(taken, results, strict=True):
+            want = corrected(call.name.removeprefix("scipy.special."), call.arrays[0], got, want)
             try:
                 assert_agree(got, want, design, case)
             except AssertionError as error:

@@ -25,8 +25,8 @@ def test_large_norms(rng):
     def f(a, b):
         return linalg.expm(3 * (a - a.T)), linalg.norm(b * 1e30) / 1e30 * b
 
-    # Each squaring in `expm` doubles the error so far.
-    check(f, random(rng, (5, 5)), random(rng, 5, "f4"), target="cpu", ulps=16, scale=4)
+    # Each of the two squarings in `expm` doubles the error so far.
+    check(f, random(rng, (5, 5)), random(rng, 5, "f4"), target="cpu", ulps=4 * 2**2, scale=4)
 
 
 def test_a_band_of_one_element_keeps_the_dtype_of_b():

@@ -1,6 +1,5 @@
 """Corners of `scipy.special` and the smaller modules. test_designs.py has the random calls."""
 
-import mpmath
 import numpy as np
 import pytest
 from scipy import integrate, ndimage, special, stats
@@ -8,24 +7,13 @@ from scipy.spatial import distance
 
 import nbx
 from nbx.errors import UnsupportedError
-from tests.accuracy import by_mpmath
+from tests.accuracy import EXACT, corrected
 from tests.support import assert_same, check, check_mapped, random
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
 
 EDGES = [0.0, -0.0, 1, -1, 2, 0.5, 5e-324, 1e-300, 1e300, -1e300, np.inf, -np.inf, np.nan]
 UNARY = "cbrt entr erfcinv erfinv exp10 exp2 expm1 exprel log1p ndtri"
-
-# Where SciPy's own answer is off by more than the bound, the true one is the judge.
-EXACT = {
-    "erfcx": lambda x: mpmath.exp(mpmath.mpf(x) ** 2) * mpmath.erfc(x),
-    "i0": lambda x: mpmath.besseli(0, x),
-    "i0e": lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)),
-    "i1": lambda x: mpmath.besseli(1, x),
-    "i1e": lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)),
-    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
-    "ndtr": mpmath.ncdf,
-}
 
 
 @pytest.mark.parametrize("name", [*UNARY.split(), *EXACT])
@@ -36,10 +24,7 @@ def test_special_functions_over_their_range(name, rng, target):
     )
     function = getattr(special, name)
     got, want = nbx.jit(lambda x: function(x), target=target)(x), function(x)
-    if name in EXACT:
-        differs = abs(got - want) > 4 * np.spacing(abs(want))
-        want[differs] = by_mpmath(EXACT[name], x[differs])
-    assert_same(got, want)
+    assert_same(got, corrected(name, x, got, want))
 
 
 def test_special_functions_of_two_arguments(rng, target):

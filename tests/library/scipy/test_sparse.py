@@ -115,7 +115,8 @@ def test_conjugate_gradients_is_one_loop(rng, target):
         return x
 
     b = rng.random(9)
-    np.testing.assert_allclose(a @ nbx.jit(solve, target=target)(a, b), b)
+    # The loop stops once the residual is under 1e-13.
+    assert np.linalg.norm(a @ nbx.jit(solve, target=target)(a, b) - b) < 2e-13
 
 
 @pytest.mark.slow

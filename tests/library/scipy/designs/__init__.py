@@ -56,6 +56,8 @@ class Case:
         self.is_complex = dtype.kind == "c"
         # If results are sums whose terms may cancel, the size of those terms.
         self.scale = None
+        # By how much the problem or its method magnifies a rounding, in results that are matrices.
+        self.condition = 1
         # The dtype that SciPy works in, where that may be coarser than the result's.
         self.precision = np.dtype(float)
 
@@ -86,18 +88,12 @@ class Case:
         return self.array(shape, bits), axis
 
 
-def largest(x):
-    sizes = abs(np.asarray(x).astype(complex))
-    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
-
-
 @dataclass(frozen=True)
 class Design:
     """`draw` gives the calls of a case. Of each result, only its `summary` has to agree."""
 
     draw: Callable
     factors: dict
-    ulps: int
     summary: Callable
 
     def cases(self, seed=0):
@@ -110,10 +106,10 @@ class Design:
             yield Case(np.random.default_rng([*key, n]), dtype, {k: x[n] for k, x in dealt.items()})
 
 
-def design(ulps=4, summary=lambda x: x, **factors):
+def design(summary=lambda x: x, **factors):
     def register(draw):
         name = f"{draw.__module__.rpartition('.')[2]}.{draw.__name__}"
-        DESIGNS[name] = Design(draw, factors, ulps, summary)
+        DESIGNS[name] = Design(draw, factors, summary)
         return draw
 
     return register

@@ -2,6 +2,7 @@ import numpy as np
 from scipy import linalg
 
 from tests.library.scipy.designs import BOTH, RANKS, call, calls, design
+from tests.support import largest
 
 STACKS = (2, 3, 4, 2, 2)
 STRUCTURES = [None, "gen", "sym", "her", "pos", "diagonal", "tridiagonal"]
@@ -27,7 +28,7 @@ def sides(case):
     return case.array(case.pick((SIZE,), (SIZE, 2)), 6)
 
 
-@design(ulps=64, rank=STACKS, assume_a=STRUCTURES, lower=BOTH)
+@design(rank=STACKS, assume_a=STRUCTURES, lower=BOTH)
 def systems(case):
     a, options = matrices(case), {"assume_a": case.assume_a, "lower": case.lower}
     case.precision = linalg.find_best_blas_type([a])[1]
@@ -37,7 +38,7 @@ def systems(case):
     ]
 
 
-@design(ulps=64, rank=STACKS, lower=BOTH, trans=(0, "T", "C"), unit_diagonal=BOTH)
+@design(rank=STACKS, lower=BOTH, trans=(0, "T", "C"), unit_diagonal=BOTH)
 def triangles(case):
     a, b, lower = matrices(case), sides(case), case.lower
     options = {"lower": lower, "trans": case.trans, "unit_diagonal": case.unit_diagonal}
@@ -48,7 +49,7 @@ def triangles(case):
     ]
 
 
-@design(ulps=64, rank=STACKS, trans=(0, 1, 2))
+@design(rank=STACKS, trans=(0, 1, 2))
 def pivoted(case):
     a, trans = matrices(case), case.trans
     swaps = case.rng.integers(np.arange(SIZE), SIZE, a.shape[:-1], np.int32)
@@ -62,7 +63,7 @@ def pivoted(case):
     ]
 
 
-@design(ulps=64, rank=STACKS, band=((1, 1), (0, 1), (2, 0)))
+@design(rank=STACKS, band=((1, 1), (0, 1), (2, 0)))
 def bands(case):
     a, (below, above), at = matrices(case), case.band, np.arange(SIZE)
     ab = np.stack([a[..., (at + n) % SIZE, at] for n in range(-above, below + 1)], -2)
@@ -78,24 +79,25 @@ def unsigned(found):
     return type(found)(map(abs, found)) if type(found) in (list, tuple) else found
 
 
-@design(ulps=400, summary=unsigned, rank=STACKS, lower=BOTH, compute_uv=BOTH)
+@design(summary=unsigned, rank=STACKS, lower=BOTH, compute_uv=BOTH)
 def spectra(case):
-    a = matrices(case)
+    """LAPACK stops iterating at about 100 ulp, which shows in vectors, though not in values."""
+    a, case.condition = matrices(case), 100
     return [
         *calls(linalg, "eigh eigvalsh", a, lower=case.lower),
         *calls(linalg, "svd", a, compute_uv=case.compute_uv),
     ]
 
 
-@design(ulps=400, rank=STACKS)
+@design(rank=STACKS)
 def exponential(case):
     """With larger entries that are all positive, SciPy itself loses several digits."""
-    return calls(
-        linalg, "expm", case.array(matrices(case).shape, 1 if case.dtype.kind == "u" else 2)
-    )
+    a = case.array(matrices(case).shape, 1 if case.dtype.kind == "u" else 2)
+    case.condition = 1 + largest(abs(a.astype(complex)).sum((-2, -1)))  # It grows with the norm.
+    return calls(linalg, "expm", a)
 
 
-@design(ulps=16, rank=RANKS, ord=(None, 1, 2, np.inf, -np.inf, 3), keepdims=BOTH)
+@design(rank=RANKS, ord=(None, 1, 2, np.inf, -np.inf, 3), keepdims=BOTH)
 def norms(case):
     case.rounds_early()
     options = {"ord": case.ord, "axis": case.ord and case.axis(), "keepdims": case.keepdims}

@@ -1,8 +1,8 @@
 import numpy as np
 from scipy import ndimage
 
-from tests.library.scipy.designs import BOTH, RANKS, calls, design, largest
-from tests.support import random
+from tests.library.scipy.designs import BOTH, RANKS, calls, design
+from tests.support import largest, random
 
 MODES = "reflect constant nearest mirror wrap grid-mirror grid-constant grid-wrap".split()
 
@@ -184,7 +184,7 @@ def splines(case):
     ]
 
 
-@design(ulps=16, rank=RANKS)
+@design(rank=RANKS)
 def centres(case):
     case.rounds_early()
     x = abs(case.array(case.shape(), 7)).astype(case.dtype)

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import fft, integrate, sparse, special, stats
 from scipy.spatial import distance
 
-from tests.library.scipy.designs import BOTH, RANKS, call, calls, design, largest
+from tests.library.scipy.designs import BOTH, RANKS, call, calls, design
+from tests.support import largest
 
 METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
 NORMS = (None, "backward", "ortho", "forward")
@@ -15,23 +16,21 @@ def small(case):
     return case.array((*case.shape((3, 3, 3, 3))[1:], 8), 3)
 
 
-@design(ulps=16, rank=RANKS)
+@design(rank=RANKS)
 def special_functions(case):
     names = """cbrt entr erf erfc erfcinv erfcx erfinv exp10 exp2 expit expm1 exprel i0 i0e
-        i1 i1e log1p log_expit logit ndtri"""
-    x = small(case)
-    # Further out SciPy's own `ndtr` is too far off to judge, so test_others.py asks mpmath.
-    return calls(special, names, x) + calls(special, "log_ndtr ndtr", case.array(x.shape, 2))
+        i1 i1e log1p log_expit log_ndtr logit ndtr ndtri"""
+    return calls(special, names, small(case))
 
 
-@design(ulps=16, rank=RANKS)
+@design(rank=RANKS)
 def special_functions_with_roots(case):
     x, case.scale = small(case), 1
     names = "comb huber kl_div rel_entr xlog1py xlogy"
     return calls(special, names, x, case.array(x.shape[-1], 3)) + calls(special, "gammaln", x)
 
 
-@design(ulps=16, rank=RANKS, has_axis=BOTH)
+@design(rank=RANKS, has_axis=BOTH)
 def along_axes(case):
     case.rounds_early()
     x, axis, case.scale = small(case), case.axis() if case.has_axis else None, 1
@@ -41,7 +40,7 @@ def along_axes(case):
     ]
 
 
-@design(ulps=16, rank=RANKS)
+@design(rank=RANKS)
 def normal_distribution(case):
     case.rounds_early()
     x = small(case)
@@ -50,7 +49,7 @@ def normal_distribution(case):
     return calls(stats.norm, names, x, loc, scale, is_refused=case.is_complex)
 
 
-@design(ulps=16, metric=METRICS, columns=(3, 11))
+@design(metric=METRICS, columns=(3, 11))
 def distances(case):
     u, v = (case.array((n, case.columns), 12) for n in (2, 4))
     options, case.scale = {"metric": case.metric} | ({"p": 3} if "ski" in case.metric else {}), 1
@@ -64,7 +63,7 @@ def distances(case):
     ]
 
 
-@design(ulps=16, rank=RANKS, spacing=("dx", "vector", "array"), count=(2, 5, 6))
+@design(rank=RANKS, spacing=("dx", "vector", "array"), count=(2, 5, 6))
 def rules_on_samples(case):
     case.rounds_early()
     y, axis = case.lines(case.count)
@@ -107,7 +106,7 @@ def signals(case):
     return x, case.rng.permutation(case.rank)[:2].tolist()
 
 
-@design(ulps=16, rank=(1, 2, 3, 4, 1, 1), norm=NORMS)
+@design(rank=(1, 2, 3, 4, 1, 1), norm=NORMS)
 def fourier(case):
     (x, axes), kinds = signals(case), "fft ifft rfft irfft hfft ihfft".split()
     several = " ".join(kind + suffix for kind in kinds for suffix in "2n")
@@ -118,7 +117,7 @@ def fourier(case):
     ]
 
 
-@design(ulps=16, rank=(1, 2, 3, 4, 1, 1), norm=NORMS, type=(1, 2, 3, 4))
+@design(rank=(1, 2, 3, 4, 1, 1), norm=NORMS, type=(1, 2, 3, 4))
 def cosines_and_sines(case):
     (x, axes), options = signals(case), {"norm": case.norm, "type": case.type}
     return [

@@ -1,8 +1,8 @@
 import numpy as np
 from scipy import signal
 
-from tests.library.scipy.designs import BOTH, RANKS, call, calls, design, largest
-from tests.support import random
+from tests.library.scipy.designs import BOTH, RANKS, call, calls, design
+from tests.support import largest, random
 
 MODES = ("full", "same", "valid")
 
@@ -70,7 +70,7 @@ def forward_and_back(case):
     ]
 
 
-@design(ulps=16)
+@design()
 def steady_states(case):
     case.rounds_early()
     sos = abs(case.array((2, 6), 5)).astype(case.dtype)
