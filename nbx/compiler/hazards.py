@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nbx.compiler.loops import accesses
+from nbx.compiler.loops.facts import Facts
 from nbx.ir.graph import Graph, Node, Shape, Value
 from nbx.ir.layout import Layout
 from nbx.ops import views
 from nbx.ops.base import Fusible
 from nbx.ops.control import Loop
-from nbx.ops.indexed import Update
+from nbx.ops.indexed import Gather, Update
 from nbx.ops.views import Coordinate, Reshape, View
 
 
@@ -48,20 +50,33 @@ class Hazards:
         assert isinstance(update.op, Update)
         old, region = update.operands[0], update.op.region
         written = region.flat(update.op.base)
-        stack, seen = [(operand, len(update.operands) == 2)], set()
+        stack, seen = [(operand, operand is update.operands[1])], set()
         while stack:
             value, is_aligned = entry = stack.pop()
             if entry in seen:
                 continue
             seen.add(entry)
             if (read := _view_of(value, old)) is not None:
-                is_same = is_aligned and read == written
+                is_same = is_aligned and read == written and len(update.operands) == 2
                 if not is_same and _overlap((value.shape, read), (region.shape, written)):
                     return True
             elif value.node and isinstance(value.op, Fusible) and _is_newer(value, old):
-                keeps = value.op.keeps_position
-                stack += [(x, is_aligned and keeps(n)) for n, x in enumerate(value.node.operands)]
+                keeps, given = value.op.keeps_position, list(enumerate(value.operands))
+                given = given[1:] if _is_harmless(value, update, is_aligned) else given
+                stack += [(x, is_aligned and keeps(n)) for n, x in given]
         return False
+
+
+def _is_harmless(value: Value, update: Node, is_aligned: bool) -> bool:
+    """Whether it picks what an update leaves alone, or each element just as that is replaced."""
+    read, write, (old, _, *indices) = value.op, update.op, update.operands
+    if not (isinstance(read, Gather) and isinstance(write, Update)):
+        return False
+    if not (read.in_bounds and write.in_bounds) or _view_of(value.operands[0], old) is None:
+        return False
+    facts = Facts()
+    x, y = accesses.of_read(facts, read, value.operands), accesses.of_write(facts, write, indices)
+    return x.avoids(y, facts) or (is_aligned and write.distinct and x.key == y.key)
 
 
 def _is_newer(value: Value, old: Value) -> bool:

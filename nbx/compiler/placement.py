@@ -142,12 +142,10 @@ class _Placer:
         old = group.value
         if group.may_share is None or group.anchor or not old or old.size < _SMALL:
             return [group]
-        op = next(
-            (x for x in self.overwrites(number) if 2 * math.prod(x.region.shape) >= old.size), None
-        )
-        if not op or (boxes := hazards.outside(op.base, op.region)) is None:
-            return [group]
-        if self.homes[group.writes[0]] in map(self.homes.get, group.reads):
+        is_in_place = self.homes[group.writes[0]] in map(self.homes.get, group.reads)
+        large = (x for x in self.overwrites(number) if 2 * math.prod(x.region.shape) >= old.size)
+        op = next(large, None)
+        if is_in_place or not op or (boxes := hazards.outside(op.base, op.region)) is None:
             return [group]
         whole = old if op.base == old.shape else Reshape(op.base)(old)
         return [replace(group, value=box(whole), update=Update(op.base, box)) for box in boxes]

@@ -39,8 +39,12 @@ class Gather(Fusible):
     batch_rank: int
     in_bounds: bool = False
 
-    cost = 5
     routes = True
+
+    @property
+    def cost(self) -> int:
+        """Indices that are in bounds are scalars, so it reads much as a view does."""
+        return 1 if self.in_bounds else 5
 
     def __str__(self) -> str:
         return f"gather[batch {self.batch_rank}{', in bounds' if self.in_bounds else ''}]"

@@ -153,6 +153,84 @@ def test_a_search_skips_nan_and_keeps_the_first_of_equals(rng, target, start):
     agrees(lowest, (x, np.float64(start)), target)
 
 
+def nearest_unseen(x, seen):
+    place, best = -1, x.max()
+    for i in range(len(x)):
+        if not seen[i] and x[i] < best:
+            place, best = i, x[i]
+    return np.array([place, best])
+
+
+def highest_seen(x, seen):
+    best = x[0]
+    for i in range(len(x)):
+        if not seen[i]:
+            continue
+        best = max(best, x[i])
+    return best
+
+
+@pytest.mark.parametrize("function", [nearest_unseen, highest_seen])
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
+def test_a_search_may_skip_steps(rng, target, function, dtype):
+    args = rng.integers(-99, 99, 300).astype(dtype), rng.random(300) < 0.3
+    assert verdicts(function, *args)[2].startswith("in parallel")
+    agrees(function, args, target)
+
+
+def rolling_highest(x):
+    out = np.empty(len(x) - 40)
+    for i in range(len(out)):
+        best = x[i]
+        for k in range(1, 40):
+            best = max(best, x[i + k])
+        out[i] = best
+    return np.array([out, np.signbit(out)])
+
+
+def test_a_short_search_is_written_out_in_order(rng):
+    x = rng.choice([np.nan, 0.0, -0.0, -1.0], 500)
+    assert "reduce" not in nbx.jit(rolling_highest).lower(x).as_text("optimised")
+    agrees(rolling_highest, (x,))
+
+
+def averaged_down(x, levels):
+    for level in range(len(x) - 1, len(x) - levels, -1):
+        for j in range(level):
+            x[j] = 0.5 * (x[j] + x[j + 1])
+    return x
+
+
+def shifted_rows(a):
+    for i in range(len(a) - 1):
+        level = 0.0
+        for j in range(a.shape[1]):
+            level = 0.5 * level + a[i + 1, j]
+            a[i, j] = level
+    return a
+
+
+def test_steps_that_read_ahead_of_their_writes_go_on_vectors_and_not_threads(rng, target):
+    args = rng.random(150), 100
+    assert verdicts(averaged_down, *args)[2].endswith("array operations.")
+    agrees(averaged_down, args, target)
+    assert "may have read in an earlier step" in verdicts(shifted_rows, rng.random((600, 600)))[1]
+    agrees(shifted_rows, (rng.random((70, 70)),), target)
+
+
+def swept(a, shift):
+    for i in range(1, len(a)):
+        a[i, shift:] = 0.5 * a[i, : a.shape[1] - shift] + a[i - 1, shift:]
+    return a
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_row_is_set_aside_only_if_its_update_would_spoil_it(rng, target, shift):
+    args = rng.random((200, 100)), shift
+    assert (f": f64[{100 - shift}]" in nbx.jit(swept).lower(*args).as_text("loops")) == bool(shift)
+    agrees(swept, args, target)
+
+
 def looked_up(table, places):
     out = np.zeros(len(places))
     for i in range(len(places)):

@@ -101,6 +101,10 @@ class Nest:
             *("seen = seen or {test}", "best = max(best, {given})", "A[{i}, 1:] = B[{i}, :-1]"),
             f"e = {{given}}{indent}if e < best: best, place = e, {{i}}",
             f"e = {{given}}{indent}if e > best: best, seen = e, True",
+            f"e = {{given}}{indent}if {{test}} and e < best: best, place = e, {{i}}",
+            f"e = {{given}}{indent}if not ({{test}} or e <= best): best = e",
+            *("place = max(place, k[{i}])", "x[{i}] = (x[{i}] + x[{i} + 1]) % 5"),
+            *("A[{i}] = A[{near}] - 1", "A[{i}, 1:] = A[{near}, :-1]", "A[{i}] = -A[:, {i}]"),
             *("A[{i}, {i}:] += 1", "y[k[{i}]] += {value}", "y[{far}] = x[{i} + 5 * k[{i}]]"),
         )
         self.emit(line)
@@ -137,6 +141,7 @@ def eager(seed):
             optimiser,
             {"_WORTH_SHARING": 0, "_SHORT_STRIP": 4, "_LONG_STRIP": 4, "_SPARSE_STRIP": seed % 2},
         ),
+        (optimiser, {"_SHORT_SEARCH": 100 * (seed % 3)}),
         (distribution, {"_STRIP": 3, "_WORTHWHILE": -2}),
         (cpu, {"_WORK_TO_WAKE": 0, "_WORK_PER_THREAD": 1}),
         (reshaping, {"_FEWEST_STEPS": 8}),

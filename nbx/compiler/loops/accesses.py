@@ -11,7 +11,7 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Value
 from nbx.ir.index import Var
 from nbx.ops import indexed, views
-from nbx.ops.indexed import Update
+from nbx.ops.indexed import Gather, Update
 from nbx.ops.views import Coordinate, View
 
 
@@ -29,13 +29,20 @@ class Access:
     is_exact: bool = True
 
     @staticmethod
-    def of(facts: Facts, view: View, base: Shape, batch: int, indices: Sequence[Value]) -> Access:
+    def of(
+        facts: Facts,
+        view: View,
+        base: Shape,
+        batch: int,
+        indices: Sequence[Value],
+        in_bounds: bool = False,
+    ) -> Access:
         """As a `Gather` or an `Update` picks from a view."""
         shape = indices[0].shape if indices else view.shape
         at, picks, is_exact = positions(shape), [], True
         for index, size in zip(indices, view.shape[batch:], strict=False):
             form = facts.element(index, at)
-            if not (form and facts.is_within(form, size)):
+            if not (form and (in_bounds or facts.is_within(form, size))):
                 form, is_exact = Linear.of(Var(size)), False
             picks.append(form)
         rest = len(view.shape) - batch - len(indices)
@@ -108,10 +115,14 @@ def viewed(x: Value) -> tuple[Value, View]:
     return x, views.identity(x.shape)
 
 
-def of_read(facts: Facts, x: Value, batch: int = 0, indices: Sequence[Value] = ()) -> Access:
-    array, view = viewed(x)
-    return Access.of(facts, view, array.shape, batch, indices)
+def of_view(facts: Facts, x: Value) -> Access:
+    return of_read(facts, Gather(0), [x])
+
+
+def of_read(facts: Facts, op: Gather, operands: Sequence[Value]) -> Access:
+    array, view = viewed(operands[0])
+    return Access.of(facts, view, array.shape, op.batch_rank, operands[1:], op.in_bounds)
 
 
 def of_write(facts: Facts, op: Update, indices: Sequence[Value]) -> Access:
-    return Access.of(facts, op.region, op.base, op.batch_rank, indices)
+    return Access.of(facts, op.region, op.base, op.batch_rank, indices, op.in_bounds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,22 +20,28 @@ from nbx.ops.host_calls import HostCall
 
 
 class Dependence(NamedTuple):
-    """`reason` has a `{}` for the line of each of the `nodes`."""
+    """`reason` has a `{}` for the line of each of the `nodes`.
+
+    If it `is_control` alone, no value passes between steps, and they may be tried in parallel.
+    """
 
     reason: str
     nodes: Sequence[Node | None] = ()
-
-
-SPARED = "a step may raise, and so spare a later one the loop at {}"
+    is_control: bool = False
 
 
 @dataclass(frozen=True)
 class Independent:
-    """Each step has its own part of the `arrays`, which are some of the state, by number."""
+    """Each step writes its own part of the `arrays`, which are some of the state, by number.
+
+    With an `anti` dependence, a step reads what a later one overwrites. The steps may then go in
+    lockstep, which makes those reads first, but not on separate threads.
+    """
 
     nest: Nest
     arrays: dict[int, History]
     reductions: Sequence[Reduction]
+    anti: Dependence | None
 
     @property
     def term_size(self) -> int:
@@ -73,15 +80,17 @@ def analyse(nest: Nest) -> Independent | Dependence:
     changed = [n for n, x in enumerate(nest.state) if n and nest.outputs[n] is not x]
     arrays = {n: history for n in changed if (history := History.of(nest, n))}
     later = nest.later() if arrays else nest
-    conflicts = {n: why for n in arrays if (why := next(_conflicts(arrays[n], later, n), None))}
-    arrays = {n: history for n, history in arrays.items() if n not in conflicts}
+    conflicts = {n: x for n in arrays if (x := _worst_conflict(arrays[n], later, n))}
+    arrays = {n: x for n, x in arrays.items() if n not in conflicts or conflicts[n].is_anti}
     found = reductions_among(nest, [n for n in changed if n not in arrays])
     for n in sorted(set(changed).difference(arrays, *(x.numbers for x in found))):
-        return conflicts.get(n) or _recurrence(nest, n)
+        return conflicts[n].dependence if n in conflicts else _recurrence(nest, n)
+    anti = next((conflicts[n].dependence for n in arrays if n in conflicts), None)
     may_fail = any(isinstance(x, FirstFailure) for x in found)
     if may_fail and (endless := next(_endless(nest), None)):
-        return Dependence(SPARED, [endless])
-    return Independent(nest, arrays, found)
+        reason = "a step may raise, and so spare a later one the loop at {}"
+        return anti or Dependence(reason, [endless], is_control=True)
+    return Independent(nest, arrays, found, anti)
 
 
 def all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
@@ -104,17 +113,27 @@ def _recurrence(nest: Nest, number: int) -> Dependence:
     return Dependence("{} reads a value that {} set in the step before", [reader, new.node])
 
 
-def _conflicts(first: History, later: Nest, number: int) -> Iterator[Dependence]:
-    second = History.of(later, number)
+class _Conflict(NamedTuple):
+    """Two steps touch one element. If it `is_anti`, the earlier only reads it, before any write."""
+
+    earlier: Use
+    later: Use
+    is_anti: bool
+
+    @property
+    def dependence(self) -> Dependence:
+        does = "writes" if self.later.is_write else "reads"
+        did = "written" if self.earlier.is_write else "read"
+        reason = f"{{}} {does} an element that {{}} may have {did} in an earlier step"
+        return Dependence(reason, [self.later.node, self.earlier.node])
+
+
+def _worst_conflict(first: History, later: Nest, number: int) -> _Conflict | None:
+    second, worst = History.of(later, number), None
     assert second
-    for x in first.uses:
-        for y in second.uses:
-            if (x.is_write or y.is_write) and not x.access.avoids(y.access, later.facts):
-                yield _conflict(x, y)
-
-
-def _conflict(earlier: Use, later: Use) -> Dependence:
-    does = "writes" if later.is_write else "reads"
-    did = "written" if earlier.is_write else "read"
-    nodes = [later.node, earlier.node]
-    return Dependence(f"{{}} {does} an element that {{}} may have {did} in an earlier step", nodes)
+    for x, y in itertools.product(first.uses, second.uses):
+        if (x.is_write or y.is_write) and not x.access.avoids(y.access, later.facts):
+            worst = _Conflict(x, y, not x.is_write and x.version is first.nest.state[number])
+            if not worst.is_anti:
+                break
+    return worst

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import field, replace
 
-from nbx.compiler.loops.accesses import Access, of_read, of_write
+from nbx.compiler.loops.accesses import Access, of_read, of_view, of_write
 from nbx.compiler.loops.nests import Nest
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Value
@@ -71,7 +71,7 @@ class History:
             self.versions.add(result := node.results[0])
             self.uses.append(Use(of_write(facts, op, rest[1:]), first, result, node, True))
         elif isinstance(op, Gather) and (version := self._version_under(first)):
-            access = of_read(facts, first, op.batch_rank, rest)
+            access = of_read(facts, op, node.operands)
             self.uses.append(Use(access, version, node.results[0], node))
         else:
             rest = list(node.operands)
@@ -83,7 +83,7 @@ class History:
             is_whole = x is version
             view, base = views.identity(x.shape), x.shape
             facts = self.nest.facts
-            access = Access.of(facts, view, base, 0, ()) if is_whole else of_read(facts, x)
+            access = Access.of(facts, view, base, 0, ()) if is_whole else of_view(facts, x)
             self.uses.append(Use(access, version, x, node))
 
     def _enter(self, node: Node, op: Loop) -> bool:

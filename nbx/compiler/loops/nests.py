@@ -225,12 +225,11 @@ def _narrowed(x: Value, test: Value, facts: Facts) -> Value:
     if not is_index(x) or facts.form(x) != Linear.of(x):
         return x
     margins = [form for y in conjuncts(test) if (form := _margin(facts, y))]
-    lows, highs = ([m.const for m in margins if m.terms == {x: sign}] for sign in (1, -1))
-    if not (lows and highs) or facts.is_within(
-        Linear.of(x) + min(lows), min(lows) + min(highs) + 1
-    ):
+    low = max((-margin.const for margin in margins if margin.terms == {x: 1}), default=None)
+    high = min((margin.const for margin in margins if margin.terms == {x: -1}), default=None)
+    if low is None or high is None or facts.is_within(Linear.of(x) - low, high - low + 1):
         return x
-    return apply("minimum", apply("maximum", x, integer(-min(lows))), integer(min(highs)))
+    return apply("minimum", apply("maximum", x, integer(low)), integer(high))
 
 
 def _inductions(

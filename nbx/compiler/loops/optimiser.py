@@ -20,7 +20,7 @@ from nbx.compiler.loops import (
     vectorising,
     versioning,
 )
-from nbx.compiler.loops.dependence import SPARED, Dependence, Independent
+from nbx.compiler.loops.dependence import Dependence, Independent
 from nbx.compiler.loops.distribution import distributed
 from nbx.compiler.loops.facts import Facts
 from nbx.compiler.loops.if_conversion import if_converted
@@ -28,7 +28,8 @@ from nbx.compiler.loops.linear import integer, positions
 from nbx.compiler.loops.nests import Nest, Remake
 from nbx.compiler.loops.promotion import promoted
 from nbx.compiler.loops.pruning import pruned
-from nbx.compiler.rows.row import work_of
+from nbx.compiler.loops.reductions import Search
+from nbx.compiler.rows.row import USUAL_STEPS, work_of
 from nbx.errors import Location
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Op, Value, make, origin
@@ -43,6 +44,8 @@ _FEWEST_STEPS = 4
 _SHORT_STRIP, _LONG_STRIP = 16, 1024
 # The work for each element of a total, that makes up for clearing it and adding it to the others.
 _SPARSE_STRIP = 32
+# Written out in order, a search with no more nodes than this need not keep track of positions.
+_SHORT_SEARCH = 400
 # Simple instructions, enough to repay waking the threads or launching a kernel.
 _WORTH_SHARING = 1 << 16
 
@@ -76,6 +79,24 @@ def _is_sparse(loop: Independent) -> bool:
     totals = (term for x in loop.reductions for term in x.terms if term.shape)
     is_scattered = any(isinstance(x.op, Update | Loop) for x in totals)
     return is_scattered and _SPARSE_STRIP * loop.term_size > work_of(loop.nest.closed()[0].body)
+
+
+def _is_worth_sharing(op: Loop, machine: Machine) -> bool:
+    """On a CPU it also has to make up for cutting any loop round it into many kernels."""
+    if isinstance(machine, Cpu):
+        return _likely_steps(op) * work_of(op.body, _likely_steps) >= 4 * _WORTH_SHARING
+    return (op.steps or 0) * work_of(op.body) >= _WORTH_SHARING
+
+
+def _likely_steps(op: Loop) -> int:
+    """A loop whose length varies, as a side of a triangle does, takes half on average."""
+    most = op.steps or USUAL_STEPS
+    return most if op.has_fixed_trips else (most + 1) // 2
+
+
+def _for_threads(nest: Nest) -> Independent | None:
+    loop = dependence.analyse(nest)
+    return loop if isinstance(loop, Independent) and not (loop.anti or _is_sparse(loop)) else None
 
 
 def _is_worth_trying(nest: Nest) -> bool:
@@ -132,8 +153,8 @@ class _Optimiser:
                 return reshaping.strip_mined(nest, width, self.remake)
         elif isinstance(found, Independent) and (results := self.vectorise(found)):
             return write_back(results)
-        self.note(found if isinstance(found, Dependence) else _SMALL)
-        if isinstance(found, Dependence) and found.reason == SPARED and _is_worth_trying(nest):
+        self.note(found if isinstance(found, Dependence) else found.anti or _SMALL)
+        if isinstance(found, Dependence) and found.is_control and _is_worth_trying(nest):
             return speculation.speculated(nest, self.remake)
         if isinstance(self.machine, Cpu) and (strips := distributed(inner, self.remake)):
             return write_back(strips)
@@ -142,6 +163,10 @@ class _Optimiser:
     def vectorise(self, loop: Independent) -> Sequence[Value] | None:
         nest = loop.nest
         steps = int(scalar_constant(nest.count) or 0)
+        is_search = any(isinstance(x, Search) for x in loop.reductions)
+        if is_search and 0 < steps * len(nest.nodes) <= _SHORT_SEARCH and self.suits_strips(nest):
+            self.note(_SMALL)
+            return reshaping.unrolled(nest, range(steps), nest.initial, self.remake)
         if steps >= _FEWEST_STEPS and (found := vectorising.vectorised(loop, steps, self.machine)):
             self.note(VECTORISED)
             return found
@@ -168,15 +193,12 @@ class _Optimiser:
         if not isinstance(op, Loop) or op.mapped:
             return self.mark(op, operands)
         steps = op.steps or 0
-        if steps >= _FEWEST_STEPS and steps * work_of(op.body) >= _WORTH_SHARING:
+        if steps >= _FEWEST_STEPS and _is_worth_sharing(op, self.machine):
             nest = Nest.open(op, operands, self.facts)
-            if isinstance(loop := dependence.analyse(nest), Independent) and not _is_sparse(loop):
-                loop = dependence.analyse(nest.changed({}, self.mark))
-                if isinstance(loop, Independent) and (
-                    found := sharing.shared(loop, steps, self.machine)
-                ):
-                    self.note(SHARED)
-                    return found
+            loop = _for_threads(nest) and _for_threads(nest.changed({}, self.mark))
+            if loop and (found := sharing.shared(loop, steps, self.machine)):
+                self.note(SHARED)
+                return found
         return Nest.open(op, operands, self.facts, self.share).close()
 
     def mark(self, op: Op, operands: list[Value]) -> Sequence[Value]:

@@ -7,19 +7,22 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
-from nbx.compiler.loops.nests import Nest
+import numpy as np
+
+from nbx.compiler.loops.nests import Nest, conjuncts
 from nbx.compiler.loops.reductions import FirstFailure, Last, Reduction, Search, Total
 from nbx.compiler.loops.simplify import identity
 from nbx.ir import dtypes
-from nbx.ir.graph import Node, Value
+from nbx.ir.graph import Node, Value, dependents
 from nbx.ops import views
 from nbx.ops.control import Loop
-from nbx.ops.elementwise import Map, full, scalar_constant
+from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Gather, Update
 from nbx.ops.status import OK, Earlier, Passed
 
 _STATUS = "status"
 _UNCHANGED = "unchanged"
+_LESS, _GREATER = (Map(name, np.dtype(bool)) for name in ("less", "greater"))
 
 
 class _Link(NamedTuple):
@@ -33,7 +36,7 @@ def reductions_among(nest: Nest, numbers: Sequence[int]) -> list[Reduction]:
     """Of the state with these numbers. None of it is in two."""
     counts = _readers(nest.nodes, nest.outputs)
     # Searches go first. A flag that one sets looks like a total, but its terms depend on the best.
-    found: list[Reduction] = [x for n in numbers if (x := _search(nest, n, counts))]
+    found = [x for n in numbers if (x := _search(nest, n))]
     rest = [n for n in numbers if not any(n in x.numbers for x in found)]
     return found + [y for n in rest if (y := _alone(nest, n, counts))]
 
@@ -129,26 +132,45 @@ def _ways(x: Value, operands: Sequence[Value]) -> Iterator[_Link]:
                 yield from (_Link(function, [y]) for y in operands)
 
 
-def _search(nest: Nest, number: int, counts: Mapping[Value, int]) -> Search | None:
-    best, new = nest.state[number], nest.outputs[number]
-    if best.shape or dtypes.kind(best.dtype) not in "iuf" or not new.node:
+class _Assignment(NamedTuple):
+    """State takes `value` if each of the `tests` comes out as it is paired, and otherwise stays."""
+
+    tests: dict[Value, bool]
+    value: Value
+
+    @staticmethod
+    def of(old: Value, new: Value) -> _Assignment:
+        tests: dict[Value, bool] = {}
+        while new.op == Map("where", new.dtype) and old in new.operands[1:] and not new.shape:
+            test, taken, other = new.operands
+            found = dict.fromkeys(conjuncts(test), True) if other is old else {test: False}
+            if not tests.keys().isdisjoint(found):
+                break
+            tests, new = tests | found, taken if other is old else other
+        return _Assignment(tests, new)
+
+
+def _search(nest: Nest, number: int) -> Reduction | None:
+    """As in `if wanted and x < least: least, place = x, i`."""
+    best = nest.state[number]
+    tests, key = _Assignment.of(best, nest.outputs[number])
+    test = next(
+        (x for x in tests if x.op in (_LESS, _GREATER) and set(x.operands) == {key, best}), None
+    )
+    if not test or not tests[test] or dtypes.kind(best.dtype) not in "iuf":
         return None
-    if new.op != Map("where", new.dtype) or counts[best] != 2:
+    assigned = enumerate(map(_Assignment.of, nest.state, nest.outputs))
+    terms = {number: key} | {n: x.value for n, x in assigned if x.tests == tests}
+    guards = [x for x in tests if x is not test]
+    apart = [*guards, *terms.values(), *(x for n, x in enumerate(nest.outputs) if n not in terms)]
+    if not dependents((nest.state[n] for n in terms), apart).isdisjoint(apart):
         return None
-    test, key, _ = new.node.operands
-    names = {Map(name, test.dtype): name for name in ("less", "greater")}
-    if not test.node or test.op not in names or set(test.node.operands) != {key, best}:
-        return None
-    is_least = (names[test.op] == "less") == (test.node.operands[0] is key)
-    terms = {
-        n: x.node.operands[1]
-        for n, (old, x) in enumerate(zip(nest.state, nest.outputs, strict=False))
-        if x.node and x.op == Map("where", x.dtype) and x.node.operands[::2] == (test, old)
-        if counts[x] == 1 and counts[old] == (2 if n == number else 1)
-    }
-    if number not in terms or counts[test] != len(terms):
-        return None
-    terms = {number: key} | terms
-    limits = dtypes.limits(best.dtype)
-    blanks = [full((), limits[is_least] if n == number else 0, x.dtype) for n, x in terms.items()]
-    return Search([*terms], [*terms.values()], blanks, "less" if is_least else "greater")
+    is_least = (test.op == _LESS) == (test.operands[0] is key)
+    worst = full((), dtypes.limits(best.dtype)[is_least], best.dtype)
+    for guard in guards:
+        key = apply("where", guard, *((key, worst) if tests[guard] else (worst, key)))
+    others = [x for n, x in terms.items() if n != number]
+    if not others and best.dtype.kind in "iu":  # Unlike zeros, equal integers are all alike.
+        return Total([number], [key], [worst], "minimum" if is_least else "maximum")
+    blanks = [worst, *(full((), 0, x.dtype) for x in others)]
+    return Search([*terms], [key, *others], blanks, "less" if is_least else "greater")

@@ -34,19 +34,23 @@ def recut(op: Loop, operands: Sequence[Value], facts: Facts, remake: Remake) -> 
 
         return counted(integer(count), None, body, state, remake)
 
-    state = nest.initial[1:]
     if inner:
 
         def row(number: Value, state: Sequence[Value]) -> Sequence[Value]:
             return run(Linear.of(number) * inner, inner, state, make)
 
-        return [flag, *counted(integer(steps // inner), None, row, state, remake)]
-    for step in range(head):
-        state = nest.taken(integer(step), [flag, *state], remake)[1:]
-    state = run(Linear(head), steps - head - tail, state, remake)
-    for step in range(steps - tail, steps):
-        state = nest.taken(integer(step), [flag, *state], remake)[1:]
-    return [flag, *state]
+        return [flag, *counted(integer(steps // inner), None, row, nest.initial[1:], remake)]
+    first = unrolled(nest, range(head), nest.initial, remake)[1:]
+    state = run(Linear(head), steps - head - tail, first, remake)
+    return unrolled(nest, range(steps - tail, steps), [flag, *state], remake)
+
+
+def unrolled(nest: Nest, steps: range, state: Sequence[Value], remake: Remake) -> list[Value]:
+    """The state after these steps of a counted loop."""
+    flag, *rest = state
+    for step in steps:
+        rest = nest.taken(integer(step), [flag, *rest], remake)[1:]
+    return [flag, *rest]
 
 
 def _inner_extent(op: Loop, steps: int, facts: Facts) -> int | None:

@@ -30,8 +30,8 @@ def _simpler(facts: Facts, op: Op, operands: Sequence[Value]) -> Value | None:
             return operands[1] if first else operands[0] if second else None
         case Passed() if scalar_constant(operands[0]) == OK:
             return full(operands[0].shape, True, bool)
-        case Gather(batch) if _are_regular(facts, operands[1:]):
-            access = accesses.of_read(facts, operands[0], batch, operands[1:])
+        case Gather() if _are_regular(facts, operands[1:]):
+            access = accesses.of_read(facts, op, operands)
             return access.read(accesses.viewed(operands[0])[0]) if access.is_exact else None
         case Update(distinct=True) if _are_regular(facts, operands[2:]):
             access = accesses.of_write(facts, op, operands[2:])

@@ -26,6 +26,8 @@ from nbx.targets.base import Cpu, Machine
 _SMALL, _TEMPORARIES = 1 << 16, 4
 # An inner loop's state is copied for each step, and it takes many steps to fill the lanes.
 _MOST_STATE, _FEWEST_LANES = 64, 16
+# Lanes take turns to write at their own indices, each to its own copy of an array.
+_MOST_SCATTERED = 16
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,8 @@ def _is_uniform(op: Loop, varying: Sequence[bool]) -> bool:
         is_far = isinstance(node.op, Gather) and node.operands[0].size > _MOST_STATE
         if is_far and any(flags) and not op.has_fixed_trips:
             return False
-        # Lanes would take turns to write, each to its own copy of the array.
-        if isinstance(node.op, Update) and any(flags[2:]) and node.operands[0].size > _FEWEST_LANES:
+        is_scattered = isinstance(node.op, Update) and any(flags[2:])
+        if is_scattered and node.operands[0].size > _MOST_SCATTERED:
             return False
         if isinstance(node.op, Loop) and not _is_uniform(node.op, flags):
             return False

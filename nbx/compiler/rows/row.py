@@ -18,7 +18,7 @@ from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.graph import Graph, Node, Value
 from nbx.ir.index import Index, lanes
-from nbx.ir.loops import Buffer, Cell, Kernel, Statement
+from nbx.ir.loops import Buffer, Cell, Kernel, Role, Statement
 from nbx.kernels.common.lane_team import Team
 from nbx.kernels.common.sources import Computed, Part, Place, Scratch, Source, row_of
 from nbx.kernels.gpu.block_team import GpuTeam
@@ -36,12 +36,16 @@ USUAL_STEPS = 64
 
 _UNROLLED_STEPS, _UNROLLED_WORK = 8, 20_000
 # Temporaries up to this size go on the stack, from where LLVM can take them into registers.
-_PRIVATE = 16
+_PRIVATE, _LIGHT_FORMULA = 16, 32
 # Masks are a large share of a step with no more work than this.
 _LIGHT_STEP = 256
 
 
-def work_of(graph: Graph) -> int:
+def _most_steps(loop: Loop) -> int:
+    return loop.steps or USUAL_STEPS
+
+
+def work_of(graph: Graph, steps: Callable[[Loop], int] = _most_steps) -> int:
     """Fused work is done only for the elements that are read, and a write costs what it touches."""
     wanted, total = Counter({x: x.size for x in graph.outputs}), 1
     for node in reversed(graph.nodes):
@@ -49,7 +53,7 @@ def work_of(graph: Graph) -> int:
         touched = operands[1:] if isinstance(op, Update) else (*operands, *node.results)
         count = max(x.size for x in touched)
         if isinstance(op, Loop):
-            total += (op.steps or USUAL_STEPS) * work_of(op.body)
+            total += steps(op) * work_of(op.body, steps)
         elif isinstance(op, Fusible):
             count = min(wanted[node.results[0]], node.results[0].size)
             total += count * op.cost
@@ -117,13 +121,19 @@ class Row:
                 continue
             places = {value: find(value) for value in (*group.reads, *group.writes)}
             for row in self._if_live():
-                row.splice(Lowering(group, places).kernels(self._worker_for(group)))
+                kernels = Lowering(group, places).kernels(self._worker_for(group))
+                row.splice(kernels, "expanded" if self._stays_in_registers(group) else "serial")
             self.synchronise()
 
     def _worker_for(self, group: Group) -> Cpu | Team | GpuTeam:
         """Scalars need no schedule."""
         is_scalar = not group.anchor and group.value and group.value.size == 1
         return Team() if is_scalar and isinstance(self.worker, Cpu) else self.worker
+
+    def _stays_in_registers(self, group: Group) -> bool:
+        """A few vectors of light work can, once their positions are constants."""
+        is_small = not group.anchor and group.value and group.value.size <= _PRIVATE
+        return bool(is_small) and isinstance(self.worker, Cpu) and group.cost <= _LIGHT_FORMULA
 
     def _if_live(self) -> Iterator["Row"]:
         for _ in self.b.where(self.block.live if self.block else ()):
@@ -151,14 +161,14 @@ class Row:
         memory = Scratch((*value.shape, self.lanes), value.dtype, private=private)
         return Part(memory, value.shape, lambda at: (*at, lanes(self.lanes)))
 
-    def splice(self, kernels: Sequence[Kernel]) -> None:
+    def splice(self, kernels: Sequence[Kernel], role: Role) -> None:
         """Runs kernels on this thread. What they pass among themselves becomes local memory."""
         stored = [
             s.buffer for k in kernels[:-1] for s in loops.walk(k.body) if isinstance(s, loops.Store)
         ]
         own = {x: replace(x, local=True) for x in stored if not x.local and not x.private}
         for kernel in kernels:
-            self.b.splice(_serial(kernel.body, own))
+            self.b.splice(_serial(kernel.body, own, role))
 
     def copy(self, sources: Sequence[Source], places: Sequence[Place]) -> None:
         assert isinstance(self.worker, Team)
@@ -223,12 +233,14 @@ class Row:
                 b.repeat(masked)
 
 
-def _serial(body: Sequence[Statement], buffers: dict[Buffer, Buffer]) -> tuple[Statement, ...]:
+def _serial(
+    body: Sequence[Statement], buffers: dict[Buffer, Buffer], role: Role
+) -> tuple[Statement, ...]:
     def changed(s: Statement) -> Statement:
         if isinstance(s, loops.Load | loops.Store):
             return replace(s, buffer=buffers[s.buffer]) if s.buffer in buffers else s
-        if isinstance(s, loops.For) and s.role == "tasks":
-            s = replace(s, role="serial")
-        return replace(s, body=_serial(s.body, buffers)) if isinstance(s, loops.Block) else s
+        if isinstance(s, loops.For) and s.role in ("tasks", "serial"):
+            s = replace(s, role=role)
+        return replace(s, body=_serial(s.body, buffers, role)) if isinstance(s, loops.Block) else s
 
     return tuple(map(changed, body))

@@ -243,9 +243,8 @@ def _only_streams(kernel: Kernel) -> bool:
     def streams(statement: Statement) -> bool:
         match statement:
             case loops.For(_, start, stop, role):
-                is_pair = (
-                    (stop - start).low == (stop - start).high == 2
-                )  # Only all passes unroll it.
+                trips = stop - start
+                is_pair = trips.low == trips.high == 2  # Only all passes unroll it.
                 return role == "tasks" or (role == "serial" and not is_pair)
             case loops.Load() if statement.buffer in updated:
                 return False
