@@ -136,6 +136,14 @@ class UnsupportedError(NbxError, TypeError, NotImplementedError):
     is_limit = True
 
 
+class MissingDTypeError(DTypeError, UnsupportedError):
+    """A dtype, or a kind of array, that nbx does not compile for."""
+
+
+class RefusedError(UnsupportedError):
+    """What is not left to plain Python either, since the function must change to be compiled."""
+
+
 class TracerError(NbxError, TypeError):
     """A traced array used where only a real one will do, or after its trace ended."""
 

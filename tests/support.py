@@ -131,3 +131,14 @@ class Counted:
     @property
     def traces(self):
         return self.call._history.traces
+
+
+def without_fallback(function):
+    """As `jit`, but it raises what would leave the whole call to plain Python."""
+    compiled = nbx.jit(function)
+
+    def call(*args):
+        compiled.lower(*args)
+        return compiled(*args)
+
+    return call

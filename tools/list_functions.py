@@ -32,8 +32,9 @@ MODULES = [np, np.linalg, np.fft, np.emath, *sources.SERIES]
 INTRODUCTION = """\
 # Functions
 
-These work on traced arrays, on every target and under `vmap`. Any other function works only if its
-operands are known at trace time, when the library itself computes it. [NumPy](numpy.md) has the
+These work on traced arrays, on every target and under `vmap`. Any other is compiled only if its
+operands are known at trace time, when the library itself computes it. Otherwise the call
+[runs as plain Python](effects.md#what-runs-as-plain-python). [NumPy](numpy.md) has the
 differences in behaviour. `python -m tools.list_functions` writes this page from the registry.
 """
 # Keywords that only name a kind of array or a place for it.
@@ -103,7 +104,7 @@ def page():
         rewrites[rewrite].add(key.__name__)
     order = sorted(groups, key=lambda title: (not title.startswith("`numpy"), title.strip("`")))
     sections = [f"## {t}\n\n{textwrap.fill(_names(groups[t]), 100)}\n" for t in order]
-    keywords = _table(["Functions", "Refuse"], sorted((_names(v), k) for k, v in lacking.items()))
+    keywords = _table(["Functions", "Lack"], sorted((_names(v), k) for k, v in lacking.items()))
     shapes = _table(["Functions", "Instead"], sorted((_names(v), k) for k, v in rewrites.items()))
     rows = [(f"`{x.__name__}`", _names(names)) for x in MODULES if (names := missing(x))]
     absent = _table(["Module", "Functions"], rows)
@@ -111,13 +112,14 @@ def page():
         [
             INTRODUCTION,
             *sections,
-            "## Keywords that are refused\n\nA keyword is honoured, or raises an error. Besides "
-            "those below, `device`, `like` and `subok` may be\nrefused, and ufuncs refuse "
+            "## Keywords that are not compiled\n\nA keyword is honoured, or the call runs as "
+            "plain Python. Besides those below, `device`, `like` and\n`subok` may be lacking, and "
+            "ufuncs lack "
             f"`signature` and `axes`.\n\n{keywords}",
             "## Functions that are missing\n\nThese take no traced operand. Most, like "
             "`hanning(n)`, need none. The classes of `numpy.polynomial`\ntake none either. "
             f"`numpy.random` has [its own page](random.md).\n\n{absent}",
-            "## Shapes that depend on the data\n\nThese raise an error if their operands are "
+            "## Shapes that depend on the data\n\nThese are not compiled if their operands are "
             f"traced.\n\n{shapes}",
         ]
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbx.errors import DTypeError
+from nbx.errors import DTypeError, MissingDTypeError
 
 _OF_NUMPY = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
 
@@ -68,7 +68,7 @@ def is_supported(dtype: np.dtype) -> bool:
 
 def supported(given: DTypeLike) -> np.dtype:
     if not is_supported(dtype := np.dtype(given)):
-        raise DTypeError(
+        raise MissingDTypeError(
             f"nbx does not support dtype {dtype}; convert to bool, an integer type, "
             "float16, bfloat16, float32, float64, complex64 or complex128"
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ArgumentError, AxisError, DTypeError, NbxError, ShapeError
+from nbx.errors import ArgumentError, AxisError, DTypeError, MissingDTypeError, NbxError, ShapeError
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout, broadcast_shapes
@@ -28,9 +28,11 @@ def computed(x: Any) -> Any:
 def real_array(x: object) -> np.ndarray:
     x = computed(x)
     if isinstance(x, np.ma.MaskedArray):
-        raise DTypeError("nbx would ignore the mask of a masked array; pass x.filled(value)")
+        raise MissingDTypeError("nbx would ignore the mask of a masked array; pass x.filled(value)")
     if isinstance(x, np.matrix):
-        raise DTypeError("np.matrix has operators of its own, which nbx lacks; pass np.asarray(x)")
+        raise MissingDTypeError(
+            "np.matrix has operators of its own, which nbx lacks; pass np.asarray(x)"
+        )
     return np.asarray(x)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nbx.errors import UnsupportedError
+from nbx.errors import RefusedError
 from nbx.tracing.views import host_arrays
 
 # What an array may do its own way, and still compute as NumPy's does.
@@ -96,7 +96,7 @@ def data_of(x: object) -> Any:
 
 def refuse(x: object) -> NoReturn:
     name = x._name if type(x) is Foreign else "an operand"
-    raise UnsupportedError(
+    raise RefusedError(
         f"{name} is a {type(example_of(x)).__name__}, which has arithmetic of its own that nbx "
         "cannot compile; convert it with np.asarray, as in f(np.asarray(x)), to use NumPy's"
     )

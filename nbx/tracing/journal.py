@@ -6,6 +6,7 @@ Python takes over. Each run makes the same calls in the same order, and is given
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -90,6 +91,36 @@ class _Entry(NamedTuple):
     is_prologue: bool
 
 
+class _Filters:
+    """A `catch_warnings` must be in force in each run, so its calls alone are made again."""
+
+    _SETTERS = Key.of(warnings.simplefilter), Key.of(warnings.filterwarnings)
+
+    def __init__(self) -> None:
+        # By id, each manager and its attributes before it was entered.
+        self._made: dict[int, tuple[warnings.catch_warnings, dict[str, object]]] = {}
+        self.entered: list[warnings.catch_warnings] = []
+
+    def follow(self, key: Key, result: object, redo: Callable[[], object] | None) -> None:
+        if type(result) is warnings.catch_warnings:
+            self._made.setdefault(id(result), (result, dict(vars(result))))
+        if key.subject in self._made:
+            manager, attributes = self._made[key.subject]
+            if key.name == "__enter__":
+                vars(manager).update(attributes if redo else {})
+                self.entered.append(manager)
+            else:
+                self.entered.pop()
+        elif not (self.entered and key in self._SETTERS):
+            return
+        if redo:
+            redo()
+
+    def leave(self, depth: int) -> None:
+        while len(self.entered) > depth:
+            self.entered.pop().__exit__(None, None, None)
+
+
 _active: ContextVar[Journal | None] = ContextVar("nbx_journal", default=None)
 
 
@@ -101,6 +132,7 @@ class Journal:
         self._entries: dict[Key, list[_Entry]] = defaultdict(list)
         self._reads: dict[tuple[int, Read], object] = {}
         self._last_epoch = 0
+        self._filters = _Filters()
         self.has_raised = False
         # The guesses that this call has found wrong.
         self.misguesses: set[Hashable] = set()
@@ -140,13 +172,14 @@ class Journal:
     ) -> object:
         """The result of a call with effects, or `Raised`."""
         entries, number = self._entries[key], self._seen.get(key, 0)
-        if number < len(entries):
+        if is_repeat := number < len(entries):
             for put, _, new in entries[number].changes:
                 put(new)
         else:
             observer = observe and observe()
             entries.append(_Entry(attempt(call), observer() if observer else (), is_prologue))
         result, changes, is_prologue = entries[number]
+        self._filters.follow(key, result, call if is_repeat else None)
         self._seen[key] = number + 1
         self.epoch += is_prologue
         self._last_epoch = max(self._last_epoch, self.epoch)
@@ -166,12 +199,14 @@ class Journal:
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that comes back to this point, for another run."""
         seen, epoch, count = dict(self._seen), self.epoch, len(self.changes)
+        depth = len(self._filters.entered)
 
         def rewind() -> None:
             for put, old, _ in reversed(self.changes[count:]):
                 put(old)
             self._seen, self.epoch = dict(seen), epoch
             del self.changes[count:]
+            self._filters.leave(depth)
 
         return rewind
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nbx.errors import TracerError, UnsupportedError
+from nbx.errors import NbxError, RefusedError, TracerError, UnsupportedError
 from nbx.ir.graph import Graph
 from nbx.tracing import float_errors, freezing
 from nbx.tracing.freezing import Speculation
@@ -56,7 +56,7 @@ def settled(
             reported = first if first and is_refusal else error
             if not (remedy := _remedy(error, recording)):
                 recording.table(Guesses).forget()
-                if (final := _final(reported, recording)) is error:
+                if (final := _final(reported, error, recording)) is error:
                     raise
                 raise final from None
             first = reported
@@ -89,10 +89,10 @@ def _remedy(error: Exception, recording: Recording) -> str | None:
     return freezing.FRAMES if speculation.is_folded and freezing.FRAMES not in frozen else None
 
 
-def _final(error: Exception, recording: Recording) -> BaseException:
+def _final(error: Exception, last: Exception, recording: Recording) -> BaseException:
     """Python runs a call that has effects before its error, or that they keep from compiling.
 
-    It also runs one whose error may come of a wrong guess.
+    It also runs one whose error may come of a wrong guess, and one that needs what nbx lacks.
     """
     if isinstance(error, UnsupportedError | TracerError):
         needs_python = recording.has_changes_on_trial and bool(recording.obstacle)
@@ -100,4 +100,6 @@ def _final(error: Exception, recording: Recording) -> BaseException:
         needs_python = recording.checks.need_python or bool(recording.table(Guesses).made)
     if needs_python or recording.outside.hints.packages:
         return Fallback(str(error).partition("\n  at ")[0], getattr(error, "location", None), error)
+    if isinstance(last, UnsupportedError | TracerError) and not isinstance(error, RefusedError):
+        return Fallback.instead_of(error if isinstance(error, NbxError) else last)
     return error

@@ -50,10 +50,13 @@ def declared() -> Iterator[None]:
 
 def has_fixed_types() -> bool:
     """If so, a Python number takes the dtype of what it stands beside."""
-    trace, first = current(), _is_declared.get()
-    if trace.has_fixed_types or trace.differentiation.order:
-        return True
-    trace.recording.outside.watch("declared", lambda: _is_declared.get() is first)
+    trace = current()
+    return bool(trace.has_fixed_types or trace.differentiation.order) or is_declared()
+
+
+def is_declared() -> bool:
+    first = _is_declared.get()
+    current().recording.outside.watch("declared", lambda: _is_declared.get() is first)
     return first
 
 

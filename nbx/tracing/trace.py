@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from nbx.errors import Location, NbxError, TracerError, UnsupportedError, user_location
+from nbx.errors import Location, NbxError, RefusedError, TracerError, user_location
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
@@ -79,6 +79,8 @@ class Checks:
     raised: list[Failure] = field(default_factory=list)
     # Whether Python must run a call that fails, to make its stores, its text or its handlers' work.
     need_python: bool = False
+    # Whether the program has a branch that gives a warning.
+    may_warn: bool = False
 
 
 @dataclass
@@ -145,9 +147,9 @@ class Recording:
         if size > MOST_NODES:
             raise self.too_long()
 
-    def too_long(self) -> UnsupportedError:
+    def too_long(self) -> RefusedError:
         cause = f"A loop was not compiled as one because {self.obstacle}\n" if self.obstacle else ""
-        return UnsupportedError(
+        return RefusedError(
             f"with its loops unrolled, this trace would pass the limit of {MOST_NODES:,} "
             f"operations\n{cause}Loop over a range or an array, "
             "or jit one step and call it in the loop"
@@ -268,17 +270,19 @@ class Trace:
     ) -> None:
         """Raise an error at run time, if any element of `failed` is true.
 
-        It `is_limit` if Python might not have raised it.
+        It `is_limit` if Python might not have raised it. Python then runs the call, unless the
+        limit is that of an int's 64 bits.
         """
         if failed.size and failed not in self._checked:
             self._checked.add(failed)
             self.recording.checks.conditions.append(failed)
             location = user_location()
 
-            def make() -> NbxError:
+            def make() -> NbxError | Fallback:
                 made = error(message, location)
                 made.is_limit |= is_limit
-                return made
+                is_left = made.is_limit and not isinstance(made, OverflowError)
+                return Fallback.instead_of(made) if is_left else made
 
             code = self.failure((error, message, location), make)
             self.absorb(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from nbx.device import device_operations
+from nbx.errors import MissingDTypeError
 from nbx.internals.typing import Function
 from nbx.targets import progress
 from nbx.targets.base import Target
@@ -112,6 +113,8 @@ class Jitted(Wrapper):
             return self._compiled(args, keywords, journal, plain)
         except Fallback as raised:
             fallback = raised.with_traceback(None)
+        if fallback.cause and not self._may_be_disabled:
+            raise fallback.refusal()
         rewind()
         result = interpreting.run(self._fun, args, keywords, fallback, journal, self._hints)
         self._history.record_fallback(fallback)
@@ -205,7 +208,10 @@ class Jitted(Wrapper):
         self, args: Args, keywords: Keywords, journal: Journal
     ) -> tuple[Call, Staged, Sequence[object]]:
         """A trace that serves the call, and the values on its tape."""
-        call = Call(self._fun, args, keywords, self._static, self._kept)
+        try:
+            call = Call(self._fun, args, keywords, self._static, self._kept)
+        except MissingDTypeError as error:
+            raise Fallback.instead_of(error) from None
         key = call.key, self._target or os.environ.get("NBX_TARGET")
         rewind = journal.checkpoint()
         for staged in self._traces.get(key, ()):
@@ -232,7 +238,7 @@ class Jitted(Wrapper):
                 staged = Staged(call, call.arguments, self._context(call, journal))
         except Fallback as raised:
             if not (raised.error or journal.is_dry):
-                _bounded(self._fallbacks)[key] = Fallback(raised.reason, raised.location), count + 1
+                _bounded(self._fallbacks)[key] = raised.again(), count + 1
             raise
         self._keep(staged.changed)
         dropped = [x for x in variants if x.tape.pins or not x.holds()][_MOST_STALE:]

@@ -33,7 +33,8 @@ class Snapshot:
                 call, staged, scalars = function._stage(tree[0], tree[1], Journal())
         except Fallback as fallback:
             raise fallback.refusal() from None
-        if staged.has_effects or staged.has_epilogue or not all(x.error for x in staged.exits):
+        are_errors = all(x.error or x.cause for x in staged.exits)
+        if staged.has_effects or staged.has_epilogue or not are_errors:
             raise UnsupportedError(
                 "a function that is mapped over Dask's chunks must have no effects"
             )
@@ -44,6 +45,7 @@ class Snapshot:
         is_chosen = function._target is None and staged.target != lookup.resolve(None)
         target = staged.target if is_chosen else function._target
         self._run = Jitted(partial(_inline, staged.graph), target)
+        self._run._may_be_disabled = False  # A graph has no plain form.
 
     def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         given = iter(arrays)

@@ -69,6 +69,7 @@ class Staged:
         self._errors = [error for _, error in recording.checks.failures.values()]
         self._need_python = recording.checks.need_python
         self.has_effects = have_effects(self.graph.nodes)
+        self._may_warn = recording.checks.may_warn
         self._fetched = [slot.number for slot, _ in recording.fetched.values()]
         self._borrowed = [span for _, span in recording.borrowed.values()]
         self._rest, self._copied = [*self._borrowed, *constants], recording.outside.copied
@@ -192,7 +193,8 @@ class Staged:
         if self._written:
             self._require_apart(arguments, memories)
         inputs = self.inputs(arguments, scalars)
-        outputs = self._with_effects(inputs, journal) if self.has_effects else self._outputs(inputs)
+        is_pure = not (self.has_effects or self._may_warn)
+        outputs = self._outputs(inputs) if is_pure else self._with_effects(inputs, journal)
         if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
             error = self._errors[status]()
             raise self._failure(error, outputs[self._checks - 1] == status, journal)
@@ -209,7 +211,7 @@ class Staged:
 
     def _with_effects(self, inputs: Sequence[object], journal: Journal) -> list[Any]:
         """The journal would grow with each effect, so it is kept only where it may be needed."""
-        if not (self._errors or self._need_python) and journal.is_empty:
+        if not (self._errors or self._need_python or self._may_warn) and journal.is_empty:
             return self._outputs(inputs)
         try:
             with journal.in_force():
@@ -233,7 +235,8 @@ class Staged:
         """For later calls whose arguments are as plain as these."""
         if arguments.copies or self.tape.may_change or (self._written and self._is_resident):
             return None
-        if self._checks and (self._is_resident or self._need_python or self.has_effects):
+        may_repeat = self._need_python or self.has_effects or self._may_warn
+        if self._checks and (self._is_resident or may_repeat):
             return None
         if self._results.has_arguments and any(map(_is_strided, arguments.arrays)):
             return None
@@ -314,7 +317,7 @@ def run_afresh(function: Callable[[Any], object], arguments: Arguments, context:
         pass
     except Overlap:
         if arguments.borrow:
-            raise _overlap_error() from None
+            raise Fallback.instead_of(_overlap_error()) from None
         arguments = arguments.borrowed()
     rewind()
     return run_afresh(function, arguments, context)

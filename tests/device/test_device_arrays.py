@@ -147,7 +147,7 @@ def test_a_device_array_from_outside_is_never_fixed_in_a_trace():
     flag[0] = 0
     assert_same(np.asarray(function(X)), -X)
     with pytest.raises(TypeError, match="has no data while it is traced"):
-        nbx.jit(lambda: list(range(flag[0])))()
+        nbx.jit(lambda: list(range(flag[0]))).lower()
 
 
 def test_a_failed_check_leaves_a_device_array_as_it_was(gpu):

@@ -10,7 +10,7 @@ import nbx
 from nbx.tracing.flow import paths
 from tests import plain
 from tests.processes import python
-from tests.support import assert_same, collected, each, random
+from tests.support import assert_same, collected, each, random, without_fallback
 
 PROGRAMS = []
 program = collected(PROGRAMS)
@@ -342,7 +342,7 @@ def test_the_limit_on_paths_is_exact(monkeypatch):
 )
 def test_errors(function, error, words):
     with pytest.raises(error, match=words):
-        nbx.jit(function)(np.ones(3))
+        without_fallback(function)(np.ones(3))
 
 
 ENDLESS = """

@@ -7,7 +7,7 @@ import pytest
 
 import nbx
 from nbx.errors import NbxError
-from tests.support import assert_same, check
+from tests.support import assert_same, check, without_fallback
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -83,7 +83,7 @@ def test_errors(function, error):
 
 def test_a_traced_int_does_not_scale_the_list_that_it_would_repeat():
     with pytest.raises(TypeError, match="must not depend on the data"):
-        nbx.jit(lambda k: [1.0] * int(k[1]))(DATA["k"])
+        without_fallback(lambda k: [1.0] * int(k[1]))(DATA["k"])
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tests.support import (
     rngs,
     slow_for,
     widened,
+    without_fallback,
 )
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
@@ -202,7 +203,7 @@ def test_derivatives(n, rng):
 )
 def test_errors(function, error, words):
     with pytest.raises(error, match=words):
-        nbx.jit(function)(np.eye(3))
+        without_fallback(function)(np.eye(3))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((5, 120), 1), ((26, 9), 0)])

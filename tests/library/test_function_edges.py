@@ -8,36 +8,37 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbx
-from nbx.errors import NbxError, UnsupportedError
+from nbx.errors import UnsupportedError
 from nbx.tracing import dispatch
 from tests.cases.statistics import METHODS
-from tests.support import assert_same, check, check_mapped, random, rngs
+from tests.support import assert_same, check, check_mapped, random, rngs, without_fallback
 
 
 @pytest.mark.parametrize("function", dispatch.REWRITES, ids=dispatch.name_of)
 def test_a_shape_that_depends_on_the_data_is_refused_with_a_rewrite(function):
     count = 2 if function.__name__.endswith(("1d", "mul")) else 1
     with pytest.raises(UnsupportedError, match="depends on the data") as caught:
-        nbx.jit(lambda x: function(*[x] * count))(np.arange(3.0))
+        without_fallback(lambda x: function(*[x] * count))(np.arange(3.0))
     assert dispatch.REWRITES[function] in str(caught.value)
     assert caught.value.location.file == __file__
 
 
+@pytest.mark.may_fall_back
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
         (lambda k: np.insert(k, k, 1), "must not depend on the data"),
         (lambda k: np.arange(k[0] / 2), "np.linspace"),
         (lambda k: np.histogram(k, "auto"), "give a number"),
-        (lambda k: np.add.reduceat(k, k), "must not decrease"),
+        (lambda k: np.add.reduceat(k, k), "decrease"),
         (lambda k: np.quantile(k, 0.5, method="inverted_cdf", weights=k), "weights="),
         (lambda k: np.pad(k, 1, lambda *_: None), "use one of"),
     ],
 )
-def test_valid_numpy_that_is_refused(function, advice):
-    function(np.array([2, 0, 1]))
-    with pytest.raises(NbxError, match=advice):
-        nbx.jit(function)(np.array([2, 0, 1]))
+def test_valid_numpy_that_is_left_to_python(function, advice):
+    k = np.array([2, 0, 1])
+    np.testing.assert_equal(nbx.jit(function)(k), function(k))
+    assert advice in str(nbx.jit(function).explain(k))
 
 
 @pytest.mark.may_fall_back
@@ -57,7 +58,7 @@ def test_a_ufunc_is_not_known_by_its_name_alone():
         return -x
 
     with pytest.raises(UnsupportedError, match="cannot compile"):
-        nbx.jit(lambda x: square.ufunc(x))(np.ones(2))
+        without_fallback(lambda x: square.ufunc(x))(np.ones(2))
 
 
 @pytest.mark.parametrize(
@@ -245,8 +246,9 @@ def test_a_polynomial_from_outside_may_change(rng):
         (lambda x, i: np.arange(i, i + 3), np.int8, 126),
     ],
 )
-def test_a_bound_that_wraps_is_an_error(function, dtype, wraps):
+@pytest.mark.may_fall_back
+def test_a_bound_that_wraps(function, dtype, wraps):
     f, x = nbx.jit(function), np.arange(300)
     assert_same(f(x, np.array(5, dtype)), function(x, np.array(5, dtype)))
-    with pytest.raises(IndexError, match="overflowed its dtype"):
-        f(x, np.array(wraps, dtype))
+    with np.errstate(over="ignore"):
+        assert_same(f(x, np.array(wraps, dtype)), function(x, np.array(wraps, dtype)))

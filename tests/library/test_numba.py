@@ -119,7 +119,7 @@ def test_writes(rng, target):
     check_mapped(lambda grid: f(grid, weights), grids, target=target)
     assert is_native(f, grids[0], weights)
     with pytest.raises(UnsupportedError, match="overlaps"):
-        nbx.jit(lambda x: deposit(x, x[1:], 0))(grids[0])
+        nbx.jit(lambda x: deposit(x, x[1:], 0)).lower(grids[0])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import nbx
 from nbx.errors import UnsupportedError
 from nbx.library.numpy import sources
-from tests.support import check, check_mapped, random, slow_for
+from tests.support import check, check_mapped, random, slow_for, without_fallback
 
 TOLERANCE = {"ulps": 64, "scale": 10}
 
@@ -77,4 +77,6 @@ def test_a_view_as_another_dtype_shares_memory(rng, target):
 @pytest.mark.parametrize("key", [np.s_[:4], np.s_[::2]])
 def test_strides_cannot_leave_an_array(key):
     with pytest.raises(UnsupportedError, match="contiguous"):
-        nbx.jit(lambda x: np.lib.stride_tricks.as_strided(x[key], (5,), (8,)))(np.arange(10.0))
+        without_fallback(lambda x: np.lib.stride_tricks.as_strided(x[key], (5,), (8,)))(
+            np.arange(10.0)
+        )

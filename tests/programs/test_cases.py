@@ -21,7 +21,15 @@ from scipy import signal
 
 import nbx
 from nbx.errors import NbxError
-from tests.support import assert_same, assert_sum, check, check_mapped, random, widened
+from tests.support import (
+    assert_same,
+    assert_sum,
+    check,
+    check_mapped,
+    random,
+    widened,
+    without_fallback,
+)
 
 
 def test_grouped_and_dilated_convolution(target, rng):
@@ -115,9 +123,9 @@ _MASKED = np.ma.array([1.0, 2.0], mask=[True, False])
         (lambda x: np.where(x > 0, _MASKED, 0), np.ones(2)),
     ],
 )
-def test_a_masked_array_is_refused_however_it_comes(function, argument):
+def test_a_masked_array_is_never_compiled_however_it_comes(function, argument):
     with pytest.raises(NbxError, match="masked array"):
-        nbx.jit(function)(argument)
+        without_fallback(function)(argument)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +134,7 @@ def test_a_masked_array_is_refused_however_it_comes(function, argument):
 )
 def test_a_shape_that_depends_on_the_data_names_the_line_and_a_rewrite(function):
     with pytest.raises(NbxError, match=r"depends on the data, .*np\.") as caught:
-        nbx.jit(function)(np.ones(3))
+        without_fallback(function)(np.ones(3))
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import nbx
 from nbx.errors import NbxError
+from tests.support import without_fallback
 
 X = np.ones((3, 4))
 
@@ -75,7 +76,7 @@ def conv(x, w=np.ones((2, 3, 2)), strides=(1,), padding="SAME", **options):  # n
 )
 def test_errors_in_traced_code(function, error, words):
     with pytest.raises(error) as caught:
-        nbx.jit(function)(X)
+        without_fallback(function)(X)
     message = str(caught.value)
     assert isinstance(caught.value, NbxError)
     assert all(word in message for word in words), message
@@ -96,7 +97,7 @@ def test_errors_in_traced_code(function, error, words):
 )
 def test_bad_arguments(argument, words):
     with pytest.raises(NbxError, match=words):
-        nbx.jit(lambda x: x)(argument)
+        without_fallback(lambda x: x)(argument)
 
 
 def test_bad_options():

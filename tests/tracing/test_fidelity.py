@@ -250,7 +250,8 @@ def test_the_bounds_of_a_slice_are_current(is_array, is_argument):
         np.testing.assert_equal(compiled(ROWS[0], given), function(ROWS[0], given))
 
 
-def test_a_write_to_the_bound_of_a_slice_is_refused():
+@pytest.mark.may_fall_back
+def test_a_write_to_the_bound_of_a_slice_is_seen():
     start = np.array(0)
     part = slice(start, None)
 
@@ -258,6 +259,5 @@ def test_a_write_to_the_bound_of_a_slice_is_refused():
         start[...] += 1
         return x[part]
 
-    with pytest.raises(nbx.errors.UnsupportedError, match="writes to memory"):
-        nbx.jit(function)(ROWS[0])
-    assert start == 0
+    assert nbx.jit(function)(ROWS[0]).tolist() == ROWS[0][1:].tolist()
+    assert start == 1

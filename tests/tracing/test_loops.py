@@ -17,7 +17,7 @@ from benchmarks import loops as benchmark
 from nbx.tracing.flow import paths
 from tests import plain
 from tests.programs import random_loops
-from tests.support import assert_same, collected, each, random
+from tests.support import assert_same, collected, each, random, without_fallback
 
 JOINED, OTHERS = [], []
 joined, other = collected(JOINED), collected(OTHERS)
@@ -654,7 +654,7 @@ def may_write_its_argument(x):
 def test_errors(function, error, words):
     x = np.ones(1000)
     with pytest.raises(error, match=f"(?s){words}"):
-        nbx.jit(function)(x)
+        without_fallback(function)(x)
     assert x.all()
 
 

@@ -14,7 +14,7 @@ import nbx
 from tests import plain
 from tests.processes import python
 from tests.programs.random_loops import eager, exactly
-from tests.support import assert_same, collected, each
+from tests.support import assert_same, collected, each, without_fallback
 
 CASES, LEFT_TO_PYTHON = [], []
 case, left_to_python = collected(CASES), collected(LEFT_TO_PYTHON)
@@ -268,7 +268,7 @@ def test_an_error_within_a_library_names_the_users_line():
         return scipy.optimize.approx_fprime(x, np.sum)
 
     with pytest.raises(TypeError, match=r"test_semantics.py:\d+: return scipy"):
-        nbx.jit(function)(np.ones(2))
+        without_fallback(function)(np.ones(2))
 
 
 @pytest.mark.parametrize("columns", [(), (2,)])

@@ -18,7 +18,16 @@ import pytest
 from numpy import zeros
 
 import nbx
-from tests.support import Counted, assert_same, check, check_mapped, collected, each, random
+from tests.support import (
+    Counted,
+    assert_same,
+    check,
+    check_mapped,
+    collected,
+    each,
+    random,
+    without_fallback,
+)
 
 pytestmark = pytest.mark.slow_on("rocm-sim")
 
@@ -304,7 +313,7 @@ def test_a_handler_cannot_hide_a_refusal():
             return x
 
     with pytest.raises(TypeError, match="cannot compile"):
-        nbx.jit(function)(np.ones(2))
+        without_fallback(function)(np.ones(2))
 
 
 def test_dataclasses_are_containers():

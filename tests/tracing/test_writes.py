@@ -287,17 +287,18 @@ def test_arguments_that_overlap(views, target, rng):
     assert_same((compiled(*views(got)), got), (function(*views(want)), want))
 
 
-def test_overlap_with_another_dtype_is_refused():
+@pytest.mark.may_fall_back
+def test_overlap_with_another_dtype():
     x = np.ones(4)
-    with pytest.raises(TypeError, match="another dtype"):
-        nbx.jit(lambda a, b: (a.fill(0), b + 1))(x, x.view(np.int64))
-    assert x.tolist() == [1, 1, 1, 1]
+    _, found = nbx.jit(lambda a, b: (a.fill(0), b + 1))(x, x.view(np.int64))
+    assert (x.tolist(), found.tolist()) == ([0, 0, 0, 0], [1, 1, 1, 1])
 
 
-def test_overlap_of_byte_swapped_arguments_is_refused():
+@pytest.mark.may_fall_back
+def test_overlap_of_byte_swapped_arguments():
     x = np.ones(4, np.dtype(float).newbyteorder())
-    with pytest.raises(TypeError, match="byte-swapped"):
-        nbx.jit(lambda a, b: np.add(a, b, out=a))(x[1:], x[:-1])
+    nbx.jit(lambda a, b: np.add(a, b, out=a))(x[1:], x[:-1])
+    assert x.tolist() == [1, 2, 2, 2]
 
 
 def test_a_byte_swapped_argument_is_written_while_others_overlap():

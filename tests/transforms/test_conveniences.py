@@ -12,7 +12,7 @@ from scipy import ndimage
 
 import nbx
 from nbx.errors import ShapeError
-from tests.support import assert_same
+from tests.support import assert_same, without_fallback
 
 
 def test_disabled_functions_see_real_arrays():
@@ -31,8 +31,9 @@ def test_disabled_functions_see_real_arrays():
         assert_same(np.asarray(nbx.device_put(x, "cuda-sim") + 1), x + 1)
     assert seen == [np.ndarray, np.float64, np.float64] * 3
     assert_same(found, x * [-1, 1, 1])
-    with nbx.disable_jit(), nbx.disable_jit(False), pytest.raises(TypeError, match="compile"):
-        nbx.jit(distances)(x)
+    with nbx.disable_jit(), nbx.disable_jit(False):
+        (enabled := nbx.jit(np.negative))(x)
+    assert enabled._history.traces == 1
 
 
 def test_the_environment_can_disable_it():
@@ -101,7 +102,7 @@ def roots(x):
 )
 def test_an_unsupported_function_comes_with_its_callback(function, line):
     with pytest.raises(TypeError, match=re.escape(line)):
-        nbx.jit(function)(np.arange(1.0, 5))
+        without_fallback(function)(np.arange(1.0, 5))
 
 
 def test_jaxs_at_has_a_hint():

@@ -124,7 +124,7 @@ def test_masked_chunks_are_refused():
     x = da.ma.masked_greater(da.arange(4.0, chunks=2), 2)
     for masked in (x, x.map_blocks(lambda block: block, meta=np.empty(0))):
         with pytest.raises(TypeError, match="mask"):
-            nbx.jit(np.sum)(masked)
+            nbx.jit(np.sum).lower(masked)
         with pytest.raises(TypeError, match="mask"):
             nbx.vmap(np.sin)(masked).compute()
 

@@ -158,6 +158,8 @@ def histogram_bin_edges(
     weights: MaybeArray = None,
 ) -> Tracer:
     """Weights move no edge."""
+    if arrayed(a).dtype == bool:
+        np.histogram_bin_edges([True], [0, 1])  # For its warning.
     a = _samples(a)
     ends = () if range is None else [models.tiny(end) for end in range]
     dtype = np.result_type(a.dtype, *ends)

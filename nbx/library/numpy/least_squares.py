@@ -3,17 +3,18 @@
 Derivatives are those among matrices of the same rank, so they exist even where values repeat.
 """
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from types import EllipsisType
 from typing import cast
 
 import numpy as np
+from numpy.exceptions import RankWarning
 
-from nbx.errors import ArgumentError, DTypeError, LinAlgError, user_location
+from nbx.errors import ArgumentError, DTypeError, LinAlgError
 from nbx.ir.graph import Type
-from nbx.library.lax import control, custom_derivatives
+from nbx.library import cautions
+from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import decompositions, factors, linalg, norms
 from nbx.library.numpy.decompositions import adjoint
 from nbx.library.typing import Array, ArrayLike, Arrays, MaybeArray
@@ -168,17 +169,6 @@ def cond(x: ArrayLike, p: float | str | None = None) -> Array:
 # Polynomials
 
 
-def _warn_if(is_deficient: Array, message: str) -> None:
-    """From the host, which is not called unless there is something to say."""
-    file, line = user_location() or ("nbx", 0)
-
-    def give() -> list[np.ndarray]:
-        warnings.warn_explicit(message, np.exceptions.RankWarning, file, line)
-        return []
-
-    control.cond(is_deficient, lambda: host_calls.call("RankWarning", give, [], []), list)
-
-
 def _polynomial_fit(
     x: ArrayLike,
     y: ArrayLike,
@@ -227,7 +217,7 @@ def polyfit(
     c, diagnostics, lhs, scales = _polynomial_fit(x, y, np.arange(order)[::-1], rcond, w)
     if full:
         return c, *diagnostics
-    _warn_if(diagnostics[1] != order, "Polyfit may be poorly conditioned")
+    cautions.warn_if(diagnostics[1] != order, "Polyfit may be poorly conditioned", RankWarning)
     if not cov:
         return c
     unscaled = np.linalg.inv(lhs.T @ lhs) / np.outer(scales, scales)
@@ -258,5 +248,7 @@ def rising_polyfit(
         c[powers] = fitted
     if full:
         return c, list(diagnostics)
-    _warn_if(diagnostics[1] != len(powers), "The fit may be poorly conditioned")
+    cautions.warn_if(
+        diagnostics[1] != len(powers), "The fit may be poorly conditioned", RankWarning
+    )
     return c

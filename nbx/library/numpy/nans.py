@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError
+from nbx.library import cautions
 from nbx.library.numpy import reductions
 from nbx.library.numpy.live.table import arrayed
 from nbx.library.numpy.reductions import either
@@ -16,10 +18,24 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import FUNCTIONS, implements
 from nbx.tracing.tracer import Tracer
 
+ALL_NAN = "All-NaN slice encountered"
+
 
 def _filled(a: ArrayLike, filler: float) -> Array:
     x = arrayed(a)
     return np.where(np.isnan(x), filler, x) if x.dtype.kind in "fc" else x
+
+
+def _extreme(ufunc: np.ufunc) -> Callable[..., Array]:
+    def function(*args: Any, **options: Any) -> Tracer:
+        found = reduce(*args, **options)
+        if found.dtype.kind in "fc":
+            cautions.warn_if(np.isnan(found), ALL_NAN)
+        return found
+
+    reduce = partial(reductions.reduction, ufunc)
+    vars(function)["__signature__"] = inspect.signature(reduce)
+    return function
 
 
 def _with_nan_as(filler: float, original: Callable[..., object]) -> Callable[..., Array]:
@@ -34,8 +50,8 @@ either(np.nansum)(_with_nan_as(0, np.sum))
 either(np.nanprod)(_with_nan_as(1, np.prod))
 either(np.nancumsum)(_with_nan_as(0, np.cumsum))
 either(np.nancumprod)(_with_nan_as(1, np.cumprod))
-either(np.nanmax)(partial(reductions.reduction, np.fmax))
-either(np.nanmin)(partial(reductions.reduction, np.fmin))
+either(np.nanmax)(_extreme(np.fmax))
+either(np.nanmin)(_extreme(np.fmin))
 either(np.nanvar)(reductions.spread(is_rooted=False, skips_nan=True))
 either(np.nanstd)(reductions.spread(is_rooted=True, skips_nan=True))
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from nbx.errors import ArgumentError, IndexingError
 from nbx.ir import dtypes
-from nbx.library.numpy import models, picking, shapes
+from nbx.library import cautions
+from nbx.library.numpy import models, nans, picking, reductions, shapes
 from nbx.library.numpy.live.table import arrayed, base_of, makes
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.ops import sorting
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.slices.live import Live
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 
 
@@ -28,24 +30,35 @@ class _Rows:
         self.shape = [1 if n in axes else a.shape[n] for n in (range(a.ndim) if keepdims else kept)]
         self.is_empty: Array | bool = False
         self.is_sorted = live is not None
+        self._counts_nan = skips_nan and dtypes.kind(a.dtype) in "fc"
         if live is not None:
-            self._sort_live(live, axes, skips_nan)
+            self._sort_live(live, axes)
             return
         rows = (*(a.shape[n] for n in kept), shapes.size(a, axes))
         self.values = shapes.reshape(shapes.transpose(a, [*kept, *axes]), rows)
         self.count: Array | np.intp = np.intp(rows[-1])
-        if skips_nan and dtypes.kind(a.dtype) in "fc":
+        if self._counts_nan:
             self.count = np.sum(~np.isnan(self.values), -1, keepdims=True)
 
-    def _sort_live(self, a: Any, axes: tuple[int, ...], skips_nan: bool) -> None:
+    def _sort_live(self, a: Any, axes: tuple[int, ...]) -> None:
         if 1 < len(axes) < a.ndim or not a.windows.keys() <= set(axes):
             raise a.refusal()
         rows = arrayed(np.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a))
         self.values = base_of(np.sort(rows))  # type: ignore[arg-type]
         self.count = asarray(rows.sizes[-1]).astype(np.intp)
         self.is_empty = self.count == 0
-        if skips_nan and dtypes.kind(a.dtype) in "fc":
+        if self._counts_nan:
             self.count = np.sum(~np.isnan(rows), -1, keepdims=True)
+
+    def warn_of_gaps(self) -> None:
+        """NumPy takes the mean of an empty array, and warns of each row that is all NaN."""
+        if not self.values.size:
+            return
+        cautions.warn_if(self.is_empty, reductions.NO_MEAN)
+        if self._counts_nan:
+            cautions.warn_if(
+                (self.count == 0) & np.logical_not(self.is_empty), nans.ALL_NAN, each=True
+            )
 
     def at(self, *wanted: ArrayLike) -> list[Tracer]:
         """The elements of these ranks. One out of range counts as the nearest one in range."""
@@ -80,6 +93,7 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
         rows = _Rows(a, axis, keepdims, skips_nan)
         if not rows.values.size:
             return rows.finish(np.mean(rows.values, -1, keepdims=True), ())
+        rows.warn_of_gaps()
         low, high = rows.at((rows.count - 1) // 2, rows.count // 2)
         middle = np.mean(shapes.stack([low, high]), 0)
         return rows.finish(np.where(rows.count % 2, low.astype(middle.dtype), middle), ())
@@ -132,9 +146,17 @@ def _quantile(original: Callable[..., object], whole: int, skips_nan: bool) -> N
         rows, fractions = _Rows(a, axis, keepdims, skips_nan), shapes.ravel(q) / whole
         is_valid = (fractions >= 0) & (fractions <= 1)
         convert.check(~is_valid, ArgumentError, f"q must be from 0 to {whole}")
+        if skips_nan and not rows.values.size:
+            return np.nanmean(rows.values, -1).reshape(rows.shape)[()]
+        if rows.is_empty is not False and skips_nan and shapes.ndim(q):
+            current().exit(
+                convert.value(rows.is_empty), "an empty array has one NaN for all of `q`"
+            )
         if rows.is_empty is not False and not skips_nan:
             message = "an empty array has no quantiles"
             convert.check(rows.is_empty, IndexingError, message)
+        if skips_nan:
+            rows.warn_of_gaps()
         ranks = _RANKS[method](rows.count.astype(fractions.dtype), fractions)
         # NumPy takes an integer `q` of the linear method as an index.
         is_index = method == "linear" and whole == 1 and convert.result_type(q).kind in "biu"

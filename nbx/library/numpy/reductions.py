@@ -8,6 +8,7 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import NO_VALUE
 from nbx.ir import dtypes
+from nbx.library import cautions
 from nbx.library.numpy import shapes, ufunc_methods
 from nbx.library.numpy.live import reductions as live
 from nbx.library.numpy.live.table import AnyArray, arrayed, makes
@@ -18,6 +19,8 @@ from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Tracer
+
+NO_MEAN, NO_FREEDOM = "Mean of empty slice", "Degrees of freedom <= 0 for slice"
 
 either = partial(makes, anywhere=False)
 """Registers a function for a first operand that is ordinary, and for one with a live length."""
@@ -59,6 +62,13 @@ def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> Tracer 
     return total(mask, axis, np.intp, keepdims)
 
 
+def _is_short(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike, least: float) -> object:
+    """Whether each slice has no more than so many elements."""
+    if where is True:
+        return (live.count(a, axis) if type(a) is Live else shapes.size(a, axis)) <= least
+    return _count(a, axis, keepdims, where) <= least
+
+
 def _divide(x: Tracer, count: Array | np.intp) -> Tracer:
     """Divides by a count, and keeps the dtype of `x`."""
     return (x / (count.astype(x.dtype) if x.dtype.char in "fF" else count)).astype(x.dtype)
@@ -72,7 +82,11 @@ def mean(
     keepdims: bool = False,
     where: ArrayLike = True,
 ) -> Tracer:
-    x = arrayed(a)
+    cautions.warn_if(_is_short(x := arrayed(a), axis, keepdims, where, 0), NO_MEAN)
+    return _mean(x, axis, dtype, keepdims, where)
+
+
+def _mean(x: Tracer, axis: Axes, dtype: DTypeLike, keepdims: bool, where: ArrayLike) -> Tracer:
     final = dtype if dtype is not None else np.float64 if x.dtype.kind in "biu" else x.dtype
     running = np.float32 if dtype is None and dtypes.is_half(x.dtype) else final
     summed = total(x, axis, running, keepdims, where=where)
@@ -85,7 +99,6 @@ def squared_modulus(x: Array) -> Array:
 
 def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Array]:
     """The variance, or its root."""
-    centre = mean
 
     def function(
         a: ArrayLike,
@@ -103,7 +116,9 @@ def spread(is_rooted: bool, skips_nan: bool) -> Callable[..., Array]:
         dtype = float if dtype is None and a.dtype.kind in "biu" else dtype
         has_nan = skips_nan and a.dtype.kind in "fc"
         where = ~np.isnan(a) & where if has_nan else where
-        gap = a - (centre(a, axis, dtype, True, where) if mean is None else mean)
+        text = NO_FREEDOM + ("." if has_nan else "")
+        cautions.warn_if(_is_short(a, axis, keepdims, where, lost), text)
+        gap = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
         squares = squared_modulus(gap.astype(a.dtype) if has_nan else gap)
         freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
         found: Array = _divide(total(squares, axis, dtype, keepdims, where=where), freedom)

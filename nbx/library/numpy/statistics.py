@@ -3,6 +3,7 @@
 import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, ShapeError
+from nbx.library import cautions
 from nbx.library.numpy import creation, elementwise, reductions, shapes
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, MaybeArray
 from nbx.ops import views
@@ -68,6 +69,7 @@ def cov(
         freedom = x.shape[1] - ddof
     else:
         freedom = total[0, 0].real - ddof * (1 if trust is None else (w * trust).sum() / w.sum())
+    cautions.warn_if(freedom <= 0, reductions.NO_FREEDOM)
     products = x @ np.conj(x if w is None else x * w).T
     return shapes.squeeze((products * (1 / np.maximum(freedom, 0.0))).astype(products.dtype))
 

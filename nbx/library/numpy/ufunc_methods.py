@@ -67,10 +67,10 @@ def reduce(
     axes = () if not x.ndim and axis in (0, -1) else convert.axes(axis, x.ndim)
     final, reducer = _folding(ufunc, x, dtype)
     if ufunc.__name__ not in REORDERABLE:
-        total = _in_order(ufunc, reducer, cast(x.value, final), axes, initial, where)
+        total = _in_order(ufunc, reducer, convert.cast(x.value, final), axes, initial, where)
         return reduced(total, x, axes, keepdims)
     running = dtypes.widened(final)
-    terms = cast(cast(x.value, final), running)
+    terms = cast(convert.cast(x.value, final), running)
     identity = start = None
     if ufunc.identity is not None:
         identity = start = full((), np.array(ufunc.identity).astype(running), running)
@@ -129,7 +129,7 @@ def reduced(total: Value, x: Tracer, axes: Sequence[int], keepdims: bool) -> Tra
 def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: int = 0, dtype: DTypeLike = None) -> Tracer:
     x = convert.asarray(array)
     final, reducer = _folding(ufunc, x, dtype)
-    terms, axis = cast(x.value, final), convert.axis(axis, x.ndim)
+    terms, axis = convert.cast(x.value, final), convert.axis(axis, x.ndim)
     return tracer.result(_scan(ufunc, reducer, terms, axis), result_order([x]))
 
 
@@ -142,7 +142,7 @@ def reduceat(
         raise ArgumentError("the indices of reduceat must be a vector of integers")
     (final, _), axis = _folding(ufunc, x, dtype), convert.axis(axis, x.ndim)
     running = dtypes.widened(final)
-    terms = views.moveaxis(cast(cast(x.value, final), running), axis, 0)
+    terms = views.moveaxis(cast(convert.cast(x.value, final), running), axis, 0)
     terms, firsts, lasts = _segments(terms, starts.astype(np.intp))
     if ufunc is np.power:
         marks = segments.marked(firsts, terms.shape[0])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import DTypeError, NbxError, RankError
+from nbx.errors import DTypeError, MissingDTypeError, NbxError, RankError
 from nbx.internals.typing import F, Function
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
@@ -45,7 +45,8 @@ def weak(x: ArrayLike, type_: type) -> Tracer:
         error = DTypeError if x.size == 1 else RankError  # Older NumPy takes the one element.
         raise error(f"an array of shape {x.shape} cannot become a Python number")
     if type_ in (int, float) and x.dtype.kind == "c":
-        raise DTypeError(f"a complex number cannot become {type_.__name__}; take its real part")
+        error = DTypeError if convert.is_weak(x) else MissingDTypeError  # NumPy's only warns.
+        raise error(f"a complex number cannot become {type_.__name__}; take its real part")
     if type_ is int:
         ranges.require_fit(either.wrapped if (either := convert.mixed(x)) else x.value, INT)
     return tracer.of_kind(convert.value(x, np.dtype(type_)), Kind.WEAK)

@@ -9,6 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from nbx.errors import ArgumentError, LinAlgError, ShapeError, UnsupportedError
+from nbx.internals.typing import Function
+from nbx.library import cautions
 from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import factors
 from nbx.library.numpy.rearranging import counting
@@ -117,16 +119,34 @@ def solve(
     a, b = _arrays(check_finite, a, b)
     _require_square(a := np.atleast_2d(a))
     dtype = linalg.solve(np.ones((1, 1), a.dtype), np.ones(1, b.dtype), transposed=transposed).dtype
+    given, b = a, np.atleast_1d(b).astype(dtype)
     a = _assumed(a.astype(dtype), assume_a, lower)
-    return np.linalg.solve(
-        np.swapaxes(a, -1, -2) if transposed else a, np.atleast_1d(b).astype(dtype)
-    )
+    a, columns = np.swapaxes(a, -1, -2) if transposed else a, b[:, None] if b.ndim == 1 else b
+    if a.size <= 1 or not b.size or columns.shape[-2] != a.shape[-1]:
+        return np.linalg.solve(a, b)
+    # One more column, in no special direction, shows about how large the inverse is.
+    probe = np.random.default_rng(0).standard_normal((a.shape[-1], 1)).astype(dtype)
+    probes = np.broadcast_to(probe, (*columns.shape[:-1], 1))
+    x = np.linalg.solve(a, np.concatenate([columns, probes], -1))
+    own = functools.partial(linalg.solve, lower=lower, assume_a=assume_a, transposed=transposed)
+    _warn_of_conditioning(a, x[..., -1:], functools.partial(own, check_finite=False), given, b)
+    return (x[..., 0] if b.ndim == 1 else x[..., :-1]).copy()
+
+
+def _warn_of_conditioning(a: Array, solved: Array, own: Function, *operands: Array) -> None:
+    """SciPy warns past a condition number of 1 / eps. It is asked well before, to be safe."""
+    first, second = (abs(x).sum(-2).max(-1) for x in (a, solved))
+    may_warn = first * second > float(np.finfo(a.dtype).eps) ** -0.75
+    cautions.ask_if(may_warn, "An ill-conditioned matrix", linalg.LinAlgWarning, own, *operands)
 
 
 @implements(linalg.inv)
 def inv(a: ArrayLike, check_finite: bool = True) -> Array:
     (a,) = _arrays(check_finite, a)
-    return np.linalg.inv(a.astype(linalg.inv(np.ones((1, 1), a.dtype)).dtype))
+    found = np.linalg.inv(a := a.astype(linalg.inv(np.ones((1, 1), a.dtype)).dtype))
+    if a.size:
+        _warn_of_conditioning(a, found, functools.partial(linalg.inv, check_finite=False), a)
+    return found
 
 
 @implements(linalg.solve_triangular)
@@ -277,6 +297,10 @@ def lu_factor(a: ArrayLike, check_finite: bool = True) -> tuple[Array, ...]:
         return lu, _swaps(order)
 
     lu, swaps = _stacked(factorised, (a.astype(np.promote_types(a.dtype, float)), 2))
+    own = functools.partial(linalg.lu_factor, check_finite=False)
+    cautions.ask_if(
+        np.diagonal(lu, 0, -2, -1) == 0, "Diagonal number", linalg.LinAlgWarning, own, a
+    )
     return _together(a, _fortran(lu.astype(_lapack_type(a))), swaps)
 
 

@@ -7,13 +7,19 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special, stats
 
-from nbx.errors import DTypeError
+from nbx.errors import MissingDTypeError
+from nbx.library import cautions
 from nbx.library.numpy.elementwise import inexact
+from nbx.library.numpy.reductions import squared_modulus
 from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import adoption, convert, dispatch
 from nbx.tracing.trace import current
 
 _ROOT = math.sqrt(2 * math.pi)
+_CANCELLED = (
+    "Precision loss occurred in moment calculation due to catastrophic cancellation. "
+    "This occurs when the data are nearly identical. Results may be unreliable."
+)
 
 # Of the standardised point and the scale.
 _OF_POINTS: dict[str, Callable[[Array, Array], Array]] = {
@@ -30,7 +36,7 @@ _QUANTILES = {"ppf": 1.0, "isf": -1.0}
 def _real(*given: ArrayLike) -> list[Array]:
     arrays: list[Array] = [convert.asarray(x)[...] for x in given]
     if any(x.dtype.kind == "c" for x in arrays):
-        raise DTypeError("nbx has stats.norm only for real numbers; use .real")
+        raise MissingDTypeError("nbx has stats.norm only for real numbers; use .real")
     return arrays
 
 
@@ -67,6 +73,11 @@ def _method(callee: object) -> Callable[..., object] | None:
 @dispatch.implements(stats.zscore)
 def zscore(a: ArrayLike, axis: int | None = 0, ddof: int = 0) -> Array:
     x = inexact(a)
-    mean, spread = x.mean(axis, keepdims=True), x.std(axis, ddof=ddof, keepdims=True)
+    mean, count, eps = x.mean(axis, keepdims=True), np.size(x, axis), np.finfo(x.dtype).eps
+    squares = squared_modulus(x - mean).sum(axis, keepdims=True)
+    spread = np.sqrt(squares / (count - ddof) if count > ddof else squares * np.nan)
+    if count > 1:
+        is_level = abs(x - mean).max(axis, keepdims=True) / abs(mean) < 10 * eps
+        cautions.warn_if(is_level, _CANCELLED)
     # Data that are constant but for rounding have no scores.
-    return np.where(spread <= abs(np.finfo(x.dtype).eps * mean), np.nan, (x - mean) / spread)
+    return np.where(spread <= abs(eps * mean), np.nan, (x - mean) / spread)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbx.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from nbx.errors import ArgumentError, DTypeError, RefusedError, ShapeError
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout, order_of
@@ -169,7 +169,7 @@ def _written(
     """Which argument a write went to. No element may see another's writes."""
     number = next((n for n, x in elements.items() if x.storage is storage), None)
     if number is None:
-        raise UnsupportedError(
+        raise RefusedError(
             "a mapped function cannot write to an array that every element would share; "
             "return the values, or map that array too",
             storage.written_at,
@@ -179,7 +179,7 @@ def _written(
     others = (x for n, x in batches.items() if n != number and x.storage.base is base)
     overlaps = (x.storage is not own.storage or own.layout.overlaps(x.layout) for x in others)
     if base.reads > reads[base] or any(overlaps):
-        raise UnsupportedError(
+        raise RefusedError(
             "a mapped function writes to an array that it also reads in another way; "
             "pass a copy for reading",
             storage.written_at,

@@ -8,7 +8,7 @@ import re
 import traceback
 from collections.abc import Callable, Sequence
 
-from nbx.errors import NbxError, TracerError, UnsupportedError, user_location
+from nbx.errors import NbxError, RefusedError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
 from nbx.passes.effects import have_effects
@@ -131,7 +131,7 @@ class _Explorer:
         self.paths += 1
         if self.paths > MOST_PATHS:
             cause = Speculation.current().is_splitting and current().recording.obstacle
-            raise UnsupportedError(
+            raise RefusedError(
                 f"there are over {MOST_PATHS} paths through tests of traced data that cannot be "
                 f"joined, since {cause or 'Python needs their truth'}\n{_ADVICE}"
             )

@@ -2,7 +2,7 @@
 
 import math
 
-from nbx.errors import UnsupportedError
+from nbx.errors import RefusedError
 from nbx.ir.graph import Graph, Value
 from nbx.ops.control import Loop
 from nbx.ops.elementwise import Const
@@ -86,7 +86,7 @@ class Stepper:
     def _require_length(self, cursor: Cursor) -> None:
         obstacle = current().recording.obstacle
         freezing.attempt(sequences.constant(cursor.sequence.length), scalars=True)
-        raise UnsupportedError(
+        raise RefusedError(
             f"this loop's length depends on the data, and it cannot be compiled: {obstacle}"
         )
 

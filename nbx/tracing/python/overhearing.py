@@ -4,22 +4,60 @@
 """
 
 import itertools
+import operator
 import sys
 import types
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, NamedTuple
 
 from nbx.errors import is_users
 from nbx.internals import python
+from nbx.internals.typing import Function
 from nbx.tracing import tape
-from nbx.tracing.journal import Journal, Key
+from nbx.tracing.journal import Journal, Key, once
 from nbx.tracing.python import sinks
 from nbx.tracing.python.blueprints import Deferred
 from nbx.tracing.python.text import Snapshot
 from nbx.tracing.trace import current, is_tracing
+
+
+class Caution(NamedTuple):
+    """A warning, and the line that it names. `from_line` makes a call as that line would."""
+
+    text: str
+    category: type[Warning]
+    module: str
+    line: int
+    from_line: Function
+
+    @staticmethod
+    def at(frame: types.FrameType, text: str, category: type[Warning]) -> "Caution":
+        module, call = frame.f_globals.get("__name__", ""), sinks.from_line(operator.call, frame)
+        return Caution(text, category, module, frame.f_lineno, call)
+
+    @staticmethod
+    def here(text: str, category: type[Warning]) -> "Caution":
+        return Caution.at(next(filter(is_users, _frames()), sys._getframe(1)), text, category)
+
+    @property
+    def action(self) -> str:
+        """What the filters now do with it."""
+        for each in tuple(warnings.filters):
+            action, message, base, where, line = each
+            if each is _FILTER or not issubclass(self.category, base) or line not in (0, self.line):
+                continue
+            if _matches(message, self.text) and _matches(where, self.module):
+                return action
+        return "default"
+
+    def is_left_out(self) -> bool:
+        """Whether the filters ignore it. If so, the trace holds only while they do."""
+        if is_ignored := self.action == "ignore":
+            facts: Any = self[:4]
+            current().recording.outside.watch(facts, lambda: self.action == "ignore")
+        return is_ignored
 
 
 def _frames() -> Iterator[types.FrameType]:
@@ -66,6 +104,17 @@ def replaying(journal: Journal) -> Iterator[None]:
         yield
 
 
+def journalled() -> AbstractContextManager[None]:
+    """For a running program, which may be run again for the same call."""
+
+    def is_repeat(warning: warnings.WarningMessage) -> bool:
+        new: list[object] = []
+        once(_key(warning), lambda: new.append(warning))
+        return not new
+
+    return python.diverted_warnings(is_repeat)
+
+
 def _key(warning: warnings.WarningMessage) -> Key:
     return Key("warnings", str(warning.message))
 
@@ -74,10 +123,7 @@ def _defer(warning: warnings.WarningMessage) -> bool:
     text, category = str(warning.message), warning.category
     if not (_is_wanted(text) and (frame := _blamed(warning))):
         return False
-    facts: Any = text, category, frame.f_globals.get("__name__", ""), frame.f_lineno
-    if _is_ignored(*facts):
-        current().recording.outside.watch(("ignored", *facts), partial(_is_ignored, *facts))
-    else:
+    if not Caution.at(frame, text, category).is_left_out():
         taken = Snapshot()
         call = taken.call(sinks.from_line(warnings.warn, frame), (text, category), {})
         sinks.emit(_key(warning), Deferred(taken.blueprint(call), taken.leaves))
@@ -92,16 +138,6 @@ def _blamed(warning: warnings.WarningMessage) -> types.FrameType | None:
         if is_users(frame) or (not is_own and (frame.f_code.co_filename, frame.f_lineno) == place):
             return frame
     return None
-
-
-def _is_ignored(text: str, category: type[Warning], module: str, line: int) -> bool:
-    for each in tuple(warnings.filters):
-        action, message, base, where, number = each
-        if each is _FILTER or not issubclass(category, base) or number not in (0, line):
-            continue
-        if _matches(message, text) and _matches(where, module):
-            return action == "ignore"
-    return False
 
 
 def _matches(pattern: Any, text: str) -> bool:

@@ -119,7 +119,8 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     def stored(self) -> Live:
         """A copy, for what is too costly to compute again wherever it is read."""
-        return Live(tracer.array(self.padded()), self.packed_windows, is_own=True)
+        base = tracer.array(self.padded(), self.base.form.order)
+        return Live(base, self.packed_windows, is_own=True)
 
     def sized(self, sizes: Mapping[int, int], may_broadcast: bool = False) -> Live | Tracer:
         """A copy with fixed sizes along some live axes, and a check that it has them."""
@@ -438,7 +439,9 @@ def require_equal(
         current().check(differs, error, message)
 
 
-def computed(read: Read, own: dict[int, Window], is_checked: bool = False) -> Any:
+def computed(
+    read: Read, own: dict[int, Window], is_checked: bool = False, order: Sequence[int] | None = None
+) -> Any:
     """The array with these chunks. The checks of `read` are kept, unless it `is_checked`."""
     if not own:
         return tracer.array(unchecked(read, {}) if is_checked else read({}))
@@ -449,13 +452,35 @@ def computed(read: Read, own: dict[int, Window], is_checked: bool = False) -> An
     def recipe(parts: Chunks) -> Value:
         return remembered(tuple(sorted(parts.items())))
 
-    base = tracer.array(recipe(chunks.whole(own)))
+    base = tracer.array(recipe(chunks.whole(own)), order)
     return Live(base, own, True, (base.value, recipe))
 
 
 def elementwise(function: Callable[..., Any], *inputs: object) -> Any:
     operands = Operands(inputs)
-    return computed(lambda parts: function(*operands.blocks(parts)).value, operands.windows)
+    order = unchecked(_order, function, inputs, operands) if any(map(_is_matrix, inputs)) else None
+    return computed(
+        lambda parts: function(*operands.blocks(parts)).value, operands.windows, order=order
+    )
+
+
+def _is_matrix(x: object) -> bool:
+    return isinstance(x, Live | Tracer) and x.ndim > 1
+
+
+def _order(
+    function: Callable[..., Any], inputs: Sequence[Any], operands: Operands
+) -> list[int] | None:
+    """The result's order in memory, which follows those of the operands."""
+
+    def laid_out(block: Any, x: Any) -> object:
+        if not _is_matrix(x):
+            return block
+        return tracer.array(block.value, (x.base if type(x) is Live else x).form.order)
+
+    return function(
+        *map(laid_out, operands.blocks(chunks.whole(operands.windows)), inputs)
+    ).form.order
 
 
 def counting(window: Window) -> Live:

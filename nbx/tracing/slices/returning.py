@@ -51,7 +51,10 @@ def _put_together(cuts: _Cuts, parts: Sequence[Any]) -> Any:
     if not (cuts.is_alone and isinstance(found, np.ndarray)):
         return found
     # A small result must not keep a large buffer alive.
-    return found if found.flags.forc and 2 * found.size >= base.size else found.copy("K")  # type: ignore[union-attr]
+    if found.flags.forc and 2 * found.size >= base.size:  # type: ignore[union-attr]
+        return found
+    (copy := found.copy("K")).flags.writeable = found.flags.writeable
+    return copy
 
 
 trees.register(Padded, lambda x: (x.parts, x.cuts), _put_together)
@@ -74,6 +77,7 @@ def padded(result: object) -> Any:
         is_alone = views[base.storage.base] == 1 and not base.storage.base.input
         if is_alone:
             base, own = _copy(x), x.packed_windows
+            base = base.viewed(base.layout, read_only=x.base.kind is Kind.READ_ONLY)
         elif masks := {n: y.mask for n, y in own.items() if y.mask}:
             every = {n: Window.picked_by(y) for n, y in masks.items()}
             key = base.storage, base.layout, *masks.items()

@@ -8,7 +8,7 @@ from scipy.linalg import blas, lapack
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
-from tests.support import check, check_mapped, random
+from tests.support import check, check_mapped, random, without_fallback
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
 
@@ -61,7 +61,7 @@ def test_derivatives(rng):
 )
 def test_errors(call, error, text):
     with pytest.raises(error, match=text):
-        nbx.jit(call)(np.ones((2, 2)))
+        without_fallback(call)(np.ones((2, 2)))
 
 
 def test_wrappers_run_on_the_host(rng, target):

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-import nbx
 from nbx.errors import TracerError, UnsupportedError
 from tests.differences import check_derivatives
-from tests.support import check, random
+from tests.support import check, random, without_fallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -73,4 +72,4 @@ def test_derivatives(rng):
 )
 def test_refusals(call, error, text):
     with pytest.raises(error, match=text):
-        nbx.jit(call)(np.ones((4, 4)))
+        without_fallback(call)(np.ones((4, 4)))

@@ -9,7 +9,7 @@ from scipy.spatial import distance
 import nbx
 from nbx.errors import UnsupportedError
 from tests.accuracy import by_mpmath
-from tests.support import assert_same, check, check_mapped, random
+from tests.support import assert_same, check, check_mapped, random, without_fallback
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
 
@@ -107,4 +107,4 @@ def test_the_normal_distribution(dtype, rng, target):
 )
 def test_refusals(call, text):
     with pytest.raises(UnsupportedError, match=text):
-        nbx.jit(call)(np.ones((2, 2)))
+        without_fallback(call)(np.ones((2, 2)))

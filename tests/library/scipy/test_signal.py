@@ -7,7 +7,7 @@ from scipy import signal
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
-from tests.support import check, check_mapped, random
+from tests.support import check, check_mapped, random, without_fallback
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow_on("cuda-sim", "rocm-sim")]
 
@@ -60,12 +60,14 @@ def test_steady_states():
     )
 
 
+@pytest.mark.may_fall_back
 def test_refusals():
     x, odd = np.ones(50), signal.butter(3, 0.3, output="sos")
     odd[0, [2, 5]] = 0
     with pytest.raises(UnsupportedError, match="method="):
-        nbx.jit(lambda x: signal.filtfilt([1, 1], [2, 1], x, method="gust"))(x)
-    with pytest.raises(UnsupportedError, match="padlen="):
-        nbx.jit(lambda s, x: signal.sosfiltfilt(s, x))(odd, x)
+        without_fallback(lambda x: signal.filtfilt([1, 1], [2, 1], x, method="gust"))(x)
+    both_ways = nbx.jit(lambda s, x: signal.sosfiltfilt(s, x))
+    assert (both_ways(odd, x) == signal.sosfiltfilt(odd, x)).all()
+    assert "padlen=" in str(both_ways.explain(odd, x))
     with pytest.raises(ValueError, match="all ones"):
-        nbx.jit(lambda s, x: signal.sosfilt(s, x))(2 * odd, x)
+        without_fallback(lambda s, x: signal.sosfilt(s, x))(2 * odd, x)

@@ -7,7 +7,7 @@ from scipy import sparse
 import nbx
 from nbx.errors import UnsupportedError
 from tests.differences import check_derivatives
-from tests.support import assert_same, check_mapped, random
+from tests.support import assert_same, check_mapped, random, without_fallback
 
 pytestmark = pytest.mark.slow_on("cuda-sim", "rocm-sim")
 
@@ -133,7 +133,7 @@ def test_mapped_and_differentiated(rng):
 
 def test_what_is_refused(rng):
     with pytest.raises(UnsupportedError, match="multiply"):
-        nbx.jit(lambda a: a.multiply(a))(matrix(rng))
+        without_fallback(lambda a: a.multiply(a))(matrix(rng))
     a = matrix(rng)
 
     def stale(x):
@@ -141,4 +141,4 @@ def test_what_is_refused(rng):
         return a.power(2) @ x
 
     with pytest.raises(UnsupportedError, match="power"):
-        nbx.jit(stale)(np.full(11, 2.0))
+        without_fallback(stale)(np.full(11, 2.0))

@@ -67,7 +67,7 @@ def call(function: Function | str, args: Sequence[Any], keywords: Keywords) -> A
         return _by_chunks(function, args, keywords)
     if function in _ALONG:
         axis = named.get("axis", inspect.signature(function).parameters["axis"].default)
-        is_apart = lives.keys() <= {"a", "x", "y", "p", "arr", "indices", "where"} and all(
+        is_apart = lives.keys() <= {"a", "x", "y", "p", "arr", "indices"} and all(
             x.windows.keys().isdisjoint(convert.axes(axis, x.ndim)) for x in every
         )
     else:
@@ -193,7 +193,7 @@ ATTRIBUTES.update(
     imag=np.imag,
     astype=lambda x: functools.partial(_astype, x),
     clip=lambda x: functools.partial(broadcasting, lambda y, *a, **k: y.clip(*a, **k), x),
-    copy=lambda x: functools.partial(np.copy, x),
+    copy=lambda x: lambda order="C": np.copy(x, order),
     conj=lambda x: functools.partial(conjugate, x),
     conjugate=lambda x: functools.partial(conjugate, x),
 )

@@ -56,6 +56,7 @@ class _Result:
     type: Type
     live: tuple[int, ...]
     kind: Kind
+    is_fortran: bool
 
     @staticmethod
     def of(short: object, long: object, capacity: int) -> "_Result":
@@ -65,7 +66,7 @@ class _Result:
         kind = Kind.WEAK if type(long) in (bool, int, float, complex) else Kind.SCALAR
         live = tuple(axis for axis, (m, n) in enumerate(pairs) if m != n)
         kind = Kind.ARRAY if isinstance(long, np.ndarray) else kind
-        return _Result(Type(shape, dtypes.supported(y.dtype)), live, kind)
+        return _Result(Type(shape, dtypes.supported(y.dtype)), live, kind, y.flags.fnc)
 
     def fits(self, x: np.ndarray) -> bool:
         shape, dtype = self.type
@@ -85,7 +86,9 @@ class _Result:
             n: Window.of(ranges.promise(length, 0, shape[n]), shape[n], is_bulk=True)
             for n, length in zip(self.live, values[1:], strict=True)
         }
-        found = tracer.of_kind(values[0], self.kind)
+        order = range(len(shape))[::-1]
+        x = values[0]
+        found = tracer.array(x, order) if self.is_fortran else tracer.of_kind(x, self.kind)
         return Live(found, own, is_own=True) if own else found
 
 

@@ -42,7 +42,8 @@ def _ordered(
     found = chunks.built(own, of_chunk, is_one_chunk=True)
     if function is np.argsort:
         ranges.promise(found, 0, max(found.shape[axis] - 1, 0))
-    return Live(tracer.array(found), x.packed_windows, is_own=True)
+    order = x.base.form.order if function is np.sort else None
+    return Live(tracer.array(found, order), x.packed_windows, is_own=True)
 
 
 implements(np.sort)(functools.partial(_ordered, np.sort))

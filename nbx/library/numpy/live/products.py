@@ -6,9 +6,11 @@ import numpy as np
 
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
+from nbx.library import cautions
 from nbx.library.numpy.live.blockwise import kept
 from nbx.library.numpy.live.reductions import folded, running_dtype
 from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, implements
+from nbx.library.numpy.reductions import NO_FREEDOM
 from nbx.ops.elementwise import cast, full
 from nbx.tracing import convert, tracer
 from nbx.tracing.slices.chunks import Chunks
@@ -128,6 +130,7 @@ def _cov(
     x = arrayed(np.concatenate(rows)).astype(np.result_type(*(x.dtype for x in rows), float))
     freedom = np.maximum(x.sizes[1] - (int(not bias) if ddof is None else ddof), 0.0)
     x = x - x.mean(1, keepdims=True)
+    cautions.warn_if(freedom == 0, NO_FREEDOM)
     return np.squeeze(x @ x.conj().T * (1 / freedom))
 
 

@@ -164,4 +164,5 @@ def accumulate(ufunc: np.ufunc, array: Live, axis: int = 0, dtype: DTypeLike = N
         block = tracer.array(chunks.zeroed(read(parts), parts))
         return ufunc.accumulate(block, axis, dtype).value  # type: ignore[attr-defined]
 
-    return Live(tracer.array(chunks.built(own, prefixes, is_one_chunk=True)), own, is_own=True)
+    found = chunks.built(own, prefixes, is_one_chunk=True)
+    return Live(tracer.array(found, array.base.form.order), own, is_own=True)

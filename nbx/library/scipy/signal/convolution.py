@@ -8,6 +8,7 @@ from scipy import fft, signal
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
 from nbx.ir.graph import Shape
+from nbx.library import cautions
 from nbx.library.lax import conv
 from nbx.library.scipy import settings
 from nbx.library.scipy.ndimage import ranks
@@ -21,6 +22,11 @@ from nbx.tracing.tracer import Tracer
 _MOST_DIRECT = 400
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "reflect", "symmetric": "reflect"}
+_TOO_WIDE = "kernel_size exceeds volume extent: the volume will be zero-padded."
+_NOT_FINITE = (
+    "Use of fft convolution on input with NAN or inf results in NAN or inf output. "
+    "Consider using method='direct' instead."
+)
 
 
 def _operands(in1: ArrayLike, in2: ArrayLike, mode: str) -> tuple[Tracer, Tracer]:
@@ -101,8 +107,11 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
     if method != "fft" or dtype.kind not in "fc":
         return _new(_directly(x, w, kept), dtype)
     if min(x.size, w.size) <= _MOST_DIRECT:
-        return _new(_with_nans_spread(_directly(x, w, kept), x, w), dtype)
-    return _new(_by_transforms(x, w, kept, range(x.ndim)), dtype)
+        found = _with_nans_spread(_directly(x, w, kept), x, w)
+    else:
+        found = _by_transforms(x, w, kept, range(x.ndim))
+    cautions.warn_if(~np.isfinite(found[(0,) * x.ndim]), _NOT_FINITE)
+    return _new(found, dtype)
 
 
 @implements(signal.correlate)
@@ -173,5 +182,6 @@ def medfilt(volume: ArrayLike, kernel_size: MaybeShape = None) -> Array:
     size = settings.known(3 if kernel_size is None else kernel_size, "kernel_size")
     if np.any(np.asarray(size) % 2 != 1):
         raise ArgumentError("each element of kernel_size should be odd")
+    cautions.warn_if(np.greater(size, x.shape), _TOO_WIDE, UserWarning)
     options = ranks.Options(size, None, x.dtype, "constant", 0, 0, None)
     return _new(ranks.ranked(x, lambda n: n // 2, options), x.dtype)

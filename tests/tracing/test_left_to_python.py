@@ -1,0 +1,82 @@
+"""What nbx lacks, plain Python answers."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import interpolate, linalg, special
+
+import nbx
+from nbx.errors import NbxError
+
+pytestmark = [pytest.mark.may_fall_back, pytest.mark.filterwarnings("ignore:the matrix subclass")]
+
+X = np.array([3.0, 1, 2])
+SPLINE = interpolate.CubicSpline([0, 1, 2, 4], [1, 0, 2, 5])
+
+
+def tally(x):
+    counts = [0, 0, 0, 0]
+    for v in x:
+        counts[int(v)] += 1
+    return counts
+
+
+def assert_identical(got, want):
+    assert (type(got), repr(got)) == (type(want), repr(want))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda x: math.fsum(x), X),
+        (lambda x: math.comb(5, int(x[0])) + math.factorial(int(x[2])), X),
+        (lambda x: np.polynomial.Polynomial([1, 2])(x), X),
+        (lambda x: SPLINE(x), X),
+        (lambda x: linalg.toeplitz(x), X),
+        (lambda x: special.logsumexp(x, b=x), X),
+        (lambda x: x.view(np.float32), X),
+        (lambda x: x[x > 1].tolist(), X),
+        (tally, X),
+        (lambda x: x[1] - x[0], np.array(["2020-01-01", "2020-03-01"], "M8[D]")),
+        (lambda x: x * 2, np.ma.masked_less(X, 2)),
+        (lambda x: x * x, np.ones((2, 2)).view(np.matrix)),
+    ],
+)
+def test_the_answer_is_pythons_and_the_cause_is_told(function, argument):
+    compiled = nbx.jit(function)
+    for _ in range(4):
+        assert_identical(compiled(argument), function(argument))
+    assert "runs as plain Python, because" in str(compiled.explain(argument))
+    with pytest.raises(NbxError):
+        compiled.lower(argument)
+
+
+def test_a_map_is_a_loop():
+    assert nbx.vmap(lambda v: math.factorial(int(v)))(X).tolist() == [6, 1, 2]
+
+
+def test_effects_happen_once(capsys):
+    seen, x = [], X.copy()
+
+    def function(x):
+        print("start")
+        seen.append(x[0])
+        x *= 2
+        return math.fsum(x)
+
+    assert nbx.jit(function)(x) == 12
+    assert (seen, x.tolist(), capsys.readouterr().out) == ([3], [6, 2, 4], "start\n")
+
+
+def test_a_derivative_has_no_plain_form():
+    slope = nbx.grad(lambda x: linalg.toeplitz(x).sum())
+    for _ in range(4):
+        with pytest.raises(TypeError, match=r"cannot compile toeplitz(?s:.*)test_left_to_python"):
+            slope(X)
+
+
+def test_only_a_slice_that_passes_the_end_needs_python():
+    compiled = nbx.jit(lambda x, i: x[i : i + 2] * 2)
+    assert compiled(X, np.array(1)).tolist() == [2, 4] and not compiled._history.fallbacks
+    assert compiled(X, np.array(2)).tolist() == [4]
