@@ -13,7 +13,7 @@ from nbx.library.numpy import reductions
 from nbx.library.numpy.live.table import arrayed
 from nbx.library.numpy.reductions import either
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike
-from nbx.tracing import convert
+from nbx.tracing import adoption, convert
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import FUNCTIONS, implements
 from nbx.tracing.tracer import Tracer
@@ -27,10 +27,11 @@ def _filled(a: ArrayLike, filler: float) -> Array:
 
 
 def _extreme(ufunc: np.ufunc) -> Callable[..., Array]:
-    def function(*args: Any, **options: Any) -> Tracer:
-        found = reduce(*args, **options)
+    def function(a: ArrayLike, *args: Any, **options: Any) -> Tracer:
+        found = reduce(a, *args, **options)
         if found.dtype.kind in "fc":
-            cautions.warn_if(np.isnan(found), ALL_NAN)
+            is_array = not (adoption.is_sequence(a) or np.isscalar(a))
+            cautions.warn_if(np.isnan(found), ALL_NAN if is_array else "All-NaN axis encountered")
         return found
 
     reduce = partial(reductions.reduction, ufunc)

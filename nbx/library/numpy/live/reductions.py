@@ -65,7 +65,7 @@ def reduce(
 ) -> AnyArray:
     if ufunc.__name__ not in REORDERABLE:
         return NotImplemented
-    final = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    final = ufunc.reduce(np.ones(1, dtype or array.dtype), dtype=dtype).dtype
     x: Any = array if final == array.dtype else array.astype(final)
     if ufunc.identity is None and initial is NO_VALUE:
         if where is not True:
