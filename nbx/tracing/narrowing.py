@@ -12,7 +12,7 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ops import reductions
-from nbx.ops.elementwise import full, scalar_constant
+from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.tracing import adoption, convert, ranges
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import example_of, is_scalar
@@ -114,11 +114,23 @@ def operate(function: Callable[..., object], operands: Sequence[object], result:
     fresh = result if all(result is not x for x in operands) else +result
     if function in _CLOSED or (exponent is not None and exponent >= 0):
         marked(fresh, _all(map(is_int, operands)))
+    elif function.__name__ == "power" and not (exponent and convert.is_weak(result)):
+        if scalar_constant(are_ints := _all(map(is_int, operands))) != 0:
+            leave_ints(are_ints, "a power is of")
+    if function in (np.floor_divide, np.remainder):
+        _require_divisor(flag(fresh), operands[1])
     if function in _REAL or exponent is not None:
         marked_real(fresh, _all(map(is_real, operands)))
     else:
         require_complex(function.__name__, operands, fresh)
     return fresh
+
+
+def _require_divisor(are_ints: Value | None, divisor: object) -> None:
+    """By zero, NumPy's ints give 0 where its floats give no number."""
+    if are_ints and not scalar_constant(value := convert.value(divisor)):
+        is_zero = apply("equal", value, full((), 0, value.dtype), dtype=bool)
+        leave_ints(both(are_ints, is_zero), "a division by zero is of")
 
 
 def require_complex(name: str, operands: Sequence[object], result: object) -> None:

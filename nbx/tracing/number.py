@@ -121,15 +121,19 @@ class Number:
         if name in ("real", "imag"):
             return self.derive(getattr, self, name)
         if name in ("astype", "conj", "conjugate", "item"):
-            return lambda *args: self.derive(_call_method, self, name, *args)
+            return lambda *args, **named: self.derive(
+                _call_method, self, name, tuple(named), *args, *named.values()
+            )
         return getattr(self.example if name in ("dtype", "shape", "ndim") else self.fixed(), name)
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.fixed(), dtype)
 
 
-def _call_method(x: object, name: str, *args: object) -> object:
-    return getattr(x, name)(*args)
+def _call_method(x: object, name: str, keys: tuple[str, ...], *values: object) -> object:
+    """The last values go by keyword."""
+    count = len(values) - len(keys)
+    return getattr(x, name)(*values[:count], **dict(zip(keys, values[count:], strict=True)))
 
 
 def _binary(function: Function, reflected: bool) -> Callable[[Number, object], object]:

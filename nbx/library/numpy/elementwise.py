@@ -1,5 +1,6 @@
 """Elementwise functions that are not ufuncs, and questions about dtypes."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from nbx.library.lax import custom_derivatives
 from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeArray, Numeric
-from nbx.ops.elementwise import apply, full
+from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -33,14 +34,32 @@ def where(condition: ArrayLike, x: MaybeArray = None, y: MaybeArray = None) -> A
     if x is None or y is None:
         raise ArgumentError("np.where takes both x and y, or neither")
     dtype = convert.result_type(x, y)
-    operands = [
-        convert.value(condition, np.dtype(bool)),
-        convert.value(x, dtype),
-        convert.value(y, dtype),
-    ]
+    operands = [convert.value(condition, np.dtype(bool)), _option(x, dtype), _option(y, dtype)]
     convert.common_shape(*(operand.shape for operand in operands))
     order = result_order([a for a in (condition, x, y) if type(a) is Tracer])
     return tracer.array(apply("where", *operands), order)
+
+
+def _option(x: ArrayLike, dtype: np.dtype) -> Value:
+    if dtype.kind not in "iu" or not convert.may_be_weak(x) or not _where_wraps():
+        return convert.value(x, dtype)
+    if mixed := convert.mixed(x):
+        return apply(
+            "where", mixed.is_python, cast(mixed.number, dtype), cast(mixed.wrapped, dtype)
+        )
+    if isinstance(x, int):
+        return convert.value(np.where(True, x, dtype.type(0))[()])
+    return cast(convert.value(x), dtype)
+
+
+@functools.cache
+def _where_wraps() -> bool:
+    """Whether the installed NumPy takes a Python int that the other option's dtype cannot hold."""
+    try:
+        np.where(True, np.uint8(0), -1)
+    except OverflowError:
+        return False
+    return True
 
 
 def _part(name: str, a: Tracer) -> Tracer:

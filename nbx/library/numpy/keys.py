@@ -94,6 +94,8 @@ def operand(item: object) -> Item:
         return operator.index(item)
     if isinstance(item, list | tuple | range) and adoption.is_known(item) and not np.size(item):
         item = np.array(item, np.intp)
+    if (mixed := convert.mixed(item)) and mixed.number.dtype == bool != mixed.type.dtype:
+        current().exit(mixed.is_python, "the data decides whether an index is a bool")
     is_numeric = not isinstance(item, str | dict | set)
     if not is_numeric or (array := convert.asarray(item)).dtype.kind not in "biu":
         error = IndexingError(

@@ -80,7 +80,8 @@ def _is_narrower(x: Mixed, inputs: Sequence[ArrayLike], dtype: np.dtype) -> bool
     """Where `x` is a Python number it takes the other operands' dtype, which may hold less."""
     others = [y for y in inputs if not convert.mixed(y) and not convert.is_weak(y)]
     own = convert.result_type(x.number.dtype.type().item(), *others)
-    return bool(others) and own != dtype and (own.kind in "fc" or own.itemsize < 4)
+    is_weak = x.type.dtype != bool  # NumPy takes Python's bool for its own.
+    return is_weak and bool(others) and own != dtype and (own.kind in "fc" or own.itemsize < 4)
 
 
 def _either_dtype(ufunc: np.ufunc, inputs: Sequence[ArrayLike], x: Mixed, wide: Tracer) -> Tracer:

@@ -1,6 +1,7 @@
 """Operators on Python numbers, of which some are traced. An int has 64 bits, and never wraps."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ from nbx.library.typing import Array, Numeric
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, freezing, narrowing, protocols, ranges, stacking, tracer
 from nbx.tracing.dispatch import implements
+from nbx.tracing.frame import patterns
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import example_of
-from nbx.tracing.trace import Trace, both, current, is_ok
+from nbx.tracing.trace import Trace, both, current, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 
 Operator = Callable[..., Any]
@@ -56,17 +58,37 @@ def operate(function: Operator, *operands: Numeric) -> Tracer | tuple[object, ob
     result = (_power if function is protocols.power else function)(*arrays)
     if result.dtype == INT and function in _ESTIMATES and not ranges.is_exact(result.value):
         _unroll_for_long_ints(function, arrays, result.value)
-        has_wrapped = convert.value(_has_wrapped(function, arrays, result))
-        current().check(has_wrapped, RangeError, _TOO_LONG, is_limit=True)
+        if has_wrapped := _has_wrapped(function, arrays, result):
+            current().check(has_wrapped, RangeError, _TOO_LONG, is_limit=True)
     return _weak(result.value)
 
 
-def _has_wrapped(function: Operator, operands: Sequence[Tracer], result: Tracer) -> Tracer:
+def _has_wrapped(function: Operator, operands: Sequence[Tracer], result: Tracer) -> Value | None:
+    if function in (np.add, np.subtract, np.multiply):
+        x, y = (convert.value(operand, INT) for operand in operands)
+        if (known := scalar_constant(y)) is not None:
+            return ranges.beyond(x, *_domain(*_line(function, int(known), is_first=False)))
+        if (known := scalar_constant(x)) is not None:
+            return ranges.beyond(y, *_domain(*_line(function, int(known), is_first=True)))
     if function in (np.add, np.subtract):
-        x, y = (operand.astype(INT) for operand in operands)
-        return (x ^ result) & ((y ^ result) if function is np.add else (x ^ y)) < 0
+        a, b = (operand.astype(INT) for operand in operands)
+        return convert.value((a ^ result) & ((b ^ result) if function is np.add else (a ^ b)) < 0)
     # It is then out by at least 2⁶⁴, which even a float shows.
-    return abs(_ESTIMATES[function](*(x.astype(float) for x in operands)) - result) > 2.0**63
+    estimate = _ESTIMATES[function](*(x.astype(float) for x in operands))
+    return convert.value(abs(estimate - result) > 2.0**63)
+
+
+def _line(function: Operator, constant: int, is_first: bool) -> tuple[int, int]:
+    """The slope and the intercept of an operator that has one constant operand."""
+    if function is np.subtract:
+        return (-1, constant) if is_first else (1, -constant)
+    return (1, constant) if function is np.add else (constant, 0)
+
+
+def _domain(slope: int, intercept: int) -> ranges.Bounds:
+    """The ints at which a line that is not level has 64 bits."""
+    low, high = (-(2**63) - intercept, 2**63 - 1 - intercept)[:: 1 if slope > 0 else -1]
+    return -(-low // slope), high // slope
 
 
 def _unroll_for_long_ints(function: Operator, operands: Sequence[Tracer], result: Value) -> None:
@@ -132,8 +154,9 @@ def _power(base: Tracer, exponent: Tracer) -> Tracer:
     ):
         message = "an int to a negative power is a float; convert the base with float(x)"
         current().exit(negative, message.partition(";")[0], ArgumentError(message))
-    if base.dtype.kind == "f" and (known is None or not float(known).is_integer()):
-        freezing.unfold(base.value, exponent.value, is_costly=True)
+    if base.dtype.kind == "f" and _may_be_complex(scalar_constant(base.value), known):
+        if stacking.has_fixed_types():  # There may be no plain form to leave the call to.
+            freezing.unfold(base.value, exponent.value, is_costly=True)
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
         is_complex = (base < 0) & (exponent % 1 > 0)
         current().exit(is_complex.value, message.partition(";")[0], ArgumentError(message))
@@ -145,6 +168,11 @@ def _power(base: Tracer, exponent: Tracer) -> Tracer:
         overflows = convert.asarray(np.isinf(result) & np.isfinite(base) & np.isfinite(exponent))
         current().check(overflows.value, RangeError, "a power of a Python float is out of range")
     return result
+
+
+def _may_be_complex(base: Any, exponent: Any) -> bool:
+    """Of a power of floats. Each is None unless it is known."""
+    return (base is None or base < 0) and (exponent is None or not float(exponent).is_integer())
 
 
 def _complex_power(base: Tracer, exponent: Tracer, known: complex | None) -> Tracer:
@@ -173,18 +201,75 @@ def _both_ways(function: Operator, operands: Sequence[Numeric]) -> Tracer:
     storages = list(map(convert.mixed, operands))
     pairs, mixed = list(zip(operands, storages, strict=True)), list(filter(None, storages))
     is_python = functools.reduce(both, dict.fromkeys(m.is_python for m in mixed))
-    with Trace().opened() as python:
-        number = convert.value(operate(function, *(_weak(m.number) if m else x for x, m in pairs)))
-    with Trace().opened() as numpy:
-        scalar = function(*(_as_numpy(m, is_python) if m else x for x, m in pairs)).value
-    if not (is_ok(python.statuses) and is_ok(numpy.statuses)):
-        current().absorb(apply("where", is_python, python.statuses, numpy.statuses))
-    scalar = cast(scalar, np.result_type(scalar.dtype, number.dtype.type().item()))
-    if not all(m.fits and m.type.dtype != bool for m in mixed):
-        scalar = apply("where", is_python, cast(number, scalar.dtype), scalar)
-    if scalar.dtype == bool:
-        return tracer.result(scalar)
-    return _mixed(scalar, is_python, scalar if scalar.dtype == number.dtype else number)
+    _leave_lone_numbers(function, mixed)
+    numbers = [_weak(m.number) if m else x for x, m in pairs]
+    number, in_python = _attempt(functools.partial(operate, function, *numbers))
+    scalar, in_numpy = _attempt(
+        lambda: function(*(_as_numpy(m, is_python) if m else x for x, m in pairs))
+    )
+    is_fixed = stacking.has_fixed_types()
+    if isinstance(scalar, Exception):
+        if isinstance(number, Exception) or is_fixed:
+            raise scalar
+        return _unless(apply("logical_not", is_python), _weak(number), in_python, scalar)
+    if isinstance(number, Exception):
+        return _unless(is_python, tracer.result(scalar), in_numpy, number)
+    dtype = np.result_type(scalar.dtype, number.dtype.type().item())
+    # No one scalar can be NumPy's bool and Python's int, or NumPy's int and Python's float.
+    if dtype != scalar.dtype and not is_fixed:
+        if scalar.dtype.kind == "b":
+            return _unless(is_python, tracer.result(scalar), in_numpy)
+        return _unless(apply("logical_not", is_python), _weak(number), in_python)
+    if not (is_ok(in_python) and is_ok(in_numpy)):
+        current().absorb(apply("where", is_python, in_python, in_numpy))
+    agrees = dtype == scalar.dtype and dtype.kind != "c" and all(map(_is_faithful, mixed))
+    if not agrees:
+        scalar = apply("where", is_python, cast(number, dtype), cast(scalar, dtype))
+    return _mixed(scalar, is_python, scalar if dtype == number.dtype else number)
+
+
+def _attempt(compute: Callable[[], object]) -> tuple[Value | Exception, Value]:
+    """The result, or the error that any such operands would raise, and the statuses."""
+    with Trace().opened() as trace:
+        try:
+            return convert.value(compute()), trace.statuses
+        except (TypeError, OverflowError) as error:
+            return error.with_traceback(None), ok()
+
+
+def _unless(when: Value, result: Tracer, statuses: Value, error: Exception | None = None) -> Tracer:
+    """For one of the two ways. Python runs a call that goes the other."""
+    current().exit(when, "the data decides whether an operator is Python's or NumPy's", error)
+    current().absorb(statuses)
+    return result
+
+
+def _is_faithful(x: Mixed) -> bool:
+    """Whether NumPy's operators give what Python's do, cast to their own dtype."""
+    return x.fits and x.type.dtype != bool
+
+
+def _leave_lone_numbers(function: Operator, mixed: Sequence[Mixed]) -> None:
+    """If just one operand is Python's, NumPy may give it another dtype than its usual one."""
+    for x, y in itertools.permutations(mixed, 2):
+        if x.is_python is y.is_python or stacking.has_fixed_types():
+            return
+        is_lone = both(x.is_python, apply("logical_not", y.is_python))
+        reason = "the data decides the dtype that an operator works in"
+        if not _promotes_alike(function, x, y.type.dtype):
+            current().exit(is_lone, reason)
+        elif x.type.dtype.kind in "iu" and (misfits := ranges.misfits(x.number, x.type.dtype)):
+            current().exit(both(is_lone, misfits), reason)
+
+
+def _promotes_alike(function: Operator, x: Mixed, other: np.dtype) -> bool:
+    """Whether its number, cast to its own dtype, does as well as that number beside `other`."""
+    own = np.result_type(x.number.dtype.type().item(), other)
+    usual = np.result_type(x.type.dtype, other)
+    keeps_ints = x.is_int and function in (np.add, np.subtract, np.multiply)
+    if own == INT and usual == np.float64 == x.type.dtype:
+        return bool(keeps_ints) or function in (np.divide, *COMPARISONS)
+    return own == usual and (x.type.dtype == usual or x.type.dtype.kind != "f")
 
 
 def _as_numpy(x: Mixed, unless: Value) -> Tracer:
@@ -195,8 +280,10 @@ def _mixed(wrapped: Value, is_python: Value, number: Value) -> Tracer:
     return Tracer(Mixed(wrapped, is_python, number), Layout((), ()), Kind.SCALAR)
 
 
-def select(condition: Value, x: Numeric, y: Numeric) -> Tracer:
+def select(condition: Value, x: Numeric, y: Numeric) -> Any:
     """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
+    if not (stacking.has_fixed_types() or patterns.can_join(x, y)):
+        return x if tracer.result(condition) else y
     found, marks = _select(condition, x, y), [narrowing.is_int(x), narrowing.is_int(y)]
     if marks[0] is marks[1] and not narrowing.flag(x):
         return found
@@ -207,18 +294,18 @@ def _select(condition: Value, x: Numeric, y: Numeric) -> Tracer:
     dtype, is_weak = convert.result_type(x, y), convert.is_weak(x) and convert.is_weak(y)
     # A `Mixed` has no room for an int of 64 bits, which only a uint64 can stand beside.
     is_long = any(type(z := example_of(each)) is int and z >= 2**63 for each in (x, y))
-    if is_weak or is_long or dtype.kind not in "iuf" or not any(map(convert.may_be_weak, (x, y))):
+    if is_weak or is_long or dtype.kind not in "biuf" or not any(map(convert.may_be_weak, (x, y))):
         chosen = apply("where", condition, convert.value(x, dtype), convert.value(y, dtype))
         return _weak(chosen) if is_weak else tracer.result(chosen)
-    python = np.result_type(
-        INT, *(_python_dtype(each) for each in (x, y) if convert.may_be_weak(each))
-    )
+    python = np.result_type(*(_python_dtype(each) for each in (x, y) if convert.may_be_weak(each)))
     wrapped, is_python, number = (
         apply("where", condition, p, q) if p and q else p or q
         for p, q in zip(_parts(x, dtype, python), _parts(y, dtype, python), strict=True)
     )
     assert wrapped and is_python
-    return _mixed(wrapped, is_python, number) if number else tracer.result(wrapped)
+    if not number:
+        return tracer.result(wrapped)
+    return _mixed(wrapped, is_python, wrapped if dtype.kind == "b" else number)
 
 
 def _python_dtype(x: object) -> np.dtype:

@@ -548,6 +548,14 @@ def _renamed(x: object) -> OneOf | None:
     return OneOf(Array(Type(x.shape, x.dtype), x.form, x.kind, origins), tuple(map(Same, options)))
 
 
+def can_join(x: object, y: object) -> bool:
+    """Whether one stand-in can serve for both of two scalars, and keep the type of each."""
+    try:
+        return _scalar(x).unified(_scalar(y)) is not None
+    except Mismatch:  # An int of 64 bits, which a uint64 holds.
+        return True
+
+
 def _leaf(x: object) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))

@@ -24,7 +24,8 @@ def _is_traced(x: object) -> bool:
 def of(x: object) -> bool | Value:
     if not _is_traced(x):
         return bool(x)
-    test = cast(views.reshape(convert.value(x != 0 if convert.mixed(x) else x), ()), bool)
+    is_mixed = (mixed := convert.mixed(x)) and mixed.type.dtype != bool
+    test = cast(views.reshape(convert.value(x != 0 if is_mixed else x), ()), bool)
     return test if (known := scalar_constant(test)) is None else bool(known)
 
 
