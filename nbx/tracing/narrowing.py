@@ -115,8 +115,7 @@ def operate(function: Callable[..., object], operands: Sequence[object], result:
     if function in _CLOSED or (exponent is not None and exponent >= 0):
         marked(fresh, _all(map(is_int, operands)))
     elif function.__name__ == "power" and not (exponent and convert.is_weak(result)):
-        if scalar_constant(are_ints := _all(map(is_int, operands))) != 0:
-            leave_ints(are_ints, "a power is of")
+        leave_ints(_all(map(is_int, operands)), "a power is of")
     if function in (np.floor_divide, np.remainder):
         _require_divisor(flag(fresh), operands[1])
     if function in _REAL or exponent is not None:
@@ -152,7 +151,7 @@ def numbers_in(operands: Sequence[object]) -> list[Any]:
 
 def leave_ints(when: Value, subject: str) -> None:
     """A derivative has no plain form, and is the same for ints as for their floats."""
-    if not current().differentiation.order:
+    if not current().differentiation.order and scalar_constant(when) != 0:
         current().exit(when, f"the data decides whether {subject} ints or floats")
 
 

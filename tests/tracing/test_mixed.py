@@ -118,6 +118,18 @@ def test_overflow_beside_a_constant(constant):
             assert outcome(compiled, np.array([n])) == want
 
 
+def test_the_least_of_narrow_ints_from_infinity():
+    def function(k):
+        best = np.inf
+        for n in k:
+            best = min(best, n)
+        return best
+
+    compiled, k = nbx.jit(function), np.arange(1000, 0, -1, "i4")
+    assert_agree(compiled, function, k)
+    assert len(compiled.lower(k).as_text("graph")) < 5000
+
+
 @each(lambda j: 1.01 ** (2.0 * j - 200), lambda j: (j * 0.1) ** 1.5)
 def test_a_fractional_power_leaves_its_loop_rolled(function):
     def total(x):

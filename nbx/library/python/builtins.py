@@ -1,6 +1,7 @@
 """Python's own functions, on traced scalars."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -162,11 +163,20 @@ def _sum(items: Live, start: Numeric = 0) -> Numeric:
     return total
 
 
+def _decided(x: Numeric, y: Numeric) -> tuple[Numeric, Numeric]:
+    """Beside an infinity any integer compares as 0 does, so the winner's type is known."""
+    for whole, other in ((x, y), (y, x)):
+        is_whole = type(whole) is Tracer and whole.is_scalar and whole.dtype.kind in "biu"
+        if is_whole and type(other) is float and math.isinf(other):
+            return (0, y) if whole is x else (x, 0)
+    return x, y
+
+
 def _extreme(original: Function, beats: Callable[[Any, Any], object]) -> None:
     """With no branch, as long as the operands are scalars whose dtypes agree."""
 
     def pick(best: Numeric, other: Numeric) -> Numeric:
-        wins = beats(other, best)
+        wins = beats(*_decided(other, best))
         kinds = {k for k in map(convert.promotes_as, (best, other)) if isinstance(k, np.dtype)}
         if type(wins) is not Tracer or wins.shape or len(kinds) > 1:
             return other if wins else best
