@@ -65,7 +65,7 @@ def reduce(
 ) -> AnyArray:
     if ufunc.__name__ not in REORDERABLE:
         return NotImplemented
-    final = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    final = ufunc.reduce(np.ones(1, dtype or array.dtype), dtype=dtype).dtype
     x: Any = array if final == array.dtype else array.astype(final)
     if ufunc.identity is None and initial is NO_VALUE:
         if where is not True:
@@ -164,4 +164,5 @@ def accumulate(ufunc: np.ufunc, array: Live, axis: int = 0, dtype: DTypeLike = N
         block = tracer.array(chunks.zeroed(read(parts), parts))
         return ufunc.accumulate(block, axis, dtype).value  # type: ignore[attr-defined]
 
-    return Live(tracer.array(chunks.built(own, prefixes, is_one_chunk=True)), own, is_own=True)
+    found = chunks.built(own, prefixes, is_one_chunk=True)
+    return Live(tracer.array(found, array.base.form.order), own, is_own=True)
