@@ -24,15 +24,16 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import reductions, views
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import convert, narrowing, tracer
+from nbx.tracing import convert, narrowing, ranges, tracer
 from nbx.tracing.journal import Journal
 from nbx.tracing.number import is_scalar
-from nbx.tracing.trace import SideTable, both, current, ok
+from nbx.tracing.trace import SideTable, Trace, both, current, ok
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.tracing.views.storage import Storage
 
 INT, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
+_ARITHMETIC = np.add, np.subtract, np.multiply, np.divide
 _REDUCTIONS: tuple[Function, ...] = np.sum, np.max, np.min, np.mean
 
 _is_declared: ContextVar[bool] = ContextVar("nbx_is_declared", default=False)
@@ -93,19 +94,25 @@ class Variants:
         mixed = convert.mixed(x)
         tests = [(INT, narrowing.flag(x)), (FLOAT, narrowing.real_flag(x))]
         tests += [(mixed.number.dtype, mixed.is_python)] if mixed else []
-        present: dict[np.dtype, Value] = {}
-        rest = full((), True, bool)
+        flags, rest = [], full((), True, bool)
         for dtype, test in (*tests, (x.dtype, rest)):
             if test:
-                now, rest = both(rest, test), both(rest, _not(test))
-                present[dtype] = (
-                    apply("logical_or", present[dtype], now) if dtype in present else now
-                )
+                flags.append((dtype, both(rest, test)))
+                rest = both(rest, _not(test))
+        present = Variants.joined(flags)
         usual, wide = mixed.wrapped if mixed else x.value, np.result_type(*present)
         if not mixed or wide == usual.dtype:
             return Variants(usual, usual, present)
         widest = apply("where", mixed.is_python, cast(mixed.number, wide), cast(usual, wide))
         return Variants(usual, widest, present)
+
+    @staticmethod
+    def joined(flags: Iterable[tuple[np.dtype, Value]]) -> dict[np.dtype, Value]:
+        """A dtype is present if any of its flags says so."""
+        present: dict[np.dtype, Value] = {}
+        for dtype, flag in flags:
+            present[dtype] = apply("logical_or", present[dtype], flag) if dtype in present else flag
+        return present
 
     @property
     def values(self) -> list[Value]:
@@ -136,6 +143,16 @@ class Variants:
     def fits(self, dtype: np.dtype) -> Value:
         others = (x for each, x in self.present.items() if not np.can_cast(each, dtype))
         return functools.reduce(both, map(_not, others), full((), True, bool))
+
+    def require_exact(self, trace: Trace, when: Value) -> None:
+        """For ints that pass through a float, whether `widest` is yet one or not."""
+        if (x := self.widest).dtype.kind in "fc":
+            size = apply("absolute", cast(x, FLOAT))
+            is_long = _not(apply("less", size, full((), 2.0**53, FLOAT), dtype=bool))
+        else:
+            is_long = ranges.beyond(x, -(2**53), 2**53) or full((), False, bool)
+        if scalar_constant(is_long) != 0:
+            trace.exit(both(when, is_long), "an int of over 53 bits is a float on another path")
 
 
 @dataclass(eq=False)
@@ -208,8 +225,9 @@ class Stack(Unchecked):
             code = ok() if dtype == self.type.dtype else self._misguess(dtype)
             status = apply("where", variants.fits(dtype), code, status)
         self.trace.absorb(status)
-        if self.type.dtype != variants.usual.dtype and self.type.dtype.kind in "iu":
-            self._require_exact(variants.widest)
+        is_other_int = self.type.dtype != variants.usual.dtype and self.type.dtype.kind in "iu"
+        if is_other_int and variants.widest.dtype.kind in "fc":
+            variants.require_exact(self.trace, full((), True, bool))
 
     def _unless_fraction(self) -> Value:
         """One fraction proves that there is a float. It is soon found, and needs no flags."""
@@ -221,12 +239,6 @@ class Stack(Unchecked):
     def _misguess(self, dtype: np.dtype) -> Value:
         error = partial(_OtherDType, self.guess, self._guessed, dtype, self._location)
         return self.trace.misguess((self.guess, dtype), error)
-
-    def _require_exact(self, widest: Value) -> None:
-        if widest.dtype.kind in "fc":
-            size = apply("absolute", cast(widest, FLOAT))
-            is_exact = apply("less", size, full((), 2.0**53, FLOAT), dtype=bool)
-            self.trace.exit(_not(is_exact), "an int of over 53 bits is a float on another path")
 
 
 def _guess_for(key: Hashable) -> _Guess:
@@ -279,18 +291,11 @@ def promoted(x: Any, others: Iterable[np.dtype | type | complex]) -> Any:
 
 
 def operands(ufunc: np.ufunc, inputs: Args) -> Sequence[object]:
-    if (
-        ufunc not in (np.add, np.subtract, np.multiply, np.divide)
-        or sum(map(_is_stack, inputs)) != 1
-    ):
+    if ufunc not in _ARITHMETIC or sum(_unchecked(x) is not None for x in inputs) != 1:
         return inputs
-    others = [x for x in inputs if not _is_stack(x) and (is_scalar(x) or type(x) is Tracer)]
+    others = [x for x in inputs if not _unchecked(x) and (is_scalar(x) or type(x) is Tracer)]
     kinds = [x if isinstance(x, np.dtype) else x() for x in map(convert.promotes_as, others)]
     return [promoted(x, [*kinds, 0.0] if ufunc is np.divide else kinds) for x in inputs]
-
-
-def _is_stack(x: object) -> bool:
-    return _unchecked(x) is not None
 
 
 def reduced(function: Callable[..., Any], x: Any) -> Tracer | None:

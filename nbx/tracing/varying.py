@@ -15,8 +15,8 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
-from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import convert, narrowing, ranges, stacking, tracer
+from nbx.ops.elementwise import apply, cast, full
+from nbx.tracing import convert, narrowing, stacking, tracer
 from nbx.tracing.stacking import Unchecked, Variants
 from nbx.tracing.trace import Trace, both, current, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
@@ -114,11 +114,9 @@ def chosen(*parts: object) -> object:
 
 
 def _merged(results: Sequence[tuple[Value, Variants]], order: list[int] | None = None) -> Tracer:
-    present: dict[np.dtype, Value] = {}
-    for when, found in results:
-        for dtype, flag in found.present.items():
-            now = both(when, flag)
-            present[dtype] = apply("logical_or", present[dtype], now) if dtype in present else now
+    present = Variants.joined(
+        (dtype, both(when, flag)) for when, x in results for dtype, flag in x.present.items()
+    )
     (_, first), *others = results
     wide = np.result_type(*present)
     usual, largest = first.usual, cast(first.widest, wide)
@@ -128,13 +126,7 @@ def _merged(results: Sequence[tuple[Value, Variants]], order: list[int] | None =
     if len(present) == 1:
         return tracer.result(largest, order)
     for when, found in results if wide.kind in "fc" else ():
-        _require_exact(found.widest, when)
+        if found.widest.dtype.kind in "iu":
+            found.require_exact(current(), when)
     variants = Variants(usual, largest, present)
     return stacking.result(variants, order=order) if usual.shape else scalar(variants)
-
-
-def _require_exact(x: Value, when: Value) -> None:
-    is_long = ranges.beyond(x, -(2**53), 2**53) if x.dtype.kind in "iu" else None
-    if is_long and scalar_constant(is_long) != 0:
-        reason = "an int of over 53 bits is a float on another path"
-        current().exit(apply("logical_and", when, is_long), reason)

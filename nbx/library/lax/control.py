@@ -151,7 +151,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
 def _in_python(loop: Function, *args: object) -> Any:
     """It is compiled as the user's own loops are, if it can be."""
     try:
-        return intercept.follow(loop)(*args)
+        return intercept.rewritten(loop)(*args)
     except UnsupportedError as error:
         raise Fallback(error.args[0].partition("\n")[0], error.location) from None
 

@@ -140,11 +140,6 @@ def _is_users_class(cls: type) -> bool:
     return outside.is_transparent(cls) or outside.is_users(class_member(cls, "__init__"))
 
 
-def follow(function: Any) -> Callable[..., Any]:
-    """For one of nbx's own functions, so that its loops are compiled as the user's are."""
-    return rewritten(function)
-
-
 def rewritten(function: types.FunctionType) -> types.FunctionType:
     """A copy whose code goes through the hooks."""
     code = rewrite.rewritten(function.__code__, _HOOKS if freezing.has_frames() else _WHOLE_HOOKS)
