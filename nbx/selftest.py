@@ -10,6 +10,7 @@ import numpy as np
 
 from nbx.device.device_array import device_put
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Function
 from nbx.targets.base import Target
 from nbx.targets.gpu.target import GpuTarget
 from nbx.targets.lookup import get_target
@@ -20,7 +21,6 @@ from nbx.transforms.vmap import vmap
 _EVERY_DTYPE = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16"
 _EACH_KIND = "i1 i8 f2 f4 f8 c16"
 
-Function = Callable[..., object]
 Runner = Callable[[Function, Sequence[np.ndarray], Target], Any]
 
 

@@ -7,3 +7,16 @@ Function = Callable[..., object]
 Args = Sequence[object]
 Keywords = Mapping[str, object]
 F = TypeVar("F", bound=Function)
+T = TypeVar("T")
+
+
+def by_place(args: Sequence[T], keywords: Mapping[str, T]) -> dict[int | str, T]:
+    """Each argument, by its number or its name."""
+    return dict([*enumerate(args), *keywords.items()])
+
+
+def replaced(
+    args: Args, keywords: Keywords, new: Mapping[int | str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    positional = tuple(new.get(n, x) for n, x in enumerate(args))
+    return positional, {name: new.get(name, x) for name, x in keywords.items()}

@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
-from nbx.internals.typing import Args, Function
+from nbx.internals.typing import Function, by_place, replaced
 from nbx.tracing import convert
 from nbx.tracing.number import is_scalar
 from nbx.tracing.python import intercept
@@ -27,10 +27,10 @@ class Call:
     ) -> None:
         self._fun, self.static = fun, {}
         if static:
-            given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
+            given = by_place(args, keywords)
             places = [n + len(args) if isinstance(n, int) and n < 0 else n for n in static]
             self.static = {place: given[place] for place in places if place in given}
-            args, keywords = _replaced(args, keywords, dict.fromkeys(self.static))
+            args, keywords = replaced(args, keywords, dict.fromkeys(self.static))
         self.arguments = Arguments((args, keywords), kept=kept)
         self.key = self.arguments.key, _static_key(self.static) if static else None
 
@@ -39,15 +39,8 @@ class Call:
         return list(self.static.values())
 
     def __call__(self, tree: Any) -> object:
-        args, keywords = _replaced(tree[0], tree[1], self.static)
+        args, keywords = replaced(tree[0], tree[1], self.static)
         return intercept.call(self._fun, *args, **keywords)
-
-
-def _replaced(
-    args: Args, keywords: dict[str, object], new: dict[int | str, object]
-) -> tuple[tuple[object, ...], dict[str, object]]:
-    positional = tuple(new.get(n, x) for n, x in enumerate(args))
-    return positional, {name: new.get(name, x) for name, x in keywords.items()}
 
 
 def _static_key(static: dict[int | str, object]) -> Hashable:

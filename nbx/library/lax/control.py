@@ -148,7 +148,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
         return _in_python(_while, cond_fun, body_fun, init_val)
 
 
-def _in_python(loop: Function, *args: object) -> Any:
+def _in_python(loop: Any, *args: object) -> Any:
     """It is compiled as the user's own loops are, if it can be."""
     try:
         return intercept.rewritten(loop)(*args)

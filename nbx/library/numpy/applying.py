@@ -4,13 +4,12 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import with_function
-from nbx.internals.typing import Args, F, Function
+from nbx.internals.typing import Args, F, Function, by_place, replaced
 from nbx.ir import dtypes
 from nbx.library.numpy import creation, shapes
 from nbx.library.typing import Array, ArrayLike, Arrays, ShapeLike
@@ -103,13 +102,12 @@ def _vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> obj
 
 @_real_first(np.vectorize.__call__, _vectorized)
 def vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> Arrays:
-    given: dict[Any, Any] = dict(enumerate(args)) | keywords
+    given = by_place(args, keywords)
     names = [name for name in given if name not in self.excluded]
 
     def single(*items: object) -> tuple[object, ...]:
-        bound = given | dict(zip(names, items, strict=True))
-        positional = [bound.pop(n) for n in range(len(args))]
-        found = effects.confined(self.pyfunc, *positional, **bound)
+        positional, named = replaced(args, keywords, dict(zip(names, items, strict=True)))
+        found = effects.confined(self.pyfunc, *positional, **named)
         return found if isinstance(found, tuple) else (found,)
 
     arrays = [asarray(given[name]) for name in names]

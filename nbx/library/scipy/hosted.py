@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nbx.internals.typing import Function
+from nbx.internals.typing import Function, by_place
 from nbx.ir.graph import Type
 from nbx.library.lax import callbacks
 from nbx.library.numpy import ufuncs
@@ -34,7 +34,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: ArrayLike) -> Arrays:
 
 def call_fortran(routine: Function, /, *args: Any, **keywords: Any) -> Tracer | tuple[Tracer, ...]:
     """A wrapper of BLAS or LAPACK. A trial shows its results, and which it writes in place."""
-    given = dict(enumerate(args)) | keywords
+    given = by_place(args, keywords)
     # An integer may be a size.
     given = {
         k: x.fixed() if type(x) is Number and isinstance(x.example, int | np.integer) else x
@@ -45,11 +45,11 @@ def call_fortran(routine: Function, /, *args: Any, **keywords: Any) -> Tracer | 
     }
     orders = {k: _order(x) for k, x in given.items() if type(x) is Tracer and not x.is_scalar}
 
-    def called(values: dict[Any, Any]) -> tuple[Any, dict[Any, Any]]:
+    def called(values: dict[int | str, Any]) -> tuple[object, dict[int | str, object]]:
         laid = {k: _laid_out(x, orders[k]) if k in orders else x for k, x in values.items()}
         return routine(*map(laid.get, range(len(args))), **{k: laid[k] for k in keywords}), laid
 
-    def run(values: dict[Any, Any]) -> object:
+    def run(values: dict[int | str, Any]) -> object:
         return called(values)[0]
 
     def delivered(found: Tracer, model: object) -> Tracer:

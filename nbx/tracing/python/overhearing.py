@@ -5,6 +5,7 @@
 
 import itertools
 import operator
+import re
 import sys
 import types
 import warnings
@@ -55,7 +56,7 @@ class Caution(NamedTuple):
     def is_left_out(self) -> bool:
         """Whether the filters ignore it. If so, the trace holds only while they do."""
         if is_ignored := self.action == "ignore":
-            facts: Any = self[:4]
+            facts: tuple[object, ...] = self[:4]
             current().recording.outside.watch(facts, lambda: self.action == "ignore")
         return is_ignored
 
@@ -140,6 +141,6 @@ def _blamed(warning: warnings.WarningMessage) -> types.FrameType | None:
     return None
 
 
-def _matches(pattern: Any, text: str) -> bool:
+def _matches(pattern: re.Pattern[str] | str | None, text: str) -> bool:
     """Python's own filters have plain text in the place of a pattern."""
-    return pattern == text if type(pattern) is str else pattern is None or bool(pattern.match(text))
+    return bool(pattern.match(text)) if isinstance(pattern, re.Pattern) else pattern in (None, text)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ShapeError
-from nbx.internals.typing import Args, Function, Keywords
+from nbx.internals.typing import Args, Function, Keywords, by_place, replaced
 from nbx.ir.graph import Value
 from nbx.library.numpy.live.table import AnyArray, implements
 from nbx.library.numpy.methods import conjugate
@@ -89,13 +89,13 @@ def lives_in(x: object) -> list[Live]:
 
 def broadcasting(function: Function, /, *args: object, **keywords: object) -> AnyArray:
     """Its other arguments are scalars, or options such as a dtype."""
-    given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
+    given = by_place(args, keywords)
     is_array = Live | Tracer | np.ndarray | list | tuple | range
     places = [key for key, x in given.items() if isinstance(x, is_array)]
 
     def of_blocks(*blocks: Tracer) -> object:
-        named = given | dict(zip(places, blocks, strict=True))
-        return function(*[named.pop(n) for n in range(len(args))], **named)
+        positional, named = replaced(args, keywords, dict(zip(places, blocks, strict=True)))
+        return function(*positional, **named)
 
     return elementwise(of_blocks, *(given[key] for key in places))
 
