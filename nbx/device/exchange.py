@@ -10,6 +10,7 @@ from nbx.targets import lookup
 from nbx.targets.gpu import dlpack
 from nbx.targets.gpu.dlpack import Interface
 from nbx.targets.gpu.resident import Resident
+from nbx.targets.gpu.runtime.target import DriverTarget
 
 _TARGETS = {dlpack.CUDA: "cuda", dlpack.CUDA_MANAGED: "cuda", dlpack.ROCM: "rocm"}
 
@@ -42,7 +43,7 @@ def _from_dlpack(x: Any, target: Any) -> Resident:
     return Resident.described(target, dlpack.interface(capsule), target.loan(capsule))
 
 
-def _made_current(x: object, target: Any) -> AbstractContextManager[object]:
+def _made_current(x: object, target: DriverTarget) -> AbstractContextManager[object]:
     """A producer orders its current device's stream, and PyTorch exports from no other device.
 
     PyTorch keeps its own note of that device, which overrides the driver's.

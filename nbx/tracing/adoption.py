@@ -150,7 +150,7 @@ def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
     return storage
 
 
-def is_sequence(x: object) -> TypeGuard[Sequence[Any]]:
+def is_sequence(x: object) -> TypeGuard[Sequence[object]]:
     """Whether arrays are looked for among the items of `x`."""
     return type(x) in (list, deque) or is_tuple(x)
 

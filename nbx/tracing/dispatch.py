@@ -51,7 +51,7 @@ REWRITES: dict[object, str] = {}
 OPTIONAL: dict[str, str] = {}
 """By the name of another library's module, the one of nbx's that implements its functions."""
 
-ADAPTERS: list[Callable[[object], Callable[..., Any] | None]] = []
+ADAPTERS: list[Callable[[object], Callable[..., object] | None]] = []
 """For callables that no table could list. Each gives what to call in the place of one, or None."""
 
 
@@ -157,7 +157,7 @@ def ufunc(original: np.ufunc, method: str, inputs: Args, keywords: Mapping[str, 
     return _either(method, real, inputs, keywords, traced if method in FUNCTIONS else None)
 
 
-def attribute(x: Any, name: str) -> Any:
+def attribute(x: Any, name: str) -> object:
     original = getattr(np.ndarray, name, None) or getattr(x.dtype.type, name)
     if original in FUNCTIONS:
 
@@ -213,7 +213,7 @@ def _either(
     return adoption.call_on_real(real, args, keywords, protected=not traced)
 
 
-def _elementwise(key: Any, real: Function, count: int, keywords: Keywords) -> Function | None:
+def _elementwise(key: object, real: Function, count: int, keywords: Keywords) -> Function | None:
     """For a function that gives one new array, the same call with other operands."""
     if key == "__call__":
         return real if isinstance(real, np.ufunc) and real.nout == 1 and not keywords else None

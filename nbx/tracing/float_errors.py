@@ -31,7 +31,7 @@ _WRAPPING = ("add", "subtract", "multiply")
 _prefix: ContextVar[str] = ContextVar("nbx_error_prefix", default="")
 
 
-def by_operator(function: Function, operands: Args) -> Any:
+def by_operator(function: Function, operands: Args) -> object:
     """For an operator on scalars, of which NumPy's messages say so unless it needed a ufunc."""
     if not (modes() and all(is_scalar(x) or getattr(x, "is_scalar", False) for x in operands)):
         return function(*operands)

@@ -1,6 +1,6 @@
 """Stand-ins for a library's objects that have a state, such as generators of random numbers."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from nbx.tracing import freezing
 from nbx.tracing.number import Number
@@ -30,6 +30,6 @@ TYPES: dict[type, type[Handle]] = {}
 class Made:
     """For one that the function makes."""
 
-    def recipe(self) -> tuple[Any, ...]:
+    def recipe(self) -> tuple[object, ...]:
         """A function and its arguments, which make the object if it outlives the call."""
         raise NotImplementedError

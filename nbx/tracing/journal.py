@@ -67,7 +67,7 @@ def attempt(function: Callable[..., object], /, *args: object) -> object:
         return Raised(error)
 
 
-def unwrap(result: object) -> Any:
+def unwrap(result: object) -> object:
     if type(result) is Raised:
         raise result.error
     return result

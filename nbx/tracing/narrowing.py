@@ -143,7 +143,7 @@ def require_complex(name: str, operands: Sequence[object], result: object) -> No
         current().exit(are_real, f"the data decides whether `{name}` is given a complex number")
 
 
-def numbers_in(operands: Sequence[object]) -> list[Any]:
+def numbers_in(operands: Sequence[object]) -> list[Tracer]:
     leaves: list[object] = []
     adoption.mapped(leaves.append, tuple(operands))
     return [x for x, _ in convert.evenly_spaced(leaves) if is_scalar(x) or type(x) is Tracer]
@@ -155,7 +155,7 @@ def leave_ints(when: Value, subject: str) -> None:
         current().exit(when, f"the data decides whether {subject} ints or floats")
 
 
-def narrowed(is_int: bool | np.bool_, x: Any) -> Any:
+def narrowed(is_int: bool | np.bool_, x: Any) -> object:
     """The real value. Under a transform it may still be traced."""
     if type(x) is Tracer:
         return marked(+x, convert.value(is_int))

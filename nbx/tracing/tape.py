@@ -191,7 +191,7 @@ class Tape:
         """The same, for calls that give that very object."""
         return self._guard(slot, _require_same, self.values[slot.number])
 
-    def _guard(self, slot: Slot, require: Callable[..., None], expected: object) -> Any:
+    def _guard(self, slot: Slot, require: Callable[..., None], expected: object) -> object:
         if slot not in self._fixed:
             self._fixed.add(slot)
             self._append(_Step(require, (slot, expected)), None, frozenset())

@@ -88,7 +88,7 @@ def _is_data(x: object) -> bool:
 
 def flatten_arguments(
     tree: object, kept: Container[int] = ()
-) -> tuple[list[Any], Structure, list[Any]]:
+) -> tuple[list[object], Structure, list[object]]:
     """Also gives the keys of dicts, strings aside, since structures compare those only by `==`.
 
     The containers whose ids are `kept` are leaves.
@@ -118,7 +118,7 @@ class Accessor(NamedTuple):
         return tree
 
 
-def children(x: Any) -> dict[tuple[bool, Any], Any] | None:
+def children(x: Any) -> dict[tuple[bool, object], object] | None:
     """By the step that leads to each. None for what is no container."""
     if type(x) in (dict, collections.OrderedDict, collections.defaultdict):
         return {(False, key): item for key, item in x.items()}
@@ -129,7 +129,7 @@ def children(x: Any) -> dict[tuple[bool, Any], Any] | None:
     return None
 
 
-def containers(tree: object, skipped: Container[int] = ()) -> Iterator[tuple[Accessor, Any]]:
+def containers(tree: object, skipped: Container[int] = ()) -> Iterator[tuple[Accessor, object]]:
     """Where each is, and itself. None is looked into whose id is `skipped`."""
     waiting = [(Accessor(), tree)]
     while waiting:
@@ -167,7 +167,7 @@ def _register(cls: type) -> bool:
         return [object.__getattribute__(x, name) for name in names], names, names
 
     def put_together(names: Any, values: Iterable[object]) -> Any:
-        x: Any = object.__new__(cls)
+        x: object = object.__new__(cls)
         for name, value in zip(names, values, strict=True):
             object.__setattr__(x, name, value)
         return x

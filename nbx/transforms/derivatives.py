@@ -116,11 +116,11 @@ class Pullback:
         return _pull(self._transpose, self._saved, cotangent)
 
 
-def _call_transpose(transpose: Transpose, saved: Sequence[object], cotangent: object) -> Any:
+def _call_transpose(transpose: Transpose, saved: Sequence[object], cotangent: object) -> object:
     return transpose(saved, cotangent)
 
 
-def _with_pullback(fun: Function, primals: Args, has_aux: bool) -> tuple[Any, ...]:
+def _with_pullback(fun: Function, primals: Args, has_aux: bool) -> tuple[object, ...]:
     value, transpose, saved, aux = differentiation.vjp(fun, primals, has_aux)
     return (value, Pullback(transpose, saved), aux)[: 3 if has_aux else 2]
 

@@ -118,7 +118,7 @@ def _primal(leaf: object, allow_int: bool, structure: trees.Structure, number: i
     return x
 
 
-def jvp(fun: Function, primals: Args, tangents: Args, has_aux: bool) -> Any:
+def jvp(fun: Function, primals: Args, tangents: Args, has_aux: bool) -> object:
     f = _Differentiated(lambda args: intercept.call(fun, *args), primals, has_aux, is_forward=True)
     found = f.outputs.release(f.push(f.inputs.read(tangents, "the tangent")))
     return (f.value, found, f.aux) if has_aux else (f.value, found)

@@ -163,7 +163,7 @@ def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> np.ndarray 
     return x.transpose(axes) if axes else x
 
 
-def _read_only(array: Recipe, parts: Parts) -> Any:
+def _read_only(array: Recipe, parts: Parts) -> object:
     if type(x := array(parts)) is DeviceArray:
         return DeviceArray(replace(x._data, writeable=False))
     x = x.view()

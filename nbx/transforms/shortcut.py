@@ -152,7 +152,7 @@ def if_apart(
     """Leaves it to the usual way if an input that is written may overlap another, or the `rest`."""
     others = {m: [n for n in read if n < m or n not in written] for m in written}
 
-    def checked(inputs: tuple[Any, ...], scalars: Sequence[object]) -> Any:
+    def checked(inputs: tuple[Any, ...], scalars: Sequence[object]) -> object:
         for m, numbers in others.items():
             if not (x := inputs[m]).flags.writeable:
                 return Missed(scalars)

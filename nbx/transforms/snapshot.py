@@ -56,7 +56,7 @@ class Snapshot:
         return outputs[self._checks :]
 
 
-def _copy(x: Any, copies: dict[Hashable, Any]) -> Any:
+def _copy(x: Any, copies: dict[Hashable, Any]) -> object:
     if type(x) is ShapeDtypeStruct:
         return None
     if type(x) is Resident:

@@ -169,7 +169,7 @@ class Staged:
         values = self.tape.replay(arguments.scalars, journal, observe)
         return None if self.tape.may_change and not self.holds() else values
 
-    def _memories(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
+    def _memories(self, arguments: Arguments, scalars: Sequence[object]) -> list[object]:
         return [*arguments.memories, *(scalars[n] for n in self._fetched), *self._borrowed]
 
     def inputs(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
@@ -204,12 +204,12 @@ class Staged:
         given = arguments.arrays, memories, arguments.copies, arguments.tree
         return self._results.build(outputs[self._checks :], scalars, *given)
 
-    def _outputs(self, inputs: Sequence[Any]) -> list[Any]:
+    def _outputs(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         if self._is_resident:
             return self.program.on_device(inputs, self._checks, self._constants)
         return self.program(inputs)
 
-    def _with_effects(self, inputs: Sequence[object], journal: Journal) -> list[Any]:
+    def _with_effects(self, inputs: Sequence[object], journal: Journal) -> list[np.ndarray]:
         """The journal would grow with each effect, so it is kept only where it may be needed."""
         if not (self._errors or self._need_python or self._may_warn) and journal.is_empty:
             return self._outputs(inputs)
@@ -308,7 +308,7 @@ def _may_overlap(x: np.ndarray | Resident, y: np.ndarray | Resident) -> bool:
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
-def run_afresh(function: Callable[[Any], object], arguments: Arguments, context: Context) -> Any:
+def run_afresh(function: Callable[[Any], object], arguments: Arguments, context: Context) -> object:
     """With a trace that is not kept."""
     rewind = context.journal.checkpoint()
     try:

@@ -67,7 +67,7 @@ def _call(
     keywords: Mapping[str, object],
     has_effects: bool,
     is_vectorized: bool,
-) -> Any:
+) -> object:
     if not callable(callback):
         raise DTypeError(f"a callback must be a function, not {callback!r}")
     name = getattr(callback, "__name__", type(callback).__name__)

@@ -64,7 +64,7 @@ def _assigns(code: types.CodeType, name: str) -> bool:
     return is_stored or any(_assigns(x, name) for x in inner)
 
 
-def _protected(tree: object) -> Any:
+def _protected(tree: object) -> object:
     """Its arrays are copies, so a write to one would be lost."""
 
     def read_only(x: object) -> object:

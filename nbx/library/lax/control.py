@@ -57,7 +57,7 @@ def _chosen(branches: Sequence[Function], number: int, operands: Args) -> Any:
     return result
 
 
-def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Args) -> Any:
+def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Args) -> object:
     """Exactly one of the tests holds."""
     past, location = Past(), user_location() or Location("nbx", 0)
     if (site := Site(("cond", location), location)) in current().recording.frozen:
@@ -156,7 +156,7 @@ def _in_python(loop: Any, *args: object) -> Any:
         raise Fallback(error.args[0].partition("\n")[0], error.location) from None
 
 
-def _while(cond_fun: Function, body_fun: Function, state: object) -> Any:
+def _while(cond_fun: Function, body_fun: Function, state: object) -> object:
     while cond_fun(state):
         state = body_fun(state)
     return state

@@ -51,7 +51,7 @@ def _array(options: Sequence[Tracer], index: Tracer) -> Tracer:
     return Choice(number, options, form).tracer(kinds.pop() if len(kinds) == 1 else Kind.GUARDED)
 
 
-def _types(items: Sequence[Any]) -> Iterator[Hashable]:
+def _types(items: Sequence[object]) -> Iterator[Hashable]:
     """A key for each item. One whose type the data decides shares it only within a loop's rows."""
     start = 0
     for run, count in convert.evenly_spaced(items):
@@ -74,7 +74,7 @@ def _case(items: Sequence[Any], places: Sequence[int], index: Tracer) -> tuple[V
     return (number >= 0).value, found
 
 
-def _require_room(when: Value, x: Any, dtype: np.dtype, is_weak: bool) -> None:
+def _require_room(when: Value, x: object, dtype: np.dtype, is_weak: bool) -> None:
     """Python runs the call if it takes an item that a scalar of this dtype cannot stand for."""
     own = convert.result_type(x)
     if own.kind in "iu" and dtype.kind in "fc":

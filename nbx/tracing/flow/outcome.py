@@ -252,7 +252,7 @@ def _alike(x: Value, y: Value) -> tuple[Value, Value]:
     return (x, y) if x.shape == y.shape else (first_failure(x), first_failure(y))
 
 
-def _agreed(name: str, x: object, y: object) -> tuple[Any, Any]:
+def _agreed(name: str, x: object, y: object) -> tuple[object, object]:
     """Two results with one type. The first has all that is true of both."""
     is_constant = not convert.is_traced(x) and type(x) is not Held
     if x is y or (is_constant and type(x) is type(y) and exact(x) == exact(y)):

@@ -77,7 +77,7 @@ class Call:
         return Outcome(next(found), self.outcome.structure, leaves, writes).commit()
 
 
-def leaves_like(structure: trees.Structure, tree: object, name: str) -> list[Any]:
+def leaves_like(structure: trees.Structure, tree: object, name: str) -> list[object]:
     """A list of numbers may stand for an array, and None for a whole branch."""
     for lists_are_arrays in (False, True):
         leaves, own = trees.flatten(tree, lists_are_arrays)

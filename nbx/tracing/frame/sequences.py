@@ -230,7 +230,7 @@ def _enumerated(sequence: Indexed, start: int = 0) -> Indexed:
     return Indexed(sequence.length, lambda k: (_shifted(_python(k), first), sequence.item(k)))
 
 
-def _shifted(number: Any, by: object) -> Any:
+def _shifted(number: Any, by: object) -> object:
     return number if type(by) is int and not by else number + by
 
 

@@ -157,7 +157,7 @@ def _control(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: Ke
     return NotImplemented
 
 
-def _argument(hooks: Hooks, x: Any) -> object:
+def _argument(hooks: Hooks, x: object) -> object:
     if type(x) in ORDINARY and type(x) is not tuple:
         return x
     if type(x) is History:
@@ -195,7 +195,7 @@ def is_own(callee: object) -> bool:
     return module.startswith("nbx.") or hasattr(type(callee), "__nbx__")
 
 
-def _dispatch(callee: Any, args: Args, keywords: Keywords) -> Any:
+def _dispatch(callee: Any, args: Args, keywords: Keywords) -> object:
     owner = getattr(callee, "__self__", None)
     if adapter := dispatch.adapted(callee):
         return adapter(*args, **keywords)

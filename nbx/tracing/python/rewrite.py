@@ -88,7 +88,7 @@ class Hooks:
     def imported(self, name: str, module: object) -> object:
         return module
 
-    def attribute(self, name: str, owner: object) -> Any:
+    def attribute(self, name: str, owner: object) -> object:
         return self.callee(getattr)(owner, name)
 
     def set_attribute(self, name: str, operands: tuple[object, object]) -> None:

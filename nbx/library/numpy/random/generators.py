@@ -103,7 +103,7 @@ class Source(heap.Walked, handles.Made):
             return self._into(convert.asarray(out), name, named)
         return _ON_ARRAYS[name](self, **named) if name in _ON_ARRAYS else self.draw(name, **named)
 
-    def _at_once(self, name: str, args: Args, keywords: Keywords, writes: bool) -> Any:
+    def _at_once(self, name: str, args: Args, keywords: Keywords, writes: bool) -> object:
         if name == "shuffle" and type(next(iter((*args, *keywords.values())))) is list:
             raise Fallback("it shuffles a list")
         words = self._state.known(False)

@@ -37,7 +37,7 @@ def standing_for(original: Function) -> Callable[[Function], Function]:
             wanted |= inspect.signature(group).parameters
 
         @implements(original)
-        def call(**given: Any) -> Array:
+        def call(**given: object) -> Array:
             output = adoption.adopt(given.pop("output", None))
             given = {k: x if k in _DATA else settings.known(x, k) for k, x in given.items()}
             given["input"] = convert.asarray(given["input"])
