@@ -708,3 +708,19 @@ def test_a_newer_python_runs_functions_whole(monkeypatch):
     compiled = nbx.jit(function)
     assert len(compiled.lower(np.ones(300)).kernels) > 100
     assert compiled(np.ones(300)) == 301
+
+
+def escape_time(c):
+    z = 0j
+    for n in range(100):
+        z = z * z + c
+        if abs(z) > 2:
+            return n
+    return 100
+
+
+def test_a_mapped_loop_that_may_stop_early_is_not_unrolled(rng):
+    points = rng.uniform(-1, 1, 50) + 1j * rng.uniform(-1, 1, 50)
+    mapped = nbx.jit(nbx.vmap(escape_time))
+    assert mapped.lower(points).as_text("graph").count("absolute") < 5
+    assert_same(mapped(points), np.array([escape_time(c) for c in points]))

@@ -151,7 +151,7 @@ class Stepper:
         if self.is_open_ended:
             return True
         is_constant = _is_constant(body)
-        steps = _budget(body.op.body, is_constant) // _size(body.op.body) * body.guess.stride
+        steps = _budget(body, is_constant) // _size(body.op.body) * body.guess.stride
         if (left := self._left()) is not None:
             if not is_constant:
                 current().scope.unrolled[self.site] = max(steps, _FEW_STEPS)
@@ -195,9 +195,12 @@ def _size(graph: Graph) -> float:
     return 1 + sum((op.steps or 1e9) * _size(op.body) if type(op) is Loop else 1 for op in ops)
 
 
-def _budget(graph: Graph, is_constant: bool) -> int:
+def _budget(body: Body, is_constant: bool) -> int:
     if is_constant:
         return _CONSTANT
+    if not body.has_fixed_trips:  # Unrolled, it would take the steps that it might have skipped.
+        return _SMALL
+    graph = body.op.body
     is_large = any(x.size >= _LARGE_ARRAY for node in graph.nodes for x in node.results)
     ops = (node.op for node in graph.nodes)
     is_whole = is_large and not any(isinstance(op, Update | Loop | SegmentSum) for op in ops)
