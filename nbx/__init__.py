@@ -13,7 +13,7 @@ with _lazy.collection():
     from nbx.transforms.arguments import ShapeDtypeStruct
     from nbx.transforms.custom import checkpoint, custom_jvp, custom_vjp, stop_gradient
     from nbx.transforms.derivatives import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp
-    from nbx.transforms.disabling import disable_jit
+    from nbx.transforms.interpreting import disable_jit
     from nbx.transforms.jit import jit
     from nbx.transforms.kernel_call import kernel_call
     from nbx.transforms.operations import (

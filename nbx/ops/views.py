@@ -275,3 +275,8 @@ def reshape(x: Value, shape: Shape) -> Value:
         return Reshape(shape)(x)
     axes = iter(kept)
     return place(x, shape, [next(axes) if size != 1 else 0 for size in x.shape])
+
+
+def repeats(x: Value, axis: int) -> bool:
+    """Whether the graph shows that `x` is the same all along an axis."""
+    return isinstance(x.op, View) and x.op.repeats(axis)

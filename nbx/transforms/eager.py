@@ -16,7 +16,7 @@ from nbx.tracing.trace import is_tracing
 from nbx.tracing.unwinding import Fallback
 from nbx.transforms import interpreting
 from nbx.transforms.arguments import Arguments
-from nbx.transforms.disabling import is_disabled
+from nbx.transforms.interpreting import is_disabled
 from nbx.transforms.staging import Context, run_afresh
 
 P = ParamSpec("P")

@@ -1,5 +1,9 @@
 """Runs a call as plain Python, which is slow, but right where no program would be."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -27,6 +31,25 @@ def has_plain_form(function: Function) -> bool:
     return not isinstance(function := _innermost(function), Wrapper) or hasattr(
         function, "_plainly"
     )
+
+
+_by_default = os.environ.get("NBX_DISABLE_JIT", "").lower() not in ("", "0", "false", "no", "off")
+_disabled = ContextVar("nbx_disabled", default=_by_default)
+
+is_disabled = _disabled.get
+
+
+@contextmanager
+def disable_jit(disable: bool = True) -> Iterator[None]:
+    """Within it, `jit`, `vmap` and control flow run as plain Python on real arrays.
+
+    Derivatives and kernels have no such form, and are still compiled.
+    """
+    token = _disabled.set(bool(disable))
+    try:
+        yield
+    finally:
+        _disabled.reset(token)
 
 
 def call(function: Function, /, *args: object, **keywords: object) -> Any:

@@ -22,9 +22,9 @@ from nbx.tracing.trace import active, current
 from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.transforms import interpreting, shortcut
 from nbx.transforms.call import Call, static_parameters
-from nbx.transforms.disabling import is_disabled
 from nbx.transforms.explanation import Explanation
 from nbx.transforms.history import History
+from nbx.transforms.interpreting import is_disabled
 from nbx.transforms.lowered import Lowered
 from nbx.transforms.profile import Profile
 from nbx.transforms.resizing import Resizer

@@ -105,7 +105,7 @@ def elementwise_reducer(
     f = _Traced(function, structure, types)
     if f.may_raise or not all(isinstance(node.op, Map) for node in f.inside):
         return None
-    if len({t.shape for t in types}) > 1 or not all(_is_repeated(v, axis) for v in f.outside):
+    if len({t.shape for t in types}) > 1 or not all(views.repeats(v, axis) for v in f.outside):
         return None
     scalars = {value: Value((), value.dtype) for value in f.inputs}
     for value in f.outside:
@@ -118,8 +118,3 @@ def elementwise_reducer(
         scalars.update(zip(node.results, scalar.results, strict=True))
     graph = Graph(*(tuple(scalars[v] for v in vs) for vs in (f.inputs + f.varying, f.outputs)))
     return Reducer(graph, tuple(views.take(value, axis, 0) for value in f.varying))
-
-
-def _is_repeated(x: Value, axis: int) -> bool:
-    """Whether the graph shows that `x` is the same all along an axis."""
-    return isinstance(x.op, views.View) and x.op.repeats(axis)

@@ -13,7 +13,7 @@ from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Update
 from nbx.ops.products import Contract, Conv, Product
 from nbx.ops.tangents import plus, zeros_like
-from nbx.ops.views import Rearrangement, View
+from nbx.ops.views import Rearrangement
 from nbx.passes import batching, loop_forms
 
 
@@ -87,13 +87,9 @@ def _has_batch_axis(op: Product, x: Value) -> bool:
 def _outer_factors(operands: Sequence[Value]) -> tuple[Value, Value] | None:
     """Of a batch of outer products, in a dtype that `Contract` takes."""
     for column, row in (operands, operands[::-1]):
-        if column.dtype.itemsize > 2 and _repeats(column, 2) and _repeats(row, 1):
+        if column.dtype.itemsize > 2 and views.repeats(column, 2) and views.repeats(row, 1):
             return views.take_range(column, 2, range(1)), views.take_range(row, 1, range(1))
     return None
-
-
-def _repeats(x: Value, axis: int) -> bool:
-    return isinstance(x.op, View) and x.op.repeats(axis)
 
 
 def _product(op: Product, lhs: Value, rhs: Value) -> Value:

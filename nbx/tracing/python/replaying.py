@@ -24,10 +24,6 @@ def behind() -> Journal | None:
     return journal if journal and journal.is_ahead else None
 
 
-def call(function: Function, /, *args: object, **keywords: object) -> Any:
-    return _HOOKS.callee(function)(*args, **keywords)
-
-
 def run(function: Callable[[], object], journal: Journal, hints: Hints) -> object:
     """`function` makes its calls through `call`."""
     if not journal.is_ahead:
@@ -86,3 +82,4 @@ class _Hooks(rewrite.Hooks):
 
 
 _HOOKS = _Hooks()
+call = _HOOKS.call

@@ -1,10 +1,12 @@
-"""What runs in place of the builtins that would look at a value through no hook."""
+"""What runs in place of Python's own functions that would look at a value through no hook."""
 
 import builtins
+import copy
 import dataclasses
 import sys
+import types
 import warnings
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from functools import partial
 from typing import Any
 
@@ -12,15 +14,19 @@ import numpy as np
 
 from nbx.errors import NbxError
 from nbx.internals.typing import Function
-from nbx.tracing import adoption, freezing
+from nbx.tracing import adoption, freezing, trees
 from nbx.tracing.adoption import adopt
-from nbx.tracing.python import attributes, copying, library_calls, stand_ins, text
+from nbx.tracing.number import Number
+from nbx.tracing.python import attributes, library_calls, stand_ins, text
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.places import MISSING
 from nbx.tracing.python.rewrite import Hooks
+from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
+
+_NEVER_COPIED = (*PLAIN, Number, type, types.FunctionType, types.ModuleType)
 
 
 def _length(hooks: Hooks, x: Sized, /) -> object:
@@ -43,6 +49,39 @@ def _names(hooks: Hooks, *args: object) -> list[str]:
     if args[0] in (outside := current().recording.outside):
         outside.expose(args[0])
     return dir(*args)
+
+
+def _copy(x: object) -> object:
+    current().recording.outside.expose(x)
+    return copy.copy(adopt(x))
+
+
+def _deep_copy(x: object, memo: dict[int, Any] | None = None) -> object:
+    """`deepcopy` takes what it finds in the memo, so the trace copies each array first."""
+    memo = {} if memo is None else memo
+    stack, seen = [x], {}
+    while stack:
+        if id(part := stack.pop()) in seen or id(part) in memo:
+            continue
+        seen[id(part)] = part
+        if type(array := adopt(part)) is Tracer:
+            memo[id(part)] = copy.copy(array)
+        elif isinstance(part, _NEVER_COPIED):
+            memo[id(part)] = part
+        else:
+            stack += _parts(part)
+    # The memo goes by id, so it must keep the originals alive.
+    memo.setdefault(id(memo), []).append(seen)
+    return copy.deepcopy(x, memo)
+
+
+def _parts(x: object) -> Iterable[object]:
+    items = x.values() if isinstance(x, dict) else x if adoption.is_sequence(x) else ()
+    return *items, *current().recording.outside.expose(x)
+
+
+def _of_fields(function: Function) -> Function:
+    return lambda x, **keywords: function(trees.mapped(adopt, x), **keywords)
 
 
 def _replace(hooks: Hooks, x: Any, /, **changes: object) -> object:
@@ -115,12 +154,14 @@ def table(hooks: Hooks) -> dict[int, Function]:
         hasattr: partial(_has_attribute, hooks),
         setattr: lambda owner, name, x: hooks.set_attribute(name, (x, owner)),
         delattr: lambda owner, name: hooks.delete_attribute(name, owner),
+        copy.copy: _copy,
+        copy.deepcopy: _deep_copy,
+        **{f: _of_fields(f) for f in (dataclasses.asdict, dataclasses.astuple)},
         dataclasses.replace: partial(_replace, hooks),
         builtins.__build_class__: _build_class,
         **{f: partial(_of_error, hooks, f) for f in (sys.exc_info, sys.exception)},
         **dict.fromkeys((np.seterr, np.seterrcall, np.setbufsize), _set_errors),
         **{f: partial(_filter_warnings, hooks, f) for f in _FILTERS},
         **{vars(object)[name]: f for name, f in ATTRIBUTE_ACCESS.items()},
-        **copying.SUBSTITUTES,
     }
     return {id(original): substitute for original, substitute in substitutes.items()}
