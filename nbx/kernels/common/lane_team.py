@@ -12,7 +12,7 @@ from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Point
 from nbx.ir.loops import Kernel, Role
-from nbx.ir.scalar import elements, table
+from nbx.ir.scalar import elements
 from nbx.kernels.common.access import Body
 from nbx.kernels.common.folding import Folding
 from nbx.kernels.common.matmul_problem import as_reduction
@@ -50,12 +50,9 @@ class Team:
             return self.reduce(as_reduction(lhs, rhs, sink))
 
         def body(b: Builder, at: Point) -> None:
-            first, *others = (
-                (lhs.load(b, (*at[:-1], n)), rhs.load(b, (*at[:-2], n, at[-1])))
-                for n in map(Index, range(k))
-            )
-            total = table.evaluate("multiply", first, lhs.dtype, lhs.dtype)
-            for pair in others:
+            total = elements.constant(0, lhs.dtype)
+            for n in map(Index, range(k)):
+                pair = lhs.load(b, (*at[:-1], n)), rhs.load(b, (*at[:-2], n, at[-1]))
                 total = elements.multiply_add(*pair, total)
             sink(b, at, [total])
 

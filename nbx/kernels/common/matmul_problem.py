@@ -80,7 +80,10 @@ def as_reduction(lhs: Source, rhs: Source, sink: Sink) -> Folding:
         return table.evaluate("multiply", factors, lhs.dtype, lhs.dtype)
 
     shape = (*lhs.shape[:-1], rhs.shape[-1], lhs.shape[-1])
-    return summing(Computed(shape, lhs.dtype, lhs.cost + rhs.cost + 1, term), sink)
+    terms = Computed(shape, lhs.dtype, lhs.cost + rhs.cost + 1, term)
+    # NumPy's sum starts from +0, so it is never -0.
+    zero = elements.constant(0, lhs.dtype)
+    return summing(terms, lambda b, at, total: sink(b, at, [elements.add(total[0], zero)]))
 
 
 def summing(terms: Source, sink: Sink, rank: int = 1) -> Folding:
