@@ -116,6 +116,12 @@ class Primitive(Op):
         """The cotangents of the operands that are `active`, given those of the results."""
         raise self._no_derivative(node)
 
+    def vjp_of_all(
+        self, node: Node, cotangents: Derivatives, active: Sequence[bool]
+    ) -> Derivatives:
+        """The same, if it drops nothing, and every element of the results is known to be used."""
+        return self.vjp(node, cotangents, active)
+
     def drops(self, node: Node) -> bool:
         """Whether some element of an operand may have no part in the results."""
         return not self.uses_all

@@ -156,6 +156,9 @@ class Conv(Product):
             _stacked(lambda x: self(x, views.take(w, 0, 0)), x, x.ndim - len(self.windows) - 3),
         )
 
+    def drops(self, node: Node) -> bool:
+        return any(w.stride * w.dilation > 1 or min(w.before, w.after) < 0 for w in self.windows)
+
     def flops(self, node: Node) -> float:
         terms = math.prod(node.operands[1].shape[-len(self.windows) - 2 : -1])
         return 2 * node.results[0].size * terms

@@ -81,8 +81,12 @@ def pinv(
 def _fitted_jvp(given: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     (a, b, rcond), (da, db, _) = given, tangents
     x, p = _fitted(a, b, rcond), _pseudoinverse(a, rcond, is_hermitian=False)
-    back = adjoint(da) @ (adjoint(p) @ x)
-    return x, back + p @ (db - da @ x + adjoint(p) @ (adjoint(da) @ (b - a @ x)) - a @ back)
+
+    def change(x: Array, b: Array) -> Array:
+        back = adjoint(da) @ (adjoint(p) @ x)
+        return back + p @ (db - da @ x + adjoint(p) @ (adjoint(da) @ (b - a @ x)) - a @ back)
+
+    return x, linalg.by_columns(change, da, x, b)
 
 
 @custom_derivatives.with_rule(_fitted_jvp)

@@ -12,6 +12,7 @@ from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import factors, shapes
 from nbx.library.typing import Array, ArrayLike, Numeric
 from nbx.ops import views
+from nbx.passes.autodiff.rows import Rows
 from nbx.tracing import convert, tracer, trees
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -57,8 +58,25 @@ def for_each_matrix(function: Callable[..., object], *stacks: Tracer) -> Any:
         axes.append(None if is_shared else 0)
     if count == 1:
         return trees.mapped(lambda x: x.reshape(batch + x.shape)[()], function(*given))
-    results = mapping.call(function, given, {}, tuple(axes), 0, count)
+    results = by_rows(
+        lambda *xs: mapping.call(function, xs, {}, tuple(axes), 0, count),
+        given,
+        [axis is not None for axis in axes],
+    )
     return trees.mapped(lambda x: x.reshape(batch + x.shape[1:])[()], results)
+
+
+def by_rows(
+    function: Callable[..., Any], arrays: Sequence[Any], has_rows: Sequence[bool], rank: int = 1
+) -> Any:
+    """Calls a function that is mapped over the first axes. An unused row then gives no slope."""
+    if not (rank and current().differentiation.order):
+        return function(*arrays)
+    marks = {n: Rows(rank)(convert.value(x)) for n, x in enumerate(arrays) if has_rows[n]}
+    results = function(*(tracer.array(marks[n]) if n in marks else x for n, x in enumerate(arrays)))
+    return trees.mapped(
+        lambda x: tracer.array(Rows(rank)(x.value, *marks.values()), x.form.order or None), results
+    )
 
 
 def _substituted(lu: Array, order: Array, b: Array) -> Array:
@@ -87,23 +105,50 @@ def _solved(a: Array, b: Array) -> Array:
     return _solver(a)(b)
 
 
+def by_columns(change: Callable[..., Array], da: Array, *columns: Array) -> Array:
+    """`change(*columns)`, the tangent of a solution, in which `da` meets each column by itself.
+
+    In reverse those products are summed, so a column that is not finite is kept out of them.
+    """
+    if columns[0].shape[1] < 2:
+        return change(*columns)
+    is_finite = np.isfinite(columns[0]).all(0)
+    found = change(*(np.where(is_finite, x, 0) for x in columns))
+    return found + np.where(is_finite, 0, da.sum() * (columns[0] * np.nan))
+
+
+def _each_solved_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    x = (solver := _solver(a))(b)
+    return x, by_columns(lambda x: solver(db - da @ x), da, x)
+
+
+@custom_derivatives.with_rule(_each_solved_jvp)
+def _each_solved(a: Array, b: Array) -> Array:
+    """For columns of which only some may be finite."""
+    return _solver(a)(b)
+
+
 @implements(np.linalg.solve)
 def solve(a: ArrayLike, b: ArrayLike) -> Tracer:
-    a, b = square(a), asarray(b)
+    return _solve(_each_solved, square(a), asarray(b))
+
+
+def _solve(solved: Callable[[Array, Array], Array], a: Tracer, b: Tracer) -> Tracer:
     dtype, columns = result_type(a, b), b[:, None] if b.ndim == 1 else b
     if columns.shape[-2:-1] != a.shape[-1:]:
         raise ShapeError(
             f"solve cannot take shapes {a.shape} and {b.shape}; b must have shape "
             f"({a.shape[-1]},) or (..., {a.shape[-1]}, k), so pass stacked vectors as b[..., None]"
         )
-    x = for_each_matrix(_solved, a, columns)
+    x = for_each_matrix(solved, a, columns)
     return (x[..., 0] if b.ndim == 1 else x).astype(dtype, order="C")
 
 
 @implements(np.linalg.inv)
 def inv(a: ArrayLike) -> Tracer:
     a = square(a)
-    return solve(a, factors.identity(a.shape[-1]).astype(result_type(a)))
+    return _solve(_solved, a, asarray(factors.identity(a.shape[-1]).astype(result_type(a))))
 
 
 def inverse_or_nan(a: Array) -> Array:

@@ -13,6 +13,7 @@ from nbx.internals.typing import Function
 from nbx.library import cautions
 from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import factors
+from nbx.library.numpy.linalg import by_rows
 from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy import banded, hosted
 from nbx.library.typing import Array, ArrayLike, Arrays
@@ -46,7 +47,9 @@ def _stacked(function: Callable[..., object], *operands: tuple[Array, int]) -> A
     """Maps a function over any axes that the operands have before those of their given ranks."""
     batch = convert.common_shape(*(x.shape[: x.ndim - rank] for x, rank in operands))
     arrays = [np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands]
-    return mapping.over(function, arrays, len(batch))
+    return by_rows(
+        lambda *xs: mapping.over(function, xs, len(batch)), arrays, [True] * len(arrays), len(batch)
+    )
 
 
 def _solving(solver: Callable[..., Array], a: Tracer, b: Tracer, *vectors: Array) -> Array:

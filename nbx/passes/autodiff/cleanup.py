@@ -7,12 +7,13 @@ from nbx.ir.graph import Graph, Node, Op, Value, copying, make, nodes_behind
 from nbx.ops.control import Loop
 from nbx.passes.autodiff.custom_rules import Custom
 from nbx.passes.autodiff.records import Recorded
+from nbx.passes.autodiff.rows import Rows
 
 
 def tidied(graph: Graph) -> Graph:
     """With no marks, and no loop whose work is part of another's."""
     bodies = {x: tidied(x) for x in {n.op.body for n in graph.nodes if isinstance(n.op, Loop)}}
-    is_marked = any(isinstance(node.op, Custom | Recorded) for node in graph.nodes)
+    is_marked = any(isinstance(node.op, Custom | Recorded | Rows) for node in graph.nodes)
     if not is_marked and all(old is new for old, new in bodies.items()):
         return graph
     tidier = _Tidier(graph, bodies)
@@ -40,7 +41,7 @@ class _Tidier:
 
     def _remade(self, node: Node) -> Sequence[Value]:
         op, operands = node.op, tuple(self.copies[x] for x in node.operands)
-        if isinstance(op, Custom | Recorded):
+        if isinstance(op, Custom | Recorded | Rows):
             return operands
         if isinstance(op, Loop):
             op = replace(op, body=self.bodies[op.body])

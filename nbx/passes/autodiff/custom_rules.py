@@ -10,6 +10,7 @@ from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import full
+from nbx.ops.products import Conv
 from nbx.ops.tangents import filled, zeros_like
 from nbx.passes import batching
 from nbx.passes.autodiff import modes
@@ -80,6 +81,11 @@ class CustomJvp(Custom):
         return self.rule.inline([*filled(self.split(tangents)[1], arguments), *needed])
 
     def vjp(self, node: Node, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
+        return self._pulled(node, cotangents, active, uses_all=False)
+
+    def _pulled(
+        self, node: Node, cotangents: Derivatives, active: Sequence[bool], uses_all: bool
+    ) -> Derivatives:
         _, arguments, _, needed = self.split(node.operands)
         fixed = [False] * len(needed)
         flags = [*self.split(active)[1], *fixed]
@@ -91,7 +97,7 @@ class CustomJvp(Custom):
             )
         # Any point will do but zero, which a rule may well single out.
         ones = [full(x.shape, 1, x.dtype) for x in arguments]
-        found = modes.pull(self.rule, [*ones, *needed], cotangents, flags)
+        found = modes.pull(self.rule, [*ones, *needed], cotangents, flags, uses_all)
         return self._spread(found[: self.arguments], node)
 
 
@@ -102,6 +108,16 @@ class OwnJvp(CustomJvp):
         _, arguments, _, needed = self.split(node.operands)
         given = [*self.split(tangents)[1], *[None] * len(needed)]
         return modes.push(self.rule, [*map(zeros_like, arguments), *needed], given)
+
+    def drops(self, node: Node) -> bool:
+        """Only a convolution has costly care to take, so only its rule is looked into."""
+        ops = [(x.op, x) for x in self.rule.nodes if isinstance(x.op, Primitive) and x.operands]
+        return not any(isinstance(op, Conv) for op, _ in ops) or any(op.drops(x) for op, x in ops)
+
+    def vjp_of_all(
+        self, node: Node, cotangents: Derivatives, active: Sequence[bool]
+    ) -> Derivatives:
+        return self._pulled(node, cotangents, active, uses_all=True)
 
 
 @dataclass(frozen=True)

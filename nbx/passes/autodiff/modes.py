@@ -13,6 +13,7 @@ from nbx.ops.control import Loop
 from nbx.ops.elementwise import scalar_constant
 from nbx.ops.tangents import is_continuous, plus, present, refilled
 from nbx.passes.autodiff import usage
+from nbx.passes.autodiff.rows import Rows, UsedRows
 from nbx.passes.autodiff.usage import Use
 
 
@@ -49,21 +50,28 @@ def backward(
     totals: Derivatives = (),
     transient: Container[Value] = (),
     batch: int = 1,
+    uses_all: bool = False,
 ) -> Derivatives:
     """The cotangents of the `active` inputs, given those of the outputs, and added to `totals`.
 
-    For the body of a loop, `transient` and `batch` are as `Loop.vjp_onto` takes them.
+    For the body of a loop, `transient` and `batch` are as `Loop.vjp_onto` takes them. If the
+    caller `uses_all`, every element of the outputs reaches its result.
     """
     moving = varying(graph, active)
     found = dict(zip(graph.inputs, totals, strict=False))
     uses: dict[Value, Use] = {}
+    rows = UsedRows()
 
     def add(values: Sequence[Value], terms: Derivatives, parts: Iterable[Use]) -> None:
         for x, term, use in zip(values, terms, parts, strict=True):
             if term and x in moving:
                 found[x], uses[x] = plus(found.get(x), term), uses.get(x, use) | use
 
-    add(graph.outputs, cotangents, map(usage.of_seed, cotangents))
+    add(
+        graph.outputs,
+        cotangents,
+        (usage.WHOLE if uses_all else usage.of_seed(c) for c in cotangents),
+    )
     for node in copying(reversed(graph.nodes)):
         if not any(given := [found.pop(x, None) for x in node.results]):
             continue
@@ -73,6 +81,8 @@ def backward(
             so_far = [found.pop(x, None) for x in node.operands]
             terms = node.op.vjp_onto(node, given, flags, so_far, transient, batch)
             add(node.operands, terms, [usage.UNKNOWN] * len(flags))
+        elif isinstance(node.op, Rows):
+            add(node.operands[:1], [rows.passed(node.op, node, present(given)[0], used[0])], used)
         else:
             add(node.operands, *usage.vjp(node, given, used, flags))
     return [found.get(x) for x in graph.inputs]
@@ -84,10 +94,16 @@ def push(graph: Graph, operands: Sequence[Value], tangents: Derivatives) -> Deri
 
 
 def pull(
-    graph: Graph, operands: Sequence[Value], cotangents: Derivatives, active: Sequence[bool]
+    graph: Graph,
+    operands: Sequence[Value],
+    cotangents: Derivatives,
+    active: Sequence[bool],
+    uses_all: bool = False,
 ) -> Derivatives:
     """`backward`, for a call of `graph`."""
-    return _call(graph, operands, cotangents, lambda given: backward(graph, given, active))
+    return _call(
+        graph, operands, cotangents, lambda given: backward(graph, given, active, uses_all=uses_all)
+    )
 
 
 def _call(

@@ -12,13 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from nbx.internals.lazy import dataclass
-from nbx.ir.graph import Node, Value
+from nbx.ir.graph import Node, Past, Value
 from nbx.ops import reductions, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.control import Loop
-from nbx.ops.elementwise import ADDITIVE, Map, apply, cast, full, scalar_constant
+from nbx.ops.elementwise import ADDITIVE, Const, Map, apply, cast, full, scalar_constant
 from nbx.ops.indexed import Gather, Update
-from nbx.ops.products import Contract
+from nbx.ops.products import Contract, Conv
+from nbx.passes import branching
 
 # To follow a mask costs as much as to follow a cotangent, so it is done only through so many steps.
 _MOST_STEPS = 4
@@ -54,7 +55,7 @@ def _either(x: Value | None, y: Value | None) -> Value | None:
     return x if x is y else x and y and apply("logical_or", x, y)
 
 
-def _is_nonzero(x: Value) -> Value:
+def is_nonzero(x: Value) -> Value:
     return apply("not_equal", x, full((), 0, x.dtype), dtype=bool)
 
 
@@ -68,9 +69,13 @@ def vjp(
     """The cotangent and the use of each operand, given those of the results."""
     op, use, count = node.op, uses[0], len(node.operands)
     assert isinstance(op, Primitive)
-    terms = op.vjp(_without_unused_rows(node, use), cotangents, active)
     if all(each == WHOLE for each in uses) and not op.drops(node):
-        return terms, [WHOLE] * count
+        return op.vjp_of_all(node, cotangents, active), [WHOLE] * count
+    terms = op.vjp(_without_unused_rows(node, use), cotangents, active)
+    if isinstance(op, Conv) and cotangents[0] and _may_have_gaps(node, use):
+        terms = [
+            x and _of_used_windows(node, n, x, cotangents[0], use) for n, x in enumerate(terms)
+        ]
     if op.routes and use.steps < _MOST_STEPS and (use.is_exact or not _works_on_state(node)):
         return terms, _routed(op, node, use, active)
     if not isinstance(op, Map) or op.drops(node):
@@ -78,7 +83,7 @@ def vjp(
     if _has_finite_slopes(op, node, active):
         return terms, [use] * count
     if not (use.is_exact or use.nonzero):
-        use = replace(use, nonzero=cotangents[0] and _is_nonzero(cotangents[0]))
+        use = replace(use, nonzero=cotangents[0] and is_nonzero(cotangents[0]))
     return [term and _where_used(term, use) for term in terms], [use] * count
 
 
@@ -106,6 +111,46 @@ def _without_unused_rows(node: Node, use: Use) -> Node:
     return node.op.apply(*operands)[0].node or node
 
 
+def _may_have_gaps(node: Node, use: Use) -> bool:
+    """A network's layer has channels, and loses scattered elements to its activation alone."""
+    return use != WHOLE and (use.is_picked or node.operands[1].shape[-2:] == (1, 1))
+
+
+def _of_used_windows(node: Node, n: int, term: Value, cotangent: Value, use: Use) -> Value:
+    """The `term` of a convolution's operand `n`, without the NaN of windows that are not used.
+
+    That takes two more convolutions, so it is on a branch that finite data never takes.
+    """
+    op, other = node.op, node.operands[1 - n]
+    assert isinstance(op, Conv)
+    if _is_finite_constant(other):
+        return term
+
+    def pulled(c: Value, factor: Value) -> Value:
+        lhs, rhs = (factor, node.operands[1]) if n else (node.operands[0], factor)
+        return (op.to_left, op.to_right)[n](c, lhs, rhs)
+
+    smaller = min(term, other, key=lambda x: x.size)
+    is_doubtful = reductions.over_all("logical_or", _is_special(smaller), False)
+    past, is_special = Past(), _is_special(other)
+    used = use.mask if use.mask and use.is_exact else is_nonzero(cotangent)
+    counts = cast(pulled(cast(used, other.dtype), cast(is_special, other.dtype)), np.float32)
+    is_reached = apply("greater", counts, full((), 0.5, np.float32), dtype=bool)
+    finite = pulled(cotangent, apply("where", is_special, full((), 0, other.dtype), other))
+    exact = apply("where", is_reached, term, finite)
+    return branching.join(is_doubtful, [exact], [term], past, has_derivatives=True)[0]
+
+
+def _is_special(x: Value) -> Value:
+    return apply("logical_not", apply("isfinite", x, dtype=bool))
+
+
+def _is_finite_constant(x: Value) -> bool:
+    while x.node and isinstance(x.op, views.Rearrangement):
+        x = x.node.operands[0]
+    return isinstance(x.op, Const) and bool(np.isfinite(x.op.array).all())
+
+
 def _routed(op: Primitive, node: Node, use: Use, active: Sequence[bool]) -> list[Use]:
     """The mask takes the way of a cotangent."""
     (result,) = node.results
@@ -115,7 +160,7 @@ def _routed(op: Primitive, node: Node, use: Use, active: Sequence[bool]) -> list
     found = op.vjp(node, [ones], active)
     is_by_rows = not isinstance(op, Map) or isinstance(node.operands[0].op, views.View)
     is_picked = use.is_picked or (op.drops(node) and is_by_rows)
-    return [Use(x and _is_nonzero(x), use.is_exact, use.steps + 1, None, is_picked) for x in found]
+    return [Use(x and is_nonzero(x), use.is_exact, use.steps + 1, None, is_picked) for x in found]
 
 
 def _has_finite_slopes(op: Map, node: Node, active: Sequence[bool]) -> bool:
