@@ -21,6 +21,7 @@ from nbx.tracing.number import Number
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
+from nbx.tracing.views.memory_maps import MemoryMaps
 from nbx.tracing.views.storage import Constant, Memory, Storage
 
 
@@ -97,6 +98,8 @@ def adopt(x: Any) -> Any:
             return x
         tracers[id(x)] = found = _device_tracer(x) if isinstance(x, DeviceBacked) else _tracer(x)
         found.source = x
+        if type(x) is np.memmap:
+            MemoryMaps.current().inputs.add(found.storage.input)
     return found
 
 

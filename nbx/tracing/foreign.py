@@ -1,7 +1,8 @@
 """Array-likes with arithmetic of their own, such as pandas', xarray's and pint's.
 
 Labels, units or missing values change what their operators and methods mean. So a trace takes one
-only where NumPy itself would first make a plain array of it.
+only where NumPy itself would first make a plain array of it. So it does with any other subclass
+of `ndarray`, whose class and attributes pass to all that is made from it. Python does the rest.
 """
 
 import functools
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nbx.errors import RefusedError
+from nbx.errors import RefusedError, UnsupportedError
 from nbx.tracing.views import host_arrays
 
 # What an array may do its own way, and still compute as NumPy's does.
@@ -27,7 +28,7 @@ _OF_ARRAYS = frozenset(vars(np.ndarray)).difference(_BOOKKEEPING)
 _ARITHMETIC = _OF_ARRAYS.difference(_ACCESS, vars(object))
 
 # These make a plain array of any operand, and the rest of one without `__array_function__`.
-_CONVERSIONS = frozenset({np.array, np.asarray, np.ascontiguousarray, np.asfortranarray})
+CONVERSIONS = frozenset({np.array, np.asarray, np.ascontiguousarray, np.asfortranarray})
 _CONVERTING = frozenset(
     getattr(np, name)
     for name in """allclose array_equal asanyarray bincount column_stack concatenate convolve
@@ -58,8 +59,16 @@ def _has_arithmetic(cls: type) -> bool:
     return not hasattr(cls, "__dlpack__") and not _ARITHMETIC.isdisjoint(dir(cls))
 
 
+def is_subclass(cls: Any) -> bool:
+    """Whether it is one of `ndarray` that computes as that does, but that no tracer stands for."""
+    if np.ndarray not in cls.__mro__ or cls in host_arrays.ARRAYS:
+        return False
+    return not (_has_arithmetic(cls) or issubclass(cls, np.ma.MaskedArray | np.matrix))
+
+
 def is_foreign(x: object) -> bool:
-    return type(x) is Foreign or (_has_arithmetic(type(x)) and not is_dask(x))  # type: ignore[arg-type]
+    cls: type = type(x)
+    return cls is Foreign or is_subclass(cls) or (_has_arithmetic(cls) and not is_dask(x))
 
 
 class Foreign(NDArrayOperatorsMixin):
@@ -74,7 +83,7 @@ class Foreign(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "size", "dtype"):
             return getattr(self._array, name)
-        if name.startswith("_"):
+        if name.startswith("__") or (name.startswith("_") and not hasattr(self._example, name)):
             raise AttributeError(name)
         refuse(self)
 
@@ -96,6 +105,11 @@ def data_of(x: object) -> Any:
 
 def refuse(x: object) -> NoReturn:
     name = x._name if type(x) is Foreign else "an operand"
+    if is_subclass(cls := type(example_of(x))):
+        raise UnsupportedError(
+            f"{name} is a {cls.__name__}, and nbx would lose that class and its attributes; "
+            "convert it with np.asarray, as in f(np.asarray(x))"
+        )
     raise RefusedError(
         f"{name} is a {type(example_of(x)).__name__}, which has arithmetic of its own that nbx "
         "cannot compile; convert it with np.asarray, as in f(np.asarray(x)), to use NumPy's"
@@ -104,7 +118,7 @@ def refuse(x: object) -> NoReturn:
 
 def require_plain(x: object, function: object = None) -> None:
     """Refuses `x`, unless NumPy's `function` would make a plain array of it."""
-    if is_foreign(x) and function not in _CONVERSIONS:
+    if is_foreign(x) and function not in CONVERSIONS:
         overrides = hasattr(type(example_of(x)), "__array_function__")
         if overrides or function not in _CONVERTING:
             refuse(x)

@@ -14,6 +14,7 @@ from nbx.internals.typing import Function
 from nbx.ir import dtypes
 from nbx.tracing.tape import Slot
 from nbx.tracing.trace import Trace
+from nbx.tracing.unwinding import Fallback
 
 WEAK = (int, float, complex)
 """Python's own numbers, which take the dtype of the array that they meet."""
@@ -40,6 +41,13 @@ def is_scalar(x: object) -> bool:
 def example_of(x: object) -> Any:
     """`x`, or for its type alone the scalar that it stands for in this call."""
     return x.example if type(x) is Number else x
+
+
+def key_hash(x: Any) -> int:
+    """For a stand-in whose value is `x`."""
+    if x != x:
+        raise Fallback("it uses NaN as a key, which only the same object would find")
+    return hash(x)
 
 
 @final
@@ -88,7 +96,7 @@ class Number:
         return complex(self.fixed())
 
     def __hash__(self) -> int:
-        return hash(self.fixed())
+        return key_hash(self.fixed())
 
     def __repr__(self) -> str:
         return repr(self.fixed() if self._trace.is_open else self.example)

@@ -200,6 +200,10 @@ class Tape:
     def is_fixed(self, slot: Slot) -> bool:
         return slot in self._fixed or self._origins[slot.number] <= self._fixed
 
+    def fixed_as(self, x: object) -> list[Slot]:
+        """The slots that have given the function this very object, for want of a stand-in."""
+        return [slot for slot in self._fixed if self.values[slot.number] is x]
+
     def causes(self, slot: Slot) -> frozenset[object]:
         """What must be frozen for its value to be fixed from the start."""
         return frozenset(self._causes.get(x, x) for x in self._origins[slot.number])

@@ -18,6 +18,7 @@ from nbx.ops import elementwise, indexed, strided, views
 from nbx.ops.indexed import Update
 from nbx.tracing import freezing
 from nbx.tracing.array_methods import ArrayMethods
+from nbx.tracing.number import key_hash
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import orders
@@ -184,7 +185,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         if (known := self.known()) is None:
             freezing.attempt(self.value, scalars=True)
             raise Fallback("it uses a traced value as a key")
-        return hash(known[()])
+        return key_hash(known[()])
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "biu":

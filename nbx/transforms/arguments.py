@@ -23,6 +23,7 @@ from nbx.tracing.tape import Slot, exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
+from nbx.tracing.views.memory_maps import MemoryMaps
 from nbx.tracing.views.storage import Memory, Storage
 
 # Python can have the values of a list argument of up to this many numbers.
@@ -52,7 +53,8 @@ class _ArraySpec(NamedTuple):
     layout: Layout | None = None
     device: Target | None = None
     is_swapped: bool = False
-    # The argument's class, if that has arithmetic of its own.
+    is_memory_map: bool = False
+    # The argument's class, if no tracer can stand for that.
     foreign: type | None = None
     # For a list of both ints and floats, which of its numbers are ints.
     ints: bytes | None = None
@@ -149,6 +151,9 @@ class Arguments:
         x = convert.computed(leaf)
         if x is not leaf:
             foreign.require_plain(x)
+        if type(x) is np.memmap:
+            spec, self.arrays[-1] = self._array(x), x
+            return spec._replace(is_memory_map=True)
         return self._array(x)._replace(foreign=type(x) if foreign.is_foreign(x) else None)
 
     def _array(self, leaf: object) -> _ArraySpec:
@@ -198,6 +203,8 @@ class Arguments:
                 storage = Storage(Value(spec.shape, spec.dtype), is_swapped=spec.is_swapped)
                 storage.input = storage.value
                 Memory.current().inputs.append(storage)
+                if spec.is_memory_map:
+                    MemoryMaps.current().inputs.add(storage.input)
                 layout = spec.layout or Layout.contiguous(spec.shape)
                 tracers[spec.number] = Tracer(storage, layout, spec.kind)
             if type(leaf) is list:

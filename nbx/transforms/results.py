@@ -22,7 +22,7 @@ from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import Number
 from nbx.tracing.python.blueprints import Either
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.views import host_arrays
+from nbx.tracing.views import host_arrays, memory_maps
 from nbx.tracing.views.forms import Form
 
 
@@ -67,6 +67,7 @@ class Results:
         if type(leaf) is Number:
             return partial(_scalar, leaf.slot.number)
         if (alias := leaf.alias) and isinstance(alias.owner, Value):
+            memory_maps.check_result(alias.owner, id(leaf.view) in arguments)
             if (number := arguments.get(id(leaf.view))) is not None:
                 self.has_arguments = True
                 return lambda parts: parts.arrays[number]

@@ -154,6 +154,88 @@ def test_only_plain_numbers_are_mapped_over():
             nbx.scan(lambda total, v: (total, v), 0.0, x)
 
 
-@pytest.mark.parametrize("x", [X.view(Labelled), Dataset(), Tensor(), da.from_array(X, 2)])
+@pytest.mark.parametrize("x", [Dataset(), Tensor(), da.from_array(X, 2)])
 def test_what_has_no_arithmetic_of_its_own_is_an_array(x):
     assert_same(nbx.jit(lambda a: (a + a).std())(x), (X + X).std())
+
+
+class Signal(np.ndarray):
+    def __array_finalize__(self, other):
+        self.dt, self._gain = getattr(other, "dt", 1.0), getattr(other, "_gain", 1.0)
+
+    def __str__(self):
+        return "a signal"
+
+    def rms(self):
+        return np.sqrt(np.mean(self**2))
+
+
+def signal(dt):
+    made = X.view(Signal)
+    made.dt = made._gain = dt
+    return made
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a,
+        lambda a: a * 2,
+        lambda a: a[1:].dt,
+        lambda a: (X * a).dt,
+        lambda a: getattr(a, "dt", 1.0),
+        lambda a: getattr(a, "_gain", 1.0),
+        lambda a: a.rms() if hasattr(a, "rms") else None,
+        lambda a: (hasattr(a, "dt"), isinstance(a, Signal)),
+        lambda a: f"{a}",
+    ],
+)
+def test_a_subclass_keeps_its_class_and_attributes(use):
+    held = [None]
+    given, captured = nbx.jit(use), nbx.jit(lambda: use(held[0]))
+    for held[0] in map(signal, (0.5, 0.25)):
+        want = use(held[0])
+        for got in (given(held[0]), captured()):
+            assert (type(got), getattr(got, "dt", 0)) == (type(want), getattr(want, "dt", 0))
+            np.testing.assert_equal(got, want)
+
+
+def test_a_subclass_that_is_converted_compiles():
+    assert_same(nbx.jit(lambda a: np.asarray(a) * len(a))(X.view(Labelled)), X * 3)
+
+
+@pytest.fixture
+def mapped(tmp_path):
+    made = np.memmap(tmp_path / "data", float, "w+", shape=3)
+    made[:] = X
+    return made
+
+
+def test_a_memory_map_compiles(mapped):
+    @nbx.jit
+    def function(a):
+        a += isinstance(a, np.ndarray)
+        return a, a[1:] * 2
+
+    for step in (1, 2):
+        same, doubled = function(mapped)
+        assert same is mapped and type(doubled) is np.ndarray
+        assert_same(doubled, (X[1:] + step) * 2)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a[1:],
+        lambda a: np.asarray(a),
+        lambda a: (isinstance(a, np.memmap), isinstance(a * 2, np.memmap), hasattr(a, "filename")),
+        lambda a: (a.mode, a.offset),
+    ],
+)
+def test_what_could_tell_a_memory_map(use, mapped):
+    compiled = nbx.jit(use)
+    for got in (compiled(mapped), nbx.jit(lambda: use(mapped))()):
+        assert type(got) is type(use(mapped))
+        np.testing.assert_equal(got, use(mapped))

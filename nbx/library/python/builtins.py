@@ -33,6 +33,7 @@ from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import memory_maps
 
 # A float holds this power of ten exactly.
 _MOST_EXACT_DIGITS = 22
@@ -216,7 +217,10 @@ def _model(x: Any) -> object:
 def _about_type(question: Function, x: object, *args: object, **keywords: object) -> object:
     if question is type and isinstance(x, NbxError):
         raise Fallback("it asks for the class of an error that it has caught")
-    answer = question(_model(x), *args, **keywords)
+    answer = question(model := _model(x), *args, **keywords)
+    mapped = memory_maps.model() if type(model) is np.ndarray and model is not x else None
+    if mapped is not None and question(mapped, *args) != answer:
+        raise Fallback("it asks about the class of an array that may be an np.memmap")
     if (mixed := convert.mixed(x)) and question(mixed.number.dtype.type(0).item(), *args) != answer:
         freezing.unfold(mixed.is_python)
     if type(x) is Tracer and x.is_scalar and (widened := Speculation.current().widened):

@@ -11,6 +11,7 @@ from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, freezing, tracer
 from nbx.tracing.handles import Handle
 from nbx.tracing.number import is_scalar
+from nbx.tracing.python import sameness
 from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
@@ -60,33 +61,37 @@ def identity(is_negated: bool, pair: tuple[object, object]) -> Tracer | bool:
         x.pin()
     if type(x) is type(y) and x is not y and is_tracing() and _is_argument(x, y):
         raise Fallback("it asks whether a list or dict that it is given is the same as another")
-    if x is y or type(x) is not Tracer or not is_tracing():
+    if is_tracing() and sameness.is_number(x) and sameness.is_number(y):
+        return _of_numbers(is_negated, x, y)
+    if x is y or type(x) is not Tracer or type(y) is not Tracer or not is_tracing():
         return (x is y) != is_negated
     if not x.is_scalar:
-        if type(y) is Tracer and _may_be_one_array(x, y):
+        if _may_be_one_array(x, y):
             raise Fallback("it asks whether two arrays from outside are the same")
-        aliases = x.storage.base.aliases
-        if (
-            type(y) is Tracer
-            and x.storage.roots & y.storage.roots
-            and x.storage.base is not y.storage.base
-        ):
+        if x.storage.roots & y.storage.roots and x.storage.base is not y.storage.base:
             raise UnsupportedError("the data decides whether these are the same array; keep a flag")
-        if type(y) is Tracer and aliases and (site := aliases.get(y.storage.base)):
+        if (aliases := x.storage.base.aliases) and (site := aliases.get(y.storage.base)):
             freezing.give_up(site, "`is` compares arrays that may be the same or not")
-    elif x.dtype == bool and (type(y) is bool or (type(y) is Tracer and y.kind is Kind.WEAK)):
-        mixed = convert.mixed(x)
-        is_python = mixed.is_python if mixed else full((), x.kind is Kind.WEAK, bool)
-        is_same = apply("logical_and", is_python, convert.value(x == y))
-        return _python(is_same, is_negated)
-    elif type(y) in (Tracer, int):
-        freezing.unfold(x.value)
     return is_negated
+
+
+def _of_numbers(is_negated: bool, x: Any, y: Any) -> Tracer | bool:
+    """If just one is a tracer, that is `x`."""
+    if type(x) is Tracer and x is not y:
+        if convert.is_weak(y) and x.dtype.kind == convert.result_type(y).kind == "b":
+            mixed = convert.mixed(x)
+            is_python = mixed.is_python if mixed else full((), x.kind is Kind.WEAK, bool)
+            return _python(apply("logical_and", is_python, convert.value(x == y)), is_negated)
+        if type(y) in (Tracer, int):
+            freezing.unfold(x.value)
+    return sameness.is_same(x, y) != is_negated
 
 
 def membership(is_negated: bool, pair: tuple[Any, Any]) -> Tracer | bool:
     """`x in items`"""
     x, items = pair
+    if is_tracing() and type(items) is not Tracer:
+        sameness.check_items(pair)
     is_listed = type(items) in (tuple, list, set, frozenset) and items
     if is_listed and _is_traced(x) and x.is_scalar and all(map(is_scalar, items)):
         return _python(of(functools.reduce(operator.or_, (x == y for y in items))), is_negated)

@@ -28,6 +28,7 @@ from nbx.tracing.tape import PLAIN, fingerprint
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
+from nbx.tracing.views import memory_maps
 
 _CONSTANTS = (*PLAIN, range, type, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
 
@@ -194,6 +195,8 @@ class Builder:
         """One from outside is that very array."""
         if (slot := Fetched.current().slots.get(id(x))) is not None:
             return self.leaf(Number(current().root, slot))
+        if type(x.source) is np.memmap:
+            memory_maps.check_result(x.storage.input, is_whole=True)
         return x.source if x.source is not None and x.source in self._outside else self.leaf(x)
 
     def outside(self, x: object) -> object:

@@ -23,6 +23,7 @@ from nbx.tracing.python import (
     patching,
     purity,
     rewrite,
+    sameness,
     stand_ins,
     substitutes,
     text,
@@ -228,6 +229,8 @@ class _Hooks(rewrite.Hooks):
             float_errors.check_cast(operands[2], first.dtype)
         if function is operator.getitem and type(first) is Tracer and is_tracing():
             stand_ins.require_items(first)
+        if isinstance(first, sameness.CONTAINERS) and is_tracing():
+            sameness.check_call(function, operands)
         is_lookup = function is operator.getitem and type(first) is not Tracer and is_tracing()
         if is_lookup and (chosen := library_calls.subscript(*operands)):
             return chosen[0]

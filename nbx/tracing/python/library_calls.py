@@ -1,5 +1,6 @@
 """What becomes of a call from the user's code into NumPy, Python or any other library."""
 
+import abc
 import bisect
 import functools
 import heapq
@@ -15,12 +16,12 @@ import numpy as np
 from nbx.errors import NbxError
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
-from nbx.tracing import adoption, advice, convert, dispatch, freezing, long_lists, prologue
+from nbx.tracing import adoption, advice, convert, dispatch, foreign, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, sequences, truth
 from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number, is_scalar
-from nbx.tracing.python import holders, purity, stand_ins, text, world
+from nbx.tracing.python import holders, purity, sameness, stand_ins, text, world
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.provenance import CONTAINERS
@@ -30,6 +31,7 @@ from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import orders
+from nbx.tracing.views.memory_maps import MemoryMaps
 
 ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple})
 _HOLDING_DATA = (np.ndarray, adoption.DeviceBacked, list, tuple)
@@ -46,6 +48,7 @@ _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
 def call(hooks: Hooks, callee: Function, /, *args: object, **keywords: object) -> Any:
+    purity.require_replayable(callee, keywords)
     if not purity.holds(callee):
         holders.require_current(callee, owner_of(callee), *purity.within((*args, keywords)))
     if (found := _control(hooks, callee, args, keywords)) is not NotImplemented:
@@ -90,6 +93,11 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
         return prologue.read(callee, *args, sees_arrays=False)
     if (callee is isinstance or callee is type) and len(args) in (1, 2):
         current().recording.outside.watch_class_of(*args)
+    if callee is issubclass and args[1:] and any(map(_is_abstract, purity.within(args[1:]))):
+        current().recording.outside.watch_registrations()
+    if any(callee is f for f in foreign.CONVERSIONS):
+        MemoryMaps.current().has_conversions = True
+    sameness.check_call(callee, args)
     current().recording.outside.hand_over(owner_of(callee))
     if any(
         type(x) in (operator.attrgetter, operator.methodcaller)
@@ -109,6 +117,10 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
         args = (*args[:kept], *map(convert, args[kept:]))
         keywords = {key: convert(x) for key, x in keywords.items()}
     return _dispatch(callee, args, keywords)
+
+
+def _is_abstract(x: object) -> bool:
+    return isinstance(x, abc.ABCMeta | types.UnionType)
 
 
 def _require_known_order(callee: Function, args: tuple[object, ...]) -> None:

@@ -81,6 +81,11 @@ def _putter(
     return put
 
 
+def _holds(place: Place, item: int | None, x: object) -> bool:
+    now = place.get()
+    return now is x if item is None else item < len(now) and now[item] is x
+
+
 def _slot_contents(slot: types.MemberDescriptorType, owner: object) -> object:
     try:
         return slot.__get__(owner)
@@ -434,6 +439,8 @@ class Outside:
         if isinstance(classes, tuple | types.UnionType):
             for each in getattr(classes, "__args__", classes):  # type: ignore[union-attr]
                 self.watch_class_of(x, each)
+        if isinstance(classes, abc.ABCMeta) and self.is_users_class(classes):
+            self.watch_registrations()
         if x not in self or not self.is_users_class(cls := type(x)):
             return
         self.watch(("class", id(x)), lambda: type(x) is cls)
@@ -444,6 +451,11 @@ class Outside:
             )
         elif type(classes) is type(typing.Protocol):
             self.expose(x)
+
+    def watch_registrations(self) -> None:
+        """Each call of an abstract class's `register` changes the token."""
+        token = abc.get_cache_token()
+        self.watch("registrations", lambda: abc.get_cache_token() == token)
 
     def expose_whole(self, x: object) -> None:
         """The same, with the contents of those that are arrays."""
@@ -463,6 +475,16 @@ class Outside:
 
     def watch(self, key: Hashable, holds: Callable[[], bool]) -> None:
         self._headers.setdefault(key, holds)
+
+    def pin(self, x: object) -> None:
+        """For a number whose identity matters. A place that has it may not be given its equal."""
+        for place in self.places.values():
+            if place.is_read and place.initial is x:
+                self.watch((place, None), partial(_holds, place, None, x))
+            elif place.is_read and place.is_container:
+                for n in (n for n, y in enumerate(place.first) if y is x):
+                    if n not in place.variables:
+                        self.watch((place, n), partial(_holds, place, n, x))
 
     def watch_header(self, x: np.ndarray) -> None:
         """An array can be given another shape, dtype or memory, and remain the same object."""

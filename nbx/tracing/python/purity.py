@@ -30,6 +30,7 @@ from nbx.tracing.number import Number
 from nbx.tracing.python.provenance import CONTAINERS, package_of
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
 
 
 class Access(enum.Enum):
@@ -46,20 +47,75 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_PURE_PACKAGES = _words(
-    """abc bisect builtins cmath collections collections_abc contextlib copy dataclasses
-    enum fractions functools heapq itertools json math ml_dtypes nbx numbers numpy operator
-    opt_einsum optree pytest re reprlib sre statistics string struct textwrap types typing
-    unicodedata"""
-)
-_IMPURE_MODULES = ("numpy.random", "scipy.io", "scipy.datasets", "scipy.stats._qmc")
+def _modules(prefix: str, names: str, but: str = "") -> dict[str, frozenset[str]]:
+    return dict.fromkeys((prefix + name for name in names.split()), _words(but))
+
+
+# Modules whose source has been read, each with those of its functions that are not pure. A name
+# that ends in a dot stands for a whole package.
+_PURE_MODULES = {
+    **_modules(
+        "",
+        """bisect cmath collections. collections_abc copy dataclasses enum fractions functools heapq
+        itertools math ml_dtypes. nbx. numbers operator opt_einsum.contract opt_einsum.parser
+        pytest.assertion. pytest._io.saferepr pytest.python_api pytest.raises re. reprlib sre
+        string. struct textwrap types unicodedata""",
+    ),
+    **_modules("", "abc", but="register"),
+    **_modules(
+        "",
+        "builtins",
+        but="__import__ breakpoint bytearray exit help input memoryview open print quit",
+    ),
+    **_modules("", "contextlib", but="chdir redirect_stderr redirect_stdout"),
+    **_modules("", "json json.decoder json.encoder", but="dump load"),
+    **_modules("", "optree.", but="register_pytree_node unregister_pytree_node"),
+    **_modules("", "statistics", but="kde_random samples"),
+    **_modules("", "typing", but="reveal_type"),
+    **_modules(
+        "",
+        "numpy numpy._core. numpy.ma numpy.ma.core numpy.ma.extras numpy.rec",
+        but="""array2string array_repr array_str dump fromfile get_printoptions getbufsize geterr
+        geterrcall memmap printoptions set_printoptions tofile""",
+    ),
+    **_modules("numpy.", "char dtypes exceptions fft. linalg. matrixlib. strings"),
+    **_modules("numpy.", "polynomial.", but="set_default_printstyle"),
+    **_modules(
+        "numpy.lib.",
+        """_array_utils_impl _arraypad_impl _arraysetops_impl _function_base_impl _histograms_impl
+        _index_tricks_impl _nanfunctions_impl _polynomial_impl _scimath_impl _shape_base_impl
+        _stride_tricks_impl _twodim_base_impl _type_check_impl _ufunclike_impl mixins
+        recfunctions""",
+    ),
+    **_modules("scipy.", "fftpack. interpolate. ndimage. signal. spatial."),
+    **_modules("scipy.", "constants.", but="find"),
+    **_modules("scipy.", "fft.", but="get_workers register_backend set_global_backend"),
+    **_modules("scipy.", "linalg.", but="funm signm"),
+    **_modules("scipy.", "special.", but="errstate geterr seterr"),
+    **_modules("scipy.integrate.", "_ivp. _quadpack_py _quadrature", but="romb"),
+    **_modules("scipy.optimize.", "_minpack_py _nnls _root_scalar _zeros_py", but="curve_fit"),
+    **_modules(
+        "scipy.sparse.",
+        """_base _bsr _compressed _construct _coo _csc _csr _data _dia _dok _extract _index _lil
+        _matrix csgraph. linalg._dsolve. linalg._interface linalg._isolve.iterative linalg._norm
+        linalg._special_sparse_arrays""",
+        but="use_solver",
+    ),
+    **_modules(
+        "scipy.stats.",
+        "_continuous_distns _discrete_distns _distn_infrastructure _entropy _stats_py",
+        but="rvs",
+    ),
+}
 _SEEDS = frozenset({"rng", "seed", "random_state"})
-_IMPURE = _words(
-    """print input open breakpoint help exit quit __import__ bytearray memoryview load dump loadtxt
-    genfromtxt fromfile fromregex memmap open_memmap save savez savez_compressed savetxt tofile
-    geterr geterrcall getbufsize printoptions get_printoptions set_printoptions array2string
-    array_str array_repr random rand rvs chdir redirect_stdout redirect_stderr"""
-)
+# A trace changes what these read, so no later call could stand for one that it has made.
+_OF_THE_TRACE = {
+    "inspect": _words("currentframe stack trace"),
+    "logging": _words("currentframe findCaller"),
+    "scipy": _words("get_workers"),
+    "sys": _words("_current_frames _getframe _getframemodulename"),
+    "traceback": _words("extract_stack format_stack print_stack walk_stack"),
+}
 _OF_VALUES = _words("fractions json re statistics string struct textwrap")
 _CLOCKS = _words("time monotonic perf_counter process_time thread_time")
 _LEVELS = _words("debug info warning error critical log")
@@ -85,6 +141,7 @@ _SOURCES: tuple[type, ...] = (
 _HOLDERS = (isinstance, issubclass, type, id, callable, functools.partial, types.SimpleNamespace)
 _STRUCTURAL = (len, zip, enumerate, reversed, iter, next, list, tuple, dict, map, bool)
 _CACHE = type(functools.cache(abs))
+_DECORATED = (types.FunctionType, types.MethodType, type(np.sum))
 _WATCHED = (*CONTAINERS, Tracer, Unsized, heap.Walked)
 _IMMUTABLE = (int, float, complex, str, bytes, tuple, frozenset, range, slice, np.generic, np.dtype)
 
@@ -100,22 +157,46 @@ def is_pure(callee: Function) -> bool:
         return not callee.__name__.endswith("(vectorized)")
     if isinstance(callee, type) and issubclass(callee, BaseException | tuple | enum.Enum):
         return True
-    module = module_of(callee)
     if _is_implemented(callee):
         return True
     if isinstance(callee, _CACHE):
         return callee not in current().recording.outside
-    if getattr(callee, "__name__", "") in _IMPURE or module.startswith(_IMPURE_MODULES):
+    module = _defining_module(callee)
+    exceptions = _exceptions_in(module)
+    if exceptions is None or getattr(callee, "__name__", "") in exceptions:
         return False
-    if package_of(module) == "scipy":
-        function = getattr(callee, "__func__", callee)
-        return not (isinstance(function, type | types.FunctionType) and _draws(function))
-    return package_of(module).lstrip("_") in _PURE_PACKAGES
+    function: Any = getattr(callee, "__func__", callee)
+    is_plain = type(function) is types.FunctionType or issubclass(type(function), type)
+    return not (package_of(module) == "scipy" and is_plain and _draws(function))
+
+
+def _defining_module(callee: Function) -> str:
+    """A decorator's module says nothing of one of NumPy's or SciPy's functions."""
+    inner = inspect.unwrap(callee) if isinstance(callee, _DECORATED) else callee
+    module = module_of(inner)
+    return module if package_of(module) in ("numpy", "scipy") else module_of(callee)
+
+
+@functools.lru_cache(1024)
+def _exceptions_in(module: str) -> frozenset[str] | None:
+    """None unless the module is listed."""
+    parts = module.lstrip("_").split(".")
+    packages = (".".join(parts[:n]) + "." for n in range(len(parts), 0, -1))
+    listed = (name for name in (".".join(parts), *packages) if name in _PURE_MODULES)
+    return _PURE_MODULES.get(next(listed, ""))
+
+
+def require_replayable(callee: Function, keywords: Keywords) -> None:
+    name = getattr(callee, "__name__", "")
+    if any(name in names for names in _OF_THE_TRACE.values()) or "stack_info" in keywords:
+        package = package_of(module_of(callee))
+        if name in _OF_THE_TRACE.get(package, ()) or package == "logging":
+            raise Fallback(f"it calls `{name}`, which would see the trace")
 
 
 @functools.lru_cache(1024)
 def _draws(function: Function) -> bool:
-    """Those of SciPy's functions that use random numbers all take a seed."""
+    """In the listed modules, each function that uses random numbers takes a seed."""
     try:
         return not _SEEDS.isdisjoint(inspect.signature(function).parameters)
     except ValueError:
@@ -161,7 +242,7 @@ def classify(callee: Function, opaque: Sequence[object], keywords: Keywords) -> 
     package = package_of(module_of(callee))
     if package == "time":
         return Access.CLOCK if name.removesuffix("_ns") in _CLOCKS else Access.SOURCE
-    if _is_sink(callee, owner, package, name) and not {"exc_info", "stack_info"} & keywords.keys():
+    if _is_sink(callee, owner, package, name) and "exc_info" not in keywords:
         return Access.SINK
     if name in _LOOKUPS.get(package, ()) or isinstance(callee, _CACHE):
         return Access.LOOKUP

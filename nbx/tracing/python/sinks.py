@@ -101,6 +101,9 @@ def snapshot(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any])
         keywords = dict(keywords)
         level = keywords.pop("stacklevel", args[2] if len(args) > 2 else 1)
         args = args[:2]
+    elif "stacklevel" in keywords and journal.module_of(callee) == logging.__name__:
+        keywords = dict(keywords)
+        level = keywords.pop("stacklevel")
     frames = [frame for _, frame in zip(range(max(level, 1)), _users_frames(), strict=False)]
     taken = Snapshot()
     result = taken.call(from_line(callee, frames[-1]) if frames else callee, args, keywords)

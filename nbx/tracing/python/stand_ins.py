@@ -14,12 +14,13 @@ from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import orders
+from nbx.tracing.views import memory_maps, orders
 
 TYPES = (Tracer, Number, Live)
 
 # A stand-in lacks these, or has something else by the name.
 _OF_MEMORY = frozenset({"base", "data", "dump", "filename", "flush", "tofile"})
+_OF_FILES = frozenset({"mode", "offset"})
 
 
 def _is_asked_by_user() -> bool:
@@ -61,7 +62,8 @@ def _has(x: object, name: str) -> bool:
 def attribute(x: object, name: str) -> object:
     if not _is_asked_by_user():
         return getattr(x, name)
-    if name in _OF_MEMORY and type(x) is not Number:
+    is_mapped = name in _OF_FILES and memory_maps.model() is not None
+    if (name in _OF_MEMORY or is_mapped) and type(x) is not Number:
         raise Fallback(f"it uses `.{name}` of an array")
     if not _has(x, name) and name != "at":  # That has an error with advice.
         raise AttributeError(f"{_name(x)!r} object has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import builtins
 import dataclasses
+import operator
 import sys
 import warnings
 from collections.abc import Callable, Sized
@@ -12,7 +13,7 @@ import numpy as np
 
 from nbx.errors import NbxError
 from nbx.internals.typing import Function
-from nbx.tracing import adoption, freezing
+from nbx.tracing import adoption, foreign, freezing
 from nbx.tracing.adoption import adopt
 from nbx.tracing.python import attributes, copying, library_calls, stand_ins, text
 from nbx.tracing.python.histories import History
@@ -63,6 +64,8 @@ def _get_attribute(hooks: Hooks, owner: object, name: str, *default: object) -> 
 
 
 def _has_attribute(hooks: Hooks, owner: object, name: str) -> bool:
+    if foreign.is_subclass(type(own := foreign.example_of(owner))) and own is not owner:
+        return hasattr(type(own), name) or foreign.refuse(owner)
     if type(owner).__module__.startswith("nbx."):
         return library_calls.call(hooks, hasattr, owner, name)
     return _get_attribute(hooks, owner, name, MISSING) is not MISSING
@@ -115,6 +118,8 @@ def table(hooks: Hooks) -> dict[int, Function]:
         hasattr: partial(_has_attribute, hooks),
         setattr: lambda owner, name, x: hooks.set_attribute(name, (x, owner)),
         delattr: lambda owner, name: hooks.delete_attribute(name, owner),
+        operator.is_: lambda x, y: hooks.identity(False, (x, y)),
+        operator.is_not: lambda x, y: hooks.identity(True, (x, y)),
         dataclasses.replace: partial(_replace, hooks),
         builtins.__build_class__: _build_class,
         **{f: partial(_of_error, hooks, f) for f in (sys.exc_info, sys.exception)},

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -10,11 +11,11 @@ import numpy as np
 
 from nbx.errors import user_location
 from nbx.internals.typing import Args, Function, Keywords
-from nbx.tracing import adoption, convert, freezing, tracer
+from nbx.tracing import adoption, convert, foreign, freezing, tracer
 from nbx.tracing.python import holders, patching
 from nbx.tracing.python.blueprints import Builder, Deferred, Ref
 from nbx.tracing.python.outside import class_member
-from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.provenance import CONTAINERS, package_of
 from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Tracer
@@ -32,6 +33,8 @@ class Snapshot(Builder):
     """Of values as they are now, for a use that keeps none of them."""
 
     has_opaque = False
+    # Whether a library makes some of the text, by settings that the trace knows nothing of.
+    has_settings = False
 
     def array(self, x: Tracer) -> object:
         if x.is_scalar:
@@ -43,6 +46,7 @@ class Snapshot(Builder):
     def leaf(self, x: object) -> Ref:
         if isinstance(x, adoption.Unsized):
             raise Fallback("it makes text of an array whose length depends on the data")
+        foreign.require_plain(x)
         return super().leaf(x)
 
     def outside(self, x: object) -> object:
@@ -51,13 +55,21 @@ class Snapshot(Builder):
         if has_own_text(type(x)) or type(x) is types.SimpleNamespace:
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
         self.has_opaque |= self._outside.is_opaque(x)
+        self.has_settings |= _has_settings(x)
         return x
 
     def local(self, x: object) -> object:
         holders.require_current(x)
         if has_own_text(type(x)):
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
+        self.has_settings |= _has_settings(x)
         return super().local(x)
+
+
+def _has_settings(x: object) -> bool:
+    package = package_of(type(x).__module__)
+    is_known = package in (*sys.stdlib_module_names, "nbx") or isinstance(x, np.ndarray)
+    return not (is_known or current().recording.outside.is_users_class(type(x)))
 
 
 def _own_method(cls: type, name: str) -> types.FunctionType | None:
@@ -126,10 +138,12 @@ def made(
     found = Text(snapshot, snapshot.call(function, args, keywords))
     if snapshot.has_opaque:
         raise Fallback("it makes text of a library's object; give str(x)")
-    if not adoption.is_known(snapshot.leaves):
+    if snapshot.has_settings or not adoption.is_known(snapshot.leaves):
         if found._cause not in recording.frozen and recording.outside.lift:
             recording.has_text = True
             return found
+        if snapshot.has_settings:
+            raise Fallback("it needs the characters of text that a library makes")
         if not adoption.is_known(convert.without_scalars(snapshot.leaves)):
             freezing.attempt(*convert.values_in(snapshot.leaves), scalars=True)
             raise Fallback("it needs the characters of text that depends on the data")

@@ -1,0 +1,111 @@
+"""Which numbers are the same object. A stand-in is not the number that it stands for.
+
+`is` can tell, and so can a container, which takes a NaN to be equal to itself. The tape has the
+call's own. A number from the program has no identity, so Python runs a call that needs one.
+"""
+
+import collections
+import operator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbx.internals.typing import Args, Function
+from nbx.ir.graph import Value
+from nbx.tracing import convert
+from nbx.tracing.journal import owner_of
+from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.tape import exact
+from nbx.tracing.trace import both, current
+from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
+
+CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+
+_COMPARISONS = frozenset("contains count countOf eq ge gt index indexOf le lt ne remove".split())
+_NAN = "a container compares NaNs, which are equal only if they are one object"
+
+
+def is_number(x: object) -> bool:
+    return is_scalar(x) or (type(x) is Tracer and x.is_scalar)
+
+
+def is_same(x: Any, y: Any) -> bool:
+    """`x is y`, for two numbers."""
+    if Tracer in (type(x), type(y)):
+        if x is not y and (when := _may_be_same(*((x, y) if type(x) is Tracer else (y, x)))):
+            current().exit(when, "it asks whether two equal numbers are the same object")
+        return x is y
+    if type(example_of(x)) is not type(example_of(y)):
+        return False
+    if type(x) is Number and type(y) is Number:
+        return bool(x.derive(operator.is_, x, y).fixed())
+    if type(x) is Number or type(y) is Number:
+        number, real = (x, y) if type(x) is Number else (y, x)
+        _pin(real)
+        return bool(number.derive(partial(operator.is_, real), number).fixed())
+    if exact(x) == exact(y):
+        _pin(x, y)
+    return x is y
+
+
+def _may_be_same(x: Tracer, y: Any) -> Value | None:
+    mixed = convert.mixed(x)
+    if not (mixed or convert.mixed(y)) and convert.is_weak(x) != convert.is_weak(y):
+        return None
+    if type(y) is bool and (mixed.number if mixed else x).dtype.kind != "b":
+        return None
+    are_nan = np.logical_and(x != x, y != y)
+    is_equal = convert.value(np.logical_or(x == y, are_nan))
+    return both(mixed.is_python, is_equal) if mixed and convert.is_weak(y) else is_equal
+
+
+def _pin(*numbers: object) -> None:
+    """Guards go by value. Wherever one of these has come from, it must now stay that object."""
+    recording = current().recording
+    for x in numbers:
+        if not (isinstance(x, int) and -5 <= x <= 256):  # Python has one of each.
+            recording.outside.pin(x)
+            for slot in recording.tape.fixed_as(x):
+                for y in numbers:
+                    recording.tape.fix(recording.tape.record(partial(operator.is_, y), slot))
+
+
+def check_call(callee: Function, args: Args) -> None:
+    """For any call, which may be one that compares the items of a container."""
+    if str(getattr(callee, "__name__", "")).strip("_") in _COMPARISONS:
+        operands = (owner_of(callee), *args)
+        if any(isinstance(x, CONTAINERS) for x in operands):
+            check_items(operands)
+
+
+def check_items(operands: Sequence[object]) -> None:
+    """For containers, and what is looked for in them. It takes two NaNs to tell."""
+    floats = list(_possible_nans(operands, set()))
+    if len(floats) < 2:
+        return
+    traced = [x for x in floats if type(x) is Tracer]
+    nans = [x for x in floats if type(x) is not Tracer and x != x]
+    if len(nans) > 1 and Number in map(type, nans):
+        raise Fallback(_NAN)
+    _pin(*(x for x in nans if type(x) is not Number))
+    if traced and len(traced) + len(nans) > 1:
+        count = np.isnan(convert.asarray(traced)).sum() + len(nans)
+        current().exit(convert.value(count > 1), _NAN)
+
+
+def _possible_nans(items: Any, seen: set[int]) -> Iterator[Any]:
+    for x in items:
+        if isinstance(x, CONTAINERS):
+            if id(x) not in seen:
+                seen.add(id(x))
+                yield from _possible_nans(x.values() if isinstance(x, dict) else x, seen)
+        elif type(x) is Tracer:
+            if x.is_scalar and x.dtype.kind in "fc":
+                yield x
+        elif isinstance(example_of(x), float | complex | np.inexact) and (
+            type(x) is Number or x != x
+        ):
+            yield x

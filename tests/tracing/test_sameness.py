@@ -1,0 +1,98 @@
+"""`is` on numbers, and the containers that take a NaN to be equal to itself."""
+
+import operator
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import nbx
+from tests.support import each
+
+pytestmark = pytest.mark.filterwarnings("ignore::nbx.errors.RetraceWarning")
+
+DEFAULT, OTHER_NAN = 1e-3, float("nan")
+NUMBERS = [1.0, np.nan, OTHER_NAN, DEFAULT, float("1e-3"), np.inf, 1.0, 0, 1]
+ROWS = np.array([[1.0, 2, 3], [-1.0, 0.5, 2], [np.nan, -3, 0], [1.0, 2, 3]])
+
+
+@each(
+    lambda a, b: (a is np.nan, a is not np.inf, a is DEFAULT, a is True, a is None),
+    lambda a, b: a is b,
+    lambda a, b: operator.is_(a, np.nan),
+    lambda a, b: (f"{a}".islower(), a is DEFAULT),
+)
+def test_arguments(function):
+    compiled = nbx.jit(function)
+    for a in NUMBERS:
+        for b in (a, OTHER_NAN):
+            assert compiled(a, b) == function(a, b), (a, b)
+
+
+@pytest.mark.may_fall_back
+@each(
+    lambda a: a in (None, np.nan),
+    lambda a: [1.0, np.nan].count(a),
+    lambda a: [a] == [np.nan],
+    lambda a: (0, a) != (0, np.nan),
+    lambda a: {"a": a} == {"a": np.nan},
+    lambda a: {np.nan: "missing"}.get(a, "ok"),
+    lambda a: a in {np.nan: 1},
+)
+def test_containers(function):
+    compiled = nbx.jit(function)
+    assert [*map(compiled, NUMBERS)] == [*map(function, NUMBERS)]
+
+
+@each(lambda o: o.v is np.nan, lambda o: o.items[0] is np.nan, lambda o: o.v is DEFAULT)
+def test_a_place_that_is_given_an_equal_number(function):
+    state = SimpleNamespace(items=[0])
+    for order in (NUMBERS[1:], NUMBERS[2::-1], NUMBERS[3:]):
+        compiled = nbx.jit(lambda: function(state))
+        for state.v in order:
+            state.items[0] = state.v
+            assert compiled() == function(state)
+
+
+def test_a_sentinel_is_replaced_once():
+    state = SimpleNamespace(first=np.nan)
+
+    @nbx.jit
+    def function(x):
+        if state.first is np.nan:
+            state.first = x.sum()
+        return state.first
+
+    assert [*map(function, ROWS)] == [6] * 4
+
+
+def least_negative(x):
+    best = np.inf
+    for v in x:
+        if v < 0 and v < best:
+            best = v
+    return 0.0 if best is np.inf else best
+
+
+def by_branch(x):
+    found = float(x[0]) if x[1] < 1 else np.nan
+    return found is np.nan, found in [np.nan], found in [found]
+
+
+@pytest.mark.may_fall_back
+@each(least_negative, by_branch, lambda x: x[0] in (x[0], np.nan))
+def test_numbers_from_the_data(function):
+    compiled = nbx.jit(function)
+    assert [*map(compiled, ROWS)] == [*map(function, ROWS)]
+
+
+@pytest.mark.may_fall_back
+def test_the_items_of_a_list():
+    compiled = nbx.jit(lambda items: [v for v in items if v is not np.nan])
+    assert compiled([1.0, 3.0, 2.0]) == [1, 3, 2]
+    assert compiled([1.0, np.nan, 2.0]) == [1, 2]
+
+
+def test_numbers_that_differ_need_no_python():
+    compiled = nbx.jit(lambda x: (least_negative(x), x[1] in [x[2], x[0]]))
+    assert compiled(ROWS[1]) == (-1, False)
