@@ -84,22 +84,27 @@ _PURE_MODULES = {
         "numpy.lib.",
         """_array_utils_impl _arraypad_impl _arraysetops_impl _function_base_impl _histograms_impl
         _index_tricks_impl _nanfunctions_impl _polynomial_impl _scimath_impl _shape_base_impl
-        _stride_tricks_impl _twodim_base_impl _type_check_impl _ufunclike_impl mixins
-        recfunctions""",
+        _stride_tricks_impl _twodim_base_impl _type_check_impl _ufunclike_impl
+        array_utils mixins recfunctions""",
     ),
     **_modules("scipy.", "fftpack. interpolate. ndimage. signal. spatial."),
+    **_modules("scipy.", "_lib._sparse"),
     **_modules("scipy.", "constants.", but="find"),
     **_modules("scipy.", "fft.", but="get_workers register_backend set_global_backend"),
     **_modules("scipy.", "linalg.", but="funm signm"),
     **_modules("scipy.", "special.", but="errstate geterr seterr"),
-    **_modules("scipy.integrate.", "_ivp. _quadpack_py _quadrature", but="romb"),
+    **_modules(
+        "scipy.integrate.",
+        "_cubature _ivp. _lebedev _quadpack_py _quadrature _tanhsinh",
+        but="romb",
+    ),
     **_modules("scipy.optimize.", "_minpack_py _nnls _root_scalar _zeros_py", but="curve_fit"),
     **_modules(
         "scipy.sparse.",
         """_base _bsr _compressed _construct _coo _csc _csr _data _dia _dok _extract _index _lil
         _matrix csgraph. linalg._dsolve. linalg._interface linalg._isolve.iterative linalg._norm
-        linalg._special_sparse_arrays""",
-        but="use_solver",
+        linalg._matfuncs linalg._special_sparse_arrays _sputils""",
+        but="expm use_solver",
     ),
     **_modules(
         "scipy.stats.",
