@@ -3,6 +3,7 @@
 import builtins
 import copy
 import dataclasses
+import operator
 import sys
 import types
 import warnings
@@ -14,7 +15,7 @@ import numpy as np
 
 from nbx.errors import NbxError
 from nbx.internals.typing import Function
-from nbx.tracing import adoption, freezing, trees
+from nbx.tracing import adoption, foreign, freezing, trees
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
 from nbx.tracing.python import attributes, library_calls, stand_ins, text
@@ -102,6 +103,8 @@ def _get_attribute(hooks: Hooks, owner: object, name: str, *default: object) -> 
 
 
 def _has_attribute(hooks: Hooks, owner: object, name: str) -> bool:
+    if foreign.is_subclass(type(own := foreign.example_of(owner))) and own is not owner:
+        return hasattr(type(own), name) or foreign.refuse(owner)
     if type(owner).__module__.startswith("nbx."):
         return library_calls.call(hooks, hasattr, owner, name)
     return _get_attribute(hooks, owner, name, MISSING) is not MISSING
@@ -157,6 +160,8 @@ def table(hooks: Hooks) -> dict[int, Function]:
         copy.copy: _copy,
         copy.deepcopy: _deep_copy,
         **{f: _of_fields(f) for f in (dataclasses.asdict, dataclasses.astuple)},
+        operator.is_: lambda x, y: hooks.identity(False, (x, y)),
+        operator.is_not: lambda x, y: hooks.identity(True, (x, y)),
         dataclasses.replace: partial(_replace, hooks),
         builtins.__build_class__: _build_class,
         **{f: partial(_of_error, hooks, f) for f in (sys.exc_info, sys.exception)},
