@@ -12,11 +12,11 @@ import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ops import reductions
-from nbx.ops.elementwise import apply, full, scalar_constant
+from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import adoption, convert, ranges
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import example_of, is_scalar
-from nbx.tracing.trace import both, current
+from nbx.tracing.trace import Trace, both, current
 from nbx.tracing.tracer import Tracer
 
 # Of ints, these give an int.
@@ -81,10 +81,20 @@ def is_real(x: Any) -> Value:
 
 def require_exact(x: object) -> None:
     """For a scalar that is about to be kept as a float."""
-    if flag(x) or convert.mixed(x) or convert.result_type(x).kind not in "iu":
-        return
-    if is_long := ranges.beyond(convert.value(x), -(2**53), 2**53):
-        current().exit(is_long, "an int of over 53 bits is a float on another path")
+    if not (flag(x) or convert.mixed(x)) and convert.result_type(x).kind in "iu":
+        require_53_bits(current(), convert.value(x))
+
+
+def require_53_bits(trace: Trace, x: Value, when: Value | None = None) -> None:
+    """For ints that pass through a float. One that has been rounded is at least 2**53."""
+    if x.dtype.kind in "iu":
+        is_long = ranges.beyond(x, -(2**53), 2**53)
+    else:
+        size = apply("absolute", cast(x, float))
+        is_long = apply("logical_not", apply("less", size, full((), 2.0**53, float), dtype=bool))
+    if is_long and scalar_constant(is_long) != 0:
+        reason = "an int of over 53 bits is a float on another path"
+        trace.exit(both(when, is_long) if when else is_long, reason)
 
 
 def marked(x: Tracer, when: Value) -> Tracer:

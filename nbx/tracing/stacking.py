@@ -24,10 +24,10 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops import reductions, views
 from nbx.ops.elementwise import apply, cast, full, scalar_constant
-from nbx.tracing import convert, narrowing, ranges, tracer
+from nbx.tracing import convert, narrowing, tracer
 from nbx.tracing.journal import Journal
 from nbx.tracing.number import is_scalar
-from nbx.tracing.trace import SideTable, Trace, both, current, ok
+from nbx.tracing.trace import SideTable, both, current, ok
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Misguess
 from nbx.tracing.views.storage import Storage
@@ -144,16 +144,6 @@ class Variants:
         others = (x for each, x in self.present.items() if not np.can_cast(each, dtype))
         return functools.reduce(both, map(_not, others), full((), True, bool))
 
-    def require_exact(self, trace: Trace, when: Value) -> None:
-        """For ints that pass through a float, whether `widest` is yet one or not."""
-        if (x := self.widest).dtype.kind in "fc":
-            size = apply("absolute", cast(x, FLOAT))
-            is_long = _not(apply("less", size, full((), 2.0**53, FLOAT), dtype=bool))
-        else:
-            is_long = ranges.beyond(x, -(2**53), 2**53) or full((), False, bool)
-        if scalar_constant(is_long) != 0:
-            trace.exit(both(when, is_long), "an int of over 53 bits is a float on another path")
-
 
 @dataclass(eq=False)
 class _Guess:
@@ -227,7 +217,7 @@ class Stack(Unchecked):
         self.trace.absorb(status)
         is_other_int = self.type.dtype != variants.usual.dtype and self.type.dtype.kind in "iu"
         if is_other_int and variants.widest.dtype.kind in "fc":
-            variants.require_exact(self.trace, full((), True, bool))
+            narrowing.require_53_bits(self.trace, variants.widest)
 
     def _unless_fraction(self) -> Value:
         """One fraction proves that there is a float. It is soon found, and needs no flags."""

@@ -127,6 +127,6 @@ def _merged(results: Sequence[tuple[Value, Variants]], order: list[int] | None =
         return tracer.result(largest, order)
     for when, found in results if wide.kind in "fc" else ():
         if found.widest.dtype.kind in "iu":
-            found.require_exact(current(), when)
+            narrowing.require_53_bits(current(), found.widest, when)
     variants = Variants(usual, largest, present)
     return stacking.result(variants, order=order) if usual.shape else scalar(variants)

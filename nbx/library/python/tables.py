@@ -13,7 +13,7 @@ from nbx.ops.elementwise import apply
 from nbx.tracing import convert, narrowing, stacking
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import MixedRows
-from nbx.tracing.trace import both, current
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.choice import Choice
 from nbx.tracing.views.forms import Form
@@ -78,10 +78,7 @@ def _require_room(when: Value, x: object, dtype: np.dtype, is_weak: bool) -> Non
     """Python runs the call if it takes an item that a scalar of this dtype cannot stand for."""
     own = convert.result_type(x)
     if own.kind in "iu" and dtype.kind in "fc":
-        is_long = abs(convert.asarray(x).astype(float)) >= 2.0**53
-        current().exit(
-            both(when, is_long.value), "an int of over 53 bits is a float on another path"
-        )
+        narrowing.require_53_bits(current(), convert.asarray(x).value, when)
     is_lost = own.kind == "b" or not (is_weak or dtype.kind in "iuf")
     if is_lost and convert.is_weak(x):
         current().exit(when, "the data decides the type of an item of a list")

@@ -290,7 +290,7 @@ def subscript(container: Any, key: object) -> tuple[object] | None:
     if type(container) in (list, tuple) and type(key) is Tracer and key.known() is None:
         if key.dtype == bool and not convert.is_weak(key):
             raise Fallback("it takes one of NumPy's bools as an index into a list")
-        if len(set(map(_kind, container))) > 1 or not all(map(_is_scalar, container)):
+        if len(set(map(_kind, container))) > 1 or not all(map(sameness.is_number, container)):
             freezing.unfold(key.value)  # A table has copies of the items, and few types.
         if _is_uniform(container) and key.is_scalar:
             return (dispatch.FUNCTIONS[Kind.LIST](container, key),)
@@ -303,12 +303,8 @@ def subscript(container: Any, key: object) -> tuple[object] | None:
     return None
 
 
-def _is_scalar(x: object) -> bool:
-    return is_scalar(x) or (type(x) is Tracer and x.is_scalar)
-
-
 def _kind(x: object) -> np.dtype | type | None:
-    return convert.promotes_as(x) if _is_scalar(x) else None
+    return convert.promotes_as(x) if sameness.is_number(x) else None
 
 
 def _is_uniform(items: Sequence[object]) -> bool:
