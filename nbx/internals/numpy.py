@@ -16,6 +16,8 @@ NO_VALUE: Any = vars(np)["_NoValue"]
 MASK = "_mask"
 """Where a masked array keeps its mask. The public attribute gives a new view each time."""
 
+CORE = "numpy._core"
+"""The package of its array methods, and of what its public functions call."""
 
 error_state: Callable[[], object] = vars(umath)["_extobj_contextvar"].get
 """Gives the same object for as long as `np.geterr` would give the same, in a tenth of the time."""

@@ -159,3 +159,7 @@ def test_numba_cuda_starts():
     from nbx.targets.gpu.cuda import toolkit
 
     assert not toolkit.numba_cuda().core.config.ENABLE_CUDASIM
+
+
+def test_the_package_of_numpys_own_functions():
+    assert np.sum.__wrapped__.__globals__["__package__"] == numpy.CORE

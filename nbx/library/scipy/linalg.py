@@ -13,7 +13,7 @@ from nbx.internals.typing import Function
 from nbx.library import cautions
 from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import factors
-from nbx.library.numpy.linalg import by_rows
+from nbx.library.numpy.linalg import by_rows, square
 from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy import banded, hosted
 from nbx.library.typing import Array, ArrayLike, Arrays
@@ -361,9 +361,7 @@ def _exponential(a: Array) -> Array:
 @implements(linalg.expm)
 def expm(A: ArrayLike) -> Array:
     a = convert.asarray(A)
-    a = a.reshape(1, 1) if a.size == 1 and a.ndim < 2 else a
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise LinAlgError(f"the last 2 axes must be square, and the array has shape {a.shape}")
+    a = square(a.reshape(1, 1) if a.size == 1 and a.ndim < 2 else a)
     if a.shape[-1] == 1:
         return np.exp(a)
     dtype = linalg.expm(np.zeros((2, 2), a.dtype)).dtype

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from nbx.internals.numpy import CORE
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import dispatch
 from nbx.tracing.adoption import Unsized, adopt
@@ -74,7 +75,7 @@ _PURE_MODULES = {
     **_modules("", "typing", but="reveal_type"),
     **_modules(
         "",
-        "numpy numpy._core. numpy.ma numpy.ma.core numpy.ma.extras numpy.rec",
+        f"numpy {CORE}. numpy.ma numpy.ma.core numpy.ma.extras numpy.rec",
         but="""array2string array_repr array_str dump fromfile get_printoptions getbufsize geterr
         geterrcall memmap printoptions set_printoptions tofile""",
     ),
