@@ -111,7 +111,7 @@ for function, shape in [
         compiled(x)
     except KeyboardInterrupt as interrupt:
         traceback = interrupt.__traceback__
-        while traceback and traceback.tb_frame.f_code.co_name != "interruptibly":
+        while traceback and traceback.tb_frame.f_code.co_name != "_lead":
             traceback = traceback.tb_next
         print("running" if traceback else "compiling")
     assert not x.any()

@@ -27,8 +27,11 @@ ROUND, JOB, FRAME, LEADING, INSIDE, BOARD_WORDS = 0, 1, 2, 3, 16, 32
 # A step is a kernel, how many threads it wants, the place of the next step, the number of ranges,
 # of tasks in a claim and of tasks in all, and the kernel's words.
 # A jump has no kernel: it is 0, where to go if its flag is false, where if true, and the flag's
-# slot and offset. Places count words. One that is negative, as END is, is left to the caller.
+# slot and offset, and the work of the loop that it closes. Places count words. One that is
+# negative, as END is, is left to the caller.
 END = -1
+# The leader also returns once loops have done this much work, so that Python can see Ctrl-C.
+_FUEL = 1 << 26
 
 # A run on one thread that needs no more than this is set up natively.
 STACK_BYTES, STACK_ARRAYS = 32 << 10, 64
@@ -164,7 +167,7 @@ done:
 }}
 
 ; Takes one step, and gives the place of the next.
-define internal i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield) {{
+define internal i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield, ptr %fuel) {{
 entry:
   %kernel = load ptr, ptr %step
   %second = call i64 @get(ptr %step, i64 1)
@@ -180,6 +183,10 @@ jump:
   %flag = load i8, ptr %pointer
   %is_set = icmp ne i8 %flag, 0
   %chosen = select i1 %is_set, i64 %next, i64 %second
+  %work = call i64 @get(ptr %step, i64 5)
+  %before = load i64, ptr %fuel
+  %after = sub i64 %before, %work
+  store i64 %after, ptr %fuel
   ret i64 %chosen
 call:
   %counter = call ptr @at(ptr %frame, i64 {NEXT_TASK})
@@ -198,15 +205,20 @@ alone:
 
 define i64 @nbx_lead(ptr %steps, i64 %start, ptr %frame, ptr %board, ptr %yield) {{
 entry:
+  %fuel = alloca i64
+  store i64 {_FUEL}, ptr %fuel
   br label %loop
 loop:
   %place = phi i64 [%start, %entry], [%next, %loop]
   %step = call ptr @at(ptr %steps, i64 %place)
-  %next = call i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield)
+  %next = call i64 @take(ptr %step, ptr %frame, ptr %board, ptr %yield, ptr %fuel)
   %stop = call i64 @get(ptr %frame, i64 {STOP})
   %is_stopped = icmp ne i64 %stop, 0
   %is_last = icmp slt i64 %next, 0
-  %is_over = or i1 %is_stopped, %is_last
+  %left = load i64, ptr %fuel
+  %is_spent = icmp slt i64 %left, 0
+  %must_pause = or i1 %is_stopped, %is_spent
+  %is_over = or i1 %must_pause, %is_last
   br i1 %is_over, label %done, label %loop
 done:
   ret i64 %next

@@ -12,8 +12,8 @@ import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape, Type
-from nbx.ir.loops import Buffer, Kernel
-from nbx.ir.plan import HostStep, Jump, Plan, Step
+from nbx.ir.loops import CALL, Buffer, Instruction, Kernel
+from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
 from nbx.ir.rounding import ceil_div
 from nbx.targets.arena import arrange
 from nbx.targets.base import Cpu, Executable, Launch, Target
@@ -31,6 +31,8 @@ _WORK_TO_WAKE = 1 << 19
 _CLAIMS_PER_THREAD = 16
 # About a tenth of a second. Past that, Ctrl-C should not have to wait for the end.
 _LONG_WORK = 1 << 30
+# What it costs to take a step at all.
+_LAUNCH_WORK = 1 << 8
 # Each thread keeps an arena of up to this size, so that its pages stay mapped between calls.
 _KEPT_BYTES = 64 << 20
 
@@ -97,7 +99,7 @@ class _Encoder:
             self._temporaries,
             max((scratch_offsets(k)[-1] for k in plan.kernels), default=0),
             self._threads,
-            _may_stay_native(plan) or self._work > _LONG_WORK,
+            self._work > _LONG_WORK or any(_may_be_long(plan, x) for x in plan.kernels),
         )
 
     def _threads_for(self, kernel: Kernel) -> int:
@@ -113,7 +115,9 @@ class _Encoder:
                 # A jump that is always taken goes to one place, whatever byte it reads.
                 otherwise = starts[at + (1 if step.unless else step.by)]
                 flag = places[step.unless] if step.unless else (_ARENA, 0)
-                words += [0, starts[at + step.by], otherwise, *flag]
+                lap = (x for x in self._plan.steps[at + step.by : at] if isinstance(x, Call))
+                work = sum(x.kernel.work + _LAUNCH_WORK for x in lap) + _LAUNCH_WORK
+                words += [0, starts[at + step.by], otherwise, *flag, min(work, _LONG_WORK)]
                 continue
             count = min(self._threads, self._threads_for(step.kernel))
             claims = min(2 + step.kernel.work // (count * _WORK_PER_THREAD), _CLAIMS_PER_THREAD)
@@ -135,7 +139,7 @@ class _Table:
         self.addresses = tuple(code.address for code in self._code.values())
         encoder = _Encoder(plan)
         self._places, starts = encoder.places, encoder.starts
-        self._start = starts[0]
+        self._start, self._has_loops = starts[0], plan.has_loops
         # By its place, each step that Python takes, and the place of the next.
         self._exits = {
             starts[at]: (step, starts[at + 1])
@@ -154,7 +158,7 @@ class _Table:
         self._header = (ctypes.c_uint64 * 2)(self._address, self._temporaries)
         self._is_small = (
             self._threads == 1
-            and not (self._is_long or self._exits)
+            and not (self._is_long or self._has_loops or self._exits)
             and self._temporaries + self._scratch <= executor.STACK_BYTES
             and self._arrays <= executor.STACK_ARRAYS
         )
@@ -201,10 +205,15 @@ class _Table:
             self._lead(self._start, frame)
 
     def _lead(self, place: int, frame: threads.Frame) -> int:
+        """Up to the end, or a host step. Handing over to another thread costs waking it."""
         if not self._is_long:
-            return threads.lead(self._address, place, frame, self._threads)
-        lead = partial(threads.lead, self._address, place, frame, self._threads)
-        return threads.interruptibly(lead, frame)
+            return self._follow(place, frame)
+        return threads.interruptibly(partial(self._follow, place, frame), frame)
+
+    def _follow(self, place: int, frame: threads.Frame) -> int:
+        while place >= 0 and not frame[executor.STOP]:
+            place = threads.lead(self._address, place, frame, self._threads)
+        return place
 
     def _alternate(self, frame: threads.Frame, memory: Sequence[np.ndarray]) -> None:
         """The executor returns at each host step, which Python takes on the caller's thread."""
@@ -245,22 +254,16 @@ def _starts(steps: Sequence[Step]) -> list[int]:
     for at, step in enumerate(steps):
         starts.append(executor.END - 1 - at if isinstance(step, HostStep) else words)
         if isinstance(step, Jump):
-            words += 5
+            words += 6
         elif not isinstance(step, HostStep):
             words += 6 + 2 * len(step.buffers) + len(step.arguments) + len(sizes(step.kernel))
     return [*starts, executor.END]
 
 
-def _may_stay_native(plan: Plan) -> bool:
-    """Whether some loop could go on for long with no host step, at which Ctrl-C would be seen."""
-    for at, step in enumerate(plan.steps):
-        if isinstance(step, Jump) and step.by < 0:
-            place = at + step.by + 1  # Past the jump that leaves the loop.
-            while place < at and not isinstance(inner := plan.steps[place], HostStep):
-                place += max(inner.by, 1) if isinstance(inner, Jump) else 1
-            if place >= at:
-                return True
-    return any(kernel.may_not_end for kernel in plan.kernels)
+def _may_be_long(plan: Plan, kernel: Kernel) -> bool:
+    """Whatever its work. That of others' code is not known, so a loop of it cannot be paused."""
+    calls = (x for x in kernel.statements if isinstance(x, Instruction) and x.name == CALL)
+    return kernel.may_not_end or (plan.has_loops and any(calls))
 
 
 def _arena(nbytes: int) -> tuple[np.ndarray, int]:
