@@ -17,7 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import later_loop_programs, parallel_loop_programs, report, run  # noqa: F401
+from benchmarks import (  # noqa: F401
+    later_loop_programs,
+    numerical_loop_programs,
+    parallel_loop_programs,
+    report,
+    run,
+)
 from benchmarks.loop_programs import PROGRAMS, lu_by_rows
 
 SCALE, SMALL_SCALE = 1_000_000, 10_000

@@ -511,7 +511,6 @@ def test_what_python_must_see_gives_the_same_answer(function, rng):
 
 
 @pytest.mark.slow_on("rocm-sim")
-@pytest.mark.slow_on("rocm-sim")
 @each(*benchmark.PROGRAMS)
 def test_whole_programs(function, target, rng):
     args = benchmark.PROGRAMS[function](rng, 2000 if target == "cpu" else 400)
