@@ -143,9 +143,9 @@ class Counted:
         return self.call._history.traces
 
 
-def without_fallback(function):
+def without_fallback(function, **options):
     """As `jit`, but it raises what would leave the whole call to plain Python."""
-    compiled = nbx.jit(function)
+    compiled = nbx.jit(function, **options)
 
     def call(*args):
         compiled.lower(*args)

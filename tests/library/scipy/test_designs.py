@@ -8,11 +8,10 @@ import optree
 import pytest
 from hypothesis import settings
 
-import nbx
 from nbx.tracing import dispatch
 from tests.accuracy import corrected
 from tests.library.scipy.designs import DESIGNS, USUAL
-from tests.support import assert_same, largest
+from tests.support import assert_same, largest, without_fallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -39,7 +38,7 @@ def by_nbx(calls, target):
     def together(*xs):
         return [function(*[xs[n] for n in taken], **options) for function, taken, options in plan]
 
-    return nbx.jit(together, target=target)(*arrays.values())
+    return without_fallback(together, target=target)(*arrays.values())
 
 
 def assert_agree(got, want, design, case):
