@@ -231,6 +231,41 @@ def test_a_row_is_set_aside_only_if_its_update_would_spoil_it(rng, target, shift
     agrees(swept, args, target)
 
 
+def fixed_points(x):
+    out = np.empty_like(x)
+    for i in range(len(x)):
+        old = 1.0
+        for _ in range(90):
+            new = 0.5 * (old + x[i] / old)
+            if abs(new - old) < 1e-9:
+                break
+            old = new
+        out[i] = new
+    return out
+
+
+def last_above(x):
+    out, found = np.empty_like(x), 0.0
+    for i in range(len(x)):
+        for k in range(int(3 * x[i])):
+            found = k + x[i]
+        out[i] = found
+    return out
+
+
+def test_what_an_inner_loop_is_sure_to_set_does_not_pass_between_steps(rng, target):
+    args = (rng.random(300),)
+    assert verdicts(fixed_points, *args)[2].startswith("in parallel")
+    agrees(fixed_points, args, target)
+    agrees(last_above, args, target)
+
+
+def test_vectors_of_long_integers_round_as_scalars_do(rng):
+    x = rng.integers(-(2**63), 2**63, 4000) >> rng.integers(0, 64, 4000)
+    x[:6] = -(2**63), 2**63 - 1, 2**53 + 1, -(2**53) - 3, 0, -1
+    assert nbx.jit(lambda x: x.astype(float))(x).tobytes() == x.astype(float).tobytes()
+
+
 def looked_up(table, places):
     out = np.zeros(len(places))
     for i in range(len(places)):

@@ -24,7 +24,7 @@ from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
 from nbx.targets.llvm.expressions import I8, I32, I64, lanes_of, llvm_type, suffix
-from nbx.targets.llvm.host import CACHE_LINE, HostCode, load_for_host
+from nbx.targets.llvm.host import CACHE_LINE, HostCode, host_cpu, load_for_host
 from nbx.targets.llvm.quick_builder import QuickBuilder, constant_vector, opname
 from nbx.targets.llvm.statements import Emitter
 
@@ -34,6 +34,19 @@ _LOCALITY = {"prefetch.l1": 3, "prefetch.l2": 2}
 
 def _bits(type_: ir.Type) -> int:
     return type_.width if isinstance(type_, ir.IntType) else 64 if type_ == ir.DoubleType() else 32
+
+
+def _lacks_64_bit_lanes() -> bool:
+    """Before AVX-512, x86 converts such integers one at a time."""
+    return host_cpu().vector_bytes == 32
+
+
+def _as_float(x: Expr) -> Expr:
+    """Each half goes in the mantissa of a power of two. Only their sum rounds."""
+    bits = x.view(np.uint64)
+    high = ((bits >> 32) ^ (int(np.float64(2**84).view(np.uint64)) | 2**31)).view(np.float64)
+    low = ((bits & (2**32 - 1)) | int(np.float64(2**52).view(np.uint64))).view(np.float64)
+    return (high - float(2**84 + 2**63 + 2**52)) + low
 
 
 class _CpuEmitter(Emitter):
@@ -156,6 +169,13 @@ class _CpuEmitter(Emitter):
             picks = [n + count * (x >= start) for n, x in enumerate(offsets)]
             found = piece if found is None else self.permute(picks, found, piece)
         return found
+
+    def emit(self, node: Expr) -> ir.Value:
+        is_widest = node.op == "convert" and (node.args[0].dtype, node.dtype) == (np.int64, float)
+        # An integer that has been widened is converted from what it was.
+        if is_widest and node.lanes > 2 and node.args[0].op != "convert" and _lacks_64_bit_lanes():
+            return self.value(_as_float(node.args[0]))
+        return super().emit(node)
 
     def convert(self, x: ir.Value, old: np.dtype, new: np.dtype, type_: ir.Type) -> ir.Value:
         """Lanes that are repeated are converted first."""
