@@ -260,6 +260,22 @@ def test_what_an_inner_loop_is_sure_to_set_does_not_pass_between_steps(rng, targ
     agrees(last_above, args, target)
 
 
+def pulls(points, work):
+    out = np.zeros_like(points)
+    for i in range(len(points)):
+        for k in range(3):
+            work[k] = points[i, k] - points[0, k]
+        out[i] = work[:3] / (1 + work @ work)
+    return out
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_a_work_array_that_each_step_fills_is_private(rng, target, size):
+    args = rng.random((200, 3)), rng.random(size)
+    assert verdicts(pulls, *args)[2].startswith("in parallel") == (size == 3)
+    agrees(pulls, args, target)
+
+
 def test_vectors_of_long_integers_round_as_scalars_do(rng):
     x = rng.integers(-(2**63), 2**63, 4000) >> rng.integers(0, 64, 4000)
     x[:6] = -(2**63), 2**63 - 1, 2**53 + 1, -(2**53) - 3, 0, -1

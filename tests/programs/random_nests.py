@@ -29,7 +29,8 @@ class Nest:
     def __str__(self):
         head = ["def nest(x, y, A, B, k):", "    z = " + ["x[::-1]", "x[1:]", "y"][self.seed % 3]]
         head.append("    s, t, best, place, seen = 0.0, x[0], y[1], -1, False")
-        return "\n".join([*head, *self.lines, "    return s, t, best, place, seen"])
+        tail = "    return s, t, best, place, seen, w"
+        return "\n".join([*head, "    w = x[:2].copy()", *self.lines, tail])
 
     def function(self):
         space, name = {"np": np}, f"<nest {self.seed}>"
@@ -103,6 +104,8 @@ class Nest:
             f"e = {{given}}{indent}if e > best: best, seen = e, True",
             f"e = {{given}}{indent}if {{test}} and e < best: best, place = e, {{i}}",
             f"e = {{given}}{indent}if not ({{test}} or e <= best): best = e",
+            f"w[0] = {{given}}{indent}w[1] = {{given}}{indent}s += w.sum()",
+            *("w[1] = {given}", "w[0] = w[1]", "{own} = w[0]"),
             *("place = max(place, k[{i}])", "x[{i}] = (x[{i}] + x[{i} + 1]) % 5"),
             *("A[{i}] = A[{near}] - 1", "A[{i}, 1:] = A[{near}, :-1]", "A[{i}] = -A[:, {i}]"),
             *("A[{i}, {i}:] += 1", "y[k[{i}]] += {value}", "y[{far}] = x[{i} + 5 * k[{i}]]"),

@@ -26,9 +26,10 @@ from nbx.compiler.loops.facts import Facts
 from nbx.compiler.loops.if_conversion import if_converted
 from nbx.compiler.loops.linear import integer, positions
 from nbx.compiler.loops.nests import Nest, Remake
+from nbx.compiler.loops.privatisation import privatised
 from nbx.compiler.loops.promotion import promoted
 from nbx.compiler.loops.pruning import pruned
-from nbx.compiler.loops.reductions import Search
+from nbx.compiler.loops.reductions import Search, Total
 from nbx.compiler.rows.row import USUAL_STEPS, work_of
 from nbx.errors import Location
 from nbx.internals.lazy import dataclass
@@ -63,7 +64,7 @@ class Verdict(NamedTuple):
 def optimised(graph: Graph, machine: Machine) -> tuple[Graph, list[Verdict]]:
     if not any(map(_is_plain_loop, (node.op for node in graph.nodes))):
         return graph, []
-    optimiser = _Optimiser(machine)
+    optimiser, graph = _Optimiser(machine), privatised(graph)
     for remake in (optimiser.remake, optimiser.share):
         graph = pruned(graph)
         graph = Graph(graph.inputs, graph.inline(graph.inputs, partial(_on_loops, remake)))
@@ -76,8 +77,8 @@ def _is_plain_loop(op: Op) -> bool:
 
 def _is_sparse(loop: Independent) -> bool:
     """Whether a step adds to only a little of an array, so that it cannot afford one of its own."""
-    totals = (term for x in loop.reductions for term in x.terms if term.shape)
-    is_scattered = any(isinstance(x.op, Update | Loop) for x in totals)
+    terms = (term for x in loop.reductions if isinstance(x, Total) for term in x.terms)
+    is_scattered = any(x.shape and isinstance(x.op, Update | Loop) for x in terms)
     return is_scattered and _SPARSE_STRIP * loop.term_size > work_of(loop.nest.closed()[0].body)
 
 
