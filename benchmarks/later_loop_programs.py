@@ -7,128 +7,142 @@ import numpy as np
 from benchmarks.loop_programs import given, side
 
 
-@given(lambda rng, n: (rng.integers(0, 4, n), 6))
-def kmer_counts(bases, k):
-    counts, code = np.zeros(4**k, np.int64), 0
-    for i in range(len(bases)):
-        code = (code * 4 + bases[i]) % len(counts)
-        if i >= k - 1:
-            counts[code] += 1
+@given(lambda rng, n: (rng.random((side(n / 10, 2),) * 2), rng.random((side(n / 10, 2),) * 2), 10))
+def gray_scott(u, v, steps):
+    n = len(u)
+    for _ in range(steps):
+        du, dv = np.zeros_like(u), np.zeros_like(v)
+        for i in range(1, n - 1):
+            for j in range(1, n - 1):
+                around_u = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4 * u[i, j]
+                around_v = v[i - 1, j] + v[i + 1, j] + v[i, j - 1] + v[i, j + 1] - 4 * v[i, j]
+                reaction = u[i, j] * v[i, j] ** 2
+                du[i, j] = 0.16 * around_u - reaction + 0.035 * (1 - u[i, j])
+                dv[i, j] = 0.08 * around_v + reaction - 0.1 * v[i, j]
+        u += 0.5 * du
+        v += 0.5 * dv
+    return u, v
+
+
+def haversine(lat1, lon1, lat2, lon2):
+    across = math.cos(lat1) * math.cos(lat2) * math.sin((lon2 - lon1) / 2) ** 2
+    return 2 * 6371 * math.asin(math.sqrt(math.sin((lat2 - lat1) / 2) ** 2 + across))
+
+
+@given(lambda rng, n: (rng.random((n // 200 + 2, 2)), rng.random((40, 2)), rng.random(40)))
+def inverse_distance_weights(places, stations, readings):
+    out = np.empty(len(places))
+    for i in range(len(places)):
+        top = bottom = 0.0
+        for k in range(len(stations)):
+            weight = haversine(places[i, 0], places[i, 1], stations[k, 0], stations[k, 1]) ** -2
+            top += weight * readings[k]
+            bottom += weight
+        out[i] = top / bottom
+    return out
+
+
+@given(lambda rng, n: (rng.integers(0, 16, (side(n, 2), side(n, 2))), 16))
+def cooccurrence(image, levels):
+    counts = np.zeros((levels, levels), np.int64)
+    for i in range(image.shape[0]):
+        for j in range(image.shape[1] - 1):
+            counts[image[i, j], image[i, j + 1]] += 1
     return counts
 
 
-@given(lambda rng, n: (rng.random((side(n / 10, 2),) * 2), 20))
-def yee_grid(ez, steps):
-    nx, ny = ez.shape
-    hx, hy = np.zeros_like(ez), np.zeros_like(ez)
-    for _ in range(steps):
-        for i in range(nx - 1):
-            for j in range(ny - 1):
-                hx[i, j] -= 0.5 * (ez[i, j + 1] - ez[i, j])
-                hy[i, j] += 0.5 * (ez[i + 1, j] - ez[i, j])
-        for i in range(1, nx):
-            for j in range(1, ny):
-                ez[i, j] += 0.5 * (hy[i, j] - hy[i - 1, j] - hx[i, j] + hx[i, j - 1])
-    return ez
+@given(lambda rng, n: (np.linspace(0.1, 4, side(n, 2) // 2 + 2), 5))
+def value_iteration(capital, rounds):
+    value = np.zeros_like(capital)
+    for _ in range(rounds):
+        new = np.empty_like(value)
+        for i in range(len(capital)):
+            best = -np.inf
+            for j in range(len(capital)):
+                spent = capital[i] ** 0.3 + 0.9 * capital[i] - capital[j]
+                if spent > 0:
+                    best = max(best, math.log(spent) + 0.95 * value[j])
+            new[i] = best
+        value = new
+    return value
 
 
-@given(lambda rng, n: (rng.random((side(n / 20, 2), 3)) * 20, np.linspace(0.1, 3, 40)))
-def debye_scattering(atoms, wavenumbers):
-    intensity = np.zeros(len(wavenumbers))
-    for i in range(len(atoms)):
-        for j in range(i):
-            dx, dy, dz = atoms[i] - atoms[j]
-            r = math.sqrt(dx * dx + dy * dy + dz * dz)
-            for k, q in enumerate(wavenumbers):
-                intensity[k] += 2 * math.sin(q * r) / (q * r)
-    return intensity + len(atoms)
+@given(lambda rng, n: (rng.exponential(2, n // 2), rng.random(n // 2) * 3, 100.0))
+def soil_bucket(rain, demand, capacity):
+    runoff, water = np.zeros_like(rain), capacity / 2
+    for day in range(len(rain)):
+        water += rain[day]
+        water -= min(water, demand[day] * water / capacity)
+        if water > capacity:
+            runoff[day] = water - capacity
+            water = capacity
+    return runoff
 
 
-@given(lambda rng, n: (rng.random((side(n, 3), 2 * side(n, 3) + 2)), side(n, 3)))
-def back_projection(sinogram, size):
-    angles, detectors = sinogram.shape
-    image = np.zeros((size, size))
-    for a in range(angles):
-        c, s = math.cos(math.pi * a / angles), math.sin(math.pi * a / angles)
-        for i in range(size):
-            for j in range(size):
-                t = (i - size / 2) * c + (j - size / 2) * s + detectors / 2 - 0.25
-                left = int(t)
-                share = t - left
-                image[i, j] += (1 - share) * sinogram[a, left] + share * sinogram[a, left + 1]
-    return image
+@given(lambda rng, n: (rng.uniform(0, 10, n // 2000 + 2), rng.random(2000)))
+def numerov_shooting(energies, potential):
+    ends, step = np.empty_like(energies), 1e-3
+    for e, energy in enumerate(energies):
+        before, here = 0.0, step
+        for i in range(1, len(potential) - 1):
+            g0, g1, g2 = (
+                step**2 / 6 * (energy - potential[i - 1]),
+                step**2 / 6 * (energy - potential[i]),
+                step**2 / 6 * (energy - potential[i + 1]),
+            )
+            before, here = here, ((2 - 10 * g1) * here - (1 + g0) * before) / (1 + g2)
+        ends[e] = here
+    return ends
 
 
-@given(lambda rng, n: (rng.standard_normal((n // 200 + 2, 200)), 0.94))
-def weighted_volatility(returns, decay):
-    days, assets = returns.shape
-    out = np.empty((days, assets))
-    for asset in range(assets):
-        variance = returns[0, asset] ** 2
-        for day in range(days):
-            variance = decay * variance + (1 - decay) * returns[day, asset] ** 2
-            out[day, asset] = math.sqrt(variance)
+@given(lambda rng, n: (rng.integers(0, 4, (side(n / 50, 2), 200), np.uint8),))
+def hamming_distances(sequences):
+    count, length = sequences.shape
+    out = np.zeros((count, count), np.int64)
+    for a in range(count):
+        for b in range(a + 1, count):
+            differences = 0
+            for k in range(length):
+                if sequences[a, k] != sequences[b, k]:
+                    differences += 1
+            out[a, b] = out[b, a] = differences
     return out
 
 
-@given(lambda rng, n: (rng.uniform(0.1, 0.5, (n // 500 + 2, 2)), 500))
-def epidemic_peaks(rates, days):
-    peaks = np.zeros(len(rates))
-    for run in range(len(rates)):
-        infection, recovery = rates[run]
-        well, ill = 0.99, 0.01
-        for _ in range(days):
-            new = infection * well * ill
-            well, ill = well - 0.2 * new, ill + 0.2 * (new - recovery * ill)
-            if ill > peaks[run]:
-                peaks[run] = ill
-    return peaks
+@given(lambda rng, n: (rng.standard_normal(n // 16 + 20), rng.standard_normal(n // 16 + 20), 16))
+def adaptive_filter(x, wanted, taps):
+    weights, errors = np.zeros(taps), np.zeros_like(x)
+    for t in range(taps, len(x)):
+        y = 0.0
+        for k in range(taps):
+            y += weights[k] * x[t - k]
+        errors[t] = wanted[t] - y
+        for k in range(taps):
+            weights[k] += 0.005 * errors[t] * x[t - k]
+    return weights, errors
 
 
-@given(lambda rng, n: (rng.standard_normal((n // 100 + 60, 3)).cumsum(0), 50))
-def mean_squared_displacement(track, lags):
-    out = np.zeros(lags)
-    for lag in range(1, lags):
-        for t in range(len(track) - lag):
-            for axis in range(3):
-                out[lag] += (track[t + lag, axis] - track[t, axis]) ** 2
-        out[lag] /= len(track) - lag
-    return out
+@given(lambda rng, n: (rng.random((n // 300 + 2, 3)) + 1.5, rng.random((100, 3))))
+def biot_savart(points, wire):
+    field = np.zeros_like(points)
+    for p in range(len(points)):
+        for s in range(len(wire) - 1):
+            piece = wire[s + 1] - wire[s]
+            arm = points[p] - 0.5 * (wire[s] + wire[s + 1])
+            field[p] += np.cross(piece, arm) / np.linalg.norm(arm) ** 3
+    return field
 
 
-@given(lambda rng, n: (rng.random((side(n / 2, 2),) * 2) < 0.01,))
-def chamfer_distance(seeds):
-    rows, columns = seeds.shape
-    d = np.where(seeds, 0.0, 1e9)
+@given(lambda rng, n: (rng.random((side(n, 2), side(n, 2))),))
+def cheapest_seam(energy):
+    rows, columns = energy.shape
+    cost = energy.copy()
     for i in range(1, rows):
-        for j in range(1, columns):
-            d[i, j] = min(d[i, j], d[i - 1, j] + 1, d[i, j - 1] + 1, d[i - 1, j - 1] + 1.4)
-    for i in range(rows - 2, -1, -1):
-        for j in range(columns - 2, -1, -1):
-            d[i, j] = min(d[i, j], d[i + 1, j] + 1, d[i, j + 1] + 1, d[i + 1, j + 1] + 1.4)
-    return d
-
-
-@given(lambda rng, n: (10 ** rng.uniform(3.5, 8, n // 10), 1e-4))
-def pipe_friction(reynolds, roughness):
-    factors = np.empty_like(reynolds)
-    for i in range(len(reynolds)):
-        x = 7.0
-        for _ in range(50):
-            new = -2 * math.log10(roughness / 3.7 + 2.51 * x / reynolds[i])
-            if abs(new - x) < 1e-10:
-                break
-            x = new
-        factors[i] = 1 / new**2
-    return factors
-
-
-@given(lambda rng, n: (rng.exponential(1, n // 4), rng.exponential(2.5, n // 4), 3))
-def queue_waits(gaps, services, servers):
-    free, waits, clock = np.zeros(servers), np.empty_like(gaps), 0.0
-    for i in range(len(gaps)):
-        clock += gaps[i]
-        first = np.argmin(free)
-        waits[i] = max(free[first] - clock, 0.0)
-        free[first] = clock + waits[i] + services[i]
-    return waits
+        for j in range(columns):
+            least = cost[i - 1, j]
+            if j > 0:
+                least = min(least, cost[i - 1, j - 1])
+            if j < columns - 1:
+                least = min(least, cost[i - 1, j + 1])
+            cost[i, j] += least
+    return cost[-1].min()
