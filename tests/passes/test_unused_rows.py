@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 X = np.array([1.13, 2.13, 3.13])
 GAPPED = np.array([1, 2, 3, np.nan, 1, 2, 5, 1])
+CHANNELS = np.array([[GAPPED, np.arange(8)]])
 COLUMNS = np.array([[1, 1], [2, np.nan], [3, 1]])
 
 
@@ -31,6 +32,11 @@ def differences(function, x):
     lambda x: abs(np.convolve(GAPPED * 1j, x)[:3]).sum(),
     lambda x: scipy.signal.convolve2d(GAPPED[None], x[None, :2], "valid")[0, 0],
     lambda x: np.linalg.solve(np.diag(x) + 1, COLUMNS)[:, 0].sum(),
+    lambda x: np.linalg.solve(np.diag(x) + 1, COLUMNS.T[..., None])[0].sum(),
+    lambda x: np.linalg.solve(np.array([np.diag(x), np.diag(x) * np.nan]), x * x)[0].sum(),
+    lambda x: of_finite(
+        nbx.conv_general_dilated(CHANNELS, np.outer(x, x[:2])[..., None] * [1, 2], (1,), "VALID")
+    ),
     lambda x: np.linalg.lstsq(np.c_[x, [1, 1, 1]], COLUMNS)[0][0, 0],
     lambda x: np.linalg.inv(np.array([np.diag(x), np.diag(x) * np.nan]))[0].sum(),
     lambda x: scipy.linalg.expm(np.array([np.diag(x), np.diag(x * x) * 1e4]))[0].sum(),

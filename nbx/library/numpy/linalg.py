@@ -47,11 +47,15 @@ def _diagonal(a: Array) -> Tracer:
 
 
 def for_each_matrix(function: Callable[..., object], *stacks: Tracer) -> Any:
-    """Maps `function` over stacks that broadcast. Work on a lone matrix is done only once."""
+    """Maps `function` over stacks that broadcast. Work on a lone matrix is done only once.
+
+    Not in a derivative, which would add up its slopes before those of unused matrices are dropped.
+    """
     batch = convert.common_shape(*(x.shape[:-2] for x in stacks))
     count, given, axes = math.prod(batch), [], []
     for x in stacks:
         core, is_shared = x.shape[-2:], math.prod(x.shape[:-2]) == 1
+        is_shared &= count == 1 or not current().differentiation.order
         x = x.astype(np.result_type(x.dtype, float))
         whole = x if is_shared else np.broadcast_to(x, batch + core)
         given.append(whole.reshape(core if is_shared else (count, *core)))
@@ -141,7 +145,13 @@ def _solve(solved: Callable[[Array, Array], Array], a: Tracer, b: Tracer) -> Tra
             f"solve cannot take shapes {a.shape} and {b.shape}; b must have shape "
             f"({a.shape[-1]},) or (..., {a.shape[-1]}, k), so pass stacked vectors as b[..., None]"
         )
-    x = for_each_matrix(solved, a, columns)
+    if a.ndim == 2 < columns.ndim and current().differentiation.order:
+        # As the columns of one matrix, they still share a factorisation.
+        rows = shapes.moveaxis(columns, -2, 0)
+        wide = for_each_matrix(solved, a, rows.reshape(len(a), math.prod(rows.shape[1:])))
+        x = shapes.moveaxis(wide.reshape(rows.shape), 0, -2)
+    else:
+        x = for_each_matrix(solved, a, columns)
     return (x[..., 0] if b.ndim == 1 else x).astype(dtype, order="C")
 
 

@@ -72,7 +72,7 @@ def vjp(
     if all(each == WHOLE for each in uses) and not op.drops(node):
         return op.vjp_of_all(node, cotangents, active), [WHOLE] * count
     terms = op.vjp(_without_unused_rows(node, use), cotangents, active)
-    if isinstance(op, Conv) and cotangents[0] and _may_have_gaps(node, use):
+    if isinstance(op, Conv) and cotangents[0] and use != WHOLE:
         terms = [
             x and _of_used_windows(node, n, x, cotangents[0], use) for n, x in enumerate(terms)
         ]
@@ -109,11 +109,6 @@ def _without_unused_rows(node: Node, use: Use) -> Node:
             is_used = views.reshape(is_used, views.with_axis(use.mask.shape, axis, 1))
             operands[n] = apply("where", is_used, operands[n], full((), 0, operands[n].dtype))
     return node.op.apply(*operands)[0].node or node
-
-
-def _may_have_gaps(node: Node, use: Use) -> bool:
-    """A network's layer has channels, and loses scattered elements to its activation alone."""
-    return use != WHOLE and (use.is_picked or node.operands[1].shape[-2:] == (1, 1))
 
 
 def _of_used_windows(node: Node, n: int, term: Value, cotangent: Value, use: Use) -> Value:
