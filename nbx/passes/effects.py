@@ -8,7 +8,7 @@ from nbx.ir.graph import Graph, Node, Op, Value, dependents
 from nbx.ops.base import Primitive
 from nbx.ops.control import FLAG, STEP, Loop
 from nbx.ops.elementwise import full
-from nbx.ops.host_calls import HostCall, MissingTangent
+from nbx.ops.host_calls import Callee, HostCall, MissingTangent
 from nbx.passes import branching
 
 
@@ -23,17 +23,25 @@ def all_ops(graph: Graph) -> Iterator[Op]:
 
 def check_derivatives(graph: Graph) -> None:
     """A derivative may run a loop or a branch again, which is right only for pure work."""
-    ops = [op for op in all_ops(graph) if isinstance(op, HostCall | MissingTangent)]
-    for op in ops:
+    for op in all_ops(graph):
         if isinstance(op, MissingTangent):
             raise op.callee.no_derivative()
-    for callee, count in Counter(op.callee for op in ops if op.has_effects).items():
-        if count > 1:
-            raise UnsupportedError(
-                f"the derivative of this loop or branch would call {callee.name} a second time, "
-                "and it has effects; call it outside, and pass in the result",
-                callee.location,
-            )
+    if callee := repeated(graph):
+        raise repetition(callee)
+
+
+def repeated(graph: Graph) -> Callee | None:
+    """A call with effects that the graph would make twice."""
+    calls = (op.callee for op in all_ops(graph) if isinstance(op, HostCall) and op.has_effects)
+    return next((callee for callee, count in Counter(calls).items() if count > 1), None)
+
+
+def repetition(callee: Callee) -> UnsupportedError:
+    return UnsupportedError(
+        f"the derivative of this loop or branch would call {callee.name} a second time, "
+        "and it has effects; call it outside, and pass in the result",
+        callee.location,
+    )
 
 
 def in_turn(

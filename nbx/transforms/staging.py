@@ -14,7 +14,7 @@ from nbx.ir.graph import Graph, Type, Value
 from nbx.ops.status import OK
 from nbx.passes.autodiff import records
 from nbx.passes.autodiff.cleanup import tidied
-from nbx.passes.effects import have_effects
+from nbx.passes.effects import have_effects, repeated, repetition
 from nbx.targets import lookup
 from nbx.targets.base import Target
 from nbx.targets.gpu.resident import Resident
@@ -62,6 +62,11 @@ class Staged:
         trace = partial(self._trace, function, arguments, roots)
         graph, recording = retracing.settled(trace, arguments.scalars, journal, hints, frozen)
         self.graph, constants = lift_constants(tidied(graph))
+        if callee := repeated(self.graph):
+            # Two paths may each have a copy of it. A derivative's copy is an error.
+            fallback = Fallback(f"its program would call {callee.name} twice", callee.location)
+            fallback.cause = partial(repetition, callee)
+            raise fallback
         self.kept = list(records.summaries(graph))
         self._outside, self.changed = recording.outside, recording.changed
         self.changed += [history.__nbx_real__() for history in recording.outside.growing.values()]

@@ -660,3 +660,23 @@ def test_a_list_is_a_list(function, size):
     f = nbx.jit(function)
     for items in ([*range(size)], [1, *[1.5] * size], [2] * size, [*range(1, size + 1)]):
         assert frozen(f(items)) == frozen(function(items))
+
+
+@pytest.mark.may_fall_back
+def test_one_line_with_an_effect_on_two_paths():
+    def invert(x, log):
+        try:
+            y = np.linalg.inv(np.diag(x))
+        except np.linalg.LinAlgError:
+            log.append("singular")
+            y = None
+        else:
+            log.append("regular")
+        finally:
+            log.append("done")
+        return y is None
+
+    ours, theirs = [], []
+    compiled = nbx.jit(lambda x: invert(x, ours))
+    for x in np.array([[1.0, 2], [1, 0], [3, 4]]):
+        assert (compiled(x), ours) == (invert(x, theirs), theirs)
