@@ -39,6 +39,7 @@ class _Warns(Misguess):
 
 
 _lines: dict[Location | None, _Line] = {}
+_EVERY_TIME = "always", "all"
 
 
 def warn_if(
@@ -51,7 +52,7 @@ def warn_if(
     times = convert.asarray(np.count_nonzero(flags) if each else np.any(flags))
 
     def give(times: np.ndarray) -> None:
-        for _ in range(int(times.sum()) if caution.action in ("always", "all") else 1):
+        for _ in range(int(times.sum()) if caution.action in _EVERY_TIME else 1):
             caution.from_line(warnings.warn, text, category)
 
     _call_if(times != 0, caution, give, [times], text, is_vectorized=True)
@@ -79,21 +80,27 @@ def _call_if(
 ) -> None:
     trace, test, location = current(), convert.value(when), user_location()
     known = scalar_constant(test)
-    # Dask's chunks are computed later and elsewhere, so they cannot be traced again.
-    if known == 0 or stacking.is_declared() or caution.is_left_out():
+    if known == 0 or caution.is_left_out():
         return
+    # Dask's chunks are computed later and elsewhere: neither traced again, nor left to Python.
+    is_lazy = stacking.is_declared()
+    may_repeat = trace.is_chunked and not (is_lazy or trace.differentiation.order)
     line = _lines.setdefault(location, _Line())
-    if known is None and not line.has_warned:
+    if known is None and not (line.has_warned or is_lazy):
         trace.recording.outside.watch_constant(line, "has_warned", False)
         code = trace.misguess(line, partial(_Warns, line, location))
         trace.absorb(apply("where", test, code, ok()))
         return
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        if may_repeat and caution.action in _EVERY_TIME:
+            raise Fallback("it shows every warning from a slice of traced length", location)
         try:
             with overhearing.journalled():
                 function(*arrays)
         except Warning as error:
+            if is_lazy:
+                raise
             raise Fallback("a filter has made an error of a warning", location, error) from None
         return []
 

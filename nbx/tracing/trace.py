@@ -215,6 +215,8 @@ class Trace:
         # Whether it is run just once for each run of its parent, tests of the data aside.
         self.is_sequential = self.parent is None
         self.is_mapped: bool = self.parent.is_mapped if self.parent else False
+        # Whether it works on chunks of a live axis, so that Python's one call has become several.
+        self.is_chunked: bool = self.parent.is_chunked if self.parent else False
         # Whether the data may decide no dtype, as in JAX's functions and in derivatives.
         self.has_fixed_types: bool = bool(
             self.parent and (self.parent.has_fixed_types or self.parent.differentiation.order)

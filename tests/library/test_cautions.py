@@ -137,3 +137,22 @@ def test_python_does_not_repeat_a_warning():
         return len({x[0]: mean}) + mean if x[0] < -1.5 else mean
 
     assert_alike(nbx.jit(function), function)
+
+
+def complex_store(x):
+    y = x * 1
+    y[x > 2] = (x * 1j + 1)[x > 2]
+    return y
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.nanmedian(np.tile(gaps(x), (2, 1))[: int(abs(x[0]))], axis=1).sum(),
+        lambda x: np.nanmean(np.tile(gaps(x), (20, 1))[: 9 * int(abs(x[0]))], axis=1).sum(),
+        complex_store,
+    ],
+)
+def test_a_live_length_adds_no_warning(function):
+    assert_alike(nbx.jit(function), function)

@@ -207,3 +207,16 @@ def test_a_batch_past_the_workers_memory_streams_through(client):
     assert x.nbytes > 3 * 500e6
     doubled = nbx.vmap(lambda row: row - row[::-1] + row)(x)
     assert doubled.sum().compute() == 12 * rows * (rows - 1) // 2 + 66 * rows
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_chunk_warns_as_it_is_computed():
+    mean = nbx.vmap(lambda row: np.nanmean(row))
+    rows = np.array([[1, np.nan], [2, 4], [np.nan, np.nan]])
+    lazy = cloudpickle.loads(cloudpickle.dumps(mean(da.from_array(rows, (2, 2)))))
+    assert lazy[:2].compute(scheduler="sync").tolist() == [1, 3]
+    with pytest.warns(RuntimeWarning, match="Mean of empty slice") as heard:
+        assert_same(lazy.compute(scheduler="sync"), np.array([1, 3, np.nan]))
+    assert len(heard) == 1
+    with pytest.raises(RuntimeWarning, match="Mean of empty slice"):
+        lazy.compute(scheduler="sync")

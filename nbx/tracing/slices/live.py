@@ -326,6 +326,7 @@ def check(own: Mapping[int, Window], work: Callable[[Chunks], object]) -> None:
 
     def statuses(parts: Chunks) -> Value:
         with Trace().opened() as trace:
+            trace.is_chunked = True
             work(parts)
         return trace.statuses
 

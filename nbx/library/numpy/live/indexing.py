@@ -12,7 +12,7 @@ from nbx.library.numpy import keys
 from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, implements
 from nbx.ops import views
 from nbx.ops.elementwise import full
-from nbx.tracing import adoption, convert, freezing, ranges, tracer
+from nbx.tracing import adoption, convert, freezing, ranges, stacking, tracer
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import example_of
 from nbx.tracing.slices import chunks, windows
@@ -141,9 +141,19 @@ class _Masked:
 
     def put(self, value: AnyArrayLike) -> None:
         base_of(self.view).require_writable()
+        if _loses_parts(value, self.flat.dtype) and not stacking.has_fixed_types():
+            is_empty = convert.value(self.flat.sizes[self.axis] == 0)
+            current().exit(is_empty, "NumPy may not warn of a complex store through an empty mask")
         self.result.assign(_converted(value, self.flat.dtype))
         new = tracer.array(views.reshape(self.flat.base.value, self.shape))
         self.view[...] = Live(new, self.windows) if self.windows else new
+
+
+def _loses_parts(value: AnyArrayLike, dtype: np.dtype) -> bool:
+    """Whether it is an array whose imaginary parts a store would drop."""
+    if type(value) is not Live and (type(value) is not Tracer or value.is_scalar):
+        return False
+    return value.dtype.kind == "c" and dtype.kind not in "bc"
 
 
 def _converted(value: AnyArrayLike, dtype: np.dtype) -> AnyArray:
