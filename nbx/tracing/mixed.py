@@ -6,10 +6,12 @@ ways. Where the Python number is sure to fit the dtype, that work is never read 
 
 import numpy as np
 
+from nbx.errors import RangeError
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import ranges
+from nbx.tracing.trace import current
 from nbx.tracing.views.storage import Storage
 
 
@@ -33,10 +35,20 @@ class Mixed(Storage):
     def converted(self, dtype: np.dtype) -> Value:
         number = apply("where", self.is_python, self.number, full((), 0, self.number.dtype))
         if dtype.kind in "iu" and number.dtype.kind != "c":
+            if dtype == self.type.dtype != np.int64 and number.dtype.kind == "i":
+                _leave_misfits(number, dtype)
             ranges.require_fit(number, dtype)
         if self.fits or dtype == self.type.dtype:
             return cast(self.wrapped, dtype)
         return apply("where", self.is_python, cast(number, dtype), cast(self.wrapped, dtype))
+
+
+def _leave_misfits(number: Value, dtype: np.dtype) -> None:
+    """It is given NumPy's dtype, where Python's int might have been given a wider one."""
+    trace = current()
+    if not trace.has_fixed_types and (misfits := ranges.misfits(number, dtype)):
+        error = RangeError(ranges.out_of_bounds(dtype))
+        trace.exit(misfits, f"the data decides whether an int must fit in {dtype}", error)
 
 
 class MixedRows(Storage):

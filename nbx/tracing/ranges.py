@@ -183,8 +183,11 @@ def require_fit(x: Value, dtype: np.dtype) -> None:
         message = "cannot convert NaN to an integer; replace it first, as with np.nan_to_num"
         current().check(is_nan, ArgumentError, message)
     if failed:
-        message = f"a number is out of bounds for {dtype}; clip it, or cast it with astype"
-        current().check(failed, RangeError, message, is_limit=dtype == np.int64)
+        current().check(failed, RangeError, out_of_bounds(dtype), is_limit=dtype == np.int64)
+
+
+def out_of_bounds(dtype: np.dtype) -> str:
+    return f"a number is out of bounds for {dtype}; clip it, or cast it with astype"
 
 
 def difference(x: Value, y: Value) -> int | None:

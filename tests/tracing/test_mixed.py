@@ -157,3 +157,13 @@ def test_a_method_of_a_scalar_argument_takes_keywords():
         return a.astype(dtype="f4").astype("f2", copy=False)
 
     assert_agree(nbx.jit(function), function, np.float64(1.1))
+
+
+@pytest.mark.may_fall_back
+@each(operator.add, operator.eq, np.maximum, lambda v, flag: np.where(flag, v, flag))
+def test_an_int_beside_a_bool_need_not_fit_the_other_side(function):
+    def program(x):
+        return function(-1 if x[0] > 0 else abs(x).astype(np.uint8)[0], x[1] > 0)
+
+    compiled = nbx.jit(program)
+    assert [repr(compiled(x)) for x in ROWS] == [repr(program(x)) for x in ROWS]
