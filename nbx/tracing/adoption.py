@@ -99,7 +99,8 @@ def adopt(x: Any) -> Any:
         tracers[id(x)] = found = _device_tracer(x) if isinstance(x, DeviceBacked) else _tracer(x)
         found.source = x
         if type(x) is np.memmap:
-            MemoryMaps.current().inputs.add(found.storage.input)
+            found.is_map = True
+            MemoryMaps.current().add(found.storage.input, x.mode is not None)
     return found
 
 

@@ -16,6 +16,7 @@ class ArrayMethods:
     __slots__ = ()
     __getitem__: Callable[..., Any]
     copy: Callable[..., Any]
+    is_map: bool | None
 
     @property
     def shape(self) -> Shape:
@@ -59,7 +60,9 @@ class ArrayMethods:
         return bool(np.any(self == x))
 
     def __copy__(self, memo: object = None) -> Self:
-        return self.copy("K")
+        made = self.copy("K")
+        made.is_map = self.is_map
+        return made
 
     __deepcopy__ = __copy__
 

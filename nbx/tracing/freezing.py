@@ -32,6 +32,9 @@ COPIES = "copies"
 ORIGINS = "origins"
 """Once this is frozen, a joined array keeps track of which of the caller's arrays it is."""
 
+FORMS = "forms"
+"""Once this is frozen, Python takes a loop's first steps that change an order or a class."""
+
 OVERHANGS = "overhangs"
 """Once this is frozen, a slice such as `x[i : i + 3]` must lie within its axis, even in a loop."""
 
@@ -60,6 +63,8 @@ class Speculation(SideTable):
     has_open_loop: bool = False
     # The sites that have made a float of an int, or an int of a bool, to match another path.
     widened: set[Site] = field(default_factory=set)
+    # The branches that have been joined.
+    joined: set[Site] = field(default_factory=set)
     # How many sides of branches, and bodies of loops, have been traced.
     trials: int = 0
     # Whether a branch is now being split.

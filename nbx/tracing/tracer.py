@@ -43,13 +43,16 @@ class Kind(Enum):
 class Tracer(ArrayMethods, NDArrayOperatorsMixin):
     """A view onto a storage."""
 
-    __slots__ = ("__weakref__", "_fill_in", "kind", "layout", "source", "storage")
+    __slots__ = ("__weakref__", "_fill_in", "is_map", "kind", "layout", "source", "storage")
 
     _fill_in: Callable[[Tracer], None]
     """Only a blank one has this, and it has nothing else until that is called."""
 
-    def __init__(self, storage: Storage, layout: Layout, kind: Kind = Kind.ARRAY) -> None:
+    def __init__(
+        self, storage: Storage, layout: Layout, kind: Kind = Kind.ARRAY, is_map: bool | None = False
+    ) -> None:
         self.storage, self.layout, self.kind = storage, layout, kind
+        self.is_map = is_map  # Whether it stands for an `np.memmap`, or None for doubt.
         self.source: np.ndarray | None = None  # The real array that this was made for.
 
     @property
@@ -69,7 +72,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
             return self
         if self.is_scalar:
             return array(self.value).viewed(layout, read_only)
-        return Tracer(self.storage, layout, Kind.READ_ONLY if read_only else self.kind)
+        return Tracer(self.storage, layout, Kind.READ_ONLY if read_only else self.kind, self.is_map)
 
     # Writing
 
@@ -116,7 +119,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
 
     @property
     def form(self) -> Form:
-        return Form(self.layout, self.storage.is_swapped)
+        return Form(self.layout, self.storage.is_swapped, self.is_map, self.storage.base.blurs)
 
     def _text_data(self) -> np.ndarray | None:
         known = self.storage.real(self.layout)
@@ -225,4 +228,6 @@ def in_form(value: Value, form: Form, kind: Kind = Kind.ARRAY) -> Tracer:
     """A stand-in for another array, of which NumPy would make the same views and copies."""
     spacing = Spacing(form.layout or Layout.contiguous(value.shape))
     storage = Storage(spacing.spread(value), is_swapped=form.is_swapped)
-    return Tracer(storage, spacing.layout, kind)
+    if form.blurs:
+        storage.blur(form.blurs)
+    return Tracer(storage, spacing.layout, kind, form.is_map)

@@ -54,6 +54,7 @@ class _ArraySpec(NamedTuple):
     device: Target | None = None
     is_swapped: bool = False
     is_memory_map: bool = False
+    has_file: bool = False
     # The argument's class, if no tracer can stand for that.
     foreign: type | None = None
     # For a list of both ints and floats, which of its numbers are ints.
@@ -153,7 +154,7 @@ class Arguments:
             foreign.require_plain(x)
         if type(x) is np.memmap:
             spec, self.arrays[-1] = self._array(x), x
-            return spec._replace(is_memory_map=True)
+            return spec._replace(is_memory_map=True, has_file=x.mode is not None)
         return self._array(x)._replace(foreign=type(x) if foreign.is_foreign(x) else None)
 
     def _array(self, leaf: object) -> _ArraySpec:
@@ -204,9 +205,9 @@ class Arguments:
                 storage.input = storage.value
                 Memory.current().inputs.append(storage)
                 if spec.is_memory_map:
-                    MemoryMaps.current().inputs.add(storage.input)
+                    MemoryMaps.current().add(storage.input, spec.has_file)
                 layout = spec.layout or Layout.contiguous(spec.shape)
-                tracers[spec.number] = Tracer(storage, layout, spec.kind)
+                tracers[spec.number] = Tracer(storage, layout, spec.kind, spec.is_memory_map)
             if type(leaf) is list:
                 return _list_for(leaf, tracers[spec.number], next(slots), trace)
             if spec.foreign:

@@ -21,6 +21,7 @@ from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import Number
 from nbx.tracing.python.blueprints import Either
+from nbx.tracing.python.sameness import JoinedNans
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays, memory_maps
 from nbx.tracing.views.forms import Form
@@ -72,7 +73,10 @@ class Results:
                 self.has_arguments = True
                 return lambda parts: parts.arrays[number]
             return partial(_view_of_input, memories[alias.owner], self._view(alias))
-        if alias and alias.memory:
+        return partial(_memory_map, self._new(leaf)) if leaf.form.is_map else self._new(leaf)
+
+    def _new(self, leaf: Held) -> Recipe:
+        if (alias := leaf.alias) and alias.memory:
             if alias.owner not in self._shared:
                 self._shared[alias.owner] = self._add(alias.memory, not alias.dtype.isnative)
             if alias.is_all:
@@ -90,6 +94,9 @@ class Results:
         return len(self.values) - 1
 
     def _output(self, leaf: Held) -> Recipe:
+        nans = JoinedNans.current()
+        if leaf.kind is Kind.WEAK and leaf.value.dtype == float and (nans.slots or nans.constants):
+            return partial(_float, self._add(leaf.value), nans)
         if leaf.kind is not Kind.ARRAY:
             return partial(
                 _number if leaf.kind is Kind.WEAK else _numpy_scalar, self._add(leaf.value)
@@ -131,7 +138,7 @@ class Results:
 def _is_plain(leaf: object) -> bool:
     if type(leaf) is not Held or leaf.kind is not Kind.ARRAY or leaf.alias:
         return False
-    return leaf.is_writable and leaf.form.without_gaps() == Form()
+    return leaf.is_writable and leaf.form.without_gaps() == Form(blurs=leaf.form.blurs)
 
 
 def _swapped(x: Any) -> Any:
@@ -148,6 +155,13 @@ def _number(number: int, parts: Parts) -> complex:
     return (x.download() if type(x) is Resident else x).item()
 
 
+def _float(number: int, nans: JoinedNans, parts: Parts) -> object:
+    if (x := _number(number, parts)) == x:
+        return x
+    known = (*(parts.scalars[slot] for slot in nans.slots), *nans.constants)
+    return next((y for y in known if y != y), x)
+
+
 def _numpy_scalar(number: int, parts: Parts) -> np.ndarray | DeviceArray:
     x = parts.outputs[number]
     return DeviceArray(x, is_scalar=True) if type(x) is Resident else x[()]
@@ -162,6 +176,11 @@ def _array(number: int, axes: Sequence[int] | None, parts: Parts) -> np.ndarray 
     if type(x) is Resident:
         return DeviceArray(x.at(x.layout.transpose(axes)) if axes else x)
     return x.transpose(axes) if axes else x
+
+
+def _memory_map(array: Recipe, parts: Parts) -> object:
+    """It has no file, as NumPy's copy of one has none."""
+    return x.view(np.memmap) if type(x := array(parts)) is np.ndarray else x
 
 
 def _read_only(array: Recipe, parts: Parts) -> object:

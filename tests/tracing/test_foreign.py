@@ -239,3 +239,8 @@ def test_what_could_tell_a_memory_map(use, mapped):
     for got in (compiled(mapped), nbx.jit(lambda: use(mapped))()):
         assert type(got) is type(use(mapped))
         np.testing.assert_equal(got, use(mapped))
+
+
+def test_the_gradient_of_a_subclass_names_the_conversion():
+    with pytest.raises(UnsupportedError, match=r"argument 0 is a Labelled.*np\.asarray"):
+        nbx.grad(lambda a: (a * a).sum())(X.view(Labelled))

@@ -96,3 +96,40 @@ def test_the_items_of_a_list():
 def test_numbers_that_differ_need_no_python():
     compiled = nbx.jit(lambda x: (least_negative(x), x[1] in [x[2], x[0]]))
     assert compiled(ROWS[1]) == (-1, False)
+
+
+def last_negative(x, missing):
+    found = missing
+    for n in range(300):
+        if x[n % 3] < 0:
+            found = x[n % 3]
+    return found
+
+
+@each(
+    last_negative,
+    lambda x, missing: last_negative(x, np.nan),
+    lambda x, missing: (np.nan if x[0] > 0 else 1.0, x)[0],
+    lambda x, missing: missing if x[0] > 0 else x[1],
+    lambda x, missing: [1.0, np.nan][int(x[1] > 1)],
+)
+def test_a_nan_that_passes_through_a_join_is_the_same_object(function):
+    compiled = nbx.jit(function)
+    for missing in (np.nan, OTHER_NAN, 2.0):
+        for x in ROWS:
+            got, want = compiled(x, missing), function(x, missing)
+            assert got is want or got == want
+
+
+@pytest.mark.may_fall_back
+@each(
+    lambda a, b: max(a, b),
+    lambda a, b: min([b, a]),
+    lambda a, b: sorted([b, a])[0],
+    lambda a, b: ((items := [b, a]).sort(), items[0])[1],
+)
+def test_tuples_with_a_nan_are_ordered_by_the_next_item(function):
+    def ordered(x):
+        return function((np.nan if x[0] > 0 else 1.0, 1), (np.nan, 2))[1]
+
+    assert [*map(nbx.jit(ordered), ROWS)] == [*map(ordered, ROWS)]

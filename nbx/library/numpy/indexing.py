@@ -18,6 +18,7 @@ from nbx.tracing import adoption, convert, stacking, tracer, varying
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices.live import conformed
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.views import memory_maps
 from nbx.tracing.views.storage import Address, Lens
 
 
@@ -80,6 +81,7 @@ def getitem(x: Tracer, index: object) -> AnyArrayLike:
     key = keys.parse(x.layout, index)
     if not key.picks:
         view = (tracer.array(x.value) if x.is_scalar else x).viewed(key.layout)
+        view.is_map = memory_maps.indexed(x)
         return view if view.shape or key.has_ellipsis else _scalar(view, x.kind)
     picks = _Picks(x, key)
     if key.at is None and (picks.shape or key.has_ellipsis):

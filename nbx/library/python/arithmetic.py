@@ -18,6 +18,7 @@ from nbx.tracing.dispatch import implements
 from nbx.tracing.frame import patterns
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import example_of
+from nbx.tracing.python import sameness
 from nbx.tracing.trace import Trace, both, current, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -284,6 +285,7 @@ def select(condition: Value, x: Numeric, y: Numeric) -> Any:
     """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
     if not (stacking.has_fixed_types() or patterns.can_join(x, y)):
         return x if tracer.result(condition) else y
+    sameness.note_joined(x, y)
     found, marks = _select(condition, x, y), [narrowing.is_int(x), narrowing.is_int(y)]
     if marks[0] is marks[1] and not narrowing.flag(x):
         return found

@@ -13,6 +13,7 @@ from nbx.ops.elementwise import apply
 from nbx.tracing import convert, narrowing, stacking
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import MixedRows
+from nbx.tracing.python import sameness
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.choice import Choice
@@ -25,6 +26,7 @@ def choose(items: Sequence[Any], index: Tracer) -> Any:
     index = index.astype(int) if index.dtype == bool else index  # A number, and not a mask.
     if not convert.asarray(items[0]).is_scalar:
         return _array(list(map(convert.asarray, items)), index)
+    sameness.note_joined(*items)
     groups: dict[Hashable, list[int]] = {}
     for place, key in enumerate(_types(items)):
         groups.setdefault(key, []).append(place)

@@ -17,6 +17,7 @@ from nbx.ops.reductions import over_all
 from nbx.tracing import freezing
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import orders
 from nbx.tracing.views.choice import Choice
 from nbx.tracing.views.storage import Lens, Storage
@@ -84,8 +85,14 @@ def keep_shared(leaves: Sequence[object]) -> None:
     arrays = [x for x in leaves if type(x) is Tracer and not x.is_scalar]
     bases = dict.fromkeys(x.storage.base for x in arrays)
     blurred = {base.blurred_at for base in bases if base.blurred_at}
+    doubtful = [x for x in arrays if _is_doubtful(x)]
+    sites = {site for x in doubtful for site in x.storage.base.blurs}
+    blurred.update(() if None in sites else filter(None, sites))
     if sum(type(x) is Site for x in current().recording.frozen | blurred) <= _MOST_SPLITS:
         freezing.freeze(blurred)
+    if doubtful:
+        freezing.freeze([freezing.FORMS])
+        raise Fallback("nbx cannot be sure of a result's order in memory, or of its class")
     orders.require_certain_sharing(arrays)
     for base in bases:
         if type(base) is Choice:
@@ -99,6 +106,10 @@ def keep_shared(leaves: Sequence[object]) -> None:
             current().exit(
                 _may_be_equal(base, other), "the data decides which results share memory"
             )
+
+
+def _is_doubtful(x: Tracer) -> bool:
+    return x.is_map is None or bool(x.storage.base.blurs and orders.has_order(x.shape))
 
 
 def _require_unshared(choice: Choice, results: Sequence[Tracer]) -> None:

@@ -129,6 +129,8 @@ class _Join:
         for storage in self.written:
             storage.set(next(values))
         Memory.current().stale = self.sides[0].stale | self.sides[1].stale
+        # To split a branch that is met again and again, as in a loop, would take too many paths.
+        joined = Speculation.current().joined
         stand_ins = self.template.stand_ins(values)
         (Sharing.of(self.leaves[0]) | Sharing.of(self.leaves[1])).link(stand_ins, site)
         for made, (leaf, x), (_, y) in zip(stand_ins, *self.leaves, strict=True):
@@ -137,6 +139,9 @@ class _Join:
                 made.storage.joined_at = site
             if type(leaf) is Array and len({(z.kind, *(z.form.order or ())) for z in arrays}) > 1:
                 made.storage.blurred_at = site
+            if type(leaf) is Array and leaf.form.blurs:
+                made.storage.blur(frozenset({None if site in joined else site}))
+        joined.add(site)
         self.region.load(self.template.build(stand_ins))
         current().absorb(next(values))
 

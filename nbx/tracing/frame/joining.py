@@ -29,6 +29,7 @@ from nbx.tracing.frame.patterns import (
 )
 from nbx.tracing.frame.regions import Contents, Region
 from nbx.tracing.freezing import Decline
+from nbx.tracing.python import sameness
 from nbx.tracing.trace import Site
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.views.storage import Storage
@@ -96,6 +97,11 @@ class Template:
         return sum(type(leaf) not in (Scalar, Varied) for leaf in self.kinds)
 
     @property
+    def blurred(self) -> int:
+        """How many arrays have lost their order or class, other than in a branch."""
+        return sum(type(leaf) is Array and None in leaf.form.blurs for leaf in self.kinds)
+
+    @property
     def types(self) -> list[Type]:
         return [type_ for leaf in self.kinds for type_ in leaf.types]
 
@@ -113,6 +119,7 @@ class Template:
 
 
 def parts_of(leaf: Leaf, x: object) -> Sequence[Value]:
+    sameness.note_joined(x)
     return [full(shape, 0, dtype) for shape, dtype in leaf.types] if x is DEAD else leaf.parts(x)
 
 

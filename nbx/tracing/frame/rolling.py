@@ -65,6 +65,9 @@ class Rolling:
     `older` has the objects from before the loop's first step, if it has taken any.
     """
 
+    may_peel = False
+    """Whether Python should take a step that changes an array's order or class."""
+
     def __init__(
         self,
         frame: Frame,
@@ -203,6 +206,8 @@ class Body:
         written = tuple(dict.fromkeys((*guess.written, *side.writes)))
         stale = frozenset(x for x in side.stale if x.trace.is_open and x not in loop.region.stale)
         self._require_stable_types(template)
+        if loop.may_peel and template.blurred > self.template.blurred:
+            raise Decline("an array changes its order or class", loop.site.location, may_pass=True)
         self.sharing = Sharing.of(template.leaves(side.state))
         sharing = Sharing.of(template.leaves(entry)) | self.sharing
         if template != self.template:

@@ -123,6 +123,8 @@ class Stepper:
     def _roll(self) -> bool:
         is_endless = self.is_open_ended and not self.cursor
         loop = Rolling(self.frame, self.latch, self.cursor, self._take_step, self.older, is_endless)
+        is_early = self.tries > 1 and self.taken < _FEW_STEPS
+        loop.may_peel = is_early and freezing.FORMS in current().recording.frozen
         self.older = self.older or loop.region.heap
         try:
             body = loop.settled()

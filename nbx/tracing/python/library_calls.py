@@ -16,7 +16,7 @@ import numpy as np
 from nbx.errors import NbxError
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
-from nbx.tracing import adoption, advice, convert, dispatch, foreign, freezing, long_lists, prologue
+from nbx.tracing import adoption, advice, convert, dispatch, freezing, long_lists, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, sequences, truth
 from nbx.tracing.journal import owner_of
@@ -30,7 +30,7 @@ from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import orders
+from nbx.tracing.views import memory_maps, orders
 from nbx.tracing.views.memory_maps import MemoryMaps
 
 ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple})
@@ -95,8 +95,6 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
         current().recording.outside.watch_class_of(*args)
     if callee is issubclass and args[1:] and any(map(_is_abstract, purity.within(args[1:]))):
         current().recording.outside.watch_registrations()
-    if any(callee is f for f in foreign.CONVERSIONS):
-        MemoryMaps.current().has_conversions = True
     sameness.check_call(callee, args)
     current().recording.outside.hand_over(owner_of(callee))
     if any(
@@ -116,7 +114,10 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
         convert = adopt if purity.holds(callee) else partial(_argument, hooks)
         args = (*args[:kept], *map(convert, args[kept:]))
         keywords = {key: convert(x) for key, x in keywords.items()}
-    return _dispatch(callee, args, keywords)
+    found = _dispatch(callee, args, keywords)
+    if MemoryMaps.current().inputs and str(getattr(callee, "__module__", "")).startswith("numpy"):
+        return memory_maps.classed(getattr(callee, "__name__", ""), adopt(found), args, keywords)
+    return found
 
 
 def _is_abstract(x: object) -> bool:

@@ -7,25 +7,52 @@ call's own. A number from the program has no identity, so Python runs a call tha
 import collections
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nbx.internals.lazy import dataclass
 from nbx.internals.typing import Args, Function
 from nbx.ir.graph import Value
 from nbx.tracing import convert
 from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.tape import exact
-from nbx.tracing.trace import both, current
+from nbx.tracing.trace import SideTable, both, current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 
 _COMPARISONS = frozenset("contains count countOf eq ge gt index indexOf le lt ne remove".split())
+_ORDERINGS = frozenset(
+    """bisect bisect_left bisect_right heapify heappop heappush heappushpop heapreplace insort
+    insort_left insort_right max min nlargest nsmallest sort sorted""".split()
+)
 _NAN = "a container compares NaNs, which are equal only if they are one object"
+
+
+@dataclass
+class JoinedNans(SideTable):
+    """Python's floats that have gone into a join, and are or may be NaN.
+
+    A result that is NaN is given as one of them. If it was computed instead, Python still allows
+    it to be any existing object of that value.
+    """
+
+    constants: list[float] = field(default_factory=list)
+    slots: dict[int, None] = field(default_factory=dict)
+
+
+def note_joined(*items: object) -> None:
+    for x in items:
+        if type(x) is Number and type(x.example) is float:
+            JoinedNans.current().slots[x.slot.number] = None
+        elif type(x) is float and x != x:
+            _pin(x)
+            JoinedNans.current().constants.append(x)
 
 
 def is_number(x: object) -> bool:
@@ -75,10 +102,17 @@ def _pin(*numbers: object) -> None:
 
 def check_call(callee: Function, args: Args) -> None:
     """For any call, which may be one that compares the items of a container."""
-    if str(getattr(callee, "__name__", "")).strip("_") in _COMPARISONS:
+    name = str(getattr(callee, "__name__", "")).strip("_")
+    if name in _COMPARISONS:
         operands = (owner_of(callee), *args)
         if any(isinstance(x, CONTAINERS) for x in operands):
             check_items(operands)
+    elif name in _ORDERINGS and type(callee) is not np.ufunc:
+        are_items = name in ("max", "min") and len(args) > 1
+        lists = (args,) if are_items else (owner_of(callee), *args[:2])
+        items = [x for each in lists if isinstance(each, CONTAINERS) for x in each]
+        if rows := [x for x in items if isinstance(x, CONTAINERS)]:
+            check_items([*rows, *args[1:]] if name[:4] in ("heap", "bise", "inso") else rows)
 
 
 def check_items(operands: Sequence[object]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from nbx.errors import is_users
 from nbx.internals.typing import Function
 from nbx.tracing import convert
+from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
@@ -78,11 +79,13 @@ def attribute(x: object, name: str) -> object:
             raise
         raise Fallback(f"it uses `.{name}` of a traced value") from None
     is_ordered = name in orders.VIEW_OR_COPY or name in orders.CONVERSIONS
-    return functools.partial(_method, name, found, x) if is_ordered else found
+    is_of_map = x.is_map is not False and callable(found)
+    return functools.partial(_method, name, found, x) if is_ordered or is_of_map else found
 
 
 def _method(name: str, bound: Function, x: Tracer, /, *args: object, **keywords: object) -> object:
-    return orders.call(name, functools.partial(bound, *args, **keywords), (x, *args), keywords)
+    found = orders.call(name, functools.partial(bound, *args, **keywords), (x, *args), keywords)
+    return memory_maps.classed(f"ndarray.{name}", adopt(found), (x, *args), keywords)
 
 
 def require_items(x: Tracer) -> None:

@@ -9,7 +9,7 @@ from nbx.ops.indexed import Update
 from nbx.tracing import convert, tracer
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.forms import Form, Spacing
-from nbx.tracing.views.storage import Lens, Storage
+from nbx.tracing.views.storage import Lens, Memory, Storage
 
 # Among more options than this, a read gathers from their stack.
 _MOST_SELECTED = 4
@@ -22,6 +22,7 @@ class Choice(Lens):
         self.number, self.options, first = number, options, options[0]
         model = form.layout or Layout.contiguous(first.shape)
         super().__init__(first.storage, model, first.dtype, self._chosen, self._write, lambda: None)
+        self.blurs, self._is_map = form.blurs, form.is_map
 
     @staticmethod
     def of(x: Tracer) -> "Choice | None":
@@ -29,7 +30,7 @@ class Choice(Lens):
         return x.storage if type(x.storage) is Choice and x.layout == x.storage.layout else None
 
     def tracer(self, kind: Kind) -> Tracer:
-        return Tracer(self, self.layout, kind)
+        return Tracer(self, self.layout, kind, self._is_map)
 
     @property
     def base(self) -> Storage:
@@ -62,9 +63,12 @@ class Choice(Lens):
 
     def _chosen(self) -> Value:
         if len(self.options) <= _MOST_SELECTED:
-            return self.select([x.value for x in self.options])
-        table = convert.asarray(list(self.options))
-        return table[tracer.result(self.number), ...].value
+            found = self.select([x.value for x in self.options])
+        else:
+            found = convert.asarray(list(self.options))[tracer.result(self.number), ...].value
+        if self.blurs:
+            Memory.current().blurs[found] = self.blurs
+        return found
 
     def _write(self, new: Value) -> None:
         """A write to a part costs only that part of each."""

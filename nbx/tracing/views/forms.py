@@ -9,16 +9,20 @@ from nbx.ir.layout import Layout
 from nbx.ops import joins, strided, views
 from nbx.ops.indexed import Update
 from nbx.tracing.views import orders
+from nbx.tracing.views.orders import Blurs
 
 
 class Form(NamedTuple):
     """What decides, beside shape and dtype, whether NumPy gives a view of an array or a copy.
 
-    Without a `layout` the array is in C order.
+    Without a `layout` the array is in C order. `is_map` says whether it is an `np.memmap`, or is
+    None for doubt. `blurs` has the joins that have lost its order or its class.
     """
 
     layout: Layout | None = None
     is_swapped: bool = False
+    is_map: bool | None = False
+    blurs: Blurs = frozenset()
 
     @property
     def order(self) -> list[int] | None:
@@ -35,9 +39,9 @@ class Form(NamedTuple):
 
     def without_gaps(self) -> Form:
         if not (self.layout and (order := self.order)):
-            return Form(None, self.is_swapped)
+            return self._replace(layout=None)
         stored = Layout.contiguous(self.layout.transpose(order).shape)
-        return Form(stored.transpose([*map(order.index, sorted(order))]), self.is_swapped)
+        return self._replace(layout=stored.transpose([*map(order.index, sorted(order))]))
 
     def shared_with(self, other: Form) -> Form:
         """For an array that has one form or the other, as the data decides."""
@@ -45,7 +49,17 @@ class Form(NamedTuple):
             return self
         if self._strides != other._strides:
             orders.doubt(is_joined=True)
-        return self.without_gaps() if self.without_gaps() == other.without_gaps() else Form()
+        first, second = self.without_gaps(), other.without_gaps()
+        is_alike = (first.layout, first.is_swapped) == (second.layout, second.is_swapped)
+        found = self if self[:2] == other[:2] else first if is_alike else Form()
+        blurs, is_map = (
+            self.blurs | other.blurs,
+            self.is_map if self.is_map == other.is_map else None,
+        )
+        has_order = any(x.layout and orders.has_order(x.layout.shape) for x in (first, second))
+        if (has_order and not is_alike) or {self.is_map, other.is_map} == {True, False}:
+            blurs |= {None}
+        return found._replace(is_map=is_map, blurs=blurs)
 
 
 class Spacing:

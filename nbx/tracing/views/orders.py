@@ -1,7 +1,7 @@
 """Arrays whose order in memory may not be NumPy's, as after `a.T if test else a`.
 
-Their elements are right all the same. Only a question about the order could tell, or writing to or
-returning what is a view in one order and a copy in another. Those are left to Python.
+Their elements are right all the same. Only a question about the order could tell, returning one, or
+writing to what is a view in one order and a copy in another. Those are left to Python.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,11 @@ from typing import Any
 from weakref import WeakSet
 
 from nbx.internals.typing import Args, Keywords
-from nbx.tracing.trace import SideTable, is_tracing
+from nbx.ir.graph import Shape, Value, nodes_behind
+from nbx.ops.control import Loop
+from nbx.ops.indexed import Update
+from nbx.ops.products import Contract
+from nbx.tracing.trace import SideTable, Site, is_tracing
 from nbx.tracing.unwinding import Fallback
 
 QUESTIONS = frozenset({"flags", "strides"})
@@ -38,6 +42,25 @@ class _Doubts(SideTable):
     unwritable: WeakSet[Any] = field(default_factory=WeakSet)
     # Each array whose order may be in doubt, and the storage of a view or a copy of it.
     derived: list[tuple[Any, Any]] = field(default_factory=list)
+
+
+Blurs = frozenset[Site | None]
+"""Joins. One that cannot be split, such as a loop's, is None."""
+
+
+def has_order(shape: Shape) -> bool:
+    return sum(size > 1 for size in shape) > 1
+
+
+def inherited(x: Value, known: dict[Value, Blurs]) -> Blurs:
+    """NumPy lays a new array out like its operands, so it is blurred if one of those is."""
+    for node in nodes_behind([x], known):
+        operands = node.operands[:1] if isinstance(node.op, Update) else node.operands
+        is_fresh = isinstance(node.op, Contract | Loop)
+        found = Blurs().union(*(known.get(y, ()) for y in operands if not is_fresh))
+        for y in node.results:
+            known.setdefault(y, found if has_order(y.shape) else Blurs())
+    return known.get(x, Blurs())
 
 
 def doubt(is_joined: bool = False) -> None:

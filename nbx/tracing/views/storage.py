@@ -20,8 +20,9 @@ from nbx.ops import strided
 from nbx.ops.elementwise import Const, full
 from nbx.tracing import freezing
 from nbx.tracing.trace import SideTable, Site, Trace, current
-from nbx.tracing.views import host_arrays
+from nbx.tracing.views import host_arrays, orders
 from nbx.tracing.views.forms import Spacing
+from nbx.tracing.views.orders import Blurs
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
@@ -65,6 +66,8 @@ class Memory(SideTable):
     states: WeakSet[Storage] = field(default_factory=WeakSet)
     # Constant arrays, by their contents.
     constants: dict[Hashable, Value] = field(default_factory=dict)
+    # For each value, the joins that have lost its order. It is empty until one has.
+    blurs: dict[Value, Blurs] = field(default_factory=dict)
     reachable: WeakSet[Storage] = field(default_factory=WeakSet)
 
     def computed(self) -> list[Value]:
@@ -113,11 +116,21 @@ class Storage:
     blurred_at: Site | None = None
     """For a copy of arrays that differ in order or in being writable, the branch that made it."""
 
+    blurs: Blurs = frozenset()
+    """The joins that have lost its order or its class, or that of an array it was made from."""
+
     def __init__(self, value: Value, trace: Trace | None = None, is_swapped: bool = False) -> None:
         self._value, self.type, self.trace = value, value.type, trace or current()
         # Whether NumPy's array has the other byte order. The graph's values never have.
         self.is_swapped = is_swapped
-        self.trace.recording.table(Memory).reachable.add(self)
+        (memory := self.trace.recording.table(Memory)).reachable.add(self)
+        if memory.blurs:
+            self.blurs = orders.inherited(value, memory.blurs)
+
+    def blur(self, blurs: Blurs) -> None:
+        self.blurs = blurs
+        if orders.has_order(self.type.shape):
+            Memory.current().blurs[self._value] = blurs
 
     @property
     def value(self) -> Value:

@@ -1,0 +1,140 @@
+"""A result has NumPy's order in memory and NumPy's class, whichever path has made it."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import nbx
+from tests.support import each
+
+A = np.arange(9.0).reshape(3, 3)
+
+
+def derived_from_a_branch(a, n):
+    b = a.T * 1 if n[0] > 1 else a * 1
+    return b * 2 + 1
+
+
+def settles_in_a_for(a, n):
+    b = a.T * 1
+    for _ in range(500):
+        b = b @ a / 13
+    return b
+
+
+def settles_in_a_while(a, n):
+    b, k = a.T * 1, 0
+    while k < n[0]:
+        b, k = b @ a, k + 1
+    return b + 1
+
+
+def alternates(a, n):
+    b = a * 1
+    for _ in range(n[0]):
+        b = b.T * 2
+    return b
+
+
+def changes_under_a_test(a, n):
+    b = a * 1
+    for k in range(500):
+        if k == n[0] - 1:
+            b = b.T * 2
+    return -b
+
+
+def chosen_from_a_list(a, n):
+    return [a.T * 1, a * 1][n[0] % 2] * 2
+
+
+def by_cond(a, n):
+    return nbx.cond(n[0] > 1, lambda: a.T * 1, lambda: a * 1)
+
+
+def assert_same_orders(function):
+    compiled = nbx.jit(function)
+    for n in np.arange(4)[:, None]:
+        got, want = compiled(A, n), function(A, n)
+        np.testing.assert_allclose(got, want)
+        assert got.strides == want.strides
+
+
+@each(derived_from_a_branch, settles_in_a_for, settles_in_a_while)
+def test_orders_that_compile(function):
+    assert_same_orders(function)
+
+
+@pytest.mark.may_fall_back
+@each(alternates, changes_under_a_test, chosen_from_a_list, by_cond)
+def test_orders_that_are_left_to_python(function):
+    assert_same_orders(function)
+
+
+def test_an_order_that_no_result_shows_still_compiles():
+    def function(a, n):
+        b = alternates(a, n)
+        return b.sum(0), b @ a
+
+    n = np.array([3])
+    np.testing.assert_equal(nbx.jit(function)(A, n), function(A, n))
+
+
+@pytest.fixture
+def mapped(tmp_path):
+    made = np.memmap(tmp_path / "data", float, "w+", shape=A.shape)
+    made[:] = A
+    return made
+
+
+def filled(a):
+    out = np.zeros_like(a)
+    out[1:] += a[:-1]
+    return out, out[1:]
+
+
+def relaxed(a):
+    u = a.copy()
+    for _ in range(500):
+        u = u / 2 + a
+    return u
+
+
+def assert_same_classes(function, mapped):
+    compiled, closed = nbx.jit(function), nbx.jit(lambda: function(mapped))
+    for found in (compiled(mapped), compiled(mapped), compiled(mapped), closed()):
+        wanted = function(mapped)
+        pairs = zip(found, wanted, strict=True) if type(wanted) is tuple else [(found, wanted)]
+        for got, want in pairs:
+            assert (type(got), getattr(got, "filename", 0)) == (
+                type(want),
+                getattr(want, "filename", 0),
+            )
+            np.testing.assert_allclose(got, want)
+
+
+@each(
+    filled,
+    relaxed,
+    lambda a: a.copy(),
+    lambda a: (a.astype("f4"), a[1:].flatten(), np.sort(a.T), a.argmax(0), np.roll(a, 1)),
+    lambda a: (np.copy(a), np.array(a), a.copy() * 2, a.sum(0), a[[0]], a.cumsum(0), a.clip(0, 1)),
+    lambda a: (
+        np.asarray(a).copy(),
+        a.copy().T,
+        np.asarray(a.copy()),
+        a.copy()[1:].copy(),
+    ),
+    lambda a: copy.copy(a),
+    lambda a: a.copy() if a[0, 1] > 0 else a * 2,
+    lambda a: a.copy() if a[0, 1] < 0 else a * 2,
+)
+def test_copies_of_a_memory_map(function, mapped):
+    assert_same_classes(function, mapped)
+
+
+@pytest.mark.may_fall_back
+@each(lambda a: a.dot(a), lambda a: np.array(a, subok=True), lambda a: np.diag(a.copy()))
+def test_what_may_be_a_memory_map(function, mapped):
+    assert_same_classes(function, mapped)
