@@ -53,6 +53,25 @@ def by_cond(a, n):
     return nbx.cond(n[0] > 1, lambda: a.T * 1, lambda: a * 1)
 
 
+def like_a_branch(a, n):
+    return np.zeros_like(a.T * 1 if n[0] > 1 else a * 1) + 1
+
+
+def written_after_a_branch(a, n):
+    b = a.T * 1 if n[0] > 1 else a * 1
+    for _ in range(500):
+        b *= 0.99
+    return b + 1
+
+
+def by_fori_loop(a, n):
+    return nbx.fori_loop(0, 500, lambda _, b: b @ a / 13, a.T * 1)
+
+
+def alternates_by_fori_loop(a, n):
+    return nbx.fori_loop(0, n[0], lambda _, b: b.T * 2, a * 1)
+
+
 def assert_same_orders(function):
     compiled = nbx.jit(function)
     for n in np.arange(4)[:, None]:
@@ -61,13 +80,20 @@ def assert_same_orders(function):
         assert got.strides == want.strides
 
 
-@each(derived_from_a_branch, settles_in_a_for, settles_in_a_while)
+@each(
+    derived_from_a_branch,
+    like_a_branch,
+    written_after_a_branch,
+    settles_in_a_for,
+    settles_in_a_while,
+    by_fori_loop,
+)
 def test_orders_that_compile(function):
     assert_same_orders(function)
 
 
 @pytest.mark.may_fall_back
-@each(alternates, changes_under_a_test, chosen_from_a_list, by_cond)
+@each(alternates, changes_under_a_test, chosen_from_a_list, by_cond, alternates_by_fori_loop)
 def test_orders_that_are_left_to_python(function):
     assert_same_orders(function)
 
@@ -135,6 +161,11 @@ def test_copies_of_a_memory_map(function, mapped):
 
 
 @pytest.mark.may_fall_back
-@each(lambda a: a.dot(a), lambda a: np.array(a, subok=True), lambda a: np.diag(a.copy()))
+@each(
+    lambda a: a[: int(a[0, 2])].copy(),
+    lambda a: a.dot(a),
+    lambda a: np.array(a, subok=True),
+    lambda a: np.diag(a.copy()),
+)
 def test_what_may_be_a_memory_map(function, mapped):
     assert_same_classes(function, mapped)

@@ -125,6 +125,7 @@ def test_a_nan_that_passes_through_a_join_is_the_same_object(function):
 @each(
     lambda a, b: max(a, b),
     lambda a, b: min([b, a]),
+    lambda a, b: (a, b)[max([0, 1], key=lambda n: (a, b)[n])],
     lambda a, b: sorted([b, a])[0],
     lambda a, b: ((items := [b, a]).sort(), items[0])[1],
 )

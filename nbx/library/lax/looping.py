@@ -11,7 +11,7 @@ from nbx.ir.graph import Value, dependents, nodes_behind
 from nbx.ops.control import MOST_AFTER_FAILURE, MOST_STEPS, STEP, Loop
 from nbx.ops.elementwise import apply, full
 from nbx.passes import branching
-from nbx.tracing import adoption, ranges, tracer, trees
+from nbx.tracing import adoption, freezing, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
 from nbx.tracing.python import changes, effects
@@ -128,6 +128,10 @@ class Looping:
             self.state[number] = Held(start.value, kind)
             self.counters.discard(number)
             current().absorb(start.overflow or ok())
+        elif (form := old.form.shared_with(new.form.without_gaps())).blurs != old.form.blurs:
+            if None in form.blurs and freezing.FORMS in current().recording.frozen:
+                raise NeedsPythonLoop
+            self.state[number] = replace(old, form=form)
         return new
 
 

@@ -30,7 +30,7 @@ from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import memory_maps, orders
+from nbx.tracing.views import orders
 from nbx.tracing.views.memory_maps import MemoryMaps
 
 ORDINARY = frozenset({Tracer, Number, int, float, complex, bool, slice, tuple})
@@ -114,9 +114,9 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
         convert = adopt if purity.holds(callee) else partial(_argument, hooks)
         args = (*args[:kept], *map(convert, args[kept:]))
         keywords = {key: convert(x) for key, x in keywords.items()}
-    found = _dispatch(callee, args, keywords)
+    found = sameness.with_checked_keys(callee, keywords, partial(_dispatch, callee, args))
     if MemoryMaps.current().inputs and str(getattr(callee, "__module__", "")).startswith("numpy"):
-        return memory_maps.classed(getattr(callee, "__name__", ""), adopt(found), args, keywords)
+        return stand_ins.classed(getattr(callee, "__name__", ""), found, args, keywords)
     return found
 
 

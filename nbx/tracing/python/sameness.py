@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nbx.internals.lazy import dataclass
-from nbx.internals.typing import Args, Function
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Value
 from nbx.tracing import convert
 from nbx.tracing.journal import owner_of
@@ -113,6 +113,21 @@ def check_call(callee: Function, args: Args) -> None:
         items = [x for each in lists if isinstance(each, CONTAINERS) for x in each]
         if rows := [x for x in items if isinstance(x, CONTAINERS)]:
             check_items([*rows, *args[1:]] if name[:4] in ("heap", "bise", "inso") else rows)
+
+
+def with_checked_keys(callee: Function, keywords: Keywords, call: Function) -> object:
+    """`call(keywords)`, whose `key` may make containers for the callee to compare."""
+    key, made = keywords.get("key"), list[object]()
+    if not callable(key) or getattr(callee, "__name__", "") not in _ORDERINGS:
+        return call(keywords)
+
+    def noted(x: object) -> object:
+        made.append(found := key(x))
+        return found
+
+    result = call({**keywords, "key": noted})
+    check_items([x for x in made if isinstance(x, CONTAINERS)])
+    return result
 
 
 def check_items(operands: Sequence[object]) -> None:

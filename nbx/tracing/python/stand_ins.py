@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import is_users
-from nbx.internals.typing import Function
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import convert
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
@@ -68,6 +68,8 @@ def attribute(x: object, name: str) -> object:
         raise Fallback(f"it uses `.{name}` of an array")
     if not _has(x, name) and name != "at":  # That has an error with advice.
         raise AttributeError(f"{_name(x)!r} object has no attribute {name!r}")
+    if type(x) is Live and x.base.is_map is not False and callable(found := getattr(x, name)):
+        return functools.partial(_method, name, found, x)
     if type(x) is not Tracer:
         return getattr(x, name)
     if name in orders.QUESTIONS:
@@ -83,9 +85,19 @@ def attribute(x: object, name: str) -> object:
     return functools.partial(_method, name, found, x) if is_ordered or is_of_map else found
 
 
-def _method(name: str, bound: Function, x: Tracer, /, *args: object, **keywords: object) -> object:
+def _method(name: str, bound: Function, x: object, /, *args: object, **keywords: object) -> object:
     found = orders.call(name, functools.partial(bound, *args, **keywords), (x, *args), keywords)
-    return memory_maps.classed(f"ndarray.{name}", adopt(found), (x, *args), keywords)
+    return classed(f"ndarray.{name}", found, (x, *args), keywords)
+
+
+def classed(name: str, result: Any, args: Args, keywords: Keywords) -> object:
+    """As `memory_maps.classed`, for arrays with live lengths too."""
+    bases = [x.base if type(x) is Live else x for x in args]
+    if type(result) is not Live:
+        return memory_maps.classed(name, adopt(result), bases, keywords)
+    if memory_maps.classed(name, result.base, bases, keywords).is_map is not False:
+        result.base.is_map = None
+    return result
 
 
 def require_items(x: Tracer) -> None:

@@ -100,7 +100,9 @@ def _overlaps(x: Tracer, y: Tracer) -> bool:
 
 
 def _copy(x: Live) -> Tracer:
-    return tracer.array(x.padded(), x.base.form.order, x.base.storage.is_swapped)
+    made = tracer.array(x.padded(), x.base.form.order, x.base.storage.is_swapped)
+    made.is_map = False if x.base.is_map is False else None
+    return made
 
 
 def padded_element(result: object) -> object:

@@ -112,6 +112,10 @@ def call(name: str, run: Callable[[], Any], args: Args, keywords: Keywords) -> A
             sources = (x for x in _arrays(given) if not x.storage.base.input)
             pairs = ((x, y.storage.base) for x in sources for y in _arrays([result]))
             _Doubts.current().derived.extend(pairs)
+    elif name.endswith("_like") and (models := _arrays(given[:1], 2)) and _arrays([result], 2):
+        if blurs := models[0].storage.base.blurs:
+            result.storage.restore(result.value)  # It is no longer NumPy's to work on.
+            result.storage.blur(blurs)
     elif name in _ARBITRARY and _arrays([result], 2):
         doubt()
     return result

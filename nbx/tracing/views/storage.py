@@ -199,6 +199,8 @@ class Storage:
             trace.journal[self] = partial(vars(self).update, _value=self._value, data=self.data)
             self.written_at = self.written_at or user_location()
         self._value, self.data = value, None
+        if self.blurs:
+            self.blur(self.blurs)
 
 
 def _give_up(site: Site) -> NoReturn:
