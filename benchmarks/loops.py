@@ -67,6 +67,7 @@ def timed(function, args, warm=True):
 
 
 def assert_close(got, want):
+    """Only that the same work was timed. A long run amplifies each difference in rounding."""
     for x, y in zip(got, want, strict=True):
         np.testing.assert_allclose(x, y, rtol=1e-9, atol=1e-11, strict=True)
 

@@ -15,13 +15,13 @@ from nbx.compiler import report
 from nbx.compiler.loops import facts, undo
 from tests.processes import python
 from tests.programs import random_nests
+from tests.support import assert_same
 
 
-def agrees(function, args, target="cpu"):
+def agrees(function, args, target="cpu", scale=None):
     given, kept = copy.deepcopy(args), copy.deepcopy(args)
     got, want = nbx.jit(function, target=target)(*given), function(*kept)
-    for x, y in zip([got, *given], [want, *kept], strict=True):
-        np.testing.assert_allclose(x, y, rtol=1e-12, atol=1e-12, strict=True)
+    assert_same([got, *given], [want, *kept], scale=scale)
 
 
 def arguments(function, scale):
@@ -56,7 +56,8 @@ def test_three_loops_are_the_tuned_product(target):
     args = arguments(programs.matrix_product, 5000)
     kernels = nbx.jit(programs.matrix_product, target=target).lower(*args).kernels
     assert [kernel.name.partition("_")[0] for kernel in kernels] == ["matmul"]
-    agrees(programs.matrix_product, args, target)
+    # Each term is a product of standard normal numbers.
+    agrees(programs.matrix_product, args, target, scale=len(args[0]))
 
 
 def rows_in_turn(a):
@@ -367,7 +368,7 @@ def driven(x):
 def test_what_needs_no_state_is_worked_out_on_vectors(rng):
     x = rng.standard_normal(3000)
     assert "lanes(" in nbx.jit(driven).lower(x).as_text("loops")
-    agrees(driven, (x,))
+    agrees(driven, (x,), scale=4)  # No term is above 0.4, and their weights add up to 10.
 
 
 def improves(x, best):

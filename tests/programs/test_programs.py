@@ -25,8 +25,12 @@ def test_one_kernel(name, target, rng):
     hoisted = ["loop"] * (name == "kalman")
     assert kernel_names(workload.nbx(), *full, target=target) == [*hoisted, "rows"]
     got = nbx.jit(few.nbx(), target=target)(first, *others)
-    # A solve magnifies each rounding by the condition number, which is large for some matrices.
-    assert_same(got, few.numpy()(*args), ulps=128 if name == "small_solve" else 4, scale=1)
+    want = few.numpy()(*args)
+    if name != "small_solve":
+        return assert_same(got, want, scale=1)
+    # A solve magnifies each rounding by up to its matrix's condition number.
+    for x, y, condition in zip(got, want, np.linalg.cond(first), strict=True):
+        assert_same(x, y, ulps=4 * min(condition, 32), scale=1)
 
 
 @pytest.mark.parametrize(

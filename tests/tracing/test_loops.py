@@ -472,10 +472,12 @@ def a_variable_that_may_be_unset(x):
         return x[2]
 
 
-def compare(function, compiled, x):
+def compare(function, compiled, x, transform=lambda f: f):
+    """A sum has a standard normal term for each element, which one program weights by its place."""
+    scale = x.shape[-1] * (24 if function is every_kind_of_sequence else 1)
     given, expected = x.copy(), x.copy()
-    got, want = compiled(given), function(expected)
-    assert_same(*(plain.as_floats(pair) for pair in ((got, given), (want, expected))), scale=4096)
+    got, want = compiled(given), transform(function)(expected)
+    assert_same(*(plain.as_floats(pair) for pair in ((got, given), (want, expected))), scale=scale)
 
 
 @pytest.fixture
@@ -499,7 +501,7 @@ def test_under_jit(function, target, rng, strictly):
 @each(*JOINED)
 def test_under_vmap(function, target, rng, strictly):
     compiled = nbx.jit(nbx.vmap(function), target=target)
-    compare(plain.vmap(function), compiled, random(rng, (9, 40)))
+    compare(function, compiled, random(rng, (9, 40)), plain.vmap)
 
 
 @each(*OTHERS)
@@ -513,9 +515,12 @@ def test_what_python_must_see_gives_the_same_answer(function, rng):
 @pytest.mark.slow_on("rocm-sim")
 @each(*benchmark.PROGRAMS)
 def test_whole_programs(function, target, rng):
+    """Results are long sums, so as in `assert_sum` they are held to 16 ulp of their usual size."""
     args = benchmark.PROGRAMS[function](rng, 2000 if target == "cpu" else 400)
     compiled = nbx.jit(function, target=target)
-    benchmark.assert_close(*(benchmark.call(f, args)[1] for f in (compiled, function)))
+    for got, want in zip(*(benchmark.call(f, args)[1] for f in (compiled, function)), strict=True):
+        largest = abs(want[np.isfinite(want)]).max(initial=0)
+        assert_same(got, want, ulps=16, scale=min(float(largest), 2048))
 
 
 @pytest.mark.slow
