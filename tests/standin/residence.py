@@ -224,8 +224,9 @@ def test_an_array_from_before_dlpack_1_is_read_only(standin):
 )
 def test_an_array_that_kernels_cannot_read_is_refused(change, error, message):
     theirs = Neighbour(DRIVERS["cuda"]).array(WithInterface, X)
+    changed = SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__ | change)
     with pytest.raises(error, match=message):
-        double(SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__ | change))
+        double.lower(changed)
 
 
 # Lending
