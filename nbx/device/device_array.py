@@ -13,6 +13,7 @@ import numpy as np
 from nbx.device import device_indexing, exchange
 from nbx.device.device_operations import COMPILER, apply, attribute, method
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape
 from nbx.ir.layout import Layout
@@ -97,12 +98,14 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
-    ) -> Any:
+    ) -> object:
         if not all(map(_is_operand, inputs)):
             return NotImplemented
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **keywords)
 
-    def __array_function__(self, function: Any, types: object, args: Any, keywords: Any) -> Any:
+    def __array_function__(
+        self, function: Any, types: object, args: Args, keywords: Keywords
+    ) -> object:
         if not is_tracing() and len(args) == 1 and not keywords and function in _OF_ONE_ARRAY:
             return _OF_ONE_ARRAY[function](self)
         if not is_tracing() and function in (np.shares_memory, np.may_share_memory):
@@ -121,7 +124,7 @@ class DeviceArray(ArrayMethods, adoption.DeviceBacked):
         is_asked = sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.polynomial")
         return np.ndarray if is_asked else DeviceArray
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_") or (found := getattr(np.ndarray, name, None)) is None:
             raise AttributeError(f"a DeviceArray has no attribute {name!r}")
         if name in ("T", "mT"):
@@ -287,7 +290,7 @@ def _is_operand(x: object) -> bool:
     return is_array or isinstance(x, int | float | complex | list | tuple) or is_tracing()
 
 
-def _operator(function: Callable[..., object], reflected: bool = False) -> Callable[..., object]:
+def _operator(function: Function, reflected: bool = False) -> Function:
     def call(self: DeviceArray, *others: object) -> object:
         is_comparable = function in (operator.eq, operator.ne) and isinstance(others[0], str | None)
         if not (is_comparable or all(map(_is_operand, others))):

@@ -27,7 +27,7 @@ def method(name: str) -> Function:
 class Compiler:
     """Device arrays are results of `jit`, which comes after them. It fills this in."""
 
-    jitted: Callable[[Function, str | Target | None], Callable[..., object]] = field(init=False)
+    jitted: Callable[[Function, str | Target | None], Function] = field(init=False)
 
 
 COMPILER = Compiler()

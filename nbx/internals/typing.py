@@ -1,12 +1,14 @@
 """The parts of a call that nbx only passes on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 Function = Callable[..., object]
+Unary = Callable[[Any], object]
 Args = Sequence[object]
 Keywords = Mapping[str, object]
 F = TypeVar("F", bound=Function)
+P = ParamSpec("P")
 T = TypeVar("T")
 
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbx.internals.typing import T
 from nbx.ir import expr, loops
 from nbx.ir.expr import Expr
 from nbx.ir.index import Clamp, Data, Index, Mask, Size, Var, as_index, lanes
 from nbx.ir.loops import Buffer, Cell, Kernel, Role, Statement
-
-T = TypeVar("T")
 
 
 class Builder:

@@ -9,16 +9,16 @@ complex numbers are built from these in `nbx.ir.scalar`.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir.index import Index, Mask
 
-T = TypeVar("T")
-BOOL = np.dtype(bool)
+BOOL, INT = np.dtype(bool), np.dtype(np.int64)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:

@@ -5,7 +5,7 @@ is traced and run again with a branch to the host, so the work itself stays comp
 """
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import partial
 
 import numpy as np
@@ -73,7 +73,7 @@ def _arrayed(x: object) -> Array:
 def _call_if(
     when: ArrayLike,
     caution: Caution,
-    function: Callable[..., object],
+    function: Function,
     operands: list[Array],
     constants: Hashable,
     is_vectorized: bool = False,

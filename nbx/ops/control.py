@@ -1,21 +1,17 @@
 """The one control primitive. A branch is a loop of at most one step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import or_
-from typing import TypeVar
 
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import full
-
-T = TypeVar("T")
 
 STEP, FLAG = Type((), np.dtype(np.int64)), Type((), np.dtype(bool))
 MOST_STEPS = 2**52

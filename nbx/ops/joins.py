@@ -1,7 +1,5 @@
 """Primitives that put arrays together: padding and concatenation."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,14 +1,12 @@
 """Lists of tangents or cotangents, in which None stands for zero."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
+from nbx.internals.typing import T
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, full
-
-T = TypeVar("T")
 
 
 def is_continuous(x: Value) -> bool:

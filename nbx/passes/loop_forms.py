@@ -1,7 +1,5 @@
 """A loop restated in the simpler forms that kernels, plans and derivative rules can take."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 

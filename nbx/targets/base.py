@@ -13,6 +13,7 @@ from nbx.ir.loops import Kernel
 from nbx.ir.plan import Plan
 
 Dim3 = tuple[int, int, int]
+CACHE_LINE = 64  # In bytes, on the CPU.
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,12 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
+from nbx.internals.typing import P, T
 from nbx.ir.loops import Buffer, Kernel
 from nbx.ir.printer import listing
 from nbx.targets import progress
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Programs hold the kernels that they use, so this bounds only those that none does.
 _MOST_KEPT = 256

@@ -12,7 +12,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from nbx.errors import UnsupportedError
-from nbx.internals.typing import Args, Function, Keywords
+from nbx.internals.typing import Args, Function, Keywords, Unary
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
@@ -49,7 +49,7 @@ class Unsized:
 
     mask: Value
 
-    def call(self, function: Function, args: Args, keywords: Keywords) -> Any:
+    def call(self, function: Function, args: Args, keywords: Keywords) -> object:
         """The result of one of NumPy's functions."""
         raise NotImplementedError
 
@@ -159,11 +159,11 @@ def is_sequence(x: object) -> TypeGuard[Sequence[object]]:
     return type(x) in (list, deque) or is_tuple(x)
 
 
-def is_tuple(x: object) -> bool:
+def is_tuple(x: object) -> TypeGuard[tuple[object, ...]]:
     return type(x) is tuple or (isinstance(x, tuple) and hasattr(x, "_make"))
 
 
-def mapped(function: Callable[[Any], object], x: object) -> Any:
+def mapped(function: Unary, x: object) -> Any:
     """Applies a function to what is in `x`, through sequences and slices.
 
     A sequence with nothing to replace is not copied, since a library may be about to change it.
@@ -221,7 +221,7 @@ def unless_known(
     If it is not `protected`, it may write to its arguments.
     """
 
-    def call(*args: object, **keywords: object) -> Any:
+    def call(*args: object, **keywords: object) -> object:
         given = (*args, *keywords.values())
         if is_known(given) and (protected or can_write_real(given)):
             return call_on_real(function, args, keywords, protected)

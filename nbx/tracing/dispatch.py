@@ -26,6 +26,7 @@ from nbx.tracing import (
     stacking,
     varying,
 )
+from nbx.tracing.tracer import Tracer
 
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 """By function or `ndarray` attribute, or by the name of a ufunc's method."""
@@ -51,7 +52,7 @@ REWRITES: dict[object, str] = {}
 OPTIONAL: dict[str, str] = {}
 """By the name of another library's module, the one of nbx's that implements its functions."""
 
-ADAPTERS: list[Callable[[object], Callable[..., object] | None]] = []
+ADAPTERS: list[Callable[[object], Function | None]] = []
 """For callables that no table could list. Each gives what to call in the place of one, or None."""
 
 
@@ -133,7 +134,7 @@ def is_pure(original: Function, args: Args, keywords: Keywords) -> bool:
     return "out" not in bind(original, args, keywords)[1]
 
 
-def ufunc(original: np.ufunc, method: str, inputs: Args, keywords: Mapping[str, Any]) -> Any:
+def ufunc(original: np.ufunc, method: str, inputs: Args, keywords: Mapping[str, Any]) -> object:
     if any(
         isinstance(x, adoption.Unsized)
         for x in (*inputs, *keywords.get("out", ()), keywords.get("where"))
@@ -157,7 +158,7 @@ def ufunc(original: np.ufunc, method: str, inputs: Args, keywords: Mapping[str, 
     return _either(method, real, inputs, keywords, traced if method in FUNCTIONS else None)
 
 
-def attribute(x: Any, name: str) -> object:
+def attribute(x: Tracer, name: str) -> object:
     original = getattr(np.ndarray, name, None) or getattr(x.dtype.type, name)
     if original in FUNCTIONS:
 

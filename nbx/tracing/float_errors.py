@@ -44,7 +44,7 @@ def by_operator(function: Function, operands: Args) -> object:
         _prefix.reset(token)
 
 
-def _message_of_division(x: Any, y: Any) -> str:
+def _message_of_division(x: np.number, y: np.number) -> str:
     try:
         with np.errstate(divide="raise"):
             return str(x / type(y)(0))

@@ -59,7 +59,7 @@ def _has_arithmetic(cls: type) -> bool:
     return not hasattr(cls, "__dlpack__") and not _ARITHMETIC.isdisjoint(dir(cls))
 
 
-def is_subclass(cls: Any) -> bool:
+def is_subclass(cls: type) -> bool:
     """Whether it is one of `ndarray` that computes as that does, but that no tracer stands for."""
     if np.ndarray not in cls.__mro__ or cls in host_arrays.ARRAYS:
         return False
@@ -80,7 +80,7 @@ class Foreign(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self._array)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name in ("shape", "ndim", "size", "dtype"):
             return getattr(self._array, name)
         if name.startswith("__") or (name.startswith("_") and not hasattr(self._example, name)):

@@ -6,7 +6,6 @@ scalar says in the same way when it `is_real`.
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -51,14 +50,14 @@ def is_marked(x: object) -> bool:
     return bool(flag(x) or real_flag(x))
 
 
-def when_int(x: Any) -> Value | None:
+def when_int(x: object) -> Value | None:
     """The flag, or else when one of NumPy's floats is Python's int instead."""
     if type(x) is Tracer and type(x.storage) is MixedRows and x.shape:
         if x.dtype.kind not in "fc" or x.storage.python.kind in "fc":
             return None
         return reductions.over_all("logical_and", x.storage.is_python.read(x.layout), False)
     mixed = convert.mixed(x)
-    is_either = mixed and x.dtype.kind in "fc" and mixed.number.dtype.kind not in "fc"
+    is_either = mixed and mixed.type.dtype.kind in "fc" and mixed.number.dtype.kind not in "fc"
     return flag(x) or (mixed.is_python if mixed and is_either else None)
 
 
@@ -70,11 +69,11 @@ def is_int(x: object) -> Value:
     return full((), dtype.kind in "biu", bool)
 
 
-def is_real(x: Any) -> Value:
+def is_real(x: object) -> Value:
     """For any scalar or array."""
     if found := real_flag(x):
         return found
-    if (mixed := convert.mixed(x)) and x.dtype.kind == "c" and mixed.number.dtype.kind != "c":
+    if (mixed := convert.mixed(x)) and mixed.type.dtype.kind == "c" != mixed.number.dtype.kind:
         return mixed.is_python
     return full((), convert.result_type(x).kind != "c", bool)
 
@@ -165,14 +164,14 @@ def leave_ints(when: Value, subject: str) -> None:
         current().exit(when, f"the data decides whether {subject} ints or floats")
 
 
-def narrowed(is_int: bool | np.bool_, x: Any) -> object:
+def narrowed(is_int: bool | np.bool_, x: Tracer | float) -> object:
     """The real value. Under a transform it may still be traced."""
     if type(x) is Tracer:
         return marked(+x, convert.value(is_int))
     return x if not is_int else int(x) if type(x) in (float, int, bool) else np.int64(x)
 
 
-def real_part(is_real: bool | np.bool_, x: Any) -> object:
+def real_part(is_real: bool | np.bool_, x: Tracer | complex) -> object:
     """The same, for a complex number."""
     if type(x) is Tracer:
         return marked_real(+x, convert.value(is_real))

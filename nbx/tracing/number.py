@@ -10,7 +10,7 @@ from typing import Any, final
 
 import numpy as np
 
-from nbx.internals.typing import Function
+from nbx.internals.typing import Function, Unary
 from nbx.ir import dtypes
 from nbx.tracing.tape import Slot
 from nbx.tracing.trace import Trace
@@ -43,7 +43,7 @@ def example_of(x: object) -> Any:
     return x.example if type(x) is Number else x
 
 
-def key_hash(x: Any) -> int:
+def key_hash(x: object) -> int:
     """For a stand-in whose value is `x`."""
     if x != x:
         raise Fallback("it uses NaN as a key, which only the same object would find")
@@ -158,7 +158,7 @@ def _binary(function: Function, reflected: bool) -> Callable[[Number, object], o
     return method
 
 
-def _unary(function: Callable[[Any], object]) -> Callable[[Number], Number]:
+def _unary(function: Unary) -> Callable[[Number], Number]:
     return lambda self: self.derive(function, self)
 
 

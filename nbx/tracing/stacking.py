@@ -83,13 +83,13 @@ class Variants:
         return Variants(x, x, {x.dtype: full((), True, bool)})
 
     @staticmethod
-    def of(x: Any) -> Variants | None:
+    def of(x: object) -> Variants | None:
         """None if the dtype is NumPy's, and is always the same."""
-        if stack := _unchecked(x):
+        if type(x) is Tracer and (stack := _unchecked(x)):
             found = stack.variants
             usual, widest = (_view(x, y).value for y in (found.usual, found.widest))
             return Variants(usual, widest, found.present)
-        if not (convert.mixed(x) or narrowing.is_marked(x)):
+        if type(x) is not Tracer or not (convert.mixed(x) or narrowing.is_marked(x)):
             return Variants.certain(convert.value(x)) if convert.is_weak(x) else None
         mixed = convert.mixed(x)
         tests = [(INT, narrowing.flag(x)), (FLOAT, narrowing.real_flag(x))]
@@ -271,9 +271,9 @@ def _view(x: Tracer, value: Value) -> Tracer:
     return Tracer(Storage(value), x.layout, x.kind)
 
 
-def promoted(x: Any, others: Iterable[np.dtype | type | complex]) -> Any:
+def promoted(x: object, others: Iterable[np.dtype | type | complex]) -> Any:
     """In its widest dtype, if beside these dtypes or Python numbers it is given that anyway."""
-    if not (stack := _unchecked(x)):
+    if type(x) is not Tracer or not (stack := _unchecked(x)):
         return x
     models = [*others]
     is_same = len({np.result_type(dtype, *models) for dtype in stack.variants.outcomes}) == 1
@@ -288,9 +288,10 @@ def operands(ufunc: np.ufunc, inputs: Args) -> Sequence[object]:
     return [promoted(x, [*kinds, 0.0] if ufunc is np.divide else kinds) for x in inputs]
 
 
-def reduced(function: Callable[..., Any], x: Any) -> Tracer | None:
+def reduced(function: Callable[..., Any], x: object) -> Tracer | None:
     """`function(x)`, if that is a reduction of a stack to a scalar of its own dtype."""
-    if type(stack := _unchecked(x)) is not Stack or function not in _REDUCTIONS:
+    stack = _unchecked(x)
+    if type(x) is not Tracer or type(stack) is not Stack or function not in _REDUCTIONS:
         return None
     variants, is_mean = stack.variants, function is np.mean
     if variants.are_floats_or_ints:

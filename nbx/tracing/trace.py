@@ -6,12 +6,13 @@ from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import field
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nbx.errors import Location, NbxError, RefusedError, TracerError, user_location
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir.graph import Node, Past, Sharing, Value, nodes_behind
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
@@ -29,7 +30,6 @@ _SAMPLE = 10_000
 _current: ContextVar[Trace | None] = ContextVar("nbx_trace", default=None)
 
 
-T = TypeVar("T")
 Failure = tuple[int, Callable[[], BaseException]]
 """The status that stands for an error, and what makes that error."""
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
+from nbx.internals.typing import T
 from nbx.ir import dtypes
 from nbx.tracing.number import Number
 from nbx.tracing.python.outside import attribute_names, instance_dict
@@ -207,7 +208,7 @@ def leaves_like(structure: Structure, tree: object) -> list[Any] | None:
     return [found[path] for path in paths] if found.keys() == set(paths) else None
 
 
-def reordered(leaves: Sequence[object], old: Structure, new: Structure) -> Sequence[Any] | None:
+def reordered(leaves: Sequence[T], old: Structure, new: Structure) -> Sequence[T] | None:
     """Leaves in the order of `new`. None unless that differs only in the order of its dicts."""
     if old == new:
         return leaves

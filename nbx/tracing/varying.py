@@ -47,10 +47,11 @@ def variants_of(x: object) -> Variants | None:
     return None
 
 
-def widest(x: Any) -> Any:
+def widest(x: object) -> Any:
     """For a use that needs only the number."""
-    found = variants_of(x)
-    if not found or len({dtype.kind == "c" for dtype in found.present}) > 1:
+    if type(x) is not Tracer or not (found := variants_of(x)):
+        return x
+    if len({dtype.kind == "c" for dtype in found.present}) > 1:
         return x
     x.storage.trace.require_open()
     return tracer.result(found.widest)
@@ -63,9 +64,9 @@ def as_index(x: object) -> object:
     return widest(x) if found and all(dtype.kind in "iu" for dtype in found.present) else x
 
 
-def settle(x: Any) -> None:
+def settle(x: object) -> None:
     """For a use that may go by the dtype alone."""
-    if variants_of(x):
+    if type(x) is Tracer and variants_of(x):
         x.storage.check_dtype()
 
 

@@ -183,7 +183,7 @@ class Arguments:
         """The caller's memory that a program may touch for one of its inputs."""
         return self.arrays[number] if number in self.copies else self.memories[number]
 
-    def stand_ins(self, trace: Trace) -> tuple[list[Any], list[Tracer]]:
+    def stand_ins(self, trace: Trace) -> tuple[list[object], list[Tracer]]:
         """The leaves to trace with, and the tracer for each memory."""
         recording, tape = trace.recording, trace.recording.tape
         tracers: dict[int, Tracer] = {}

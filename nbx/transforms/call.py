@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from nbx.errors import ArgumentError, DTypeError
-from nbx.internals.typing import Function, by_place, replaced
+from nbx.internals.typing import Args, Function, Keywords, by_place, replaced
 from nbx.tracing import convert
 from nbx.tracing.number import is_scalar
 from nbx.tracing.python import intercept
@@ -38,7 +38,7 @@ class Call:
     def roots(self) -> list[object]:
         return list(self.static.values())
 
-    def __call__(self, tree: Any) -> object:
+    def __call__(self, tree: tuple[Args, Keywords]) -> object:
         args, keywords = replaced(tree[0], tree[1], self.static)
         return intercept.call(self._fun, *args, **keywords)
 

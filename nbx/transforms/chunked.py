@@ -1,6 +1,6 @@
 """`vmap` over Dask arrays: one lazy task for each chunk of the mapped axis."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -16,7 +16,7 @@ from nbx.tracing.flow import mapping
 from nbx.tracing.slices import returning
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.jit import Jitted
-from nbx.transforms.snapshot import Snapshot
+from nbx.transforms.snapshot import Copies, Snapshot
 
 _MAPPED = "mapped"
 
@@ -31,7 +31,7 @@ def is_lazy(tree: object) -> bool:
     return any(isinstance(x, da.Array) for x in trees.flatten(tree, lists_are_arrays=True)[0])
 
 
-def call(function: Jitted, tree: Any, options: mapping.Options) -> Any:
+def call(function: Jitted, tree: Any, options: mapping.Options) -> object:
     """`function` is a mapped one. It is traced now, so that later changes of state are not seen."""
     if options.axis_size is not None:
         raise ArgumentError("the chunks of a Dask array decide the batch; leave out axis_size")
@@ -39,7 +39,7 @@ def call(function: Jitted, tree: Any, options: mapping.Options) -> Any:
     arrays = _as_dask(leaves, axes)
     indices = {n: _index(n, x.ndim, axes[n]) for n, x in arrays.items()}
     operands = [part for n, x in arrays.items() for part in (x, indices[n])]
-    snapshots, copies = {}, dict[Hashable, Any]()
+    snapshots, copies = {}, Copies()
     for size in dict.fromkeys(da.unify_chunks(*operands)[0][_MAPPED]):
         blocks = {n: _block(x, indices[n], size) for n, x in arrays.items()}
         given = structure.unflatten(blocks.get(n, x) for n, x in enumerate(leaves))

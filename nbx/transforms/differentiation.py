@@ -7,7 +7,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.internals.lazy import dataclass
-from nbx.internals.typing import Args, Function, Keywords
+from nbx.internals.typing import Args, Function, Keywords, Unary
 from nbx.ir import dtypes
 from nbx.ir.graph import Graph, Type, Value, dependents
 from nbx.ops import views
@@ -55,12 +55,7 @@ class _Differentiated:
     """A call of `fun`, as a function of the arrays in `primals`."""
 
     def __init__(
-        self,
-        fun: Callable[[Any], object],
-        primals: object,
-        has_aux: bool,
-        is_forward: bool,
-        allow_int: bool = False,
+        self, fun: Unary, primals: object, has_aux: bool, is_forward: bool, allow_int: bool = False
     ) -> None:
         leaves, structure = trees.flatten(primals, lists_are_arrays=True)
         settings = {n: leaves[n] for n in trees.settings_in(leaves, structure)}
@@ -132,7 +127,7 @@ class Transpose:
     inputs: Nest
     outputs: Nest
 
-    def __call__(self, saved: Sequence[object], cotangent: object) -> Any:
+    def __call__(self, saved: Sequence[object], cotangent: object) -> object:
         given = self.outputs.read(cotangent, "the cotangent")
         values = [*filled(given, self.graph.inputs[: len(given)]), *map(convert.value, saved)]
         return self.inputs.release(self.graph.inline(values))

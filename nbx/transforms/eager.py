@@ -6,8 +6,9 @@ Each call is traced again, so none can be stale. Programs are reused where the g
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
+from nbx.internals.typing import P
 from nbx.tracing.journal import Journal
 from nbx.tracing.python import replaying
 from nbx.tracing.python.effects import ChangesArguments
@@ -18,8 +19,6 @@ from nbx.transforms import interpreting
 from nbx.transforms.arguments import Arguments
 from nbx.transforms.interpreting import is_disabled
 from nbx.transforms.staging import Context, run_afresh
-
-P = ParamSpec("P")
 
 
 def compiled(
@@ -35,7 +34,7 @@ def compiled(
         given = signature.bind(*args, **keywords).arguments
         tree = {name: given.pop(name) for name in arrays if name in given}
 
-        def call(traced: dict[str, Any]) -> Any:
+        def call(traced: dict[str, object]) -> object:
             bound = inspect.BoundArguments(signature, given | traced)
             return function(*bound.args, **bound.kwargs)
 

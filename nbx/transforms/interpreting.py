@@ -67,7 +67,7 @@ def run(
     fallback: Fallback,
     journal: Journal,
     hints: Hints,
-) -> Any:
+) -> object:
     """A call that raises leaves its arrays as they were, as a compiled one does."""
     leaves = trees.flatten((args, keywords))[0]
     if ShapeDtypeStruct in map(type, leaves):
@@ -82,7 +82,7 @@ def run(
         raise
 
 
-def _run(function: Function, args: Args, keywords: Keywords, fallback: Fallback) -> Any:
+def _run(function: Function, args: Args, keywords: Keywords, fallback: Fallback) -> object:
     if has_plain_form(function):
         return call(function, *args, **keywords)
     inner = _innermost(function)

@@ -105,7 +105,7 @@ class Jitted(Wrapper):
 
     def _call(
         self, args: Args, keywords: Keywords, journal: Journal, plain: Signature = None
-    ) -> Any:
+    ) -> object:
         if (lazy := self._lazily(self, (args, keywords))) is not NotImplemented:
             return lazy
         rewind = journal.checkpoint()
@@ -120,7 +120,9 @@ class Jitted(Wrapper):
         self._history.record_fallback(fallback)
         return result
 
-    def _compiled(self, args: Args, keywords: Keywords, journal: Journal, plain: Signature) -> Any:
+    def _compiled(
+        self, args: Args, keywords: Keywords, journal: Journal, plain: Signature
+    ) -> object:
         rewind = journal.checkpoint()
         call, staged, scalars = self._stage(args, keywords, journal)
         try:
@@ -178,7 +180,7 @@ class Jitted(Wrapper):
     def _staged(self, /, *args: object, **keywords: object) -> Staged:
         return self._stage(args, keywords, Journal(is_dry=True))[1]
 
-    def _lazily(self, compiled: "Jitted", tree: tuple[object, ...]) -> Any:
+    def _lazily(self, compiled: "Jitted", tree: tuple[object, ...]) -> object:
         fun = self._fun
         return fun._lazily(compiled, tree) if isinstance(fun, Wrapper) else NotImplemented
 
@@ -313,7 +315,7 @@ def jit(
     target: str | Target | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Iterable[str] = (),
-) -> Callable[[Callable[..., Any]], Jitted]: ...
+) -> Callable[[Function], Jitted]: ...
 
 
 def jit(
@@ -322,7 +324,7 @@ def jit(
     target: str | Target | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Iterable[str] = (),
-) -> Any:
+) -> Jitted | Callable[[Function], Jitted]:
     """Compile a NumPy function. Use it as `@jit`, as `@jit(...)` or as `jit(fun, ...)`.
 
     The function is traced and compiled once for each combination of shapes, dtypes and static

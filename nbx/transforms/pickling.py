@@ -3,7 +3,6 @@
 import io
 import operator
 import sys
-from typing import Any
 
 import cloudpickle
 
@@ -20,9 +19,9 @@ def importable_name(function: object) -> str | None:
 class _Pickler(cloudpickle.Pickler):
     """Plain pickle cannot take the inner function, since its name leads to the wrapper."""
 
-    def reducer_override(self, obj: Any) -> object:
-        if hasattr(type(obj), "_by_value") and not importable_name(obj):
-            return obj._by_value()
+    def reducer_override(self, obj: object) -> object:
+        if (by_value := getattr(type(obj), "_by_value", None)) and not importable_name(obj):
+            return by_value(obj)
         return super().reducer_override(obj)
 
 

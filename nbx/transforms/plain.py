@@ -15,7 +15,7 @@ from nbx.transforms.interpreting import call
 _NOTE = "  in element ["
 
 
-def _stacked(rows: Sequence[Any], axes: object = 0) -> Any:
+def _stacked(rows: Sequence[Any], axes: object = 0) -> object:
     if not rows:
         raise ArgumentError("Python cannot tell the shape of a result from no steps or elements")
     structure = trees.flatten(rows[0])[1]

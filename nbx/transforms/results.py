@@ -63,7 +63,7 @@ class Results:
         self.is_one_array = self.structure.is_leaf and _is_plain(outcome.leaves[0])
 
     def _recipe(
-        self, leaf: Any, arguments: Mapping[int, int], memories: Mapping[Value, int]
+        self, leaf: Held | Number, arguments: Mapping[int, int], memories: Mapping[Value, int]
     ) -> Recipe:
         if type(leaf) is Number:
             return partial(_scalar, leaf.slot.number)
@@ -121,7 +121,7 @@ class Results:
         memories: Sequence[object] = (),
         copies: Mapping[int, np.ndarray] = {},
         tree: object = None,
-    ) -> Any:
+    ) -> object:
         if self._swapped:
             outputs = [_swapped(x) if n in self._swapped else x for n, x in enumerate(outputs)]
         parts = Parts(outputs, scalars, arrays, memories, copies)

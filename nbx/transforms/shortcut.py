@@ -28,7 +28,7 @@ _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
 _C_ORDER = 0x1
 
-Runner = Callable[[tuple[Any, ...], Sequence[Any]], Any]
+Runner = Callable[[tuple[Any, ...], Sequence[object]], object]
 """Gives a call's results, from its program's inputs and the values on its tape."""
 
 
@@ -131,7 +131,7 @@ def on_host(
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
     empty = recycling.allocator(types)
 
-    def run(inputs: tuple[Any, ...], scalars: Sequence[object]) -> Any:
+    def run(inputs: tuple[Any, ...], scalars: Sequence[object]) -> object:
         read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
         if is_one_array:
             fill((*read, result := empty(*types[0])))

@@ -19,6 +19,8 @@ from nbx.tracing.views import host_arrays
 from nbx.transforms.arguments import ShapeDtypeStruct
 from nbx.transforms.jit import Jitted
 
+Copies = dict[Hashable, tuple[np.ndarray, np.ndarray]]
+
 
 class Snapshot:
     """The graph of a call that writes to nothing, and copies of all that the call reads.
@@ -27,7 +29,7 @@ class Snapshot:
     graph's results. Snapshots that are taken together share their `copies`.
     """
 
-    def __init__(self, function: Jitted, tree: Any, copies: dict[Hashable, Any]) -> None:
+    def __init__(self, function: Jitted, tree: Any, copies: Copies) -> None:
         try:
             with stacking.declared():
                 call, staged, scalars = function._stage(tree[0], tree[1], Journal())
@@ -56,7 +58,7 @@ class Snapshot:
         return outputs[self._checks :]
 
 
-def _copy(x: Any, copies: dict[Hashable, Any]) -> object:
+def _copy(x: Any, copies: Copies) -> object:
     if type(x) is ShapeDtypeStruct:
         return None
     if type(x) is Resident:

@@ -1,7 +1,7 @@
 """One call of a function, from its arguments to a trace, and from a trace to its results."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -10,6 +10,7 @@ import numpy as np
 
 from nbx.compiler.program import Numbers, Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
+from nbx.internals.typing import Unary
 from nbx.ir.graph import Graph, Type, Value
 from nbx.ops.status import OK
 from nbx.passes.autodiff import records
@@ -54,9 +55,7 @@ class Context(NamedTuple):
 class Staged:
     """A traced function. It serves calls with the same key while `holds` and the tape agree."""
 
-    def __init__(
-        self, function: Callable[[Any], object], arguments: Arguments, context: Context
-    ) -> None:
+    def __init__(self, function: Unary, arguments: Arguments, context: Context) -> None:
         target, roots, journal, hints = context
         frozen: set[object] = {freezing.VARIABLES} if arguments.borrow else set()
         trace = partial(self._trace, function, arguments, roots)
@@ -91,11 +90,7 @@ class Staged:
             require(self.target)
 
     def _trace(
-        self,
-        function: Callable[[Any], object],
-        arguments: Arguments,
-        roots: Sequence[object],
-        trace: Trace,
+        self, function: Unary, arguments: Arguments, roots: Sequence[object], trace: Trace
     ) -> Graph:
         """Inputs are the arguments, scalars, fetched and borrowed arrays. Statuses come first."""
         recording = trace.recording
@@ -188,7 +183,7 @@ class Staged:
         self.keep_program()
         return self.run(arguments, self.tape.values, journal)
 
-    def run(self, arguments: Arguments, scalars: Sequence[object], journal: Journal) -> Any:
+    def run(self, arguments: Arguments, scalars: Sequence[object], journal: Journal) -> object:
         """`scalars` has the value of each slot of the tape."""
         if ShapeDtypeStruct in map(type, arguments.memories):
             raise ArgumentError(
@@ -313,7 +308,7 @@ def _may_overlap(x: np.ndarray | Resident, y: np.ndarray | Resident) -> bool:
     return np.may_share_memory(x, y, 1000)  # type: ignore[call-arg, arg-type, unused-ignore]
 
 
-def run_afresh(function: Callable[[Any], object], arguments: Arguments, context: Context) -> object:
+def run_afresh(function: Unary, arguments: Arguments, context: Context) -> object:
     """With a trace that is not kept."""
     rewind = context.journal.checkpoint()
     try:

@@ -92,7 +92,7 @@ def _text(x: Any) -> str:
     return f"({x!r})" if type(x) in (int, bool) else f"float('{float(x)!r}')"
 
 
-def _value(x: object) -> Any:
+def _value(x: object) -> object:
     return x.value if type(x) is Symbolic else x
 
 

@@ -1,10 +1,10 @@
 """What the functions that nbx makes from a user's function have in common."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from nbx.errors import DTypeError
+from nbx.internals.typing import Function
 
 
 class Wrapper:
@@ -13,18 +13,18 @@ class Wrapper:
     # It takes the `__module__` of `fun` too, so this is how a trace knows it for one of nbx's.
     __nbx__ = True
 
-    def __init__(self, fun: Callable[..., object]) -> None:
+    def __init__(self, fun: Function) -> None:
         functools.update_wrapper(self, fun, updated=())
         self._fun = fun
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         raise NotImplementedError
 
-    def _primal(self) -> Callable[..., object] | None:
+    def _primal(self) -> Function | None:
         """If this has no plain form, a function that raises the errors that it would."""
         return None
 
-    def _lazily(self, compiled: Any, tree: tuple[object, ...]) -> Any:
+    def _lazily(self, compiled: Any, tree: tuple[object, ...]) -> object:
         """Dask's arrays for a call of `compiled`, which wraps this. Otherwise NotImplemented."""
         return NotImplemented
 

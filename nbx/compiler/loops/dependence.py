@@ -1,7 +1,5 @@
 """Proves that the steps of a loop are independent, or says what keeps them in order."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

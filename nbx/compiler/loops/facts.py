@@ -4,8 +4,6 @@ An `Index` has static bounds. A counter's bounds here may be other forms, as in 
 proof replaces each term by its bounds, the innermost first, and lets the outer ones cancel.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -13,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from nbx.compiler.loops.linear import INT, Linear, is_index, through
+from nbx.internals.typing import T
 from nbx.ir.graph import Past, Shape, Value
 from nbx.ir.index import Var
 from nbx.ops import views
@@ -26,7 +25,6 @@ _FARTHEST = 48
 _ANY_INTEGER = -(2**63), 2**64 - 1
 
 K = TypeVar("K")
-T = TypeVar("T")
 
 
 class _Counter(NamedTuple):

@@ -1,7 +1,5 @@
 """Keeps a part of an array that every step updates, such as `c[i, j]`, as state of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """State that the steps only combine into, so that each can give its term without the others."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from nbx.compiler.loops.linear import INT, integer

@@ -4,8 +4,6 @@ A complex number is a pair of floats. A float16 or a bfloat16 is a float32 that 
 so that arithmetic rounds as NumPy's does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -12,7 +12,7 @@ from nbx.ir.rounding import ceil_div, floor_power_of_two
 from nbx.kernels.common.access import Access, Body, Run, best_last
 from nbx.kernels.common.sources import Array, Source
 from nbx.kernels.gpu import sweep as gpu_sweep
-from nbx.targets.base import Cpu, Gpu, Machine
+from nbx.targets.base import CACHE_LINE, Cpu, Gpu, Machine
 
 TASK_WORK = 1 << 14
 """Enough work to hide the cost of starting a CPU task."""
@@ -21,7 +21,7 @@ TASK_WORK = 1 << 14
 # once fill the gaps, but take longer to compile, which only so many elements repay.
 _CHAINS, _WORTH_CODE, _COPIES = range(16, 400), 1 << 17, 4
 # A lighter formula gains from taking a cache line, or a vector of its narrowest type, at a time.
-_LINE_BYTES, _WORTH_LINES = 64, 1 << 17
+_WORTH_LINES = 1 << 17
 _FEWEST_SHARED = 8
 _LONG_ROW = 4 * TASK_WORK
 _SHORTEST_PERIOD = 32
@@ -81,7 +81,7 @@ def _copies(cpu: Cpu, access: Access, cost: int) -> int:
     count = math.prod(access.shape) * cpu.repeats
     if cost < _CHAINS.start and count >= _WORTH_LINES:
         narrowing = min(_COPIES, access.itemsize // access.least_itemsize)
-        return max(narrowing, _LINE_BYTES // cpu.vector_bytes)
+        return max(narrowing, CACHE_LINE // cpu.vector_bytes)
     return _COPIES if cost in _CHAINS and count >= _WORTH_CODE else 1
 
 

@@ -2,19 +2,17 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import ParamSpec
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import P
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
 from nbx.ir.index import Data, Index, Mask, Point, ravel
 from nbx.ir.loops import Buffer
 from nbx.ir.scalar.elements import Complex
-
-P = ParamSpec("P")
 
 
 @dataclass(frozen=True)

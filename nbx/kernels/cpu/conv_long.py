@@ -8,9 +8,9 @@ import itertools
 import math
 from collections.abc import Iterator
 from enum import Enum
-from typing import TypeVar
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index, Mask, Point, lanes, unravel, within
@@ -28,8 +28,6 @@ from nbx.kernels.common.sweep import TASK_WORK, nest, serial_sweep
 from nbx.kernels.cpu import reduce, register_tiles
 from nbx.kernels.cpu.register_tiles import Factors, shifted
 from nbx.targets.base import Cpu
-
-T = TypeVar("T")
 
 _TASKS, _ROW_VECTORS = 16, 32
 

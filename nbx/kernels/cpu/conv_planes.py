@@ -19,13 +19,12 @@ from nbx.kernels.common.sources import Scratch, Source, load_or_zero, reindexed
 from nbx.kernels.common.sweep import serial_sweep
 from nbx.kernels.cpu import register_tiles
 from nbx.kernels.cpu.register_tiles import shifted
-from nbx.targets.base import Cpu
+from nbx.targets.base import CACHE_LINE, Cpu
 
 # The rows of a tile, and of a task.
 _ROWS, _BAND = 2, 32
 # Fused work on an input is done for each load. Tiles at the edges are slower.
 _MOST_COST, _FEWEST_TILES = 1, 6
-_LINE_BYTES = 64
 
 
 def suits(cpu: Cpu, p: Convolution) -> bool:
@@ -98,7 +97,7 @@ class _Writer:
     def fetch_ahead(self, inputs: Source) -> None:
         """Into L2, what the tile below will be the first to read."""
         cpu = replace(self.cpu, prefetch_level=2)
-        columns = range(0, self.width, _LINE_BYTES // self.p.dtype.itemsize)
+        columns = range(0, self.width, CACHE_LINE // self.p.dtype.itemsize)
         for row, column in itertools.product(range(_ROWS), columns):
             register_tiles.prefetch(
                 self.b, cpu, inputs, (Index(inputs.shape[0] + row), Index(column))

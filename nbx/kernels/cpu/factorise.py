@@ -12,7 +12,7 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr
+from nbx.ir.expr import INT, Expr
 from nbx.ir.index import ZERO, Index, Point, lanes, unravel, within
 from nbx.ir.loops import Buffer, Cell, Kernel
 from nbx.ir.rounding import ceil_div, round_up
@@ -27,7 +27,6 @@ from nbx.kernels.common.sweep import serial_sweep
 from nbx.kernels.cpu.panels import Load, Panel, Tiling, depth
 from nbx.targets.base import Cpu
 
-_INT = np.dtype(np.int64)
 # The rows of two panels that stay in L1 while their product is summed.
 _CHUNK = 32
 
@@ -121,7 +120,7 @@ class _Factorisation:
         self.size, self.rank = self.tiling.size, min(self.m, self.n)
         self.count, self.steps = (ceil_div(x, self.size) for x in (self.n, self.rank))
         self.work = self.panels(self.count, self.m)
-        self.counter = Buffer(_INT, 1)
+        self.counter = Buffer(INT, 1)
         self.zero = elements.constant(0, a.dtype)
 
     def panels(self, count: int, rows: int) -> _Panels:
@@ -165,7 +164,7 @@ class _Factorisation:
     def _counting(self, change: Callable[[Expr], Expr] | None) -> Kernel:
         b = Builder()
         for _ in b.tasks(1):
-            count = change(b.load(self.counter, ZERO)) if change else expr.const(0, _INT)
+            count = change(b.load(self.counter, ZERO)) if change else expr.const(0, INT)
             b.store(self.counter, ZERO, count)
         return b.finish("count", 1)
 
@@ -217,7 +216,7 @@ class Lu(_Factorisation):
 
     def __init__(self, cpu: Cpu, a: Source, emit: Emit) -> None:
         super().__init__(cpu, a, emit)
-        self.pivots, self.order = (Array.new(a.shape[:2], _INT) for _ in range(2))
+        self.pivots, self.order = (Array.new(a.shape[:2], INT) for _ in range(2))
 
     def pivot(self, b: Builder, matrix: Index, k: Index) -> Index:
         return b.index(real(self.pivots.load(b, (matrix, k))), self.m)
@@ -249,19 +248,19 @@ class Lu(_Factorisation):
 
     def largest(self, panel: Panel, start: Index, column: Index) -> Expr:
         b = panel.b
-        b.set(best := Cell(_INT, 1), b.position(start, _INT))
+        b.set(best := Cell(INT, 1), b.position(start, INT))
         b.set(most := Cell(part_dtypes(self.dtype)[0], 1), real(self.zero))
         for row in b.loop(self.m, start):
             size = scalars.magnitude(panel.load(row, column))
             with b.when(size > b.get(most)):
-                b.set(best, b.position(row, _INT))
+                b.set(best, b.position(row, INT))
                 b.set(most, size)
         return b.get(best)
 
     def conclude(self, b: Builder, matrix: Index) -> None:
         b.set(sign := Cell(np.dtype(float), 1), expr.const(1, float))
         for k in b.loop(self.m):
-            self.order.store(b, (matrix, k), b.position(k, _INT))
+            self.order.store(b, (matrix, k), b.position(k, INT))
         for k in b.loop(self.m):
             places = (matrix, k), (matrix, other := self.pivot(b, matrix, k))
             x, y = (self.order.load(b, at) for at in places)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr
+from nbx.ir.expr import INT, Expr
 from nbx.ir.index import Index, Point, lanes, unravel
 from nbx.ir.loops import Kernel
 from nbx.ir.rounding import ceil_div, floor_power_of_two
@@ -23,7 +23,6 @@ from nbx.kernels.common.sources import Scratch, Sink, Source
 from nbx.kernels.common.sweep import TASK_WORK, serial_sweep, strips
 from nbx.targets.base import Cpu
 
-_INT = np.dtype(np.int64)
 _STAGES = 3
 _HELD = 1 << _STAGES
 # Rows go in and out in strips, whose records stay in L1 while each lane has its turn.
@@ -92,11 +91,11 @@ class _Block:
         for group in b.loop(ceil_div(self.length, _HELD)):
             self.exchange([group * _HELD + n for n in range(_HELD)], _SORT)
         for level in b.loop(self.levels - _STAGES):
-            widest = expr.const(2, _INT) << b.position(level, _INT)
+            widest = expr.const(2, INT) << b.position(level, INT)
             for places in self.groups(widest, mirrored=True):
                 self.exchange(places, _MERGE)
             for number in b.loop(level // _STAGES + 1):
-                stride = widest >> b.position((number + 1) * _STAGES, _INT)
+                stride = widest >> b.position((number + 1) * _STAGES, INT)
                 # The last pass may repeat some stages, which changes nothing.
                 for places in self.groups(expr.where(stride < 1, 1, stride), mirrored=False):
                     self.exchange(places, _FINISH)
@@ -106,7 +105,7 @@ class _Block:
         b, size = self.b, self.padded
         count = (stride + (self.length - 1) // _HELD) & -stride
         for number in b.loop(b.index(count, size // _HELD + 1)):
-            offset = (group := b.position(number, _INT)) & (stride - 1)
+            offset = (group := b.position(number, INT)) & (stride - 1)
             start = (group - offset) * _HELD + offset
             low, step = b.index(start, size), b.index(stride, size)
             high = b.index(start ^ (stride - 1), size) if mirrored else low

@@ -21,7 +21,7 @@ import numpy as np
 from nbx.internals.lazy import dataclass
 from nbx.ir import expr
 from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr, where
+from nbx.ir.expr import INT, Expr, where
 from nbx.ir.index import ZERO, Index, Point, lanes, unravel
 from nbx.ir.loops import Cell, Kernel
 from nbx.ir.rounding import ceil_div
@@ -41,7 +41,6 @@ from nbx.kernels.common.sweep import TASK_WORK, pointwise, serial_sweep, sweep
 from nbx.kernels.common.tables import tabulated
 from nbx.targets.base import Cpu
 
-_INT = np.dtype(np.int64)
 # The table of shuffles has a row for each subset of the lanes.
 _MOST_LANES = 8
 _MOST_LOCAL_BYTES = 1 << 20
@@ -113,7 +112,7 @@ class Problem:
         return 2 * (self.length + tasks * self.leaf)
 
     def whole(self) -> _Range:
-        return _Range(*(expr.const(n, _INT) for n in (0, self.length, 0, 0)))
+        return _Range(*(expr.const(n, INT) for n in (0, self.length, 0, 0)))
 
 
 def schedule(p: Problem) -> list[Kernel]:
@@ -144,7 +143,7 @@ def _range_by_range(p: Problem, levels: int) -> Iterator[Kernel]:
     """Each level has twice the tasks of the last. Their ranges are numbered as in a heap."""
     rows = math.prod(p.rows)
     sides = [Array.new((*p.rows, p.room(1 << levels)), x.dtype) for x in p.words]
-    heaps = Array.new((*p.rows, 2 << levels, _FIELDS), _INT)
+    heaps = Array.new((*p.rows, 2 << levels, _FIELDS), INT)
 
     def fetch(b: Builder, at: Point) -> None:
         store_each(sides)(b, at, records.load(b, p.words, at))
@@ -228,10 +227,10 @@ class _Row:
         return whole.halves(*records.of(cut.get()))
 
     def finish(self, whole: _Range, task: Index) -> None:
-        b, p, depth = self.b, self.p, Cell(_INT, 1)
+        b, p, depth = self.b, self.p, Cell(INT, 1)
         # The shorter half is taken first, which bounds the depth.
-        stack = Scratch((p.length.bit_length() + 2, _FIELDS), _INT, private=True)
-        spare = b.position(2 * (p.length + task * p.leaf), _INT)
+        stack = Scratch((p.length.bit_length() + 2, _FIELDS), INT, private=True)
+        spare = b.position(2 * (p.length + task * p.leaf), INT)
 
         def push(part: _Range) -> None:
             part.store(b, stack, b.index(top := b.get(depth), stack.shape[0], in_bounds=True))
@@ -257,7 +256,7 @@ class _Row:
                 self.deliver(source, part)
             return b.get(depth) > 0
 
-        b.set(depth, expr.const(0, _INT))
+        b.set(depth, expr.const(0, INT))
         push(whole)
         b.repeat(step, is_brief=True)
 
@@ -315,7 +314,7 @@ class _Row:
 
     def ninther(self, part: _Range) -> Record:
         """Tukey's. A hash shifts the samples, so they follow no pattern of the data."""
-        step = (part.length.view(np.uint64) / 9).view(_INT)
+        step = (part.length.view(np.uint64) / 9).view(INT)
         noise = (part.start + part.stop) * 0x9E3779B1 >> 16 & 0xFFFF
         first = part.side + part.start + (noise * step >> 16)
         samples = [self.keys(self.load(first + n * step)) for n in range(9)]
@@ -326,7 +325,7 @@ class _Row:
         b, first = self.b, part.side + part.start
         least, most = (Variables(b, self.keys(self.load(first)), 1) for _ in range(2))
         for n in b.loop(b.index(part.length, self.p.length + 1, in_bounds=True)):
-            keys = self.keys(self.load(first + b.position(n, _INT)))
+            keys = self.keys(self.load(first + b.position(n, INT)))
             least.set(records.ordered(records.of(least.get()), keys)[0])
             most.set(records.ordered(records.of(most.get()), keys)[1])
         pivot, is_decided = [], expr.const(False, bool)
@@ -337,7 +336,7 @@ class _Row:
         return pivot
 
     def is_sorted(self, part: _Range) -> Expr:
-        b, width, position, falls = self.b, self.p.width, Cell(_INT, 1), Cell(expr.BOOL, 1)
+        b, width, position, falls = self.b, self.p.width, Cell(INT, 1), Cell(expr.BOOL, 1)
         last = part.side + part.stop - 1 - width
 
         def step() -> Expr:
@@ -370,10 +369,10 @@ class _Row:
 
         first, odd = part.side + part.start, part.length & width - 1
         for n in b.loop(b.index(odd, width, in_bounds=True)):
-            move(self.load(first + b.position(n, _INT)))
+            move(self.load(first + b.position(n, INT)))
         vectors = part.length >> width.bit_length() - 1
         for n in b.loop(b.index(vectors, self.p.length // width + 1, in_bounds=True)):
-            move(self.load(first + odd + b.position(n * width, _INT), width))
+            move(self.load(first + odd + b.position(n * width, INT), width))
         return records.of(gap.get())[0] - other
 
     def shuffled(self, word: Expr, bits: Expr) -> Expr:

@@ -14,7 +14,7 @@ import numpy as np
 from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes, expr
 from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr, where
+from nbx.ir.expr import INT, Expr, where
 from nbx.ir.index import Index, Mask, Point, lanes
 from nbx.ir.loops import Cell, Kernel
 from nbx.ir.rounding import ceil_div
@@ -28,7 +28,6 @@ from nbx.kernels.common.sweep import TASK_WORK, sweep, vector_width
 from nbx.kernels.cpu import reduce as folds
 from nbx.targets.base import Cpu
 
-_INT = np.dtype(np.int64)
 # Vectors in one step, and the most steps in a block.
 _GROUP, _MOST_STEPS = 4, 16
 
@@ -119,8 +118,8 @@ class _Row:
     def best(self, first: Index, count: Index) -> State:
         """Of some blocks. The last in the row overlaps the one before it."""
         b, (worst, utmost), last = self.b, self.ends(), self.plan.length - self.size
-        best, found, following = Cell(worst.dtype, 1), Cell(_INT, 1), Cell(_INT, 1)
-        begin, end = (b.position(n * self.size, _INT) for n in (first, first + count))
+        best, found, following = Cell(worst.dtype, 1), Cell(INT, 1), Cell(INT, 1)
+        begin, end = (b.position(n * self.size, INT) for n in (first, first + count))
         b.set(best, worst)
         b.set(found, where(begin < last, begin, last))
         b.set(following, begin)
@@ -161,7 +160,7 @@ class _Row:
         return where(b.get(seen), np.nan, found) if kind == "f" else found
 
     def first_of(self, best: Expr, block: Expr) -> Index:
-        b, following, found = self.b, Cell(_INT, 1), Cell(_INT, 1)
+        b, following, found = self.b, Cell(INT, 1), Cell(INT, 1)
 
         def step() -> Expr:
             x = self.vector(self.index(start := b.get(following), self.width))

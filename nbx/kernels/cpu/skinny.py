@@ -35,14 +35,14 @@ from nbx.kernels.common.sums import RUN, Span, Tile
 from nbx.kernels.common.sweep import stored, strips
 from nbx.kernels.cpu import reduce, register_tiles
 from nbx.kernels.cpu.register_tiles import Extents, Factors, shifted
-from nbx.targets.base import Cpu
+from nbx.targets.base import CACHE_LINE, Cpu
 
 _FEW_ROWS, _FEW_TERMS = 32, 16
 # Inner products overlap poorly with reads from memory, which only very few rows make up for.
 _FEWEST_ROWS = 12
 # Fused work on the matrix is repeated for each strip of the rows.
 _LIGHT_WORK = 4
-_LINE_BYTES, _SHORTEST_RUN_BYTES = 64, 2048
+_SHORTEST_RUN_BYTES = 2048
 
 
 def schedule(cpu: Cpu, p: Matmul) -> list[Kernel]:
@@ -176,7 +176,7 @@ class _ByRows(_Skinny):
         """Rows that clash would only evict each other from L1, so they go to L2."""
         b, p, cpu = self.b, self.p, replace(self.cpu, prefetch_level=2)
         for term in b.loop(terms):
-            for offset in range(2 * self.width, 3 * self.width, _LINE_BYTES // p.dtype.itemsize):
+            for offset in range(2 * self.width, 3 * self.width, CACHE_LINE // p.dtype.itemsize):
                 register_tiles.prefetch(b, cpu, p.rhs, shifted(origin, (ZERO, term, Index(offset))))
 
 

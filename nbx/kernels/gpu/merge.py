@@ -8,11 +8,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from nbx.internals.lazy import dataclass
 from nbx.ir.builder import Builder
-from nbx.ir.expr import Expr, where
+from nbx.ir.expr import INT, Expr, where
 from nbx.ir.index import Point, unravel
 from nbx.ir.loops import Cell, Kernel
 from nbx.kernels.common import records
@@ -21,7 +19,6 @@ from nbx.kernels.common.sources import Sink, Source
 from nbx.kernels.common.sweep import sweep
 from nbx.targets.base import Gpu
 
-_INT = np.dtype(np.int64)
 _THREAD_CHUNK = 16
 
 
@@ -58,7 +55,7 @@ class _Pair:
 
     def seek(self, position: Expr) -> Expr:
         """The next record of the first run, when the result has come to `position`."""
-        b, bounds = self.b, (Cell(_INT, 1), Cell(_INT, 1))
+        b, bounds = self.b, (Cell(INT, 1), Cell(INT, 1))
         b.set(bounds[0], position - _least(self.end - self.middle, position - self.start))
         b.set(bounds[1], _least(self.middle, position))
         for _ in b.loop(self.words[0].shape[-1].bit_length()):
@@ -79,20 +76,20 @@ def _one_by_one(
     gpu: Gpu, run: Source, words: Sequence[Source], sink: Sink, first: int, count: int, size: int
 ) -> Kernel:
     """Makes `count` chunks of `size` in each row, from `first` on. Runs are a power of two long."""
-    b, left, rows = Builder(), Cell(_INT, 1), run.shape
+    b, left, rows = Builder(), Cell(INT, 1), run.shape
     for (flat,) in sweep(b, gpu, [math.prod(rows) * count], 1, 1):
         *row, number = unravel(flat, (*rows, count))
         (length,), start = records.load(b, [run], tuple(row)), first + number * size
         pair_at = partial(_Pair.at, b, words, tuple(row), length)
-        position = b.position(start, _INT)
+        position = b.position(start, INT)
         b.set(left, pair_at(position & -(2 * length)).seek(position) if start.high else position)
         for offset in b.loop(size):
-            position = b.position(start + offset, _INT)
+            position = b.position(start + offset, INT)
             pair = pair_at(position & -(2 * length))
             own = where(position.eq(pair.start), position, b.get(left))
             other = pair.middle + position - own
             is_left = pair.left_is_next(own, other)
-            b.set(left, own + is_left.to(_INT))
+            b.set(left, own + is_left.to(INT))
             record = records.choose(is_left, pair.record(own), pair.record(other))
             sink(b, (*row, start + offset), record)
     return b.finish("merge", 16 * math.prod(rows) * count * size)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir import expr
 from nbx.ir.builder import Builder
 from nbx.ir.graph import Shape
@@ -24,8 +24,6 @@ from nbx.targets.gpu.alignment import aligned_run, same
 from nbx.targets.gpu.instructions import BANK_ROW, COPY
 
 _SMALLEST_COPY = 4
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,10 @@ class Looping:
 
     def __init__(
         self,
-        step: Callable[[Tracer, Any, Sequence[Tracer]], Sequence[object]],
+        step: Callable[[Tracer, object, Sequence[Tracer]], Sequence[object]],
         init: object,
         steps: int | None = None,
-        test: Callable[[Any, Any], Value] | None = None,
+        test: Callable[[Any, object], Value] | None = None,
         scanned: Sequence[Value] = (),
     ) -> None:
         self.step, self.steps, self.test, self.scanned = step, steps, test, scanned

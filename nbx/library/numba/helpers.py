@@ -9,13 +9,14 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.np.numpy_support import as_dtype
 
 from nbx.errors import ArgumentError, NbxError, ShapeError, UnsupportedError
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.graph import Type, Value
 from nbx.library.numba import machine_code
-from nbx.library.numba.machine_code import Call, Code, Parameter
+from nbx.library.numba.machine_code import Call, Code, Decorated, Parameter
 from nbx.library.typing import Array, ArrayLike, Arrays
 from nbx.ops import views
 from nbx.ops.elementwise import cast
@@ -28,7 +29,7 @@ from nbx.tracing.trace import Trace, current
 from nbx.tracing.tracer import Kind, Tracer
 
 
-def _described(function: Any, args: Args, keywords: Keywords) -> tuple[Call, list[Tracer]]:
+def _described(function: Decorated, args: Args, keywords: Keywords) -> tuple[Call, list[Tracer]]:
     """The call, and the tracer for each of its parameters."""
     given: list[Tracer] = []
     constants: list[tuple[type, Hashable]] = []
@@ -82,7 +83,7 @@ def _run(
 # @njit
 
 
-def _call_jitted(function: Any, /, *args: object, **keywords: object) -> Any:
+def _call_jitted(function: Decorated, /, *args: object, **keywords: object) -> object:
     call, given = _described(function, args, keywords)
     returned, written = call.result_type(), machine_code.may_write(call)
     kept = [n for n in written if _is_written_back(call, given, n)]
@@ -117,7 +118,7 @@ def _call_jitted(function: Any, /, *args: object, **keywords: object) -> Any:
     return _rebuilt(returned, "r", made | aliases)
 
 
-def _result(type_: Any, model: Tracer | None) -> Parameter:
+def _result(type_: types.Type, model: Tracer | None) -> Parameter:
     shape = () if model is None else model.shape
     return Parameter(Type(shape, as_dtype(getattr(type_, "dtype", type_))), model is not None)
 
@@ -147,7 +148,7 @@ def _require_unchanged(name: str, old: Value, new: Value) -> None:
     convert.check((x != y) & ((x == x) | (y == y)), UnsupportedError, message)
 
 
-def _leaves(function: Any, type_: object, text: str) -> Iterator[tuple[str, Any]]:
+def _leaves(function: Decorated, type_: object, text: str) -> Iterator[tuple[str, types.Type]]:
     """The numbers and arrays in a result, each with the expression that reaches it."""
     if isinstance(type_, types.BaseTuple):
         for number, item in enumerate(type_):
@@ -161,7 +162,7 @@ def _leaves(function: Any, type_: object, text: str) -> Iterator[tuple[str, Any]
         )
 
 
-def _rebuilt(type_: object, text: str, leaves: Mapping[str, object]) -> Any:
+def _rebuilt(type_: object, text: str, leaves: Mapping[str, object]) -> object:
     if not isinstance(type_, types.BaseTuple):
         return leaves.get(text)
     items = (_rebuilt(item, f"{text}[{n}]", leaves) for n, item in enumerate(type_))
@@ -176,7 +177,7 @@ def _boxed(x: Value) -> Tracer:
     return tracer.of_kind(cast(x, dtype), Kind.WEAK)
 
 
-def _traced_source(function: Any, args: Args, keywords: Keywords) -> Any:
+def _traced_source(function: Decorated, args: Args, keywords: Keywords) -> object:
     """Numba's types have no shapes. A trace of the Python source, which is then undone, has."""
 
     def fixed(x: object) -> object:
@@ -198,7 +199,7 @@ def _traced_source(function: Any, args: Args, keywords: Keywords) -> Any:
 # Ufuncs
 
 
-def _only_operands(function: Any, keywords: Keywords) -> None:
+def _only_operands(function: Function, keywords: Keywords) -> None:
     for key in keywords.keys() - {"out"}:
         raise UnsupportedError(f"nbx does not support {key}= in {function.__name__}; leave it out")
 
@@ -277,7 +278,7 @@ def _call_generalized(function: Any, /, *args: Any, **keywords: Any) -> Arrays:
 # CUDA
 
 
-def _call_device_function(function: Any, /, *args: object, **keywords: object) -> Tracer:
+def _call_device_function(function: Decorated, /, *args: object, **keywords: object) -> Tracer:
     call, given = _described(function, args, keywords)
     is_plain = not keywords and not call.constants and len(given) == len(args)
     if not is_plain or any(not x.is_scalar or x.dtype.kind not in "iuf" for x in given):
@@ -305,7 +306,9 @@ _NOWHERE = np.zeros(2, np.uint64)
 
 
 @functools.lru_cache(256)
-def _device_code(function: Any, signature: tuple[object, ...], arch: str) -> tuple[str, str, Any]:
+def _device_code(
+    function: Decorated, signature: tuple[object, ...], arch: str
+) -> tuple[str, str, types.Type]:
     """Its symbol, which is a hash of the code, its PTX and its result's type."""
     from nbx.targets.gpu.cuda import toolkit
 
@@ -321,7 +324,7 @@ def _device_code(function: Any, signature: tuple[object, ...], arch: str) -> tup
     return symbol, ptx.replace("nbx_unnamed", symbol), returned
 
 
-def _call_source(function: Any, /, *args: object, **keywords: object) -> Any:
+def _call_source(function: CFunc, /, *args: object, **keywords: object) -> object:
     """Called from Python, a `cfunc` runs its source, so that is compiled with the rest."""
     return intercept.call(function.__wrapped__, *args, **keywords)
 

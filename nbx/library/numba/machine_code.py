@@ -9,13 +9,16 @@ import math
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.dispatcher import Dispatcher
+from numba.np.ufunc.dufunc import DUFunc
 
 from nbx.errors import ShapeError
+from nbx.internals.typing import Function
 from nbx.ir.graph import Type
 from nbx.tracing import journal
 
@@ -29,11 +32,19 @@ _HARMLESS = re.compile(
 )
 
 
+class Decorated(Hashable, Protocol):
+    """What `njit` or `cuda.jit` makes of a function."""
+
+    __name__: str
+    __call__: Function
+    py_func: Function
+
+
 class Parameter(NamedTuple):
     type: Type
     is_array: bool
 
-    def numba_type(self, is_mutable: bool = True) -> Any:
+    def numba_type(self, is_mutable: bool = True) -> types.Type:
         scalar = numba.from_dtype(self.type.dtype)
         if not self.is_array:
             return scalar
@@ -44,7 +55,7 @@ class Parameter(NamedTuple):
 class Call:
     """`text` is the argument list, in terms of parameters `x0, x1...` and constants `c0, c1...`."""
 
-    function: Any
+    function: Decorated | DUFunc
     text: str
     parameters: tuple[Parameter, ...]
     constants: tuple[tuple[type, Hashable], ...] = ()
@@ -53,14 +64,14 @@ class Call:
     def _names(self) -> str:
         return ", ".join(f"x{n}" for n in range(len(self.parameters)))
 
-    def wrapped(self, function: object) -> Callable[..., object]:
+    def wrapped(self, function: object) -> Function:
         """A Python function of the parameters."""
         constants = {f"c{n}": value for n, (_, value) in enumerate(self.constants)}
         return _defined(
             [f"def run({self._names}):", f"return f({self.text})"], f=function, **constants
         )
 
-    def result_type(self) -> Any:
+    def result_type(self) -> types.Type:
         return _compiled(self).nopython_signatures[0].return_type
 
 
@@ -71,11 +82,11 @@ def _defined(lines: Sequence[str], **names: Any) -> Callable[..., Any]:
 
 
 @functools.lru_cache(256)
-def _compiled(call: Call) -> Any:
+def _compiled(call: Call) -> Dispatcher:
     return numba.njit(tuple(x.numba_type() for x in call.parameters))(call.wrapped(call.function))
 
 
-def twin(function: Any) -> Any:
+def twin(function: Decorated) -> Dispatcher:
     """The same function, for the CPU and for any types."""
     return numba.njit(function.py_func, locals=getattr(function, "locals", {}))
 
@@ -100,7 +111,7 @@ def plainly_writes(call: Call, number: int) -> bool:
     return False
 
 
-def _llvm(function: Any) -> tuple[str, str]:
+def _llvm(function: Dispatcher) -> tuple[str, str]:
     """The name of its only version, and the module."""
     (compiled,) = function.overloads.values()
     return compiled.fndesc.llvm_func_name, compiled.library.get_llvm_str()
@@ -129,7 +140,7 @@ class Code:
         self.has_effects = _has_effects(name, bodies, set())
         self.may_fail = set(re.findall(r"\bret i32 (\S+)", bodies[name])) != {"0"}
 
-    def _source(self) -> Callable[..., object]:
+    def _source(self) -> Function:
         parameters = self._call.parameters
 
         def array(number: int, shape: tuple[int, ...], x: Parameter) -> str:

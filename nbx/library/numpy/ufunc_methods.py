@@ -154,7 +154,7 @@ def reduceat(
     return tracer.array(cast(views.moveaxis(found, 0, axis), final))
 
 
-def _segments(terms: Value, starts: Any) -> tuple[Value, Value, Value]:
+def _segments(terms: Value, starts: Tracer) -> tuple[Value, Value, Value]:
     """Terms in which no segments overlap, and where each segment starts and ends."""
     size, known = terms.shape[0], starts.known()
     if outside := ranges.beyond(starts.value, 0, size - 1):
@@ -168,7 +168,7 @@ def _segments(terms: Value, starts: Any) -> tuple[Value, Value, Value]:
         spans = list(map(np.arange, known.clip(0, size), lasts.known().clip(0, size) + 1))
         ends = np.cumsum([0, *map(len, spans)])
         terms = indexed.gather(terms, [convert.value(np.concatenate(spans))])
-        starts, lasts = ends[:-1], ends[1:] - 1
+        return terms, convert.value(ends[:-1]), convert.value(ends[1:] - 1)
     return terms, convert.value(starts), convert.value(lasts)
 
 

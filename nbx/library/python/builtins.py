@@ -174,7 +174,7 @@ def _decided(x: Numeric, y: Numeric) -> tuple[Numeric, Numeric]:
     return x, y
 
 
-def _extreme(original: Function, beats: Callable[[Any, Any], object]) -> None:
+def _extreme(original: Function, beats: Callable[[Numeric, Numeric], object]) -> None:
     """With no branch, as long as the operands are scalars whose dtypes agree."""
 
     def pick(best: Numeric, other: Numeric) -> Numeric:

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.python.arithmetic import select
+from nbx.library.typing import Numeric
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, narrowing, stacking
 from nbx.tracing.dispatch import implements
@@ -21,7 +21,7 @@ from nbx.tracing.views.forms import Form
 
 
 @implements(Kind.LIST)
-def choose(items: Sequence[Any], index: Tracer) -> Any:
+def choose(items: Sequence[Numeric], index: Tracer) -> Numeric:
     """The items are Python numbers, or have one shape and dtype. There is a table for each type."""
     index = index.astype(int) if index.dtype == bool else index  # A number, and not a mask.
     if not convert.asarray(items[0]).is_scalar:
@@ -66,7 +66,7 @@ def _types(items: Sequence[object]) -> Iterator[Hashable]:
         start += count
 
 
-def _case(items: Sequence[Any], places: Sequence[int], index: Tracer) -> tuple[Value, Any]:
+def _case(items: Sequence[Numeric], places: Sequence[int], index: Tracer) -> tuple[Value, Numeric]:
     """Whether the index is one of the places, and the item if so."""
     numbers = np.full(len(items), -1)
     numbers[places] = range(len(places))
@@ -86,7 +86,7 @@ def _require_room(when: Value, x: object, dtype: np.dtype, is_weak: bool) -> Non
         current().exit(when, "the data decides the type of an item of a list")
 
 
-def _look_up(items: Sequence[Any], index: Tracer) -> Any:
+def _look_up(items: Sequence[Numeric], index: Tracer) -> Tracer:
     table = convert.asarray(list(items))
     rows, count = next(convert.evenly_spaced(items))
     if count == len(items) and type(rows) is Tracer and type(own := rows.storage) is MixedRows:

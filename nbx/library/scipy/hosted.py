@@ -49,7 +49,7 @@ def call_fortran(routine: Function, /, *args: Any, **keywords: Any) -> Tracer | 
         laid = {k: _laid_out(x, orders[k]) if k in orders else x for k, x in values.items()}
         return routine(*map(laid.get, range(len(args))), **{k: laid[k] for k in keywords}), laid
 
-    def run(values: dict[int | str, Any]) -> object:
+    def run(values: dict[int | str, object]) -> object:
         return called(values)[0]
 
     def delivered(found: Tracer, model: object) -> Tracer:

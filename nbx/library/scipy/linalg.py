@@ -43,7 +43,7 @@ def _require_square(a: Array) -> None:
         raise ShapeError(f"expected a square matrix, but got shape {a.shape}")
 
 
-def _stacked(function: Callable[..., object], *operands: tuple[Array, int]) -> Any:
+def _stacked(function: Function, *operands: tuple[Array, int]) -> Any:
     """Maps a function over any axes that the operands have before those of their given ranks."""
     batch = convert.common_shape(*(x.shape[: x.ndim - rank] for x, rank in operands))
     arrays = [np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands]
@@ -373,7 +373,7 @@ def expm(A: ArrayLike) -> Array:
 
 
 @dispatch.ADAPTERS.append
-def _wrapper(callee: Any) -> Callable[..., object] | None:
+def _wrapper(callee: Any) -> Function | None:
     if type(callee).__name__ != "fortran" or id(callee) not in _routines():
         return None
     return adoption.unless_known(callee, functools.partial(hosted.call_fortran, callee), False)

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -24,15 +24,16 @@ _TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 # One of these is made CSR while the function is traced.
 _CONVERTED = ("dia", "bsr")
 
+Matrix: TypeAlias = sparse.sparray | sparse.spmatrix
 Parts = tuple[Tracer, Tracer, Tracer]
 """The data, and then the indices and their bounds, or the rows and the columns."""
 
 
-def _class(layout: str, is_array: bool) -> Any:
+def _class(layout: str, is_array: bool) -> type[Matrix]:
     return getattr(sparse, f"{layout}_{'array' if is_array else 'matrix'}")
 
 
-def _parts(matrix: Any) -> tuple[Array, Array, Array]:
+def _parts(matrix: Matrix) -> tuple[Array, Array, Array]:
     if matrix.format == "coo":
         return matrix.data, matrix.row, matrix.col
     return matrix.data, matrix.indices, matrix.indptr
@@ -60,7 +61,7 @@ class Sparse(adoption.StandIn):
         vars(self).update(_cls=cls, _shape=shape, _given=parts, _source=source)
 
     @staticmethod
-    def of(matrix: Any) -> "Sparse":
+    def of(matrix: Matrix) -> "Sparse":
         current().recording.outside.expose(matrix)
         return Sparse(type(matrix), matrix.shape, source=matrix)
 
@@ -71,14 +72,14 @@ class Sparse(adoption.StandIn):
     def original(self) -> object:
         return self._source
 
-    def real(self) -> Any:
+    def real(self) -> Matrix:
         """A library that is handed the stand-in itself meets its refusals."""
         try:
             return self._real("")
         except UnsupportedError:
             return self
 
-    def _real(self, name: str) -> Any:
+    def _real(self, name: str) -> Matrix:
         source = self._source
         if source is None or (self.format in _TRANSPOSED and any(map(_is_changed, self._parts))):
             raise UnsupportedError(
@@ -138,7 +139,7 @@ class Sparse(adoption.StandIn):
         return tuple(map(adoption.adopt, _parts(matrix)))
 
     @functools.cached_property
-    def _as_csr(self) -> Any:
+    def _as_csr(self) -> Matrix:
         return self.real().tocsr()
 
     def _entries(self) -> tuple[Tracer, Tracer, Tracer]:
@@ -182,12 +183,12 @@ class Sparse(adoption.StandIn):
         zeros = full((self.shape[0], *x.shape[1:]), 0, dtype)
         return tracer.array(indexed.scatter(zeros, [rows.value], terms, combine="add"))
 
-    def __matmul__(self, other: object) -> Any:
+    def __matmul__(self, other: object) -> Array | Matrix:
         if sparse.issparse(other):
             return _by_scipy(operator.matmul, self, other)
         return self._product(convert.asarray(other))
 
-    def __rmatmul__(self, other: object) -> Any:
+    def __rmatmul__(self, other: object) -> Array | Matrix:
         if sparse.issparse(other):
             return _by_scipy(operator.matmul, other, self)
         return (self.T @ convert.asarray(other).T).T
@@ -245,7 +246,7 @@ class Derived(Sparse):
         super().__init__(cls, shape, parts)
         vars(self).update(_derive=derive)
 
-    def _real(self, name: str) -> Any:
+    def _real(self, name: str) -> Matrix:
         return super()._real(name) if any(map(_is_changed, self._parts)) else self._derive(name)
 
 

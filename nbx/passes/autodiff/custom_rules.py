@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from nbx.errors import UnsupportedError
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive
@@ -15,8 +15,6 @@ from nbx.ops.tangents import filled, zeros_like
 from nbx.passes import batching
 from nbx.passes.autodiff import modes
 from nbx.passes.autodiff.linearity import is_linear
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,14 @@
 """Marks what a loop has kept for its reverse. No mark reaches the compiler."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from nbx.errors import Location
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import T
 from nbx.ir.graph import Graph, Node, Type, Value
 from nbx.ops import views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.control import Loop
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,12 @@ from nbx.ir.index import Index
 from nbx.ir.loops import Buffer, Kernel, Statement
 from nbx.ir.printer import listing
 from nbx.ir.rounding import round_up
+from nbx.targets.base import CACHE_LINE
 from nbx.targets.cache import by_content
 from nbx.targets.cpu import executor, streams
 from nbx.targets.cpu.combiner import Combiner
 from nbx.targets.llvm.expressions import I8, I32, I64, lanes_of, llvm_type, suffix
-from nbx.targets.llvm.host import CACHE_LINE, HostCode, host_cpu, load_for_host
+from nbx.targets.llvm.host import HostCode, host_cpu, load_for_host
 from nbx.targets.llvm.quick_builder import QuickBuilder, constant_vector, opname
 from nbx.targets.llvm.statements import Emitter
 
@@ -143,7 +144,7 @@ class _CpuEmitter(Emitter):
         for loop in self.nest:
             if loop.role == "unrolled" and (stride := start.stride(loop.var)):
                 start = start.without(loop.var) + stride * self.recall(loop.var).constant
-        step = streams.LINE // load.buffer.dtype.itemsize
+        step = CACHE_LINE // load.buffer.dtype.itemsize
         for offset in range(0, load.address.lanes, step):
             line = load.buffer, start - start.const, (start.const + offset) // step
             if line not in self.requested:

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from nbx.targets.cpu.streams import LINE
+from nbx.targets.base import CACHE_LINE
 from nbx.targets.llvm.expressions import I8, I32, I64
 from nbx.targets.llvm.statements import Emitter
 
-_BATCH_BYTES = 8 * LINE
-_LINE_TYPE = ir.VectorType(I64, LINE // 8)
+_BATCH_BYTES = 8 * CACHE_LINE
+_LINE_TYPE = ir.VectorType(I64, CACHE_LINE // 8)
 
 
 class Combiner:
@@ -21,8 +21,8 @@ class Combiner:
 
     def __init__(self, emitter: Emitter, largest_piece: int, itemsize: int) -> None:
         self.emitter, self.ir, self.itemsize = emitter, emitter.ir, itemsize
-        room = emitter.reserve(ir.ArrayType(I8, _BATCH_BYTES + largest_piece + LINE))
-        room.align = LINE
+        room = emitter.reserve(ir.ArrayType(I8, _BATCH_BYTES + largest_piece + CACHE_LINE))
+        room.align = CACHE_LINE
         self.staging = self.ir.bitcast(room, I8.as_pointer())
         self.first, self.end, self.place = (emitter.reserve(I64) for _ in range(3))
         self.ir.store(I64(0), self.first)
@@ -53,7 +53,7 @@ class Combiner:
         """
         b = self.ir
         b.store(b.load(self.first), self.place)
-        for size in (LINE // 2, self.itemsize):
+        for size in (CACHE_LINE // 2, self.itemsize):
             pointer = ir.VectorType(I8, size).as_pointer()
             for place in self._steps(end, size):
                 piece = b.load(b.bitcast(self._staged(place), pointer), align=1)
@@ -75,18 +75,19 @@ class Combiner:
 
     def _send_up_to(self, end: ir.Value) -> None:
         b, first = self.ir, self.ir.load(self.first)
-        whole = self._line_of(b.add(first, I64(LINE - 1)))
+        whole = self._line_of(b.add(first, I64(CACHE_LINE - 1)))
         with b.if_then(b.icmp_unsigned("!=", whole, first), likely=False):
             self.copy_up_to(whole)
         b.store(whole, self.place)
-        for line in self._steps(end, LINE):
-            store = b.store(self._load(line), b.inttoptr(line, _LINE_TYPE.as_pointer()), align=LINE)
+        for line in self._steps(end, CACHE_LINE):
+            data, pointer = self._load(line), b.inttoptr(line, _LINE_TYPE.as_pointer())
+            store = b.store(data, pointer, align=CACHE_LINE)
             store.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
-        b.store(self._load(end), b.bitcast(self.staging, _LINE_TYPE.as_pointer()), align=LINE)
+        b.store(self._load(end), b.bitcast(self.staging, _LINE_TYPE.as_pointer()), align=CACHE_LINE)
         b.store(end, self.first)
 
     def _line_of(self, address: ir.Value) -> ir.Value:
-        return self.ir.and_(address, I64(-LINE))
+        return self.ir.and_(address, I64(-CACHE_LINE))
 
     def _staged(self, address: ir.Value) -> ir.Value:
         offset = self.ir.sub(address, self._line_of(self.ir.load(self.first)))
@@ -94,4 +95,4 @@ class Combiner:
 
     def _load(self, line: ir.Value) -> ir.Value:
         pointer = self.ir.bitcast(self._staged(line), _LINE_TYPE.as_pointer())
-        return self.ir.load(pointer, align=LINE)
+        return self.ir.load(pointer, align=CACHE_LINE)

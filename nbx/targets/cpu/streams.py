@@ -13,8 +13,8 @@ from nbx.ir.expr import Expr
 from nbx.ir.index import Clamp, Index
 from nbx.ir.loops import Buffer, For, Kernel, Statement
 from nbx.ir.rounding import ceil_div
+from nbx.targets.base import CACHE_LINE
 
-LINE = 64
 # From this size, a result is unlikely to stay in a cache until it is read.
 _STREAMED_BYTES = 8 << 20
 # Enough to cover the latency of memory at a core's full bandwidth.
@@ -81,14 +81,15 @@ def ahead(load: loops.Load, nest: Sequence[For]) -> Index | None:
     for loop in reversed(nest):
         stride = start.stride(loop.var)
         if stride is None:
-            return start + wanted if not is_innermost or covered * itemsize >= LINE // 2 else None
+            is_wide = not is_innermost or covered * itemsize >= CACHE_LINE // 2
+            return start + wanted if is_wide else None
         if loop.role != "unrolled":
-            if is_innermost and abs(stride) * itemsize < LINE // 2:
+            if is_innermost and abs(stride) * itemsize < CACHE_LINE // 2:
                 return None  # It would be asked for many times over.
             is_innermost = False
         if stride:
             # Other loads fill a short gap.
-            covered = abs(stride) if abs(stride) * itemsize <= 8 * LINE else covered
+            covered = abs(stride) if abs(stride) * itemsize <= 8 * CACHE_LINE else covered
             if covered * _trips(loop) >= 4 * wanted or loop.role == "tasks":
                 return start + ceil_div(wanted, covered) * stride
             covered *= _trips(loop)

@@ -16,10 +16,10 @@ from nbx.ir.loops import CALL, Buffer, Instruction, Kernel
 from nbx.ir.plan import Call, HostStep, Jump, Plan, Step
 from nbx.ir.rounding import ceil_div
 from nbx.targets.arena import arrange
-from nbx.targets.base import Cpu, Executable, Launch, Target
+from nbx.targets.base import CACHE_LINE, Cpu, Executable, Launch, Target
 from nbx.targets.cpu import executor, recycling, threads
 from nbx.targets.cpu.codegen import compile_kernel, scratch_offsets, sizes, symbol_of
-from nbx.targets.llvm.host import CACHE_LINE, HostCode, aligned_bytes, host_cpu
+from nbx.targets.llvm.host import HostCode, aligned_bytes, host_cpu
 
 # Handing a step to a worker takes about a microsecond, and moves its data between caches.
 _WORK_PER_THREAD = 1 << 16

@@ -12,10 +12,8 @@ from llvmlite import binding
 
 from nbx.internals.lazy import dataclass
 from nbx.targets import disk
-from nbx.targets.base import Cpu
+from nbx.targets.base import CACHE_LINE, Cpu
 from nbx.targets.cache import compiling
-
-CACHE_LINE = 64
 
 
 @dataclass(frozen=True)

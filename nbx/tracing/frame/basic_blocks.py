@@ -257,7 +257,7 @@ def _special(name: str, manager: object) -> Callable[..., object]:
     return method if inspect.isfunction(method) else partial(_bound, method)
 
 
-def _bound(method: Any, manager: object, *args: object) -> object:
+def _bound(method: Callable[..., object], manager: object, *args: object) -> object:
     bind = getattr(type(method), "__get__", None)
     return operator.call(bind(method, manager, type(manager)) if bind else method, *args)
 

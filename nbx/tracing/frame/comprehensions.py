@@ -53,7 +53,7 @@ def _folded(items: Comprehension, function: Callable[[Any, Any], object], start:
     return consumer.state
 
 
-def _add(state: tuple[object, object], x: object, operation: Function) -> tuple[Any, Any]:
+def _add(state: tuple[object, object], x: object, operation: Function) -> tuple[object, object]:
     """From Python 3.12, `sum` makes up for the rounding of its own floats."""
     total, error = state
     new = operation(operator.add, (total, x))

@@ -1,7 +1,5 @@
 """One call of a user's function: its variables, and the places that it may have got to."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +7,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from nbx.errors import Location
+from nbx.internals.typing import T
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, tracer
@@ -110,7 +109,7 @@ class Frame:
             if not self.handle(block, stack, error):
                 raise
 
-    def at(self, block: Block, function: Callable[..., object], *args: object) -> Any:
+    def at(self, block: Block, function: Callable[..., T], *args: object) -> T:
         """Calls a function from the block's last line, which errors will then name."""
         code = _caller(block.location, self.outline.function.code.co_name)
         return FunctionType(code, self.space)(function, args)

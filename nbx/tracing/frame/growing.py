@@ -1,7 +1,5 @@
 """A list that a loop only appends to, the same number of times each step, is a stack of results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NoReturn

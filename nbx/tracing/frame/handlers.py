@@ -1,10 +1,10 @@
 """`try` and `with`, in a function that is run a block at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import T
 from nbx.tracing.frame.basic_blocks import Block, Handler, Handling
 
 
@@ -27,7 +27,7 @@ def may_catch(block: Block, stack: Sequence[object]) -> bool:
     return False
 
 
-def call(block: Callable[..., Any], first: object, stack: Sequence[object]) -> Any:
+def call(block: Callable[..., T], first: object, stack: Sequence[object]) -> T:
     """In an `except` clause, Python has to know of the error, for `raise` and `sys.exc_info`."""
     errors = [x.error for x in stack if type(x) is Handling]
     if not errors:

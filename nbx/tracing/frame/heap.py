@@ -3,8 +3,6 @@
 Contents are compared rather than changes recorded, so it does not matter what code makes them.
 """
 
-from __future__ import annotations
-
 import array
 import types
 from collections import Counter, deque

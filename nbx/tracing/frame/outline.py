@@ -4,8 +4,6 @@ A block's label is its place in that order. Every jump goes forward, each loop i
 and a jump back to the start of a loop goes instead to its latch, which is the last of them.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections import Counter, defaultdict

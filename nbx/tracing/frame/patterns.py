@@ -117,12 +117,12 @@ class Same(Pattern):
         return self.x
 
 
-def _is_same(x: Any, y: Any) -> bool:
+def _is_same(x: object, y: object) -> bool:
     if x is y or type(x) is not type(y):
         return x is y
-    if type(x) is Tracer:
+    if type(x) is Tracer and type(y) is Tracer:
         return (x.storage, x.layout, x.kind) == (y.storage, y.layout, y.kind)
-    if type(x) is Number:
+    if type(x) is Number and type(y) is Number:
         return x.slot == y.slot
     return isinstance(x, (*PLAIN, range, np.dtype, heap.Keys, Unjoined)) and exact(x) == exact(y)
 
@@ -265,7 +265,7 @@ class Scalar(Leaf):
         found = [Type((), dtype) for dtype in used if dtype is not None]
         return [*found, *(Type((), BOOL) for x in (self.may_be_int, self.may_be_real) if x)]
 
-    def parts(self, x: Any) -> Sequence[Value]:
+    def parts(self, x: object) -> Sequence[Value]:
         if self.may_be_real:
             return [*replace(self, may_be_real=False).parts(x), narrowing.is_real(x)]
         if self.may_be_int:
@@ -344,7 +344,7 @@ class Varied(Leaf):
         values = self.dtypes[0], np.result_type(*self.dtypes)
         return [Type((), dtype) for dtype in (*values, *(BOOL for _ in self.dtypes))]
 
-    def parts(self, x: Any) -> Sequence[Value]:
+    def parts(self, x: object) -> Sequence[Value]:
         found = Variants.of(x) or Variants.certain(convert.value(x))
         return found.covering(self.dtypes[0], self.dtypes).values
 
@@ -565,10 +565,10 @@ def _leaf(x: object) -> Leaf:
     return replace(_scalar(x), may_be_int=marks[0], may_be_real=marks[1])
 
 
-def _scalar(x: Any) -> Scalar:
+def _scalar(x: object) -> Scalar:
     if mixed := convert.mixed(x):
-        known = scalar_constant(mixed.number)
-        return Scalar(x.dtype, mixed.number.dtype, None if known is None else Same(known.item()))
+        same = None if (known := scalar_constant(mixed.number)) is None else Same(known.item())
+        return Scalar(mixed.type.dtype, mixed.number.dtype, same)
     dtype = x.dtype if type(x) is Tracer else np.asarray(example_of(x)).dtype
     if type(x) is int and abs(x) >= 2**63:
         raise Mismatch("is an int of over 64 bits")

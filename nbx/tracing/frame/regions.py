@@ -4,8 +4,6 @@ The program will run that code any number of times, and Python only once. So it 
 that cannot be undone, and what it changes must become state. Otherwise it is declined.
 """
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Stands in for a user's function, and runs a frame of it to the end."""
 
-from __future__ import annotations
-
 import dis
 import inspect
 from collections.abc import Callable, Sequence

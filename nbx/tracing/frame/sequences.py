@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -137,7 +137,7 @@ def _from_end(length: Count, k: Count) -> Count:
     return found if isinstance(k, int) else ranges.promise(found, 0, max(bounds(length)[1] - 1, 0))
 
 
-def _integer(x: Any) -> Count:
+def _integer(x: SupportsIndex) -> Count:
     if type(x) is not Tracer or x.known() is not None:
         return operator.index(x)
     if x.shape or (x.dtype.kind not in "iu" and x.kind is not Kind.WEAK) or x.dtype.kind in "fc":
@@ -174,7 +174,7 @@ def _length(first: Value, stop: Value, step: Value) -> Value:
     return apply("maximum", count, constant(0))
 
 
-def _range(*args: Any) -> range | Indexed:
+def _range(*args: SupportsIndex) -> range | Indexed:
     if adoption.is_known(convert.without_scalars(args)) or not 0 < len(args) <= 3:
         return range(*args)
     first, stop, step = map(_integer, [(0, *args, 1), (*args, 1), args][len(args) - 1])

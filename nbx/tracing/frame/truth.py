@@ -75,7 +75,7 @@ def identity(is_negated: bool, pair: tuple[object, object]) -> Tracer | bool:
     return is_negated
 
 
-def _of_numbers(is_negated: bool, x: Any, y: Any) -> Tracer | bool:
+def _of_numbers(is_negated: bool, x: object, y: object) -> Tracer | bool:
     """If just one is a tracer, that is `x`."""
     if type(x) is Tracer and x is not y:
         if convert.is_weak(y) and x.dtype.kind == convert.result_type(y).kind == "b":

@@ -55,7 +55,7 @@ def _has_place(outside: Outside, owner: object, member: object) -> bool:
     return owner in outside and not _is_data(member) and instance_dict(owner) is not None
 
 
-def get(owner: object, name: str) -> Any:
+def get(owner: object, name: str) -> object:
     """As `getattr`."""
     outside, cls = current().recording.outside, type(owner)
     if isinstance(method := class_member(cls, "__getattribute__"), types.FunctionType):

@@ -81,7 +81,7 @@ class Blueprint:
         ]
         return script.function("leaves, arguments=None", [*lines, f"return {text(self._result)}"])
 
-    def call(self, *leaves: object) -> Any:
+    def call(self, *leaves: object) -> object:
         return self.build(leaves)
 
 
@@ -128,7 +128,7 @@ class Builder:
     """Keeps which objects are the same. `given` has, by id, how to reach the arguments."""
 
     def __init__(self, given: Mapping[int, trees.Accessor] = {}) -> None:
-        self.leaves: list[Any] = []
+        self.leaves: list[object] = []
         self._steps: list[tuple[object, ...]] = []
         self._outside, self._given = current().recording.outside, given
         # By id, each object that has been seen, and what stands for it.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from nbx.internals.typing import Function
+from nbx.internals.typing import Function, T
 from nbx.tracing import trees
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.sequences import Cursor
@@ -27,8 +27,8 @@ def _contents(container: object) -> Items:
 
 
 def _run(
-    function: Callable[[Any], object], tree: object
-) -> tuple[Any, dict[int, trees.Accessor], list[trees.Accessor]]:
+    function: Callable[[T], object], tree: T
+) -> tuple[object, dict[int, trees.Accessor], list[trees.Accessor]]:
     """The result, where each container was by its id, and where those were that have changed."""
     recording = current().recording
     containers = list(trees.containers(tree, recording.outside.ids))
@@ -49,7 +49,7 @@ def _run(
     return result, given, changed
 
 
-def whole_call(function: Callable[[Any], object], tree: object, real: object) -> Epilogue:
+def whole_call(function: Callable[[T], object], tree: T, real: object) -> Epilogue:
     """`tree` has stand-ins for the `real` arguments."""
     recording = current().recording
     result, given, changed = _run(function, tree)

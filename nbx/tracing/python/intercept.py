@@ -3,14 +3,14 @@
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Iterator, MappingView
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import NbxError, RankError, TracerError, UnsupportedError, is_users
-from nbx.internals.typing import Function
+from nbx.internals.typing import Function, Unary
 from nbx.tracing import float_errors, freezing, prologue
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import patterns, regions, running, sequences, truth
@@ -39,7 +39,7 @@ from nbx.tracing.unwinding import Fallback, Unwind
 _ITEM_ACCESS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
 _TEXT_METHODS = {"__format__": format, "__repr__": repr, "__str__": str}
 # Python takes nothing but a real value from these special methods.
-_REAL_RESULTS: dict[str, Callable[[Any], object]] = {
+_REAL_RESULTS: dict[str, Unary] = {
     "__array__": np.asarray, "__bool__": bool, "__complex__": complex, "__float__": float,
     "__format__": str, "__index__": operator.index, "__int__": int, "__repr__": str, "__str__": str,
 }  # fmt: skip
@@ -190,7 +190,7 @@ class _Hooks(rewrite.Hooks):
             attributes.expose(module, name)
         return module
 
-    def attribute(self, name: str, owner: object) -> Any:
+    def attribute(self, name: str, owner: object) -> object:
         owner = adopt(owner)
         if not is_tracing():
             return getattr(owner, name)

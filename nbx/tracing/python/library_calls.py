@@ -185,7 +185,7 @@ def _argument(hooks: Hooks, x: object) -> object:
     return adoption.mapped(adopt, x) if has_arrays else adopt(x)
 
 
-def _callback(hooks: Hooks, x: Any) -> object:
+def _callback(hooks: Hooks, x: Function) -> object:
     outside = current().recording.outside
     function = x.func if type(x) is partial else x
     function = function.__func__ if type(function) is types.MethodType else function

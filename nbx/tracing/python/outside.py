@@ -65,7 +65,7 @@ def _cell_contents(cell: types.CellType) -> object:
 
 def _putter(
     store: Callable[..., None], delete: Callable[..., None], *where: object
-) -> Callable[[Any], None]:
+) -> Callable[[object], None]:
     """What sets a place, or empties it."""
     set_ = partial(store, *where)
 

@@ -171,7 +171,7 @@ def is_pure(callee: Function) -> bool:
     exceptions = _exceptions_in(module)
     if exceptions is None or getattr(callee, "__name__", "") in exceptions:
         return False
-    function: Any = getattr(callee, "__func__", callee)
+    function: Function = getattr(callee, "__func__", callee)
     is_plain = type(function) is types.FunctionType or issubclass(type(function), type)
     return not (package_of(module) == "scipy" and is_plain and _draws(function))
 

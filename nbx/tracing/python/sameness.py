@@ -6,7 +6,7 @@ call's own. A number from the program has no identity, so Python runs a call tha
 
 import collections
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import field
 from functools import partial
 from typing import Any
@@ -78,7 +78,7 @@ def is_same(x: Any, y: Any) -> bool:
     return x is y
 
 
-def _may_be_same(x: Tracer, y: Any) -> Value | None:
+def _may_be_same(x: Tracer, y: object) -> Value | None:
     mixed = convert.mixed(x)
     if not (mixed or convert.mixed(y)) and convert.is_weak(x) != convert.is_weak(y):
         return None
@@ -130,7 +130,7 @@ def with_checked_keys(callee: Function, keywords: Keywords, call: Function) -> o
     return result
 
 
-def check_items(operands: Sequence[object]) -> None:
+def check_items(operands: Args) -> None:
     """For containers, and what is looked for in them. It takes two NaNs to tell."""
     floats = list(_possible_nans(operands, set()))
     if len(floats) < 2:
@@ -145,7 +145,7 @@ def check_items(operands: Sequence[object]) -> None:
         current().exit(convert.value(count > 1), _NAN)
 
 
-def _possible_nans(items: Any, seen: set[int]) -> Iterator[Any]:
+def _possible_nans(items: Iterable[object], seen: set[int]) -> Iterator[object]:
     for x in items:
         if isinstance(x, CONTAINERS):
             if id(x) not in seen:

@@ -26,8 +26,8 @@ _OF_FILES = frozenset({"mode", "offset"})
 
 def _is_asked_by_user() -> bool:
     """Some of nbx's own functions pass through the hooks as well."""
-    frame: Any = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith("nbx.tracing.python."):
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nbx.tracing.python."):
         frame = frame.f_back
     return is_users(frame)
 

@@ -7,14 +7,14 @@ import math
 import operator
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import field
-from typing import Any, NoReturn, TypeVar, final
+from typing import Any, NoReturn, final
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nbx.errors import Location, NbxError, ShapeError, UnsupportedError, user_location
 from nbx.internals.lazy import dataclass
-from nbx.internals.typing import Args, Function, Keywords
+from nbx.internals.typing import Args, Function, Keywords, T
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops import views
@@ -29,8 +29,6 @@ from nbx.tracing.slices.masks import LONG
 from nbx.tracing.slices.windows import Window, number
 from nbx.tracing.trace import Trace, both, current, earlier, first_failure, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
-
-T = TypeVar("T")
 
 Read = Callable[[Chunks], Value]
 """Gives an array's elements in some chunks of its live axes, as they were when it was made."""
@@ -248,7 +246,9 @@ class Live(Unsized, NDArrayOperatorsMixin):
     def __setitem__(self, key: object, value: object) -> None:
         dispatch.FUNCTIONS[operator.setitem](self, key, value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
+    ) -> object:
         if ufunc.signature and method == "__call__":
             return self.call(ufunc, inputs, keywords)
         return self.call(method, (ufunc, *inputs), keywords)
@@ -258,10 +258,10 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     def __array_function__(
         self, function: Function, types: object, args: Args, keywords: Keywords
-    ) -> Any:
+    ) -> object:
         return self.call(function, args, keywords)
 
-    def call(self, function: object, args: Args, keywords: Keywords) -> Any:
+    def call(self, function: object, args: Args, keywords: Keywords) -> object:
         for rule in RULES:
             if (found := rule(function, args, keywords)) is not NotImplemented:
                 return _settled(function, args, keywords, found)
@@ -470,11 +470,11 @@ def _is_matrix(x: object) -> bool:
 
 
 def _order(
-    function: Callable[..., Any], inputs: Sequence[Any], operands: Operands
+    function: Callable[..., Any], inputs: Sequence[object], operands: Operands
 ) -> list[int] | None:
     """The result's order in memory, which follows those of the operands."""
 
-    def laid_out(block: Any, x: Any) -> object:
+    def laid_out(block: Tracer, x: Any) -> object:
         if not _is_matrix(x):
             return block
         return tracer.array(block.value, (x.base if type(x) is Live else x).form.order)

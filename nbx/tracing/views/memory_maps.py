@@ -1,12 +1,12 @@
 """Arrays of the class `np.memmap`. A tracer stands for one, and Python does what could tell."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from nbx.internals.lazy import dataclass
+from nbx.internals.typing import Args, Keywords
 from nbx.ir.graph import Value
 from nbx.tracing.trace import SideTable
 from nbx.tracing.tracer import Tracer
@@ -54,7 +54,7 @@ def indexed(x: Tracer) -> bool | None:
     return None if any(y.input in files for y in (*base.roots, *(base.aliases or ()))) else False
 
 
-def classed(name: str, result: Any, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def classed(name: str, result: Any, args: Args, keywords: Keywords) -> Any:
     """The result of NumPy's function or `ndarray.method`, with the class that NumPy would give."""
     given = [x for x in (*args, *keywords.values()) if type(x) is Tracer]
     if all(x.is_map is False for x in given):

@@ -29,10 +29,10 @@ from nbx.kernels.cpu.conv_fft.operands import DOUBLE, Operand
 from nbx.kernels.cpu.conv_fft.plans import Plan, best
 from nbx.ops.fourier import Fft, Kind
 from nbx.ops.views import with_axis
-from nbx.targets.base import Cpu
+from nbx.targets.base import CACHE_LINE, Cpu
 
-# In bytes: a line of the cache, and a stride that soon comes back to the same set.
-_LINE, _SET = 64, 2048
+# In bytes: a stride that soon comes back to the same set of the cache.
+_SET = 2048
 
 
 def candidate(cpu: Cpu, p: Convolution) -> Candidate | None:
@@ -56,7 +56,7 @@ def _staggered(shape: Shape, dtype: np.dtype) -> Place:
     for size in reversed(shape):
         stride = strides[0] * size
         clashes = stride * dtype.itemsize % _SET == 0
-        strides.insert(0, stride + _LINE // dtype.itemsize if clashes else stride)
+        strides.insert(0, stride + CACHE_LINE // dtype.itemsize if clashes else stride)
     whole = Array.new((strides.pop(0),), dtype)
     return Part(whole, shape, lambda at: (sum(map(Index.__mul__, at, strides), ZERO),))
 

@@ -34,8 +34,7 @@ from nbx.kernels.cpu.conv_winograd.algorithms import Digits, transformed
 from nbx.kernels.cpu.conv_winograd.filters import Filters, Planar, reals
 from nbx.kernels.cpu.conv_winograd.plans import Plan, best
 from nbx.kernels.cpu.register_tiles import Factors, holds_left, role_for, shifted, step_cycles
-from nbx.targets.base import Cpu
-from nbx.targets.cpu.streams import LINE
+from nbx.targets.base import CACHE_LINE, Cpu
 
 # So many terms are written out in a loop of products, and at most so many in a sum of norms.
 _UNROLLED, _UNROLLED_TAPS = 4, 12
@@ -56,7 +55,7 @@ def _kernels(plan: Plan) -> list[Kernel]:
 
 def _at_each_point(plan: Plan, shape: Shape) -> Place:
     """Points lie an odd number of lines apart, or they would all fall in one set of the cache."""
-    line, rank = LINE // plan.dtype.itemsize, len(plan.points)
+    line, rank = CACHE_LINE // plan.dtype.itemsize, len(plan.points)
     pitch = (ceil_div(math.prod(shape), line) | 1) * line
     whole = Scratch((*plan.points, pitch), plan.dtype)
     return Part(whole, (*plan.points, *shape), lambda at: (*at[:rank], ravel(at[rank:], shape)))
@@ -161,7 +160,7 @@ class _Writer:
         image, *first = map(Index.__mul__, number, plan.positions)
         corner = (image, *p.under(first, [ZERO for _ in p.axes]))
         turns, places = (*plan.steps, plan.panels, *plan.points), math.prod(plan.slab)
-        cpu, line = replace(plan.cpu, prefetch_level=2), LINE // p.dtype.itemsize
+        cpu, line = replace(plan.cpu, prefetch_level=2), CACHE_LINE // p.dtype.itemsize
         for place in b.chunk(ravel(turn, turns), ceil_div(places, math.prod(turns)), places):
             at = shifted(corner, unravel(place, plan.slab))
             for n in b.loop(ceil_div(p.x.shape[CHANNEL], line)):

@@ -51,7 +51,7 @@ _STACKED: dict[object, int] = {
 }
 
 
-def call(function: Function | str, args: Sequence[Any], keywords: Keywords) -> Any:
+def call(function: Function | str, args: Sequence[Any], keywords: Keywords) -> object:
     if isinstance(function, str | np.ufunc) or function not in dispatch.FUNCTIONS:
         return NotImplemented
     _, named = dispatch.bind(function, args, keywords)

@@ -45,7 +45,7 @@ def _reordering(function: Callable[..., object]) -> None:
     """NumPy shows the new order of the axes, on an array whose sizes are their numbers."""
 
     @implements(function)
-    def reordered(**named: Any) -> Live:
+    def reordered(**named: Live) -> Live:
         x, *others = named.values()
         keywords = dict(zip(list(named)[1:], adoption.real(others), strict=True))
         return x.transposed(models.ask(function, np.empty(range(x.ndim)), **keywords).shape)

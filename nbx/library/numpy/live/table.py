@@ -17,7 +17,7 @@ L = TypeVar("L", bound=Live)
 AnyArray: TypeAlias = Array | Live
 AnyArrayLike: TypeAlias = ArrayLike | Live
 
-FUNCTIONS: dict[object, tuple[Callable[..., object], bool]] = {}
+FUNCTIONS: dict[object, tuple[Function, bool]] = {}
 
 
 def implements(*keys: object, anywhere: bool = False) -> Callable[[F], F]:

@@ -13,6 +13,7 @@ from nbx.library.typing import Array, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import Const
 from nbx.ops.indexed import Update
+from nbx.targets.base import CACHE_LINE
 from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.tracer import Tracer
 
@@ -20,7 +21,7 @@ CONSTANT = ("constant", "grid-constant")
 
 # Beyond this, a run is folded in two rounds.
 _LONGEST_RUN = 12
-_CRITICAL_STRIDE, _LINE = 1024, 64
+_CRITICAL_STRIDE = 1024
 
 
 def folded(places: np.ndarray, size: int, mode: str) -> np.ndarray:
@@ -53,7 +54,7 @@ def extended(x: Array, widths: Sequence[tuple[int, int]], mode: str, cval: Numer
     filler = convert.asarray(cval if mode in CONSTANT else 0).astype(x.dtype)
     # Rows that lie a multiple of a page apart would all want the same few lines of a cache.
     is_aliased = not any(widths[-1]) and not shape[-1] * x.itemsize % _CRITICAL_STRIDE
-    slack = _LINE // x.itemsize if is_aliased else 0
+    slack = CACHE_LINE // x.itemsize if is_aliased else 0
     whole = views.broadcast(convert.value(filler), (*shape[:-1], shape[-1] + slack))
     whole = _written(whole, inner, [before for before, _ in widths])
     for axis, (before, _) in enumerate(widths if mode not in CONSTANT and x.size else ()):

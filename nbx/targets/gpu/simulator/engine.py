@@ -2,13 +2,18 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import carray, types
+from numba.core.base import BaseContext
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
+
+from nbx.internals.typing import Args
 
 # The words at the start of a thread's frame.
 RESUME, XOR, SENT, RECEIVED, FRAME_HEADER = 0, 1, 2, 30, 34
@@ -47,7 +52,7 @@ def word_of(field: str) -> int:
 
 @intrinsic
 def pointer_to(typing_context: object, address: object) -> tuple[object, object]:
-    def emit(context: Any, builder: Any, signature: object, args: Sequence[object]) -> object:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: object, args: Args) -> object:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), emit
@@ -105,7 +110,7 @@ def _access(pointer: int, number: int, first: int, count: int, kind: int) -> int
 
 
 @functools.cache
-def access() -> Any:
+def access() -> CFunc:
     """As a C function. It takes seconds to compile, so that waits until a kernel is run."""
     return numba.cfunc(types.int64(types.voidptr, *[types.int64] * 4))(_access)
 

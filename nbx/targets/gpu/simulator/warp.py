@@ -6,11 +6,11 @@ Each lane leaves its operands in its frame, one register to a word, and finds it
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numba
 import numpy as np
 from numba import carray, types
+from numba.core.ccallback import CFunc
 
 from nbx.ir.loops import Instruction, Kernel, walk
 from nbx.targets.gpu import instructions as names
@@ -83,14 +83,14 @@ def addresses(kernel: Kernel) -> np.ndarray:
 
 
 @functools.cache
-def _function(name: str) -> Any:
+def _function(name: str) -> CFunc:
     """A C function of the first lane's frame, and of the words from one frame to the next."""
     if name in names.MMAS:
         return _multiply(names.MMAS[name])
     return _distribute(transposed=name == names.LOAD_TRANSPOSED)
 
 
-def _multiply(mma: names.Mma) -> Any:
+def _multiply(mma: names.Mma) -> CFunc:
     """The emitter sends each element as a float64, and rounds the results."""
     m, n, k, warp = mma.m, mma.n, mma.k, mma.warp
     left, right, sums = map(_owners, [mma] * 3, _FRAGMENTS[mma], [(m, k), (k, n), (m, n)])
@@ -113,7 +113,7 @@ def _multiply(mma: names.Mma) -> Any:
     return multiply
 
 
-def _distribute(transposed: bool) -> Any:
+def _distribute(transposed: bool) -> CFunc:
     """Lane `8 * matrix + row` sends the eight elements of that row."""
 
     @numba.cfunc(_SIGNATURE)
