@@ -12,7 +12,7 @@ import optree
 from nbx.internals.typing import T
 from nbx.ir import dtypes
 from nbx.tracing.number import Number
-from nbx.tracing.python.outside import attribute_names, instance_dict
+from nbx.tracing.python.reflection import attribute_names, instance_dict
 from nbx.tracing.trace import current, is_tracing
 
 Structure = optree.PyTreeSpec

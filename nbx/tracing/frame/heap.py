@@ -19,8 +19,8 @@ from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.number import Number
 from nbx.tracing.python import changes
-from nbx.tracing.python.outside import attribute_names
 from nbx.tracing.python.places import Items, Place, is_unchanged
+from nbx.tracing.python.reflection import attribute_names
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer

@@ -8,8 +8,9 @@ from nbx.internals.typing import Function
 from nbx.tracing import prologue
 from nbx.tracing.adoption import StandIn
 from nbx.tracing.python import provenance, purity, world
-from nbx.tracing.python.outside import Outside, class_member, instance_dict
+from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, is_same
+from nbx.tracing.python.reflection import class_member, instance_dict
 from nbx.tracing.trace import current
 from nbx.tracing.unwinding import Fallback
 

@@ -20,9 +20,9 @@ from nbx.tracing.foreign import Foreign, is_foreign
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
-from nbx.tracing.python.outside import attribute_names
 from nbx.tracing.python.places import MISSING, Items
 from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.reflection import attribute_names
 from nbx.tracing.scripts import Script
 from nbx.tracing.tape import PLAIN, fingerprint
 from nbx.tracing.trace import current

@@ -30,8 +30,8 @@ from nbx.tracing.python import (
     world,
 )
 from nbx.tracing.python.histories import History
-from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.places import MISSING
+from nbx.tracing.python.reflection import class_member
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback, Unwind

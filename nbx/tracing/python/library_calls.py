@@ -23,8 +23,8 @@ from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.python import holders, purity, sameness, stand_ins, text, world
 from nbx.tracing.python.histories import History
-from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.reflection import class_member
 from nbx.tracing.python.rewrite import Hooks
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current

@@ -3,7 +3,6 @@
 import abc
 import builtins
 import collections
-import functools
 import sys
 import types
 import typing
@@ -18,9 +17,10 @@ import numpy as np
 from nbx.internals.lazy import dataclass
 from nbx.internals.numpy import MASK, header_guard
 from nbx.tracing.journal import Change, Observer, module_of
-from nbx.tracing.python import patching, provenance, rewrite
+from nbx.tracing.python import patching, provenance, reflection, rewrite
 from nbx.tracing.python.places import MISSING, Guard, Items, Place, Saved, is_unchanged
 from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.reflection import attribute_names, class_member, instance_dict
 from nbx.tracing.tape import PLAIN
 from nbx.tracing.unwinding import Retrace
 from nbx.tracing.views import host_arrays
@@ -56,13 +56,6 @@ def _is_value(x: object) -> bool:
     return issubclass(type(x), PLAIN) and not type(x).__dictoffset__
 
 
-def _cell_contents(cell: types.CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
 def _putter(
     store: Callable[..., None], delete: Callable[..., None], *where: object
 ) -> Callable[[object], None]:
@@ -84,40 +77,6 @@ def _putter(
 def _holds(place: Place, item: int | None, x: object) -> bool:
     now = place.get()
     return now is x if item is None else item < len(now) and now[item] is x
-
-
-def _slot_contents(slot: types.MemberDescriptorType, owner: object) -> object:
-    try:
-        return slot.__get__(owner)
-    except AttributeError:
-        return MISSING
-
-
-def class_member(cls: type, name: str) -> Any:
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return MISSING
-
-
-def instance_dict(x: object) -> dict[str, object] | None:
-    """It runs none of the object's own code."""
-    return (
-        object.__getattribute__(x, "__dict__")
-        if type(x).__dictoffset__ and not isinstance(x, type)
-        else None
-    )
-
-
-@functools.lru_cache(1024)
-def _slot_names(cls: type) -> tuple[str, ...]:
-    members = (item for base in cls.__mro__ for item in vars(base).items())
-    slots = (name for name, member in members if type(member) is types.MemberDescriptorType)
-    return tuple(name for name in slots if not name.endswith("__"))
-
-
-def attribute_names(x: object) -> list[str]:
-    return [*(instance_dict(x) or ()), *_slot_names(type(x))]  # type: ignore[arg-type]
 
 
 class Outside:
@@ -283,7 +242,7 @@ class Outside:
                 self.watch_constant(function, name, defaults)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             get, put = (
-                partial(_cell_contents, cell),
+                partial(reflection.cell_contents, cell),
                 _putter(setattr, delattr, cell, "cell_contents"),
             )
             self.read(self._place(cell, "", name, id(cell), get, put))
@@ -339,7 +298,7 @@ class Outside:
             return self._place(owner, name, f"{owner.__name__}.{name}", (id(owner), name), get, put)
         if type(slot := class_member(type(owner), name)) is types.MemberDescriptorType:
             get, put = (
-                partial(_slot_contents, slot, owner),
+                partial(reflection.slot_contents, slot, owner),
                 _putter(slot.__set__, slot.__delete__, owner),
             )
         else:

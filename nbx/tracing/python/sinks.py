@@ -19,8 +19,9 @@ from nbx.ir.graph import Value
 from nbx.tracing import convert, host_calls, journal
 from nbx.tracing.journal import Key
 from nbx.tracing.python.blueprints import Deferred
-from nbx.tracing.python.outside import Outside, instance_dict
+from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import Place
+from nbx.tracing.python.reflection import instance_dict
 from nbx.tracing.python.text import Snapshot
 from nbx.tracing.trace import SideTable, current
 from nbx.tracing.unwinding import Fallback

@@ -14,8 +14,8 @@ from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import adoption, convert, foreign, freezing, tracer
 from nbx.tracing.python import holders, patching
 from nbx.tracing.python.blueprints import Builder, Deferred, Ref
-from nbx.tracing.python.outside import class_member
 from nbx.tracing.python.provenance import CONTAINERS, package_of
+from nbx.tracing.python.reflection import class_member
 from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Tracer
