@@ -13,8 +13,9 @@ from nbx.tracing.flow import paths
 from nbx.tracing.frame.frame import Frame, Reached
 from nbx.tracing.frame.joining import Sharing, Template
 from nbx.tracing.frame.outline import Label
-from nbx.tracing.frame.patterns import DEAD, Array, Reader
+from nbx.tracing.frame.patterns import DEAD, Array
 from nbx.tracing.frame.regions import Region, Side, declined
+from nbx.tracing.frame.unifying import Reader
 from nbx.tracing.freezing import Decline, Speculation
 from nbx.tracing.trace import current, ok
 from nbx.tracing.tracer import Tracer

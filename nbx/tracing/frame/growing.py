@@ -11,7 +11,8 @@ from nbx.ir.layout import Layout
 from nbx.ops import reductions
 from nbx.tracing import convert, long_lists, narrowing, tracer
 from nbx.tracing.frame import heap
-from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Reader, Scalar, Varied
+from nbx.tracing.frame.patterns import Array, Leaf, Mismatch, OneOf, Pattern, Scalar, Varied
+from nbx.tracing.frame.unifying import Reader
 from nbx.tracing.freezing import Decline
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.tracer import Kind, Tracer

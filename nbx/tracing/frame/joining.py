@@ -23,11 +23,11 @@ from nbx.tracing.frame.patterns import (
     Mismatch,
     Node,
     Pattern,
-    Reader,
     Scalar,
     Varied,
 )
 from nbx.tracing.frame.regions import Contents, Region
+from nbx.tracing.frame.unifying import Reader
 from nbx.tracing.freezing import Decline
 from nbx.tracing.python import sameness
 from nbx.tracing.trace import Site

@@ -7,9 +7,8 @@ from any others. Joining a branch and carrying a loop's state both come down to 
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import Enum
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,8 +21,6 @@ from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import adoption, convert, freezing, narrowing, tracer, varying
 from nbx.tracing.frame import heap
 from nbx.tracing.frame.basic_blocks import UNBOUND
-from nbx.tracing.frame.sequences import Cursor, Stream
-from nbx.tracing.freezing import Speculation
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.stacking import Variants
@@ -38,9 +35,6 @@ BOOL, INT, FLOAT = map(np.dtype, (bool, np.int64, np.float64))
 
 DEAD = object()
 """Stands for the value of a variable on a path that will not read it."""
-
-# Nothing traced can hide in these, or else they only pass from a loop to what follows it.
-_CLOSED = (*PLAIN, range, type, np.dtype, np.ufunc, Enum, types.ModuleType, BaseException)
 
 
 class Mismatch(Exception):
@@ -111,7 +105,7 @@ class Same(Pattern):
         if type(self.x) in (list, dict, tuple):
             return f"a {type(self.x).__name__} of {len(self.x)}"
         is_number = type(self.x) is Tracer or is_scalar(self.x)
-        return str(_leaf(self.x)) if is_number else repr(self.x)
+        return str(leaf_for(self.x)) if is_number else repr(self.x)
 
     def build(self, leaves: Iterator[object]) -> object:
         return self.x
@@ -383,7 +377,7 @@ class Node(Pattern):
         return f"{size} long" if self.cls is tuple else f"a {self.cls.__name__} of {size}"
 
     def leaves(self, x: object) -> Iterator[tuple[Leaf, Any]]:
-        parts = [DEAD] * len(self.children) if x is DEAD else _children(x)
+        parts = [DEAD] * len(self.children) if x is DEAD else children_of(x)
         for child, part in zip(self.children, parts, strict=True):
             yield from child.leaves(part)
 
@@ -401,7 +395,7 @@ def _blank(cls: type) -> object:
     return cls() if cls is types.SimpleNamespace else object.__new__(cls)
 
 
-def _children(x: object) -> Sequence[object]:
+def children_of(x: object) -> Sequence[object]:
     if type(x) is slice:
         return x.start, x.stop, x.step
     return x if isinstance(x, tuple) else heap.read(x)
@@ -431,123 +425,6 @@ class Optional(Pattern):
         return Unsure(flag, value) if known is None else value if known else UNBOUND
 
 
-class Reader:
-    """Finds patterns, once the traces of the paths are closed.
-
-    What `is_old` was there before them. Of that, only what `is_private` can be rebuilt.
-    """
-
-    def __init__(
-        self,
-        site: Site,
-        is_old: Callable[[object], bool],
-        is_private: Callable[[object], bool] = lambda _: False,
-    ) -> None:
-        self.site, self.is_old, self.is_private = site, is_old, is_private
-        self.seen: set[int] = set()
-
-    def pattern(self, x: object) -> Pattern:
-        """Of one value. Those of one path must come together, with `seen` cleared before them."""
-        if x is DEAD:
-            return Dead()
-        if type(x := adoption.adopt(x)) is Tracer:
-            return Same(x) if x.storage.trace.is_open else _renamed(x) or _leaf(x)
-        if type(x) is Unsure:
-            return Optional(self.pattern(x.value))
-        if type(x) is slice:
-            return self._opened(x)
-        if x is UNBOUND or isinstance(x, (*_CLOSED, Number, heap.Keys, Unjoined)) or self.is_old(x):
-            return Same(x)
-        if type(x) in (Cursor, Stream):
-            return self.unjoined("is an iterator whose place depends on the data")
-        if id(x) in self.seen and not isinstance(x, tuple):
-            raise Mismatch(f"is a {type(x).__name__} that has another name too")
-        self.seen.add(id(x))
-        return self._opened(x)
-
-    def unjoined(self, reason: str) -> Pattern:
-        return Same(Unjoined(self.site, reason))
-
-    def _opened(self, x: object) -> Pattern:
-        cls = type(x)
-        is_record = heap.can_change(x) and cls.__new__ is object.__new__
-        if cls in (list, dict, slice, types.SimpleNamespace) or adoption.is_tuple(x) or is_record:
-            return Node(cls, tuple(map(self.pattern, _children(x))))
-        if callable(x) and not getattr(x, "__closure__", None) and hasattr(x, "__qualname__"):
-            owner = getattr(x, "__self__", None)
-            if isinstance(owner, types.ModuleType | np.errstate | None):
-                return Same(x)
-        if cls is np.errstate:
-            return Same(x)
-        raise Mismatch(f"is a {cls.__name__} that depends on the data")
-
-    def unified(self, p: Pattern, q: Pattern) -> Pattern:
-        if type(q) is Dead or p == q:
-            return p
-        if type(p) is Dead:
-            return q
-        for pattern in (p, q):
-            if type(pattern) is Same and type(pattern.x) in (Unjoined, Cursor, Stream):
-                return pattern if type(pattern.x) is Unjoined else self.unjoined("is an iterator")
-        if any(type(x) is Optional or x == Same(UNBOUND) for x in (p, q)):
-            return Optional(self.unified(_if_bound(p), _if_bound(q)))
-        if found := self._alike(self._general(p), self._general(q)):
-            return found
-        raise Mismatch(f"is {p} on one path and {q} on another")
-
-    def _general(self, p: Pattern) -> Pattern:
-        """A pattern that other values can have too."""
-        if type(p) is not Same:
-            return p
-        if type(p.x) is Tracer or is_scalar(p.x):
-            return _renamed(p.x) or _leaf(p.x)
-        is_free = adoption.is_tuple(p.x) or self.is_private(p.x)
-        return self._opened(p.x) if is_free else p
-
-    def _alike(self, p: Pattern, q: Pattern) -> Pattern | None:
-        if Varied in (type(p), type(q)) and (varied := Varied.covering(p, q)):
-            return varied
-        p, q = (x.usual if type(x) is Varied else x for x in (p, q))
-        if type(p) is Scalar and type(q) is Scalar:
-            found = p.unified(q)
-            if found and (found.widens(p) or found.widens(q)):
-                Speculation.current().widened.add(self.site)
-            return found
-        if type(p) is OneOf and type(q) is OneOf:
-            array, more = (
-                self._alike(p.array, q.array),
-                [x for x in q.options if x not in p.options],
-            )
-            return OneOf(array, (*p.options, *more)) if type(array) is Array else None
-        p, q = (x.array if type(x) is OneOf else x for x in (p, q))
-        if type(p) is Array and type(q) is Array and p.type == q.type:
-            kinds = {p.kind, q.kind}
-            if len(kinds) == 1 or kinds <= {Kind.ARRAY, Kind.READ_ONLY, Kind.GUARDED}:
-                kind = p.kind if len(kinds) == 1 else Kind.GUARDED
-                origins = p.origins if q.origins is None else q.origins
-                if p.origins is not None and q.origins is not None:
-                    origins = (*p.origins, *(x for x in q.origins if x not in p.origins))
-                return Array(p.type, p.form.shared_with(q.form), kind, origins)
-        if type(p) is Node and type(q) is Node and p.outline == q.outline:
-            return Node(p.cls, tuple(map(self.unified, p.children, q.children)))
-        return None
-
-
-def _if_bound(p: Pattern) -> Pattern:
-    return p.value if type(p) is Optional else Dead() if p == Same(UNBOUND) else p
-
-
-def _renamed(x: object) -> OneOf | None:
-    """Copies are quicker to read and write, so this is only for when they have failed."""
-    if type(x) is not Tracer or x.is_scalar or freezing.COPIES not in current().recording.frozen:
-        return None
-    options = choice.options if (choice := Choice.of(x)) else [x]
-    if not all(y.storage.trace.is_open for y in options):
-        return None
-    origins = () if freezing.ORIGINS in current().recording.frozen else None
-    return OneOf(Array(Type(x.shape, x.dtype), x.form, x.kind, origins), tuple(map(Same, options)))
-
-
 def can_join(x: object, y: object) -> bool:
     """Whether one stand-in can serve for both of two scalars, and keep the type of each."""
     try:
@@ -556,7 +433,7 @@ def can_join(x: object, y: object) -> bool:
         return True
 
 
-def _leaf(x: object) -> Leaf:
+def leaf_for(x: object) -> Leaf:
     if type(x) is Tracer and not x.is_scalar:
         return Array(Type(x.shape, x.dtype), x.form, x.kind, _origins(x))
     if variants := varying.variants_of(x):

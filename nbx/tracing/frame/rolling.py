@@ -23,9 +23,10 @@ from nbx.tracing.frame.frame import Frame, Path, Reached, Stack
 from nbx.tracing.frame.growing import Appended, Appender
 from nbx.tracing.frame.joining import Sharing, Template
 from nbx.tracing.frame.outline import Label
-from nbx.tracing.frame.patterns import Reader, Scalar
+from nbx.tracing.frame.patterns import Scalar
 from nbx.tracing.frame.regions import Contents, Region, Side, declined
 from nbx.tracing.frame.sequences import Cursor
+from nbx.tracing.frame.unifying import Reader
 from nbx.tracing.freezing import Decline, Speculation
 from nbx.tracing.ranges import COUNTER
 from nbx.tracing.trace import both, current, earlier, has_passed, is_ok, ok
