@@ -19,12 +19,12 @@ import numpy as np
 from nbx.ir.builder import Builder
 from nbx.ir.index import ZERO, Index, Mask, Point, within
 from nbx.ir.loops import Kernel
-from nbx.ir.rounding import ceil_div
+from nbx.ir.rounding import ceil_div, smooth_length
 from nbx.ir.scalar import elements
-from nbx.ir.scalar.elements import Complex, Element
+from nbx.ir.scalar.elements import Complex, Element, swapped
 from nbx.kernels.common import fft_problem
 from nbx.kernels.common.butterflies import LARGEST_PRIME, prime_factors, roots, times, twiddles
-from nbx.kernels.common.fft_problem import Spectrum, Transform, as_complex, computed, swapped
+from nbx.kernels.common.fft_problem import Spectrum, Transform, as_complex, computed
 from nbx.kernels.common.lowering import Worker, lower
 from nbx.kernels.common.sources import Array, Computed, Sink, Source, reindexed
 from nbx.kernels.common.sweep import pointwise
@@ -135,15 +135,9 @@ def _chirp_response(n: int, length: int, dtype: np.dtype) -> np.ndarray:
     return np.fft.fft(wrapped, norm="forward").astype(dtype)
 
 
-def _good_length(least: int) -> int:
-    """The shortest that has only small factors, and fills whole vectors."""
-    odd = (3**i * 5**j for i in range(4) for j in range(3))
-    return min(m << max(4, (ceil_div(least, m) - 1).bit_length()) for m in odd)
-
-
 def _bluestein(machine: Machine, t: Transform) -> list[Kernel]:
     """Since 2jk = j² + k² - (k - j)², a transform is a convolution between two chirps."""
-    n, length = t.length, _good_length(2 * t.length - 1)
+    n, length = t.length, smooth_length(2 * t.length - 1, twos=4)  # It fills whole vectors.
     chirp, response = _chirp_table(n, t.dtype), _chirp_response(n, length, t.dtype)
     middle = Array.new((*t.batch, length), t.dtype)
 

@@ -26,6 +26,11 @@ def parts(x: Element) -> tuple[Expr, ...]:
     return (x.real, x.imag) if isinstance(x, Complex) else (x,)
 
 
+def swapped(z: Complex) -> Complex:
+    """`i * conj(z)`. Before and after, it turns sinh into sin, and a forward FFT backward."""
+    return Complex(z.imag, z.real)
+
+
 def real(x: Element) -> Expr:
     """An element that is known not to be complex."""
     assert isinstance(x, Expr)

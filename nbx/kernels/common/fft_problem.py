@@ -13,7 +13,7 @@ from nbx.ir.graph import Shape
 from nbx.ir.index import Index, Mask, Point, lanes, unravel, within
 from nbx.ir.printer import listing
 from nbx.ir.scalar import complex_arithmetic, elements
-from nbx.ir.scalar.elements import Complex, Element
+from nbx.ir.scalar.elements import Complex, Element, swapped
 from nbx.kernels.common.access import Access, Run
 from nbx.kernels.common.butterflies import minus, plus, roots, times
 from nbx.kernels.common.sources import Computed, Sink, Source
@@ -111,11 +111,6 @@ class Rows:
 
 def as_complex(x: Element) -> Complex:
     return x if isinstance(x, Complex) else Complex(x, expr.const(0, x.dtype))
-
-
-def swapped(x: Complex) -> Complex:
-    """Swapping the parts before and after a forward transform makes it a backward one."""
-    return Complex(x.imag, x.real)
 
 
 def computed(

@@ -20,7 +20,7 @@ from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.number import Number
 from nbx.tracing.python import changes
 from nbx.tracing.python.places import Items, Place, is_unchanged
-from nbx.tracing.python.reflection import attribute_names
+from nbx.tracing.python.reflection import attribute_names, cell_contents
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -63,9 +63,7 @@ def read(x: object) -> Contents:
     if type(x) is Place:
         return (x.value,)
     if type(x) is types.CellType:
-        with suppress(ValueError):
-            return (x.cell_contents,)
-        return (UNBOUND,)
+        return (cell_contents(x, UNBOUND),)
     if isinstance(x, list | deque | set | dict):
         return _of_items(x, Items.of(x))
     if type(x) is Cursor:

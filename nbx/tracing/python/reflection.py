@@ -30,11 +30,11 @@ def attribute_names(x: object) -> list[str]:
     return [*(instance_dict(x) or ()), *_slot_names(type(x))]  # type: ignore[arg-type]
 
 
-def cell_contents(cell: types.CellType) -> object:
+def cell_contents(cell: types.CellType, empty: object = MISSING) -> object:
     try:
         return cell.cell_contents
     except ValueError:
-        return MISSING
+        return empty
 
 
 def slot_contents(slot: types.MemberDescriptorType, owner: object) -> object:

@@ -6,8 +6,7 @@ from nbx.ir.expr import Expr, muladd, rarely, where
 from nbx.ir.scalar import complex_arithmetic as cx
 from nbx.ir.scalar import maths
 from nbx.ir.scalar.complex_maths.exponential import log_modulus
-from nbx.ir.scalar.complex_maths.trigonometric import swap
-from nbx.ir.scalar.elements import Complex
+from nbx.ir.scalar.elements import Complex, swapped
 from nbx.ir.scalar.floats import copysign, isnan
 from nbx.ir.scalar.maths.arithmetic import HALF_PI, LN2, at_least, at_most, dwarfs_one, fma, sqrt
 
@@ -52,7 +51,7 @@ def arccos(z: Complex) -> Complex:
 
 
 def arcsinh(z: Complex) -> Complex:
-    return swap(arcsin(swap(z)))
+    return swapped(arcsin(swapped(z)))
 
 
 def arccosh(z: Complex) -> Complex:
@@ -76,4 +75,4 @@ def arctanh(z: Complex) -> Complex:
 
 
 def arctan(z: Complex) -> Complex:
-    return swap(arctanh(swap(z)))
+    return swapped(arctanh(swapped(z)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from nbx.ir.expr import Expr, muladd, rarely, where
 from nbx.ir.scalar import maths
-from nbx.ir.scalar.elements import Complex
+from nbx.ir.scalar.elements import Complex, swapped
 from nbx.ir.scalar.floats import copysign, isfinite, isinf, isnan
 from nbx.ir.scalar.maths.arithmetic import exact_product, fma
 from nbx.ir.scalar.maths.exponential import exp_times
@@ -13,11 +13,6 @@ from nbx.ir.scalar.maths.trigonometric import sin_cos
 
 # Beyond this, sinh and cosh have the same size. Below it, their squares fit in a float32.
 _FAR = 40
-
-
-def swap(z: Complex) -> Complex:
-    """`i * conj(z)`. Swapping before and after turns sinh into sin, and so for each odd pair."""
-    return Complex(z.imag, z.real)
 
 
 def _hyperbolic_products(x: Expr, p: Expr, q: Expr) -> tuple[Expr, Expr]:
@@ -66,7 +61,7 @@ def tanh(z: Complex) -> Complex:
 
 
 def sin(z: Complex) -> Complex:
-    return swap(sinh(swap(z)))
+    return swapped(sinh(swapped(z)))
 
 
 def cos(z: Complex) -> Complex:
@@ -74,4 +69,4 @@ def cos(z: Complex) -> Complex:
 
 
 def tan(z: Complex) -> Complex:
-    return swap(tanh(swap(z)))
+    return swapped(tanh(swapped(z)))

@@ -15,7 +15,7 @@ import numpy as np
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Shape
 from nbx.ir.index import ZERO, Index
-from nbx.ir.rounding import ceil_div, floor_power_of_two
+from nbx.ir.rounding import ceil_div, floor_power_of_two, smooth_length
 from nbx.ir.scalar.elements import part_dtypes
 from nbx.kernels.common.conv_geometry import CHANNEL, GROUP, IMAGE, Axis, Convolution
 from nbx.kernels.common.sums import RUN
@@ -195,13 +195,7 @@ def best(cpu: Cpu, p: Convolution) -> Plan | None:
 def _choices(axis: Axis) -> list[Segments]:
     if axis.taps == axis.positions == 1:
         return [Segments(axis, 1)]
-    whole = _good_length(max(_whole_length(axis), axis.window.before + 1))
+    least = max(_whole_length(axis), axis.window.before + 1)
+    whole = smooth_length(least, twos=2 if least <= 64 else 3 if least <= 1024 else 7)
     shorter = (floor_power_of_two(axis.taps) << n for n in range(2, 6))
     return [Segments(axis, n) for n in (whole, *shorter) if n <= whole]
-
-
-def _good_length(least: int) -> int:
-    """The shortest that has only small factors, and of those several twos."""
-    twos = 2 if least <= 64 else 3 if least <= 1024 else 7
-    odd = (3**i * 5**j for i in range(4) for j in range(3))
-    return min(m << max(twos, (ceil_div(least, m) - 1).bit_length()) for m in odd)
