@@ -9,7 +9,6 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core.ccallback import CFunc
 from numba.np.numpy_support import as_dtype
 
 from nbx.errors import ArgumentError, NbxError, ShapeError, UnsupportedError
@@ -324,7 +323,7 @@ def _device_code(
     return symbol, ptx.replace("nbx_unnamed", symbol), returned
 
 
-def _call_source(function: CFunc, /, *args: object, **keywords: object) -> object:
+def _call_source(function: Any, /, *args: object, **keywords: object) -> object:
     """Called from Python, a `cfunc` runs its source, so that is compiled with the rest."""
     return intercept.call(function.__wrapped__, *args, **keywords)
 

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, Protocol
 import numba
 import numpy as np
 from numba import types
-from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 
 from nbx.errors import ShapeError
@@ -82,11 +81,11 @@ def _defined(lines: Sequence[str], **names: Any) -> Callable[..., Any]:
 
 
 @functools.lru_cache(256)
-def _compiled(call: Call) -> Dispatcher:
+def _compiled(call: Call) -> Any:
     return numba.njit(tuple(x.numba_type() for x in call.parameters))(call.wrapped(call.function))
 
 
-def twin(function: Decorated) -> Dispatcher:
+def twin(function: Decorated) -> Function:
     """The same function, for the CPU and for any types."""
     return numba.njit(function.py_func, locals=getattr(function, "locals", {}))
 
@@ -111,7 +110,7 @@ def plainly_writes(call: Call, number: int) -> bool:
     return False
 
 
-def _llvm(function: Dispatcher) -> tuple[str, str]:
+def _llvm(function: Any) -> tuple[str, str]:
     """The name of its only version, and the module."""
     (compiled,) = function.overloads.values()
     return compiled.fndesc.llvm_func_name, compiled.library.get_llvm_str()

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from llvmlite import ir
-from numba.core.base import BaseContext
 
 from nbx.ir.loops import CALL_DEVICE, Instruction, Kernel
 from nbx.targets import disk
@@ -99,7 +99,7 @@ def _compile_ptx(kernel: Kernel, symbol: str, arch: str) -> tuple[str, str]:
     @cuda.extending.intrinsic
     def body(typing_context: object, words: object) -> tuple[object, object]:
         def emit(
-            context: BaseContext, builder: ir.IRBuilder, signature: object, args: Sequence[ir.Value]
+            context: Any, builder: ir.IRBuilder, signature: object, args: list[ir.Value]
         ) -> ir.Value:
             values = [builder.extract_value(args[0], n) for n in range(count)]
             _CudaEmitter(builder).entry(kernel, values)

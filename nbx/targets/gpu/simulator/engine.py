@@ -3,14 +3,12 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import carray, types
-from numba.core.base import BaseContext
-from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from nbx.internals.typing import Args
@@ -52,7 +50,7 @@ def word_of(field: str) -> int:
 
 @intrinsic
 def pointer_to(typing_context: object, address: object) -> tuple[object, object]:
-    def emit(context: BaseContext, builder: ir.IRBuilder, signature: object, args: Args) -> object:
+    def emit(context: Any, builder: ir.IRBuilder, signature: object, args: Args) -> object:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), emit
@@ -109,8 +107,12 @@ def _access(pointer: int, number: int, first: int, count: int, kind: int) -> int
     return state.spare if state.fault else buffer.base + first * buffer.itemsize
 
 
+class CFunction(Protocol):
+    address: int
+
+
 @functools.cache
-def access() -> CFunc:
+def access() -> CFunction:
     """As a C function. It takes seconds to compile, so that waits until a kernel is run."""
     return numba.cfunc(types.int64(types.voidptr, *[types.int64] * 4))(_access)
 

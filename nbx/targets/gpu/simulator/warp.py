@@ -10,11 +10,10 @@ from collections.abc import Callable
 import numba
 import numpy as np
 from numba import carray, types
-from numba.core.ccallback import CFunc
 
 from nbx.ir.loops import Instruction, Kernel, walk
 from nbx.targets.gpu import instructions as names
-from nbx.targets.gpu.simulator.engine import FRAME_HEADER, RECEIVED, SENT
+from nbx.targets.gpu.simulator.engine import FRAME_HEADER, RECEIVED, SENT, CFunction
 
 Layout = Callable[[int, int, int], tuple[int, int]]
 
@@ -83,14 +82,14 @@ def addresses(kernel: Kernel) -> np.ndarray:
 
 
 @functools.cache
-def _function(name: str) -> CFunc:
+def _function(name: str) -> CFunction:
     """A C function of the first lane's frame, and of the words from one frame to the next."""
     if name in names.MMAS:
         return _multiply(names.MMAS[name])
     return _distribute(transposed=name == names.LOAD_TRANSPOSED)
 
 
-def _multiply(mma: names.Mma) -> CFunc:
+def _multiply(mma: names.Mma) -> CFunction:
     """The emitter sends each element as a float64, and rounds the results."""
     m, n, k, warp = mma.m, mma.n, mma.k, mma.warp
     left, right, sums = map(_owners, [mma] * 3, _FRAGMENTS[mma], [(m, k), (k, n), (m, n)])
@@ -113,7 +112,7 @@ def _multiply(mma: names.Mma) -> CFunc:
     return multiply
 
 
-def _distribute(transposed: bool) -> CFunc:
+def _distribute(transposed: bool) -> CFunction:
     """Lane `8 * matrix + row` sends the eight elements of that row."""
 
     @numba.cfunc(_SIGNATURE)
