@@ -259,7 +259,7 @@ def _call(
     name: str,
     implementation: Callable[..., Any],
     args: Args,
-    keywords: Mapping[str, Any],
+    keywords: Mapping[str, object],
     widens: bool = True,
 ) -> Any:
     """Refuse any keyword that the implementation does not honour, so that none is ignored."""

@@ -101,7 +101,7 @@ class Looping:
             ranges.promise(value, -2 * COUNTER, 2 * COUNTER)
         return replace(self.state[number], value=value).released()
 
-    def tree(self, state: dict[int, Tracer]) -> Any:
+    def tree(self, state: dict[int, Tracer]) -> object:
         return self.structure.unflatten(state.get(n, x) for n, x in enumerate(self.given))
 
     def _first_test(self) -> Value:

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -74,7 +74,7 @@ class Call:
         return _compiled(self).nopython_signatures[0].return_type
 
 
-def _defined(lines: Sequence[str], **names: Any) -> Callable[..., Any]:
+def _defined(lines: Sequence[str], **names: Any) -> Function:
     space = {"__name__": __name__, **names}
     exec(compile("\n    ".join(lines), "<frozen nbx.numba>", "exec"), space)
     return space["run"]

@@ -48,7 +48,7 @@ class Consumer(heap.Walked):
         return stop
 
 
-def _folded(items: Comprehension, function: Callable[[Any, Any], object], start: object) -> Any:
+def _folded(items: Comprehension, function: Callable[[Any, object], object], start: object) -> Any:
     items.feed(consumer := Consumer(lambda state, x: (function(state, x), False), start))
     return consumer.state
 

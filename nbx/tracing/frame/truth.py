@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any
+from typing import Any, TypeGuard
 
 from nbx.errors import UnsupportedError
 from nbx.ir.graph import Value
@@ -18,7 +18,7 @@ from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 
 
-def _is_traced(x: object) -> bool:
+def _is_traced(x: object) -> TypeGuard[Tracer]:
     return type(x) is Tracer and x.size == 1 and is_tracing() and x.known() is None
 
 
@@ -87,7 +87,7 @@ def _of_numbers(is_negated: bool, x: object, y: object) -> Tracer | bool:
     return sameness.is_same(x, y) != is_negated
 
 
-def membership(is_negated: bool, pair: tuple[Any, Any]) -> Tracer | bool:
+def membership(is_negated: bool, pair: tuple[object, Any]) -> Tracer | bool:
     """`x in items`"""
     x, items = pair
     if is_tracing() and type(items) is not Tracer:

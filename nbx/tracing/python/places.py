@@ -50,7 +50,7 @@ class Items(tuple[object, ...]):
             (cls.update if cls is set else cls.extend)(container, self)
 
 
-def is_unchanged(now: Any, before: Any) -> bool:
+def is_unchanged(now: object, before: Any) -> bool:
     if type(now) is Items:
         return len(now) == len(before) and (
             all(map(operator.is_, now, before)) or all(map(is_same, now, before))

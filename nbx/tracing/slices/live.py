@@ -33,7 +33,7 @@ from nbx.tracing.tracer import Kind, Tracer
 Read = Callable[[Chunks], Value]
 """Gives an array's elements in some chunks of its live axes, as they were when it was made."""
 
-RULES: list[Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]] = []
+RULES: list[Callable[[Any, Sequence[Any], Mapping[str, Any]], object]] = []
 """Each takes one of NumPy's functions and its arguments, and gives a result or NotImplemented."""
 
 ATTRIBUTES: dict[str, Callable[[Live], object]] = {}
@@ -240,7 +240,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     # NumPy's protocols, and Python's
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> Live | Tracer:
         return dispatch.FUNCTIONS[operator.getitem](self, key)
 
     def __setitem__(self, key: object, value: object) -> None:

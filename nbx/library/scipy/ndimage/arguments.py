@@ -59,7 +59,7 @@ def standing_for(original: Function) -> Callable[[Function], Function]:
     return register
 
 
-def _miniature(name: str, x: Any) -> Any:
+def _miniature(name: str, x: Any) -> object:
     if name == "output_shape" and x is not None:
         return (1,) * len(x)
     if name not in _IMAGES or x is None:
