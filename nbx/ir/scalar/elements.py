@@ -4,8 +4,6 @@ A complex number is a pair of floats. A float16 or a bfloat16 is a float32 that 
 so that arithmetic rounds as NumPy's does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,6 +24,11 @@ Element = Expr | Complex
 
 def parts(x: Element) -> tuple[Expr, ...]:
     return (x.real, x.imag) if isinstance(x, Complex) else (x,)
+
+
+def swapped(z: Complex) -> Complex:
+    """`i * conj(z)`. Before and after, it turns sinh into sin, and a forward FFT backward."""
+    return Complex(z.imag, z.real)
 
 
 def real(x: Element) -> Expr:

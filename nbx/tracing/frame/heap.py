@@ -3,8 +3,6 @@
 Contents are compared rather than changes recorded, so it does not matter what code makes them.
 """
 
-from __future__ import annotations
-
 import array
 import types
 from collections import Counter, deque
@@ -21,8 +19,8 @@ from nbx.tracing.frame.basic_blocks import UNBOUND
 from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.number import Number
 from nbx.tracing.python import changes
-from nbx.tracing.python.outside import attribute_names
 from nbx.tracing.python.places import Items, Place, is_unchanged
+from nbx.tracing.python.reflection import attribute_names, cell_contents
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -65,9 +63,7 @@ def read(x: object) -> Contents:
     if type(x) is Place:
         return (x.value,)
     if type(x) is types.CellType:
-        with suppress(ValueError):
-            return (x.cell_contents,)
-        return (UNBOUND,)
+        return (cell_contents(x, UNBOUND),)
     if isinstance(x, list | deque | set | dict):
         return _of_items(x, Items.of(x))
     if type(x) is Cursor:
