@@ -22,7 +22,7 @@ from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.memory_maps import MemoryMaps
-from nbx.tracing.views.storage import Constant, Memory, Storage
+from nbx.tracing.views.storage import Constant, Converted, Memory, Storage
 
 
 class DeviceBacked:
@@ -92,8 +92,7 @@ def adopt(x: Any) -> Any:
         if isinstance(x, np.ndarray):
             current().recording.outside.watch_header(x)
         if not dtypes.is_supported(x.dtype):
-            # The fields of a structured array are adopted one by one.
-            if isinstance(x, np.ndarray) and not x.dtype.names:
+            if isinstance(x, np.ndarray):
                 current().recording.outside.watch_opaque(x)
             return x
         tracers[id(x)] = found = _device_tracer(x) if isinstance(x, DeviceBacked) else _tracer(x)
@@ -109,18 +108,20 @@ def _is_live(storage: Storage) -> bool:
 
 
 def _tracer(x: np.ndarray) -> Tracer:
-    owner, recording = host_arrays.owner(x), current().recording
-    if host_arrays.is_layout(x) and (x.dtype.isnative or owner not in recording.outside):
+    owner, outside = host_arrays.owner(x), current().recording.outside
+    kind = Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY
+    if host_arrays.is_layout(x) and (x.dtype.isnative or owner not in outside):
         storage, span = _storage(owner)
         if layout := host_arrays.layout_in(span, x):
-            return Tracer(storage, layout, Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY)
-    # No write to a copy could reach the array.
-    if owner in recording.outside:
-        recording.outside.watch_copied(x)
-    elif (written := Memory.current().storages.get(id(owner))) and not written.is_known:
-        raise UnsupportedError("nbx cannot view a traced array as another dtype; copy it first")
-    copy = _tracer(np.array(x))
-    return Tracer(copy.storage, copy.layout, Kind.CONVERTED)
+            return Tracer(storage, layout, kind)
+    if owner in outside:
+        outside.watch_copied(x)
+    span = host_arrays.span(copy := np.array(x))
+    storage = Converted(span, x, owner in outside)
+    Memory.current().storages[id(copy)], storage.owner = storage, copy
+    layout = host_arrays.layout_in(span, copy)
+    assert layout
+    return Tracer(storage, layout, kind)
 
 
 def _device_tracer(x: DeviceBacked) -> Tracer:

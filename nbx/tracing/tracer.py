@@ -33,7 +33,6 @@ class Kind(Enum):
     READ_ONLY = "a read-only array"
     GUARDED = "an array that may be read-only, or stands for several"
     LOADED = "an input block, or what was read from a block"
-    CONVERTED = "an outside array that is byte-swapped, unaligned or a view of another dtype"
     LIST = "a list of Python numbers"
     SCALAR = "a NumPy scalar"
     WEAK = "a Python number"

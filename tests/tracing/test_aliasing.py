@@ -99,12 +99,13 @@ def test_copies_keep_their_byte_order():
     assert_same(nbx.jit(function)(make("swapped")), function(make("swapped")))
 
 
+@pytest.mark.may_fall_back
 def test_a_write_to_a_captured_swapped_array_is_not_lost():
     a = make("swapped")
     nbx.jit(lambda k: np.asarray(a, float).fill(k))(0.0)
     assert_same(a, make("swapped"))
-    with pytest.raises(ValueError, match="cannot write"):
-        nbx.jit(lambda k: np.asarray(a).fill(k))(0.0)
+    nbx.jit(lambda k: np.asarray(a).fill(k))(7.0)
+    assert (a == 7).all()
 
 
 VIEWS = [

@@ -197,7 +197,10 @@ class Builder:
             return self.leaf(Number(current().root, slot))
         if type(x.source) is np.memmap:
             memory_maps.check_result(x.storage.input, is_whole=True)
-        return x.source if x.source is not None and x.source in self._outside else self.leaf(x)
+        return x.source if self._is_outside(x) else self.leaf(x)
+
+    def _is_outside(self, x: Tracer) -> bool:
+        return x.source is not None and x.source in self._outside
 
     def outside(self, x: object) -> object:
         return x
@@ -215,7 +218,7 @@ class Builder:
             return x
         if is_foreign(x) or issubclass(cls, np.ma.MaskedArray | np.matrix):
             return self.leaf(x)
-        if cls is np.ndarray and x.dtype != object:
+        if cls is np.ndarray and not x.dtype.hasobject:
             return self.step(np.copy, x.copy("K"))
         if cls is types.SimpleNamespace or (
             cls.__new__ is object.__new__ and self._outside.is_users_class(cls)

@@ -1,9 +1,11 @@
 """What Python does after each run of a program: it makes the result, and the function's stores."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import freezing, prologue, tracer, trees
@@ -14,8 +16,9 @@ from nbx.tracing.slices import returning
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Retrace
+from nbx.tracing.views import host_arrays
 from nbx.tracing.views.choice import Choice
-from nbx.tracing.views.storage import NEW, UNKNOWN
+from nbx.tracing.views.storage import NEW, UNKNOWN, Constant, Converted
 
 
 class Epilogue(Deferred):
@@ -29,8 +32,31 @@ def _put_items(place: Place, *items: object) -> None:
 class _Results(Builder):
     """An array that the data makes one of the caller's is that very array."""
 
+    def __init__(self, given: Mapping[int, trees.Accessor]) -> None:
+        super().__init__(given)
+        # By the id of a real array, the one result or storage that may stand for its memory.
+        self._claims: dict[int, object] = {}
+
+    def add(self, x: Any) -> object:
+        is_opaque = type(x) is np.ndarray and not dtypes.is_supported(x.dtype)
+        if is_opaque and x not in self._outside:
+            self._claim(x, x)
+        elif type(x) in (np.void, np.record) and host_arrays.owner(x) not in self._outside:
+            raise Fallback("a record of an array that it makes outlives the call")
+        return super().add(x)
+
+    def _claim(self, real: np.ndarray, copy: object) -> None:
+        """A copy can stand for an array only if nothing else has that array's memory."""
+        owner = host_arrays.owner(real)
+        if owner in self._outside or self._claims.setdefault(id(owner), copy) is not copy:
+            raise Fallback("a view of records, or a view as another dtype, outlives the call")
+
     def array(self, x: Tracer) -> object:
         base = x.storage.base
+        if isinstance(base, Constant) and not (base.input or x.is_scalar or self._is_outside(x)):
+            real = base.source if type(base) is Converted else base.owner
+            if real is not None:
+                self._claim(real, base)
         if choice := Choice.of(x):
             return self._one_of(choice.number, choice.options, None)
         if type(x.storage) is Choice and not x.is_scalar and (views := x.storage.views(x)):

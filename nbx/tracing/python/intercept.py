@@ -12,7 +12,7 @@ import numpy as np
 from nbx.errors import NbxError, RankError, TracerError, UnsupportedError, is_users
 from nbx.internals.typing import Function
 from nbx.tracing import float_errors, freezing, prologue
-from nbx.tracing.adoption import adopt
+from nbx.tracing.adoption import adopt, is_known, real
 from nbx.tracing.frame import patterns, regions, running, sequences, truth
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number
@@ -244,6 +244,7 @@ class _Hooks(rewrite.Hooks):
                 break
         if _writes(function, first):
             purity.check_store(first, is_item=True)
+            _require_storable(first, operands[-1])
         if type(first) is str:
             text.require_real(operands if is_item else ())
         return adopt(function(*map(adopt, operands)))
@@ -335,6 +336,13 @@ def _writes(function: Function, first: object) -> bool:
     name = function.__name__
     is_in_place = name[0] == "i" and name != "invert" and hasattr(type(first), f"__{name}__")
     return is_in_place or function in (operator.setitem, operator.delitem)
+
+
+def _require_storable(owner: object, x: object) -> None:
+    """NumPy takes a tracer that is put in a record, or in text, for a sequence."""
+    is_opaque = isinstance(owner, np.ndarray | np.void) and owner.dtype.kind in "SUV"
+    if is_opaque and adopt(owner) is owner and not is_known(real(x)):
+        raise Fallback("it stores a traced value in an array of records or text")
 
 
 def _paced(steps: range) -> Iterator[int]:

@@ -93,6 +93,12 @@ def _slot_contents(slot: types.MemberDescriptorType, owner: object) -> object:
         return MISSING
 
 
+def _objects_in(x: np.ndarray) -> Iterable[object]:
+    if x.dtype.names:
+        return (item for name in x.dtype.names for item in _objects_in(x[name]))
+    return x.flat if x.dtype == object else ()
+
+
 def class_member(cls: type, name: str) -> Any:
     for base in cls.__mro__:
         if name in base.__dict__:
@@ -254,8 +260,8 @@ class Outside:
         if hasattr(x, MASK):
             self.read(self.attribute(x, MASK), is_unseen=True)
             parts.append(np.asarray(getattr(x, MASK)))
-        for part in filter(host_arrays.is_plain, parts):
-            self.watch_contents(part)
+        for part in parts:
+            (self.watch_contents if host_arrays.is_plain(part) else self.watch_opaque)(part)
 
     def _is_new(self, *key: Hashable) -> bool:
         is_new = key not in self._watched
@@ -517,7 +523,7 @@ class Outside:
             x[...] = first
 
         self._place(x, "flat", f"an array of {x.dtype}", None, get, put).is_read = True
-        self.note(*x.flat if x.dtype == object else ())
+        self.note(*_objects_in(x))
 
     # Changes
 

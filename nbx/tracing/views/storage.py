@@ -20,6 +20,7 @@ from nbx.ops import strided
 from nbx.ops.elementwise import Const, full
 from nbx.tracing import freezing
 from nbx.tracing.trace import SideTable, Site, Trace, current
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import host_arrays, orders
 from nbx.tracing.views.forms import Spacing
 from nbx.tracing.views.orders import Blurs
@@ -242,6 +243,33 @@ class Constant(Storage):
             self.trace = current()
         Memory.current().pinned.add(self)
         super().set(value)
+
+
+class Converted(Constant):
+    """A copy of an array that is no layout over its owner, such as a field of some records.
+
+    Neither sees a write to the other, so one is left to Python. A guard watches an outside source.
+    """
+
+    def __init__(self, data: np.ndarray, source: np.ndarray, is_outside: bool) -> None:
+        super().__init__(data)
+        self.source, self._bytes = source, None if is_outside else source.tobytes()
+
+    @property
+    def is_own(self) -> bool:
+        return False
+
+    def _require_fresh(self) -> None:
+        super()._require_fresh()
+        if self._bytes is not None:
+            owner = Memory.current().storages.get(id(host_arrays.owner(self.source)))
+            if (owner and not owner.is_known) or self.source.tobytes() != self._bytes:
+                raise Fallback("it writes to an array that it also views as another dtype")
+
+    def set(self, value: Value) -> NoReturn:
+        raise Fallback(
+            "it writes to a field, a view as another dtype, or a byte-swapped or unaligned array"
+        )
 
 
 def constant(array: np.ndarray) -> Value:
