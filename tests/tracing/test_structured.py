@@ -1,5 +1,8 @@
 """Structured arrays, their fields, and views as another dtype are read and written as in NumPy."""
 
+import contextlib
+import io
+
 import numpy as np
 import pytest
 
@@ -42,6 +45,8 @@ WRITES = [
     "y = np.zeros(4); y.view('c16')[:] += 1j",
     "y = np.zeros(3); kept[:] = [y.view('i8')]",
     "y = np.zeros(3, DTYPE); kept[:] = [y[1:]]",
+    "counts[:] += 1; y = seconds * 2",
+    "new = np.zeros(3, DTYPE); print(new[0]); new[0] = 1, 2",
     "y = np.zeros(3, 'U5'); y[0] = x[0]",
 ]
 
@@ -51,15 +56,17 @@ def history(statement, jit):
     labels, swapped = [], np.zeros(3, ">f8")
     space = {"np": np, "DTYPE": DTYPE, "table": table, "mass": table["mass"], "swapped": swapped}
     space |= {"records": table.view(np.recarray), "labelled": np.array([(labels, 0)], "O, f8")}
+    space |= {"counts": (counts := np.zeros(3, np.int64)), "seconds": counts.view("m8[s]")}
     kept = space["kept"] = []
     exec(f"def function(x): y = x; {statement}; return y", space)
     function, found = jit(space["function"]), []
     for n in range(4):
-        y = function(np.array([1.0, -2.0, 3.0]) * (n - 1.5))
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            y = function(np.array([1.0, -2.0, 3.0]) * (n - 1.5))
         table["mass"][n % 3] += n + 1
         labels.append(n)
         found.append((y.dtype, y.tolist(), y.flags.writeable, table.tolist(), swapped.tolist()))
-        found.append([np.shares_memory(y, other) for other in (table, *kept)])
+        found.append((text.getvalue(), [np.shares_memory(y, other) for other in (table, *kept)]))
     return found
 
 

@@ -8,8 +8,9 @@ from nbx.internals.typing import Function
 from nbx.tracing import prologue
 from nbx.tracing.adoption import StandIn
 from nbx.tracing.python import provenance, purity, world
-from nbx.tracing.python.outside import Outside, class_member, instance_dict
+from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, is_same
+from nbx.tracing.python.reflection import class_member, instance_dict
 from nbx.tracing.trace import current
 from nbx.tracing.unwinding import Fallback
 
@@ -55,7 +56,7 @@ def _has_place(outside: Outside, owner: object, member: object) -> bool:
     return owner in outside and not _is_data(member) and instance_dict(owner) is not None
 
 
-def get(owner: object, name: str) -> Any:
+def get(owner: object, name: str) -> object:
     """As `getattr`."""
     outside, cls = current().recording.outside, type(owner)
     if isinstance(method := class_member(cls, "__getattribute__"), types.FunctionType):

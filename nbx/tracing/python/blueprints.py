@@ -20,15 +20,15 @@ from nbx.tracing.foreign import Foreign, is_foreign
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
-from nbx.tracing.python.outside import attribute_names
 from nbx.tracing.python.places import MISSING, Items
 from nbx.tracing.python.provenance import CONTAINERS
+from nbx.tracing.python.reflection import attribute_names
 from nbx.tracing.scripts import Script
 from nbx.tracing.tape import PLAIN, fingerprint
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import memory_maps
+from nbx.tracing.views import host_arrays, memory_maps
 
 _CONSTANTS = (*PLAIN, range, type, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
 
@@ -81,7 +81,7 @@ class Blueprint:
         ]
         return script.function("leaves, arguments=None", [*lines, f"return {text(self._result)}"])
 
-    def call(self, *leaves: object) -> Any:
+    def call(self, *leaves: object) -> object:
         return self.build(leaves)
 
 
@@ -128,7 +128,7 @@ class Builder:
     """Keeps which objects are the same. `given` has, by id, how to reach the arguments."""
 
     def __init__(self, given: Mapping[int, trees.Accessor] = {}) -> None:
-        self.leaves: list[Any] = []
+        self.leaves: list[object] = []
         self._steps: list[tuple[object, ...]] = []
         self._outside, self._given = current().recording.outside, given
         # By id, each object that has been seen, and what stands for it.
@@ -150,7 +150,9 @@ class Builder:
             return self.step(_call, function, self.add(tuple(args)), self.add(dict(keywords)))
         return self.step(function, *map(self.add, args))
 
-    def add(self, x: object) -> object:
+    def add(self, x: Any) -> object:
+        if type(x) in (np.void, np.record) and host_arrays.owner(x) not in self._outside:
+            raise Fallback("a record of an array that it makes outlives the call")
         if issubclass(type(x), _CONSTANTS) or x is MISSING:
             return x
         if id(x) not in self._seen:

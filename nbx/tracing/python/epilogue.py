@@ -41,8 +41,6 @@ class _Results(Builder):
         is_opaque = type(x) is np.ndarray and not dtypes.is_supported(x.dtype)
         if is_opaque and x not in self._outside:
             self._claim(x, x)
-        elif type(x) in (np.void, np.record) and host_arrays.owner(x) not in self._outside:
-            raise Fallback("a record of an array that it makes outlives the call")
         return super().add(x)
 
     def _claim(self, real: np.ndarray, copy: object) -> None:
