@@ -28,7 +28,7 @@ from nbx.tracing.tape import PLAIN, fingerprint
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import memory_maps
+from nbx.tracing.views import host_arrays, memory_maps
 
 _CONSTANTS = (*PLAIN, range, type, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
 
@@ -150,7 +150,9 @@ class Builder:
             return self.step(_call, function, self.add(tuple(args)), self.add(dict(keywords)))
         return self.step(function, *map(self.add, args))
 
-    def add(self, x: object) -> object:
+    def add(self, x: Any) -> object:
+        if type(x) in (np.void, np.record) and host_arrays.owner(x) not in self._outside:
+            raise Fallback("a record of an array that it makes outlives the call")
         if issubclass(type(x), _CONSTANTS) or x is MISSING:
             return x
         if id(x) not in self._seen:
@@ -197,7 +199,10 @@ class Builder:
             return self.leaf(Number(current().root, slot))
         if type(x.source) is np.memmap:
             memory_maps.check_result(x.storage.input, is_whole=True)
-        return x.source if x.source is not None and x.source in self._outside else self.leaf(x)
+        return x.source if self._is_outside(x) else self.leaf(x)
+
+    def _is_outside(self, x: Tracer) -> bool:
+        return x.source is not None and x.source in self._outside
 
     def outside(self, x: object) -> object:
         return x
@@ -215,7 +220,7 @@ class Builder:
             return x
         if is_foreign(x) or issubclass(cls, np.ma.MaskedArray | np.matrix):
             return self.leaf(x)
-        if cls is np.ndarray and x.dtype != object:
+        if cls is np.ndarray and not x.dtype.hasobject:
             return self.step(np.copy, x.copy("K"))
         if cls is types.SimpleNamespace or (
             cls.__new__ is object.__new__ and self._outside.is_users_class(cls)

@@ -79,6 +79,12 @@ def _holds(place: Place, item: int | None, x: object) -> bool:
     return now is x if item is None else item < len(now) and now[item] is x
 
 
+def _objects_in(x: np.ndarray) -> Iterable[object]:
+    if x.dtype.names:
+        return (item for name in x.dtype.names for item in _objects_in(x[name]))
+    return x.flat if x.dtype == object else ()
+
+
 class Outside:
     """`lift(get, hint)` gives the stand-in for a variable, or else what `get` gives."""
 
@@ -213,8 +219,8 @@ class Outside:
         if hasattr(x, MASK):
             self.read(self.attribute(x, MASK), is_unseen=True)
             parts.append(np.asarray(getattr(x, MASK)))
-        for part in filter(host_arrays.is_plain, parts):
-            self.watch_contents(part)
+        for part in parts:
+            (self.watch_contents if host_arrays.is_plain(part) else self.watch_opaque)(part)
 
     def _is_new(self, *key: Hashable) -> bool:
         is_new = key not in self._watched
@@ -476,7 +482,8 @@ class Outside:
             x[...] = first
 
         self._place(x, "flat", f"an array of {x.dtype}", None, get, put).is_read = True
-        self.note(*x.flat if x.dtype == object else ())
+        self.copied.append(x)
+        self.note(*_objects_in(x))
 
     # Changes
 
