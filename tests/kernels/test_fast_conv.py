@@ -169,7 +169,7 @@ def test_the_worst_pairing_that_passes_the_test_of_norms(monkeypatch, rng):
     """A peaked filter of one sign, whose peak meets zeros while its neighbours do not."""
     case = Case("f4", (2, 64, 8, 8), (16, 64, 3, 3), [NONE, NONE], (F23, F23))
     f = case.compiled(monkeypatch)
-    for small in (1e-4, 1e-3, 0.01, 0.012, 0.015, 0.02, 0.05, 0.1):
+    for small in (1e-4, 1e-3, *np.linspace(0.01, 0.02, 100), 0.05, 0.1):
         x, w = (rng.uniform(0.95, 1.05, n).astype("f4") for n in (case.image, case.filters))
         x[:, :, ::2, ::2] = 0
         case.check(f, x, w * np.pad(np.ones((1, 1), "f4"), 1, constant_values=small), ulps=32)

@@ -10,7 +10,7 @@ To compute `a · b` would take a whole convolution. But for any `t`, by Cauchy a
 
 So each filter sets a limit, which `(‖a‖₁ / ‖a‖₂)²`, roughly the number of inputs that matter, must
 reach. A spike, a NaN or an infinity fails. The bound holds however the magnitudes are paired, and
-on ordinary data the true cosine is ten or twenty times `_COSINE`. The parts of a complex number
+on ordinary data the true cosine is about ten times `_COSINE`. The parts of a complex number
 count as two inputs, so each part of a result is accurate by itself.
 
 Integers wrap, which is harmless. They need only room in the result for the algorithm's doublings.
@@ -23,9 +23,10 @@ import numpy as np
 from nbx.ir import expr
 from nbx.ir.expr import Expr, where
 
-_COSINE = 1 / 32
+# The worst pairing found then errs by 26 ulp. At 1/12 it is 14, but rectified data seldom passes.
+_COSINE = 1 / 24
 # `t`, as a share of the root mean square of `b`. It is the best for normally distributed taps.
-_SMALL = 1 / 4
+_SMALL = 0.3
 
 
 def norm_dtype(dtype: np.dtype) -> np.dtype:
