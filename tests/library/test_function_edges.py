@@ -109,6 +109,14 @@ def test_errors_are_numpys_and_name_the_line(function):
     assert caught.value.location.line == function.__code__.co_firstlineno
 
 
+def test_gradient_keeps_the_sign_of_zero_at_uneven_ends():
+    def f(y):
+        return np.gradient(y, [0.0, 1.0, 3.0], axis=0, edge_order=2)
+
+    zeros = np.where(np.indices((2, 2, 2)).reshape(3, 8), 0.0, -0.0)
+    assert nbx.jit(f)(zeros).tobytes() == f(zeros).tobytes()
+
+
 def test_new_scalars_need_no_new_trace(rng):
     def f(x, top, shift):
         return np.roll(x, shift) + np.linspace(0, top, 5) + np.quantile(x, top) + np.tril(x, shift)

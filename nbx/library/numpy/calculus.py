@@ -92,12 +92,12 @@ def _uneven(y: Tracer, x: ArrayLike, order: int) -> list[Tracer]:
     inner = -q / (p * (p + q)) * y[:-2] + middle + p / (q * (p + q)) * y[2:]
     if order == 1:
         return [(y[1:2] - y[:1]) / h[0], inner, (y[-1:] - y[-2:-1]) / h[-1]]
-    return [_at_start(y, h[0], h[1]), inner, -_at_start(y[::-1], h[-1], h[-2])]
-
-
-def _at_start(y: Tracer, p: Tracer, q: Tracer) -> Tracer:
-    weights = -(2 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
-    return asarray(sum(weight * y[n : n + 1] for n, weight in enumerate(weights)))
+    p, q = h[0], h[1]
+    first = -(2 * p + q) / (p * (p + q)) * y[:1] + (p + q) / (p * q) * y[1:2]
+    first = first - p / (q * (p + q)) * y[2:3]
+    p, q = h[-2], h[-1]
+    last = q / (p * (p + q)) * y[-3:-2] - (p + q) / (p * q) * y[-2:-1]
+    return [first, inner, last + (2 * q + p) / (q * (p + q)) * y[-1:]]
 
 
 @makes(np.trapezoid)
