@@ -235,6 +235,33 @@ def memory_that_a_library_hands_out(_):
 
 
 @compiled
+def a_cache_counts_each_call(_):
+    ones = functools.cache(lambda n: np.ones(n))
+    return lambda x: x * ones(3) + ones(3), lambda n: ones.cache_info()
+
+
+@interpreted
+def a_cache_is_filled_only_on_the_path_taken(_):
+    misses = []
+    scale = functools.cache(lambda k: misses.append(k) or k)
+    return lambda x: x * scale(2) if x[0] > 100 else x, lambda n: misses
+
+
+@interpreted
+def a_miss_sees_the_stores_and_writes_before_it(_):
+    state = types.SimpleNamespace(k=1.0, y=np.zeros(3))
+    total = functools.lru_cache(0)(lambda: state.k + state.y.sum())
+
+    def function(x):
+        before = total()
+        state.k += 1
+        state.y += x
+        return before, total()
+
+    return function, lambda n: total.cache_info()
+
+
+@compiled
 def a_cached_property(_):
     class Grid:
         size = 2.0

@@ -250,7 +250,9 @@ def classify(callee: Function, opaque: Sequence[object], keywords: Keywords) -> 
         return Access.CLOCK if name.removesuffix("_ns") in _CLOCKS else Access.SOURCE
     if _is_sink(callee, owner, package, name) and "exc_info" not in keywords:
         return Access.SINK
-    if name in _LOOKUPS.get(package, ()) or isinstance(callee, _CACHE):
+    # A miss runs what the cache wraps, and what that gives is kept.
+    is_pure_cache = isinstance(callee, _CACHE) and is_pure(callee.__wrapped__)
+    if is_pure_cache or name in _LOOKUPS.get(package, ()):
         return Access.LOOKUP
     if opaque and all(isinstance(x, _SOURCES) for x in opaque):
         return Access.UNKNOWN if name == "shuffle" or "out" in keywords else Access.SOURCE
