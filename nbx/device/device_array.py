@@ -25,7 +25,6 @@ from nbx.targets.gpu.dlpack import Interface
 from nbx.targets.gpu.resident import Resident
 from nbx.targets.gpu.target import GpuTarget
 from nbx.tracing import adoption, convert, trees
-from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import is_tracing
 from nbx.tracing.tracer import Kind
 
@@ -40,7 +39,7 @@ class _Flags(NamedTuple):
     writeable: bool
 
 
-class DeviceArray(ArrayMethods, adoption.DeviceBacked):
+class DeviceArray(adoption.DeviceBacked):
     """An array in a GPU's memory, which behaves as NumPy's does. `device_put` makes one.
 
     Operators, indexing and NumPy's functions run on its device. `np.asarray` copies it to the host.

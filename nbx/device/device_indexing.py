@@ -1,6 +1,7 @@
 """The indexing that a device array does outside any trace: plain views, and masks."""
 
 import operator
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from nbx.tracing.tracer import Kind
 class Basic(NamedTuple):
     """`key` has an ellipsis, so NumPy gives a view even for one element, and reads nothing."""
 
-    key: tuple[Any, ...]
+    key: tuple[int | slice | EllipsisType | None, ...]
     is_element: bool
 
 

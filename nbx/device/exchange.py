@@ -29,12 +29,14 @@ def borrow(x: object) -> Resident | None:
             return None
         if kind not in _TARGETS:
             return None
-        return _from_dlpack(x, lookup.get_target(f"{_TARGETS[kind]}:{index}"))
+        target = lookup.get_target(f"{_TARGETS[kind]}:{index}")
+        assert isinstance(target, DriverTarget)
+        return _from_dlpack(x, target)
     interface = getattr(x, "__cuda_array_interface__", None)
     return interface and _from_interface(x, interface)
 
 
-def _from_dlpack(x: Any, target: Any) -> Resident:
+def _from_dlpack(x: Any, target: DriverTarget) -> Resident:
     with _made_current(x, target):
         try:
             capsule = x.__dlpack__(stream=target.driver.stream, max_version=dlpack.VERSION)
@@ -82,8 +84,7 @@ def to_dlpack(
 
 def to_interface(array: Resident) -> Interface:
     """Here it is the consumer that waits, for the stream that is named."""
-    target: Any = array.target
-    if target.dlpack_type != dlpack.CUDA:
+    if not isinstance(target := array.target, DriverTarget) or target.dlpack_type != dlpack.CUDA:
         raise AttributeError(f"an array on {target} has no __cuda_array_interface__")
     target.share(array.owner, None)
-    return array.interface | {"stream": target.driver.stream}
+    return {**array.interface, "stream": target.driver.stream}

@@ -8,6 +8,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -16,30 +17,32 @@ from nbx.internals.typing import Args, Function, Keywords, Unary
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
+from nbx.targets.base import Target
+from nbx.targets.gpu.resident import Resident
+from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.foreign import Foreign
 from nbx.tracing.number import Number
-from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.trace import SideTable, current, is_tracing
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.memory_maps import MemoryMaps
 from nbx.tracing.views.storage import Constant, Converted, Memory, Storage
 
 
-class DeviceBacked:
+class DeviceBacked(ArrayMethods):
     """An array on a device. The host cannot read it, so it is always borrowed and never frozen."""
 
     __slots__ = ()
-    device: Any
 
     @property
-    def dtype(self) -> np.dtype:
+    def device(self) -> Target:
         raise NotImplementedError
 
     @property
     def _kind(self) -> Kind:
         raise NotImplementedError
 
-    def _placed(self) -> tuple[Any, Any, Layout]:
+    def _placed(self) -> tuple[object, Resident, Layout]:
         """The owner of its memory, all of that memory as a flat array, and its place there."""
         raise NotImplementedError
 
@@ -76,6 +79,10 @@ class StandIn:
 STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
 
 
+class _Tracers(SideTable, WeakValueDictionary[int, Tracer]):
+    """The tracer for each real array, by its id."""
+
+
 def _is_array(x: object) -> bool:
     return type(x) in host_arrays.ARRAYS or issubclass(type(x), DeviceBacked)
 
@@ -86,7 +93,7 @@ def adopt(x: Any) -> Any:
         current().recording.outside.watch_opaque(host_arrays.owner(x))
     if not _is_array(x) or not is_tracing():
         return STAND_INS[type(x)](x) if type(x) in STAND_INS and is_tracing() else x
-    tracers = Memory.current().tracers
+    tracers = _Tracers.current()
     found = tracers.get(id(x))
     if found is None or not _is_live(found.storage):
         if isinstance(x, np.ndarray):
@@ -141,11 +148,11 @@ def _storage(owner: np.ndarray) -> tuple[Storage, np.ndarray]:
     return found, span
 
 
-def _borrow(owner: np.ndarray, span: np.ndarray) -> Storage:
+def _borrow(owner: object, span: np.ndarray | Resident) -> Storage:
     root, value = current().root, Value(span.shape, span.dtype)
     recording = root.recording
     recording.borrowed[value] = owner, span
-    if id(owner) in recording.frozen:
+    if id(owner) in recording.frozen and isinstance(span, np.ndarray):
         storage: Storage = Constant(copy := recording.outside.watch_contents(span), root)
         Memory.current().storages[id(copy)] = storage
     else:

@@ -11,7 +11,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout, broadcast_shapes
 from nbx.ops import elementwise, joins, views
-from nbx.tracing import adoption, foreign, prologue, ranges, tracer
+from nbx.tracing import adoption, foreign, prologue, ranges, tracer, trees
 from nbx.tracing.mixed import Mixed, MixedRows
 from nbx.tracing.number import WEAK, Number, example_of
 from nbx.tracing.trace import current
@@ -42,8 +42,7 @@ def is_traced(x: object) -> bool:
 
 def is_weak(x: object) -> bool:
     """Whether `x` is a Python number, or stands for one."""
-    x = example_of(x)
-    return x.kind is Kind.WEAK if type(x) is Tracer else type(x) in (*WEAK, bool)
+    return x.kind is Kind.WEAK if type(x) is Tracer else type(example_of(x)) in (*WEAK, bool)
 
 
 def without_scalars(x: object) -> object:
@@ -118,7 +117,7 @@ def cast(x: Value, dtype: np.dtype) -> Value:
 
 def _list_array(x: object) -> Tracer | None:
     """All the numbers of a long list argument, unless the function has changed it."""
-    if type(x) is not list or not (found := current().recording.list_arrays.get(id(x))):
+    if type(x) is not list or not (found := trees.ListArrays.current().get(id(x))):
         return None
     items, whole = found
     is_intact = len(x) == len(items) and all(map(operator.is_, x, items))
@@ -129,12 +128,11 @@ def _list_array(x: object) -> Tracer | None:
     )
 
 
-def stored(x: Any, as_type: np.dtype) -> Value:
+def stored(x: object, as_type: np.dtype) -> Value:
     """As `value`, for where NumPy sets an item. Its own scalars must then fit a signed dtype."""
-    is_scalar = (
-        x.kind is Kind.SCALAR if type(x) is Tracer else dtypes.is_number(type(example_of(x)))
-    )
-    if is_scalar and as_type.kind == "i" and x.dtype.kind != "c":
+    example = example_of(x)
+    is_scalar = x.kind is Kind.SCALAR if type(x) is Tracer else dtypes.is_number(type(example))
+    if is_scalar and as_type.kind == "i" and example.dtype.kind != "c":
         ranges.require_fit(either.wrapped if (either := mixed(x)) else value(x), as_type)
     return value(x, as_type)
 
@@ -157,7 +155,7 @@ def asarray(x: object) -> Tracer:
     return adoption.adopt(data)
 
 
-def evenly_spaced(items: Sequence[Any]) -> Iterator[tuple[Any, int]]:
+def evenly_spaced(items: Sequence[object]) -> Iterator[tuple[object, int]]:
     """Each run of items that are rows of one view, as that view, and any other item as it is.
 
     Also gives how many items it stands for. What a loop has appended to a list is one such run.
@@ -165,11 +163,11 @@ def evenly_spaced(items: Sequence[Any]) -> Iterator[tuple[Any, int]]:
     items, start = list(items), 0
     while start < len(items):
         first, stop, step = items[start], start + 1, 0
-        if type(first) is Tracer and stop < len(items) and type(items[stop]) is Tracer:
-            step = items[stop].layout.offset - first.layout.offset
-        while step and stop < len(items) and _is_row(items[stop], first, step * (stop - start)):
-            stop += 1
-        if stop - start < _SHORTEST_RUN:
+        if type(first) is Tracer and stop < len(items) and type(second := items[stop]) is Tracer:
+            step = second.layout.offset - first.layout.offset
+            while step and stop < len(items) and _is_row(items[stop], first, step * (stop - start)):
+                stop += 1
+        if type(first) is not Tracer or stop - start < _SHORTEST_RUN:
             yield from ((x, 1) for x in items[start:stop])
         else:
             yield rows_from(first, step, stop - start), stop - start

@@ -132,7 +132,7 @@ def _check(result: Tracer, name: str, inputs: Sequence[Tracer], wanted: dict[str
         _exit((abs(result) < np.finfo(result.dtype).tiny) & ~is_exact, name)
 
 
-def _suspect(result: Tracer, name: str, operands: Sequence[Any], wanted: dict[str, str]) -> None:
+def _suspect(result: Tracer, name: str, operands: Args, wanted: dict[str, str]) -> None:
     """For a function with steps of its own, or a cast."""
     if result.dtype.kind in "fc":
         sources = {x.storage.base for x in operands if type(x) is Tracer}
@@ -141,7 +141,7 @@ def _suspect(result: Tracer, name: str, operands: Sequence[Any], wanted: dict[st
         is_small = (result != 0) & (abs(result) < np.finfo(result.dtype).tiny)
         _exit(~np.isfinite(result) | (is_small & ("under" in wanted)), name)
     elif name == "astype":
-        _cast(operands[0], result.dtype)
+        _cast(convert.asarray(operands[0]), result.dtype)
 
 
 def check_cast(x: object, dtype: np.dtype) -> None:

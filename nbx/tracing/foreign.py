@@ -99,7 +99,7 @@ def example_of(x: object) -> Any:
     return x._example if type(x) is Foreign else x
 
 
-def data_of(x: object) -> Any:
+def data_of(x: object) -> object:
     return x._array if type(x) is Foreign else x
 
 

@@ -152,7 +152,7 @@ def require_complex(name: str, operands: Sequence[object], result: object) -> No
         current().exit(are_real, f"the data decides whether `{name}` is given a complex number")
 
 
-def numbers_in(operands: Sequence[object]) -> list[Tracer]:
+def numbers_in(operands: Sequence[object]) -> list[object]:
     leaves: list[object] = []
     adoption.mapped(leaves.append, tuple(operands))
     return [x for x, _ in convert.evenly_spaced(leaves) if is_scalar(x) or type(x) is Tracer]

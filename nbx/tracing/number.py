@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, Literal, TypeGuard, final
 
 import numpy as np
 
@@ -20,16 +20,17 @@ WEAK = (int, float, complex)
 """Python's own numbers, which take the dtype of the array that they meet."""
 
 
+_Mode = Literal["ignore", "warn", "raise", "call", "print", "log"]
 _DEFAULT_MODES = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 
 
 @functools.lru_cache(1024)
-def _with_modes(function: Function, modes: tuple[tuple[str, Any], ...]) -> Function:
+def _with_modes(f: Function, divide: _Mode, over: _Mode, under: _Mode, invalid: _Mode) -> Function:
     """The tape is replayed outside any `np.errstate` of the function's."""
 
     def call(*args: object) -> object:
-        with np.errstate(**dict(modes)):
-            return function(*args)
+        with np.errstate(divide=divide, over=over, under=under, invalid=invalid):
+            return f(*args)
 
     return call
 
@@ -41,6 +42,11 @@ def is_scalar(x: object) -> bool:
 def example_of(x: object) -> Any:
     """`x`, or for its type alone the scalar that it stands for in this call."""
     return x.example if type(x) is Number else x
+
+
+def is_int(x: object) -> TypeGuard[int]:
+    """Whether it is a Python int, or a `Number` for one, which acts as that does."""
+    return type(example_of(x)) is int
 
 
 def key_hash(x: object) -> int:
@@ -76,7 +82,7 @@ class Number:
 
     def derive(self, function: Function, *args: object) -> Number:
         if (modes := np.geterr()) != _DEFAULT_MODES:
-            function = _with_modes(function, tuple(modes.items()))
+            function = _with_modes(function, **modes)
         slots = (arg.slot if type(arg) is Number else arg for arg in args)
         return Number(self._trace, self._trace.recording.tape.record(function, *slots))
 

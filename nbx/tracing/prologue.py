@@ -53,7 +53,6 @@ class Fetched(SideTable):
 def can_vary(x: object) -> bool:
     """Whether one stand-in can serve for `x` and for other values like it."""
     if adoption.is_tuple(x):
-        assert isinstance(x, tuple)
         return 0 < len(x) <= _LONGEST_TUPLE and all(map(can_vary, x))
     return _is_number(x) or _is_array(x)
 

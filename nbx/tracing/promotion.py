@@ -13,7 +13,7 @@ from nbx.internals.typing import Args, Function
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, narrowing, stacking, varying
-from nbx.tracing.number import example_of
+from nbx.tracing.number import is_int
 from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -103,7 +103,7 @@ def _dtypes(operands: Args, is_weak: bool) -> tuple[np.dtype, np.dtype]:
 
 
 def _is_size(x: object) -> bool:
-    return all(map(_is_size, x)) if type(x) is tuple else type(example_of(x)) is int
+    return all(map(_is_size, x)) if type(x) is tuple else is_int(x)
 
 
 def _when_promoted_otherwise(

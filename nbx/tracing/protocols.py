@@ -9,7 +9,7 @@ import numpy as np
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ops import elementwise
 from nbx.tracing import advice, convert, dispatch, float_errors, narrowing, tracer
-from nbx.tracing.number import Number, is_scalar
+from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 
@@ -78,15 +78,11 @@ def power(x: Any, y: Any, **keywords: Any) -> Any:
 _OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, power)
 
 
-def _takes_as_float(x: object, y: Any) -> bool:
+def _takes_as_float(x: object, y: object) -> bool:
     """`np.float64` is a subclass of `float`, so `1j * x[0]` is Python's own complex number."""
     is_number = is_scalar(y) or (type(y) is Tracer and y.is_scalar)
     is_complex = convert.is_weak(x) and convert.promotes_as(x) is complex
-    return is_complex and is_number and not convert.is_weak(y) and y.dtype == np.float64
-
-
-def _as_python_float(x: object) -> Tracer:
-    return tracer.of_kind(convert.value(x), Kind.WEAK)
+    return is_complex and is_number and not convert.is_weak(y) and example_of(y).dtype == np.float64
 
 
 def _operator(function: Function, reflected: bool = False) -> Function:
@@ -105,7 +101,7 @@ def _operator(function: Function, reflected: bool = False) -> Function:
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
         if self.is_scalar and function in _OF_COMPLEX and _takes_as_float(*operands):
-            operands = operands[0], _as_python_float(operands[1])
+            operands = operands[0], tracer.of_kind(convert.value(operands[1]), Kind.WEAK)
         if self.is_scalar and all(map(convert.may_be_weak, operands)):
             found = dispatch.FUNCTIONS[Kind.WEAK](function, *operands)
             if any(map(convert.mixed, operands)):

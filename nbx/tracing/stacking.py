@@ -271,7 +271,7 @@ def _view(x: Tracer, value: Value) -> Tracer:
     return Tracer(Storage(value), x.layout, x.kind)
 
 
-def promoted(x: object, others: Iterable[np.dtype | type | complex]) -> Any:
+def promoted(x: object, others: Iterable[np.dtype | type | complex]) -> object:
     """In its widest dtype, if beside these dtypes or Python numbers it is given that anyway."""
     if type(x) is not Tracer or not (stack := _unchecked(x)):
         return x

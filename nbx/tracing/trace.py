@@ -18,6 +18,7 @@ from nbx.ops import reductions
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.status import OK, Earlier, Passed
 from nbx.targets.base import Target
+from nbx.targets.gpu.resident import Resident
 from nbx.tracing.journal import Journal
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Observe, Slot, Tape
@@ -100,8 +101,6 @@ class Recording:
     observe: Observe | None = None
     # The inputs that stand for long lists of numbers, and the slot that would fix each.
     lists: dict[Value, Slot] = field(default_factory=dict)
-    # By id, the list that the function has for each, and the tracer of all its numbers.
-    list_arrays: dict[int, tuple[list[object], Any]] = field(default_factory=dict)
     # The inputs that stand for arrays which the prologue reads: the slot, and what would fix it.
     fetched: dict[Value, tuple[Slot, Hashable]] = field(default_factory=dict)
     # By id, the containers that have been made for arguments.
@@ -114,7 +113,7 @@ class Recording:
     # How often the text of a traced value has been asked for, and could not be given.
     placeholders: int = 0
     # The inputs that stand for outside arrays: the array that owns the memory, and that memory.
-    borrowed: dict[Value, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    borrowed: dict[Value, tuple[object, np.ndarray | Resident]] = field(default_factory=dict)
     # Errors of nbx's own that reached one of the user's handlers.
     refusals: list[BaseException] = field(default_factory=list)
     # The targets that jitted functions asked for, when called within this trace.

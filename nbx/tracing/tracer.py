@@ -21,7 +21,7 @@ from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.number import key_hash
 from nbx.tracing.trace import current, is_tracing
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import orders
+from nbx.tracing.views import forms
 from nbx.tracing.views.forms import Form, Spacing
 from nbx.tracing.views.storage import Memory, Storage
 
@@ -94,7 +94,7 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
             )
         if self.layout.overlaps_itself:
             raise ArgumentError("cannot write to an array whose elements share memory; copy it")
-        orders.require_writable(self.storage)
+        forms.require_writable(self.storage.base)
 
     # Shape and dtype
 

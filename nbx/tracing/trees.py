@@ -13,7 +13,8 @@ from nbx.internals.typing import T
 from nbx.ir import dtypes
 from nbx.tracing.number import Number
 from nbx.tracing.python.reflection import attribute_names, instance_dict
-from nbx.tracing.trace import current, is_tracing
+from nbx.tracing.trace import SideTable, current, is_tracing
+from nbx.tracing.tracer import Tracer
 
 Structure = optree.PyTreeSpec
 
@@ -30,12 +31,16 @@ _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE
 _SHORT_LIST = 16
 
 
+class ListArrays(SideTable, dict[int, tuple[list[object], Tracer]]):
+    """By id, the items of each list that stands for a long one, and the tracer of them all."""
+
+
 def _numeric_shape(x: object) -> tuple[int, ...] | None:
     if type(x) in (bool, int, float, complex, np.bool_, Number) or dtypes.is_number(type(x)):
         return ()
     if type(x) is not list:
         return None
-    if is_tracing() and (found := current().recording.list_arrays.get(id(x))):
+    if is_tracing() and (found := ListArrays.current().get(id(x))):
         return found[1].shape
     if x and {*map(type, x)} <= {int, float}:
         return (len(x),)

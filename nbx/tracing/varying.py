@@ -47,7 +47,7 @@ def variants_of(x: object) -> Variants | None:
     return None
 
 
-def widest(x: object) -> Any:
+def widest(x: object) -> object:
     """For a use that needs only the number."""
     if type(x) is not Tracer or not (found := variants_of(x)):
         return x

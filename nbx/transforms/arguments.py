@@ -4,7 +4,7 @@ import copy
 import operator
 from collections.abc import Container, Hashable, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -31,6 +31,7 @@ _MOST_FIXED = 4096
 _BY_VALUE = (bool, np.bool_, str, bytes, type(None), np.dtype, range, frozenset)
 
 
+@final
 @dataclass(frozen=True, init=False)
 class ShapeDtypeStruct:
     """Stands for an array in `lower`, which needs no data."""
@@ -179,7 +180,7 @@ class Arguments:
         self.arrays.append(array)
         return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
 
-    def footprint(self, number: int) -> Any:
+    def footprint(self, number: int) -> np.ndarray | Resident:
         """The caller's memory that a program may touch for one of its inputs."""
         return self.arrays[number] if number in self.copies else self.memories[number]
 
@@ -252,10 +253,8 @@ def _list_for(real: list[object], whole: Tracer, slot: Slot, trace: Trace) -> li
         shape, strides, step = layout.shape[1:], layout.strides[1:], layout.strides[0]
         items = [part(y, Layout(shape, strides, layout.offset + n * step)) for n, y in enumerate(x)]
         if not has_ints or float in trees.item_types(x):
-            recording.list_arrays[id(items)] = (
-                list(items),
-                Tracer(whole.storage, layout, whole.kind),
-            )
+            numbers = Tracer(whole.storage, layout, whole.kind)
+            trees.ListArrays.current()[id(items)] = list(items), numbers
         recording.containers[id(items)] = items
         return items
 
@@ -264,5 +263,5 @@ def _list_for(real: list[object], whole: Tracer, slot: Slot, trace: Trace) -> li
 
 def _can_borrow(x: object) -> bool:
     if isinstance(x, np.ndarray):
-        return not foreign.is_foreign(x) and host_arrays.can_borrow(x)
+        return not foreign.is_foreign(x) and dtypes.is_native(x.dtype) and host_arrays.is_layout(x)
     return isinstance(x, adoption.DeviceBacked)

@@ -31,7 +31,7 @@ from nbx.tracing.views.forms import Form
 class Parts:
     """What results are made of. The last three are as in `Arguments`, and then what is borrowed."""
 
-    outputs: Sequence[Any]
+    outputs: Sequence[np.ndarray | Resident]
     scalars: Sequence[object]
     arrays: Sequence[Any]
     memories: Sequence[Any]
@@ -115,7 +115,7 @@ class Results:
 
     def build(
         self,
-        outputs: Sequence[object],
+        outputs: Sequence[np.ndarray | Resident],
         scalars: Sequence[object],
         arrays: Sequence[object] = (),
         memories: Sequence[object] = (),
@@ -141,7 +141,7 @@ def _is_plain(leaf: object) -> bool:
     return leaf.is_writable and leaf.form.without_gaps() == Form(blurs=leaf.form.blurs)
 
 
-def _swapped(x: Any) -> Any:
+def _swapped(x: np.ndarray | Resident) -> np.ndarray | Resident:
     """A device has only the native byte order."""
     return x if type(x) is Resident else x.astype(x.dtype.newbyteorder())
 
@@ -211,7 +211,7 @@ class _View(NamedTuple):
     dtype: np.dtype
     is_writable: bool
 
-    def of(self, base: Any, parts: Parts) -> Any:
+    def of(self, base: np.ndarray | Resident, parts: Parts) -> Any:
         layout, strides, offset, dtype, is_writable = self
         offset = offset(parts) if callable(offset) else offset
         if type(base) is Resident:

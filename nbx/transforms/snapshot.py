@@ -58,7 +58,7 @@ class Snapshot:
         return outputs[self._checks :]
 
 
-def _copy(x: Any, copies: Copies) -> object:
+def _copy(x: np.ndarray | Resident | ShapeDtypeStruct, copies: Copies) -> object:
     if type(x) is ShapeDtypeStruct:
         return None
     if type(x) is Resident:

@@ -277,10 +277,10 @@ class Staged:
         count = len(arguments.memories)
         spans = [*map(arguments.footprint, range(count)), *memories[count:]]
         for number in self._written:
-            if isinstance(spans[number], np.ndarray) and not spans[number].flags.writeable:
+            if isinstance(span := spans[number], np.ndarray) and not span.flags.writeable:
                 raise ArgumentError("the function writes to an array that has become read-only")
             others = (*spans[:number], *spans[number + 1 :], *self._copied)
-            if any(_may_overlap(spans[number], x) for x in others):
+            if any(_may_overlap(span, x) for x in others):
                 raise Overlap
 
 

@@ -65,7 +65,7 @@ class Record:
     def __init__(self, value: int) -> None:
         self.atoms: dict[str, _Atom] = {}
         self.is_open = True
-        self.variable: Any = self.derived("variable", value)
+        self.variable = self.derived("variable", value)
 
     def derived(self, formula: str, value: int) -> Any:
         if not (atom := self.atoms.get(formula)):
@@ -254,7 +254,7 @@ def _pinning(function: Callable[..., object], is_reflected: bool = False) -> Cal
     return lambda *args: function(*map(_pinned, reversed(args) if is_reflected else args))
 
 
-_function: Any
+_function: Callable[..., object]
 # Any other use needs the value itself.
 for _function in (
     int,
@@ -268,6 +268,6 @@ for _function in (
     operator.invert,
 ):
     setattr(Symbolic, f"__{_function.__name__}__", _pinning(_function))
-for _name, _function in {"or": operator.or_, "xor": operator.xor, "pow": pow}.items():
+for _name, _function in (("or", operator.or_), ("xor", operator.xor), ("pow", pow)):
     setattr(Symbolic, f"__{_name}__", _pinning(_function))
     setattr(Symbolic, f"__r{_name}__", _pinning(_function, is_reflected=True))

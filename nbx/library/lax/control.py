@@ -13,7 +13,7 @@ from nbx.errors import (
     UnsupportedError,
     user_location,
 )
-from nbx.internals.typing import Args
+from nbx.internals.typing import Args, Function
 from nbx.ir.graph import Past, Value
 from nbx.library.lax import untaken
 from nbx.library.lax.looping import Looping, NeedsPythonLoop
@@ -27,8 +27,6 @@ from nbx.tracing.python import changes, effects, intercept
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-
-Function = Callable[..., Any]
 
 _ABSENT = object()
 
@@ -139,7 +137,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
     def step(number: Tracer, state: object, rows: Sequence[Tracer]) -> tuple[object, ...]:
         return effects.confined(body_fun, state), None
 
-    def test(number: Tracer, state: object) -> Value:
+    def test(number: Tracer | int, state: object) -> Value:
         return _truth(effects.confined(cond_fun, state), "the result of cond_fun")
 
     try:
@@ -187,10 +185,10 @@ def fori_loop(
             return untaken.promoted(init_val, body_fun, (lower, init_val))
     first, last = (cast(_scalar(x, "a bound", "iu"), np.int64) for x in (lower, upper))
 
-    def position(number: Tracer) -> Value:
+    def position(number: Tracer | int) -> Value:
         return apply("add", convert.value(number), first)
 
-    def test(number: Tracer, state: object) -> Value:
+    def test(number: Tracer | int, state: object) -> Value:
         return apply("less", position(number), last, dtype=bool)
 
     def step(number: Tracer, state: object, rows: Sequence[Tracer]) -> tuple[object, ...]:
@@ -253,7 +251,7 @@ def scan(
 
 
 def _scan(
-    f: Function, carry: object, structure: trees.Structure, xs: Sequence[object], order: range
+    f: Callable[..., Args], carry: object, structure: trees.Structure, xs: Args, order: range
 ) -> tuple[object, list[object]]:
     ys = []
     for n in order:

@@ -40,7 +40,7 @@ class Looping:
         step: Callable[[Tracer, object, Sequence[Tracer]], Sequence[object]],
         init: object,
         steps: int | None = None,
-        test: Callable[[Any, object], Value] | None = None,
+        test: Callable[[Tracer | int, object], Value] | None = None,
         scanned: Sequence[Value] = (),
     ) -> None:
         self.step, self.steps, self.test, self.scanned = step, steps, test, scanned

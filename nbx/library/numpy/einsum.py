@@ -63,8 +63,8 @@ def _order(inputs: Sequence[str], output: str, arrays: Sequence[Tracer]) -> list
         np.broadcast_to(x.layout.model(bool), [2 if n > 1 else 1 for n in x.shape]) for x in arrays
     )
     *given, wanted = ([labels.index(label) for label in names] for names in (*inputs, output))
-    operands: list[Any] = [*itertools.chain(*zip(models, given, strict=True)), wanted]
-    return order_of(np.einsum(*operands))
+    operands = [x for pair in zip(models, given, strict=True) for x in pair]
+    return order_of(np.einsum(*operands, wanted))
 
 
 def _merged(x: Term, y: Term, rest: list[Term], output: str) -> Term:

@@ -21,7 +21,7 @@ from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
-from nbx.tracing.number import example_of
+from nbx.tracing.number import example_of, is_int
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Address, Lens
@@ -176,13 +176,13 @@ def clip(
     max: MaybeArray = None,
 ) -> Array:
     a = tracer.result(convert.value(a)) if convert.is_weak(a) else asarray(a)
-    low: Any = a_min if min is None else min
-    high: Any = a_max if max is None else max
+    low = a_min if min is None else min
+    high = a_max if max is None else max
     if a.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.
         limits = np.iinfo(a.dtype)
-        low = None if type(example_of(low)) is int and low <= limits.min else low
-        high = None if type(example_of(high)) is int and high >= limits.max else high
+        low = None if is_int(low) and low <= limits.min else low
+        high = None if is_int(high) and high >= limits.max else high
     clipped: Array = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
     if dtypes.is_bfloat16(clipped.dtype) and low is not None and high is not None:
         clipped = clipped.astype(np.float32)  # The ufunc has no loop for it.

@@ -90,7 +90,7 @@ def _range_of(x: AnyArray) -> tuple[Numeric, Numeric]:
 
 
 def _edges(
-    x: Tracer, bins: ArrayLike, limits: Sequence[Numeric] | None, dtype: DTypeLike = None
+    x: Live | Tracer, bins: ArrayLike, limits: Sequence[Numeric] | None, dtype: DTypeLike = None
 ) -> Tracer:
     if x.dtype.kind == "c":
         raise DTypeError("complex numbers cannot go into bins; take their real parts")
@@ -111,7 +111,7 @@ def _edges(
     return asarray(linspaces.linspace(low, high, count + 1, dtype=dtype))
 
 
-def _edges_passed(x: Tracer, edges: Tracer) -> Array:
+def _edges_passed(x: Live | Tracer, edges: Tracer) -> Array:
     """For even bins. Arithmetic comes within one of the right bin, and its edges settle it."""
     count, (low, high) = len(edges) - 1, (edges[n].astype(float) for n in (0, -1))
     estimate = np.fmin(np.fmax((x.astype(float) - low) / (high - low) * count, 0), count - 1)
@@ -121,7 +121,7 @@ def _edges_passed(x: Tracer, edges: Tracer) -> Array:
 
 
 def _counted(
-    columns: Sequence[Tracer],
+    columns: Sequence[Live | Tracer],
     edges: Sequence[Tracer],
     weights: MaybeArray,
     dtype: np.dtype | type,

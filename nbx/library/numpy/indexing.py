@@ -116,7 +116,7 @@ def setitem(x: Tracer, index: object, value: ArrayLike) -> None:
         x.viewed(key.layout).write(fitted(value, key.layout.shape, x.dtype, is_basic=True))
 
 
-def fitted(x: ArrayLike, shape: Shape, dtype: np.dtype, is_basic: bool = False) -> Value:
+def fitted(x: object, shape: Shape, dtype: np.dtype, is_basic: bool = False) -> Value:
     """`x` as an assignment takes it. It may have extra leading axes of size 1.
 
     NumPy checks that its own scalars fit only if the index `is_basic`, with no array in it.

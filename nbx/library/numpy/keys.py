@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import field, replace
 from types import EllipsisType
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def operand(item: object) -> Item:
     item = (
         adoption.adopt(item) if isinstance(item, adoption.DeviceBacked) else foreign.data_of(item)
     )
-    if item is None or item is ... or type(item) in (int, slice):
+    if item is None or item is ... or type(item) is int or type(item) is slice:
         return item
     if type(item) is Number and isinstance(item.example, int | np.integer):
         return item.fixed() if item.is_fixed or type(item.example) is bool else item
@@ -147,7 +147,7 @@ class _Reader:
         self.shape.append(size)
         self.strides.append(stride)
 
-    def read(self, item: Any) -> None:
+    def read(self, item: Item) -> None:
         if item is None:
             self.keep(1, 0)
         elif is_mask(item):
@@ -159,6 +159,7 @@ class _Reader:
             elif type(item) is int:
                 self.offset += stride * _position(item, axis, size)
             else:
+                assert type(item) is Tracer or type(item) is Number
                 self.pick(item, axis, size)
                 self.keep(size, stride)
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
+from nbx.internals.typing import T
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy import factors, shapes
 from nbx.library.typing import Array, ArrayLike, Numeric
@@ -46,7 +46,7 @@ def _diagonal(a: Array) -> Tracer:
     return tracer.array(views.place(convert.value(a), a.shape[:1], [0, 0]))
 
 
-def for_each_matrix(function: Callable[..., object], *stacks: Tracer) -> Any:
+def for_each_matrix(function: Callable[..., T], *stacks: Tracer) -> T:
     """Maps `function` over stacks that broadcast. Work on a lone matrix is done only once.
 
     Not in a derivative, which would add up its slopes before those of unused matrices are dropped.
@@ -71,8 +71,8 @@ def for_each_matrix(function: Callable[..., object], *stacks: Tracer) -> Any:
 
 
 def by_rows(
-    function: Callable[..., Any], arrays: Sequence[Any], has_rows: Sequence[bool], rank: int = 1
-) -> Any:
+    function: Callable[..., T], arrays: Sequence[object], has_rows: Sequence[bool], rank: int = 1
+) -> T:
     """Calls a function that is mapped over the first axes. An unused row then gives no slope."""
     if not (rank and current().differentiation.order):
         return function(*arrays)
@@ -151,7 +151,7 @@ def _solve(solved: Callable[[Array, Array], Array], a: Tracer, b: Tracer) -> Tra
         wide = for_each_matrix(solved, a, rows.reshape(len(a), math.prod(rows.shape[1:])))
         x = shapes.moveaxis(wide.reshape(rows.shape), 0, -2)
     else:
-        x = for_each_matrix(solved, a, columns)
+        x = asarray(for_each_matrix(solved, a, columns))
     return (x[..., 0] if b.ndim == 1 else x).astype(dtype, order="C")
 
 
@@ -186,8 +186,8 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Tracer:
     return inv(a.reshape(math.prod(back), -1)).reshape(back + front)
 
 
-def _factorised(a: Array) -> tuple[Array, Any, Numeric]:
-    return factors.lu(a) if a.size else (a, None, 1.0)
+def _factorised(a: Array) -> tuple[Array, Array, Numeric]:
+    return factors.lu(a) if a.size else (a, np.arange(0), 1.0)
 
 
 def _from_pivots(lu: Array, sign: ArrayLike) -> tuple[Array, Array]:
@@ -264,7 +264,7 @@ def _cholesky(a: Array, upper: bool) -> Array:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: ArrayLike, upper: bool = False) -> Tracer:
+def cholesky(a: ArrayLike, upper: bool = False) -> Array:
     dtype = result_type(a := square(a))
     return for_each_matrix(partial(_cholesky, upper=bool(upper)), a).astype(dtype, order="C")
 

@@ -1,7 +1,6 @@
 """Medians and quantiles, selected from rows. NaN sorts last, so it is easy to leave out."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from nbx.errors import ArgumentError, IndexingError
 from nbx.ir import dtypes
 from nbx.library import cautions
 from nbx.library.numpy import models, nans, picking, reductions, shapes
+from nbx.library.numpy.live import table
 from nbx.library.numpy.live.table import arrayed, base_of, makes
 from nbx.library.typing import Array, ArrayLike, Axes
 from nbx.ops import sorting
@@ -40,10 +40,10 @@ class _Rows:
         if self._counts_nan:
             self.count = np.sum(~np.isnan(self.values), -1, keepdims=True)
 
-    def _sort_live(self, a: Any, axes: tuple[int, ...]) -> None:
+    def _sort_live(self, a: Live, axes: tuple[int, ...]) -> None:
         if 1 < len(axes) < a.ndim or not a.windows.keys() <= set(axes):
             raise a.refusal()
-        rows = arrayed(np.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a))
+        rows = arrayed(table.moveaxis(a, axes[0], -1) if len(axes) == 1 else np.ravel(a))
         self.values = base_of(np.sort(rows))  # type: ignore[arg-type]
         self.count = asarray(rows.sizes[-1]).astype(np.intp)
         self.is_empty = self.count == 0

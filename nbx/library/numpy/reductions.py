@@ -58,7 +58,9 @@ def _count(a: AnyArray, axis: Axes, keepdims: bool, where: ArrayLike) -> Tracer 
     if where is True:
         size = live.count(a, axis) if is_live else shapes.size(a, axis)
         return np.intp(size) if type(size) is int else size.astype(np.intp)
-    mask = np.ones_like(a, bool) & where if is_live else shapes.broadcast_to(where, a.shape)
+    mask = (
+        np.ones_like(a, bool) & where if is_live else shapes.broadcast_to(where, asarray(a).shape)
+    )
     return total(mask, axis, np.intp, keepdims)
 
 

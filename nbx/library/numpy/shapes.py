@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike, Axes, Casting, DTypeLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
-from nbx.tracing.convert import asarray
+from nbx.tracing.convert import asarray, is_weak
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Kind, Tracer
@@ -195,12 +195,12 @@ def concatenate(
     dtype: DTypeLike = None,
     casting: str = "same_kind",
 ) -> Tracer:
-    given: list[Any] = [x if convert.is_weak(x) else asarray(x) for x in arrays]
+    given = [x if is_weak(x) else asarray(x) for x in arrays]
     dtype = convert.result_type(*given) if dtype is None else dtypes.supported(dtype)
     for x in given:
-        own = convert.result_type(x, dtype.type(0)) if convert.is_weak(x) else x.dtype
+        own = convert.result_type(x, dtype.type(0)) if is_weak(x) else asarray(x).dtype
         convert.require_cast(own, dtype, casting)
-    pieces = [tracer.array(convert.value(x, dtype)) if convert.is_weak(x) else x for x in given]
+    pieces = [tracer.array(convert.value(x, dtype)) if is_weak(x) else asarray(x) for x in given]
     pieces = [ravel(x) for x in pieces] if axis is None else pieces
     if any(not piece.ndim for piece in pieces):
         raise ShapeError("0-d arrays cannot be concatenated; use np.stack")
@@ -218,14 +218,12 @@ def concatenate(
 def stack(
     arrays: Sequence[ArrayLike], axis: int = 0, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Tracer:
-    runs: list[tuple[Any, bool]] = [
-        (asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)
-    ]
+    runs = [(asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)]
     shapes = [x.shape[is_run:] for x, is_run in runs]
     if len(set(shapes)) > 1:
         listed = ", ".join(map(str, shapes))
         raise ShapeError(f"cannot stack shapes {listed}; they must all be the same")
-    pieces = [np.moveaxis(x, 0, axis) if is_run else expand_dims(x, axis) for x, is_run in runs]
+    pieces = [moveaxis(x, 0, axis) if is_run else expand_dims(x, axis) for x, is_run in runs]
     return concatenate(pieces, axis, dtype, casting)
 
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 import types
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,8 @@ def _is_their_helper(callee: object) -> bool:
 
 
 @dispatch.ADAPTERS.append
-def _adapter(callee: Any) -> Function | None:
-    if not (id(callee) in _IDS or _is_their_helper(callee)) or callee in dispatch.FUNCTIONS:
+def _adapter(callee: object) -> Function | None:
+    is_theirs = id(callee) in _IDS or _is_their_helper(callee)
+    if not is_theirs or not callable(callee) or callee in dispatch.FUNCTIONS:
         return None
     return adoption.unless_known(callee, intercept.rewritten(inspect.unwrap(callee)))

@@ -3,7 +3,6 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, freezing, ranges, stacking, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
+from nbx.tracing.number import is_int
 from nbx.tracing.trace import Trace, current, is_ok, ok
 from nbx.tracing.tracer import Kind, Tracer
 
@@ -132,7 +132,7 @@ def loop_for(
 ) -> tuple[np.dtype, ...]:
     """The dtypes of the operands and results of the loop that NumPy would run."""
     wanted = (dtype, None, None) if reduction else (None,) * ufunc.nin + (dtype,) * ufunc.nout
-    options: dict[str, Any] = {} if dtype is None else {"signature": wanted}
+    options = {} if dtype is None else {"signature": wanted}
     try:
         loop = ufunc.resolve_dtypes(kinds, casting=casting, reduction=reduction, **options)
     except TypeError as error:
@@ -141,7 +141,7 @@ def loop_for(
     return tuple(map(dtypes.supported, loop))
 
 
-def _within_range(inputs: tuple[Any, ...]) -> tuple[ArrayLike, ...]:
+def _within_range(inputs: tuple[ArrayLike, ...]) -> tuple[ArrayLike, ...]:
     """NumPy compares an integer array even with a Python int that its dtype cannot hold."""
     if all(convert.promotes_as(x) is int for x in inputs):
         inputs = tuple(tracer.result(x.value) if type(x) is Tracer else x for x in inputs)
@@ -150,7 +150,7 @@ def _within_range(inputs: tuple[Any, ...]) -> tuple[ArrayLike, ...]:
             if type(x) is Tracer:
                 return tuple(tracer.result(x.value) if y is x else y for y in inputs)
             limits = np.iinfo(other.dtype)
-            if not limits.min <= x <= limits.max:
+            if is_int(x) and not limits.min <= x <= limits.max:
                 beyond = np.float32(np.inf if x > 0 else -np.inf)
                 return tuple(convert.asarray(beyond) if y is x else y for y in inputs)
     return inputs

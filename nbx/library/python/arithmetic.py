@@ -141,8 +141,12 @@ def _check_domain(function: Operator, *operands: Tracer) -> None:
         convert.check(last < 0, ArgumentError, "negative shift count")
 
 
+def _known(x: Tracer) -> complex | None:
+    return None if (found := scalar_constant(x.value)) is None else found.item()
+
+
 def _power(base: Tracer, exponent: Tracer) -> Tracer:
-    known: Any = scalar_constant(exponent.value)
+    known = _known(exponent)
     if known is None and exponent.dtype == INT and ranges.bounds(exponent.value)[0] < 0:
         freezing.unfold(exponent.value)  # Its sign decides the result's type.
     if known is None or known.real < 0:
@@ -155,7 +159,7 @@ def _power(base: Tracer, exponent: Tracer) -> Tracer:
     ):
         message = "an int to a negative power is a float; convert the base with float(x)"
         current().exit(negative, message.partition(";")[0], ArgumentError(message))
-    if base.dtype.kind == "f" and _may_be_complex(scalar_constant(base.value), known):
+    if base.dtype.kind == "f" and _may_be_complex(_known(base), known):
         if stacking.has_fixed_types():  # There may be no plain form to leave the call to.
             freezing.unfold(base.value, exponent.value, is_costly=True)
         message = "a negative number to a fractional power is complex; convert it with complex(x)"
@@ -171,9 +175,9 @@ def _power(base: Tracer, exponent: Tracer) -> Tracer:
     return result
 
 
-def _may_be_complex(base: Any, exponent: Any) -> bool:
+def _may_be_complex(base: complex | None, exponent: complex | None) -> bool:
     """Of a power of floats. Each is None unless it is known."""
-    return (base is None or base < 0) and (exponent is None or not float(exponent).is_integer())
+    return (base is None or base.real < 0) and (exponent is None or exponent.real % 1 != 0)
 
 
 def _complex_power(base: Tracer, exponent: Tracer, known: complex | None) -> Tracer:

@@ -57,7 +57,7 @@ def _types(items: Sequence[object]) -> Iterator[Hashable]:
     """A key for each item. One whose type the data decides shares it only within a loop's rows."""
     start = 0
     for run, count in convert.evenly_spaced(items):
-        if count > 1 and type(run.storage) is MixedRows:
+        if count > 1 and type(run) is Tracer and type(run.storage) is MixedRows:
             yield from [start] * count
         else:
             for place, x in enumerate(items[start : start + count], start):

@@ -2,21 +2,21 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 from scipy import linalg
 
 from nbx.errors import ArgumentError, LinAlgError, ShapeError, UnsupportedError
-from nbx.internals.typing import Function
+from nbx.internals.typing import Function, T
 from nbx.library import cautions
 from nbx.library.lax import control, custom_derivatives
 from nbx.library.numpy import factors
 from nbx.library.numpy.linalg import by_rows, square
 from nbx.library.numpy.rearranging import counting
 from nbx.library.scipy import banded, hosted
-from nbx.library.typing import Array, ArrayLike, Arrays
+from nbx.library.typing import Array, ArrayLike
 from nbx.tracing import adoption, convert, dispatch, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.flow import mapping
@@ -43,7 +43,7 @@ def _require_square(a: Array) -> None:
         raise ShapeError(f"expected a square matrix, but got shape {a.shape}")
 
 
-def _stacked(function: Function, *operands: tuple[Array, int]) -> Any:
+def _stacked(function: Callable[..., T], *operands: tuple[Array, int]) -> T:
     """Maps a function over any axes that the operands have before those of their given ranks."""
     batch = convert.common_shape(*(x.shape[: x.ndim - rank] for x, rank in operands))
     arrays = [np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in operands]
@@ -80,7 +80,7 @@ def _fortran(x: Array) -> Tracer:
     return tracer.array(convert.value(x), (1, 0) if x.ndim == 2 else None)
 
 
-def _together(a: Array, *results: Array | bool) -> Any:
+def _together(a: Array, *results: T) -> Sequence[T]:
     """For a stack, SciPy gives a list."""
     return list(results) if a.ndim > 2 else results
 
@@ -214,25 +214,27 @@ def det(a: ArrayLike, check_finite: bool = True) -> Array:
 @implements(linalg.eigh)
 def eigh(
     a: ArrayLike, lower: bool = True, eigvals_only: bool = False, check_finite: bool = True
-) -> Any:
+) -> Array | Sequence[Array]:
     (a,) = _arrays(check_finite, a)
-    given: Any = a.astype(_lapack_type(a)), "L" if lower else "U"
-    return np.linalg.eigvalsh(*given) if eigvals_only else _together(a, *np.linalg.eigh(*given))
+    x = a.astype(_lapack_type(a))
+    side: Literal["L", "U"] = "L" if lower else "U"
+    return np.linalg.eigvalsh(x, side) if eigvals_only else _together(a, *np.linalg.eigh(x, side))
 
 
 @implements(linalg.eigvalsh)
-def eigvalsh(a: ArrayLike, lower: bool = True, check_finite: bool = True) -> Array:
+def eigvalsh(a: ArrayLike, lower: bool = True, check_finite: bool = True) -> object:
     return eigh(a, lower, eigvals_only=True, check_finite=check_finite)
 
 
 @implements(linalg.svd)
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, check_finite: bool = True
-) -> Arrays:
+) -> Array | Sequence[Array]:
     (a,) = _arrays(check_finite, a)
-    options: Any = bool(full_matrices), bool(compute_uv)
-    found = np.linalg.svd(a.astype(_lapack_type(a)), *options)
-    return _together(a, *found) if compute_uv else found
+    x, is_full = a.astype(_lapack_type(a)), bool(full_matrices)
+    if not compute_uv:
+        return np.linalg.svd(x, is_full, False)
+    return _together(a, *np.linalg.svd(x, is_full))
 
 
 # Cholesky
@@ -245,7 +247,9 @@ def cholesky(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> Ar
 
 
 @implements(linalg.cho_factor)
-def cho_factor(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
+def cho_factor(
+    a: ArrayLike, lower: bool = False, check_finite: bool = True
+) -> Sequence[Array | bool]:
     factor, a = cholesky(a, lower, check_finite=check_finite), np.atleast_2d(convert.asarray(a))
     is_kept = np.tri(a.shape[-1], dtype=bool)
     found = np.where(is_kept if lower else is_kept.T, factor, a.astype(factor.dtype))
@@ -290,7 +294,7 @@ def _order(swaps: Array) -> Array:
 
 
 @implements(linalg.lu_factor)
-def lu_factor(a: ArrayLike, check_finite: bool = True) -> tuple[Array, ...]:
+def lu_factor(a: ArrayLike, check_finite: bool = True) -> Sequence[Array]:
     (a,) = _arrays(check_finite, a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not a.size:
         raise UnsupportedError(f"nbx has lu_factor only for square matrices, and not {a.shape}")
@@ -373,8 +377,8 @@ def expm(A: ArrayLike) -> Array:
 
 
 @dispatch.ADAPTERS.append
-def _wrapper(callee: Any) -> Function | None:
-    if type(callee).__name__ != "fortran" or id(callee) not in _routines():
+def _wrapper(callee: object) -> Function | None:
+    if type(callee).__name__ != "fortran" or not callable(callee) or id(callee) not in _routines():
         return None
     return adoption.unless_known(callee, functools.partial(hosted.call_fortran, callee), False)
 

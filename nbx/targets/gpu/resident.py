@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import final
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Phantom(np.ndarray):
     __str__ = __repr__
 
 
+@final
 @dataclass(slots=True, eq=False)
 class Resident:
     """`address` is that of its first element.

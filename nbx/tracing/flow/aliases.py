@@ -18,7 +18,7 @@ from nbx.tracing import freezing
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import orders
+from nbx.tracing.views import forms, orders
 from nbx.tracing.views.choice import Choice
 from nbx.tracing.views.storage import Lens, Storage
 
@@ -109,7 +109,7 @@ def keep_shared(leaves: Sequence[object]) -> None:
 
 
 def _is_doubtful(x: Tracer) -> bool:
-    return x.is_map is None or bool(x.storage.base.blurs and orders.has_order(x.shape))
+    return x.is_map is None or bool(x.storage.base.blurs and forms.has_order(x.shape))
 
 
 def _require_unshared(choice: Choice, results: Sequence[Tracer]) -> None:

@@ -58,9 +58,8 @@ class Appended:
         items = [x for _, x in self.leaves]
         rows = [convert.value(items[n : n + self.width]) for n in range(0, len(items), self.width)]
         starts = range(0, len(items), self.width)
-        flags = [
-            _python_flags(items[n : n + self.width]) for n in starts if _is_mixed(self.kinds[n])
-        ]
+        mixed = (n for n in starts if type(leaf := self.kinds[n]) is Scalar and leaf.is_mixed)
+        flags = [_python_flags(items[n : n + self.width]) for n in mixed]
         return [*rows, *flags, *self.int_flags]
 
     def stacks(self, values: Iterator[Value]) -> list[Tracer]:
@@ -85,10 +84,6 @@ class Appended:
             for n, (stack, leaf) in enumerate(zip(stacks, self.kinds, strict=True))
         )
         return (pattern.build(rows) for _ in range(steps) for pattern in self.patterns)
-
-
-def _is_mixed(leaf: Leaf) -> bool:
-    return type(leaf) is Scalar and leaf.is_mixed
 
 
 def _python_flags(items: Sequence[Tracer]) -> Value:

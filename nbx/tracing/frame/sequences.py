@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -230,7 +230,7 @@ def _enumerated(sequence: Indexed, start: int = 0) -> Indexed:
     return Indexed(sequence.length, lambda k: (_shifted(_python(k), first), sequence.item(k)))
 
 
-def _shifted(number: Any, by: object) -> object:
+def _shifted(number: Tracer | int, by: Tracer | int) -> Tracer | int:
     return number if type(by) is int and not by else number + by
 
 

@@ -240,7 +240,7 @@ class Builder:
         """What a loop has appended is the rows of one array."""
         pending: list[object] = []
         for x, count in convert.evenly_spaced(items):
-            if count == 1:
+            if count == 1 or type(x) is not Tracer:
                 pending.append(self.add(x))
                 continue
             self._append(container, pending)

@@ -1,7 +1,7 @@
 """A list from outside that a function appends to. The trace must not depend on what it holds."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, MutableSequence
 from typing import Any, NoReturn
 
 from nbx.tracing import freezing, prologue
@@ -31,7 +31,7 @@ class History(heap.Walked):
     Any other use has the trace start again, with the list itself.
     """
 
-    def __init__(self, real: Any) -> None:
+    def __init__(self, real: MutableSequence[object]) -> None:
         self.items: list[object] = []
         self._real = real
 
@@ -84,7 +84,7 @@ class History(heap.Walked):
         slot = recording.tape.read(recording.journal, cause, function, (real, *args))
         return prologue.stand_in(slot, cause)
 
-    def length(self) -> Any:
+    def length(self) -> int:
         return self._read(len) + len(self.items)
 
     def __bool__(self) -> bool:
@@ -117,7 +117,7 @@ def lift(get: Callable[[], object], hint: Hashable) -> object:
     """The stand-in for what a variable holds, or that itself if there can be none."""
     if not isinstance(x := get(), CONTAINERS):
         return prologue.variable(get, hint)
-    if type(x) not in changes.APPENDABLE:
+    if type(x) not in changes.APPENDABLE or not isinstance(x, MutableSequence):
         return x
     recording = current().recording
     recording.tape.pin(recording.tape.read(recording.journal, hint, get, ()))

@@ -74,17 +74,14 @@ def _is_numerical(callee: Function, opaque: Sequence[object], operands: tuple[ob
         return getattr(callee, "__name__", "") not in ("rvs", "random")
     is_operator = callee is not operator.getitem and module == operator.add.__module__
     is_arithmetic = is_operator or isinstance(callee, np.ufunc) or package_of(module) == "numpy"
-    is_array_like = all(hasattr(type(x), "__array__") or _is_scipys(x) for x in opaque)
+    others = (type(x) for x in opaque if not hasattr(type(x), "__array__"))
+    is_array_like = all(package_of(cls.__module__) == "scipy" for cls in others)
     return (
         is_arithmetic
         and is_array_like
         and purity.is_pure(callee)
         and callee is not operator.setitem
     )
-
-
-def _is_scipys(x: object) -> bool:
-    return package_of(type(x).__module__) == "scipy"
 
 
 def _trust(callee: Function) -> None:

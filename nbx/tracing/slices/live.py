@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import field
-from typing import Any, NoReturn, final
+from typing import Any, NoReturn, TypeGuard, final
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -140,13 +140,13 @@ class Live(Unsized, NDArrayOperatorsMixin):
         return self.base.ndim
 
     @property
-    def sizes(self) -> tuple[Any, ...]:
+    def sizes(self) -> tuple[Tracer | int, ...]:
         """Its shape, with a traced int for each live axis."""
         lengths = {n: tracer.of_kind(x.length, Kind.WEAK) for n, x in self.windows.items()}
         return tuple(lengths.get(axis, size) for axis, size in enumerate(self.base.shape))
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[Tracer | int, ...]:
         """Python can do more with a real int, so a mask is frozen if it can be."""
         if chunks.is_bulk(self.windows):
             freezing.attempt(self.mask, scalars=True)
@@ -197,16 +197,16 @@ class Live(Unsized, NDArrayOperatorsMixin):
 
     # Writing
 
-    def fitted(self, value: object) -> Any:
+    def fitted(self, value: T) -> T | Live | Tracer:
         """A value to assign, with no more axes than this, and none live that are not live here."""
         if _is_plain(value):
             return value
-        value = value if type(value) is Live else convert.asarray(value)
-        while value.ndim > self.ndim:
-            if (value.base if type(value) is Live else value).shape[0] != 1:
-                raise ShapeError(f"cannot assign {value.ndim} axes to an array of {self.ndim}")
-            value = value[0]
-        return conformed(value, self.base.shape, self.windows)
+        x: Live | Tracer = value if isinstance(value, Live) else convert.asarray(value)
+        while x.ndim > self.ndim:
+            if (x.base if type(x) is Live else x).shape[0] != 1:
+                raise ShapeError(f"cannot assign {x.ndim} axes to an array of {self.ndim}")
+            x = x[0]
+        return conformed(x, self.base.shape, self.windows)
 
     def assign(self, value: object, combine: np.ufunc | None = None) -> None:
         """With `combine`, each element becomes a function of its old value and the new."""
@@ -231,7 +231,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
             return block.write(chunks.masked(unchecked(changed, parts, old), parts, old))
 
         if self.is_own and chunks.is_bulk(self.windows) and self.base.storage.trace is current():
-            made = computed(read, self.windows)
+            made = chunked(read, self.windows)
             self.base.write(made.base.value)
             self.recipe = self.base.value, made.reader()
         else:
@@ -279,7 +279,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self._refuse() if 0 in self.windows else len(self.base)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Live | Tracer]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, x: object) -> bool:
@@ -289,7 +289,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
         self.settle()
         return bool(self.sized(dict.fromkeys(self.windows, 1)))
 
-    def __copy__(self, memo: object = None) -> Live:
+    def __copy__(self, memo: object = None) -> Live | Tracer:
         return elementwise(np.copy, self)
 
     def _refuse(self, *args: object, **keywords: object) -> NoReturn:
@@ -305,9 +305,9 @@ def _is_same_view(x: Live, y: Live) -> bool:
     return is_alike and x.base.storage.base is y.base.storage.base
 
 
-def conformed(value: object, shape: Sequence[int], live: Container[int] = ()) -> Any:
+def conformed(value: T, shape: Sequence[int], live: Container[int] = ()) -> T | Live | Tracer:
     """A value to assign to an array of some shape, with a fixed size wherever that has one."""
-    if type(value) is not Live:
+    if not isinstance(value, Live):
         return value
     shift = len(shape) - value.ndim
     axes = [n for n in value.windows if n + shift not in live]
@@ -370,8 +370,8 @@ class Operands:
             smallest = own._replace(capacity=capacity, is_bulk=is_bulk)
             self.windows[label] = window if window.is_all_picked else smallest
 
-    def _reader(self, x: Any, labels: Sequence[int]) -> Callable[[Chunks], Any]:
-        if _is_plain(x):
+    def _reader(self, x: object, labels: Sequence[int]) -> Callable[[Chunks], Any]:
+        if not isinstance(x, Live | Tracer) or _is_plain(x):
             return lambda _: x
         base, own = (x.base, x.windows) if type(x) is Live else (x, {})
         fixed = {
@@ -442,10 +442,17 @@ def require_equal(
 
 def computed(
     read: Read, own: dict[int, Window], is_checked: bool = False, order: Sequence[int] | None = None
-) -> Any:
+) -> Live | Tracer:
     """The array with these chunks. The checks of `read` are kept, unless it `is_checked`."""
     if not own:
         return tracer.array(unchecked(read, {}) if is_checked else read({}))
+    return chunked(read, own, is_checked, order)
+
+
+def chunked(
+    read: Read, own: dict[int, Window], is_checked: bool = False, order: Sequence[int] | None = None
+) -> Live:
+    """As `computed`, where some axis is live."""
     if not is_checked:
         check(own, read)
     remembered = functools.cache(lambda parts: unchecked(read, dict(parts)))
@@ -457,7 +464,7 @@ def computed(
     return Live(base, own, True, (base.value, recipe))
 
 
-def elementwise(function: Callable[..., Any], *inputs: object) -> Any:
+def elementwise(function: Callable[..., Any], *inputs: object) -> Live | Tracer:
     operands = Operands(inputs)
     order = unchecked(_order, function, inputs, operands) if any(map(_is_matrix, inputs)) else None
     return computed(
@@ -465,7 +472,7 @@ def elementwise(function: Callable[..., Any], *inputs: object) -> Any:
     )
 
 
-def _is_matrix(x: object) -> bool:
+def _is_matrix(x: object) -> TypeGuard[Live | Tracer]:
     return isinstance(x, Live | Tracer) and x.ndim > 1
 
 
@@ -474,7 +481,7 @@ def _order(
 ) -> list[int] | None:
     """The result's order in memory, which follows those of the operands."""
 
-    def laid_out(block: Tracer, x: Any) -> object:
+    def laid_out(block: Tracer, x: object) -> object:
         if not _is_matrix(x):
             return block
         return tracer.array(block.value, (x.base if type(x) is Live else x).form.order)
@@ -486,4 +493,4 @@ def _order(
 
 def counting(window: Window) -> Live:
     """0, 1, 2, ... for as long as a window."""
-    return computed(lambda parts: parts[0].positions, {0: window.fresh})
+    return chunked(lambda parts: parts[0].positions, {0: window.fresh})

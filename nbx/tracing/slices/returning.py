@@ -11,7 +11,7 @@ from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Value
 from nbx.ops import reductions
 from nbx.ops.elementwise import apply
-from nbx.tracing import tracer, trees
+from nbx.tracing import convert, tracer, trees
 from nbx.tracing.adoption import DeviceBacked
 from nbx.tracing.slices.live import Live
 from nbx.tracing.slices.windows import Window
@@ -40,18 +40,18 @@ class Padded:
     parts: Sequence[Any]
 
 
-def _put_together(cuts: _Cuts, parts: Sequence[Any]) -> Any:
+def _put_together(cuts: _Cuts, parts: Sequence[Any]) -> Padded | np.ndarray | DeviceBacked:
     if not isinstance(base := parts[0], np.ndarray | DeviceBacked):
         return Padded(cuts, parts)
-    key = [slice(None)] * base.ndim  # type: ignore[union-attr]
+    key = [slice(None)] * base.ndim
     for (axis, step), start, length in zip(cuts.steps, parts[1::2], parts[2::2], strict=True):
         stop = start + length * step
         key[axis] = slice(start, stop if stop >= 0 else None, step) if length else slice(0)
-    found: Any = base[tuple(key)]  # type: ignore[index]
+    found = base[tuple(key)]
     if not (cuts.is_alone and isinstance(found, np.ndarray)):
         return found
     # A small result must not keep a large buffer alive.
-    if found.flags.forc and 2 * found.size >= base.size:  # type: ignore[union-attr]
+    if found.flags.forc and 2 * found.size >= base.size:
         return found
     (copy := found.copy("K")).flags.writeable = found.flags.writeable
     return copy
@@ -112,7 +112,7 @@ def padded_element(result: object) -> object:
         if type(x) is not Live:
             return x
         x.settle()
-        lengths = [x.sizes[n][(*[None] * x.ndim, ...)] for n in x.windows]
+        lengths = [convert.asarray(x.sizes[n])[(*[None] * x.ndim, ...)] for n in x.windows]
         return Padded(_Cuts(tuple((n, 1) for n in x.windows), True), [_copy(x), *lengths])
 
     return trees.mapped(of_leaf, result) if Live in map(type, trees.flatten(result)[0]) else result

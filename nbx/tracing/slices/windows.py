@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def from_start(index: Value, length: Value) -> Value:
     return apply("where", is_negative, plus(length, index), index)
 
 
-def _integer(x: Any) -> Value:
+def _integer(x: SupportsIndex) -> Value:
     if type(x) is Number and isinstance(x.example, int | np.integer):
         return convert.value(x, INT)
     if type(x) is not Tracer:
@@ -119,7 +119,7 @@ class Window(NamedTuple):
         low = 0 if step > 0 else -1
         ends = [number(low), plus(self.length, number(low))]
 
-        def clipped(bound: object, default: Value) -> Value:
+        def clipped(bound: SupportsIndex | None, default: Value) -> Value:
             if bound is None:
                 return default
             if (
@@ -150,7 +150,7 @@ class Window(NamedTuple):
         table = self.mask.positions(None if known is None else int(known) + 1)
         return cast(indexed.gather(table, [index]), INT)
 
-    def position(self, item: object) -> Value:
+    def position(self, item: SupportsIndex) -> Value:
         """Of one element, with a check that it is there."""
         index = from_start(_integer(item), self.length)
         outside = apply("less_equal", self.length, index, dtype=bool)

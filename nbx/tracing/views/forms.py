@@ -1,15 +1,62 @@
-"""Lays a value out like the view that it stands for, so that the same reshapes of it are views."""
+"""What is known of how an array lies in memory, and a value laid out to have the same views."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakSet
 
-from nbx.ir.graph import Value
+from nbx.ir.graph import Shape, Value, nodes_behind
 from nbx.ir.layout import Layout
 from nbx.ops import joins, strided, views
+from nbx.ops.control import Loop
 from nbx.ops.indexed import Update
-from nbx.tracing.views import orders
-from nbx.tracing.views.orders import Blurs
+from nbx.ops.products import Contract
+from nbx.tracing.trace import SideTable, Site, is_tracing
+from nbx.tracing.unwinding import Fallback
+
+UNCERTAIN_ORDER = "it relies on the order in memory of an array, which nbx cannot be sure of"
+
+
+@dataclass
+class Doubts(SideTable):
+    """About arrays' orders in memory."""
+
+    is_any: bool = False
+    # Whether the data decides some array's order.
+    is_joined: bool = False
+    # The storages that are, or else are not, shared because of such an order.
+    unwritable: WeakSet[object] = field(default_factory=WeakSet)
+
+
+Blurs = frozenset[Site | None]
+"""Joins. One that cannot be split, such as a loop's, is None."""
+
+
+def has_order(shape: Shape) -> bool:
+    return sum(size > 1 for size in shape) > 1
+
+
+def inherited(x: Value, known: dict[Value, Blurs]) -> Blurs:
+    """NumPy lays a new array out like its operands, so it is blurred if one of those is."""
+    for node in nodes_behind([x], known):
+        operands = node.operands[:1] if isinstance(node.op, Update) else node.operands
+        is_fresh = isinstance(node.op, Contract | Loop)
+        found = Blurs().union(*(known.get(y, ()) for y in operands if not is_fresh))
+        for y in node.results:
+            known.setdefault(y, found if has_order(y.shape) else Blurs())
+    return known.get(x, Blurs())
+
+
+def doubt(is_joined: bool = False) -> None:
+    if is_tracing():
+        doubts = Doubts.current()
+        doubts.is_any, doubts.is_joined = True, doubts.is_joined or is_joined
+
+
+def require_writable(base: object) -> None:
+    if is_tracing() and base in Doubts.current().unwritable:
+        raise Fallback(UNCERTAIN_ORDER)
 
 
 class Form(NamedTuple):
@@ -48,7 +95,7 @@ class Form(NamedTuple):
         if self == other:
             return self
         if self._strides != other._strides:
-            orders.doubt(is_joined=True)
+            doubt(is_joined=True)
         first, second = self.without_gaps(), other.without_gaps()
         is_alike = (first.layout, first.is_swapped) == (second.layout, second.is_swapped)
         found = self if self[:2] == other[:2] else first if is_alike else Form()
@@ -56,8 +103,8 @@ class Form(NamedTuple):
             self.blurs | other.blurs,
             self.is_map if self.is_map == other.is_map else None,
         )
-        has_order = any(x.layout and orders.has_order(x.layout.shape) for x in (first, second))
-        if (has_order and not is_alike) or {self.is_map, other.is_map} == {True, False}:
+        is_ordered = any(x.layout and has_order(x.layout.shape) for x in (first, second))
+        if (is_ordered and not is_alike) or {self.is_map, other.is_map} == {True, False}:
             blurs |= {None}
         return found._replace(is_map=is_map, blurs=blurs)
 

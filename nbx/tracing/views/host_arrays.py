@@ -60,10 +60,6 @@ def is_layout(x: np.ndarray) -> bool:
     return x.dtype == (whole := owner(x)).dtype and _is_aligned(x) and _is_aligned(whole)
 
 
-def can_borrow(x: np.ndarray) -> bool:
-    return dtypes.is_native(x.dtype) and is_layout(x)
-
-
 def repacked(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A plain, compact copy. It has small gaps where `x` has gaps, so that NumPy would make a
     view of it, or a copy, just when it would of `x`."""

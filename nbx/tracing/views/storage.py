@@ -21,9 +21,8 @@ from nbx.ops.elementwise import Const, full
 from nbx.tracing import freezing
 from nbx.tracing.trace import SideTable, Site, Trace, current
 from nbx.tracing.unwinding import Fallback
-from nbx.tracing.views import host_arrays, orders
-from nbx.tracing.views.forms import Spacing
-from nbx.tracing.views.orders import Blurs
+from nbx.tracing.views import forms, host_arrays
+from nbx.tracing.views.forms import Blurs, Spacing
 
 # A constant array up to this size is copied whole, however little of it is read.
 _SMALL = 1 << 17
@@ -54,8 +53,7 @@ NEW, UNKNOWN = -1, -2
 
 @dataclass
 class Memory(SideTable):
-    # By id: the tracer for each real array, and the storage for each that owns its memory.
-    tracers: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
+    # By id, the storage for each real array that owns its memory.
     storages: WeakValueDictionary[Hashable, Storage] = field(default_factory=WeakValueDictionary)
     # Storages that hold more than their real arrays do, and so must not be forgotten.
     pinned: set[Storage] = field(default_factory=set)
@@ -126,11 +124,11 @@ class Storage:
         self.is_swapped = is_swapped
         (memory := self.trace.recording.table(Memory)).reachable.add(self)
         if memory.blurs:
-            self.blurs = orders.inherited(value, memory.blurs)
+            self.blurs = forms.inherited(value, memory.blurs)
 
     def blur(self, blurs: Blurs) -> None:
         self.blurs = blurs
-        if orders.has_order(self.type.shape):
+        if forms.has_order(self.type.shape):
             Memory.current().blurs[self._value] = blurs
 
     @property

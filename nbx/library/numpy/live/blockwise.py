@@ -3,14 +3,13 @@
 import functools
 import inspect
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import ShapeError
 from nbx.internals.typing import Args, Function, Keywords, by_place, replaced
 from nbx.ir.graph import Value
-from nbx.library.numpy.live.table import AnyArray, implements
+from nbx.library.numpy.live.table import AnyArray, arrayed, implements
 from nbx.library.numpy.methods import conjugate
 from nbx.library.typing import DTypeLike
 from nbx.tracing import adoption, convert, dispatch, tracer, trees
@@ -51,14 +50,14 @@ _STACKED: dict[object, int] = {
 }
 
 
-def call(function: Function | str, args: Sequence[Any], keywords: Keywords) -> object:
+def call(function: Function | str, args: Args, keywords: Keywords) -> object:
     if isinstance(function, str | np.ufunc) or function not in dispatch.FUNCTIONS:
         return NotImplemented
     _, named = dispatch.bind(function, args, keywords)
     if named.keys() & {"out", "shape"} or (function is np.nan_to_num and "copy" in named):
         return NotImplemented
     if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
-        if function is np.astype and "copy" in named and args[0].dtype == args[1]:
+        if function is np.astype and "copy" in named and arrayed(args[0]).dtype == args[1]:
             return args[0]
         return broadcasting(function, *args, **keywords)
     lives = {name: found for name, x in named.items() if (found := lives_in(x))}
@@ -100,7 +99,7 @@ def broadcasting(function: Function, /, *args: object, **keywords: object) -> An
     return elementwise(of_blocks, *(given[key] for key in places))
 
 
-def _snapshot(x: object) -> Any:
+def _snapshot(x: object) -> object:
     """An argument as it is now, since a chunk may be asked for after it has changed."""
     if adoption.is_sequence(x):
         return (tuple if isinstance(x, tuple) else list)(map(_snapshot, x))
@@ -115,7 +114,7 @@ def _by_chunks(function: Function, args: Args, keywords: Keywords) -> object:
     if any(len(x.windows) > 1 for x in lives):
         return NotImplemented
     operands = Operands(lives, [[0 if n in x.windows else 1 for n in range(x.ndim)] for x in lives])
-    window, (given, named) = operands.windows[0], _snapshot((args, list(keywords.values())))
+    window, given, named = operands.windows[0], _snapshot(args), _snapshot([*keywords.values()])
 
     def run(chunk: Chunk) -> object:
         blocks = {id(x): operands.zeroed(n, {0: chunk}, ()) for n, x in enumerate(lives)}
@@ -173,7 +172,9 @@ def _ufunc(
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _astype(x: Live, dtype: DTypeLike, *args: object, copy: bool = True, **options: object) -> Live:
+def _astype(
+    x: Live, dtype: DTypeLike, *args: object, copy: bool = True, **options: object
+) -> Live | Tracer:
     if not copy and dtype == x.dtype:
         return x
     return elementwise(lambda block: block.astype(dtype, *args, **options), x)

@@ -41,7 +41,7 @@ def is_live_key(x: Tracer | Live, key: object) -> bool:
     if not all(map(_is_basic, items)):
         return any((windows.fixed_length(y) or 0) <= 0 for y in filter(_is_traced_slice, items))
     by_axis = [y for y in _expanded(key, x.ndim) if y is not None and y is not ...]
-    return any(map(_is_live_slice, by_axis, x.shape))
+    return any(map(_is_live_slice, by_axis, base_of(x).shape))
 
 
 def _item(item: object) -> keys.Item:

@@ -18,13 +18,13 @@ from nbx.library.numpy.live.table import (
     sizes_of,
 )
 from nbx.library.numpy.shapes import along
-from nbx.library.typing import ArrayLike, Numeric
+from nbx.library.typing import ArrayLike, MaybeArray, Numeric
 from nbx.ops import indexed, views
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import adoption, convert, freezing, ranges, tracer
 from nbx.tracing.slices import capacities, chunks, live
 from nbx.tracing.slices.chunks import Chunks
-from nbx.tracing.slices.live import Live, Operands, computed
+from nbx.tracing.slices.live import Live, Operands, chunked, computed
 from nbx.tracing.slices.windows import INT, Window, number, plus
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -48,11 +48,11 @@ def _length(size: Tracer) -> Value:
     return length
 
 
-def filled(shape: Any, fill: Value) -> Any:
+def filled(shape: MaybeArray, fill: Value) -> Any:
     """A new array, of which some sizes are traced."""
     sizes = list(shape) if np.iterable(shape) and np.ndim(arrayed(shape)) else [shape]
-    traced = [n for n, size in enumerate(sizes) if type(size) is Tracer and size.known() is None]
-    own = {n: capacities.window_for(_length(sizes[n])) for n in traced}
+    traced = {n: x for n, x in enumerate(sizes) if type(x) is Tracer and x.known() is None}
+    own = {n: capacities.window_for(_length(x)) for n, x in traced.items()}
     fixed = convert.shape([1 if n in own else size for n, size in enumerate(sizes)])
     convert.require_broadcast(fill.shape, fixed)
 
@@ -109,7 +109,7 @@ def _end_to_end(pieces: Sequence[Live | Tracer], axis: int, options: dict[str, A
         return views.moveaxis(indexed.gather(table, [index]), 0, axis)
 
     is_bulk = any(type(x) is Live and chunks.is_bulk(x.windows) for x in pieces)
-    return computed(read, {axis: Window.of(end, table.shape[0], is_bulk)})
+    return chunked(read, {axis: Window.of(end, table.shape[0], is_bulk)})
 
 
 @implements(np.stack, anywhere=True)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def _searchsorted(a: Live, v: AnyArrayLike, side: str = "left") -> AnyArray:
 
 
 @implements(np.digitize, anywhere=True)
-def _digitize(x: Any, bins: AnyArrayLike, right: bool = False) -> AnyArray:
+def _digitize(x: AnyArray, bins: AnyArrayLike, right: bool = False) -> AnyArray:
     if type(bins) is not Live or bins.ndim != 1:
         return NotImplemented
     length, (table,) = _stretched(bins)

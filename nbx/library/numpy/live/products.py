@@ -14,7 +14,7 @@ from nbx.library.numpy.reductions import NO_FREEDOM
 from nbx.ops.elementwise import cast, full
 from nbx.tracing import convert, tracer
 from nbx.tracing.slices.chunks import Chunks
-from nbx.tracing.slices.live import Live, Operands, computed
+from nbx.tracing.slices.live import Live, Operands, chunked
 from nbx.tracing.tracer import Tracer
 
 # Labels. Those of batch axes are negative.
@@ -51,7 +51,7 @@ def _contracted(
         zero = full((), 0, wide)
         return cast(folded("add", summed, lambda inner: product({**outer, **inner}), zero), dtype)
 
-    return kept(computed(total, left)) if left else tracer.result(total({}))
+    return kept(chunked(total, left)) if left else tracer.result(total({}))
 
 
 @implements(np.matmul, np.linalg.matmul, anywhere=True)

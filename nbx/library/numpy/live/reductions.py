@@ -21,7 +21,7 @@ from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, ranges, tracer
 from nbx.tracing.slices import chunks, live
 from nbx.tracing.slices.chunks import Chunks
-from nbx.tracing.slices.live import Live, Read, computed
+from nbx.tracing.slices.live import Live, Read, chunked
 from nbx.tracing.slices.windows import Window
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -50,7 +50,8 @@ def _identity(ufunc: np.ufunc, dtype: np.dtype) -> np.ndarray:
 def count(x: Live, axis: Axes) -> Tracer | int:
     """How many elements lie along some axes."""
     sizes = [x.sizes[n] for n in convert.axes(axis, x.ndim)]
-    return functools.reduce(np.multiply, sizes[1:], sizes[0]) if sizes else 1
+    multiply: Callable[..., Tracer] = np.multiply  # Unlike `*`, it makes no check for overflow.
+    return functools.reduce(multiply, sizes) if sizes else 1
 
 
 @implements("reduce")
@@ -94,7 +95,7 @@ def _reduced(ufunc: np.ufunc, x: Live, axes: tuple[int, ...]) -> AnyArray:
 
         return cast(folded(ufunc.__name__, gone, part, start), x.dtype)
 
-    return kept(computed(total, left)) if left else tracer.array(total({}))
+    return kept(chunked(total, left)) if left else tracer.array(total({}))
 
 
 @implements(np.average)

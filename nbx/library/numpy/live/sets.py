@@ -8,6 +8,7 @@ import numpy as np
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.typing import Function
 from nbx.ir.graph import Value
+from nbx.library.numpy.live import table
 from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, arrayed, base_of, makes, sizes_of
 from nbx.ops import views
 from nbx.ops.elementwise import iota
@@ -19,7 +20,7 @@ from nbx.tracing.tracer import Tracer
 
 
 @makes(np.nonzero)
-def nonzero(a: AnyArrayLike) -> tuple[Live, ...]:
+def nonzero(a: AnyArrayLike) -> tuple[Live | Tracer, ...]:
     mask = arrayed(a).astype(bool)
     if not mask.ndim:
         raise ShapeError("a 0-d array has no positions; use np.atleast_1d(x).nonzero()")
@@ -106,17 +107,17 @@ def unique(
     sorted: bool = True,
 ) -> AnyArray | tuple[AnyArray, ...]:
     """Without `sorted` NumPy leaves the order open."""
-    x: Any = arrayed(ar)
+    x = arrayed(ar)
     if axis is None or x.ndim == 1:
         convert.axis(axis or 0, 1)
         rows, items = np.ravel(x), None
     else:
-        items = np.moveaxis(x, axis, 0)
+        items = arrayed(table.moveaxis(x, axis, 0))
         rows = items.reshape(-1, int(np.prod(base_of(items).shape[1:])))
     runs = _Runs.of(rows, return_index or return_inverse, equal_nan)
     found = [runs.items[runs.is_first]]
     if items is not None:
-        found = [np.moveaxis(items[runs.order][runs.is_first], 0, axis or 0)]
+        found = [table.moveaxis(items[runs.order][runs.is_first], 0, axis or 0)]
     if return_index:
         found.append(runs.order[runs.is_first])
     if return_inverse:

@@ -18,7 +18,7 @@ from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, ranges, tracer
 from nbx.tracing.slices import chunks, live
 from nbx.tracing.slices.chunks import Chunks
-from nbx.tracing.slices.live import ATTRIBUTES, Live, computed
+from nbx.tracing.slices.live import ATTRIBUTES, Live, chunked
 from nbx.tracing.slices.windows import INT, Window, number
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -96,7 +96,7 @@ def _flat(x: Live) -> Live:
             rest = apply("floor_divide", rest, size)
         return indexed.gather(padded, indices[::-1])
 
-    return computed(read, {0: window})
+    return chunked(read, {0: window})
 
 
 def _packed(x: Live) -> Tracer:

@@ -17,6 +17,9 @@ L = TypeVar("L", bound=Live)
 AnyArray: TypeAlias = Array | Live
 AnyArrayLike: TypeAlias = ArrayLike | Live
 
+moveaxis: Callable[..., AnyArray] = np.moveaxis
+"""NumPy declares it for its own arrays alone."""
+
 FUNCTIONS: dict[object, tuple[Function, bool]] = {}
 
 

@@ -12,7 +12,7 @@ from nbx.library.numpy.live.table import AnyArray, AnyArrayLike
 from nbx.library.numpy.random import samplers, ziggurats
 from nbx.library.numpy.random.draws import Draws, method, operand
 from nbx.library.numpy.random.pcg import Pcg
-from nbx.library.numpy.random.scalars import Scalar, exp, expm1, log, power, require, select
+from nbx.library.numpy.random.scalars import Scalar, exp, expm1, log, power, require, scalar, select
 from nbx.library.numpy.random.streams import Stream
 from nbx.library.numpy.random.twister import Twister
 from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeShape
@@ -150,7 +150,7 @@ def pareto(draws: Draws, a: Array) -> AnyArray:
 @_distribution(a=_SCALE)
 def weibull(draws: Draws, a: Array) -> AnyArray:
     def unless_zero(stream: Pcg, a: Scalar) -> Scalar:
-        return stream.cases(np.float64(0), (a != 0, lambda: ziggurats.exponential(stream)))
+        return stream.cases(scalar(0, np.float64), (a != 0, lambda: ziggurats.exponential(stream)))
 
     return power(draws(unless_zero, a != 0), 1.0 / a)
 

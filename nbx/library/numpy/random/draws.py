@@ -93,7 +93,8 @@ class Draws:
 
     def _meet(self, size: MaybeShape, parameters: list[Scalar]) -> Shape:
         given = parameters if size is None else [creation.full(size, 0), *parameters]
-        live: Live = elementwise(lambda *xs: np.broadcast_arrays(*xs)[0], *given)
+        live = elementwise(lambda *xs: np.broadcast_arrays(*xs)[0], *given)
+        assert type(live) is Live
         if live.windows.keys() != {0}:
             raise live.refusal()
         self._live = live

@@ -282,12 +282,12 @@ def _is_for_the_program(method: MethodType, args: Args, keywords: Keywords) -> b
 
 
 @dispatch.ADAPTERS.append
-def _adapter(callee: Any) -> Function | None:
+def _adapter(callee: object) -> Function | None:
     if name := _GLOBAL_METHODS.get(id(callee)):
         callee = getattr(_GLOBAL, name)
-    if type(callee) not in (types.MethodType, types.BuiltinMethodType) or not is_tracing():
+    if not (type(callee) is types.MethodType or type(callee) is types.BuiltinMethodType):
         return None
-    if callee.__name__ not in _DRAWS.get(type(owner := callee.__self__), ()):
+    if not is_tracing() or callee.__name__ not in _DRAWS.get(type(owner := callee.__self__), ()):
         return None
     if owner is _GLOBAL:
         current().recording.outside.note(owner)

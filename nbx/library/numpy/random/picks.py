@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from nbx.library.numpy.random.scalars import (
     item,
     multiply_high,
     require,
+    scalar,
     select,
     with_item,
 )
@@ -65,7 +65,7 @@ def _scaled(stream: Pcg, last: Scalar, most: int = _LAST_WORD) -> Scalar:
     if most <= _LAST_HALF:
         return unbiased(narrow, _LAST_HALF, last != 0)
     return stream.cases(
-        U64(0),
+        scalar(0, U64),
         (last <= _LAST_HALF, lambda: unbiased(narrow, _LAST_HALF, last != 0)),
         (last > _LAST_HALF, lambda: unbiased(wide, _LAST_WORD, True)),
     )
@@ -106,7 +106,7 @@ def integers(
     low: ArrayLike,
     high: MaybeArray = None,
     size: MaybeShape = None,
-    dtype: Any = np.int64,
+    dtype: DTypeLike = np.int64,
     endpoint: bool = False,
 ) -> Scalar:
     is_python, dtype = dtype is int, np.dtype(dtype)
@@ -115,7 +115,7 @@ def integers(
     first, end = (_bound(x, dtype) for x in ((0, low) if high is None else (low, high)))
     if first is None or end is None:
         return NotImplemented
-    draws, limits = Draws(stream, size, (first, end)), np.iinfo(dtype)
+    draws, limits = Draws(stream, size, (first, end)), np.iinfo(dtype.name)
     if not math.prod(draws.shape):
         return draws.result(np.zeros(draws.shape, dtype))
     last = end if endpoint else end - 1
@@ -146,7 +146,7 @@ def _masked(stream: Stream, last: Scalar, most: int) -> Scalar:
     cases = [((last != 0) & (last <= _LAST_HALF), lambda: stream.until(narrow, U64))]
     if most > _LAST_HALF:  # Only a twister is asked for so many bits.
         cases.append((last > _LAST_HALF, lambda: stream.until(wide, U64)))
-    return stream.cases(U64(0), *cases)
+    return stream.cases(scalar(0, U64), *cases)
 
 
 def _masked_index(stream: Stream, last: Scalar, most: int) -> Scalar:

@@ -10,10 +10,10 @@ from fractions import Fraction
 import numpy as np
 
 from nbx.library.numpy.random.pcg import Pcg
-from nbx.library.numpy.random.scalars import Scalar, exp, log, log1p, power, select
+from nbx.library.numpy.random.scalars import Scalar, exp, log, log1p, power, scalar, select
 from nbx.library.numpy.random.ziggurats import exponential, normal
 
-_ZERO, _NONE = np.float64(0), np.int64(0)
+_ZERO, _NONE = scalar(0, np.float64), scalar(0, np.int64)
 _BERNOULLI = "1/6 -1/30 1/42 -1/30 5/66 -691/2730 7/6 -3617/510 43867/798 -174611/330".split()
 _STIRLING = [float(Fraction(x) / (2 * n * (2 * n - 1))) for n, x in enumerate(_BERNOULLI, 1)]
 
@@ -102,7 +102,7 @@ def poisson(stream: Pcg, mean: Scalar) -> Scalar:
             product = product * stream.double()
             return product > exp(-mean), count + 1, product
 
-        return stream.repeat(np.True_, step, np.int64(-1), np.float64(1))[0]
+        return stream.repeat(np.True_, step, scalar(-1, np.int64), scalar(1, np.float64))[0]
 
     def by_rejection() -> tuple[Scalar, Scalar]:
         """Hörmann's transformed rejection, with a squeeze."""
@@ -134,7 +134,7 @@ def geometric(stream: Pcg, p: Scalar) -> Scalar:
             return share > total + term, count + 1, term, total + term
 
         share = stream.double()
-        return stream.repeat(share > p, step, np.int64(1), p, p)[0]
+        return stream.repeat(share > p, step, scalar(1, np.int64), p, p)[0]
 
     def by_inversion() -> Scalar:
         count = np.ceil(-exponential(stream) / log1p(-p))
@@ -193,13 +193,13 @@ def _many_successes(stream: Pcg, n: Scalar, p: Scalar) -> Scalar:
             gap = abs(count - mode)
             is_far = (gap > 20) & (gap < variance / 2.0 - 1)
             is_under = stream.cases(
-                np.False_,
+                scalar(False, bool),
                 (is_possible & is_far, lambda: _is_under(log(height), count, mode, n, p)),
                 (is_possible & ~is_far, lambda: height <= _ratio(stream, count, mode, n, p)),
             )
             return is_under, count
 
-        return stream.when(u > radius, beside, np.True_, np.floor(middle - radius * v + u))
+        return stream.when(u > radius, beside, scalar(1, bool), np.floor(middle - radius * v + u))
 
     return stream.until(attempt)
 
@@ -212,7 +212,7 @@ def _ratio(stream: Pcg, count: Scalar, mode: Scalar, n: Scalar, p: Scalar) -> Sc
         factor = odds * (n + 1) / (np.minimum(count, mode) + 1 + k) - odds
         return [select(mode < count, ratio * factor, ratio / factor)]
 
-    return stream.count(abs(count - mode).astype(np.int64), step, np.float64(1))[0]
+    return stream.count(abs(count - mode).astype(np.int64), step, scalar(1, np.float64))[0]
 
 
 def _is_under(height: Scalar, count: Scalar, mode: Scalar, n: Scalar, p: Scalar) -> Scalar:

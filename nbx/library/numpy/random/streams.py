@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class Stream:
 
     # Control. Besides what is named, each of these carries the stream.
 
-    def repeat(self, running: ScalarLike, body: Body, *state: Any) -> Scalars:
+    def repeat(self, running: ScalarLike, body: Body, *state: Scalar) -> Scalars:
         """`body` takes the state, and gives whether to go on and then the next state."""
         if self.is_traced and (is_traced(running) or running):
             return self._loop(running, lambda _, *old: body(*old), state)
@@ -63,18 +62,18 @@ class Stream:
 
         return self.repeat(np.True_, body, np.zeros((), dtype)[()])[0]
 
-    def when(self, condition: Scalar, draw: Callable[[], Scalars], *otherwise: Any) -> Scalars:
+    def when(self, condition: Scalar, draw: Callable[[], Scalars], *otherwise: Scalar) -> Scalars:
         if not is_traced(condition):
             return draw() if condition else otherwise
         return self._loop(condition, lambda *_: (None, *draw()), otherwise, steps=1)
 
-    def cases(self, otherwise: ScalarLike, *cases: tuple[Scalar, Callable[[], Scalar]]) -> Scalar:
+    def cases(self, otherwise: Scalar, *cases: tuple[Scalar, Callable[[], Scalar]]) -> Scalar:
         """Of conditions that exclude each other, what the one that holds draws."""
         (condition, draw), *rest = cases
         (found,) = self.when(condition, lambda: [draw()], otherwise)
         return self.cases(found, *rest) if rest else found
 
-    def count(self, steps: Scalar | int, body: Body, *state: Any) -> Scalars:
+    def count(self, steps: Scalar | int, body: Body, *state: Scalar) -> Scalars:
         """`body` takes the step's number and the state, and gives the next state."""
         if not self.is_traced:
             return functools.reduce(lambda old, n: (*body(n, *old),), np.arange(int(steps)), state)

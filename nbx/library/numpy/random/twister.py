@@ -21,7 +21,7 @@ class Twister(Stream):
         rest: dict[int | EllipsisType, Scalar] = {n: vector[n] for n in range(_SIZE, _SIZE + 3)}
         super().__init__(vector, {...: vector.copy(), **rest})
 
-    def repeat(self, running: ScalarLike, body: Body, *state: object) -> Scalars:
+    def repeat(self, running: ScalarLike, body: Body, *state: Scalar) -> Scalars:
         """On a path that is not taken the key may be all zeros, and a sampler would never end."""
         if self.is_traced:
             running = running & tracer.result(current().allowed)
@@ -68,6 +68,6 @@ class Twister(Stream):
             return scale * y, scale * x
 
         is_new, spare = self._changing[2] == 0, self._changing[3].view(np.float64)
-        found, spare = self.when(is_new, pair, spare, np.float64(0))
+        found, spare = self.when(is_new, pair, spare, scalar(0, np.float64))
         self._changing[2:] = is_new.astype(U64), spare.view(U64)
         return found

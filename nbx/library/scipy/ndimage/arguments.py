@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from nbx.tracing import adoption, convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Tracer
 
-Function = Callable[..., Any]
+Function = Callable[..., Array]
+A = TypeVar("A", bound=Array)
 
 # These may be traced. The shapes of the first few are of no account to SciPy's checks.
 _IMAGES = ("input", "mask", "coordinates")
 _DATA = (*_IMAGES, "weights", "cval", "shift", "matrix", "offset")
 
 
-def standing_for(original: Function) -> Callable[[Function], Function]:
+def standing_for(original: Callable[..., object]) -> Callable[[Function], Function]:
     """Registers a function that gets every argument by name, and as `output` the result's dtype.
 
     SciPy itself checks the arguments and picks that dtype, in a call on a single pixel. A
@@ -43,7 +44,7 @@ def standing_for(original: Function) -> Callable[[Function], Function]:
             given["input"] = convert.asarray(given["input"])
             if output is not None:
                 given["output"] = output.dtype if type(output) is Tracer else output
-            dtype = original(**{k: _miniature(k, x) for k, x in given.items()}).dtype
+            dtype = np.asarray(original(**{k: _miniature(k, x) for k, x in given.items()})).dtype
             (bound := signature.bind(**given)).apply_defaults()
             named = {k: x for k, x in bound.arguments.items() if k in wanted}
             named |= named.pop("kwargs", {}) | {"output": dtype}
@@ -89,7 +90,7 @@ def _is_several(option: Any) -> bool:
     return adoption.is_sequence(option) or isinstance(option, range) or np.ndim(option) > 0
 
 
-def spread(x: Array, axes: Axes, window: Array, origin: ShapeLike) -> tuple[Array, list[int]]:
+def spread(x: Array, axes: Axes, window: A, origin: ShapeLike) -> tuple[A | np.ndarray, list[int]]:
     """A window and its origins, for all axes. As in SciPy, its own go with `axes` sorted."""
     origins = dict(per_axis(x, axes, origin))
     if len(origins) == x.ndim:

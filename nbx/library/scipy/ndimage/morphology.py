@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -19,7 +19,7 @@ _MOST_UNROLLED = 3
 
 
 class _Options(NamedTuple):
-    structure: Any
+    structure: MaybeArray
     iterations: int
     mask: MaybeArray
     border_value: int
@@ -28,10 +28,10 @@ class _Options(NamedTuple):
 
 
 def _morph(x: Array, grows: bool, options: _Options) -> Array:
-    structure, iterations, mask, border_value, origin, axes = options
-    if structure is None:
-        structure = ndimage.generate_binary_structure(len(convert.axes(axes, x.ndim)), 1)
-    structure, origins = arguments.spread(x, axes, np.asarray(structure, bool), origin)
+    given, iterations, mask, border_value, origin, axes = options
+    if given is None:
+        given = ndimage.generate_binary_structure(len(convert.axes(axes, x.ndim)), 1)
+    structure, origins = arguments.spread(x, axes, np.asarray(given, bool), origin)
     if grows:
         structure, origins = np.flip(structure), arguments.mirrored(structure.shape, origins)
     if mask is not None:

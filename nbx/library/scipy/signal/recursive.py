@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import signal
@@ -36,12 +35,13 @@ def _biquad(
     return [c[1] * x - c[4] * y + second, c[2] * x - c[5] * y], y
 
 
-def _common(*given: MaybeArray) -> list[Any]:
-    arrays = [x if x is None else convert.asarray(x) for x in given]
-    dtype = np.result_type(*(x.dtype for x in arrays if x is not None))
+def _common(*given: ArrayLike, zi: MaybeArray) -> tuple[list[Tracer], Tracer | None]:
+    arrays = list(map(convert.asarray, given if zi is None else (*given, zi)))
+    dtype = np.result_type(*(x.dtype for x in arrays))
     if dtype.char not in "fdFD":
         raise DTypeError(f"a filter cannot work in {dtype}; convert the data to float")
-    return [x if x is None else convert.asarray(x.astype(dtype)) for x in arrays]
+    arrays = [convert.asarray(x.astype(dtype)) for x in arrays]
+    return arrays[: len(given)], None if zi is None else arrays[-1]
 
 
 def _coefficients(b: Array, a: Array) -> tuple[Array, Array]:
@@ -69,7 +69,7 @@ def _finite_response(b: Array, x: Array, delays: Array | None) -> tuple[Array, A
 def lfilter(
     b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: MaybeArray = None
 ) -> Array | tuple[Array, Array]:
-    b, a, x, zi = _common(b, a, x, zi)
+    (b, a, x), zi = _common(b, a, x, zi=zi)
     is_finite, (b, a) = np.size(a) == 1, _coefficients(b, a)
     x = moveaxis(x, axis, -1)
     if zi is not None:
@@ -98,7 +98,7 @@ def _sections(sos: Array) -> Array:
 def sosfilt(
     sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: MaybeArray = None
 ) -> Array | tuple[Array, Array]:
-    sos, x, zi = _common(sos, x, zi)
+    (sos, x), zi = _common(sos, x, zi=zi)
     rows, axis = list(map(list, _sections(sos))), convert.axis(axis, x.ndim)
     first = [x.dtype.type(0)] * (2 * len(rows))
     if zi is not None:
