@@ -16,7 +16,7 @@ class ArrayMethods:
     __slots__ = ()
     __getitem__: Callable[..., Any]
     copy: Callable[..., Any]
-    is_map: bool | None
+    is_map: bool | None = False
 
     @property
     def shape(self) -> Shape:
@@ -61,7 +61,8 @@ class ArrayMethods:
 
     def __copy__(self, memo: object = None) -> Self:
         made = self.copy("K")
-        made.is_map = self.is_map
+        if made.is_map is not self.is_map:  # Only a tracer can stand for an `np.memmap`.
+            made.is_map = self.is_map
         return made
 
     __deepcopy__ = __copy__
