@@ -29,19 +29,26 @@ _WRAPPING = ("add", "subtract", "multiply")
 
 
 _prefix: ContextVar[str] = ContextVar("nbx_error_prefix", default="")
+is_operator: ContextVar[bool] = ContextVar("nbx_is_operator", default=False)
+"""Whether a ufunc stands in for an operator on scalars."""
 
 
 def by_operator(function: Function, operands: Args) -> object:
     """For an operator on scalars, of which NumPy's messages say so unless it needed a ufunc."""
-    if not (modes() and all(is_scalar(x) or getattr(x, "is_scalar", False) for x in operands)):
+    if not all(is_scalar(x) or getattr(x, "is_scalar", False) for x in operands):
         return function(*operands)
-    kinds = (convert.promotes_as(x) for x in operands)
-    ones = [x.type(1) if isinstance(x, np.dtype) else x(1) for x in kinds]
-    token = _prefix.set("scalar " if "scalar" in _message_of_division(ones[0], ones[-1]) else "")
+    tokens = _prefix.set(_prefix_for(operands) if modes() else ""), is_operator.set(True)
     try:
         return function(*operands)
     finally:
-        _prefix.reset(token)
+        _prefix.reset(tokens[0])
+        is_operator.reset(tokens[1])
+
+
+def _prefix_for(operands: Args) -> str:
+    kinds = (convert.promotes_as(x) for x in operands)
+    ones = [x.type(1) if isinstance(x, np.dtype) else x(1) for x in kinds]
+    return "scalar " if "scalar" in _message_of_division(ones[0], ones[-1]) else ""
 
 
 def _message_of_division(x: np.number, y: np.number) -> str:

@@ -40,7 +40,9 @@ def settled(
     if isinstance(result, np.dtype) or (name == "squeeze" and result is numbers[0]):
         for when in filter(None, (*map(narrowing.flag, numbers), *map(_when_python, numbers))):
             current().exit(when, f"the data decides the type of what `{name}` is given")
-    if differs := _when_promoted_otherwise(function, name, operands[name == "where" :], result):
+    given = operands[name == "where" :]
+    differs = _when_promoted_otherwise(function, name, given, result)
+    if differs := differs or _when_other_int(function, name, given, result):
         is_simple = type(result) is Tracer and result.is_scalar
         found = varying.by_cases(elementwise, operands) if elementwise and is_simple else None
         if found is not None:
@@ -100,6 +102,23 @@ def _dtypes(operands: Args, is_weak: bool) -> tuple[np.dtype, np.dtype]:
             pythons.append(python if stays else np.result_type(python))
             numpys.append(own if stays else np.result_type(own))
     return np.result_type(*pythons), np.result_type(*numpys)
+
+
+def _when_other_int(function: Function, name: str, operands: Args, result: object) -> Value | None:
+    """Beside an int32, Python's int gives an int32, but a mark can stand only for an int64."""
+    is_ufunc = isinstance(function, np.ufunc)
+    if not (is_ufunc or name in ("clip", "where")) or current().differentiation.order:
+        return None
+    numbers = narrowing.numbers_in(operands)
+    flags = [*filter(None, map(narrowing.when_int, filter(convert.may_be_weak, numbers)))]
+    if not (flags and _is_float(result)):
+        return None
+    dtype = convert.result_type(0, *(x for x in numbers if not narrowing.when_int(x)))
+    if dtype.kind not in "iu" or dtype == np.int64:
+        return None
+    if isinstance(function, np.ufunc) and _result_dtype(function, dtype) == np.float64:
+        return None
+    return functools.reduce(both, flags)
 
 
 def _is_size(x: object) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ops import elementwise
-from nbx.tracing import advice, convert, dispatch, float_errors, narrowing, tracer
+from nbx.tracing import advice, convert, dispatch, float_errors, narrowing, tracer, varying
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -68,9 +68,9 @@ def power(x: Any, y: Any, **keywords: Any) -> Any:
     is_square = type(y) is int and y == 2 and not getattr(x, "is_scalar", False)
     if is_square:
         return np.square(x, **keywords)
-    # For complex arrays, its other shortcuts give other signs of zero.
+    # For complex and float16 arrays, its other shortcuts give other signs of zero.
     shortcut = _SHORTCUTS.get((type(y), y)) if type(y) in (int, float) else None
-    if shortcut and x.dtype.kind == "c" and not getattr(x, "is_scalar", False):
+    if shortcut and x.dtype.char in "eFD" and not getattr(x, "is_scalar", False):
         return shortcut(x, **keywords)
     return np.power(x, y, **keywords)
 
@@ -110,7 +110,7 @@ def _operator(function: Function, reflected: bool = False) -> Function:
             found = float_errors.by_operator(function, operands)
         else:
             found = function(*operands)
-        return narrowing.operate(function, operands, found)
+        return found if varying.variants_of(found) else narrowing.operate(function, operands, found)
 
     return method
 

@@ -78,6 +78,9 @@ def cases(x: Any) -> list[Case]:
         others = (dtype for dtype in found.present if dtype != usual)
         values = [found.usual, *(cast(found.widest, dtype) for dtype in others)]
         return [Case(found.present[y.dtype], tracer.result(y)) for y in values]
+    if convert.is_weak(x) and (is_int := narrowing.flag(x)) and not narrowing.real_flag(x):
+        real, whole = (tracer.of_kind(y, Kind.WEAK) for y in (x.value, cast(x.value, int)))
+        return [Case(apply("logical_not", is_int), real), Case(is_int, whole)]
     if not (mixed := convert.mixed(x)):
         return [Case(full((), True, bool), x)]
     numpy, python = tracer.result(mixed.wrapped), tracer.of_kind(mixed.number, Kind.WEAK)

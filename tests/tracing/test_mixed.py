@@ -1,6 +1,7 @@
 """A scalar that is Python's for some data and NumPy's for other follows the rules of each."""
 
 import itertools
+import math
 import operator
 
 import numpy as np
@@ -167,3 +168,30 @@ def test_an_int_beside_a_bool_need_not_fit_the_other_side(function):
 
     compiled = nbx.jit(program)
     assert [repr(compiled(x)) for x in ROWS] == [repr(program(x)) for x in ROWS]
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("other", [np.int8(100), np.int32(3), np.uint64(3)], ids=repr)
+@each(operator.mul, operator.truediv, np.maximum, np.hypot, lambda v, k: np.clip(k, 0, v))
+def test_an_int_that_may_be_a_float_takes_the_dtype_beside_it(function, other):
+    def program(x):
+        return function(2 if x[0] > 0 else 2.5, other), function(max(x[1], 0), other)
+
+    compiled = nbx.jit(program)
+    for x in ROWS:
+        for got, expected in zip(compiled(x), program(x), strict=True):
+            assert type(got) is type(expected)
+            assert got == pytest.approx(expected, rel=1e-15)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@each(
+    lambda x, half: (x**0.5, np.float_power(x, 0.5), x ** np.full(3, 0.5, x.dtype)),
+    lambda x, half: (np.power(x, 0.5), np.power(x, half[0]), np.power(x[1], 0.5)),
+    lambda x, half: [(v**0.5, v ** half[0], math.pow(v, 0.5)) for v in x],
+    lambda x, half: x[0].item() ** 0.5,
+)
+def test_a_power_of_a_half_is_a_root_just_where_it_is_for_numpy(function, dtype):
+    args = np.array([-0.0, -np.inf, 4], dtype), np.array([0.5], dtype)
+    assert repr(nbx.jit(function)(*args)) == repr(function(*args))

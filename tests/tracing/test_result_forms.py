@@ -169,3 +169,18 @@ def test_copies_of_a_memory_map(function, mapped):
 )
 def test_what_may_be_a_memory_map(function, mapped):
     assert_same_classes(function, mapped)
+
+
+@pytest.mark.may_fall_back
+@each(
+    lambda a: np.delete(a, 0, 0),
+    lambda a: np.insert(a, 1, 0, 0),
+    lambda a: np.select([a > 2], [a]),
+    lambda a: np.choose((a > 2) * 1, [a, -a]),
+    lambda a: np.take_along_axis(a, (a > 2) * 1, 0),
+)
+def test_an_order_that_comes_of_how_numpy_computes_is_not_guessed(function):
+    def program(a):
+        return function(a.T).ravel("K")
+
+    np.testing.assert_array_equal(nbx.jit(program)(A), program(A))

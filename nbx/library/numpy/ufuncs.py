@@ -13,7 +13,7 @@ from nbx.ir.scalar import table
 from nbx.library.typing import Array, ArrayLike, Casting, DTypeLike
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
-from nbx.tracing import convert, dispatch, freezing, ranges, stacking, tracer
+from nbx.tracing import convert, dispatch, float_errors, freezing, ranges, stacking, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
 from nbx.tracing.number import is_int
@@ -66,6 +66,11 @@ def call(
     if mask and names == ("power",):
         operands[1] = apply("where", mask, operands[1], full((), 1, operands[1].dtype))
     values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
+    if names == ("power",) and values[0].dtype.kind == "f":
+        takes_root = ufunc is np.power and not (
+            np.ndim(inputs[1]) or float_errors.is_operator.get()
+        )
+        values = [_at_half(values[0], operands[0], operands[1], takes_root)]
     arrays = [x for x in inputs if type(x) is Tracer]
     results = tuple(
         _new(value, mask, arrays, order) if into is None else _store(value, mask, into)
@@ -181,6 +186,20 @@ _SIMPLE_POWERS: dict[object, Callable[[Value], Value]] = {
     -1: lambda x: apply("reciprocal", x),
     0.5: lambda x: apply("sqrt", x),
 }
+
+
+def _at_half(power: Value, x: Value, y: Value, takes_root: bool) -> Value:
+    """`sqrt` and `pow` differ at -0.0 and -inf. NumPy `takes_root` for a lone exponent of 0.5."""
+    known = elementwise.scalar_constant(y)
+    takes_root = takes_root and x.dtype != np.float16
+    is_right = not takes_root if known is None else takes_root or known != 0.5
+    if is_right or 0 in power.shape or current().differentiation.order:
+        return power
+    zero, lowest, half = (full((), n, x.dtype) for n in (0, -np.inf, 0.5))
+    equal = functools.partial(apply, "equal", dtype=bool)
+    is_edge = apply("logical_or", equal(x, zero), equal(x, lowest))
+    edge = apply("multiply", x, zero) if takes_root else apply("absolute", x)
+    return apply("where", apply("logical_and", equal(y, half), is_edge), edge, power)
 
 
 def check_exponents(y: Value) -> None:

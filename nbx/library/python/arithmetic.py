@@ -168,7 +168,9 @@ def _power(base: Tracer, exponent: Tracer) -> Tracer:
     if base.dtype.kind == "c" and not stacking.has_fixed_types():
         return _complex_power(base, exponent, known)
     base = base * 1.0 if known is not None and known.real < 0 else base
-    result = convert.asarray(np.power(base, exponent))
+    result = convert.asarray(
+        (np.float_power if base.dtype.kind == "f" else np.power)(base, exponent)
+    )
     if result.dtype.kind == "f" and (known is None or abs(known) > 1):
         overflows = convert.asarray(np.isinf(result) & np.isfinite(base) & np.isfinite(exponent))
         current().check(overflows.value, RangeError, "a power of a Python float is out of range")

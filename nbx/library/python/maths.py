@@ -61,6 +61,7 @@ _SAME_NAME = "cbrt tanh atan atan2 asinh fabs copysign degrees radians isnan isi
 _COMPOSED: dict[str, Callable[..., Tracer]] = {
     "log": lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x),
     "hypot": lambda *sides: abs(functools.reduce(np.hypot, sides)),
+    "pow": np.float_power,
     "erf": _from_table("erf"),
     "erfc": _from_table("erfc"),
     "lgamma": _from_table("gammaln"),

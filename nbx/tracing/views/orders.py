@@ -24,7 +24,8 @@ CONVERSIONS = frozenset("array asanyarray asarray astype".split())
 
 # NumPy's order for these comes of how it computes them, which nbx does not copy.
 _ARBITRARY = frozenset(
-    "block einsum isin isreal nanpercentile nanquantile percentile quantile".split()
+    """block choose delete einsum insert isin isreal nanpercentile nanquantile percentile quantile
+    select take_along_axis""".split()
 )
 
 
