@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ _COMPARED_BYTES = 4096
 Numbers = tuple[tuple[object, ...], tuple[tuple[int, ...], ...], tuple[int, ...]]
 """A program's table of words, the shapes of its outputs, and the inputs that it uses."""
 
+AnyMemory = np.ndarray | Resident
 Fill = Callable[[tuple[np.ndarray, ...]], None]
 
 
@@ -81,8 +81,8 @@ class Program:
 
     def numbers(self, model: "Program | None" = None) -> Numbers | None:
         """On the CPU: all that sets it apart from a `model`, if that has the same machine code."""
-        table: Any = (model or self)._run
-        own = table.numbers_for(self.plan) if model else table.numbers
+        table = (model or self)._run
+        own = table.numbers_for(self.plan) if model else table.numbers  # type: ignore[attr-defined]
         return own and (own, tuple(x.shape for x in self._types), tuple(self._used))
 
     def direct(self, numbers: Numbers | None = None) -> tuple[list[int], list[Type], Fill] | None:
@@ -122,7 +122,9 @@ class Program:
                 for allocation in memory:
                     target.free(allocation)
 
-    def on_device(self, inputs: Sequence[Any], fetched: int, constants: int) -> list[Any]:
+    def on_device(
+        self, inputs: Sequence[AnyMemory], fetched: int, constants: int
+    ) -> list[AnyMemory]:
         """Inputs may be `Resident`s, and all but the first `fetched` outputs are.
 
         The last `constants` inputs never change.
@@ -142,7 +144,7 @@ class Program:
                 for table in self._tables:
                     memory.append(self._sent(target, len(memory), table, True))
                 outputs = run(memory)
-                found: list[np.ndarray | Resident]
+                found: list[AnyMemory]
                 found = [*map(target.download, outputs, self._types[:fetched])] if fetched else []
                 if self._guarded and not found[0]:
                     return found

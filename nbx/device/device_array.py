@@ -103,12 +103,12 @@ class DeviceArray(adoption.DeviceBacked):
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **keywords)
 
     def __array_function__(
-        self, function: Any, types: object, args: Args, keywords: Keywords
+        self, function: Function, types: object, args: Args, keywords: Keywords
     ) -> object:
         if not is_tracing() and len(args) == 1 and not keywords and function in _OF_ONE_ARRAY:
             return _OF_ONE_ARRAY[function](self)
         if not is_tracing() and function in (np.shares_memory, np.may_share_memory):
-            return function(*map(_addresses, args), **keywords)
+            return function(*map(_addresses, args), **keywords)  # type: ignore[arg-type]
         found = apply(function, *args, **keywords)
         # With like=, the array that was asked is none of the arguments.
         if type(found) is np.ndarray and all(

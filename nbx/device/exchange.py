@@ -58,9 +58,9 @@ def _made_current(x: object, target: DriverTarget) -> AbstractContextManager[obj
 def _from_interface(x: object, interface: Interface) -> Resident:
     if interface.get("mask") is not None:
         raise DTypeError("nbx would ignore the mask of a masked array; fill it first")
-    target: Any = lookup.get_target("cuda")
+    target: DriverTarget = lookup.get_target("cuda")  # type: ignore[assignment]
     if all(interface["shape"]):  # An empty array has no address, and so no device.
-        target = lookup.get_target(f"cuda:{target.device_of(interface['data'][0])}")
+        target = lookup.get_target(f"cuda:{target.device_of(interface['data'][0])}")  # type: ignore[assignment, attr-defined]
     return Resident.described(target, interface, target.loan(x, interface.get("stream")))
 
 

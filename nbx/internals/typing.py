@@ -1,12 +1,14 @@
 """The parts of a call that nbx only passes on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 Function = Callable[..., object]
 Unary = Callable[[Any], object]
 Args = Sequence[object]
 Keywords = Mapping[str, object]
+ArgTree = tuple[Args, Keywords]
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 F = TypeVar("F", bound=Function)
 P = ParamSpec("P")
 T = TypeVar("T")

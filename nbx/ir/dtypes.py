@@ -1,7 +1,6 @@
 """The dtypes that arrays may have."""
 
 import functools
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -46,7 +45,7 @@ def is_number(type_: type) -> bool:
 
 
 @functools.cache
-def limits(dtype: np.dtype) -> tuple[Any, Any]:
+def limits(dtype: np.dtype) -> tuple[float, float]:
     """The least and the greatest of a real dtype's values."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max

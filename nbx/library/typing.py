@@ -1,7 +1,7 @@
 """The types of what users pass to the library, and of what it gives back."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -14,11 +14,10 @@ Array: TypeAlias = Tracer | np.ndarray
 Numeric: TypeAlias = Array | float
 """An array or a number: unlike a list, it has arithmetic."""
 
-ArrayLike: TypeAlias = Array | np.generic | complex | Sequence[Any]
+ArrayLike: TypeAlias = Array | np.generic | complex | Sequence["ArrayLike"]
 Arrays: TypeAlias = Array | tuple[Array, ...]
 MaybeArray: TypeAlias = ArrayLike | None
 Axes: TypeAlias = int | Sequence[int] | None
-Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 DTypeLike: TypeAlias = npt.DTypeLike | None
 Padding: TypeAlias = str | Sequence[Sequence[int]]
 ShapeLike: TypeAlias = int | Sequence[int]

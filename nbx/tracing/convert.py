@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbx.errors import ArgumentError, AxisError, DTypeError, MissingDTypeError, NbxError, ShapeError
+from nbx.internals.typing import Casting
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
 from nbx.ir.layout import Layout, broadcast_shapes
@@ -271,6 +272,6 @@ def require_broadcast(source: Shape, target: Shape) -> None:
         )
 
 
-def require_cast(old: np.dtype, new: np.dtype, casting: Any) -> None:
+def require_cast(old: np.dtype, new: np.dtype, casting: Casting) -> None:
     if not np.can_cast(old, new, casting):
         raise DTypeError(f"cannot cast {old} to {new} under the rule {casting!r}; use astype")

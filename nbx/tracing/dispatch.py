@@ -103,7 +103,7 @@ def function(original: Function, args: Args, keywords: Keywords) -> Any:
         )
     if original not in FUNCTIONS:
         return _either(original, original, args, keywords, None)
-    if len(args) == 1 and not keywords and (total := stacking.reduced(original, *args)) is not None:
+    if len(args) == 1 and not keywords and (total := stacking.reduced(original, *args)) is not None:  # type: ignore[arg-type]
         return total
     positional, named = bind(original, args, keywords)
 
@@ -177,7 +177,11 @@ def attribute(x: Tracer, name: str) -> object:
 
 
 def _either(
-    key: Any, real: Function, args: Args, keywords: Keywords, traced: Callable[[], object] | None
+    key: Function | str,
+    real: Function,
+    args: Args,
+    keywords: Keywords,
+    traced: Callable[[], object] | None,
 ) -> Any:
     """Runs the `traced` implementation, unless the `real` one has all the data that it needs."""
     operands = (*args, *keywords.values())
@@ -277,7 +281,7 @@ def _call(
     out = convert.asarray(out[0] if isinstance(out, tuple) else out)
     if result.shape != out.shape:
         raise ShapeError(f"{name} gives shape {result.shape}, but out has shape {out.shape}")
-    convert.require_cast(result.dtype, out.dtype, rest.get("casting", "same_kind"))
+    convert.require_cast(result.dtype, out.dtype, rest.get("casting", "same_kind"))  # type: ignore[arg-type]
     # NumPy sums in the dtype of `out`, if that is wider. A ufunc goes by its inputs alone.
     is_open = "dtype" in parameters and rest.get("dtype", parameters["dtype"].default) is None
     if widens and is_open and out.dtype > result.dtype:

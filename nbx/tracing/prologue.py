@@ -98,10 +98,8 @@ def _array(slot: Slot, cause: Hashable) -> Tracer:
     if type(x) is np.ndarray:
         memory = tape.record(_host_memory, slot, _host_form(x))
         span = tape.values[memory.number]
-        layout, kind = (
-            host_arrays.layout_in(span, x),
-            Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY,
-        )
+        layout = host_arrays.layout_in(span, x)
+        kind = Kind.ARRAY if x.flags.writeable else Kind.READ_ONLY
     else:
         memory = tape.record(_device_memory, slot, _device_form(x))
         (_, span, layout), kind = x._placed(), x._kind
@@ -173,10 +171,8 @@ def read(
     """
     recording = current().recording
     require_unchanged(name or function.__name__, sees_arrays)
-    slots, cause = (
-        tuple(x.slot if type(x) is Number else x for x in args),
-        ("read", user_location()),
-    )
+    slots = tuple(x.slot if type(x) is Number else x for x in args)
+    cause = ("read", user_location())
     with untraced():
         slot = recording.tape.read(recording.journal, cause, function, slots, key)
     return stand_in(slot, cause)

@@ -60,7 +60,7 @@ def bounds(x: Value, depth: int = _DEPTH) -> Bounds:
     """The least and the greatest that an integer or bool can be."""
     low, high = dtypes.limits(x.dtype)
     found = Facts.current().bounds.get(x) or (depth and _derived(x, depth - 1))
-    return found if found and low <= found[0] and found[1] <= high else (low, high)
+    return found if found and low <= found[0] and found[1] <= high else (low, high)  # type: ignore[return-value]
 
 
 def promise_either(x: Value, options: Sequence[Value]) -> None:
@@ -164,10 +164,8 @@ def misfits(x: Value, dtype: np.dtype) -> Value | None:
     # Floats as far out as the least int64 are whole already.
     whole = cast(x, np.float64) if dtype == np.int64 else apply("trunc", cast(x, np.float64))
     low, end = (full((), limit, np.float64) for limit in (limits.min, limits.max + 1))
-    below, above = (
-        apply("less", whole, low, dtype=bool),
-        apply("less_equal", end, whole, dtype=bool),
-    )
+    below = apply("less", whole, low, dtype=bool)
+    above = apply("less_equal", end, whole, dtype=bool)
     return apply("logical_or", below, above)
 
 

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from nbx.ops.elementwise import apply, cast, full, scalar_constant
 from nbx.tracing import convert, narrowing, tracer
 from nbx.tracing.journal import Journal
 from nbx.tracing.number import is_scalar
+from nbx.tracing.python.outside import DTypeGuess
 from nbx.tracing.trace import SideTable, both, current, ok
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Misguess
@@ -145,16 +145,9 @@ class Variants:
         return functools.reduce(both, map(_not, others), full((), True, bool))
 
 
-@dataclass(eq=False)
-class _Guess:
-    """None stands for the usual dtype, until a check has doubted it."""
-
-    dtype: np.dtype | None = None
-
-
 @dataclass
 class Guesses(SideTable):
-    made: list[_Guess] = field(default_factory=list)
+    made: list[DTypeGuess] = field(default_factory=list)
 
     def forget(self) -> None:
         """For a trace that has failed, perhaps because of them."""
@@ -164,7 +157,7 @@ class Guesses(SideTable):
 
 class _OtherDType(Misguess):
     def __init__(
-        self, guess: _Guess, old: np.dtype | None, new: np.dtype, location: Location | None
+        self, guess: DTypeGuess, old: np.dtype | None, new: np.dtype, location: Location | None
     ) -> None:
         super().__init__(f"an array has another dtype than nbx expected\n  at {location}")
         self._guess, self._old, self._new, self._location = guess, old, new, location
@@ -202,7 +195,7 @@ class Unchecked(Storage):
 class Stack(Unchecked):
     """It has the dtype that is guessed."""
 
-    def __init__(self, variants: Variants, guess: _Guess, value: Value) -> None:
+    def __init__(self, variants: Variants, guess: DTypeGuess, value: Value) -> None:
         super().__init__(variants, value)
         self.guess, self._guessed, self._location = guess, guess.dtype, user_location()
 
@@ -231,9 +224,9 @@ class Stack(Unchecked):
         return self.trace.misguess((self.guess, dtype), error)
 
 
-def _guess_for(key: Hashable) -> _Guess:
+def _guess_for(key: Hashable) -> DTypeGuess:
     outside = current().recording.outside
-    guess = outside.hints.dtypes.setdefault(key, _Guess())
+    guess = outside.hints.dtypes.setdefault(key, DTypeGuess())
     outside.watch_constant(guess, "dtype", guess.dtype)
     Guesses.current().made.append(guess)
     return guess
@@ -288,7 +281,7 @@ def operands(ufunc: np.ufunc, inputs: Args) -> Sequence[object]:
     return [promoted(x, [*kinds, 0.0] if ufunc is np.divide else kinds) for x in inputs]
 
 
-def reduced(function: Callable[..., Any], x: object) -> Tracer | None:
+def reduced(function: Callable[..., Tracer], x: object) -> Tracer | None:
     """`function(x)`, if that is a reduction of a stack to a scalar of its own dtype."""
     stack = _unchecked(x)
     if type(x) is not Tracer or type(stack) is not Stack or function not in _REDUCTIONS:

@@ -81,10 +81,12 @@ class Tracer(ArrayMethods, NDArrayOperatorsMixin):
         if self.size and value is not self.value:
             self.storage.set(strided.write(self.layout, self.storage.value, value))
 
-    def scatter(self, part: Layout, indices: Sequence[Value], value: Value, **options: Any) -> None:
+    def scatter(
+        self, part: Layout, indices: Sequence[Value], value: Value, **options: str | bool | None
+    ) -> None:
         """Writes where `gather` would pick from a `part`. The options are those of `Update`."""
         self.require_writable()
-        op = Update(*strided.locate(part, self.storage.type.shape), **options)
+        op = Update(*strided.locate(part, self.storage.type.shape), **options)  # type: ignore[arg-type]
         self.storage.set(indexed.update(self.storage.value, op, value, indices))
 
     def require_writable(self) -> None:

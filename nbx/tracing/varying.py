@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,19 +70,19 @@ def settle(x: object) -> None:
         x.storage.check_dtype()
 
 
-def cases(x: Any) -> list[Case]:
+def cases(x: object) -> list[Case]:
     """What an operand is for each sort of data, with the usual first."""
     if found := variants_of(x):
-        x.storage.trace.require_open()
+        x.storage.trace.require_open()  # type: ignore[attr-defined]
         usual = found.usual.dtype
         others = (dtype for dtype in found.present if dtype != usual)
         values = [found.usual, *(cast(found.widest, dtype) for dtype in others)]
         return [Case(found.present[y.dtype], tracer.result(y)) for y in values]
     if convert.is_weak(x) and (is_int := narrowing.flag(x)) and not narrowing.real_flag(x):
-        real, whole = (tracer.of_kind(y, Kind.WEAK) for y in (x.value, cast(x.value, int)))
+        real, whole = (tracer.of_kind(y, Kind.WEAK) for y in (x.value, cast(x.value, int)))  # type: ignore[attr-defined]
         return [Case(apply("logical_not", is_int), real), Case(is_int, whole)]
     if not (mixed := convert.mixed(x)):
-        return [Case(full((), True, bool), x)]
+        return [Case(full((), True, bool), x)]  # type: ignore[arg-type]
     numpy, python = tracer.result(mixed.wrapped), tracer.of_kind(mixed.number, Kind.WEAK)
     for each in (numpy, python):
         if is_int := narrowing.flag(x):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbx.device import device_array
+from nbx.device.device_array import DeviceArray
 from nbx.internals.lazy import dataclass
 from nbx.ir import dtypes
 from nbx.ir.graph import Shape, Value
@@ -42,6 +43,10 @@ class ShapeDtypeStruct:
     def __init__(self, shape: Sequence[int], dtype: DTypeLike) -> None:
         object.__setattr__(self, "shape", convert.shape(shape))
         object.__setattr__(self, "dtype", dtypes.supported(dtype))
+
+
+_Given = np.ndarray | DeviceArray | ShapeDtypeStruct
+_Data = np.ndarray | Resident | ShapeDtypeStruct
 
 
 class _ArraySpec(NamedTuple):
@@ -88,8 +93,8 @@ class Arguments:
         if borrow:
             self.leaves = [x if (y := device_array.of(x)) is None else y for x in self.leaves]
         # One for each distinct array: what kernels work on, and the caller's own.
-        self.memories: list[Any] = []
-        self.arrays: list[Any] = []
+        self.memories: list[_Data] = []
+        self.arrays: list[_Given] = []
         # For a memory that is a copy, its view that corresponds to the caller's array.
         self.copies: dict[int, np.ndarray] = {}
         self.scalars: list[object] = []
@@ -173,16 +178,14 @@ class Arguments:
         layout = host_arrays.layout_in(span, plain)
         return self._add(span, x, kind)._replace(layout=layout, is_swapped=not x.dtype.isnative)
 
-    def _add(
-        self, data: np.ndarray | Resident | ShapeDtypeStruct, array: object, kind: Kind
-    ) -> _ArraySpec:
+    def _add(self, data: _Data, array: _Given, kind: Kind) -> _ArraySpec:
         self.memories.append(data)
         self.arrays.append(array)
         return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
 
     def footprint(self, number: int) -> np.ndarray | Resident:
         """The caller's memory that a program may touch for one of its inputs."""
-        return self.arrays[number] if number in self.copies else self.memories[number]
+        return self.arrays[number] if number in self.copies else self.memories[number]  # type: ignore[return-value]
 
     def stand_ins(self, trace: Trace) -> tuple[list[object], list[Tracer]]:
         """The leaves to trace with, and the tracer for each memory."""
@@ -247,7 +250,7 @@ def _list_for(real: list[object], whole: Tracer, slot: Slot, trace: Trace) -> li
     has_ints = whole.dtype.kind == "f" and int in trees.item_types(real)
     ints = Storage(cast(whole.value, np.int64)) if has_ints else whole.storage
 
-    def part(x: object, layout: Layout) -> Any:
+    def part(x: object, layout: Layout) -> Tracer | Sequence[object]:
         if type(x) is not list:
             return Tracer(ints if type(x) is int else whole.storage, layout, kind)
         shape, strides, step = layout.shape[1:], layout.strides[1:], layout.strides[0]
@@ -258,7 +261,7 @@ def _list_for(real: list[object], whole: Tracer, slot: Slot, trace: Trace) -> li
         recording.containers[id(items)] = items
         return items
 
-    return part(real, whole.layout)
+    return part(real, whole.layout)  # type: ignore[return-value]
 
 
 def _can_borrow(x: object) -> bool:

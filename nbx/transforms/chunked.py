@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
-from nbx.internals.typing import Args
+from nbx.internals.typing import Args, ArgTree
 from nbx.ir.graph import Shape, Type
 from nbx.tracing import convert, foreign, trees
 from nbx.tracing.flow import mapping
@@ -31,7 +30,7 @@ def is_lazy(tree: object) -> bool:
     return any(isinstance(x, da.Array) for x in trees.flatten(tree, lists_are_arrays=True)[0])
 
 
-def call(function: Jitted, tree: Any, options: mapping.Options) -> object:
+def call(function: Jitted, tree: ArgTree, options: mapping.Options) -> object:
     """`function` is a mapped one. It is traced now, so that later changes of state are not seen."""
     if options.axis_size is not None:
         raise ArgumentError("the chunks of a Dask array decide the batch; leave out axis_size")
@@ -43,7 +42,7 @@ def call(function: Jitted, tree: Any, options: mapping.Options) -> object:
     for size in dict.fromkeys(da.unify_chunks(*operands)[0][_MAPPED]):
         blocks = {n: _block(x, indices[n], size) for n, x in arrays.items()}
         given = structure.unflatten(blocks.get(n, x) for n, x in enumerate(leaves))
-        snapshot = Snapshot(function, given, copies)
+        snapshot = Snapshot(function, given, copies)  # type: ignore[arg-type]
         if snapshot.has_writes:
             raise UnsupportedError("Dask's chunks must not be written to; work on x.copy() instead")
         snapshots[tuple(x.shape for x in blocks.values())] = snapshot

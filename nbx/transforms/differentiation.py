@@ -79,7 +79,7 @@ class _Differentiated:
 
         mode = Differentiation(current().differentiation.order + 1, is_forward, keeps_branches=True)
         call = Call(run, present(given), mode)
-        nesting = call.outcome.structure.child(0)
+        nesting = call.outcome.nesting.child(0)
         leaves = list(call.outcome.leaves[: nesting.num_leaves])
         if odd := [x for n, x in enumerate(leaves) if x is not None and n not in call.results]:
             raise DTypeError(f"the function must return arrays and numbers, not {odd[0]!r}")

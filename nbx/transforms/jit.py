@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from nbx.device import device_operations
 from nbx.errors import MissingDTypeError
-from nbx.internals.typing import Function
+from nbx.internals.typing import ArgTree, Function
 from nbx.targets import progress
 from nbx.targets.base import Target
 from nbx.tracing import prologue, trees
@@ -180,7 +180,7 @@ class Jitted(Wrapper):
     def _staged(self, /, *args: object, **keywords: object) -> Staged:
         return self._stage(args, keywords, Journal(is_dry=True))[1]
 
-    def _lazily(self, compiled: "Jitted", tree: tuple[object, ...]) -> object:
+    def _lazily(self, compiled: Wrapper, tree: ArgTree) -> object:
         fun = self._fun
         return fun._lazily(compiled, tree) if isinstance(fun, Wrapper) else NotImplemented
 

@@ -105,7 +105,7 @@ def _record(
 ) -> Callable[[int], Numbers | None] | None:
     record = Record(size := sizes[batch[0]])
     try:
-        if not (staged := retrace(model, dict.fromkeys(batch, record.variable))):
+        if not (staged := retrace(model, dict.fromkeys(batch, record.variable))):  # type: ignore[arg-type]
             return None
         if not (found := staged.new_program().numbers(model.program)):
             return None
@@ -115,4 +115,4 @@ def _record(
     finally:
         record.is_open = False
     is_same = staged.is_like(model) and numbers(size) == model.program.numbers()
-    return numbers if is_same else None
+    return numbers if is_same else None  # type: ignore[return-value]

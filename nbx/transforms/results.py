@@ -20,7 +20,7 @@ from nbx.targets.gpu.resident import Resident
 from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.flow.outcome import Held, Outcome
 from nbx.tracing.number import Number
-from nbx.tracing.python.blueprints import Either
+from nbx.tracing.python.blueprints import Blueprint, Either
 from nbx.tracing.python.sameness import JoinedNans
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays, memory_maps
@@ -33,8 +33,8 @@ class Parts:
 
     outputs: Sequence[np.ndarray | Resident]
     scalars: Sequence[object]
-    arrays: Sequence[Any]
-    memories: Sequence[Any]
+    arrays: Sequence[object]
+    memories: Sequence[np.ndarray | Resident]
     copies: Mapping[int, np.ndarray]
 
 
@@ -49,7 +49,7 @@ class Results:
         self, outcome: Outcome, arguments: Sequence[Tracer], memories: Mapping[Value, int]
     ) -> None:
         self.values: list[Value] = []
-        self.structure = outcome.structure
+        self.structure: Blueprint | Either = outcome.structure  # type: ignore[assignment]
         self.types = [x.value.type if type(x) is Held else None for x in outcome.leaves]
         aliases = [x.alias for x in outcome.leaves if type(x) is Held and x.alias]
         self.views_inputs = any(x.owner in memories for x in aliases)
@@ -118,7 +118,7 @@ class Results:
         outputs: Sequence[np.ndarray | Resident],
         scalars: Sequence[object],
         arrays: Sequence[object] = (),
-        memories: Sequence[object] = (),
+        memories: Sequence[np.ndarray | Resident] = (),
         copies: Mapping[int, np.ndarray] = {},
         tree: object = None,
     ) -> object:
@@ -132,7 +132,7 @@ class Results:
                 structure, recipes = structure.first, recipes[1:middle]
             else:
                 structure, recipes = structure.second, recipes[middle:]
-        return structure.build([recipe(parts) for recipe in recipes], tree)
+        return structure.build([recipe(parts) for recipe in recipes], tree)  # type: ignore[union-attr]
 
 
 def _is_plain(leaf: object) -> bool:
@@ -199,7 +199,7 @@ def _view_of_input(number: int, view: _View, parts: Parts) -> object:
     if number not in parts.copies:
         return view.of(parts.memories[number], parts)
     found = view._replace(dtype=dtypes.native(view.dtype)).of(parts.memories[number], parts)
-    return host_arrays.unpacked(parts.arrays[number], parts.copies[number], found)
+    return host_arrays.unpacked(parts.arrays[number], parts.copies[number], found)  # type: ignore[arg-type]
 
 
 class _View(NamedTuple):
@@ -211,7 +211,7 @@ class _View(NamedTuple):
     dtype: np.dtype
     is_writable: bool
 
-    def of(self, base: np.ndarray | Resident, parts: Parts) -> Any:
+    def of(self, base: np.ndarray | Resident, parts: Parts) -> np.ndarray | DeviceArray:
         layout, strides, offset, dtype, is_writable = self
         offset = offset(parts) if callable(offset) else offset
         if type(base) is Resident:

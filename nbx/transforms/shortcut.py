@@ -28,7 +28,7 @@ _TARGET = os.environ.encodekey("NBX_TARGET")
 _NUMBERS = frozenset({int, float, complex, np.int32, np.int64, np.float32, np.float64})
 _C_ORDER = 0x1
 
-Runner = Callable[[tuple[Any, ...], Sequence[object]], object]
+Runner = Callable[[tuple[np.ndarray, ...], Sequence[object]], object]
 """Gives a call's results, from its program's inputs and the values on its tape."""
 
 
@@ -76,7 +76,7 @@ class Shortcut:
         self.tape, script = tape, Script()
         distinct = {id(x): (n, x) for n, x in leaves if type(x) in (np.ndarray, DeviceArray)}
         pairs = zip(distinct.values(), arguments.memories, strict=False)
-        arrays = [_span(f"args[{n}]", x, memory, script) for (n, x), memory in pairs]
+        arrays = [_span(f"args[{n}]", x, memory, script) for (n, x), memory in pairs]  # type: ignore[arg-type]
         # They go by their ids, which must not pass to other objects.
         self._objects = [
             x for _, x in leaves if type(x) not in (*_NUMBERS, np.ndarray, DeviceArray)
@@ -131,7 +131,7 @@ def on_host(
     (used, types, fill), is_one_array = way, results.is_one_array and not checks
     empty = recycling.allocator(types)
 
-    def run(inputs: tuple[Any, ...], scalars: Sequence[object]) -> object:
+    def run(inputs: tuple[np.ndarray, ...], scalars: Sequence[object]) -> object:
         read = tuple(map(inputs.__getitem__, used)) if len(used) < len(inputs) else inputs
         if is_one_array:
             fill((*read, result := empty(*types[0])))
@@ -152,7 +152,7 @@ def if_apart(
     """Leaves it to the usual way if an input that is written may overlap another, or the `rest`."""
     others = {m: [n for n in read if n < m or n not in written] for m in written}
 
-    def checked(inputs: tuple[Any, ...], scalars: Sequence[object]) -> object:
+    def checked(inputs: tuple[np.ndarray, ...], scalars: Sequence[object]) -> object:
         for m, numbers in others.items():
             if not (x := inputs[m]).flags.writeable:
                 return Missed(scalars)
@@ -174,11 +174,11 @@ def on_device(program: Program, results: Results, constants: int) -> Runner | No
         return None
     is_one_array = results.is_one_array
 
-    def run(inputs: tuple[object, ...], scalars: Sequence[object]) -> object:
+    def run(inputs: tuple[np.ndarray | DeviceArray, ...], scalars: Sequence[object]) -> object:
         spans = [x._data.span()[0] if type(x) is DeviceArray else x for x in inputs]
-        outputs = program.on_device(spans, 0, constants)
+        outputs = program.on_device(spans, 0, constants)  # type: ignore[arg-type]
         if is_one_array:
-            return DeviceArray(outputs[0])
+            return DeviceArray(outputs[0])  # type: ignore[arg-type]
         return results.build(outputs, scalars)
 
     return run

@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from nbx.device.device_array import DeviceArray
 from nbx.errors import DTypeError, UnsupportedError
+from nbx.internals.typing import ArgTree
 from nbx.ir.graph import Graph
 from nbx.ops.status import OK
 from nbx.targets import lookup
@@ -29,10 +29,10 @@ class Snapshot:
     graph's results. Snapshots that are taken together share their `copies`.
     """
 
-    def __init__(self, function: Jitted, tree: Any, copies: Copies) -> None:
+    def __init__(self, function: Jitted, tree: ArgTree, copies: Copies) -> None:
         try:
             with stacking.declared():
-                call, staged, scalars = function._stage(tree[0], tree[1], Journal())
+                call, staged, scalars = function._stage(tree[0], tree[1], Journal())  # type: ignore[arg-type]
         except Fallback as fallback:
             raise fallback.refusal() from None
         are_errors = all(x.error or x.cause for x in staged.exits)

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nbx.compiler.program import Numbers, Program, lift_constants
+from nbx.compiler.program import AnyMemory, Numbers, Program, lift_constants
 from nbx.errors import ArgumentError, TargetError, UnsupportedError
 from nbx.internals.typing import Unary
 from nbx.ir.graph import Graph, Type, Value
@@ -154,7 +154,7 @@ class Staged:
     def result_types(self) -> tuple[list[Type | None], trees.Structure]:
         """For a function that gives only arrays."""
         types = self._results.types
-        numbers, structure = trees.flatten(self._results.structure.build(range(len(types))))
+        numbers, structure = trees.flatten(self._results.structure.build(range(len(types))))  # type: ignore[union-attr]
         return [None if n is None else types[n] for n in numbers], structure
 
     def prologue(self, arguments: Arguments, journal: Journal) -> Sequence[object] | None:
@@ -169,11 +169,11 @@ class Staged:
         values = self.tape.replay(arguments.scalars, journal, observe)
         return None if self.tape.may_change and not self.holds() else values
 
-    def _memories(self, arguments: Arguments, scalars: Sequence[object]) -> list[object]:
-        return [*arguments.memories, *(scalars[n] for n in self._fetched), *self._borrowed]
+    def _memories(self, arguments: Arguments, scalars: Sequence[object]) -> list[AnyMemory]:
+        return [*arguments.memories, *(scalars[n] for n in self._fetched), *self._borrowed]  # type: ignore[list-item]
 
-    def inputs(self, arguments: Arguments, scalars: Sequence[object]) -> list[Any]:
-        return [*arguments.memories, *(scalars[n] for n in self._from_tape), *self._rest]
+    def inputs(self, arguments: Arguments, scalars: Sequence[object]) -> list[AnyMemory]:
+        return [*arguments.memories, *(scalars[n] for n in self._from_tape), *self._rest]  # type: ignore[list-item]
 
     @cached_property
     def _from_tape(self) -> list[int]:
@@ -195,21 +195,21 @@ class Staged:
         inputs = self.inputs(arguments, scalars)
         is_pure = not (self.has_effects or self._may_warn)
         outputs = self._outputs(inputs) if is_pure else self._with_effects(inputs, journal)
-        if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:
+        if self._checks and (status := outputs[self._checks - 1].min(initial=OK)) != OK:  # type: ignore[union-attr]
             error = self._errors[status]()
             raise self._failure(error, outputs[self._checks - 1] == status, journal)
         for number in self._written:
             if number in arguments.copies:
-                arguments.arrays[number][...] = arguments.copies[number]
+                arguments.arrays[number][...] = arguments.copies[number]  # type: ignore[index]
         given = arguments.arrays, memories, arguments.copies, arguments.tree
         return self._results.build(outputs[self._checks :], scalars, *given)
 
-    def _outputs(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+    def _outputs(self, inputs: Sequence[AnyMemory]) -> Sequence[AnyMemory]:
         if self._is_resident:
             return self.program.on_device(inputs, self._checks, self._constants)
-        return self.program(inputs)
+        return self.program(inputs)  # type: ignore[arg-type]
 
-    def _with_effects(self, inputs: Sequence[object], journal: Journal) -> list[np.ndarray]:
+    def _with_effects(self, inputs: Sequence[AnyMemory], journal: Journal) -> Sequence[AnyMemory]:
         """The journal would grow with each effect, so it is kept only where it may be needed."""
         if not (self._errors or self._need_python or self._may_warn) and journal.is_empty:
             return self._outputs(inputs)
@@ -273,7 +273,7 @@ class Staged:
         own, others = self._results, other._results
         return is_same and own.structure == others.structure and not own.has_views
 
-    def _require_apart(self, arguments: Arguments, memories: Sequence[Any]) -> None:
+    def _require_apart(self, arguments: Arguments, memories: Sequence[AnyMemory]) -> None:
         count = len(arguments.memories)
         spans = [*map(arguments.footprint, range(count)), *memories[count:]]
         for number in self._written:

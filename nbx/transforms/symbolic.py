@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from nbx.internals.typing import Function
 from nbx.ir.index import Index
 from nbx.tracing.scripts import Script
 
@@ -67,12 +68,12 @@ class Record:
         self.is_open = True
         self.variable = self.derived("variable", value)
 
-    def derived(self, formula: str, value: int) -> Any:
+    def derived(self, formula: str, value: int) -> Symbolic:
         if not (atom := self.atoms.get(formula)):
             atom = self.atoms[formula] = _Atom(self, formula, value)
         return Symbolic(atom)
 
-    def close(self, result: object) -> Callable[[int], Any]:
+    def close(self, result: object) -> Callable[[int], object]:
         """Gives `result` for another value, or None. It is tuples and lists of numbers."""
         was_open, self.is_open = self.is_open, False
         if not was_open:  # Someone has caught the exception.
@@ -83,13 +84,13 @@ class Record:
         return script.function("variable", [*lines, f"return {_text(result)}"])
 
 
-def _text(x: Any) -> str:
+def _text(x: object) -> str:
     if type(x) is Symbolic:
         is_bare = (x.factor, x.offset) == (1, 0)
         return x.atom.name if is_bare else f"({x.factor} * {x.atom.name} + {x.offset})"
     if isinstance(x, tuple | list):
         return f"({''.join(f'{_text(item)}, ' for item in x)})"
-    return f"({x!r})" if type(x) in (int, bool) else f"float('{float(x)!r}')"
+    return f"({x!r})" if type(x) in (int, bool) else f"float('{float(x)!r}')"  # type: ignore[arg-type]
 
 
 def _value(x: object) -> object:
@@ -149,7 +150,7 @@ def _is_zero(atom: _Atom, factor: int, offset: int) -> bool:
     return bool(atom.value == root)
 
 
-def _operator(sign: str, function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+def _operator(sign: str, function: Callable[..., Any], is_reflected: bool = False) -> Function:
     def method(self: Symbolic, other: Any) -> object:
         kind, atom = type(other), self.atom
         if kind in _NO_NUMBERS:
@@ -198,34 +199,34 @@ class Symbolic:
     __and__, __rand__ = _operator("&", operator.and_), _operator("&", operator.and_, True)
     __lt__, __gt__ = _operator("<", operator.lt), _operator("<", operator.lt, True)
     __le__, __ge__ = _operator("<=", operator.le), _operator("<=", operator.le, True)
-    __eq__ = _operator("==", operator.eq)
+    __eq__ = _operator("==", operator.eq)  # type: ignore[assignment]
 
     def __pos__(self) -> Symbolic:
         return self
 
-    def __neg__(self) -> int:
+    def __neg__(self) -> object:
         return self * -1
 
     def __abs__(self) -> object:
         return self if self > 0 else -self if self < 0 else abs(_pinned(self))
 
-    def __divmod__(self, other: int) -> tuple[int, int]:
+    def __divmod__(self, other: int) -> tuple[object, object]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: int) -> tuple[int, int]:
+    def __rdivmod__(self, other: int) -> tuple[object, object]:
         return other // self, other % self
 
     def __bool__(self) -> bool:
         return bool(self != 0)
 
-    def bit_length(self) -> int:
+    def bit_length(self) -> Symbolic:
         return self.atom.record.derived(f"{_text(self)}.bit_length()", self.value.bit_length())
 
-    def __floor__(self) -> int:
+    def __floor__(self) -> Symbolic:
         return self.atom.record.derived(f"int({_text(self)} // 1)", math.floor(self.value))
 
-    def __ceil__(self) -> int:
-        return -math.floor(-self)
+    def __ceil__(self) -> object:
+        return -math.floor(-self)  # type: ignore[call-overload]
 
     def __hash__(self) -> int:
         """Never an int's, or it would be left in caches for real calls to find."""

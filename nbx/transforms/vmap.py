@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from nbx.internals.typing import Function
+from nbx.internals.typing import ArgTree, Function
 from nbx.tracing.flow import mapping
 from nbx.transforms import interpreting, plain
 from nbx.transforms.jit import Jitted
@@ -22,7 +22,7 @@ class _Mapped(Wrapper):
     def _plainly(self, /, *args: object, **keywords: object) -> object:
         return plain.vmap(partial(interpreting.call, self._fun), args, keywords, self._mapping)
 
-    def _lazily(self, compiled: Jitted, tree: tuple[object, ...]) -> object:
+    def _lazily(self, compiled: Jitted, tree: ArgTree) -> object:  # type: ignore[override]
         if "dask.array" not in sys.modules:
             return NotImplemented
         from nbx.transforms import chunked

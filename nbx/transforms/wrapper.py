@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from nbx.errors import DTypeError
-from nbx.internals.typing import Function
+from nbx.internals.typing import ArgTree, Function
 
 
 class Wrapper:
@@ -24,7 +24,7 @@ class Wrapper:
         """If this has no plain form, a function that raises the errors that it would."""
         return None
 
-    def _lazily(self, compiled: Any, tree: tuple[object, ...]) -> object:
+    def _lazily(self, compiled: "Wrapper", tree: ArgTree) -> object:
         """Dask's arrays for a call of `compiled`, which wraps this. Otherwise NotImplemented."""
         return NotImplemented
 

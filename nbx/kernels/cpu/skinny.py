@@ -137,10 +137,8 @@ class _ByRows(_Skinny):
         register_tiles.clear(b, self.cpu, self.totals)
         deep = (k - start).clamp(0, self.length)
         for number in b.loop((deep + (self.depth - 1)) // self.depth):
-            term, count = (
-                start + number * self.depth,
-                (deep - number * self.depth).clamp(0, self.depth),
-            )
+            term = start + number * self.depth
+            count = (deep - number * self.depth).clamp(0, self.depth)
             left = self.staged(self.p.lhs, self.left, (batch, ZERO, term), (1, m, count))
             strip = partial(self.strip, left, (batch, term, first), count)
             for column in b.loop(wide // self.width):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class Ref:
     def __setitem__(self, key: object, value: ArrayLike) -> None:
         self._array[key] = value
 
-    def __array_function__(self, func: Function, types: Args, args: Args, kwargs: Keywords) -> Any:
+    def __array_function__(self, func: Function, _: Args, args: Args, kwargs: Keywords) -> object:
         """For the likes of `np.zeros_like(out)`."""
         if not args or args[0] is not self:
             return NotImplemented
@@ -231,14 +231,14 @@ class Call:
         state = [None if out.is_stacked else tracer.array(out.initial) for out in self.outputs]
         step = partial(self._step, given)
         if not self.grid.serial:
-            return step(state, [None] * len(given))[0]
+            return step(state, [None] * len(given))[0]  # type: ignore[return-value]
         rows = [x if feed.scanned else None for x, feed in zip(given, self.feeds, strict=True)]
         state, stacks = control.scan(step, state, rows, self.grid.count(self.grid.serial))
         return [y if x is None else x for x, y in zip(state, stacks, strict=True)]
 
     def _step(
         self, given: Sequence[Tracer], state: Sequence[Tracer | None], rows: Sequence[Tracer | None]
-    ) -> tuple[list[Any], ...]:
+    ) -> tuple[list[Tracer | None], ...]:
         fed = ((x if row is None else row).value for x, row in zip(given, rows, strict=True))
         pairs = zip(self.outputs, state, strict=True)
         held = [(out, tracer.array(out.initial if x is None else x.value)) for out, x in pairs]

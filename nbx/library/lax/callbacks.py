@@ -183,7 +183,7 @@ class _Results:
 
     def _checked(self, leaf: ArrayLike, wanted: Type) -> np.ndarray:
         is_weak = type(leaf) in (bool, int, float, complex)
-        if is_weak and np.result_type(leaf, wanted.dtype) == wanted.dtype:
+        if is_weak and np.result_type(leaf, wanted.dtype) == wanted.dtype:  # type: ignore[arg-type]
             leaf = wanted.dtype.type(leaf)
         array = convert.real_array(leaf)
         if array.shape != wanted.shape or dtypes.native(array.dtype) != wanted.dtype:

@@ -85,7 +85,7 @@ def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Ar
 def _link(results: Sequence[object], branch: Outcome, joined: Outcome, site: Site) -> None:
     """A result is a copy. If it matters that a branch gave an older array, the call is split."""
     leaves = (
-        None if branch.error else trees.reordered(branch.leaves, branch.structure, joined.structure)
+        None if branch.error else trees.reordered(branch.leaves, branch.structure, joined.structure)  # type: ignore[arg-type]
     )
     for x, leaf in zip(results, leaves or (), strict=False):
         view = leaf.view if type(leaf) is outcome.Held else None
@@ -146,10 +146,10 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
         return _in_python(_while, cond_fun, body_fun, init_val)
 
 
-def _in_python(loop: Any, *args: object) -> Any:
+def _in_python(loop: Function, *args: object) -> object:
     """It is compiled as the user's own loops are, if it can be."""
     try:
-        return intercept.rewritten(loop)(*args)
+        return intercept.rewritten(loop)(*args)  # type: ignore[arg-type]
     except UnsupportedError as error:
         raise Fallback(error.args[0].partition("\n")[0], error.location) from None
 
@@ -243,8 +243,8 @@ def scan(
     except NeedsPythonLoop:
         if not order:
             raise Fallback("the body of a scan of no steps writes to its state") from None
-        carry, outputs = _in_python(_scan, f, init, structure, leaves, order)
-        return carry, _stacked(outputs[:: -1 if reverse else 1])
+        carry, outputs = _in_python(_scan, f, init, structure, leaves, order)  # type: ignore[misc]
+        return carry, _stacked(outputs[:: -1 if reverse else 1])  # type: ignore[has-type]
     if any(x.storage.base in loop.written for x in sources):
         raise UnsupportedError("the body of scan writes to an array in xs; scan over a copy of it")
     return carry, trees.mapped(lambda y: y[::-1] if reverse and y is not None else y, ys)

@@ -132,7 +132,7 @@ def _require_unseen(call: Call, first: int) -> None:
 
 def _closed_over(call: Call) -> list[Value]:
     """What the first of a call's two results took from outside."""
-    count = call.outcome.structure.child(0).num_leaves
+    count = call.outcome.nesting.child(0).num_leaves
     graph = call.part([n for n in call.results if n < count])
     read = {*graph.outputs, *(x for node in graph.nodes for x in node.operands)}
     pairs = zip(call.captured, graph.inputs[len(call.values) :], strict=True)

@@ -166,7 +166,7 @@ class _Body:
                 raise
         self.is_running, *rest = self.outcome.leaves
         self.leaves, self.ys = rest[: len(loop.given)], rest[len(loop.given) :]
-        self.nesting = self.outcome.structure.child(2)
+        self.nesting = self.outcome.nesting.child(2)
         self.statuses, self.has_status = self.outcome.statuses, True
 
     def _step(self) -> tuple[Tracer, Sequence[object], object]:

@@ -35,7 +35,7 @@ def promoted(result: object, function: Function, args: Args) -> Any:
     leaves, structure = trees.flatten(result)
     if not any(map(convert.is_weak, leaves)) or not (found := _probe(function, args)):
         return result
-    if (others := trees.reordered(found.leaves, found.structure, structure)) is None:
+    if (others := trees.reordered(found.leaves, found.nesting, structure)) is None:
         return result
     new = list(map(_beside, leaves, others))
     is_same = all(x is y for x, y in zip(new, leaves, strict=True))

@@ -1,7 +1,5 @@
 """Differences, derivatives and integrals of sampled functions."""
 
-from typing import Any
-
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
@@ -64,9 +62,9 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _slope(f: Tracer, axis: int, spacing: Any, order: int) -> Tracer:
+def _slope(f: Tracer, axis: int, spacing: ArrayLike, order: int) -> Tracer:
     y = shapes.moveaxis(f, axis, 0)
-    pieces = (_uneven if shapes.ndim(spacing) else _even)(y, spacing, order)
+    pieces = (_uneven if shapes.ndim(spacing) else _even)(y, spacing, order)  # type: ignore[arg-type]
     moved = [shapes.moveaxis(piece, 0, axis) for piece in pieces]
     joined = shapes.concatenate(moved, axis, f.dtype if f.dtype.kind in "fc" else float, "unsafe")
     return creation.array(joined, order="F" if shapes.axis_order(f, "A")[0] else "C")

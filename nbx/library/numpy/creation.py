@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.internals.typing import Casting
 from nbx.ir import dtypes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.shapes import axis_order, reshape
@@ -141,7 +142,7 @@ def astype_method(
     a: Tracer,
     dtype: DTypeLike,
     order: str = "K",
-    casting: str = "unsafe",
+    casting: Casting = "unsafe",
     subok: bool = True,
     copy: bool = True,
 ) -> Tracer:
@@ -171,7 +172,7 @@ def full_like(
     dtype = _dtype_or_own(dtype, a)
     fill = convert.value(fill_value, dtypes.supported(dtype))
     if live.depends_on_data(shape):
-        return live.filled(shape, fill)
+        return live.filled(shape, fill)  # type: ignore[return-value]
     shape = a.shape if shape is None else convert.shape(shape)
     convert.require_broadcast(fill.shape, shape)
     filled = views.broadcast(fill, shape)

@@ -1,7 +1,6 @@
 """Splitting arrays, assembling them, and adding or removing slices."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from nbx.tracing.tracer import Tracer
 
 
 @implements(np.array_split)
-def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+def array_split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Tracer]:
     axis = convert.axis(axis, shapes.ndim(ary))
     if shapes.ndim(indices_or_sections):
         if live.depends_on_data(indices_or_sections):
@@ -30,7 +29,7 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
             cuts: list[int | Tracer] = list(picking.positions(places))
         else:
             cuts = shapes.sizes(indices_or_sections, "places to split at").tolist()
-    elif (count := int(indices_or_sections)) < 1:
+    elif (count := int(indices_or_sections)) < 1:  # type: ignore[arg-type]
         raise ArgumentError(f"cannot split into {count} sections")
     else:
         each, extra = divmod(shapes.size(ary, axis), count)

@@ -31,7 +31,7 @@ def einsum(
     inputs, output, arrays = _parse_einsum(operands)
     if len(arrays) == 1 and output and set(inputs[0]) == set(output):
         return _relabelled(arrays[0], inputs[0], output)
-    values = promoted(*arrays, dtype=dtype, casting=casting)
+    values = promoted(*arrays, dtype=dtype, casting=casting)  # type: ignore[arg-type]
     final = values[0].dtype
     # NumPy rounds a float16 result once, not after each pair of operands.
     terms = [

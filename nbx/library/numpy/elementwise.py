@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from nbx.ir.layout import Layout
 from nbx.library.lax import custom_derivatives
 from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.ufuncs import result_order
-from nbx.library.typing import Array, ArrayLike, DTypeLike, MaybeArray, Numeric
+from nbx.library.typing import Array, ArrayLike, Arrays, DTypeLike, MaybeArray, Numeric
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
@@ -28,7 +27,7 @@ from nbx.tracing.views.storage import Address, Lens
 
 
 @implements(np.where)
-def where(condition: ArrayLike, x: MaybeArray = None, y: MaybeArray = None) -> Any:
+def where(condition: ArrayLike, x: MaybeArray = None, y: MaybeArray = None) -> Arrays:
     if x is None and y is None:
         return dispatch.function(np.nonzero, [condition], {})
     if x is None or y is None:
@@ -186,13 +185,13 @@ def clip(
     clipped: Array = a.astype(convert.result_type(*(x for x in (a, low, high) if x is not None)))
     if dtypes.is_bfloat16(clipped.dtype) and low is not None and high is not None:
         clipped = clipped.astype(np.float32)  # The ufunc has no loop for it.
-    clipped = clipped if low is None else np.maximum(clipped, low)
-    return (clipped if clipped.ndim else clipped[()]) if high is None else np.minimum(clipped, high)
+    clipped = clipped if low is None else np.maximum(clipped, low)  # type: ignore[arg-type]
+    return (clipped if clipped.ndim else clipped[()]) if high is None else np.minimum(clipped, high)  # type: ignore[arg-type]
 
 
 @implements(np.fix)
 def fix(x: ArrayLike) -> Array:
-    return np.trunc(x)
+    return np.trunc(x)  # type: ignore[arg-type]
 
 
 @implements(np.round, np.around)
@@ -224,7 +223,7 @@ def _sinc_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arra
 
 @custom_derivatives.with_rule(_sinc_jvp)
 def _sinc(y: ArrayLike) -> Array:
-    return np.where(y == 0, 1, np.sin(y) / y)[()]
+    return np.where(y == 0, 1, np.sin(y) / y)[()]  # type: ignore[arg-type]
 
 
 @implements(np.sinc)
@@ -276,7 +275,7 @@ def isclose(
 
 def _all(x: ArrayLike) -> Tracer | bool:
     """As a Python bool."""
-    return np.all(x).item()
+    return np.all(x).item()  # type: ignore[arg-type]
 
 
 @implements(np.allclose)

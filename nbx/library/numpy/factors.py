@@ -111,7 +111,7 @@ def _eliminate(a: Array, start: Array | int) -> tuple[Array, Array, Array]:
         top, pivot = rows(a, best), rows(column, best)
 
         def swapped(x: Array, chosen: ArrayLike, at: ArrayLike) -> Array:
-            return np.where(at == k, chosen, np.where((at > k) & (at == best), x[k], x))
+            return np.where(at == k, chosen, np.where((at > k) & (at == best), x[k], x))  # type: ignore[arg-type]
 
         # Dividing, unlike multiplying by a reciprocal, makes equal rows cancel exactly.
         ratios = (swapped(column, pivot, i) / np.where(pivot == 0, 1, pivot))[:, None]

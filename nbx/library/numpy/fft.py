@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -133,8 +133,8 @@ def _many_axes(
 ) -> Tracer:
     a, given = asarray(a), None if s is None else list(s)
     if given is not None:  # NumPy deprecates `s` with no `axes`, and None in `s`.
-        model: Any = [None] if any(n is None for n in given) else [1]
-        np.fft.fftn(np.ones(1), model, None if axes is None else [0])
+        model = [None] if any(n is None for n in given) else [1]
+        np.fft.fftn(np.ones(1), model, None if axes is None else [0])  # type: ignore[arg-type]
     if axes is None:
         axes = range(-(a.ndim if given is None else len(given)), 0)
     axes = [convert.axis(axis, a.ndim) for axis in convert.integers(axes, "an axis")]

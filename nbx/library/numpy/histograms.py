@@ -1,7 +1,6 @@
 """Counting into bins."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,9 +27,9 @@ def _tally(places: Numeric | Live, weights: MaybeArray, n: int, dtype: np.dtype 
     operands = Operands([places, weights], strict=[0])
 
     def step(parts: Chunks, state: Value) -> Value:
-        index, amounts = operands.zeroed(0, parts, parts).value, operands.block(1, parts)
-        amounts = views.broadcast(convert.value(amounts, np.dtype(dtype)), index.shape)
-        return indexed.scatter(state, [index], chunks.zeroed(amounts, parts), combine="add")
+        index, amounts = operands.zeroed(0, parts, parts).value, operands.block(1, parts)  # type: ignore[union-attr]
+        spread = views.broadcast(convert.value(amounts, np.dtype(dtype)), index.shape)
+        return indexed.scatter(state, [index], chunks.zeroed(spread, parts), combine="add")
 
     return tracer.array(chunks.sweep(operands.windows, step, full((n,), 0, dtype), True))
 
@@ -194,7 +193,7 @@ def histogram(
 @makes(np.histogramdd)
 def histogramdd(
     sample: ArrayLike,
-    bins: Any = 10,
+    bins: ArrayLike = 10,
     range: Sequence[Sequence[Numeric] | None] | None = None,
     density: bool | None = None,
     weights: MaybeArray = None,
@@ -202,13 +201,13 @@ def histogramdd(
     if isinstance(sample, list | tuple):
         rows: AnyArray = np.atleast_2d(np.stack(list(map(arrayed, sample))))
     else:
-        rows = arrayed(sample).T if np.ndim(sample) == 2 else np.atleast_2d(arrayed(sample))
+        rows = arrayed(sample).T if np.ndim(sample) == 2 else np.atleast_2d(arrayed(sample))  # type: ignore[arg-type]
     columns = list(rows)
     bins = bins if isinstance(bins, list | tuple) or shapes.ndim(bins) else [bins] * len(columns)
     range = [None] * len(columns) if range is None else range
-    if not len(columns) == len(bins) == len(range):
+    if not len(columns) == len(bins) == len(range):  # type: ignore[arg-type]
         raise ShapeError(f"give bins and a range for each of the {len(columns)} coordinates")
-    edges = list(map(_edges, columns, bins, range))
+    edges = list(map(_edges, columns, bins, range))  # type: ignore[arg-type]
     counts = _counted(columns, edges, weights, float)
     return _density(counts, edges) if density else counts, edges
 
@@ -217,12 +216,12 @@ def histogramdd(
 def histogram2d(
     x: ArrayLike,
     y: ArrayLike,
-    bins: Any = 10,
+    bins: ArrayLike = 10,
     range: Sequence[Sequence[Numeric]] | None = None,
     density: bool | None = None,
     weights: MaybeArray = None,
 ) -> tuple[Array, ...]:
     is_sequence = isinstance(bins, list | tuple) or shapes.ndim(bins)
-    bins = [bins, bins] if is_sequence and len(bins) != 2 else bins
+    bins = [bins, bins] if is_sequence and len(bins) != 2 else bins  # type: ignore[arg-type]
     counts, edges = histogramdd([x, y], bins, range, density, weights)
     return counts, *edges

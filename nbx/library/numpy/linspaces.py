@@ -78,7 +78,7 @@ def logspace(
     if shapes.ndim(base):
         rank = max(map(shapes.ndim, (start, stop, base)))
         start, stop = (creation.array(x, ndmin=rank) for x in (start, stop))
-    powers = np.power(base, convert.asarray(linspace(start, stop, num, endpoint)))
+    powers = np.power(base, convert.asarray(linspace(start, stop, num, endpoint)))  # type: ignore[arg-type]
     return shapes.moveaxis(powers if dtype is None else powers.astype(dtype), 0, axis)
 
 

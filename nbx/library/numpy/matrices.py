@@ -63,7 +63,7 @@ def diagflat(v: ArrayLike, k: int = 0) -> Tracer:
     v, k = shapes.ravel(v), convert.integer(k, "k")
     size, zero = v.size + abs(k), v.dtype.type(0)
     by_column = shapes.concatenate([creation.full(max(k, 0), zero), v, np.full(max(-k, 0), zero)])
-    return elementwise.where(_offsets(size, size) == k, by_column, zero)
+    return elementwise.where(_offsets(size, size) == k, by_column, zero)  # type: ignore[return-value]
 
 
 def _offsets(rows: int, columns: int) -> Tracer:
@@ -74,7 +74,7 @@ def _offsets(rows: int, columns: int) -> Tracer:
 def _triangle(side: np.ufunc, m: ArrayLike, k: int = 0) -> Tracer:
     if not (m := asarray(m)).ndim:
         raise ShapeError("a scalar has no triangle")
-    return elementwise.where(side(_offsets(*(m.shape * 2)[-2:]), k), m, m.dtype.type(0))
+    return elementwise.where(side(_offsets(*(m.shape * 2)[-2:]), k), m, m.dtype.type(0))  # type: ignore[return-value]
 
 
 implements(np.tril)(partial(_triangle, np.less_equal))

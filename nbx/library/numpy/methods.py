@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from nbx.errors import ShapeError, UnsupportedError
+from nbx.internals.typing import T
 from nbx.ir.graph import Value
 from nbx.library.numpy import creation, elementwise, rearranging, shapes
 from nbx.library.numpy.live.table import AnyArray
@@ -21,9 +21,9 @@ implements(np.ndarray.T)(shapes.transpose)
 implements(np.ndarray.mT)(shapes.matrix_transpose)
 
 
-def _packed(args: tuple[object, ...]) -> Any:
+def _packed(args: tuple[T, ...]) -> T | tuple[int, ...]:
     """A shape or an order of axes may be given as one argument, or as several."""
-    return args[0] if len(args) == 1 else args
+    return args[0] if len(args) == 1 else args  # type: ignore[return-value]
 
 
 @implements(np.ndarray.reshape)

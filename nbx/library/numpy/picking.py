@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from nbx.internals.typing import Casting
 from nbx.library.numpy import creation, elementwise, keys, rearranging, shapes
 from nbx.library.numpy.live import joins as live
 from nbx.library.numpy.live.table import AnyArray, arrayed, base_of, makes, on_axis, sizes_of
@@ -81,7 +82,7 @@ def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: 
 
 @implements(np.copyto, writes=True)
 def copyto(
-    dst: ArrayLike, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True
+    dst: ArrayLike, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
 ) -> None:
     dst = asarray(dst)
     given = convert.result_type(dst, src) if convert.is_weak(src) else asarray(src).dtype
@@ -144,7 +145,7 @@ def _first_true(
 ) -> Tracer:
     found = creation.array(default, dtype)
     for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
-        found = elementwise.where(condition, creation.array(choice, dtype), found)
+        found = elementwise.where(condition, creation.array(choice, dtype), found)  # type: ignore[assignment]
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
+from nbx.internals.typing import Casting
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.lax.contraction import Term, contract, paired
@@ -19,7 +20,7 @@ from nbx.tracing.tracer import Tracer
 
 
 def promoted(
-    *operands: ArrayLike, dtype: DTypeLike = None, casting: str = "same_kind"
+    *operands: ArrayLike, dtype: DTypeLike = None, casting: Casting = "same_kind"
 ) -> list[Value]:
     arrays = [asarray(x) for x in operands]
     common = (

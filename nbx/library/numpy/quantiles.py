@@ -75,7 +75,7 @@ class _Rows:
         return found[: len(wanted)]
 
     def _in_range(self, ranks: ArrayLike) -> Tracer:
-        ranks = asarray(np.maximum(np.minimum(ranks, self.count - 1), 0)).astype(np.intp)
+        ranks = asarray(np.maximum(np.minimum(ranks, self.count - 1), 0)).astype(np.intp)  # type: ignore[arg-type]
         ranks = np.reshape(ranks, (1,) * (self.values.ndim - ranks.ndim) + ranks.shape)
         return asarray(np.clip(ranks, 0, self.values.shape[-1] - 1))
 
@@ -111,7 +111,7 @@ def _plotting(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
 
 def _between(rank: ArrayLike) -> Tracer:
     """Halfway between the ranks on each side."""
-    return (np.floor(rank) + np.ceil(rank)) / 2
+    return (np.floor(rank) + np.ceil(rank)) / 2  # type: ignore[arg-type]
 
 
 # Where quantile `q` of `n` sorted numbers lies. Hyndman and Fan's nine methods come first.

@@ -4,7 +4,6 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib import stride_tricks
@@ -52,21 +51,21 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Tracer:
 
 
 @implements(np.roll, moves=True)
-def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Tracer:
+def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Tracer:
     a = asarray(a)
     if axis is None:
         return shapes.reshape(roll(shapes.ravel(a), shift, 0), a.shape)
     rank = 0 if is_scalar(shift) else shapes.ndim(shift)
     if rank > 1:
         raise ShapeError("shift must be a number or a flat sequence")
-    shifts, axes = list(shift) if rank else [shift], convert.integers(axis, "an axis")
-    totals: dict[int, Any] = defaultdict(int)
+    shifts, axes = list(shift) if rank else [shift], convert.integers(axis, "an axis")  # type: ignore[arg-type]
+    totals: dict[int, Tracer | Number | int] = defaultdict(int)
     for n in range(convert.common_shape((len(shifts),), (len(axes),))[0]):
         along = convert.axis(axes[n % len(axes)], a.ndim)
-        totals[along] += _modulo(shifts[n % len(shifts)], a.shape[along] or 1)
+        totals[along] += _modulo(shifts[n % len(shifts)], a.shape[along] or 1)  # type: ignore[arg-type, operator]
     rolled = a
     for along, step in totals.items() if a.size else ():
-        rolled = _rolled(rolled, step, along)
+        rolled = _rolled(rolled, step, along)  # type: ignore[arg-type]
     return tracer.array(rolled.value, shapes.axis_order(a, "K"))
 
 

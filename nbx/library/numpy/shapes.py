@@ -8,10 +8,11 @@ from typing import SupportsIndex
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, ShapeError
+from nbx.internals.typing import Casting
 from nbx.ir import dtypes
 from nbx.library.numpy.live.table import L, arrayed, makes, on_axis
 from nbx.library.numpy.ufuncs import result_order
-from nbx.library.typing import Array, ArrayLike, Axes, Casting, DTypeLike, ShapeLike
+from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
 from nbx.tracing.convert import asarray, is_weak
@@ -193,7 +194,7 @@ def concatenate(
     arrays: Sequence[ArrayLike],
     axis: int | None = 0,
     dtype: DTypeLike = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> Tracer:
     given = [x if is_weak(x) else asarray(x) for x in arrays]
     dtype = convert.result_type(*given) if dtype is None else dtypes.supported(dtype)
@@ -216,7 +217,10 @@ def concatenate(
 
 @implements(np.stack)
 def stack(
-    arrays: Sequence[ArrayLike], axis: int = 0, dtype: DTypeLike = None, casting: str = "same_kind"
+    arrays: Sequence[ArrayLike],
+    axis: int = 0,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
 ) -> Tracer:
     runs = [(asarray(x), count > 1) for x, count in convert.evenly_spaced(arrays)]
     shapes = [x.shape[is_run:] for x, is_run in runs]

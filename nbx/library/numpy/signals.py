@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from nbx.ir.graph import Past
 from nbx.library.lax import conv, custom_derivatives
 from nbx.library.numpy import creation, ordering, padding, picking, shapes
 from nbx.library.numpy.rearranging import counting
-from nbx.library.typing import Array, ArrayLike, Arrays, MaybeArray
+from nbx.library.typing import Array, ArrayLike, Arrays, MaybeArray, Numeric
 from nbx.ops.elementwise import Rarely, counter_dtype
 from nbx.passes import branching
 from nbx.tracing import adoption, convert, tracer
@@ -48,9 +47,9 @@ def interp(
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         return interp(x % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
     found = fp[0] if len(xp) == 1 else _on_segments(x, xp, fp)
-    found = np.where(x < xp[0], fp[0] if left is None else left, found)
+    found = np.where(x < xp[0], fp[0] if left is None else left, found)  # type: ignore[arg-type]
     found = np.where(x >= xp[-1], fp[-1], found)
-    return (found if right is None else np.where(x > xp[-1], right, found))[()]
+    return (found if right is None else np.where(x > xp[-1], right, found))[()]  # type: ignore[arg-type]
 
 
 def _on_segments(x: Tracer, xp: Tracer, fp: Tracer) -> Array:
@@ -155,11 +154,11 @@ def chebval(x: ArrayLike, c: ArrayLike, tensor: bool = True) -> Tracer:
     return low + high * x
 
 
-def _series(x: ArrayLike, c: ArrayLike, tensor: bool) -> tuple[Any, Tracer]:
+def _series(x: ArrayLike, c: ArrayLike, tensor: bool) -> tuple[Numeric, Tracer]:
     """The points, and the coefficients in a shape of which each row broadcasts against them."""
     x, c = x if convert.is_weak(x) else asarray(x), asarray(np.atleast_1d(asarray(c)))
     c = c.astype(float) if c.dtype.kind in "biu" else c
-    return x, shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c
+    return x, shapes.reshape(c, c.shape + (1,) * shapes.ndim(x)) if tensor else c  # type: ignore[return-value]
 
 
 def _termwise(ufunc: np.ufunc, a1: ArrayLike, a2: ArrayLike) -> Tracer:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nbx.errors import ArgumentError, DTypeError, UnsupportedError
+from nbx.internals.typing import Casting
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.ir.scalar import table
-from nbx.library.typing import Array, ArrayLike, Casting, DTypeLike
+from nbx.library.typing import Array, ArrayLike, DTypeLike
 from nbx.ops import elementwise, views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.tracing import convert, dispatch, float_errors, freezing, ranges, stacking, tracer
@@ -68,7 +69,7 @@ def call(
     values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
     if names == ("power",) and values[0].dtype.kind == "f":
         takes_root = ufunc is np.power and not (
-            np.ndim(inputs[1]) or float_errors.is_operator.get()
+            np.ndim(inputs[1]) or float_errors.is_operator.get()  # type: ignore[arg-type]
         )
         values = [_at_half(values[0], operands[0], operands[1], takes_root)]
     arrays = [x for x in inputs if type(x) is Tracer]

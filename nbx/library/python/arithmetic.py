@@ -287,7 +287,7 @@ def _mixed(wrapped: Value, is_python: Value, number: Value) -> Tracer:
     return Tracer(Mixed(wrapped, is_python, number), Layout((), ()), Kind.SCALAR)
 
 
-def select(condition: Value, x: Numeric, y: Numeric) -> Any:
+def select(condition: Value, x: Numeric, y: Numeric) -> Numeric:
     """`x if condition else y`, for scalars that have at most one of NumPy's dtypes among them."""
     if not (stacking.has_fixed_types() or patterns.can_join(x, y)):
         return x if tracer.result(condition) else y

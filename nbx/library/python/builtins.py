@@ -101,7 +101,7 @@ def _round(x: Tracer, digits: int | None) -> Array:
     if mixed := convert.mixed(x):
         python = _round(tracer.of_kind(mixed.number, Kind.WEAK), digits)
         found = select(mixed.is_python, python, np.round(tracer.result(mixed.wrapped), digits))
-        return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found
+        return narrowing.marked(found, when) if (when := narrowing.flag(x)) else found  # type: ignore[arg-type, return-value]
     if x.kind is not Kind.WEAK:
         return np.round(x, digits)
     if x.dtype.kind in "biu":

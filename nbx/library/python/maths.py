@@ -35,10 +35,8 @@ def _real_function(name: str, function: Callable[..., Tracer]) -> None:
             for x in arrays:
                 undefined, infinite = undefined & ~np.isnan(x), infinite & np.isfinite(x)
             if name == "pow":
-                undefined, infinite = (
-                    undefined | infinite & (arrays[0] == 0),
-                    infinite & (arrays[0] != 0),
-                )
+                undefined = undefined | infinite & (arrays[0] == 0)
+                infinite = infinite & (arrays[0] != 0)
             if name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
                 current().check(convert.value(infinite), RangeError, "math range error")
             else:

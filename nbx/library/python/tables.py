@@ -41,7 +41,7 @@ def choose(items: Sequence[Numeric], index: Tracer) -> Numeric:
     (_, found), *others = cases
     for when, x in others:
         is_real = apply("where", when, narrowing.is_real(x), narrowing.is_real(found))
-        found = narrowing.marked_real(select(when, x, found), is_real)
+        found = narrowing.marked_real(select(when, x, found), is_real)  # type: ignore[arg-type]
     return found
 
 

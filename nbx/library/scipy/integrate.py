@@ -110,7 +110,7 @@ def cumulative_simpson(
         parts = np.where((places % 2 == 0) & (places < count - 2), firsts, seconds)
     sums = np.cumsum(parts, -1)
     if initial is not None:
-        start = moveaxis(inexact(initial), axis, -1) if np.ndim(initial) else initial
+        start = moveaxis(inexact(initial), axis, -1) if np.ndim(initial) else initial  # type: ignore[arg-type]
         start = np.broadcast_to(
             convert.asarray(start).astype(convert.result_type(start, 0.0)), (*y.shape[:-1], 1)
         )

@@ -262,7 +262,7 @@ def cho_solve(
 ) -> Array:
     c, b = _arrays(check_finite, c_and_lower[0], b)
     _require_square(c)
-    lower = bool(np.all(c_and_lower[1]))
+    lower = bool(np.all(c_and_lower[1]))  # type: ignore[arg-type]
 
     def solver(c: Array, b: Array) -> Array:
         first, second = (0, 2) if lower else (2, 0)

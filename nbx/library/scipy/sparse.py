@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -206,7 +206,7 @@ class Sparse(adoption.StandIn):
             cls, self.shape, parts, lambda name: _by_scipy(function, self, *numbers)._real(name)
         )
 
-    def __mul__(self, other: Any) -> "Array | Sparse":
+    def __mul__(self, other: object) -> "Array | Sparse":
         if _is_number(other):
             return self._scaled(operator.mul, other)
         return _by_scipy(operator.mul, self, other) if self._is_array else self @ other
@@ -254,7 +254,7 @@ def _is_changed(x: Tracer) -> bool:
     return x.storage.is_written and not (x.storage.is_known and x.storage.is_own)
 
 
-def _is_number(x: object) -> bool:
+def _is_number(x: object) -> TypeGuard[Numeric]:
     return is_scalar(x) or (type(x) is Tracer and not x.ndim)
 
 

@@ -75,7 +75,7 @@ def _times_logarithm(logarithm: np.ufunc, shift: int) -> Callable[..., Array]:
 
     @custom_derivatives.with_rule(jvp)
     def product(x: ArrayLike, y: ArrayLike) -> Array:
-        return np.where((x == 0) & ~np.isnan(y), 0, x * logarithm(y))
+        return np.where((x == 0) & ~np.isnan(y), 0, x * logarithm(y))  # type: ignore[arg-type]
 
     return product
 
@@ -113,7 +113,7 @@ def _relative_entropy(x: Array, y: Array) -> Array:
 
 
 def _on_quadrant(x: Array, y: Array, inside: Array, at_zero: ArrayLike) -> Array:
-    found = np.where((x > 0) & (y > 0), inside, np.where((x == 0) & (y >= 0), at_zero, np.inf))
+    found = np.where((x > 0) & (y > 0), inside, np.where((x == 0) & (y >= 0), at_zero, np.inf))  # type: ignore[arg-type]
     return np.where(np.isnan(x) | np.isnan(y), np.nan, found)
 
 

@@ -82,7 +82,7 @@ def call(
         batches[n].write(batching.as_batch(x, new, size))
     if size:
         current().absorb(new.get(found.statuses, found.statuses))
-    if (places := trees.spread(out_axes, found.structure)) is None:
+    if (places := trees.spread(out_axes, found.nesting)) is None:
         raise ArgumentError(
             f"out_axes {out_axes!r} is not nested as the result is: {found.describe()}"
         )
@@ -93,7 +93,7 @@ def call(
         x and _stacked(x, partial(_place, new, axis, size), decide, n, rule, _order(leaf, axis))
         for n, (x, leaf, axis) in enumerate(zip(outputs, found.leaves, places, strict=True))
     ]
-    return returning.stacked(found.structure, placed, places)
+    return returning.stacked(found.nesting, placed, places)
 
 
 def over(function: Function, arrays: Sequence[object], rank: int, rule: Rule | None = None) -> Any:

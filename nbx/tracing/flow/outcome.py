@@ -116,7 +116,7 @@ class Outcome:
     """If the code raised an `error`, the statuses say so, and it has no result."""
 
     statuses: Value
-    structure: Any = None
+    structure: trees.Structure | Blueprint | Either | None = None
     leaves: Sequence[Any] = ()
     writes: dict[Storage, Value] = field(default_factory=dict)
     error: BaseException | None = None
@@ -135,6 +135,11 @@ class Outcome:
         writes = written_in(trace)
         return Outcome(trace.statuses, structure, held, writes)
 
+    @property
+    def nesting(self) -> trees.Structure:
+        """The `structure` of a result that is not that of a whole call, which has a blueprint."""
+        return self.structure  # type: ignore[return-value]
+
     def commit(self) -> Any:
         """Makes it happen in the current trace, and gives the result."""
         current().absorb(self.statuses)
@@ -142,10 +147,10 @@ class Outcome:
             raise self.error
         for storage, value in self.writes.items():
             storage.set(value)
-        return self.structure.unflatten(x.released() if type(x) is Held else x for x in self.leaves)
+        return self.nesting.unflatten(x.released() if type(x) is Held else x for x in self.leaves)
 
     def describe(self) -> str:
-        return str(self.structure.unflatten(map(_Name, self.leaves)))
+        return str(self.nesting.unflatten(map(_Name, self.leaves)))
 
 
 @dataclass(repr=False)
@@ -169,11 +174,11 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     if isinstance(x.structure, Blueprint | Either):
         x, y = _as_one(x, y)
         return _joined(condition, x, y, list(zip(x.leaves, y.leaves, strict=True)), past)
-    if (others := trees.reordered(y.leaves, y.structure, x.structure)) is None:
+    if (others := trees.reordered(y.leaves, y.nesting, x.nesting)) is None:
         raise ShapeError(
             f"one branch gives {x.describe()} and another {y.describe()}; they must be nested alike"
         )
-    names = (f"result{accessor.codify('')}" for accessor in x.structure.accessors())
+    names = (f"result{accessor.codify('')}" for accessor in x.nesting.accessors())
     return _joined(condition, x, y, list(map(_agreed, names, x.leaves, others)), past)
 
 
@@ -181,10 +186,8 @@ def _as_one(x: Outcome, y: Outcome) -> tuple[Outcome, Outcome]:
     """Two paths through a whole call. Unless they are just alike, each keeps results of its own."""
     if x.structure == y.structure and all(map(_is_like, x.leaves, y.leaves)):
         return x, y
-    structure, ys = (
-        Either(x.structure, y.structure, len(x.leaves)),
-        [_shifted(z, len(x.leaves)) for z in y.leaves],
-    )
+    structure = Either(x.structure, y.structure, len(x.leaves))  # type: ignore[arg-type]
+    ys = [_shifted(z, len(x.leaves)) for z in y.leaves]
     first, second = (Held(full((), flag, bool), Kind.WEAK) for flag in (True, False))
     xs = [_shifted(z, 0) for z in x.leaves]
     return (

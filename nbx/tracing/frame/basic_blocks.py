@@ -204,10 +204,8 @@ class Function:
             instrs += rewrite.located(_returned(stack), place)
         new = Bytecode(instrs)
         new.argnames, new.argcount = ["<first>", *slots], 1 + len(slots)
-        new.freevars, new.flags = (
-            list(self.variables),
-            CompilerFlags.OPTIMIZED | CompilerFlags.NEWLOCALS,
-        )
+        new.freevars = list(self.variables)
+        new.flags = CompilerFlags.OPTIMIZED | CompilerFlags.NEWLOCALS
         new.name, new.qualname = self.code.co_name, self.code.co_qualname
         new.filename, new.first_lineno = self.code.co_filename, self.code.co_firstlineno
         return new.to_code()

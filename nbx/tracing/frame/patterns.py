@@ -419,10 +419,10 @@ class Optional(Pattern):
         yield _FLAG, flag
         yield from self.value.leaves(x)
 
-    def build(self, leaves: Iterator[Any]) -> object:
+    def build(self, leaves: Iterator[object]) -> object:
         flag, value = next(leaves), self.value.build(leaves)
-        known = scalar_constant(flag.value)
-        return Unsure(flag, value) if known is None else value if known else UNBOUND
+        known = scalar_constant(flag.value)  # type: ignore[attr-defined]
+        return Unsure(flag, value) if known is None else value if known else UNBOUND  # type: ignore[arg-type]
 
 
 def can_join(x: object, y: object) -> bool:

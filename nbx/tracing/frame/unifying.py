@@ -122,10 +122,8 @@ class Reader:
                 Speculation.current().widened.add(self.site)
             return found
         if type(p) is OneOf and type(q) is OneOf:
-            array, more = (
-                self._alike(p.array, q.array),
-                [x for x in q.options if x not in p.options],
-            )
+            array = self._alike(p.array, q.array)
+            more = [x for x in q.options if x not in p.options]
             return OneOf(array, (*p.options, *more)) if type(array) is Array else None
         p, q = (x.array if type(x) is OneOf else x for x in (p, q))
         if type(p) is Array and type(q) is Array and p.type == q.type:

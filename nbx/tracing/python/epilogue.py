@@ -75,7 +75,7 @@ class _Results(Builder):
             dtype=bool,
         )
         current().exit(is_lost, "the data decides which of the caller's arrays a result views")
-        return self._one_of(origin.number, origin.options, x) if is_whole else super().array(x)
+        return self._one_of(origin.number, origin.options, x) if is_whole else super().array(x)  # type: ignore[arg-type]
 
     def _one_of(self, number: Value, options: Sequence[Tracer], new: Tracer | None) -> object:
         chosen = self.leaf(tracer.of_kind(number, Kind.WEAK))

@@ -30,6 +30,19 @@ _MOST_HINTS = 1 << 14
 _WRAPPERS = ("contextlib", "numpy")
 
 
+@dataclass(eq=False)
+class DTypeGuess:
+    """None stands for the usual dtype, until a check has doubted it."""
+
+    dtype: np.dtype | None = None
+
+
+class Growing(typing.Protocol):
+    items: list[object]
+
+    def __nbx_real__(self) -> object: ...
+
+
 @dataclass
 class Hints:
     """What the traces of one function have learnt, which saves later ones from finding it out."""
@@ -43,7 +56,7 @@ class Hints:
     # Those from outside that a trace has run.
     functions: set[types.FunctionType] = field(default_factory=set)
     # For each array whose dtype the data decides, what is guessed.
-    dtypes: dict[Hashable, Any] = field(default_factory=dict)
+    dtypes: dict[Hashable, DTypeGuess] = field(default_factory=dict)
 
     def prune(self) -> None:
         for hints in (self.variables, self.constants, self.functions, self.dtypes):
@@ -95,7 +108,7 @@ class Outside:
         self.places: dict[tuple[int, Hashable], Place] = {}
         self.patches = patching.Patches()
         # By the id of each list that is only appended to, what stands for it.
-        self.growing: dict[int, Any] = {}
+        self.growing: dict[int, Growing] = {}
         # The ids of the classes that the function has made.
         self.local_classes: dict[int, type] = {}
         # The arrays that no write of the program's may overlap.
@@ -247,10 +260,8 @@ class Outside:
             if (defaults := getattr(function, name)) is not None:
                 self.watch_constant(function, name, defaults)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            get, put = (
-                partial(reflection.cell_contents, cell),
-                _putter(setattr, delattr, cell, "cell_contents"),
-            )
+            get = partial(reflection.cell_contents, cell)
+            put = _putter(setattr, delattr, cell, "cell_contents")
             self.read(self._place(cell, "", name, id(cell), get, put))
         self._watch_globals(unpatched)
 
@@ -303,10 +314,8 @@ class Outside:
             put = _putter(type.__setattr__, type.__delattr__, owner, name)
             return self._place(owner, name, f"{owner.__name__}.{name}", (id(owner), name), get, put)
         if type(slot := class_member(type(owner), name)) is types.MemberDescriptorType:
-            get, put = (
-                partial(reflection.slot_contents, slot, owner),
-                _putter(slot.__set__, slot.__delete__, owner),
-            )
+            get = partial(reflection.slot_contents, slot, owner)
+            put = _putter(slot.__set__, slot.__delete__, owner)
         else:
             space = instance_dict(owner)
             assert space is not None
@@ -364,10 +373,8 @@ class Outside:
 
     def _items(self, container: object) -> Iterable[object]:
         """Any code may read a container, so the stand-ins for its variables are put into it."""
-        get, name = (
-            partial(Items.of, container),
-            self._names.get(id(container), type(container).__name__),
-        )
+        get = partial(Items.of, container)
+        name = self._names.get(id(container), type(container).__name__)
         place = self._place(
             container, None, name, id(container), get, lambda x: x.restore(container)
         )

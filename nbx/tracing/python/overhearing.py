@@ -11,7 +11,7 @@ import types
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbx.errors import is_users
 from nbx.internals import python
@@ -82,7 +82,7 @@ _FILTER = ("always", types.SimpleNamespace(match=_is_wanted, pattern="(?!)"), Wa
 
 @contextmanager
 def tracing() -> Iterator[None]:
-    filters: Any = warnings.filters
+    filters: list[object] = warnings.filters  # type: ignore[assignment]
     filters.insert(0, _FILTER)
     try:
         with python.diverted_warnings(_defer):

@@ -284,10 +284,8 @@ def access(name: str, arg: Any, hooks: Hooks) -> list[Spec] | None:
     if name == "DELETE_ATTR":
         return [*through(partial(hooks.delete_attribute, arg)), ("POP_TOP",)]
     if name == "LOAD_GLOBAL":
-        is_called, made = (
-            arg[0],
-            [(name, (False, arg[1])), *through(partial(hooks.global_, arg[1]))],
-        )
+        is_called = arg[0]
+        made = [(name, (False, arg[1])), *through(partial(hooks.global_, arg[1]))]
     elif name in ("LOAD_ATTR", "LOAD_METHOD"):
         is_called, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
         made = through(partial(hooks.attribute, attribute))

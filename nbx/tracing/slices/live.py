@@ -22,7 +22,7 @@ from nbx.ops.elementwise import apply
 from nbx.tracing import convert, dispatch, freezing, promotion, ranges, tracer
 from nbx.tracing.adoption import Unsized, mapped
 from nbx.tracing.freezing import Speculation
-from nbx.tracing.number import is_scalar
+from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.slices import chunks, windows
 from nbx.tracing.slices.chunks import Block, Chunk, Chunks
 from nbx.tracing.slices.masks import LONG
@@ -33,7 +33,9 @@ from nbx.tracing.tracer import Kind, Tracer
 Read = Callable[[Chunks], Value]
 """Gives an array's elements in some chunks of its live axes, as they were when it was made."""
 
-RULES: list[Callable[[Any, Sequence[Any], Mapping[str, Any]], object]] = []
+Operand = Tracer | Number | np.generic | complex | None
+
+RULES: list[Callable[[Function | str, Args, Keywords], object]] = []
 """Each takes one of NumPy's functions and its arguments, and gives a result or NotImplemented."""
 
 ATTRIBUTES: dict[str, Callable[[Live], object]] = {}
@@ -224,7 +226,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
             return new.value
 
         def read(parts: Chunks) -> Value:
-            return changed(parts, operands.block(0, parts).value)
+            return changed(parts, operands.block(0, parts).value)  # type: ignore[union-attr]
 
         def step(parts: Chunks, state: Value) -> Value:
             old = (block := Block(state, self.windows, parts)).gathered()
@@ -261,7 +263,7 @@ class Live(Unsized, NDArrayOperatorsMixin):
     ) -> object:
         return self.call(function, args, keywords)
 
-    def call(self, function: object, args: Args, keywords: Keywords) -> object:
+    def call(self, function: Function | str, args: Args, keywords: Keywords) -> object:
         for rule in RULES:
             if (found := rule(function, args, keywords)) is not NotImplemented:
                 return _settled(function, args, keywords, found)
@@ -370,9 +372,9 @@ class Operands:
             smallest = own._replace(capacity=capacity, is_bulk=is_bulk)
             self.windows[label] = window if window.is_all_picked else smallest
 
-    def _reader(self, x: object, labels: Sequence[int]) -> Callable[[Chunks], Any]:
+    def _reader(self, x: object, labels: Sequence[int]) -> Callable[[Chunks], Operand]:
         if not isinstance(x, Live | Tracer) or _is_plain(x):
-            return lambda _: x
+            return lambda _: x  # type: ignore[return-value]
         base, own = (x.base, x.windows) if type(x) is Live else (x, {})
         fixed = {
             n: Window.of(size, size)
@@ -391,14 +393,14 @@ class Operands:
 
         return block
 
-    def block(self, number: int, parts: Chunks) -> Any:
+    def block(self, number: int, parts: Chunks) -> Operand:
         """`parts` are by label."""
         return self._readers[number](parts)
 
-    def blocks(self, parts: Chunks) -> list[Any]:
+    def blocks(self, parts: Chunks) -> list[Operand]:
         return [read(parts) for read in self._readers]
 
-    def zeroed(self, number: int, parts: Chunks, cleared: Container[int]) -> Any:
+    def zeroed(self, number: int, parts: Chunks, cleared: Container[int]) -> Operand:
         """A block with zeros for what is not live, along some labels. A derivative needs all."""
         if type(found := self.block(number, parts)) is not Tracer or not found.shape:
             return found
@@ -409,14 +411,14 @@ class Operands:
         return tracer.array(chunks.zeroed(found.value, own))
 
 
-def _settled(function: Any, args: Args, keywords: Keywords, result: object) -> object:
+def _settled(function: Function | str, args: Args, keywords: Keywords, result: object) -> object:
     """A method of a ufunc is given by name, with the ufunc as its first argument."""
     if type(function) is str:
-        function, *args = args
+        function, *args = args  # type: ignore[assignment]
     if keywords.keys() & {"dtype", "out"}:
         return result
     given = mapped(lambda x: x.base if type(x) is Live else x, (*args, *keywords.values()))
-    return promotion.settled(function, function.__name__, given, result)
+    return promotion.settled(function, function.__name__, given, result)  # type: ignore[arg-type, union-attr]
 
 
 def _is_plain(x: object) -> bool:
@@ -464,7 +466,7 @@ def chunked(
     return Live(base, own, True, (base.value, recipe))
 
 
-def elementwise(function: Callable[..., Any], *inputs: object) -> Live | Tracer:
+def elementwise(function: Callable[..., Tracer], *inputs: object) -> Live | Tracer:
     operands = Operands(inputs)
     order = unchecked(_order, function, inputs, operands) if any(map(_is_matrix, inputs)) else None
     return computed(
@@ -477,14 +479,14 @@ def _is_matrix(x: object) -> TypeGuard[Live | Tracer]:
 
 
 def _order(
-    function: Callable[..., Any], inputs: Sequence[object], operands: Operands
+    function: Callable[..., Tracer], inputs: Sequence[object], operands: Operands
 ) -> list[int] | None:
     """The result's order in memory, which follows those of the operands."""
 
-    def laid_out(block: Tracer, x: object) -> object:
+    def laid_out(block: Operand, x: object) -> object:
         if not _is_matrix(x):
             return block
-        return tracer.array(block.value, (x.base if type(x) is Live else x).form.order)
+        return tracer.array(block.value, (x.base if type(x) is Live else x).form.order)  # type: ignore[union-attr]
 
     return function(
         *map(laid_out, operands.blocks(chunks.whole(operands.windows)), inputs)

@@ -37,15 +37,17 @@ class Padded:
     """`parts` are the array, and a start and a length for each live axis."""
 
     cuts: _Cuts
-    parts: Sequence[Any]
+    parts: Sequence[Tracer | np.ndarray | DeviceBacked | int]
 
 
-def _put_together(cuts: _Cuts, parts: Sequence[Any]) -> Padded | np.ndarray | DeviceBacked:
+def _put_together(
+    cuts: _Cuts, parts: Sequence[Tracer | np.ndarray | DeviceBacked | int]
+) -> Padded | np.ndarray | DeviceBacked:
     if not isinstance(base := parts[0], np.ndarray | DeviceBacked):
         return Padded(cuts, parts)
     key = [slice(None)] * base.ndim
     for (axis, step), start, length in zip(cuts.steps, parts[1::2], parts[2::2], strict=True):
-        stop = start + length * step
+        stop = start + length * step  # type: ignore[operator]
         key[axis] = slice(start, stop if stop >= 0 else None, step) if length else slice(0)
     found = base[tuple(key)]
     if not (cuts.is_alone and isinstance(found, np.ndarray)):
@@ -126,11 +128,11 @@ def stacked(structure: trees.Structure, batches: Sequence[object], axes: Sequenc
         if type(x) is not Padded:
             return x
         base, *lengths = x.parts
-        at = base.ndim if (axis := out_axes[id(base)]) is None else axis % base.ndim
+        at = base.ndim if (axis := out_axes[id(base)]) is None else axis % base.ndim  # type: ignore[operator, union-attr]
         places = [n + (n >= at) for n, _ in x.cuts.steps]
         pairs = zip(places, lengths, strict=True)
-        own = {n: Window.of(_common(y.value), base.shape[n], is_bulk=True) for n, y in pairs}
-        return Live(base, own, is_own=True)
+        own = {n: Window.of(_common(y.value), base.shape[n], is_bulk=True) for n, y in pairs}  # type: ignore[union-attr]
+        return Live(base, own, is_own=True)  # type: ignore[arg-type]
 
     leaves, nesting = trees.flatten_until(structure.unflatten(batches), lambda x: type(x) is Padded)
     return nesting.unflatten(map(of_leaf, leaves))

@@ -99,10 +99,8 @@ class Form(NamedTuple):
         first, second = self.without_gaps(), other.without_gaps()
         is_alike = (first.layout, first.is_swapped) == (second.layout, second.is_swapped)
         found = self if self[:2] == other[:2] else first if is_alike else Form()
-        blurs, is_map = (
-            self.blurs | other.blurs,
-            self.is_map if self.is_map == other.is_map else None,
-        )
+        blurs = self.blurs | other.blurs
+        is_map = self.is_map if self.is_map == other.is_map else None
         is_ordered = any(x.layout and has_order(x.layout.shape) for x in (first, second))
         if (is_ordered and not is_alike) or {self.is_map, other.is_map} == {True, False}:
             blurs |= {None}

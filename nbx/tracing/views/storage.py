@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -19,6 +19,7 @@ from nbx.ir.layout import Layout
 from nbx.ops import strided
 from nbx.ops.elementwise import Const, full
 from nbx.tracing import freezing
+from nbx.tracing.array_methods import ArrayMethods
 from nbx.tracing.trace import SideTable, Site, Trace, current
 from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import forms, host_arrays
@@ -44,7 +45,7 @@ class Origin(NamedTuple):
     """`number` is that of one of the `options`, or else `NEW`, or `UNKNOWN` for some other view."""
 
     number: Value
-    options: Sequence[Any]
+    options: Sequence[ArrayMethods]
     layout: Layout
 
 

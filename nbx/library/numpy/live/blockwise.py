@@ -96,7 +96,7 @@ def broadcasting(function: Function, /, *args: object, **keywords: object) -> An
         positional, named = replaced(args, keywords, dict(zip(places, blocks, strict=True)))
         return function(*positional, **named)
 
-    return elementwise(of_blocks, *(given[key] for key in places))
+    return elementwise(of_blocks, *(given[key] for key in places))  # type: ignore[arg-type]
 
 
 def _snapshot(x: object) -> object:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
@@ -110,7 +110,7 @@ class _Masked:
         given = self.view, mask if mask.ndim else mask[None]
         operands = Operands(given, [range(self.view.ndim), axes], axes, IndexingError)
         self.windows, parts = operands.windows, chunks.whole(operands.windows)
-        whole, flags = (block.value for block in operands.blocks(parts))
+        whole, flags = (block.value for block in operands.blocks(parts))  # type: ignore[union-attr]
         self.shape = whole.shape
         if flags.shape != (shape := whole.shape[axis : axes.stop]):
             raise IndexingError(f"a mask of shape {flags.shape} cannot index axes of shape {shape}")
@@ -182,13 +182,13 @@ class _Located:
             elif item is None or type(item) is slice:
                 kept.append(None)
             elif keys.width(item) and (window or self.is_gathered):
-                item = _position(item, window or Window.of(size, size))
+                item = _position(item, window or Window.of(size, size))  # type: ignore[arg-type, assignment]
             self.key.append(item)
-        rank, self.at = max((y.ndim for y in arrays), default=0), _place_of_picks(items)
+        rank, self.at = max((y.ndim for y in arrays), default=0), _place_of_picks(items)  # type: ignore[union-attr]
         self.windows = {n + rank * (n >= self.at): y for n, y in enumerate(kept) if y}
         self.places = [n for n, item in enumerate(items) if not _is_basic(item)]
         self.arrays = [self.key[n] for n in self.places]
-        self.labels = [range(self.at + rank - y.ndim, self.at + rank) for y in arrays]
+        self.labels = [range(self.at + rank - y.ndim, self.at + rank) for y in arrays]  # type: ignore[union-attr]
 
     def with_arrays(self, arrays: Sequence[Tracer]) -> tuple[keys.Item, ...]:
         new = dict(zip(self.places, arrays, strict=True))
@@ -201,7 +201,7 @@ class _Located:
         operands, now = Operands(self.arrays, self.labels, (), IndexingError), self.base.value
 
         def read(parts: Chunks) -> Value:
-            found = tracer.array(now)[self.with_arrays(operands.blocks(parts))].value
+            found = tracer.array(now)[self.with_arrays(operands.blocks(parts))].value  # type: ignore[arg-type]
             return Block(found, self.windows, parts).read() if self.windows else found
 
         own = operands.windows | {n: x.fresh for n, x in self.windows.items()}
@@ -231,11 +231,11 @@ class _Located:
         def step(parts: Chunks, state: Value) -> Value:
             cleared = () if filler is None else parts
             indices = [operands.zeroed(n, parts, cleared) for n in range(len(self.arrays))]
-            key, new = self.with_arrays(indices), operands.block(len(indices), parts)
+            key, new = self.with_arrays(indices), operands.block(len(indices), parts)  # type: ignore[arg-type]
             array = tracer.array(state)
             if filler is not None:
-                spread = views.broadcast(new.value, array[key].shape)
-                new = tracer.array(chunks.masked(spread, parts, full((), filler, new.dtype)))
+                spread = views.broadcast(new.value, array[key].shape)  # type: ignore[union-attr]
+                new = tracer.array(chunks.masked(spread, parts, full((), filler, new.dtype)))  # type: ignore[union-attr]
             write(array, key, new)
             return array.value
 
@@ -247,7 +247,7 @@ class _Located:
         )
 
 
-def _without_masks(x: Tracer | Live, items: Sequence[keys.Item]) -> list[Any]:
+def _without_masks(x: Tracer | Live, items: Sequence[keys.Item]) -> list[keys.Item]:
     found: list[keys.Item] = []
     for item in items:
         if not keys.is_mask(item):
@@ -286,7 +286,7 @@ def _position(item: Tracer | Live, window: Window) -> AnyArray:
 
 
 def _each(function: Callable[[Tracer], AnyArray], x: Tracer | Live) -> AnyArray:
-    return elementwise(function, x) if type(x) is Live else function(x)
+    return elementwise(function, x) if type(x) is Live else function(x)  # type: ignore[arg-type]
 
 
 def getitem(x: Tracer | Live, key: object) -> AnyArray:

@@ -48,7 +48,7 @@ def _length(size: Tracer) -> Value:
     return length
 
 
-def filled(shape: MaybeArray, fill: Value) -> Any:
+def filled(shape: MaybeArray, fill: Value) -> Live | Tracer:
     """A new array, of which some sizes are traced."""
     sizes = list(shape) if np.iterable(shape) and np.ndim(arrayed(shape)) else [shape]
     traced = {n: x for n, x in enumerate(sizes) if type(x) is Tracer and x.known() is None}
@@ -86,7 +86,7 @@ def concatenate(arrays: Sequence[AnyArrayLike], axis: int | None = 0, **options:
     operands = Operands(pieces, strict=axes)
 
     def read(parts: Chunks) -> Value:
-        return convert.value(np.concatenate(operands.blocks(parts), axis, **options))
+        return convert.value(np.concatenate(operands.blocks(parts), axis, **options))  # type: ignore[arg-type]
 
     return computed(read, operands.windows)
 
@@ -119,7 +119,7 @@ def _stack(arrays: Sequence[AnyArrayLike], axis: int = 0, **options: object) -> 
 
 @implements(np.roll)
 def _roll(a: Live | Tracer, shift: ArrayLike, axis: int | None = None) -> AnyArray:
-    if np.ndim(shift) or not (isinstance(axis, int) or a.ndim == 1):
+    if np.ndim(shift) or not (isinstance(axis, int) or a.ndim == 1):  # type: ignore[arg-type]
         return NotImplemented
     a, axis = along(a, axis)
     size = np.maximum(a.sizes[axis], 1)

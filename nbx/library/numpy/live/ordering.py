@@ -82,7 +82,7 @@ def _stretched(*vectors: AnyArray) -> tuple[Tracer, list[Tracer]]:
     """Their one length, and each with its last element repeated to fill its capacity."""
     operands = Operands(vectors, strict=[0])
     length = tracer.result(operands.windows[0].length)
-    return length, operands.blocks(chunks.whole(operands.windows, repeats=True))
+    return length, operands.blocks(chunks.whole(operands.windows, repeats=True))  # type: ignore[return-value]
 
 
 @implements(np.searchsorted)

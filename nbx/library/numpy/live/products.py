@@ -41,7 +41,7 @@ def _contracted(
     def product(parts: Chunks) -> Value:
         blocks = [operands.zeroed(n, parts, summed) for n in range(len(given))]
         if dtypes.is_half(dtype):
-            blocks = [x.astype(np.float32) for x in blocks]
+            blocks = [x.astype(np.float32) for x in blocks]  # type: ignore[union-attr]
         return cast(convert.value(function(*blocks)), wide)
 
     def total(parts: Chunks) -> Value:

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -67,14 +66,14 @@ def reduce(
     if ufunc.__name__ not in REORDERABLE:
         return NotImplemented
     final = ufunc.reduce(np.ones(1, dtype or array.dtype), dtype=dtype).dtype
-    x: Any = array if final == array.dtype else array.astype(final)
+    x: Live = array if final == array.dtype else array.astype(final)
     if ufunc.identity is None and initial is NO_VALUE:
         if where is not True:
             raise ShapeError(f"{ufunc.__name__} has no identity, so with where= pass initial= too")
         if is_empty := ranges.beyond(convert.value(count(x, axis)), 1, 2**63):
             message = f"an empty slice or selection has no {ufunc.__name__}; pass initial="
             current().check(is_empty, ShapeError, message)
-    x = x if where is True else np.where(where, x, _identity(ufunc, final)[()])
+    x = x if where is True else np.where(where, x, _identity(ufunc, final)[()])  # type: ignore[arg-type, assignment]
     axes = convert.axes(axis, x.ndim)
     found = _reduced(ufunc, x, axes)
     if initial is not NO_VALUE:

@@ -1,7 +1,7 @@
 """The positions of what is not zero, distinct values, and operations on sets."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class _Runs(NamedTuple):
 
     items: AnyArray
     is_first: AnyArray
-    order: Any
+    order: AnyArray | None
 
     @staticmethod
     def of(x: AnyArray, needs_order: bool, equal_nan: bool) -> "_Runs":
@@ -119,7 +119,7 @@ def unique(
     if items is not None:
         found = [table.moveaxis(items[runs.order][runs.is_first], 0, axis or 0)]
     if return_index:
-        found.append(runs.order[runs.is_first])
+        found.append(runs.order[runs.is_first])  # type: ignore[index]
     if return_inverse:
         is_flat = items is not None or x.ndim == 1
         found.append(runs.inverse if is_flat else runs.inverse.reshape(sizes_of(x)))

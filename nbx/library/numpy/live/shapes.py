@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from nbx.ir.graph import Value
 from nbx.ir.layout import Layout
 from nbx.library.numpy import models
 from nbx.library.numpy.live.table import AnyArray, AnyArrayLike, implements
-from nbx.library.typing import Axes, DTypeLike, Numeric
+from nbx.library.typing import Axes, DTypeLike, MaybeShape, Numeric, ShapeLike
 from nbx.ops import indexed
 from nbx.ops.elementwise import apply
 from nbx.tracing import adoption, convert, ranges, tracer
@@ -26,10 +25,10 @@ from nbx.tracing.views.storage import Lens
 
 
 @implements(np.asarray, np.asanyarray, anywhere=True)
-def _asarray(a: Any, dtype: DTypeLike = None) -> Live:
+def _asarray(a: AnyArrayLike, dtype: DTypeLike = None) -> Live:
     if type(a) is not Live:
-        a = np.stack([_asarray(x) if adoption.is_sequence(x) and _has_live(x) else x for x in a])
-    return a.astype(a.dtype if dtype is None else dtype, copy=False)
+        a = np.stack([_asarray(x) if adoption.is_sequence(x) and _has_live(x) else x for x in a])  # type: ignore[arg-type, misc, union-attr]
+    return a.astype(a.dtype if dtype is None else dtype, copy=False)  # type: ignore[return-value]
 
 
 def _has_live(items: Sequence[object]) -> bool:
@@ -143,8 +142,8 @@ def _item(x: Live, *index: int) -> Numeric:
     return x.sized(dict.fromkeys(x.windows, 1)).item()
 
 
-def _several(args: tuple[object, ...]) -> Any:
-    return args[0] if len(args) == 1 else args or None
+def _several(args: tuple[ShapeLike, ...]) -> MaybeShape:
+    return args[0] if len(args) == 1 else args or None  # type: ignore[return-value]
 
 
 ATTRIBUTES.update(
@@ -152,7 +151,7 @@ ATTRIBUTES.update(
     mT=np.matrix_transpose,
     itemsize=lambda x: x.dtype.itemsize,
     nbytes=lambda x: x.size * x.dtype.itemsize,
-    reshape=lambda x: lambda *shape, **options: np.reshape(x, _several(shape), **options),
+    reshape=lambda x: lambda *shape, **options: np.reshape(x, _several(shape), **options),  # type: ignore[arg-type]
     transpose=lambda x: lambda *axes: np.transpose(x, _several(axes)),
     flatten=lambda x: lambda order="C": np.ravel(x.copy(), order),
     fill=lambda x: x.assign,

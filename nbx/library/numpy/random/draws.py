@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from nbx.tracing.tracer import Kind
 class Method(NamedTuple):
     """`function` takes a stream and NumPy's arguments, and may give NotImplemented."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Scalar]
     examples: tuple[Keywords, ...]
 
 
@@ -42,14 +42,14 @@ STREAMS: dict[Design, type[Pcg | Twister]] = {
 
 def method(name: str, *examples: Keywords, of: Iterable[type] = (Pcg,)) -> Callable[[F], F]:
     def register(function: F) -> F:
-        METHODS.update({(stream, name): Method(function, examples) for stream in of})
+        METHODS.update({(stream, name): Method(function, examples) for stream in of})  # type: ignore[arg-type]
         return function
 
     return register
 
 
 @functools.cache
-def compiled(design: Design, name: str) -> Callable[..., Any] | None:
+def compiled(design: Design, name: str) -> Callable[..., Scalar] | None:
     """NumPy may change a method's stream in any release. Then its own code is used instead."""
     if design not in STREAMS or not (found := METHODS.get((STREAMS[design], name))):
         return None
@@ -93,7 +93,7 @@ class Draws:
 
     def _meet(self, size: MaybeShape, parameters: list[Scalar]) -> Shape:
         given = parameters if size is None else [creation.full(size, 0), *parameters]
-        live = elementwise(lambda *xs: np.broadcast_arrays(*xs)[0], *given)
+        live = elementwise(lambda *xs: np.broadcast_arrays(*xs)[0], *given)  # type: ignore[arg-type]
         assert type(live) is Live
         if live.windows.keys() != {0}:
             raise live.refusal()
@@ -111,7 +111,7 @@ class Draws:
 
     def _flat(self, x: Scalar) -> Array:
         if self._live is not None:
-            spread = elementwise(lambda *xs: np.broadcast_arrays(*xs)[1], self._live, x)
+            spread = elementwise(lambda *xs: np.broadcast_arrays(*xs)[1], self._live, x)  # type: ignore[arg-type]
             x = tracer.array(spread.padded())
         return np.broadcast_to(x, self.shape).ravel()
 

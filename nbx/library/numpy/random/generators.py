@@ -8,7 +8,6 @@ import inspect
 import types
 from collections.abc import Callable
 from types import MethodType
-from typing import Any
 
 import numpy as np
 
@@ -89,7 +88,7 @@ class Source(heap.Walked, handles.Made):
             raise Fallback("a generator that it makes outlives the call")
         return _remade, *self.design, self.seeds, self._state
 
-    def call(self, name: str, /, *args: object, **keywords: object) -> Any:
+    def call(self, name: str, /, *args: object, **keywords: object) -> object:
         if name == "seed" and all(x is None for x in (*args, *keywords.values())):
             args, keywords = (fresh_entropy(),), {}
         given = (*args, *keywords.values(), self._state)
@@ -114,11 +113,11 @@ class Source(heap.Walked, handles.Made):
         finally:
             words[...] = states.read(source)
 
-    def draw(self, name: str, /, **named: object) -> Any:
+    def draw(self, name: str, /, **named: object) -> object:
         vector = tracer.array(self._state.value)
         if function := draws.compiled(self.design, name):
             with np.errstate(all="ignore"):
-                found = function(stream := draws.STREAMS[self.design](vector), **named)
+                found: object = function(stream := draws.STREAMS[self.design](vector), **named)
             if found is not NotImplemented:
                 stream.store(self._state)
                 return found
@@ -128,7 +127,7 @@ class Source(heap.Walked, handles.Made):
     def _into(self, out: Tracer, name: str, named: dict[str, object]) -> Tracer:
         """NumPy fills it in the order of its memory."""
         found = self.call(name, **{"size": out.shape} | named) if name != "permuted" else None
-        if found is None or (found.shape, found.dtype) != (out.shape, out.dtype):
+        if found is None or (found.shape, found.dtype) != (out.shape, out.dtype):  # type: ignore[attr-defined]
             raise Fallback(f"it gives `{name}` an `out` that nbx cannot fill")
         _in_c_order(out, name)[...] = found
         return out
@@ -141,7 +140,7 @@ def _remade(cls: type, bits: type, seeds: object, state: np.ndarray) -> states.S
 
 
 def seeded(design: Design, seeds: Seeds) -> Source:
-    return Source.new(design, seeds.first_state(design.bits), seeds)
+    return Source.new(design, seeds.first_state(design.bits), seeds)  # type: ignore[arg-type]
 
 
 # What picks from an array, or reorders it, draws only indices.
@@ -165,18 +164,18 @@ def _in_c_order(x: Tracer, name: str) -> Tracer:
 
 def _choice(source: Source, a: ArrayLike, axis: int = 0, **named: object) -> Numeric:
     if not (array := _array(a, "choice")).ndim:
-        return source.draw("choice", a=a, **named)
+        return source.draw("choice", a=a, **named)  # type: ignore[return-value]
     if array.ndim > 1 and source.design.cls is RandomState:
         raise ShapeError("a must be a vector")
     length = sizes_of(array)[axis := convert.axis(axis, array.ndim)]
-    return np.take(array, source.draw("choice", a=length, **named), axis)
+    return np.take(array, source.draw("choice", a=length, **named), axis)  # type: ignore[call-overload]
 
 
 def _permutation(source: Source, x: ArrayLike, axis: int = 0) -> Array:
     if not (array := _array(x, "permutation")).ndim:
         if array.dtype.kind not in "iu":
             raise Fallback("it gives `permutation` a number that is no integer")
-        return source.draw("permutation", x=dispatch.function(np.arange, [x], {})).astype(np.int64)
+        return source.draw("permutation", x=dispatch.function(np.arange, [x], {})).astype(np.int64)  # type: ignore[attr-defined]
     length = sizes_of(array)[axis := convert.axis(axis, array.ndim)]
     return np.take(array, _permutation(source, length), axis)
 
@@ -191,7 +190,7 @@ def _shuffle(source: Source, x: Array, axis: int = 0) -> None:
 def _permuted(source: Source, x: ArrayLike, axis: int | None = None) -> Array:
     array = _in_c_order(convert.asarray(_array(x, "permuted")), "permuted")
     places = np.arange(array.size).reshape(array.shape)
-    return np.take(array, source.draw("permuted", x=places, axis=axis))
+    return np.take(array, source.draw("permuted", x=places, axis=axis))  # type: ignore[call-overload]
 
 
 _ON_ARRAYS: dict[str, Function] = {

@@ -30,7 +30,7 @@ def draw(
 ) -> tuple[object, Tracer]:
     """The result, and the next state."""
     given = {key: x if key in _OPTIONS or x is None else _parameter(x) for key, x in named.items()}
-    room = _room(given.pop("size", None)) if depends_on_data(given.get("size")) else None
+    room = _room(given.pop("size", None)) if depends_on_data(given.get("size")) else None  # type: ignore[arg-type]
     if room is not None:
         given["size"] = room.base.shape
     given |= {key: adoption.real(given[key]) for key in given.keys() & _OPTIONS}
@@ -45,9 +45,9 @@ def draw(
     return None if name == "seed" else found, state
 
 
-def _parameter(x: object) -> Any:
+def _parameter(x: object) -> object:
     """NumPy takes a list for an array, but a Python int may be too large for one."""
-    return operand(x) if adoption.is_sequence(x) else x
+    return operand(x) if adoption.is_sequence(x) else x  # type: ignore[arg-type]
 
 
 def _room(size: ShapeLike) -> Live:
@@ -63,7 +63,7 @@ def _example(design: Design, name: str, given: Mapping[str, Any]) -> ArrayLike:
     def valid(key: str, x: MaybeArray) -> MaybeArray:
         if key in _OPTIONS or x is None:
             return x
-        shape, dtype = np.shape(x), operand(x).dtype
+        shape, dtype = np.shape(x), operand(x).dtype  # type: ignore[arg-type]
         if key == "cov":
             return np.eye(*shape)
         if key == "pvals":

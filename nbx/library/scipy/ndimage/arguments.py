@@ -86,8 +86,8 @@ def per_axis(x: Array, axes: Axes, *options: object) -> list[tuple[Any, ...]]:
     return list(zip(chosen, *columns, strict=True))
 
 
-def _is_several(option: Any) -> bool:
-    return adoption.is_sequence(option) or isinstance(option, range) or np.ndim(option) > 0
+def _is_several(option: object) -> bool:
+    return adoption.is_sequence(option) or isinstance(option, range) or np.ndim(option) > 0  # type: ignore[arg-type]
 
 
 def spread(x: Array, axes: Axes, window: A, origin: ShapeLike) -> tuple[A | np.ndarray, list[int]]:

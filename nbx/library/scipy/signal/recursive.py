@@ -202,7 +202,7 @@ def sosfiltfilt(
     if padlen is None and padtype is not None:
         padlen = _default_padding(sections)
     steady = adoption.unless_known(signal.sosfilt_zi, sosfilt_zi)(sections)
-    steady = steady.reshape(len(sections), *[1] * (np.ndim(x) - 1), 2)
+    steady = steady.reshape(len(sections), *[1] * (np.ndim(x) - 1), 2)  # type: ignore[arg-type]
 
     def run(y: Array, first: Array) -> Array:
         return sosfilt(sections, y, zi=steady * first)[0]
