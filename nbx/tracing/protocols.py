@@ -10,6 +10,7 @@ from nbx.internals.typing import Args, Function, Keywords
 from nbx.ops import elementwise
 from nbx.tracing import advice, convert, dispatch, float_errors, narrowing, tracer, varying
 from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 
@@ -54,6 +55,8 @@ def _part(name: str) -> property:
 
     def get(self: Tracer) -> Tracer:
         found = dispatch.FUNCTIONS[getattr(np, name)](self)
+        if self.is_map is not False and found is not self:
+            found.is_map = None
         when = narrowing.flag(self)
         return narrowing.marked(+found, when) if when and found is not self else found
 
@@ -72,6 +75,9 @@ def power(x: Any, y: Any, **keywords: Any) -> Any:
     shortcut = _SHORTCUTS.get((type(y), y)) if type(y) in (int, float) else None
     if shortcut and x.dtype.char in "eFD" and not getattr(x, "is_scalar", False):
         return shortcut(x, **keywords)
+    is_float16 = type(x) is Tracer and x.dtype == np.float16 and not x.is_scalar
+    if is_float16 and type(y) in (Tracer, Number) and convert.promotes_as(y) is float:
+        current().exit(convert.value(y == 0.5), "the data decides whether a power is a root")
     return np.power(x, y, **keywords)
 
 

@@ -191,6 +191,7 @@ def test_an_int_that_may_be_a_float_takes_the_dtype_beside_it(function, other):
     lambda x, half: (np.power(x, 0.5), np.power(x, half[0]), np.power(x[1], 0.5)),
     lambda x, half: [(v**0.5, v ** half[0], math.pow(v, 0.5)) for v in x],
     lambda x, half: x[0].item() ** 0.5,
+    lambda x, half: x ** half.item(),
 )
 def test_a_power_of_a_half_is_a_root_just_where_it_is_for_numpy(function, dtype):
     args = np.array([-0.0, -np.inf, 4], dtype), np.array([0.5], dtype)

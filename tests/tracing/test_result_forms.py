@@ -163,6 +163,8 @@ def test_copies_of_a_memory_map(function, mapped):
 @pytest.mark.may_fall_back
 @each(
     lambda a: a[: int(a[0, 2])].copy(),
+    lambda a: a.imag,
+    lambda a: a[: int(a[0, 2])].imag,
     lambda a: a.dot(a),
     lambda a: np.array(a, subok=True),
     lambda a: np.diag(a.copy()),
@@ -184,3 +186,45 @@ def test_an_order_that_comes_of_how_numpy_computes_is_not_guessed(function):
         return function(a.T).ravel("K")
 
     np.testing.assert_array_equal(nbx.jit(program)(A), program(A))
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("order", "CF")
+@each(
+    lambda a: np.delete(a, 0, 0),
+    lambda a: np.delete(a, [0, 0], 1),
+    lambda a: np.insert(a, 1, 0, 0) * 2,
+    lambda a: np.insert(a, [0, 1], 0, 1),
+    lambda a: np.select([a > 2], [a]),
+    lambda a: np.choose((a > 2) * 1, [a, -a]),
+    lambda a: np.take_along_axis(a, (a > 2) * 1, 0),
+    lambda a: np.isin(a, [1, 2]),
+    lambda a: np.block([[a, a]]),
+    lambda a: np.histogram2d(a[0], a[1], 2)[0],
+    lambda a: np.quantile(a, [0, 1], axis=1),
+    lambda a: np.einsum("ij,ij->ji", a, a),
+    lambda a: np.einsum("ij,kj->ki", a, a),
+    lambda a: np.einsum("ij,kj->ik", a, a, optimize=True),
+)
+def test_a_write_through_what_is_a_view_in_only_one_order(function, order):
+    def program(a):
+        b = function(a)
+        b.ravel()[0] = 99
+        return b
+
+    a = np.arange(12.0).reshape(3, 4).copy(order)
+    np.testing.assert_array_equal(nbx.jit(program)(a), program(a))
+
+
+@pytest.mark.may_fall_back
+def test_a_result_is_the_nan_that_its_own_branch_chose():
+    first, second = float("nan"), float("nan")
+
+    def program(x, a=first, b=second):
+        return a if x[0] > 0 else 1.0, b if x[1] > 0 else 2.0
+
+    compiled, x = nbx.jit(program), np.ones(2)
+    assert compiled(x, 3.0, 4.0) == (3.0, 4.0)
+    for u, v in (compiled(x, first, second), compiled(x)):
+        assert u is first
+        assert v is second

@@ -15,6 +15,7 @@ from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full, scalar_constant
 from nbx.ops.reductions import over_all
 from nbx.tracing import freezing
+from nbx.tracing.python import sameness
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -94,6 +95,7 @@ def keep_shared(leaves: Sequence[object]) -> None:
         freezing.freeze([freezing.FORMS])
         raise Fallback("nbx cannot be sure of a result's order in memory, or of its class")
     orders.require_certain_sharing(arrays)
+    sameness.require_one_nan(leaves)
     for base in bases:
         if type(base) is Choice:
             _require_unshared(base, arrays)

@@ -21,7 +21,7 @@ from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number, example_of, is_scalar
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import SideTable, both, current
-from nbx.tracing.tracer import Tracer
+from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
@@ -43,16 +43,27 @@ class JoinedNans(SideTable):
     """
 
     constants: list[float] = field(default_factory=list)
-    slots: dict[int, None] = field(default_factory=dict)
+    slots: dict[int, Number] = field(default_factory=dict)
 
 
 def note_joined(*items: object) -> None:
     for x in items:
         if type(x) is Number and type(x.example) is float:
-            JoinedNans.current().slots[x.slot.number] = None
+            JoinedNans.current().slots[x.slot.number] = x
         elif type(x) is float and x != x:
             _pin(x)
             JoinedNans.current().constants.append(x)
+
+
+def require_one_nan(results: Iterable[object]) -> None:
+    """Where two NaNs have gone into joins, only Python knows which of them a result is."""
+    joined = JoinedNans.current()
+    known = len(set(map(id, joined.constants)))
+    floats = [x for x in results if type(x) is Tracer and x.kind is Kind.WEAK and x.dtype == float]
+    if floats and known + len(joined.slots) > 1:
+        count = np.isnan(convert.asarray([0.0, *joined.slots.values()])).sum() + known
+        is_open = np.isnan(convert.asarray(floats)).any() & (count > 1)
+        current().exit(convert.value(is_open), "a result is one of several NaNs")
 
 
 def is_number(x: object) -> bool:

@@ -6,6 +6,8 @@ writing to what is a view in one order and a copy in another. Those are left to 
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from nbx.internals.typing import Args, Keywords, T
 from nbx.tracing.trace import SideTable
 from nbx.tracing.tracer import Tracer
@@ -22,10 +24,11 @@ VIEW_OR_COPY = frozenset("ascontiguousarray asfortranarray flatten ravel require
 CONVERSIONS = frozenset("array asanyarray asarray astype".split())
 """So do these, if they are given an `order`."""
 
-# NumPy's order for these comes of how it computes them, which nbx does not copy.
-_ARBITRARY = frozenset(
-    """block choose delete einsum insert isin isreal nanpercentile nanquantile percentile quantile
-    select take_along_axis""".split()
+# NumPy's order for these comes of how it computes them, which nbx does not copy. The first give
+# C order for operands in C order, and the rest need not.
+_FOLLOWING = frozenset("block choose delete insert isin isreal select take_along_axis".split())
+_ARBITRARY = _FOLLOWING | frozenset(
+    "eigvals einsum histogram2d histogramdd nanpercentile nanquantile percentile quantile".split()
 )
 
 
@@ -58,6 +61,22 @@ def _arrays(items: Args, rank: int = 1) -> list[Tracer]:
     return [x for x in tracers if sum(size > 1 for size in x.shape) >= rank]
 
 
+def _in_c_order(x: object) -> bool:
+    if isinstance(x, list | tuple):
+        return all(map(_in_c_order, x))
+    if type(x) is Tracer:
+        return not x.form.order
+    return type(x) is not np.ndarray or x.ndim < 2 or x.flags.c_contiguous
+
+
+def _is_alike(name: str, given: Args, keywords: Keywords) -> bool:
+    """Whether one of the `_ARBITRARY` is sure to have the same order here as in NumPy."""
+    if name == "einsum":
+        return not keywords.get("optimize")
+    picks = name == "delete" and not all(type(x) is int for x in given[1:])
+    return name in _FOLLOWING and not picks and _in_c_order(given)
+
+
 def call(name: str, run: Callable[[], T], args: Args, keywords: Keywords) -> T:
     """Round the user's own call of one of a library's functions."""
     result, given = run(), [*args, *keywords.values()]
@@ -75,6 +94,6 @@ def call(name: str, run: Callable[[], T], args: Args, keywords: Keywords) -> T:
         if (blurs := models[0].storage.base.blurs) and (made := _arrays([result], 2)):
             made[0].storage.restore(made[0].value)  # It is no longer NumPy's to work on.
             made[0].storage.blur(blurs)
-    elif name in _ARBITRARY and _arrays([result], 2):
-        doubt()
+    elif name in _ARBITRARY and _arrays(result if isinstance(result, tuple) else [result], 2):
+        doubt(is_joined=not _is_alike(name, given, keywords))
     return result
