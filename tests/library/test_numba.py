@@ -156,7 +156,7 @@ def test_arrays_that_are_returned(rng):
     check(f, rng.random(6), target="cpu")
     positive = numba.njit(lambda x: x[x > 0])
     with pytest.raises(UnsupportedError):
-        nbx.jit(lambda x: positive(x))(np.ones(3))
+        nbx.jit(lambda x: positive(x)).lower(np.ones(3))
 
 
 @pytest.mark.slow
