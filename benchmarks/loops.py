@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import (  # noqa: F401
+    applied_loop_programs,
     later_loop_programs,
     numerical_loop_programs,
     parallel_loop_programs,

@@ -19,6 +19,8 @@ from nbx.ops.base import Fusible, Primitive, Read
 OK = np.int32(2**31 - 1)
 """A status is the number of the first check that failed, or this, which is greater."""
 
+_DTYPE_LIMITS = {np.iinfo(dtype).max for dtype in (np.int8, np.int16, np.int32)}
+
 
 @dataclass(frozen=True)
 class _OfStatuses(Fusible):
@@ -58,11 +60,27 @@ def _is_one_check(status: Expr) -> bool:
 
 
 def _may_have_failed(status: Expr) -> Expr:
-    """Where a check has two conditions, the first will do to branch on."""
+    """A cheap test to branch on, which may also hold where all has passed."""
+    if status.op == "unlikely":
+        test, _, usual = status.args
+        return (
+            test if usual.op == "const" and usual.detail == OK else test | _may_have_failed(usual)
+        )
     if not _is_one_check(status):
         return status.ne(int(OK))
     failed = status.args[0]
-    return failed.args[0] if failed.op == "and" else failed
+    return failed.args[0] if failed.op == "and" else _as_index_test(failed)
+
+
+def _as_index_test(failed: Expr) -> Expr:
+    """For `x < -n or n - 1 < x`, the test that clamping makes too: an index is seldom negative."""
+    if failed.lanes > 1 or failed.op != "or" or any(x.op != "lt" for x in failed.args):
+        return failed
+    (x, low), (high, y) = (test.args for test in failed.args)
+    is_range = x is y and x.dtype == np.int64 and low.op == high.op == "const"
+    if not is_range or low.detail != -high.detail - 1 or high.detail in _DTYPE_LIMITS:
+        return failed
+    return x.view(np.uint64) >= int(high.detail) + 1
 
 
 class Passed(_OfStatuses):

@@ -357,6 +357,25 @@ def test_strips_of_a_histogram_have_counts_of_their_own(rng, target):
     agrees(programs.histogram, args, target)
 
 
+def pairs_of(x):
+    counts = np.zeros((5, 5), x.dtype)
+    for row in x:
+        for j in range(len(row) - 1):
+            counts[row[j], row[j + 1]] += 1
+        np.add.at(counts, (row[0], 0), 2)
+    return counts
+
+
+def test_counts_at_indices_from_either_end(rng, target):
+    x = rng.integers(-5, 5, (100, 300))
+    assert verdicts(pairs_of, x)[2].startswith("in parallel")
+    agrees(pairs_of, (x,), target)
+    for wrong in (5, -6):
+        x[70, 9] = wrong
+        with pytest.raises(IndexError):
+            nbx.jit(pairs_of, target=target)(x)
+
+
 def driven(x):
     level = 0.0
     for i in range(len(x)):

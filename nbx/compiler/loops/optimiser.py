@@ -207,6 +207,8 @@ class _Optimiser:
             return Nest.open(op, operands, self.facts, self.mark).close()
         if isinstance(op, Gather | Update) and self.is_in_bounds(op, operands):
             return make(replace(op, in_bounds=True), operands)
+        if isinstance(op, Update) and (found := simplify.combined(op, operands)):
+            return [found]
         return simplify.remake(self.facts, op, operands)
 
     def is_in_bounds(self, op: Gather | Update, operands: Sequence[Value]) -> bool:

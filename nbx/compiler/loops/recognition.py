@@ -93,6 +93,8 @@ def _behind(x: Value, links: Mapping[Value, _Link], only_scalars: bool = False) 
 
 def _stays_put(node: Node, op: Update, links: Mapping[Value, _Link]) -> bool:
     """Whether what it writes comes from just that same element, as in `counts[k] += 1`."""
+    if op.combine:
+        return True
     array, new, *indices = node.operands
     reads = (x.node for x in _behind(new, links, only_scalars=True) if isinstance(x.op, Gather))
     is_whole = op.region == views.identity(array.shape)
@@ -120,6 +122,9 @@ def _ways(x: Value, operands: Sequence[Value]) -> Iterator[_Link]:
             yield _Link(_UNCHANGED, operands[:1])
         case Update(combine=None) if not operands[1].shape:
             yield _Link(_UNCHANGED, operands[:2])
+        case Update(combine="add") if operands[1].dtype == x.dtype and not operands[1].shape:
+            if identity("add", x.dtype) is not None:
+                yield _Link("add", operands[:1])
         case Map("where"):
             yield _Link(_UNCHANGED, operands[1:])
             for flag, other in permutations(operands[1:]):

@@ -1,6 +1,7 @@
 """Folds the tests that the facts decide, and turns picks at evenly spaced places into views."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nbx.compiler.loops.facts import Facts, margin
 from nbx.compiler.loops.linear import Linear, integer, is_index, positions
 from nbx.ir import dtypes
 from nbx.ir.graph import Op, Value, make
+from nbx.ops import views
 from nbx.ops.elementwise import Map, apply, full, scalar_constant
 from nbx.ops.indexed import Gather, Update
 from nbx.ops.status import OK, Earlier, Passed
@@ -37,6 +39,19 @@ def _simpler(facts: Facts, op: Op, operands: Sequence[Value]) -> Value | None:
             access = accesses.of_write(facts, op, operands[2:])
             return access.written(operands[0], operands[1], op.combine) if access.is_exact else None
     return None
+
+
+def combined(op: Update, operands: Sequence[Value]) -> Value | None:
+    """`a[i] = a[i] + x` as one addition in place, which finds the element once."""
+    array, new, *indices = operands
+    is_plain = not (op.combine or op.in_bounds or new.shape) and op.region == views.identity(
+        array.shape
+    )
+    if not (is_plain and new.op == Map("add", array.dtype)):
+        return None
+    old, term = new.operands
+    is_same = old.op == Gather(0) and old.operands == (array, *indices)
+    return replace(op, combine="add")(array, term, *indices) if is_same else None
 
 
 def _are_regular(facts: Facts, indices: Sequence[Value]) -> bool:
