@@ -23,7 +23,7 @@ class Doubts(SideTable):
     """About arrays' orders in memory."""
 
     is_any: bool = False
-    # Whether some array may have another order, as where the data decides it.
+    # Whether the data decides some array's order.
     is_joined: bool = False
     # The storages that are, or else are not, shared because of such an order.
     unwritable: WeakSet[object] = field(default_factory=WeakSet)
