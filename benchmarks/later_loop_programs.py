@@ -7,131 +7,127 @@ import numpy as np
 from benchmarks.loop_programs import given, side
 
 
-@given(lambda rng, n: (rng.random((side(n / 2, 2),) * 2) * 100, 30.0))
-def hillshade(heights, cell):
+@given(lambda rng, n: (rng.random((side(n / 2, 2), 3)) * 12, 12.0))
+def lennard_jones_energy(atoms, box):
+    energy = 0.0
+    for i in range(len(atoms) - 1):
+        for j in range(i + 1, len(atoms)):
+            squared = 0.5
+            for k in range(3):
+                gap = abs(atoms[i, k] - atoms[j, k])
+                squared += min(gap, box - gap) ** 2
+            if squared < 9:
+                sixth = 1 / squared**3
+                energy += 4 * (sixth * sixth - sixth)
+    return energy
+
+
+@given(lambda rng, n: (rng.uniform(-5, 35, (n // 365 + 1, 365)), 10.0))
+def growing_degree_days(temperatures, base):
+    totals = np.zeros(len(temperatures))
+    for site in range(len(temperatures)):
+        for t in temperatures[site]:
+            if t > base:
+                totals[site] += min(t, 30.0) - base
+    return totals
+
+
+@given(lambda rng, n: (rng.random((side(n / 2, 2),) * 2),))
+def steepest_neighbours(heights):
     rows, columns = heights.shape
-    shade = np.zeros_like(heights)
+    direction = np.zeros((rows, columns), np.int8)
     for i in range(1, rows - 1):
         for j in range(1, columns - 1):
-            east = (heights[i, j + 1] - heights[i, j - 1]) / (2 * cell)
-            north = (heights[i + 1, j] - heights[i - 1, j]) / (2 * cell)
-            slope, aspect = math.atan(math.hypot(east, north)), math.atan2(north, -east)
-            light = 0.7 * math.cos(slope) + 0.7 * math.sin(slope) * math.cos(2.4 - aspect)
-            shade[i, j] = max(light, 0.0)
-    return shade
+            steepest = 0.0
+            for di in range(-1, 2):
+                for dj in range(-1, 2):
+                    drop = heights[i, j] - heights[i + di, j + dj]
+                    if drop > steepest:
+                        steepest, direction[i, j] = drop, 3 * di + dj
+    return direction
 
 
-@given(lambda rng, n: (np.linspace(0, 10, n // 200 + 2), rng.random((200, 3)) * 10 + 0.1))
-def line_spectrum(grid, lines):
-    spectrum = np.zeros_like(grid)
-    for centre, width, strength in lines:
-        for i in range(len(grid)):
-            spectrum[i] += strength * width / (math.pi * ((grid[i] - centre) ** 2 + width**2))
-    return spectrum
-
-
-@given(lambda rng, n: (rng.standard_normal((n // 250 + 2, 250)), 100.0))
-def asian_option(shocks, strike):
-    paths, days = shocks.shape
-    total = 0.0
-    for path in range(paths):
-        price, average = 100.0, 0.0
-        for day in range(days):
-            price *= math.exp(0.0001 + 0.012 * shocks[path, day])
-            average += price / days
-        total += max(average - strike, 0.0)
-    return total / paths
-
-
-@given(lambda rng, n: (rng.integers(0, n // 20, (n // 4, 2)), n // 20, 5))
-def page_rank(links, pages, rounds):
-    degree = np.zeros(pages)
-    for k in range(len(links)):
-        degree[links[k, 0]] += 1
-    rank = np.full(pages, 1 / pages)
+@given(lambda rng, n: (rng.standard_normal(n // 50 + 2), rng.standard_normal(5), 3))
+def mixture_means(x, means, rounds):
     for _ in range(rounds):
-        new = np.full(pages, 0.15 / pages)
-        for k in range(len(links)):
-            source = links[k, 0]
-            new[links[k, 1]] += 0.85 * rank[source] / degree[source]
-        rank = new
-    return rank
+        tops, bottoms = np.zeros_like(means), np.zeros_like(means)
+        for value in x:
+            shares = np.exp(-0.5 * (value - means) ** 2)
+            shares /= shares.sum()
+            tops += shares * value
+            bottoms += shares
+        means = tops / bottoms
+    return means
 
 
-@given(lambda rng, n: (rng.random(n // 100 + 3) - 0.5, 100))
-def burgers_fluxes(u, steps):
-    flux = np.zeros(len(u) + 1)
-    for _ in range(steps):
-        for i in range(1, len(u)):
-            speed = max(abs(u[i - 1]), abs(u[i]))
-            flux[i] = 0.25 * (u[i - 1] ** 2 + u[i] ** 2) - 0.5 * speed * (u[i] - u[i - 1])
-        for i in range(len(u)):
-            u[i] -= 0.4 * (flux[i + 1] - flux[i])
-    return u
+@given(lambda rng, n: (rng.random((side(n / 4, 2),) * 2) + 0.5, rng.random(side(n / 4, 2))))
+def kaczmarz(a, b):
+    x = np.zeros(a.shape[1])
+    for _ in range(4):
+        for i in range(len(b)):
+            dot = norm = 0.0
+            for j in range(len(x)):
+                dot += a[i, j] * x[j]
+                norm += a[i, j] ** 2
+            for j in range(len(x)):
+                x[j] += (b[i] - dot) / norm * a[i, j]
+    return x
 
 
-@given(lambda rng, n: (rng.random((side(n / 16, 2) + 8,) * 2), rng.random((8, 8))))
-def best_match(image, template):
-    h, w = template.shape
-    best, row, column = np.inf, 0, 0
-    for i in range(image.shape[0] - h):
-        for j in range(image.shape[1] - w):
-            error = 0.0
-            for a in range(h):
-                for b in range(w):
-                    error += abs(image[i + a, j + b] - template[a, b])
-            if error < best:
-                best, row, column = error, i, j
-    return best, row, column
+@given(lambda rng, n: (rng.random((n // 40 + 2, 3)) - 0.5, rng.random((20, 4)) + 0.2))
+def nearest_hits(rays, spheres):
+    depths = np.full(len(rays), 1e9)
+    for i in range(len(rays)):
+        x, y, z = rays[i]
+        for cx, cy, cz, radius in spheres:
+            a, b = x * x + y * y + z * z, x * cx + y * cy + z * cz
+            discriminant = b * b - a * (cx * cx + cy * cy + cz * cz - radius * radius)
+            if discriminant > 0:
+                t = (b - math.sqrt(discriminant)) / a
+                if 0 < t < depths[i]:
+                    depths[i] = t
+    return depths
 
 
-@given(lambda rng, n: (rng.standard_normal(n), 0.5, 8.0))
-def change_points(x, drift, threshold):
-    alarms, up, down = np.zeros(len(x), np.bool_), 0.0, 0.0
-    for t in range(len(x)):
-        up, down = max(0.0, up + x[t] - drift), max(0.0, down - x[t] - drift)
-        if up > threshold or down > threshold:
-            alarms[t] = True
-            up = down = 0.0
-    return alarms
+@given(lambda rng, n: (rng.standard_normal(n // 2), 0.02, 0.05))
+def oscillator_response(ground, step, damping):
+    x = v = peak = 0.0
+    for push in ground:
+        v += step * (-push - 2 * damping * 6.28 * v - 6.28**2 * x)
+        x += step * v
+        peak = max(peak, abs(x))
+    return peak
 
 
-@given(lambda rng, n: (rng.random(side(n / 10, 2)) * 6, rng.random(side(n / 10, 2)), 10))
-def kuramoto(phases, rates, steps):
-    n = len(phases)
-    for _ in range(steps):
-        pull = np.zeros(n)
-        for i in range(n):
-            for j in range(n):
-                pull[i] += math.sin(phases[j] - phases[i])
-        for i in range(n):
-            phases[i] += 0.05 * (rates[i] + pull[i] / n)
-    return phases
-
-
-@given(lambda rng, n: (np.linspace(1, 2, n // 100 + 2), rng.uniform(1.3, 2.4, 40), rng.random(40)))
-def film_reflectance(wavelengths, indices, thicknesses):
-    out = np.empty_like(wavelengths)
-    for w in range(len(wavelengths)):
-        r = 0j
-        for k in range(1, len(indices)):
-            face = (indices[k] - indices[k - 1]) / (indices[k] + indices[k - 1])
-            turn = np.exp(4j * np.pi * indices[k - 1] * thicknesses[k - 1] / wavelengths[w])
-            r = (face + r * turn) / (1 + face * r * turn)
-        out[w] = abs(r) ** 2
+@given(lambda rng, n: (rng.random(2 ** max(4, n.bit_length() - 1)),))
+def haar_transform(x):
+    out, length = x.copy(), len(x)
+    while length > 1:
+        half, old = length // 2, out[:length].copy()
+        for i in range(half):
+            out[i] = (old[2 * i] + old[2 * i + 1]) / math.sqrt(2)
+            out[half + i] = (old[2 * i] - old[2 * i + 1]) / math.sqrt(2)
+        length = half
     return out
 
 
-@given(lambda rng, n: (rng.standard_normal((n // 1000 + 2, 1000)), 3.0))
-def clipped_means(frames, sigmas):
-    count, pixels = frames.shape
-    out = np.empty(pixels)
-    for p in range(pixels):
-        mean, spread = frames[:, p].mean(), frames[:, p].std()
-        total, kept = 0.0, 0
-        for k in range(count):
-            if abs(frames[k, p] - mean) <= sigmas * spread:
-                total += frames[k, p]
-                kept += 1
-        out[p] = total / kept
+@given(lambda rng, n: (rng.integers(0, 4, n // 12 + 20), rng.standard_normal((12, 4))))
+def motif_scores(sequence, weights):
+    scores = np.zeros(len(sequence) - len(weights) + 1)
+    for start in range(len(scores)):
+        for k in range(len(weights)):
+            scores[start] += weights[k, sequence[start + k]]
+    return scores
+
+
+@given(lambda rng, n: (rng.uniform(200, 6000, n // 400 + 2), np.linspace(1e-7, 3e-5, 400)))
+def band_radiance(temperatures, wavelengths):
+    out = np.zeros_like(temperatures)
+    for i, temperature in enumerate(temperatures):
+        before = 0.0
+        for k in range(1, len(wavelengths)):
+            w = wavelengths[k]
+            here = 1.191e-16 / w**5 / math.expm1(0.014388 / (w * temperature))
+            out[i] += 0.5 * (before + here) * (w - wavelengths[k - 1])
+            before = here
     return out

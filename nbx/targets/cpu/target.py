@@ -25,6 +25,8 @@ from nbx.targets.llvm.host import HostCode, aligned_bytes, host_cpu
 _WORK_PER_THREAD = 1 << 16
 # In a loop the threads are awake, and each has its part of the arrays in its cache.
 _LOOPED_GAIN = 4
+# Cores that share no cache take some microseconds to meet, which a smaller step cannot make up.
+_LOOPED_WORK = 1 << 18
 # Waking a worker takes tens of microseconds, in which one core does about this much.
 _WORK_TO_WAKE = 1 << 19
 # Enough claims to even out the load, and few enough that threads keep to their own pages.
@@ -85,8 +87,7 @@ class _Encoder:
         self._work = sum(call.kernel.work for call in plan.calls)
         self._least_work = ceil_div(_WORK_PER_THREAD, _LOOPED_GAIN if plan.has_loops else 1)
         wanted = max(map(self._threads_for, plan.kernels), default=1)
-        is_worth_waking = sum(_weighted_work(call.kernel) for call in plan.calls) > _WORK_TO_WAKE
-        self._threads = wanted if plan.has_loops or is_worth_waking else 1
+        self._threads = wanted if _is_worth_threads(plan) else 1
         offsets, self._temporaries = arrange(plan, CACHE_LINE)
         slots = enumerate([*plan.inputs, *plan.outputs], _ARENA + 1)
         self.places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
@@ -240,6 +241,13 @@ class _Table:
                     place = self._lead(place, frame)
         finally:
             _kept.arena = kept
+
+
+def _is_worth_threads(plan: Plan) -> bool:
+    """A loop's steps are all shared or none are, so that its arrays stay in the same caches."""
+    if sum(_weighted_work(call.kernel) for call in plan.calls) > _WORK_TO_WAKE:
+        return True
+    return plan.has_loops and any(x.may_not_end or x.work >= _LOOPED_WORK for x in plan.kernels)
 
 
 def _weighted_work(kernel: Kernel) -> int:
