@@ -190,6 +190,7 @@ def test_an_int_that_may_be_a_float_takes_the_dtype_beside_it(function, other):
     lambda x, half: (x**0.5, np.float_power(x, 0.5), x ** np.full(3, 0.5, x.dtype)),
     lambda x, half: (np.power(x, 0.5), np.power(x, half[0]), np.power(x[1], 0.5)),
     lambda x, half: [(v**0.5, v ** half[0], math.pow(v, 0.5)) for v in x],
+    lambda x, half: (x**half, x ** np.broadcast_to(half, 3), x ** np.array([0.5], x.dtype)),
     lambda x, half: x[0].item() ** 0.5,
     lambda x, half: x ** half.item(),
 )

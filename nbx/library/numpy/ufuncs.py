@@ -68,9 +68,8 @@ def call(
         operands[1] = apply("where", mask, operands[1], full((), 1, operands[1].dtype))
     values = [_apply(name, operands, t) for name, t in zip(names, loop[ufunc.nin :], strict=True)]
     if names == ("power",) and values[0].dtype.kind == "f":
-        takes_root = ufunc is np.power and not (
-            np.ndim(inputs[1]) or float_errors.is_operator.get()  # type: ignore[arg-type]
-        )
+        is_loop = ufunc is np.power and not float_errors.is_operator.get()
+        takes_root = is_loop and _is_lone(inputs[1], values[0].size)
         values = [_at_half(values[0], operands[0], operands[1], takes_root)]
     arrays = [x for x in inputs if type(x) is Tracer]
     results = tuple(
@@ -187,6 +186,14 @@ _SIMPLE_POWERS: dict[object, Callable[[Value], Value]] = {
     -1: lambda x: apply("reciprocal", x),
     0.5: lambda x: apply("sqrt", x),
 }
+
+
+def _is_lone(x: object, size: int) -> bool:
+    """Whether NumPy's loop over so many elements meets it with a stride of 0."""
+    if type(x) is not Tracer or not x.shape:
+        return True
+    steps = zip(x.shape, x.layout.strides, strict=True)
+    return size > 1 and all(length == 1 or not stride for length, stride in steps)
 
 
 def _at_half(power: Value, x: Value, y: Value, takes_root: bool) -> Value:
