@@ -512,6 +512,10 @@ def test_what_python_must_see_gives_the_same_answer(function, rng):
             compare(function, compiled, x)
 
 
+# Its terms are phases of up to 30 radians. Python's own result is up to 31 ulp from the true one.
+LARGEST_TERMS = {"film_reflectance": 30}
+
+
 @pytest.mark.slow_on("rocm-sim")
 @each(*benchmark.PROGRAMS)
 def test_whole_programs(function, target, rng):
@@ -519,7 +523,7 @@ def test_whole_programs(function, target, rng):
     args = benchmark.PROGRAMS[function](rng, 2000 if target == "cpu" else 400)
     compiled = nbx.jit(function, target=target)
     for got, want in zip(*(benchmark.call(f, args)[1] for f in (compiled, function)), strict=True):
-        largest = abs(want[np.isfinite(want)]).max(initial=0)
+        largest = abs(want[np.isfinite(want)]).max(initial=LARGEST_TERMS.get(function.__name__, 0))
         assert_same(got, want, ulps=16, scale=min(float(largest), 2048))
 
 
