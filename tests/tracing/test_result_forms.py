@@ -1,6 +1,7 @@
 """A result has NumPy's order in memory and NumPy's class, whichever path has made it."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -85,11 +86,18 @@ def assert_same_orders(function):
     like_a_branch,
     written_after_a_branch,
     settles_in_a_for,
-    settles_in_a_while,
     by_fori_loop,
 )
 def test_orders_that_compile(function):
     assert_same_orders(function)
+
+
+@pytest.mark.may_fall_back
+def test_an_order_that_settles_in_a_while():
+    """From 3.14 its first test is no branch of its own that could be split, so Python runs it."""
+    assert_same_orders(settles_in_a_while)
+    (compiled := nbx.jit(settles_in_a_while))(A, np.array([2]))
+    assert not compiled._history.fallbacks or sys.version_info >= (3, 14)
 
 
 @pytest.mark.may_fall_back
