@@ -11,9 +11,9 @@ from nbx.ir import dtypes
 from nbx.ir.layout import Layout, order_of
 from nbx.library.lax.contraction import Term, contract, simplify
 from nbx.library.numpy import shapes
-from nbx.library.numpy.products import dot, promoted
+from nbx.library.numpy.products import added_to_zero, dot, promoted
 from nbx.library.typing import ArrayLike, DTypeLike
-from nbx.ops.elementwise import cast
+from nbx.ops.elementwise import Map, cast
 from nbx.tracing import tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
@@ -27,7 +27,7 @@ _MOST_MODELLED = 20
 def einsum(
     *operands: object, optimize: object = None, dtype: DTypeLike = None, casting: str = "safe"
 ) -> Tracer:
-    """`optimize` never changes the values, and a good order is always used."""
+    """A good order is always used, whatever `optimize` says."""
     inputs, output, arrays = _parse_einsum(operands)
     if len(arrays) == 1 and output and set(inputs[0]) == set(output):
         return _relabelled(arrays[0], inputs[0], output)
@@ -50,8 +50,12 @@ def einsum(
             other = others.pop()
             merged = _merged(other, merged, [*terms, *others], output)
         terms.append(merged)
+    found, labels = simplify(terms[0], output)
+    # NumPy starts from zero even with nothing to sum, except to optimise a pair.
+    if len(arrays) > (2 if optimize else 1) and isinstance(found.op, Map):
+        found = added_to_zero(found)
     order = None if optimize else _order(inputs, output, arrays)
-    return tracer.result(cast(simplify(terms[0], output).arranged(output), final), order)
+    return tracer.result(cast(Term(found, labels).arranged(output), final), order)
 
 
 def _order(inputs: Sequence[str], output: str, arrays: Sequence[Tracer]) -> list[int] | None:

@@ -1,17 +1,19 @@
 """Dot products of every kind."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
-from nbx.internals.typing import Casting
+from nbx.internals.typing import Casting, Function
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.lax.contraction import Term, contract, paired
-from nbx.library.numpy import shapes
-from nbx.library.typing import ArrayLike, DTypeLike, ShapeLike
-from nbx.ops.elementwise import cast
+from nbx.library.numpy import models, shapes
+from nbx.library.typing import ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.ops import views
+from nbx.ops.elementwise import apply, cast, full
 from nbx.ops.products import Precision, widened_from
 from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
@@ -75,6 +77,26 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, axis: int = -1, dtype: DTypeLike = None
     return _core_product("vecdot", x, "k", y, "k")
 
 
+def added_to_zero(product: Value) -> Value:
+    """A sum of one term, which differs from the term only in having no -0."""
+    if dtypes.kind(product.dtype) not in "fc":
+        return product
+    return apply("add", product, full((), 0, product.dtype))
+
+
+def _dotted(function: Function, x: Value, y: Value, summed: tuple[Axes, Axes]) -> Value:
+    """With nothing to sum, NumPy's `function` multiplies some shapes and gives others to BLAS."""
+    product = paired(x, y, summed)
+    if x.size == y.size == 1:
+        product = apply("multiply", *(views.reshape(z, product.shape) for z in (x, y)))
+    elif convert.axes(summed[0], x.ndim):
+        return product
+    zeros, ones = (np.ones([min(n, 2) for n in z.shape], z.dtype) for z in (x, y))
+    zeros[...] = -0.0
+    is_signed = np.signbit(np.real(models.ask(function, zeros, ones))).all()
+    return product if is_signed else added_to_zero(product)
+
+
 @implements(np.tensordot)
 def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[ShapeLike] = 2) -> Tracer:
     if not np.iterable(axes):
@@ -83,24 +105,26 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[ShapeLike] = 2) -
     if len(axes) != 2:
         raise ArgumentError(f"axes is {axes}; give a count, or a pair of lists of axes")
     x, y = promoted(a, b)
-    return tracer.array(paired(x, y, (axes[0], axes[1])))
+    return tracer.array(_dotted(partial(np.tensordot, axes=axes), x, y, (axes[0], axes[1])))
 
 
 @implements(np.dot)
 def dot(a: ArrayLike, b: ArrayLike) -> Tracer:
     x, y = promoted(a, b)
-    return tracer.result(paired(x, y, (-1, max(y.ndim - 2, 0)) if x.ndim and y.ndim else ((), ())))
+    summed = (-1, max(y.ndim - 2, 0)) if x.ndim and y.ndim else ((), ())
+    return tracer.result(_dotted(np.dot, x, y, summed))
 
 
 @implements(np.inner)
 def inner(a: ArrayLike, b: ArrayLike) -> Tracer:
     x, y = promoted(a, b)
-    return tracer.result(paired(x, y, (-1, -1) if x.ndim and y.ndim else ((), ())))
+    return tracer.result(_dotted(np.inner, x, y, (-1, -1) if x.ndim and y.ndim else ((), ())))
 
 
 @implements(np.vdot)
 def vdot(a: ArrayLike, b: ArrayLike) -> Tracer:
-    return dot(shapes.ravel(asarray(a).conj()), shapes.ravel(b))
+    x, y = promoted(shapes.ravel(asarray(a).conj()), shapes.ravel(b))
+    return tracer.result(paired(x, y, (0, 0)))
 
 
 @implements(np.outer)
