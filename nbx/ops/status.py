@@ -55,17 +55,19 @@ class Earlier(_OfStatuses):
         return expr.unlikely(_may_have_failed(second), either, first)
 
 
+def _is_ok(status: Expr) -> bool:
+    return status.op == "const" and status.detail == OK
+
+
 def _is_one_check(status: Expr) -> bool:
-    return status.op == "select" and status.args[2].op == "const" and status.args[2].detail == OK
+    return status.op == "select" and _is_ok(status.args[2])
 
 
 def _may_have_failed(status: Expr) -> Expr:
     """A cheap test to branch on, which may also hold where all has passed."""
     if status.op == "unlikely":
         test, _, usual = status.args
-        return (
-            test if usual.op == "const" and usual.detail == OK else test | _may_have_failed(usual)
-        )
+        return test if _is_ok(usual) else test | _may_have_failed(usual)
     if not _is_one_check(status):
         return status.ne(int(OK))
     failed = status.args[0]

@@ -22,16 +22,13 @@ def all_ops(graph: Graph) -> Iterator[Op]:
 
 
 def check_derivatives(graph: Graph) -> None:
-    """A derivative may run a loop or a branch again, which is right only for pure work."""
     for op in all_ops(graph):
         if isinstance(op, MissingTangent):
             raise op.callee.no_derivative()
-    if callee := repeated(graph):
-        raise repetition(callee)
 
 
 def repeated(graph: Graph) -> Callee | None:
-    """A call with effects that the graph would make twice."""
+    """A call with effects that the graph makes twice, as where a derivative runs a loop again."""
     calls = (op.callee for op in all_ops(graph) if isinstance(op, HostCall) and op.has_effects)
     return next((callee for callee, count in Counter(calls).items() if count > 1), None)
 

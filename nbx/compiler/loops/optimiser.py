@@ -30,7 +30,7 @@ from nbx.compiler.loops.privatisation import privatised
 from nbx.compiler.loops.promotion import promoted
 from nbx.compiler.loops.pruning import pruned
 from nbx.compiler.loops.reductions import Search, Total
-from nbx.compiler.rows.row import USUAL_STEPS, work_of
+from nbx.compiler.rows.row import most_steps, work_of
 from nbx.errors import Location
 from nbx.internals.lazy import dataclass
 from nbx.ir.graph import Graph, Op, Value, make, origin
@@ -91,8 +91,7 @@ def _is_worth_sharing(op: Loop, machine: Machine) -> bool:
 
 def _likely_steps(op: Loop) -> int:
     """A loop whose length varies, as a side of a triangle does, takes half on average."""
-    most = op.steps or USUAL_STEPS
-    return most if op.has_fixed_trips else (most + 1) // 2
+    return most_steps(op) if op.has_fixed_trips else (most_steps(op) + 1) // 2
 
 
 def _for_threads(nest: Nest) -> Independent | None:

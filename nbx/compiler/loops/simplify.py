@@ -44,10 +44,9 @@ def _simpler(facts: Facts, op: Op, operands: Sequence[Value]) -> Value | None:
 def combined(op: Update, operands: Sequence[Value]) -> Value | None:
     """`a[i] = a[i] + x` as one addition in place, which finds the element once."""
     array, new, *indices = operands
-    is_plain = not (op.combine or op.in_bounds or new.shape) and op.region == views.identity(
-        array.shape
-    )
-    if not (is_plain and new.op == Map("add", array.dtype)):
+    is_plain = not (op.combine or op.in_bounds or new.shape)
+    is_whole = op.region == views.identity(array.shape)
+    if not (is_plain and is_whole and new.op == Map("add", array.dtype)):
         return None
     old, term = new.operands
     is_same = old.op == Gather(0) and old.operands == (array, *indices)

@@ -31,7 +31,7 @@ from nbx.ops.views import Reshape
 from nbx.passes import loop_forms
 from nbx.targets.base import Cpu
 
-USUAL_STEPS = 64
+_USUAL_STEPS = 64
 """A guess at the steps of an open-ended loop."""
 
 _UNROLLED_STEPS, _UNROLLED_WORK = 8, 20_000
@@ -41,11 +41,11 @@ _PRIVATE, _LIGHT_FORMULA = 16, 32
 _LIGHT_STEP = 256
 
 
-def _most_steps(loop: Loop) -> int:
-    return loop.steps or USUAL_STEPS
+def most_steps(loop: Loop) -> int:
+    return loop.steps or _USUAL_STEPS
 
 
-def work_of(graph: Graph, steps: Callable[[Loop], int] = _most_steps) -> int:
+def work_of(graph: Graph, steps: Callable[[Loop], int] = most_steps) -> int:
     """Fused work is done only for the elements that are read, and a write costs what it touches."""
     wanted, total = Counter({x: x.size for x in graph.outputs}), 1
     for node in reversed(graph.nodes):

@@ -8,7 +8,7 @@ from itertools import compress
 from nbx.compiler.rows.compaction import Split, Tile
 from nbx.compiler.rows.each import Each, Granularity, ParallelLoop
 from nbx.compiler.rows.granularity import Footprint, of_steps
-from nbx.compiler.rows.row import USUAL_STEPS, Row, is_unrolled, work_of
+from nbx.compiler.rows.row import Row, is_unrolled, most_steps, work_of
 from nbx.ir import dtypes
 from nbx.ir.builder import Builder
 from nbx.ir.expr import Expr
@@ -62,7 +62,7 @@ def lower_loop(
 ) -> Kernel:
     """The results hold the state already, and `operands` are the others."""
     footprint, b = Footprint.of(op.body, op.carried), Builder()
-    work = (op.steps or USUAL_STEPS) * work_of(op.body)
+    work = most_steps(op) * work_of(op.body)
     if isinstance(op, ParallelLoop):
         _in_parallel(b, machine, op, operands, results, work)
         return b.finish("steps", work)

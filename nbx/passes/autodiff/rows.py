@@ -4,7 +4,6 @@ No mask could follow a cotangent through the loops of a factorisation. So one ma
 goes into such work, and another on what comes out. No mark reaches the compiler.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,8 +12,7 @@ from nbx.ir.graph import Node, Type, Value
 from nbx.ops import reductions, views
 from nbx.ops.base import Derivatives, Primitive
 from nbx.ops.elementwise import apply, full, scalar_constant
-from nbx.ops.tangents import present, zeros_like
-from nbx.passes.autodiff.usage import WHOLE, Use, is_nonzero
+from nbx.passes.autodiff.usage import WHOLE, Use, without_stray_nans
 
 
 @dataclass(frozen=True)
@@ -51,25 +49,19 @@ class UsedRows:
     def passed(self, op: Rows, node: Node, cotangent: Value, use: Use) -> Value:
         """The cotangent of a mark's first operand."""
         for x in node.operands[1:]:
-            used = [self._used.get(x), _rows_in(cotangent, use, op.rank)]
-            self._used[x] = functools.reduce(_either, present(used))
+            used = _rows_in(cotangent, use, op.rank)
+            self._used[x] = apply("logical_or", self._used[x], used) if x in self._used else used
         rows = self._used.pop(node.results[0], None)
         if not rows or scalar_constant(rows):
             return cotangent
         spread = views.place(rows, cotangent.shape, range(rows.ndim))
-        is_number = apply("equal", cotangent, cotangent, dtype=bool)
-        return apply("where", _either(spread, is_number), cotangent, zeros_like(cotangent))
-
-
-def _either(x: Value, y: Value) -> Value:
-    return apply("logical_or", x, y)
+        return without_stray_nans(cotangent, spread)
 
 
 def _rows_in(cotangent: Value, use: Use, rank: int) -> Value:
     if use == WHOLE:
         return full(cotangent.shape[:rank], True, bool)
-    mask = use.mask if use.mask and use.is_exact else is_nonzero(cotangent)
+    if (mask := use.elements(cotangent)).ndim == rank:
+        return mask
     either = reductions.binary_reducer("logical_or", mask.dtype)
-    return (
-        reductions.reduce(either, [mask], range(rank, mask.ndim))[0] if mask.ndim > rank else mask
-    )
+    return reductions.reduce(either, [mask], range(rank, mask.ndim))[0]

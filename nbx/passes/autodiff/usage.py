@@ -47,6 +47,10 @@ class Use:
         is_exact, steps = self.is_exact and other.is_exact, max(self.steps, other.steps)
         return Use(mask, is_exact, steps, nonzero, self.is_picked and other.is_picked)
 
+    def elements(self, cotangent: Value) -> Value:
+        """Which of them count as used."""
+        return self.mask if self.mask and self.is_exact else is_nonzero(cotangent)
+
 
 WHOLE, UNKNOWN = Use(), Use(is_exact=False)
 
@@ -128,7 +132,7 @@ def _of_used_windows(node: Node, n: int, term: Value, cotangent: Value, use: Use
     smaller = min(term, other, key=lambda x: x.size)
     is_doubtful = reductions.over_all("logical_or", _is_special(smaller), False)
     past, is_special = Past(), _is_special(other)
-    used = use.mask if use.mask and use.is_exact else is_nonzero(cotangent)
+    used = use.elements(cotangent)
     counts = cast(pulled(cast(used, other.dtype), cast(is_special, other.dtype)), np.float32)
     is_reached = apply("greater", counts, full((), 0.5, np.float32), dtype=bool)
     finite = pulled(cotangent, apply("where", is_special, full((), 0, other.dtype), other))
@@ -166,9 +170,12 @@ def _has_finite_slopes(op: Map, node: Node, active: Sequence[bool]) -> bool:
 
 
 def _where_used(term: Value, use: Use) -> Value:
-    zero = full((), 0, term.dtype)
     if use.nonzero:
-        # A cotangent that merely happens to be zero has derivatives, so only NaN is dropped.
-        is_number = apply("equal", term, term, dtype=bool)
-        term = apply("where", apply("logical_or", use.nonzero, is_number), term, zero)
-    return apply("where", use.mask, term, zero) if use.mask else term
+        term = without_stray_nans(term, use.nonzero)
+    return apply("where", use.mask, term, full((), 0, term.dtype)) if use.mask else term
+
+
+def without_stray_nans(term: Value, is_used: Value) -> Value:
+    """A cotangent that merely happens to be zero has derivatives, so only NaN is dropped."""
+    is_number = apply("equal", term, term, dtype=bool)
+    return apply("where", apply("logical_or", is_used, is_number), term, full((), 0, term.dtype))

@@ -31,6 +31,7 @@ from nbx.tracing.python import (
 )
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.places import MISSING
+from nbx.tracing.python.provenance import COLLECTIONS
 from nbx.tracing.python.reflection import class_member
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
@@ -224,7 +225,7 @@ class _Hooks(rewrite.Hooks):
             float_errors.check_cast(operands[2], first.dtype)
         if function is operator.getitem and type(first) is Tracer and is_tracing():
             stand_ins.require_items(first)
-        if isinstance(first, sameness.CONTAINERS) and is_tracing():
+        if isinstance(first, COLLECTIONS) and is_tracing():
             sameness.check_call(function, operands)
         is_lookup = function is operator.getitem and type(first) is not Tracer and is_tracing()
         if is_lookup and (chosen := library_calls.subscript(*operands)):

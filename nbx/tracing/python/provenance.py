@@ -20,6 +20,8 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 CORE = ("numpy", "math", "cmath", "operator", "builtins", "nbx")
 CONTAINERS = (list, dict, set, collections.deque)
+COLLECTIONS = (*CONTAINERS, tuple, frozenset)
+"""With those that cannot be changed."""
 
 # The trace watches all the state that one of these has, or else it has none.
 _TRANSPARENT = {

@@ -4,7 +4,6 @@
 call's own. A number from the program has no identity, so Python runs a call that needs one.
 """
 
-import collections
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import field
@@ -19,12 +18,11 @@ from nbx.ir.graph import Value
 from nbx.tracing import convert
 from nbx.tracing.journal import owner_of
 from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.python.provenance import COLLECTIONS
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import SideTable, both, current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
-
-CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 
 _COMPARISONS = frozenset("contains count countOf eq ge gt index indexOf le lt ne remove".split())
 _ORDERINGS = frozenset(
@@ -116,13 +114,13 @@ def check_call(callee: Function, args: Args) -> None:
     name = str(getattr(callee, "__name__", "")).strip("_")
     if name in _COMPARISONS:
         operands = (owner_of(callee), *args)
-        if any(isinstance(x, CONTAINERS) for x in operands):
+        if any(isinstance(x, COLLECTIONS) for x in operands):
             check_items(operands)
     elif name in _ORDERINGS and type(callee) is not np.ufunc:
         are_items = name in ("max", "min") and len(args) > 1
         lists = (args,) if are_items else (owner_of(callee), *args[:2])
-        items = [x for each in lists if isinstance(each, CONTAINERS) for x in each]
-        if rows := [x for x in items if isinstance(x, CONTAINERS)]:
+        items = [x for each in lists if isinstance(each, COLLECTIONS) for x in each]
+        if rows := [x for x in items if isinstance(x, COLLECTIONS)]:
             check_items([*rows, *args[1:]] if name[:4] in ("heap", "bise", "inso") else rows)
 
 
@@ -137,7 +135,7 @@ def with_checked_keys(callee: Function, keywords: Keywords, call: Function) -> o
         return found
 
     result = call({**keywords, "key": noted})
-    check_items([x for x in made if isinstance(x, CONTAINERS)])
+    check_items([x for x in made if isinstance(x, COLLECTIONS)])
     return result
 
 
@@ -158,7 +156,7 @@ def check_items(operands: Args) -> None:
 
 def _possible_nans(items: Iterable[object], seen: set[int]) -> Iterator[object]:
     for x in items:
-        if isinstance(x, CONTAINERS):
+        if isinstance(x, COLLECTIONS):
             if id(x) not in seen:
                 seen.add(id(x))
                 yield from _possible_nans(x.values() if isinstance(x, dict) else x, seen)
