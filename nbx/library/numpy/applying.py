@@ -9,7 +9,7 @@ import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
 from nbx.internals.numpy import with_function
-from nbx.internals.typing import Args, F, Function, by_place, replaced
+from nbx.internals.typing import Args, F, Function, Keywords, by_place, replaced
 from nbx.ir import dtypes
 from nbx.library.numpy import creation, shapes
 from nbx.library.typing import Array, ArrayLike, Arrays, ShapeLike
@@ -92,8 +92,21 @@ def piecewise(
         )
     y = creation.zeros_like(x)
     for mask, piece in zip(masks, funclist, strict=True):
-        y[mask] = intercept.call(piece, x[mask], *args, **kw) if callable(piece) else piece
+        if not callable(piece):
+            y[mask] = piece
+        elif isinstance(piece, np.ufunc):
+            y[mask] = intercept.call(piece, x[mask], *args, **kw)
+        else:
+            intercept.rewritten(_set_piece)(y, x, mask, piece, args, kw)  # type: ignore[arg-type]
     return y
+
+
+def _set_piece(
+    y: Tracer, x: Tracer, mask: Tracer, piece: Function, args: Args, kw: Keywords
+) -> None:
+    """NumPy calls no function on an empty piece, where it might raise, warn or have an effect."""
+    if mask.any():
+        y[mask] = piece(x[mask], *args, **kw)
 
 
 def _vectorized(self: np.vectorize, /, *args: object, **keywords: object) -> object:
