@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from types import SimpleNamespace
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nbx.ops.elementwise import apply, cast
 from nbx.tracing import convert, tracer
 from nbx.tracing.dispatch import implements
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views.storage import Lens
 
 implements(np.ndarray.T)(shapes.transpose)
@@ -123,8 +125,20 @@ def flags(a: Tracer) -> "_Flags":
 
 
 class _Flags(SimpleNamespace):
+    """Any other use of an array's flags is left to Python."""
+
     def __getitem__(self, name: str) -> bool:
-        return getattr(self, name.lower())
+        return getattr(self, name.lower()) if name.lower() in vars(self) else self._refuse()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise Fallback("it uses an array's flags, other than to read its order or `writeable`")
+
+    __setitem__ = __repr__ = _refuse
 
 
 @implements(np.ndarray.flat)
