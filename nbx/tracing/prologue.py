@@ -18,7 +18,7 @@ from nbx.tracing.journal import Key
 from nbx.tracing.number import WEAK, Number
 from nbx.tracing.python import patching
 from nbx.tracing.python.places import Items
-from nbx.tracing.tape import PLAIN, Slot, Stale
+from nbx.tracing.tape import PLAIN, Slot, Stale, has_extras
 from nbx.tracing.trace import SideTable, current, suspended
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -74,8 +74,10 @@ def stand_in(slot: Slot, cause: Hashable) -> Any:
     if _is_number(x) and may_vary:
         return Number(root, slot)
     if isinstance(x, (*PLAIN, range, np.dtype)):
+        if has_extras(x):
+            recording.outside.note(x)
         return tape.fix(slot)
-    if adoption.is_tuple(x) and len(x) <= _LONGEST_TUPLE:
+    if adoption.is_tuple(x) and len(x) <= _LONGEST_TUPLE and not has_extras(x):
         tape.fix(tape.record(len, slot))
         items = (stand_in(tape.record(operator.getitem, slot, n), cause) for n in range(len(x)))
         return tuple.__new__(type(x), items)

@@ -5,6 +5,7 @@ before all traced work, and among them the guards that say whether the trace sti
 value needs no new trace, and scalars follow exactly Python's and NumPy's rules.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -58,10 +59,38 @@ class _Step(NamedTuple):
     may_change: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Same:
+    """A key for one object. What a function reads from it is watched, as a global is."""
+
+    x: object
+
+    def __hash__(self) -> int:
+        return id(self.x)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.x is self.x
+
+
+def has_extras(x: object) -> bool:
+    """Whether it is a value that may hold more than `==` compares, as a subclass of `str` does.
+
+    Many a named tuple has room for attributes, so only one that has some counts.
+    """
+    cls = type(x)
+    if issubclass(cls, (*PLAIN, frozenset)):
+        return bool(cls.__dictoffset__ or getattr(cls, "__slots__", None))
+    if issubclass(cls, tuple | OrderedDict):
+        return bool(cls.__dictoffset__ and vars(x))
+    return issubclass(cls, np.dtype) and bool(x.metadata)  # type: ignore[attr-defined]
+
+
 def exact(x: object) -> tuple[type, Hashable]:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    if has_extras(x):
+        return type(x), Same(x)
     if isinstance(x, tuple | frozenset):
-        return type(x), (tuple if isinstance(x, tuple) else frozenset)(map(exact, x))
+        return type(x), tuple(map(exact, x))
     if isinstance(x, float | complex) or (
         isinstance(x, np.generic) and dtypes.kind(x.dtype) in "fc"
     ):

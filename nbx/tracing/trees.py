@@ -13,6 +13,7 @@ from nbx.internals.typing import T
 from nbx.ir import dtypes
 from nbx.tracing.number import Number
 from nbx.tracing.python.reflection import attribute_names, instance_dict
+from nbx.tracing.tape import has_extras
 from nbx.tracing.trace import SideTable, current, is_tracing
 from nbx.tracing.tracer import Tracer
 
@@ -102,7 +103,7 @@ def flatten_arguments(
     keys: list[object] = []
 
     def is_leaf(x: object) -> bool:
-        if id(x) in kept:
+        if id(x) in kept or has_extras(x):
             return True
         if isinstance(x, dict):
             for key in x:

@@ -20,7 +20,7 @@ from nbx.targets.base import Target
 from nbx.targets.gpu.resident import Resident
 from nbx.tracing import adoption, convert, dispatch, foreign, handles, trees
 from nbx.tracing.number import WEAK, Number
-from nbx.tracing.tape import Slot, exact
+from nbx.tracing.tape import Same, Slot, exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views import host_arrays
@@ -67,19 +67,6 @@ class _ArraySpec(NamedTuple):
     ints: bytes | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A key for one object. What a function reads from it is watched, as a global is."""
-
-    x: object
-
-    def __hash__(self) -> int:
-        return id(self.x)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.x is self.x
-
-
 class Arguments:
     """With `borrow`, arrays are treated as globals are, which keeps track of any overlap.
 
@@ -98,7 +85,7 @@ class Arguments:
         # For a memory that is a copy, its view that corresponds to the caller's array.
         self.copies: dict[int, np.ndarray] = {}
         self.scalars: list[object] = []
-        self._seen: dict[int, _ArraySpec | _Same] = {}
+        self._seen: dict[int, _ArraySpec | Same] = {}
         self.specs = tuple(map(self._classify, self.leaves))
         keys = exact(tuple(self._dict_keys)) if self._dict_keys else None
         self.key: Hashable = self.structure, self.specs, keys
@@ -130,7 +117,7 @@ class Arguments:
         if type(leaf) is slice and all(isinstance(x, int | None) for x in leaf.__reduce__()[1]):
             return leaf.__reduce__()
         if id(leaf) in self.kept or (self.borrow and _can_borrow(leaf)):
-            return _Same(leaf)
+            return Same(leaf)
         if type(leaf) is list:
             return self._list(leaf)
         if id(leaf) not in self._seen:
@@ -148,13 +135,13 @@ class Arguments:
         kind = Kind.LIST if types <= set(WEAK) else Kind.READ_ONLY
         return self._array(x)._replace(kind=kind, ints=ints)
 
-    def _other(self, leaf: object) -> _ArraySpec | _Same:
+    def _other(self, leaf: object) -> _ArraySpec | Same:
         if (there := device_array.of(leaf)) is not None:
             resident, layout = there._data.span()
             spec = self._add(resident, there, there._kind)
             return spec._replace(layout=layout, device=resident.target)
         if not hasattr(leaf, "__array__") or isinstance(leaf, type):
-            return _Same(leaf)
+            return Same(leaf)
         x = convert.computed(leaf)
         if x is not leaf:
             foreign.require_plain(x)
@@ -229,7 +216,7 @@ class Arguments:
             and len(args) == len(self.leaves)
             and all(map(operator.is_, args, self.leaves))
         )
-        return is_flat and all(isinstance(x, type | _Same | _ArraySpec) for x in self.specs)
+        return is_flat and all(isinstance(x, type | Same | _ArraySpec) for x in self.specs)
 
     def _name(self, number: int) -> str:
         """The tree is a dict of arguments, or a pair of the positional ones and such a dict."""

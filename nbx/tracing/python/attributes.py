@@ -11,6 +11,7 @@ from nbx.tracing.python import provenance, purity, world
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, is_same
 from nbx.tracing.python.reflection import class_member, instance_dict
+from nbx.tracing.tape import has_extras
 from nbx.tracing.trace import current
 from nbx.tracing.unwinding import Fallback
 
@@ -139,9 +140,8 @@ def _watch_computed(outside: Outside, owner: object, name: str, found: object) -
 
 def expose(module: types.ModuleType, name: str) -> None:
     """For `from module import name`."""
-    outside = current().recording.outside
-    if hasattr(module, name):
-        _export(outside, module, name, is_unseen=True)
+    hasattr(module, name)  # The module may load it on first use.
+    _export(current().recording.outside, module, name, is_unseen=True)
 
 
 def _export(outside: Outside, module: types.ModuleType, name: str, is_unseen: bool = False) -> Any:
@@ -194,6 +194,8 @@ def store(owner: Any, name: str, value: object) -> None:
     else:
         if owner in outside and _is_data(member) and not _is_users_descriptor(outside, member):
             raise Fallback(f"it sets `{name}` of a {type(owner).__name__} that is outside it")
+        if isinstance(owner, tuple) and not has_extras(owner) and type(owner) in outside:
+            raise Fallback("it sets an attribute of a tuple, which may be its copy of an argument")
         if name == "writeable" and provenance.package_of(type(owner).__module__) in (
             "numpy",
             "nbx",

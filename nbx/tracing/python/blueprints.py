@@ -24,7 +24,7 @@ from nbx.tracing.python.places import MISSING, Items
 from nbx.tracing.python.provenance import CONTAINERS
 from nbx.tracing.python.reflection import attribute_names
 from nbx.tracing.scripts import Script
-from nbx.tracing.tape import PLAIN, fingerprint
+from nbx.tracing.tape import PLAIN, fingerprint, has_extras
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback
@@ -153,7 +153,8 @@ class Builder:
     def add(self, x: Any) -> object:
         if type(x) in (np.void, np.record) and host_arrays.owner(x) not in self._outside:
             raise Fallback("a record of an array that it makes outlives the call")
-        if issubclass(type(x), _CONSTANTS) or x is MISSING:
+        is_open = issubclass(type(x), PLAIN) and has_extras(x) and not isinstance(x, enum.Enum)
+        if (issubclass(type(x), _CONSTANTS) and not is_open) or x is MISSING:
             return x
         if id(x) not in self._seen:
             self._seen[id(x)] = x, self._new(x)
@@ -210,8 +211,11 @@ class Builder:
     def local(self, x: Any) -> object:
         cls = type(x)
         if adoption.is_tuple(x):
-            return self.step(_tuple, cls, *map(self.add, x))
-        if cls in (list, dict, set, collections.OrderedDict):
+            made = self.step(_tuple, cls, *map(self.add, x))
+            return self._with_attributes(x, made) if has_extras(x) else made
+        if issubclass(cls, BaseException) and (x.__traceback__ or x.__cause__ or x.__context__):
+            raise Fallback("it passes on an error that has a traceback or a cause")
+        if cls in (list, dict, set, collections.OrderedDict) and not has_extras(x):
             return self._filled(x, self.step(cls))
         if issubclass(cls, handles.Made):
             function, *args = x.recipe()

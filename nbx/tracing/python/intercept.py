@@ -1,5 +1,6 @@
 """The hooks in rewritten code: they adopt arrays, watch what is read, and redirect calls."""
 
+import inspect
 import operator
 import sys
 import types
@@ -52,6 +53,8 @@ def prepare(callee: Any, /) -> Any:
         return callee
     outside, cls = current().recording.outside, type(callee)
     if outside.is_users(callee):
+        if callee.__code__.co_flags & inspect.CO_COROUTINE:
+            raise Fallback("it makes a coroutine")  # A trace that dropped it would warn.
         outside.enter(callee)
         return rewritten(patching.original(callee))
     if cls is attributes.Dispatched or (cls is types.FunctionType and "registry" in vars(callee)):
@@ -97,6 +100,8 @@ def implicit_call(
         and _is_asked_by_nbx()
     ):
         return object.__getattribute__(*args)
+    if name == "__exit__" and any(map(_stands_for_pythons, args)):
+        raise Fallback("it gives an error that nbx has raised to an `__exit__`")
     found = prepare(function)(*args, **keywords)
     if name not in _REAL_RESULTS or type(found) not in (Tracer, Number, text.Text):
         return found
@@ -104,6 +109,11 @@ def implicit_call(
         return _REAL_RESULTS[name](found)
     except TracerError:
         raise Fallback(f"Python needs a real value from its `{name}`") from None
+
+
+def _stands_for_pythons(x: object) -> bool:
+    """Whether it is an error that Python would raise too, with another class and text."""
+    return isinstance(x, NbxError) and not freezing.is_artefact(x)
 
 
 def _is_asked_by_nbx() -> bool:
@@ -195,6 +205,8 @@ class _Hooks(rewrite.Hooks):
         owner = adopt(owner)
         if not is_tracing():
             return getattr(owner, name)
+        if name == "__traceback__":
+            raise Fallback("it uses a traceback, which would show the trace")
         if not type(owner).__module__.startswith("nbx."):
             holders.require_current(owner)
             return adopt(attributes.get(owner, name))
@@ -283,6 +295,7 @@ class _Hooks(rewrite.Hooks):
             return error
         trace, is_artefact = current(), freezing.is_artefact(error)
         trace.is_noreturn = trace.has_placeholder = False
+        world.Caught.current().add(error)
         if trace.region and is_artefact:
             raise regions.declined(error)
         if isinstance(error, TracerError | UnsupportedError) or (

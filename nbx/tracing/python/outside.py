@@ -21,7 +21,7 @@ from nbx.tracing.python import patching, provenance, reflection, rewrite
 from nbx.tracing.python.places import MISSING, Guard, Items, Place, Saved, is_unchanged
 from nbx.tracing.python.provenance import CONTAINERS
 from nbx.tracing.python.reflection import attribute_names, class_member, instance_dict
-from nbx.tracing.tape import PLAIN
+from nbx.tracing.tape import PLAIN, has_extras
 from nbx.tracing.unwinding import Retrace
 from nbx.tracing.views import host_arrays
 
@@ -66,7 +66,7 @@ class Hints:
 
 def _is_value(x: object) -> bool:
     """A subclass of `float` may have attributes and methods of its own."""
-    return issubclass(type(x), PLAIN) and not type(x).__dictoffset__
+    return issubclass(type(x), PLAIN) and not has_extras(x)
 
 
 def _putter(
@@ -214,8 +214,11 @@ class Outside:
     def _patch_class(self, cls: type) -> Iterable[type]:
         if id(cls) in self.local_classes or not self.is_users_class(cls):
             return ()
-        members, count = cls.__dict__, len(cls.__dict__)
-        self.watch(("members", id(cls)), lambda: len(members) == count)  # As for a new `__bool__`.
+        members, count, order, title = cls.__dict__, len(cls.__dict__), cls.__mro__, cls.__name__
+        self.watch(  # A new member may be a special method, such as `__bool__`.
+            ("members", id(cls)),
+            lambda: len(members) == count and cls.__mro__ is order and cls.__name__ == title,
+        )
         for name, function in patching.implicit_methods(cls):
             if self.is_users(function):
                 self.patches.add(function)

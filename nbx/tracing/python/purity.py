@@ -120,7 +120,10 @@ _OF_THE_TRACE = {
     "logging": _words("currentframe findCaller"),
     "scipy": _words("get_workers"),
     "sys": _words("_current_frames _getframe _getframemodulename"),
-    "traceback": _words("extract_stack format_stack print_stack walk_stack"),
+    "traceback": _words(
+        """extract_stack extract_tb format_exc format_exception format_stack format_tb print_exc
+        print_exception print_stack print_tb walk_stack walk_tb"""
+    ),
 }
 _OF_VALUES = _words("fractions json re statistics string struct textwrap")
 _CLOCKS = _words("time monotonic perf_counter process_time thread_time")

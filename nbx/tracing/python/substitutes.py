@@ -22,7 +22,7 @@ from nbx.tracing.python import attributes, library_calls, stand_ins, text
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.places import MISSING
 from nbx.tracing.python.rewrite import Hooks
-from nbx.tracing.tape import PLAIN
+from nbx.tracing.tape import PLAIN, has_extras
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
@@ -67,7 +67,7 @@ def _deep_copy(x: object, memo: dict[int, Any] | None = None) -> object:
         seen[id(part)] = part
         if type(array := adopt(part)) is Tracer:
             memo[id(part)] = copy.copy(array)
-        elif isinstance(part, _NEVER_COPIED):
+        elif isinstance(part, _NEVER_COPIED) and not has_extras(part):
             memo[id(part)] = part
         else:
             stack += _parts(part)

@@ -5,16 +5,19 @@ arguments is a step of the program. Any other is left to plain Python.
 """
 
 import functools
+import importlib.util
 import itertools
 import operator
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from nbx.errors import LIBRARIES, user_location
+from nbx.internals.lazy import dataclass
 from nbx.internals.typing import Args, Keywords
 from nbx.tracing import adoption, convert, foreign, freezing, prologue
 from nbx.tracing.journal import Key, module_of, owner_of
@@ -24,18 +27,44 @@ from nbx.tracing.python.blueprints import Builder, Ref
 from nbx.tracing.python.provenance import package_of
 from nbx.tracing.python.purity import Access
 from nbx.tracing.tape import Silent
-from nbx.tracing.trace import current, is_ok, is_tracing
+from nbx.tracing.trace import SideTable, current, is_ok, is_tracing
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback, Retrace
 
 # A loop of up to this many steps is unrolled for the sake of a call in it.
 _SHORT_LOOP = 256
+_WEAK = ("weakref", "_weakrefset")
 
 HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap)
 
 
 Function = Callable[..., Any]
 """Takes a function and its arguments, and makes that call through the hooks."""
+
+
+@dataclass
+class Caught(SideTable):
+    """The errors that have reached the function's handlers."""
+
+    errors: list[Exception] = field(default_factory=list)
+
+    def add(self, error: Exception) -> None:
+        self.errors.append(error)
+        if isinstance(error, ModuleNotFoundError) and (name := error.name):
+            first = _is_missing(name)
+            current().recording.outside.watch(("missing", name), lambda: _is_missing(name) == first)
+
+    def require_unseen(self, name: str) -> None:
+        """For a call that may ask which error is being handled. In the prologue none is."""
+        if any(error is sys.exception() for error in self.errors):
+            raise Fallback(f"it calls `{name}` while it handles an error")
+
+
+def _is_missing(module: str) -> bool:
+    try:
+        return sys.modules.get(module) is None and importlib.util.find_spec(module) is None
+    except ImportError:
+        return True
 
 
 def call(callee: Function, args: Args, keywords: Keywords) -> Any:
@@ -47,6 +76,8 @@ def call(callee: Function, args: Args, keywords: Keywords) -> Any:
     if (access := purity.classify(callee, opaque, keywords)) is Access.PURE:
         return NotImplemented
     key = key_of(callee, opaque)
+    if any(type(x).__module__ in _WEAK for x in (callee, *opaque)):
+        raise Fallback("it follows a weak reference, whose object a trace would keep alive")
     if access is Access.SINK:
         return _sink(key, callee, args, keywords)
     if _is_numerical(callee, opaque, operands):
@@ -147,6 +178,8 @@ def _apply(callee: Function, names: Sequence[str], *values: object) -> object:
 
 
 def _query(key: Key, access: Access, callee: Function, args: Args, keywords: Keywords) -> object:
+    if access is Access.UNKNOWN:
+        Caught.current().require_unseen(key.name)
     function, given = _replayable(key.name, callee, args, keywords, access is Access.UNKNOWN)
     if access in (Access.LOOKUP, Access.READ):
         is_direct = function is callee
