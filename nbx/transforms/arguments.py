@@ -23,6 +23,7 @@ from nbx.tracing.number import WEAK, Number
 from nbx.tracing.tape import Same, Slot, exact
 from nbx.tracing.trace import Trace
 from nbx.tracing.tracer import Kind, Tracer
+from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.memory_maps import MemoryMaps
 from nbx.tracing.views.storage import Memory, Storage
@@ -61,6 +62,8 @@ class _ArraySpec(NamedTuple):
     is_swapped: bool = False
     is_memory_map: bool = False
     has_file: bool = False
+    # Whether this may be a copy of the argument's data, as for a Dask array or an HDF5 dataset.
+    is_loaded: bool = False
     # The argument's class, if no tracer can stand for that.
     foreign: type | None = None
     # For a list of both ints and floats, which of its numbers are ints.
@@ -140,7 +143,7 @@ class Arguments:
             resident, layout = there._data.span()
             spec = self._add(resident, there, there._kind)
             return spec._replace(layout=layout, device=resident.target)
-        if not hasattr(leaf, "__array__") or isinstance(leaf, type):
+        if not hasattr(leaf, "__array__") or callable(leaf):
             return Same(leaf)
         x = convert.computed(leaf)
         if x is not leaf:
@@ -148,7 +151,9 @@ class Arguments:
         if type(x) is np.memmap:
             spec, self.arrays[-1] = self._array(x), x
             return spec._replace(is_memory_map=True, has_file=x.mode is not None)
-        return self._array(x)._replace(foreign=type(x) if foreign.is_foreign(x) else None)
+        if foreign.is_foreign(x):
+            return self._array(x)._replace(foreign=type(x))
+        return self._array(x)._replace(is_loaded=not hasattr(leaf, "__dlpack__"))
 
     def _array(self, leaf: object) -> _ArraySpec:
         x = leaf if type(leaf) is np.ndarray else convert.real_array(leaf)
@@ -169,6 +174,12 @@ class Arguments:
         self.memories.append(data)
         self.arrays.append(array)
         return _ArraySpec(len(self.memories) - 1, data.shape, data.dtype, kind)
+
+    def require_own(self, written: Container[int]) -> None:
+        """A write to memory that was loaded from an argument would not reach the argument."""
+        for leaf, spec in zip(self.leaves, self.specs, strict=True):
+            if type(spec) is _ArraySpec and spec.is_loaded and spec.number in written:
+                raise Fallback(f"it writes to an argument of type {type(leaf).__name__}")
 
     def footprint(self, number: int) -> np.ndarray | Resident:
         """The caller's memory that a program may touch for one of its inputs."""

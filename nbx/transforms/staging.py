@@ -60,6 +60,7 @@ class Staged:
         frozen: set[object] = {freezing.VARIABLES} if arguments.borrow else set()
         trace = partial(self._trace, function, arguments, roots)
         graph, recording = retracing.settled(trace, arguments.scalars, journal, hints, frozen)
+        arguments.require_own(self._written)
         self.graph, constants = lift_constants(tidied(graph))
         if callee := repeated(self.graph):
             # Two paths may each have a copy of it. A derivative's copy is an error.

@@ -159,6 +159,37 @@ def test_what_has_no_arithmetic_of_its_own_is_an_array(x):
     assert_same(nbx.jit(lambda a: (a + a).std())(x), (X + X).std())
 
 
+class Stored:
+    def __init__(self):
+        self.values = X.copy()
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values.copy()
+
+    def __setitem__(self, key, value):
+        self.values[key] = value
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("make", [Stored, lambda: da.from_array(X, 2)])
+def test_a_write_reaches_an_argument_whose_data_is_loaded(make):
+    @nbx.jit
+    def store(a, value):
+        a[0] = value
+
+    store(X.copy(), 7.0)
+    for value in (7.0, 8.0):
+        store(x := make(), value)
+        assert_same(np.asarray(x), np.array([value, 2, 4]))
+
+
+@pytest.mark.may_fall_back
+def test_a_polynomial_argument_can_be_called():
+    compiled, p = nbx.jit(lambda p, x: p(x)), np.poly1d(X.copy())
+    for p[0] in (1.0, 5.0):
+        assert_same(compiled(p, X), p(X))
+
+
 class Signal(np.ndarray):
     def __array_finalize__(self, other):
         self.dt, self._gain = getattr(other, "dt", 1.0), getattr(other, "_gain", 1.0)
