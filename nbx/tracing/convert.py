@@ -156,6 +156,11 @@ def asarray(x: object) -> Tracer:
     return adoption.adopt(data)
 
 
+def strong(x: object) -> Tracer:
+    """As `asarray`, but a Python number is a 0-d array, whose dtype counts in promotion."""
+    return asarray(x)[...] if is_weak(x) else asarray(x)
+
+
 def evenly_spaced(items: Sequence[object]) -> Iterator[tuple[object, int]]:
     """Each run of items that are rows of one view, as that view, and any other item as it is.
 

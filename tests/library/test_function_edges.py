@@ -260,3 +260,52 @@ def test_a_bound_that_wraps(function, dtype, wraps):
     assert_same(f(x, np.array(5, dtype)), function(x, np.array(5, dtype)))
     with np.errstate(over="ignore"):
         assert_same(f(x, np.array(wraps, dtype)), function(x, np.array(wraps, dtype)))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.searchsorted,
+        lambda x, w: np.digitize(w, x, right=True),
+        lambda x, w: np.array_equal(x[0], w),
+        lambda x, w: np.array_equiv(w, x[:1]),
+        lambda x, w: np.squeeze(w) * x,
+        lambda x, w: np.transpose(w) * x,
+        lambda x, w: np.broadcast_arrays(w, x[0]),
+        lambda x, w: np.fft.fftn(w) * x,
+    ],
+)
+def test_a_python_number_from_the_data_is_converted_to_an_array(use, target):
+    check(lambda x: use(x, float(x[0]) + 1e-12), np.float32([1.5, 2]), target=target)
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda x: np.ediff1d(x, to_end=1), TypeError),
+        (lambda x: np.putmask(x, x > 1, x / 2), TypeError),
+        (lambda x: np.place(x, x > 1, x / 2), TypeError),
+        (lambda x: np.putmask(x, x > 1, int(x[0]) + 256), OverflowError),
+        (lambda x: np.r_[x, int(x[0]) + 256], OverflowError),
+        (lambda x: np.dot(x, 2.0, out=np.zeros(2, np.float32)), ValueError),
+        (lambda x: np.dot(np.outer(x, x), x, out=np.zeros(4, np.uint8)[::2]), ValueError),
+    ],
+)
+def test_a_store_that_numpy_refuses(function, error):
+    for call in (function, nbx.jit(function)):
+        with pytest.raises(error):
+            call(np.uint8([1, 2]))
+
+
+def test_stores_that_numpy_allows(target):
+    def store(x, out):
+        np.putmask(x, x > 1, [2.5, 3.5])
+        np.place(x, x < 2, 7.5)
+        return np.dot(np.outer(x, x), x, out=out)
+
+    check(store, np.array([1, 2]), np.zeros(2, int), target=target)
+
+
+def test_the_median_of_negative_zeros():
+    x = np.full(3, -0.0)
+    assert np.signbit(nbx.jit(np.median)(x)) == np.signbit(np.median(x))

@@ -41,7 +41,7 @@ def diff(
 @implements(np.ediff1d)
 def ediff1d(ary: ArrayLike, to_end: MaybeArray = None, to_begin: MaybeArray = None) -> Tracer:
     flat = shapes.ravel(ary)
-    pieces = [x for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    pieces = [convert.strong(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
     return shapes.concatenate(pieces, None, flat.dtype)
 
 

@@ -287,12 +287,12 @@ def allclose(
 
 @implements(np.array_equal)
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Tracer | bool:
-    x, y = asarray(a1), asarray(a2)
+    x, y = convert.strong(a1), convert.strong(a2)
     return x.shape == y.shape and _all((x == y) | (bool(equal_nan) & np.isnan(x) & np.isnan(y)))
 
 
 @implements(np.array_equiv)
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Tracer | bool:
-    x, y = asarray(a1), asarray(a2)
+    x, y = convert.strong(a1), convert.strong(a2)
     sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
     return all(m == n or 1 in (m, n) for m, n in sizes) and _all(x == y)

@@ -131,7 +131,7 @@ def _many_axes(
     axes: Axes = None,
     norm: Norm = None,
 ) -> Tracer:
-    a, given = asarray(a), None if s is None else list(s)
+    a, given = convert.strong(a), None if s is None else list(s)
     if given is not None:  # NumPy deprecates `s` with no `axes`, and None in `s`.
         model = [None] if any(n is None for n in given) else [1]
         np.fft.fftn(np.ones(1), model, None if axes is None else [0])  # type: ignore[arg-type]

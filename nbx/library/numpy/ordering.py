@@ -128,7 +128,7 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Tracer | np.intp:
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: MaybeArray = None
 ) -> Tracer:
-    a, v = asarray(a), asarray(v)
+    a, v = asarray(a), convert.strong(v)
     if side not in ("left", "right"):
         raise ArgumentError(f'side must be "left" or "right", not {side!r}')
     if a.ndim != 1 or (sorter is not None and shapes.shape(sorter) != a.shape):

@@ -99,12 +99,20 @@ def _flat_mask(a: Tracer, mask: ArrayLike) -> Tracer:
     return shapes.ravel(mask).astype(bool)
 
 
+def _values_for(a: Tracer, values: ArrayLike) -> Tracer:
+    """NumPy casts an array only safely, and converts anything else as a store does."""
+    if adoption.is_sequence(values) or (given := asarray(values)).is_scalar:
+        return creation.array(values, a.dtype)
+    convert.require_cast(given.dtype, a.dtype, "safe")
+    return given
+
+
 @implements(np.putmask, writes=True)
 def putmask(a: ArrayLike, mask: ArrayLike, values: ArrayLike) -> None:
     a = asarray(a)
     mask = _flat_mask(a, mask).reshape(a.shape)
     if shapes.size(values):
-        copyto(a, rearranging.resize(values, a.shape), "unsafe", mask)
+        copyto(a, rearranging.resize(_values_for(a, values), a.shape), "unsafe", mask)
 
 
 @implements(np.place, writes=True)
@@ -112,7 +120,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     arr = asarray(arr)
     if arr.storage.roots & asarray(vals).storage.roots and not current().differentiation.order:
         raise Fallback("`np.place` takes its values from the array that it writes to")
-    mask, vals = _flat_mask(arr, mask), shapes.ravel(vals)
+    mask, vals = _flat_mask(arr, mask), shapes.ravel(_values_for(arr, vals))
     if not vals.size:
         raise ShapeError("np.place cannot insert from an empty array")
     putmask(arr, mask, take(vals, mask.cumsum() - 1, mode="wrap"))

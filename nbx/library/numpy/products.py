@@ -11,7 +11,7 @@ from nbx.ir import dtypes
 from nbx.ir.graph import Value
 from nbx.library.lax.contraction import Term, contract, paired
 from nbx.library.numpy import models, shapes
-from nbx.library.typing import ArrayLike, Axes, DTypeLike, ShapeLike
+from nbx.library.typing import ArrayLike, Axes, DTypeLike, MaybeArray, ShapeLike
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, full
 from nbx.ops.products import Precision, widened_from
@@ -109,10 +109,19 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[ShapeLike] = 2) -
 
 
 @implements(np.dot)
-def dot(a: ArrayLike, b: ArrayLike) -> Tracer:
+def dot(a: ArrayLike, b: ArrayLike, out: MaybeArray = None) -> Tracer:
     x, y = promoted(a, b)
     summed = (-1, max(y.ndim - 2, 0)) if x.ndim and y.ndim else ((), ())
-    return tracer.result(_dotted(np.dot, x, y, summed))
+    found = tracer.result(_dotted(np.dot, x, y, summed))
+    if out is None:
+        return found
+    out = asarray(out)
+    if (out.shape, out.dtype) != (found.shape, found.dtype) or not out.layout.is_contiguous:
+        raise ArgumentError(
+            f"np.dot needs out in C order, of {found.dtype} and shape {found.shape}"
+        )
+    out[...] = found
+    return out
 
 
 @implements(np.inner)

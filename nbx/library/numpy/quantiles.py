@@ -95,8 +95,8 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
             return rows.finish(np.mean(rows.values, -1, keepdims=True), ())
         rows.warn_of_gaps()
         low, high = rows.at((rows.count - 1) // 2, rows.count // 2)
-        middle = np.mean(shapes.stack([low, high]), 0)
-        return rows.finish(np.where(rows.count % 2, low.astype(middle.dtype), middle), ())
+        odd, even = np.mean(low[None], 0), np.mean(shapes.stack([low, high]), 0)
+        return rows.finish(asarray(np.where(rows.count % 2, odd, even)), ())
 
     return median
 

@@ -102,7 +102,7 @@ def sizes(x: ArrayLike, role: str) -> np.ndarray:
 
 @implements(np.transpose)
 def transpose(a: ArrayLike, axes: Axes = None) -> Tracer:
-    a = asarray(a)
+    a = convert.strong(a)
     order = range(a.ndim)[::-1] if axes is None else convert.axes(axes, a.ndim)
     if len(order) != a.ndim:
         raise ShapeError(f"axes {axes} must name every axis of an array of shape {a.shape}")
@@ -146,7 +146,7 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Tracer:
     if any(sizes[n] != 1 for n in dropped):
         raise ShapeError(f"cannot squeeze axis {axis} of shape {sizes}, as its size is not 1")
     kept = [size for n, size in enumerate(sizes) if n not in dropped]
-    return reshape(a, kept) if dropped else asarray(a)
+    return reshape(a, kept) if dropped else convert.strong(a)
 
 
 @makes(np.flip)
@@ -165,7 +165,8 @@ def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Tracer:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: ArrayLike) -> tuple[Tracer, ...]:
     common = convert.common_shape(*map(shape, args))
-    return tuple(x if x.shape == common else _stretched(x, common) for x in map(asarray, args))
+    arrays = (x[...] if x.is_scalar else x for x in map(asarray, args))
+    return tuple(x if x.shape == common else _stretched(x, common) for x in arrays)
 
 
 def _stretched(x: Tracer, shape: ShapeLike) -> Tracer:

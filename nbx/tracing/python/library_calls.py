@@ -16,7 +16,7 @@ import numpy as np
 from nbx.errors import NbxError
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir import dtypes
-from nbx.tracing import adoption, advice, convert, dispatch, freezing, long_lists, prologue
+from nbx.tracing import adoption, advice, convert, dispatch, freezing, long_lists, prologue, tracer
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, sequences, truth
 from nbx.tracing.journal import owner_of
@@ -320,5 +320,10 @@ def _is_uniform(items: Sequence[object]) -> bool:
 def _join(items: Sequence[object], as_columns: bool) -> np.ndarray:
     pieces = [np.r_[adoption.real(x)] if type(x) is slice else x for x in items]
     dtype = convert.result_type(*pieces)
-    arrays = [convert.asarray(x).astype(dtype) for x in pieces]
+    arrays = [
+        tracer.array(convert.value(x, dtype))
+        if convert.is_weak(x)
+        else convert.asarray(x).astype(dtype)
+        for x in pieces
+    ]
     return np.column_stack(arrays) if as_columns else np.concatenate([*map(np.atleast_1d, arrays)])

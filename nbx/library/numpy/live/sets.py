@@ -169,7 +169,8 @@ def intersect1d(
 
 @makes(np.setxor1d)
 def setxor1d(ar1: AnyArrayLike, ar2: AnyArrayLike, assume_unique: bool = False) -> AnyArray:
-    both = np.concatenate([_set(ar1, assume_unique), _set(ar2, assume_unique)])
+    sets = [arrayed(x if assume_unique else np.unique(arrayed(x))) for x in (ar1, ar2)]
+    both: AnyArray = np.concatenate(sets, axis=None)
     runs = _Runs.of(arrayed(both), needs_order=False, equal_nan=False)
     return runs.items[runs.is_first][runs.counts == 1]
 
