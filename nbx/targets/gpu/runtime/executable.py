@@ -165,9 +165,8 @@ class Executable:
 
     def _discard(self, graph: Handle) -> None:
         if graph is not None:
-            self._device.defer(
-                functools.partial(self._device.driver.call, "GraphExecDestroy", graph)
-            )
+            driver = self._device.driver  # At exit, a finalizer may find no modules to use.
+            self._device.defer(lambda: driver.call("GraphExecDestroy", graph))
 
     def __del__(self) -> None:
         for graph in self._graphs.values():
