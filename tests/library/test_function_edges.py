@@ -309,3 +309,14 @@ def test_stores_that_numpy_allows(target):
 def test_the_median_of_negative_zeros():
     x = np.full(3, -0.0)
     assert np.signbit(nbx.jit(np.median)(x)) == np.signbit(np.median(x))
+
+
+def test_nan_to_num_keeps_the_shape_of_its_array(target):
+    x = np.array([np.nan, np.inf, -np.inf])
+    check(lambda x, y: np.nan_to_num(x, nan=y, posinf=np.inf), x, np.ones((1, 3)), target=target)
+    with pytest.raises(ValueError, match="broadcast"):
+        nbx.jit(lambda x, y: np.nan_to_num(x, nan=y))(x, np.ones((2, 3)))
+
+
+def test_a_python_number_from_the_data_is_a_whole_set():
+    check(lambda x: np.setxor1d(x, float(x[0]) + 0.1, True), np.float32([1, 2]), target="cpu")

@@ -251,9 +251,11 @@ def nan_to_num(
 ) -> Array:
     def mended(part: Array) -> Array:
         most = np.finfo(part.dtype).max
-        found = np.where(part == np.inf, most if posinf is None else posinf, part)
-        found = np.where(part == -np.inf, -most if neginf is None else neginf, found)
-        return np.where(np.isnan(part), nan, found).astype(part.dtype)
+        found = np.copy(part)
+        np.copyto(found, nan, where=np.isnan(part))
+        np.copyto(found, most if posinf is None else posinf, where=part == np.inf)
+        np.copyto(found, -most if neginf is None else neginf, where=part == -np.inf)
+        return found
 
     x = asarray(x)
     found = partwise(mended, x) if x.dtype.kind in "fc" else x.copy("K")
