@@ -1,6 +1,7 @@
 """State that `==` does not compare, or that lies in Python itself."""
 
 import collections
+import contextlib
 import copy
 import gc
 import importlib
@@ -96,6 +97,7 @@ def test_a_returned_error_keeps_its_context():
     assert type(f(X)[1].__cause__) is KeyError
 
 
+@pytest.mark.may_fall_back
 def test_equal_dtypes_keep_their_metadata():
     f = nbx.jit(lambda x, dtype: x * dtype.metadata["scale"])
     for scale in range(3):
@@ -238,3 +240,52 @@ def test_piecewise_calls_no_function_on_an_empty_piece(capsys):
     f = nbx.jit(lambda x: np.piecewise(x, [x > 4], [piece, 1]))
     assert [f(x).tolist() for x in (X, -X)] == [[1, 1, 0], [1, 1, 1]]
     assert capsys.readouterr().out == "called\n"
+
+
+@pytest.mark.may_fall_back
+def test_the_metadata_of_an_arguments_dtype():
+    f = nbx.jit(lambda x: x * x.dtype.metadata["scale"])
+    for scale in (2, 3):
+        assert_same(f(X.astype(np.dtype(float, metadata={"scale": scale}))), X * scale)
+
+
+@pytest.mark.may_fall_back
+def test_a_callback_on_an_exit_stack_is_given_pythons_error():
+    def f(x):
+        with contextlib.ExitStack() as stack:
+            stack.push(lambda kind, *_: kind is IndexError)
+            x = x + x[7]
+        return x * 2
+
+    check(f, X, target="cpu")
+
+
+@pytest.mark.parametrize("name", ["__defaults__", "__kwdefaults__"])
+def test_defaults_that_are_given_after_a_call_has_failed(name):
+    def shifted(x, a, *, b):
+        return x + a + b
+
+    @nbx.jit
+    def f(x):
+        try:
+            return shifted(x, b=1) if name == "__defaults__" else shifted(x, 1)
+        except TypeError:
+            return -x
+
+    assert_same(f(X), -X)
+    setattr(shifted, name, (2,) if name == "__defaults__" else {"b": 2})
+    assert_same(f(X), X + 3)
+
+
+def test_attributes_of_an_ordered_dict():
+    f = nbx.jit(lambda table: table["x"] * table.scale)
+    for scale in (2, 3):
+        table = collections.OrderedDict(x=X)
+        table.scale = scale
+        assert_same(f(table), X * scale)
+
+
+def test_a_broadcast_result_takes_no_more_memory_than_numpys():
+    found = nbx.jit(lambda x: np.broadcast_to(x + 1, (10**12, 3)))(X)
+    assert (found.shape, found.strides, found.flags.writeable) == ((10**12, 3), (0, 8), False)
+    assert_same(found[-1], X + 1)

@@ -139,10 +139,17 @@ def _is_tracked(x: Storage, y: Storage) -> bool:
 
 
 def _may_overlap(views: Sequence[Tracer]) -> bool:
-    return len(views) > _MOST_COMPARED or any(
+    if len(views) > _MOST_COMPARED or any(map(_is_broadcast, views)):
+        return True
+    return any(
         Lens in (type(x.storage), type(y.storage)) or x.layout.overlaps(y.layout)
         for x, y in itertools.combinations(views, 2)
     )
+
+
+def _is_broadcast(x: Tracer) -> bool:
+    """Such a view overlaps itself, and a copy of it could be far larger than its memory."""
+    return any(n > 1 and not stride for n, stride in zip(x.shape, x.layout.strides, strict=True))
 
 
 def _alias(x: Tracer, owner: Value | int) -> Alias | None:

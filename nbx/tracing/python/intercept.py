@@ -207,6 +207,8 @@ class _Hooks(rewrite.Hooks):
             return getattr(owner, name)
         if name == "__traceback__":
             raise Fallback("it uses a traceback, which would show the trace")
+        if name == "metadata" and isinstance(owner, np.dtype):
+            raise Fallback("it reads a dtype's metadata, which a trace does not keep")
         if not type(owner).__module__.startswith("nbx."):
             holders.require_current(owner)
             return adopt(attributes.get(owner, name))

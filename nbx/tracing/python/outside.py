@@ -26,6 +26,7 @@ from nbx.tracing.unwinding import Retrace
 from nbx.tracing.views import host_arrays
 
 _MOST_HINTS = 1 << 14
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 # Their decorators only call what they wrap.
 _WRAPPERS = ("contextlib", "numpy")
 
@@ -259,7 +260,7 @@ class Outside:
         unpatched = patching.original(function)
         code = unpatched.__code__
         self.watch_constant(function, "__code__", code)
-        for name in ("__defaults__", "__kwdefaults__"):
+        for name in _DEFAULTS:
             if (defaults := getattr(function, name)) is not None:
                 self.watch_constant(function, name, defaults)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -267,6 +268,13 @@ class Outside:
             put = _putter(setattr, delattr, cell, "cell_contents")
             self.read(self._place(cell, "", name, id(cell), get, put))
         self._watch_globals(unpatched)
+
+    def watch_defaults(self) -> None:
+        """That a function has no defaults matters only where a call of it fails, and is caught."""
+        for function in self.hints.functions:
+            for name in _DEFAULTS:
+                if getattr(function, name) is None:
+                    self.watch_constant(function, name, None)
 
     def watch_constant(self, owner: object, name: str, first: object) -> None:
         """For an attribute that the function has no way to change."""

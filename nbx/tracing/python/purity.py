@@ -116,6 +116,7 @@ _PURE_MODULES = {
 _SEEDS = frozenset({"rng", "seed", "random_state"})
 # A trace changes what these read, so no later call could stand for one that it has made.
 _OF_THE_TRACE = {
+    "contextlib": _words("push"),
     "inspect": _words("currentframe stack trace"),
     "logging": _words("currentframe findCaller"),
     "scipy": _words("get_workers"),

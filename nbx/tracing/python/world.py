@@ -50,6 +50,8 @@ class Caught(SideTable):
 
     def add(self, error: Exception) -> None:
         self.errors.append(error)
+        if isinstance(error, TypeError):
+            current().recording.outside.watch_defaults()
         if isinstance(error, ModuleNotFoundError) and (name := error.name):
             first = _is_missing(name)
             current().recording.outside.watch(("missing", name), lambda: _is_missing(name) == first)
