@@ -107,6 +107,8 @@ class Recording:
     containers: dict[int, object] = field(default_factory=dict)
     # The objects that the epilogue changes.
     changed: list[object] = field(default_factory=list)
+    # Whether it also moves a random generator on.
+    has_draws: bool = False
     # Whether a branch or a loop changes any, and whether text has been left to be made later.
     has_changes_on_trial: bool = False
     has_text: bool = False

@@ -72,7 +72,7 @@ class Staged:
         self.changed += [history.__nbx_real__() for history in recording.outside.growing.values()]
         self.tape, self.holds = recording.tape, recording.outside.guard()
         self._errors = [error for _, error in recording.checks.failures.values()]
-        self._need_python = recording.checks.need_python
+        self._need_python, self._has_draws = recording.checks.need_python, recording.has_draws
         self.has_effects = have_effects(self.graph.nodes)
         self._may_warn = recording.checks.may_warn
         self._fetched = [slot.number for slot, _ in recording.fetched.values()]
@@ -150,7 +150,7 @@ class Staged:
 
     @property
     def has_epilogue(self) -> bool:
-        return bool(self.changed)
+        return bool(self.changed) or self._has_draws
 
     def result_types(self) -> tuple[list[Type | None], trees.Structure]:
         """For a function that gives only arrays."""

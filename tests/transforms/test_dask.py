@@ -120,6 +120,13 @@ def test_a_long_graph_with_loops_and_checks_is_sent_whole():
         run([0, 4])
 
 
+def test_draws_from_an_outside_generator_are_refused(rng):
+    before = rng.bit_generator.state
+    with pytest.raises(nbx.errors.UnsupportedError, match="no effects"):
+        nbx.vmap(lambda v: v + rng.random())(da.ones(4, chunks=2))
+    assert rng.bit_generator.state == before
+
+
 def test_masked_chunks_are_refused():
     x = da.ma.masked_greater(da.arange(4.0, chunks=2), 2)
     for masked in (x, x.map_blocks(lambda block: block, meta=np.empty(0))):

@@ -108,6 +108,7 @@ def of(result: object, given: Mapping[int, trees.Accessor]) -> Epilogue:
         builder.step(prologue.put_back, *state.args[:2], *map(builder.add, state.args[2:]))
     grown = any(history.items for history in outside.growing.values())
     recording.changed += [place.owner for place in changed]
+    recording.has_draws |= bool(states)
     recording.checks.need_python |= bool(changed or states or grown)
     return _with_cuts(Epilogue(builder.blueprint(made), builder.leaves))
 
