@@ -24,8 +24,14 @@ def _stacked(rows: Sequence[Any], axes: object = 0) -> object:
         raise ArgumentError(f"out_axes {axes!r} is not nested as the result is")
     pairs = zip(columns, places, strict=True)
     return structure.unflatten(
-        x[0] if x[0] is None or axis is None else np.stack(x, axis) for x, axis in pairs
+        x[0] if x[0] is None or axis is None else _stack(x, axis) for x, axis in pairs
     )
+
+
+def _stack(rows: Sequence[Any], axis: int) -> np.ndarray:
+    if any(isinstance(x, np.matrix) for x in rows):  # `np.stack` would corrupt the heap.
+        raise ArgumentError("an np.matrix cannot take a third axis; return np.asarray(result)")
+    return np.stack(rows, axis)
 
 
 def _batch_first(x: Any, axis: int) -> Any:
