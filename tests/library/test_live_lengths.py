@@ -144,9 +144,9 @@ def joined(A, y, k, m):
     return (
         ends,
         sides,
-        rows.ravel(),
+        A[m].ravel(),
         rows.T.ravel(),
-        rows.reshape(-1, 1),
+        A[m].reshape(-1, 1),
         np.roll(z, 2),
         np.flip(rows),
     )

@@ -52,6 +52,29 @@ def test_the_answer_is_pythons_and_the_cause_is_told(function, argument):
         compiled.lower(argument)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x, x[: np.argmax(x)].ravel()),
+        lambda x: (y := x[x[:, 0] > 0], y.ravel()),
+        lambda x: (x, np.broadcast_to(x, (2, 3, 2)).view("i8")),
+        lambda x: (x, np.lib.stride_tricks.sliding_window_view(x, 2, 0)[None][np.argmax(x) - 2]),
+    ],
+)
+def test_a_view_with_no_known_place_still_shares_its_memory(function):
+    def written(f):
+        whole, view = f(np.array([[1.0, 2], [9, 4], [5, 6]]))
+        whole += 1
+        return view
+
+    assert_identical(written(nbx.jit(function)), written(function))
+
+
+def test_matrices_are_not_stacked():
+    with pytest.raises(NbxError, match="third axis"):
+        nbx.vmap(lambda row: row * row.T)(np.ones((5, 3)).view(np.matrix))
+
+
 def test_a_map_is_a_loop():
     assert nbx.vmap(lambda v: math.factorial(int(v)))(X).tolist() == [6, 1, 2]
 

@@ -81,3 +81,31 @@ def test_reads_are_current_and_compile(statement):
 @pytest.mark.parametrize("statement", WRITES)
 def test_writes_reach_every_view(statement):
     assert history(statement, nbx.jit) == history(statement, lambda f: f)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x, x.view("i8")),
+        lambda x: (x, x[::-2].view("u8")[1:]),
+        lambda x: (x, x.reshape(2, 3)[np.argmax(x) % 2].view("i8")),
+        lambda x: (y := x * 2, y.view("i8")),
+        lambda x: (y := x * 1j, y.imag.view("i8")),
+    ],
+)
+def test_a_result_viewed_as_another_dtype_shares_its_memory(function):
+    def written(f):
+        whole, bits = f(np.arange(1.0, 7.0))
+        bits[0] = 0
+        return whole.tolist(), bits.tolist(), bits.dtype
+
+    compiled = nbx.jit(function)
+    assert written(compiled) == written(compiled) == written(function)
+
+
+def test_a_field_viewed_as_another_dtype_shares_its_memory():
+    table = np.array([(1, 1.0), (2, 3.0)], "i1, f8")
+    bits = nbx.jit(lambda x: x.view("i8"))(table["f1"])
+    bits[0] = 0
+    assert bits.dtype == np.int64
+    assert table["f1"].tolist() == [0, 3]

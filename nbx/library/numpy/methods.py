@@ -98,7 +98,10 @@ def view(a: Tracer, dtype: DTypeLike = None) -> Tracer:
     def put(x: Value) -> None:
         a.write(_reinterpreted(x, old))
 
-    lens = Lens(a.storage, a.layout, new, lambda: _reinterpreted(a.value, new), put, lambda: None)
+    def get() -> Value:
+        return _reinterpreted(a.value, new)
+
+    lens = Lens(a.storage, a.layout, new, get, put, lambda: a.storage.address(a.layout))
     return Tracer(lens, lens.layout, a.kind)
 
 

@@ -154,7 +154,9 @@ def _is_broadcast(x: Tracer) -> bool:
 
 def _alias(x: Tracer, owner: Value | int) -> Alias | None:
     if (address := x.storage.address(x.layout)) is None:
-        return None
+        if type(x.storage.base) is Choice:
+            return None  # See `_require_unshared`.
+        raise Fallback("nbx cannot tell where a result lies in the array that it views")
     layout, shift = address
     offset = full((), layout.offset, np.int64)
     offset = offset if scalar_constant(shift) == 0 else apply("add", offset, shift)

@@ -83,7 +83,8 @@ def padded(result: object) -> Any:
         elif masks := {n: y.mask for n, y in own.items() if y.mask}:
             every = {n: Window.picked_by(y) for n, y in masks.items()}
             key = base.storage, base.layout, *masks.items()
-            if key not in packed and any(_overlaps(base, y) for y in sources):
+            is_viewed = key not in packed and any(_overlaps(base, y) for y in sources)
+            if is_viewed or any(_is_other_lens(base, y) for y in arrays):
                 raise Fallback("two of its results are different views of what a mask picks")
             sources.append(base)
             base = (
@@ -99,6 +100,10 @@ def padded(result: object) -> Any:
 
 def _overlaps(x: Tracer, y: Tracer) -> bool:
     return x.storage is y.storage and x.layout.overlaps(y.layout)
+
+
+def _is_other_lens(x: Tracer, y: object) -> bool:
+    return type(y) is Tracer and y.storage is not x.storage and y.storage.base is x.storage.base
 
 
 def _copy(x: Live) -> Tracer:

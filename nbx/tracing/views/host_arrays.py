@@ -85,7 +85,9 @@ def unpacked(x: np.ndarray, copy: np.ndarray, part: np.ndarray) -> np.ndarray:
 
     old, new = in_bytes(copy, copy, x.itemsize), in_bytes(x, x, x.itemsize)
     found = in_bytes(part, copy, 1).moved(old, new)
-    start = as_strided(x if part.dtype == copy.dtype else x.real, (2,), (found.offset,))[1:]
+    source = x if part.itemsize == copy.itemsize else x.real
+    source = source.view(part.dtype) if source.dtype.isnative else source
+    start = as_strided(source, (2,), (found.offset,))[1:]
     return as_strided(start, part.shape, found.strides[:-1], writeable=part.flags.writeable)
 
 
