@@ -289,3 +289,26 @@ def test_a_broadcast_result_takes_no_more_memory_than_numpys():
     found = nbx.jit(lambda x: np.broadcast_to(x + 1, (10**12, 3)))(X)
     assert (found.shape, found.strides, found.flags.writeable) == ((10**12, 3), (0, 8), False)
     assert_same(found[-1], X + 1)
+
+
+def test_the_hooks_of_a_new_class_run_on_each_call():
+    seen = []
+
+    class Base:
+        def __init_subclass__(cls):
+            seen.append(cls.__name__)
+
+    class Field:
+        def __set_name__(self, owner, name):
+            seen.append(name)
+
+    @nbx.jit
+    def function(x):
+        class Made(Base):
+            field = Field()
+
+        return x + 1
+
+    for _ in range(3):
+        function(np.ones(2))
+    assert seen == ["field", "Made"] * 3

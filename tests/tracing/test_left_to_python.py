@@ -1,6 +1,7 @@
 """What nbx lacks, plain Python answers."""
 
 import math
+import struct
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import interpolate, linalg, special
 
 import nbx
 from nbx.errors import NbxError
+from tests.support import each
 
 pytestmark = [pytest.mark.may_fall_back, pytest.mark.filterwarnings("ignore:the matrix subclass")]
 
@@ -103,3 +105,43 @@ def test_only_a_slice_that_passes_the_end_needs_python():
     compiled = nbx.jit(lambda x, i: x[i : i + 2] * 2)
     assert compiled(X, np.array(1)).tolist() == [2, 4] and not compiled._history.fallbacks
     assert compiled(X, np.array(2)).tolist() == [4]
+
+
+def has_two_items(items):
+    match items:
+        case [_, _]:
+            return True
+    return False
+
+
+@each(
+    lambda steps: steps,
+    lambda steps: f"{steps}",
+    lambda steps: 1 if steps else 0,
+    lambda steps: steps == range(2),
+    lambda steps: {range(2): 1}.get(steps),
+    lambda steps: (isinstance(steps, range), type(steps) is range),
+    has_two_items,
+)
+def test_a_range_with_a_traced_bound_is_a_range(function):
+    compiled = nbx.jit(lambda x: function(range(x.argmax())))
+    for x in (X, np.sort(X), X):
+        assert_identical(compiled(x), function(range(x.argmax())))
+
+
+def test_struct_packs_traced_numbers():
+    assert nbx.jit(lambda x: struct.pack("3d", *x))(X) == X.tobytes()
+
+
+def class_with(x):
+    class Made:
+        value = x
+
+    return Made
+
+
+@each(class_with, lambda x: class_with(x)(), lambda x: type("Made", (), {"value": x}))
+def test_each_call_makes_a_class_of_its_own(function):
+    compiled = nbx.jit(lambda x: function(x * 2))
+    for x, made in [(x, compiled(x)) for x in (X, X + 1)]:
+        assert_identical(made.value, x * 2)

@@ -134,3 +134,27 @@ def test_tuples_with_a_nan_are_ordered_by_the_next_item(function):
         return function((np.nan if x[0] > 0 else 1.0, 1), (np.nan, 2))[1]
 
     assert [*map(nbx.jit(ordered), ROWS)] == [*map(ordered, ROWS)]
+
+
+@pytest.mark.may_fall_back
+def test_state_that_is_kept_by_the_id_of_an_array_is_found_again():
+    weights, momenta = [np.zeros(2), np.zeros(2)], {}
+
+    @nbx.jit
+    def step(slope):
+        for weight in weights:
+            momentum = momenta.setdefault(id(weight), np.zeros(2))
+            momentum += slope
+            weight -= momentum
+
+    for _ in range(3):
+        step(np.ones(2))
+    assert list(momenta) == [*map(id, weights)]
+    assert np.array_equal(weights, np.full((2, 2), -6.0))
+
+
+@pytest.mark.may_fall_back
+@each(lambda x, items: x in items, lambda x, items: items.count(x))
+def test_a_list_finds_an_array_by_identity(function):
+    items = [np.ones(3)]
+    assert nbx.jit(lambda x: function(x, items))(items[0]) == 1

@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import SupportsIndex
+from typing import NoReturn, SupportsIndex
 
 import numpy as np
 
@@ -53,6 +53,24 @@ class Indexed:
         if isinstance(self.length, int):
             return self.length
         raise self.refusal()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Range:
+    """Stands for a `range` with a traced bound. Only a loop can take it."""
+
+    sequence: Indexed
+
+    def __iter__(self) -> Cursor:
+        return iter(self.sequence)
+
+    def __reversed__(self) -> Cursor:
+        return reversed(self.sequence)
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise self.sequence.refusal()
+
+    __bool__ = __eq__ = __hash__ = __repr__ = refuse
 
 
 class Cursor(Iterator[object]):
@@ -174,7 +192,7 @@ def _length(first: Value, stop: Value, step: Value) -> Value:
     return apply("maximum", count, constant(0))
 
 
-def _range(*args: SupportsIndex) -> range | Indexed:
+def _range(*args: SupportsIndex) -> range | Range:
     if adoption.is_known(convert.without_scalars(args)) or not 0 < len(args) <= 3:
         return range(*args)
     first, stop, step = map(_integer, [(0, *args, 1), (*args, 1), args][len(args) - 1])
@@ -182,7 +200,7 @@ def _range(*args: SupportsIndex) -> range | Indexed:
         is_zero = apply("equal", constant(step), constant(0), dtype=bool)
         current().check(is_zero, ArgumentError, "range() arg 3 must not be zero")
     Speculation.current().is_folded = True
-    return _progression(first, stop, step)
+    return Range(_progression(first, stop, step))
 
 
 def indexed(x: object) -> Indexed | None:
@@ -195,7 +213,7 @@ def indexed(x: object) -> Indexed | None:
     if type(x) is Live:
         window = x.windows.get(0)
         return Indexed(window.length if window else len(x), lambda k: x.row(constant(k)))
-    if type(x) is Cursor and x.position == 0:
+    if type(x) is Range or (type(x) is Cursor and x.position == 0):
         return x.sequence
     return x if type(x) is Indexed else None
 

@@ -91,7 +91,7 @@ def membership(is_negated: bool, pair: tuple[object, Any]) -> Tracer | bool:
     """`x in items`"""
     x, items = pair
     if is_tracing() and type(items) is not Tracer:
-        sameness.check_items(pair)
+        sameness.check_search(pair)
     is_listed = type(items) in (tuple, list, set, frozenset) and items
     if is_listed and _is_traced(x) and x.is_scalar and all(map(is_scalar, items)):
         return _python(of(functools.reduce(operator.or_, (x == y for y in items))), is_negated)

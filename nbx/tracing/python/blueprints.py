@@ -17,6 +17,7 @@ from nbx.internals.typing import Args, Function, Keywords
 from nbx.ir.layout import Layout
 from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees, varying
 from nbx.tracing.foreign import Foreign, is_foreign
+from nbx.tracing.frame.sequences import Range
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
@@ -153,12 +154,19 @@ class Builder:
     def add(self, x: Any) -> object:
         if type(x) in (np.void, np.record) and host_arrays.owner(x) not in self._outside:
             raise Fallback("a record of an array that it makes outlives the call")
+        self.require_lasting(x)
+        self.require_lasting(type(x))
         is_open = issubclass(type(x), PLAIN) and has_extras(x) and not isinstance(x, enum.Enum)
         if (issubclass(type(x), _CONSTANTS) and not is_open) or x is MISSING:
             return x
         if id(x) not in self._seen:
             self._seen[id(x)] = x, self._new(x)
         return self._seen[id(x)][1]
+
+    def require_lasting(self, cls: object) -> None:
+        """Each call would make a class of its own, and this one may hold stand-ins."""
+        if id(cls) in self._outside.local_classes:
+            raise Fallback("a class that it makes outlives the call")
 
     def _new(self, x: Any) -> object:
         cls = type(x)
@@ -210,6 +218,8 @@ class Builder:
 
     def local(self, x: Any) -> object:
         cls = type(x)
+        if cls is Range:
+            x.refuse()
         if adoption.is_tuple(x):
             made = self.step(_tuple, cls, *map(self.add, x))
             return self._with_attributes(x, made) if has_extras(x) else made

@@ -275,7 +275,7 @@ class _Hooks(rewrite.Hooks):
     def inspected(self, x: object) -> object:
         if is_tracing() and current().recording.outside.is_opaque(x):
             raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
-        if type(x) is History:
+        if type(x) is History or type(x) is sequences.Range:
             x.refuse()
         return x
 

@@ -2,9 +2,12 @@
 
 import abc
 import bisect
+import collections
+import dataclasses
 import functools
 import heapq
 import operator
+import struct
 import types
 from collections.abc import Hashable, Iterator, Sequence, ValuesView
 from contextlib import contextmanager
@@ -44,6 +47,7 @@ _GENERIC = frozenset(
     """bisect builtins collections contextlib copy dataclasses functools heapq
     itertools operator""".split()
 )
+_CLASS_MAKERS = (collections.namedtuple, dataclasses.make_dataclass, types.new_class)
 _HASHABLE = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
@@ -72,13 +76,19 @@ def call(hooks: Hooks, callee: Function, /, *args: object, **keywords: object) -
     before = trace.recording.placeholders
     try:
         found = _call_pure(hooks, callee, args, keywords)
-    except TypeError:
+    except (TypeError, struct.error):
         if not purity.needs_real_values(callee):
             raise
         raise Fallback(f"`{getattr(callee, '__name__', callee)}` needs real values") from None
+    if _makes_class(callee, args):
+        trace.recording.outside.local_classes[id(found)] = found
     if trace.recording.placeholders != before:
         trace.has_placeholder = True
     return found
+
+
+def _makes_class(callee: Function, args: Args) -> bool:
+    return (callee is type and len(args) == 3) or any(callee is f for f in _CLASS_MAKERS)
 
 
 def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: Keywords) -> object:
@@ -92,6 +102,8 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
     if callee is np.datetime64 and args and type(args[0]) is str and args[0] in ("now", "today"):
         return prologue.read(callee, *args, sees_arrays=False)
     if (callee is isinstance or callee is type) and len(args) in (1, 2):
+        if type(args[0]) is sequences.Range:
+            args[0].refuse()
         current().recording.outside.watch_class_of(*args)
     if callee is issubclass and args[1:] and any(map(_is_abstract, purity.within(args[1:]))):
         current().recording.outside.watch_registrations()

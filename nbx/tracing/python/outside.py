@@ -111,7 +111,7 @@ class Outside:
         # By the id of each list that is only appended to, what stands for it.
         self.growing: dict[int, Growing] = {}
         # The ids of the classes that the function has made.
-        self.local_classes: dict[int, type] = {}
+        self.local_classes: dict[int, object] = {}
         # The arrays that no write of the program's may overlap.
         self.copied: list[np.ndarray] = []
         self._objects: dict[int, object] = {}

@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
-_NEVER_TRACED = ("__del__", "__init_subclass__", "__set_name__", "__annotate__")
+_NEVER_TRACED = ("__del__", "__annotate__")
 
 
 class _Entry:

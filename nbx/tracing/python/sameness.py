@@ -5,6 +5,7 @@ call's own. A number from the program has no identity, so Python runs a call tha
 """
 
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import field
 from functools import partial
@@ -115,7 +116,7 @@ def check_call(callee: Function, args: Args) -> None:
     if name in _COMPARISONS:
         operands = (owner_of(callee), *args)
         if any(isinstance(x, COLLECTIONS) for x in operands):
-            check_items(operands)
+            check_search(operands)
     elif name in _ORDERINGS and type(callee) is not np.ufunc:
         are_items = name in ("max", "min") and len(args) > 1
         lists = (args,) if are_items else (owner_of(callee), *args[:2])
@@ -137,6 +138,16 @@ def with_checked_keys(callee: Function, keywords: Keywords, call: Function) -> o
     result = call({**keywords, "key": noted})
     check_items([x for x in made if isinstance(x, COLLECTIONS)])
     return result
+
+
+def check_search(operands: Args) -> None:
+    """A sequence finds an array by identity, and a stand-in is not the array that it stands for."""
+    check_items(operands)
+    items = (y for x in operands for y in (x if isinstance(x, list | tuple | deque) else (x,)))
+    arrays = [x for x in items if type(x) in (Tracer, np.ndarray) and not is_number(x)]
+    is_outside = any(type(x) is not Tracer or x.source is not None for x in arrays)
+    if is_outside and len(set(map(id, arrays))) > 1:
+        raise Fallback("a container compares arrays from outside, which may be the same one")
 
 
 def check_items(operands: Args) -> None:

@@ -38,6 +38,13 @@ def _length(hooks: Hooks, x: Sized, /) -> object:
     return library_calls.call(hooks, len, x) if current().recording.outside.is_opaque(x) else len(x)
 
 
+def _address(x: object, /) -> int:
+    """Only an object from outside is the same on every call, and no stand-in is one."""
+    if x not in current().recording.outside or isinstance(x, np.ndarray):
+        raise Fallback("it asks for the `id` of an array, or of an object that differs by call")
+    return id(x)
+
+
 def _variables(hooks: Hooks, *args: object) -> object:
     return hooks.attribute("__dict__", *args) if args else sys._getframe(1).f_locals
 
@@ -151,6 +158,7 @@ def table(hooks: Hooks) -> dict[int, Function]:
     """By the id of the original, since not every callable can be hashed."""
     substitutes: dict[object, Function] = {
         len: partial(_length, hooks),
+        id: _address,
         vars: partial(_variables, hooks),
         dir: partial(_names, hooks),
         getattr: partial(_get_attribute, hooks),
