@@ -1,5 +1,6 @@
 """`vmap` and control flow, as the Python that they stand for."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -107,5 +108,6 @@ def scan(
     steps = range(mapping.common_size([len(x) for x in arrays if x is not None], length))
     carry, ys = init, {}
     for n in reversed(steps) if reverse else steps:
-        carry, ys[n] = call(f, carry, structure.unflatten(x if x is None else x[n] for x in arrays))
+        carry, y = call(f, carry, structure.unflatten(x if x is None else x[n] for x in arrays))
+        ys[n] = trees.mapped(copy.copy, y)  # A later step may write to it.
     return carry, _stacked([ys[n] for n in steps])

@@ -328,7 +328,7 @@ def test_the_limit_on_paths_is_exact(monkeypatch):
 @pytest.mark.parametrize(
     ("function", "error", "words"),
     [
-        (lambda x: nbx.scan(lambda c, v: (c, np.add(x, v, x)[0]), 0, x), TypeError, "a copy"),
+        (lambda x: nbx.scan(lambda c, v: (c, np.add(x, v, out=x)), 0, x), TypeError, "a copy"),
         (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: (x, x > 0)), TypeError, r"result\[1\]"),
         (lambda x: nbx.cond(x[0], lambda: (x, x), lambda: x), ValueError, "nested alike"),
         (lambda x: nbx.cond(x, abs, abs, x), ValueError, "scalar"),
@@ -370,10 +370,21 @@ def test_ctrl_c_stops_an_endless_loop():
     assert python("-c", ENDLESS, timeout=120).split() == ["False"] * 3
 
 
-def test_scan_stacks_an_array_as_the_last_step_leaves_it():
-    def step(total, x):
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_scan_stacks_an_array_as_each_step_leaves_it(is_plain):
+    def in_place(total, x):
         total += x
-        return total, (total, total.copy())
+        return total, total
 
-    _, (shared, copied) = nbx.jit(lambda xs: nbx.scan(step, np.zeros(1), xs))(np.arange(1.0, 4))
-    assert (shared.tolist(), copied.tolist()) == ([[6], [6], [6]], [[1], [3], [6]])
+    def swapping(pair, x):
+        old, new = pair
+        new[:] = old + x
+        return (new, old), {"y": new}
+
+    @nbx.jit
+    def f(xs, a, b):
+        return nbx.scan(in_place, np.zeros(1), xs)[1], nbx.scan(swapping, (a, b), xs)[1]["y"]
+
+    with nbx.disable_jit(is_plain):
+        found = f(np.arange(1.0, 5), np.zeros(1), np.zeros(1))
+    assert [x.tolist() for x in found] == [[[1], [3], [6], [10]]] * 2

@@ -21,6 +21,7 @@ from nbx.library.typing import ArrayLike, Numeric
 from nbx.ops import views
 from nbx.ops.elementwise import apply, cast, scalar_constant
 from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer, trees
+from nbx.tracing.adoption import adopt
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Outcome
 from nbx.tracing.python import changes, effects, intercept
@@ -256,8 +257,13 @@ def _scan(
     ys = []
     for n in order:
         carry, y = f(carry, _row(structure, xs, n))
-        ys.append(y)
+        ys.append(trees.mapped(_snapshot, y))
     return carry, ys
+
+
+def _snapshot(y: object) -> object:
+    """A later step may write to it."""
+    return x.copy() if type(x := adopt(y)) is Tracer and not x.is_scalar else y
 
 
 def _row(structure: trees.Structure, xs: Sequence[object], n: Numeric) -> object:

@@ -203,7 +203,7 @@ class _Body:
             else:
                 self.following.append((new := loop.settle(number, leaf)).value)
                 self.statuses = earlier(self.statuses, new.overflow or ok())
-        if self._may_end_with_a_view() or self._stacks_what_it_writes():
+        if self._may_end_with_a_view():
             raise NeedsPythonLoop
         if more or loop.state != self.before or not self._counters_hold():
             return False
@@ -223,11 +223,6 @@ class _Body:
         return bool(sources) and bool(
             is_short or all(n is None or n in sources for n in sources.values())
         )
-
-    def _stacks_what_it_writes(self) -> bool:
-        """Python stacks after the last step, so each such row shows the later writes too."""
-        views = (y.view for y in self.ys if type(y) is Held)
-        return any(x is not None and x.storage in self.outcome.writes for x in views)
 
     def _counters_hold(self) -> bool:
         counters, steps = self.loop.counters, zip(self.following, self.inputs, strict=True)
