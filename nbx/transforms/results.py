@@ -57,6 +57,8 @@ class Results:
         # The numbers of the outputs that several results view, and of those that are to be swapped.
         self._shared: dict[Value | int, int] = {}
         self._swapped: list[int] = []
+        # By the number of an output that is stored in another order, the axes that give its result.
+        self.axes: dict[int, list[int]] = {}
         numbers = {id(x): n for n, x in enumerate(arguments)}
         self._recipes = [self._recipe(leaf, numbers, memories) for leaf in outcome.leaves]
         # Whether the result is the program's only output, just as that comes.
@@ -103,8 +105,10 @@ class Results:
             )
         order = leaf.form.order
         stored = views.transpose(leaf.value, order) if order else leaf.value
-        axes = order and np.argsort(order).tolist()
-        array = partial(_array, self._add(stored, leaf.form.is_swapped), axes)
+        number = self._add(stored, leaf.form.is_swapped)
+        if order:
+            self.axes[number] = np.argsort(order).tolist()
+        array = partial(_array, number, self.axes.get(number))
         return array if leaf.is_writable else partial(_read_only, array)
 
     def _view(self, alias: Alias) -> _View:

@@ -43,6 +43,7 @@ class Snapshot:
         self.has_writes, self.result_types = staged.has_writes, staged.result_types()
         self._inputs = [_copy(x, copies) for x in staged.inputs(call.arguments, scalars)]
         self._errors, self._checks = staged._errors, staged._checks
+        self._axes = staged._results.axes
         # Where nothing chose the target, the process that makes the call does.
         is_chosen = function._target is None and staged.target != lookup.resolve(None)
         target = staged.target if is_chosen else function._target
@@ -55,7 +56,8 @@ class Snapshot:
         if self._checks and (status := int(outputs[0].min(initial=OK))) != OK:
             error = self._errors[status]()
             raise error.refusal() if isinstance(error, Fallback) else error
-        return outputs[self._checks :]
+        results = enumerate(outputs[self._checks :])
+        return [x.transpose(self._axes[n]) if n in self._axes else x for n, x in results]
 
 
 def _copy(x: np.ndarray | Resident | ShapeDtypeStruct, copies: Copies) -> object:

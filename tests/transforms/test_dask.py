@@ -52,6 +52,18 @@ def test_a_function_of_a_script_reaches_spawned_processes(tmp_path):
     assert python(script).split() == ["4.0", "6.0"]
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4), (2, 3, 4)])
+def test_a_lazy_result_may_have_any_order_in_memory(shape, axis, rng):
+    def turned(v):
+        return v.T * 2, v, np.moveaxis(v, 0, -1), np.asfortranarray(v)
+
+    x = random(rng, (5, *shape))
+    lazy = nbx.vmap(turned, out_axes=axis)(da.from_array(x, 3))
+    want = tuple(np.stack(parts, axis) for parts in zip(*map(turned, x), strict=True))
+    assert_same(dask.compute(*lazy), want)
+
+
 def features(row, basis, scale):
     return {"projected": np.tanh(basis @ row) * scale, "peak": row.argmax()}
 
