@@ -86,6 +86,16 @@ def test_a_branch_keeps_the_form_of_its_result():
     assert_same(nbx.jit(function)(a, nbx.cond), function(a, plain.cond))
 
 
+@pytest.mark.parametrize("copy", [lambda a: np.tile(a, 1), lambda a: np.gradient(a, axis=0)])
+def test_a_copy_of_a_strided_transpose_keeps_its_order(copy):
+    def function(a):
+        b = copy(a[::-1].T)
+        b.ravel()[1] = -1
+        return b
+
+    assert_same(nbx.jit(function)(make("plain")), function(make("plain")))
+
+
 def test_copies_keep_their_byte_order():
     def function(a):
         made = np.zeros(4, a.dtype)

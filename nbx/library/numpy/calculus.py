@@ -3,13 +3,13 @@
 import numpy as np
 
 from nbx.errors import ArgumentError, ShapeError
-from nbx.library.numpy import creation, shapes
+from nbx.library.numpy import shapes
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.live.table import arrayed, makes
 from nbx.library.numpy.shapes import cut
 from nbx.library.typing import Array, ArrayLike, Arrays, Axes, MaybeArray, Numeric
 from nbx.ops import views
-from nbx.tracing import convert
+from nbx.tracing import convert, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.slices import chunks
@@ -67,7 +67,7 @@ def _slope(f: Tracer, axis: int, spacing: ArrayLike, order: int) -> Tracer:
     pieces = (_uneven if shapes.ndim(spacing) else _even)(y, spacing, order)  # type: ignore[arg-type]
     moved = [shapes.moveaxis(piece, 0, axis) for piece in pieces]
     joined = shapes.concatenate(moved, axis, f.dtype if f.dtype.kind in "fc" else float, "unsafe")
-    return creation.array(joined, order="F" if shapes.axis_order(f, "A")[0] else "C")
+    return tracer.array(joined.value, shapes.axis_order(f, "K"))
 
 
 def _even(y: Tracer, h: Array | float, order: int) -> list[Tracer]:

@@ -111,7 +111,10 @@ def picked(a: Tracer, positions: ArrayLike, axis: int) -> Tracer:
 @implements(np.tile, moves=True)
 def tile(A: ArrayLike, reps: ShapeLike) -> Tracer:
     counts = convert.shape(reps)
-    x = creation.array(A, ndmin=len(counts)).value
+    copy = creation.array(A, ndmin=len(counts))
+    if all(count == 1 for count in counts):  # Only then does NumPy keep the order in memory.
+        return copy
+    x = copy.value
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
     spread = views.place(x, tuple(n for pair in pairs for n in pair), range(1, 2 * x.ndim, 2))
     return tracer.array(views.reshape(spread, tuple(map(math.prod, pairs))))
