@@ -1,7 +1,12 @@
 """What nbx lacks, plain Python answers."""
 
+import copy
+import enum
+import itertools
 import math
 import struct
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -145,3 +150,96 @@ def test_each_call_makes_a_class_of_its_own(function):
     compiled = nbx.jit(lambda x: function(x * 2))
     for x, made in [(x, compiled(x)) for x in (X, X + 1)]:
         assert_identical(made.value, x * 2)
+
+
+def list_of_a_class(x):
+    class Made:
+        items = (x[0], [x[1]])
+
+    return Made.items
+
+
+def method_of_a_class(x):
+    held = [x * 2]
+
+    class Made:
+        def get(self):
+            return held
+
+    return Made().get()
+
+
+def list_of_a_module(x):
+    module = types.ModuleType("made")
+    vars(module)["items"] = [x[0]]
+    return module.items
+
+
+@each(list_of_a_class, method_of_a_class, list_of_a_module)
+def test_what_a_namespace_of_the_call_holds_is_the_calls_own(function):
+    compiled = nbx.jit(function)
+    for x in (X, X + 1):
+        assert_identical(compiled(x), function(x))
+
+
+@each(
+    lambda flat: (next(flat), next(flat)),
+    lambda flat: (sum(flat), sum(flat)),
+    lambda flat: list(zip(flat, flat, strict=False)),
+    lambda flat: [(flat.index, flat.coords) for _ in flat],
+    lambda flat: (flat.copy(), flat.base),
+    lambda flat: isinstance(flat, np.flatiter),
+)
+def test_flat_is_an_iterator(function):
+    assert_identical(nbx.jit(lambda x: function(x.flat))(X), function(X.flat))
+
+
+def test_text_is_made_before_the_print_options_are_put_back():
+    @nbx.jit
+    def shown(x):
+        with np.printoptions(precision=2):
+            return str(x / 7)
+
+    assert [shown(X), shown(X + 1)] == ["[0.43 0.14 0.29]", "[0.57 0.29 0.43]"]
+
+
+def imported():
+    from computed_settings import scale
+
+    return scale
+
+
+@each(imported, lambda: sys.modules["computed_settings"].scale)
+def test_a_module_computes_its_attribute_for_each_read(function, monkeypatch):
+    module, scales = types.ModuleType("computed_settings"), itertools.count()
+    module.__getattr__ = lambda name: next(scales) if name == "scale" else getattr(object, name)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    compiled = nbx.jit(lambda x: x * function())
+    assert [compiled(X)[1] for _ in range(4)] == [0, 1, 2, 3]
+
+
+@each(vars, lambda run: vars(copy.copy(run)), lambda run: vars(copy.deepcopy(run)))
+def test_an_object_is_read_whole_after_an_append_to_its_list(function):
+    run = types.SimpleNamespace(history=[])
+
+    @nbx.jit
+    def step(x):
+        run.history.append(x[0])
+        return sum(function(run)["history"])
+
+    assert [step(X) for _ in range(3)] == [3, 6, 9]
+
+
+def test_an_enum_chooses_for_a_missing_value_on_each_call():
+    settings = {}
+
+    class Order(enum.Enum):
+        FIRST, SECOND = 1, 2
+
+        @classmethod
+        def _missing_(cls, value):
+            return cls(settings["default"])
+
+    compiled = nbx.jit(lambda x: x * Order(None).value)
+    for settings["default"] in (1, 2, 1):
+        assert compiled(X)[1] == settings["default"]

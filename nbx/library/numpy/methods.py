@@ -148,14 +148,25 @@ class _Flags(SimpleNamespace):
 class Flat:
     """What `a.flat` gives."""
 
+    __nbx_type__ = staticmethod(lambda: np.empty(0).flat)
+
     def __init__(self, a: Tracer) -> None:
-        self._array = a
+        self._array, self._is_started = a, False
 
     def __len__(self) -> int:
         return self._array.size
 
     def __iter__(self) -> Iterator[Tracer]:
+        if self._is_started:
+            self._refuse()
+        self._is_started = True
         return (self[n] for n in range(len(self)))
+
+    def _refuse(self) -> NoReturn:
+        raise Fallback("it uses `flat` other than to index it or to loop over it once")
+
+    __next__ = copy = _refuse
+    base = coords = index = property(_refuse)
 
     def __getitem__(self, key: object) -> Tracer:
         return flatten(self._array)[key].copy()

@@ -31,7 +31,9 @@ class Dispatched(NamedTuple):
 def _in_class(outside: Outside, cls: type, name: str, is_unseen: bool = False) -> Any:
     outside.note(cls)
     for base in cls.__mro__:
-        if id(base) not in outside.local_classes and outside.is_users_class(base):
+        if id(base) in outside.local_classes:
+            found = base.__dict__.get(name, MISSING)
+        elif outside.is_users_class(base):
             found = outside.read(outside.attribute(base, name), is_unseen)
         else:
             found = base.__dict__.get(name, MISSING)
@@ -140,8 +142,17 @@ def _watch_computed(outside: Outside, owner: object, name: str, found: object) -
 
 def expose(module: types.ModuleType, name: str) -> None:
     """For `from module import name`."""
+    _require_held(outside := current().recording.outside, module, name)
     hasattr(module, name)  # The module may load it on first use.
-    _export(current().recording.outside, module, name, is_unseen=True)
+    _export(outside, module, name, is_unseen=True)
+
+
+def _require_held(outside: Outside, module: types.ModuleType, name: str) -> None:
+    """A library computes an attribute only to load it, but the user's code may do anything."""
+    space = vars(module)
+    is_custom = outside.is_users(space.get("__getattr__")) or outside.is_users_class(type(module))
+    if is_custom and name not in space and class_member(types.ModuleType, name) is MISSING:
+        raise Fallback(f"the module `{module.__name__}` computes its `{name}`")
 
 
 def _export(outside: Outside, module: types.ModuleType, name: str, is_unseen: bool = False) -> Any:
@@ -153,6 +164,7 @@ def _export(outside: Outside, module: types.ModuleType, name: str, is_unseen: bo
 
 
 def _of_module(outside: Outside, module: types.ModuleType, name: str) -> object:
+    _require_held(outside, module, name)
     is_computed = hasattr(module, name) and name not in vars(module)
     if not is_computed and (found := _export(outside, module, name)) is not MISSING:
         return found

@@ -350,6 +350,8 @@ class Outside:
         if is_unseen:
             self.hints.constants.add(place.hint)
             if place.initial is not place.first:
+                if issubclass(type(place.first), CONTAINERS):
+                    self.hints.constants.add(id(place.first))
                 raise Retrace
         if not (place.is_read or place.is_stored):
             place.is_read = True

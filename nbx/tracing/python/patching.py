@@ -75,7 +75,7 @@ def implicit_methods(cls: type) -> Iterator[tuple[str, types.FunctionType]]:
             found = member.fget, member.fset, member.fdel
         elif isinstance(member, functools.cached_property):
             found = (member.func,)
-        elif name.startswith("__") and name.endswith("__") and name not in _NEVER_TRACED:
+        elif name == "_missing_" or (name[:2] == name[-2:] == "__" and name not in _NEVER_TRACED):
             found = (member.__func__ if isinstance(member, classmethod | staticmethod) else member,)
         for function in found:
             while type(function) is types.FunctionType:

@@ -125,6 +125,10 @@ def _build_class(*args: Any, **keywords: Any) -> type:
     return made
 
 
+def _make_module(*_: object, **__: object) -> None:
+    raise Fallback("it makes a module")  # Every module counts as from outside.
+
+
 def _of_error(hooks: Hooks, function: Callable[[], object]) -> object:
     if isinstance(sys.exception(), NbxError):
         raise Fallback("it looks into an error that it has caught")
@@ -172,6 +176,7 @@ def table(hooks: Hooks) -> dict[int, Function]:
         operator.is_not: lambda x, y: hooks.identity(True, (x, y)),
         dataclasses.replace: partial(_replace, hooks),
         builtins.__build_class__: _build_class,
+        types.ModuleType: _make_module,
         **{f: partial(_of_error, hooks, f) for f in (sys.exc_info, sys.exception)},
         **dict.fromkeys((np.seterr, np.seterrcall, np.setbufsize), _set_errors),
         **{f: partial(_filter_warnings, hooks, f) for f in _FILTERS},

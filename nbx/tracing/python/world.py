@@ -264,6 +264,8 @@ def _require_first(name: str, access: Access) -> None:
             raise Fallback(f"it calls `{name}` after it has changed `{place.name}`")
         if any(history.items for history in outside.growing.values()):
             raise Fallback(f"it calls `{name}` after it has appended to a list")
+        if current().recording.has_text:  # The call may change how that is to be made.
+            raise Fallback(f"it calls `{name}` after it has made text of the data")
 
 
 def _sink(key: Key, callee: Function, args: Args, keywords: Keywords) -> None:
