@@ -1,6 +1,8 @@
 """Random numbers: each is the one that NumPy draws, and so is the next after the call."""
 
 import copy
+import dataclasses
+import itertools
 import types
 
 import numpy as np
@@ -510,6 +512,47 @@ def test_other_code_sees_the_generator_as_it_would(other):
     compiled = nbx.jit(lambda x: function(ours, x))
     for _ in range(2):
         assert_same(compiled(X), function(theirs, X))
+
+
+@dataclasses.dataclass
+class Holder:
+    source: object
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "duplicate, new, draw",
+    [
+        (copy.deepcopy, default_rng, lambda rng: rng.random()),
+        (copy.deepcopy, RandomState, lambda rng: rng.rand()),
+        (copy.copy, np.random.PCG64, lambda bits: default_rng(bits).random()),
+        (copy.copy, itertools.count, next),
+        (lambda x: dataclasses.astuple(Holder(x))[0], itertools.count, next),
+    ],
+)
+def test_a_copy_has_the_state_of_its_moment(duplicate, new, draw):
+    def function(source, x):
+        saved = duplicate(source)
+        return x + draw(source), x + draw(saved)
+
+    ours, theirs = new(1), new(1)
+    outer, given = nbx.jit(lambda x: function(ours, x)), nbx.jit(function)
+    for _ in range(2):
+        assert_same(outer(X), function(theirs, X))
+        assert_same(given(ours, X), function(theirs, X))
+    assert_same(nbx.jit(lambda x: function(new(1), x))(X), function(new(1), X))
+
+
+@pytest.mark.may_fall_back
+def test_a_new_generator_is_given_a_saved_state():
+    state = default_rng(5).bit_generator.state
+
+    def function(x):
+        rng = default_rng()
+        rng.bit_generator.state = state
+        return x + rng.random()
+
+    assert_same(nbx.jit(function)(X), X + default_rng(5).random())
 
 
 def test_a_legacy_generator_on_a_path_that_is_not_taken():

@@ -5,7 +5,7 @@ import types
 from typing import Any, NamedTuple
 
 from nbx.internals.typing import Function
-from nbx.tracing import prologue
+from nbx.tracing import handles, prologue
 from nbx.tracing.adoption import StandIn
 from nbx.tracing.python import provenance, purity, world
 from nbx.tracing.python.outside import Outside
@@ -192,6 +192,8 @@ def store(owner: Any, name: str, value: object) -> None:
     trace, member = current(), class_member(type(owner), name)
     outside, args = trace.recording.outside, () if value is MISSING else (value,)
     is_class = isinstance(owner, type) and id(owner) not in outside.local_classes
+    if isinstance(owner, handles.Made | handles.Handle):
+        raise Fallback(f"it sets `{name}` of a generator or a seed")
     if outside.is_opaque(owner) and not outside.is_users_class(type(owner)):
         world.call(setattr if args else delattr, [owner, name, *args], {})
     elif is_class or isinstance(owner, types.ModuleType) or _has_place(outside, owner, member):

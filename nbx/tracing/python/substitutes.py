@@ -15,12 +15,13 @@ import numpy as np
 
 from nbx.errors import NbxError
 from nbx.internals.typing import Function
-from nbx.tracing import adoption, foreign, freezing, trees
+from nbx.tracing import adoption, foreign, freezing, handles, trees
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
 from nbx.tracing.python import attributes, library_calls, stand_ins, text
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.places import MISSING
+from nbx.tracing.python.provenance import package_of
 from nbx.tracing.python.rewrite import Hooks
 from nbx.tracing.tape import PLAIN, has_extras
 from nbx.tracing.trace import current
@@ -28,6 +29,7 @@ from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
 
 _NEVER_COPIED = (*PLAIN, Number, type, types.FunctionType, types.ModuleType)
+_IMMUTABLE_PACKAGES = ("datetime", "decimal", "pathlib", "uuid", "zoneinfo")
 
 
 def _length(hooks: Hooks, x: Sized, /) -> object:
@@ -59,14 +61,27 @@ def _names(hooks: Hooks, *args: object) -> list[str]:
     return dir(*args)
 
 
+def _expose(x: object) -> list[object]:
+    """All that a copy takes from an object."""
+    outside = current().recording.outside
+    if outside.is_opaque(x) and package_of(type(x).__module__) not in _IMMUTABLE_PACKAGES:
+        raise Fallback(f"it copies a {type(x).__name__}, whose state nbx cannot follow")
+    return outside.expose(x)
+
+
 def _copy(x: object) -> object:
-    current().recording.outside.expose(x)
+    if isinstance(x, handles.Made):
+        raise Fallback("it takes a shallow copy of a generator or a seed")
+    _expose(x)
     return copy.copy(adopt(x))
 
 
 def _deep_copy(x: object, memo: dict[int, Any] | None = None) -> object:
+    return copy.deepcopy(x, _filled({} if memo is None else memo, x))
+
+
+def _filled(memo: dict[int, Any], x: object) -> dict[int, Any]:
     """`deepcopy` takes what it finds in the memo, so the trace copies each array first."""
-    memo = {} if memo is None else memo
     stack, seen = [x], {}
     while stack:
         if id(part := stack.pop()) in seen or id(part) in memo:
@@ -80,16 +95,20 @@ def _deep_copy(x: object, memo: dict[int, Any] | None = None) -> object:
             stack += _parts(part)
     # The memo goes by id, so it must keep the originals alive.
     memo.setdefault(id(memo), []).append(seen)
-    return copy.deepcopy(x, memo)
+    return memo
 
 
 def _parts(x: object) -> Iterable[object]:
     items = x.values() if isinstance(x, dict) else x if adoption.is_sequence(x) else ()
-    return *items, *current().recording.outside.expose(x)
+    return *items, *_expose(x)
 
 
 def _of_fields(function: Function) -> Function:
-    return lambda x, **keywords: function(trees.mapped(adopt, x), **keywords)
+    def call(x: object, **keywords: object) -> object:
+        _filled({}, x)  # It deep-copies the fields, so it reads all that `deepcopy` does.
+        return function(trees.mapped(adopt, x), **keywords)
+
+    return call
 
 
 def _replace(hooks: Hooks, x: Any, /, **changes: object) -> object:
