@@ -177,6 +177,14 @@ def results_are_laid_out_like_their_operands(a, b):
 
 
 @write
+def joins_have_their_own_rule_for_the_order(a, b):
+    rows = np.concatenate([a.T, b.T] * 4)[:, None].copy("F")
+    joins = np.stack([a.T, b.T], 1), np.stack(list(rows), 2), np.hstack([a.T[:, None]] * 2)
+    joins[0].reshape(-1, len(a))[0] = 0
+    return [x.ravel("K") for x in joins]
+
+
+@write
 def flat_and_casts(a, b):
     a.flat[::7] = b[0, :2]
     b.T.flat[3] = 1

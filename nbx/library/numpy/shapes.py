@@ -11,7 +11,6 @@ from nbx.errors import ArgumentError, DTypeError, ShapeError
 from nbx.internals.typing import Casting
 from nbx.ir import dtypes
 from nbx.library.numpy.live.table import L, arrayed, makes, on_axis
-from nbx.library.numpy.ufuncs import result_order
 from nbx.library.typing import Array, ArrayLike, Axes, DTypeLike, ShapeLike
 from nbx.ops import joins, views
 from nbx.tracing import adoption, convert, freezing, tracer
@@ -213,7 +212,21 @@ def concatenate(
             f"cannot concatenate shapes {shapes}; they may differ only along axis {axis}"
         )
     joined = joins.concatenate([convert.value(piece, dtype) for piece in pieces], axis)
-    return tracer.array(joined, result_order(pieces))
+    return tracer.array(joined, _joined_order(pieces, axis))
+
+
+def _joined_order(pieces: Sequence[Tracer], axis: int) -> list[int] | None:
+    """NumPy's rule is not that of its ufuncs. Ask it, with tiny arrays whose strides sort alike."""
+    if all(x.layout.is_contiguous for x in pieces):
+        return None
+    forms = dict.fromkeys((x.shape, x.layout.strides) for x in pieces)
+    models = []
+    for sizes, steps in forms:
+        ranks = sorted({0, *map(abs, steps)})
+        own = [min(size, 2) for size in sizes], [ranks.index(abs(step)) for step in steps]
+        models.append(np.ndarray(own[0], bool, bytes(1 + sum(own[1])), strides=own[1]))
+    strides = np.concatenate(models * min(len(pieces), 2), axis).strides
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
 
 
 @implements(np.stack)
@@ -229,7 +242,11 @@ def stack(
         listed = ", ".join(map(str, shapes))
         raise ShapeError(f"cannot stack shapes {listed}; they must all be the same")
     pieces = [moveaxis(x, 0, axis) if is_run else expand_dims(x, axis) for x, is_run in runs]
-    return concatenate(pieces, axis, dtype, casting)
+    joined = concatenate(pieces, axis, dtype, casting)
+    if not any(is_run for _, is_run in runs):
+        return joined
+    rows = [expand_dims(x[0, ...] if is_run else x, axis) for x, is_run in runs]
+    return tracer.array(joined.value, _joined_order(rows * 2, convert.axis(axis, joined.ndim)))
 
 
 @makes(np.vstack)
