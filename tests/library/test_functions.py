@@ -206,3 +206,8 @@ def test_ufunc_and_its_methods(rng, ufunc):
 @every_ufunc
 def test_mapped_methods_of_ufuncs(target, rng, ufunc):
     check_mapped(*with_methods(rng, ufunc), target=target, **TOLERANCE)
+
+
+def test_unwrap_refuses_an_integer_period_for_unsigned_data():
+    with pytest.raises(OverflowError):
+        nbx.jit(lambda x: np.unwrap(x, period=8))(np.arange(4, dtype=np.uint8))

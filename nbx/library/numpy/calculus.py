@@ -116,9 +116,10 @@ def unwrap(
     p = asarray(p)
     axis, dtype = convert.axis(axis, p.ndim), convert.result_type(p, period)
     steps, half = diff(p, axis=axis), period // 2 if dtype.kind in "iu" else period / 2
-    wrapped = np.mod(steps + half, period) - half
+    low = -half
+    wrapped = np.mod(steps - low, period) + low
     if dtype.kind not in "iu" or period % 2 == 0:
-        wrapped = np.where((wrapped == -half) & (steps > 0), -wrapped, wrapped)
+        wrapped = np.where((wrapped == low) & (steps > 0), -wrapped, wrapped)
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
     rest = cut(p, axis, 1) + jumps.cumsum(axis)
     return shapes.concatenate([cut(p, axis, 0, 1), rest], axis, dtype, "unsafe")

@@ -168,7 +168,7 @@ def _scaled_bessel(function: np.ufunc, order: int) -> Callable[[Array], Array]:
         size = abs(x)
         near = np.polyval(terms[::-1], x * x / 4) * (size / 2) ** order * np.exp(-size)
         found = np.where(size <= 2, near, far(1 - 16 / (size + 6)) / np.sqrt(size))
-        return np.copysign(found, x) if order else found
+        return np.where(x < 0, -found, found) if order else found
 
     return scaled
 

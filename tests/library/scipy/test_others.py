@@ -54,6 +54,11 @@ def test_counts_scores_and_centres(rng, target):
     check(f, x, np.arange(-1, 6), target=target, scale=8)
 
 
+def test_odd_bessel_functions_have_scipys_zero():
+    found = nbx.jit(lambda x: (special.i1(x), special.i1e(x)))(np.array([-0.0, 0.0, -1.0]))
+    assert np.signbit(found).tolist() == [[False, False, True]] * 2
+
+
 @pytest.mark.slow
 def test_special_derivatives(rng):
     names = "erfcinv erfcx erfinv i0 i1e log_ndtr ndtri gamma digamma j0 j1 k0 k1".split()
