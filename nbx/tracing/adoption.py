@@ -4,7 +4,9 @@ An array from outside the function is borrowed: the program reads and writes its
 call. Any other was made during the trace, and is a constant.
 """
 
+import functools
 import operator
+import types
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
@@ -77,6 +79,19 @@ class StandIn:
 
 
 STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
+
+
+class Method(functools.partial[Any]):
+    """A method of a traced value."""
+
+
+def is_stand_in(x: Any) -> bool:
+    """Whether nbx has made it to take the place of some other object."""
+    if type(x) is types.MethodType:
+        return is_stand_in(x.__self__)
+    is_running = type(x) is types.GeneratorType and x.gi_frame
+    module = x.gi_frame.f_globals.get("__name__") if is_running else type(x).__module__
+    return str(module).startswith(("nbx.tracing.", "nbx.library."))
 
 
 class _Tracers(SideTable, WeakValueDictionary[int, Tracer]):

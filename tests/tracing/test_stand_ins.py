@@ -4,9 +4,11 @@ import contextlib
 import math
 import operator
 import sys
+from collections.abc import Generator, Sized
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nbx
 from tests.programs.random_loops import exactly
@@ -175,3 +177,85 @@ def test_an_order_that_nothing_relies_on():
 def test_a_least_squares_fit_to_infinity_raises():
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         nbx.jit(np.linalg.lstsq)(np.diag([1, np.inf]), np.ones(2))
+
+
+class Model:
+    def step(self):
+        pass
+
+
+def grown(x):
+    found = []
+    for v in x:
+        found.append(v)
+    return found
+
+
+MADE = {
+    "array": lambda x: x * 2,
+    "number": lambda x: float(x[0]),
+    "selection": lambda x: x[x > 0],
+    "list": grown,
+    "text": lambda x: f"{x[0]}",
+    "generator": lambda x: np.random.default_rng(int(abs(x[0]))),
+    "flat": lambda x: x.flat,
+    "flags": lambda x: x.flags,
+    "range": lambda x: range(int(x[2])),
+    "zip": lambda x: zip(x, x, strict=True),
+    "iterator": iter,
+    "comprehension": lambda x: (v for v in x),
+    "method": lambda x: x.sum,
+    "own method": lambda x: Model().step,
+    "alias": lambda x: list[int],
+    "sparse": lambda x: sparse.csr_array(np.eye(2)) * x[0],
+}
+LOOKS = (
+    lambda v: (type(v).__name__, v.__class__.__name__),
+    lambda v: (isinstance(v, Generator), isinstance(v, Sized)),
+    lambda v: (hasattr(v, "__name__"), hasattr(v, "__dict__"), getattr(v, "__name__", "")),
+    lambda v: len(v.__doc__ or ""),
+    lambda v: (len(dir(v)), operator.length_hint(v)),
+    lambda v: setattr(v, "extra", 1),
+    lambda v: hash(v) * 0,
+    lambda v: 1 if v else 0,
+    lambda v: iter(v) is v,
+    lambda v: np.asarray(v).ndim,
+)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("name", MADE)
+def test_a_look_into_a_stand_in(name):
+    for look in LOOKS:
+        function = lambda x: look(MADE[name](x))  # noqa: B023, E731
+        assert outcome(nbx.jit(function), ROWS[0]) == outcome(function, ROWS[0])
+
+
+@pytest.mark.may_fall_back
+def test_flat_compares_as_an_array():
+    compare(lambda x: x.flat == 2)
+
+
+@pytest.mark.may_fall_back
+def test_text_of_a_list_has_what_the_call_has_appended(capsys):
+    def run(transform):
+        model = Model()
+        model.history = []
+
+        @transform
+        def step(x):
+            model.history.append(x[0])
+            print(model.history)
+            return f"{model.history}"
+
+        return [step(np.array(row)) for row in ROWS[:3]], capsys.readouterr().out
+
+    assert run(nbx.jit) == run(lambda f: f)
+
+
+def test_an_attribute_of_a_method_is_current(monkeypatch):
+    model = Model()
+    scaled = nbx.jit(lambda x: x * getattr(model.step, "weight", 1))
+    assert scaled(2.0) == 2
+    monkeypatch.setattr(Model.step, "weight", 3, raising=False)
+    assert scaled(2.0) == 6

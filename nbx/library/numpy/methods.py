@@ -141,7 +141,7 @@ class _Flags(SimpleNamespace):
     def _refuse(self, *_: object) -> NoReturn:
         raise Fallback("it uses an array's flags, other than to read its order or `writeable`")
 
-    __setitem__ = __repr__ = _refuse
+    __setitem__ = __iter__ = __reduce_ex__ = __repr__ = _refuse
 
 
 @implements(np.ndarray.flat)
@@ -162,10 +162,10 @@ class Flat:
         self._is_started = True
         return (self[n] for n in range(len(self)))
 
-    def _refuse(self) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise Fallback("it uses `flat` other than to index it or to loop over it once")
 
-    __next__ = copy = _refuse
+    __next__ = __eq__ = __hash__ = __reduce_ex__ = copy = _refuse
     base = coords = index = property(_refuse)
 
     def __getitem__(self, key: object) -> Tracer:

@@ -29,6 +29,7 @@ from nbx.tracing import (
 from nbx.tracing.dispatch import BUILTINS, implements
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.number import Number, example_of, is_scalar
+from nbx.tracing.python import stand_ins
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import both, current
 from nbx.tracing.tracer import Kind, Tracer
@@ -207,7 +208,8 @@ def _model(x: Any) -> object:
     if hasattr(type(x), "__nbx_type__"):
         return x.__nbx_type__()
     if type(x) is not Tracer:
-        return foreign.example_of(example_of(x))
+        stand_ins.require_unseen(model := foreign.example_of(example_of(x)))
+        return model
     if x.is_scalar:
         x.storage.check_dtype()
         return x.dtype.type(0).item() if x.kind is Kind.WEAK else x.dtype.type(0)

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,7 @@ from nbx.tracing.dispatch import implements
 from nbx.tracing.number import is_scalar
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
+from nbx.tracing.unwinding import Fallback
 
 _TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 # One of these is made CSR while the function is traced.
@@ -68,6 +69,12 @@ class Sparse(adoption.StandIn):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self._cls
+
+    def __nbx_type__(self) -> object:
+        return self._cls((1, 1)) if self._source is None else self._source
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise Fallback("it gives NumPy a sparse matrix in the place of an array")
 
     def original(self) -> object:
         return self._source
@@ -217,7 +224,9 @@ class Sparse(adoption.StandIn):
     def __neg__(self) -> "Sparse":
         return self._scaled(operator.neg)
 
-    def toarray(self) -> Array:
+    def toarray(self, order: str | None = None, out: MaybeArray = None) -> Array:
+        if order or out is not None:
+            raise UnsupportedError("nbx does not support order= or out= in `toarray`")
         data, rows, columns = self._entries()
         zeros = full(self.shape, 0, data.dtype)
         found = indexed.scatter(zeros, [rows.value, columns.value], data.value, combine="add")
@@ -230,7 +239,11 @@ class Sparse(adoption.StandIn):
         zeros, places = full((size,), 0, data.dtype), rows if k >= 0 else columns
         return tracer.array(indexed.scatter(zeros, [places.value], terms, combine="add"))
 
-    def sum(self, axis: int | None = None) -> Array:
+    def sum(
+        self, axis: int | None = None, dtype: DTypeLike = None, out: MaybeArray = None
+    ) -> Array:
+        if dtype is not None or out is not None:
+            raise UnsupportedError("nbx does not support dtype= or out= in a sparse matrix's `sum`")
         if axis is None:
             return self._parts[0].sum()
         if not self._is_array:
@@ -276,8 +289,11 @@ _OWN = (Sparse, Derived)
 
 for _name in "add sub truediv pow".split():
     setattr(Sparse, f"__r{_name}__", _forwarded(getattr(operator, _name), is_reflected=True))
-for _name in "add sub truediv pow lt le gt ge eq ne abs getitem setitem imul itruediv".split():
+for _name in """add sub truediv pow lt le gt ge eq ne abs
+    contains getitem setitem imul itruediv""".split():
     setattr(Sparse, f"__{_name}__", _forwarded(getattr(operator, _name)))
+for _builtin in (bool, dir, hash, round):
+    setattr(Sparse, f"__{_builtin.__name__}__", _forwarded(_builtin))
 
 
 def _constructor(

@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from nbx.internals.typing import Function
 from nbx.tracing.frame import heap, truth
@@ -17,6 +17,12 @@ class Comprehension(Iterator[object]):
 
     def __init__(self, start: Callable[[], Iterator[object]], run: Function) -> None:
         self._start, self._run = start, run
+
+    def __nbx_type__(self) -> Iterator[object]:
+        return (x for x in "")
+
+    def __reduce_ex__(self, _: object) -> NoReturn:
+        raise TypeError("cannot pickle 'generator' object")
 
     @cached_property
     def _generator(self) -> Iterator[object]:

@@ -70,7 +70,7 @@ class Range:
     def refuse(self, *_: object) -> NoReturn:
         raise self.sequence.refusal()
 
-    __bool__ = __eq__ = __hash__ = __repr__ = refuse
+    __array__ = __bool__ = __eq__ = __hash__ = __nbx_type__ = __repr__ = refuse
 
 
 class Cursor(Iterator[object]):

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from nbx.internals.typing import Function
 from nbx.tracing import handles, prologue
 from nbx.tracing.adoption import StandIn
-from nbx.tracing.python import provenance, purity, world
+from nbx.tracing.python import provenance, purity, stand_ins, world
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, is_same
 from nbx.tracing.python.reflection import class_member, instance_dict
 from nbx.tracing.tape import has_extras
 from nbx.tracing.trace import current
+from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
 
 _METHODS = (
@@ -86,6 +87,8 @@ def lookup(owner: Any, name: str) -> Any:
         for base in owner.__self_class__.__mro__:
             _in_class(outside, base, name, is_unseen=True)
         return getattr(owner, name)
+    if cls is types.GenericAlias:
+        raise Fallback(f"it reads an attribute of {owner}")
     if issubclass(cls, types.ModuleType):
         return _of_module(outside, owner, name)
     if issubclass(cls, type):
@@ -109,6 +112,8 @@ def lookup(owner: Any, name: str) -> Any:
 
 
 def _from_class(outside: Outside, owner: object, name: str, member: Any) -> object:
+    if member is MISSING and isinstance(owner, types.MethodType):
+        return get(owner.__func__, name)
     if member is MISSING and not outside.is_opaque(owner):
         return object.__getattribute__(owner, name)
     if member is not MISSING and not _is_descriptor(member):
@@ -178,6 +183,8 @@ def set_(owner: object, name: str, value: object, hooked: Function) -> None:
     """A `value` that is `MISSING` deletes it. `hooked` makes a call through the hooks."""
     outside, args = current().recording.outside, () if value is MISSING else (value,)
     method = class_member(type(owner), "__setattr__" if args else "__delattr__")
+    if type(owner) is not Tracer and not isinstance(owner, StandIn):
+        stand_ins.require_unseen(owner)
     if outside.is_users(method) or isinstance(owner, StandIn):
         hooked(method, owner, name, *args)
     elif isinstance(method, types.FunctionType) and owner in outside:

@@ -209,6 +209,8 @@ class _Hooks(rewrite.Hooks):
             raise Fallback("it uses a traceback, which would show the trace")
         if name == "metadata" and isinstance(owner, np.dtype):
             raise Fallback("it reads a dtype's metadata, which a trace does not keep")
+        if name[:1] == "_":
+            stand_ins.require_same(owner, name)
         if not type(owner).__module__.startswith("nbx."):
             holders.require_current(owner)
             return adopt(attributes.get(owner, name))

@@ -95,6 +95,10 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
     """Libraries call what they are given without passing through any hook."""
     if callee is operator.getitem and args and type(args[0]) is Tracer:
         stand_ins.require_items(args[0])
+    if callee is operator.length_hint and args:
+        stand_ins.require_unseen(args[0])
+    if callee is iter and len(args) == 1 and adoption.is_stand_in(args[0]):
+        return args[0] if hasattr(type(args[0]), "__next__") else iter(args[0])
     if callee is range:
         return callee(*args, **keywords)
     if callee is bytes and args and type(args[0]) is Tracer and args[0].shape:
@@ -102,8 +106,6 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
     if callee is np.datetime64 and args and type(args[0]) is str and args[0] in ("now", "today"):
         return prologue.read(callee, *args, sees_arrays=False)
     if (callee is isinstance or callee is type) and len(args) in (1, 2):
-        if type(args[0]) is sequences.Range:
-            args[0].refuse()
         current().recording.outside.watch_class_of(*args)
     if callee is issubclass and args[1:] and any(map(_is_abstract, purity.within(args[1:]))):
         current().recording.outside.watch_registrations()
@@ -199,7 +201,7 @@ def _argument(hooks: Hooks, x: object) -> object:
 
 def _callback(hooks: Hooks, x: Function) -> object:
     outside = current().recording.outside
-    function = x.func if type(x) is partial else x
+    function = x.func if isinstance(x, partial) else x
     function = function.__func__ if type(function) is types.MethodType else function
     if outside.is_users(function):
         is_bare = (copy := hooks.callee(x)) is not x and x is function
@@ -288,6 +290,9 @@ def _call_ufunc(callee: Function, args: Args, keywords: Keywords) -> object:
         is_hiding = adoption.is_sequence(x) and not is_index and not adoption.is_known(x)
         return convert.asarray(x) if is_hiding else x
 
+    if any(isinstance(x, adoption.StandIn) for x in args):
+        with _doubting(callee):
+            return adoption.call_on_real(callee, args, keywords)
     if isinstance(callee, np.ufunc) and "where" in keywords and len(args) == callee.nin:
         if "out" not in keywords:  # NumPy warns, but does not tell a stand-in if `out` was None.
             np.positive(0, where=keywords["where"] is True or np.True_)

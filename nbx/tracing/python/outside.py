@@ -43,6 +43,8 @@ class Growing(typing.Protocol):
 
     def __nbx_real__(self) -> object: ...
 
+    def refuse(self) -> typing.NoReturn: ...
+
 
 @dataclass
 class Hints:

@@ -9,7 +9,7 @@ import numpy as np
 from nbx.errors import is_users
 from nbx.internals.typing import Args, Function, Keywords
 from nbx.tracing import convert
-from nbx.tracing.adoption import adopt
+from nbx.tracing.adoption import Method, adopt, is_stand_in
 from nbx.tracing.number import Number
 from nbx.tracing.slices.live import Live
 from nbx.tracing.trace import current
@@ -21,13 +21,14 @@ TYPES = (Tracer, Number, Live)
 
 # A stand-in lacks these, or has something else by the name.
 _OF_MEMORY = frozenset({"base", "data", "dump", "filename", "flush", "tofile"})
+_HOOKS = ("nbx.tracing.python.", "nbx.library.python.builtins")
 _OF_FILES = frozenset({"mode", "offset"})
 
 
 def _is_asked_by_user() -> bool:
     """Some of nbx's own functions pass through the hooks as well."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nbx.tracing.python."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_HOOKS):
         frame = frame.f_back
     return is_users(frame)
 
@@ -60,9 +61,28 @@ def _has(x: object, name: str) -> bool:
     return has
 
 
+def require_unseen(x: object) -> None:
+    """For a look into `x` that would show the user's code what a stand-in is made of."""
+    if is_stand_in(x) and _is_asked_by_user():
+        raise Fallback("it looks into an object that is traced")
+
+
+def require_same(x: object, name: str) -> None:
+    """For a special or private attribute. Only arrays and numbers have the real ones' methods."""
+    if name == "__class__" and type(x).__module__.startswith("nbx."):
+        return
+    if type(x) not in TYPES or name in ("__dict__", "__doc__"):
+        require_unseen(x)
+
+
 def attribute(x: object, name: str) -> object:
     if not _is_asked_by_user():
         return getattr(x, name)
+    found = _attribute(x, name)
+    return Method(found) if callable(found) else found
+
+
+def _attribute(x: object, name: str) -> object:
     is_mapped = name in _OF_FILES and memory_maps.model() is not None
     if (name in _OF_MEMORY or is_mapped) and type(x) is not Number:
         raise Fallback(f"it uses `.{name}` of an array")

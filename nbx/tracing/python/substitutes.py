@@ -56,6 +56,7 @@ def _names(hooks: Hooks, *args: object) -> list[str]:
         return sorted(sys._getframe(1).f_locals)
     if type(args[0]) in stand_ins.TYPES:
         return dir(hooks.call(type, args[0]))
+    stand_ins.require_unseen(args[0])
     if args[0] in (outside := current().recording.outside):
         outside.expose(args[0])
     return dir(*args)

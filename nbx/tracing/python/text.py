@@ -50,6 +50,8 @@ class Snapshot(Builder):
         return super().leaf(x)
 
     def outside(self, x: object) -> object:
+        if (history := self._outside.growing.get(id(x))) is not None:
+            history.refuse()
         if isinstance(x, (*CONTAINERS, tuple)):
             return self.local(x)
         if has_own_text(type(x)) or type(x) is types.SimpleNamespace:

@@ -143,3 +143,28 @@ def test_what_is_refused(rng):
 
     with pytest.raises(UnsupportedError, match="power"):
         without_fallback(stale)(np.full(11, 2.0))
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.sum,
+        lambda a: a.sum(dtype="f4"),
+        lambda a: np.sin(a).toarray(),
+        lambda a: round(a, 1).toarray(),
+        lambda a: a.toarray(order="F"),
+    ],
+)
+def test_numpys_functions_and_other_options(function, rng):
+    a = matrix(rng)
+    agree(function, a)
+    agree(lambda x: function(a) * x, np.ones(()))
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("function", [bool, np.count_nonzero, lambda a: np.array_equal(a, a)])
+def test_a_matrix_has_no_truth(function, rng):
+    with pytest.raises(ValueError, match="ambiguous"):
+        nbx.jit(lambda a: function(a))(matrix(rng))
