@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import field
+from types import GeneratorType
 from typing import Any, NamedTuple, Self
+from weakref import ref
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from nbx.targets.gpu.resident import Resident
 from nbx.tracing.journal import Journal
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.tape import Observe, Slot, Tape
-from nbx.tracing.unwinding import Fallback, Misguess
+from nbx.tracing.unwinding import Abandon, Fallback, Misguess, Unwind
 
 MOST_NODES = 500_000
 # A loop that has made this many nodes is judged by its rate so far.
@@ -223,6 +225,8 @@ class Trace:
             self.parent and (self.parent.has_fixed_types or self.parent.differentiation.order)
         )
         self.scope: Scope = self.parent.scope if self.parent else Scope()
+        # The user's generators that it has made, and that would run a handler when collected.
+        self.generators: list[ref[GeneratorType[Any, Any, Any]]] = []
         self.is_open = False
         self._checked: set[Value] = set()
         self._past = Past()
@@ -237,11 +241,23 @@ class Trace:
             else:
                 with Sharing(self.recording.grow).in_force():
                     yield self
+            if self.stop_generators():
+                raise Abandon("it leaves unfinished a generator that has a `try` or a `with`")
         finally:
+            self.stop_generators()
             self.is_open = False
             _current.reset(token)
             for restore in self.journal.values():
                 restore()
+
+    def stop_generators(self) -> bool:
+        """Ends those that are suspended, with no handler run. Whether there were any."""
+        suspended = [x for made in self.generators if (x := made()) and x.gi_suspended]
+        self.generators.clear()
+        for generator in suspended:
+            with suppress(Unwind):
+                generator.throw(Unwind())
+        return bool(suspended)
 
     @property
     def is_whole_call(self) -> bool:

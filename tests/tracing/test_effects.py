@@ -4,9 +4,11 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import gc
 import io
 import itertools
 import logging
+import math
 import os
 import queue
 import random
@@ -155,6 +157,24 @@ def a_context_manager_from_a_generator(_):
             return x * gain
 
     return function, lambda n: (setattr(state, "gain", n + 2.0), state)
+
+
+@compiled
+def a_context_manager_as_a_decorator(_):
+    state = types.SimpleNamespace(gain=1.0, depth=0)
+
+    @contextlib.contextmanager
+    def counted(step):
+        state.depth += step
+        yield
+
+    class Model:
+        @counted(2)
+        def scaled(self, x):
+            return x * state.gain
+
+    model = Model()
+    return counted(1)(lambda x: model.scaled(x)), lambda n: (setattr(state, "gain", n + 2.0), state)
 
 
 @compiled
@@ -707,3 +727,31 @@ def test_one_line_with_an_effect_on_two_paths():
     compiled = nbx.jit(lambda x: invert(x, ours))
     for x in np.array([[1.0, 2], [1, 0], [3, 4]]):
         assert (compiled(x), ours) == (invert(x, theirs), theirs)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("work", [math.fsum, lambda x: math.sqrt(x[1])])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_a_trace_that_is_given_up_runs_no_finally_of_a_generator(work, is_guarded):
+    log = []
+
+    @contextlib.contextmanager
+    def logged():
+        log.append("in")
+        try:
+            yield
+        finally:
+            log.append("out")
+
+    @nbx.jit
+    def function(x):
+        if is_guarded and x[0] < 0:
+            return 0.0
+        with logged():
+            return work(x)
+
+    for first in (-1.0, 1.0, -1.0, 1.0):
+        log.clear()
+        function(np.array([first, 4.0]))
+        gc.collect()
+        assert log == ([] if is_guarded and first < 0 else ["in", "out"])

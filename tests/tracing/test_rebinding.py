@@ -3,6 +3,7 @@
 import abc
 import collections
 import math
+import sys
 import types
 import typing
 import warnings
@@ -96,6 +97,91 @@ def test_what_an_object_is(read):
     agree(compiled, function)
     item.__class__ = Other
     agree(compiled, function)
+
+
+@pytest.mark.parametrize("item", [types.SimpleNamespace(), types.ModuleType("item"), lambda: None])
+def test_a_protocol_sees_a_new_attribute_of_any_object(item):
+    @typing.runtime_checkable
+    class HasGain(typing.Protocol):
+        gain: float
+
+    compiled = nbx.jit(lambda x: x * isinstance(item, HasGain))
+    agree(compiled, lambda x: x * 0)
+    with mock.patch.object(item, "gain", 1.0, create=True):
+        agree(compiled, lambda x: x)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("make", [types.SimpleNamespace, lambda: types.ModuleType("other")])
+def test_what_an_import_finds(make, monkeypatch):
+    def function(x):
+        import chosen_settings
+
+        return x * chosen_settings.gain
+
+    compiled = nbx.jit(function)
+    for gain in (1.0, 2.0):
+        monkeypatch.setitem(sys.modules, "chosen_settings", settings := make())
+        for settings.gain in (gain, gain + 5):
+            agree(compiled, function)
+
+
+def test_an_attribute_of_a_metaclass():
+    class Meta(type):
+        gain = 1.0
+
+    class Model(metaclass=Meta):
+        pass
+
+    compiled = nbx.jit(function := lambda x: x * Model.gain)
+    for Meta.gain in (1.0, 2.0, 3.0):
+        agree(compiled, function)
+
+
+def test_a_descriptor_that_only_checks_stores():
+    class Doubled:
+        def __set__(self, owner, value):
+            vars(owner)["gain"] = 2 * value
+
+    class Model:
+        gain = Doubled()
+
+    def function(x):
+        local = Model()
+        local.gain = x[0]
+        return x * model.gain + local.gain
+
+    model, compiled = Model(), nbx.jit(function)
+    for model.gain in (1.0, 2.0, 3.0):
+        agree(compiled, function)
+
+
+def test_a_new_attribute_that_is_stored_through_the_dict():
+    def function(x):
+        vars(model)["gain"] = 2 * x[0]
+        return vars(model)["gain"]
+
+    model = types.SimpleNamespace()
+    assert_same(nbx.jit(function)(X), 2 * X[0])
+    assert_same(model.gain, 2 * X[0])
+
+
+def test_a_descriptor_that_is_stored_to_before_any_read():
+    class Doubled:
+        def __set__(self, owner, value):
+            owner.kept = 2 * value
+
+    class Model:
+        gain = Doubled()
+
+    @nbx.jit
+    def function(x):
+        model.gain = x[0]
+
+    model = Model()
+    for x in (X, X + 1, X + 2):
+        function(x)
+        assert_same(model.kept, 2 * x[0])
 
 
 def test_a_record_views_its_table():

@@ -119,6 +119,7 @@ class Region(Trial):
                 raise declined(raised) from None
             error = raised
         if error:
+            trace.stop_generators()
             recording.checks.need_python |= outside_changes.are_pending()
             return Side(trace, {}, {}, {}, error)
         if trace.has_placeholder:

@@ -53,6 +53,11 @@ def _is_descriptor(member: object) -> bool:
     return hasattr(type(member), "__get__")
 
 
+def _overrides(member: object) -> bool:
+    """Whether a read takes it before the instance's own. One that only checks stores does not."""
+    return _is_data(member) and _is_descriptor(member)
+
+
 def _has_place(outside: Outside, owner: object, member: object) -> bool:
     """Whether the attribute is one that an outside object holds itself."""
     if type(member) is types.MemberDescriptorType:
@@ -94,7 +99,8 @@ def lookup(owner: Any, name: str) -> Any:
     if issubclass(cls, type):
         if name == "__dict__":
             outside.expose_class(owner)
-        found = _in_class(outside, owner, name)
+        if (found := _in_class(outside, owner, name)) is MISSING:
+            found = _in_class(outside, cls, name)
         is_plain = found is not MISSING and not _is_descriptor(found)
         return found if is_plain and not _is_data(class_member(cls, name)) else getattr(owner, name)
     if name == "__class__":
@@ -103,10 +109,10 @@ def lookup(owner: Any, name: str) -> Any:
         outside.expose(owner)
         outside.note(instance_dict(owner))
     member = class_member(cls, name)
-    if _has_place(outside, owner, member):
+    if _has_place(outside, owner, member if _overrides(member) else MISSING):
         if (found := outside.read(outside.attribute(owner, name))) is not MISSING:
             return found
-    elif not _is_data(member) and name in (own := instance_dict(owner) or {}):
+    elif not _overrides(member) and name in (own := instance_dict(owner) or {}):
         return own[name]
     return _from_class(outside, owner, name, _in_class(outside, cls, name))
 
@@ -223,6 +229,8 @@ def store(owner: Any, name: str, value: object) -> None:
         ):
             raise Fallback("it changes the flags of an array")
         purity.check_store(owner, is_item=False)
+        if _is_data(member) and outside.is_users_class(type(member)):
+            _in_class(outside, type(owner), name, is_unseen=True)  # Its `__set__` is then followed.
         base: Any = type if isinstance(owner, type) else object
         base.__setattr__(owner, name, value) if args else base.__delattr__(owner, name)
 

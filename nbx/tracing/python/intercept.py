@@ -4,6 +4,7 @@ import inspect
 import operator
 import sys
 import types
+import weakref
 from collections.abc import Iterator, MappingView
 from functools import partial
 from typing import Any
@@ -33,7 +34,7 @@ from nbx.tracing.python import (
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.places import MISSING
 from nbx.tracing.python.provenance import COLLECTIONS
-from nbx.tracing.python.reflection import class_member
+from nbx.tracing.python.reflection import class_member, decorating_manager
 from nbx.tracing.trace import Pace, current, is_tracing
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback, Unwind
@@ -56,7 +57,13 @@ def prepare(callee: Any, /) -> Any:
         if callee.__code__.co_flags & inspect.CO_COROUTINE:
             raise Fallback("it makes a coroutine")  # A trace that dropped it would warn.
         outside.enter(callee)
-        return rewritten(patching.original(callee))
+        function = rewritten(original := patching.original(callee))
+        is_generator = original.__code__.co_flags & inspect.CO_GENERATOR
+        if is_generator and rewrite.has_handlers(original.__code__):
+            return partial(_generator, function)
+        return function
+    if decorating_manager(callee) is not None:
+        return rewritten(callee)
     if cls is attributes.Dispatched or (cls is types.FunctionType and "registry" in vars(callee)):
         return partial(
             _by_type, callee if cls is attributes.Dispatched else attributes.Dispatched(callee)
@@ -66,7 +73,9 @@ def prepare(callee: Any, /) -> Any:
     if any(callee is f for f in rewrite.INTROSPECTIVE):
         return _introspective(callee)
     if cls is types.MethodType and (
-        outside.is_users(callee.__func__) or library_calls.is_own(callee.__func__)
+        outside.is_users(callee.__func__)
+        or library_calls.is_own(callee.__func__)
+        or decorating_manager(callee.__func__) is not None
     ):
         return types.MethodType(prepare(callee.__func__), callee.__self__)
     if cls is types.MethodWrapperType and callee.__name__ in substitutes.ATTRIBUTE_ACCESS:
@@ -85,6 +94,14 @@ def prepare(callee: Any, /) -> Any:
         if not callable(callee) or library_calls.is_own(callee)
         else partial(library_calls.call, _HOOKS, callee)
     )
+
+
+def _generator(function: Function, /, *args: object, **keywords: object) -> object:
+    """Its `finally` must not outlive the trace, and act on the real state."""
+    made = function(*args, **keywords)
+    if is_tracing() and type(made) is types.GeneratorType:
+        current().generators.append(weakref.ref(made))
+    return made
 
 
 def implicit_call(
@@ -192,8 +209,10 @@ class _Hooks(rewrite.Hooks):
             found.set(found.value)
 
     def module(self, x: object) -> object:
-        if is_tracing() and sys.modules.get(name := getattr(x, "__name__", "")) is x:
-            current().recording.outside.watch(("module", name), lambda: sys.modules.get(name) is x)
+        if is_tracing():
+            if not isinstance(x, types.ModuleType):
+                raise Fallback("it imports an object that is not a module")
+            current().recording.outside.watch_module(x)
         return x
 
     def imported(self, name: str, module: object) -> object:

@@ -194,6 +194,8 @@ class Outside:
             return ()
         if issubclass(cls, type):
             return self._patch_class(x)
+        if (manager := reflection.decorating_manager(x)) is not None:
+            return *self._decorating(manager), x.__wrapped__
         wrapped = (instance_dict(x) or {}).get("__wrapped__") if callable(x) else None
         if hasattr(cls, "__nbx__"):
             self.trust(wrapped)
@@ -204,6 +206,14 @@ class Outside:
         ):
             self.patches.add(vars(x)["__wrapped__"])
         return cls, wrapped
+
+    def _decorating(self, manager: Any) -> Iterable[object]:
+        """One from `contextmanager` calls its generator function anew for each use."""
+        if self.is_users_class(type(manager)) or not hasattr(manager, "func"):
+            return (manager,)
+        if self.is_users(manager.func):
+            self.patches.add(manager.func)
+        return manager.func, manager.args, manager.kwds
 
     def _bounds(self, x: slice) -> Iterable[object]:
         """Python itself makes ints of them, through no hook."""
@@ -334,7 +344,13 @@ class Outside:
             assert space is not None
             get, put = partial(space.get, name, MISSING), _putter(setitem, delitem, space, name)
             self._watch_identity(owner, space)
-        return self._place(owner, name, f".{name}", (id(type(owner)), name), get, put)
+        place = self._place(owner, name, f".{name}", (id(type(owner)), name), get, put)
+        if whole := self.places.get((id(instance_dict(owner)), None)):
+            keys = whole.first[: len(whole.first) // 2]
+            if name in (instance_dict(owner) or ()) and name not in keys:  # Set in `__dict__`.
+                place.first = place.initial = MISSING
+                place.is_stored = True
+        return place
 
     def _watch_identity(self, owner: object, space: dict[str, object]) -> None:
         """Its class and its dict can both be replaced."""
@@ -428,6 +444,8 @@ class Outside:
                 self.watch_class_of(x, each)
         if isinstance(classes, abc.ABCMeta) and self.is_users_class(classes):
             self.watch_registrations()
+        if x in self and type(classes) is type(typing.Protocol):
+            self._watch_members(x)
         if x not in self or not self.is_users_class(cls := type(x)):
             return
         self.watch(("class", id(x)), lambda: type(x) is cls)
@@ -436,8 +454,19 @@ class Outside:
             self.watch(
                 ("abstract", id(cls), id(classes)), lambda: issubclass(cls, classes) is first
             )
-        elif type(classes) is type(typing.Protocol):
+
+    def _watch_members(self, x: object) -> None:
+        """A protocol asks which attributes there are."""
+        if isinstance(x, types.ModuleType):
+            names = list(space := vars(x))
+            self.watch(("names", id(x)), lambda: list(space) == names)
+        elif not isinstance(x, type):
             self.expose(x)
+
+    def watch_module(self, x: types.ModuleType) -> None:
+        """It may have been imported by another name than its own."""
+        names = [name for name, module in sys.modules.copy().items() if module is x]
+        self.watch(("module", id(x)), lambda: all(sys.modules.get(name) is x for name in names))
 
     def watch_registrations(self) -> None:
         """Each call of an abstract class's `register` changes the token."""

@@ -1,10 +1,13 @@
 """Looks into objects and classes without running any of their code."""
 
+import contextlib
 import functools
 import types
 from typing import Any
 
 from nbx.tracing.python.places import MISSING
+
+_DECORATED = contextlib.ContextDecorator()(abs).__code__
 
 
 def class_member(cls: type, name: str) -> Any:
@@ -42,3 +45,10 @@ def slot_contents(slot: types.MemberDescriptorType, owner: object) -> object:
         return slot.__get__(owner)
     except AttributeError:
         return MISSING
+
+
+def decorating_manager(x: object) -> Any:
+    """The context manager that has made this function as a decorator. Otherwise None."""
+    if type(x) is not types.FunctionType or x.__code__ is not _DECORATED:
+        return None
+    return dict(zip(_DECORATED.co_freevars, x.__closure__ or (), strict=True))["self"].cell_contents
