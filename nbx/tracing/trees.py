@@ -106,12 +106,14 @@ def flatten_arguments(
         if id(x) in kept or has_extras(x):
             return True
         if isinstance(x, dict):
+            if _is_reordered(x):
+                return True
             for key in x:
                 if type(key) is not str:
                     keys.append(key)
         return _is_long_list(x) and not (kept and any(id(y) in kept for _, y in containers(x)))
 
-    return *flatten_until(tree, is_leaf), keys
+    return *_flatten(tree, is_leaf), keys
 
 
 class Accessor(NamedTuple):
@@ -147,12 +149,28 @@ def containers(tree: object, skipped: Container[int] = ()) -> Iterator[tuple[Acc
             waiting += [(Accessor((*place.steps, step)), y) for step, y in inner]
 
 
+def _is_reordered(x: object) -> bool:
+    """optree goes by the order in which the keys were added, and so misses a `move_to_end`."""
+    return type(x) is collections.OrderedDict and list(x) != list(dict.keys(x))
+
+
 def flatten_until(tree: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[Any], Structure]:
+    def stops(x: object) -> bool:
+        return _is_reordered(x) or bool(is_leaf and is_leaf(x))
+
+    leaves, structure = _flatten(tree, stops)
+    if not any(map(_is_reordered, leaves)):
+        return leaves, structure
+    renewed = (x.copy() if _is_reordered(x) else x for x in leaves)
+    return flatten_until(structure.unflatten(renewed), is_leaf)
+
+
+def _flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Structure]:
     leaves, structure = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
     for leaf in leaves:
         cls = type(leaf)
         if hasattr(cls, "__dataclass_fields__") and cls not in _dataclasses and _register(cls):
-            return flatten_until(tree, is_leaf)
+            return _flatten(tree, is_leaf)
     return leaves, structure
 
 

@@ -312,3 +312,49 @@ def test_the_hooks_of_a_new_class_run_on_each_call():
     for _ in range(3):
         function(np.ones(2))
     assert seen == ["field", "Made"] * 3
+
+
+def test_an_ordered_dict_has_the_order_that_it_was_given():
+    recent = collections.OrderedDict(a=np.ones(2), b=np.zeros(2))
+    first = lambda d: next(iter(d.values())) + 0  # noqa: E731
+    compiled, mapped = nbx.jit(first), nbx.vmap(first)
+    for key in "aba":
+        recent.move_to_end(key)
+        assert compiled(recent).tolist() == mapped(recent).tolist() == first(recent).tolist()
+        assert list(nbx.tree.map(abs, recent)) == list(recent)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("steps", [1, 40])
+@pytest.mark.parametrize("view", [dict.items, types.MappingProxyType, collections.ChainMap])
+def test_text_of_what_holds_a_changed_dict(view, steps, capsys):
+    def run(transform):
+        shown = view(state := {"a": 0.0})
+
+        @transform
+        def step(x):
+            for k in range(steps):
+                print(shown)
+                state["a"] = x[0] + k
+            print(shown)
+
+        for k in range(3):
+            step(np.array([k + 1.0]))
+        return capsys.readouterr().out
+
+    assert run(nbx.jit) == run(lambda f: f)
+
+
+@pytest.mark.may_fall_back
+def test_formatting_adds_to_a_defaultdict():
+    counts = collections.defaultdict(int)
+    assert nbx.jit(lambda x: "%(a)s" % counts)(1.0) == "0"  # noqa: UP031
+    assert counts == {"a": 0}
+
+
+def test_a_loop_over_a_polynomial_is_current():
+    p = np.poly1d([1.0, 2.0])
+    total, most = nbx.jit(lambda x: sum([x * c for c in p])), nbx.jit(lambda x: x * max(*p))
+    assert (total(1.0), most(1.0)) == (3, 2)
+    p[0] = 5
+    assert (total(1.0), most(1.0)) == (6, 5)

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nbx.tracing import adoption
+from nbx.tracing.python import changes
 from nbx.tracing.python.provenance import package_of
+from nbx.tracing.trace import current
 from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.storage import Memory
@@ -26,18 +28,22 @@ def _is_holder(cls: type) -> bool:
     return issubclass(cls, np.ndarray) or package_of(cls.__module__) in ("numpy", "scipy")
 
 
-def _arrays_in(holder: object) -> list[np.ndarray]:
-    """The owners of all the memory that it reaches. The collector sees into no array."""
-    found, waiting, seen = [], [holder], {}
+def _reached(holder: object) -> Iterator[object]:
+    """The collector sees into no array."""
+    waiting, seen = [holder], {}
     while waiting:
         cls = type(x := waiting.pop())
         if id(x) in seen or issubclass(cls, _CODE) or package_of(cls.__module__) == "nbx":
             continue
         seen[id(x)] = x
         waiting += x.iters if cls is np.broadcast else gc.get_referents(x)  # type: ignore[attr-defined]
-        if issubclass(cls, np.ndarray | np.flatiter):
-            found.append(host_arrays.owner(x))  # type: ignore[arg-type]
-    return found
+        yield x
+
+
+def _arrays_in(holder: object) -> list[np.ndarray]:
+    """The owners of all the memory that it reaches."""
+    found = (x for x in _reached(holder) if issubclass(type(x), np.ndarray | np.flatiter))
+    return list(map(host_arrays.owner, found))  # type: ignore[arg-type]
 
 
 def _require_unwritten(holder: object, arrays: Iterable[np.ndarray]) -> None:
@@ -52,6 +58,17 @@ def require_current(*used: object) -> None:
     for x in used:
         if _is_holder(type(x)):
             _require_unwritten(x, _arrays_in(x))
+
+
+def require_unchanged(shown: object) -> None:
+    """For an object whose text is made as the program runs, before the call's stores are made."""
+    cls = type(shown)
+    if cls.__repr__ is object.__repr__ and cls.__str__ is object.__str__:
+        return
+    growing = current().recording.outside.growing
+    changed = {id(place.owner) for place in changes.since({})} | growing.keys()
+    if changed and not changed.isdisjoint(map(id, _reached(shown))):
+        raise Fallback(f"it makes text of a {cls.__name__} that holds what it has changed")
 
 
 def items(x: Iterable[object]) -> Iterable[object]:

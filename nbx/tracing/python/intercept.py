@@ -294,8 +294,11 @@ class _Hooks(rewrite.Hooks):
         return library_calls.call(_HOOKS, bool, x) if _has_opaque_truth(x) else x
 
     def inspected(self, x: object) -> object:
-        if is_tracing() and current().recording.outside.is_opaque(x):
+        if not is_tracing():
+            return x
+        if (outside := current().recording.outside).is_opaque(x):
             raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
+        outside.hand_over(x)
         if type(x) is History or type(x) is sequences.Range:
             x.refuse()
         return x
@@ -355,6 +358,7 @@ class _Hooks(rewrite.Hooks):
         outside = current().recording.outside
         if outside.is_opaque(x) and not outside.is_users(class_member(type(x), "__iter__")):
             return world.iterate(x, call)
+        outside.hand_over(x)
         return _paced(x) if type(x) is range else map(adopt, holders.items(adopt(x)))
 
 

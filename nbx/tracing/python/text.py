@@ -4,6 +4,7 @@ import operator
 import re
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -56,6 +57,7 @@ class Snapshot(Builder):
             return self.local(x)
         if has_own_text(type(x)) or type(x) is types.SimpleNamespace:
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
+        holders.require_unchanged(x)
         self.has_opaque |= self._outside.is_opaque(x)
         self.has_settings |= _has_settings(x)
         return x
@@ -136,6 +138,8 @@ def made(
         if any(isinstance(x, np.generic) for x in args):
             _watch_print_options()
         return function(*args)
+    if any(isinstance(x, defaultdict) for x in args[1:]):
+        raise Fallback("it formats with a defaultdict, which that may add to")
     snapshot, recording = Snapshot(), current().recording
     found = Text(snapshot, snapshot.call(function, args, keywords))
     if snapshot.has_opaque:
