@@ -99,6 +99,7 @@ def _final(error: Exception, last: Exception, recording: Recording) -> BaseExcep
     else:
         needs_python = recording.checks.need_python or bool(recording.table(Guesses).made)
         needs_python |= isinstance(error.__cause__, TracerError)  # NumPy has reworded it.
+        needs_python |= isinstance(error, RecursionError)  # Python may need fewer frames.
     if needs_python or recording.outside.hints.packages:
         return Fallback(str(error).partition("\n  at ")[0], getattr(error, "location", None), error)
     if isinstance(last, UnsupportedError | TracerError) and not isinstance(error, RefusedError):

@@ -388,3 +388,50 @@ def test_scan_stacks_an_array_as_each_step_leaves_it(is_plain):
     with nbx.disable_jit(is_plain):
         found = f(np.arange(1.0, 5), np.zeros(1), np.zeros(1))
     assert [x.tolist() for x in found] == [[[1], [3], [6], [10]]] * 2
+
+
+def _twice(y):
+    return y, y
+
+
+def _bumped(x, i):
+    x[i] += 1
+    return x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m, x: m.cond(x[0] > 0, lambda: _twice(x * 2), lambda: (x * 3, x * 4)),
+        lambda m, x: (m.cond(x[0] > 0, lambda: x if x[1] < 0 else x * 2, lambda: x * 3), x),
+        lambda m, x: (m.cond(x[0] > 0, lambda: x.reshape(2, 2)[x.argmax() % 2], lambda: -x[2:]), x),
+        lambda m, x: m.fori_loop(0, 5, lambda i, c: _twice(c[0] + c[1]), (x, x * 2)),
+        lambda m, x: m.fori_loop(0, 5, lambda i, c: (c[1], c[1], c[0] + 1), (x, -x, x * 2))[:2],
+        lambda m, x: (m.fori_loop(0, 5, lambda i, c: c if x[0] > 0 else c + 1, x), x),
+        lambda m, x: (m.fori_loop(0, 5, lambda i, c: x.reshape(2, 2)[i % 2], np.zeros(2)), x),
+        lambda m, x: (m.fori_loop(0, 3, lambda i, c: _bumped(x, i) + c, x), x),
+        lambda m, x: m.while_loop(lambda c: c[0][0] < 0, lambda c: (-c[0], -c[1]), _twice(x * 2)),
+        lambda m, x: (m.scan(lambda c, v: (v, c), np.zeros(2), x.reshape(2, 2))[0], x),
+    ],
+)
+@pytest.mark.parametrize("first", [1.0, -1.0])
+def test_results_and_state_share_memory_as_in_python(make, first):
+    def f(module, x):
+        written, read = make(module, x)
+        written += 1
+        return written * 1, read * 1
+
+    x, y = (np.array([first, -2, 3, 0.5]) for _ in range(2))
+    assert_same((nbx.jit(lambda x: f(nbx, x))(x), x), (f(plain, y), y))
+
+
+def test_a_scan_ends_with_the_row_that_it_carries():
+    rows = np.arange(8.0).reshape(4, 2)
+    f = without_fallback(lambda x: nbx.scan(lambda c, v: (v, v - c), x[0], x, reverse=True)[0])
+    assert np.shares_memory(f(rows), rows[0])
+
+
+@pytest.mark.may_fall_back
+def test_paths_that_are_too_deep_to_join_are_run_by_python():
+    with mock.patch.object(paths.outcome, "join", side_effect=RecursionError):
+        assert nbx.jit(lambda x: sorted(x)[0])(np.array([2.0, 1.0])) == 1

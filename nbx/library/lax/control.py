@@ -23,7 +23,8 @@ from nbx.ops.elementwise import apply, cast, scalar_constant
 from nbx.tracing import adoption, convert, foreign, freezing, ranges, tracer, trees
 from nbx.tracing.adoption import adopt
 from nbx.tracing.flow import outcome, paths
-from nbx.tracing.flow.outcome import Outcome
+from nbx.tracing.flow.outcome import Held, Outcome
+from nbx.tracing.frame.joining import Sharing
 from nbx.tracing.python import changes, effects, intercept
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
@@ -74,28 +75,14 @@ def _first_of(tests: Sequence[Value], branches: Sequence[Function], operands: Ar
 
         return paths.explore(call, test)
 
-    *others, found = outcomes = list(map(run, tests, branches))
+    *others, found = list(map(run, tests, branches))
     for test, other in reversed(list(zip(tests, others, strict=False))):
         found = outcome.join(test, other, found, past)
     result = found.commit()
-    for each in outcomes:
-        _link(trees.flatten(result)[0], each, found, site)
+    # A result is a copy. If it matters that a branch gave shared memory, the call is split.
+    reach = {n: x.reach for n, x in enumerate(found.leaves) if type(x) is Held and x.view is None}
+    Sharing.among(reach, reach).link_views(dict(enumerate(trees.flatten(result)[0])), site)
     return result
-
-
-def _link(results: Sequence[object], branch: Outcome, joined: Outcome, site: Site) -> None:
-    """A result is a copy. If it matters that a branch gave an older array, the call is split."""
-    leaves = (
-        None if branch.error else trees.reordered(branch.leaves, branch.structure, joined.structure)  # type: ignore[arg-type]
-    )
-    for x, leaf in zip(results, leaves or (), strict=False):
-        view = leaf.view if type(leaf) is outcome.Held else None
-        if type(x) is Tracer and view is not None and view.storage is not x.storage:
-            x.storage.joined_at = (
-                site if any(y.input for y in view.storage.roots) else x.storage.joined_at
-            )
-            for root in view.storage.roots:
-                x.storage.link(root, site)
 
 
 def _operands(several: tuple[object, ...], one: object) -> tuple[object, ...]:
@@ -238,7 +225,8 @@ def scan(
         return tuple(returned)
 
     scanned = [views.take_range(x, 0, order) for x in arrays]
-    loop = Looping(step, init, steps=len(order), scanned=scanned)
+    last_rows = [x[order[-1]] for x in sources if order]
+    loop = Looping(step, init, steps=len(order), scanned=scanned, last_rows=last_rows)
     try:
         carry, ys = loop.run()
     except NeedsPythonLoop:

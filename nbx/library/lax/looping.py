@@ -1,5 +1,6 @@
 """Traces the body of a loop, again and again until it is clear what its state is."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from nbx.passes import branching
 from nbx.tracing import adoption, freezing, ranges, tracer, trees
 from nbx.tracing.flow import outcome, paths
 from nbx.tracing.flow.outcome import Held
+from nbx.tracing.frame.joining import Sharing
 from nbx.tracing.python import changes, effects
 from nbx.tracing.ranges import COUNTER
 from nbx.tracing.trace import Site, Trace, both, current, earlier, has_passed, is_ok, ok
@@ -32,7 +34,8 @@ class NeedsPythonLoop(Unwind):
 class Looping:
     """`step(number, state, rows)` gives the next state, and what to stack.
 
-    It runs `steps` times, or for as long as `test(number, state)` holds.
+    It runs `steps` times, or for as long as `test(number, state)` holds. `last_rows` are views
+    of what the last step reads from `scanned`.
     """
 
     def __init__(
@@ -42,7 +45,9 @@ class Looping:
         steps: int | None = None,
         test: Callable[[Tracer | int, object], Value] | None = None,
         scanned: Sequence[Value] = (),
+        last_rows: Sequence[Tracer] = (),
     ) -> None:
+        self.last_rows = last_rows
         self.step, self.steps, self.test, self.scanned = step, steps, test, scanned
         location = user_location() or Location("nbx", 0)
         self.site = Site(("loop", location), location)
@@ -73,28 +78,38 @@ class Looping:
         rewind = current().recording.checkpoint()
         while not (body := _Body(self)).settles():
             rewind()
+        history, last = self._sharing(body)
+        if any(x in self.written for each in history for _, x in each.older):
+            raise NeedsPythonLoop
         running = self._first_test()
         initial = [running, *(x.value for x in self.state.values())]
         initial += [storage.value for storage in self.written]
         _, *results = body.apply([*initial, ok()] if body.has_status else initial)
         found = iter(results)
         state = {n: self.stand_in(n, next(found)) for n in self.state}
-        for number, result in state.items() if self.test else ():
-            self._link(result, self.given[number], running)
+        if self.test:
+            history[0].link(state, self.site)
+            for number, result in state.items():
+                _note_origin(result, self.given[number], running)
+        for each in last:
+            each.link_views(state, self.site)
+        state |= body.kept_rows()
         for storage in self.written:
             storage.set(next(found))
         current().absorb(next(found) if body.has_status else ok())
         stacks = (None if y is None else tracer.array(next(found)) for y in body.ys)
         return self.tree(state), body.nesting.unflatten(stacks)
 
-    def _link(self, result: Tracer, given: object, is_run: Value) -> None:
-        """After no steps, the result is the array that was given."""
-        if type(given) is Tracer and not given.is_scalar:
-            for root in given.storage.roots:
-                result.storage.link(root, self.site)
-            if given.storage.input:
-                number = apply("where", is_run, *(full((), n, np.int64) for n in (NEW, 0)))
-                result.storage.origin = Origin(number, [given], result.layout)
+    def _sharing(self, body: "_Body") -> tuple[list[Sharing], list[Sharing]]:
+        """What the state may share before any step, and after the last, if it takes one."""
+        arrays = {n: x for n in self.state if type(x := self.given[n]) is Tracer}
+        reach = {n: x.storage.reach for n, x in arrays.items() if not x.is_scalar}
+        history = [Sharing.among(reach, reach)]
+        while len(history) - 1 != self.steps:
+            if (following := body.sharing_after(history[-1])) in history[1:]:
+                return history, history[1 if self.test else history.index(following, 1) :]
+            history.append(following)
+        return history[:-1], history[-1:]
 
     def stand_in(self, number: int, value: Value) -> Tracer:
         if number in self.counters:
@@ -135,6 +150,13 @@ class Looping:
         return new
 
 
+def _note_origin(result: Tracer, given: object, is_run: Value) -> None:
+    """After no steps, the result is the array that was given."""
+    if type(given) is Tracer and not given.is_scalar and given.storage.input:
+        number = apply("where", is_run, *(full((), n, np.int64) for n in (NEW, 0)))
+        result.storage.origin = Origin(number, [given], result.layout)
+
+
 def _may_count(x: Held) -> bool:
     is_int = x.kind is Kind.WEAK and x.value.dtype == np.int64
     return is_int and ranges.magnitude(x.value) <= COUNTER
@@ -151,6 +173,7 @@ class _Body:
         self.inputs = [Value(*x.value.type) for x in loop.state.values()]
         self.memories = [Value(*storage.type) for storage in loop.written]
         self.rows = [Value(x.shape[1:], x.dtype) for x in loop.scanned]
+        self.viewed: dict[Storage, frozenset[Storage]] = {}
         with Trace().opened() as trace:
             trace.guard, trace.has_fixed_types = has_passed(self.status), True
             trace.guard = both(trace.guard, self.running) if loop.test else trace.guard
@@ -172,6 +195,9 @@ class _Body:
     def _step(self) -> tuple[Tracer, Sequence[object], object]:
         loop, number = self.loop, tracer.of_kind(self.number, Kind.WEAK)
         rows = [tracer.of_kind(x, Kind.GUARDED if x.shape else Kind.SCALAR) for x in self.rows]
+        for row, last in zip(rows, loop.last_rows, strict=False):
+            if row.shape:
+                self.viewed[row.storage.base] = last.storage.reach
         before = effects.contents(given := loop.tree(self.tracers))
         state, ys = loop.step(number, given, rows)
         if not changes.is_alike(effects.contents(given), before):
@@ -209,6 +235,25 @@ class _Body:
             return False
         self._close()
         return True
+
+    def kept_rows(self) -> dict[int, Tracer]:
+        """The state that is always the step's own row, as the last step leaves it."""
+        last = dict(zip(self.rows, self.loop.last_rows, strict=False))
+        held = {n: x for n in self.tracers if type(x := self.leaves[n]) is Held and x.reach}
+        views = {n: x.value for n, x in held.items() if x.reach <= self.viewed.keys()}
+        return {n: last[value] for n, value in views.items() if value in last}
+
+    def sharing_after(self, before: Sharing) -> Sharing:
+        """What the state shares after a step."""
+        own = {n: x.storage.base for n, x in self.tracers.items()}
+        shared = defaultdict(set, {row: set(x) for row, x in self.viewed.items()})
+        for n, storage in before.older:
+            shared[own[n]].add(storage)
+        for m, n in before.pairs:
+            shared[own[m]].add(own[n])
+        leaves = {n: x for n in own if type(x := self.leaves[n]) is Held}
+        reach = {n: x.reach.union(*(shared[y] for y in x.reach)) for n, x in leaves.items()}
+        return Sharing.among(reach, reach)
 
     def _may_end_with_a_view(self) -> bool:
         """Whether a result may be an older array, as it is for buffers that change places."""

@@ -34,6 +34,7 @@ class Held:
     """A traced result. `view` is the tracer, if it views memory that is older than the trace.
 
     `overflow` is the status of a Python int that was cast to a dtype which might not hold it.
+    `reach` has the memory that it shares on any path, unless it is the result of a whole call.
 
     Only the result of a whole call has the rest. `python` has whether it is such an int after all,
     and that int. `alias` has the memory that it shares. Only what is to be stacked has `variants`.
@@ -48,6 +49,7 @@ class Held:
     alias: Alias | None = None
     variants: Variants | None = None
     is_writable: bool = True
+    reach: frozenset[Storage] = frozenset()
 
     @staticmethod
     def of(leaf: object) -> Held:
@@ -108,7 +110,8 @@ def hold(leaf: object, trace: Trace) -> Any:
         return Held(leaf.value, leaf.kind)
     is_older = leaf.storage.trace is not trace and leaf.storage.trace.is_open
     view, is_writable = leaf if is_older else None, leaf.kind is not Kind.READ_ONLY
-    return Held(leaf.value, Kind.ARRAY, leaf.form, view, is_writable=is_writable)
+    reach = frozenset() if trace.is_whole_call else leaf.storage.reach
+    return Held(leaf.value, Kind.ARRAY, leaf.form, view, is_writable=is_writable, reach=reach)
 
 
 @dataclass(frozen=True)
@@ -279,7 +282,8 @@ def _agreed(name: str, x: object, y: object) -> tuple[object, object]:
         x, y = replace(x, alias=None), replace(y, alias=None)
     view = y.view if y.view is not None and x.views(y.view) else None
     kind = y.kind if x.kind is Kind.WEAK else x.kind
-    return replace(x, kind=kind, form=x.form.shared_with(y.form), view=view), y
+    form = x.form.shared_with(y.form)
+    return replace(x, kind=kind, form=form, view=view, reach=x.reach | y.reach), y
 
 
 def _stackable(x: Held, y: Held) -> tuple[Held, Held]:

@@ -7,7 +7,7 @@ written and the other then used, the join is given up.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import field
 from typing import Any
 
@@ -133,12 +133,16 @@ class Sharing:
     @staticmethod
     def of(leaves: Sequence[tuple[Leaf, Any]]) -> Sharing:
         """On one path, whose trace is closed."""
-        roots = {
-            n: x.storage.roots
+        arrays = {
+            n: x.storage
             for n, (leaf, x) in enumerate(leaves)
             if type(leaf) is Array and x is not DEAD
         }
-        reach = {n: own.union(*(x.aliases or () for x in own)) for n, own in roots.items()}
+        roots = {n: x.roots for n, x in arrays.items()}
+        return Sharing.among({n: x.reach for n, x in arrays.items()}, roots)
+
+    @staticmethod
+    def among(reach: Mapping[int, Set[Storage]], roots: Mapping[int, Set[Storage]]) -> Sharing:
         return Sharing(
             frozenset((n, x) for n in roots for x in reach[n] if x.trace.is_open),
             frozenset((m, n) for m, n in itertools.combinations(roots, 2) if roots[m] & reach[n]),
@@ -147,8 +151,15 @@ class Sharing:
     def __or__(self, other: Sharing) -> Sharing:
         return Sharing(self.older | other.older, self.pairs | other.pairs)
 
-    def link(self, stand_ins: Sequence[Tracer], site: Site) -> None:
+    def link(self, stand_ins: Sequence[Tracer] | Mapping[int, Tracer], site: Site) -> None:
         for n, storage in self.older:
             stand_ins[n].storage.link(storage, site)
         for m, n in self.pairs:
             stand_ins[m].storage.link(stand_ins[n].storage, site)
+
+    def link_views(self, stand_ins: Mapping[int, Tracer], site: Site) -> None:
+        """For a join that cannot say which of the caller's arrays a result is."""
+        self.link(stand_ins, site)
+        for n, storage in self.older:
+            if storage.input:
+                stand_ins[n].storage.joined_at = site

@@ -148,6 +148,11 @@ class Storage:
         """Those that may have the memory, where the data decides among several."""
         return {self} if self.base is self else self.base.roots
 
+    @property
+    def reach(self) -> frozenset[Storage]:
+        """Its `roots`, and those that a join has linked to them."""
+        return frozenset(y for x in self.roots for y in (x, *(x.aliases or ())))
+
     def check_dtype(self) -> None:
         """For one whose dtype is only a guess."""
 
