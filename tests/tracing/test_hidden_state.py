@@ -6,6 +6,7 @@ import copy
 import gc
 import importlib
 import logging
+import math
 import sys
 import traceback
 import types
@@ -13,6 +14,7 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nbx
 from tests.support import assert_same, check, each
@@ -358,3 +360,89 @@ def test_a_loop_over_a_polynomial_is_current():
     assert (total(1.0), most(1.0)) == (3, 2)
     p[0] = 5
     assert (total(1.0), most(1.0)) == (6, 5)
+
+
+def set_item(x):
+    x[0, 1] = 7
+
+
+def scale(x):
+    x *= 2
+
+
+def set_mask(x):
+    x.mask = True
+
+
+def set_coefficient(p):
+    p[3] = 1
+
+
+def masked():
+    return np.ma.array([[2.0, 1.0]])
+
+
+def compressed():
+    return sparse.csr_array(np.ones((2, 2)))
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        *((masked, f) for f in (set_item, scale, set_mask, lambda x: x.sort())),
+        (masked, lambda x: x.harden_mask()),
+        (masked, lambda x: x.setflags(write=False)),
+        (masked, lambda x: np.ma.set_fill_value(x, 3)),
+        (lambda: np.matrix([2.0, 1.0]), lambda x: np.negative(x, out=x)),
+        (lambda: np.poly1d([2.0, 1.0]), set_coefficient),
+        (compressed, set_item),
+        (compressed, scale),
+        (ValueError, lambda error: error.add_note("again")),
+    ],
+)
+def test_a_librarys_object_changes_only_on_the_path_taken(make, change):
+    def run(transform):
+        kept = make()
+
+        @transform
+        def step(x):
+            if x[0] > 0:
+                change(kept)
+
+        for v in (-1.0, -1.0, 1.0, -1.0, 1.0):
+            step(np.array([v]))
+            is_writable = isinstance(kept, np.ndarray) and kept.flags.writeable
+            yield str(kept), str(getattr(kept, "__dict__", None)), is_writable
+
+    assert list(run(nbx.jit)) == list(run(lambda f: f))
+
+
+@pytest.mark.may_fall_back
+def test_a_copy_of_a_polynomial_is_current():
+    p = np.polynomial.Polynomial([1.0, 2.0])
+    copied = nbx.jit(lambda x: copy.deepcopy(p).coef * x)
+    assert copied(1.0).tolist() == [1, 2]
+    p.coef[0] = 5
+    assert copied(1.0).tolist() == [5, 2]
+
+
+@pytest.mark.may_fall_back
+def test_an_attribute_that_one_path_adds_is_there_for_the_other():
+    kept = types.SimpleNamespace()
+
+    @nbx.jit
+    def step(x):
+        if x[0] > 0:
+            kept.last = x[0]
+        return "last" in dir(kept)
+
+    assert [step(np.array([v])) for v in (1.0, -1.0)] == [True, True]
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("take", ["".join, lambda items: next(map(str.upper, items))])
+def test_items_are_taken_once_before_python_takes_over(take):
+    items = iter("abc")
+    assert nbx.jit(lambda x: (take(items), math.fsum(x)))(np.ones(2)) == (take(iter("abc")), 2)

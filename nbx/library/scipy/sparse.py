@@ -108,7 +108,12 @@ class Sparse(adoption.StandIn):
     def __setattr__(self, name: str, value: object) -> None:
         if name == "data" and value is self.data:
             return  # As after `A.data *= 2`.
+        self._require_own()
         setattr(self._real(f"setting `.{name}`"), name, adoption.real(value))
+
+    def _require_own(self) -> None:
+        if self._source is not None and self._source in current().recording.outside:
+            raise Fallback("it changes a sparse matrix that is outside it")
 
     @property
     def format(self) -> str:
@@ -285,14 +290,23 @@ def _forwarded(function: Function, is_reflected: bool = False) -> Function:
     return lambda *args: _by_scipy(function, *(args[::-1] if is_reflected else args))
 
 
+def _in_place(function: Function) -> Function:
+    def method(self: Sparse, *args: object) -> object:
+        self._require_own()
+        return _by_scipy(function, self, *args)
+
+    return method
+
+
 _OWN = (Sparse, Derived)
 
 for _name in "add sub truediv pow".split():
     setattr(Sparse, f"__r{_name}__", _forwarded(getattr(operator, _name), is_reflected=True))
-for _name in """add sub truediv pow lt le gt ge eq ne abs
-    contains getitem setitem imul itruediv""".split():
+for _name in "add sub truediv pow lt le gt ge eq ne abs contains getitem".split():
     setattr(Sparse, f"__{_name}__", _forwarded(getattr(operator, _name)))
-for _builtin in (bool, dir, hash, round):
+for _name in "setitem imul itruediv".split():
+    setattr(Sparse, f"__{_name}__", _in_place(getattr(operator, _name)))
+for _builtin in (bool, dir, hash, iter, round):
     setattr(Sparse, f"__{_builtin.__name__}__", _forwarded(_builtin))
 
 

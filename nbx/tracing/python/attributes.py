@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nbx.internals.typing import Function
 from nbx.tracing import handles, prologue
 from nbx.tracing.adoption import StandIn
-from nbx.tracing.python import provenance, purity, stand_ins, world
+from nbx.tracing.python import holders, provenance, purity, stand_ins, world
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, is_same
 from nbx.tracing.python.reflection import class_member, instance_dict
@@ -133,9 +133,8 @@ def _from_class(outside: Outside, owner: object, name: str, member: Any) -> obje
     has_getter = getattr(member, "fget", None) in outside.patches.functions
     is_users = has_getter or outside.is_users_class(type(member))
     is_method = isinstance(member, _METHODS) or (callable(member) and not _is_data(member))
-    if outside.is_opaque(owner) and not (
-        is_users or is_method or name in ("__class__", "__dict__")
-    ):
+    is_own = name == "__class__" or (name == "__dict__" and outside.is_users_class(type(owner)))
+    if outside.is_opaque(owner) and not (is_users or is_method or is_own):
         return world.call(getattr, [owner, name], {})
     found = type(member).__get__(member, owner, type(owner))
     if owner in outside and not (is_users or is_method or isinstance(owner, tuple)):
@@ -191,6 +190,8 @@ def set_(owner: object, name: str, value: object, hooked: Function) -> None:
     method = class_member(type(owner), "__setattr__" if args else "__delattr__")
     if type(owner) is not Tracer and not isinstance(owner, StandIn):
         stand_ins.require_unseen(owner)
+    if not outside.is_opaque(owner):
+        holders.require_own(owner)
     if outside.is_users(method) or isinstance(owner, StandIn):
         hooked(method, owner, name, *args)
     elif isinstance(method, types.FunctionType) and owner in outside:

@@ -109,7 +109,7 @@ class History(heap.Walked):
         self.refuse()
 
     __len__ = __iter__ = __reversed__ = __contains__ = __setitem__ = __delitem__ = refuse
-    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = refuse
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = __array__ = refuse
     __add__ = __radd__ = __mul__ = __rmul__ = __imul__ = refuse
 
 

@@ -60,11 +60,19 @@ def require_current(*used: object) -> None:
             _require_unwritten(x, _arrays_in(x))
 
 
+def require_own(changed: object) -> None:
+    """For a store. A trace could not undo all that the class's own code then does."""
+    is_numpys = _is_holder(type(changed)) or isinstance(changed, np.recarray)
+    if is_numpys and changed in current().recording.outside:
+        raise Fallback(f"it changes a {type(changed).__name__} that is outside it")
+
+
 def require_unchanged(shown: object) -> None:
     """For an object whose text is made as the program runs, before the call's stores are made."""
     cls = type(shown)
     if cls.__repr__ is object.__repr__ and cls.__str__ is object.__str__:
         return
+    _require_unwritten(shown, _arrays_in(shown))
     growing = current().recording.outside.growing
     changed = {id(place.owner) for place in changes.since({})} | growing.keys()
     if changed and not changed.isdisjoint(map(id, _reached(shown))):

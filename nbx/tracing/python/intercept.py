@@ -279,6 +279,7 @@ class _Hooks(rewrite.Hooks):
                     return found
                 break
         if _writes(function, first):
+            holders.require_own(first)
             purity.check_store(first, is_item=True)
             _require_storable(first, operands[-1])
         if type(first) is str:
@@ -299,6 +300,7 @@ class _Hooks(rewrite.Hooks):
         if (outside := current().recording.outside).is_opaque(x):
             raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
         outside.hand_over(x)
+        holders.require_current(x)
         if type(x) is History or type(x) is sequences.Range:
             x.refuse()
         return x
@@ -380,10 +382,10 @@ def _writes(function: Function, first: object) -> bool:
 
 
 def _require_storable(owner: object, x: object) -> None:
-    """NumPy takes a tracer that is put in a record, or in text, for a sequence."""
-    is_opaque = isinstance(owner, np.ndarray | np.void) and owner.dtype.kind in "SUV"
+    """NumPy takes a tracer that is put in a record, a time or text for a sequence."""
+    is_opaque = isinstance(owner, np.ndarray | np.void) and owner.dtype.kind in "mMSUV"
     if is_opaque and adopt(owner) is owner and not is_known(real(x)):
-        raise Fallback("it stores a traced value in an array of records or text")
+        raise Fallback("it stores a traced value in an array of records, times or text")
 
 
 def _paced(steps: range) -> Iterator[int]:

@@ -242,14 +242,12 @@ class Outside:
         self._objects |= {id(each): each for each in (x, host_arrays.owner(x))}
         if type(x) in host_arrays.ARRAYS or not self._is_new("subclass", id(x)):
             return
-        # No tracer stands for a subclass, so its own methods and operators read its data unseen.
+        # No tracer stands for a subclass, so its own methods and operators use its data unseen.
         self.watch_header(x)
-        parts = [np.asarray(x)]
+        self.watch_opaque(np.asarray(x))
         if hasattr(x, MASK):
-            self.read(self.attribute(x, MASK), is_unseen=True)
-            parts.append(np.asarray(getattr(x, MASK)))
-        for part in parts:
-            (self.watch_contents if host_arrays.is_plain(part) else self.watch_opaque)(part)
+            self.expose_whole(x)
+            self.note(instance_dict(x))
 
     def _is_new(self, *key: Hashable) -> bool:
         is_new = key not in self._watched
@@ -427,7 +425,7 @@ class Outside:
         if x not in self or isinstance(x, type | types.ModuleType):
             return [getattr(x, name, MISSING) for name in attribute_names(x)]
         if (space := instance_dict(x)) is not None and self._is_new("names", id(x)):
-            names = list(space)
+            names = [name for name in space if self.attribute(x, name).first is not MISSING]
             self._headers["names", id(x)] = lambda: list(space) == names
         return [self.read(self.attribute(x, name), is_unseen=True) for name in attribute_names(x)]
 
@@ -477,8 +475,8 @@ class Outside:
         """The same, with the contents of those that are arrays."""
         if x in self and self._is_new("whole", id(x)):
             for value in self.expose(x):
-                if isinstance(value, np.ndarray) and host_arrays.is_plain(value):
-                    self.watch_contents(value)
+                if isinstance(value, np.ndarray):
+                    self.watch_opaque(np.asarray(value))
 
     def hand_over(self, x: object) -> None:
         """For an object that is given to NumPy or to an operator, which may look into it."""
@@ -520,7 +518,7 @@ class Outside:
         self.copied.append(array)
 
     def watch_opaque(self, x: np.ndarray) -> None:
-        """No tracer stands for an array of times, text, objects or records, so NumPy reads it."""
+        """For an array that a library uses itself, such as one of text. A write to it is undone."""
         if host_arrays.owner(x) not in self or (id(x), "flat") in self.places:
             return
         self.watch_header(x)

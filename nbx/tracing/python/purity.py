@@ -66,7 +66,7 @@ _PURE_MODULES = {
     **_modules(
         "",
         "builtins",
-        but="__import__ breakpoint bytearray exit help input memoryview open print quit",
+        but="__import__ add_note breakpoint bytearray exit help input memoryview open print quit",
     ),
     **_modules("", "contextlib", but="chdir redirect_stderr redirect_stdout"),
     **_modules("", "json json.decoder json.encoder", but="dump load"),
@@ -77,7 +77,7 @@ _PURE_MODULES = {
         "",
         f"numpy {CORE}. numpy.ma numpy.ma.core numpy.ma.extras numpy.rec",
         but="""array2string array_repr array_str dump fromfile get_printoptions getbufsize geterr
-        geterrcall memmap printoptions set_printoptions tofile""",
+        geterrcall memmap printoptions resize set_printoptions setflags tofile""",
     ),
     **_modules("numpy.", "char dtypes exceptions fft. linalg. matrixlib. strings"),
     **_modules("numpy.", "polynomial.", but="set_default_printstyle"),

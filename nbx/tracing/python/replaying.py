@@ -69,7 +69,9 @@ class _Hooks(rewrite.Hooks):
         if hasattr(type(x), "__nbx__") or not callable(x):
             return x
         if any(x is f for f in world.HIGHER_ORDER):
-            return lambda function, *args: x(self.callee(function), *args)
+            return lambda function, *args: _from_journal(x, self.callee(function), *args)
+        if type(owner_of(x)) is str and x.__name__ == "join":  # A trace lists the items first.
+            return lambda items: x(_from_journal(list, items))
         return partial(_from_journal, x) if journal.has_name(Key.of(x).name) else x
 
     def iterable(self, x: Any) -> Iterable[object]:

@@ -18,7 +18,7 @@ from nbx.internals.typing import Function
 from nbx.tracing import adoption, foreign, freezing, handles, trees
 from nbx.tracing.adoption import adopt
 from nbx.tracing.number import Number
-from nbx.tracing.python import attributes, library_calls, stand_ins, text
+from nbx.tracing.python import attributes, holders, library_calls, stand_ins, text
 from nbx.tracing.python.histories import History
 from nbx.tracing.python.places import MISSING
 from nbx.tracing.python.provenance import package_of
@@ -67,6 +67,8 @@ def _expose(x: object) -> list[object]:
     outside = current().recording.outside
     if outside.is_opaque(x) and package_of(type(x).__module__) not in _IMMUTABLE_PACKAGES:
         raise Fallback(f"it copies a {type(x).__name__}, whose state nbx cannot follow")
+    outside.hand_over(x)
+    holders.require_current(x)
     return outside.expose(x)
 
 
