@@ -196,13 +196,19 @@ def norm(
     check_finite: bool = True,
 ) -> Array:
     (a,) = _arrays(check_finite, a)
-    if a.ndim != 1 or ord not in (None, 2) or axis is not None or a.dtype.char not in "fdFD":
+    is_whole = a.size and a.dtype.char in "fdFD" and axis is None and not keepdims
+    if is_whole and a.ndim == 2 and ord in (1, np.inf) and (a.flags.fnc or a.T.flags.fnc):
+        return _python_float(np.linalg.norm(a, ord))  # As LAPACK gives it.
+    if not is_whole or a.ndim != 1 or ord not in (None, 2):
         return np.linalg.norm(a, ord, axis, keepdims)
     # BLAS keeps the squares from overflowing, and gives a Python float.
     largest = abs(custom_derivatives.stop_gradient(a)).max(initial=0)
     scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
-    found = scale * np.sqrt((abs(a / scale) ** 2).sum(keepdims=keepdims))
-    return found if keepdims else tracer.of_kind(convert.value(found, np.dtype(float)), Kind.WEAK)
+    return _python_float(scale * np.sqrt((abs(a / scale) ** 2).sum()))
+
+
+def _python_float(x: ArrayLike) -> Tracer:
+    return tracer.of_kind(convert.value(x, np.dtype(float)), Kind.WEAK)
 
 
 @implements(linalg.det)

@@ -29,6 +29,15 @@ def test_large_norms(rng):
     check(f, random(rng, (5, 5)), random(rng, 5, "f4"), target="cpu", ulps=4 * 2**2, scale=4)
 
 
+@pytest.mark.parametrize("order", [1, np.inf])
+def test_the_norm_of_a_contiguous_matrix_is_a_python_float(order):
+    def f(a):
+        return [linalg.norm(each, order) for each in (a, a.T, a[::-1], a[:1])]
+
+    a = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert repr(nbx.jit(f)(a)) == repr(f(a))
+
+
 def test_a_band_of_one_element_keeps_the_dtype_of_b():
     args = np.full((1, 1), 3.0), np.ones(1, "f4")
     check(lambda ab, b: linalg.solve_banded((0, 0), ab, b), *args, target="cpu")

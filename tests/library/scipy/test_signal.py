@@ -27,6 +27,11 @@ def test_by_transforms(x, w, mode, axes, dtype, rng, target):
         check(lambda x, w, f=function: f(x, w, mode, axes), x, w, target=target, scale=scale)
 
 
+def test_bools_have_no_convolution_in_a_plane():
+    with pytest.raises(ValueError, match="not available"):
+        nbx.jit(lambda x: signal.convolve2d(x, x))(np.eye(3, dtype=bool))
+
+
 def test_a_nan_spreads_as_it_does_in_scipy(rng):
     x, w = rng.random((40, 40)), rng.random((9, 9))
     x[5, 5] = np.nan

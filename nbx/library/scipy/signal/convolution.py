@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft, signal
 
-from nbx.errors import ArgumentError, ShapeError, UnsupportedError
+from nbx.errors import ArgumentError, MissingDTypeError, ShapeError, UnsupportedError
 from nbx.ir.graph import Shape
 from nbx.library import cautions
 from nbx.library.lax import conv
@@ -88,6 +88,11 @@ def _with_nans_spread(found: Array, x: Array, w: Array) -> Array:
     return np.where(np.isfinite(x).all() & np.isfinite(w).all(), found, np.nan)
 
 
+def _require_summable(dtype: np.dtype) -> None:
+    if dtype.char in "?e":
+        raise MissingDTypeError(f"SciPy has no direct convolution of {dtype}; use astype")
+
+
 def _new(x: Array, dtype: np.dtype) -> Tracer:
     return tracer.array(convert.value(x, dtype))
 
@@ -103,6 +108,8 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
     dtype, kept = np.result_type(x.dtype, w.dtype), _kept(x.shape, w.shape, mode)
     if method == "auto" and dtype.kind in "fc":
         method = signal.choose_conv_method(*(np.broadcast_to(0.0, y.shape) for y in (x, w)), mode)
+    if method == "direct" and x.ndim > 1:
+        _require_summable(dtype)
     x, w = x.astype(dtype), w.astype(dtype)
     if method != "fft" or dtype.kind not in "fc":
         return _new(_directly(x, w, kept), dtype)
@@ -148,6 +155,7 @@ def _in_a_plane(x: Array, w: Array, kept: Sequence[range], boundary: str, fill: 
     if boundary not in _BOUNDARIES:
         raise ArgumentError(f'boundary must be "fill", "wrap" or "symm", not {boundary!r}')
     dtype = np.result_type(x.dtype, w.dtype)
+    _require_summable(dtype)
     x = extended(x.astype(dtype), _widths(x, w, kept), _BOUNDARIES[boundary], fill)
     return _new(_summed(x, w.astype(dtype), [(0, 0), (0, 0)]), dtype)
 
