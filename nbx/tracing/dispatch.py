@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbx.errors import ShapeError, UnsupportedError
+from nbx.errors import MissingDTypeError, ShapeError, UnsupportedError
 from nbx.internals.typing import Args, F, Function, Keywords
 from nbx.tracing import (
     adoption,
@@ -43,6 +43,8 @@ FUNCTION_METHODS = frozenset(
 PERMISSIONS = frozenset(f"overwrite_{name}" for name in ("a", "ab", "b", "input", "x"))
 """Keywords that allow what nbx need not do, so that no implementation is told of them."""
 _WRITERS: set[object] = set()
+# These do their work in `out`, or ask more of its dtype than a ufunc does.
+_PARTICULAR = frozenset("around ptp round take".split())
 _ALWAYS: set[object] = set()
 _MOVERS: set[object] = set()
 
@@ -281,7 +283,15 @@ def _call(
     out = convert.asarray(out[0] if isinstance(out, tuple) else out)
     if result.shape != out.shape:
         raise ShapeError(f"{name} gives shape {result.shape}, but out has shape {out.shape}")
-    convert.require_cast(result.dtype, out.dtype, rest.get("casting", "same_kind"))  # type: ignore[arg-type]
+    short = name.rpartition(".")[2]
+    casting: Any = rest.get("casting", "safe" if short == "einsum" else "same_kind")
+    if widens and not np.can_cast(
+        result.dtype, out.dtype, "no" if short in _PARTICULAR else casting
+    ):
+        raise MissingDTypeError(
+            f"nbx cannot compile {name} with an out of {out.dtype}; give one of {result.dtype}"
+        )
+    convert.require_cast(result.dtype, out.dtype, casting)
     # NumPy sums in the dtype of `out`, if that is wider. A ufunc goes by its inputs alone.
     is_open = "dtype" in parameters and rest.get("dtype", parameters["dtype"].default) is None
     if widens and is_open and out.dtype > result.dtype:

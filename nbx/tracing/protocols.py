@@ -37,7 +37,7 @@ def _attribute(self: Tracer, name: str) -> object:
     if name == "at":
         raise AttributeError(advice.AT)
     if name == "conjugate" and convert.may_be_weak(self):
-        return lambda: _operator(np.conjugate)(self) if self.dtype.kind == "c" else self
+        return lambda: _operator(np.conjugate)(self) if self.dtype.kind == "c" else self.real
     if name.startswith("_") or not (hasattr(np.ndarray, name) or self.is_scalar):
         raise AttributeError(f"a traced array has no attribute {name!r}")
     return dispatch.attribute(self, name)

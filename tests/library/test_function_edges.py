@@ -1,5 +1,6 @@
 """What the table of cases cannot show: refusals, run-time errors, and ranges of sizes."""
 
+import math
 import warnings
 
 import numpy as np
@@ -147,6 +148,43 @@ def test_a_wider_out_widens_sums_but_not_ufuncs(rng, dtype):
         np.einsum("ij,jk", x, x, out=out[2])
 
     check(f, random(rng, (4, 4), dtype), np.zeros((3, 4, 4)), target="cpu")
+
+
+@pytest.mark.may_fall_back
+def test_ptp_and_round_work_in_the_dtype_of_out():
+    x = np.array([[-100], [100]], np.int8)
+    assert nbx.jit(lambda x: np.ptp(x, 0, out=np.zeros(1, int)))(x) == 200
+    assert nbx.jit(lambda x: np.round(x, 1, out=np.zeros(1)))(np.float32([0.33])) == 0.3
+
+
+@pytest.mark.may_fall_back
+def test_a_reduction_may_cast_to_any_out():
+    assert nbx.jit(lambda x: np.mean(x, 0, out=np.zeros(1, int)))(np.array([[1], [4]])) == 2
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.take(x, [0], out=np.zeros(1)),
+        lambda x: np.einsum("i,i->i", x, x, out=np.zeros(2, np.float16)),
+        lambda x: round(x, 1),
+        lambda x: math.trunc(x[0, ...]),
+    ],
+)
+def test_what_numpy_refuses_for_its_type_is_refused(f):
+    with pytest.raises(TypeError):
+        nbx.jit(f)(np.ones(2, np.float32))
+
+
+@pytest.mark.parametrize("number", [2.5, 1 + 2j, 3, True])
+def test_the_parts_of_a_python_number_are_python_numbers(number):
+    def f(x, c):
+        flag = bool(x[0] > 0)
+        parts = np.real(c), np.imag(c), flag.real, flag.imag, flag.conjugate()
+        return *parts, np.isreal(c), np.real(c) * x, max(1, x[0] + 0j)
+
+    x = np.ones(2, np.float32)
+    assert repr(nbx.jit(f)(x, number)) == repr(f(x, number))
 
 
 def test_numpy_makes_a_list_argument_into_an_array(rng):

@@ -20,7 +20,7 @@ from nbx.tracing import convert, dispatch, narrowing, tracer
 from nbx.tracing.convert import asarray
 from nbx.tracing.dispatch import implements
 from nbx.tracing.mixed import Mixed
-from nbx.tracing.number import example_of, is_int
+from nbx.tracing.number import example_of, is_int, is_scalar
 from nbx.tracing.slices.live import Live
 from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.views.storage import Address, Lens
@@ -89,9 +89,17 @@ def _part(name: str, a: Tracer) -> Tracer:
     return Tracer(lens, lens.layout, a.kind)
 
 
-@implements(np.real, always=True)
-def real(val: ArrayLike) -> Tracer:
+def _with_parts(val: ArrayLike) -> Tracer:
+    """The parts of Python's bool are ints."""
     val = asarray(val)
+    return +val if val.dtype == bool and convert.is_weak(val) else val
+
+
+@implements(np.real, always=True)
+def real(val: ArrayLike) -> Array:
+    if is_scalar(val):
+        return val.real  # type: ignore[union-attr, return-value]
+    val = _with_parts(val)
     return _part("real", val) if val.dtype.kind == "c" else val
 
 
@@ -105,8 +113,10 @@ def _zero_like(x: Tracer) -> Tracer:
 
 
 @implements(np.imag, always=True)
-def imag(val: ArrayLike) -> Tracer:
-    val = asarray(val)
+def imag(val: ArrayLike) -> Array:
+    if is_scalar(val):
+        return val.imag  # type: ignore[union-attr, return-value]
+    val = _with_parts(val)
     if val.dtype.kind == "c":
         return _part("imag", val)
     if convert.mixed(val) or narrowing.flag(val):

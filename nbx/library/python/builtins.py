@@ -95,8 +95,17 @@ def _power(base: Numeric, exp: Numeric, mod: Numeric | None = None) -> Numeric:
     raise Fallback("it gives `pow` a modulus, with numbers that depend on the data")
 
 
+def require_method(x: Tracer, name: str) -> None:
+    """Arrays and some of NumPy's scalars lack methods that Python's real numbers have."""
+    if not convert.may_be_weak(x) and not hasattr(
+        x.dtype.type if x.is_scalar else np.ndarray, name
+    ):
+        raise Fallback(f"it needs `{name}` of a value that has none")
+
+
 @implements("round")
 def _round(x: Tracer, digits: int | None) -> Array:
+    require_method(x, "__round__")
     if digits is None:
         return weak(np.round(x) if x.dtype.kind not in "biu" else x, int)
     if mixed := convert.mixed(x):
@@ -181,7 +190,8 @@ def _extreme(original: Function, beats: Callable[[Numeric, Numeric], object]) ->
     def pick(best: Numeric, other: Numeric) -> Numeric:
         wins = beats(*_decided(other, best))
         kinds = {k for k in map(convert.promotes_as, (best, other)) if isinstance(k, np.dtype)}
-        if type(wins) is not Tracer or wins.shape or len(kinds) > 1:
+        is_complex = any(kind.kind == "c" for kind in kinds)  # No `Mixed` is.
+        if type(wins) is not Tracer or wins.shape or len(kinds) > 1 or is_complex:
             return other if wins else best
         return select(wins.value, other, best)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from nbx.errors import ArgumentError, DivisionError, RangeError
-from nbx.library.python.builtins import replaces, weak
+from nbx.library.python.builtins import replaces, require_method, weak
 from nbx.library.typing import Array, Numeric
 from nbx.ops.elementwise import apply
 from nbx.tracing import convert, tracer
@@ -46,6 +46,8 @@ def _real_function(name: str, function: Callable[..., Tracer]) -> None:
 
 
 def _whole(rounding: np.ufunc, x: Tracer) -> Tracer:
+    if rounding is np.trunc:
+        require_method(x, "__trunc__")
     return weak(x if x.dtype.kind in "biu" else rounding(x), int)
 
 
