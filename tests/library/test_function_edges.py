@@ -187,6 +187,15 @@ def test_the_parts_of_a_python_number_are_python_numbers(number):
     assert repr(nbx.jit(f)(x, number)) == repr(f(x, number))
 
 
+@pytest.mark.parametrize("equation", ["i,i", "i,j->", "i,i,i->", "i->"])
+def test_an_optimised_einsum_is_a_scalar_only_where_numpys_is(equation):
+    def f(x):
+        total = np.einsum(equation, *[x] * (equation.count(",") + 1), optimize=True)
+        return total, np.linalg.multi_dot([x, np.outer(x, x), x])
+
+    assert repr(nbx.jit(f)(np.arange(3.0))) == repr(f(np.arange(3.0)))
+
+
 def test_numpy_makes_a_list_argument_into_an_array(rng):
     def f(numbers, x):
         flipped = np.flip(numbers)

@@ -55,7 +55,21 @@ def einsum(
     if len(arrays) > (2 if optimize else 1) and isinstance(found.op, Map):
         found = added_to_zero(found)
     order = None if optimize else _order(inputs, output, arrays)
-    return tracer.result(cast(Term(found, labels).arranged(output), final), order)
+    result = tracer.result(cast(Term(found, labels).arranged(output), final), order)
+    if optimize and not output and _gives_array(inputs, arrays, optimize):
+        return tracer.array(result.value)
+    return result
+
+
+def _gives_array(inputs: Sequence[str], arrays: Sequence[Tracer], optimize: Any) -> bool:
+    """Some of NumPy's optimised paths end in a 0-d array. Ask it, with tiny arrays."""
+    labels = list(dict.fromkeys("".join(inputs)))
+    if len(labels) > _MOST_MODELLED or len(arrays) > _MOST_MODELLED:
+        return False
+    operands: list[Any] = []
+    for x, names in zip(arrays, inputs, strict=True):
+        operands += np.zeros([min(n, 2) for n in x.shape]), [*map(labels.index, names)]
+    return isinstance(np.einsum(*operands, [], optimize=optimize), np.ndarray)
 
 
 def _order(inputs: Sequence[str], output: str, arrays: Sequence[Tracer]) -> list[int] | None:
@@ -135,4 +149,5 @@ def multi_dot(arrays: Sequence[ArrayLike]) -> Tracer:
     labels = [[n, n + 1] for n in range(len(ranks))]
     labels[0], labels[-1] = labels[0][-ranks[0] :], labels[-1][: ranks[-1]]
     operands = itertools.chain(*zip(arrays, labels, strict=True))
-    return einsum(*operands, labels[0][:-1] + labels[-1][1:], optimize=True)
+    found = einsum(*operands, labels[0][:-1] + labels[-1][1:], optimize=True)
+    return found if found.ndim else found[()]
