@@ -91,6 +91,14 @@ def _takes_as_float(x: object, y: object) -> bool:
     return is_complex and is_number and not convert.is_weak(y) and example_of(y).dtype == np.float64
 
 
+def _takes_over(cls: Any) -> bool:
+    """Whether NumPy leaves an operator to an operand of this class."""
+    if hasattr(cls, "__array_ufunc__"):
+        return cls.__array_ufunc__ is None
+    priority = getattr(cls, "__array_priority__", 0)
+    return isinstance(priority, int | float) and priority > 0
+
+
 def _operator(function: Function, reflected: bool = False) -> Function:
     """Among Python numbers the result is one too."""
 
@@ -99,7 +107,7 @@ def _operator(function: Function, reflected: bool = False) -> Function:
             if function in (np.equal, np.not_equal) and self.shape:
                 return tracer.array(elementwise.full(self.shape, function is np.not_equal, bool))
             return NotImplemented
-        if others and getattr(type(others[0]), "__array_ufunc__", True) is None:
+        if others and _takes_over(type(others[0])):
             return NotImplemented
         # A Python number takes no sequence for an array, and any scalar leaves `*` to repeat one.
         declines = self.kind is Kind.WEAK or (self.is_scalar and function is np.multiply)

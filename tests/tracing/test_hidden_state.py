@@ -446,3 +446,78 @@ def test_an_attribute_that_one_path_adds_is_there_for_the_other():
 def test_items_are_taken_once_before_python_takes_over(take):
     items = iter("abc")
     assert nbx.jit(lambda x: (take(items), math.fsum(x)))(np.ones(2)) == (take(iter("abc")), 2)
+
+
+@pytest.mark.may_fall_back
+def test_a_path_that_puts_a_list_back_as_it_was():
+    def run(transform):
+        stack = [1.0]
+
+        @transform
+        def step(x):
+            stack.append(2.0)
+            if x[0] > 0:
+                stack.pop()
+            return len(stack)
+
+        return [step(np.array([v])) for v in (1.0, -1.0, 1.0)], stack
+
+    assert run(nbx.jit) == run(lambda f: f)
+
+
+def first_entry(a):
+    a.data[0] = 7
+
+
+def new_entries(a):
+    a.data = np.arange(4.0)
+
+
+def first_coefficient(p):
+    p.coef[0] = 7
+
+
+def new_coefficients(p):
+    p.coef = np.arange(3.0)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    ("make", "change", "use"),
+    [
+        (compressed, first_entry, lambda a: a @ np.ones(2)),
+        (compressed, new_entries, lambda a: a @ np.ones(2)),
+        (lambda: np.polynomial.Polynomial([1.0, 2.0]), first_coefficient, lambda p: p.coef),
+        (lambda: np.polynomial.Polynomial([1.0, 2.0]), new_coefficients, lambda p: p(np.ones(1))),
+    ],
+)
+def test_a_branch_changes_a_librarys_object_that_the_function_has_made(make, change, use):
+    def function(x):
+        made = make()
+        if x[0] > 0:
+            change(made)
+        return use(made)
+
+    compiled = nbx.jit(function)
+    for x in np.array([[1.0], [-1.0]]):
+        assert compiled(x).tolist() == function(x).tolist()
+
+
+@pytest.mark.may_fall_back
+def test_text_of_a_record_that_a_branch_has_changed(capsys):
+    record = np.ones(2, [("a", float)])[0]
+
+    @nbx.jit
+    def step(x):
+        if x[0] > 0:
+            record["a"] = 7
+        print(record)
+
+    step(np.ones(1))
+    assert capsys.readouterr().out == "(7.0,)\n"
+
+
+@pytest.mark.may_fall_back
+def test_an_operand_with_a_priority_takes_the_operator():
+    found = nbx.jit(lambda x: x * sparse.lil_array(np.eye(2)))(np.arange(2.0))
+    assert found.toarray().tolist() == [[0, 0], [0, 1]]

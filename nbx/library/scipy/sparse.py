@@ -17,6 +17,7 @@ from nbx.ops.elementwise import full
 from nbx.tracing import adoption, convert, tracer, trees
 from nbx.tracing.dispatch import implements
 from nbx.tracing.number import is_scalar
+from nbx.tracing.python import purity
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback
@@ -109,6 +110,7 @@ class Sparse(adoption.StandIn):
         if name == "data" and value is self.data:
             return  # As after `A.data *= 2`.
         self._require_own()
+        purity.check_store(self, is_item=False)
         setattr(self._real(f"setting `.{name}`"), name, adoption.real(value))
 
     def _require_own(self) -> None:

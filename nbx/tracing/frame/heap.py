@@ -20,7 +20,7 @@ from nbx.tracing.frame.sequences import Cursor, Stream
 from nbx.tracing.number import Number
 from nbx.tracing.python import changes
 from nbx.tracing.python.places import Items, Place, is_unchanged
-from nbx.tracing.python.reflection import attribute_names, cell_contents
+from nbx.tracing.python.reflection import attribute_names, cell_contents, instance_dict
 from nbx.tracing.tape import PLAIN, exact
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
@@ -203,9 +203,18 @@ def _fixed_parts(x: object) -> tuple[object, ...]:
         return x.func, x.args, x.keywords
     if isinstance(x, adoption.Unsized):
         return tuple(vars(x).values())
+    if isinstance(x, adoption.StandIn):
+        return *vars(x).values(), *_own_attributes(x.original())
+    if type(x).__module__.startswith("numpy"):
+        return _own_attributes(x)
     if hasattr(type(x), "__nbx__"):
         return (getattr(x, "__wrapped__", None),)
     return (vars(x),) if isinstance(x, list | dict) and hasattr(x, "__dict__") else ()
+
+
+def _own_attributes(x: object) -> tuple[object, ...]:
+    """Of a library's object, whose arrays may be written to."""
+    return () if x in current().recording.outside else tuple((instance_dict(x) or {}).values())
 
 
 def can_change(x: object) -> bool:

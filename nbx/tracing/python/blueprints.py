@@ -21,6 +21,7 @@ from nbx.tracing.frame.sequences import Range
 from nbx.tracing.mixed import MixedRows
 from nbx.tracing.number import Number
 from nbx.tracing.prologue import Fetched
+from nbx.tracing.python import holders
 from nbx.tracing.python.places import MISSING, Items
 from nbx.tracing.python.provenance import CONTAINERS
 from nbx.tracing.python.reflection import attribute_names
@@ -218,6 +219,7 @@ class Builder:
 
     def local(self, x: Any) -> object:
         cls = type(x)
+        holders.require_current(x)
         if cls is Range:
             x.refuse()
         if adoption.is_tuple(x):

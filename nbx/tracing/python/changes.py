@@ -24,8 +24,9 @@ def is_alike(now: object, old: object) -> bool:
 
 def since(before: dict[Place, Saved]) -> list[Place]:
     """The places that hold something new. One that was stored and never read is among them."""
-    found = []
-    for place, saved in current().recording.outside.save().items():
+    found, now = [], current().recording.outside.save()
+    back: dict[Place, Saved] = {x: (x.initial,) for x in before if x.is_container and x not in now}
+    for place, saved in (now | back).items():
         old = before.get(place)
         assert saved
         if not ((old or place.is_read) and is_alike(saved[0], old[0] if old else place.initial)):

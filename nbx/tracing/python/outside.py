@@ -527,8 +527,12 @@ class Outside:
         def get() -> Items:
             return Items(x.flat if is_text else [x.tobytes()])
 
-        def put(_: Items) -> None:
-            x[...] = first
+        def put(items: Sequence[Any]) -> None:
+            if is_text:
+                for n, item in enumerate(items):
+                    x[np.unravel_index(n, x.shape)] = item
+            else:  # The bytes of a record do not keep its objects alive.
+                x[...] = first if x.dtype.hasobject else np.ndarray(x.shape, x.dtype, items[0])
 
         self._place(x, "flat", f"an array of {x.dtype}", None, get, put).is_read = True
         self.copied.append(x)

@@ -343,7 +343,7 @@ def check_store(owner: object, is_item: bool) -> None:
     """For an item or an attribute. The region sees those of the objects that it has a record of."""
     if not _is_on_trial() or current().recording.outside.is_users_class(type(owner)):
         return
-    if isinstance(adopt(owner), _WATCHED) if is_item else not isinstance(owner, Tracer):
+    if isinstance(adopt(owner), _WATCHED) if is_item else heap.can_change(owner):
         return
     raise Decline(f"it changes a {type(owner).__name__} in a way that cannot be compiled")
 

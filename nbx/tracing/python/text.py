@@ -37,6 +37,10 @@ class Snapshot(Builder):
     # Whether a library makes some of the text, by settings that the trace knows nothing of.
     has_settings = False
 
+    def add(self, x: object) -> object:
+        """A record is a view of its array."""
+        return x.copy() if isinstance(x, np.void) and not x.dtype.hasobject else super().add(x)
+
     def array(self, x: Tracer) -> object:
         if x.is_scalar:
             return self.leaf(x)
@@ -63,7 +67,6 @@ class Snapshot(Builder):
         return x
 
     def local(self, x: object) -> object:
-        holders.require_current(x)
         if has_own_text(type(x)):
             raise Fallback(f"a library makes text of a {type(x).__name__}; give it str(x)")
         self.has_settings |= _has_settings(x)
