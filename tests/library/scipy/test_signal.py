@@ -30,6 +30,8 @@ def test_by_transforms(x, w, mode, axes, dtype, rng, target):
 def test_bools_have_no_convolution_in_a_plane():
     with pytest.raises(ValueError, match="not available"):
         nbx.jit(lambda x: signal.convolve2d(x, x))(np.eye(3, dtype=bool))
+    with pytest.raises(ValueError, match="Unsupported type"):
+        nbx.jit(lambda x: signal.convolve(x, x))(np.eye(3, dtype=bool))
 
 
 def test_a_nan_spreads_as_it_does_in_scipy(rng):

@@ -108,7 +108,7 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
     dtype, kept = np.result_type(x.dtype, w.dtype), _kept(x.shape, w.shape, mode)
     if method == "auto" and dtype.kind in "fc":
         method = signal.choose_conv_method(*(np.broadcast_to(0.0, y.shape) for y in (x, w)), mode)
-    if method == "direct" and x.ndim > 1:
+    if x.ndim > 1 and (method == "direct" or (method == "auto" and dtype.kind == "b")):
         _require_summable(dtype)
     x, w = x.astype(dtype), w.astype(dtype)
     if method != "fft" or dtype.kind not in "fc":
