@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -228,3 +229,18 @@ def once(key: Key, call: Callable[[], object]) -> Any:
         return unwrap(journal.perform(key, call, is_prologue=False))
     finally:
         _active.reset(token)
+
+
+def append(items: Any, item: object) -> None:
+    """For a running program. A rewind takes it back, as Python may append by any route."""
+    dropped = [items[0]] if items and len(items) == getattr(items, "maxlen", None) else []
+    items.append(item)
+    if items and (journal := _active.get()):
+        journal.changes.append(Change(partial(_take_back, items, len(items) - 1), dropped, None))
+
+
+def _take_back(items: Any, index: int, dropped: Sequence[object]) -> None:
+    if index < len(items):
+        del items[index]
+        for x in dropped:
+            items.appendleft(x)

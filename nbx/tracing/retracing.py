@@ -9,7 +9,7 @@ from nbx.ir.graph import Graph
 from nbx.tracing import float_errors, freezing
 from nbx.tracing.freezing import Speculation
 from nbx.tracing.journal import Journal
-from nbx.tracing.python import histories, intercept, overhearing
+from nbx.tracing.python import changes, histories, intercept, overhearing
 from nbx.tracing.python.outside import Hints, Outside
 from nbx.tracing.stacking import Guesses
 from nbx.tracing.tape import Tape
@@ -39,6 +39,7 @@ def settled(
         outside.packages -= journal.packages
         outside.lift = None if freezing.VARIABLES in frozen else histories.lift
         recording = Recording(frozen, Tape(scalars), outside, journal, obstacle=obstacle)
+        recording.has_pending = changes.are_pending
         variables = len(hints.variables)
         try:
             return _attempt(function, recording), recording

@@ -99,6 +99,8 @@ class Recording:
     outside: Outside = field(default_factory=Outside)
     journal: Journal = field(default_factory=Journal)
     checks: Checks = field(default_factory=Checks)
+    # Whether the function has changed anything outside itself so far.
+    has_pending: Callable[[], bool] = bool
     # Watches all that a call of the prologue might change.
     observe: Observe | None = None
     # The inputs that stand for long lists of numbers, and the slot that would fix each.
@@ -318,6 +320,8 @@ class Trace:
         """The status that stands for an error."""
         failures = self.recording.checks.failures
         self.expect_handlers()
+        if not self.recording.checks.need_python:  # The function may yet undo its changes.
+            self.recording.checks.need_python = self.recording.has_pending()
         self.recording.checks.raised.append(
             found := failures.setdefault(key, (len(failures), error))
         )

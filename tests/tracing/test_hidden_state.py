@@ -3,10 +3,13 @@
 import collections
 import contextlib
 import copy
+import functools
 import gc
+import heapq
 import importlib
 import logging
 import math
+import struct
 import sys
 import traceback
 import types
@@ -400,6 +403,8 @@ def compressed():
         (compressed, set_item),
         (compressed, scale),
         (ValueError, lambda error: error.add_note("again")),
+        (lambda: bytearray(1), lambda kept: struct.pack_into("B", kept, 0, kept[0] + 1)),
+        (list, lambda kept: heapq.heappush(kept, 1)),
     ],
 )
 def test_a_librarys_object_changes_only_on_the_path_taken(make, change):
@@ -521,3 +526,104 @@ def test_text_of_a_record_that_a_branch_has_changed(capsys):
 def test_an_operand_with_a_priority_takes_the_operator():
     found = nbx.jit(lambda x: x * sparse.lil_array(np.eye(2)))(np.arange(2.0))
     assert found.toarray().tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "change", [lambda f: f.register(int, lambda _: 2), lambda f: functools.update_wrapper(f, len)]
+)
+def test_a_function_changes_only_on_the_path_taken(change):
+    def run(transform):
+        kept = functools.singledispatch(lambda _: 1)
+
+        @transform
+        def step(x):
+            if x[0] > 0:
+                change(kept)
+
+        for v in (-1.0, 1.0):
+            step(np.array([v]))
+            yield kept(0), kept.__name__
+
+    assert list(run(nbx.jit)) == list(run(lambda f: f))
+
+
+@pytest.mark.may_fall_back
+def test_a_loop_may_put_a_container_back_as_it_was():
+    def run(transform):
+        turns = ["a", "b", "c"]
+
+        @transform
+        def step(x):
+            for _ in range(70):
+                turns.append(turns.pop(0))
+                x = x + ord(turns[0])
+            return x
+
+        return step(X).tolist(), turns
+
+    assert run(nbx.jit) == run(lambda f: f)
+
+
+@pytest.mark.may_fall_back
+def test_the_global_generator_is_seeded_once_before_python_takes_over():
+    def draw(x):
+        np.random.seed(5)
+        return np.random.rand(), math.fsum(x), np.random.rand()
+
+    assert nbx.jit(draw)(X) == draw(X)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize(
+    "nested", [lambda f, x: nbx.jit(f)(x), lambda f, x: nbx.cond(x[0] > 0, f, abs, x)]
+)
+def test_a_nested_call_appends_once_before_python_takes_over(nested):
+    seen = []
+
+    def note(x):
+        seen.append(1)
+        return x
+
+    @nbx.jit
+    def step(x):
+        if x[0] > 0:
+            nested(note, x)
+        return math.fsum(x) if x[0] > 0 else 0.0
+
+    assert [step(x) for x in (-X, X, X)] == [0, 4, 4]
+    assert seen == [1, 1]
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("make", [list, lambda: collections.deque(maxlen=3)])
+def test_a_list_is_extended_once_before_python_takes_over(make):
+    def run(transform):
+        seen = make()
+
+        @transform
+        def step(x):
+            if x[0] > 0:
+                seen.extend([x[0], x[1]])
+            return math.fsum(x) if x[0] > 2 else 0.0
+
+        return [(step(x), list(seen)) for x in (X, 2 * X, -X, 3 * X)]
+
+    assert run(nbx.jit) == run(lambda f: f)
+
+
+@pytest.mark.may_fall_back
+def test_an_error_keeps_a_change_that_would_have_been_undone():
+    stages = []
+
+    @nbx.jit
+    def look_up(x, k):
+        stages.append("lookup")
+        found = x[k]
+        stages.pop()
+        return found
+
+    assert (look_up(X, np.array(1)), stages) == (-3, [])
+    with pytest.raises(IndexError):
+        look_up(X, np.array(7))
+    assert stages == ["lookup"]

@@ -2,9 +2,10 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, MutableSequence
+from functools import partial
 from typing import Any, NoReturn
 
-from nbx.tracing import freezing, prologue
+from nbx.tracing import freezing, journal, prologue
 from nbx.tracing.frame import heap
 from nbx.tracing.journal import Key
 from nbx.tracing.number import is_scalar
@@ -62,7 +63,8 @@ class History(heap.Walked):
             if self._in_turn in frozen:
                 freezing.freeze([self._keeps_arrays])
         elif self._in_turn in frozen:
-            sinks.emit(Key.of(real.append, real), sinks.snapshot(real.append, [item], {}))
+            call = sinks.snapshot(partial(journal.append, real), [item], {})
+            sinks.emit(Key.of(real.append, real), call, can_be_undone=True)
             return
         elif is_transformed or not trace.runs_once:
             freezing.freeze([self._in_turn])

@@ -22,7 +22,7 @@ from nbx.ir import dtypes
 from nbx.tracing import adoption, advice, convert, dispatch, freezing, long_lists, prologue, tracer
 from nbx.tracing.adoption import adopt
 from nbx.tracing.frame import comprehensions, sequences, truth
-from nbx.tracing.journal import owner_of
+from nbx.tracing.journal import module_of, owner_of
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.python import holders, purity, sameness, stand_ins, text, world
 from nbx.tracing.python.histories import History
@@ -109,6 +109,8 @@ def _call_pure(hooks: Hooks, callee: Function, args: tuple[Any, ...], keywords: 
         current().recording.outside.watch_class_of(*args)
     if callee is issubclass and args[1:] and any(map(_is_abstract, purity.within(args[1:]))):
         current().recording.outside.watch_registrations()
+    if module_of(callee) == functools.__name__:
+        _require_own_function(callee, args)
     sameness.check_call(callee, args)
     current().recording.outside.hand_over(owner_of(callee))
     if any(
@@ -138,8 +140,18 @@ def _is_abstract(x: object) -> bool:
     return isinstance(x, abc.ABCMeta | types.UnionType)
 
 
+def _require_own_function(callee: Function, args: Args) -> None:
+    """`update_wrapper` changes its first argument, and `register` the function that has it."""
+    name = getattr(callee, "__name__", "")
+    changed = {"update_wrapper": args[:1], "register": [callee]}.get(name, ())
+    if any(x in current().recording.outside for x in changed):
+        raise Fallback(f"`{name}` changes a function that is outside it")
+
+
 def _require_known_order(callee: Function, args: tuple[object, ...]) -> None:
     """Each order of the items would be a path, and the next call would start from a new list."""
+    if args and type(args[0]) is History:
+        args[0].refuse()
     is_kept = bool(args) and args[0] in current().recording.outside
     if is_kept and not adoption.is_known(args):
         raise Fallback(f"`{callee.__name__}` orders a list from outside by the data")

@@ -60,7 +60,7 @@ _PURE_MODULES = {
         """bisect cmath collections. collections_abc copy dataclasses enum fractions functools heapq
         itertools math ml_dtypes. nbx. numbers operator opt_einsum.contract opt_einsum.parser
         pytest.assertion. pytest._io.saferepr pytest.python_api pytest.raises re. reprlib sre
-        string. struct textwrap types unicodedata""",
+        string. textwrap types unicodedata""",
     ),
     **_modules("", "abc", but="register"),
     **_modules(
@@ -72,6 +72,7 @@ _PURE_MODULES = {
     **_modules("", "json json.decoder json.encoder", but="dump load"),
     **_modules("", "optree.", but="register_pytree_node unregister_pytree_node"),
     **_modules("", "statistics", but="kde_random samples"),
+    **_modules("", "struct", but="pack_into"),
     **_modules("", "typing", but="reveal_type"),
     **_modules(
         "",

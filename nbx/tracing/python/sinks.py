@@ -111,13 +111,14 @@ def snapshot(callee: Function, args: Sequence[Any], keywords: Mapping[str, Any])
     return Deferred(taken.blueprint(result), taken.leaves)
 
 
-def emit(key: Key, call: Deferred) -> None:
+def emit(key: Key, call: Deferred, can_be_undone: bool = False) -> None:
     parts = [_parts(x) for x in call.leaves]
     build, readers = call.blueprint.build, [read for _, read in parts]
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
         given = iter(arrays)
-        journal.once(key, lambda: build([read(given) for read in readers]) and None)
+        leaves = [read(given) for read in readers]
+        build(leaves) if can_be_undone else journal.once(key, lambda: build(leaves) and None)
         return []
 
     current().expect_handlers()

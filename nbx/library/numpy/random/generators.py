@@ -8,6 +8,7 @@ import inspect
 import types
 from collections.abc import Callable
 from types import MethodType
+from typing import Any
 
 import numpy as np
 
@@ -257,13 +258,15 @@ def source_of(x: object) -> Source | None:
     return _fetched(x, design)
 
 
-def _from_outside(owner: object, name: str, /, *args: object, **keywords: object) -> object:
+def _from_outside(
+    callee: Function, owner: object, name: str, /, *args: object, **keywords: object
+) -> object:
     """Draws that come before all else are left to NumPy, and are made before the program runs."""
     method, recording = getattr(owner, name), current().recording
     state = prologue.known_state(_owner_slot(owner))
     is_unread = owner in recording.outside and (not state or recording.journal.epoch < state.epoch)
     is_early = is_unread and not _is_for_the_program(method, args, keywords)
-    if is_early and (found := world.try_first(method, args, keywords)) is not NotImplemented:
+    if is_early and (found := world.try_first(callee, args, keywords)) is not NotImplemented:
         return found
     source = source_of(owner)
     assert source
@@ -281,13 +284,13 @@ def _is_for_the_program(method: MethodType, args: Args, keywords: Keywords) -> b
 
 
 @dispatch.ADAPTERS.append
-def _adapter(callee: object) -> Function | None:
-    if name := _GLOBAL_METHODS.get(id(callee)):
-        callee = getattr(_GLOBAL, name)
+def _adapter(given: Any) -> Function | None:
+    callee = getattr(_GLOBAL, name) if (name := _GLOBAL_METHODS.get(id(given))) else given
     if not (type(callee) is types.MethodType or type(callee) is types.BuiltinMethodType):
         return None
     if not is_tracing() or callee.__name__ not in _DRAWS.get(type(owner := callee.__self__), ()):
         return None
     if owner is _GLOBAL:
         current().recording.outside.note(owner)
-    return functools.partial(_from_outside, owner, callee.__name__) if Design.of(owner) else None
+    adapter = functools.partial(_from_outside, given, owner, callee.__name__)
+    return adapter if Design.of(owner) else None
