@@ -627,3 +627,18 @@ def test_an_error_keeps_a_change_that_would_have_been_undone():
     with pytest.raises(IndexError):
         look_up(X, np.array(7))
     assert stages == ["lookup"]
+
+
+@pytest.mark.may_fall_back
+def test_a_store_to_an_attribute_and_one_to_the_dict():
+    kept = types.SimpleNamespace(count=0)
+
+    @nbx.jit
+    def step(x):
+        kept.count += 1
+        if x[0] > 0:
+            vars(kept).pop("cache", None)
+
+    for v in (1.0, -1.0, 1.0):
+        step(np.array([v]))
+    assert vars(kept) == {"count": 3}

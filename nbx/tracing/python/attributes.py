@@ -21,6 +21,9 @@ _METHODS = (
     *(types.ClassMethodDescriptorType, classmethod, staticmethod, functools.partialmethod),
 )
 
+# The attribute and the dict would be two places for the same memory.
+_TWO_ROUTES = "it sets an attribute of an object, and also uses that object's `__dict__`"
+
 
 class Dispatched(NamedTuple):
     """A `singledispatch` function. If it is a method, it has an `owner`."""
@@ -105,7 +108,9 @@ def lookup(owner: Any, name: str) -> Any:
         return found if is_plain and not _is_data(class_member(cls, name)) else getattr(owner, name)
     if name == "__class__":
         outside.watch_class_of(owner)
-    if name == "__dict__" and owner in outside:
+    if name == "__dict__" and owner in outside and instance_dict(owner) not in outside:
+        if id(owner) in outside.stored_to:
+            raise Fallback(_TWO_ROUTES)
         outside.expose(owner)
         outside.note(instance_dict(owner))
     member = class_member(cls, name)
@@ -213,6 +218,9 @@ def store(owner: Any, name: str, value: object) -> None:
     elif is_class or isinstance(owner, types.ModuleType) or _has_place(outside, owner, member):
         if is_class and not outside.is_users_class(owner):
             raise Fallback(f"it changes the class {owner.__name__}, which is a library's")
+        if instance_dict(owner) in outside:
+            raise Fallback(_TWO_ROUTES)
+        outside.stored_to.add(id(owner))
         place = outside.attribute(owner, name)
         if not args and outside.read(place) is MISSING:
             raise AttributeError(name)

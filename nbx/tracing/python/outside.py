@@ -116,6 +116,8 @@ class Outside:
         self.local_classes: dict[int, object] = {}
         # The arrays that no write of the program's may overlap.
         self.copied: list[np.ndarray] = []
+        # The ids of the objects whose attributes it sets, on any path.
+        self.stored_to: set[int] = set()
         self._objects: dict[int, object] = {}
         self._watched: set[Hashable] = set()
         self._definitions: dict[types.FunctionType, tuple[type, str]] = {}
