@@ -106,6 +106,18 @@ def test_constant_set_up_is_done_once(function):
     assert compiled._history.traces == 1
 
 
+@pytest.mark.may_fall_back
+def test_a_solver_in_c_that_meets_traced_data_in_a_branch():
+    def root(x):
+        if x[1] > 0:
+            return scipy.optimize.brentq(lambda t: t**3 + t - x[0], -9, 9)
+        return 0.0
+
+    compiled = nbx.jit(root)
+    for x in np.array([[1.0, 1], [1, -1], [3, 1]]):
+        assert compiled(x) == root(x)
+
+
 def caller():
     return inspect.stack()[1].function
 

@@ -276,7 +276,7 @@ def _doubting(callee: object) -> Iterator[None]:
     """A library that nbx knows nothing of may have failed only because it met a stand-in."""
     try:
         yield
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, SystemError, TypeError, ValueError) as error:
         if isinstance(error, NbxError):
             raise
         name = getattr(callee, "__name__", type(callee).__name__)
