@@ -640,6 +640,28 @@ def test_effects_under_a_derivative(capsys):
     assert capsys.readouterr().out == "loss 1.0\nloss 4.0\nloss 9.0\n"
 
 
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda s, x: (s.history.append(s.u), np.add(s.u, x, out=s.u)),
+        lambda s, x: s.history.append(s.u[1:]),
+        lambda s, x: (s.history.append(y := x * 2), np.add(y, 1, out=y)),
+        lambda s, x: (setattr(s, "u", x * 2), s.history.append(s.u)),
+        lambda s, x: (setattr(s, "u", x * 2), setattr(s, "v", s.u[1:])),
+    ],
+)
+def test_arrays_stored_under_a_derivative_share_their_memory(store):
+    def run(transform):
+        s = types.SimpleNamespace(u=np.arange(3.0), v=np.ones(2), history=[])
+        step = transform(lambda x: (store(s, x), x @ x)[1])
+        for n in range(3):
+            step(np.arange(3.0) + n)
+            s.u += 10
+        return [x.tolist() for x in (s.u, s.v, *s.history)]
+
+    assert run(nbx.grad) == run(lambda f: f)
+
+
 def test_a_derivative_refuses_what_only_python_could_do():
     numbers = itertools.count()
     with pytest.raises(TypeError, match=r"(?s)calls `next`.*test_effects"):

@@ -1,12 +1,14 @@
 """What Python does after each run of a program: it makes the result, and the function's stores."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbx.ir import dtypes
 from nbx.ir.graph import Value
+from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import freezing, prologue, tracer, trees
 from nbx.tracing.python import changes
@@ -18,7 +20,7 @@ from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Retrace
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.choice import Choice
-from nbx.tracing.views.storage import NEW, UNKNOWN, Constant, Converted
+from nbx.tracing.views.storage import NEW, UNKNOWN, Constant, Converted, Storage
 
 
 class Epilogue(Deferred):
@@ -132,10 +134,29 @@ class Stores(Deferred):
 trees.register(Stores, lambda x: (x.leaves, x.blueprint), Stores)
 
 
-def taken_back(before: dict[Place, Saved]) -> Stores:
-    """Undoes the stores since then."""
-    builder = Builder()
-    changes.promote(changed := changes.since(before))
+class _Sharing(Builder):
+    """The views of each storage in `shared` are made again as views of one."""
+
+    def __init__(self, shared: Container[Storage]) -> None:
+        super().__init__()
+        self._shared = shared
+        self._made: dict[Storage, object] = {}
+
+    def array(self, x: Tracer) -> object:
+        if x.is_scalar or (storage := x.storage) not in self._shared:
+            return super().array(x)
+        if storage not in self._made:
+            whole = self.leaf(Tracer(storage, Layout.contiguous(storage.type.shape)))
+            self._made[storage] = self.step(_new_storage, whole)
+        return self.step(Tracer, self._made[storage], x.layout, x.kind)
+
+
+def _new_storage(whole: Tracer) -> Storage:
+    return Storage(whole.value)
+
+
+def _stores(changed: Iterable[Place], shared: Container[Storage]) -> Stores:
+    builder = _Sharing(shared)
     for place in changed:
         if isinstance(value := place.value, Deferred):
             raise Fallback(f"it stores text that depends on the data in `{place.name}`")
@@ -143,5 +164,18 @@ def taken_back(before: dict[Place, Saved]) -> Stores:
             builder.step(_put_items, place, *map(builder.add, value))
         else:
             builder.step(Place.set, place, builder.add(value))
-    current().recording.outside.restore(before)
     return Stores(builder.blueprint(None), builder.leaves)
+
+
+def taken_back(before: dict[Place, Saved]) -> Stores:
+    """Undoes the stores since then."""
+    outside = current().recording.outside
+    changes.promote(changed := changes.since(before))
+    stores = _stores(changed, ())
+    views = Counter(x.storage for x in stores.leaves if type(x) is Tracer and not x.is_scalar)
+    for history in outside.growing.values():
+        history.check_copies({root for x in views for root in x.roots})
+    if shared := {x for x, n in views.items() if n > 1 and x.base is x and x.trace is current()}:
+        stores = _stores(changed, shared)
+    outside.restore(before)
+    return stores

@@ -1,11 +1,12 @@
 """A list from outside that a function appends to. The trace must not depend on what it holds."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, MutableSequence
+from collections.abc import Callable, Container, Hashable, Iterable, MutableSequence
 from functools import partial
 from typing import Any, NoReturn
 
-from nbx.tracing import freezing, journal, prologue
+from nbx.ir.graph import Value
+from nbx.tracing import adoption, freezing, journal, prologue, trees
 from nbx.tracing.frame import heap
 from nbx.tracing.journal import Key
 from nbx.tracing.number import is_scalar
@@ -16,6 +17,7 @@ from nbx.tracing.tape import PLAIN
 from nbx.tracing.trace import current
 from nbx.tracing.tracer import Tracer
 from nbx.tracing.unwinding import Fallback, Retrace
+from nbx.tracing.views.storage import Storage
 
 
 def is_immutable(x: object) -> bool:
@@ -35,6 +37,8 @@ class History(heap.Walked):
     def __init__(self, real: MutableSequence[object]) -> None:
         self.items: list[object] = []
         self._real = real
+        # The memory of each array that was copied under a derivative, and what that held.
+        self._copied: list[tuple[Storage, Value]] = []
 
     def __nbx_real__(self) -> object:
         return self._real
@@ -63,12 +67,26 @@ class History(heap.Walked):
             if self._in_turn in frozen:
                 freezing.freeze([self._keeps_arrays])
         elif self._in_turn in frozen:
+            if is_differentiated and not trace.is_mapped:
+                self._note_copy(item)
             call = sinks.snapshot(partial(journal.append, real), [item], {})
             sinks.emit(Key.of(real.append, real), call, can_be_undone=True)
             return
         elif is_transformed or not trace.runs_once:
             freezing.freeze([self._in_turn])
         self.items.append(item)
+
+    def _note_copy(self, item: object) -> None:
+        for x in map(adoption.adopt, trees.flatten(item)[0]):
+            if type(x) is Tracer and not x.is_scalar:
+                if any(root.input or root.is_known for root in x.storage.roots):
+                    self.refuse()
+                self._copied += [(root, root.latest) for root in x.storage.roots]
+
+    def check_copies(self, kept: Container[Storage]) -> None:
+        """A copy does not stand for an array that was written afterwards, or is `kept` too."""
+        if any(root in kept or root.latest is not value for root, value in self._copied):
+            self.refuse()
 
     def extend(self, items: Iterable[object]) -> None:
         for item in items:

@@ -139,6 +139,11 @@ class Storage:
         return self._value
 
     @property
+    def latest(self) -> Value:
+        """Its last value, even once its trace is closed. Only a write changes that."""
+        return self._value
+
+    @property
     def base(self) -> Storage:
         """The storage that has the memory."""
         return self
