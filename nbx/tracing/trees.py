@@ -238,7 +238,18 @@ def reordered(leaves: Sequence[T], old: Structure, new: Structure) -> Sequence[T
         return leaves
     found, wanted = dict(zip(old.accessors(), leaves, strict=True)), new.accessors()
     is_alike = leaves and old.num_nodes == new.num_nodes and found.keys() == set(wanted)
+    is_alike = is_alike and _registered_nodes(old) == _registered_nodes(new)
     return [found[accessor] for accessor in wanted] if is_alike else None
+
+
+def _registered_nodes(structure: Structure) -> dict[tuple[object, ...], object]:
+    """By path. Each holds more than its children, which accessors do not show."""
+    found: dict[tuple[object, ...], object] = {
+        (entry, *path): node
+        for entry, child in zip(structure.entries(), structure.children(), strict=True)
+        for path, node in _registered_nodes(child).items()
+    }
+    return {(): structure.one_level(), **found} if structure.type in REGISTERED else found
 
 
 def spread(prefix: object, structure: Structure) -> Sequence[Any] | None:

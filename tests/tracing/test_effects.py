@@ -662,6 +662,25 @@ def test_arrays_stored_under_a_derivative_share_their_memory(store):
     assert run(nbx.grad) == run(lambda f: f)
 
 
+def test_a_derivative_stores_only_on_the_path_taken():
+    def loss(x, s):
+        if x[0] > 0:
+            s.seen.insert(0, 1.0)
+            s.side = "right"
+        elif x[0] < -1:
+            s.side, s.last = "far", (x * 2, x[0], x + 1)
+        else:
+            s.side = "left"
+        return x @ x
+
+    def run(transform):
+        s = types.SimpleNamespace(seen=[], side=None, last=None)
+        step = transform(lambda x: loss(x, s))
+        return [(step(np.full(1, v)), repr(s))[1] for v in (0.0, 1.0, -2.0, 0.0, 1.0)]
+
+    assert run(nbx.grad) == run(lambda f: f)
+
+
 def test_a_derivative_refuses_what_only_python_could_do():
     numbers = itertools.count()
     with pytest.raises(TypeError, match=r"(?s)calls `next`.*test_effects"):

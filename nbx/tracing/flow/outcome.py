@@ -20,7 +20,7 @@ from nbx.tracing.flow import aliases
 from nbx.tracing.flow.aliases import Alias
 from nbx.tracing.number import Number, is_scalar
 from nbx.tracing.python.blueprints import Blueprint, Either
-from nbx.tracing.python.epilogue import Epilogue
+from nbx.tracing.python.epilogue import Epilogue, Stores
 from nbx.tracing.stacking import Variants
 from nbx.tracing.tape import exact
 from nbx.tracing.trace import Trace, current, earlier, first_failure, is_ok
@@ -177,6 +177,8 @@ def join(condition: Value, x: Outcome, y: Outcome, past: Container[Value]) -> Ou
     if isinstance(x.structure, Blueprint | Either):
         x, y = _as_one(x, y)
         return _joined(condition, x, y, list(zip(x.leaves, y.leaves, strict=True)), past)
+    if x.nesting.num_children and x.nesting.child(-1).type is Stores:
+        x, y = _with_own_stores(x, y)
     if (others := trees.reordered(y.leaves, y.nesting, x.nesting)) is None:
         raise ShapeError(
             f"one branch gives {x.describe()} and another {y.describe()}; they must be nested alike"
@@ -197,6 +199,17 @@ def _as_one(x: Outcome, y: Outcome) -> tuple[Outcome, Outcome]:
         replace(x, structure=structure, leaves=[first, *xs, *map(_blank, ys)]),
         replace(y, structure=structure, leaves=[second, *map(_blank, xs), *ys]),
     )
+
+
+def _with_own_stores(x: Outcome, y: Outcome) -> tuple[Outcome, Outcome]:
+    """Two paths through a derivative, whose results end with their stores."""
+    results: list[Any] = [z.nesting.unflatten(z.leaves) for z in (x, y)]
+    parts = _as_one(*(Outcome(x.statuses, z[-1].blueprint, z[-1].leaves) for z in results))
+    made = []
+    for z, result, part in zip((x, y), results, parts, strict=True):
+        leaves, structure = trees.flatten((*result[:-1], Stores(part.structure, part.leaves)))  # type: ignore[arg-type]
+        made.append(replace(z, structure=structure, leaves=leaves))
+    return made[0], made[1]
 
 
 def _is_like(x: object, y: object) -> bool:

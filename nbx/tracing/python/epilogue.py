@@ -12,7 +12,7 @@ from nbx.ir.layout import Layout
 from nbx.ops.elementwise import apply, full
 from nbx.tracing import freezing, prologue, tracer, trees
 from nbx.tracing.python import changes
-from nbx.tracing.python.blueprints import ARGUMENTS, Builder, Deferred
+from nbx.tracing.python.blueprints import ARGUMENTS, Blueprint, Builder, Deferred, Either
 from nbx.tracing.python.places import Items, Place, Saved
 from nbx.tracing.slices import returning
 from nbx.tracing.trace import current
@@ -124,11 +124,22 @@ def _with_cuts(whole: Epilogue) -> Epilogue:
     return Epilogue(builder.blueprint(made), builder.leaves)
 
 
-class Stores(Deferred):
+class Stores:
     """Those that were made within a transform, to be made again with its results."""
 
+    def __init__(self, blueprint: Blueprint | Either, leaves: Sequence[object]) -> None:
+        self.blueprint, self.leaves = blueprint, leaves
+
     def make(self) -> None:
-        self.blueprint.build(self.leaves)
+        """Where its paths differ in their stores, the caller's path is split too."""
+        blueprint, leaves = self.blueprint, self.leaves
+        while isinstance(blueprint, Either):
+            end = 1 + blueprint.count
+            if leaves[0]:
+                blueprint, leaves = blueprint.first, leaves[1:end]
+            else:
+                blueprint, leaves = blueprint.second, leaves[end:]
+        blueprint.build(leaves)
 
 
 trees.register(Stores, lambda x: (x.leaves, x.blueprint), Stores)

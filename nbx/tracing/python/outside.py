@@ -45,6 +45,8 @@ class Growing(typing.Protocol):
 
     def refuse(self) -> typing.NoReturn: ...
 
+    def check_copies(self, kept: Container[Any]) -> None: ...
+
 
 @dataclass
 class Hints:
