@@ -53,6 +53,7 @@ class World:
         self.steps, self.level, self.gain = 0, 0.5, 1.0
         self.state, self.table = np.zeros(size), np.ones(size)
         self.history, self.totals, self.numbers = [], {"n": 0}, itertools.count()
+        self.pair = [1.0, 2.0]
 
     def change(self, space, rng):
         size = len(self.table)
@@ -63,7 +64,7 @@ class World:
         space["CALLS"] += int(rng.integers(2))
 
     def described(self, space):
-        names = "steps level state table history totals".split()
+        names = "steps level state table history totals pair".split()
         return [*(getattr(self, name) for name in names), space["CALLS"], repr(self.numbers)]
 
 
@@ -207,6 +208,8 @@ class Program:
         stores = (
             *("w.steps += 1", "w.level = {value}", "CALLS += {index}", 'w.totals["n"] += 1'),
             *("w.state = (w.state + {vector}) % 5", "w.steps = (w.steps + c) % 7"),
+            # Done twice, these leave a container as the call found it.
+            *("w.pair.reverse()", 'w.totals["n"] = 1 - w.totals["n"]'),
         )
         self.emit(self.one_of(*shown, *(() if self.is_mapped else stores)))
 
