@@ -681,6 +681,48 @@ def test_a_derivative_stores_only_on_the_path_taken():
     assert run(nbx.grad) == run(lambda f: f)
 
 
+@pytest.mark.may_fall_back
+def test_a_borrowed_special_method_is_called():
+    class Dotted(dict):
+        __getattr__, __setattr__, __call__ = dict.get, dict.__setitem__, dict.get
+
+    class Keyed:
+        __getitem__, __setitem__ = object.__getattribute__, object.__setattr__
+
+    dotted, keyed = Dotted(total=0.0), Keyed()
+    keyed.total = 0.0
+
+    @nbx.jit
+    def by_attribute(x):
+        dotted.total += x[0]
+
+    @nbx.jit
+    def by_item(x):
+        keyed["total"] += x[0]
+
+    by_call = nbx.jit(lambda x: x[0] * dotted("total"))
+    for count in (1, 2, 3):
+        by_attribute(np.ones(1))
+        by_item(np.ones(1))
+        assert dotted["total"] == keyed.total == by_call(np.ones(1)) == count
+
+
+@pytest.mark.may_fall_back
+def test_a_wrapped_setattr_is_called():
+    seen = []
+
+    class Watched:
+        @functools.singledispatchmethod
+        def __setattr__(self, name, value):
+            seen.append(value)
+
+    watched = Watched()
+    step = nbx.jit(lambda x: setattr(watched, "last", x[0]))
+    step(np.zeros(1))
+    step(np.ones(1))
+    assert (seen, vars(watched)) == ([0, 1], {})
+
+
 def test_a_derivative_refuses_what_only_python_could_do():
     numbers = itertools.count()
     with pytest.raises(TypeError, match=r"(?s)calls `next`.*test_effects"):

@@ -20,6 +20,8 @@ _METHODS = (
     *(types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.ClassMethodDescriptorType, classmethod, staticmethod, functools.partialmethod),
 )
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType, functools.partialmethod)
 
 # The attribute and the dict would be two places for the same memory.
 _TWO_ROUTES = "it sets an attribute of an object, and also uses that object's `__dict__`"
@@ -68,10 +70,20 @@ def _has_place(outside: Outside, owner: object, member: object) -> bool:
     return owner in outside and not _is_data(member) and instance_dict(owner) is not None
 
 
+def special_method(cls: type, name: str) -> Any:
+    """One that is borrowed, as in `__setattr__ = dict.__setitem__`, would run unseen."""
+    method = class_member(cls, name)
+    is_renamed = type(method) in _UNBOUND and method.__name__ != name
+    is_borrowed = is_renamed or type(method) in _BOUND
+    if is_borrowed and current().recording.outside.is_users_class(cls):
+        raise Fallback(f"`{cls.__name__}.{name}` is another method under a new name")
+    return method
+
+
 def get(owner: object, name: str) -> object:
     """As `getattr`."""
     outside, cls = current().recording.outside, type(owner)
-    if isinstance(method := class_member(cls, "__getattribute__"), types.FunctionType):
+    if isinstance(method := special_method(cls, "__getattribute__"), types.FunctionType):
         return getattr(owner, name) if outside.is_users(method) else _through_library(owner, name)
     try:
         return lookup(owner, name)
@@ -192,7 +204,7 @@ def _of_module(outside: Outside, module: types.ModuleType, name: str) -> object:
 def set_(owner: object, name: str, value: object, hooked: Function) -> None:
     """A `value` that is `MISSING` deletes it. `hooked` makes a call through the hooks."""
     outside, args = current().recording.outside, () if value is MISSING else (value,)
-    method = class_member(type(owner), "__setattr__" if args else "__delattr__")
+    method = special_method(type(owner), "__setattr__" if args else "__delattr__")
     if type(owner) is not Tracer and not isinstance(owner, StandIn):
         stand_ins.require_unseen(owner)
     if not outside.is_opaque(owner):
@@ -202,6 +214,8 @@ def set_(owner: object, name: str, value: object, hooked: Function) -> None:
     elif isinstance(method, types.FunctionType) and owner in outside:
         if world.call(setattr if args else delattr, [owner, name, *args], {}) is NotImplemented:
             method(owner, name, *args)
+    elif type(method) not in (*_UNBOUND, types.FunctionType):
+        raise Fallback(f"a wrapped method sets `{name}` of a {type(owner).__name__}")
     else:
         store(owner, name, value)
 

@@ -85,7 +85,7 @@ def prepare(callee: Any, /) -> Any:
         return partial(prepare(callee.func), *map(adopt, callee.args), **keywords)
     if issubclass(cls, type) and _is_users_class(callee):
         return callee
-    if outside.is_users(class_member(cls, "__call__")):
+    if outside.is_users(attributes.special_method(cls, "__call__")):
         return callee
     if issubclass(cls, np.vectorize):
         return partial(library_calls.call, _HOOKS, np.vectorize.__call__, callee)
@@ -273,8 +273,8 @@ class _Hooks(rewrite.Hooks):
         outside, is_item = current().recording.outside, function in _ITEM_ACCESS
         for x in operands[:1] if is_item else operands:
             outside.hand_over(x)
-            is_own = outside.is_users(class_member(type(x), f"__{function.__name__.rstrip('_')}__"))
-            if outside.is_opaque(x) and not is_own:
+            method = attributes.special_method(type(x), f"__{function.__name__.rstrip('_')}__")
+            if outside.is_opaque(x) and not outside.is_users(method):
                 if (found := world.call(function, operands, {})) is not NotImplemented:
                     return found
                 break
