@@ -708,6 +708,21 @@ def test_a_borrowed_special_method_is_called():
 
 
 @pytest.mark.may_fall_back
+def test_a_special_method_of_another_object_is_current():
+    items = []
+
+    class Registry:
+        __len__, __iter__ = items.__len__, items.__iter__
+
+    registry = Registry()
+    closed = nbx.jit(lambda x: x * len(registry))
+    given = nbx.jit(lambda x, r: x * sum(r))
+    for count in (1, 2, 3):
+        items.append(1)
+        assert closed(np.ones(1)) == given(np.ones(1), registry) == count
+
+
+@pytest.mark.may_fall_back
 def test_a_wrapped_setattr_is_called():
     seen = []
 

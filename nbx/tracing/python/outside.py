@@ -22,7 +22,7 @@ from nbx.tracing.python.places import MISSING, Guard, Items, Place, Saved, is_un
 from nbx.tracing.python.provenance import CONTAINERS
 from nbx.tracing.python.reflection import attribute_names, class_member, instance_dict
 from nbx.tracing.tape import PLAIN, has_extras
-from nbx.tracing.unwinding import Retrace
+from nbx.tracing.unwinding import Fallback, Retrace
 from nbx.tracing.views import host_arrays
 
 _MOST_HINTS = 1 << 14
@@ -236,6 +236,10 @@ class Outside:
             ("members", id(cls)),
             lambda: len(members) == count and cls.__mro__ is order and cls.__name__ == title,
         )
+        for name, member in members.items():
+            is_bound = type(member) in (types.BuiltinMethodType, types.MethodWrapperType)
+            if is_bound and name.endswith("__") and isinstance(member.__self__, CONTAINERS):
+                raise Fallback(f"`{title}.{name}` is a method of another object")
         for name, function in patching.implicit_methods(cls):
             if self.is_users(function):
                 self.patches.add(function)
