@@ -648,6 +648,8 @@ def test_effects_under_a_derivative(capsys):
         lambda s, x: (s.history.append(y := x * 2), np.add(y, 1, out=y)),
         lambda s, x: (setattr(s, "u", x * 2), s.history.append(s.u)),
         lambda s, x: (setattr(s, "u", x * 2), setattr(s, "v", s.u[1:])),
+        lambda s, x: (setattr(s, "u", x * 2), setattr(s, "v", s.u[::-1])) if x[0] > 0 else None,
+        lambda s, x: setattr(s, "v", s.u) if x[0] > 0 else None,
     ],
 )
 def test_arrays_stored_under_a_derivative_share_their_memory(store):
@@ -660,6 +662,33 @@ def test_arrays_stored_under_a_derivative_share_their_memory(store):
         return [x.tolist() for x in (s.u, s.v, *s.history)]
 
     assert run(nbx.grad) == run(lambda f: f)
+
+
+def test_a_derivative_reorders_a_dict_that_holds_an_array():
+    def loss(x, d):
+        if x[0] > 0:
+            d.pop("b", 0)
+        if x[1] < 0 and x[0] < 0:
+            d["b"] = d.pop("b", 2.0)
+        return x @ x
+
+    def run(transform):
+        d = {"b": 2.0, "A": np.ones(2)}
+        step = transform(lambda x: loss(x, d))
+        return [(step(x), repr(d))[1] for x in np.array([[1.0, 1], [-1, -1], [1, -1]])]
+
+    assert run(nbx.grad) == run(lambda f: f)
+
+
+def test_a_derivative_refuses_to_store_a_view_that_the_data_places():
+    def loss(x):
+        s.u = x * 2
+        s.v = s.u[np.argmax(x), ...]
+        return x @ x
+
+    s = types.SimpleNamespace()
+    with pytest.raises(nbx.errors.UnsupportedError, match="share memory"):
+        nbx.grad(loss)(np.arange(3.0))
 
 
 def test_a_derivative_stores_only_on_the_path_taken():

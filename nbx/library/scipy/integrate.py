@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import integrate
 
-from nbx.errors import ArgumentError, ShapeError
+from nbx.errors import ArgumentError, MissingDTypeError, ShapeError
 from nbx.library.numpy.elementwise import inexact
 from nbx.library.numpy.shapes import moveaxis
 from nbx.library.typing import Array, ArrayLike, MaybeArray, Numeric
@@ -36,6 +36,8 @@ def _ratio(top: Numeric, bottom: Numeric) -> Array:
 
 @implements(integrate.trapezoid)
 def trapezoid(y: ArrayLike, x: MaybeArray = None, dx: Numeric = 1.0, axis: int = -1) -> Array:
+    if x is not None and convert.asarray(x).dtype == bool:
+        raise MissingDTypeError("SciPy cannot subtract points that are bools; use astype")
     y, steps = _samples(y, x, dx, axis)
     return _trapezia(y, steps).sum(-1, inexact(y).dtype)
 

@@ -20,7 +20,7 @@ from nbx.tracing.tracer import Kind, Tracer
 from nbx.tracing.unwinding import Fallback, Retrace
 from nbx.tracing.views import host_arrays
 from nbx.tracing.views.choice import Choice
-from nbx.tracing.views.storage import NEW, UNKNOWN, Constant, Converted, Storage
+from nbx.tracing.views.storage import NEW, UNKNOWN, Constant, Converted, Memory, Storage
 
 
 class Epilogue(Deferred):
@@ -124,6 +124,9 @@ def _with_cuts(whole: Epilogue) -> Epilogue:
     return Epilogue(builder.blueprint(made), builder.leaves)
 
 
+_SHARED = "within a derivative, it stores an array that may share memory with another"
+
+
 class Stores:
     """Those that were made within a transform, to be made again with its results."""
 
@@ -154,6 +157,8 @@ class _Sharing(Builder):
         self._made: dict[Storage, object] = {}
 
     def array(self, x: Tracer) -> object:
+        if x.storage.input and not x.is_scalar:
+            return x  # A view of the caller's memory stands for it after the transform too.
         if x.is_scalar or (storage := x.storage) not in self._shared:
             return super().array(x)
         if storage not in self._made:
@@ -178,6 +183,17 @@ def _stores(changed: Iterable[Place], shared: Container[Storage]) -> Stores:
     return Stores(builder.blueprint(None), builder.leaves)
 
 
+def _require_apart(storages: Iterable[Storage]) -> None:
+    """Each becomes new memory, which will not do if the data may make it another's."""
+    seen = set(Memory.current().inputs)
+    for x in storages:
+        if not seen.isdisjoint(x.reach):
+            for site in (x.base.aliases or {}).values():
+                freezing.give_up(site, _SHARED)
+            raise Fallback(_SHARED)
+        seen |= x.reach
+
+
 def taken_back(before: dict[Place, Saved]) -> Stores:
     """Undoes the stores since then."""
     outside = current().recording.outside
@@ -186,6 +202,7 @@ def taken_back(before: dict[Place, Saved]) -> Stores:
     views = Counter(x.storage for x in stores.leaves if type(x) is Tracer and not x.is_scalar)
     for history in outside.growing.values():
         history.check_copies({root for x in views for root in x.roots})
+    _require_apart(views)
     if shared := {x for x, n in views.items() if n > 1 and x.base is x and x.trace is current()}:
         stores = _stores(changed, shared)
     outside.restore(before)

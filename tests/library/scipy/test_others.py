@@ -98,3 +98,9 @@ def test_the_normal_distribution(dtype, rng, target):
 def test_refusals(call, text):
     with pytest.raises(UnsupportedError, match=text):
         without_fallback(call)(np.ones((2, 2)))
+
+
+@pytest.mark.may_fall_back
+def test_points_that_are_bools():
+    with pytest.raises(TypeError, match="boolean subtract"):
+        nbx.jit(lambda x: integrate.trapezoid(x, x))(np.array([False, True]))
