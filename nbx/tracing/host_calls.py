@@ -40,8 +40,9 @@ def call(
     """
     trace, location = current(), user_location()
     is_reached, turns = trace.allowed, _Calls.current().turns
-    for each in trace.enclosing():
-        if has_effects and each in turns:
+    for each in trace.enclosing() if has_effects else ():
+        each.has_effects = True
+        if each in turns:
             is_reached = both(turns[each], is_reached)
     if is_in_a_try():
         function = _unhandled(function, name, location)

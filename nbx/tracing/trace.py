@@ -217,6 +217,8 @@ class Trace:
         self.is_noreturn = False
         # Whether it has text with a placeholder in it.
         self.has_placeholder = False
+        # Its nodes do not tell, since an earlier path may have made the same call.
+        self.has_effects = False
         # Whether it is run just once for each run of its parent, tests of the data aside.
         self.is_sequential = self.parent is None
         self.is_mapped: bool = self.parent.is_mapped if self.parent else False

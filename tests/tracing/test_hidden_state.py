@@ -642,3 +642,59 @@ def test_a_store_to_an_attribute_and_one_to_the_dict():
     for v in (1.0, -1.0, 1.0):
         step(np.array([v]))
     assert vars(kept) == {"count": 3}
+
+
+@pytest.mark.may_fall_back
+def test_an_effect_in_a_try_on_one_of_several_paths():
+    kept = types.SimpleNamespace(history=[], misses=0, tries=0, seen=set())
+
+    def attempt(x):
+        try:
+            kept.history.append(x[int(x[1])])
+        except IndexError:
+            kept.misses += 1
+        finally:
+            kept.tries += 1
+
+    @nbx.jit
+    def step(x):
+        if x[0] > 0:
+            kept.seen.add(1)
+        elif x[1] > 0:
+            attempt(x)
+
+    step(np.array([-1.0, 1, 1]))
+    assert (kept.history, kept.misses, kept.tries) == ([1], 0, 1)
+
+
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("first", [-1.0, 5.0])
+def test_an_argument_that_is_changed_before_an_error(first):
+    @nbx.jit
+    def step(x, log):
+        log.insert(0, "begun")
+        if x[0] < 0:
+            raise IndexError
+        found = x[int(x[0])]
+        log.pop(0)
+        return found
+
+    with pytest.raises(IndexError):
+        step(np.array([first]), log := ["old"])
+    assert log == ["begun", "old"]
+
+
+@pytest.mark.may_fall_back
+def test_a_draw_is_made_once_where_an_argument_is_changed():
+    def run(transform):
+        kept = types.SimpleNamespace(rng=np.random.default_rng(0))
+
+        @transform
+        def step(x, items):
+            items.reverse()
+            return x + kept.rng.integers(50)
+
+        items = [1.0, 2.0]
+        return [step(1.0, items) for _ in range(3)]
+
+    assert run(nbx.jit) == run(lambda f: f)

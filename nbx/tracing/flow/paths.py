@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from nbx.errors import NbxError, RefusedError, TracerError, UnsupportedError, user_location
 from nbx.ir.graph import Past, Value
 from nbx.ops.elementwise import apply, scalar_constant
-from nbx.passes.effects import have_effects
 from nbx.tracing import freezing, stacking, trees
 from nbx.tracing.flow import outcome
 from nbx.tracing.flow.outcome import Outcome
@@ -150,7 +149,7 @@ class _Explorer:
                 checks.need_python |= changes.are_pending() or _has_placeholder(error, trace)
                 if is_certain or (Speculation.current().is_folded and freezing.is_artefact(error)):
                     is_preceded = not (is_ok(trace.statuses) or isinstance(error, NbxError))
-                    checks.need_python |= is_preceded or have_effects(trace.nodes([trace.statuses]))
+                    checks.need_python |= is_preceded or trace.has_effects
                     raise
                 trace.absorb(deferred(error, trace))
                 return Outcome(trace.statuses, error=error)

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from nbx.ir.graph import Value
 from nbx.ops.elementwise import apply, full
 from nbx.ops.status import OK
-from nbx.passes.effects import have_effects
 from nbx.tracing import freezing
 from nbx.tracing.frame import handlers
 from nbx.tracing.frame.basic_blocks import UNBOUND
@@ -73,7 +72,7 @@ class _Protected:
         side = self._trial(lambda: self.frame.run(self.label, self.item))
         if not side or side.error or is_ok(side.status):
             return None
-        if have_effects(side.trace.nodes([side.status])):
+        if side.trace.has_effects:
             return None
         if not self.block.is_store and (side.writes or Contents in map(type, side.state)):
             return None

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from nbx.tracing import adoption, prologue
+from nbx.tracing import adoption, prologue, trees
 from nbx.tracing.python.places import Items, Place, Saved, is_same, is_unchanged
-from nbx.tracing.trace import current
+from nbx.tracing.trace import SideTable, current
 from nbx.tracing.unwinding import Fallback, Retrace
 
 APPENDABLE = (list, collections.deque)
@@ -34,8 +34,21 @@ def since(before: dict[Place, Saved]) -> list[Place]:
     return found
 
 
+def contents(container: object) -> Items:
+    if type(container) in (list, dict):
+        return Items.of(container)
+    found = trees.children(container) or {}
+    return Items((*(key for _, key in found), *found.values()))
+
+
+class Given(SideTable, list[tuple[object, Items]]):
+    """The containers that have been made for arguments, and what each held at first."""
+
+
 def are_pending() -> bool:
-    """Whether the epilogue would have anything to store."""
+    """Whether the function has so far changed anything that its caller can see."""
+    if not all(is_alike(contents(x), old) for x, old in Given.current()):
+        return True
     has_grown = any(x.items for x in current().recording.outside.growing.values())
     return bool(since({}) or has_grown or prologue.written_states())
 

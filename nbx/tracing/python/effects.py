@@ -21,11 +21,6 @@ class ChangesArguments(Unwind):
         self.containers = containers
 
 
-def _contents(container: object) -> Items:
-    found = trees.children(container) or {}
-    return Items((*(key for _, key in found), *found.values()))
-
-
 def _run(
     function: Callable[[T], object], tree: T
 ) -> tuple[object, dict[int, trees.Accessor], list[trees.Accessor]]:
@@ -39,13 +34,14 @@ def _run(
         if type(x) is not tuple or (x and len(place.steps) > 1)
     }
     containers = [(place, x) for place, x in containers if not isinstance(x, tuple)]
-    before = [_contents(x) for _, x in containers]
+    before = [changes.contents(x) for _, x in containers]
+    changes.Given.current().extend(zip((x for _, x in containers), before, strict=True))
     recording.containers.update((id(x), x) for _, x in containers)
     result = function(tree)
     for refusal in recording.refusals:
         raise refusal
     pairs = zip(containers, before, strict=True)
-    changed = [place for (place, x), old in pairs if not changes.is_alike(_contents(x), old)]
+    changed = [place for (place, x), old in pairs if not changes.is_alike(changes.contents(x), old)]
     return result, given, changed
 
 
@@ -92,4 +88,4 @@ def _require_unchanged(reached: heap.Heap) -> None:
 
 def contents(tree: object) -> Items:
     """All that its containers hold, to tell whether a function changes any."""
-    return Items(item for _, x in trees.containers(tree) for item in _contents(x))
+    return Items(item for _, x in trees.containers(tree) for item in changes.contents(x))

@@ -268,6 +268,8 @@ def _from_outside(
     is_early = is_unread and not _is_for_the_program(method, args, keywords)
     if is_early and (found := world.try_first(callee, args, keywords)) is not NotImplemented:
         return found
+    if recording.journal.has_subject(owner):
+        raise Fallback("an earlier trace of this call has already made its draw")
     source = source_of(owner)
     assert source
     return source.call(name, *args, **keywords)
