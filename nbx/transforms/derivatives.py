@@ -1,12 +1,13 @@
 """Derivatives of NumPy functions, with JAX's signatures and its convention for complex values."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nbx.errors import DTypeError
 from nbx.internals.typing import Args, Function
 from nbx.tracing import convert, trees
-from nbx.transforms import differentiation
+from nbx.transforms import differentiation, interpreting
 from nbx.transforms.differentiation import Request, Transpose
 from nbx.transforms.eager import compiled
 from nbx.transforms.jit import Jitted
@@ -90,7 +91,11 @@ def hessian(
     return jacfwd(jacrev(fun, *options), *options)
 
 
-_jvp = compiled(differentiation.jvp, "primals", "tangents")
+def _undifferentiated(fun: Function, primals: Args, *_: object) -> object:
+    return interpreting.call(fun, *trees.mapped(copy.copy, primals))
+
+
+_jvp = compiled(differentiation.jvp, "primals", "tangents", primal=_undifferentiated)
 
 
 def jvp(fun: Function, primals: Args, tangents: Args, has_aux: bool = False) -> tuple[Any, ...]:
@@ -127,7 +132,7 @@ def _with_pullback(fun: Function, primals: Args, has_aux: bool) -> tuple[object,
 
 trees.register(Pullback, lambda x: (x._saved, x._transpose), Pullback)
 _pull = compiled(_call_transpose, "saved", "cotangent")
-_vjp = compiled(_with_pullback, "primals")
+_vjp = compiled(_with_pullback, "primals", primal=_undifferentiated)
 
 
 def vjp(fun: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:

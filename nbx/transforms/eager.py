@@ -22,11 +22,15 @@ from nbx.transforms.staging import Context, run_afresh
 
 
 def compiled(
-    function: Callable[P, object], *arrays: str, plain: Callable[..., object] | None = None
+    function: Callable[P, object],
+    *arrays: str,
+    plain: Callable[..., object] | None = None,
+    primal: Callable[..., object] | None = None,
 ) -> Callable[P, Any]:
     """A tracing function, made to take real data in the parameters named by `arrays`.
 
-    `plain` does the same in Python, for a call that cannot be compiled.
+    `plain` does the same in Python, for a call that cannot be compiled. A derivative has only
+    its `primal`, which is run for the error that Python would raise.
     """
     signature = inspect.signature(function)
 
@@ -45,10 +49,13 @@ def compiled(
             fallback = Fallback("it changes a list, dict or dataclass that it was given")
         except Fallback as raised:
             fallback = raised.with_traceback(None)
-        if not plain:
+        if not (instead := plain or (fallback.error and primal)):
             raise fallback.refusal()
         rewind()
-        return interpreting.run(plain, args, keywords, fallback, journal, context.hints)
+        result = interpreting.run(instead, args, keywords, fallback, journal, context.hints)
+        if not plain:
+            raise fallback.refusal()
+        return result
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **keywords: P.kwargs) -> Any:
