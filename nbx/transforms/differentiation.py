@@ -75,7 +75,8 @@ class _Differentiated:
             result = effects.call(fun, structure, own)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise ShapeError(f"with has_aux the function must return a pair, not {result!r}")
-            return *(result if has_aux else (result, None)), epilogue.taken_back(before)
+            pair = tuple(result) if has_aux else (result, None)
+            return *pair, epilogue.taken_back(before, pair)
 
         mode = Differentiation(current().differentiation.order + 1, is_forward, keeps_branches=True)
         call = Call(run, present(given), mode)
@@ -88,8 +89,8 @@ class _Differentiated:
         )
         self.graph = call.part([n for n, x in enumerate(leaves) if x is not None])
         self.operands, self.count = call.operands, len(call.values)
-        self.value, self.aux, stores = call.commit()
-        stores.make()
+        value, aux, stores = call.commit()
+        self.value, self.aux = stores.make((value, aux))
 
     def push(self, tangents: Derivatives) -> Derivatives:
         fixed = [None] * (len(self.operands) - self.count)

@@ -664,6 +664,63 @@ def test_arrays_stored_under_a_derivative_share_their_memory(store):
     assert run(nbx.grad) == run(lambda f: f)
 
 
+@pytest.mark.may_fall_back
+@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda s, x: s.history.append(s.u),
+        lambda s, x: s.history.append(s.options),
+        lambda s, x: s.history.append({"x": x * 2, "loss": x @ x}),
+        lambda s, x: (s.history.append(y := x * 2), np.add(y, 1, out=y)),
+        lambda s, x: (s.history.append(d := {}), d.update(loss=x @ x)),
+        lambda s, x: (s.history.append(o := types.SimpleNamespace(y=x * 2)), o.y.fill(1)),
+        lambda s, x: (s.history.append(d := {"n": 1}), setattr(s, "options", d)),
+    ],
+)
+def test_what_a_derivative_appends_sees_later_changes(store, is_mapped):
+    def run(transform, vmap):
+        s = types.SimpleNamespace(u=np.arange(3.0), options={"n": 0}, history=[])
+        step = transform(lambda x: (store(s, x), x @ x)[1])
+        for n in range(3):
+            (vmap(step) if is_mapped else step)(np.ones((2, 3) if is_mapped else 3) * n)
+            s.u += 10
+            s.options["n"] += 1
+        return repr(s.history)
+
+    assert run(nbx.grad, nbx.vmap) == run(lambda f: f, lambda f: lambda xs: [*map(f, xs)])
+
+
+@pytest.mark.parametrize(
+    "store", [lambda s, y: s.append(y), lambda s, y: s.insert(0, y[::-1])], ids=["whole", "view"]
+)
+def test_a_derivative_returns_the_array_that_it_stores(store):
+    def loss(x):
+        store(kept, y := x * 2)
+        return y.sum(), {"y": y}
+
+    kept, gradient = [], nbx.grad(loss, has_aux=True)
+    for _ in range(3):
+        found, aux = gradient(np.ones(2))
+        aux["y"] += 1
+        assert found.tolist() == [2, 2]
+    assert np.array(kept).tolist() == [[3, 3]] * 3
+
+
+@pytest.mark.parametrize("take", [lambda f, x: nbx.jvp(f, (x,), (x,)), nbx.vjp])
+def test_an_error_under_jvp_or_vjp_has_its_text_and_earlier_stores(take):
+    def checked(x):
+        s.calls += 1
+        if x[0] > 0:
+            raise ValueError(f"too large: {x[0]:.2f}")
+        return x
+
+    s = types.SimpleNamespace(calls=0)
+    with pytest.raises(ValueError, match=r"too large: 1\.00"):
+        take(checked, np.ones(2))
+    assert s.calls == 1
+
+
 def test_a_derivative_reorders_a_dict_that_holds_an_array():
     def loss(x, d):
         if x[0] > 0:

@@ -133,8 +133,11 @@ class Stores:
     def __init__(self, blueprint: Blueprint | Either, leaves: Sequence[object]) -> None:
         self.blueprint, self.leaves = blueprint, leaves
 
-    def make(self) -> None:
-        """Where its paths differ in their stores, the caller's path is split too."""
+    def make(self, result: object) -> Any:
+        """Gives the `result`, with the arrays that were stored too in their places.
+
+        Where its paths differ in their stores, the caller's path is split too.
+        """
         blueprint, leaves = self.blueprint, self.leaves
         while isinstance(blueprint, Either):
             end = 1 + blueprint.count
@@ -142,7 +145,10 @@ class Stores:
                 blueprint, leaves = blueprint.first, leaves[1:end]
             else:
                 blueprint, leaves = blueprint.second, leaves[end:]
-        blueprint.build(leaves)
+        if not (stored := blueprint.build(leaves)):
+            return result
+        own, structure = trees.flatten(result)
+        return structure.unflatten(map(stored.get, structure.paths(), own))
 
 
 trees.register(Stores, lambda x: (x.leaves, x.blueprint), Stores)
@@ -171,7 +177,11 @@ def _new_storage(whole: Tracer) -> Storage:
     return Storage(whole.value)
 
 
-def _stores(changed: Iterable[Place], shared: Container[Storage]) -> Stores:
+def _arrays(leaves: Iterable[object]) -> list[Tracer]:
+    return [x for x in leaves if type(x) is Tracer and not x.is_scalar]
+
+
+def _stores(changed: Iterable[Place], result: object, shared: Container[Storage]) -> Stores:
     builder = _Sharing(shared)
     for place in changed:
         if isinstance(value := place.value, Deferred):
@@ -180,7 +190,10 @@ def _stores(changed: Iterable[Place], shared: Container[Storage]) -> Stores:
             builder.step(_put_items, place, *map(builder.add, value))
         else:
             builder.step(Place.set, place, builder.add(value))
-    return Stores(builder.blueprint(None), builder.leaves)
+    kept, (leaves, structure) = {x.storage for x in _arrays(builder.leaves)}, trees.flatten(result)
+    pairs = zip(structure.paths(), leaves, strict=True)
+    stored = {path: x for path, leaf in pairs for x in _arrays([leaf]) if x.storage in kept}
+    return Stores(builder.blueprint(builder.add(stored or None)), builder.leaves)
 
 
 def _require_apart(storages: Iterable[Storage]) -> None:
@@ -194,16 +207,17 @@ def _require_apart(storages: Iterable[Storage]) -> None:
         seen |= x.reach
 
 
-def taken_back(before: dict[Place, Saved]) -> Stores:
+def taken_back(before: dict[Place, Saved], result: object) -> Stores:
     """Undoes the stores since then."""
     outside = current().recording.outside
     changes.promote(changed := changes.since(before))
-    stores = _stores(changed, ())
-    views = Counter(x.storage for x in stores.leaves if type(x) is Tracer and not x.is_scalar)
+    stores = _stores(changed, result, ())
+    views = Counter(x.storage for x in _arrays(stores.leaves))
+    lasting = [*views, *(x.storage for x in _arrays(trees.flatten(result)[0]))]
     for history in outside.growing.values():
-        history.check_copies({root for x in views for root in x.roots})
+        history.check_copies({root for x in lasting for root in x.roots}, result)
     _require_apart(views)
     if shared := {x for x, n in views.items() if n > 1 and x.base is x and x.trace is current()}:
-        stores = _stores(changed, shared)
+        stores = _stores(changed, result, shared)
     outside.restore(before)
     return stores

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from nbx.ir.graph import Value
-from nbx.tracing import adoption, freezing, journal, prologue, trees
+from nbx.tracing import adoption, freezing, journal, prologue
 from nbx.tracing.frame import heap
 from nbx.tracing.journal import Key
 from nbx.tracing.number import is_scalar
@@ -27,6 +27,13 @@ def is_immutable(x: object) -> bool:
     return isinstance(x, (*PLAIN, Text)) or is_scalar(x) or (type(x) is Tracer and x.is_scalar)
 
 
+class _Copied:
+    """The objects that were copied under a derivative, and what they held. No heap looks in."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, tuple[object, heap.Contents]] = {}
+
+
 class History(heap.Walked):
     """Stands for the list, and keeps the new `items` for the epilogue.
 
@@ -39,6 +46,7 @@ class History(heap.Walked):
         self._real = real
         # The memory of each array that was copied under a derivative, and what that held.
         self._copied: list[tuple[Storage, Value]] = []
+        self._objects = _Copied()
 
     def __nbx_real__(self) -> object:
         return self._real
@@ -67,7 +75,7 @@ class History(heap.Walked):
             if self._in_turn in frozen:
                 freezing.freeze([self._keeps_arrays])
         elif self._in_turn in frozen:
-            if is_differentiated and not trace.is_mapped:
+            if is_differentiated and not is_immutable(item):
                 self._note_copy(item)
             call = sinks.snapshot(partial(journal.append, real), [item], {})
             sinks.emit(Key.of(real.append, real), call, can_be_undone=True)
@@ -77,16 +85,31 @@ class History(heap.Walked):
         self.items.append(item)
 
     def _note_copy(self, item: object) -> None:
-        for x in map(adoption.adopt, trees.flatten(item)[0]):
-            if type(x) is Tracer and not x.is_scalar:
-                if any(root.input or root.is_known for root in x.storage.roots):
-                    self.refuse()
-                self._copied += [(root, root.latest) for root in x.storage.roots]
+        outside = current().recording.outside
+        if type(x := adoption.adopt(item)) is Tracer:
+            roots = () if x.is_scalar else x.storage.roots
+            if any(root.input or root.is_known for root in roots):
+                self.refuse()
+            self._copied += [(root, root.latest) for root in roots]
+        elif isinstance(x, tuple):
+            for part in x:
+                self._note_copy(part)
+        elif type(x) is History or (x in outside and isinstance(x, CONTAINERS)):
+            self.refuse()
+        elif not (x in outside or isinstance(x, type)) and heap.can_change(x):
+            if id(x) in self._objects.by_id:
+                self.refuse()
+            self._objects.by_id[id(x)] = x, (contents := heap.read(x))
+            self._note_copy(contents)
 
-    def check_copies(self, kept: Container[Storage]) -> None:
-        """A copy does not stand for an array that was written afterwards, or is `kept` too."""
+    def check_copies(self, kept: Container[Storage], result: object) -> None:
+        """A copy does not stand for what was changed afterwards, or is `kept` or returned too."""
         if any(root in kept or root.latest is not value for root, value in self._copied):
             self.refuse()
+        lasting = heap.Heap([result]).objects if self._objects.by_id else {}
+        for x, contents in self._objects.by_id.values():
+            if id(x) in lasting or not heap.is_alike(heap.read(x), contents):
+                self.refuse()
 
     def extend(self, items: Iterable[object]) -> None:
         for item in items:
