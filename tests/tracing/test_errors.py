@@ -115,7 +115,7 @@ def test_bad_options():
 def test_an_escaped_tracer(use):
     """No one can keep one but by a way that nbx itself provides."""
     kept = []
-    keep = type("Keeper", (), {"__nbx__": True, "__call__": kept.append})()
+    keep = type("Keeper", (), {"__nbx__": True, "__call__": staticmethod(kept.append)})()
     nbx.jit(lambda x: keep(x))(X)
     with pytest.raises(TypeError, match=r"escaped from the call at .*test_errors.py.*\nReturn it"):
         use(kept[0])
