@@ -148,7 +148,7 @@ class Journal:
 
     @property
     def is_empty(self) -> bool:
-        return not self._entries
+        return not (self._entries or self._reads)
 
     @property
     def is_ahead(self) -> bool:

@@ -273,8 +273,10 @@ class Tape:
         That trace raises any error again, from the user's own line.
         """
         if journal.is_empty and not self.has_effects:
-            found = self.quickly(*arguments)
-            return None if isinstance(found, Missed) else found
+            if not isinstance(found := self.quickly(*arguments), Missed):
+                return found
+            self.transcribe(found.values, journal)  # A read may warn, and must do so once.
+            return None
         values, changes = list(arguments), len(journal.changes)
         for step in self._steps:
             values.append(_take(step, values, journal, observe))

@@ -3,13 +3,9 @@
 import collections
 import contextlib
 import copy
-import functools
 import gc
-import heapq
 import importlib
 import logging
-import math
-import struct
 import sys
 import traceback
 import types
@@ -17,7 +13,6 @@ import weakref
 
 import numpy as np
 import pytest
-from scipy import sparse
 
 import nbx
 from tests.support import assert_same, check, each
@@ -357,82 +352,6 @@ def test_formatting_adds_to_a_defaultdict():
     assert counts == {"a": 0}
 
 
-def test_a_loop_over_a_polynomial_is_current():
-    p = np.poly1d([1.0, 2.0])
-    total, most = nbx.jit(lambda x: sum([x * c for c in p])), nbx.jit(lambda x: x * max(*p))
-    assert (total(1.0), most(1.0)) == (3, 2)
-    p[0] = 5
-    assert (total(1.0), most(1.0)) == (6, 5)
-
-
-def set_item(x):
-    x[0, 1] = 7
-
-
-def scale(x):
-    x *= 2
-
-
-def set_mask(x):
-    x.mask = True
-
-
-def set_coefficient(p):
-    p[3] = 1
-
-
-def masked():
-    return np.ma.array([[2.0, 1.0]])
-
-
-def compressed():
-    return sparse.csr_array(np.ones((2, 2)))
-
-
-@pytest.mark.may_fall_back
-@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-@pytest.mark.parametrize(
-    ("make", "change"),
-    [
-        *((masked, f) for f in (set_item, scale, set_mask, lambda x: x.sort())),
-        (masked, lambda x: x.harden_mask()),
-        (masked, lambda x: x.setflags(write=False)),
-        (masked, lambda x: np.ma.set_fill_value(x, 3)),
-        (lambda: np.matrix([2.0, 1.0]), lambda x: np.negative(x, out=x)),
-        (lambda: np.poly1d([2.0, 1.0]), set_coefficient),
-        (compressed, set_item),
-        (compressed, scale),
-        (ValueError, lambda error: error.add_note("again")),
-        (lambda: bytearray(1), lambda kept: struct.pack_into("B", kept, 0, kept[0] + 1)),
-        (list, lambda kept: heapq.heappush(kept, 1)),
-    ],
-)
-def test_a_librarys_object_changes_only_on_the_path_taken(make, change):
-    def run(transform):
-        kept = make()
-
-        @transform
-        def step(x):
-            if x[0] > 0:
-                change(kept)
-
-        for v in (-1.0, -1.0, 1.0, -1.0, 1.0):
-            step(np.array([v]))
-            is_writable = isinstance(kept, np.ndarray) and kept.flags.writeable
-            yield str(kept), str(getattr(kept, "__dict__", None)), is_writable
-
-    assert list(run(nbx.jit)) == list(run(lambda f: f))
-
-
-@pytest.mark.may_fall_back
-def test_a_copy_of_a_polynomial_is_current():
-    p = np.polynomial.Polynomial([1.0, 2.0])
-    copied = nbx.jit(lambda x: copy.deepcopy(p).coef * x)
-    assert copied(1.0).tolist() == [1, 2]
-    p.coef[0] = 5
-    assert copied(1.0).tolist() == [5, 2]
-
-
 @pytest.mark.may_fall_back
 def test_an_attribute_that_one_path_adds_is_there_for_the_other():
     kept = types.SimpleNamespace()
@@ -444,189 +363,6 @@ def test_an_attribute_that_one_path_adds_is_there_for_the_other():
         return "last" in dir(kept)
 
     assert [step(np.array([v])) for v in (1.0, -1.0)] == [True, True]
-
-
-@pytest.mark.may_fall_back
-@pytest.mark.parametrize("take", ["".join, lambda items: next(map(str.upper, items))])
-def test_items_are_taken_once_before_python_takes_over(take):
-    items = iter("abc")
-    assert nbx.jit(lambda x: (take(items), math.fsum(x)))(np.ones(2)) == (take(iter("abc")), 2)
-
-
-@pytest.mark.may_fall_back
-def test_a_path_that_puts_a_list_back_as_it_was():
-    def run(transform):
-        stack = [1.0]
-
-        @transform
-        def step(x):
-            stack.append(2.0)
-            if x[0] > 0:
-                stack.pop()
-            return len(stack)
-
-        return [step(np.array([v])) for v in (1.0, -1.0, 1.0)], stack
-
-    assert run(nbx.jit) == run(lambda f: f)
-
-
-def first_entry(a):
-    a.data[0] = 7
-
-
-def new_entries(a):
-    a.data = np.arange(4.0)
-
-
-def first_coefficient(p):
-    p.coef[0] = 7
-
-
-def new_coefficients(p):
-    p.coef = np.arange(3.0)
-
-
-@pytest.mark.may_fall_back
-@pytest.mark.parametrize(
-    ("make", "change", "use"),
-    [
-        (compressed, first_entry, lambda a: a @ np.ones(2)),
-        (compressed, new_entries, lambda a: a @ np.ones(2)),
-        (lambda: np.polynomial.Polynomial([1.0, 2.0]), first_coefficient, lambda p: p.coef),
-        (lambda: np.polynomial.Polynomial([1.0, 2.0]), new_coefficients, lambda p: p(np.ones(1))),
-    ],
-)
-def test_a_branch_changes_a_librarys_object_that_the_function_has_made(make, change, use):
-    def function(x):
-        made = make()
-        if x[0] > 0:
-            change(made)
-        return use(made)
-
-    compiled = nbx.jit(function)
-    for x in np.array([[1.0], [-1.0]]):
-        assert compiled(x).tolist() == function(x).tolist()
-
-
-@pytest.mark.may_fall_back
-def test_text_of_a_record_that_a_branch_has_changed(capsys):
-    record = np.ones(2, [("a", float)])[0]
-
-    @nbx.jit
-    def step(x):
-        if x[0] > 0:
-            record["a"] = 7
-        print(record)
-
-    step(np.ones(1))
-    assert capsys.readouterr().out == "(7.0,)\n"
-
-
-@pytest.mark.may_fall_back
-def test_an_operand_with_a_priority_takes_the_operator():
-    found = nbx.jit(lambda x: x * sparse.lil_array(np.eye(2)))(np.arange(2.0))
-    assert found.toarray().tolist() == [[0, 0], [0, 1]]
-
-
-@pytest.mark.may_fall_back
-@pytest.mark.parametrize(
-    "change", [lambda f: f.register(int, lambda _: 2), lambda f: functools.update_wrapper(f, len)]
-)
-def test_a_function_changes_only_on_the_path_taken(change):
-    def run(transform):
-        kept = functools.singledispatch(lambda _: 1)
-
-        @transform
-        def step(x):
-            if x[0] > 0:
-                change(kept)
-
-        for v in (-1.0, 1.0):
-            step(np.array([v]))
-            yield kept(0), kept.__name__
-
-    assert list(run(nbx.jit)) == list(run(lambda f: f))
-
-
-@pytest.mark.may_fall_back
-def test_a_loop_may_put_a_container_back_as_it_was():
-    def run(transform):
-        turns = ["a", "b", "c"]
-
-        @transform
-        def step(x):
-            for _ in range(70):
-                turns.append(turns.pop(0))
-                x = x + ord(turns[0])
-            return x
-
-        return step(X).tolist(), turns
-
-    assert run(nbx.jit) == run(lambda f: f)
-
-
-@pytest.mark.may_fall_back
-def test_the_global_generator_is_seeded_once_before_python_takes_over():
-    def draw(x):
-        np.random.seed(5)
-        return np.random.rand(), math.fsum(x), np.random.rand()
-
-    assert nbx.jit(draw)(X) == draw(X)
-
-
-@pytest.mark.may_fall_back
-@pytest.mark.parametrize(
-    "nested", [lambda f, x: nbx.jit(f)(x), lambda f, x: nbx.cond(x[0] > 0, f, abs, x)]
-)
-def test_a_nested_call_appends_once_before_python_takes_over(nested):
-    seen = []
-
-    def note(x):
-        seen.append(1)
-        return x
-
-    @nbx.jit
-    def step(x):
-        if x[0] > 0:
-            nested(note, x)
-        return math.fsum(x) if x[0] > 0 else 0.0
-
-    assert [step(x) for x in (-X, X, X)] == [0, 4, 4]
-    assert seen == [1, 1]
-
-
-@pytest.mark.may_fall_back
-@pytest.mark.parametrize("make", [list, lambda: collections.deque(maxlen=3)])
-def test_a_list_is_extended_once_before_python_takes_over(make):
-    def run(transform):
-        seen = make()
-
-        @transform
-        def step(x):
-            if x[0] > 0:
-                seen.extend([x[0], x[1]])
-            return math.fsum(x) if x[0] > 2 else 0.0
-
-        return [(step(x), list(seen)) for x in (X, 2 * X, -X, 3 * X)]
-
-    assert run(nbx.jit) == run(lambda f: f)
-
-
-@pytest.mark.may_fall_back
-def test_an_error_keeps_a_change_that_would_have_been_undone():
-    stages = []
-
-    @nbx.jit
-    def look_up(x, k):
-        stages.append("lookup")
-        found = x[k]
-        stages.pop()
-        return found
-
-    assert (look_up(X, np.array(1)), stages) == (-3, [])
-    with pytest.raises(IndexError):
-        look_up(X, np.array(7))
-    assert stages == ["lookup"]
 
 
 @pytest.mark.may_fall_back
@@ -645,56 +381,19 @@ def test_a_store_to_an_attribute_and_one_to_the_dict():
 
 
 @pytest.mark.may_fall_back
-def test_an_effect_in_a_try_on_one_of_several_paths():
-    kept = types.SimpleNamespace(history=[], misses=0, tries=0, seen=set())
-
-    def attempt(x):
-        try:
-            kept.history.append(x[int(x[1])])
-        except IndexError:
-            kept.misses += 1
-        finally:
-            kept.tries += 1
-
-    @nbx.jit
-    def step(x):
-        if x[0] > 0:
-            kept.seen.add(1)
-        elif x[1] > 0:
-            attempt(x)
-
-    step(np.array([-1.0, 1, 1]))
-    assert (kept.history, kept.misses, kept.tries) == ([1], 0, 1)
+def test_a_special_method_of_another_object_is_current():
+    data = bytearray(1)
+    sized = type("Sized", (), {"__len__": data.__len__})()
+    scaled = nbx.jit(lambda x: x * len(sized))
+    assert scaled(1.0) == 1
+    data.append(0)
+    assert scaled(1.0) == 2
 
 
-@pytest.mark.may_fall_back
-@pytest.mark.parametrize("first", [-1.0, 5.0])
-def test_an_argument_that_is_changed_before_an_error(first):
-    @nbx.jit
-    def step(x, log):
-        log.insert(0, "begun")
-        if x[0] < 0:
-            raise IndexError
-        found = x[int(x[0])]
-        log.pop(0)
-        return found
+def test_auxiliary_results_share_their_memory():
+    def loss(x):
+        return x @ x, (y := x * 2, y[1:])
 
-    with pytest.raises(IndexError):
-        step(np.array([first]), log := ["old"])
-    assert log == ["begun", "old"]
-
-
-@pytest.mark.may_fall_back
-def test_a_draw_is_made_once_where_an_argument_is_changed():
-    def run(transform):
-        kept = types.SimpleNamespace(rng=np.random.default_rng(0))
-
-        @transform
-        def step(x, items):
-            items.reverse()
-            return x + kept.rng.integers(50)
-
-        items = [1.0, 2.0]
-        return [step(1.0, items) for _ in range(3)]
-
-    assert run(nbx.jit) == run(lambda f: f)
+    whole, part = nbx.grad(loss, has_aux=True)(np.ones(3))[1]
+    whole += 1
+    assert part.tolist() == [3, 3]

@@ -120,6 +120,8 @@ def _new(value: Value, mask: Value | None, operands: Sequence[Tracer], order: st
 
 
 def _store(value: Value, mask: Value | None, out: Tracer) -> Tracer:
+    if mask:
+        convert.cast(out.value, value.dtype)  # NumPy reads `out` in this dtype, and may warn.
     value = convert.cast(value, out.dtype)
     value = apply("where", mask, value, out.value) if mask else value
     convert.require_broadcast(value.shape, out.shape)

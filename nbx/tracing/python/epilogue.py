@@ -191,6 +191,8 @@ def _stores(changed: Iterable[Place], result: object, shared: Container[Storage]
         else:
             builder.step(Place.set, place, builder.add(value))
     kept, (leaves, structure) = {x.storage for x in _arrays(builder.leaves)}, trees.flatten(result)
+    returned = Counter(x.storage for x in _arrays(leaves))
+    kept |= {x for x, n in returned.items() if n > 1 and x.reach == {x} and x.trace is current()}
     pairs = zip(structure.paths(), leaves, strict=True)
     stored = {path: x for path, leaf in pairs for x in _arrays([leaf]) if x.storage in kept}
     return Stores(builder.blueprint(builder.add(stored or None)), builder.leaves)

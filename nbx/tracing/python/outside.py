@@ -16,7 +16,7 @@ import numpy as np
 
 from nbx.internals.lazy import dataclass
 from nbx.internals.numpy import MASK, header_guard
-from nbx.tracing.journal import Change, Observer, module_of
+from nbx.tracing.journal import Change, Observer, module_of, owner_of
 from nbx.tracing.python import patching, provenance, reflection, rewrite
 from nbx.tracing.python.places import MISSING, Guard, Items, Place, Saved, is_unchanged
 from nbx.tracing.python.provenance import CONTAINERS
@@ -238,7 +238,7 @@ class Outside:
         )
         for name, member in members.items():
             is_bound = type(member) in (types.BuiltinMethodType, types.MethodWrapperType)
-            if is_bound and name.endswith("__") and isinstance(member.__self__, CONTAINERS):
+            if is_bound and name.endswith("__") and not _is_value(owner_of(member)):
                 raise Fallback(f"`{title}.{name}` is a method of another object")
         for name, function in patching.implicit_methods(cls):
             if self.is_users(function):

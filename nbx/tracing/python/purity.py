@@ -78,7 +78,7 @@ _PURE_MODULES = {
         "",
         f"numpy {CORE}. numpy.ma numpy.ma.core numpy.ma.extras numpy.rec",
         but="""array2string array_repr array_str dump fromfile get_printoptions getbufsize geterr
-        geterrcall memmap printoptions resize set_printoptions setflags tofile""",
+        geterrcall memmap printoptions set_printoptions setflags tofile""",
     ),
     **_modules("numpy.", "char dtypes exceptions fft. linalg. matrixlib. strings"),
     **_modules("numpy.", "polynomial.", but="set_default_printstyle"),
@@ -172,6 +172,8 @@ def is_pure(callee: Function) -> bool:
         return True
     if isinstance(callee, _CACHE):
         return callee not in current().recording.outside
+    if isinstance(owner_of(callee), np.ndarray) and callee.__name__ == "resize":
+        return False  # Unlike the function of that name.
     module = _defining_module(callee)
     exceptions = _exceptions_in(module)
     if exceptions is None or getattr(callee, "__name__", "") in exceptions:
