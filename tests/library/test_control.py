@@ -1,6 +1,7 @@
 """Branches and loops, beside the same code run by Python."""
 
 import itertools
+import sys
 from unittest import mock
 
 import numpy as np
@@ -410,7 +411,11 @@ def _bumped(x, i):
         lambda m, x: (m.fori_loop(0, 5, lambda i, c: c if x[0] > 0 else c + 1, x), x),
         lambda m, x: (m.fori_loop(0, 5, lambda i, c: x.reshape(2, 2)[i % 2], np.zeros(2)), x),
         lambda m, x: (m.fori_loop(0, 3, lambda i, c: _bumped(x, i) + c, x), x),
-        lambda m, x: m.while_loop(lambda c: c[0][0] < 0, lambda c: (-c[0], -c[1]), _twice(x * 2)),
+        pytest.param(
+            lambda m, x: m.while_loop(lambda c: c[0][0] < 0, lambda c: (-c[0], -c[1]), _twice(-x)),
+            # From 3.14, Python's own `while` has no test of its own for the first step.
+            marks=[pytest.mark.may_fall_back] if sys.version_info >= (3, 14) else [],
+        ),
         lambda m, x: (m.scan(lambda c, v: (v, c), np.zeros(2), x.reshape(2, 2))[0], x),
     ],
 )

@@ -9,6 +9,7 @@ from nbx.errors import (
     ArgumentError,
     DTypeError,
     Location,
+    RefusedError,
     ShapeError,
     UnsupportedError,
     user_location,
@@ -28,7 +29,7 @@ from nbx.tracing.frame.joining import Sharing
 from nbx.tracing.python import changes, effects, intercept
 from nbx.tracing.trace import Site, current
 from nbx.tracing.tracer import Kind, Tracer
-from nbx.tracing.unwinding import Fallback
+from nbx.tracing.unwinding import Abandon, Fallback
 
 _ABSENT = object()
 
@@ -138,6 +139,8 @@ def _in_python(loop: Function, *args: object) -> object:
     """It is compiled as the user's own loops are, if it can be."""
     try:
         return intercept.rewritten(loop)(*args)  # type: ignore[arg-type]
+    except RefusedError as error:  # A side exit would leave all the steps so far unrolled.
+        raise Abandon(error.args[0].partition("\n")[0], error.location) from None
     except UnsupportedError as error:
         raise Fallback(error.args[0].partition("\n")[0], error.location) from None
 
