@@ -159,3 +159,13 @@ def test_a_query_that_warns_does_so_once_in_each_call():
 def test_a_masked_ufunc_warns_that_it_reads_a_complex_out():
     with pytest.warns(np.exceptions.ComplexWarning):
         nbx.jit(lambda x, out: np.sin(x, out=out, where=x > 0))(np.ones(2), np.zeros(2, complex))
+
+
+@pytest.mark.may_fall_back
+def test_a_sparse_matrix_keeps_a_new_attribute():
+    def function(x):
+        a = compressed()
+        a.title = "mass"
+        return a
+
+    assert nbx.jit(function)(1.0).title == "mass"

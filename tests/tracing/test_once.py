@@ -192,3 +192,15 @@ def test_a_draw_is_made_once_where_an_argument_is_changed():
         return [step(1.0, items) for _ in range(3)]
 
     assert run(nbx.jit) == run(lambda f: f)
+
+
+@pytest.mark.may_fall_back
+def test_a_branch_changes_the_arguments_of_an_error():
+    def function(x):
+        error = ValueError(1)
+        if x[0] > 0:
+            error.args += (2,)
+        return error.args
+
+    compiled = nbx.jit(function)
+    assert [compiled(np.array([v])) for v in (-1.0, 1.0)] == [(1,), (1, 2)]

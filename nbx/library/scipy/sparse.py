@@ -111,7 +111,9 @@ class Sparse(adoption.StandIn):
             return  # As after `A.data *= 2`.
         self._require_own()
         purity.check_store(self, is_item=False)
-        setattr(self._real(f"setting `.{name}`"), name, adoption.real(value))
+        if not hasattr(real := self._real(f"setting `.{name}`"), name):
+            raise Fallback("it gives a sparse matrix a new attribute")
+        setattr(real, name, adoption.real(value))
 
     def _require_own(self) -> None:
         if self._source is not None and self._source in current().recording.outside:

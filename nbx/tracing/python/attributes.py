@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nbx.internals.typing import Function
 from nbx.tracing import handles, prologue
 from nbx.tracing.adoption import StandIn
+from nbx.tracing.freezing import Decline
 from nbx.tracing.python import holders, provenance, purity, stand_ins, world
 from nbx.tracing.python.outside import Outside
 from nbx.tracing.python.places import MISSING, is_same
@@ -252,6 +253,8 @@ def store(owner: Any, name: str, value: object) -> None:
         ):
             raise Fallback("it changes the flags of an array")
         purity.check_store(owner, is_item=False)
+        if trace.region and type(member) is types.GetSetDescriptorType:
+            raise Decline(f"it sets `{name}`, which a trial cannot undo")
         if _is_data(member) and outside.is_users_class(type(member)):
             _in_class(outside, type(owner), name, is_unseen=True)  # Its `__set__` is then followed.
         base: Any = type if isinstance(owner, type) else object
