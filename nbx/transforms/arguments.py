@@ -152,7 +152,11 @@ class Arguments:
             spec, self.arrays[-1] = self._array(x), x
             return spec._replace(is_memory_map=True, has_file=x.mode is not None)
         if foreign.is_foreign(x):
-            return self._array(x)._replace(foreign=type(x))
+            try:
+                data = convert.real_array(x)
+            except TypeError:  # It will not be one array, as xarray's `Dataset` will not.
+                return Same(leaf)
+            return self._array(data)._replace(foreign=type(x))
         return self._array(x)._replace(is_loaded=not hasattr(leaf, "__dlpack__"))
 
     def _array(self, leaf: object) -> _ArraySpec:

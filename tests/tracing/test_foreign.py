@@ -97,6 +97,13 @@ def test_the_error_names_the_argument_and_the_line():
     assert ".std()" in caught.value.location.source
 
 
+def test_one_that_will_not_be_an_array_gives_its_own_answer():
+    function, data = nbx.jit(lambda k, data: k * data.u.values), xr.Dataset({"u": ("t", X.copy())})
+    for _ in range(3):
+        assert_same(function(X, data), X * data.u.values)
+        data["u"] = data.u + 1
+
+
 @each_foreign
 def test_a_captured_one_is_refused_beside_a_traced_array(x):
     with pytest.raises(UnsupportedError, match=f"an operand is a {type(x).__name__}"):
