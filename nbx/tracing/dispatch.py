@@ -43,10 +43,10 @@ FUNCTION_METHODS = frozenset(
 PERMISSIONS = frozenset(f"overwrite_{name}" for name in ("a", "ab", "b", "input", "x"))
 """Keywords that allow what nbx need not do, so that no implementation is told of them."""
 _WRITERS: set[object] = set()
-# These do their work in `out`, or ask more of its dtype than a ufunc does.
-_PARTICULAR = frozenset("around ptp round take".split())
 _ALWAYS: set[object] = set()
 _MOVERS: set[object] = set()
+# These do their work in `out`, or ask more of its dtype than a ufunc does.
+_PARTICULAR = frozenset("around ptp round take".split())
 
 REWRITES: dict[object, str] = {}
 """For functions whose shape depends on the data: what to write instead."""

@@ -60,7 +60,9 @@ class Results:
         # By the number of an output that is stored in another order, the axes that give its result.
         self.axes: dict[int, list[int]] = {}
         numbers = {id(x): n for n, x in enumerate(arguments)}
-        self._recipes = [self._recipe(leaf, numbers, memories) for leaf in outcome.leaves]
+        self._recipes: Sequence[Recipe] = [
+            self._recipe(leaf, numbers, memories) for leaf in outcome.leaves
+        ]
         # Whether the result is the program's only output, just as that comes.
         self.is_one_array = self.structure.is_leaf and _is_plain(outcome.leaves[0])
 
@@ -130,13 +132,9 @@ class Results:
             outputs = [_swapped(x) if n in self._swapped else x for n, x in enumerate(outputs)]
         parts = Parts(outputs, scalars, arrays, memories, copies)
         structure, recipes = self.structure, self._recipes
-        while type(structure) is Either:
-            middle = 1 + structure.count
-            if recipes[0](parts):
-                structure, recipes = structure.first, recipes[1:middle]
-            else:
-                structure, recipes = structure.second, recipes[middle:]
-        return structure.build([recipe(parts) for recipe in recipes], tree)  # type: ignore[union-attr]
+        if isinstance(structure, Either):
+            structure, recipes = structure.taken(recipes, lambda recipe: recipe(parts))
+        return structure.build([recipe(parts) for recipe in recipes], tree)
 
 
 def _is_plain(leaf: object) -> bool:

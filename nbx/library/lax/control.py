@@ -139,10 +139,10 @@ def _in_python(loop: Function, *args: object) -> object:
     """It is compiled as the user's own loops are, if it can be."""
     try:
         return intercept.rewritten(loop)(*args)  # type: ignore[arg-type]
-    except RefusedError as error:  # A side exit would leave all the steps so far unrolled.
-        raise Abandon(error.args[0].partition("\n")[0], error.location) from None
     except UnsupportedError as error:
-        raise Fallback(error.args[0].partition("\n")[0], error.location) from None
+        # After a refusal, a side exit would leave all the steps so far unrolled.
+        way_out = Abandon if isinstance(error, RefusedError) else Fallback
+        raise way_out(error.args[0].partition("\n")[0], error.location) from None
 
 
 def _while(cond_fun: Function, body_fun: Function, state: object) -> object:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbx.internals.lazy import dataclass
-from nbx.internals.typing import Args, Function, Keywords
+from nbx.internals.typing import Args, Function, Keywords, T
 from nbx.ir.layout import Layout
 from nbx.tracing import adoption, convert, handles, narrowing, tracer, trees, varying
 from nbx.tracing.foreign import Foreign, is_foreign
@@ -95,6 +95,19 @@ class Either:
     second: Blueprint | Either
     count: int
     is_leaf = False
+
+    def taken(
+        self, leaves: Sequence[T], truth: Callable[[T], object]
+    ) -> tuple[Blueprint, Sequence[T]]:
+        """The side that the leaves choose, and its own leaves."""
+        side: Blueprint | Either = self
+        while isinstance(side, Either):
+            end = 1 + side.count
+            if truth(leaves[0]):
+                side, leaves = side.first, leaves[1:end]
+            else:
+                side, leaves = side.second, leaves[end:]
+        return side, leaves
 
 
 @dataclass(eq=False, repr=False)

@@ -139,12 +139,8 @@ class Stores:
         Where its paths differ in their stores, the caller's path is split too.
         """
         blueprint, leaves = self.blueprint, self.leaves
-        while isinstance(blueprint, Either):
-            end = 1 + blueprint.count
-            if leaves[0]:
-                blueprint, leaves = blueprint.first, leaves[1:end]
-            else:
-                blueprint, leaves = blueprint.second, leaves[end:]
+        if isinstance(blueprint, Either):
+            blueprint, leaves = blueprint.taken(leaves, bool)
         if not (stored := blueprint.build(leaves)):
             return result
         own, structure = trees.flatten(result)

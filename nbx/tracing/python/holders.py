@@ -40,9 +40,9 @@ def _reached(holder: object) -> Iterator[object]:
         yield x
 
 
-def _arrays_in(holder: object) -> list[np.ndarray]:
-    """The owners of all the memory that it reaches."""
-    found = (x for x in _reached(holder) if issubclass(type(x), np.ndarray | np.flatiter))
+def _owners(reached: Iterable[object]) -> list[np.ndarray]:
+    """Of the memory of the arrays among these."""
+    found = (x for x in reached if issubclass(type(x), np.ndarray | np.flatiter))
     return list(map(host_arrays.owner, found))  # type: ignore[arg-type]
 
 
@@ -57,7 +57,13 @@ def require_current(*used: object) -> None:
     """For whatever a library is about to look into."""
     for x in used:
         if _is_holder(type(x)):
-            _require_unwritten(x, _arrays_in(x))
+            _require_unwritten(x, _owners(_reached(x)))
+
+
+def show(x: object) -> None:
+    """Python's own code is about to read it, so it must be current now and on each later call."""
+    current().recording.outside.hand_over(x)
+    require_current(x)
 
 
 def require_own(changed: object) -> None:
@@ -72,16 +78,16 @@ def require_unchanged(shown: object) -> None:
     cls = type(shown)
     if cls.__repr__ is object.__repr__ and cls.__str__ is object.__str__:
         return
-    _require_unwritten(shown, _arrays_in(shown))
+    _require_unwritten(shown, _owners(reached := list(_reached(shown))))
     growing = current().recording.outside.growing
     changed = {id(place.owner) for place in changes.since({})} | growing.keys()
-    if changed and not changed.isdisjoint(map(id, _reached(shown))):
+    if not changed.isdisjoint(map(id, reached)):
         raise Fallback(f"it makes text of a {cls.__name__} that holds what it has changed")
 
 
 def items(x: Iterable[object]) -> Iterable[object]:
     """For a loop over `x`, whose body may write to the items that are to come."""
-    if not (_is_holder(type(x)) and (arrays := _arrays_in(x))):
+    if not (_is_holder(type(x)) and (arrays := _owners(_reached(x)))):
         return x
 
     def checked() -> Iterator[object]:

@@ -295,12 +295,11 @@ class _Hooks(rewrite.Hooks):
         return library_calls.call(_HOOKS, bool, x) if _has_opaque_truth(x) else x
 
     def inspected(self, x: object) -> object:
-        if not is_tracing():
+        if type(x) in library_calls.ORDINARY or not is_tracing():
             return x
-        if (outside := current().recording.outside).is_opaque(x):
+        if current().recording.outside.is_opaque(x):
             raise Fallback(f"Python looks into a {type(x).__name__}, which is a library's")
-        outside.hand_over(x)
-        holders.require_current(x)
+        holders.show(x)
         if type(x) is History or type(x) is sequences.Range:
             x.refuse()
         return x

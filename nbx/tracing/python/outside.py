@@ -530,9 +530,13 @@ class Outside:
         if host_arrays.owner(x) not in self or (id(x), "flat") in self.places:
             return
         self.watch_header(x)
-        is_text, first = x.dtype.kind in "OT", x.copy()
+        is_text, is_plain, first = x.dtype.kind in "OT", host_arrays.is_plain(x), x.copy()
+        unchanged = Items([x.tobytes()] if is_plain else ())
 
         def get() -> Items:
+            is_comparable = is_plain and (x.shape, x.dtype) == (first.shape, first.dtype)
+            if is_comparable and host_arrays.same_bits(x, first):
+                return unchanged  # A guard then copies nothing.
             return Items(x.flat if is_text else [x.tobytes()])
 
         def put(items: Sequence[Any]) -> None:

@@ -18,10 +18,10 @@ from nbx.tracing.unwinding import Fallback
 from nbx.tracing.views import memory_maps, orders
 
 TYPES = (Tracer, Number, Live)
+_HOOKS = ("nbx.tracing.python.", "nbx.library.python.builtins")
 
 # A stand-in lacks these, or has something else by the name.
 _OF_MEMORY = frozenset({"base", "data", "dump", "filename", "flush", "tofile"})
-_HOOKS = ("nbx.tracing.python.", "nbx.library.python.builtins")
 _OF_FILES = frozenset({"mode", "offset"})
 
 

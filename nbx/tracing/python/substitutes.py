@@ -67,8 +67,7 @@ def _expose(x: object) -> list[object]:
     outside = current().recording.outside
     if outside.is_opaque(x) and package_of(type(x).__module__) not in _IMMUTABLE_PACKAGES:
         raise Fallback(f"it copies a {type(x).__name__}, whose state nbx cannot follow")
-    outside.hand_over(x)
-    holders.require_current(x)
+    holders.show(x)
     return outside.expose(x)
 
 
